@@ -1,0 +1,81 @@
+//! Errors for people: what went wrong, and what to do next.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// A result whose error is ready to be shown to an operator.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A cause and, where one is known, its fix.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Error {
+    cause: String,
+    fix: Option<String>,
+}
+
+impl Error {
+    /// An error with no fix yet.
+    pub fn new(cause: impl Display) -> Self {
+        Self { cause: cause.to_string(), fix: None }
+    }
+
+    /// Says what the operator can do about it.
+    #[must_use]
+    pub fn fix(self, fix: impl Display) -> Self {
+        Self { fix: Some(fix.to_string()), ..self }
+    }
+
+    /// Names the file or the step that the error belongs to.
+    #[must_use]
+    pub fn within(self, place: impl Display) -> Self {
+        Self { cause: format!("{place}: {}", self.cause), ..self }
+    }
+
+    /// What went wrong, without the fix.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.fix.as_ref().map_or(Ok(()), |fix| write!(f, "\n  fix: {fix}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a system or library error into an [`Error`] that says what was being done.
+pub trait Context<T> {
+    /// Prefixes the error with `doing`.
+    fn context(self, doing: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|error| Error::new(format!("{doing}: {error}")))
+    }
+}
+
+/// Ends a program: prints the error, if there is one, and picks the exit code.
+pub fn exit_code(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // With standard error gone too, the exit code is all that is left to say it.
+    let _ = writeln!(io::stderr(), "error: {error}");
+    ExitCode::FAILURE
+}
+
+/// Prints a program's result as JSON.
+pub fn print_json(result: &impl serde::Serialize) -> Result<()> {
+    print(serde_json::to_string_pretty(result).context("cannot write JSON")?)
+}
+
+/// Prints a program's result. A reader that has left early, as `head` does, is no error.
+pub fn print(result: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{}", result.to_string().trim_end()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}

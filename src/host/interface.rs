@@ -1,0 +1,157 @@
+//! The facts about one network interface.
+
+use super::netlink;
+use crate::sys::{Ethtool, ethtool};
+use crate::units::Rate;
+use crate::wire::{Address, Ethernet, Mac};
+use crate::{Context, Error, Result};
+use netlink_packet_route::link::{
+    LinkAttribute, LinkFlags, LinkLayerType, LinkMessage, LinkXdp, Prop,
+};
+
+const STRIPS_VLAN_TAGS: u32 = 1 << 8;
+
+/// An Ethernet interface, as it was when it was looked up.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Interface {
+    /// Its name.
+    pub name: String,
+    /// Its index.
+    pub index: u32,
+    /// Its Ethernet address.
+    pub mac: Mac,
+    /// Its MTU.
+    pub mtu: usize,
+    /// How many RX queues are in use.
+    pub rx_queues: u32,
+    /// The link's speed, if the driver knows it.
+    pub speed: Option<Rate>,
+    /// Whether it is up.
+    pub is_up: bool,
+    /// Whether it is up and has a carrier.
+    pub has_carrier: bool,
+    /// Whether the NIC takes VLAN tags off before XDP sees the frame.
+    pub strips_vlan_tags: bool,
+    /// The id of the XDP program on it.
+    pub xdp_program: Option<u32>,
+    /// Its addresses.
+    pub addresses: Vec<Address>,
+    /// The frames that the NIC or the kernel has dropped on the way in.
+    pub rx_dropped: u64,
+    /// The frames that the NIC or the kernel has dropped on the way out.
+    pub tx_dropped: u64,
+}
+
+impl Interface {
+    /// The largest MTU that Spillway is sized for. Longer frames may arrive cut short.
+    pub const MAX_MTU: usize = 9216;
+
+    /// Looks up the interface called `name`.
+    pub fn find(name: &str) -> Result<Self> {
+        let links = netlink::links().context("cannot list the interfaces")?;
+        let Some(link) = links.iter().find(|link| names(link).any(|own| own == name)) else {
+            let known: Vec<_> = links.iter().filter_map(|link| names(link).next()).collect();
+            return Err(Error::new(format!("there is no interface {name:?}"))
+                .fix(format!("name one of: {}", known.join(", "))));
+        };
+        if !matches!(link.header.link_layer_type, LinkLayerType::Ether | LinkLayerType::Loopback) {
+            return Err(Error::new(format!("{name} does not carry Ethernet frames"))
+                .fix("name the Ethernet port that faces the switch"));
+        }
+        Self::read(link)
+    }
+
+    /// Looks the same interface up again. `None` means that it is gone.
+    pub fn refresh(&self) -> Result<Option<Self>> {
+        let links = netlink::links().context("cannot list the interfaces")?;
+        links.iter().find(|link| link.header.index == self.index).map(Self::read).transpose()
+    }
+
+    fn read(link: &LinkMessage) -> Result<Self> {
+        let mut this = Self {
+            index: link.header.index,
+            is_up: link.header.flags.contains(LinkFlags::Up),
+            has_carrier: link.header.flags.contains(LinkFlags::LowerUp),
+            ..Self::default()
+        };
+        link.attributes.iter().for_each(|attribute| this.note(attribute));
+        let addresses = netlink::addresses().context("cannot list the host's addresses")?;
+        let own = addresses.iter().filter(|own| own.interface == this.index);
+        this.addresses = own.map(|own| own.address).collect();
+
+        // Netlink gives the queues that exist; fewer may be in use.
+        if let Ok([_, _, _, _, rx, _, _, combined, ..]) = this.ask(Ethtool::GetChannels) {
+            this.rx_queues = rx + combined;
+        }
+        this.rx_queues = this.rx_queues.max(1);
+        this.speed = this.ask(Ethtool::GetSettings).ok().and_then(speed);
+        this.strips_vlan_tags =
+            this.ask(Ethtool::GetFlags).is_ok_and(|[flags, ..]| flags & STRIPS_VLAN_TAGS != 0);
+        Ok(this)
+    }
+
+    fn note(&mut self, attribute: &LinkAttribute) {
+        match attribute {
+            LinkAttribute::IfName(name) => self.name.clone_from(name),
+            LinkAttribute::Address(mac) => self.mac = Mac(mac[..].try_into().unwrap_or_default()),
+            LinkAttribute::Mtu(mtu) => self.mtu = *mtu as usize,
+            LinkAttribute::NumRxQueues(queues) => self.rx_queues = *queues,
+            LinkAttribute::Stats64(stats) => {
+                self.rx_dropped = stats.rx_dropped + stats.rx_missed_errors;
+                self.tx_dropped = stats.tx_dropped;
+            }
+            LinkAttribute::Xdp(details) => {
+                self.xdp_program = details.iter().find_map(|detail| match detail {
+                    LinkXdp::DrvProgId(id) | LinkXdp::SkbProgId(id) => Some(*id),
+                    _ => None,
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn ask(&self, command: Ethtool) -> std::io::Result<[u32; 15]> {
+        ethtool(&self.name, command, 0)
+    }
+
+    /// The longest frame that it can bring: the MTU, an Ethernet header and two tags.
+    pub fn max_frame_len(&self) -> usize {
+        self.mtu.min(Self::MAX_MTU) + Ethernet::MAX_LEN
+    }
+
+    /// The neighbour to hand packets for `target` to: a router, or `target` itself.
+    pub fn next_hop(&self, target: Address) -> Address {
+        netlink::gateway(self.index, target).unwrap_or(target)
+    }
+
+    /// Makes the NIC leave VLAN tags in the frame. The setting outlives the process.
+    pub fn keep_vlan_tags(&self) -> Result<()> {
+        self.ask(Ethtool::GetFlags)
+            .and_then(|[flags, ..]| {
+                ethtool(&self.name, Ethtool::SetFlags, flags & !STRIPS_VLAN_TAGS)
+            })
+            .map(drop)
+            .context(format!("cannot turn off VLAN stripping on {}", self.name))
+    }
+}
+
+/// Its name, then its alternative names.
+fn names(link: &LinkMessage) -> impl Iterator<Item = &str> {
+    link.attributes.iter().flat_map(|attribute| match attribute {
+        LinkAttribute::IfName(name) => vec![name.as_str()],
+        LinkAttribute::PropList(properties) => (properties.iter())
+            .filter_map(|property| match property {
+                Prop::AltIfName(name) => Some(name.as_str()),
+                _ => None,
+            })
+            .collect(),
+        _ => Vec::new(),
+    })
+}
+
+/// `struct ethtool_cmd` keeps the speed in Mbit/s, in two halves.
+fn speed(settings: [u32; 15]) -> Option<Rate> {
+    let mbps = settings[6] << 16 | settings[2] & 0xffff;
+    (!matches!(mbps, 0 | 0xffff | u32::MAX)).then(|| Rate::from_mbps(mbps.into()))
+}

@@ -1,0 +1,128 @@
+//! Blocking rtnetlink calls, in the calling thread's network namespace.
+
+use crate::wire::Address;
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+    NetlinkBuffer, NetlinkMessage, NlasIterator, Parseable, ParseableParametrized,
+};
+use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkMessage};
+use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
+use rustix::net::{
+    self, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::SocketAddrNetlink,
+};
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+
+/// One of the host's addresses.
+pub(super) struct OwnAddress {
+    pub interface: u32,
+    pub address: Address,
+    pub broadcast: Option<Address>,
+}
+
+/// Asks the kernel to make or change something.
+pub fn change(request: Request) -> io::Result<()> {
+    call(request, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+/// A non-blocking socket that has a message whenever a link or an address changes.
+pub fn watch() -> io::Result<OwnedFd> {
+    let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+    let socket = socket(SocketFlags::NONBLOCK)?;
+    net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;
+    Ok(socket)
+}
+
+pub(super) fn links() -> io::Result<Vec<LinkMessage>> {
+    const HEADER_LEN: usize = 16;
+    let parse = |payload: &Vec<u8>| {
+        let mut link = LinkMessage::default();
+        link.header = LinkHeader::parse(payload).ok()?;
+        // One by one, so that an attribute from a newer kernel costs only itself.
+        link.attributes = NlasIterator::new(&payload[HEADER_LEN..])
+            .map_while(Result::ok)
+            .filter_map(|nla| LinkAttribute::parse_with_param(&nla, AddressFamily::Unspec).ok())
+            .collect();
+        Some(link)
+    };
+    let answers = call(Request::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
+    Ok(answers.iter().filter_map(parse).collect())
+}
+
+pub(super) fn addresses() -> io::Result<Vec<OwnAddress>> {
+    let parse = |payload: &Vec<u8>| {
+        let message = AddressMessage::parse(payload).ok()?;
+        let (mut local, mut address, mut broadcast) = (None, None, None);
+        for attribute in message.attributes {
+            match attribute {
+                AddressAttribute::Local(ip) => local = Some(ip),
+                AddressAttribute::Address(ip) => address = Some(ip),
+                AddressAttribute::Broadcast(ip) => broadcast = Some(ip.octets().into()),
+                _ => {}
+            }
+        }
+        // On a point-to-point link `address` is the peer's.
+        let address = local.or(address)?.into();
+        Some(OwnAddress { interface: message.header.index, address, broadcast })
+    };
+    let answers = call(Request::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
+    Ok(answers.iter().filter_map(parse).collect())
+}
+
+/// The router through which the interface reaches `target`, unless it is on the link.
+pub(super) fn gateway(interface: u32, target: Address) -> Option<Address> {
+    let mut route = RouteMessage::default();
+    let (family, prefix_len, destination) = match target.ip() {
+        IpAddr::V4(ip) => (AddressFamily::Inet, 32, RouteAddress::Inet(ip)),
+        IpAddr::V6(ip) => (AddressFamily::Inet6, 128, RouteAddress::Inet6(ip)),
+    };
+    route.header.address_family = family;
+    route.header.destination_prefix_length = prefix_len;
+    route.attributes =
+        vec![RouteAttribute::Destination(destination), RouteAttribute::Oif(interface)];
+    let answers = call(Request::GetRoute(route), NLM_F_ACK).ok()?;
+    let route = RouteMessage::parse(answers.first()?).ok()?;
+    route.attributes.into_iter().find_map(|attribute| match attribute {
+        RouteAttribute::Gateway(RouteAddress::Inet(ip)) => Some(ip.octets().into()),
+        RouteAttribute::Gateway(RouteAddress::Inet6(ip)) => Some(Address(ip.octets())),
+        _ => None,
+    })
+}
+
+/// Sends one request. Returns the payload of each answer.
+fn call(request: Request, flags: u16) -> io::Result<Vec<Vec<u8>>> {
+    let mut message = NetlinkMessage::from(request);
+    message.header.flags = NLM_F_REQUEST | flags;
+    message.finalize();
+    let mut buffer = vec![0; message.buffer_len()];
+    message.serialize(&mut buffer);
+    let socket = socket(SocketFlags::empty())?;
+    net::send(&socket, &buffer, SendFlags::empty())?;
+
+    buffer.resize(64 << 10, 0);
+    let mut answers = Vec::new();
+    loop {
+        let receive = || net::recv(&socket, &mut buffer[..], RecvFlags::empty());
+        let (len, _) = rustix::io::retry_on_intr(receive)?;
+        let mut unread = &buffer[..len];
+        while !unread.is_empty() {
+            let answer = NetlinkBuffer::new_checked(unread).map_err(io::Error::other)?;
+            if matches!(answer.message_type(), NLMSG_DONE | NLMSG_ERROR) {
+                return match answer.payload().first_chunk().copied().map(i32::from_ne_bytes) {
+                    Some(code @ ..0) => Err(io::Error::from_raw_os_error(-code)),
+                    _ => Ok(answers),
+                };
+            }
+            answers.push(answer.payload().to_vec());
+            unread = unread.get(answer.length().next_multiple_of(4) as usize..).unwrap_or_default();
+        }
+    }
+}
+
+fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
+    let flags = flags | SocketFlags::CLOEXEC;
+    Ok(net::socket_with(net::AddressFamily::NETLINK, SocketType::RAW, flags, None)?)
+}

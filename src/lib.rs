@@ -1,0 +1,17 @@
+//! What the Spillway programs share: packet formats, the frame pool, ports and captures.
+//!
+//! `unsafe` is confined to [`pool`], [`port`] and [`sys`].
+
+mod error;
+pub mod host;
+#[allow(unsafe_code)]
+pub mod pool;
+#[allow(unsafe_code)]
+pub mod port;
+#[allow(unsafe_code)]
+pub mod sys;
+pub mod trace;
+pub mod units;
+pub mod wire;
+
+pub use error::{Context, Error, Result, exit_code, print, print_json};

@@ -1,0 +1,106 @@
+//! The frame pool: the one place where packet bytes live, and the AF_XDP UMEM.
+//!
+//! Each frame has one owner at a time: the shared stock, a worker's [`Cache`], a port's ring, a
+//! [`Mailbox`], or a [`Packet`]. Only a `Packet` reaches a frame's bytes, and it cannot be copied,
+//! so the borrow checker rules out a double send and a double free.
+
+mod cache;
+mod chute;
+mod mailbox;
+mod memory;
+mod packet;
+mod slots;
+mod stock;
+#[cfg(test)]
+mod tests;
+
+pub use cache::Cache;
+pub use mailbox::{Inbox, Mailbox};
+pub(crate) use packet::Chain;
+pub use packet::Packet;
+
+use crate::units::ByteCount;
+use crate::{Error, Result};
+use memory::Memory;
+use slots::Slots;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic; // The loom tests swap this import for loom's.
+use stock::Stock;
+
+/// The space that the kernel leaves before the packet in every frame.
+pub(crate) const HEADROOM: usize = 256;
+
+/// Equal frames in one mapping, shared by all workers.
+pub struct Pool {
+    /// Tells this pool's packets from another's.
+    id: NonZeroU32,
+    memory: Memory,
+    frame_len: usize,
+    slots: Slots,
+    stock: Stock,
+}
+
+impl Pool {
+    /// The smallest pool.
+    pub const MIN_SIZE: ByteCount = ByteCount(1 << 20);
+
+    /// Maps `size` bytes, as frames of `frame_len` bytes: 2,048 to 4,096, as AF_XDP requires.
+    pub fn new(size: ByteCount, frame_len: usize) -> Result<Arc<Self>> {
+        static NEXT_ID: atomic::AtomicU32 = atomic::AtomicU32::new(1);
+        assert!((2048..=4096).contains(&frame_len), "AF_XDP has no frames of {frame_len} bytes");
+        Self::check_size(size)?;
+        let frames = u32::try_from(size.0 / frame_len as u64)
+            .map_err(|_| Error::new(format!("a pool of {size} has too many frames to number")))?;
+        let memory = Memory::map(size.0 as usize)?;
+        let slots = Slots::new(frames);
+        let stock = Stock::full(&slots);
+        let id = NonZeroU32::new(NEXT_ID.fetch_add(1, atomic::Ordering::Relaxed))
+            .expect("a process makes fewer than 2^32 pools");
+        Ok(Arc::new(Self { id, memory, frame_len, slots, stock }))
+    }
+
+    /// Refuses a size that is too small to work with, or more than the machine has free.
+    pub(crate) fn check_size(size: ByteCount) -> Result<()> {
+        if size < Self::MIN_SIZE {
+            return Err(Error::new(format!("a pool of {size} is too small"))
+                .fix(format!("give --pool {} or more, with its unit", Self::MIN_SIZE)));
+        }
+        memory::check_available(size)
+    }
+
+    /// Faults every page in, so that no packet has to. Calls `progress` with the bytes done.
+    pub(crate) fn populate(&self, progress: &mut dyn FnMut(ByteCount)) {
+        self.memory.populate(progress);
+    }
+
+    /// How many frames there are.
+    pub fn frames(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The size of a frame, headroom included.
+    pub fn frame_len(&self) -> usize {
+        self.frame_len
+    }
+
+    /// How many frames a packet of `len` bytes arrives in.
+    pub fn frames_for(&self, len: usize) -> usize {
+        len.div_ceil(self.frame_len - HEADROOM).max(1)
+    }
+
+    /// How many frames are in the shared stock.
+    pub fn in_stock(&self) -> usize {
+        self.stock.len()
+    }
+
+    /// Whether the memory is on reserved huge pages, rather than ordinary or transparent ones.
+    pub fn is_on_huge_pages(&self) -> bool {
+        self.memory.is_huge()
+    }
+
+    /// The mapping, for the kernel.
+    pub(crate) fn region(&self) -> (*mut u8, usize) {
+        (self.memory.start(), self.memory.len())
+    }
+}

@@ -1,0 +1,77 @@
+//! The side table: a few dense words for each frame, so that moving a frame never touches it.
+//!
+//! A slot belongs to its frame's owner. The fields are atomics only so that owners on different
+//! threads can share the table; whatever hands the frame over provides the ordering.
+
+use super::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// The end of a list.
+pub(super) const NONE: u32 = u32::MAX;
+
+#[derive(Default)]
+pub(super) struct Slot {
+    /// The next frame of the same packet, or of the same batch in the stock.
+    next: AtomicU32,
+    /// In a first frame: the next batch in the stock, or the next packet in a mailbox.
+    link: AtomicU32,
+    /// Where the frame's bytes start, and how many there are.
+    span: AtomicU32,
+}
+
+impl Slot {
+    #[inline]
+    pub fn next(&self) -> u32 {
+        self.next.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_next(&self, frame: u32) {
+        self.next.store(frame, Relaxed);
+    }
+
+    #[inline]
+    pub fn link(&self) -> u32 {
+        self.link.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_link(&self, frame: u32) {
+        self.link.store(frame, Relaxed);
+    }
+
+    #[inline]
+    pub fn span(&self) -> (usize, usize) {
+        let span = self.span.load(Relaxed) as usize;
+        (span >> 16, span & 0xffff)
+    }
+
+    #[inline]
+    pub fn set_span(&self, offset: usize, len: usize) {
+        self.span.store((offset << 16 | len) as u32, Relaxed);
+    }
+}
+
+pub(super) struct Slots(Box<[Slot]>);
+
+impl Slots {
+    pub fn new(frames: u32) -> Self {
+        Self((0..frames).map(|_| Slot::default()).collect())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn get(&self, frame: u32) -> &Slot {
+        &self.0[frame as usize]
+    }
+
+    /// The frames from `first` on. Each frame's successor is read before the frame is yielded, so
+    /// the caller may give it away at once.
+    #[inline]
+    pub fn chain(&self, first: u32) -> impl Iterator<Item = u32> {
+        let listed = |frame: u32| (frame != NONE).then_some(frame);
+        std::iter::successors(listed(first), move |&frame| listed(self.get(frame).next()))
+    }
+}

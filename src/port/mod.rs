@@ -1,0 +1,85 @@
+//! Ports move packets between an interface's queues and the pool.
+
+mod open;
+mod packet;
+mod wait;
+mod xdp;
+
+pub use open::{Attachment, Intake, Io, Mode, Opened, Options, XdpMode, ZeroCopy, open};
+pub use packet::PacketSocket;
+pub use wait::{Doorbell, Waiter};
+
+use crate::Result;
+use crate::host::Host;
+use crate::pool::{Cache, Packet};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// The most packets that one call receives.
+pub const BATCH: usize = 64;
+
+/// One queue of an interface, for one thread. Nothing here blocks, locks or allocates.
+pub trait Port: AsFd + Send {
+    /// Adds up to [`BATCH`] packets to `arrived`, and replaces their frames from `cache`.
+    ///
+    /// A port keeps its own supply of frames, so it goes on receiving when the pool is empty, as
+    /// long as the caller frees what it gets.
+    fn receive(&mut self, cache: &mut Cache, arrived: &mut Vec<Packet>);
+
+    /// How many packets [`Port::send`] can take now.
+    fn room(&self) -> usize;
+
+    /// Takes all of `leaving`, which must fit [`Port::room`], pushes on with earlier packets, and
+    /// frees the finished ones. Returns how many packets the kernel refused for good.
+    fn send(&mut self, cache: &mut Cache, leaving: &mut Vec<Packet>) -> u64;
+
+    /// How soon [`Port::send`] must be called again, even with nothing new. `None` if all is done.
+    fn retry_in(&self) -> Option<Duration>;
+
+    /// Its counters. This makes a system call.
+    fn counters(&mut self) -> Counters;
+
+    /// Tells a port that picks out deflected traffic itself about the host's new addresses.
+    fn set_host(&mut self, _host: &Arc<Host>) {}
+}
+
+/// What one port has seen, and what it holds.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Which RX queue it serves. Packet sockets, which share all queues, are just numbered.
+    pub queue: u32,
+    /// Packets received.
+    pub received: u64,
+    /// Packets that the kernel dropped for want of a free frame, or for their length.
+    pub rx_dropped: u64,
+    /// Packets that the kernel dropped because the receive ring was full.
+    pub rx_ring_full: u64,
+    /// Descriptors that the kernel found invalid.
+    pub invalid_descriptors: u64,
+    /// Packets that it was given to send, and that the kernel has yet to take.
+    pub unsent: usize,
+    /// Frames that wait to receive a packet.
+    pub frames_receiving: usize,
+    /// Frames whose packet has not finished leaving.
+    pub frames_sending: usize,
+}
+
+/// Repeats `attempt` for a bounded time while it fails with an error that `is_busy` accepts.
+///
+/// The kernel lets go of a dead process's queues and program a little after its death.
+pub fn retry_while_busy<T, E>(
+    is_busy: impl Fn(&E) -> bool,
+    mut attempt: impl FnMut() -> Result<T, E>,
+) -> Result<T, E> {
+    let deadline = Instant::now() + Duration::from_secs(3);
+    loop {
+        match attempt() {
+            Err(error) if is_busy(&error) && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Opening ports: the best mode that the kernel and the driver allow, and the pool to suit it.
+
+use super::{Port, packet, xdp};
+use crate::host::{Host, Interface};
+use crate::pool::{HEADROOM, Pool};
+use crate::units::ByteCount;
+use crate::{Error, Result};
+use std::sync::Arc;
+use std::{fmt, str::FromStr};
+
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $text:literal),* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name {
+            /// The best that works.
+            #[default]
+            Auto,
+            $($(#[$about])* $variant),*
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match text.trim().to_lowercase().as_str() {
+                    "auto" => Ok(Self::Auto),
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(Error::new(format!("{text:?} is not one of the choices"))
+                        .fix(concat!("use one of auto", $(", ", $text),*))),
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { Self::Auto => "auto", $(Self::$variant => $text),* })
+            }
+        }
+    };
+}
+
+choice! {
+    /// Which kind of socket to use.
+    Io {
+        /// AF_XDP, or fail.
+        Xdp = "xdp",
+        /// Packet sockets.
+        Packet = "packet"
+    }
+}
+
+choice! {
+    /// Where the XDP program runs.
+    XdpMode {
+        /// In the driver, or fail.
+        Native = "native",
+        /// In the kernel's stack.
+        Generic = "generic"
+    }
+}
+
+choice! {
+    /// Whether the NIC writes straight into the pool.
+    ZeroCopy {
+        /// It does, or opening fails.
+        On = "on",
+        /// The kernel copies.
+        Off = "off"
+    }
+}
+
+/// Which frames the ports take.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Intake {
+    /// Deflected traffic and feedback. The rest goes to the host.
+    Deflected,
+    /// None: there is one port, and it only sends.
+    Nothing,
+}
+
+/// How to open ports.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Which frames to take.
+    pub intake: Intake,
+    /// The size of the pool.
+    pub pool: ByteCount,
+    /// The kind of socket.
+    pub io: Io,
+    /// Where the XDP program runs.
+    pub xdp_mode: XdpMode,
+    /// Whether to use zero-copy.
+    pub zero_copy: ZeroCopy,
+    /// How many packet sockets share an interface. AF_XDP has one socket for each RX queue.
+    pub packet_sockets: usize,
+    /// Whether the NIC should let in frames for other MACs while the ports are open.
+    pub promiscuous: bool,
+}
+
+impl Options {
+    /// The best mode that works, with a pool of this size.
+    pub fn new(intake: Intake, pool: ByteCount) -> Self {
+        Self {
+            intake,
+            pool,
+            io: Io::Auto,
+            xdp_mode: XdpMode::Auto,
+            zero_copy: ZeroCopy::Auto,
+            packet_sockets: 1,
+            promiscuous: false,
+        }
+    }
+
+    fn insists_on_xdp(&self) -> bool {
+        self.io == Io::Xdp || self.xdp_mode != XdpMode::Auto || self.zero_copy == ZeroCopy::On
+    }
+}
+
+/// The mode that opening came to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// AF_XDP; the NIC writes into the pool.
+    XdpZeroCopy,
+    /// AF_XDP; the program runs in the driver, and the kernel copies.
+    XdpNative,
+    /// AF_XDP; the program runs in the kernel's stack, which copies.
+    XdpGeneric,
+    /// AF_XDP for sending only, which needs no program; the kernel copies.
+    XdpSend,
+    /// Packet sockets.
+    Packet,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::XdpZeroCopy => "xdp-native-zero-copy",
+            Self::XdpNative => "xdp-native-copy",
+            Self::XdpGeneric => "xdp-generic-copy",
+            Self::XdpSend => "xdp-copy",
+            Self::Packet => "packet",
+        })
+    }
+}
+
+/// Open ports and their pool.
+#[non_exhaustive]
+pub struct Opened {
+    /// The pool that all the ports share.
+    pub pool: Arc<Pool>,
+    /// For each interface, in the order given, its ports.
+    pub ports: Vec<Vec<Box<dyn Port>>>,
+    /// The mode.
+    pub mode: Mode,
+    /// Why it is not a better one: a sentence for each step down.
+    pub reasons: Vec<String>,
+    /// Keeps frames coming to the ports.
+    pub attachment: Attachment,
+}
+
+/// The XDP programs and the promiscuous mode. The kernel undoes both when this is dropped, and
+/// equally when the process is killed.
+#[derive(Default)]
+pub struct Attachment {
+    pub(super) programs: Vec<xdp::Program>,
+    promiscuous: Vec<packet::PacketSocket>,
+}
+
+impl Attachment {
+    /// Tells the XDP programs about the host's new addresses and tunnels.
+    pub fn set_host(&mut self, host: &Host) -> Result<()> {
+        self.programs.iter_mut().try_for_each(|program| program.set_host(host))
+    }
+}
+
+/// Why AF_XDP did not open.
+pub(super) enum Failure {
+    /// It cannot work here, but packet sockets might.
+    Unavailable(Error),
+    /// Packet sockets would not help.
+    Fatal(Error),
+}
+
+/// Opens every RX queue of each of `interfaces`, in one mode and on one pool.
+/// `progress` hears how much of the pool is ready, which for a large one takes seconds.
+pub fn open(
+    interfaces: &[Interface],
+    options: &Options,
+    progress: &mut dyn FnMut(ByteCount),
+) -> Result<Opened> {
+    check(interfaces, options)?;
+    let host = Arc::new(Host::read()?);
+    let mut opened = match options.io {
+        Io::Packet => packet::open(interfaces, options, &host, progress)?,
+        Io::Auto | Io::Xdp => match xdp::open(interfaces, options, &host, progress) {
+            Ok(opened) => opened,
+            Err(Failure::Unavailable(error)) if !options.insists_on_xdp() => {
+                let mut opened = packet::open(interfaces, options, &host, progress)?;
+                opened.reasons.push(format!("no AF_XDP: {}", error.cause()));
+                opened
+            }
+            Err(Failure::Unavailable(error) | Failure::Fatal(error)) => return Err(error),
+        },
+    };
+    if options.promiscuous {
+        let holders = interfaces.iter().map(packet::PacketSocket::promiscuous);
+        opened.attachment.promiscuous = holders.collect::<Result<_>>()?;
+    }
+    Ok(opened)
+}
+
+fn check(interfaces: &[Interface], options: &Options) -> Result<()> {
+    if options.io == Io::Packet && options.insists_on_xdp() {
+        return Err(Error::new("packet sockets have no XDP mode and no zero-copy")
+            .fix("leave out either --io packet, or --xdp-mode and --zero-copy"));
+    }
+    if let Some(Interface { name, .. }) = interfaces.iter().find(|interface| !interface.is_up) {
+        return Err(Error::new(format!("{name} is down")).fix(format!("ip link set {name} up")));
+    }
+    Pool::check_size(options.pool)
+}
+
+/// The longest frame that a driver gives to a program without multi-buffer: a page, less the
+/// headroom and the kernel's bookkeeping.
+pub(super) const MAX_SINGLE_BUFFER: usize = 3498;
+
+/// The frame size that wastes least on packets of up to `max_len` bytes.
+pub(super) fn frame_len_for(max_len: usize) -> usize {
+    /// Two of these hold a 4,096-byte RoCE payload with its headers and a tunnel's.
+    const HALF_A_FULL_PACKET: usize = 2368;
+    match max_len {
+        ..=MAX_SINGLE_BUFFER => (max_len + HEADROOM).next_multiple_of(64).max(2048),
+        _ => HALF_A_FULL_PACKET,
+    }
+}
+
+/// How many frames each of `queues` receive rings gets, to ride out a stall of its worker.
+/// Together they take an eighth of the pool, or up to a quarter of a small one.
+pub(super) fn receive_frames(pool: &Pool, queues: usize) -> Result<usize> {
+    const LEAST: usize = 32;
+    let quarter = pool.frames() / queues / 4;
+    if quarter < LEAST {
+        let needed = ByteCount((LEAST * 4 * queues * pool.frame_len()).next_power_of_two() as u64);
+        return Err(Error::new(format!("the pool is too small to serve {queues} RX queues"))
+            .fix(format!("pass --pool {} or more", needed.to_string().replace(' ', ""))));
+    }
+    Ok(quarter.min(2048).max(quarter / 2).min(16384))
+}

@@ -1,0 +1,92 @@
+//! Packet sockets: slower than AF_XDP, but they work on any kernel and in a user namespace.
+
+mod port;
+mod ring;
+mod socket;
+
+pub use socket::PacketSocket;
+
+use super::open::{frame_len_for, receive_frames};
+use super::{Attachment, BATCH, Intake, Mode, Opened, Options, Port};
+use crate::host::{Host, Interface};
+use crate::pool::Pool;
+use crate::units::ByteCount;
+use crate::{Context, Result};
+use port::{PacketPort, Receiver};
+use ring::ReceiveRing;
+use std::io;
+use std::sync::Arc;
+
+pub(super) fn open(
+    interfaces: &[Interface],
+    options: &Options,
+    host: &Arc<Host>,
+    progress: &mut dyn FnMut(ByteCount),
+) -> Result<Opened> {
+    // Without the privilege for this, fail before the pool's memory is touched.
+    interfaces.iter().try_for_each(|interface| PacketSocket::unbound(interface).map(drop))?;
+    let max_frame_len = interfaces.iter().map(Interface::max_frame_len).max().unwrap_or(0);
+    let pool = Pool::new(options.pool, frame_len_for(max_frame_len))?;
+    pool.populate(progress);
+    let share = receive_frames(&pool, interfaces.len() * options.packet_sockets)?;
+    let setup = Setup { pool: &pool, host, options, max_frame_len, share };
+    let ports = interfaces.iter().map(|interface| setup.ports(interface)).collect::<Result<_>>()?;
+    Ok(Opened {
+        pool,
+        ports,
+        mode: Mode::Packet,
+        reasons: Vec::new(),
+        attachment: Attachment::default(),
+    })
+}
+
+struct Setup<'a> {
+    pool: &'a Arc<Pool>,
+    host: &'a Arc<Host>,
+    options: &'a Options,
+    max_frame_len: usize,
+    /// The frames that an AF_XDP ring would get. A ring here has as many slots.
+    share: usize,
+}
+
+impl Setup<'_> {
+    fn ports(&self, interface: &Interface) -> Result<Vec<Box<dyn Port>>> {
+        let mut group = None;
+        let mut port = |number| -> Result<Box<dyn Port>> {
+            let socket = PacketSocket::unbound(interface)?;
+            let receiver = (self.configure(&socket, &mut group))
+                .context(format!("cannot set up a packet socket on {}", interface.name))?;
+            Ok(Box::new(PacketPort::new(socket, self.pool, receiver, number)))
+        };
+        (0..self.options.packet_sockets as u32).map(&mut port).collect()
+    }
+
+    fn configure(
+        &self,
+        socket: &PacketSocket,
+        group: &mut Option<u32>,
+    ) -> io::Result<Option<Receiver>> {
+        // Past the queueing discipline, a full driver queue is an error that we see, not a drop.
+        socket.set(libc::PACKET_QDISC_BYPASS, &1)?;
+        if self.options.intake == Intake::Nothing {
+            return socket.bind(0).map(|()| None);
+        }
+        let ring = ReceiveRing::new(socket, self.share.clamp(1024, 8192), self.max_frame_len)?;
+        socket.listen()?;
+        if self.options.packet_sockets > 1 {
+            *group = Some(share_by_flow(socket, *group)?);
+        }
+        // A slot may hold a few bytes more than the MTU allows.
+        let frames_per_packet = self.pool.frames_for(self.max_frame_len + 64);
+        let reserve = Vec::with_capacity(self.share.min(BATCH * frames_per_packet));
+        Ok(Some(Receiver { ring, host: Arc::clone(self.host), reserve, frames_per_packet }))
+    }
+}
+
+/// Joins `group`, or a new one, in which the kernel gives each flow to one socket.
+fn share_by_flow(socket: &PacketSocket, group: Option<u32>) -> io::Result<u32> {
+    let flags = group.map_or(libc::PACKET_FANOUT_FLAG_UNIQUEID, |_| 0);
+    let request = (libc::PACKET_FANOUT_HASH | flags) << 16 | group.unwrap_or(0);
+    socket.set(libc::PACKET_FANOUT, &request)?;
+    socket.get(libc::PACKET_FANOUT).map(|[joined]| joined & 0xffff)
+}

@@ -1,0 +1,150 @@
+//! The packet-socket port. It copies each frame into the pool, and sends from where it lies.
+
+use super::PacketSocket;
+use super::ring::{ReceiveRing, Received};
+use crate::host::Host;
+use crate::pool::{Cache, Packet, Pool};
+use crate::port::{BATCH, Counters, Port};
+use rustix::io::Errno;
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+const BACKLOG: usize = 2 * BATCH;
+/// More than a packet at the largest MTU takes up.
+const MAX_SEGMENTS: usize = 8;
+/// The kernel gives the same error for a full queue and for a frame that it will never take.
+const MAX_ATTEMPTS: u32 = 1000;
+const MAC_PAIR_LEN: usize = 12;
+
+pub(super) struct PacketPort {
+    socket: PacketSocket,
+    pool: Arc<Pool>,
+    receiver: Option<Receiver>,
+    backlog: VecDeque<Packet>,
+    /// How often the kernel has put off the first packet of the backlog.
+    attempts: u32,
+    counters: Counters,
+}
+
+pub(super) struct Receiver {
+    pub ring: ReceiveRing,
+    pub host: Arc<Host>,
+    /// Frames set aside for arrivals, as a fill ring would hold them. Its capacity is the target.
+    pub reserve: Vec<u32>,
+    pub frames_per_packet: usize,
+}
+
+impl PacketPort {
+    pub fn new(
+        socket: PacketSocket,
+        pool: &Arc<Pool>,
+        receiver: Option<Receiver>,
+        queue: u32,
+    ) -> Self {
+        let mut port = Self {
+            socket,
+            pool: Arc::clone(pool),
+            receiver,
+            backlog: VecDeque::with_capacity(BACKLOG),
+            attempts: 0,
+            counters: Counters { queue, ..Counters::default() },
+        };
+        if let Some(receiver) = &mut port.receiver {
+            receiver.refill(&mut Cache::new(pool));
+        }
+        port
+    }
+
+    fn transmit(&self, packet: &Packet) -> Result<usize, Errno> {
+        let mut segments = [IoSlice::new(&[]); MAX_SEGMENTS];
+        let used = segments.get_mut(..packet.frames()).ok_or(Errno::MSGSIZE)?;
+        used.iter_mut()
+            .zip(self.pool.segments(packet))
+            .for_each(|(to, from)| *to = IoSlice::new(from));
+        sendmsg(&self.socket, used, &mut SendAncillaryBuffer::default(), SendFlags::DONTWAIT)
+    }
+}
+
+impl Receiver {
+    fn refill(&mut self, cache: &mut Cache) {
+        let wanted = self.reserve.capacity() - self.reserve.len();
+        self.reserve.extend(std::iter::from_fn(|| cache.take()).take(wanted));
+    }
+}
+
+impl Port for PacketPort {
+    fn receive(&mut self, cache: &mut Cache, arrived: &mut Vec<Packet>) {
+        cache.assert_draws_on(&self.pool);
+        let Some(receiver) = &mut self.receiver else { return };
+        let Receiver { ring, host, reserve, frames_per_packet } = receiver;
+        for _ in 0..BATCH {
+            let has_frames = reserve.len() >= *frames_per_packet;
+            let take = |Received { bytes, tag }: Received<'_>| {
+                if host.leaves_to_node(bytes) {
+                    let (macs, rest) = bytes.split_at(MAC_PAIR_LEN);
+                    let parts = [macs, tag.as_ref().map_or(&[], |tag| tag), rest];
+                    // SAFETY: the reserve's frames came from a cache of this pool.
+                    arrived.extend(unsafe { self.pool.store(&parts, reserve) });
+                    self.counters.received += 1;
+                }
+            };
+            if !has_frames || !ring.consume(take) {
+                break;
+            }
+        }
+        receiver.refill(cache);
+    }
+
+    fn room(&self) -> usize {
+        BACKLOG - self.backlog.len()
+    }
+
+    fn send(&mut self, cache: &mut Cache, leaving: &mut Vec<Packet>) -> u64 {
+        self.backlog.extend(leaving.drain(..));
+        let mut refused = 0;
+        while let Some(packet) = self.backlog.pop_front() {
+            match self.transmit(&packet) {
+                Err(Errno::AGAIN | Errno::NOBUFS | Errno::INTR) if self.attempts < MAX_ATTEMPTS => {
+                    self.attempts += 1;
+                    self.backlog.push_front(packet);
+                    break;
+                }
+                Err(_) => refused += 1,
+                Ok(_) => self.attempts = 0,
+            }
+            cache.free(packet);
+        }
+        refused
+    }
+
+    fn retry_in(&self) -> Option<Duration> {
+        (!self.backlog.is_empty()).then_some(Duration::from_micros(50))
+    }
+
+    fn counters(&mut self) -> Counters {
+        // Reading these resets them.
+        if let Ok([_, dropped]) = self.socket.get(libc::PACKET_STATISTICS) {
+            self.counters.rx_ring_full += u64::from(dropped);
+        }
+        self.counters.frames_receiving = self.receiver.as_ref().map_or(0, |it| it.reserve.len());
+        self.counters.unsent = self.backlog.len();
+        self.counters.frames_sending = self.backlog.iter().map(Packet::frames).sum();
+        self.counters
+    }
+
+    fn set_host(&mut self, host: &Arc<Host>) {
+        if let Some(receiver) = &mut self.receiver {
+            receiver.host = Arc::clone(host);
+        }
+    }
+}
+
+impl AsFd for PacketPort {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,96 @@
+//! Loading and attaching the XDP program, and keeping its maps current.
+
+use crate::host::{Claim, Host, Interface};
+use crate::port::XdpMode;
+use crate::{Context, Error, Result};
+use aya::maps::{HashMap, XskMap};
+use aya::programs::{self, Xdp, links::FdLink};
+use aya::{Ebpf, EbpfLoader, Pod};
+use rustix::io::Errno;
+use std::os::fd::BorrowedFd;
+
+#[cfg(target_endian = "big")]
+compile_error!("select.o is built for little-endian machines");
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("select.o");
+
+// SAFETY: a `Claim` is `repr(C)` integers without padding, and any bits are a valid one.
+unsafe impl Pod for Claim {}
+
+/// The program on one interface.
+pub(in crate::port) struct Program {
+    /// A `bpf_link`: the kernel detaches the program when this descriptor closes, however that
+    /// comes about.
+    link: Option<FdLink>,
+    ebpf: Ebpf,
+    name: &'static str,
+}
+
+impl Program {
+    pub(super) fn load(queues: u32, multi_buffer: bool) -> Result<Self, Errno> {
+        let name = if multi_buffer { "deflected_frags" } else { "deflected" };
+        let mut loader = EbpfLoader::new();
+        let ebpf = loader.btf(None).map_max_entries("sockets", queues).load(OBJECT);
+        let mut program = Self { link: None, ebpf: ebpf.map_err(|error| errno(&error))?, name };
+        program.xdp().load().map_err(|error| errno(&error))?;
+        Ok(program)
+    }
+
+    pub(super) fn attach(&mut self, interface: &Interface, mode: XdpMode) -> Result<(), Errno> {
+        let mode = match mode {
+            XdpMode::Generic => programs::XdpMode::Skb,
+            XdpMode::Native | XdpMode::Auto => programs::XdpMode::Driver,
+        };
+        let xdp = self.xdp();
+        let link = xdp.attach_to_if_index(interface.index, mode).and_then(|id| xdp.take_link(id));
+        // Before Linux 5.9 aya attaches by netlink instead, which would outlive a crash.
+        let link = link.map_err(|error| errno(&error))?.try_into().map_err(|_| Errno::NOSYS)?;
+        self.link = Some(link);
+        Ok(())
+    }
+
+    /// Starts sending the frames of `queue` to `socket`.
+    pub(super) fn serve(&mut self, queue: u32, socket: BorrowedFd<'_>) -> Result<()> {
+        let map = self.ebpf.map_mut("sockets").expect("select.c has this map");
+        XskMap::try_from(map)
+            .and_then(|mut sockets| sockets.set(queue, socket, 0))
+            .context(format!("cannot give the XDP program the socket for queue {queue}"))
+    }
+
+    pub fn set_host(&mut self, host: &Host) -> Result<()> {
+        let claims = host.claims.iter().map(|claim| (*claim, 0));
+        let addresses = host.addresses.iter().map(|(address, classes)| (address.0, *classes));
+        self.replace("claims", claims.collect())?;
+        self.replace("addresses", addresses.collect())
+    }
+
+    /// Adds before it removes, so that an entry that stays is never missing.
+    fn replace<K>(&mut self, name: &str, entries: foldhash::HashMap<K, u32>) -> Result<()>
+    where
+        K: Pod + Eq + std::hash::Hash,
+    {
+        let map = self.ebpf.map_mut(name).expect("select.c has this map");
+        let update = || {
+            let mut map = HashMap::<_, K, u32>::try_from(map)?;
+            entries.iter().try_for_each(|(key, value)| map.insert(key, value, 0))?;
+            let stale: Vec<K> = map.keys().flatten().filter(|k| !entries.contains_key(k)).collect();
+            stale.iter().try_for_each(|key| map.remove(key))
+        };
+        update().map_err(|error| {
+            Error::new(format!("cannot give the XDP program the host's {name}: {}", errno(&error)))
+                .fix("it has room for 16,384; on a host with more, pass --io packet")
+        })
+    }
+
+    fn xdp(&mut self) -> &mut Xdp {
+        let program = self.ebpf.program_mut(self.name).expect("select.c has this program");
+        program.try_into().expect("it is in an XDP section")
+    }
+}
+
+/// The system error at the bottom of one of aya's.
+fn errno(error: &(dyn std::error::Error + 'static)) -> Errno {
+    std::iter::successors(Some(error), |error| error.source())
+        .find_map(|error| Errno::from_io_error(error.downcast_ref()?))
+        .unwrap_or(Errno::INVAL)
+}

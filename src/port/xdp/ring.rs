@@ -1,0 +1,199 @@
+//! The single-producer, single-consumer rings that an AF_XDP socket shares with the kernel.
+//!
+//! Both cursors run freely and wrap at 2³². Each side keeps its own in a field, and touches the
+//! shared ones once a batch.
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::net::xdp::{XdpRingFlags, XdpRingOffset};
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// The shared memory of a ring of `T`, which must be valid for any bits.
+pub(super) struct Ring<T> {
+    map: MmapRaw,
+    offsets: XdpRingOffset,
+    size: u32,
+    entries: PhantomData<T>,
+}
+
+impl<T: Copy> Ring<T> {
+    /// Maps the ring that `socket` keeps at `page_offset`. `size` is a power of two.
+    pub fn map(
+        socket: BorrowedFd<'_>,
+        page_offset: u64,
+        offsets: XdpRingOffset,
+        size: u32,
+    ) -> io::Result<Self> {
+        let len = offsets.desc as usize + size as usize * size_of::<T>();
+        let map = MmapOptions::new()
+            .offset(page_offset)
+            .len(len)
+            .populate()
+            .map_raw(socket.as_raw_fd())?;
+        Ok(Self { map, offsets, size, entries: PhantomData })
+    }
+
+    #[inline]
+    fn word(&self, offset: u64) -> &AtomicU32 {
+        // SAFETY: the kernel's offsets are of aligned words before the entries, in the mapping.
+        unsafe { AtomicU32::from_ptr(self.map.as_mut_ptr().add(offset as usize).cast()) }
+    }
+
+    #[inline]
+    fn entry(&self, cursor: u32) -> *mut T {
+        let entries = self.map.as_mut_ptr().wrapping_add(self.offsets.desc as usize);
+        entries.cast::<T>().wrapping_add((cursor & (self.size - 1)) as usize)
+    }
+}
+
+/// Our end of a fill or transmit ring.
+pub(super) struct Producer<T> {
+    ring: Ring<T>,
+    cursor: u32,
+    /// How far `cursor` may go, as of the last look at the consumer.
+    limit: u32,
+}
+
+impl<T: Copy> Producer<T> {
+    pub fn new(ring: Ring<T>) -> Self {
+        let cursor = ring.word(ring.offsets.producer).load(Relaxed);
+        Self { ring, cursor, limit: cursor }
+    }
+
+    /// How many entries the other side has yet to take.
+    #[inline]
+    pub fn backlog(&self) -> u32 {
+        self.cursor.wrapping_sub(self.ring.word(self.ring.offsets.consumer).load(Acquire))
+    }
+
+    /// Those entries, newest first.
+    pub fn untaken(&self) -> impl Iterator<Item = T> {
+        // SAFETY: the entries are in the mapping, and only this side ever writes them.
+        (1..=self.backlog())
+            .map(|age| unsafe { self.ring.entry(self.cursor.wrapping_sub(age)).read() })
+    }
+
+    /// Whether there is room for one more entry.
+    #[inline]
+    pub fn has_room(&mut self) -> bool {
+        if self.cursor == self.limit {
+            self.limit = self.cursor.wrapping_add(self.ring.size - self.backlog());
+        }
+        self.cursor != self.limit
+    }
+
+    /// Adds an entry, which the other side sees after [`Producer::publish`].
+    #[inline]
+    pub fn push(&mut self, entry: T) {
+        assert!(self.has_room(), "the ring is full");
+        // SAFETY: the entry is in the mapping, and the consumer has finished with it.
+        unsafe { self.ring.entry(self.cursor).write(entry) };
+        self.cursor = self.cursor.wrapping_add(1);
+    }
+
+    #[inline]
+    pub fn publish(&self) {
+        self.ring.word(self.ring.offsets.producer).store(self.cursor, Release);
+    }
+
+    /// Whether the driver has gone to sleep, and needs a system call to look at the ring again.
+    #[inline]
+    pub fn needs_wakeup(&self) -> bool {
+        let wakeup = XdpRingFlags::XDP_RING_NEED_WAKEUP.bits();
+        self.ring.offsets.flags.is_none_or(|at| self.ring.word(at).load(Relaxed) & wakeup != 0)
+    }
+}
+
+/// Our end of a receive or completion ring.
+pub(super) struct Consumer<T> {
+    ring: Ring<T>,
+    cursor: u32,
+}
+
+impl<T: Copy> Consumer<T> {
+    pub fn new(ring: Ring<T>) -> Self {
+        Self { cursor: ring.word(ring.offsets.consumer).load(Relaxed), ring }
+    }
+
+    /// Passes up to `limit` entries to `take`, and returns how many there were.
+    #[inline]
+    pub fn consume(&mut self, limit: u32, mut take: impl FnMut(T)) -> usize {
+        let produced = self.ring.word(self.ring.offsets.producer).load(Acquire);
+        let count = produced.wrapping_sub(self.cursor).min(limit);
+        for _ in 0..count {
+            // SAFETY: the entry is in the mapping, and the producer has published it.
+            take(unsafe { self.ring.entry(self.cursor).read() });
+            self.cursor = self.cursor.wrapping_add(1);
+        }
+        if count > 0 {
+            self.ring.word(self.ring.offsets.consumer).store(self.cursor, Release);
+        }
+        count as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+    use std::collections::VecDeque;
+    use std::os::fd::AsFd;
+
+    const SIZE: u32 = 8;
+
+    /// Both ends of one ring, whose cursors are `before_wrap` short of 2³².
+    fn ends(before_wrap: u32) -> (Producer<u64>, Consumer<u64>) {
+        let memory = memfd_create("ring", MemfdFlags::CLOEXEC).unwrap();
+        ftruncate(&memory, 4096).unwrap();
+        let offsets = XdpRingOffset { producer: 0, consumer: 64, flags: Some(128), desc: 192 };
+        let [ours, theirs] = [0, 0].map(|at| Ring::map(memory.as_fd(), at, offsets, SIZE).unwrap());
+        for cursor in [offsets.producer, offsets.consumer] {
+            ours.word(cursor).store(before_wrap.wrapping_neg(), Relaxed);
+        }
+        (Producer::new(ours), Consumer::new(theirs))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn ring_behaves_like_a_bounded_queue_across_the_wrap(
+            before_wrap in 1..20u32,
+            steps in prop::collection::vec((1..12u32, 1..12u32), 20..60),
+        ) {
+            let (mut producer, mut consumer) = ends(before_wrap);
+            let (mut model, mut next) = (VecDeque::new(), 0);
+            for (pushes, pops) in steps {
+                for _ in 0..pushes {
+                    prop_assert_eq!(producer.has_room(), model.len() < SIZE as usize);
+                    if producer.has_room() {
+                        producer.push(next);
+                        model.push_back(next);
+                        next += 1;
+                    }
+                }
+                producer.publish();
+                prop_assert_eq!(producer.backlog() as usize, model.len());
+                prop_assert!(producer.untaken().eq(model.iter().rev().copied()));
+                let mut taken = Vec::new();
+                consumer.consume(pops, |entry| taken.push(entry));
+                prop_assert_eq!(taken, Vec::from_iter(model.drain(..model.len().min(pops as usize))));
+            }
+            prop_assert!(consumer.cursor < 1000, "the cursors have wrapped");
+        }
+    }
+
+    #[test]
+    fn entries_are_invisible_until_published() {
+        let (mut producer, mut consumer) = ends(1);
+        producer.push(7);
+        assert_eq!(consumer.consume(SIZE, drop), 0);
+        producer.publish();
+        assert_eq!(consumer.consume(SIZE, |entry| assert_eq!(entry, 7)), 1);
+    }
+}

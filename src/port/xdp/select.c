@@ -1,0 +1,183 @@
+// The XDP program: sends deflected traffic and feedback to the node's AF_XDP sockets, and leaves
+// everything else to the host. `Host::leaves_to_node` is the same rule in Rust.
+//
+// select.o is built from this file by .ci/xdp-object, and is checked in so that users need no
+// clang.
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#define SECTION(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+
+enum ether_type { IPV4 = 0x0800, IPV6 = 0x86dd, PAUSE = 0x8808 };
+enum tag_type { VLAN = 0x8100, QINQ = 0x88a8, OLD_QINQ = 0x9100 };
+enum protocol { HOP_BY_HOP = 0, IN_4 = 4, UDP = 17, IN_6 = 41, FRAGMENT = 44, GRE = 47, OPTS = 60 };
+enum udp_port { VXLAN_PORT = 4789, ROCE_PORT = 4791 };
+enum gre_flag { HAS_CHECKSUM = 0x80, HAS_KEY = 0x20, HAS_SEQUENCE = 0x10 };
+enum gre_type { ERSPAN_3 = 0x22eb, ETHERNET = 0x6558, ERSPAN_1_OR_2 = 0x88be };
+enum class { CLASS_GRE = 1, CLASS_GRETAP = 2, CLASS_ERSPAN = 4, CLASS_VXLAN = 8, CLASS_IPIP = 16 };
+
+// IPv4 is mapped into IPv6.
+struct address {
+    __u8 bytes[16];
+};
+
+// The packets that one of the host's tunnel devices takes.
+struct claim {
+    struct address remote;
+    __u32 class;
+    __u32 id;
+    __u32 any_id;
+};
+
+struct map {
+    __u32 type, key_size, value_size, max_entries, flags;
+};
+
+// By RX queue. The loader sets the size.
+struct map sockets SECTION("maps") = {BPF_MAP_TYPE_XSKMAP, 4, 4, 1, 0};
+// The host's addresses, each with the classes of the tunnel devices that listen on it.
+struct map addresses SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct address), 4, 16384, 0};
+struct map claims SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct claim), 4, 16384, 0};
+
+static void *(*const lookup)(void *map, const void *key) = (void *)BPF_FUNC_map_lookup_elem;
+static long (*const redirect)(void *map, __u64 key, __u64 miss) = (void *)BPF_FUNC_redirect_map;
+
+struct packet {
+    const __u8 *at, *end;
+    struct address source, destination;
+    __u8 protocol;
+};
+
+INLINE bool has(const struct packet *p, __u32 len) { return p->at + len <= p->end; }
+INLINE __u32 be16(const __u8 *at) { return at[0] << 8 | at[1]; }
+INLINE __u32 be32(const __u8 *at) { return be16(at) << 16 | be16(at + 2); }
+
+// Each `read_` steps over one header. False means that the frame is not for the node.
+
+INLINE bool read_ethernet(struct packet *p, __u32 *type) {
+    if (!has(p, 14))
+        return false;
+    *type = be16(p->at + 12);
+    p->at += 14;
+#pragma unroll
+    for (int tags = 0; tags < 2 && (*type == VLAN || *type == QINQ || *type == OLD_QINQ); tags++) {
+        if (!has(p, 4))
+            return false;
+        *type = be16(p->at + 2);
+        p->at += 4;
+    }
+    return true;
+}
+
+INLINE bool read_ipv4(struct packet *p) {
+    if (!has(p, 20) || p->at[0] >> 4 != 4)
+        return false;
+    __u32 len = (p->at[0] & 0x0f) * 4;
+    bool is_later_fragment = be16(p->at + 6) & 0x1fff;
+    if (len < 20 || is_later_fragment || p->at[16] >= 224)
+        return false;
+    p->protocol = p->at[9];
+    p->source.bytes[10] = p->source.bytes[11] = 0xff;
+    p->destination = p->source;
+    __builtin_memcpy(p->source.bytes + 12, p->at + 12, 4);
+    __builtin_memcpy(p->destination.bytes + 12, p->at + 16, 4);
+    p->at += len;
+    return true;
+}
+
+INLINE bool read_ipv6(struct packet *p) {
+    if (!has(p, 40) || p->at[0] >> 4 != 6 || p->at[24] == 0xff)
+        return false;
+    p->protocol = p->at[6];
+    __builtin_memcpy(&p->source, p->at + 8, 16);
+    __builtin_memcpy(&p->destination, p->at + 24, 16);
+    p->at += 40;
+#pragma unroll
+    for (int extensions = 0; extensions < 3; extensions++) {
+        bool is_fragment = p->protocol == FRAGMENT;
+        if (p->protocol != HOP_BY_HOP && p->protocol != OPTS && !is_fragment)
+            break;
+        if (!has(p, 8) || (is_fragment && be16(p->at + 2) >> 3))
+            return false;
+        p->protocol = p->at[0];
+        p->at += is_fragment ? 8 : 8 + 8 * p->at[1];
+    }
+    return true;
+}
+
+INLINE bool read_gre(struct packet *p, struct claim *tunnel) {
+    if (!has(p, 4) || p->at[1] & 7)
+        return false;
+    __u32 flags = p->at[0];
+    __u32 type = be16(p->at + 2);
+    p->at += flags & HAS_CHECKSUM ? 8 : 4;
+    if (type != ERSPAN_3 && type != ERSPAN_1_OR_2) {
+        tunnel->class = type == ETHERNET ? CLASS_GRETAP : CLASS_GRE;
+        tunnel->id = flags & HAS_KEY && has(p, 4) ? be32(p->at) : 0;
+        return true;
+    }
+    tunnel->class = CLASS_ERSPAN;
+    p->at += (flags & HAS_KEY ? 4 : 0) + (flags & HAS_SEQUENCE ? 4 : 0);
+    if ((type == ERSPAN_3 || flags & HAS_SEQUENCE) && has(p, 4))
+        tunnel->id = be16(p->at + 2) & 0x3ff;
+    return true;
+}
+
+INLINE bool is_udp_to(const struct packet *p, __u32 port) {
+    return p->protocol == UDP && has(p, 8) && be16(p->at + 2) == port;
+}
+
+INLINE bool read_tunnel(struct packet *p, struct claim *tunnel) {
+    if (is_udp_to(p, VXLAN_PORT)) {
+        tunnel->class = CLASS_VXLAN;
+        tunnel->id = has(p, 16) ? be32(p->at + 12) >> 8 : 0;
+        return true;
+    }
+    if (p->protocol == GRE)
+        return read_gre(p, tunnel);
+    tunnel->class = CLASS_IPIP;
+    return p->protocol == IN_4 || p->protocol == IN_6;
+}
+
+// Tries the exact claim, then any remote, then any id as well.
+INLINE bool is_claimed(struct claim *tunnel) {
+    if (lookup(&claims, tunnel))
+        return true;
+    tunnel->remote = (struct address){0};
+    if (lookup(&claims, tunnel))
+        return true;
+    tunnel->id = 0;
+    tunnel->any_id = 1;
+    return lookup(&claims, tunnel);
+}
+
+INLINE bool is_for_node(const struct xdp_md *frame) {
+    struct packet p = {.at = (void *)(long)frame->data, .end = (void *)(long)frame->data_end};
+    __u32 type = 0;
+    if (!read_ethernet(&p, &type))
+        return false;
+    if (!(type == IPV4 && read_ipv4(&p)) && !(type == IPV6 && read_ipv6(&p)))
+        return type == PAUSE;
+
+    struct address destination = p.destination;
+    const __u32 *classes = lookup(&addresses, &destination);
+    if (!classes)
+        return is_udp_to(&p, ROCE_PORT);
+    struct claim tunnel = {.remote = p.source};
+    return read_tunnel(&p, &tunnel) && !(*classes & tunnel.class && is_claimed(&tunnel));
+}
+
+INLINE int to_socket(const struct xdp_md *frame) {
+    return (int)redirect(&sockets, frame->rx_queue_index, XDP_PASS);
+}
+
+SECTION("xdp") int deflected(struct xdp_md *frame) {
+    return is_for_node(frame) ? to_socket(frame) : XDP_PASS;
+}
+
+// The same, declared fit for frames in several buffers, which old kernels refuse to load.
+SECTION("xdp.frags") int deflected_frags(struct xdp_md *frame) {
+    return is_for_node(frame) ? to_socket(frame) : XDP_PASS;
+}

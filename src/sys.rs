@@ -1,0 +1,52 @@
+//! The few system calls that have no safe wrapper in `rustix`.
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::thread::UnshareFlags;
+use std::io;
+use std::os::fd::AsRawFd;
+
+/// An `ETHTOOL_*` command whose structure is a few 32-bit words.
+#[derive(Debug, Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum Ethtool {
+    GetSettings = 0x01,
+    GetFlags = 0x25,
+    SetFlags = 0x26,
+    GetChannels = 0x3c,
+}
+
+/// Runs `command` with `value` as its first argument. Returns the words after the command's own.
+pub(crate) fn ethtool(interface: &str, command: Ethtool, value: u32) -> io::Result<[u32; 15]> {
+    let socket = rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    let mut words = [0; 16];
+    words[..2].copy_from_slice(&[command as u32, value]);
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() },
+    };
+    for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
+        *slot = byte as libc::c_char;
+    }
+    // SAFETY: the name ends in a NUL, and `words` is larger than the structure of any `Ethtool`.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
+        0 => Ok(std::array::from_fn(|i| words[i + 1])),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Moves the calling thread into a new network namespace.
+pub fn unshare_network() -> io::Result<()> {
+    // SAFETY: only unsharing the descriptor table can break Rust's guarantees.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?)
+}
+
+/// Moves the process, which must have only one thread, into a new user namespace.
+pub fn unshare_user() -> io::Result<()> {
+    // SAFETY: as in `unshare_network`.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?)
+}

@@ -1,0 +1,71 @@
+//! The bytes of a capture, taken in one record at a time.
+
+use crate::Error;
+use std::io::{self, Read};
+
+/// Why no record came.
+pub(super) enum Stop {
+    /// The file ends where a record would start.
+    End,
+    /// The file ends inside a record, as it does when the capturing program is killed.
+    CutShort,
+    Failed(Error),
+}
+
+pub(super) struct Input {
+    source: Box<dyn Read + Send>,
+    /// The current record, as far as it has been read.
+    record: Vec<u8>,
+    /// Where it starts, in uncompressed bytes.
+    offset: u64,
+    big_endian: bool,
+}
+
+impl Input {
+    pub fn new(source: Box<dyn Read + Send>) -> Self {
+        Self { source, record: Vec::new(), offset: 0, big_endian: false }
+    }
+
+    pub fn start_record(&mut self) {
+        self.offset += self.record.len() as u64;
+        self.record.clear();
+    }
+
+    /// Reads on until the record has `len` bytes.
+    pub fn fill(&mut self, len: usize) -> Result<(), Stop> {
+        let wanted = len.saturating_sub(self.record.len()) as u64;
+        match self.source.by_ref().take(wanted).read_to_end(&mut self.record) {
+            Ok(_) if self.record.len() >= len => Ok(()),
+            Ok(_) if self.record.is_empty() => Err(Stop::End),
+            Ok(_) => Err(Stop::CutShort),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(Stop::CutShort),
+            Err(error) if error.raw_os_error().is_some() => Err(Stop::Failed(Error::new(error))),
+            Err(error) => Err(self.damaged(format!("gzip reports: {error}"))),
+        }
+    }
+
+    pub fn record(&self) -> &[u8] {
+        &self.record
+    }
+
+    pub fn set_big_endian(&mut self, big_endian: bool) {
+        self.big_endian = big_endian;
+    }
+
+    pub fn is_big_endian(&self) -> bool {
+        self.big_endian
+    }
+
+    /// The word at `at` in the record, in the file's byte order.
+    pub fn word(&self, at: usize) -> u32 {
+        let bytes = std::array::from_fn(|i| self.record[at + i]);
+        if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) }
+    }
+
+    pub fn damaged(&self, how: impl std::fmt::Display) -> Stop {
+        Stop::Failed(
+            Error::new(format!("the capture is damaged at byte {}: {how}", self.offset))
+                .fix("copy it again, or keep what precedes the damage with `editcap IN OUT`"),
+        )
+    }
+}

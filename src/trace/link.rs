@@ -1,0 +1,60 @@
+//! Turning the packets of each kind of link into Ethernet frames.
+
+use crate::Error;
+use crate::wire::{Ethernet, Ip, Mac};
+
+/// Stand-ins for the addresses that a link other than Ethernet does not record.
+const DESTINATION: Mac = Mac([2, 0, 0, 0, 0, 2]);
+const SOURCE: Mac = Mac([2, 0, 0, 0, 0, 1]);
+
+#[derive(Clone, Copy)]
+pub(super) enum Link {
+    Ethernet,
+    /// An IP packet after a header of this length.
+    Ip(usize),
+    /// A header of this length, with an EtherType at that offset: what `tcpdump -i any` writes.
+    Cooked {
+        len: usize,
+        ether_type_at: usize,
+    },
+}
+
+impl Link {
+    pub fn from_type(link_type: u16) -> Option<Self> {
+        Some(match link_type {
+            1 => Self::Ethernet,
+            0 | 108 => Self::Ip(4),
+            12 | 14 | 101 | 228 | 229 => Self::Ip(0),
+            113 => Self::Cooked { len: 16, ether_type_at: 14 },
+            276 => Self::Cooked { len: 20, ether_type_at: 0 },
+            _ => return None,
+        })
+    }
+
+    pub fn unusable(link_type: u16) -> Error {
+        let name = match link_type {
+            9 => " (PPP)",
+            105 | 127 => " (802.11)",
+            189 | 220 | 249 => " (USB)",
+            197 => " (ERF)",
+            239 => " (NFLOG)",
+            247 => " (InfiniBand)",
+            _ => "",
+        };
+        Error::new(format!("its link type, {link_type}{name}, is not one that carries RoCEv2"))
+            .fix("capture on an Ethernet interface, or with `tcpdump -i any`")
+    }
+
+    pub fn to_ethernet(self, bytes: &[u8]) -> Vec<u8> {
+        let after = |len| bytes.get(len..).unwrap_or_default();
+        let (ether_type, packet) = match self {
+            Self::Ethernet => return bytes.to_vec(),
+            Self::Ip(len) => (Ip::ether_type_of(after(len)), after(len)),
+            Self::Cooked { len, ether_type_at } => {
+                let ether_type = after(ether_type_at).first_chunk().copied().unwrap_or_default();
+                (u16::from_be_bytes(ether_type), after(len))
+            }
+        };
+        Ethernet::new(DESTINATION, SOURCE, ether_type).frame(packet)
+    }
+}

@@ -1,0 +1,61 @@
+//! Addressing captured frames to a node, as its switch would.
+
+use crate::wire::{Address, Envelope, Ethernet, Mac, Tunnel, TunnelKind, ether_type};
+
+/// Whether a frame travels in a tunnel.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Wrapping {
+    /// As it did in the capture.
+    #[default]
+    AsCaptured,
+    /// In none.
+    Plain,
+    /// In a tunnel of this kind and id, instead of any that it was in.
+    In(TunnelKind, u32),
+}
+
+/// What to change in each frame. The default changes nothing.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Addressing {
+    /// The source and the destination of the frame.
+    pub macs: Option<(Mac, Mac)>,
+    /// The VLAN to send on.
+    pub vlan: Option<u16>,
+    /// The source and the destination of tunnels. Without them no frame is wrapped anew.
+    pub endpoints: Option<(Address, Address)>,
+    /// Which tunnel to use.
+    pub wrapping: Wrapping,
+}
+
+impl Addressing {
+    /// `frame` as it is to be sent, as number `sequence`. A frame whose headers cannot be followed
+    /// changes only in its Ethernet header. `None` if it has none, or the tunnel cannot carry it.
+    pub fn apply(&self, frame: &[u8], sequence: u32) -> Option<Vec<u8>> {
+        let captured = Ethernet::parse(frame).ok()?;
+        let mut outer = self.vlan.map_or(captured, |id| captured.on_vlan(id));
+        (outer.source, outer.destination) = self.macs.unwrap_or((outer.source, outer.destination));
+        let unchanged_within = || Some(outer.frame(&frame[captured.header_len()..]));
+        let Ok(envelope) = Envelope::parse(frame, frame.len()) else { return unchanged_within() };
+
+        let (inner, packet) = (envelope.inner, &frame[envelope.start..envelope.end]);
+        let (kind, id, (source, destination)) =
+            match (self.wrapping, envelope.tunnel, self.endpoints) {
+                (Wrapping::In(kind, id), _, Some(ends)) => (kind, id, ends),
+                (Wrapping::AsCaptured, Some(old), Some(ends)) if old.destination != ends.1 => {
+                    (old.kind, old.id, ends)
+                }
+                (Wrapping::Plain, Some(_), _) => {
+                    outer.ether_type = inner.ether_type;
+                    return Some(outer.frame(packet));
+                }
+                _ => return unchanged_within(),
+            };
+        let is_ip = matches!(inner.ether_type, ether_type::IPV4 | ether_type::IPV6);
+        // Tags that the packet had in the capture are not the tunnel's.
+        let outer =
+            if envelope.tunnel.is_none() && self.vlan.is_none() { outer.untagged() } else { outer };
+        let tunnel = Tunnel { kind, id, source, destination };
+        (is_ip || kind.carries_ethernet()).then(|| tunnel.wrap(outer, &inner, packet, sequence))
+    }
+}

@@ -1,0 +1,144 @@
+//! Reading a capture of any supported format, a record at a time.
+
+use super::Record;
+use super::input::{Input, Stop};
+use super::link::Link;
+use super::pcap::Pcap;
+use super::pcapng::PcapNg;
+use crate::{Context, Error, Result};
+use flate2::bufread::MultiGzDecoder;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// The records of one capture. The format is told from the content, not from the file's name.
+pub struct Reader {
+    name: String,
+    input: Input,
+    /// `None` once there is nothing more to read.
+    format: Option<Format>,
+    has_usable_record: bool,
+    unusable_link_type: Option<u16>,
+    ends_early: bool,
+}
+
+enum Format {
+    Pcap(Pcap),
+    PcapNg(PcapNg),
+}
+
+impl Reader {
+    /// Opens the file at `path`; `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("-") {
+            return Self::new("standard input", io::stdin());
+        }
+        let file = File::open(path).map_err(|error| {
+            Error::new(format!("cannot open {}: {error}", path.display()))
+                .fix("name a pcap or pcapng file that you can read")
+        })?;
+        Self::new(&path.display().to_string(), file)
+    }
+
+    /// Reads from `source`, which errors will call `name`.
+    pub fn new(name: &str, source: impl Read + Send + 'static) -> Result<Self> {
+        let mut source = BufReader::with_capacity(256 << 10, source);
+        let start = source.fill_buf().context(format!("cannot read {name}"))?;
+        let mut input = Input::new(match start.starts_with(&GZIP_MAGIC) {
+            true => Box::new(BufReader::new(MultiGzDecoder::new(source))),
+            false => Box::new(source),
+        });
+        let format = match Format::open(&mut input) {
+            Ok(format) => Some(format),
+            Err(Stop::End) => None,
+            Err(Stop::CutShort) => {
+                let error = Error::new("the file ends inside its header, so it is no capture");
+                return Err(error.fix("copy or record it again").within(name));
+            }
+            Err(Stop::Failed(error)) => return Err(error.within(name)),
+        };
+        Ok(Self {
+            name: name.into(),
+            input,
+            format,
+            has_usable_record: false,
+            unusable_link_type: None,
+            ends_early: false,
+        })
+    }
+
+    /// What errors call the capture.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether the file turned out to end in the middle of a record, which was left out.
+    pub fn ends_early(&self) -> bool {
+        self.ends_early
+    }
+
+    fn read(&mut self) -> Result<Record, Stop> {
+        let raw = match self.format.as_mut().ok_or(Stop::End)? {
+            Format::Pcap(pcap) => pcap.next(&mut self.input)?,
+            Format::PcapNg(pcapng) => pcapng.next(&mut self.input)?,
+        };
+        let frame = Link::from_type(raw.link_type).map(|link| link.to_ethernet(raw.bytes));
+        match frame {
+            Some(_) => self.has_usable_record = true,
+            None => self.unusable_link_type = Some(raw.link_type),
+        }
+        Ok(Record { time: raw.time, frame, missing: raw.wire_len.saturating_sub(raw.bytes.len()) })
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let stop = match self.read() {
+            Ok(record) => return Some(Ok(record)),
+            Err(stop) => stop,
+        };
+        self.format = None;
+        self.ends_early |= matches!(stop, Stop::CutShort);
+        // A pcapng file may mix links, so only its end shows that none was usable.
+        let unusable = self.unusable_link_type.take().filter(|_| !self.has_usable_record);
+        let error = match stop {
+            Stop::Failed(error) => error,
+            Stop::End | Stop::CutShort => Link::unusable(unusable?),
+        };
+        Some(Err(error.within(&self.name)))
+    }
+}
+
+impl Format {
+    fn open(input: &mut Input) -> Result<Self, Stop> {
+        input.fill(4)?;
+        let magic = input.word(0).to_le_bytes();
+        if PcapNg::is_magic(magic) {
+            return PcapNg::open(input).map(Self::PcapNg);
+        }
+        if !Pcap::is_magic(magic) {
+            return Err(Stop::Failed(not_a_capture(magic)));
+        }
+        let pcap = Pcap::open(input)?;
+        match Link::from_type(pcap.link_type()) {
+            Some(_) => Ok(Self::Pcap(pcap)),
+            None => Err(Stop::Failed(Link::unusable(pcap.link_type()))),
+        }
+    }
+}
+
+fn not_a_capture(magic: [u8; 4]) -> Error {
+    let (what, fix) = match magic {
+        [0x28, 0xb5, 0x2f, 0xfd] => ("compressed with zstd", "unpack it with `zstd -d`"),
+        [0xfd, b'7', b'z', b'X'] => ("compressed with xz", "unpack it with `xz -d`"),
+        [b'B', b'Z', b'h', _] => ("compressed with bzip2", "unpack it with `bzip2 -d`"),
+        [0x04, 0x22, 0x4d, 0x18] => ("compressed with lz4", "unpack it with `lz4 -d`"),
+        [b'P', b'K', 3, 4] => ("a zip archive", "unpack it with `unzip`"),
+        _ => ("not a pcap or pcapng capture", "save it with `tcpdump -w` or from Wireshark"),
+    };
+    Error::new(format!("the file is {what}")).fix(fix)
+}

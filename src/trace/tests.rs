@@ -1,0 +1,203 @@
+use super::*;
+use crate::Result;
+use crate::wire::{Envelope, Ethernet, Mac, ether_type};
+use flate2::{Compression, write::GzEncoder};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use std::io::{Cursor, Write};
+
+const SAMPLE: &[u8] = include_bytes!("../../traces/deflected-plain.pcap");
+
+fn read(bytes: &[u8]) -> Result<Vec<Record>> {
+    Reader::new("test.pcap", Cursor::new(bytes.to_vec()))?.collect()
+}
+
+fn frame() -> Vec<u8> {
+    read(SAMPLE).unwrap().remove(0).frame.unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Writes files by hand, in either byte order.
+#[derive(Clone, Copy)]
+struct Order {
+    big: bool,
+}
+
+const ORDERS: [Order; 2] = [Order { big: false }, Order { big: true }];
+const LITTLE: Order = ORDERS[0];
+
+impl Order {
+    fn words(self, words: &[u32]) -> Vec<u8> {
+        words
+            .iter()
+            .flat_map(|w| if self.big { w.to_be_bytes() } else { w.to_le_bytes() })
+            .collect()
+    }
+
+    fn halves(self, first: u32, second: u32) -> u32 {
+        if self.big { first << 16 | second } else { second << 16 | first }
+    }
+
+    fn pcap(self, magic: u32, link_type: u32, packet: &[u8]) -> Vec<u8> {
+        let len = packet.len() as u32;
+        let words = [magic, self.halves(2, 4), 0, 0, 96, link_type, 7, 500, len, len];
+        [self.words(&words), packet.to_vec()].concat()
+    }
+
+    fn block(self, kind: u32, fixed: &[u32], data: &[u8]) -> Vec<u8> {
+        let mut body = [self.words(fixed), data.to_vec()].concat();
+        body.resize(body.len().next_multiple_of(4), 0);
+        let len = body.len() as u32 + 12;
+        [self.words(&[kind, len]), body, self.words(&[len])].concat()
+    }
+
+    fn section(self) -> Vec<u8> {
+        self.block(0x0a0d_0d0a, &[0x1a2b_3c4d, self.halves(1, 0), !0, !0], &[])
+    }
+
+    fn interface(self, link_type: u32, resolution: u8) -> Vec<u8> {
+        self.block(1, &[self.halves(link_type, 0), 0, self.halves(9, 1)], &[resolution])
+    }
+
+    fn packet(self, interface: u32, ticks: u32, data: &[u8]) -> Vec<u8> {
+        self.block(6, &[interface, 0, ticks, data.len() as u32, data.len() as u32], data)
+    }
+}
+
+#[test]
+fn pcap_reads_the_same_in_either_byte_order_and_precision() {
+    for order in ORDERS {
+        for (magic, nanos) in [(0xa1b2_c3d4, 500_000), (0xa1b2_3c4d, 500)] {
+            let expected =
+                Record { time: Duration::new(7, nanos), frame: Some(frame()), missing: 0 };
+            assert_eq!(read(&order.pcap(magic, 1, &frame())), Ok(vec![expected]));
+        }
+    }
+}
+
+#[test]
+fn gzip_is_recognised_by_content_even_in_several_members() {
+    let members = [gzip(&SAMPLE[..1000]), gzip(&SAMPLE[1000..])].concat();
+    assert_eq!(read(&members).unwrap(), read(SAMPLE).unwrap());
+    assert_eq!(read(SAMPLE).unwrap().len(), 24);
+}
+
+#[test]
+fn cooked_raw_and_loopback_links_give_the_same_packet() {
+    let packet = &frame()[14..];
+    let cooked_1 = [&[0; 14][..], &[8, 0]].concat();
+    let cooked_2 = [&[8, 0][..], &[0; 18]].concat();
+    for (link_type, header) in
+        [(101, vec![]), (228, vec![]), (0, vec![2, 0, 0, 0]), (113, cooked_1), (276, cooked_2)]
+    {
+        let file = LITTLE.pcap(0xa1b2_c3d4, link_type, &[&header, packet].concat());
+        let frame = read(&file).unwrap().remove(0).frame.unwrap();
+        let (envelope, _) = Envelope::with_roce(&frame).unwrap();
+        assert_eq!(&frame[envelope.start..], packet, "link type {link_type}");
+    }
+}
+
+#[test]
+fn pcapng_follows_each_interfaces_link_and_clock_through_several_sections() {
+    let frame = frame();
+    let section = |order: Order| {
+        [
+            order.section(),
+            order.interface(1, 9),
+            order.interface(101, 0x80 | 10),
+            order.interface(127, 6),
+            order.block(0x0bad, &[1], b"vendor's own"),
+            order.packet(0, 1500, &frame),
+            order.packet(1, 512, &frame[14..]),
+            order.block(3, &[frame.len() as u32], &frame),
+            order.block(2, &[order.halves(2, 9), 0, 3, 4, 4], b"wifi"),
+        ]
+        .concat()
+    };
+    let records = read(&ORDERS.map(section).concat()).unwrap();
+    assert_eq!(records[..4], records[4..]);
+    let nanos: Vec<_> = records[..4].iter().map(|record| record.time.as_nanos()).collect();
+    assert_eq!(nanos, [1500, 500_000_000, 500_000_000, 3000]);
+    assert!(records[..3].iter().all(|record| record.frame.as_ref().unwrap()[14..] == frame[14..]));
+    assert_eq!(records[3].frame, None);
+}
+
+#[test]
+fn empty_captures_have_no_records() {
+    for file in [&[][..], &SAMPLE[..24], &LITTLE.section(), &gzip(&[])] {
+        assert_eq!(read(file), Ok(vec![]));
+    }
+}
+
+#[test]
+fn a_file_that_ends_inside_a_record_keeps_the_records_before_it() {
+    let compressed = gzip(SAMPLE);
+    for file in [&SAMPLE[..SAMPLE.len() - 100], &compressed[..compressed.len() - 100]] {
+        let mut reader = Reader::new("test.pcap", Cursor::new(file.to_vec())).unwrap();
+        let records = reader.by_ref().collect::<Result<Vec<_>>>().unwrap();
+        assert!(reader.ends_early());
+        assert!((10..24).contains(&records.len()));
+        assert_eq!(records, read(SAMPLE).unwrap()[..records.len()]);
+    }
+}
+
+#[test]
+fn each_kind_of_bad_file_is_named() {
+    let mut huge_record = SAMPLE.to_vec();
+    huge_record[32..36].fill(0x7f);
+    let mut bad_gzip = gzip(SAMPLE);
+    let crc_at = bad_gzip.len() - 6;
+    bad_gzip[crc_at] ^= 1;
+    let mut bad_trailer = [LITTLE.section(), LITTLE.interface(1, 6)].concat();
+    *bad_trailer.last_mut().unwrap() = 1;
+    let wifi = [LITTLE.section(), LITTLE.interface(127, 6), LITTLE.packet(0, 0, b"wifi")].concat();
+    for (file, cause) in [
+        (b"No.,Time,Source\n".to_vec(), "not a pcap or pcapng"),
+        (vec![0x28, 0xb5, 0x2f, 0xfd, 0], "zstd"),
+        (SAMPLE[..10].to_vec(), "ends inside its header"),
+        (huge_record, "damaged at byte 24: a record claims"),
+        (bad_gzip, "gzip reports"),
+        (bad_trailer, "two lengths differ"),
+        ([LITTLE.section(), LITTLE.packet(3, 0, b"")].concat(), "interface 3"),
+        (LITTLE.pcap(0xa1b2_c3d4, 247, b""), "247 (InfiniBand)"),
+        (wifi, "127 (802.11)"),
+    ] {
+        let error = read(&file).unwrap_err().to_string();
+        assert!(error.starts_with("test.pcap: ") && error.contains(cause), "{error}");
+        assert!(error.contains("fix: "), "{error}");
+    }
+}
+
+#[test]
+fn what_is_written_reads_back() {
+    let frame = Ethernet::new(Mac::BROADCAST, Mac::default(), ether_type::ARP).frame(b"odd");
+    let time = Duration::new(3, 999_999_999);
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.write(time, &frame, 100).unwrap();
+    writer.write(time, &frame, 100).unwrap();
+    let expected = Record { time, frame: Some(frame), missing: 83 };
+    assert_eq!(read(&writer.finish().unwrap()), Ok(vec![expected; 2]));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4000, ..Default::default() })]
+
+    #[test]
+    fn damage_never_panics_and_never_yields_more_than_the_file_held(
+        damage in prop::collection::vec((0..400usize, any::<u8>()), 1..4),
+    ) {
+        let packet = LITTLE.packet(0, 1, &[0x45; 40]);
+        let pcapng = [LITTLE.section(), LITTLE.interface(113, 9), packet.clone(), packet].concat();
+        for mut file in [pcapng, LITTLE.pcap(0xa1b2_c3d4, 276, &[0x45; 40])] {
+            let len = file.len();
+            damage.iter().for_each(|&(at, byte)| file[at % len] = byte);
+            let frames = read(&file).unwrap_or_default().into_iter().flat_map(|record| record.frame);
+            prop_assert!(frames.map(|frame| frame.len()).sum::<usize>() <= len);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Everything in a frame that comes before the packet it carries.
+
+use super::tunnel::Inner;
+use super::{Ethernet, Ip, Reject, Roce, Tunnel, rest};
+
+/// A frame's Ethernet header and tunnel, and where the packet inside them lies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Envelope {
+    /// The frame's own Ethernet header.
+    pub outer: Ethernet,
+    /// The tunnel, if there is one. Only one level is opened.
+    pub tunnel: Option<Tunnel>,
+    /// The Ethernet header that the packet travelled under. Where the tunnel carries none, it is
+    /// the outer one without tags, with the packet's EtherType.
+    pub inner: Ethernet,
+    /// The packet's offset in the frame.
+    pub start: usize,
+    /// Where the room for the packet ends. Padding or a frame check sequence may be included.
+    pub end: usize,
+}
+
+impl Envelope {
+    /// Reads a frame of `len` bytes that starts with `head`.
+    #[inline]
+    pub fn parse(head: &[u8], len: usize) -> Result<Self, Reject> {
+        let outer = Ethernet::parse(head)?;
+        let start = outer.header_len();
+        let plain = Self { outer, tunnel: None, inner: outer, start, end: len.max(start) };
+        let Ok(ip) = Ip::parse(outer.ether_type, &head[start..]) else { return Ok(plain) };
+        let payload = &head[start + ip.header_len..];
+        let Some(tunnel) = Tunnel::identify(&ip, payload) else { return Ok(plain) };
+
+        ip.check_whole(plain.end - start)?;
+        let (tunnel_len, carried) = tunnel.open(&ip, payload)?;
+        let (inner, inner_len) = match carried {
+            Inner::EtherType(ether_type) => {
+                (Ethernet::new(outer.destination, outer.source, ether_type), 0)
+            }
+            Inner::Ethernet => {
+                let inner = Ethernet::parse(rest(payload, tunnel_len))?;
+                (inner, inner.header_len())
+            }
+        };
+        let (start, end) = (start + ip.header_len + tunnel_len + inner_len, start + ip.total_len);
+        if start > end.min(head.len()) {
+            return Err(Reject::Truncated);
+        }
+        Ok(Self { outer, tunnel: Some(tunnel), inner, start, end })
+    }
+
+    /// Reads the packet inside as RoCEv2. `head` is what [`Envelope::parse`] was given.
+    #[inline]
+    pub fn roce(&self, head: &[u8]) -> Result<Roce, Reject> {
+        Roce::parse(self.inner.ether_type, &head[self.start..], self.end - self.start)
+    }
+
+    /// Both steps at once, for a frame that lies in one piece.
+    pub fn with_roce(frame: &[u8]) -> Result<(Self, Roce), Reject> {
+        let envelope = Self::parse(frame, frame.len())?;
+        Ok((envelope, envelope.roce(frame)?))
+    }
+}

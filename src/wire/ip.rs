@@ -1,0 +1,270 @@
+//! IPv4 and IPv6, behind one view.
+
+use super::{Address, Reject, be16, checksum, ether_type, field, header};
+use foldhash::quality::FixedState;
+use std::hash::BuildHasher;
+
+mod v4 {
+    pub const LEN: usize = 20;
+    pub const TOS: usize = 1;
+    pub const TOTAL_LEN: usize = 2;
+    pub const ID: usize = 4;
+    pub const FRAGMENT: usize = 6;
+    pub const TTL: usize = 8;
+    pub const PROTOCOL: usize = 9;
+    pub const CHECKSUM: usize = 10;
+    pub const SOURCE: usize = 12;
+    pub const DESTINATION: usize = 16;
+    pub const DONT_FRAGMENT: u16 = 0x4000;
+    pub const MORE_FRAGMENTS: u16 = 0x2000;
+    pub const FRAGMENT_OFFSET: u16 = 0x1fff;
+}
+
+mod v6 {
+    pub const LEN: usize = 40;
+    pub const PAYLOAD_LEN: usize = 4;
+    pub const NEXT_HEADER: usize = 6;
+    pub const HOP_LIMIT: usize = 7;
+    pub const SOURCE: usize = 8;
+    pub const DESTINATION: usize = 24;
+    pub const HOP_BY_HOP: u8 = 0;
+    pub const FRAGMENT: u8 = 44;
+    pub const DESTINATION_OPTIONS: u8 = 60;
+    /// As many as the XDP program steps over.
+    pub const MAX_EXTENSIONS: usize = 3;
+}
+
+/// The IP protocol numbers that Spillway looks at.
+pub mod protocol {
+    /// IPv4 in IP.
+    pub const IPV4: u8 = 4;
+    /// TCP.
+    pub const TCP: u8 = 6;
+    /// UDP.
+    pub const UDP: u8 = 17;
+    /// IPv6 in IP.
+    pub const IPV6: u8 = 41;
+    /// GRE.
+    pub const GRE: u8 = 47;
+    /// ICMPv6.
+    pub const ICMPV6: u8 = 58;
+}
+
+/// Which part of a datagram a packet is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fragment {
+    /// All of it.
+    Whole,
+    /// The part with the next protocol's header.
+    First,
+    /// A part without it.
+    Later,
+}
+
+impl Fragment {
+    #[inline]
+    fn new(offset: u16, more: bool) -> Self {
+        match (offset, more) {
+            (0, false) => Self::Whole,
+            (0, true) => Self::First,
+            _ => Self::Later,
+        }
+    }
+}
+
+/// An IP header of either version, with its options or extension headers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ip {
+    /// The version, as an EtherType.
+    pub ether_type: u16,
+    /// The sender.
+    pub source: Address,
+    /// The receiver.
+    pub destination: Address,
+    /// What follows the header.
+    pub protocol: u8,
+    /// DSCP and ECN.
+    pub traffic_class: u8,
+    /// The TTL or hop limit.
+    pub ttl: u8,
+    /// Whether the packet is a fragment.
+    pub fragment: Fragment,
+    /// Where the payload starts.
+    pub header_len: usize,
+    /// The length that the header claims for the whole packet.
+    pub total_len: usize,
+}
+
+impl Ip {
+    /// The header of a new packet, in the family of `destination`.
+    pub fn new(source: Address, destination: Address, protocol: u8, payload_len: usize) -> Self {
+        let (ether_type, header_len) = match destination.is_ipv4() {
+            true => (ether_type::IPV4, v4::LEN),
+            false => (ether_type::IPV6, v6::LEN),
+        };
+        Self {
+            ether_type,
+            source,
+            destination,
+            protocol,
+            traffic_class: 0,
+            ttl: 64,
+            fragment: Fragment::Whole,
+            header_len,
+            total_len: header_len + payload_len,
+        }
+    }
+
+    /// Reads the header at the start of `packet`, which the layer below calls `ether_type`.
+    #[inline]
+    pub fn parse(ether_type: u16, packet: &[u8]) -> Result<Self, Reject> {
+        let ip = match ether_type {
+            ether_type::IPV4 => Self::parse_v4(packet)?,
+            ether_type::IPV6 => Self::parse_v6(packet)?,
+            _ => return Err(Reject::NotRoce),
+        };
+        if ip.header_len > packet.len() { Err(Reject::Truncated) } else { Ok(ip) }
+    }
+
+    /// The EtherType for a packet that comes without one.
+    pub fn ether_type_of(packet: &[u8]) -> u16 {
+        match packet.first().map(|byte| byte >> 4) {
+            Some(6) => ether_type::IPV6,
+            _ => ether_type::IPV4,
+        }
+    }
+
+    #[inline]
+    fn parse_v4(packet: &[u8]) -> Result<Self, Reject> {
+        let fixed = header::<{ v4::LEN }>(packet, 0)?;
+        let header_len = usize::from(fixed[0] & 0x0f) * 4;
+        if fixed[0] >> 4 != 4 || header_len < v4::LEN {
+            return Err(Reject::Malformed);
+        }
+        let fragment = be16(fixed, v4::FRAGMENT);
+        let more = fragment & v4::MORE_FRAGMENTS != 0;
+        Ok(Self {
+            ether_type: ether_type::IPV4,
+            source: field::<4>(fixed, v4::SOURCE).into(),
+            destination: field::<4>(fixed, v4::DESTINATION).into(),
+            protocol: fixed[v4::PROTOCOL],
+            traffic_class: fixed[v4::TOS],
+            ttl: fixed[v4::TTL],
+            fragment: Fragment::new(fragment & v4::FRAGMENT_OFFSET, more),
+            header_len,
+            total_len: be16(fixed, v4::TOTAL_LEN).into(),
+        })
+    }
+
+    #[inline]
+    fn parse_v6(packet: &[u8]) -> Result<Self, Reject> {
+        let fixed = header::<{ v6::LEN }>(packet, 0)?;
+        if fixed[0] >> 4 != 6 {
+            return Err(Reject::Malformed);
+        }
+        let mut ip = Self {
+            ether_type: ether_type::IPV6,
+            source: Address(field(fixed, v6::SOURCE)),
+            destination: Address(field(fixed, v6::DESTINATION)),
+            protocol: fixed[v6::NEXT_HEADER],
+            traffic_class: (be16(fixed, 0) >> 4) as u8,
+            ttl: fixed[v6::HOP_LIMIT],
+            fragment: Fragment::Whole,
+            header_len: v6::LEN,
+            total_len: v6::LEN + usize::from(be16(fixed, v6::PAYLOAD_LEN)),
+        };
+        for _ in 0..v6::MAX_EXTENSIONS {
+            if !matches!(ip.protocol, v6::HOP_BY_HOP | v6::DESTINATION_OPTIONS | v6::FRAGMENT)
+                || ip.fragment == Fragment::Later
+            {
+                break;
+            }
+            let extension = header::<8>(packet, ip.header_len)?;
+            if ip.protocol == v6::FRAGMENT {
+                ip.fragment = Fragment::new(be16(extension, 2) >> 3, extension[3] & 1 != 0);
+            } else {
+                ip.header_len += 8 * usize::from(extension[1]);
+            }
+            ip.header_len += 8;
+            ip.protocol = extension[0];
+        }
+        Ok(ip)
+    }
+
+    /// Checks that the packet is no fragment, and that it fits the `len` bytes that carry it.
+    #[inline]
+    pub fn check_whole(&self, len: usize) -> Result<(), Reject> {
+        match self {
+            Self { fragment: Fragment::First | Fragment::Later, .. } => Err(Reject::Fragmented),
+            _ if self.total_len < self.header_len => Err(Reject::Malformed),
+            _ if self.total_len > len => Err(Reject::Truncated),
+            _ => Ok(()),
+        }
+    }
+
+    /// The differentiated services code point.
+    #[inline]
+    pub fn dscp(&self) -> u8 {
+        self.traffic_class >> 2
+    }
+
+    /// A hash of the five-tuple of `packet`, the same in every process.
+    pub fn flow_hash(&self, packet: &[u8], seed: u64) -> u64 {
+        let has_ports = matches!(self.protocol, protocol::TCP | protocol::UDP)
+            && self.fragment == Fragment::Whole;
+        let ports = header::<4>(packet, self.header_len).ok().filter(|_| has_ports);
+        FixedState::with_seed(seed).hash_one((self.source, self.destination, self.protocol, ports))
+    }
+
+    /// Stores `ttl` and `traffic_class` in the packet that this header was read from.
+    /// These are the fields that routers change, and that the ICRC therefore leaves out.
+    pub fn update(&self, packet: &mut [u8]) {
+        if self.ether_type == ether_type::IPV4 {
+            packet[v4::TOS] = self.traffic_class;
+            packet[v4::TTL] = self.ttl;
+            packet[v4::CHECKSUM..v4::SOURCE].fill(0);
+            let sum = checksum(&packet[..self.header_len]);
+            packet[v4::CHECKSUM..v4::SOURCE].copy_from_slice(&sum);
+        } else {
+            packet[0] = 0x60 | self.traffic_class >> 4;
+            packet[1] = self.traffic_class << 4 | packet[1] & 0x0f;
+            packet[v6::HOP_LIMIT] = self.ttl;
+        }
+    }
+
+    /// Sets the fields that the ICRC leaves out to ones, in a copy of the header.
+    pub(super) fn mask(&self, copy: &mut [u8]) {
+        if self.ether_type == ether_type::IPV4 {
+            for at in [v4::TOS, v4::TTL, v4::CHECKSUM, v4::CHECKSUM + 1] {
+                copy[at] = 0xff;
+            }
+        } else {
+            copy[0] |= 0x0f;
+            copy[1..v6::PAYLOAD_LEN].fill(0xff);
+            copy[v6::HOP_LIMIT] = 0xff;
+        }
+    }
+
+    /// Adds a header made by [`Ip::new`] to the end of `out`. IPv6 has no use for `id`.
+    pub fn append(&self, id: u16, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.resize(start + self.header_len, 0);
+        let header = &mut out[start..];
+        let mut put = |at: usize, bytes: &[u8]| header[at..][..bytes.len()].copy_from_slice(bytes);
+        if self.ether_type == ether_type::IPV4 {
+            put(0, &[0x45]);
+            put(v4::TOTAL_LEN, &(self.total_len as u16).to_be_bytes());
+            put(v4::ID, &id.to_be_bytes());
+            put(v4::FRAGMENT, &v4::DONT_FRAGMENT.to_be_bytes());
+            put(v4::PROTOCOL, &[self.protocol]);
+            put(v4::SOURCE, &self.source.ipv4_octets());
+            put(v4::DESTINATION, &self.destination.ipv4_octets());
+        } else {
+            put(v6::PAYLOAD_LEN, &((self.total_len - v6::LEN) as u16).to_be_bytes());
+            put(v6::NEXT_HEADER, &[self.protocol]);
+            put(v6::SOURCE, &self.source.0);
+            put(v6::DESTINATION, &self.destination.0);
+        }
+        self.update(header);
+    }
+}

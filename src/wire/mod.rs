@@ -1,0 +1,82 @@
+//! Packet formats, one protocol a file.
+//!
+//! A frame is read in two steps: [`Envelope`] gets past Ethernet and any tunnel, and [`Roce`]
+//! reads what is inside. Both look at headers only, so they take the frame's first bytes and its
+//! length apart.
+
+mod address;
+mod build;
+mod envelope;
+mod erspan;
+mod ethernet;
+mod gre;
+pub mod icrc;
+mod ip;
+pub mod neighbour;
+mod pause;
+mod psn;
+mod roce;
+mod tunnel;
+mod udp;
+mod vxlan;
+
+pub use address::{Address, Mac};
+pub use build::{Draft, reseal};
+pub use envelope::Envelope;
+pub use ethernet::{Ethernet, ether_type};
+pub use ip::{Fragment, Ip, protocol};
+pub use pause::Pause;
+pub use psn::Psn;
+pub use roce::{Flow, Opcode, Roce};
+pub use tunnel::{Tunnel, TunnelKind};
+pub(crate) use udp::Udp;
+
+/// Why a frame holds no whole RoCEv2 packet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reject {
+    /// It ends before its headers say it does.
+    Truncated,
+    /// Its headers contradict each other or their protocol.
+    Malformed,
+    /// It is an IP fragment.
+    Fragmented,
+    /// It is something else.
+    NotRoce,
+}
+
+/// The `N` bytes at `offset`. This is the one bounds check that a fixed-size header needs.
+#[inline]
+fn header<const N: usize>(bytes: &[u8], offset: usize) -> Result<&[u8; N], Reject> {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).ok_or(Reject::Truncated)
+}
+
+/// The bytes from `offset` on, which may be none.
+#[inline]
+fn rest(bytes: &[u8], offset: usize) -> &[u8] {
+    bytes.get(offset..).unwrap_or_default()
+}
+
+#[inline]
+fn field<const N: usize>(header: &[u8], at: usize) -> [u8; N] {
+    std::array::from_fn(|i| header[at + i])
+}
+
+#[inline]
+fn be16(header: &[u8], at: usize) -> u16 {
+    u16::from_be_bytes(field(header, at))
+}
+
+#[inline]
+fn be24(header: &[u8], at: usize) -> u32 {
+    u32::from_be_bytes([0, header[at], header[at + 1], header[at + 2]])
+}
+
+#[inline]
+fn be32(header: &[u8], at: usize) -> u32 {
+    u32::from_be_bytes(field(header, at))
+}
+
+/// The Internet checksum of `bytes`, whose own checksum field must be zero.
+fn checksum(bytes: &[u8]) -> [u8; 2] {
+    etherparse::checksum::Sum16BitWords::new().add_slice(bytes).ones_complement().to_ne_bytes()
+}
