@@ -1,0 +1,73 @@
+//! A reinjector's settings.
+
+use spillway::{Error, Result};
+use std::{fmt, str::FromStr, time::Duration};
+
+/// What tells a queue how fast it may drain. PFC and CNPs slow it in every mode.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Feedback {
+    /// Its own packets, when the switch deflects them again.
+    #[default]
+    Bounce,
+    /// Nothing: it drains at the link's rate.
+    None,
+}
+
+impl FromStr for Feedback {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_lowercase().as_str() {
+            "bounce" => Ok(Self::Bounce),
+            "none" => Ok(Self::None),
+            _ => {
+                Err(Error::new(format!("{text:?} is not a kind of feedback"))
+                    .fix("use bounce or none"))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Feedback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Bounce => "bounce",
+            Self::None => "none",
+        })
+    }
+}
+
+/// A reinjector's settings.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// How queues learn their rate.
+    pub feedback: Feedback,
+    /// How long after its first arrival a packet may still leave.
+    pub max_hold: Duration,
+    /// How long deflections for a destination must have stopped before it is probed.
+    pub quiet: Duration,
+    /// The longest that further deflections can put that probe off.
+    pub max_quiet: Duration,
+    /// For how long a copy of a sent packet counts as a bounce, if its TTL does not prove it.
+    pub bounce_window: Duration,
+    /// How many queues there can be at once.
+    pub max_queues: usize,
+    /// The key of the hash tables.
+    pub seed: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            feedback: Feedback::default(),
+            max_hold: Duration::from_secs(1),
+            quiet: Duration::from_micros(200),
+            max_quiet: Duration::from_millis(2),
+            bounce_window: Duration::from_millis(50),
+            max_queues: 16_384,
+            seed: 0,
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Drain controllers. Each hears a queue's events, and says when its next packet may leave.
+
+mod bounce;
+mod cnp;
+
+pub(crate) use bounce::BounceControl;
+pub(crate) use cnp::CnpControl;

@@ -1,0 +1,26 @@
+//! Decides which held packet leaves when.
+//!
+//! A [`Reinjector`] does no I/O, reads no clock, and allocates only when it is made. Packets and
+//! feedback go in through `hold` and the `handle_*` methods; packets come out of
+//! [`Reinjector::poll`]; [`Reinjector::next_deadline`] says when to ask again.
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod control;
+mod link;
+mod list;
+mod order;
+mod pacer;
+mod packet;
+mod queue;
+mod reinjector;
+mod scheduler;
+mod sent;
+mod table;
+
+pub use config::{Config, Feedback};
+pub use link::Link;
+pub use packet::{Arrival, Departure, Load, Refusal};
+pub use reinjector::Reinjector;
+pub use sent::Bounce;

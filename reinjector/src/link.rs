@@ -1,0 +1,48 @@
+//! What the shards that send on one link share: its rate, and its PFC pauses.
+
+use crossbeam_utils::CachePadded;
+use spillway::units::{Rate, Time};
+use spillway::wire::Pause;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub(crate) const PRIORITIES: usize = 8;
+
+/// The link that packets are reinjected on.
+pub struct Link {
+    rate: Rate,
+    speed: Rate,
+    /// Until when the link is booked. Shards book it in turn, so one alone can have all of it.
+    booked_until: CachePadded<AtomicU64>,
+    paused_until: [AtomicU64; PRIORITIES],
+}
+
+impl Link {
+    /// A link of this `speed`, on which all shards together send at no more than `rate`.
+    pub fn new(rate: Rate, speed: Rate) -> Self {
+        Self { rate, speed, booked_until: Default::default(), paused_until: Default::default() }
+    }
+
+    /// Starts or ends pauses. Other shards must be woken, in case one has ended early.
+    pub fn handle_pause(&self, now: Time, pause: &Pause) {
+        for (priority, time) in pause.times(self.speed) {
+            self.paused_until[priority].store((now + time).as_nanos(), Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn rate(&self) -> Rate {
+        self.rate
+    }
+
+    #[inline]
+    pub(crate) fn paused_until(&self, priority: usize) -> Time {
+        Time::from_nanos(self.paused_until[priority].load(Relaxed))
+    }
+
+    /// Books the time for `bytes`, from `earliest` on. Returns when the booking ends.
+    pub(crate) fn book(&self, earliest: Time, bytes: u64) -> Time {
+        let time = self.rate.time_for(bytes);
+        let end = |booked_until| Time::from_nanos(booked_until).max(earliest) + time;
+        end(self.booked_until.update(Relaxed, Relaxed, |until| end(until).as_nanos()))
+    }
+}

@@ -1,0 +1,66 @@
+//! Puts a packet that was overtaken on its way here back in its place.
+//!
+//! A PSN that goes backwards means one of two things. If it falls in a gap just before a held
+//! packet of its flow, it was overtaken, and belongs in that gap. Otherwise the sender has gone
+//! back, and the packet leaves after all that it sent before. Nothing ever waits for a gap to fill:
+//! most gaps are packets that the switch did not deflect.
+
+use crate::list::{Entries, Index, List};
+use crate::packet::{Held, Identity};
+use spillway::wire::Psn;
+
+/// The step of a packet that nothing can be put before: the first that a sender resends.
+pub(crate) const WENT_BACK: u16 = 0;
+/// The step of the first packet seen of a flow, before which there may be anything.
+const FIRST_SEEN: u16 = u16::MAX;
+/// How many held packets are searched for a gap.
+const REACH: usize = 4096;
+const SLOTS: usize = 1 << 16;
+
+/// The newest PSN of each recent flow. When two flows share a slot, each looks new after the other
+/// has passed, and keeps its order of arrival. So the table is bounded, yet refuses nothing.
+pub(crate) struct Flows(Box<[(u32, Psn)]>);
+
+impl Flows {
+    pub fn new() -> Self {
+        Self(vec![Default::default(); SLOTS].into())
+    }
+
+    /// Where in `list` a packet goes (before that entry, or at the end), and its step.
+    #[inline]
+    pub fn place<P>(
+        &mut self,
+        packet: Identity,
+        list: &List,
+        entries: &mut Entries<Held<P>>,
+    ) -> (Option<Index>, u16) {
+        let slot = &mut self.0[packet.flow as usize % SLOTS];
+        let step = match packet.psn.since(slot.1) {
+            _ if slot.0 != packet.flow => FIRST_SEEN,
+            ahead @ 1.. => ahead.try_into().unwrap_or(FIRST_SEEN),
+            _ => match find_gap(packet, list, entries) {
+                None => WENT_BACK,
+                Some((successor, distance)) => {
+                    let gap = std::mem::replace(&mut entries.get_mut(successor).step, distance);
+                    return (Some(successor), gap - distance);
+                }
+            },
+        };
+        *slot = (packet.flow, packet.psn);
+        (None, step)
+    }
+}
+
+/// The held packet whose gap `packet` falls in, and how far before it.
+fn find_gap<P>(packet: Identity, list: &List, entries: &Entries<Held<P>>) -> Option<(Index, u16)> {
+    let recent = entries.backwards(list).take(REACH);
+    for (index, held) in recent.filter(|(_, held)| held.identity.flow == packet.flow) {
+        match u16::try_from(held.identity.psn.since(packet.psn)).ok()? {
+            0 => return None,
+            distance if distance < held.step => return Some((index, distance)),
+            _ if held.step == WENT_BACK => return None,
+            _ => {}
+        }
+    }
+    None
+}

@@ -1,0 +1,107 @@
+//! What the reinjector knows of a packet, on its way in, while held, and on its way out.
+
+use spillway::pool::Packet;
+use spillway::units::Time;
+use spillway::wire::{Flow, Psn, Roce};
+use std::time::Duration;
+
+/// Something that can be held. The reinjector never looks at its bytes.
+pub trait Load {
+    /// What it costs on the link.
+    fn wire_len(&self) -> usize;
+    /// What it costs in the pool.
+    fn frames(&self) -> usize;
+}
+
+impl Load for Packet {
+    #[inline]
+    fn wire_len(&self) -> usize {
+        self.wire_len()
+    }
+
+    #[inline]
+    fn frames(&self) -> usize {
+        self.frames()
+    }
+}
+
+/// The header fields of an arriving packet.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Arrival {
+    /// Its flow, which includes its destination.
+    pub flow: Flow,
+    /// Its sequence number.
+    pub psn: Psn,
+    /// Whether that number says nothing of its place in the flow, as with an ACK.
+    pub is_unnumbered: bool,
+    /// Its ICRC, which tells it from a resent packet with the same PSN.
+    pub icrc: [u8; 4],
+    /// Its TTL or hop limit.
+    pub ttl: u8,
+    /// Its DSCP. Each one has a queue of its own.
+    pub dscp: u8,
+    /// The PFC priority that it will leave on.
+    pub priority: u8,
+}
+
+impl Arrival {
+    /// `vlan_priority` is that of the tag it will leave with, or 0. Without one, the priority is
+    /// the top three bits of the DSCP, which is how NICs and switches map it unless told otherwise.
+    #[inline]
+    pub fn new(roce: &Roce, icrc: [u8; 4], vlan_priority: u8) -> Self {
+        let dscp = roce.ip.dscp();
+        Self {
+            flow: roce.flow(),
+            psn: roce.psn,
+            is_unnumbered: roce.opcode.is_acknowledge(),
+            icrc,
+            ttl: roce.ip.ttl,
+            dscp,
+            priority: if vlan_priority == 0 { dscp >> 3 } else { vlan_priority },
+        }
+    }
+}
+
+/// Why a packet was not taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The pool has no room, or next to none.
+    PoolFull,
+    /// The pool has room, but the packet's queue has had its share.
+    OverShare,
+    /// It needs a new queue, and the table of queues is full.
+    TooManyQueues,
+}
+
+/// A packet that is no longer held.
+#[derive(Debug)]
+pub enum Departure<P> {
+    /// Send it. It first arrived this long ago.
+    Reinject(P, Duration),
+    /// Drop it: it is past the longest hold.
+    Expired(P),
+}
+
+/// What tells one packet from all others.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Identity {
+    /// A keyed hash of the flow.
+    pub flow: u32,
+    pub psn: Psn,
+    pub icrc: [u8; 4],
+}
+
+/// A held packet. All that its departure needs is here, so that leaving touches no packet memory.
+pub(crate) struct Held<P> {
+    pub packet: P,
+    pub identity: Identity,
+    pub arrived: Time,
+    /// Once it has left and bounced: its place among the packets sent.
+    pub ticket: u32,
+    /// How far its PSN is past that of the flow's packet before it. See [`crate::order`].
+    pub step: u16,
+    pub ttl: u8,
+    pub has_bounced: bool,
+}

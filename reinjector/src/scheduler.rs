@@ -1,0 +1,92 @@
+//! Shares the link between queues, by deficit round robin.
+//!
+//! A queue that must wait leaves the round, so a congested destination costs the others nothing.
+//! A scheduled queue is in exactly one of the three collections, which therefore never grow.
+
+use crate::link::{Link, PRIORITIES};
+use crate::table::{QueueId, Table};
+use spillway::units::Time;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+/// The bytes that a queue earns each round.
+const QUANTUM: i64 = 4096;
+
+pub(crate) struct Scheduler {
+    round: VecDeque<QueueId>,
+    /// Queues that wait for their controller.
+    sleeping: BinaryHeap<Reverse<(Time, QueueId)>>,
+    /// Queues that wait for a PFC pause, which can end at any moment.
+    paused: [Vec<QueueId>; PRIORITIES],
+}
+
+impl Scheduler {
+    pub fn new(max_queues: usize) -> Self {
+        Self {
+            round: VecDeque::with_capacity(max_queues),
+            sleeping: BinaryHeap::with_capacity(max_queues),
+            paused: std::array::from_fn(|_| Vec::with_capacity(max_queues)),
+        }
+    }
+
+    /// Takes on a queue that is not scheduled.
+    #[inline]
+    pub fn add(&mut self, id: QueueId, table: &mut Table) {
+        table[id].is_scheduled = true;
+        self.round.push_back(id);
+    }
+
+    /// Puts the queues whose wait is over back in the round.
+    pub fn wake(&mut self, now: Time, link: &Link) {
+        while let Some(&Reverse((at, id))) = self.sleeping.peek()
+            && at <= now
+        {
+            self.sleeping.pop();
+            self.round.push_back(id);
+        }
+        for (priority, queues) in self.paused.iter_mut().enumerate() {
+            if !queues.is_empty() && link.paused_until(priority) <= now {
+                self.round.extend(queues.drain(..));
+            }
+        }
+    }
+
+    /// The queue whose turn it is. It has a packet, and nothing but the pacer holds that back.
+    #[inline]
+    pub fn next(&mut self, now: Time, table: &mut Table, link: &Link) -> Option<QueueId> {
+        loop {
+            let id = *self.round.front()?;
+            let queue = &mut table[id];
+            if queue.is_empty() {
+                queue.is_scheduled = false;
+            } else if link.paused_until(queue.priority) > now {
+                self.paused[queue.priority].push(id);
+            } else if queue.ready_at() > now {
+                self.sleeping.push(Reverse((queue.ready_at(), id)));
+            } else if queue.deficit > 0 {
+                return Some(id);
+            } else {
+                queue.deficit += QUANTUM;
+                self.round.rotate_left(1);
+                continue;
+            }
+            self.round.pop_front();
+        }
+    }
+
+    /// Whether any queue is in the round.
+    pub fn is_busy(&self) -> bool {
+        !self.round.is_empty()
+    }
+
+    /// When the first wait ends.
+    pub fn next_wake(&self, link: &Link) -> Time {
+        let waiting = (0..PRIORITIES).filter(|&priority| !self.paused[priority].is_empty());
+        let sleeper = self.sleeping.peek().map(|Reverse((at, _))| *at);
+        waiting
+            .map(|priority| link.paused_until(priority))
+            .chain(sleeper)
+            .min()
+            .unwrap_or(Time::NEVER)
+    }
+}

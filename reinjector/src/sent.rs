@@ -1,0 +1,92 @@
+//! The most recent packets sent, so that one that comes back can be recognised.
+//!
+//! Records are written round a ring, and each bucket of a hash table chains back through it. Old
+//! records are overwritten, never removed. A bucket is the flow's hash plus the PSN, so a flow
+//! walks through both tables in order, which suits the CPU's prefetcher.
+
+use crate::packet::{Held, Identity};
+use spillway::units::Time;
+
+/// At 400 Gbit/s and 4 KiB a packet, this remembers the last 2.7 ms.
+const RECORDS: usize = 1 << 15;
+const BUCKETS: usize = 2 * RECORDS;
+/// Bounds the work for a packet that was sent over and over, as an ACK can be.
+const MAX_CHAIN: usize = 32;
+
+/// A packet that left and has come back.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Bounce {
+    pub(crate) arrived: Time,
+    pub(crate) sent: Time,
+    pub(crate) ticket: u32,
+    ttl: u8,
+}
+
+impl Bounce {
+    /// The TTL that it first came with. A router lowers it on each bounce; put it back.
+    pub fn ttl(&self) -> u8 {
+        self.ttl
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Record {
+    identity: Identity,
+    /// `None` once the packet has come back: one departure explains only one arrival.
+    departure: Option<Bounce>,
+    /// The serial number of the record before it in its bucket.
+    earlier: u32,
+}
+
+pub(crate) struct Sent {
+    records: Box<[Record]>,
+    buckets: Box<[u32]>,
+    /// The serial number of the next record. It wraps.
+    next: u32,
+}
+
+impl Sent {
+    pub fn new() -> Self {
+        Self {
+            records: vec![Record::default(); RECORDS].into(),
+            buckets: vec![0; BUCKETS].into(),
+            next: RECORDS as u32 + 1,
+        }
+    }
+
+    #[inline]
+    pub fn record<P>(&mut self, now: Time, held: &Held<P>) {
+        let ticket = if held.has_bounced { held.ticket } else { self.next };
+        let departure = Some(Bounce { arrived: held.arrived, sent: now, ticket, ttl: held.ttl });
+        let earlier = std::mem::replace(&mut self.buckets[bucket(held.identity)], self.next);
+        self.records[self.next as usize % RECORDS] =
+            Record { identity: held.identity, departure, earlier };
+        self.next = self.next.wrapping_add(1);
+    }
+
+    /// Takes the latest departure of `identity`, if `accept` agrees.
+    #[inline]
+    pub fn take(
+        &mut self,
+        identity: Identity,
+        accept: impl FnOnce(&Bounce) -> bool,
+    ) -> Option<Bounce> {
+        let mut serial = self.buckets[bucket(identity)];
+        for _ in 0..MAX_CHAIN {
+            if self.next.wrapping_sub(serial) as usize > RECORDS {
+                break;
+            }
+            let record = &mut self.records[serial as usize % RECORDS];
+            if record.identity == identity && record.departure.is_some() {
+                return record.departure.take_if(|departure| accept(departure));
+            }
+            serial = record.earlier;
+        }
+        None
+    }
+}
+
+#[inline]
+fn bucket(identity: Identity) -> usize {
+    identity.flow.wrapping_add(identity.psn.get()) as usize % BUCKETS
+}

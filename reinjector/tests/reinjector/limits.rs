@@ -1,0 +1,64 @@
+use crate::rig::{POOL, Rig, TTL, config, millis, stub};
+use reinjector::{Feedback, Refusal};
+
+#[test]
+fn one_queue_stops_at_its_share_and_others_still_get_in() {
+    let mut rig = Rig::new(Feedback::None, 100_000);
+    let refusal = (0..).find_map(|psn| rig.offer(stub(1, psn), TTL).err());
+    assert_eq!(refusal, Some(Refusal::OverShare));
+    assert_eq!(rig.reinjector.held(), POOL * 8 / 9);
+    rig.deflect((0..500).map(|psn| stub(2, psn)));
+    rig.run_for(millis(100));
+    assert_eq!((rig.count_to(1), rig.count_to(2)), (POOL * 8 / 9, 500));
+}
+
+#[test]
+fn many_queues_fill_the_pool_and_none_is_displaced() {
+    let mut rig = Rig::new(Feedback::None, 100_000);
+    let offers = (0..2 * POOL as u32).map(|i| rig.offer(stub(i as u16 % 100, i), TTL));
+    let refusals: Vec<_> = offers.filter_map(Result::err).collect();
+    assert!(refusals.iter().all(|refusal| *refusal == Refusal::PoolFull));
+    assert!(rig.reinjector.held() > POOL * 99 / 100);
+    rig.run_for(millis(100));
+    assert_eq!(rig.left.len() + refusals.len(), 2 * POOL);
+}
+
+#[test]
+fn a_full_table_refuses_new_destinations_until_a_queue_is_idle() {
+    let mut config = config(Feedback::None);
+    config.max_queues = 4;
+    let mut rig = Rig::with(config, 1000);
+    rig.deflect((1..=4).map(|to| stub(to, 0)));
+    assert_eq!(rig.offer(stub(5, 0), TTL), Err(Refusal::TooManyQueues));
+    rig.run_for(millis(1));
+    rig.deflect((5..=8).map(|to| stub(to, 0)));
+    rig.run_for(millis(1));
+    assert!((1..=8).all(|to| rig.count_to(to) == 1));
+}
+
+#[test]
+fn packets_age_while_nothing_may_leave() {
+    let mut rig = Rig::new(Feedback::Bounce, 1000);
+    rig.deflect((0..3000).map(|psn| stub(1, psn)));
+    rig.run_with_room(millis(600), 0);
+    rig.deflect([stub(1, 3000)]);
+    rig.run_with_room(millis(399), 0);
+    assert_eq!(rig.expired.len(), 0);
+    rig.run_with_room(millis(40), 0);
+    assert_eq!(rig.expired.len(), 3000);
+    rig.run_for(millis(10));
+    assert_eq!(rig.psns(), [3000]);
+}
+
+#[test]
+fn a_packet_that_always_bounces_expires() {
+    let mut rig = Rig::new(Feedback::Bounce, 1000);
+    rig.deflect([stub(1, 0)]);
+    for _ in 0..1100 {
+        rig.run_for(millis(1));
+        if let Some(left) = rig.left.pop() {
+            rig.bounce(left.stub);
+        }
+    }
+    assert_eq!((rig.expired.len(), rig.reinjector.held()), (1, 0));
+}

@@ -1,0 +1,8 @@
+//! The reinjector in virtual time.
+
+mod bounce;
+mod limits;
+mod model;
+mod order;
+mod pacing;
+mod rig;
