@@ -1,0 +1,46 @@
+//! Asking a running node.
+
+use super::{Command, ControlAddress, Reply};
+use crate::Status;
+use spillway::{Error, Result};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_REPLY_LEN: u64 = 4 << 20;
+
+impl ControlAddress {
+    /// Sends `command` to the node at this address, and returns its status afterwards.
+    pub fn ask(&self, command: Command) -> Result<Status> {
+        match self.exchange(command).map_err(|error| self.explain(&error))? {
+            Reply::Status(status) => Ok(*status),
+            Reply::Error(error) => Err(Error::new(error)),
+        }
+    }
+
+    fn exchange(&self, command: Command) -> io::Result<Reply> {
+        let mut stream = self.connect()?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        writeln!(stream, "{}", serde_json::to_string(&command)?)?;
+        let mut line = String::new();
+        BufReader::new(stream.take(MAX_REPLY_LEN)).read_line(&mut line)?;
+        Ok(serde_json::from_str(&line)?)
+    }
+
+    fn explain(&self, error: &io::Error) -> Error {
+        let (cause, fix) = match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => (
+                "no node is listening".into(),
+                "start one with `spill-node run`, or correct --control",
+            ),
+            ErrorKind::PermissionDenied => (error.to_string(), "run as the node's user or group"),
+            ErrorKind::WouldBlock => {
+                (format!("no answer in {PATIENCE:?}"), "see whether the process is stopped")
+            }
+            _ => {
+                (format!("no usable answer: {error}"), "check that a node of this user runs there")
+            }
+        };
+        Error::new(cause).fix(fix).within(self)
+    }
+}

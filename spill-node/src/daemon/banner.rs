@@ -1,0 +1,110 @@
+//! What a node says as it starts: what it got, why, and what to watch for.
+
+use super::Settings;
+use spillway::host::Interface;
+use spillway::pool::Pool;
+use spillway::port::{Mode, Opened};
+use spillway::units::{ByteCount, Rate};
+
+pub(super) fn describe(
+    settings: &Settings,
+    interface: &Interface,
+    opened: &Opened,
+    speed: Rate,
+) -> String {
+    let Interface { name, mac, mtu, rx_queues, .. } = interface;
+    let Opened { pool, mode, reasons, ports, .. } = opened;
+    let workers = settings.workers(interface).min(ports[0].len());
+    let pages = if pool.is_on_huge_pages() { ", on huge pages" } else { "" };
+    let (packet_len, held) = capacity(pool, *mtu);
+
+    let mut rows = vec![(
+        "port",
+        format!("{name}, {mac}, MTU {mtu}, {speed}, RX queues: {rx_queues}, workers: {workers}"),
+    )];
+    rows.push(("io", mode.to_string()));
+    rows.extend(reasons.iter().map(|reason| ("", reason.clone())));
+    rows.push((
+        "pool",
+        format!(
+            "{} in {} frames of {} bytes{pages}",
+            settings.pool,
+            pool.frames(),
+            pool.frame_len()
+        ),
+    ));
+    let millis = speed.time_for(held).as_secs_f64() * 1e3;
+    rows.push(("", format!("holds {millis:.1} ms at {speed}, in packets of {packet_len} bytes")));
+    if *mode != Mode::Packet {
+        let cost = ByteCount((KERNEL_BYTES_PER_FRAME * pool.frames() * ports[0].len()) as u64);
+        rows.push((
+            "",
+            format!("the kernel uses about {cost} more to track it; fewer RX queues cost less"),
+        ));
+    }
+    let (feedback, rate, max_hold) =
+        (settings.feedback, settings.rate.unwrap_or(speed), settings.max_hold);
+    rows.push((
+        "drain",
+        format!("feedback {feedback}, at up to {rate}, holding for up to {max_hold:?}"),
+    ));
+    rows.extend(notes(settings, interface, *mode, workers).into_iter().map(|note| ("note", note)));
+
+    let rows: String = rows.iter().map(|(label, text)| format!("  {label:<6} {text}\n")).collect();
+    format!("spill-node {}\n{rows}", env!("CARGO_PKG_VERSION"))
+}
+
+/// What each bound queue costs the kernel, for every frame of the pool.
+const KERNEL_BYTES_PER_FRAME: usize = 128;
+
+/// The length of a full RoCE packet at this MTU, and how many bytes of those the pool can hold.
+fn capacity(pool: &Pool, mtu: usize) -> (usize, u64) {
+    const IP_TO_ICRC: usize = 44;
+    let payload = [4096, 2048, 1024, 512].into_iter().find(|payload| payload + 96 <= mtu);
+    let len = 14 + IP_TO_ICRC + payload.unwrap_or(256);
+    (len, (pool.in_stock() / pool.frames_for(len) * len) as u64)
+}
+
+fn notes(settings: &Settings, interface: &Interface, mode: Mode, workers: usize) -> Vec<String> {
+    let Interface { name, mtu, .. } = interface;
+    let mut notes = Vec::new();
+    let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
+    note(
+        workers < settings.workers(interface),
+        format!(
+            "each worker needs an RX queue, so there are {workers}; for more: ethtool -L {name} combined N"
+        ),
+    );
+    note(!interface.has_carrier, format!("{name} has no carrier; the node waits for one"));
+    note(
+        interface.speed.is_none(),
+        format!("{name} does not know its speed, so that is a guess; pass --rate"),
+    );
+    note(
+        *mtu > Interface::MAX_MTU,
+        format!("frames beyond MTU {} may be dropped as truncated", Interface::MAX_MTU),
+    );
+    note(
+        interface.addresses.iter().all(|own| own.0.starts_with(&[0xfe, 0x80])),
+        format!(
+            "{name} has no address; a tunnel is taken only if it is to an address of this host"
+        ),
+    );
+    note(
+        interface.strips_vlan_tags && mode != Mode::Packet,
+        format!(
+            "{name} strips VLAN tags before XDP, so tagged packets may return untagged; if you use VLANs: ethtool -K {name} rxvlan off"
+        ),
+    );
+    note(
+        settings.no_promiscuous,
+        format!(
+            "{name} filters out frames for other MACs, so plain mirrored packets cannot arrive"
+        ),
+    );
+    note(
+        mode == Mode::Packet,
+        format!("the host sees deflected packets too: keep IP forwarding off on {name}"),
+    );
+    notes
+}

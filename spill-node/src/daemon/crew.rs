@@ -1,0 +1,125 @@
+//! The worker threads, as the control thread sees them.
+
+use super::Settings;
+use crate::node::{Node, Peers, ReturnPath};
+use crate::worker::{Desk, Dispatch, Orders, Report, Worker};
+use async_io::Timer;
+use crossbeam_queue::ArrayQueue;
+use reinjector::Link;
+use spillway::host::Interface;
+use spillway::pool::{Cache, Mailbox, Pool};
+use spillway::port::{Doorbell, Port};
+use spillway::units::Rate;
+use spillway::{Context, Error, Result};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+
+pub(super) struct Crew {
+    pub pool: Arc<Pool>,
+    pub rate: Rate,
+    members: Vec<Member>,
+    max_hold: Duration,
+    serial: u64,
+}
+
+struct Member {
+    desk: Arc<Desk>,
+    doorbell: Doorbell,
+    ports: usize,
+    thread: JoinHandle<Worker>,
+}
+
+impl Crew {
+    /// Deals the ports out to the workers in turn, and starts them.
+    pub fn start(
+        settings: &Settings,
+        interface: &Interface,
+        speed: Rate,
+        pool: &Arc<Pool>,
+        ports: Vec<Vec<Box<dyn Port>>>,
+    ) -> Result<Self> {
+        let count = settings.workers(interface).min(ports[0].len());
+        let mut hands: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
+        ports.into_iter().flatten().enumerate().for_each(|(i, port)| hands[i % count].push(port));
+
+        let (config, rate) = (settings.reinjector(), settings.rate.unwrap_or(speed));
+        let link = Arc::new(Link::new(rate, speed));
+        let return_path = ReturnPath { own: interface.mac, gateway: settings.gateway };
+        let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
+        let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| Mailbox::new(pool)).unzip();
+
+        let mut members = Vec::new();
+        for (shard, (ports, inbox)) in hands.into_iter().zip(inboxes).enumerate() {
+            let peers = Peers::new(shard, &mailboxes, config.seed);
+            let node = Node::new(config.clone(), &link, peers, return_path, pool.frames());
+            let desk =
+                Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
+            let (doorbell, port_count) = (doorbells[shard].clone(), ports.len());
+            let worker = Worker::new(shard, node, ports, inbox, Cache::new(pool), &doorbells)?;
+            let thread = spawn(shard, worker, Arc::clone(&desk))?;
+            members.push(Member { desk, doorbell, ports: port_count, thread });
+        }
+        Ok(Self { pool: Arc::clone(pool), rate, members, max_hold: config.max_hold, serial: 0 })
+    }
+
+    /// Gives every worker `orders`. Returns their reports, made once the orders were in force.
+    pub async fn order(&mut self, orders: &Orders) -> Result<Vec<Report>> {
+        self.serial += 1;
+        for member in &self.members {
+            let report = Report::blank(self.max_hold, member.ports);
+            let dispatch = Dispatch { serial: self.serial, orders: orders.clone(), report };
+            member.desk.to_worker.force_push(Box::new(dispatch));
+            member.doorbell.ring();
+        }
+        let deadline = Instant::now() + ANSWER_WITHIN;
+        let mut reports = Vec::new();
+        while let Some(member) = self.members.get(reports.len()) {
+            match member.desk.from_worker.pop() {
+                Some(dispatch) if dispatch.serial == self.serial => reports.push(dispatch.report),
+                _ if Instant::now() < deadline => {
+                    Timer::after(Duration::from_micros(200)).await;
+                }
+                _ => {
+                    return Err(Error::new(format!("worker {} does not answer", reports.len()))
+                        .fix("see whether something else is keeping it off the CPU"));
+                }
+            }
+        }
+        Ok(reports)
+    }
+
+    /// Collects the workers, which have been ordered to stop, and settles their accounts.
+    pub fn dismiss(&mut self) -> Vec<Report> {
+        let join =
+            |member: Member| member.thread.join().expect("a worker's panic ends the process");
+        let mut workers: Vec<Worker> = self.members.drain(..).map(join).collect();
+        // What the first pass takes from the rings may be handed to a worker that it has passed.
+        workers.iter_mut().for_each(Worker::catch_up);
+        workers.iter_mut().for_each(Worker::abandon);
+        let report = |worker: &mut Worker| {
+            let mut report = Report::blank(self.max_hold, 0);
+            worker.report(&mut report);
+            report
+        };
+        workers.iter_mut().map(report).collect()
+    }
+}
+
+fn spawn(shard: usize, mut worker: Worker, desk: Arc<Desk>) -> Result<JoinHandle<Worker>> {
+    let work = move || {
+        // A node that lacks a shard would swallow packets while it seemed to be alive.
+        if catch_unwind(AssertUnwindSafe(|| worker.run(&desk))).is_err() {
+            log!("error: worker {shard} failed, so the node stops; what it held is lost");
+            std::process::exit(70);
+        }
+        worker
+    };
+    thread::Builder::new()
+        .name(format!("worker-{shard}"))
+        .spawn(work)
+        .context("cannot start a worker")
+}

@@ -1,0 +1,106 @@
+//! The flags of `spill-node run`.
+
+use crate::control::ControlAddress;
+use clap::Args;
+use reinjector::{Config, Feedback};
+use spillway::host::Interface;
+use spillway::port::{Intake, Io, Options, XdpMode, ZeroCopy};
+use spillway::units::{ByteCount, Rate, parse_duration};
+use spillway::wire::Mac;
+use spillway::{Error, Result};
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+const TUNING: &str = "Tuning";
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// The interface that faces the switch
+    #[arg(short, long, value_name = "IF")]
+    pub iface: String,
+    /// The memory for packets
+    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
+    pub pool: ByteCount,
+    /// The most to reinject, all destinations together [default: the link's speed]
+    #[arg(long)]
+    pub rate: Option<Rate>,
+    /// What sets each destination's pace: bounce, or none
+    #[arg(long, value_name = "KIND", default_value_t)]
+    pub feedback: Feedback,
+    /// How long a packet may be held before it is dropped
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_max_hold)]
+    pub max_hold: Duration,
+    /// Worker threads [default: one for each RX queue, up to half the cores, and 8 at most]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub workers: Option<u16>,
+    /// auto, xdp or packet. A forced mode fails where auto would fall back
+    #[arg(long, value_name = "KIND", default_value_t)]
+    pub io: Io,
+    /// Send packets to this MAC, not back to the one that deflected them
+    #[arg(long, value_name = "MAC")]
+    pub gateway: Option<Mac>,
+    /// Where to listen for status, pause and resume [default: /run/spillway/IF.sock]
+    #[arg(long, value_name = "PATH")]
+    pub control: Option<ControlAddress>,
+
+    /// Where the XDP program runs: auto, native or generic
+    #[arg(long, value_name = "MODE", default_value_t, help_heading = TUNING)]
+    pub xdp_mode: XdpMode,
+    /// Whether the NIC writes straight into the pool: auto, on or off
+    #[arg(long, value_name = "WHEN", default_value_t, help_heading = TUNING)]
+    pub zero_copy: ZeroCopy,
+    /// Leave the NIC's MAC filter on. Mirrored frames for other MACs then never arrive
+    #[arg(long, help_heading = TUNING)]
+    pub no_promiscuous: bool,
+    /// How long a destination's deflections must have stopped before it is probed
+    #[arg(long, value_name = "TIME", default_value = "200us", value_parser = parse_duration, help_heading = TUNING)]
+    pub quiet: Duration,
+    /// The longest that further deflections can put a probe off
+    #[arg(long, value_name = "TIME", default_value = "2ms", value_parser = parse_duration, help_heading = TUNING)]
+    pub max_quiet: Duration,
+    /// For how long a copy of a sent packet is a bounce, if its TTL is no lower
+    #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = parse_duration, help_heading = TUNING)]
+    pub bounce_window: Duration,
+    /// How long to go on reinjecting after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, help_heading = TUNING)]
+    pub drain_timeout: Duration,
+}
+
+impl Settings {
+    /// The number of workers wanted. AF_XDP may have queues for fewer.
+    pub fn workers(&self, interface: &Interface) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let default = (interface.rx_queues as usize).min(cores / 2).clamp(1, 8);
+        self.workers.map_or(default, usize::from)
+    }
+
+    pub fn port_options(&self, interface: &Interface) -> Options {
+        let mut options = Options::new(Intake::Deflected, self.pool);
+        options.io = self.io;
+        options.xdp_mode = self.xdp_mode;
+        options.zero_copy = self.zero_copy;
+        options.packet_sockets = self.workers(interface);
+        options.promiscuous = !self.no_promiscuous;
+        options
+    }
+
+    pub fn reinjector(&self) -> Config {
+        let mut config = Config::default();
+        config.feedback = self.feedback;
+        config.max_hold = self.max_hold;
+        config.quiet = self.quiet;
+        config.max_quiet = self.max_quiet;
+        config.bounce_window = self.bounce_window;
+        config.seed = RandomState::new().hash_one(());
+        config
+    }
+}
+
+fn parse_max_hold(text: &str) -> Result<Duration> {
+    match parse_duration(text)? {
+        time if time < Duration::from_micros(100) => {
+            Err(Error::new("no packet could leave in that time").fix("give 100us or more"))
+        }
+        time => Ok(time),
+    }
+}

@@ -1,0 +1,24 @@
+//! The Spillway daemon: takes deflected RoCEv2 in, holds it, and reinjects it.
+//!
+//! It is a library so that the lab can start nodes by running itself again.
+
+#![forbid(unsafe_code)]
+
+/// Writes a line to the log, which is standard error. A log that has gone away stops nothing.
+macro_rules! log {
+    ($($text:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($text)*);
+    }};
+}
+
+mod cli;
+mod control;
+mod daemon;
+mod node;
+mod status;
+mod worker;
+
+pub use cli::main;
+pub use control::{Command, ControlAddress};
+pub use status::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status};

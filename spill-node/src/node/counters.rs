@@ -1,0 +1,111 @@
+//! One shard's accounts. Every packet received ends up reinjected, or dropped under a reason.
+
+use hdrhistogram::Histogram;
+use reinjector::Refusal;
+use spillway::pool::{Cache, Packet};
+use spillway::wire::Reject;
+use std::time::Duration;
+
+macro_rules! drop_reasons {
+    ($($variant:ident $name:literal $meaning:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum DropReason {
+            $($variant),*
+        }
+
+        impl DropReason {
+            /// Each reason's name and meaning, in the order of the variants.
+            pub const ALL: &[(&str, &str)] = &[$(($name, $meaning)),*];
+        }
+    };
+}
+
+drop_reasons! {
+    Truncated "truncated" "shorter than its headers say, or marked as cut by the switch",
+    Malformed "malformed" "its headers contradict each other",
+    Fragmented "fragmented" "an IP fragment: the path to the node needs a larger MTU",
+    NotRoce "not_roce" "a tunnel's payload was not RoCEv2",
+    PoolFull "pool_full" "the pool had no room",
+    OverShare "over_share" "its destination had had its share of the pool",
+    TooManyQueues "too_many_queues" "too many destinations had packets held at once",
+    Expired "expired" "held for longer than --max-hold",
+    SendFailed "send_failed" "the kernel or the driver refused to send it",
+    Stopping "stopping" "it arrived after the node was told to stop",
+    Abandoned "abandoned" "still held when the node stopped",
+}
+
+impl From<Reject> for DropReason {
+    fn from(reject: Reject) -> Self {
+        match reject {
+            Reject::Truncated => Self::Truncated,
+            Reject::Malformed => Self::Malformed,
+            Reject::Fragmented => Self::Fragmented,
+            Reject::NotRoce => Self::NotRoce,
+        }
+    }
+}
+
+impl From<Refusal> for DropReason {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::OverShare => Self::OverShare,
+            Refusal::TooManyQueues => Self::TooManyQueues,
+            _ => Self::PoolFull,
+        }
+    }
+}
+
+pub(crate) struct Counters {
+    pub received: u64,
+    pub reinjected: u64,
+    pub bounced: u64,
+    pub pfc: u64,
+    pub cnp: u64,
+    pub dropped: [u64; DropReason::ALL.len()],
+    /// From first arrival to each departure, in microseconds.
+    pub hold_times: Histogram<u64>,
+}
+
+impl Counters {
+    pub fn new(max_hold: Duration) -> Self {
+        let longest = (max_hold.as_micros() as u64).max(2);
+        Self {
+            received: 0,
+            reinjected: 0,
+            bounced: 0,
+            pfc: 0,
+            cnp: 0,
+            dropped: Default::default(),
+            hold_times: Histogram::new_with_max(longest, 2).expect("these bounds are valid"),
+        }
+    }
+
+    /// The only way in which a node frees a deflected packet without sending it.
+    pub fn discard(&mut self, packet: Packet, reason: DropReason, cache: &mut Cache) {
+        self.dropped[reason as usize] += 1;
+        cache.free(packet);
+    }
+
+    #[inline]
+    pub fn on_reinjected(&mut self, held_for: Duration) {
+        self.reinjected += 1;
+        self.hold_times.saturating_record(held_for.as_micros() as u64);
+    }
+
+    /// Some packets that were counted as reinjected never left the port.
+    pub fn on_send_failed(&mut self, packets: u64) {
+        self.reinjected -= packets;
+        self.dropped[DropReason::SendFailed as usize] += packets;
+    }
+
+    /// Adds the counts of a shard with the same `max_hold`. This does not allocate.
+    pub fn add(&mut self, other: &Self) {
+        self.received += other.received;
+        self.reinjected += other.reinjected;
+        self.bounced += other.bounced;
+        self.pfc += other.pfc;
+        self.cnp += other.cnp;
+        self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, count)| *sum += count);
+        self.hold_times.add(&other.hold_times).expect("the bounds are the same");
+    }
+}

@@ -1,0 +1,25 @@
+//! Where a reinjected frame is addressed.
+
+use spillway::wire::{Envelope, Ethernet, Mac};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ReturnPath {
+    pub own: Mac,
+    pub gateway: Option<Mac>,
+}
+
+impl ReturnPath {
+    /// The Ethernet header that the packet in `envelope` leaves under. It keeps the frame's VLAN
+    /// tags, so it always fits where the headers that it replaces were.
+    #[inline]
+    pub fn header(&self, envelope: &Envelope) -> Ethernet {
+        let mut header = envelope.outer;
+        header.ether_type = envelope.inner.ether_type;
+        // A plain frame for another MAC is a mirrored copy, already addressed to its next hop.
+        if envelope.tunnel.is_some() || header.destination == self.own {
+            header.destination = self.gateway.unwrap_or(header.source);
+            header.source = self.own;
+        }
+        header
+    }
+}

@@ -1,0 +1,115 @@
+//! What a node reports. The field names are the keys of `spill-node status --json`.
+
+mod gather;
+mod text;
+
+pub(crate) use gather::Facts;
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// A node's state and accounts. At rest, `received` = `reinjected` + `held` + all of `dropped`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Status {
+    /// The version of this format.
+    pub version: u32,
+    /// `running`, `paused`, `draining` or `stopped`.
+    pub state: String,
+    /// The I/O mode. It starts with `xdp` or `packet`.
+    pub io: String,
+    /// Seconds since the node became ready.
+    pub uptime_s: f64,
+    /// The number of worker threads.
+    pub workers: usize,
+    /// The `--feedback` in force.
+    pub feedback_mode: String,
+    /// The `--rate` in force, in bits a second.
+    pub rate_bps: u64,
+    /// Deflected packets taken in. A bounce counts each time; feedback does not count.
+    pub received: u64,
+    /// Packets sent. A bounce counts each time.
+    pub reinjected: u64,
+    /// How many of those received were the node's own, deflected again.
+    pub bounced: u64,
+    /// Packets held now.
+    pub held: u64,
+    /// Packets dropped, by reason.
+    pub dropped: BTreeMap<String, u64>,
+    /// The time from a packet's first arrival to each of its departures.
+    pub hold_time_us: HoldTimes,
+    /// Feedback seen, by kind.
+    pub feedback: BTreeMap<String, u64>,
+    /// The pool's shape.
+    pub pool: PoolStatus,
+    /// The pool's frames, by owner. Each owner counts its own, so a leak would show in the sum.
+    pub frames: BTreeMap<String, u64>,
+    /// The interfaces.
+    pub ports: Vec<PortStatus>,
+}
+
+/// Percentiles since the start, in microseconds, to two significant figures.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HoldTimes {
+    /// The median.
+    pub p50: u64,
+    /// The 90th percentile.
+    pub p90: u64,
+    /// The 99th percentile.
+    pub p99: u64,
+    /// The 99.9th percentile.
+    pub p999: u64,
+    /// The longest.
+    pub max: u64,
+}
+
+/// The pool's shape.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PoolStatus {
+    /// Its size.
+    pub bytes: u64,
+    /// How many frames it has.
+    pub frames: u64,
+    /// The size of each.
+    pub frame_bytes: u64,
+}
+
+/// One interface.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PortStatus {
+    /// Its name.
+    pub iface: String,
+    /// Whether its link is up.
+    pub carrier: bool,
+    /// Its RX queues; with packet sockets, each worker's socket.
+    pub rx_queues: Vec<QueueStatus>,
+    /// Packets that the kernel or the NIC dropped since the start, by counter.
+    pub kernel_drops: BTreeMap<String, u64>,
+}
+
+/// One RX queue.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// Its number.
+    pub queue: u32,
+    /// The worker that reads it.
+    pub worker: usize,
+    /// The packets that came on it, feedback included.
+    pub packets: u64,
+}
+
+impl Status {
+    /// Packets dropped for any reason.
+    pub fn dropped_total(&self) -> u64 {
+        self.dropped.values().sum()
+    }
+}

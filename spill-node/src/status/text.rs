@@ -1,0 +1,56 @@
+//! The status as people read it.
+
+use super::Status;
+use crate::node::DropReason;
+use spillway::units::Rate;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+impl Status {
+    /// One line, for the answer to `pause` and `resume`.
+    pub(crate) fn summary(&self) -> String {
+        format!("{}, holding {} packets", self.state, self.held)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { state, uptime_s, io, feedback_mode, hold_time_us: times, .. } = self;
+        let rate = Rate::from_bps(self.rate_bps);
+        writeln!(f, "{state}, up {uptime_s:.1} s: {io}, feedback {feedback_mode}, up to {rate}")?;
+        writeln!(f, "  received    {:>12}  of which bounced: {}", self.received, self.bounced)?;
+        writeln!(f, "  reinjected  {:>12}", self.reinjected)?;
+        writeln!(f, "  held        {:>12}", self.held)?;
+        writeln!(f, "  dropped     {:>12}", self.dropped_total())?;
+        for (name, count) in self.dropped.iter().filter(|(_, count)| **count > 0) {
+            let meaning = DropReason::ALL.iter().find(|(known, _)| known == name);
+            writeln!(f, "              {count:>12}  {name}: {}", meaning.map_or("", |it| it.1))?;
+        }
+        if self.reinjected > 0 {
+            let [p50, p99, max] = [times.p50, times.p99, times.max].map(Duration::from_micros);
+            writeln!(f, "  hold time   p50 {p50:.1?}, p99 {p99:.1?}, max {max:.1?}")?;
+        }
+        writeln!(f, "  feedback    {}", list(&self.feedback))?;
+        writeln!(f, "  frames      {}, of {}", list(&self.frames), self.pool.frames)?;
+        for port in &self.ports {
+            let packets: Vec<_> = port.rx_queues.iter().map(|it| it.packets.to_string()).collect();
+            let carrier = if port.carrier { "" } else { "no carrier; " };
+            writeln!(
+                f,
+                "  {:<11} {carrier}packets by RX queue: {}",
+                port.iface,
+                packets.join(", ")
+            )?;
+            writeln!(f, "              kernel drops: {}", list(&port.kernel_drops))?;
+        }
+        Ok(())
+    }
+}
+
+/// The counts that are not zero.
+fn list(counts: &BTreeMap<String, u64>) -> String {
+    let counts = counts.iter().filter(|(_, count)| **count > 0);
+    let items: Vec<_> = counts.map(|(name, count)| format!("{name} {count}")).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
