@@ -1,0 +1,21 @@
+//! The Spillway lab: real nodes in network namespaces of their own.
+//!
+//! Namespaces here have no names and control sockets have no files, so whatever ends the lab's
+//! process also ends all that it made.
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod namespace;
+mod node;
+mod pair;
+mod privilege;
+mod replay;
+mod veth;
+
+pub use cli::main;
+pub use namespace::Namespace;
+pub use node::NodeProcess;
+pub use pair::Pair;
+pub use privilege::skip_without_root;
+pub use veth::End;

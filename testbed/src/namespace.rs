@@ -1,0 +1,44 @@
+//! Network namespaces without names.
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use spillway::{Context, Result, sys};
+use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::{panic, thread};
+
+/// A network namespace. It lasts while this value, or a socket or a process in it, does.
+pub struct Namespace(File);
+
+impl Namespace {
+    /// A new namespace, with no interface up and no route.
+    pub fn new() -> Result<Self> {
+        let make = || {
+            sys::unshare_network()?;
+            // IPv4 settings are inherited from the machine, which may be a router. Where they
+            // cannot be written, the namespace still has no route to forward by.
+            let _ = fs::write("/proc/sys/net/ipv4/ip_forward", "0");
+            File::open("/proc/thread-self/ns/net").map(Self)
+        };
+        on_new_thread(make).context("cannot make a network namespace")
+    }
+
+    /// Runs `work` inside it. The sockets and processes that `work` makes stay there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on_new_thread(|| {
+            move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))
+                .context("cannot enter a network namespace")?;
+            work()
+        })
+    }
+}
+
+impl AsFd for Namespace {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A namespace is a property of a thread, so the caller's own is never changed.
+fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join().unwrap_or_else(|it| panic::resume_unwind(it)))
+}

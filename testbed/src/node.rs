@@ -1,0 +1,105 @@
+//! Nodes as child processes of the lab.
+
+use crate::End;
+use rustix::process::{Pid, Signal, kill_process};
+use spill_node::{Command, ControlAddress, Status};
+use spillway::{Context, Error, Result};
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::{self, Child, ExitCode, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The child's side. The parent holds the other end of standard input, and the kernel closes it
+/// however the parent ends.
+pub(crate) fn be_node(arguments: Vec<OsString>) -> ExitCode {
+    thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        process::exit(1);
+    });
+    spill_node::main(std::iter::once("spill-node".into()).chain(arguments))
+}
+
+/// A running `spill-node run`. Dropping it kills the node.
+pub struct NodeProcess {
+    child: Child,
+    end: End,
+    control: ControlAddress,
+    banner: String,
+}
+
+impl NodeProcess {
+    /// Starts a node on `end`, and waits until it is ready. `lab` is the `spill-lab` program.
+    pub fn start(lab: &Path, end: &End, flags: &[&str]) -> Result<Self> {
+        let control = format!("@spill-lab/{}", end.name);
+        let mut command = process::Command::new(lab);
+        command.args(["node", "run", "--iface", &end.name, "--control", &control]).args(flags);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let control = control.parse()?;
+        let mut child = end
+            .namespace
+            .enter(|| command.spawn().context(format!("cannot run {}", lab.display())))?;
+
+        let (sender, log) = mpsc::channel();
+        let lines = BufReader::new(child.stderr.take().expect("it was piped")).lines();
+        thread::spawn(move || {
+            lines.map_while(io::Result::ok).try_for_each(|line| sender.send(line))
+        });
+        let mut node = Self { child, end: end.clone(), control, banner: String::new() };
+        node.wait_until_ready(&log)?;
+        Ok(node)
+    }
+
+    fn wait_until_ready(&mut self, log: &Receiver<String>) -> Result<()> {
+        while let Ok(line) = log.recv_timeout(PATIENCE) {
+            if line.starts_with("ready") {
+                return Ok(());
+            }
+            self.banner += &(line + "\n");
+        }
+        let said = self.banner.trim_end().trim_start_matches("error: ");
+        Err(Error::new(said).within("the node did not start"))
+    }
+
+    /// What the node said as it started.
+    pub fn banner(&self) -> &str {
+        &self.banner
+    }
+
+    /// Sends it a command, and returns its status afterwards.
+    pub fn ask(&self, command: Command) -> Result<Status> {
+        self.end.namespace.enter(|| self.control.ask(command))
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        kill_process(Pid::from_child(&self.child), signal).context("cannot signal the node")
+    }
+
+    /// Waits for it to end. Returns how it did, and its closing report.
+    pub fn wait(mut self) -> Result<(ExitStatus, String)> {
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            if let Some(status) = self.child.try_wait().context("cannot wait for the node")? {
+                let (mut stdout, mut report) =
+                    (self.child.stdout.take().expect("it was piped"), String::new());
+                stdout.read_to_string(&mut report).context("cannot read the node's report")?;
+                return Ok((status, report));
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        Err(Error::new(format!("the node was still running after {PATIENCE:?}")))
+    }
+}
+
+impl Drop for NodeProcess {
+    fn drop(&mut self) {
+        // Both fail only if it has been waited for already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

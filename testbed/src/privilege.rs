@@ -1,0 +1,73 @@
+//! Getting the right to make network namespaces, with or without root.
+
+use crate::Namespace;
+use rustix::process::{getegid, geteuid};
+use spillway::{Error, Result, sys};
+use std::fs;
+use std::io::{self, Write};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Privilege {
+    Root,
+    /// Root of a user namespace, which may have packet sockets but not BPF.
+    UserNamespace,
+}
+
+/// Moves the process, which must still have only one thread, off the machine's network.
+pub(crate) fn leave_host_network() -> Result<Privilege> {
+    if sys::unshare_network().is_ok() {
+        return Ok(Privilege::Root);
+    }
+    enter_user_namespace()
+        .and_then(|()| sys::unshare_network())
+        .map_err(|error| explain(&error))?;
+    Ok(Privilege::UserNamespace)
+}
+
+fn enter_user_namespace() -> io::Result<()> {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    sys::unshare_user()?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("0 {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("0 {group} 1"))
+}
+
+fn explain(error: &io::Error) -> Error {
+    // Each setting, the value at which it is the obstacle, and one at which it is not.
+    const SETTINGS: [(&str, &str, &str); 4] = [
+        ("user.max_user_namespaces", "0", "1000"),
+        ("user.max_net_namespaces", "0", "1000"),
+        ("kernel.unprivileged_userns_clone", "0", "1"),
+        ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+    ];
+    let is_obstacle = |(name, bad, _): &&(&str, &str, &str)| {
+        fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")))
+            .is_ok_and(|it| it.trim() == *bad)
+    };
+    let refusal = format!("the kernel refuses to make a network namespace: {error}");
+    match SETTINGS.iter().find(is_obstacle) {
+        Some((name, bad, good)) => Error::new(format!("{refusal}; {name} is {bad}"))
+            .fix(format!("run `sudo sysctl {name}={good}`, or run the lab as root")),
+        None => Error::new(refusal).fix(
+            "run the lab as root; in a container, start it with --privileged, or with \
+             --security-opt seccomp=unconfined --security-opt apparmor=unconfined",
+        ),
+    }
+}
+
+/// For tests that need root: if it is missing, says so and returns true.
+///
+/// # Panics
+/// Instead of skipping, when `CI` is `true`.
+pub fn skip_without_root() -> bool {
+    let is_real_root =
+        fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains("4294967295"));
+    if geteuid().is_root() && is_real_root && Namespace::new().is_ok() {
+        return false;
+    }
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{test} needs root, and CI may not skip");
+    // Straight to the stream: the harness would swallow `eprintln!` from a test that passes.
+    let _ = writeln!(io::stderr(), "SKIPPED {test}: it needs root");
+    true
+}

@@ -1,0 +1,46 @@
+//! The result of `spill-lab replay`.
+
+use super::ledger::Tally;
+use super::script::Script;
+use serde::Serialize;
+use spill_node::Status;
+use std::collections::BTreeMap;
+use std::fmt;
+
+#[derive(Serialize)]
+pub(super) struct Report {
+    version: u32,
+    file: String,
+    pub passed: bool,
+    #[serde(flatten)]
+    tally: Tally,
+    skipped: BTreeMap<&'static str, u64>,
+    node: Status,
+    #[serde(skip)]
+    skips: String,
+}
+
+impl Report {
+    pub fn new(script: Script, tally: Tally, node: Status) -> Self {
+        let passed = tally.verified == script.frames.len() as u64
+            && tally.out_of_order + tally.unexpected == 0;
+        let skips = script.skips();
+        Self { version: 1, file: script.name, passed, tally, skipped: script.skipped, node, skips }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Tally { sent, verified, out_of_order, unexpected, missing } = self.tally;
+        writeln!(f, "node {}", self.node)?;
+        writeln!(f, "{}: sent {sent} RoCEv2 packets; skipped: {}", self.file, self.skips)?;
+        match self.passed {
+            true => writeln!(f, "ok: all {verified} came back once, byte for byte, and in order"),
+            false => writeln!(
+                f,
+                "FAILED: {verified} came back intact, {out_of_order} of them out of order; \
+                 {missing} are missing, and {unexpected} others came"
+            ),
+        }
+    }
+}

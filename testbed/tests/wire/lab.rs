@@ -1,0 +1,101 @@
+//! `spill-lab replay`, as its users run it.
+
+use crate::rig::*;
+use serde_json::Value;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+fn json(output: &Output) -> Value {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[test]
+fn replay_verifies_every_shipped_capture_over_af_xdp_with_no_other_program() {
+    needs_root!();
+    let named = [
+        ("deflected-vxlan", 24),
+        ("deflected-plain", 24),
+        ("send-write-mtu4096", 82),
+        ("go-back-n", 150),
+    ];
+    for (file, packets) in named
+        .map(|(name, packets)| (Some(trace_path(name)), packets))
+        .into_iter()
+        .chain([(None, 24)])
+    {
+        let result = json(
+            &Command::new(LAB)
+                .env("PATH", "")
+                .args(["replay", "--json"])
+                .args(file)
+                .output()
+                .unwrap(),
+        );
+        assert_eq!([&result["verified"], &result["node"]["reinjected"]], [packets; 2]);
+        assert_eq!(result["node"]["io"], "xdp-native-copy");
+    }
+}
+
+#[test]
+fn replay_without_root_uses_packet_sockets_and_says_so() {
+    needs_root!();
+    const NOBODY: u32 = 65534;
+    let directory = tempfile::tempdir().unwrap();
+    fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
+    let program = directory.path().join("spill-lab");
+    // By another process, so that no child of ours can inherit the file open for writing.
+    assert!(Command::new("cp").arg(LAB).arg(&program).status().unwrap().success());
+    let output = Command::new(program)
+        .args(["replay", "--json"])
+        .uid(NOBODY)
+        .gid(NOBODY)
+        .current_dir("/")
+        .output()
+        .unwrap();
+    let result = json(&output);
+    assert_eq!((&result["verified"], &result["node"]["io"]), (&24.into(), &"packet".into()));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("not root"));
+}
+
+#[test]
+fn a_killed_lab_takes_its_node_with_it() {
+    needs_root!();
+    let mut capture =
+        spillway::trace::Writer::new(tempfile::NamedTempFile::new().unwrap()).unwrap();
+    let header = &trace("deflected-plain")[0][..14];
+    for frame in flow(1, 50_000, 4).iter().map(|packet| [header, packet].concat()) {
+        capture.write(Duration::ZERO, &frame, frame.len()).unwrap();
+    }
+    let capture = capture.finish().unwrap();
+    let mut lab = Command::new(LAB).arg("replay").arg(capture.path()).spawn().unwrap();
+    let deadline = Instant::now() + PATIENCE;
+    let poll = |found: &dyn Fn() -> Option<String>| loop {
+        assert!(Instant::now() < deadline);
+        match found() {
+            Some(it) => break it,
+            None => std::thread::sleep(Duration::from_millis(1)),
+        }
+    };
+    let stat = |pid: &str| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let parent = lab.id().to_string();
+    let node = poll(&|| {
+        let mut pids =
+            fs::read_dir("/proc").unwrap().flatten().flat_map(|it| it.file_name().into_string());
+        pids.find(|pid| stat(pid).split(' ').nth(3) == Some(&parent))
+    });
+    lab.kill().unwrap();
+    assert!(!lab.wait().unwrap().success(), "it was killed in mid-run");
+    poll(&|| matches!(stat(&node).split(' ').nth(2), None | Some("Z")).then(String::new));
+}
+
+#[test]
+fn replay_of_a_capture_without_roce_says_so() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let output = Command::new(LAB).arg("replay").arg(file.path()).output().unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("has no whole RoCEv2 packet"));
+}

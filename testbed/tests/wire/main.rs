@@ -1,0 +1,9 @@
+//! Real nodes on real interfaces. Every test has namespaces of its own, with no route out.
+
+mod feedback;
+mod holding;
+mod host;
+mod lab;
+mod lifecycle;
+mod rig;
+mod tunnels;

@@ -1,0 +1,157 @@
+//! A node on a veth pair, and a packet socket in place of its switch.
+
+use spill_lab::{NodeProcess, Pair};
+use spill_node::{Command, Status};
+use spillway::Result;
+use spillway::port::PacketSocket;
+use spillway::trace::Reader;
+use spillway::wire::{Address, Draft, Envelope, Ethernet, Ip, Psn, Roce, Tunnel, TunnelKind};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+pub const LAB: &str = env!("CARGO_BIN_EXE_spill-lab");
+/// How long to wait for what must come. No test depends on its coming sooner.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+/// How long to wait for what must not come.
+pub const SILENCE: Duration = Duration::from_millis(60);
+pub const BOTH_PORTS: [&str; 2] = ["xdp", "packet"];
+
+/// Ends the test early, and says so, where there is no root.
+macro_rules! needs_root {
+    () => {
+        if spill_lab::skip_without_root() {
+            return;
+        }
+    };
+}
+pub(crate) use needs_root;
+
+pub struct Cable {
+    pub pair: Pair,
+    pub socket: PacketSocket,
+    /// One at a time, so that tests do not starve each other's workers.
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Cable {
+    pub fn new(mtu: usize, queues: u32) -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let pair = Pair::new(mtu, queues).unwrap();
+        let socket = pair.switch.with_interface(|it| PacketSocket::open(&it)).unwrap();
+        rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 512 << 20).unwrap();
+        Self { pair, socket, _turn }
+    }
+
+    pub fn try_start(&self, flags: &[&str]) -> Result<NodeProcess> {
+        let pool: &[&str] = if flags.contains(&"--pool") { &[] } else { &["--pool", "64MiB"] };
+        NodeProcess::start(Path::new(LAB), &self.pair.node, &[flags, pool].concat())
+    }
+
+    pub fn start(&self, flags: &[&str]) -> NodeProcess {
+        self.try_start(flags).unwrap()
+    }
+
+    pub fn header(&self, packet: &[u8]) -> Ethernet {
+        Ethernet::new(self.pair.node.mac, self.pair.switch.mac, Ip::ether_type_of(packet))
+    }
+
+    pub fn plain(&self, packet: &[u8]) -> Vec<u8> {
+        self.header(packet).frame(packet)
+    }
+
+    pub fn tunnelled(&self, kind: TunnelKind, id: u32, ipv6: bool, packet: &[u8]) -> Vec<u8> {
+        let (source, destination) = Pair::endpoints(ipv6);
+        Tunnel { kind, id, source, destination }.wrap(
+            self.header(packet),
+            &self.header(packet),
+            packet,
+            0,
+        )
+    }
+
+    pub fn send(&self, frame: &[u8]) {
+        self.socket.send(frame).unwrap();
+    }
+
+    /// Deflects `packets`, never more at once than `burst`, which a receive ring must hold.
+    pub fn deflect(&self, node: &NodeProcess, packets: &[Vec<u8>], burst: usize) {
+        for burst in packets.chunks(burst) {
+            burst.iter().for_each(|packet| self.send(&self.plain(packet)));
+            status(node);
+        }
+    }
+
+    /// The next RoCEv2 packet from the node, from its IP header on.
+    pub fn next(&self, timeout: Duration) -> Option<(Roce, Vec<u8>)> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            let frame =
+                self.socket.receive(deadline.saturating_duration_since(Instant::now())).unwrap()?;
+            if let Ok((envelope, roce)) = Envelope::with_roce(&frame) {
+                assert_eq!(envelope.tunnel, None);
+                return Some((roce, frame[envelope.start..].to_vec()));
+            }
+        }
+    }
+
+    /// Exactly `count` packets, and then silence.
+    pub fn expect(&self, count: usize) -> Vec<Vec<u8>> {
+        let next =
+            |i| self.next(PATIENCE).unwrap_or_else(|| panic!("only {i} of {count} came back")).1;
+        let packets = (0..count).map(next).collect();
+        assert!(self.next(SILENCE).is_none(), "more than {count} came back");
+        packets
+    }
+}
+
+pub fn trace_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../traces/{name}.pcap"))
+}
+
+pub fn trace(name: &str) -> Vec<Vec<u8>> {
+    Reader::open(&trace_path(name)).unwrap().map(|record| record.unwrap().frame.unwrap()).collect()
+}
+
+pub fn host(ipv6: bool, last: u8) -> Address {
+    if ipv6 { format!("2001:db8:2::{last}") } else { format!("198.18.2.{last}") }.parse().unwrap()
+}
+
+pub fn packet(to: Address, qp: u32, psn: u32, len: usize) -> Vec<u8> {
+    let body: Vec<u8> = (0..len as u32).map(|i| (i ^ psn) as u8).collect();
+    Draft::new(host(!to.is_ipv4(), 200), to, qp, Psn::new(psn)).packet(&body)
+}
+
+/// One flow to IPv4 host `to`, whose PSNs wrap after its first ten packets.
+pub fn flow(to: u8, count: usize, len: usize) -> Vec<Vec<u8>> {
+    let to = host(false, to);
+    (0..count as u32).map(|i| packet(to, 7, 0xff_fff6 + i, len)).collect()
+}
+
+pub fn status(node: &NodeProcess) -> Status {
+    node.ask(Command::Status).unwrap()
+}
+
+pub fn wait_for(node: &NodeProcess, condition: impl Fn(&Status) -> bool) -> Status {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match status(node) {
+            status if condition(&status) => return status,
+            status => assert!(Instant::now() < deadline, "it never came to pass:\n{status}"),
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Waits until the node is empty, and checks that it accounts for every packet and every frame.
+pub fn settle(node: &NodeProcess) -> Status {
+    wait_for(node, |status| status.held == 0 && status.frames["sending"] == 0);
+    let status = status(node);
+    assert_eq!(status.received, status.reinjected + status.dropped_total(), "{status}");
+    assert_eq!(status.frames["free"] + status.frames["receiving"], status.pool.frames, "{status}");
+    for counter in ["rx_dropped", "rx_ring_full", "invalid_descriptors"] {
+        assert_eq!(status.ports[0].kernel_drops[counter], 0, "{status}");
+    }
+    status
+}

@@ -1,0 +1,102 @@
+use crate::rig::*;
+use spillway::pool::Cache;
+use spillway::port::{self, Intake, Io, Options};
+use spillway::units::ByteCount;
+use spillway::wire::{Ethernet, Mac, TunnelKind};
+use std::time::Instant;
+
+#[test]
+fn each_deflected_capture_comes_back_as_the_plain_packets() {
+    needs_root!();
+    let cable = Cable::new(4400, 1);
+    let plain: Vec<_> = trace("deflected-plain").iter().map(|frame| frame[14..].to_vec()).collect();
+    for (flags, io) in [
+        (&[][..], "xdp-native-copy"),
+        (&["--xdp-mode", "generic"], "xdp-generic-copy"),
+        (&["--io", "packet"], "packet"),
+    ] {
+        let node = cable.start(flags);
+        for kind in ["plain", "gre", "gretap", "erspan2", "vxlan", "ipip"] {
+            trace(&format!("deflected-{kind}")).iter().for_each(|frame| cable.send(frame));
+            assert!(cable.expect(24) == plain, "{kind} over {io}");
+        }
+        let status = settle(&node);
+        assert_eq!((status.io.as_str(), status.reinjected), (io, 6 * 24));
+    }
+}
+
+#[test]
+fn every_tunnel_works_in_both_families_from_the_smallest_packet_to_mtu_9000() {
+    needs_root!();
+    for (mtu, largest) in [(1500, 1024), (3000, 2048), (9000, 8800)] {
+        let cable = Cable::new(mtu, 1);
+        for io in BOTH_PORTS {
+            let node = cable.start(&["--io", io, "--feedback", "none"]);
+            let mut sent = Vec::new();
+            for &kind in TunnelKind::ALL {
+                for (inner_ipv6, outer_ipv6, len) in [
+                    (false, false, largest),
+                    (false, true, 0),
+                    (true, false, 4),
+                    (true, true, largest),
+                ] {
+                    let packet = packet(host(inner_ipv6, 1), 7, sent.len() as u32, len);
+                    cable.send(&cable.tunnelled(kind, 0, outer_ipv6, &packet));
+                    assert!(
+                        cable.next(PATIENCE).unwrap().1 == packet,
+                        "{kind} over {io} at MTU {mtu}"
+                    );
+                    sent.push(packet);
+                }
+            }
+            assert_eq!(settle(&node).reinjected, 28);
+        }
+    }
+}
+
+#[test]
+fn a_tagged_frame_returns_on_its_vlan_to_the_gateway() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    // A plain packet socket never shows a tag, and a port does.
+    let mut options = Options::new(Intake::Deflected, ByteCount(2 << 20));
+    options.io = Io::Packet;
+    let mut tap =
+        cable.pair.switch.with_interface(|it| port::open(&[it], &options, &mut drop)).unwrap();
+    let mut cache = Cache::new(&tap.pool);
+    for io in BOTH_PORTS {
+        let _node = cable.start(&["--io", io, "--gateway", "02:00:00:00:00:09"]);
+        let packet = packet(host(true, 1), 7, 0, 256);
+        cable.send(&cable.header(&packet).on_vlan(42).frame(&packet));
+        let (mut arrived, mut frame, deadline) =
+            (Vec::new(), Vec::new(), Instant::now() + PATIENCE);
+        while arrived.is_empty() && Instant::now() < deadline {
+            tap.ports[0][0].receive(&mut cache, &mut arrived);
+        }
+        tap.pool.copy_out(&arrived[0], &mut frame);
+        let header = Ethernet::new(Mac([2, 0, 0, 0, 0, 9]), cable.pair.node.mac, 0x86dd);
+        assert_eq!(frame, header.on_vlan(42).frame(&packet), "{io}");
+    }
+}
+
+#[test]
+fn bad_payloads_are_counted_by_reason_among_good_ones() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    for io in BOTH_PORTS {
+        let node = cable.start(&["--io", io]);
+        let good = flow(1, 4, 256);
+        for (i, (at, byte)) in [(2, 9), (25, 1), (6, 0x20), (9, 6)].into_iter().enumerate() {
+            let mut bad = good[i].clone();
+            bad[at] = byte;
+            cable.send(&cable.tunnelled(TunnelKind::Erspan3, 1, false, &bad));
+            cable.send(&cable.plain(&good[i]));
+        }
+        assert_eq!(cable.expect(4), good);
+        let dropped = settle(&node).dropped;
+        assert_eq!(
+            ["truncated", "malformed", "fragmented", "not_roce"].map(|it| dropped[it]),
+            [1; 4]
+        );
+    }
+}
