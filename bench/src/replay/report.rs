@@ -1,0 +1,92 @@
+//! What a replay did.
+
+use super::pace::Pace;
+use super::playlist::{Playlist, Skipped};
+use serde::Serialize;
+use spillway::port::Mode;
+use spillway::units::ByteCount;
+use std::fmt;
+use std::time::Duration;
+
+#[derive(Serialize)]
+pub(super) struct Report {
+    version: u32,
+    iface: String,
+    io: String,
+    /// Packets that the interface took.
+    pub packets: u64,
+    /// Packets that it refused.
+    pub failed: u64,
+    /// Of both kinds.
+    bytes: u64,
+    /// Complete ones.
+    loops: u64,
+    seconds: f64,
+    /// `None` at top speed.
+    requested: Option<Speed>,
+    achieved: Option<Speed>,
+    /// Records of the captures, counted once however many loops there were.
+    skipped: Skipped,
+}
+
+#[derive(Serialize)]
+struct Speed {
+    pps: f64,
+    mbps: f64,
+}
+
+impl Report {
+    pub fn new(
+        iface: &str,
+        mode: Mode,
+        playlist: &Playlist,
+        pace: Pace,
+        last_sent: Duration,
+        failed: u64,
+    ) -> Self {
+        let (offered, bytes) = (playlist.progress.packets, playlist.progress.bytes);
+        let speed = |packets: u64, time: Duration| {
+            let pps = packets as f64 / time.as_secs_f64();
+            pps.is_finite().then(|| Speed { pps, mbps: pps * bytes as f64 / offered as f64 * 8e-6 })
+        };
+        // A packet takes up the time until the next is due, and so does the last one.
+        let planned = pace.due(playlist.progress);
+        let taken = last_sent.max(planned);
+        Self {
+            version: 1,
+            iface: iface.into(),
+            io: mode.to_string(),
+            packets: offered - failed,
+            failed,
+            bytes,
+            loops: playlist.loops_done,
+            seconds: last_sent.as_secs_f64(),
+            requested: speed(offered, planned),
+            achieved: speed(offered - failed, taken),
+            skipped: playlist.skipped,
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { packets, seconds, iface, io, loops, .. } = self;
+        writeln!(
+            f,
+            "sent {packets} packets, {}, in {seconds:.3} s on {iface} ({io}); loops: {loops}",
+            ByteCount(self.bytes)
+        )?;
+        for (label, speed) in [("requested", &self.requested), ("achieved", &self.achieved)] {
+            match speed {
+                Some(Speed { pps, mbps }) => {
+                    writeln!(f, "  {label:<10} {pps:>12.1} packets/s {mbps:>12.2} Mbit/s")?
+                }
+                None => writeln!(f, "  {label:<10} {:>12}", "top speed")?,
+            }
+        }
+        if self.skipped != Skipped::default() {
+            writeln!(f, "  skipped    {}", self.skipped)?;
+        }
+        Ok(())
+    }
+}

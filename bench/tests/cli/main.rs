@@ -1,0 +1,50 @@
+//! `spill-bench`, as its users run it.
+
+mod inspect;
+mod replay;
+
+use serde_json::Value;
+use spillway::trace::{Reader, Writer};
+use std::path::Path;
+use std::process::{Command, Output};
+use std::time::Duration;
+use tempfile::NamedTempFile;
+
+fn bench(arguments: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_spill-bench")).args(arguments).output().unwrap()
+}
+
+fn json(output: &Output) -> Value {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn failure(output: &Output) -> String {
+    assert!(!output.status.success());
+    String::from_utf8_lossy(&output.stderr).into()
+}
+
+fn trace(name: &str) -> String {
+    format!("{}/../traces/{name}.pcap", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn frames(name: &str) -> Vec<Vec<u8>> {
+    Reader::open(Path::new(&trace(name))).unwrap().map(|it| it.unwrap().frame.unwrap()).collect()
+}
+
+/// A capture of the first `snap_len` bytes of each frame.
+fn capture(frames: &[Vec<u8>], snap_len: usize) -> NamedTempFile {
+    let mut writer = Writer::new(NamedTempFile::new().unwrap()).unwrap();
+    for frame in frames {
+        writer.write(Duration::ZERO, &frame[..snap_len.min(frame.len())], frame.len()).unwrap();
+    }
+    writer.finish().unwrap()
+}
+
+fn inspect(frames: &[Vec<u8>], snap_len: usize) -> Value {
+    json(&bench(&["inspect", "--json", capture(frames, snap_len).path().to_str().unwrap()]))
+}
+
+fn counts<const N: usize>(summary: &Value, keys: [&str; N]) -> [u64; N] {
+    keys.map(|key| summary[key].as_u64().unwrap_or_else(|| panic!("no {key} in {summary}")))
+}

@@ -1,0 +1,134 @@
+use crate::*;
+use spill_lab::{Pair, skip_without_root};
+use spillway::port::PacketSocket;
+use spillway::wire::{Envelope, TunnelKind};
+
+/// A veth pair with a listener on the node's end.
+struct Cable {
+    pair: Pair,
+    listener: PacketSocket,
+}
+
+impl Cable {
+    fn new(mtu: usize) -> Option<Self> {
+        let pair = (!skip_without_root()).then(|| Pair::new(mtu, 1).unwrap())?;
+        let listener = pair.node.with_interface(|it| PacketSocket::open(&it)).unwrap();
+        rustix::net::sockopt::set_socket_recv_buffer_size_force(&listener, 256 << 20).unwrap();
+        Some(Self { pair, listener })
+    }
+
+    fn replay(&self, arguments: &[&str]) -> Output {
+        let arguments = [&["replay", "--json", "-i", "switch0"], arguments].concat();
+        self.pair.switch.namespace.enter(|| Ok(bench(&arguments))).unwrap()
+    }
+
+    fn received(&self) -> Vec<Vec<u8>> {
+        let frames =
+            std::iter::from_fn(|| self.listener.receive(Duration::from_millis(50)).unwrap());
+        frames.filter(|frame| Envelope::with_roce(frame).is_ok()).collect()
+    }
+}
+
+#[test]
+fn loops_deliver_exact_counts_of_unchanged_frames() {
+    let Some(cable) = Cable::new(4400) else { return };
+    let once = [frames("deflected-gre"), frames("send-write-mtu4096")].concat();
+    for (io, mode) in [("auto", "xdp-copy"), ("packet", "packet")] {
+        let files = [trace("deflected-gre"), trace("send-write-mtu4096")];
+        let report =
+            json(&cable.replay(&["--io", io, "--topspeed", "--loop", "50", &files[0], &files[1]]));
+        assert_eq!(
+            (counts(&report, ["packets", "loops"]), &report["io"]),
+            ([5300, 50], &mode.into())
+        );
+        assert!(cable.received().iter().eq(once.iter().cycle().take(5300)));
+    }
+}
+
+#[test]
+fn a_duration_ends_an_endless_loop_at_the_requested_rate() {
+    let Some(cable) = Cable::new(4400) else { return };
+    let report = json(&cable.replay(&[
+        "--pps",
+        "500",
+        "--loop",
+        "0",
+        "--duration",
+        "0.2",
+        &trace("deflected-gre"),
+    ]));
+    assert_eq!(report["requested"]["pps"].as_f64().unwrap().round(), 500.0);
+    let [packets] = counts(&report, ["packets"]);
+    assert!((1..=100).contains(&packets));
+    assert_eq!(cable.received().len() as u64, packets);
+}
+
+#[test]
+fn each_tunnel_reaches_a_node_found_by_arp_or_ndp() {
+    let Some(cable) = Cable::new(4400) else { return };
+    let plain = frames("deflected-plain");
+    for (i, &kind) in TunnelKind::ALL.iter().enumerate() {
+        let (from, to) = Pair::endpoints(i % 2 == 1);
+        json(&cable.replay(&[
+            "-t",
+            "--to",
+            &to.to_string(),
+            "--encap",
+            kind.name(),
+            &trace("deflected-vxlan"),
+        ]));
+        let received = cable.received();
+        assert_eq!(received.len(), 24);
+        for (frame, plain) in received.iter().zip(&plain) {
+            let (envelope, _) = Envelope::with_roce(frame).unwrap();
+            let tunnel = envelope.tunnel.unwrap();
+            assert_eq!((tunnel.kind, tunnel.source, tunnel.destination), (kind, from, to));
+            assert_eq!(envelope.outer.destination, cable.pair.node.mac);
+            assert!(frame[envelope.start..] == plain[14..]);
+        }
+    }
+}
+
+#[test]
+fn padded_and_renumbered_loops_read_as_one_sound_transfer() {
+    let Some(cable) = Cable::new(4400) else { return };
+    let whole = frames("send-write-mtu4096");
+    let headers = capture(&whole, 96);
+    json(&cable.replay(&[
+        "-t",
+        "--pad",
+        "--renumber",
+        "--loop",
+        "5",
+        headers.path().to_str().unwrap(),
+    ]));
+    let received = cable.received();
+    assert!(received.iter().map(Vec::len).eq(whole.iter().cycle().take(5 * 82).map(Vec::len)));
+    assert_eq!(
+        counts(&inspect(&received, usize::MAX), ["bad_icrcs", "psn_gaps", "resends"]),
+        [0; 3]
+    );
+}
+
+#[test]
+fn what_cannot_be_sent_is_counted_and_sending_nothing_fails_with_the_reason() {
+    let Some(cable) = Cable::new(1500) else { return };
+    let report = json(&cable.replay(&["-t", &trace("send-write-mtu4096")]));
+    let small = frames("send-write-mtu4096").iter().filter(|frame| frame.len() <= 1514).count();
+    assert_eq!([&report["packets"], &report["skipped"]["oversized"]], [small, 82 - small]);
+
+    let (big, empty, headers) =
+        (trace("deflected-gre"), capture(&[], 0), capture(&frames("deflected-gre"), 96));
+    for (arguments, expected) in [
+        (&[big.as_str()][..], "ip link set switch0 mtu 4"),
+        (&[headers.path().to_str().unwrap()], "--pad"),
+        (&[empty.path().to_str().unwrap()], "has no packets"),
+        (&["--encap", "gre", &big], "--to"),
+        (&["--to", "198.18.3.77", &big], "does not answer ARP"),
+    ] {
+        let error = failure(&cable.replay(arguments));
+        assert!(error.contains(expected), "{error}");
+    }
+    cable.pair.node.set_up(false).unwrap();
+    assert!(failure(&cable.replay(&[&big])).contains("no carrier"));
+}
