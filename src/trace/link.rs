@@ -17,6 +17,8 @@ pub(super) enum Link {
         len: usize,
         ether_type_at: usize,
     },
+    /// A cooked capture of the kernel's own messages. It can be counted, but holds no frames.
+    Netlink,
 }
 
 impl Link {
@@ -27,6 +29,7 @@ impl Link {
             12 | 14 | 101 | 228 | 229 => Self::Ip(0),
             113 => Self::Cooked { len: 16, ether_type_at: 14 },
             276 => Self::Cooked { len: 20, ether_type_at: 0 },
+            253 => Self::Netlink,
             _ => return None,
         })
     }
@@ -39,22 +42,26 @@ impl Link {
             197 => " (ERF)",
             239 => " (NFLOG)",
             247 => " (InfiniBand)",
+            253 => " (netlink)",
             _ => "",
         };
-        Error::new(format!("its link type, {link_type}{name}, is not one that carries RoCEv2"))
-            .fix("capture on an Ethernet interface, or with `tcpdump -i any`")
+        Error::new(format!(
+            "link type {link_type}{name} is not one that Spillway can find RoCEv2 in"
+        ))
+        .fix("capture on an Ethernet interface, or with `tcpdump -i any`")
     }
 
-    pub fn to_ethernet(self, bytes: &[u8]) -> Vec<u8> {
+    pub fn to_ethernet(self, bytes: &[u8]) -> Option<Vec<u8>> {
         let after = |len| bytes.get(len..).unwrap_or_default();
         let (ether_type, packet) = match self {
-            Self::Ethernet => return bytes.to_vec(),
+            Self::Ethernet => return Some(bytes.to_vec()),
+            Self::Netlink => return None,
             Self::Ip(len) => (Ip::ether_type_of(after(len)), after(len)),
             Self::Cooked { len, ether_type_at } => {
                 let ether_type = after(ether_type_at).first_chunk().copied().unwrap_or_default();
                 (u16::from_be_bytes(ether_type), after(len))
             }
         };
-        Ethernet::new(DESTINATION, SOURCE, ether_type).frame(packet)
+        Some(Ethernet::new(DESTINATION, SOURCE, ether_type).frame(packet))
     }
 }

@@ -19,7 +19,7 @@ pub struct Reader {
     input: Input,
     /// `None` once there is nothing more to read.
     format: Option<Format>,
-    has_usable_record: bool,
+    has_known_link: bool,
     unusable_link_type: Option<u16>,
     ends_early: bool,
 }
@@ -63,7 +63,7 @@ impl Reader {
             name: name.into(),
             input,
             format,
-            has_usable_record: false,
+            has_known_link: false,
             unusable_link_type: None,
             ends_early: false,
         })
@@ -79,15 +79,21 @@ impl Reader {
         self.ends_early
     }
 
+    /// Why some records have had no frame, if any have.
+    pub fn unusable_link(&self) -> Option<Error> {
+        self.unusable_link_type.map(|link_type| Link::unusable(link_type).within(&self.name))
+    }
+
     fn read(&mut self) -> Result<Record, Stop> {
         let raw = match self.format.as_mut().ok_or(Stop::End)? {
             Format::Pcap(pcap) => pcap.next(&mut self.input)?,
             Format::PcapNg(pcapng) => pcapng.next(&mut self.input)?,
         };
-        let frame = Link::from_type(raw.link_type).map(|link| link.to_ethernet(raw.bytes));
-        match frame {
-            Some(_) => self.has_usable_record = true,
-            None => self.unusable_link_type = Some(raw.link_type),
+        let link = Link::from_type(raw.link_type);
+        let frame = link.and_then(|link| link.to_ethernet(raw.bytes));
+        self.has_known_link |= link.is_some();
+        if frame.is_none() {
+            self.unusable_link_type = Some(raw.link_type);
         }
         Ok(Record { time: raw.time, frame, missing: raw.wire_len.saturating_sub(raw.bytes.len()) })
     }
@@ -101,15 +107,15 @@ impl Iterator for Reader {
             Ok(record) => return Some(Ok(record)),
             Err(stop) => stop,
         };
-        self.format = None;
+        self.format.take()?;
         self.ends_early |= matches!(stop, Stop::CutShort);
         // A pcapng file may mix links, so only its end shows that none was usable.
-        let unusable = self.unusable_link_type.take().filter(|_| !self.has_usable_record);
+        let unusable = self.unusable_link().filter(|_| !self.has_known_link);
         let error = match stop {
-            Stop::Failed(error) => error,
-            Stop::End | Stop::CutShort => Link::unusable(unusable?),
+            Stop::Failed(error) => error.within(&self.name),
+            Stop::End | Stop::CutShort => unusable?,
         };
-        Some(Err(error.within(&self.name)))
+        Some(Err(error))
     }
 }
 

@@ -128,6 +128,14 @@ fn pcapng_follows_each_interfaces_link_and_clock_through_several_sections() {
 }
 
 #[test]
+fn a_netlink_capture_is_counted_and_its_link_is_named() {
+    let file = ORDERS[1].pcap(0xa1b2_c3d4, 253, &[0; 32]);
+    let mut reader = Reader::new("test.pcap", Cursor::new(file)).unwrap();
+    assert_eq!(Vec::from_iter(reader.by_ref().map(|record| record.unwrap().frame)), [None]);
+    assert!(reader.unusable_link().unwrap().cause().contains("253 (netlink)"));
+}
+
+#[test]
 fn empty_captures_have_no_records() {
     for file in [&[][..], &SAMPLE[..24], &LITTLE.section(), &gzip(&[])] {
         assert_eq!(read(file), Ok(vec![]));

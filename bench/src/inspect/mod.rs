@@ -71,6 +71,9 @@ impl Summary {
             );
             summary.cut_short += 1;
         }
+        if let Some(error) = reader.unusable_link() {
+            eprintln!("warning: {}", error.cause());
+        }
         summary.duration_s = last.saturating_sub(first).as_secs_f64();
         summary.flows = flows.into_values().collect();
         summary.flows.sort_by_key(|flow| std::cmp::Reverse(flow.bytes));

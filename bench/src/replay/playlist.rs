@@ -25,8 +25,9 @@ pub(super) struct Preparation {
 pub(super) struct Skipped {
     pub cut_short: u64,
     pub oversized: u64,
-    /// From a link that is not Ethernet or IP, or not IP where the tunnel carries only that.
-    pub unusable: u64,
+    pub unusable_link: u64,
+    /// Where the tunnel carries only IP.
+    pub not_ip: u64,
 }
 
 pub(super) struct Item {
@@ -70,7 +71,7 @@ impl Playlist {
             self.items.push(Item { frame, at, stride: 0 });
         }
         self.skipped.cut_short += u64::from(reader.ends_early());
-        Ok(())
+        reader.unusable_link().filter(|_| latest.is_none()).map_or(Ok(()), Err)
     }
 
     fn prepare(&mut self, record: Record, how: &Preparation) -> Option<Vec<u8>> {
@@ -78,7 +79,7 @@ impl Playlist {
             *count += 1;
             None
         };
-        let Some(mut frame) = record.frame else { return skip(&mut self.skipped.unusable) };
+        let Some(mut frame) = record.frame else { return skip(&mut self.skipped.unusable_link) };
         let mut len = frame.len() + record.missing;
         if frame.len() < Ethernet::MIN_LEN || (record.missing > 0 && !how.pad) {
             return skip(&mut self.skipped.cut_short);
@@ -86,7 +87,7 @@ impl Playlist {
         if len <= u16::MAX.into() {
             pad(&mut frame, len);
             let Some(frame) = how.addressing.apply(&frame, self.items.len() as u32) else {
-                return skip(&mut self.skipped.unusable);
+                return skip(&mut self.skipped.not_ip);
             };
             // The kernel allows for one VLAN tag beyond the MTU.
             let header_len =
@@ -113,7 +114,7 @@ impl Playlist {
             Skipped { cut_short: 1.., .. } => {
                 error.fix("pass --pad to fill them to their wire length")
             }
-            Skipped { unusable: 1.., .. } => {
+            Skipped { not_ip: 1.., .. } => {
                 error.fix("use a tunnel that carries Ethernet, such as gretap")
             }
             _ => Error::new("nothing to send: the capture has no packets").fix("name another file"),
@@ -168,7 +169,8 @@ impl fmt::Display for Skipped {
         let counts = [
             (self.cut_short, "cut short"),
             (self.oversized, "larger than the MTU"),
-            (self.unusable, "unusable"),
+            (self.unusable_link, "from an unusable link"),
+            (self.not_ip, "not IP"),
         ];
         let counts: Vec<_> = counts
             .iter()
