@@ -67,9 +67,13 @@ pub fn exit_code(outcome: Result<()>) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Prints a program's result as JSON.
-pub fn print_json(result: &impl serde::Serialize) -> Result<()> {
-    print(serde_json::to_string_pretty(result).context("cannot write JSON")?)
+/// Prints a program's result for people, or as JSON.
+pub fn report(result: &(impl Display + serde::Serialize), json: bool) -> Result<()> {
+    if json {
+        print(serde_json::to_string_pretty(result).context("cannot write JSON")?)
+    } else {
+        print(result)
+    }
 }
 
 /// Prints a program's result. A reader that has left early, as `head` does, is no error.

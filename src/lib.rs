@@ -2,7 +2,10 @@
 //!
 //! `unsafe` is confined to [`pool`], [`port`] and [`sys`].
 
+pub mod document;
+pub mod ecn;
 mod error;
+pub mod history;
 pub mod host;
 #[allow(unsafe_code)]
 pub mod pool;
@@ -14,4 +17,4 @@ pub mod trace;
 pub mod units;
 pub mod wire;
 
-pub use error::{Context, Error, Result, exit_code, print, print_json};
+pub use error::{Context, Error, Result, exit_code, print, report};

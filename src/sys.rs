@@ -10,6 +10,7 @@ use std::os::fd::AsRawFd;
 #[repr(u32)]
 pub(crate) enum Ethtool {
     GetSettings = 0x01,
+    SetTxChecksum = 0x17,
     GetFlags = 0x25,
     SetFlags = 0x26,
     GetChannels = 0x3c,

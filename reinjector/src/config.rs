@@ -1,5 +1,6 @@
 //! A reinjector's settings.
 
+use spillway::ecn::Thresholds;
 use spillway::{Error, Result};
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -10,6 +11,8 @@ pub enum Feedback {
     /// Its own packets, when the switch deflects them again.
     #[default]
     Bounce,
+    /// The switch's grants. When they stop, bounces.
+    Credit,
     /// Nothing: it drains at the link's rate.
     None,
 }
@@ -20,11 +23,10 @@ impl FromStr for Feedback {
     fn from_str(text: &str) -> Result<Self> {
         match text.trim().to_lowercase().as_str() {
             "bounce" => Ok(Self::Bounce),
+            "credit" => Ok(Self::Credit),
             "none" => Ok(Self::None),
-            _ => {
-                Err(Error::new(format!("{text:?} is not a kind of feedback"))
-                    .fix("use bounce or none"))
-            }
+            _ => Err(Error::new(format!("{text:?} is not a kind of feedback"))
+                .fix("use bounce, credit or none")),
         }
     }
 }
@@ -33,6 +35,7 @@ impl fmt::Display for Feedback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Bounce => "bounce",
+            Self::Credit => "credit",
             Self::None => "none",
         })
     }
@@ -52,6 +55,12 @@ pub struct Config {
     pub max_quiet: Duration,
     /// For how long a copy of a sent packet counts as a bounce, if its TTL does not prove it.
     pub bounce_window: Duration,
+    /// How long a switch may be silent before its queues fall back to bounces.
+    pub grant_timeout: Duration,
+    /// Whether to shed a destination's packets once its senders are seen to resend them anyway.
+    pub shed: bool,
+    /// The lengths of a queue between which it marks packets with ECN.
+    pub ecn: Option<Thresholds>,
     /// How many queues there can be at once.
     pub max_queues: usize,
     /// The key of the hash tables.
@@ -66,6 +75,9 @@ impl Default for Config {
             quiet: Duration::from_micros(200),
             max_quiet: Duration::from_millis(2),
             bounce_window: Duration::from_millis(50),
+            grant_timeout: Duration::from_millis(100),
+            shed: true,
+            ecn: None,
             max_queues: 16_384,
             seed: 0,
         }

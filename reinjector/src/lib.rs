@@ -21,6 +21,6 @@ mod table;
 
 pub use config::{Config, Feedback};
 pub use link::Link;
-pub use packet::{Arrival, Departure, Load, Refusal};
+pub use packet::{Arrival, Departure, Egress, Load, Refusal};
 pub use reinjector::Reinjector;
 pub use sent::Bounce;

@@ -7,47 +7,74 @@
 
 use crate::list::{Entries, Index, List};
 use crate::packet::{Held, Identity};
+use spillway::units::Time;
 use spillway::wire::Psn;
+use std::time::Duration;
 
 /// The step of a packet that nothing can be put before: the first that a sender resends.
-pub(crate) const WENT_BACK: u16 = 0;
+const WENT_BACK: u16 = 0;
 /// The step of the first packet seen of a flow, before which there may be anything.
 const FIRST_SEEN: u16 = u16::MAX;
 /// How many held packets are searched for a gap.
 const REACH: usize = 4096;
 const SLOTS: usize = 1 << 16;
+/// At 400 Gbit/s a flow takes longer than this to go half way round the PSNs, and so to seem to
+/// have gone back when it has not.
+const RECENT: Duration = Duration::from_millis(250);
 
 /// The newest PSN of each recent flow. When two flows share a slot, each looks new after the other
 /// has passed, and keeps its order of arrival. So the table is bounded, yet refuses nothing.
-pub(crate) struct Flows(Box<[(u32, Psn)]>);
+pub(crate) struct Flows(Box<[Slot]>);
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    flow: u32,
+    psn: Psn,
+    seen: Time,
+}
+
+/// Where a packet goes.
+#[derive(Default)]
+pub(crate) struct Place {
+    /// Before this entry, or else at the end.
+    pub before: Option<Index>,
+    pub step: u16,
+    /// Whether its sender has just gone back over packets that were deflected.
+    pub is_resend: bool,
+}
 
 impl Flows {
     pub fn new() -> Self {
-        Self(vec![Default::default(); SLOTS].into())
+        Self(vec![Slot::default(); SLOTS].into())
     }
 
-    /// Where in `list` a packet goes (before that entry, or at the end), and its step.
     #[inline]
     pub fn place<P>(
         &mut self,
+        now: Time,
         packet: Identity,
         list: &List,
         entries: &mut Entries<Held<P>>,
-    ) -> (Option<Index>, u16) {
+    ) -> Place {
         let slot = &mut self.0[packet.flow as usize % SLOTS];
-        let step = match packet.psn.since(slot.1) {
-            _ if slot.0 != packet.flow => FIRST_SEEN,
+        let step = match packet.psn.since(slot.psn) {
+            _ if slot.flow != packet.flow => FIRST_SEEN,
             ahead @ 1.. => ahead.try_into().unwrap_or(FIRST_SEEN),
             _ => match find_gap(packet, list, entries) {
                 None => WENT_BACK,
                 Some((successor, distance)) => {
                     let gap = std::mem::replace(&mut entries.get_mut(successor).step, distance);
-                    return (Some(successor), gap - distance);
+                    return Place {
+                        before: Some(successor),
+                        step: gap - distance,
+                        is_resend: false,
+                    };
                 }
             },
         };
-        *slot = (packet.flow, packet.psn);
-        (None, step)
+        let is_resend = step == WENT_BACK && now - slot.seen < RECENT;
+        *slot = Slot { flow: packet.flow, psn: packet.psn, seen: now };
+        Place { before: None, step, is_resend }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use spillway::pool::Packet;
 use spillway::units::Time;
-use spillway::wire::{Flow, Psn, Roce};
+use spillway::wire::{Address, Flow, Psn, Roce};
 use std::time::Duration;
 
 /// Something that can be held. The reinjector never looks at its bytes.
@@ -43,6 +43,19 @@ pub struct Arrival {
     pub dscp: u8,
     /// The PFC priority that it will leave on.
     pub priority: u8,
+    /// Its length from the IP header on, which is what credit counts.
+    pub ip_len: u16,
+    /// The switch's egress queue that it waits for, if that is to be granted credit.
+    pub egress: Option<Egress>,
+}
+
+/// An egress queue, as its switch names it in the tunnel and in grants.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Egress {
+    /// The address that the switch sends both from.
+    pub switch: Address,
+    /// The tunnel's key, session or VNI.
+    pub queue: u32,
 }
 
 impl Arrival {
@@ -59,6 +72,8 @@ impl Arrival {
             ttl: roce.ip.ttl,
             dscp,
             priority: if vlan_priority == 0 { dscp >> 3 } else { vlan_priority },
+            ip_len: roce.ip.total_len as u16,
+            egress: None,
         }
     }
 }
@@ -82,6 +97,8 @@ pub enum Departure<P> {
     Reinject(P, Duration),
     /// Drop it: it is past the longest hold.
     Expired(P),
+    /// Drop it: its destination's senders have gone back, and are resending it anyway.
+    Superseded(P),
 }
 
 /// What tells one packet from all others.
@@ -102,6 +119,7 @@ pub(crate) struct Held<P> {
     pub ticket: u32,
     /// How far its PSN is past that of the flow's packet before it. See [`crate::order`].
     pub step: u16,
+    pub ip_len: u16,
     pub ttl: u8,
     pub has_bounced: bool,
 }

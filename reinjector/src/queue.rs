@@ -1,12 +1,22 @@
 //! The packets that wait for one congestion point, in the order in which they will leave.
 
-use crate::control::{BounceControl, CnpControl};
+use crate::control::{BounceControl, CnpControl, CreditControl};
 use crate::list::{Entries, Index, List};
 use crate::packet::{Held, Load};
 use crate::table::Key;
 use crate::{Bounce, Config, Feedback};
+use spillway::ecn::Marker;
 use spillway::units::{Rate, Time};
 use std::time::Duration;
+
+/// What stands between a queue's next packet and the link.
+pub(crate) enum Gate {
+    Empty,
+    NoCredit,
+    /// Its controllers let it leave from this time on. While the queue has packets the time only
+    /// moves later, so the scheduler may sleep on it.
+    OpenFrom(Time),
+}
 
 pub(crate) struct Queue {
     pub key: Key,
@@ -16,14 +26,23 @@ pub(crate) struct Queue {
     /// Packets that left and came back, in the order in which they first left. They go first.
     bounced: List,
     pub frames: usize,
+    /// Counted from the IP header on.
+    pub bytes: u64,
     /// When it last became empty.
     pub idle_since: Time,
     /// Whether the scheduler has it. It does whenever the queue is not empty.
     pub is_scheduled: bool,
+    /// Whether the scheduler has set it aside until a grant comes.
+    pub is_starved: bool,
     /// The bytes left of its turn on the link. Its last packet may overdraw them.
     pub deficit: i64,
     /// Whether its bounces pass a router, which shows in their TTL.
     pub is_routed: bool,
+    /// Until when it drops its packets, as a switch without a node would.
+    pub sheds_until: Time,
+    pub marker: Marker,
+    /// Only a named queue has credit.
+    pub credit: Option<CreditControl>,
     bounce: Option<BounceControl>,
     cnp: CnpControl,
 }
@@ -36,11 +55,16 @@ impl Queue {
             fresh: List::EMPTY,
             bounced: List::EMPTY,
             frames: 0,
+            bytes: 0,
+            is_starved: false,
+            sheds_until: Time::ZERO,
+            marker: Marker::default(),
+            credit: matches!(key, Key::Named(_)).then(|| CreditControl::new(now, config)),
             idle_since: now,
             is_scheduled: false,
             deficit: 0,
             is_routed: false,
-            bounce: (config.feedback == Feedback::Bounce).then(|| BounceControl::new(now, config)),
+            bounce: (config.feedback != Feedback::None).then(|| BounceControl::new(now, config)),
             cnp: CnpControl::default(),
         }
     }
@@ -50,11 +74,34 @@ impl Queue {
         self.fresh.is_empty() && self.bounced.is_empty()
     }
 
-    /// When its controllers let the next packet leave. While it has packets, only their leaving
-    /// can make this earlier, so the scheduler may sleep on it.
+    /// Its credit, unless it has none or the switch has fallen silent.
     #[inline]
-    pub fn ready_at(&self) -> Time {
-        self.cnp.ready_at().max(self.bounce.as_ref().map_or(Time::ZERO, BounceControl::ready_at))
+    pub fn live_credit(&self, now: Time) -> Option<&CreditControl> {
+        self.credit.as_ref().filter(|credit| credit.is_live(now))
+    }
+
+    #[inline]
+    pub fn gate<P>(&self, now: Time, entries: &Entries<Held<P>>) -> Gate {
+        let ready_at = match (self.live_credit(now), &self.bounce) {
+            _ if self.is_empty() => return Gate::Empty,
+            _ if now < self.sheds_until => return Gate::OpenFrom(Time::ZERO),
+            (Some(credit), _) if self.next(entries).is_some_and(|it| !credit.covers(it.ip_len)) => {
+                return Gate::NoCredit;
+            }
+            (None, Some(bounce)) => bounce.ready_at(),
+            _ => Time::ZERO,
+        };
+        Gate::OpenFrom(ready_at.max(self.cnp.ready_at()))
+    }
+
+    /// Whether its own packets have been bouncing, so that the port is known to be full.
+    pub fn is_contended(&self) -> bool {
+        self.bounce.as_ref().is_some_and(BounceControl::has_backed_off)
+    }
+
+    #[inline]
+    fn next<'a, P>(&self, entries: &'a Entries<Held<P>>) -> Option<&'a Held<P>> {
+        entries.front(&self.bounced).or_else(|| entries.front(&self.fresh)).map(|(_, held)| held)
     }
 
     #[inline]
@@ -65,6 +112,7 @@ impl Queue {
         entries: &mut Entries<Held<P>>,
     ) {
         self.frames += held.packet.frames();
+        self.bytes += u64::from(held.ip_len);
         entries.insert(&mut self.fresh, before, held);
     }
 
@@ -76,6 +124,7 @@ impl Queue {
         let before = first.or_else(|| entries.backwards(&self.bounced).take_while(is_later).last());
         let before = before.map(|(index, _)| index);
         self.frames += held.packet.frames();
+        self.bytes += u64::from(held.ip_len);
         entries.insert(&mut self.bounced, before, held);
     }
 
@@ -85,6 +134,7 @@ impl Queue {
         let list = if self.bounced.is_empty() { &mut self.fresh } else { &mut self.bounced };
         let held = entries.pop_front(list)?;
         self.frames -= held.packet.frames();
+        self.bytes -= u64::from(held.ip_len);
         self.idle_since = now;
         Some(held)
     }
@@ -98,7 +148,7 @@ impl Queue {
         cutoff: Time,
         entries: &mut Entries<Held<P>>,
     ) -> Option<P> {
-        let (_, next) = entries.front(&self.bounced).or_else(|| entries.front(&self.fresh))?;
+        let next = self.next(entries)?;
         if next.arrived < cutoff { self.pop(now, entries).map(|held| held.packet) } else { None }
     }
 
@@ -108,6 +158,12 @@ impl Queue {
         let idle = if self.is_empty() { now - self.idle_since } else { Duration::ZERO };
         if let Some(control) = &mut self.bounce {
             control.on_deflected(now, idle, config);
+        }
+        self.is_routed &= idle <= config.bounce_window;
+        if let Some(credit) = &mut self.credit
+            && idle > config.grant_timeout
+        {
+            credit.expect_grants(now);
         }
     }
 
@@ -122,10 +178,13 @@ impl Queue {
     }
 
     #[inline]
-    pub fn on_sent(&mut self, now: Time, len: u64, link_rate: Rate) {
+    pub fn on_sent(&mut self, now: Time, len: u64, ip_len: u16, link_rate: Rate) {
         self.deficit -= len as i64;
         self.cnp.on_sent(now, len, link_rate);
-        if let Some(control) = &mut self.bounce {
+        self.credit.iter_mut().for_each(|credit| credit.on_sent(ip_len));
+        if self.live_credit(now).is_none()
+            && let Some(control) = &mut self.bounce
+        {
             control.on_sent(now, len, link_rate);
         }
     }

@@ -1,22 +1,24 @@
 //! One shard's held packets: admitting them, and letting them go.
 
 use crate::list::Entries;
-use crate::order::{Flows, WENT_BACK};
+use crate::order::{Flows, Place};
 use crate::pacer::Pacer;
 use crate::packet::{Held, Identity};
+use crate::queue::Queue;
 use crate::scheduler::Scheduler;
 use crate::sent::Sent;
 use crate::table::{Key, QueueId, Table};
-use crate::{Arrival, Bounce, Config, Departure, Feedback, Link, Load, Refusal};
+use crate::{Arrival, Bounce, Config, Departure, Egress, Feedback, Link, Load, Refusal};
 use foldhash::fast::FixedState;
 use spillway::units::Time;
 use spillway::wire::Address;
+use spillway::wire::credit::{Grant, Report};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// A queue may hold this many frames for each one that is free. One congested destination thus
-/// stops at eight ninths of the pool, and there is always some room for the next.
+/// stops at eight ninths of the pool, which leaves room for the next.
 const SHARE_OF_SPARE: usize = 8;
 /// With less than one frame in this many free, a refusal is put down to the pool, not the queue.
 const NEARLY_FULL: usize = 64;
@@ -36,6 +38,7 @@ pub struct Reinjector<P> {
     pacer: Pacer,
     held: usize,
     held_frames: usize,
+    went_back: u64,
     /// When the queues are next checked for expired packets, and the queue to go on from.
     sweep: (Time, usize),
 }
@@ -52,6 +55,7 @@ impl<P: Load> Reinjector<P> {
             pacer: Pacer::new(&link),
             held: 0,
             held_frames: 0,
+            went_back: 0,
             sweep: (Time::ZERO, 0),
             config,
             link,
@@ -69,6 +73,21 @@ impl<P: Load> Reinjector<P> {
         self.held_frames
     }
 
+    /// How often a sender has been seen to resend packets that were waiting for a full port.
+    pub fn went_back(&self) -> u64 {
+        self.went_back
+    }
+
+    /// Whether the packet should be marked with ECN, for the length of the queue that it will join.
+    #[inline]
+    pub fn should_mark(&mut self, arrival: &Arrival) -> bool {
+        let Some(thresholds) = self.config.ecn else { return false };
+        self.table.find(Key::of(arrival)).is_some_and(|id| {
+            let queue = &mut self.table[id];
+            queue.marker.should_mark(thresholds, queue.bytes)
+        })
+    }
+
     /// Whether `arrival` is a packet that this shard sent. Pass the answer on to [`Self::hold`].
     ///
     /// A sender's retransmission can be the same byte for byte, but it comes with the TTL that the
@@ -79,7 +98,7 @@ impl<P: Load> Reinjector<P> {
         let identity = self.identify(arrival);
         self.sent.take(identity, |departure| {
             let age = now - departure.sent;
-            let queue = self.table.find(key(arrival)).map(|id| &mut self.table[id]);
+            let queue = self.table.find(Key::of(arrival)).map(|id| &mut self.table[id]);
             if arrival.ttl < departure.ttl() {
                 queue.into_iter().for_each(|queue| queue.is_routed = true);
                 return age <= self.config.max_hold;
@@ -87,7 +106,7 @@ impl<P: Load> Reinjector<P> {
             arrival.ttl == departure.ttl()
                 && age <= self.config.bounce_window
                 && self.config.feedback != Feedback::None
-                && queue.is_none_or(|queue| !queue.is_routed)
+                && queue.is_none_or(|queue| !queue.is_routed && queue.live_credit(now).is_none())
         })
     }
 
@@ -108,27 +127,51 @@ impl<P: Load> Reinjector<P> {
         };
         self.held += 1;
         self.held_frames += packet.frames();
-        let identity = self.identify(arrival);
-        let (ttl, step) = (arrival.ttl, WENT_BACK);
-        let held =
-            Held { packet, identity, arrived: now, ticket: 0, step, ttl, has_bounced: false };
-        let queue = &mut self.table[id];
+        let held = Held {
+            packet,
+            identity: self.identify(arrival),
+            arrived: now,
+            ticket: 0,
+            step: 0,
+            ip_len: arrival.ip_len,
+            ttl: arrival.ttl,
+            has_bounced: false,
+        };
         match bounce {
             Some(bounce @ Bounce { arrived, ticket, .. }) => {
                 let held = Held { arrived, ticket, ttl: bounce.ttl(), has_bounced: true, ..held };
-                queue.push_bounced(held, &mut self.entries);
+                self.table[id].push_bounced(held, &mut self.entries);
             }
-            None if arrival.is_unnumbered => queue.push_fresh(held, None, &mut self.entries),
-            None => {
-                let (before, step) = self.flows.place(identity, &queue.fresh, &mut self.entries);
-                queue.push_fresh(Held { step, ..held }, before, &mut self.entries);
-            }
+            None => self.hold_fresh(now, id, held, arrival),
         }
+        let queue = &mut self.table[id];
         if !queue.is_scheduled {
-            queue.priority = arrival.priority.into();
+            queue.priority = usize::from(arrival.priority);
             self.scheduler.add(id, &mut self.table);
         }
         Ok(())
+    }
+
+    #[inline]
+    fn hold_fresh(&mut self, now: Time, id: QueueId, held: Held<P>, arrival: &Arrival) {
+        let place = match arrival.egress {
+            // A detour brings whole flows in the order to keep, resends and all.
+            Some(egress) => {
+                self.table.associate(arrival.flow.destination, egress);
+                Place::default()
+            }
+            None if arrival.is_unnumbered => Place::default(),
+            None => self.flows.place(now, held.identity, &self.table[id].fresh, &mut self.entries),
+        };
+        let queue = &mut self.table[id];
+        // The receiver has asked again for what was held, so it discards what overtakes a gap. On a
+        // full port each packet reinjected now would push out a resent one, and open a new gap.
+        if place.is_resend && queue.is_contended() {
+            self.went_back += 1;
+            queue.sheds_until =
+                if self.config.shed { now + self.config.max_hold } else { Time::ZERO };
+        }
+        queue.push_fresh(Held { step: place.step, ..held }, place.before, &mut self.entries);
     }
 
     /// Finds the packet's queue, tells its controller, and checks that there is room.
@@ -141,8 +184,7 @@ impl<P: Load> Reinjector<P> {
         bounce: Option<&Bounce>,
         spare: usize,
     ) -> Result<QueueId, Refusal> {
-        let id = self.table.find(key(arrival));
-        let id = id.or_else(|| self.table.add(now, key(arrival), &self.config));
+        let id = self.table.find_or_add(now, Key::of(arrival), &self.config);
         let id = id.ok_or(Refusal::TooManyQueues)?;
         let queue = &mut self.table[id];
         match bounce {
@@ -150,7 +192,13 @@ impl<P: Load> Reinjector<P> {
             None => queue.on_deflected(now, &self.config),
         }
         // A bounce had its place in the queue before, and is the packet that the receiver needs next.
-        let frames = if bounce.is_some() { 1 } else { queue.frames + packet.frames() };
+        let (frames, spare) = match bounce {
+            Some(_) => (1, spare),
+            None => (
+                queue.frames + packet.frames(),
+                spare.saturating_sub(bounce_reserve(self.pool_frames)),
+            ),
+        };
         match frames <= spare * SHARE_OF_SPARE {
             true => Ok(id),
             false if spare * NEARLY_FULL < self.pool_frames => Err(Refusal::PoolFull),
@@ -164,6 +212,21 @@ impl<P: Load> Reinjector<P> {
         self.table.each_toward(source, |queue| queue.on_cnp(now));
     }
 
+    /// Takes in a grant from `switch`. Returns the report that answers it.
+    pub fn handle_grant(&mut self, now: Time, switch: Address, grant: &Grant) -> Option<Report> {
+        let key = Key::Named(Egress { switch, queue: grant.queue });
+        let id = self.table.find_or_add(now, key, &self.config)?;
+        self.scheduler.feed(id, &mut self.table);
+        let queue = &mut self.table[id];
+        let sent = queue.credit.as_mut()?.on_grant(now, grant)?;
+        Some(Report {
+            queue: grant.queue,
+            epoch: grant.epoch,
+            sent,
+            wanted: sent.saturating_add(queue.bytes),
+        })
+    }
+
     /// Passes to `depart` the packets that have expired, and up to `room` that may leave now.
     #[inline]
     pub fn poll(&mut self, now: Time, mut room: usize, mut depart: impl FnMut(Departure<P>)) {
@@ -174,7 +237,8 @@ impl<P: Load> Reinjector<P> {
         }
         self.scheduler.wake(now, &self.link);
         while room > 0 && budget > 0 {
-            let Some(id) = self.scheduler.next(now, &mut self.table, &self.link) else {
+            let gate = |queue: &Queue| queue.gate(now, &self.entries);
+            let Some(id) = self.scheduler.next(now, &mut self.table, &self.link, gate) else {
                 return self.pacer.on_idle();
             };
             if self.pacer.ready_at() > now {
@@ -185,13 +249,15 @@ impl<P: Load> Reinjector<P> {
                 queue.pop(now, &mut self.entries).expect("its turn came, so it has a packet");
             self.held -= 1;
             self.held_frames -= held.packet.frames();
-            if held.arrived < cutoff {
+            if held.arrived < cutoff || now < queue.sheds_until {
                 budget -= 1;
-                depart(Departure::Expired(held.packet));
+                let fate =
+                    if held.arrived < cutoff { Departure::Expired } else { Departure::Superseded };
+                depart(fate(held.packet));
                 continue;
             }
             let len = held.packet.wire_len() as u64;
-            queue.on_sent(now, len, self.link.rate());
+            queue.on_sent(now, len, held.ip_len, self.link.rate());
             self.pacer.on_sent(now, len, &self.link);
             self.sent.record(now, &held);
             room -= 1;
@@ -199,17 +265,18 @@ impl<P: Load> Reinjector<P> {
         }
     }
 
-    /// Frees the expired packets of queues that are not sending.
+    /// Frees the expired packets of queues that are not sending, and looks for silent switches.
     fn sweep(&mut self, now: Time, cutoff: Time, depart: &mut impl FnMut(Departure<P>)) {
         for _ in 0..EXPIRY_BUDGET {
-            let Some(queue) = self.table.nth_mut(self.sweep.1) else {
-                let interval = self.config.max_hold / 32;
+            let Some(id) = self.table.nth(self.sweep.1) else {
+                let interval = (self.config.max_hold / 32).min(self.config.grant_timeout / 4);
                 let interval =
                     interval.clamp(Duration::from_micros(100), Duration::from_millis(50));
                 self.sweep = (now + interval, 0);
                 return;
             };
-            let Some(packet) = queue.pop_expired(now, cutoff, &mut self.entries) else {
+            let Some(packet) = self.table[id].pop_expired(now, cutoff, &mut self.entries) else {
+                self.scheduler.feed(id, &mut self.table);
                 self.sweep.1 += 1;
                 continue;
             };
@@ -236,8 +303,8 @@ impl<P: Load> Reinjector<P> {
     /// Gives up every held packet.
     pub fn abandon(&mut self, now: Time, mut give_up: impl FnMut(P)) {
         let mut position = 0;
-        while let Some(queue) = self.table.nth_mut(position) {
-            std::iter::from_fn(|| queue.pop(now, &mut self.entries))
+        while let Some(id) = self.table.nth(position) {
+            std::iter::from_fn(|| self.table[id].pop(now, &mut self.entries))
                 .for_each(|held| give_up(held.packet));
             position += 1;
         }
@@ -251,7 +318,8 @@ impl<P: Load> Reinjector<P> {
     }
 }
 
+/// The frames that only bounces may take, so that new packets cannot crowd out accepted ones.
 #[inline]
-fn key(arrival: &Arrival) -> Key {
-    Key { destination: arrival.flow.destination, dscp: arrival.dscp }
+fn bounce_reserve(pool_frames: usize) -> usize {
+    pool_frames / 128 + spillway::port::BATCH
 }

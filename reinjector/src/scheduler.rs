@@ -1,9 +1,11 @@
 //! Shares the link between queues, by deficit round robin.
 //!
 //! A queue that must wait leaves the round, so a congested destination costs the others nothing.
-//! A scheduled queue is in exactly one of the three collections, which therefore never grow.
+//! A scheduled queue is in at most one of the three collections, which therefore never grow. One
+//! that waits for credit is in none until [`Scheduler::feed`] brings it back.
 
 use crate::link::{Link, PRIORITIES};
+use crate::queue::{Gate, Queue};
 use crate::table::{QueueId, Table};
 use spillway::units::Time;
 use std::cmp::Reverse;
@@ -51,24 +53,38 @@ impl Scheduler {
         }
     }
 
+    /// Has another look at a queue, if it was waiting for credit.
+    pub fn feed(&mut self, id: QueueId, table: &mut Table) {
+        if std::mem::take(&mut table[id].is_starved) {
+            self.round.push_back(id);
+        }
+    }
+
     /// The queue whose turn it is. It has a packet, and nothing but the pacer holds that back.
     #[inline]
-    pub fn next(&mut self, now: Time, table: &mut Table, link: &Link) -> Option<QueueId> {
+    pub fn next(
+        &mut self,
+        now: Time,
+        table: &mut Table,
+        link: &Link,
+        gate: impl Fn(&Queue) -> Gate,
+    ) -> Option<QueueId> {
         loop {
             let id = *self.round.front()?;
             let queue = &mut table[id];
-            if queue.is_empty() {
-                queue.is_scheduled = false;
-            } else if link.paused_until(queue.priority) > now {
-                self.paused[queue.priority].push(id);
-            } else if queue.ready_at() > now {
-                self.sleeping.push(Reverse((queue.ready_at(), id)));
-            } else if queue.deficit > 0 {
-                return Some(id);
-            } else {
-                queue.deficit += QUANTUM;
-                self.round.rotate_left(1);
-                continue;
+            match gate(queue) {
+                Gate::Empty => queue.is_scheduled = false,
+                Gate::NoCredit => queue.is_starved = true,
+                _ if link.paused_until(queue.priority) > now => {
+                    self.paused[queue.priority].push(id)
+                }
+                Gate::OpenFrom(at) if at > now => self.sleeping.push(Reverse((at, id))),
+                Gate::OpenFrom(_) if queue.deficit > 0 => return Some(id),
+                Gate::OpenFrom(_) => {
+                    queue.deficit += QUANTUM;
+                    self.round.rotate_left(1);
+                    continue;
+                }
             }
             self.round.pop_front();
         }

@@ -1,18 +1,32 @@
 //! The queues, by congestion point. There is a fixed most, and idle ones make way for new ones.
 
-use crate::Config;
 use crate::queue::Queue;
+use crate::{Arrival, Config, Egress};
 use foldhash::fast::FixedState;
 use spillway::units::Time;
 use spillway::wire::Address;
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
+
+const NAMED_SLOTS: usize = 4096;
 
 /// A congestion point.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Key {
-    pub destination: Address,
-    pub dscp: u8,
+pub(crate) enum Key {
+    /// Whichever port leads to this destination, for this DSCP and PFC priority.
+    Toward(Address, u8, u8),
+    Named(Egress),
+}
+
+impl Key {
+    #[inline]
+    pub fn of(arrival: &Arrival) -> Self {
+        arrival.egress.map_or(
+            Self::Toward(arrival.flow.destination, arrival.dscp, arrival.priority),
+            Self::Named,
+        )
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,8 +37,10 @@ pub(crate) struct Table {
     queues: Vec<Queue>,
     /// Where the search for a queue to reuse goes on.
     hand: usize,
-    /// A bit for each DSCP that has ever had a queue.
-    dscps: u64,
+    /// Each DSCP and priority that has ever had a queue.
+    classes: Vec<(u8, u8)>,
+    /// The named queue that each recent destination's packets went to, by the destination's hash.
+    named: Box<[Option<(Address, Egress)>]>,
 }
 
 impl Table {
@@ -32,7 +48,14 @@ impl Table {
         // A map that is at most half full tidies itself in place, and so never allocates again.
         let hasher = FixedState::with_seed(config.seed);
         let ids = HashMap::with_capacity_and_hasher(2 * config.max_queues + 2, hasher);
-        Self { ids, queues: Vec::with_capacity(config.max_queues), hand: 0, dscps: 0 }
+        let named = vec![None; NAMED_SLOTS].into();
+        Self {
+            ids,
+            queues: Vec::with_capacity(config.max_queues),
+            hand: 0,
+            classes: Vec::with_capacity(64 * 8),
+            named,
+        }
     }
 
     #[inline]
@@ -40,8 +63,12 @@ impl Table {
         self.ids.get(&key).copied()
     }
 
-    /// Makes a queue for `key`, which has none.
-    pub fn add(&mut self, now: Time, key: Key, config: &Config) -> Option<QueueId> {
+    #[inline]
+    pub fn find_or_add(&mut self, now: Time, key: Key, config: &Config) -> Option<QueueId> {
+        self.find(key).or_else(|| self.add(now, key, config))
+    }
+
+    fn add(&mut self, now: Time, key: Key, config: &Config) -> Option<QueueId> {
         let queue = Queue::new(now, key, config);
         let id = if self.queues.len() < config.max_queues {
             self.queues.push(queue);
@@ -53,7 +80,11 @@ impl Table {
             id
         };
         self.ids.insert(key, id);
-        self.dscps |= 1 << key.dscp;
+        if let Key::Toward(_, dscp, priority) = key
+            && !self.classes.contains(&(dscp, priority))
+        {
+            self.classes.push((dscp, priority));
+        }
         Some(id)
     }
 
@@ -65,20 +96,34 @@ impl Table {
         })
     }
 
+    /// Notes that `destination` lies behind `egress`, so that its CNPs can find that queue.
+    #[inline]
+    pub fn associate(&mut self, destination: Address, egress: Egress) {
+        self.named[self.slot(destination)] = Some((destination, egress));
+    }
+
+    #[inline]
+    fn slot(&self, destination: Address) -> usize {
+        self.ids.hasher().hash_one(destination) as usize % NAMED_SLOTS
+    }
+
     /// Calls `visit` with each queue of `destination`.
     pub fn each_toward(&mut self, destination: Address, mut visit: impl FnMut(&mut Queue)) {
-        for dscp in 0..64 {
-            if self.dscps >> dscp & 1 != 0
-                && let Some(id) = self.find(Key { destination, dscp })
-            {
-                visit(&mut self[id]);
+        let named = self.named[self.slot(destination)];
+        let named =
+            named.filter(|(known, _)| *known == destination).map(|(_, egress)| Key::Named(egress));
+        let by_class =
+            self.classes.iter().map(|&(dscp, priority)| Key::Toward(destination, dscp, priority));
+        for key in by_class.chain(named) {
+            if let Some(id) = self.ids.get(&key) {
+                visit(&mut self.queues[id.0 as usize]);
             }
         }
     }
 
     /// The queue in this position, counting from 0.
-    pub fn nth_mut(&mut self, position: usize) -> Option<&mut Queue> {
-        self.queues.get_mut(position)
+    pub fn nth(&self, position: usize) -> Option<QueueId> {
+        (position < self.queues.len()).then_some(QueueId(position as u32))
     }
 }
 

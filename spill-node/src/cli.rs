@@ -1,9 +1,10 @@
 //! The command line.
 
-use crate::control::{Command, ControlAddress};
+use crate::control::{Command, ControlAddress, Reply};
 use crate::daemon::{self, Settings};
+use crate::forward;
 use clap::{Args, Parser};
-use spillway::Result;
+use spillway::{Error, Result};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -13,7 +14,9 @@ use std::process::ExitCode;
 enum Cli {
     /// Serve one interface until SIGTERM or Ctrl-C
     Run(Settings),
-    /// Show what a running node has received, reinjected, held and dropped
+    /// Play the switch in a lab: route between interfaces, queue, and deflect to nodes
+    Forward(forward::Settings),
+    /// Show what a running node or forwarder has received, sent, held and dropped
     Status {
         #[command(flatten)]
         node: Target,
@@ -38,11 +41,8 @@ struct Target {
 }
 
 impl Target {
-    fn ask(self, command: Command) -> Result<crate::Status> {
-        match self.control {
-            Some(address) => address.ask(command),
-            None => ControlAddress::discover(self.iface.as_deref())?.ask(command),
-        }
+    fn address(self) -> Result<ControlAddress> {
+        self.control.map_or_else(|| ControlAddress::discover(self.iface.as_deref()), Ok)
     }
 }
 
@@ -54,9 +54,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 fn run(cli: Cli) -> Result<()> {
     match cli {
         Cli::Run(settings) => daemon::run(&settings),
-        Cli::Status { node, json: false } => spillway::print(node.ask(Command::Status)?),
-        Cli::Status { node, json: true } => spillway::print_json(&node.ask(Command::Status)?),
-        Cli::Pause(node) => spillway::print(node.ask(Command::Pause)?.summary()),
-        Cli::Resume(node) => spillway::print(node.ask(Command::Resume)?.summary()),
+        Cli::Forward(settings) => forward::run(&settings),
+        Cli::Status { node, json } => match node.address()?.request(Command::Status)? {
+            Reply::Status(status) => spillway::report(&status, json),
+            Reply::Forwarder(status) => spillway::report(&status, json),
+            other => Err(Error::new(format!("that is no status: {other:?}"))),
+        },
+        Cli::Pause(node) => spillway::print(node.address()?.ask(Command::Pause)?.summary()),
+        Cli::Resume(node) => spillway::print(node.address()?.ask(Command::Resume)?.summary()),
     }
 }

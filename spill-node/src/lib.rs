@@ -15,10 +15,11 @@ macro_rules! log {
 mod cli;
 mod control;
 mod daemon;
+mod forward;
 mod node;
 mod status;
 mod worker;
 
 pub use cli::main;
-pub use control::{Command, ControlAddress};
+pub use control::{Command, ControlAddress, Reply};
 pub use status::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status};

@@ -1,8 +1,9 @@
 //! A worker: the thread that drives one shard on its share of the RX queues.
 
-use crate::node::{Counters, Node};
+use crate::node::{Counters, Node, Origin};
 use crossbeam_queue::ArrayQueue;
 use spillway::Result;
+use spillway::history::{History, Sample};
 use spillway::host::Host;
 use spillway::pool::{Cache, Inbox, Packet};
 use spillway::port::{self, BATCH, Doorbell, Port, Waiter};
@@ -21,6 +22,7 @@ pub(crate) struct Orders {
     pub may_send: bool,
     pub takes_new: bool,
     pub keep_running: bool,
+    pub wants_history: bool,
     pub mac: Mac,
     pub host: Arc<Host>,
 }
@@ -40,6 +42,9 @@ pub(crate) struct Report {
     pub frames_held: usize,
     pub frames_cached: usize,
     pub frames_in_mail: usize,
+    pub went_back: u64,
+    /// Filled in only if the orders ask for it, since that allocates.
+    pub history: Vec<Sample>,
 }
 
 impl Report {
@@ -51,6 +56,8 @@ impl Report {
             frames_held: 0,
             frames_cached: 0,
             frames_in_mail: 0,
+            went_back: 0,
+            history: Vec::new(),
         }
     }
 }
@@ -72,6 +79,8 @@ pub(crate) struct Worker {
     doorbells: Vec<Doorbell>,
     packets: Vec<Packet>,
     may_send: bool,
+    /// Of the number of packets held.
+    pub history: Option<History>,
 }
 
 impl Worker {
@@ -85,7 +94,17 @@ impl Worker {
     ) -> Result<Self> {
         let waiter = Waiter::new(doorbells[shard].clone(), ports.iter().map(|port| port.as_fd()))?;
         let (doorbells, packets) = (doorbells.to_vec(), Vec::with_capacity(BATCH));
-        Ok(Self { node, ports, inbox, cache, waiter, doorbells, packets, may_send: true })
+        Ok(Self {
+            node,
+            ports,
+            inbox,
+            cache,
+            waiter,
+            doorbells,
+            packets,
+            may_send: true,
+            history: None,
+        })
     }
 
     /// Works until it is ordered to stop.
@@ -104,22 +123,25 @@ impl Worker {
         let mut is_busy = false;
         for port in 0..self.ports.len() {
             self.ports[port].receive(&mut self.cache, &mut self.packets);
-            is_busy |= self.handle_packets(now);
+            is_busy |= self.handle_packets(now, Origin::Port);
         }
         self.inbox.collect(BATCH, &mut self.packets);
-        is_busy |= self.handle_packets(now);
+        is_busy |= self.handle_packets(now, Origin::OtherShard);
 
         self.node.poll_transmit(now, self.room(), &mut self.packets, &mut self.cache);
         let refused = self.ports[0].send(&mut self.cache, &mut self.packets);
         self.node.counters.on_send_failed(refused);
+        if let Some(history) = &mut self.history {
+            history.record(now, self.node.held() as u64);
+        }
         is_busy
     }
 
-    fn handle_packets(&mut self, now: Time) -> bool {
+    fn handle_packets(&mut self, now: Time, origin: Origin) -> bool {
         if self.packets.is_empty() {
             return false;
         }
-        self.node.handle_frames(now, &mut self.packets, &mut self.cache);
+        self.node.handle_frames(now, origin, &mut self.packets, &mut self.cache);
         self.node.peers.flush(|shard| self.doorbells[shard].ring());
         true
     }
@@ -142,12 +164,16 @@ impl Worker {
     fn follow_orders(&mut self, desk: &Desk) -> bool {
         while let Some(mut dispatch) = desk.to_worker.pop() {
             self.catch_up();
-            let Orders { may_send, takes_new, keep_running, mac, ref host } = dispatch.orders;
+            let Orders { may_send, takes_new, keep_running, wants_history, mac, ref host } =
+                dispatch.orders;
             self.may_send = may_send;
             self.node.takes_new = takes_new;
             self.node.return_path.own = mac;
             self.ports.iter_mut().for_each(|port| port.set_host(host));
             self.report(&mut dispatch.report);
+            if wants_history && let Some(history) = &self.history {
+                dispatch.report.history = history.samples();
+            }
             desk.from_worker.force_push(dispatch);
             if !keep_running {
                 return false;
@@ -169,6 +195,7 @@ impl Worker {
         report.ports.extend(self.ports.iter_mut().map(|port| port.counters()));
         report.held = self.node.held();
         report.frames_held = self.node.held_frames();
+        report.went_back = self.node.went_back();
         report.frames_cached = self.cache.cached();
         report.frames_in_mail = self.inbox.frames();
     }

@@ -125,6 +125,14 @@ impl Interface {
         netlink::gateway(self.index, target).unwrap_or(target)
     }
 
+    /// Makes the kernel finish each packet that it sends here: checksums filled in, segments cut.
+    /// A veth otherwise leaves both to its peer, which a forwarder is not. It outlives the process.
+    pub fn finish_packets(&self) -> Result<()> {
+        ethtool(&self.name, Ethtool::SetTxChecksum, 0)
+            .map(drop)
+            .context(format!("cannot turn off checksum offload on {}", self.name))
+    }
+
     /// Makes the NIC leave VLAN tags in the frame. The setting outlives the process.
     pub fn keep_vlan_tags(&self) -> Result<()> {
         self.ask(Ethtool::GetFlags)

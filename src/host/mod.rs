@@ -7,7 +7,7 @@ pub mod netlink;
 pub(crate) use claims::Claim;
 pub use interface::Interface;
 
-use crate::wire::{Address, Ethernet, Ip, Roce, Tunnel, ether_type};
+use crate::wire::{Address, Ethernet, Ip, Roce, Tunnel, credit, ether_type};
 use crate::{Context, Result};
 use foldhash::{HashMap, HashSet};
 
@@ -57,6 +57,7 @@ impl Host {
         let payload = &packet[ip.header_len..];
         match self.addresses.get(&ip.destination) {
             None => !ip.destination.is_group() && Roce::is_carried_by(&ip, payload) == Ok(true),
+            Some(_) if credit::is_carried_by(&ip, payload) => true,
             Some(&classes) => Tunnel::identify(&ip, payload).is_some_and(|tunnel| {
                 let mut matching = Claim::matching(&tunnel).into_iter();
                 !matching.any(|claim| classes & claim.class != 0 && self.claims.contains(&claim))

@@ -66,6 +66,13 @@ pub struct Counters {
     pub frames_sending: usize,
 }
 
+impl Counters {
+    /// All the packets that the kernel lost on their way to or from this port.
+    pub fn kernel_drops(&self) -> u64 {
+        self.rx_dropped + self.rx_ring_full + self.invalid_descriptors
+    }
+}
+
 /// Repeats `attempt` for a bounded time while it fails with an error that `is_busy` accepts.
 ///
 /// The kernel lets go of a dead process's queues and program a little after its death.

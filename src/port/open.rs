@@ -77,6 +77,8 @@ choice! {
 pub enum Intake {
     /// Deflected traffic and feedback. The rest goes to the host.
     Deflected,
+    /// All of them.
+    Everything,
     /// None: there is one port, and it only sends.
     Nothing,
 }

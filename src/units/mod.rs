@@ -6,7 +6,7 @@ mod time;
 
 pub use bytes::ByteCount;
 pub use rate::Rate;
-pub use time::{Time, parse_duration};
+pub use time::{Span, Time, parse_duration};
 
 use crate::{Error, Result};
 
@@ -95,6 +95,7 @@ mod tests {
             ("1,5GiB".parse::<ByteCount>().unwrap_err(), "plain number"),
             ("99999999TiB".parse::<ByteCount>().unwrap_err(), "too large"),
             ("0Gbit".parse::<Rate>().unwrap_err(), "1 kbit/s"),
+            ("10GB".parse::<Rate>().unwrap_err(), "unknown"),
             ("fast".parse::<Rate>().unwrap_err(), "plain number"),
         ] {
             assert!(error.cause().contains(cause), "{error}");

@@ -48,7 +48,8 @@ impl FromStr for Rate {
         const EXAMPLES: &str = "it like 10Gbit or 400Mbps";
         let scale = |unit: &str| {
             let bits = if unit.ends_with("B/s") || unit.ends_with("Bps") { 8.0 } else { 1.0 };
-            let unit = unit.to_lowercase();
+            // `10GB` could mean either, and a guess would be wrong by a factor of eight.
+            let unit = Some(unit.to_lowercase()).filter(|_| !unit.ends_with('B'))?;
             let endings = ["bit/s", "bits/s", "bits", "bit", "bps", "b/s", "b", ""];
             let prefix = endings.iter().find_map(|ending| unit.strip_suffix(ending))?;
             Some(bits * 1000f64.powi(prefix_power(prefix)?))

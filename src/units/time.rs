@@ -84,3 +84,15 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     };
     parse_quantity(text, "time", "it like 250us, 20ms or 1s", scale).map(Duration::from_nanos)
 }
+
+/// A length of time in a config file, written as [`parse_duration`] reads it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub Duration);
+
+impl std::str::FromStr for Span {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_duration(text).map(Self)
+    }
+}

@@ -4,6 +4,8 @@ use super::{Address, Reject, be16, checksum, ether_type, field, header};
 use foldhash::quality::FixedState;
 use std::hash::BuildHasher;
 
+const ECN: u8 = 0b11;
+
 mod v4 {
     pub const LEN: usize = 20;
     pub const TOS: usize = 1;
@@ -36,6 +38,8 @@ mod v6 {
 
 /// The IP protocol numbers that Spillway looks at.
 pub mod protocol {
+    /// ICMP.
+    pub const ICMP: u8 = 1;
     /// IPv4 in IP.
     pub const IPV4: u8 = 4;
     /// TCP.
@@ -206,6 +210,20 @@ impl Ip {
     #[inline]
     pub fn dscp(&self) -> u8 {
         self.traffic_class >> 2
+    }
+
+    /// Whether a router has marked the packet as having met congestion.
+    #[inline]
+    pub fn is_marked(&self) -> bool {
+        self.traffic_class & ECN == ECN
+    }
+
+    /// Marks it so, if its sender understands ECN. Returns whether that changed anything.
+    #[inline]
+    pub fn mark(&mut self) -> bool {
+        let can_mark = self.traffic_class & ECN != 0 && !self.is_marked();
+        self.traffic_class |= if can_mark { ECN } else { 0 };
+        can_mark
     }
 
     /// A hash of the five-tuple of `packet`, the same in every process.

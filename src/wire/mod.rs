@@ -6,6 +6,8 @@
 
 mod address;
 mod build;
+pub mod credit;
+pub mod echo;
 mod envelope;
 mod erspan;
 mod ethernet;
@@ -14,6 +16,7 @@ pub mod icrc;
 mod ip;
 pub mod neighbour;
 mod pause;
+mod prefix;
 mod psn;
 mod roce;
 mod tunnel;
@@ -26,6 +29,7 @@ pub use envelope::Envelope;
 pub use ethernet::{Ethernet, ether_type};
 pub use ip::{Fragment, Ip, protocol};
 pub use pause::Pause;
+pub use prefix::Prefix;
 pub use psn::Psn;
 pub use roce::{Flow, Opcode, Roce};
 pub use tunnel::{Tunnel, TunnelKind};

@@ -1,7 +1,6 @@
 //! ARP and IPv6 neighbour discovery, as one question and one answer.
 
 use super::{Address, Ethernet, Ip, Mac, be16, ether_type, field, header, protocol};
-use etherparse::checksum::Sum16BitWords;
 
 mod arp {
     pub const LEN: usize = 28;
@@ -122,14 +121,8 @@ fn ndp_frame(
 ) -> Vec<u8> {
     let mut message =
         [&[kind, 0, 0, 0, flags, 0, 0, 0], &target.0[..], &[option, 1], &from.mac.0].concat();
-    let sum = Sum16BitWords::new()
-        .add_16bytes(from.address.0)
-        .add_16bytes(to.address.0)
-        .add_4bytes([0, message.len() as u8, 0, protocol::ICMPV6])
-        .add_slice(&message);
-    message[2..4].copy_from_slice(&sum.ones_complement().to_ne_bytes());
-
     let mut ip = Ip::new(from.address, to.address, protocol::ICMPV6, message.len());
+    super::echo::seal(&ip, &mut message);
     // Receivers take any other hop limit as proof that the message came from off the link.
     ip.ttl = 255;
     let mut frame = Ethernet::new(to.mac, from.mac, ether_type::IPV6).frame(&[]);

@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::{node, replay};
+use crate::{node, replay, run, scenario, standing};
 use clap::Parser;
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -9,6 +9,22 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "spill-lab", version, max_term_width = 100)]
 enum Cli {
+    /// Run each variant of a scenario, and compare them
+    Run(run::Flags),
+    /// Print a built-in scenario, to start one of your own from
+    Show {
+        /// collision, incast or ecmp
+        name: String,
+    },
+    /// Build a scenario's fabric, and leave it standing
+    Up(standing::Up),
+    /// Run a program on a device of the standing fabric
+    Exec(standing::Exec),
+    /// End the standing fabric
+    Down(standing::Which),
+    /// Be the keeper that `up` leaves running
+    #[command(hide = true)]
+    Keep(standing::Up),
     /// Send a capture through a real node, and verify every packet that comes back
     Replay(replay::Settings),
     /// Be `spill-node`, for as long as standard input is open
@@ -21,8 +37,14 @@ enum Cli {
 
 /// Runs `spill-lab` with the process's arguments.
 pub fn main() -> ExitCode {
-    match Cli::parse() {
-        Cli::Replay(settings) => spillway::exit_code(replay::run(&settings)),
-        Cli::Node { arguments } => node::be_node(arguments),
-    }
+    spillway::exit_code(match Cli::parse() {
+        Cli::Run(flags) => run::run(&flags),
+        Cli::Show { name } => scenario::built_in(&name).and_then(spillway::print),
+        Cli::Up(flags) => standing::up(&flags),
+        Cli::Exec(flags) => standing::exec(&flags),
+        Cli::Down(which) => standing::down(&which),
+        Cli::Keep(flags) => standing::keep(&flags),
+        Cli::Replay(settings) => replay::run(&settings),
+        Cli::Node { arguments } => return node::be_node(arguments),
+    })
 }

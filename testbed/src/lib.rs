@@ -6,11 +6,16 @@
 #![forbid(unsafe_code)]
 
 mod cli;
+mod fabric;
+mod host;
 mod namespace;
 mod node;
 mod pair;
 mod privilege;
 mod replay;
+mod run;
+mod scenario;
+mod standing;
 mod veth;
 
 pub use cli::main;

@@ -22,6 +22,14 @@ impl Namespace {
         on_new_thread(make).context("cannot make a network namespace")
     }
 
+    /// Keeps the kernel from speaking IPv6 on interfaces that are made from now on.
+    pub(crate) fn silence_ipv6(&self) -> Result<()> {
+        // Without IPv6, or without the right to say so, its few packets are merely counted.
+        self.enter(|| {
+            Ok(fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1").unwrap_or(()))
+        })
+    }
+
     /// Runs `work` inside it. The sockets and processes that `work` makes stay there.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on_new_thread(|| {

@@ -1,13 +1,14 @@
 //! Nodes as child processes of the lab.
 
-use crate::End;
+use crate::{End, Namespace};
 use rustix::process::{Pid, Signal, kill_process};
-use spill_node::{Command, ControlAddress, Status};
+use spill_node::{Command, ControlAddress, Reply, Status};
 use spillway::{Context, Error, Result};
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{self, Child, ExitCode, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -24,10 +25,14 @@ pub(crate) fn be_node(arguments: Vec<OsString>) -> ExitCode {
     spill_node::main(std::iter::once("spill-node".into()).chain(arguments))
 }
 
-/// A running `spill-node run`. Dropping it kills the node.
+pub(crate) fn this_program() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find this program's own file")
+}
+
+/// A running node or forwarder. Dropping it kills the process.
 pub struct NodeProcess {
     child: Child,
-    end: End,
+    namespace: Arc<Namespace>,
     control: ControlAddress,
     banner: String,
 }
@@ -35,21 +40,27 @@ pub struct NodeProcess {
 impl NodeProcess {
     /// Starts a node on `end`, and waits until it is ready. `lab` is the `spill-lab` program.
     pub fn start(lab: &Path, end: &End, flags: &[&str]) -> Result<Self> {
-        let control = format!("@spill-lab/{}", end.name);
+        Self::launch(lab, &end.namespace, &[&["run", "--iface", &end.name], flags].concat())
+    }
+
+    /// Starts `spill-node` with these arguments, and waits until it is ready.
+    pub fn launch(lab: &Path, namespace: &Arc<Namespace>, arguments: &[&str]) -> Result<Self> {
+        // `spill-node status` finds this by itself, from inside the namespace.
+        let control = "@spillway/lab";
         let mut command = process::Command::new(lab);
-        command.args(["node", "run", "--iface", &end.name, "--control", &control]).args(flags);
+        command.arg("node").args(arguments).args(["--control", control]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let control = control.parse()?;
-        let mut child = end
-            .namespace
-            .enter(|| command.spawn().context(format!("cannot run {}", lab.display())))?;
+        let mut child =
+            namespace.enter(|| command.spawn().context(format!("cannot run {}", lab.display())))?;
 
         let (sender, log) = mpsc::channel();
         let lines = BufReader::new(child.stderr.take().expect("it was piped")).lines();
         thread::spawn(move || {
             lines.map_while(io::Result::ok).try_for_each(|line| sender.send(line))
         });
-        let mut node = Self { child, end: end.clone(), control, banner: String::new() };
+        let mut node =
+            Self { child, namespace: Arc::clone(namespace), control, banner: String::new() };
         node.wait_until_ready(&log)?;
         Ok(node)
     }
@@ -62,7 +73,7 @@ impl NodeProcess {
             self.banner += &(line + "\n");
         }
         let said = self.banner.trim_end().trim_start_matches("error: ");
-        Err(Error::new(said).within("the node did not start"))
+        Err(Error::new(said).within("spill-node did not start"))
     }
 
     /// What the node said as it started.
@@ -72,7 +83,12 @@ impl NodeProcess {
 
     /// Sends it a command, and returns its status afterwards.
     pub fn ask(&self, command: Command) -> Result<Status> {
-        self.end.namespace.enter(|| self.control.ask(command))
+        self.namespace.enter(|| self.control.ask(command))
+    }
+
+    /// Sends it a command, and returns whatever it answers.
+    pub fn request(&self, command: Command) -> Result<Reply> {
+        self.namespace.enter(|| self.control.request(command))
     }
 
     /// Sends it a signal.

@@ -1,7 +1,7 @@
 //! Getting the right to make network namespaces, with or without root.
 
 use crate::Namespace;
-use rustix::process::{getegid, geteuid};
+use rustix::process::{Resource, Rlimit, getegid, geteuid, getrlimit, setrlimit};
 use spillway::{Error, Result, sys};
 use std::fs;
 use std::io::{self, Write};
@@ -15,12 +15,16 @@ pub(crate) enum Privilege {
 
 /// Moves the process, which must still have only one thread, off the machine's network.
 pub(crate) fn leave_host_network() -> Result<Privilege> {
+    // Each device costs a few descriptors. A small lab does without more.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     if sys::unshare_network().is_ok() {
         return Ok(Privilege::Root);
     }
     enter_user_namespace()
         .and_then(|()| sys::unshare_network())
         .map_err(|error| explain(&error))?;
+    eprintln!("not root: the lab runs in a user namespace, on packet sockets; use sudo for AF_XDP");
     Ok(Privilege::UserNamespace)
 }
 

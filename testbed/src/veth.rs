@@ -5,9 +5,10 @@ use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, Addres
 use netlink_packet_route::link::{
     InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
+use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, RouteType};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
 use spillway::host::{Interface, netlink};
-use spillway::wire::{Address, Mac};
+use spillway::wire::{Address, Mac, Prefix};
 use spillway::{Context, Result};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
@@ -75,12 +76,28 @@ impl End {
         })
     }
 
+    /// Routes `prefix` through `gateway`, which is on its link.
+    pub(crate) fn add_route(&self, prefix: Prefix, gateway: Address) -> Result<()> {
+        let mut route = RouteMessage::default();
+        route.header.address_family = family(gateway);
+        route.header.destination_prefix_length = prefix.network_bits();
+        route.header.table = RouteHeader::RT_TABLE_MAIN;
+        route.header.kind = RouteType::Unicast;
+        route.attributes = vec![
+            RouteAttribute::Destination(prefix.address.ip().into()),
+            RouteAttribute::Gateway(gateway.ip().into()),
+        ];
+        self.namespace.enter(|| {
+            netlink::change(Request::NewRoute(route))
+                .context(format!("cannot add a route to {prefix}"))
+        })
+    }
+
     /// Gives it an address, usable at once.
     pub fn add_address(&self, address: Address, prefix_len: u8) -> Result<()> {
         self.with_interface(|interface| {
             let mut message = AddressMessage::default();
-            message.header.family =
-                if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+            message.header.family = family(address);
             message.header.prefix_len = prefix_len;
             message.header.flags = AddressHeaderFlags::Nodad;
             message.header.index = interface.index;
@@ -89,4 +106,8 @@ impl End {
                 .context(format!("cannot add {address} to {}", self.name))
         })
     }
+}
+
+fn family(address: Address) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }

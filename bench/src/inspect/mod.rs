@@ -51,7 +51,7 @@ struct Summary {
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
     let summary = Summary::read(Reader::open(&settings.file)?)?;
-    if settings.json { spillway::print_json(&summary) } else { spillway::print(&summary) }
+    spillway::report(&summary, settings.json)
 }
 
 impl Summary {

@@ -59,7 +59,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     bar.finish_and_clear();
     let report =
         Report::new(name, opened.mode, &playlist, settings.pace(), last_sent?, player.refused);
-    if settings.json { spillway::print_json(&report) } else { spillway::print(&report) }?;
+    spillway::report(&report, settings.json)?;
     match report {
         Report { failed: failed @ 1.., .. } => Err(Error::new(format!("{name} refused {failed} packets"))
             .fix("check that its link stayed up and that its peer's MTU is as large, or send more slowly")),

@@ -112,7 +112,7 @@ impl Playlist {
                 self.longest_skipped - Ethernet::MIN_LEN
             )),
             Skipped { cut_short: 1.., .. } => {
-                error.fix("pass --pad to fill them to their wire length")
+                error.fix("if only their headers were captured, pass --pad; if the file is cut off, copy it again")
             }
             Skipped { not_ip: 1.., .. } => {
                 error.fix("use a tunnel that carries Ethernet, such as gretap")

@@ -66,6 +66,11 @@ impl BounceControl {
         self.ready_at
     }
 
+    /// Whether anything has bounced since the queue was last idle.
+    pub fn has_backed_off(&self) -> bool {
+        self.backed_off_at > Time::ZERO
+    }
+
     /// A new packet was deflected to a queue that had been empty for `idle`.
     #[inline]
     pub fn on_deflected(&mut self, now: Time, idle: Duration, config: &Config) {

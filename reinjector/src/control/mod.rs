@@ -2,6 +2,8 @@
 
 mod bounce;
 mod cnp;
+mod credit;
 
 pub(crate) use bounce::BounceControl;
 pub(crate) use cnp::CnpControl;
+pub(crate) use credit::CreditControl;

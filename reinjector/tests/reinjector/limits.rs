@@ -1,15 +1,18 @@
 use crate::rig::{POOL, Rig, TTL, config, millis, stub};
 use reinjector::{Feedback, Refusal};
 
+const BOUNCE_RESERVE: usize = POOL / 128 + 64;
+
 #[test]
 fn one_queue_stops_at_its_share_and_others_still_get_in() {
     let mut rig = Rig::new(Feedback::None, 100_000);
     let refusal = (0..).find_map(|psn| rig.offer(stub(1, psn), TTL).err());
     assert_eq!(refusal, Some(Refusal::OverShare));
-    assert_eq!(rig.reinjector.held(), POOL * 8 / 9);
+    let share = rig.reinjector.held();
+    assert_eq!(share, (POOL - BOUNCE_RESERVE) * 8 / 9 + 1);
     rig.deflect((0..500).map(|psn| stub(2, psn)));
     rig.run_for(millis(100));
-    assert_eq!((rig.count_to(1), rig.count_to(2)), (POOL * 8 / 9, 500));
+    assert_eq!((rig.count_to(1), rig.count_to(2)), (share, 500));
 }
 
 #[test]
@@ -18,7 +21,7 @@ fn many_queues_fill_the_pool_and_none_is_displaced() {
     let offers = (0..2 * POOL as u32).map(|i| rig.offer(stub(i as u16 % 100, i), TTL));
     let refusals: Vec<_> = offers.filter_map(Result::err).collect();
     assert!(refusals.iter().all(|refusal| *refusal == Refusal::PoolFull));
-    assert!(rig.reinjector.held() > POOL * 99 / 100);
+    assert!(rig.reinjector.held() > (POOL - BOUNCE_RESERVE) * 99 / 100);
     rig.run_for(millis(100));
     assert_eq!(rig.left.len() + refusals.len(), 2 * POOL);
 }
@@ -61,4 +64,15 @@ fn a_packet_that_always_bounces_expires() {
         }
     }
     assert_eq!((rig.expired.len(), rig.reinjector.held()), (1, 0));
+}
+
+#[test]
+fn a_pool_that_new_packets_have_filled_still_takes_its_bounces_back() {
+    let mut rig = Rig::new(Feedback::None, 100_000);
+    rig.deflect((0..100).map(|psn| stub(1, psn)));
+    rig.run_for(millis(1));
+    let refused =
+        (0..2 * POOL as u32).filter(|&i| rig.offer(stub(2 + i as u16 % 3000, i), TTL).is_err());
+    assert!(refused.count() > POOL);
+    (0..100).for_each(|psn| rig.bounce(stub(1, psn)));
 }

@@ -1,6 +1,7 @@
 //! The reinjector in virtual time.
 
 mod bounce;
+mod credit;
 mod limits;
 mod model;
 mod order;

@@ -53,6 +53,7 @@ struct Model {
     arrivals: Vec<Time>,
     last_psn: BTreeMap<(u16, u32), u32>,
     held: BTreeMap<(u16, u32), BTreeSet<u32>>,
+    has_resent: BTreeSet<u16>,
     /// Packets that have left, and so may bounce.
     out: Vec<(Time, Stub)>,
 }
@@ -72,7 +73,10 @@ impl Model {
             Step::Deflect { to, qp, skip, count } => {
                 (0..count).for_each(|_| self.deflect(rig, to, qp, 1 + skip));
             }
-            Step::Resend { to, qp } => self.deflect(rig, to, qp, 0),
+            Step::Resend { to, qp } => {
+                self.has_resent.insert(to);
+                self.deflect(rig, to, qp, 0);
+            }
             Step::Bounce(_) if self.out.is_empty() => {}
             Step::Bounce(which) => {
                 let (_, stub) = self.out.swap_remove(which.index(self.out.len()));
@@ -91,6 +95,10 @@ impl Model {
     fn check(&mut self, rig: &mut Rig) {
         for stub in rig.expired.drain(..) {
             assert!(rig.now - self.arrivals[stub.mark as usize] > MAX_HOLD, "it expired early");
+            assert!(self.held.get_mut(&(stub.to, stub.qp)).unwrap().remove(&stub.mark));
+        }
+        for stub in rig.shed.drain(..) {
+            assert!(self.has_resent.contains(&stub.to), "only a resend is a reason to shed");
             assert!(self.held.get_mut(&(stub.to, stub.qp)).unwrap().remove(&stub.mark));
         }
         for left in rig.left.drain(..) {
@@ -112,10 +120,11 @@ proptest! {
     fn every_packet_leaves_once_in_its_flows_order_or_expires_on_time(
         feedback in prop::sample::select(&[Feedback::Bounce, Feedback::None][..]),
         mbps in prop::sample::select(&[20, 1000][..]),
+        shed: bool,
         steps in prop::collection::vec(step(), 1..200),
     ) {
         let mut config = config(feedback);
-        config.max_hold = MAX_HOLD;
+        (config.max_hold, config.shed) = (MAX_HOLD, shed);
         let (mut rig, mut model) = (Rig::with(config, mbps), Model::default());
         steps.into_iter().for_each(|step| model.apply(&mut rig, step));
         rig.run_for(2 * MAX_HOLD);

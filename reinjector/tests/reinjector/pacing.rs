@@ -72,12 +72,16 @@ fn shards_share_one_rate_and_one_alone_gets_all_of_it() {
 #[test]
 fn pfc_stops_only_its_priority_for_its_time() {
     let mut rig = Rig::new(Feedback::None, 1000);
-    rig.deflect([stub(1, 0), Stub { dscp: 40, ..stub(2, 0) }]);
+    rig.deflect([
+        Stub { vlan_priority: 5, qp: 2, ..stub(1, 0) },
+        stub(1, 0),
+        Stub { dscp: 40, ..stub(2, 0) },
+    ]);
     let start = rig.now;
     rig.link.handle_pause(start, &pause(3, 50_000));
     rig.run_for(millis(10));
     let left: Vec<_> = rig.left.iter().map(|left| (left.stub.to, left.at - start)).collect();
-    assert_eq!(left, [(2, micros(0)), (1, micros(2560))]);
+    assert_eq!(left, [(1, micros(0)), (2, micros(8)), (1, micros(2560))]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A reinjector with a clock, a pool that is only a number, and a record of what left.
 
-use reinjector::{Arrival, Config, Departure, Feedback, Link, Load, Refusal, Reinjector};
+use reinjector::{Arrival, Config, Departure, Egress, Feedback, Link, Load, Refusal, Reinjector};
 use spillway::units::{Rate, Time};
 use spillway::wire::{Address, Draft, Psn, Roce, ether_type};
 use std::sync::Arc;
@@ -30,10 +30,11 @@ pub struct Stub {
     pub mark: u32,
     pub len: usize,
     pub dscp: u8,
+    pub vlan_priority: u8,
 }
 
 pub fn stub(to: u16, psn: u32) -> Stub {
-    Stub { to, qp: 1, psn: psn & 0xff_ffff, mark: 0, len: 1000, dscp: 26 }
+    Stub { to, qp: 1, psn: psn & 0xff_ffff, mark: 0, len: 1000, dscp: 26, vlan_priority: 0 }
 }
 
 impl Load for Stub {
@@ -59,6 +60,9 @@ pub struct Rig {
     pub now: Time,
     pub left: Vec<Left>,
     pub expired: Vec<Stub>,
+    pub shed: Vec<Stub>,
+    /// The queue that the switch names in its tunnel, if it names one.
+    pub egress: Option<Egress>,
 }
 
 pub fn config(feedback: Feedback) -> Config {
@@ -78,7 +82,15 @@ impl Rig {
 
     pub fn on(config: Config, link: Arc<Link>) -> Self {
         let reinjector = Reinjector::new(config, Arc::clone(&link), POOL);
-        Self { reinjector, link, now: Time::ZERO + millis(5000), left: vec![], expired: vec![] }
+        Self {
+            reinjector,
+            link,
+            now: Time::ZERO + millis(5000),
+            left: vec![],
+            expired: vec![],
+            shed: vec![],
+            egress: None,
+        }
     }
 
     /// Offers a packet. Returns whether it was taken for a bounce.
@@ -87,8 +99,8 @@ impl Rig {
         draft.traffic_class = stub.dscp << 2;
         let packet = draft.packet(&[]);
         let roce = Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap();
-        let mut arrival = Arrival::new(&roce, stub.mark.to_le_bytes(), 0);
-        arrival.ttl = ttl;
+        let mut arrival = Arrival::new(&roce, stub.mark.to_le_bytes(), stub.vlan_priority);
+        (arrival.ttl, arrival.ip_len, arrival.egress) = (ttl, stub.len as u16, self.egress);
         let bounce = self.reinjector.recognise(self.now, &arrival);
         assert!(bounce.is_none_or(|bounce| bounce.ttl() == TTL));
         let spare = POOL - self.reinjector.held_frames();
@@ -110,6 +122,7 @@ impl Rig {
                 self.left.push(Left { at: self.now, stub, held_for })
             }
             Departure::Expired(stub) => self.expired.push(stub),
+            Departure::Superseded(stub) => self.shed.push(stub),
         });
     }
 

@@ -3,6 +3,7 @@
 use rustix::fs::Access;
 use spillway::port::retry_while_busy;
 use spillway::{Context, Error, Result};
+use std::collections::BTreeSet;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -24,21 +25,24 @@ impl ControlAddress {
         match directories().find(is_usable) {
             Some(directory) => Self::at(&directory.join(format!("{interface}.sock"))),
             // An abstract socket needs no directory.
-            None => Self::fallback_for(interface),
+            None => format!("@spillway/{interface}").parse(),
         }
-    }
-
-    fn fallback_for(interface: &str) -> Result<Self> {
-        format!("@spillway/{interface}").parse()
     }
 
     /// The default address of the node on `interface`, or else of the only node that has one.
     pub(crate) fn discover(interface: Option<&str>) -> Result<Self> {
-        let files = directories().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path());
-        let wanted = files
-            .filter(|path| interface.is_none_or(|name| path.file_stem() == Some(name.as_ref())));
-        let known = wanted.map(|path| Self::at(&path)).chain(interface.map(Self::fallback_for));
-        let mut live: Vec<Self> = known.flatten().filter(|it| it.connect().is_ok()).collect();
+        let files = directories().flat_map(fs::read_dir).flatten().flatten();
+        let files = files.map(|file| file.path().display().to_string());
+        let sockets = fs::read_to_string("/proc/net/unix").unwrap_or_default();
+        let names = sockets.split_whitespace().filter(|word| word.starts_with("@spillway/"));
+        let is_wanted = |text: &String| {
+            interface
+                .is_none_or(|name| text.trim_end_matches(".sock").rsplit('/').next() == Some(name))
+        };
+        let known: BTreeSet<String> =
+            files.chain(names.map(String::from)).filter(is_wanted).collect();
+        let mut live: Vec<Self> = known.iter().flat_map(|text| text.parse()).collect();
+        live.retain(|address| address.connect().is_ok());
         if live.len() > 1 {
             let all: Vec<_> = live.iter().map(Self::to_string).collect();
             return Err(Error::new("several nodes are running")

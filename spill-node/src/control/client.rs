@@ -7,14 +7,24 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(5);
-const MAX_REPLY_LEN: u64 = 4 << 20;
+const MAX_REPLY_LEN: u64 = 64 << 20;
 
 impl ControlAddress {
     /// Sends `command` to the node at this address, and returns its status afterwards.
     pub fn ask(&self, command: Command) -> Result<Status> {
-        match self.exchange(command).map_err(|error| self.explain(&error))? {
+        match self.request(command)? {
             Reply::Status(status) => Ok(*status),
+            _ => {
+                Err(Error::new(format!("{self} is not a node")).fix("name a node's control socket"))
+            }
+        }
+    }
+
+    /// Sends `command` to the node or the forwarder at this address.
+    pub fn request(&self, command: Command) -> Result<Reply> {
+        match self.exchange(command).map_err(|error| self.explain(&error))? {
             Reply::Error(error) => Err(Error::new(error)),
+            reply => Ok(reply),
         }
     }
 

@@ -14,8 +14,9 @@ pub(crate) use server::{Request, Server};
 
 use crate::Status;
 use serde::{Deserialize, Serialize};
+use spillway::history::Sample;
 
-/// What a running node can be asked. Each is answered with its status, once it has taken effect.
+/// What a running node can be asked. The answer comes once it has taken effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -26,11 +27,21 @@ pub enum Command {
     Pause,
     /// Reinject again.
     Resume,
+    /// Give the history of what was held or queued, where `--history` has kept one.
+    History,
 }
 
-#[derive(Serialize, Deserialize)]
+/// The answer to a [`Command`].
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Reply {
+#[non_exhaustive]
+pub enum Reply {
+    /// A node's status.
     Status(Box<Status>),
+    /// A forwarder's status.
+    Forwarder(Box<forwarder::Status>),
+    /// One history for each thread.
+    History(Vec<Vec<Sample>>),
+    /// Why the command failed.
     Error(String),
 }

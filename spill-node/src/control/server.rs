@@ -2,7 +2,6 @@
 //! holds up no other.
 
 use super::{Command, ControlAddress, Reply};
-use crate::Status;
 use async_channel::Sender;
 use async_executor::LocalExecutor;
 use async_io::{Async, Timer};
@@ -31,11 +30,8 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub fn answer(self, status: Result<Status>) {
-        let reply = match status {
-            Ok(status) => Reply::Status(Box::new(status)),
-            Err(error) => Reply::Error(error.to_string()),
-        };
+    pub fn answer(self, reply: Result<Reply>) {
+        let reply = reply.unwrap_or_else(|error| Reply::Error(error.to_string()));
         // The client may have given up.
         let _ = self.reply_to.try_send(reply);
     }

@@ -72,7 +72,7 @@ fn notes(settings: &Settings, interface: &Interface, mode: Mode, workers: usize)
     note(
         workers < settings.workers(interface),
         format!(
-            "each worker needs an RX queue, so there are {workers}; for more: ethtool -L {name} combined N"
+            "each worker needs an RX queue, so there are {workers}; for more, first run: ethtool -L {name} combined N"
         ),
     );
     note(!interface.has_carrier, format!("{name} has no carrier; the node waits for one"));

@@ -59,7 +59,8 @@ impl Crew {
             let desk =
                 Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
             let (doorbell, port_count) = (doorbells[shard].clone(), ports.len());
-            let worker = Worker::new(shard, node, ports, inbox, Cache::new(pool), &doorbells)?;
+            let mut worker = Worker::new(shard, node, ports, inbox, Cache::new(pool), &doorbells)?;
+            worker.history = settings.history.then(Default::default);
             let thread = spawn(shard, worker, Arc::clone(&desk))?;
             members.push(Member { desk, doorbell, ports: port_count, thread });
         }
@@ -110,16 +111,24 @@ impl Crew {
 }
 
 fn spawn(shard: usize, mut worker: Worker, desk: Arc<Desk>) -> Result<JoinHandle<Worker>> {
-    let work = move || {
-        // A node that lacks a shard would swallow packets while it seemed to be alive.
-        if catch_unwind(AssertUnwindSafe(|| worker.run(&desk))).is_err() {
-            log!("error: worker {shard} failed, so the node stops; what it held is lost");
-            std::process::exit(70);
-        }
+    spawn_vital(format!("worker-{shard}"), move || {
+        worker.run(&desk);
         worker
+    })
+}
+
+/// Starts a thread whose panic ends the process, which would otherwise swallow packets while it
+/// seemed to be alive.
+pub(crate) fn spawn_vital<T: Send + 'static>(
+    name: String,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let builder = thread::Builder::new().name(name.clone());
+    let guarded = move || {
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+            log!("error: {name} failed, so the process stops; the packets that it held are lost");
+            std::process::exit(70)
+        })
     };
-    thread::Builder::new()
-        .name(format!("worker-{shard}"))
-        .spawn(work)
-        .context("cannot start a worker")
+    builder.spawn(guarded).context("cannot start a thread")
 }

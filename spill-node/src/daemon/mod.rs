@@ -5,6 +5,7 @@ mod crew;
 mod settings;
 mod supervisor;
 
+pub(crate) use crew::spawn_vital;
 pub(crate) use settings::Settings;
 
 use crate::control::{ControlAddress, Server};
@@ -52,9 +53,9 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 
 /// Marks the interface as served. Two nodes on packet sockets would each reinject every packet.
 /// The mark is an abstract socket: it belongs to the network namespace, and dies with the process.
-fn claim(interface: &Interface) -> Result<UnixDatagram> {
+pub(crate) fn claim(interface: &Interface) -> Result<UnixDatagram> {
     let is_taken = |error: &std::io::Error| error.kind() == std::io::ErrorKind::AddrInUse;
-    let name = format!("spillway/interface/{}", interface.index);
+    let name = format!("spillway-claim/{}", interface.index);
     match retry_while_busy(is_taken, || {
         UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name)?)
     }) {

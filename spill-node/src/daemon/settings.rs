@@ -3,6 +3,7 @@
 use crate::control::ControlAddress;
 use clap::Args;
 use reinjector::{Config, Feedback};
+use spillway::ecn::Thresholds;
 use spillway::host::Interface;
 use spillway::port::{Intake, Io, Options, XdpMode, ZeroCopy};
 use spillway::units::{ByteCount, Rate, parse_duration};
@@ -24,7 +25,7 @@ pub(crate) struct Settings {
     /// The most to reinject, all destinations together [default: the link's speed]
     #[arg(long)]
     pub rate: Option<Rate>,
-    /// What sets each destination's pace: bounce, or none
+    /// What sets each destination's pace: bounce, credit or none
     #[arg(long, value_name = "KIND", default_value_t)]
     pub feedback: Feedback,
     /// How long a packet may be held before it is dropped
@@ -37,8 +38,11 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "KIND", default_value_t)]
     pub io: Io,
     /// Send packets to this MAC, not back to the one that deflected them
-    #[arg(long, value_name = "MAC")]
+    #[arg(long, value_name = "MAC", value_parser = parse_gateway)]
     pub gateway: Option<Mac>,
+    /// Mark packets with ECN as their queue grows through this range, like 64KiB..256KiB
+    #[arg(long, value_name = "MIN..MAX")]
+    pub ecn: Option<Thresholds>,
     /// Where to listen for status, pause and resume [default: /run/spillway/IF.sock]
     #[arg(long, value_name = "PATH")]
     pub control: Option<ControlAddress>,
@@ -61,6 +65,15 @@ pub(crate) struct Settings {
     /// For how long a copy of a sent packet is a bounce, if its TTL is no lower
     #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = parse_duration, help_heading = TUNING)]
     pub bounce_window: Duration,
+    /// Under credit, how long a switch may be silent before bounces take over
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_duration, help_heading = TUNING)]
+    pub grant_timeout: Duration,
+    /// Keep a destination's packets even when its senders are seen to resend them
+    #[arg(long, help_heading = TUNING)]
+    pub no_shed: bool,
+    /// Remember how the number of held packets changes, for the lab's plots
+    #[arg(long, hide = true)]
+    pub history: bool,
     /// How long to go on reinjecting after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, help_heading = TUNING)]
     pub drain_timeout: Duration,
@@ -91,6 +104,9 @@ impl Settings {
         config.quiet = self.quiet;
         config.max_quiet = self.max_quiet;
         config.bounce_window = self.bounce_window;
+        config.grant_timeout = self.grant_timeout;
+        config.shed = !self.no_shed;
+        config.ecn = self.ecn;
         config.seed = RandomState::new().hash_one(());
         config
     }
@@ -102,5 +118,14 @@ fn parse_max_hold(text: &str) -> Result<Duration> {
             Err(Error::new("no packet could leave in that time").fix("give 100us or more"))
         }
         time => Ok(time),
+    }
+}
+
+fn parse_gateway(text: &str) -> Result<Mac> {
+    match text.parse()? {
+        Mac([first, ..]) if first & 1 != 0 => {
+            Err(Error::new("that is a group address").fix("give the MAC of the switch's port"))
+        }
+        mac => Ok(mac),
     }
 }

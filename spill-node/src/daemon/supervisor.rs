@@ -2,7 +2,7 @@
 
 use super::Settings;
 use super::crew::Crew;
-use crate::control::{Command, Request, Server};
+use crate::control::{Command, Reply, Request, Server};
 use crate::status::{Facts, Status};
 use crate::worker::{Orders, Report};
 use async_executor::LocalExecutor;
@@ -87,8 +87,8 @@ impl<'a> Supervisor<'a> {
                     .ok_or_else(|| Error::new("the control thread's sockets failed"))?
                 {
                     Event::Request(request) => {
-                        let status = self.obey(request.command).await;
-                        request.answer(status);
+                        let reply = self.obey(request.command).await;
+                        request.answer(reply);
                     }
                     Event::HostChanged => self.follow_host(changes.get_ref()).await?,
                     Event::Signal => {
@@ -104,22 +104,36 @@ impl<'a> Supervisor<'a> {
         Ok((self.stop().await?, outcome))
     }
 
-    async fn obey(&mut self, command: Command) -> Result<Status> {
+    async fn obey(&mut self, command: Command) -> Result<Reply> {
         self.state = match (command, self.state) {
             (Command::Status, state) => state,
+            (Command::History, _) => {
+                let reports =
+                    self.crew.order(&Orders { wants_history: true, ..self.orders() }).await?;
+                return Ok(Reply::History(
+                    reports.into_iter().map(|report| report.history).collect(),
+                ));
+            }
             (_, State::Draining { .. }) => return Err(Error::new("the node is stopping")),
             (Command::Pause, _) => State::Paused,
             (Command::Resume, _) => State::Running,
         };
-        self.interface = self.interface.refresh()?.unwrap_or_else(|| self.interface.clone());
+        self.refresh_interface()?;
         let reports = self.dispatch().await?;
-        Ok(self.status(&reports))
+        Ok(Reply::Status(Box::new(self.status(&reports))))
     }
 
     async fn follow_host(&mut self, changes: &OwnedFd) -> Result<()> {
         // The messages only say that it is time to look again, so losing some does no harm.
         while matches!(rustix::io::read(changes, &mut [0; 64]), Ok(_) | Err(Errno::NOBUFS)) {}
-        let Interface { name, has_carrier, mtu, .. } = &self.interface;
+        self.refresh_interface()?;
+        self.host = Arc::new(Host::read()?);
+        self.attachment.set_host(&self.host)?;
+        self.dispatch().await.map(drop)
+    }
+
+    fn refresh_interface(&mut self) -> Result<()> {
+        let Interface { name, has_carrier, mtu, rx_queues, .. } = &self.interface;
         let Some(now) = self.interface.refresh()? else {
             return Err(Error::new(format!("{name} has been removed"))
                 .fix("start the node again when it is back"));
@@ -133,10 +147,17 @@ impl<'a> Supervisor<'a> {
         if now.mtu != *mtu && now.mtu > self.at_start.mtu {
             log!("{name} now has MTU {}: restart the node to take longer frames", now.mtu);
         }
+        if now.rx_queues != *rx_queues
+            && now.rx_queues > self.at_start.rx_queues
+            && self.mode != Mode::Packet
+        {
+            log!(
+                "{name} now has {} RX queues: restart the node, which misses the new ones",
+                now.rx_queues
+            );
+        }
         self.interface = now;
-        self.host = Arc::new(Host::read()?);
-        self.attachment.set_host(&self.host)?;
-        self.dispatch().await.map(drop)
+        Ok(())
     }
 
     /// The first signal starts the drain; a second ends it.
@@ -179,7 +200,12 @@ impl<'a> Supervisor<'a> {
 
     /// Brings every worker into line with the current state.
     async fn dispatch(&mut self) -> Result<Vec<Report>> {
-        let orders = Orders {
+        self.crew.order(&self.orders()).await
+    }
+
+    fn orders(&self) -> Orders {
+        Orders {
+            wants_history: false,
             // Without a carrier the kernel would drop each packet; held, it has a chance.
             may_send: self.interface.has_carrier
                 && !matches!(self.state, State::Paused | State::Stopped),
@@ -187,8 +213,7 @@ impl<'a> Supervisor<'a> {
             keep_running: self.state != State::Stopped,
             mac: self.interface.mac,
             host: Arc::clone(&self.host),
-        };
-        self.crew.order(&orders).await
+        }
     }
 
     fn status(&self, reports: &[Report]) -> Status {

@@ -29,6 +29,7 @@ drop_reasons! {
     OverShare "over_share" "its destination had had its share of the pool",
     TooManyQueues "too_many_queues" "too many destinations had packets held at once",
     Expired "expired" "held for longer than --max-hold",
+    Superseded "superseded" "its sender had gone back, and was resending it anyway",
     SendFailed "send_failed" "the kernel or the driver refused to send it",
     Stopping "stopping" "it arrived after the node was told to stop",
     Abandoned "abandoned" "still held when the node stopped",
@@ -61,6 +62,8 @@ pub(crate) struct Counters {
     pub bounced: u64,
     pub pfc: u64,
     pub cnp: u64,
+    pub grants: u64,
+    pub marked: u64,
     pub dropped: [u64; DropReason::ALL.len()],
     /// From first arrival to each departure, in microseconds.
     pub hold_times: Histogram<u64>,
@@ -75,6 +78,8 @@ impl Counters {
             bounced: 0,
             pfc: 0,
             cnp: 0,
+            grants: 0,
+            marked: 0,
             dropped: Default::default(),
             hold_times: Histogram::new_with_max(longest, 2).expect("these bounds are valid"),
         }
@@ -94,6 +99,8 @@ impl Counters {
 
     /// Some packets that were counted as reinjected never left the port.
     pub fn on_send_failed(&mut self, packets: u64) {
+        // The port does not say which, and one may have been a credit report.
+        let packets = packets.min(self.reinjected);
         self.reinjected -= packets;
         self.dropped[DropReason::SendFailed as usize] += packets;
     }
@@ -105,6 +112,8 @@ impl Counters {
         self.bounced += other.bounced;
         self.pfc += other.pfc;
         self.cnp += other.cnp;
+        self.grants += other.grants;
+        self.marked += other.marked;
         self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, count)| *sum += count);
         self.hold_times.add(&other.hold_times).expect("the bounds are the same");
     }

@@ -1,6 +1,8 @@
 //! One shard of the node, as a state machine: frames and the time in, frames and a deadline out.
 
+mod classify;
 mod counters;
+mod feedback;
 mod peers;
 mod return_path;
 #[cfg(test)]
@@ -10,10 +12,12 @@ pub(crate) use counters::{Counters, DropReason};
 pub(crate) use peers::Peers;
 pub(crate) use return_path::ReturnPath;
 
-use reinjector::{Arrival, Config, Departure, Link, Reinjector};
+use classify::{Content, classify};
+use reinjector::{Arrival, Config, Departure, Egress, Feedback, Link, Reinjector};
 use spillway::pool::{Cache, Packet};
+use spillway::port::BATCH;
 use spillway::units::Time;
-use spillway::wire::{Envelope, Ip, Opcode, Pause, Reject, Roce, ether_type};
+use spillway::wire::{Envelope, Ip, Roce};
 use std::sync::Arc;
 
 pub(crate) struct Node {
@@ -24,11 +28,17 @@ pub(crate) struct Node {
     pub counters: Counters,
     /// Cleared when the node is stopping. It then takes back only its own packets.
     pub takes_new: bool,
+    takes_credit: bool,
+    /// Credit reports that wait for room in the port.
+    reports: Vec<Packet>,
+    scratch: Vec<u8>,
 }
 
-enum Content {
-    Roce(Envelope, Roce),
-    Pause(Pause),
+/// Where a batch of frames came from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Port,
+    OtherShard,
 }
 
 impl Node {
@@ -41,6 +51,9 @@ impl Node {
     ) -> Self {
         Self {
             counters: Counters::new(config.max_hold),
+            takes_credit: config.feedback == Feedback::Credit,
+            reports: Vec::with_capacity(4 * BATCH),
+            scratch: Vec::with_capacity(4096),
             reinjector: Reinjector::new(config, Arc::clone(link), pool_frames),
             link: Arc::clone(link),
             peers,
@@ -50,50 +63,45 @@ impl Node {
     }
 
     /// Empties `arrived`. Each frame is held, handed to its shard, heeded as feedback, or dropped.
-    pub fn handle_frames(&mut self, now: Time, arrived: &mut Vec<Packet>, cache: &mut Cache) {
+    pub fn handle_frames(
+        &mut self,
+        now: Time,
+        origin: Origin,
+        arrived: &mut Vec<Packet>,
+        cache: &mut Cache,
+    ) {
         // Read once, after the port has refilled its ring: with none to spare the whole batch is
         // dropped, which gives the port its frames back.
         let spare = cache.available();
         arrived.iter().for_each(|packet| cache.pool().prefetch(packet));
         for packet in arrived.drain(..) {
             match classify(cache.pool().head(&packet), packet.wire_len()) {
-                Ok(Content::Roce(envelope, roce)) => {
-                    self.handle_roce(now, packet, &envelope, &roce, spare, cache)
-                }
-                Ok(Content::Pause(pause)) => {
-                    self.link.handle_pause(now, &pause);
-                    self.peers.wake_all();
-                    self.counters.pfc += 1;
-                    cache.free(packet);
+                Ok(Content::Deflected(envelope, roce)) => match self.owner(&envelope, &roce) {
+                    None => self.hold(now, packet, &envelope, &roce, spare, cache),
+                    // A stalled shard must not soak up the frames that this one needs to receive.
+                    Some(_) if spare == 0 => self.refuse(packet, DropReason::PoolFull, cache),
+                    Some(shard) => self.peers.hand_over(shard, packet),
+                },
+                Ok(Content::Feedback(signal)) => {
+                    self.handle_feedback(now, origin, packet, signal, cache)
                 }
                 Err(reject) => self.refuse(packet, reject.into(), cache),
             }
         }
     }
 
+    /// The egress queue that the packet's tunnel names, if the node goes by credit.
     #[inline]
-    fn handle_roce(
-        &mut self,
-        now: Time,
-        packet: Packet,
-        envelope: &Envelope,
-        roce: &Roce,
-        spare: usize,
-        cache: &mut Cache,
-    ) {
-        // A CNP travels against the traffic that it is about.
-        let is_cnp = roce.opcode == Opcode::CNP;
-        let congested = if is_cnp { roce.ip.source } else { roce.ip.destination };
-        match self.peers.other_owner(congested) {
-            // A stalled shard must not soak up the frames that this one needs to receive.
-            Some(_) if spare == 0 && !is_cnp => self.refuse(packet, DropReason::PoolFull, cache),
-            Some(shard) => self.peers.hand_over(shard, packet),
-            None if is_cnp => {
-                self.reinjector.handle_cnp(now, congested);
-                self.counters.cnp += 1;
-                cache.free(packet);
-            }
-            None => self.hold(now, packet, envelope, roce, spare, cache),
+    fn egress(&self, envelope: &Envelope) -> Option<Egress> {
+        let tunnel = envelope.tunnel.filter(|_| self.takes_credit)?;
+        Some(Egress { switch: tunnel.source, queue: tunnel.id })
+    }
+
+    #[inline]
+    fn owner(&self, envelope: &Envelope, roce: &Roce) -> Option<usize> {
+        match self.egress(envelope) {
+            Some(egress) => self.peers.other_owner(egress),
+            None => self.peers.other_owner(roce.ip.destination),
         }
     }
 
@@ -110,7 +118,8 @@ impl Node {
     ) {
         let header = self.return_path.header(envelope);
         let icrc = cache.pool().read(&packet, envelope.start + roce.icrc_start());
-        let arrival = Arrival::new(roce, icrc, header.priority());
+        let mut arrival = Arrival::new(roce, icrc, header.priority());
+        arrival.egress = self.egress(envelope);
         let bounce = self.reinjector.recognise(now, &arrival);
         if bounce.is_none() && !self.takes_new {
             return self.refuse(packet, DropReason::Stopping, cache);
@@ -121,9 +130,12 @@ impl Node {
         pool.strip(&mut packet, envelope.start - header.header_len());
         let frame = pool.head_mut(&mut packet);
         header.write(frame);
-        if let Some(bounce) = bounce {
-            Ip { ttl: bounce.ttl(), ..roce.ip }.update(&mut frame[header.header_len()..]);
-            self.counters.bounced += 1;
+        let mut ip = Ip { ttl: bounce.map_or(roce.ip.ttl, |bounce| bounce.ttl()), ..roce.ip };
+        let is_marked = self.reinjector.should_mark(&arrival) && ip.mark();
+        if is_marked || bounce.is_some() {
+            ip.update(&mut frame[header.header_len()..]);
+            self.counters.marked += u64::from(is_marked);
+            self.counters.bounced += u64::from(bounce.is_some());
         }
         match self.reinjector.hold(now, packet, &arrival, bounce, spare) {
             Ok(()) => self.counters.received += 1,
@@ -144,7 +156,12 @@ impl Node {
         leaving: &mut Vec<Packet>,
         cache: &mut Cache,
     ) {
-        self.reinjector.poll(now, room, |departure| match departure {
+        let reports = self.reports.len().min(room);
+        leaving.extend(self.reports.drain(..reports));
+        self.reinjector.poll(now, room - reports, |departure| match departure {
+            Departure::Superseded(packet) => {
+                self.counters.discard(packet, DropReason::Superseded, cache)
+            }
             Departure::Reinject(packet, held_for) => {
                 self.counters.on_reinjected(held_for);
                 leaving.push(packet);
@@ -154,7 +171,11 @@ impl Node {
     }
 
     pub fn next_deadline(&self, can_send: bool) -> Time {
-        self.reinjector.next_deadline(can_send)
+        if can_send && !self.reports.is_empty() {
+            Time::ZERO
+        } else {
+            self.reinjector.next_deadline(can_send)
+        }
     }
 
     /// Drops all that it holds, because time has run out.
@@ -168,15 +189,10 @@ impl Node {
     }
 
     pub fn held_frames(&self) -> usize {
-        self.reinjector.held_frames()
+        self.reinjector.held_frames() + self.reports.len()
     }
-}
 
-#[inline]
-fn classify(head: &[u8], len: usize) -> Result<Content, Reject> {
-    let envelope = Envelope::parse(head, len)?;
-    match envelope.outer.ether_type {
-        ether_type::MAC_CONTROL => Pause::parse(&head[envelope.start..]).map(Content::Pause),
-        _ => Ok(Content::Roce(envelope, envelope.roce(head)?)),
+    pub fn went_back(&self) -> u64 {
+        self.reinjector.went_back()
     }
 }

@@ -3,8 +3,7 @@
 use foldhash::quality::FixedState;
 use spillway::pool::{Mailbox, Packet};
 use spillway::port::BATCH;
-use spillway::wire::Address;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 
 pub(crate) struct Peers {
     own: usize,
@@ -34,19 +33,25 @@ impl Peers {
         }
     }
 
-    /// The shard that owns `destination`, unless that is this one.
+    /// The shard that owns a destination or a named queue, unless that is this one.
     #[inline]
-    pub fn other_owner(&self, destination: Address) -> Option<usize> {
+    pub fn other_owner(&self, queue: impl Hash) -> Option<usize> {
         if self.shards.len() == 1 {
             return None;
         }
-        let owner = (self.hasher.hash_one(destination) >> 32) * self.shards.len() as u64;
+        let owner = (self.hasher.hash_one(queue) >> 32) * self.shards.len() as u64;
         Some((owner >> 32) as usize).filter(|&owner| owner != self.own)
     }
 
     #[inline]
     pub fn hand_over(&mut self, shard: usize, packet: Packet) {
         self.shards[shard].outbox.push(packet);
+    }
+
+    /// Hands each other shard a packet that `copy` makes.
+    pub fn hand_to_all(&mut self, mut copy: impl FnMut() -> Option<Packet>) {
+        let others = self.shards.iter_mut().enumerate().filter(|(shard, _)| *shard != self.own);
+        others.for_each(|(_, peer)| peer.outbox.extend(copy()));
     }
 
     pub fn wake_all(&mut self) {

@@ -17,9 +17,15 @@ impl ReturnPath {
         header.ether_type = envelope.inner.ether_type;
         // A plain frame for another MAC is a mirrored copy, already addressed to its next hop.
         if envelope.tunnel.is_some() || header.destination == self.own {
-            header.destination = self.gateway.unwrap_or(header.source);
-            header.source = self.own;
+            self.answer(header)
+        } else {
+            header
         }
+    }
+
+    /// The header of an answer to the frame under `header`.
+    pub fn answer(&self, mut header: Ethernet) -> Ethernet {
+        (header.destination, header.source) = (self.gateway.unwrap_or(header.source), self.own);
         header
     }
 }

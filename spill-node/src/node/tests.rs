@@ -1,10 +1,10 @@
 //! The node in virtual time, on a real pool.
 
 use super::*;
-use reinjector::Feedback;
 use spillway::pool::{Inbox, Mailbox, Pool};
 use spillway::units::{ByteCount, Rate};
-use spillway::wire::{Address, Draft, Ethernet, Mac, Psn, Tunnel, TunnelKind};
+use spillway::wire::credit::{Grant, Message, Report};
+use spillway::wire::{Address, Draft, Ethernet, Mac, Opcode, Psn, Tunnel, TunnelKind};
 use std::time::Duration;
 
 const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
@@ -19,12 +19,16 @@ struct Rig {
 
 impl Rig {
     fn new(shards: usize, gateway: Option<Mac>) -> Self {
+        let mut config = Config::default();
+        config.feedback = Feedback::None;
+        Self::with(config, shards, gateway)
+    }
+
+    fn with(config: Config, shards: usize, gateway: Option<Mac>) -> Self {
         let pool = Pool::new(ByteCount(4 << 20), 2368).unwrap();
         let link = Arc::new(Link::new(Rate::from_mbps(10_000), Rate::from_mbps(10_000)));
         let (mailboxes, inboxes): (Vec<_>, Vec<_>) =
             (0..shards).map(|_| Mailbox::new(&pool)).unzip();
-        let mut config = Config::default();
-        config.feedback = Feedback::None;
         let path = ReturnPath { own: OWN, gateway };
         let node =
             |i| Node::new(config.clone(), &link, Peers::new(i, &mailboxes, 1), path, pool.frames());
@@ -39,8 +43,9 @@ impl Rig {
     fn receive(&mut self, frame: &[u8]) {
         let mut arrived = vec![self.cache.store(frame).unwrap()];
         for (node, inbox) in &mut self.shards {
+            let origin = if arrived.is_empty() { Origin::OtherShard } else { Origin::Port };
             inbox.collect(1, &mut arrived);
-            node.handle_frames(self.now, &mut arrived, &mut self.cache);
+            node.handle_frames(self.now, origin, &mut arrived, &mut self.cache);
             node.peers.flush(drop);
         }
     }
@@ -161,7 +166,7 @@ fn bad_frames_are_counted_by_reason_and_displace_nothing() {
 }
 
 #[test]
-fn a_destination_and_its_cnps_meet_on_one_shard() {
+fn destinations_spread_over_the_shards_and_each_cnp_counts_once() {
     let mut rig = Rig::new(2, None);
     for to in 1..=40 {
         let mut cnp = Draft::new(host(false, to), host(false, 200), 7, Psn::new(0));
@@ -170,10 +175,8 @@ fn a_destination_and_its_cnps_meet_on_one_shard() {
         rig.receive(&plain(&cnp.packet(&[0; 16])));
     }
     assert_eq!(rig.drain().len(), 40, "feedback is not reinjected");
-    for (node, _) in &rig.shards {
-        assert!(node.counters.received > 5);
-        assert_eq!(node.counters.received, node.counters.cnp);
-    }
+    assert!(rig.shards.iter().all(|(node, _)| node.counters.received > 5));
+    assert_eq!(rig.shards.iter().map(|(node, _)| node.counters.cnp).sum::<u64>(), 40);
 }
 
 #[test]
@@ -188,4 +191,53 @@ fn a_stopping_node_takes_back_its_own_packets_and_no_others() {
     rig.receive(&plain(&packet(true, 1, 1, 64)));
     assert_eq!(rig.drain(), first);
     assert_eq!(rig.counters().dropped[DropReason::Stopping as usize], 1);
+}
+
+#[test]
+fn a_grant_finds_its_queue_on_any_shard_and_a_heartbeat_is_answered() {
+    let mut config = Config::default();
+    (config.feedback, config.grant_timeout) = (Feedback::Credit, Duration::from_secs(9));
+    let mut rig = Rig::with(config, 2, None);
+    let (switch, node) = (host(true, 254), host(true, 253));
+    let frame_of = |message: Message, (from, to), header: Ethernet| {
+        let mut frame = header.frame(&[]);
+        message.append(from, to, &mut frame);
+        frame
+    };
+    for queue in 1..=8 {
+        let packets = [0, 1].map(|psn| packet(true, queue as u8, psn, 36));
+        let (inward, outward) =
+            (header(OWN, SWITCH, &packets[0]), header(SWITCH, OWN, &packets[0]));
+        let tunnel =
+            Tunnel { kind: TunnelKind::Vxlan, id: queue, source: switch, destination: node };
+        packets.iter().for_each(|packet| rig.receive(&tunnel.wrap(inward, &inward, packet, 0)));
+        let grant = Grant { queue, epoch: 5, limit: 200, used: 0, wants_report: true };
+        rig.receive(&frame_of(Message::Grant(grant), (switch, node), inward));
+        let report = Message::Report(Report { queue, epoch: 5, wanted: 200, sent: 0 });
+        assert_eq!(
+            rig.drain(),
+            [
+                frame_of(report, (node, switch), outward),
+                outward.frame(&packets[0]),
+                outward.frame(&packets[1])
+            ]
+        );
+    }
+}
+
+#[test]
+fn a_growing_queue_marks_its_packets_and_their_icrcs_still_verify() {
+    let mut config = Config::default();
+    config.ecn = Some("1000".parse().unwrap());
+    let mut rig = Rig::with(config, 1, None);
+    (0..5).for_each(|psn| rig.receive(&plain(&packet(false, 1, psn, 400))));
+    let is_marked = |frame: &Vec<u8>| {
+        let (_, roce) = Envelope::with_roce(frame).unwrap();
+        assert!(spillway::wire::icrc::verify(&roce, &frame[14..]));
+        roce.ip.is_marked()
+    };
+    assert_eq!(
+        Vec::from_iter(rig.drain().iter().map(is_marked)),
+        [false, false, false, true, true]
+    );
 }

@@ -42,6 +42,8 @@ impl Status {
             received: total.received,
             reinjected: total.reinjected,
             bounced: total.bounced,
+            marked: total.marked,
+            warnings: warnings(facts, sum(|report| report.went_back as usize)),
             held: sum(|report| report.held),
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
             hold_time_us: HoldTimes {
@@ -51,7 +53,12 @@ impl Status {
                 p999: at(0.999),
                 max: at(1.0),
             },
-            feedback: named([("bounce", total.bounced), ("cnp", total.cnp), ("pfc", total.pfc)]),
+            feedback: named([
+                ("bounce", total.bounced),
+                ("cnp", total.cnp),
+                ("grant", total.grants),
+                ("pfc", total.pfc),
+            ]),
             pool: PoolStatus {
                 bytes: facts.settings.pool.0,
                 frames: facts.pool.frames() as u64,
@@ -67,6 +74,23 @@ impl Status {
             ports: vec![port_status(facts, reports)],
         }
     }
+}
+
+fn warnings(facts: &Facts<'_>, went_back: u64) -> Vec<String> {
+    let Facts { interface: Interface { name, rx_queues, .. }, at_start, .. } = facts;
+    let mut warnings = Vec::new();
+    if went_back > 0 {
+        warnings.push(format!(
+            "senders have resent packets that were held here (seen {went_back} times), so their receivers are go-back-N \
+             or ask for gaps at once. Bounce feedback cannot help those: use credit and a detour, or do not deflect their traffic"
+        ));
+    }
+    if *rx_queues > at_start.rx_queues && facts.mode != Mode::Packet {
+        warnings.push(format!(
+            "{name} has gained RX queues, and the node misses their packets: restart it"
+        ));
+    }
+    warnings
 }
 
 fn port_status(facts: &Facts<'_>, reports: &[Report]) -> PortStatus {

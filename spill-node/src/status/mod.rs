@@ -33,6 +33,8 @@ pub struct Status {
     pub reinjected: u64,
     /// How many of those received were the node's own, deflected again.
     pub bounced: u64,
+    /// Packets that the node marked with ECN.
+    pub marked: u64,
     /// Packets held now.
     pub held: u64,
     /// Packets dropped, by reason.
@@ -47,6 +49,8 @@ pub struct Status {
     pub frames: BTreeMap<String, u64>,
     /// The interfaces.
     pub ports: Vec<PortStatus>,
+    /// What an operator should know, in sentences.
+    pub warnings: Vec<String>,
 }
 
 /// Percentiles since the start, in microseconds, to two significant figures.

@@ -5,7 +5,6 @@ use crate::node::DropReason;
 use spillway::units::Rate;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
 
 impl Status {
     /// One line, for the answer to `pause` and `resume`.
@@ -28,10 +27,13 @@ impl fmt::Display for Status {
             writeln!(f, "              {count:>12}  {name}: {}", meaning.map_or("", |it| it.1))?;
         }
         if self.reinjected > 0 {
-            let [p50, p99, max] = [times.p50, times.p99, times.max].map(Duration::from_micros);
-            writeln!(f, "  hold time   p50 {p50:.1?}, p99 {p99:.1?}, max {max:.1?}")?;
+            let [p50, p99, max] =
+                [times.p50, times.p99, times.max].map(|micros| micros as f64 / 1e3);
+            writeln!(f, "  hold time   p50 {p50:.3} ms, p99 {p99:.3} ms, max {max:.3} ms")?;
         }
-        writeln!(f, "  feedback    {}", list(&self.feedback))?;
+        if self.feedback.values().any(|count| *count > 0) {
+            writeln!(f, "  feedback    {}", list(&self.feedback))?;
+        }
         writeln!(f, "  frames      {}, of {}", list(&self.frames), self.pool.frames)?;
         for port in &self.ports {
             let packets: Vec<_> = port.rx_queues.iter().map(|it| it.packets.to_string()).collect();
@@ -44,7 +46,7 @@ impl fmt::Display for Status {
             )?;
             writeln!(f, "              kernel drops: {}", list(&port.kernel_drops))?;
         }
-        Ok(())
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "  warning: {warning}"))
     }
 }
 

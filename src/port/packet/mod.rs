@@ -72,14 +72,15 @@ impl Setup<'_> {
             return socket.bind(0).map(|()| None);
         }
         let ring = ReceiveRing::new(socket, self.share.clamp(1024, 8192), self.max_frame_len)?;
-        socket.listen()?;
+        socket.listen(self.options.intake)?;
         if self.options.packet_sockets > 1 {
             *group = Some(share_by_flow(socket, *group)?);
         }
         // A slot may hold a few bytes more than the MTU allows.
         let frames_per_packet = self.pool.frames_for(self.max_frame_len + 64);
         let reserve = Vec::with_capacity(self.share.min(BATCH * frames_per_packet));
-        Ok(Some(Receiver { ring, host: Arc::clone(self.host), reserve, frames_per_packet }))
+        let host = (self.options.intake == Intake::Deflected).then(|| Arc::clone(self.host));
+        Ok(Some(Receiver { ring, host, reserve, frames_per_packet }))
     }
 }
 

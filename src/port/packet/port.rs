@@ -32,7 +32,8 @@ pub(super) struct PacketPort {
 
 pub(super) struct Receiver {
     pub ring: ReceiveRing,
-    pub host: Arc<Host>,
+    /// Whose traffic to leave alone, unless the port takes everything.
+    pub host: Option<Arc<Host>>,
     /// Frames set aside for arrivals, as a fill ring would hold them. Its capacity is the target.
     pub reserve: Vec<u32>,
     pub frames_per_packet: usize,
@@ -84,7 +85,9 @@ impl Port for PacketPort {
         for _ in 0..BATCH {
             let has_frames = reserve.len() >= *frames_per_packet;
             let take = |Received { bytes, tag }: Received<'_>| {
-                if host.leaves_to_node(bytes) {
+                if bytes.len() >= MAC_PAIR_LEN
+                    && host.as_ref().is_none_or(|it| it.leaves_to_node(bytes))
+                {
                     let (macs, rest) = bytes.split_at(MAC_PAIR_LEN);
                     let parts = [macs, tag.as_ref().map_or(&[], |tag| tag), rest];
                     // SAFETY: the reserve's frames came from a cache of this pool.
@@ -113,9 +116,9 @@ impl Port for PacketPort {
                     self.backlog.push_front(packet);
                     break;
                 }
-                Err(_) => refused += 1,
-                Ok(_) => self.attempts = 0,
+                outcome => refused += u64::from(outcome.is_err()),
             }
+            self.attempts = 0;
             cache.free(packet);
         }
         refused
@@ -137,8 +140,8 @@ impl Port for PacketPort {
     }
 
     fn set_host(&mut self, host: &Arc<Host>) {
-        if let Some(receiver) = &mut self.receiver {
-            receiver.host = Arc::clone(host);
+        if let Some(Receiver { host: Some(known), .. }) = &mut self.receiver {
+            *known = Arc::clone(host);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A raw packet socket on one interface.
 
 use crate::host::Interface;
+use crate::port::Intake;
 use crate::wire::{ether_type, protocol};
 use crate::{Context, Error, Result};
 use rustix::io::Errno;
@@ -21,7 +22,7 @@ impl PacketSocket {
         let socket = Self::unbound(interface)?;
         // As much as the system allows: asking for more is no error.
         let _ = sockopt::set_socket_recv_buffer_size(&socket.fd, 16 << 20);
-        socket.listen().context(format!("cannot listen on {}", interface.name))?;
+        socket.listen(Intake::Deflected).context(format!("cannot listen on {}", interface.name))?;
         Ok(socket)
     }
 
@@ -71,8 +72,11 @@ impl PacketSocket {
     }
 
     /// Starts receiving. The filter keeps the host's own traffic from crowding out the rest.
-    pub(super) fn listen(&self) -> io::Result<()> {
+    pub(super) fn listen(&self, intake: Intake) -> io::Result<()> {
         let mut filter = FILTER;
+        if intake == Intake::Everything {
+            filter[TCP_TEST_START] = filter[FILTER.len() - 1];
+        }
         let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
         self.set_at(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)?;
         self.bind(libc::ETH_P_ALL as u16)
@@ -124,6 +128,9 @@ impl AsFd for PacketSocket {
 fn check(status: i32) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
+
+/// Where [`FILTER`] has dealt with outgoing frames.
+const TCP_TEST_START: usize = 2;
 
 /// Classic BPF, which needs no privilege: refuses outgoing frames and TCP.
 const FILTER: [libc::sock_filter; 11] = {

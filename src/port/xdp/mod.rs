@@ -67,7 +67,7 @@ impl Negotiation<'_> {
     fn attach(&mut self, interface: &Interface) -> Result<Program, Failure> {
         let multi_buffer = self.is_multi_buffer();
         let fail = |step, errno| explain::failure(step, errno, interface, multi_buffer);
-        let mut program = Program::load(interface.rx_queues, multi_buffer)
+        let mut program = Program::load(self.options.intake, interface.rx_queues, multi_buffer)
             .map_err(|errno| fail(Step::Load, errno))?;
         let mut attach = |mode| retry_while_busy(is_busy, || program.attach(interface, mode));
         let wanted = self.options.xdp_mode;

@@ -1,7 +1,7 @@
 //! Loading and attaching the XDP program, and keeping its maps current.
 
 use crate::host::{Claim, Host, Interface};
-use crate::port::XdpMode;
+use crate::port::{Intake, XdpMode};
 use crate::{Context, Error, Result};
 use aya::maps::{HashMap, XskMap};
 use aya::programs::{self, Xdp, links::FdLink};
@@ -27,8 +27,13 @@ pub(in crate::port) struct Program {
 }
 
 impl Program {
-    pub(super) fn load(queues: u32, multi_buffer: bool) -> Result<Self, Errno> {
-        let name = if multi_buffer { "deflected_frags" } else { "deflected" };
+    pub(super) fn load(intake: Intake, queues: u32, multi_buffer: bool) -> Result<Self, Errno> {
+        let name = match (intake, multi_buffer) {
+            (Intake::Everything, false) => "everything",
+            (Intake::Everything, true) => "everything_frags",
+            (_, false) => "deflected",
+            (_, true) => "deflected_frags",
+        };
         let mut loader = EbpfLoader::new();
         let ebpf = loader.btf(None).map_max_entries("sockets", queues).load(OBJECT);
         let mut program = Self { link: None, ebpf: ebpf.map_err(|error| errno(&error))?, name };

@@ -13,7 +13,7 @@
 enum ether_type { IPV4 = 0x0800, IPV6 = 0x86dd, PAUSE = 0x8808 };
 enum tag_type { VLAN = 0x8100, QINQ = 0x88a8, OLD_QINQ = 0x9100 };
 enum protocol { HOP_BY_HOP = 0, IN_4 = 4, UDP = 17, IN_6 = 41, FRAGMENT = 44, GRE = 47, OPTS = 60 };
-enum udp_port { VXLAN_PORT = 4789, ROCE_PORT = 4791 };
+enum udp_port { VXLAN_PORT = 4789, ROCE_PORT = 4791, CREDIT_PORT = 14791 };
 enum gre_flag { HAS_CHECKSUM = 0x80, HAS_KEY = 0x20, HAS_SEQUENCE = 0x10 };
 enum gre_type { ERSPAN_3 = 0x22eb, ETHERNET = 0x6558, ERSPAN_1_OR_2 = 0x88be };
 enum class { CLASS_GRE = 1, CLASS_GRETAP = 2, CLASS_ERSPAN = 4, CLASS_VXLAN = 8, CLASS_IPIP = 16 };
@@ -165,6 +165,8 @@ INLINE bool is_for_node(const struct xdp_md *frame) {
     const __u32 *classes = lookup(&addresses, &destination);
     if (!classes)
         return is_udp_to(&p, ROCE_PORT);
+    if (is_udp_to(&p, CREDIT_PORT))
+        return true;
     struct claim tunnel = {.remote = p.source};
     return read_tunnel(&p, &tunnel) && !(*classes & tunnel.class && is_claimed(&tunnel));
 }
@@ -181,3 +183,7 @@ SECTION("xdp") int deflected(struct xdp_md *frame) {
 SECTION("xdp.frags") int deflected_frags(struct xdp_md *frame) {
     return is_for_node(frame) ? to_socket(frame) : XDP_PASS;
 }
+
+// For the lab's forwarder, which is the whole of the device that it runs on.
+SECTION("xdp") int everything(struct xdp_md *frame) { return to_socket(frame); }
+SECTION("xdp.frags") int everything_frags(struct xdp_md *frame) { return to_socket(frame); }

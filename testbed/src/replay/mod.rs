@@ -4,7 +4,7 @@ mod ledger;
 mod report;
 mod script;
 
-use crate::privilege::{self, Privilege};
+use crate::privilege;
 use crate::{NodeProcess, Pair};
 use clap::Args;
 use ledger::Ledger;
@@ -43,18 +43,14 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
         None => Reader::new("deflected-erspan2.pcap (built in)", BUILT_IN)?,
     };
     let mut script = Script::read(reader)?;
-    if privilege::leave_host_network()? == Privilege::UserNamespace {
-        eprintln!(
-            "not root: the lab runs in a user namespace, on packet sockets; use sudo for AF_XDP"
-        );
-    }
+    privilege::leave_host_network()?;
     let pair = Pair::new(script.mtu(), 1)?;
     script.address_to(&pair);
 
     // The node would take a packet that the capture holds twice for a bounce, and back off.
     let feedback = if script.has_repeats { "none" } else { "bounce" };
     let flags = ["--pool", "32MiB", "--io", &settings.io.to_string(), "--feedback", feedback];
-    let lab = std::env::current_exe().context("cannot find this program's own file")?;
+    let lab = crate::node::this_program()?;
     let node = NodeProcess::start(&lab, &pair.node, &flags)?;
     eprintln!("{}", node.banner());
 
@@ -62,7 +58,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     let mut ledger = Ledger::new(&pair, script.has_repeats);
     exchange(&socket, &script, &mut ledger).context("the lab's cable failed")?;
     let report = Report::new(script, ledger.close(), node.ask(Command::Status)?);
-    if settings.json { spillway::print_json(&report) } else { spillway::print(&report) }?;
+    spillway::report(&report, settings.json)?;
     match report.passed {
         true => Ok(()),
         false => {

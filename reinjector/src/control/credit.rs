@@ -1,0 +1,61 @@
+//! Sends only what the switch has granted. `docs/credit.md` describes the protocol.
+
+use crate::Config;
+use spillway::units::Time;
+use spillway::wire::credit::Grant;
+use std::time::Duration;
+
+pub(crate) struct CreditControl {
+    /// The switch's current run, and the one before it, whose late grants are ignored.
+    epochs: [Option<u32>; 2],
+    limit: u64,
+    /// Counts on during a fallback, as the switch's own count does.
+    sent: u64,
+    timeout: Duration,
+    live_until: Time,
+}
+
+impl CreditControl {
+    pub fn new(now: Time, config: &Config) -> Self {
+        let timeout = config.grant_timeout;
+        Self { epochs: [None; 2], limit: 0, sent: 0, timeout, live_until: now + timeout }
+    }
+
+    /// Whether the switch is still being waited for. A grant of nothing is a sign of life too.
+    #[inline]
+    pub fn is_live(&self, now: Time) -> bool {
+        now < self.live_until
+    }
+
+    /// Starts the wait afresh. Silence toward an idle queue says nothing of the switch.
+    pub fn expect_grants(&mut self, now: Time) {
+        self.live_until = now + self.timeout;
+    }
+
+    #[inline]
+    pub fn covers(&self, len: u16) -> bool {
+        self.limit.saturating_sub(self.sent) >= len.into()
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, len: u16) {
+        self.sent = self.sent.saturating_add(len.into());
+    }
+
+    /// Returns the count of bytes sent, unless the grant is from the switch's previous run.
+    pub fn on_grant(&mut self, now: Time, grant: &Grant) -> Option<u64> {
+        match self.epochs.iter().position(|epoch| *epoch == Some(grant.epoch)) {
+            // Both counts only grow, so a repeated or overtaken grant changes nothing.
+            Some(0) => {
+                (self.limit, self.sent) = (self.limit.max(grant.limit), self.sent.max(grant.used))
+            }
+            Some(_) => return None,
+            None => {
+                self.epochs = [Some(grant.epoch), self.epochs[0]];
+                (self.limit, self.sent) = (grant.limit, grant.used);
+            }
+        }
+        self.expect_grants(now);
+        Some(self.sent)
+    }
+}

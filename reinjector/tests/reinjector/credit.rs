@@ -1,0 +1,116 @@
+use crate::rig::{Rig, Stub, TTL, config, host, millis, stub};
+use reinjector::{Egress, Feedback};
+use spillway::wire::credit::{Grant, Report};
+
+/// A node that holds `count` packets of 1,000 bytes for the switch's queue 7.
+fn holding(count: u32) -> Rig {
+    let mut rig = Rig::new(Feedback::Credit, 10_000);
+    rig.egress = Some(Egress { switch: host(500), queue: 7 });
+    rig.deflect((0..count).map(|psn| stub(1, psn)));
+    rig
+}
+
+fn grant(rig: &mut Rig, epoch: u32, limit: u64, used: u64) -> Option<Report> {
+    let grant = Grant { queue: 7, epoch, limit, used, wants_report: true };
+    let report = rig.reinjector.handle_grant(rig.now, host(500), &grant);
+    rig.run_for(millis(5));
+    report
+}
+
+#[test]
+fn only_what_is_granted_leaves_however_grants_are_lost_repeated_or_reordered() {
+    let mut rig = holding(100);
+    for (limit, left) in
+        [(0, 0), (2500, 2), (2500, 2), (9000, 9), (5000, 9), (9999, 9), (10_000, 10)]
+    {
+        grant(&mut rig, 1, limit, 0);
+        assert_eq!(rig.left.len(), left, "at a limit of {limit}");
+    }
+}
+
+#[test]
+fn credit_is_pooled_between_flows_in_their_order_of_arrival() {
+    let mut rig = holding(0);
+    let stubs: Vec<_> =
+        (0..500).map(|i| Stub { qp: i % 100, ..stub(i as u16 % 3, 500 - i) }).collect();
+    rig.deflect(stubs.clone());
+    (1..=500).for_each(|packets| {
+        rig.reinjector.handle_grant(
+            rig.now,
+            host(500),
+            &Grant { queue: 7, epoch: 1, limit: packets * 1000, used: 0, wants_report: false },
+        );
+        rig.run_for(millis(1));
+    });
+    assert!(rig.left.iter().map(|left| left.stub).eq(stubs));
+}
+
+#[test]
+fn a_restarted_node_takes_up_the_switchs_count() {
+    let mut rig = holding(10);
+    let report = grant(&mut rig, 1, 903_000, 900_000).unwrap();
+    assert_eq!((rig.left.len(), report.sent, report.wanted), (3, 900_000, 910_000));
+}
+
+#[test]
+fn a_restarted_switch_learns_what_is_held_and_its_old_grants_are_ignored() {
+    let mut rig = holding(10);
+    grant(&mut rig, 1, 4000, 0);
+    assert_eq!(grant(&mut rig, 2, 0, 0).map(|report| report.wanted), Some(6000));
+    assert_eq!((grant(&mut rig, 1, 9000, 0), rig.left.len()), (None, 4));
+    grant(&mut rig, 2, 6000, 0);
+    assert_eq!(rig.left.len(), 10);
+}
+
+#[test]
+fn only_silence_means_falling_back_to_bounces_and_a_grant_ends_that() {
+    let mut rig = holding(5000);
+    (0..100).for_each(|_| assert!(grant(&mut rig, 1, 0, 0).is_some()));
+    rig.run_for(millis(94));
+    assert_eq!(rig.left.len(), 0);
+    while rig.left.is_empty() {
+        rig.run_for(millis(1) / 10);
+    }
+    assert_eq!(rig.left.len(), 1, "a probe");
+    grant(&mut rig, 1, 3000, 1000);
+    assert_eq!(rig.left.len(), 3);
+}
+
+#[test]
+fn a_resend_under_a_detour_is_no_bounce_and_leaves_in_its_order_of_arrival() {
+    let mut rig = holding(4);
+    grant(&mut rig, 1, 2000, 0);
+    assert_eq!(rig.offer(stub(1, 1), TTL), Ok(false));
+    grant(&mut rig, 1, 5000, 0);
+    assert_eq!(rig.psns(), [0, 1, 2, 3, 1]);
+}
+
+#[test]
+fn cnps_slow_a_named_queue_too() {
+    let mut rig = holding(8000);
+    for _ in 0..8 {
+        rig.reinjector.handle_cnp(rig.now, host(1));
+        rig.run_for(millis(1) / 5);
+    }
+    grant(&mut rig, 1, u64::MAX, 0);
+    assert!((1..200).contains(&rig.left.len()), "{}", rig.left.len());
+}
+
+#[test]
+fn a_destination_is_shed_once_its_sender_resends_into_a_full_port() {
+    let run = |shed: bool, bounces: bool| {
+        let mut config = config(Feedback::Bounce);
+        config.shed = shed;
+        let mut rig = Rig::with(config, 10_000);
+        rig.deflect((0..100).flat_map(|psn| [stub(1, psn), stub(2, psn)]));
+        rig.run_for(millis(1) / 2);
+        if bounces {
+            rig.bounce(stub(1, 0));
+        }
+        rig.deflect([Stub { mark: 1, ..stub(1, 50) }]);
+        rig.run_for(millis(100));
+        assert_eq!(rig.count_to(2), 100);
+        (rig.shed.len(), rig.reinjector.went_back())
+    };
+    assert_eq!([run(true, true), run(true, false), run(false, true)], [(101, 1), (0, 0), (0, 1)]);
+}

@@ -1,0 +1,91 @@
+//! The mistakes in a config that its types cannot rule out.
+
+use crate::config::{Class, Config, Credit, Deflect};
+use spillway::document::{Document, Spanned};
+use spillway::wire::Address;
+use spillway::{Error, Result};
+use std::time::Duration;
+
+/// Each may need a queue id for each priority, and ERSPAN has only 1,023.
+const MAX_PORTS: usize = 120;
+
+pub(crate) fn check(config: &Config, document: &Document) -> Result<()> {
+    if !(1..=MAX_PORTS).contains(&config.ports.len()) {
+        let error = Error::new(format!("it has {} ports", config.ports.len()));
+        return Err(
+            document.error(error.fix(format!("give from 1 to {MAX_PORTS} [[port]] tables")))
+        );
+    }
+    for (i, port) in config.ports.iter().enumerate() {
+        if config.ports[..i].iter().any(|earlier| earlier.iface == port.iface) {
+            let error = Error::new(format!("{} is a port already", port.iface.get_ref()));
+            return Err(
+                document.error_at(port.iface.span(), error.fix("give each interface one [[port]]"))
+            );
+        }
+    }
+    config.routes.iter().try_for_each(|route| on_link(&route.via, config, document))?;
+    Class::check_all(&config.classes, document)?;
+    config.deflect.iter().try_for_each(|deflect| check_deflect(deflect, config, document))
+}
+
+fn on_link(addresses: &Spanned<Vec<Address>>, config: &Config, document: &Document) -> Result<()> {
+    let error = match addresses.get_ref().iter().find(|it| config.port_toward(**it).is_none()) {
+        Some(address) => Error::new(format!("{address} is on no port's network"))
+            .fix("correct it, or give a port an address beside it"),
+        None if addresses.get_ref().is_empty() => {
+            Error::new("an address is missing").fix("list at least one in `via` and in `nodes`")
+        }
+        None => return Ok(()),
+    };
+    Err(document.error_at(addresses.span(), error))
+}
+
+fn check_deflect(deflect: &Deflect, config: &Config, document: &Document) -> Result<()> {
+    on_link(&deflect.nodes, config, document)?;
+    let tunnel = *deflect.tunnel.get_ref();
+    let (span, error) = if deflect.credit != Credit::Off && tunnel.max_id() == 0 {
+        let error = Error::new(format!("{tunnel} has no key in which to name a queue for credit"));
+        (
+            deflect.tunnel.span(),
+            error.fix("use gre, gretap, erspan2, erspan3 or vxlan, or set credit = \"off\""),
+        )
+    } else if deflect.heartbeat.0 < Duration::from_micros(100)
+        || deflect.timeout.0 < 2 * deflect.heartbeat.0
+    {
+        let error = Error::new("the heartbeat does not suit the timeout");
+        (deflect.nodes.span(), error.fix("make it at least 100us, and at most half the timeout"))
+    } else if !config.classes.iter().any(|class| class.deflect) {
+        (
+            deflect.nodes.span(),
+            Error::new("no class is deflected to these nodes")
+                .fix("add a [[class]] with deflect = true"),
+        )
+    } else {
+        return Ok(());
+    };
+    Err(document.error_at(span, error))
+}
+
+impl Class {
+    /// Checks the classes that were read from `document`.
+    pub fn check_all(classes: &[Self], document: &Document) -> Result<()> {
+        for (i, class) in classes.iter().enumerate() {
+            let (cause, fix) = match class {
+                _ if *class.dscp.get_ref() > 63 => ("there is no such DSCP", "use 0 to 63"),
+                _ if classes[..i].iter().any(|it| it.dscp == class.dscp) => {
+                    ("this DSCP has a class already", "merge the two")
+                }
+                Self { priority: Some(8..), .. } => {
+                    ("this class's priority is too high", "use 0 to 7")
+                }
+                Self { alpha: Some(alpha), .. } if !(0.001..=1000.0).contains(alpha) => {
+                    ("this class's alpha is out of range", "use 0.001 to 1000")
+                }
+                _ => continue,
+            };
+            return Err(document.error_at(class.dscp.span(), Error::new(cause).fix(fix)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,235 @@
+//! The forwarder's config file. `docs/forwarder.md` describes it.
+
+use serde::{Deserialize, Serialize};
+use spillway::Result;
+use spillway::document::{Document, Spanned};
+use spillway::ecn::Thresholds;
+use spillway::port::Io;
+use spillway::units::{ByteCount, Rate, Span};
+use spillway::wire::{Address, Mac, Prefix, TunnelKind};
+use std::path::PathBuf;
+use std::time::Duration;
+
+const VERSION: u32 = 1;
+pub(crate) const PRIORITIES: usize = 8;
+
+/// The whole file.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    version: u32,
+    /// The memory for all buffers and delay lines.
+    pub pool: ByteCount,
+    /// The kind of socket.
+    pub io: Io,
+    /// How a flow picks among equal routes.
+    pub balance: Balance,
+    /// The pause after which a flow may take another route, under [`Balance::Flowlet`].
+    pub flowlet_gap: Span,
+    /// The key of the flow hash. Switches in a row need different ones.
+    pub seed: u32,
+    /// The queue lengths between which packets are marked.
+    pub ecn: Option<Thresholds>,
+    /// The ports.
+    #[serde(rename = "port")]
+    pub ports: Vec<Port>,
+    /// Routes beyond the ports' own networks.
+    #[serde(rename = "route")]
+    pub routes: Vec<Route>,
+    /// MACs that need no look-up.
+    #[serde(rename = "neighbour")]
+    pub neighbours: Vec<Neighbour>,
+    /// How each DSCP is queued. Others go by their top three bits, and are never deflected.
+    #[serde(rename = "class")]
+    pub classes: Vec<Class>,
+    /// Where and how to deflect.
+    pub deflect: Option<Deflect>,
+}
+
+/// How a flow picks among equal routes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Balance {
+    /// By the hash of its five-tuple.
+    #[default]
+    Ecmp,
+    /// Afresh after each pause.
+    Flowlet,
+}
+
+/// One port.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Port {
+    /// Its interface.
+    pub iface: Spanned<String>,
+    /// Its own addresses, with their networks' lengths.
+    pub addresses: Vec<Prefix>,
+    /// Its line rate, if it has a limit.
+    pub rate: Option<Rate>,
+    /// The propagation delay of what it sends.
+    #[serde(default)]
+    pub delay: Span,
+    /// The delay of what it receives, for a peer that cannot supply its own.
+    #[serde(default)]
+    pub ingress_delay: Span,
+    /// The buffer that its queues share.
+    #[serde(default = "Port::default_buffer")]
+    pub buffer: ByteCount,
+    /// A pcap file to write its traffic to.
+    pub capture: Option<PathBuf>,
+}
+
+/// One route.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Route {
+    /// Where it leads.
+    pub prefix: Prefix,
+    /// Its equal next hops.
+    pub via: Spanned<Vec<Address>>,
+}
+
+/// A MAC that needs no look-up.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Neighbour {
+    /// Its IP address.
+    pub address: Address,
+    /// Its MAC.
+    pub mac: Mac,
+}
+
+/// How one DSCP is queued.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Class {
+    /// The DSCP.
+    pub dscp: Spanned<u8>,
+    /// Its queue, from 0 to 7. A higher one always goes first.
+    pub priority: Option<u8>,
+    /// Its queue may hold this many bytes for each that is free in the port's buffer.
+    pub alpha: Option<f64>,
+    /// Whether its RoCEv2 packets are deflected instead of dropped.
+    #[serde(default)]
+    pub deflect: bool,
+}
+
+/// Where and how to deflect.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Deflect {
+    /// The nodes, each on the network of a port.
+    pub nodes: Spanned<Vec<Address>>,
+    /// The tunnel to them.
+    pub tunnel: Spanned<TunnelKind>,
+    /// Whether, and to whom, credit is granted.
+    pub credit: Credit,
+    /// Whether a flow follows its deflected packets. It needs credit.
+    pub detour: bool,
+    /// How often grants are repeated.
+    pub heartbeat: Span,
+    /// How long a node may be silent, or granted packets fail to return.
+    pub timeout: Span,
+}
+
+/// Whether, and to whom, credit is granted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Credit {
+    /// To nobody: the switch only deflects, as a stock one does.
+    Off,
+    /// To each node, for all its flows together.
+    #[default]
+    Pooled,
+    /// To each flow, in equal shares. This is for comparison.
+    PerFlow,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            pool: ByteCount(64 << 20),
+            io: Io::Auto,
+            balance: Balance::default(),
+            flowlet_gap: Span(Duration::from_micros(500)),
+            seed: 0,
+            ecn: None,
+            ports: Vec::new(),
+            routes: Vec::new(),
+            neighbours: Vec::new(),
+            classes: Vec::new(),
+            deflect: None,
+        }
+    }
+}
+
+impl Default for Deflect {
+    fn default() -> Self {
+        Self {
+            nodes: unplaced(Vec::new()),
+            tunnel: unplaced(TunnelKind::Gre),
+            credit: Credit::default(),
+            detour: true,
+            heartbeat: Span(Duration::from_millis(10)),
+            timeout: Span(Duration::from_millis(100)),
+        }
+    }
+}
+
+impl Port {
+    /// A port with no limit on its rate, and no delay.
+    pub fn new(iface: &str, addresses: Vec<Prefix>) -> Self {
+        let (iface, buffer) = (unplaced(iface.into()), Self::default_buffer());
+        Self {
+            iface,
+            addresses,
+            rate: None,
+            delay: Span::default(),
+            ingress_delay: Span::default(),
+            buffer,
+            capture: None,
+        }
+    }
+
+    fn default_buffer() -> ByteCount {
+        ByteCount(1 << 20)
+    }
+}
+
+impl Route {
+    /// A route to `prefix` by any of `via`.
+    pub fn new(prefix: Prefix, via: Vec<Address>) -> Self {
+        Self { prefix, via: unplaced(via) }
+    }
+}
+
+/// A value that came from no file.
+fn unplaced<T>(value: T) -> Spanned<T> {
+    Spanned::new(0..0, value)
+}
+
+impl Config {
+    /// Reads and checks a config.
+    pub fn read(document: &Document) -> Result<Self> {
+        let config: Self = document.parse(VERSION)?;
+        crate::check::check(&config, document)?;
+        Ok(config)
+    }
+
+    /// The port whose network `address` is on, and that port's own address there.
+    pub(crate) fn port_toward(&self, address: Address) -> Option<(usize, Address)> {
+        let own = |(i, port): (usize, &Port)| {
+            Some((i, port.addresses.iter().find(|it| it.contains(address))?.address))
+        };
+        self.ports.iter().enumerate().find_map(own)
+    }
+}

@@ -1,0 +1,277 @@
+//! Which node a deflected packet goes to, what its egress queue owes that node, and which flows
+//! are on a detour.
+
+use crate::accounts::Account;
+use crate::config::{Config, Credit, Deflect};
+use crate::egress::Egress;
+use crate::forwarder::Class;
+use crate::routes::Hop;
+use crate::status::NodeStatus;
+use foldhash::{HashMap, quality::FixedState};
+use spillway::units::Time;
+use spillway::wire::credit::{Grant, Report};
+use spillway::wire::{Address, Tunnel};
+use std::hash::BuildHasher;
+
+/// The most flows with packets at nodes. More are still deflected, but get no detour.
+const MAX_FLOWS: usize = 1 << 16;
+const MAX_ACCOUNTS: u32 = 8192;
+
+pub(crate) struct Node {
+    pub port: usize,
+    pub address: Address,
+    /// The switch's own address on the node's network.
+    pub own: Address,
+    heard_at: Time,
+    pub status: NodeStatus,
+}
+
+/// An egress queue that deflects, and its accounts: first one for each node, then any for flows.
+struct Ledger {
+    port: usize,
+    class: Class,
+    accounts: Vec<Account>,
+    /// The account that is first in line for the next room.
+    turn: usize,
+}
+
+/// A flow that has packets at a node.
+#[derive(Clone, Copy)]
+pub(crate) struct Away {
+    /// Its packets must come back to the queue that granted them, whatever the balancer now says.
+    pub hop: Hop,
+    ledger: usize,
+    account: usize,
+    packets: u64,
+}
+
+pub(crate) struct Deflector {
+    settings: Deflect,
+    epoch: u32,
+    pub nodes: Vec<Node>,
+    ledgers: Vec<Ledger>,
+    last_id: u32,
+    away: HashMap<u64, Away>,
+    pub detours_timed_out: u64,
+}
+
+impl Deflector {
+    pub fn new(
+        now: Time,
+        config: &Config,
+        settings: &Deflect,
+        classes: &[Class],
+        epoch: u32,
+    ) -> Self {
+        let node = |&address: &Address| {
+            let (port, own) = config.port_toward(address)?;
+            let status = NodeStatus { address: address.to_string(), ..NodeStatus::default() };
+            Some(Node { port, address, own, heard_at: now, status })
+        };
+        let nodes: Vec<Node> = settings.nodes.get_ref().iter().filter_map(node).collect();
+        let mut ledgers: Vec<Ledger> = Vec::new();
+        // The ids follow from the config alone, so they mean the same after a restart.
+        for port in
+            (0..config.ports.len()).filter(|port| nodes.iter().all(|node| node.port != *port))
+        {
+            for &class in classes.iter().filter(|class| class.deflect) {
+                if !ledgers.iter().any(|it| it.port == port && it.class.priority == class.priority)
+                {
+                    let accounts =
+                        (0..nodes.len()).map(|node| Account::new(ledgers.len() as u32 + 1, node));
+                    ledgers.push(Ledger { port, class, accounts: accounts.collect(), turn: 0 });
+                }
+            }
+        }
+        let last_id = ledgers.len() as u32;
+        Self {
+            settings: settings.clone(),
+            epoch,
+            nodes,
+            ledgers,
+            last_id,
+            away: HashMap::default(),
+            detours_timed_out: 0,
+        }
+    }
+
+    fn grants(&self) -> bool {
+        self.settings.credit != Credit::Off
+    }
+
+    /// Whether the node answers heartbeats. A silent one gets only what would be dropped.
+    pub fn is_alive(&self, now: Time, node: usize) -> bool {
+        self.grants() && now - self.nodes[node].heard_at <= self.settings.timeout.0
+    }
+
+    pub fn flows_away(&self) -> usize {
+        self.away.len()
+    }
+
+    pub fn away(&self, flow: u64) -> Option<Away> {
+        self.away.get(&flow).copied()
+    }
+
+    pub fn has_detours(&self) -> bool {
+        self.settings.detour
+    }
+
+    /// The account for a packet of `flow` that cannot go to `hop` now, unless that port does not deflect.
+    pub fn plan(&mut self, flow: u64, hop: Hop, class: Class) -> Option<Away> {
+        if let Some(away) = self.away(flow) {
+            return Some(away);
+        }
+        let ledger = self.ledger_of(hop, class)?;
+        // Rendezvous hashing: each flow keeps its node when another is added or removed.
+        let weight = |node: &usize| FixedState::with_seed(flow).hash_one(self.nodes[*node].address);
+        let node = (0..self.nodes.len()).max_by_key(weight)?;
+        let own =
+            (self.settings.credit == Credit::PerFlow).then(|| self.open_account(ledger, node));
+        Some(Away { hop, ledger, account: own.flatten().unwrap_or(node), packets: 0 })
+    }
+
+    fn ledger_of(&self, hop: Hop, class: Class) -> Option<usize> {
+        self.ledgers
+            .iter()
+            .position(|it| it.port == hop.port && it.class.priority == class.priority)
+    }
+
+    /// An account that no other flow is using, while there are ids for one.
+    fn open_account(&mut self, ledger: usize, node: usize) -> Option<usize> {
+        let accounts = &mut self.ledgers[ledger].accounts;
+        accounts.iter().position(|it| it.node == node && !it.is_active()).or_else(|| {
+            (self.last_id < self.settings.tunnel.get_ref().max_id().min(MAX_ACCOUNTS)).then(|| {
+                self.last_id += 1;
+                accounts.push(Account::new(self.last_id, node));
+                accounts.len() - 1
+            })
+        })
+    }
+
+    /// The node and the tunnel for a planned deflection.
+    pub fn tunnel(&self, away: Away) -> (usize, Tunnel) {
+        let account = &self.ledgers[away.ledger].accounts[away.account];
+        let (node, kind) = (&self.nodes[account.node], *self.settings.tunnel.get_ref());
+        (
+            account.node,
+            Tunnel {
+                kind,
+                id: account.id.min(kind.max_id()),
+                source: node.own,
+                destination: node.address,
+            },
+        )
+    }
+
+    /// A packet of `len` bytes is on its way to the node.
+    pub fn on_deflected(&mut self, now: Time, flow: u64, away: Away, len: u64) {
+        let node = self.ledgers[away.ledger].accounts[away.account].node;
+        self.nodes[node].status.deflected += 1;
+        if self.is_alive(now, node) {
+            self.ledgers[away.ledger].accounts[away.account].on_deflected(len);
+            if self.away.len() < MAX_FLOWS || away.packets > 0 {
+                self.away.insert(flow, Away { packets: away.packets + 1, ..away });
+            }
+        }
+    }
+
+    /// A packet of `len` bytes is back from `node`. Returns whether room was granted for it.
+    pub fn on_returned(
+        &mut self,
+        now: Time,
+        node: usize,
+        flow: u64,
+        (hop, class): (Hop, Class),
+        len: u64,
+        ports: &mut [Egress],
+    ) -> bool {
+        self.nodes[node].status.returned += 1;
+        let known = self.away.remove(&flow).inspect(|&away| {
+            self.away.extend(
+                (away.packets > 1).then_some((flow, Away { packets: away.packets - 1, ..away })),
+            );
+        });
+        let place = known
+            .map(|it| (it.ledger, it.account))
+            .or_else(|| Some((self.ledger_of(hop, class)?, node)));
+        let Some((ledger, account)) = place.filter(|_| self.grants()) else { return false };
+        let was_granted = self.ledgers[ledger].accounts[account].on_returned(now, len);
+        self.ledgers[ledger].reserve(ports);
+        was_granted
+    }
+
+    pub fn on_report(&mut self, now: Time, from: Address, report: &Report) {
+        let Some(node) = self.nodes.iter().position(|node| node.address == from) else { return };
+        let mut accounts = self.ledgers.iter_mut().flat_map(|ledger| &mut ledger.accounts);
+        if report.epoch == self.epoch
+            && let Some(account) = accounts.find(|it| it.id == report.queue && it.node == node)
+        {
+            account.on_report(report);
+            self.nodes[node].heard_at = now;
+        }
+    }
+
+    /// Writes off what will not come back, and grants the room that has come free. This must run
+    /// before new packets are admitted, or direct traffic would starve the nodes.
+    pub fn settle(&mut self, now: Time, ports: &mut [Egress]) {
+        let timeout = self.settings.timeout.0;
+        for (i, ledger) in self.ledgers.iter_mut().enumerate() {
+            for (j, account) in
+                ledger.accounts.iter_mut().enumerate().filter(|(_, it)| it.is_active())
+            {
+                if account.is_overdue(now, timeout)
+                    || now - self.nodes[account.node].heard_at > timeout
+                {
+                    account.write_off();
+                    let ended =
+                        self.away.extract_if(|_, away| (away.ledger, away.account) == (i, j));
+                    self.detours_timed_out += ended.count() as u64;
+                }
+            }
+            ledger.reserve(ports);
+            ledger.grant(now, ports);
+        }
+        // A report can settle an account whose last packets were lost on their way back.
+        self.away.retain(|_, away| self.ledgers[away.ledger].accounts[away.account].is_active());
+    }
+
+    /// Adds the grants that are due to `out`, each with its node.
+    pub fn poll_grants(&mut self, now: Time, out: &mut Vec<(usize, Grant)>) {
+        let (grants, epoch, heartbeat) = (self.grants(), self.epoch, self.settings.heartbeat.0);
+        for account in self.ledgers.iter_mut().filter(|_| grants).flat_map(|it| &mut it.accounts) {
+            out.extend(account.poll(now, epoch, heartbeat).map(|grant| (account.node, grant)));
+        }
+    }
+
+    pub fn next_deadline(&self) -> Time {
+        let accounts = self.ledgers.iter().filter(|_| self.grants()).flat_map(|it| &it.accounts);
+        accounts.map(Account::next_deadline).min().unwrap_or(Time::NEVER)
+    }
+}
+
+impl Ledger {
+    /// Sets aside in the buffer all that is outstanding.
+    fn reserve(&self, ports: &mut [Egress]) {
+        ports[self.port].queues[self.class.priority].reserved =
+            self.accounts.iter().map(Account::outstanding).sum();
+    }
+
+    /// Deals out the queue's room, in turn and in equal shares of all that could be outstanding.
+    fn grant(&mut self, now: Time, ports: &mut [Egress]) {
+        let active = self.accounts.iter().filter(|account| account.is_active()).count() as u64;
+        let (port, Class { priority, alpha, .. }) = (&mut ports[self.port], self.class);
+        let mut room = port.room(priority, alpha);
+        let Some(share) = (room + port.queues[priority].reserved).checked_div(active) else {
+            return;
+        };
+        let (first, count) = (self.turn, self.accounts.len());
+        for i in (first..first + count).map(|i| i % count) {
+            let amount = self.accounts[i].grant(now, room, share);
+            if amount > 0 {
+                room -= amount;
+                port.queues[priority].reserved += amount;
+                self.turn = i + 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The switch of the lab: a router whose ports have a rate, a delay and a bounded buffer, and that
+//! can deflect to nodes what it would drop.
+//!
+//! Like the node, a [`Forwarder`] does no I/O and reads no clock.
+
+#![forbid(unsafe_code)]
+
+mod accounts;
+mod check;
+pub mod config;
+mod deflect;
+mod egress;
+mod forwarder;
+mod local;
+mod neighbours;
+mod routes;
+mod status;
+
+pub use config::Config;
+pub use forwarder::{Forwarder, Wiring};
+pub use status::{NodeStatus, PortStatus, QueueStatus, Status};

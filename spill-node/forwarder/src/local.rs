@@ -1,0 +1,112 @@
+//! What the switch says and hears for itself: ARP and NDP, ping, and the credit protocol.
+
+use crate::Forwarder;
+use crate::config::PRIORITIES;
+use crate::status::DropReason;
+use spillway::pool::{Cache, Packet};
+use spillway::units::Time;
+use spillway::wire::neighbour::{self, Message, Station};
+use spillway::wire::{Address, Ethernet, Ip, credit, echo};
+
+impl Forwarder {
+    pub(crate) fn handle_neighbour(
+        &mut self,
+        now: Time,
+        port: usize,
+        message: Message,
+        cache: &mut Cache,
+    ) {
+        let (Message::Question(peer, _) | Message::Answer(peer)) = message;
+        if let Message::Question(_, address) = message
+            && self.config.ports[port].addresses.iter().any(|own| own.address == address)
+        {
+            let answer =
+                neighbour::answer(Station { address, mac: self.ports[port].wiring.mac }, peer);
+            self.originate(now, port, &answer, cache);
+        }
+        if self.config.port_toward(peer.address).is_some_and(|(toward, _)| toward == port) {
+            for waiting in self.neighbours.learn(peer.address, peer.mac) {
+                self.handle_frame(now, waiting.ingress, waiting.packet, cache);
+            }
+        }
+    }
+
+    /// A packet for one of the switch's own addresses.
+    pub(crate) fn handle_own(
+        &mut self,
+        now: Time,
+        port: usize,
+        packet: Packet,
+        (ethernet, ip): (Ethernet, Ip),
+        cache: &mut Cache,
+    ) {
+        cache.pool().copy_out(&packet, &mut self.scratch);
+        cache.free(packet);
+        let packet = &self.scratch[ethernet.header_len()..];
+        if let (Ok(credit::Message::Report(report)), Some(deflector)) =
+            (credit::Message::parse(&ip, packet), &mut self.deflector)
+        {
+            deflector.on_report(now, ip.source, &report);
+        } else if let Some(reply) = echo::reply(&ip, packet) {
+            let header = Ethernet::new(ethernet.source, ethernet.destination, ethernet.ether_type);
+            self.originate(now, port, &header.frame(&reply), cache);
+        } else {
+            self.dropped[DropReason::NotForUs as usize] += 1;
+        }
+    }
+
+    pub(crate) fn ask_neighbours(&mut self, now: Time, cache: &mut Cache) {
+        while let Some((address, hopeless)) = self.neighbours.poll(now) {
+            hopeless
+                .into_iter()
+                .for_each(|it| self.discard(it.packet, DropReason::NoNeighbour, cache));
+            if let Some((port, own)) = self.config.port_toward(address) {
+                let asker = Station { address: own, mac: self.ports[port].wiring.mac };
+                self.originate(now, port, &neighbour::question(asker, address), cache);
+            }
+        }
+    }
+
+    pub(crate) fn send_grants(&mut self, now: Time, cache: &mut Cache) {
+        let (mut grants, mut frame) =
+            (std::mem::take(&mut self.grants), std::mem::take(&mut self.scratch));
+        self.deflector.iter_mut().for_each(|deflector| deflector.poll_grants(now, &mut grants));
+        for (node, grant) in grants.drain(..) {
+            let Some(node) = self.deflector.as_ref().map(|deflector| &deflector.nodes[node]) else {
+                break;
+            };
+            let (port, own, address) = (node.port, node.own, node.address);
+            let Some(header) = self.header_toward(port, address) else {
+                self.neighbours.seek(now, address);
+                continue;
+            };
+            frame.clear();
+            header.append(&mut frame);
+            credit::Message::Grant(grant).append(own, address, &mut frame);
+            self.originate(now, port, &frame, cache);
+        }
+        (self.grants, self.scratch) = (grants, frame);
+    }
+
+    /// The Ethernet header of a packet for `neighbour` itself, if its MAC is known.
+    pub(crate) fn header_toward(&self, port: usize, neighbour: Address) -> Option<Ethernet> {
+        let ether_type = Ip::new(neighbour, neighbour, 0, 0).ether_type;
+        Some(Ethernet::new(
+            self.neighbours.mac(neighbour)?,
+            self.ports[port].wiring.mac,
+            ether_type,
+        ))
+    }
+
+    /// Sends a frame of the switch's own, ahead of all data.
+    fn originate(&mut self, now: Time, port: usize, frame: &[u8], cache: &mut Cache) {
+        const TOP: usize = PRIORITIES - 1;
+        match cache.store(frame) {
+            None => self.dropped[DropReason::PoolFull as usize] += 1,
+            Some(packet) if self.egress[port].room(TOP, 1000.0) < frame.len() as u64 => {
+                self.discard(packet, DropReason::BufferFull, cache);
+            }
+            Some(packet) => self.egress[port].push(now, TOP, packet),
+        }
+    }
+}

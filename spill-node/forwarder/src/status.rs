@@ -1,0 +1,154 @@
+//! What a forwarder reports. The field names are the keys of `spill-node status --json`.
+
+use serde::{Deserialize, Serialize};
+use spillway::units::ByteCount;
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// Why the forwarder dropped a frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DropReason {
+    BufferFull,
+    NodeLinkFull,
+    PoolFull,
+    NoRoute,
+    NoNeighbour,
+    TtlExpired,
+    TooBig,
+    Malformed,
+    NotForUs,
+    SendFailed,
+}
+
+impl DropReason {
+    /// In the order of the variants.
+    pub const NAMES: [&str; 10] = [
+        "buffer_full",
+        "node_link_full",
+        "pool_full",
+        "no_route",
+        "no_neighbour",
+        "ttl_expired",
+        "too_big",
+        "malformed",
+        "not_for_us",
+        "send_failed",
+    ];
+}
+
+/// A forwarder's state and accounts.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Status {
+    /// The version of this format.
+    pub version: u32,
+    /// The I/O mode.
+    pub io: String,
+    /// Packets in queues and delay lines.
+    pub in_transit: u64,
+    /// Frames dropped, by reason.
+    pub dropped: BTreeMap<String, u64>,
+    /// Flows that have packets at a node.
+    pub detours: u64,
+    /// Detours that ended because their node was silent, or their packets did not return.
+    pub detours_timed_out: u64,
+    /// The ports.
+    pub ports: Vec<PortStatus>,
+    /// The nodes that it deflects to.
+    pub nodes: Vec<NodeStatus>,
+}
+
+/// One port.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PortStatus {
+    /// Its interface.
+    pub iface: String,
+    /// Frames received.
+    pub received: u64,
+    /// Frames sent.
+    pub sent: u64,
+    /// Frames that the kernel lost before the forwarder saw them.
+    pub kernel_drops: u64,
+    /// Its queues, by priority.
+    pub queues: Vec<QueueStatus>,
+}
+
+/// One egress queue.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// Packets sent.
+    pub sent: u64,
+    /// Packets that found no room, and were lost.
+    pub dropped: u64,
+    /// Packets that were sent to a node instead.
+    pub deflected: u64,
+    /// Packets marked with ECN.
+    pub marked: u64,
+    /// IP bytes queued now.
+    pub queued_bytes: u64,
+    /// The most that were ever queued.
+    pub peak_bytes: u64,
+    /// Room granted to nodes and not yet used.
+    pub granted_bytes: u64,
+}
+
+/// One node, as the switch sees it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Its address.
+    pub address: String,
+    /// Whether it answers heartbeats. Without credit there are none.
+    pub answers: bool,
+    /// Packets sent to it.
+    pub deflected: u64,
+    /// Packets that came back.
+    pub returned: u64,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { io, in_transit, detours, detours_timed_out, .. } = self;
+        writeln!(
+            f,
+            "forwarder on {io}: {in_transit} packets in transit; detours: {detours}, timed out: {detours_timed_out}"
+        )?;
+        for (reason, count) in self.dropped.iter().filter(|(_, count)| **count > 0) {
+            writeln!(f, "  dropped {count}: {reason}")?;
+        }
+        for PortStatus { iface, received, sent, kernel_drops, queues } in &self.ports {
+            writeln!(
+                f,
+                "  {iface}: received {received}, sent {sent}, kernel drops {kernel_drops}"
+            )?;
+            for (priority, it) in queues
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.peak_bytes + it.dropped + it.deflected > 0)
+            {
+                write!(
+                    f,
+                    "    queue {priority}: sent {}, dropped {}, deflected {}, marked {}; ",
+                    it.sent, it.dropped, it.deflected, it.marked
+                )?;
+                writeln!(
+                    f,
+                    "holds {}, peak {}",
+                    ByteCount(it.queued_bytes),
+                    ByteCount(it.peak_bytes)
+                )?;
+            }
+        }
+        for NodeStatus { address, answers, deflected, returned } in &self.nodes {
+            let state = if *answers { "answers heartbeats" } else { "no credit" };
+            writeln!(f, "  node {address}: deflected {deflected}, returned {returned}; {state}")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! `spill-node forward`: the lab's switch on real ports.
+
+mod driver;
+
+use crate::control::{ControlAddress, Server};
+use crate::daemon::{claim, spawn_vital};
+use async_executor::LocalExecutor;
+use async_signal::{Signal, Signals};
+use clap::Args;
+use driver::Driver;
+use forwarder::Config;
+use futures_lite::{FutureExt, StreamExt};
+use spillway::document::Document;
+use spillway::host::Interface;
+use spillway::port::{self, Doorbell, Intake, Options};
+use spillway::{Context, Result};
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// The ports, routes, classes and nodes, in TOML
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Where to listen for status [default: /run/spillway/IF.sock, after the first port]
+    #[arg(long, value_name = "PATH")]
+    control: Option<ControlAddress>,
+    /// Remember how the queues' length changes, for the lab's plots
+    #[arg(long, hide = true)]
+    history: bool,
+}
+
+pub(crate) fn run(settings: &Settings) -> Result<()> {
+    let mut signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
+    let document = Document::open(&settings.config)?;
+    let config = Config::read(&document)?;
+    let find = |port: &forwarder::config::Port| {
+        Interface::find(port.iface.get_ref())
+            .map_err(|error| document.error_at(port.iface.span(), error))
+    };
+    let interfaces = config.ports.iter().map(find).collect::<Result<Vec<_>>>()?;
+    let _claims = interfaces.iter().map(claim).collect::<Result<Vec<_>>>()?;
+    let control = settings
+        .control
+        .clone()
+        .map_or_else(|| ControlAddress::default_for(&interfaces[0].name), Ok)?;
+    control.make_way()?;
+
+    let mut options = Options::new(Intake::Everything, config.pool);
+    options.io = config.io;
+    let opened = port::open(&interfaces, &options, &mut drop)?;
+    log!(
+        "spill-node {} forwards between {} ports on {}",
+        env!("CARGO_PKG_VERSION"),
+        interfaces.len(),
+        opened.mode
+    );
+    opened.reasons.iter().for_each(|reason| log!("  {reason}"));
+
+    let (doorbell, (to_driver, requests)) = (Doorbell::new()?, async_channel::unbounded());
+    let driver = Driver::new(&config, &interfaces, opened, doorbell.clone(), settings.history)?;
+    let driver = spawn_vital("forwarder".into(), move || driver.run(&requests))?;
+    let (executor, server) = (LocalExecutor::new(), Server::bind(&control)?);
+    log!("ready; control socket {control}");
+
+    let mut requests = server.requests(&executor);
+    async_io::block_on(executor.run(async {
+        while let Some(request) = requests.next().or(async { signals.next().await.and(None) }).await
+        {
+            // The driver ends only when the channel does.
+            let _ = to_driver.try_send(request);
+            doorbell.ring();
+        }
+    }));
+    drop(to_driver);
+    doorbell.ring();
+    spillway::print(driver.join().expect("its panic ends the process")?)
+}

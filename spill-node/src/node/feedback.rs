@@ -1,0 +1,71 @@
+//! Bringing each kind of feedback to the shards that it concerns.
+
+use super::classify::Signal;
+use super::{Node, Origin};
+use reinjector::Egress;
+use spillway::pool::{Cache, Packet};
+use spillway::units::Time;
+use spillway::wire::credit::{Grant, Message};
+use spillway::wire::{Ethernet, Ip};
+
+impl Node {
+    pub(super) fn handle_feedback(
+        &mut self,
+        now: Time,
+        origin: Origin,
+        packet: Packet,
+        signal: Signal,
+        cache: &mut Cache,
+    ) {
+        let is_news = origin == Origin::Port;
+        match signal {
+            Signal::Pause(pause) => {
+                self.counters.pfc += 1;
+                self.link.handle_pause(now, &pause);
+                self.peers.wake_all();
+            }
+            // Under credit a destination's packets go by their egress queue, which a CNP does not
+            // name, so every shard gets a copy.
+            Signal::Cnp(source) if self.takes_credit && is_news => {
+                self.counters.cnp += 1;
+                self.reinjector.handle_cnp(now, source);
+                cache.pool().copy_out(&packet, &mut self.scratch);
+                self.peers.hand_to_all(|| cache.store(&self.scratch));
+            }
+            Signal::Cnp(source) => {
+                self.counters.cnp += u64::from(is_news);
+                match self.peers.other_owner(source).filter(|_| is_news) {
+                    Some(shard) => return self.peers.hand_over(shard, packet),
+                    None => self.reinjector.handle_cnp(now, source),
+                }
+            }
+            Signal::Grant(grant, ethernet, ip) => {
+                self.counters.grants += u64::from(is_news);
+                match self.peers.other_owner(Egress { switch: ip.source, queue: grant.queue }) {
+                    _ if !self.takes_credit => {}
+                    Some(shard) => return self.peers.hand_over(shard, packet),
+                    None => self.handle_grant(now, &grant, ethernet, &ip, cache),
+                }
+            }
+        }
+        cache.free(packet);
+    }
+
+    fn handle_grant(
+        &mut self,
+        now: Time,
+        grant: &Grant,
+        ethernet: Ethernet,
+        ip: &Ip,
+        cache: &mut Cache,
+    ) {
+        let Some(report) = self.reinjector.handle_grant(now, ip.source, grant) else { return };
+        // A report that cannot be sent is not missed for long: the next heartbeat asks again.
+        if grant.wants_report && self.reports.len() < self.reports.capacity() {
+            self.scratch.clear();
+            self.return_path.answer(ethernet).append(&mut self.scratch);
+            Message::Report(report).append(ip.destination, ip.source, &mut self.scratch);
+            self.reports.extend(cache.store(&self.scratch));
+        }
+    }
+}

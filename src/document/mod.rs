@@ -1,0 +1,162 @@
+//! Versioned TOML files, read as people save them, with errors that give the line.
+
+mod values;
+
+pub use toml::Spanned;
+
+use crate::{Context, Error, Result};
+use serde::de::DeserializeOwned;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+const MAX_LEN: u64 = 4 << 20;
+
+/// The text of a config or a scenario.
+pub struct Document {
+    name: String,
+    text: String,
+}
+
+impl Document {
+    /// Reads the file at `path`: UTF-8 or UTF-16, with or without a byte-order mark.
+    pub fn open(path: &Path) -> Result<Self> {
+        let (name, mut bytes) = (path.display().to_string(), Vec::new());
+        File::open(path)
+            .and_then(|file| file.take(MAX_LEN + 1).read_to_end(&mut bytes))
+            .context(format!("cannot read {name}"))?;
+        if bytes.len() as u64 > MAX_LEN {
+            return Err(Error::new(format!("{name} is larger than 4 MiB")).fix("name a TOML file"));
+        }
+        let utf16 = |unit: fn([u8; 2]) -> u16| {
+            String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
+        };
+        let text = match bytes[..] {
+            [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+            [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+            // Names are ASCII, so another encoding can only be in a comment or a title.
+            _ => String::from_utf8_lossy(&bytes).into(),
+        };
+        Ok(Self::new(&name, &text))
+    }
+
+    /// A document that errors will call `name`.
+    pub fn new(name: &str, text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Self { name: name.into(), text: text.replace('\u{a0}', " ") }
+    }
+
+    /// Reads it as a `T`, provided that its `version` key is `version`.
+    pub fn parse<T: DeserializeOwned>(&self, version: u32) -> Result<T> {
+        #[derive(serde::Deserialize)]
+        struct Header {
+            version: Option<Spanned<u32>>,
+        }
+        match self.parse_as::<Header>()?.version {
+            Some(found) if *found.get_ref() == version => self.parse_as(),
+            Some(found) => Err(self.error_at(
+                found.span(),
+                Error::new(format!(
+                    "this Spillway reads version {version}, not {}",
+                    found.get_ref()
+                ))
+                .fix("use the release that the file was written for, or a later one"),
+            )),
+            None => Err(self.error(
+                Error::new("it has no version").fix(format!("begin it with `version = {version}`")),
+            )),
+        }
+    }
+
+    fn parse_as<T: DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|error| match error.span() {
+            Some(span) => self.error_at(span, explain(error.message())),
+            None => self.error(explain(error.message())),
+        })
+    }
+
+    /// Says that `error` is in this document.
+    pub fn error(&self, error: Error) -> Error {
+        error.within(&self.name)
+    }
+
+    /// Says that `error` is at these bytes of this document.
+    pub fn error_at(&self, span: Range<usize>, error: Error) -> Error {
+        let line = 1 + self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+        error.within(format!("{}, line {line}", self.name))
+    }
+}
+
+/// The fix for a `name` that is none of the `known`: the nearest one, or else the list.
+pub fn suggest(name: &str, known: impl IntoIterator<Item = impl Display>) -> String {
+    let known: Vec<String> = known.into_iter().map(|it| it.to_string()).collect();
+    let likeness =
+        |other: &&String| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(&nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("use one of {}", known[..known.len().min(20)].join(", ")),
+        None => "define one first".into(),
+    }
+}
+
+/// Puts a message from the TOML parser or from serde in the form of a cause and a fix.
+fn explain(message: &str) -> Error {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match (message.split(" `").next().unwrap_or_default(), quoted.next(), message.split_once("\n  fix: ")) {
+        (.., Some((cause, fix))) => Error::new(cause).fix(fix),
+        ("unknown field", Some(name), _) => Error::new(format!("there is no key `{name}` here")).fix(suggest(name, quoted)),
+        ("unknown variant", Some(name), _) => Error::new(format!("`{name}` is not one of the choices")).fix(suggest(name, quoted)),
+        ("missing field", Some(name), _) => Error::new(format!("this table has no `{name}`")).fix(format!("add `{name} = …`")),
+        _ => Error::new(message).fix("check the line against the manual; text and units go in straight quotes, like \"10ms\""),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Rate;
+
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Link {
+        version: u32,
+        rate: Rate,
+    }
+
+    fn read(bytes: &[u8]) -> Result<Link> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        Document::open(file.path())?.parse(1)
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let text = "\u{feff}version = 1\r\nrate\u{a0}= \"10 Gbps\" # café\r\n";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16, b"version = 1\rrate = 10_000_000_000 # caf\xe9"] {
+            assert_eq!(read(bytes), Ok(Link { version: 1, rate: Rate::from_mbps(10_000) }));
+        }
+    }
+
+    #[test]
+    fn a_mistake_gets_its_line_and_a_suggestion() {
+        for (text, expected) in [
+            (
+                "version = 1\n\nrtae = 1",
+                "line 3: there is no key `rtae` here\n  fix: did you mean `rate`?",
+            ),
+            (
+                "version = 1\nrate = \"10 Gbits a second\"",
+                "line 2: \"10 Gbits a second\" is not a rate",
+            ),
+            ("version = 1\nrate = 10Gbit", "line 2: "),
+            ("version = 2\nspeed = 1", "line 1: this Spillway reads version 1, not 2"),
+            ("rate = \"1G\"", "`version = 1`"),
+        ] {
+            let error = read(text.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(expected) && error.contains("fix: "), "{error}");
+        }
+    }
+}

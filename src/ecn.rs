@@ -1,0 +1,62 @@
+//! Deciding which packets to mark with ECN, for the node and the forwarder alike.
+
+use crate::units::ByteCount;
+use crate::{Error, Result};
+use std::{fmt, str::FromStr};
+
+/// The share of packets marked rises from none at a queue of `min` to all at `max`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Thresholds {
+    min: ByteCount,
+    max: ByteCount,
+}
+
+/// Spreads marks evenly instead of at random, so that a run can be repeated.
+#[derive(Debug, Default)]
+pub struct Marker {
+    owed: f64,
+}
+
+impl Marker {
+    /// Whether to mark a packet that joins a queue of `queued` bytes.
+    #[inline]
+    pub fn should_mark(&mut self, Thresholds { min, max }: Thresholds, queued: u64) -> bool {
+        self.owed += (queued.saturating_sub(min.0) as f64 / (max.0 - min.0).max(1) as f64).min(1.0);
+        let is_due = self.owed >= 1.0;
+        self.owed -= f64::from(u8::from(is_due));
+        is_due
+    }
+}
+
+impl FromStr for Thresholds {
+    type Err = Error;
+
+    /// Reads `MIN..MAX`, or one size for a step.
+    fn from_str(text: &str) -> Result<Self> {
+        let (min, max) = text.split_once("..").unwrap_or((text, text));
+        match (min.parse(), max.parse()) {
+            (Ok(min), Ok(max)) if min <= max => Ok(Self { min, max }),
+            _ => Err(Error::new(format!("{text:?} is not a range of queue lengths"))
+                .fix("write it like 64KiB..256KiB, the smaller first")),
+        }
+    }
+}
+
+impl fmt::Display for Thresholds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}..{}", self.min.0, self.max.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_share_marked_rises_between_the_thresholds() {
+        let (thresholds, mut marker) = ("1KB..5KB".parse().unwrap(), Marker::default());
+        let marked = [1000, 2000, 5000, 9000]
+            .map(|queued| (0..100).filter(|_| marker.should_mark(thresholds, queued)).count());
+        assert_eq!(marked, [0, 25, 100, 100]);
+    }
+}

@@ -1,0 +1,140 @@
+//! The credit protocol's two messages. `docs/credit.md` specifies them.
+
+use super::{Address, Fragment, Ip, Reject, Udp, be32, field, header, protocol};
+
+const PORT: u16 = 14791;
+const LEN: usize = 32;
+const MAGIC: [u8; 4] = *b"SPCR";
+const CURRENT_VERSION: u8 = 1;
+/// Network control, so that a congested class cannot delay its own feedback.
+const DSCP: u8 = 56;
+
+const VERSION: usize = 4;
+const KIND: usize = 5;
+const FLAGS: usize = 6;
+const QUEUE: usize = 8;
+const EPOCH: usize = 12;
+const UPPER: usize = 16;
+const LOWER: usize = 24;
+
+const GRANT: u8 = 1;
+const REPORT: u8 = 2;
+const WANTS_REPORT: u8 = 1;
+
+/// From a switch to a node. Its counts are of IP bytes, since the epoch began.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Grant {
+    /// The egress queue, as the tunnel's key names it.
+    pub queue: u32,
+    /// Changes whenever the switch starts counting from zero.
+    pub epoch: u32,
+    /// The node may send until its count reaches this.
+    pub limit: u64,
+    /// What the switch has seen come back, or has written off.
+    pub used: u64,
+    /// Whether this is a heartbeat, which the node answers.
+    pub wants_report: bool,
+}
+
+/// From a node to a switch, in answer to a heartbeat.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Report {
+    /// As in the grant.
+    pub queue: u32,
+    /// As in the grant.
+    pub epoch: u32,
+    /// The limit that would let all that is held leave.
+    pub wanted: u64,
+    /// The node's count.
+    pub sent: u64,
+}
+
+/// Either message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Message {
+    /// A grant.
+    Grant(Grant),
+    /// A report.
+    Report(Report),
+}
+
+/// Whether the packet with header `ip` and this `payload` is for the protocol's UDP port.
+#[inline]
+pub(crate) fn is_carried_by(ip: &Ip, payload: &[u8]) -> bool {
+    ip.protocol == protocol::UDP
+        && ip.fragment != Fragment::Later
+        && Udp::parse(payload).is_ok_and(|udp| udp.destination_port == PORT)
+}
+
+impl Message {
+    /// Reads `packet`, whose header is `ip`. A packet for another port is [`Reject::NotRoce`].
+    pub fn parse(ip: &Ip, packet: &[u8]) -> Result<Self, Reject> {
+        if !is_carried_by(ip, &packet[ip.header_len..]) {
+            return Err(Reject::NotRoce);
+        }
+        let bytes =
+            header::<LEN>(&packet[..ip.total_len.min(packet.len())], ip.header_len + Udp::LEN)?;
+        let (queue, epoch) = (be32(bytes, QUEUE), be32(bytes, EPOCH));
+        let [upper, lower] = [UPPER, LOWER].map(|at| u64::from_be_bytes(field(bytes, at)));
+        match (field(bytes, 0), bytes[VERSION], bytes[KIND]) {
+            (MAGIC, CURRENT_VERSION, GRANT) => {
+                let wants_report = bytes[FLAGS] & WANTS_REPORT != 0;
+                Ok(Self::Grant(Grant { queue, epoch, limit: upper, used: lower, wants_report }))
+            }
+            (MAGIC, CURRENT_VERSION, REPORT) => {
+                Ok(Self::Report(Report { queue, epoch, wanted: upper, sent: lower }))
+            }
+            _ => Err(Reject::Malformed),
+        }
+    }
+
+    /// Adds the message to `out`, from its IP header on.
+    pub fn append(&self, source: Address, destination: Address, out: &mut Vec<u8>) {
+        let (kind, flags, words, counts) = match *self {
+            Self::Grant(it) => (
+                GRANT,
+                u8::from(it.wants_report) * WANTS_REPORT,
+                [it.queue, it.epoch],
+                [it.limit, it.used],
+            ),
+            Self::Report(it) => (REPORT, 0, [it.queue, it.epoch], [it.wanted, it.sent]),
+        };
+        let len = Udp::LEN + LEN;
+        Ip { traffic_class: DSCP << 2, ..Ip::new(source, destination, protocol::UDP, len) }
+            .append(0, out);
+        Udp { destination_port: PORT, len }.append(PORT, out);
+        out.extend(MAGIC);
+        out.extend([CURRENT_VERSION, kind, flags, 0]);
+        out.extend(words.into_iter().flat_map(u32::to_be_bytes));
+        out.extend(counts.into_iter().flat_map(u64::to_be_bytes));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::ether_type;
+
+    /// The example in `docs/credit.md`.
+    const EXAMPLE: &[u8; LEN] =
+        b"SPCR\x01\x01\x01\0\0\0\0\x07\x12\x34\x56\x78\0\0\0\0\0\x03\0\0\0\0\0\0\0\0\x10\x2c";
+
+    #[test]
+    fn a_grant_is_laid_out_as_documented_and_another_version_is_refused() {
+        let grant = Message::Grant(Grant {
+            queue: 7,
+            epoch: 0x1234_5678,
+            limit: 196_608,
+            used: 4140,
+            wants_report: true,
+        });
+        let mut packet = Vec::new();
+        grant.append([198, 18, 3, 254].into(), [198, 18, 3, 1].into(), &mut packet);
+        assert_eq!(&packet[28..], EXAMPLE);
+        let ip = Ip::parse(ether_type::IPV4, &packet).unwrap();
+        assert_eq!(Message::parse(&ip, &packet), Ok(grant));
+        assert_eq!(Message::parse(&ip, &packet[..59]), Err(Reject::Truncated));
+        packet[28 + VERSION] = 2;
+        assert_eq!(Message::parse(&ip, &packet), Err(Reject::Malformed));
+    }
+}

@@ -1,0 +1,38 @@
+//! Answering ping, over ICMP and ICMPv6.
+
+use super::{Ip, protocol};
+use etherparse::checksum::Sum16BitWords;
+
+/// The answer to `packet`, whose header is `ip`, if it is a whole echo request.
+pub fn reply(ip: &Ip, packet: &[u8]) -> Option<Vec<u8>> {
+    ip.check_whole(packet.len()).ok()?;
+    let mut message = packet[ip.header_len..ip.total_len].to_vec();
+    message[0] = match (ip.protocol, message.first_chunk::<8>()?[0]) {
+        (protocol::ICMP, 8) => 0,
+        (protocol::ICMPV6, 128) => 129,
+        _ => return None,
+    };
+    let (ip, mut reply) =
+        (Ip::new(ip.destination, ip.source, ip.protocol, message.len()), Vec::new());
+    seal(&ip, &mut message);
+    ip.append(0, &mut reply);
+    reply.extend(message);
+    Some(reply)
+}
+
+/// Fills in the checksum of an ICMP or ICMPv6 `message` that will travel under `ip`.
+pub(super) fn seal(ip: &Ip, message: &mut [u8]) {
+    let mut sum = Sum16BitWords::new();
+    if ip.protocol == protocol::ICMPV6 {
+        let [high, low] = (message.len() as u16).to_be_bytes();
+        sum = sum.add_16bytes(ip.source.0).add_16bytes(ip.destination.0).add_4bytes([
+            high,
+            low,
+            0,
+            ip.protocol,
+        ]);
+    }
+    message[2..4].fill(0);
+    let sum = sum.add_slice(message).ones_complement();
+    message[2..4].copy_from_slice(&sum.to_ne_bytes());
+}

@@ -1,0 +1,127 @@
+//! A scenario's devices, cabled up in namespaces and running.
+
+mod plan;
+mod topology;
+
+pub(crate) use plan::Plan;
+pub(crate) use topology::Topology;
+
+use crate::scenario::Kind;
+use crate::veth::{self, End};
+use crate::{Namespace, NodeProcess};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::Signal;
+use spillway::wire::Prefix;
+use spillway::{Context, Error, Result};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Arc;
+use topology::Port;
+
+pub(crate) struct Fabric {
+    /// By device.
+    pub namespaces: Vec<Arc<Namespace>>,
+    pub nodes: Vec<NodeProcess>,
+    pub switches: Vec<NodeProcess>,
+}
+
+impl Fabric {
+    pub fn build(plan: &Plan<'_>) -> Result<Self> {
+        let devices = || (0..plan.topology.devices.len()).filter(|&device| plan.includes(device));
+        let namespaces = plan.topology.devices.iter().map(|_| Namespace::new().map(Arc::new));
+        let mut fabric = Self {
+            namespaces: namespaces.collect::<Result<_>>()?,
+            nodes: Vec::new(),
+            switches: Vec::new(),
+        };
+        for device in devices() {
+            if plan.kind(device) == Kind::Switch || !plan.is_standing && !plan.settings.ipv6 {
+                fabric.namespaces[device].silence_ipv6()?;
+            }
+            for port in plan.ports(device).filter(|port| port.peer < device) {
+                let far = fabric.end(plan, port.peer, port.opposite(device));
+                veth::connect(&fabric.end(plan, device, port), &far, plan::MTU, 1)?;
+            }
+        }
+        // Nodes start first, so that they answer a switch's first heartbeat.
+        let lab = crate::node::this_program()?;
+        for kind in [Kind::Host, Kind::Node, Kind::Switch] {
+            for device in devices().filter(|&device| plan.kind(device) == kind) {
+                fabric
+                    .start(plan, device, &lab)
+                    .map_err(|error| error.within(&plan.topology.devices[device].name))?;
+            }
+        }
+        Ok(fabric)
+    }
+
+    pub fn end(&self, plan: &Plan<'_>, device: usize, port: Port) -> End {
+        let namespace = Arc::clone(&self.namespaces[device]);
+        End { namespace, name: plan.topology.interface_name(device, port), mac: port.mac() }
+    }
+
+    fn start(&mut self, plan: &Plan<'_>, device: usize, lab: &Path) -> Result<()> {
+        let Some(port) = plan.ports(device).next() else { return Ok(()) };
+        let end = self.end(plan, device, port);
+        match plan.kind(device) {
+            Kind::Host if plan.is_standing => set_up_host(&end, port, device)?,
+            Kind::Host => {}
+            Kind::Node => {
+                let prefix = port.prefix(plan.settings.ipv6);
+                end.add_address(prefix.address, prefix.network_bits())?;
+                let flags = plan.node_flags(device);
+                self.nodes.push(NodeProcess::start(
+                    lab,
+                    &end,
+                    &Vec::from_iter(flags.iter().map(String::as_str)),
+                )?);
+            }
+            Kind::Switch => {
+                // The config lives in memory, so that nothing is left on disk.
+                let text = toml::to_string(&plan.switch_config(device))
+                    .context("cannot write its config")?;
+                let mut file = File::from(
+                    memfd_create("config", MemfdFlags::CLOEXEC)
+                        .context("cannot keep its config")?,
+                );
+                file.write_all(text.as_bytes()).context("cannot keep its config")?;
+                let config =
+                    format!("--config=/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+                self.switches.push(NodeProcess::launch(
+                    lab,
+                    &end.namespace,
+                    &["forward", &config, "--history"],
+                )?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops the switches in good order, so that their captures are whole.
+    pub fn finish(self) -> Result<()> {
+        self.switches.iter().try_for_each(|switch| switch.signal(Signal::TERM))?;
+        for switch in self.switches {
+            if !switch.wait()?.0.success() {
+                return Err(Error::new("a switch failed as it stopped")
+                    .fix("with --pcap, check that the disk has room"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Gives a host's kernel its addresses, and routes to the lab's networks and nowhere else.
+fn set_up_host(end: &End, port: Port, device: usize) -> Result<()> {
+    End { name: "lo".into(), ..end.clone() }.set_up(true)?;
+    end.with_interface(|interface| interface.finish_packets())?;
+    for (ipv6, lab) in [(false, "198.18.0.0/15"), (true, "2001:db8::/32")] {
+        let (own, lab): (_, Prefix) = (port.prefix(ipv6), lab.parse()?);
+        let added = end.add_address(own.address, own.network_bits());
+        let added = added.and_then(|()| end.add_route(lab, port.opposite(device).address(ipv6)));
+        // A kernel may be without IPv6.
+        added.or_else(|error| if ipv6 { Ok(()) } else { Err(error) })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! The sending end of a connection.
+
+use super::Connection;
+use super::dcqcn::Dcqcn;
+use crate::scenario::ReceiverKind;
+use spillway::units::{Rate, Time};
+use spillway::wire::{Opcode, Roce};
+use std::collections::BTreeSet;
+
+/// Timeouts in a row after which a connection fails, as verbs allows at most.
+const RETRIES: u32 = 7;
+
+pub(crate) struct Sender {
+    connection: Connection,
+    rate: Dcqcn,
+    paced_until: Time,
+    /// The first packet that is not acknowledged, the next to send, and the first never sent.
+    acked: u32,
+    next: u32,
+    fresh: u32,
+    /// Single packets that an out-of-order receiver has asked for.
+    requested: BTreeSet<u32>,
+    timer: Time,
+    retries: u32,
+    ip_id: u16,
+    body: Vec<u8>,
+    pub retransmitted: u64,
+    pub timeouts: u64,
+    /// When the last ACK came.
+    pub finished_at: Option<Time>,
+}
+
+impl Sender {
+    pub fn new(connection: Connection, start: Time, rate: Rate) -> Self {
+        Self {
+            connection,
+            rate: Dcqcn::new(rate),
+            paced_until: start,
+            acked: 0,
+            next: 0,
+            fresh: 0,
+            requested: BTreeSet::new(),
+            timer: Time::NEVER,
+            retries: 0,
+            ip_id: 0,
+            body: Vec::new(),
+            retransmitted: 0,
+            timeouts: 0,
+            finished_at: None,
+        }
+    }
+
+    /// Whether it has finished, or given up.
+    pub fn is_over(&self) -> bool {
+        self.finished_at.is_some() || self.retries > RETRIES
+    }
+
+    pub fn give_up(&mut self) {
+        (self.retries, self.timer) = (RETRIES + 1, Time::NEVER);
+    }
+
+    pub(super) fn ready_at(&self) -> Time {
+        if self.has_work() { self.paced_until } else { Time::NEVER }
+    }
+
+    pub(super) fn timer(&self) -> Time {
+        self.timer
+    }
+
+    fn has_work(&self) -> bool {
+        !self.is_over() && (self.next < self.connection.packets() || !self.requested.is_empty())
+    }
+
+    /// Adds the next packet to `frame`. `start` is when it goes on the line, at or before `now`.
+    pub(super) fn transmit(&mut self, now: Time, start: Time, frame: &mut Vec<u8>) {
+        let number = self.requested.pop_first().unwrap_or_else(|| {
+            self.next += 1;
+            self.next - 1
+        });
+        self.retransmitted += u64::from(number < self.fresh);
+        self.fresh = self.fresh.max(number + 1);
+        let mut draft = self.connection.data(number, &mut self.body);
+        self.ip_id = self.ip_id.wrapping_add(1);
+        draft.ip_id = self.ip_id;
+        draft.append(&[&self.body], frame);
+        self.paced_until = start + self.rate.at(now).time_for(frame.len() as u64);
+        // Only a packet that asks for an ACK can be said to have gone without one.
+        if draft.ack_request {
+            self.timer = self.timer.min(now + self.connection.ack_timeout);
+        }
+    }
+
+    /// Takes an ACK, a NAK or a CNP. Returns whether it made sense.
+    pub(super) fn on_answer(&mut self, now: Time, roce: &Roce, packet: &[u8]) -> bool {
+        if roce.opcode == Opcode::CNP {
+            self.rate.on_cnp(now);
+            return true;
+        }
+        let number = self.connection.number_of(roce.psn);
+        let Some(&[syndrome, a, b, c]) =
+            roce.body(packet).first_chunk().filter(|_| number < self.fresh)
+        else {
+            return false;
+        };
+        self.wake(now);
+        match (syndrome, self.connection.receiver) {
+            (Roce::SEQUENCE_NAK, ReceiverKind::OutOfOrder) => {
+                let end = number + u32::from_be_bytes([0, a, b, c]);
+                self.requested.extend(number.max(self.acked)..end.min(self.next));
+            }
+            (Roce::SEQUENCE_NAK, ReceiverKind::GoBackN) if number >= self.acked => {
+                self.acknowledge(now, number);
+                self.next = number;
+            }
+            (Roce::SEQUENCE_NAK, ReceiverKind::GoBackN) => {}
+            _ => self.acknowledge(now, number + 1),
+        }
+        true
+    }
+
+    pub(super) fn advance(&mut self, now: Time) {
+        if self.timer <= now {
+            self.wake(now);
+            self.timeouts += 1;
+            self.retries += 1;
+            (self.next, self.timer) = (self.acked, Time::NEVER);
+            self.requested.clear();
+        }
+    }
+
+    /// Time spent with nothing to send earns no burst.
+    fn wake(&mut self, now: Time) {
+        if !self.has_work() {
+            self.paced_until = self.paced_until.max(now);
+        }
+    }
+
+    fn acknowledge(&mut self, now: Time, packets: u32) {
+        if packets <= self.acked || self.is_over() {
+            return;
+        }
+        (self.acked, self.next, self.retries) = (packets, self.next.max(packets), 0);
+        self.requested.retain(|number| *number >= packets);
+        self.timer =
+            if packets < self.fresh { now + self.connection.ack_timeout } else { Time::NEVER };
+        self.finished_at = (packets == self.connection.packets()).then_some(now);
+    }
+}

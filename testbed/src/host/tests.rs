@@ -1,0 +1,149 @@
+//! Two hosts on a cable that may lose or change packets, in virtual time.
+
+use super::*;
+use crate::scenario::ReceiverKind::{self, GoBackN, OutOfOrder};
+use spillway::wire::{Mac, Roce, ether_type};
+
+const DELAY: Duration = Duration::from_millis(5);
+const GAP_DELAY: Duration = Duration::from_millis(30);
+const ACK_TIMEOUT: Duration = Duration::from_millis(100);
+/// 300 packets, the last of them short and odd. Each takes a third of a millisecond.
+const SIZE: u64 = 299 * 4096 + 5;
+
+struct Outcome {
+    sender: Sender,
+    receiver: Receiver,
+    corrupt: u64,
+}
+
+/// `cable` gets each data packet with how many came before it, and says whether it arrives.
+fn transfer(
+    receiver: ReceiverKind,
+    mut cable: impl FnMut(u32, &mut Roce, &mut [u8]) -> bool,
+) -> Outcome {
+    let (source, destination) = ([198, 18, 1, 2].into(), [198, 18, 2, 2].into());
+    let connection = Connection {
+        source,
+        destination,
+        qp: 9,
+        dscp: 26,
+        size: SIZE,
+        mtu: 4096,
+        receiver,
+        ack_timeout: ACK_TIMEOUT,
+        gap_delay: GAP_DELAY,
+    };
+    let rate = Rate::from_mbps(100);
+    let mut hosts = [(); 2]
+        .map(|()| Host::new(Ethernet::new(Mac([2; 6]), Mac([4; 6]), ether_type::IPV4), rate));
+    hosts[0].senders.insert(9, Sender::new(connection, Time::ZERO, rate));
+    hosts[1].receivers.insert(9, Receiver::new(connection));
+
+    let (mut now, mut under_way, mut frame, mut count) =
+        (Time::ZERO, VecDeque::<(Time, usize, Vec<u8>)>::new(), Vec::new(), 0);
+    while !hosts[0].senders[&9].is_over() {
+        now = hosts
+            .iter()
+            .map(Host::next_deadline)
+            .chain(under_way.front().map(|it| it.0))
+            .min()
+            .unwrap()
+            .max(now);
+        while let Some((_, to, frame)) = under_way.pop_front_if(|it| it.0 <= now) {
+            hosts[to].handle_frame(now, &frame);
+        }
+        for (from, host) in hosts.iter_mut().enumerate() {
+            host.advance(now);
+            while host.poll_transmit(now, &mut frame) {
+                let (_, mut roce) = Envelope::with_roce(&frame).unwrap();
+                count += u32::from(from == 0);
+                if from == 1 || cable(count - 1, &mut roce, &mut frame[14..]) {
+                    under_way.push_back((now + DELAY, 1 - from, frame.clone()));
+                }
+            }
+        }
+    }
+    let [mut a, mut b] = hosts;
+    Outcome {
+        sender: a.senders.remove(&9).unwrap(),
+        receiver: b.receivers.remove(&9).unwrap(),
+        corrupt: b.corrupt,
+    }
+}
+
+impl Outcome {
+    /// Retransmitted, timeouts, and milliseconds taken. Every byte must have been delivered once.
+    fn figures(&self) -> (u64, u64, u128) {
+        assert_eq!(self.receiver.deliveries.iter().map(|it| it.1).sum::<u64>(), SIZE);
+        (
+            self.sender.retransmitted,
+            self.sender.timeouts,
+            (self.sender.finished_at.unwrap() - Time::ZERO).as_millis(),
+        )
+    }
+}
+
+#[test]
+fn a_clean_transfer_takes_its_bytes_at_line_rate_and_a_round_trip() {
+    for receiver in [GoBackN, OutOfOrder] {
+        let outcome = transfer(receiver, |_, _, _| true);
+        assert_eq!((outcome.figures(), outcome.receiver.out_of_order), ((0, 0, 109), 0));
+    }
+}
+
+#[test]
+fn go_back_n_resends_a_round_trip_of_packets_for_one_loss() {
+    let outcome = transfer(GoBackN, |count, _, _| count != 100);
+    assert_eq!((outcome.figures(), outcome.receiver.out_of_order), ((32, 0, 120), 31));
+}
+
+#[test]
+fn an_out_of_order_receiver_asks_only_for_its_gaps_and_only_after_its_delay() {
+    let mut first_resend = None;
+    let mut highest = None;
+    let outcome = transfer(OutOfOrder, |count, roce, _| {
+        if highest.replace(roce.psn).is_some_and(|last| roce.psn.since(last) < 0) {
+            first_resend.get_or_insert(count);
+        }
+        !matches!(count, 100..103 | 110)
+    });
+    assert_eq!(outcome.figures(), (4, 0, 110));
+    assert_eq!(first_resend, Some(103 + 121), "the delay and a round trip later");
+}
+
+#[test]
+fn a_lost_tail_takes_a_timeout_and_a_dead_path_ends_the_connection() {
+    assert_eq!(transfer(GoBackN, |count, _, _| count != 299).figures(), (4, 1, 219));
+    let dead = transfer(GoBackN, |_, _, _| false).sender;
+    assert_eq!((dead.finished_at, dead.timeouts), (None, 8));
+}
+
+#[test]
+fn a_changed_payload_is_caught_even_under_a_good_icrc() {
+    let outcome = transfer(GoBackN, |count, roce, packet| {
+        if count == 7 {
+            packet[2000] ^= 1;
+            let mut frame =
+                Ethernet::new(Mac::default(), Mac::default(), ether_type::IPV4).frame(packet);
+            spillway::wire::reseal(&Envelope::with_roce(&frame).unwrap().0, roce, &mut frame);
+            packet.copy_from_slice(&frame[14..]);
+        }
+        true
+    });
+    assert_eq!((outcome.corrupt, outcome.figures().1), (1, 0));
+}
+
+#[test]
+fn ecn_marks_slow_the_sender_and_it_recovers() {
+    let time_with_marks = |marks: std::ops::Range<u32>| {
+        let mark = |count, roce: &mut Roce, packet: &mut [u8]| {
+            if marks.contains(&count) && roce.ip.mark() {
+                roce.ip.update(packet);
+            }
+            true
+        };
+        transfer(GoBackN, mark).figures().2
+    };
+    assert!((110..113).contains(&time_with_marks(10..11)), "one cut, and a fast recovery");
+    assert!(time_with_marks(10..30) > 140);
+}

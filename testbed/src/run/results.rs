@@ -1,0 +1,124 @@
+//! The results of all variants, as JSON and as a table.
+
+use super::figures::Figures;
+use super::series::Series;
+use super::trial::Trial;
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Serialize)]
+pub(super) struct Results {
+    pub version: u32,
+    pub scenario: String,
+    pub title: String,
+    /// What the command line changed.
+    pub flags: Vec<String>,
+    pub io: String,
+    pub repeat: u32,
+    pub runs: Vec<Run>,
+}
+
+/// One variant.
+#[derive(Serialize)]
+pub(super) struct Run {
+    pub variant: String,
+    #[serde(flatten)]
+    pub median: Figures,
+    /// Whether the machine lost a packet in any of the repeats.
+    pub flagged: bool,
+    pub warnings: Vec<String>,
+    pub repeats: Vec<Figures>,
+    /// Of the repeat with the median time.
+    #[serde(skip)]
+    pub series: Series,
+}
+
+impl Run {
+    pub fn new(variant: &str, mut trials: Vec<Trial>) -> Self {
+        let repeats: Vec<Figures> = trials.iter().map(|trial| trial.figures.clone()).collect();
+        let median = Figures::median(&repeats);
+        let typical = trials
+            .swap_remove(repeats.iter().position(|it| it.fct_ms == median.fct_ms).unwrap_or(0));
+        let (mut warnings, mut flagged) = (typical.warnings, false);
+        for (i, Figures { unplanned_drops, unfinished, .. }) in (1..).zip(&repeats) {
+            if *unplanned_drops > 0 {
+                flagged = true;
+                warnings.push(format!("in repeat {i} the machine lost {unplanned_drops} packets outside the model; lower the rates or free the CPUs"));
+            }
+            if *unfinished > 0 {
+                warnings.push(format!(
+                    "in repeat {i}, {unfinished} flows gave up or reached the time limit"
+                ));
+            }
+        }
+        Self { variant: variant.into(), median, flagged, warnings, repeats, series: typical.series }
+    }
+
+    fn row(&self) -> Vec<String> {
+        let it = &self.median;
+        let time = |ms: Option<f64>| ms.map_or("-".into(), |ms| format!("{ms:.1}"));
+        let counts = [
+            it.retransmitted,
+            it.lost,
+            it.out_of_order,
+            it.timeouts,
+            it.deflected,
+            it.bounced,
+            it.unplanned_drops,
+        ];
+        let name = format!("{}{}", self.variant, if self.flagged { " (!)" } else { "" });
+        [name, time(it.fct_ms), time(it.local_fct_ms)]
+            .into_iter()
+            .chain(counts.map(|count| count.to_string()))
+            .collect()
+    }
+}
+
+impl Results {
+    /// The headings, then a row for each variant.
+    pub fn table(&self) -> Vec<Vec<String>> {
+        let headings = [
+            "variant",
+            "fct ms",
+            "local ms",
+            "resent",
+            "lost",
+            "out of order",
+            "timeouts",
+            "deflected",
+            "bounced",
+            "unplanned",
+        ];
+        std::iter::once(headings.map(String::from).to_vec())
+            .chain(self.runs.iter().map(Run::row))
+            .collect()
+    }
+
+    /// How the figures came about.
+    pub fn method(&self) -> String {
+        let command = [&[self.scenario.clone()], &self.flags[..]].concat().join(" ");
+        format!("{command}: the median of {} on {}", self.repeat, self.io)
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.runs.iter().flat_map(|run| {
+            run.warnings.iter().map(|warning| format!("{}: {warning}", run.variant))
+        })
+    }
+}
+
+impl fmt::Display for Results {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let title: String = self.title.chars().filter(|c| !c.is_control()).collect();
+        writeln!(f, "{}\n", [title, self.method()].join("\n").trim_start())?;
+        let table = self.table();
+        let width = |column: usize| table.iter().map(|row| row[column].len()).max().unwrap_or(0);
+        for row in &table {
+            write!(f, "{:<1$}", row[0], width(0))?;
+            (1..row.len())
+                .try_for_each(|column| write!(f, "  {:>1$}", row[column], width(column)))?;
+            writeln!(f)?;
+        }
+        self.warnings().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
+    }
+}

@@ -1,0 +1,115 @@
+//! The settings of a scenario, which each variant, and then the command line, may override.
+
+use clap::ValueEnum;
+use forwarder::config::{Balance, Credit};
+use serde::Deserialize;
+use spillway::document::Spanned;
+use spillway::ecn::Thresholds;
+use spillway::port::Io;
+use spillway::units::{ByteCount, Span};
+use spillway::wire::TunnelKind;
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Feedback {
+    /// The switch grants room, and keeps each flow in order with a detour
+    Credit,
+    /// The switch only deflects
+    Bounce,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ReceiverKind {
+    /// Discards whatever overtakes a gap
+    GoBackN,
+    /// Places each packet as it comes
+    OutOfOrder,
+}
+
+macro_rules! settings {
+    ($($key:ident: $type:ty = $default:expr,)*) => {
+        /// What one run goes by.
+        #[derive(Debug, Clone)]
+        pub(crate) struct Settings {
+            /// The variant's.
+            pub name: String,
+            gap_delay: Option<Span>,
+            $(pub $key: $type,)*
+        }
+
+        /// `[settings]`, or one `[[variant]]`.
+        #[derive(Debug, Clone, Default, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(crate) struct Overrides {
+            pub name: Option<Spanned<String>>,
+            pub gap_delay: Option<Span>,
+            $(pub $key: Option<$type>,)*
+        }
+
+        impl Settings {
+            /// Each setting comes from the first of `layers` that has it.
+            pub fn new(layers: &[&Overrides]) -> Self {
+                let name = layers.iter().find_map(|layer| layer.name.as_ref());
+                Self {
+                    name: name.map_or("default", |name| name.get_ref()).into(),
+                    gap_delay: layers.iter().find_map(|layer| layer.gap_delay),
+                    $($key: layers.iter().find_map(|layer| layer.$key).unwrap_or($default),)*
+                }
+            }
+        }
+    };
+}
+
+settings! {
+    use_nodes: bool = true,
+    feedback: Feedback = Feedback::Credit,
+    credit: Credit = Credit::Pooled,
+    detour: bool = true,
+    tunnel: TunnelKind = TunnelKind::Gre,
+    node_pool: ByteCount = ByteCount(64 << 20),
+    max_hold: Span = millis(200),
+    shed: bool = true,
+    buffer: ByteCount = ByteCount(1 << 20),
+    unlimited_buffer: bool = false,
+    balance: Balance = Balance::Ecmp,
+    flowlet_gap: Span = Span(Duration::from_micros(500)),
+    ecn: bool = false,
+    ecn_thresholds: Thresholds = "50KB..200KB".parse().expect("it is a range"),
+    receiver: ReceiverKind = ReceiverKind::GoBackN,
+    ack_timeout: Span = Span(Duration::from_nanos(4096 << 16)),
+    rdma_mtu: RdmaMtu = RdmaMtu(4096),
+    ipv6: bool = false,
+    time_limit: Span = millis(10_000),
+    io: Io = Io::Auto,
+}
+
+impl Settings {
+    /// How long an out-of-order receiver waits for a gap to fill: by default, a little longer than
+    /// a node may hold a packet.
+    pub fn gap_delay(&self) -> Duration {
+        self.gap_delay.map_or(self.max_hold.0 + self.max_hold.0 / 10, |delay| delay.0)
+    }
+}
+
+const fn millis(count: u64) -> Span {
+    Span(Duration::from_millis(count))
+}
+
+/// The payload of a full packet.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "usize")]
+pub(crate) struct RdmaMtu(pub usize);
+
+impl TryFrom<usize> for RdmaMtu {
+    type Error = spillway::Error;
+
+    fn try_from(bytes: usize) -> spillway::Result<Self> {
+        match bytes {
+            256 | 512 | 1024 | 2048 | 4096 => Ok(Self(bytes)),
+            _ => Err(spillway::Error::new(format!("RDMA has no MTU of {bytes}"))
+                .fix("use 256, 512, 1024, 2048 or 4096")),
+        }
+    }
+}

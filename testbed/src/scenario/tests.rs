@@ -1,0 +1,52 @@
+use super::*;
+
+fn edited(from: &str, to: &str) -> (Result<Scenario>, usize) {
+    let text = built_in("collision").unwrap();
+    let line = 1 + text[..text.find(from).expect(from)].matches('\n').count();
+    (Scenario::read(&Document::new("mine.toml", &text.replacen(from, to, 1))), line)
+}
+
+#[test]
+fn every_built_in_scenario_is_an_ordinary_one() {
+    for (name, text) in BUILT_IN {
+        assert!(!Scenario::read(&Document::new(name, text)).unwrap().flows.is_empty());
+    }
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_line_and_a_suggestion() {
+    for (from, to, fix) in [
+        ("delay = ", "dealy = ", "did you mean `delay`?"),
+        ("[\"near\", \"receiver\"]", "[\"near\", \"reciever\"]", "did you mean `receiver`?"),
+        ("[\"local\", \"near\"]", "[\"local\", \"receiver\"]", "put a switch between them"),
+        ("from = \"remote2\"", "from = \"far\"", "use one of remote1, remote2"),
+        ("\"10ms\"", "10", "like 250us"),
+        ("\"go-back-n\"", "\"go-back-N\"", "did you mean `go-back-n`?"),
+        ("name = \"ideal\"", "name = \"drop\"", "choose another"),
+        ("name = \"spill\"", "name = \"../spill\"", "letters, digits"),
+        ("name = \"spill\"", "name = \"spill\", tunnel = \"ipip\"", "one with a key"),
+        ("dscp = 40, alpha", "dscp = 64, alpha", "0 to 63"),
+        ("[\"node\"]", "[\"node\", \"spare\"]", "exactly one"),
+    ] {
+        let (scenario, line) = edited(from, to);
+        let error = scenario.unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("mine.toml, line {line}: ")) && error.contains(fix),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
+    let (scenario, _) =
+        edited("name = \"spill\"", "name = \"spill\", buffer = \"1KB\", receiver = \"go-back-n\"");
+    let flags = Overrides { receiver: Some(ReceiverKind::OutOfOrder), ..Overrides::default() };
+    let variants = scenario.unwrap().variants(&flags, &[]).unwrap();
+    assert_eq!(Vec::from_iter(variants.iter().map(|it| it.buffer.0)), [600_000, 1000, 600_000]);
+    assert!(
+        variants
+            .iter()
+            .all(|it| it.receiver == ReceiverKind::OutOfOrder && it.gap_delay() > it.max_hold.0)
+    );
+}
