@@ -1,8 +1,9 @@
 //! Finds a congested port's free rate from nothing but the packets that come back.
 //!
 //! ```text
-//! deflection ─> Quiet ─ send one ─> Probing ─ a round passes ─> Ramping
-//!                 ^──────────────── a bounce ──────────────────────┘
+//! deflection ─> Quiet ─ send one ─> Probing ─ a round passes ─> Ramping ─┐ some bounce:
+//!                 ^── it bounces ──────┘                         │  ^────┘ slow down
+//!                 ^── a whole round bounces ─────────────────────┘
 //! ```
 //!
 //! Silence is the only sign of success, and a slow switch is silent too. So a round outlasts the
@@ -23,14 +24,31 @@ const STALE_AFTER: Duration = Duration::from_millis(20);
 /// Growth per round: before a ramp has caused a bounce, and after.
 const FAST_GROWTH: f64 = 2.0;
 const SLOW_GROWTH: f64 = 1.125;
+/// Packets a round: where a ramp starts, and the least that bounces can slow it to. A port that
+/// direct traffic keeps full bounces some at any rate. Going any slower there would only drag out
+/// the time in which a go-back-N receiver sends a new NAK for each packet that gets through.
+const START: u64 = 2;
+const FLOOR: u64 = 4;
 
 enum Phase {
     /// Waiting to probe. Deflections put the probe off, but not past `limit`.
-    Quiet { limit: Time },
-    /// One packet of `len` bytes is out.
-    Probing { len: u64 },
-    /// Sending at `rate`. The current round has seen `sent` bytes.
-    Ramping { rate: Rate, round_ends: Time, sent: u64 },
+    Quiet {
+        limit: Time,
+    },
+    /// One packet is out.
+    Probing,
+    Ramping(Ramp),
+}
+
+struct Ramp {
+    rate: Rate,
+    has_overshot: bool,
+    /// The length of the last packet sent.
+    packet_len: u64,
+    round_ends: Time,
+    /// Packets, in this round.
+    sent: u64,
+    bounced: u64,
 }
 
 pub(crate) struct BounceControl {
@@ -39,8 +57,7 @@ pub(crate) struct BounceControl {
     round: Duration,
     /// How long a bounce takes: a peak that decays.
     loop_time: Option<Duration>,
-    /// Half the rate at which a ramp last caused a bounce.
-    safe_rate: Option<Rate>,
+    deflected_at: Time,
     probed_at: Time,
     backed_off_at: Time,
     /// Since when every probe has bounced.
@@ -54,7 +71,7 @@ impl BounceControl {
             ready_at: now,
             round: FIRST_ROUND,
             loop_time: None,
-            safe_rate: None,
+            deflected_at: now,
             probed_at: Time::ZERO,
             backed_off_at: Time::ZERO,
             blocked_since: None,
@@ -78,6 +95,7 @@ impl BounceControl {
             *self = Self { loop_time: self.loop_time, ..Self::new(now, config) };
             self.round = self.shortest_round();
         }
+        self.deflected_at = now;
         if let Phase::Quiet { limit } = self.phase {
             self.ready_at = self.ready_at.max((now + config.quiet).min(limit));
         }
@@ -86,24 +104,31 @@ impl BounceControl {
     #[inline]
     pub fn on_sent(&mut self, now: Time, len: u64, link_rate: Rate) {
         match &mut self.phase {
-            Phase::Ramping { rate, .. } if *rate >= link_rate => {}
-            Phase::Ramping { rate, round_ends, sent } => {
-                *sent += len;
-                self.ready_at = self.ready_at.max(now - self.round) + rate.time_for(len);
-                if now >= *round_ends {
-                    self.finish_round(now);
-                }
-            }
             Phase::Quiet { .. } => {
-                self.phase = Phase::Probing { len };
+                self.phase = Phase::Probing;
                 (self.probed_at, self.ready_at) = (now, now + self.round);
             }
-            Phase::Probing { len: probe_len } => {
-                let two_a_round = 16e9 * len.max(*probe_len) as f64 / self.round.as_nanos() as f64;
-                let slowest = Rate::from_bps(two_a_round as u64);
-                let rate = self.safe_rate.map_or(slowest, |safe| safe.max(slowest));
-                self.phase = Phase::Ramping { rate, round_ends: now + self.round, sent: len };
+            Phase::Probing => {
+                let (rate, round_ends) = (rate_of(START * len, self.round), now + self.round);
+                self.phase = Phase::Ramping(Ramp {
+                    rate,
+                    has_overshot: false,
+                    packet_len: len,
+                    round_ends,
+                    sent: 1,
+                    bounced: 0,
+                });
                 self.ready_at = if rate < link_rate { now + rate.time_for(len) } else { now };
+            }
+            Phase::Ramping(ramp) => {
+                (ramp.sent, ramp.packet_len) = (ramp.sent + 1, len);
+                if ramp.rate < link_rate {
+                    self.ready_at =
+                        self.ready_at.max(now - self.round / 2) + ramp.rate.time_for(len);
+                }
+                if now >= ramp.round_ends {
+                    self.finish_round(now, link_rate);
+                }
             }
         }
     }
@@ -113,36 +138,58 @@ impl BounceControl {
         let decayed = self.loop_time.map_or(Duration::ZERO, |peak| peak - peak / 8);
         self.loop_time = Some(decayed.max(now - sent));
         // What left before the last back-off belongs to the overshoot that caused it.
-        if sent > self.backed_off_at {
-            self.back_off(now, sent);
+        let is_news = sent > self.backed_off_at;
+        if is_news {
+            self.backed_off_at = now;
         }
-        let blocked_for = now - self.blocked_since.unwrap_or(now);
-        self.round = self.shortest_round().max((blocked_for / 8).min(MAX_PATIENCE));
-        // Let the rest of the overshoot come back first, so that all leave again in order.
+        match &mut self.phase {
+            // The probe got through, so the port is draining, only not this fast.
+            Phase::Ramping(ramp) if sent > self.probed_at => {
+                (ramp.bounced, ramp.has_overshot, self.blocked_since) =
+                    (ramp.bounced + 1, true, None);
+                if is_news {
+                    ramp.rate =
+                        ramp.rate.times(0.5).max(rate_of(FLOOR * ramp.packet_len, self.round));
+                }
+            }
+            _ => self.on_blocked(now, config),
+        }
+    }
+
+    fn on_blocked(&mut self, now: Time, config: &Config) {
+        let blocked_for = now - *self.blocked_since.get_or_insert(now);
+        // A switch that is still deflecting new packets is known not to have stalled.
+        let is_audible = now - self.deflected_at < config.max_quiet;
+        let patience = blocked_for / if is_audible { 64 } else { 8 };
+        self.round = self.shortest_round().max(patience.min(MAX_PATIENCE));
+        // Let all that is out come back first, so that it leaves again in order.
         let rest = self.shortest_round().max(self.round.min(config.max_quiet));
         self.phase = Phase::Quiet { limit: now + rest.max(config.max_quiet) };
         self.ready_at = self.ready_at.max(now + rest);
     }
 
-    fn back_off(&mut self, now: Time, sent: Time) {
-        self.backed_off_at = now;
-        (self.safe_rate, self.blocked_since) = match self.phase {
-            Phase::Ramping { rate, .. } if sent > self.probed_at => (Some(rate.times(0.5)), None),
-            _ => (None, self.blocked_since.or(Some(now))),
-        };
-    }
-
-    fn finish_round(&mut self, now: Time) {
+    fn finish_round(&mut self, now: Time, link_rate: Rate) {
         let next_round = self.shortest_round().max(self.round - self.round / 4);
-        let Phase::Ramping { rate, round_ends, sent } = &mut self.phase else { return };
-        // A rate that was not used has not been shown to be safe.
-        if 2 * *sent >= rate.bytes_in(self.round) {
-            *rate = rate.times(if self.safe_rate.is_some() { SLOW_GROWTH } else { FAST_GROWTH });
+        let (round, ends) = (std::mem::replace(&mut self.round, next_round), now + next_round);
+        let Phase::Ramping(ramp) = &mut self.phase else { return };
+        // The packet that ends a round has had no time to bounce.
+        if ramp.bounced > 0 && ramp.bounced + 1 >= ramp.sent {
+            (self.phase, self.ready_at) = (Phase::Quiet { limit: ends }, self.ready_at.max(ends));
+            return;
         }
-        (*round_ends, *sent, self.round) = (now + next_round, 0, next_round);
+        // A rate that was not used has not been shown to be safe.
+        let was_used = 2 * ramp.sent * ramp.packet_len >= ramp.rate.bytes_in(round);
+        if ramp.bounced == 0 && was_used && ramp.rate < link_rate {
+            ramp.rate = ramp.rate.times(if ramp.has_overshot { SLOW_GROWTH } else { FAST_GROWTH });
+        }
+        (ramp.round_ends, ramp.sent, ramp.bounced) = (ends, 0, 0);
     }
 
     fn shortest_round(&self) -> Duration {
         self.loop_time.map_or(FIRST_ROUND, |time| (time + time / 2).clamp(MIN_ROUND, MAX_ROUND))
     }
+}
+
+fn rate_of(bytes: u64, time: Duration) -> Rate {
+    Rate::from_bps((8e9 * bytes as f64 / time.as_nanos() as f64) as u64)
 }

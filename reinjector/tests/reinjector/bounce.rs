@@ -117,3 +117,14 @@ fn a_slower_port_is_kept_busy_with_few_bounces() {
     assert!(busy_until - start < 8000 * PER_PACKET * 6 / 5, "{:?}", busy_until - start);
     assert!(switch.bounces < 800, "{}", switch.bounces);
 }
+
+#[test]
+fn a_port_that_blocks_in_mid_ramp_is_soon_only_probed_and_order_resumes() {
+    let (mut rig, mut switch) = (Rig::new(Feedback::Bounce, 1000), Switch::new(micros(200)));
+    rig.deflect((0..4000).map(|psn| stub(1, psn)));
+    switch.run(&mut rig, millis(10), |_, _| true);
+    switch.run(&mut rig, millis(300), |_, _| false);
+    switch.run(&mut rig, millis(200), |_, _| true);
+    assert_eq!(switch.psns(), Vec::from_iter(0..4000));
+    assert!(switch.bounces < 300, "{}", switch.bounces);
+}

@@ -68,6 +68,9 @@ fn a_retransmission_is_no_bounce() {
     routed.bounce(stub(1, 1));
     assert_eq!(routed.offer(stub(1, 1), TTL - 1), Ok(false), "it has come back already");
     assert_eq!(routed.offer(stub(1, 2), TTL), Ok(false), "this path lowers the TTL");
+
+    let mut routed = sent();
+    routed.bounce(stub(1, 1));
     routed.run_for(millis(100));
     routed.deflect([stub(1, 3)]);
     routed.run_for(millis(5));

@@ -6,7 +6,7 @@ use spillway::wire::{Address, Draft, Psn, Roce, ether_type};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub const POOL: usize = 9000;
+pub const POOL: usize = 10_000;
 pub const TTL: u8 = 64;
 
 pub const fn micros(count: u64) -> Duration {
