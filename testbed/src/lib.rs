@@ -15,6 +15,7 @@ mod privilege;
 mod replay;
 mod run;
 mod scenario;
+mod skip;
 mod standing;
 mod veth;
 
@@ -22,5 +23,5 @@ pub use cli::main;
 pub use namespace::Namespace;
 pub use node::NodeProcess;
 pub use pair::Pair;
-pub use privilege::skip_without_root;
+pub use skip::{skip_without, skip_without_root};
 pub use veth::End;

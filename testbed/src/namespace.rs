@@ -26,7 +26,8 @@ impl Namespace {
     pub(crate) fn silence_ipv6(&self) -> Result<()> {
         // Without IPv6, or without the right to say so, its few packets are merely counted.
         self.enter(|| {
-            Ok(fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1").unwrap_or(()))
+            let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+            Ok(())
         })
     }
 

@@ -1,10 +1,9 @@
 //! Getting the right to make network namespaces, with or without root.
 
-use crate::Namespace;
 use rustix::process::{Resource, Rlimit, getegid, geteuid, getrlimit, setrlimit};
 use spillway::{Error, Result, sys};
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Privilege {
@@ -57,21 +56,4 @@ fn explain(error: &io::Error) -> Error {
              --security-opt seccomp=unconfined --security-opt apparmor=unconfined",
         ),
     }
-}
-
-/// For tests that need root: if it is missing, says so and returns true.
-///
-/// # Panics
-/// Instead of skipping, when `CI` is `true`.
-pub fn skip_without_root() -> bool {
-    let is_real_root =
-        fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains("4294967295"));
-    if geteuid().is_root() && is_real_root && Namespace::new().is_ok() {
-        return false;
-    }
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "{test} needs root, and CI may not skip");
-    // Straight to the stream: the harness would swallow `eprintln!` from a test that passes.
-    let _ = writeln!(io::stderr(), "SKIPPED {test}: it needs root");
-    true
 }

@@ -15,6 +15,7 @@ mod local;
 mod neighbours;
 mod routes;
 mod status;
+mod transit;
 
 pub use config::Config;
 pub use forwarder::{Forwarder, Wiring};

@@ -46,9 +46,10 @@ impl Neighbours {
         self.waiting.extract_if(.., |it| it.neighbour == address).collect()
     }
 
-    /// Starts looking for `address`.
+    /// Starts looking for `address`, unless it is known.
     pub fn seek(&mut self, now: Time, address: Address) {
-        if self.questions.iter().all(|(asked, _)| *asked != address) {
+        if self.mac(address).is_none() && self.questions.iter().all(|(asked, _)| *asked != address)
+        {
             self.questions.push((address, now));
         }
     }

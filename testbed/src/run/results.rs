@@ -96,7 +96,7 @@ impl Results {
 
     /// How the figures came about.
     pub fn method(&self) -> String {
-        let command = [&[self.scenario.clone()], &self.flags[..]].concat().join(" ");
+        let command = [std::slice::from_ref(&self.scenario), &self.flags[..]].concat().join(" ");
         format!("{command}: the median of {} on {}", self.repeat, self.io)
     }
 

@@ -8,14 +8,25 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-fn json(output: &Output) -> Value {
+pub fn json(output: &Output) -> Value {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
+}
+
+pub fn as_nobody(arguments: &[&str]) -> Output {
+    const NOBODY: u32 = 65534;
+    let directory = tempfile::tempdir().unwrap();
+    fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
+    let program = directory.path().join("spill-lab");
+    // By another process, so that no child of ours can inherit the file open for writing.
+    assert!(Command::new("cp").arg(LAB).arg(&program).status().unwrap().success());
+    Command::new(program).args(arguments).uid(NOBODY).gid(NOBODY).current_dir("/").output().unwrap()
 }
 
 #[test]
 fn replay_verifies_every_shipped_capture_over_af_xdp_with_no_other_program() {
     needs_root!();
+    let _turn = take_turn();
     let named = [
         ("deflected-vxlan", 24),
         ("deflected-plain", 24),
@@ -43,19 +54,8 @@ fn replay_verifies_every_shipped_capture_over_af_xdp_with_no_other_program() {
 #[test]
 fn replay_without_root_uses_packet_sockets_and_says_so() {
     needs_root!();
-    const NOBODY: u32 = 65534;
-    let directory = tempfile::tempdir().unwrap();
-    fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
-    let program = directory.path().join("spill-lab");
-    // By another process, so that no child of ours can inherit the file open for writing.
-    assert!(Command::new("cp").arg(LAB).arg(&program).status().unwrap().success());
-    let output = Command::new(program)
-        .args(["replay", "--json"])
-        .uid(NOBODY)
-        .gid(NOBODY)
-        .current_dir("/")
-        .output()
-        .unwrap();
+    let _turn = take_turn();
+    let output = as_nobody(&["replay", "--json"]);
     let result = json(&output);
     assert_eq!((&result["verified"], &result["node"]["io"]), (&24.into(), &"packet".into()));
     assert!(String::from_utf8_lossy(&output.stderr).contains("not root"));
@@ -64,6 +64,7 @@ fn replay_without_root_uses_packet_sockets_and_says_so() {
 #[test]
 fn a_killed_lab_takes_its_node_with_it() {
     needs_root!();
+    let _turn = take_turn();
     let mut capture =
         spillway::trace::Writer::new(tempfile::NamedTempFile::new().unwrap()).unwrap();
     let header = &trace("deflected-plain")[0][..14];

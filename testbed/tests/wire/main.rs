@@ -6,4 +6,5 @@ mod host;
 mod lab;
 mod lifecycle;
 mod rig;
+mod scenarios;
 mod tunnels;

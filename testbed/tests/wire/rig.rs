@@ -27,17 +27,21 @@ macro_rules! needs_root {
 }
 pub(crate) use needs_root;
 
+/// One test at a time, so that they do not starve each other's workers.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct Cable {
     pub pair: Pair,
     pub socket: PacketSocket,
-    /// One at a time, so that tests do not starve each other's workers.
     _turn: MutexGuard<'static, ()>,
 }
 
 impl Cable {
     pub fn new(mtu: usize, queues: u32) -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = take_turn();
         let pair = Pair::new(mtu, queues).unwrap();
         let socket = pair.switch.with_interface(|it| PacketSocket::open(&it)).unwrap();
         rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 512 << 20).unwrap();

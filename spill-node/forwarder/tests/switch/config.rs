@@ -1,0 +1,35 @@
+use crate::rig::config;
+use forwarder::Config;
+use spillway::document::Document;
+
+#[test]
+fn a_mistake_is_reported_with_its_line_and_its_fix() {
+    let deflect = "[[class]]\ndscp = 26\ndeflect = true\n[deflect]\nnodes = [\"198.18.2.2\"]\n";
+    for (tables, fix) in [
+        (
+            "[[route]]\nprefix = \"0.0.0.0/0\"\nvia = [\"198.19.0.1\"]".into(),
+            "give a port an address",
+        ),
+        ("[[route]]\nvia = [\"198.18.0.2\"]\nprefix = \"198.19.0.0\"".into(), "like 198.18.3.1/24"),
+        ("[[port]]\naddresses = []\niface = \"p1\"".into(), "one [[port]]"),
+        ("[deflect]\nnodes = [\"198.18.2.2\"]".into(), "deflect = true"),
+        (format!("{deflect}tunnel = \"ipip\""), "credit = \"off\""),
+        (format!("{deflect}detuor = false"), "did you mean `detour`?"),
+    ] {
+        let text = config("", &tables);
+        let error = Config::read(&Document::new("a.toml", &text)).unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("a.toml, line {}: ", text.lines().count()))
+                && error.contains(fix),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn the_example_in_the_manual_is_valid() {
+    let example = include_str!("../../../../docs/forwarder.md").split("```toml").nth(1).unwrap();
+    let config =
+        Config::read(&Document::new("example", example.split("```").next().unwrap())).unwrap();
+    assert_eq!(config.ports.len(), 3);
+}

@@ -1,0 +1,212 @@
+//! Grants and detours, against the plainest node that `docs/credit.md` allows.
+
+use crate::rig::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use spillway::wire::credit::{Message, Report};
+use spillway::wire::{Envelope, Ip};
+use std::collections::{BTreeMap, VecDeque};
+
+#[derive(Default)]
+struct Account {
+    epoch: u32,
+    limit: u64,
+    sent: u64,
+    held: VecDeque<Vec<u8>>,
+}
+
+struct World {
+    rig: Rig,
+    /// By node and queue id.
+    accounts: BTreeMap<(usize, u32), Account>,
+    /// PSNs by queue pair.
+    delivered: BTreeMap<u32, Vec<u32>>,
+    next_psn: BTreeMap<u32, u32>,
+    /// Whether the nodes take in messages, and whether their packets reach the switch.
+    hears: bool,
+    returns: bool,
+    is_stalled: bool,
+}
+
+impl World {
+    fn new(credit: &str) -> Self {
+        let tables = format!(
+            "[[class]]\ndscp = 26\ndeflect = true\n[deflect]\nnodes = [\"198.18.2.2\", \"198.18.3.2\"]\ncredit = \"{credit}\""
+        );
+        let (accounts, delivered, next_psn) = Default::default();
+        Self {
+            rig: Rig::new(&config("", &tables)),
+            accounts,
+            delivered,
+            next_psn,
+            hears: true,
+            returns: true,
+            is_stalled: false,
+        }
+    }
+
+    fn send(&mut self, qp: u32, count: u32) {
+        let next = self.next_psn.entry(qp).or_default();
+        (*next..*next + count).for_each(|psn| self.rig.receive(SENDER, &to_receiver(qp, psn)));
+        *next += count;
+    }
+
+    fn run(&mut self, slots: u32) {
+        for _ in 0..slots {
+            self.rig.run_for(SLOT);
+            std::mem::take(&mut self.rig.left).iter().for_each(|left| self.take(left));
+            for (&(node, _), account) in self.accounts.iter_mut().filter(|_| !self.is_stalled) {
+                while account.sent + PACKET_LEN <= account.limit
+                    && let Some(packet) = account.held.pop_front()
+                {
+                    account.sent += PACKET_LEN;
+                    if self.returns {
+                        self.rig.receive(node, &packet);
+                    }
+                }
+            }
+            let queue = &self.rig.status().ports[RECEIVER].queues[3];
+            assert!(
+                queue.queued_bytes + queue.granted_bytes <= 10 * PACKET_LEN,
+                "more is promised than there is"
+            );
+        }
+    }
+
+    fn take(&mut self, left: &Left) {
+        if let Ok((envelope, roce)) = Envelope::with_roce(&left.frame) {
+            return match envelope.tunnel {
+                Some(tunnel) => self
+                    .accounts
+                    .entry((left.port, tunnel.id))
+                    .or_default()
+                    .held
+                    .push_back(left.frame[envelope.start..].to_vec()),
+                None => self.delivered.entry(roce.qp).or_default().push(roce.psn.get()),
+            };
+        }
+        let message = Ip::parse(0x0800, &left.frame[14..])
+            .and_then(|ip| Ok((ip, Message::parse(&ip, &left.frame[14..])?)));
+        let (Ok((ip, Message::Grant(grant))), true) = (message, self.hears) else { return };
+        let account = self.accounts.entry((left.port, grant.queue)).or_default();
+        let sent =
+            if account.epoch == grant.epoch { account.sent.max(grant.used) } else { grant.used };
+        (account.epoch, account.limit, account.sent) = (grant.epoch, grant.limit, sent);
+        if grant.wants_report {
+            let (wanted, mut packet) = (sent + account.held.len() as u64 * PACKET_LEN, Vec::new());
+            Message::Report(Report { queue: grant.queue, epoch: grant.epoch, wanted, sent })
+                .append(ip.destination, ip.source, &mut packet);
+            self.rig.receive(left.port, &packet);
+        }
+    }
+
+    fn assert_all_delivered_in_order(&self) {
+        for (qp, &count) in &self.next_psn {
+            assert_eq!(self.delivered[qp], Vec::from_iter(0..count), "flow {qp}");
+        }
+        assert_eq!((self.rig.status().detours, self.rig.status().detours_timed_out), (0, 0));
+    }
+
+    fn deflected(&self) -> u64 {
+        self.rig.status().ports[RECEIVER].queues[3].deflected
+    }
+}
+
+#[test]
+fn a_busy_flow_stays_on_its_detour_however_long_and_leaves_it_when_it_pauses() {
+    let mut world = World::new("pooled");
+    world.send(1, 31);
+    for _ in 0..5000 {
+        world.run(1);
+        world.send(1, 1);
+    }
+    assert_eq!(world.deflected(), 5020, "each once, so nothing bounced");
+    world.run(40);
+    world.send(1, 5);
+    world.run(10);
+    assert_eq!(world.deflected(), 5020);
+    world.assert_all_delivered_in_order();
+}
+
+#[test]
+fn a_fan_in_far_beyond_the_buffer_keeps_the_port_busy() {
+    for credit in ["pooled", "per-flow"] {
+        let mut world = World::new(credit);
+        (0..4).for_each(|_| (0..200).for_each(|qp| world.send(qp, 1)));
+        world.run(802);
+        world.assert_all_delivered_in_order();
+    }
+}
+
+#[test]
+fn a_silent_node_ends_its_detours_and_frees_its_room() {
+    let mut world = World::new("pooled");
+    world.run(10);
+    world.hears = false;
+    world.send(1, 31);
+    world.run(950);
+    assert_eq!(
+        (world.rig.status().detours, world.rig.status().ports[RECEIVER].queues[3].granted_bytes),
+        (1, 10_000)
+    );
+    world.run(200);
+    world.send(1, 5);
+    world.run(10);
+    assert_eq!((world.delivered[&1].len(), world.rig.status().detours_timed_out), (16, 1));
+    world.hears = true;
+    world.run(400);
+    assert_eq!(world.delivered[&1].len(), 36, "its reports have brought back what it held");
+}
+
+#[test]
+fn packets_lost_on_either_leg_leak_neither_room_nor_a_detour() {
+    for is_lost_on_the_way_back in [true, false] {
+        let mut world = World::new("pooled");
+        world.send(1, 41);
+        world.returns = !is_lost_on_the_way_back;
+        world.run(3);
+        world.returns = true;
+        world
+            .accounts
+            .values_mut()
+            .filter(|_| !is_lost_on_the_way_back)
+            .for_each(|it| it.held.truncate(20));
+        world.run(1200);
+        let status = world.rig.status();
+        assert_eq!((status.detours, status.ports[RECEIVER].queues[3].granted_bytes), (0, 0));
+        assert!((31..41).contains(&world.delivered[&1].len()));
+    }
+}
+
+#[test]
+fn a_restarted_switch_gets_back_what_the_nodes_hold() {
+    let mut world = World::new("pooled");
+    world.is_stalled = true;
+    (1..=8).for_each(|qp| world.send(qp, 20));
+    world.run(20);
+    world.rig.restart();
+    world.run(1);
+    world.is_stalled = false;
+    world.run(200);
+    world.assert_all_delivered_in_order();
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..Default::default() })]
+
+    #[test]
+    fn bursts_stalls_and_lost_grants_lose_and_reorder_nothing(
+        credit in prop::sample::select(&["pooled", "per-flow"][..]),
+        steps in prop::collection::vec((0..12u32, 1..25u32, 0..20u32, 0..5u8), 1..40),
+    ) {
+        let mut world = World::new(credit);
+        for (qp, count, slots, fault) in steps {
+            (world.hears, world.is_stalled) = (fault != 0, fault == 1);
+            world.send(qp, count);
+            world.run(slots);
+        }
+        (world.hears, world.is_stalled) = (true, false);
+        world.run(1200);
+        world.assert_all_delivered_in_order();
+    }
+}

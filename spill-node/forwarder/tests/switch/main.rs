@@ -1,0 +1,7 @@
+//! The forwarder in virtual time.
+
+mod config;
+mod credit;
+mod ports;
+mod rig;
+mod routing;

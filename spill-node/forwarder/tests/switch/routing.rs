@@ -1,0 +1,92 @@
+use crate::rig::*;
+use spillway::wire::neighbour::{self, Message, Station};
+use spillway::wire::{Address, Ethernet, icrc};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+const ROUTES: &str = r#"
+[[route]]
+prefix = "198.19.0.0/16"
+via = ["198.18.2.2", "198.18.3.2"]
+[[route]]
+prefix = "198.19.7.0/24"
+via = ["198.18.4.2"]
+[[route]]
+prefix = "::/0"
+via = ["198.18.4.2"]
+"#;
+
+fn port_taken(rig: &mut Rig, to: &str, qp: u32) -> Option<usize> {
+    rig.receive(SENDER, &packet(draft(to.parse().unwrap(), qp, 0)));
+    rig.left.pop().map(|left| left.port)
+}
+
+#[test]
+fn the_longest_prefix_wins_and_families_do_not_mix() {
+    let mut rig = Rig::new(&config("", ROUTES));
+    let ports = ["198.19.7.1", "2001:db8:99::1", "198.18.3.2", "198.18.99.1"]
+        .map(|to| port_taken(&mut rig, to, 1));
+    assert_eq!((ports, rig.dropped("no_route")), ([Some(4), Some(4), Some(3), None], 1));
+}
+
+#[test]
+fn forwarding_changes_only_the_macs_and_the_ttl() {
+    let mut rig = Rig::new(&config("", ""));
+    let mut packet = packet(draft(peer(4), 1, 0));
+    rig.receive(SENDER, &packet);
+    let (left, roce) = (&rig.left[0], rig.left[0].roce().unwrap());
+    assert_eq!(Ethernet::parse(&left.frame), Ok(Ethernet::new(peer_mac(4), own_mac(4), 0x0800)));
+    assert!(roce.ip.ttl == 63 && icrc::verify(&roce, &left.frame[14..]));
+    packet[8] = 1;
+    rig.receive(SENDER, &packet);
+    assert_eq!(rig.dropped("ttl_expired"), 1);
+}
+
+#[test]
+fn ecmp_spreads_flows_and_never_moves_one() {
+    let mut rig = Rig::new(&config("", ROUTES));
+    let first: Vec<_> = (0..200).map(|qp| port_taken(&mut rig, "198.19.1.1", qp)).collect();
+    assert!((70..130).contains(&first.iter().filter(|port| **port == Some(2)).count()));
+    rig.run_for(Duration::from_secs(1));
+    assert!((0..200).map(|qp| port_taken(&mut rig, "198.19.1.1", qp)).eq(first));
+}
+
+#[test]
+fn a_flowlet_moves_only_after_its_gap() {
+    let mut rig = Rig::new(&config("balance = \"flowlet\"\nflowlet_gap = \"1ms\"", ROUTES));
+    let mut ports_at = |micros| {
+        let next = |_| {
+            rig.run_for(Duration::from_micros(micros));
+            port_taken(&mut rig, "198.19.1.1", 1)
+        };
+        BTreeSet::from_iter((0..50).map(next)).len()
+    };
+    assert_eq!([ports_at(1000), ports_at(1001)], [1, 2]);
+}
+
+#[test]
+fn packets_wait_for_an_unknown_neighbour_but_not_for_ever() {
+    for (own, known, silent) in [
+        ("198.18.4.1", "198.18.4.7", "198.18.4.8"),
+        ("2001:db8:4::1", "2001:db8:4::7", "2001:db8:4::8"),
+    ] {
+        let [own, known, silent] =
+            [own, known, silent].map(|text| text.parse::<Address>().unwrap());
+        let (mut rig, switch) =
+            (Rig::new(&config("", "")), Station { address: own, mac: own_mac(4) });
+        (0..3).for_each(|psn| rig.receive(SENDER, &packet(draft(known, 1, psn))));
+        rig.receive(SENDER, &packet(draft(silent, 1, 0)));
+        assert_eq!(Message::parse(&rig.left[0].frame), Some(Message::Question(switch, known)));
+
+        rig.receive_frame(
+            4,
+            &neighbour::answer(Station { address: known, mac: peer_mac(9) }, switch),
+        );
+        rig.run_for(Duration::from_secs(2));
+        assert!(rig.left.iter().filter_map(Left::roce).map(|roce| roce.psn.get()).eq(0..3));
+        assert_eq!(
+            (rig.dropped("no_neighbour"), rig.cache.available()),
+            (1, rig.cache.pool().frames())
+        );
+    }
+}
