@@ -50,3 +50,10 @@ fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
             .all(|it| it.receiver == ReceiverKind::OutOfOrder && it.gap_delay() > it.max_hold.0)
     );
 }
+
+#[test]
+fn the_example_in_the_manual_is_valid() {
+    let example = include_str!("../../../docs/scenarios.md").split("```toml").nth(1).unwrap();
+    let scenario = Scenario::read(&Document::new("example", example.split("```").next().unwrap()));
+    assert_eq!(scenario.unwrap().variants.len(), 2);
+}
