@@ -22,6 +22,8 @@ use std::time::Duration;
 const SHARE_OF_SPARE: usize = 8;
 /// With less than one frame in this many free, a refusal is put down to the pool, not the queue.
 const NEARLY_FULL: usize = 64;
+/// How long a destination is shed for: past its senders' recovery, even one that takes a timeout.
+const SHED_FOR: Duration = Duration::from_secs(1);
 /// The most steps that one call spends on expiry, so that it never holds up receiving.
 const EXPIRY_BUDGET: usize = 1024;
 
@@ -168,8 +170,7 @@ impl<P: Load> Reinjector<P> {
         // full port each packet reinjected now would push out a resent one, and open a new gap.
         if place.is_resend && queue.is_contended() {
             self.went_back += 1;
-            queue.sheds_until =
-                if self.config.shed { now + self.config.max_hold } else { Time::ZERO };
+            queue.sheds_until = if self.config.shed { now + SHED_FOR } else { Time::ZERO };
         }
         queue.push_fresh(Held { step: place.step, ..held }, place.before, &mut self.entries);
     }

@@ -13,12 +13,21 @@ pub(crate) struct CreditControl {
     sent: u64,
     timeout: Duration,
     live_until: Time,
+    /// When the current epoch's last grant came.
+    heard_at: Time,
 }
 
 impl CreditControl {
     pub fn new(now: Time, config: &Config) -> Self {
         let timeout = config.grant_timeout;
-        Self { epochs: [None; 2], limit: 0, sent: 0, timeout, live_until: now + timeout }
+        Self {
+            epochs: [None; 2],
+            limit: 0,
+            sent: 0,
+            timeout,
+            live_until: now + timeout,
+            heard_at: now,
+        }
     }
 
     /// Whether the switch is still being waited for. A grant of nothing is a sign of life too.
@@ -49,12 +58,15 @@ impl CreditControl {
             Some(0) => {
                 (self.limit, self.sent) = (self.limit.max(grant.limit), self.sent.max(grant.used))
             }
-            Some(_) => return None,
-            None => {
+            // Epochs have no order, so the late one may have been taken for the new. If so, it
+            // falls silent, and the other takes over again well before a fallback.
+            Some(_) if now - self.heard_at <= self.timeout / 4 => return None,
+            _ => {
                 self.epochs = [Some(grant.epoch), self.epochs[0]];
                 (self.limit, self.sent) = (grant.limit, grant.used);
             }
         }
+        self.heard_at = now;
         self.expect_grants(now);
         Some(self.sent)
     }

@@ -63,6 +63,15 @@ fn a_restarted_switch_learns_what_is_held_and_its_old_grants_are_ignored() {
 }
 
 #[test]
+fn a_late_grant_from_an_epoch_never_seen_does_not_lock_out_the_live_one() {
+    let mut rig = holding(10);
+    grant(&mut rig, 11, 0, 0);
+    grant(&mut rig, 10, 0, 0);
+    let answered = (0..100).filter(|_| grant(&mut rig, 11, 3000, 0).is_some()).count();
+    assert_eq!((answered, rig.left.len()), (95, 3));
+}
+
+#[test]
 fn only_silence_means_falling_back_to_bounces_and_a_grant_ends_that() {
     let mut rig = holding(5000);
     (0..100).for_each(|_| assert!(grant(&mut rig, 1, 0, 0).is_some()));

@@ -30,6 +30,7 @@ impl Status {
         let mut total = Counters::new(facts.settings.max_hold);
         reports.iter().for_each(|report| total.add(&report.counters));
         let sum = |count: fn(&Report) -> usize| reports.iter().map(count).sum::<usize>() as u64;
+        let went_back = reports.iter().map(|report| report.went_back).sum();
         let at = |quantile| total.hold_times.value_at_quantile(quantile);
         Self {
             version: VERSION,
@@ -43,7 +44,7 @@ impl Status {
             reinjected: total.reinjected,
             bounced: total.bounced,
             marked: total.marked,
-            warnings: warnings(facts, sum(|report| report.went_back as usize)),
+            warnings: warnings(facts, went_back),
             held: sum(|report| report.held),
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
             hold_time_us: HoldTimes {
@@ -58,6 +59,7 @@ impl Status {
                 ("cnp", total.cnp),
                 ("grant", total.grants),
                 ("pfc", total.pfc),
+                ("resend", went_back),
             ]),
             pool: PoolStatus {
                 bytes: facts.settings.pool.0,
@@ -80,8 +82,8 @@ fn warnings(facts: &Facts<'_>, went_back: u64) -> Vec<String> {
     let Facts { interface: Interface { name, rx_queues, .. }, at_start, .. } = facts;
     let mut warnings = Vec::new();
     if went_back > 0 {
-        warnings.push(format!(
-            "senders have resent packets that were held here (seen {went_back} times), so their receivers are go-back-N \
+        warnings.push(String::from(
+            "senders have resent packets that were held here, so their receivers are go-back-N \
              or ask for gaps at once. Bounce feedback cannot help those: use credit and a detour, or do not deflect their traffic"
         ));
     }
