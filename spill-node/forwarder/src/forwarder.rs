@@ -68,10 +68,10 @@ impl Forwarder {
         let deflector =
             config.deflect.as_ref().map(|it| Deflector::new(now, config, it, &classes, epoch));
         let mut neighbours = Neighbours::new(config);
-        deflector
-            .iter()
-            .flat_map(|it| &it.nodes)
-            .for_each(|node| neighbours.seek(now, node.address));
+        // A deflected packet cannot wait for its node's MAC, so ask now.
+        for node in deflector.iter().flat_map(|it| &it.nodes) {
+            neighbours.look_up(now, node.address);
+        }
         let port = |&wiring| Port { wiring, arriving: DelayLine::default(), received: 0, sent: 0 };
         Self {
             config: config.clone(),

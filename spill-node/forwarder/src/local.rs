@@ -25,7 +25,7 @@ impl Forwarder {
             self.originate(now, port, &answer, cache);
         }
         if self.config.port_toward(peer.address).is_some_and(|(toward, _)| toward == port) {
-            for waiting in self.neighbours.learn(peer.address, peer.mac) {
+            for waiting in self.neighbours.learn(now, peer.address, peer.mac) {
                 self.handle_frame(now, waiting.ingress, waiting.packet, cache);
             }
         }
@@ -60,7 +60,9 @@ impl Forwarder {
             hopeless
                 .into_iter()
                 .for_each(|it| self.discard(it.packet, DropReason::NoNeighbour, cache));
-            if let Some((port, own)) = self.config.port_toward(address) {
+            if let Some(address) = address
+                && let Some((port, own)) = self.config.port_toward(address)
+            {
                 let asker = Station { address: own, mac: self.ports[port].wiring.mac };
                 self.originate(now, port, &neighbour::question(asker, address), cache);
             }
@@ -76,10 +78,7 @@ impl Forwarder {
                 break;
             };
             let (port, own, address) = (node.port, node.own, node.address);
-            let Some(header) = self.header_toward(port, address) else {
-                self.neighbours.seek(now, address);
-                continue;
-            };
+            let Some(header) = self.header_toward(now, port, address) else { continue };
             frame.clear();
             header.append(&mut frame);
             credit::Message::Grant(grant).append(own, address, &mut frame);
@@ -89,10 +88,15 @@ impl Forwarder {
     }
 
     /// The Ethernet header of a packet for `neighbour` itself, if its MAC is known.
-    pub(crate) fn header_toward(&self, port: usize, neighbour: Address) -> Option<Ethernet> {
+    pub(crate) fn header_toward(
+        &mut self,
+        now: Time,
+        port: usize,
+        neighbour: Address,
+    ) -> Option<Ethernet> {
         let ether_type = Ip::new(neighbour, neighbour, 0, 0).ether_type;
         Some(Ethernet::new(
-            self.neighbours.mac(neighbour)?,
+            self.neighbours.look_up(now, neighbour)?,
             self.ports[port].wiring.mac,
             ether_type,
         ))

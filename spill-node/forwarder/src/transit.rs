@@ -81,7 +81,7 @@ impl Forwarder {
                 Some(hop) => hop,
             };
         let neighbour = hop.gateway.unwrap_or(ip.destination);
-        let Some(mut header) = self.header_toward(hop.port, neighbour) else {
+        let Some(mut header) = self.header_toward(now, hop.port, neighbour) else {
             let refused = self.neighbours.wait(Waiting { packet, ingress, neighbour, since: now });
             return refused
                 .unwrap_or_else(|packet| self.discard(packet, DropReason::NoNeighbour, cache));
@@ -145,8 +145,7 @@ impl Forwarder {
         let (node, tunnel) = deflector.tunnel(away);
         let (port, sequence) =
             (deflector.nodes[node].port, deflector.nodes[node].status.deflected as u32);
-        let Some(outer) = self.header_toward(port, tunnel.destination) else {
-            self.neighbours.seek(now, tunnel.destination);
+        let Some(outer) = self.header_toward(now, port, tunnel.destination) else {
             return self.overflow(transit, DropReason::NoNeighbour, cache);
         };
         self.scratch.clear();

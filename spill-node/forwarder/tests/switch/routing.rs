@@ -90,3 +90,19 @@ fn packets_wait_for_an_unknown_neighbour_but_not_for_ever() {
         );
     }
 }
+
+#[test]
+fn a_neighbour_in_use_is_asked_for_again_and_its_new_mac_is_taken() {
+    let (mut rig, address) = (Rig::new(&config("", "")), Address::from([198, 18, 4, 7]));
+    let switch = Station { address: [198, 18, 4, 1].into(), mac: own_mac(4) };
+    rig.receive_frame(4, &neighbour::answer(Station { address, mac: peer_mac(8) }, switch));
+    rig.run_for(Duration::from_secs(3));
+    for psn in 0..100 {
+        rig.receive(SENDER, &packet(draft(address, 1, psn)));
+        rig.run_for(Duration::from_millis(1));
+    }
+    assert_eq!(rig.left.iter().filter(|left| Message::parse(&left.frame).is_some()).count(), 1);
+    rig.receive_frame(4, &neighbour::answer(Station { address, mac: peer_mac(9) }, switch));
+    rig.receive(SENDER, &packet(draft(address, 1, 100)));
+    assert_eq!((rig.left.len(), &rig.left[101].frame[..6]), (102, &peer_mac(9).0[..]));
+}
