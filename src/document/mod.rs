@@ -15,6 +15,7 @@ use std::path::Path;
 const MAX_LEN: u64 = 4 << 20;
 
 /// The text of a config or a scenario.
+#[derive(Debug, Default)]
 pub struct Document {
     name: String,
     text: String,
@@ -45,7 +46,11 @@ impl Document {
     /// A document that errors will call `name`.
     pub fn new(name: &str, text: &str) -> Self {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        Self { name: name.into(), text: text.replace('\u{a0}', " ") }
+        // A code fence, copied along with an example, becomes a comment.
+        let line = |line: &str| {
+            if line.starts_with("```") { "#".into() } else { line.replace('\u{a0}', " ") }
+        };
+        Self { name: name.into(), text: Vec::from_iter(text.split('\n').map(line)).join("\n") }
     }
 
     /// Reads it as a `T`, provided that its `version` key is `version`.
@@ -109,6 +114,7 @@ fn explain(message: &str) -> Error {
         ("unknown field", Some(name), _) => Error::new(format!("there is no key `{name}` here")).fix(suggest(name, quoted)),
         ("unknown variant", Some(name), _) => Error::new(format!("`{name}` is not one of the choices")).fix(suggest(name, quoted)),
         ("missing field", Some(name), _) => Error::new(format!("this table has no `{name}`")).fix(format!("add `{name} = …`")),
+        _ if message.starts_with("invalid type: string") => Error::new(message).fix("write plain numbers, true and false without quotes, and lists in [ ]"),
         _ => Error::new(message).fix("check the line against the manual; text and units go in straight quotes, like \"10ms\""),
     }
 }
@@ -135,7 +141,12 @@ mod tests {
     fn a_file_reads_the_same_however_it_was_saved() {
         let text = "\u{feff}version = 1\r\nrate\u{a0}= \"10 Gbps\" # café\r\n";
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [text.as_bytes(), &utf16, b"version = 1\rrate = 10_000_000_000 # caf\xe9"] {
+        for bytes in [
+            text.as_bytes(),
+            &utf16,
+            b"```toml\nversion = 1\nrate = '10G'\n```",
+            b"version = 1\rrate = 10_000_000_000 # caf\xe9",
+        ] {
             assert_eq!(read(bytes), Ok(Link { version: 1, rate: Rate::from_mbps(10_000) }));
         }
     }
@@ -153,6 +164,7 @@ mod tests {
             ),
             ("version = 1\nrate = 10Gbit", "line 2: "),
             ("version = 2\nspeed = 1", "line 1: this Spillway reads version 1, not 2"),
+            ("version = \"1\"", "without quotes"),
             ("rate = \"1G\"", "`version = 1`"),
         ] {
             let error = read(text.as_bytes()).unwrap_err().to_string();

@@ -10,7 +10,7 @@ mod trial;
 
 use crate::fabric::Plan;
 use crate::privilege;
-use crate::scenario::{Feedback, Overrides, ReceiverKind, Scenario, Settings};
+use crate::scenario::{Feedback, Overrides, ReceiverKind, Scenario, Settings, flag};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use results::{Results, Run};
@@ -72,11 +72,11 @@ impl Changes {
     pub fn overrides(&self) -> Overrides {
         let Self { feedback, receiver, gap_delay, ecn, io } = *self;
         Overrides {
-            feedback,
-            receiver,
+            feedback: flag(feedback),
+            receiver: flag(receiver),
             gap_delay,
-            ecn: ecn.then_some(true),
-            io,
+            ecn: flag(ecn.then_some(true)),
+            io: flag(io),
             ..Overrides::default()
         }
     }

@@ -4,6 +4,7 @@ use super::figures::Figures;
 use super::series::Series;
 use super::trial::Trial;
 use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 #[derive(Serialize)]
@@ -27,6 +28,8 @@ pub(super) struct Run {
     /// Whether the machine lost a packet in any of the repeats.
     pub flagged: bool,
     pub warnings: Vec<String>,
+    /// Of the repeat with the median time.
+    pub lost_by_reason: BTreeMap<String, u64>,
     pub repeats: Vec<Figures>,
     /// Of the repeat with the median time.
     #[serde(skip)]
@@ -37,9 +40,15 @@ impl Run {
     pub fn new(variant: &str, mut trials: Vec<Trial>) -> Self {
         let repeats: Vec<Figures> = trials.iter().map(|trial| trial.figures.clone()).collect();
         let median = Figures::median(&repeats);
+        let from_nodes: BTreeSet<_> = trials.iter().flat_map(|it| it.warnings.clone()).collect();
         let typical = trials
             .swap_remove(repeats.iter().position(|it| it.fct_ms == median.fct_ms).unwrap_or(0));
-        let (mut warnings, mut flagged) = (typical.warnings, false);
+        let (mut warnings, mut flagged) = (Vec::from_iter(from_nodes), false);
+        let Trial { lost_by_reason, series, .. } = typical;
+        // A full buffer is what a scenario is about, and a node explains its own shedding.
+        let is_expected = |reason: &str| matches!(reason, "switch_buffer_full" | "node_superseded");
+        let others = lost_by_reason.iter().filter(|(reason, _)| !is_expected(reason));
+        warnings.extend(others.map(|(reason, count)| format!("packets lost to {reason}: {count}")));
         for (i, Figures { unplanned_drops, unfinished, .. }) in (1..).zip(&repeats) {
             if *unplanned_drops > 0 {
                 flagged = true;
@@ -47,11 +56,11 @@ impl Run {
             }
             if *unfinished > 0 {
                 warnings.push(format!(
-                    "in repeat {i}, {unfinished} flows gave up or reached the time limit"
+                    "flows that gave up or reached the time limit in repeat {i}: {unfinished}"
                 ));
             }
         }
-        Self { variant: variant.into(), median, flagged, warnings, repeats, series: typical.series }
+        Self { variant: variant.into(), median, flagged, warnings, lost_by_reason, repeats, series }
     }
 
     fn row(&self) -> Vec<String> {

@@ -63,7 +63,7 @@ impl<'a> Traffic<'a> {
             source: source.address(plan.settings.ipv6),
             destination: destination.address(plan.settings.ipv6),
             qp: FIRST_QP + self.connections.len() as u32,
-            dscp: flow.dscp.unwrap_or(26),
+            dscp: flow.dscp(),
             size: flow.size.0,
             mtu: plan.settings.rdma_mtu.0 as u64,
             receiver: plan.settings.receiver,

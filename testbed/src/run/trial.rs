@@ -9,6 +9,7 @@ use spill_node::{Command, Reply};
 use spillway::history::Sample;
 use spillway::units::Time;
 use spillway::{Error, Result};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const SETTLE_STEP: Duration = Duration::from_millis(10);
@@ -16,6 +17,7 @@ const SETTLE_STEP: Duration = Duration::from_millis(10);
 pub(super) struct Trial {
     pub figures: Figures,
     pub series: Series,
+    pub lost_by_reason: BTreeMap<String, u64>,
     pub io: String,
     pub warnings: Vec<String>,
 }
@@ -39,9 +41,10 @@ impl Trial {
             Series::new(&traffic, end, &histories(&fabric.switches)?, &histories(&fabric.nodes)?);
         let figures = measure(&mut traffic, &statuses, &series);
         let io = statuses.switches.first().map(|it| it.io.clone()).unwrap_or_default();
+        let lost_by_reason = statuses.lost_by_reason();
         let warnings = statuses.nodes.into_iter().flat_map(|node| node.warnings).collect();
         fabric.finish()?;
-        Ok(Self { figures, series, io, warnings })
+        Ok(Self { figures, series, lost_by_reason, io, warnings })
     }
 }
 
@@ -96,6 +99,20 @@ impl Statuses {
         let at_switches: u64 =
             self.ports().flat_map(|port| &port.queues).map(|queue| queue.dropped).sum();
         at_switches + self.over_nodes(|node| node.dropped_total() - node.dropped["send_failed"])
+    }
+
+    /// The drops of switches and nodes, but for the stray frames of the kernels around them.
+    fn lost_by_reason(&self) -> BTreeMap<String, u64> {
+        let at_switches =
+            self.switches.iter().flat_map(|it| &it.dropped).map(|drops| ("switch", drops));
+        let at_nodes = self.nodes.iter().flat_map(|it| &it.dropped).map(|drops| ("node", drops));
+        let mut totals = BTreeMap::new();
+        for (place, (reason, &count)) in at_switches.chain(at_nodes) {
+            if count > 0 && reason != "not_for_us" {
+                *totals.entry(format!("{place}_{reason}")).or_default() += count;
+            }
+        }
+        totals
     }
 
     /// Packets that hosts sent, and that have been neither received nor lost by design.

@@ -1,9 +1,9 @@
 //! The mistakes in a scenario that its types cannot rule out.
 
-use super::{Feedback, Flow, Kind, Link, Name, Overrides, Scenario, Settings};
+use super::{Feedback, Flow, Kind, Link, Name, Scenario, Settings};
 use crate::fabric::Topology;
 use forwarder::config::{Class, Credit};
-use spillway::document::{Document, suggest};
+use spillway::document::suggest;
 use spillway::pool::Pool;
 use spillway::{Error, Result};
 use std::ops::Range;
@@ -27,7 +27,8 @@ fn mistake(
     Err((at, Error::new(cause).fix(fix)))
 }
 
-pub(super) fn check(scenario: &Scenario, document: &Document) -> Result<()> {
+pub(super) fn check(scenario: &Scenario) -> Result<()> {
+    let document = &scenario.document;
     let flows: u64 = scenario.flows.iter().map(|flow| u64::from(flow.count())).sum();
     if scenario.devices().count() > MAX_DEVICES
         || !(1..=MAX_LINKS).contains(&scenario.links.len())
@@ -142,24 +143,15 @@ fn check_flow(scenario: &Scenario, topology: &Topology, flow: &Flow) -> Result<(
 }
 
 fn check_variants(scenario: &Scenario) -> Result<(), Mistake> {
-    let none = Overrides::default();
-    if let Some(base) = &scenario.settings {
-        if let Some(name) = &base.get_ref().name {
-            return mistake(
-                name.span(),
-                "only a variant has a name",
-                "use `title`, at the top of the file",
-            );
-        }
-        if scenario.variants.is_empty() {
-            check_settings(&scenario.settings_of(&none, &none), base.span())?;
-        }
+    if let Some(name) = &scenario.settings.name {
+        return mistake(
+            name.span(),
+            "only a variant has a name",
+            "use `title`, at the top of the file",
+        );
     }
-    for variant in &scenario.variants {
-        if variant.get_ref().name.is_none() {
-            return mistake(variant.span(), "this variant has no name", "add `name = \"…\"`");
-        }
-        check_settings(&scenario.settings_of(&none, variant.get_ref()), variant.span())?;
+    if let Some(variant) = scenario.variants.iter().find(|it| it.get_ref().name.is_none()) {
+        return mistake(variant.span(), "this variant has no name", "add `name = \"…\"`");
     }
     check_names(&Vec::from_iter(
         scenario.variants.iter().filter_map(|it| it.get_ref().name.as_ref()),
@@ -174,10 +166,20 @@ fn check_variants(scenario: &Scenario) -> Result<(), Mistake> {
     }
 }
 
-fn check_settings(settings: &Settings, at: Range<usize>) -> Result<(), Mistake> {
-    let Settings { name, tunnel, .. } = settings;
+/// Checks one variant as it will run, with the command line's overrides.
+pub(super) fn check_settings(scenario: &Scenario, settings: &Settings) -> Result<()> {
+    let has_credit =
+        settings.use_nodes && !scenario.nodes.is_empty() && settings.feedback == Feedback::Credit;
+    let least = least_buffer(scenario, settings);
+    let enlarge = format!("give {least} or more, so that a packet fits its queue");
+    if let Some(link) =
+        scenario.links.iter().find(|link| link.buffer.is_some_and(|it| it.0 < least))
+    {
+        let error = Error::new("this link's buffer is too small").fix(enlarge);
+        return Err(scenario.document.error_at(link.ends.span(), error));
+    }
     let (key, fix) = match settings {
-        Settings { feedback: Feedback::Credit, .. } if tunnel.max_id() == 0 => {
+        _ if has_credit && settings.tunnel.max_id() == 0 => {
             ("tunnel", "credit needs one with a key: gre, gretap, erspan2, erspan3 or vxlan")
         }
         Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
@@ -189,7 +191,29 @@ fn check_settings(settings: &Settings, at: Range<usize>) -> Result<(), Mistake> 
             ("ack_timeout", "give 1ms or more")
         }
         _ if settings.node_pool < Pool::MIN_SIZE => ("node_pool", "give 1MiB or more"),
+        _ if settings.buffer.0 < least => ("buffer", enlarge.as_str()),
         _ => return Ok(()),
     };
-    mistake(at, format!("the variant `{name}` cannot run with its `{key}`"), fix)
+    let error = Error::new(format!("the variant `{}` cannot run with this `{key}`", settings.name))
+        .fix(fix);
+    Err(match settings.places.iter().find(|(known, _)| *known == key) {
+        Some((_, place)) => scenario.document.error_at(place.clone(), error),
+        None => scenario.document.error(error),
+    })
+}
+
+/// The smallest buffer in which each flow's queue holds one packet.
+fn least_buffer(scenario: &Scenario, settings: &Settings) -> u64 {
+    const HEADERS: usize = 160;
+    let alpha =
+        |flow: &Flow| scenario.classes.iter().find(|it| *it.dscp.get_ref() == flow.dscp())?.alpha;
+    let needed =
+        |flow| (settings.rdma_mtu.0 + HEADERS) as f64 * (1.0 + 1.0 / alpha(flow).unwrap_or(1.0));
+    scenario
+        .flows
+        .iter()
+        .filter(|_| !settings.unlimited_buffer)
+        .map(needed)
+        .fold(0.0, f64::max)
+        .ceil() as u64
 }

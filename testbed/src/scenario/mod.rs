@@ -5,7 +5,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use settings::{Feedback, Overrides, ReceiverKind, Settings};
+pub(crate) use settings::{Feedback, Overrides, ReceiverKind, Settings, flag};
 
 use forwarder::config::Class;
 use serde::Deserialize;
@@ -39,7 +39,9 @@ pub(crate) struct Scenario {
     pub flows: Vec<Flow>,
     #[serde(rename = "variant")]
     variants: Vec<Spanned<Overrides>>,
-    settings: Option<Spanned<Overrides>>,
+    settings: Overrides,
+    #[serde(skip)]
+    document: Document,
 }
 
 #[derive(Debug, Deserialize)]
@@ -90,15 +92,16 @@ impl Scenario {
     pub fn load(source: &Path) -> Result<Self> {
         let name = source.to_string_lossy();
         match built_in(&name) {
-            Ok(text) => Self::read(&Document::new(&name, text)),
+            Ok(text) => Self::read(Document::new(&name, text)),
             Err(error) if !source.exists() && !name.contains(['.', '/']) => Err(error),
-            Err(_) => Self::read(&Document::open(source)?),
+            Err(_) => Self::read(Document::open(source)?),
         }
     }
 
-    fn read(document: &Document) -> Result<Self> {
-        let scenario: Self = document.parse(VERSION)?;
-        check::check(&scenario, document)?;
+    fn read(document: Document) -> Result<Self> {
+        let parsed = document.parse(VERSION)?;
+        let scenario = Self { document, ..parsed };
+        check::check(&scenario)?;
         Ok(scenario)
     }
 
@@ -132,16 +135,20 @@ impl Scenario {
                 .fix(suggest(name, all.iter().map(|it| &it.name))));
         }
         all.retain(|variant| only.is_empty() || only.contains(&variant.name));
+        all.iter().try_for_each(|settings| check::check_settings(self, settings))?;
         Ok(all)
     }
 
     fn settings_of(&self, flags: &Overrides, variant: &Overrides) -> Settings {
-        let base = self.settings.as_ref().map(Spanned::get_ref);
-        Settings::new(&Vec::from_iter([flags, variant].into_iter().chain(base)))
+        Settings::new(&[flags, variant, &self.settings])
     }
 }
 
 impl Flow {
+    pub fn dscp(&self) -> u8 {
+        self.dscp.unwrap_or(26)
+    }
+
     pub fn count(&self) -> u32 {
         self.count.unwrap_or(1)
     }

@@ -8,6 +8,7 @@ use spillway::ecn::Thresholds;
 use spillway::port::Io;
 use spillway::units::{ByteCount, Span};
 use spillway::wire::TunnelKind;
+use std::ops::Range;
 use std::time::Duration;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
@@ -36,6 +37,8 @@ macro_rules! settings {
             /// The variant's.
             pub name: String,
             gap_delay: Option<Span>,
+            /// Where in the file each setting that came from there is.
+            pub places: Vec<(&'static str, Range<usize>)>,
             $(pub $key: $type,)*
         }
 
@@ -45,7 +48,7 @@ macro_rules! settings {
         pub(crate) struct Overrides {
             pub name: Option<Spanned<String>>,
             pub gap_delay: Option<Span>,
-            $(pub $key: Option<$type>,)*
+            $(pub $key: Option<Spanned<$type>>,)*
         }
 
         impl Settings {
@@ -54,8 +57,12 @@ macro_rules! settings {
                 let name = layers.iter().find_map(|layer| layer.name.as_ref());
                 Self {
                     name: name.map_or("default", |name| name.get_ref()).into(),
+                    places: [$((stringify!($key), layers.iter().find_map(|layer| Some(layer.$key.as_ref()?.span())))),*]
+                        .into_iter()
+                        .filter_map(|(key, place)| Some((key, place?)))
+                        .collect(),
                     gap_delay: layers.iter().find_map(|layer| layer.gap_delay),
-                    $($key: layers.iter().find_map(|layer| layer.$key).unwrap_or($default),)*
+                    $($key: layers.iter().find_map(|layer| Some(*layer.$key.as_ref()?.get_ref())).unwrap_or($default),)*
                 }
             }
         }
@@ -112,4 +119,9 @@ impl TryFrom<usize> for RdmaMtu {
                 .fix("use 256, 512, 1024, 2048 or 4096")),
         }
     }
+}
+
+/// An override that comes from a flag, and so has no place in the file.
+pub(crate) fn flag<T>(value: Option<T>) -> Option<Spanned<T>> {
+    value.map(|value| Spanned::new(0..0, value))
 }

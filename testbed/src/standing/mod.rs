@@ -172,7 +172,10 @@ impl fmt::Display for Directory {
                 addresses[..addresses.len().min(2)].join("  ")
             )?;
         }
-        let which = if self.name == "default" { "" } else { " --name NAME" };
+        let which = match self.name.as_str() {
+            "default" => String::new(),
+            name => format!(" --name '{}'", name.replace('\'', r"'\''")),
+        };
         writeln!(
             f,
             "use it with `spill-lab exec{which} DEVICE COMMAND...`, and end it with `spill-lab down{which}`"

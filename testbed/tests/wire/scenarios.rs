@@ -63,10 +63,9 @@ fn under_bounce_a_go_back_n_receiver_is_noticed_and_its_packets_are_shed() {
 #[test]
 fn credit_carries_an_incast_that_dropping_does_not() {
     needs_root!();
-    let [drop, per_flow, pooled] = &run(&["incast", "--repeat=1"])[..] else {
-        panic!("it has three variants")
-    };
+    let [drop, per_flow, pooled] = &run(&["incast"])[..] else { panic!("it has three variants") };
     assert!(count(drop, "lost") > 100, "{drop}");
+    assert!(count(&drop["lost_by_reason"], "switch_buffer_full") > 100, "{drop}");
     assert_zero(per_flow, &HARM);
     assert_zero(pooled, &HARM);
 }
