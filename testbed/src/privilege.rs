@@ -20,9 +20,11 @@ pub(crate) fn leave_host_network() -> Result<Privilege> {
     if sys::unshare_network().is_ok() {
         return Ok(Privilege::Root);
     }
+    // Looked for now, since a new user namespace shows limits of its own.
+    let obstacle = obstacle();
     enter_user_namespace()
         .and_then(|()| sys::unshare_network())
-        .map_err(|error| explain(&error))?;
+        .map_err(|error| explain(&error, obstacle))?;
     eprintln!("not root: the lab runs in a user namespace, on packet sockets; use sudo for AF_XDP");
     Ok(Privilege::UserNamespace)
 }
@@ -35,20 +37,26 @@ fn enter_user_namespace() -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("0 {group} 1"))
 }
 
-fn explain(error: &io::Error) -> Error {
-    // Each setting, the value at which it is the obstacle, and one at which it is not.
-    const SETTINGS: [(&str, &str, &str); 4] = [
+/// A sysctl, the value at which it forbids the lab's namespaces, and one at which it does not.
+type Setting = (&'static str, &'static str, &'static str);
+
+fn obstacle() -> Option<Setting> {
+    const SETTINGS: [Setting; 4] = [
         ("user.max_user_namespaces", "0", "1000"),
         ("user.max_net_namespaces", "0", "1000"),
         ("kernel.unprivileged_userns_clone", "0", "1"),
         ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
     ];
-    let is_obstacle = |(name, bad, _): &&(&str, &str, &str)| {
+    let is_obstacle = |(name, bad, _): &Setting| {
         fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")))
             .is_ok_and(|it| it.trim() == *bad)
     };
+    SETTINGS.into_iter().find(is_obstacle)
+}
+
+fn explain(error: &io::Error, obstacle: Option<Setting>) -> Error {
     let refusal = format!("the kernel refuses to make a network namespace: {error}");
-    match SETTINGS.iter().find(is_obstacle) {
+    match obstacle {
         Some((name, bad, good)) => Error::new(format!("{refusal}; {name} is {bad}"))
             .fix(format!("run `sudo sysctl {name}={good}`, or run the lab as root")),
         None => Error::new(refusal).fix(

@@ -100,3 +100,19 @@ fn replay_of_a_capture_without_roce_says_so() {
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("has no whole RoCEv2 packet"));
 }
+
+#[test]
+fn where_namespaces_are_refused_the_setting_is_named() {
+    needs_root!();
+    if spill_lab::skip_without(&["unshare"]) {
+        return;
+    }
+    // The limit belongs to the new user namespace, and goes with it.
+    let script = r#"echo 0 > /proc/sys/user/max_net_namespaces && exec "$0" replay"#;
+    let output = Command::new("unshare").args(["-Ur", "sh", "-c", script, LAB]).output().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        !output.status.success() && error.contains("sysctl user.max_net_namespaces="),
+        "{error}"
+    );
+}
