@@ -78,6 +78,11 @@ impl Flows {
     }
 }
 
+/// Whether the very same packet is among the latest in `list`.
+pub(crate) fn holds_copy<P>(packet: Identity, list: &List, entries: &Entries<Held<P>>) -> bool {
+    entries.backwards(list).take(REACH).any(|(_, held)| held.identity == packet)
+}
+
 /// The held packet whose gap `packet` falls in, and how far before it.
 fn find_gap<P>(packet: Identity, list: &List, entries: &Entries<Held<P>>) -> Option<(Index, u16)> {
     let recent = entries.backwards(list).take(REACH);

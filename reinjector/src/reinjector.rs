@@ -1,7 +1,7 @@
 //! One shard's held packets: admitting them, and letting them go.
 
 use crate::list::Entries;
-use crate::order::{Flows, Place};
+use crate::order::{Flows, Place, holds_copy};
 use crate::pacer::Pacer;
 use crate::packet::{Held, Identity};
 use crate::queue::Queue;
@@ -168,7 +168,12 @@ impl<P: Load> Reinjector<P> {
         let queue = &mut self.table[id];
         // The receiver has asked again for what was held, so it discards what overtakes a gap. On a
         // full port each packet reinjected now would push out a resent one, and open a new gap.
-        if place.is_resend && queue.is_contended() {
+        // A capture that is replayed in a loop looks like both the bounces and the resends, so
+        // one of the two must be beyond doubt: by its lower TTL, or by being no exact copy.
+        let is_copy = || {
+            self.sent.has(held.identity) || holds_copy(held.identity, &queue.fresh, &self.entries)
+        };
+        if place.is_resend && queue.is_contended() && (queue.is_routed || !is_copy()) {
             self.went_back += 1;
             queue.sheds_until = if self.config.shed { now + SHED_FOR } else { Time::ZERO };
         }

@@ -71,18 +71,27 @@ impl Sent {
         identity: Identity,
         accept: impl FnOnce(&Bounce) -> bool,
     ) -> Option<Bounce> {
-        let mut serial = self.buckets[bucket(identity)];
-        for _ in 0..MAX_CHAIN {
-            if self.next.wrapping_sub(serial) as usize > RECORDS {
-                break;
-            }
-            let record = &mut self.records[serial as usize % RECORDS];
-            if record.identity == identity && record.departure.is_some() {
-                return record.departure.take_if(|departure| accept(departure));
-            }
-            serial = record.earlier;
-        }
-        None
+        let slot = self.slots_of(identity).find(|&slot| self.records[slot].departure.is_some())?;
+        self.records[slot].departure.take_if(|departure| accept(departure))
+    }
+
+    /// Whether it was sent lately, even if it has come back since.
+    pub fn has(&self, identity: Identity) -> bool {
+        self.slots_of(identity).next().is_some()
+    }
+
+    /// Where the records of `identity` are, latest first.
+    #[inline]
+    fn slots_of(&self, identity: Identity) -> impl Iterator<Item = usize> {
+        let slot = |serial: u32| {
+            (self.next.wrapping_sub(serial) as usize <= RECORDS)
+                .then_some(serial as usize % RECORDS)
+        };
+        std::iter::successors(slot(self.buckets[bucket(identity)]), move |&later| {
+            slot(self.records[later].earlier)
+        })
+        .take(MAX_CHAIN)
+        .filter(move |&slot| self.records[slot].identity == identity)
     }
 }
 

@@ -123,3 +123,14 @@ fn a_destination_is_shed_once_its_sender_resends_into_a_full_port() {
     };
     assert_eq!([run(true, true), run(true, false), run(false, true)], [(101, 1), (0, 0), (0, 1)]);
 }
+
+#[test]
+fn a_capture_replayed_in_a_loop_is_not_shed() {
+    let mut rig = Rig::new(Feedback::Bounce, 10_000);
+    for i in 0..2400 {
+        rig.offer(stub(1, i % 24), TTL).unwrap();
+        rig.run_for(millis(1) / 50);
+    }
+    rig.run_for(millis(900));
+    assert_eq!((rig.left.len(), rig.reinjector.went_back()), (2400, 0));
+}
