@@ -28,7 +28,7 @@ pub(crate) struct Queue {
     pub frames: usize,
     /// Counted from the IP header on.
     pub bytes: u64,
-    /// When it last became empty.
+    /// When a packet last left it. That is when it became empty, if it is.
     pub idle_since: Time,
     /// Whether the scheduler has it. It does whenever the queue is not empty.
     pub is_scheduled: bool,

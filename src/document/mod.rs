@@ -94,6 +94,11 @@ impl Document {
     }
 }
 
+/// A value that came from no file: a default, a flag, or a program.
+pub fn unplaced<T>(value: T) -> Spanned<T> {
+    Spanned::new(0..0, value)
+}
+
 /// The fix for a `name` that is none of the `known`: the nearest one, or else the list.
 pub fn suggest(name: &str, known: impl IntoIterator<Item = impl Display>) -> String {
     let known: Vec<String> = known.into_iter().map(|it| it.to_string()).collect();

@@ -1,6 +1,6 @@
 //! Which tunnelled packets the host's own tunnel devices are waiting for.
 
-use crate::wire::{Address, Tunnel, TunnelKind};
+use crate::wire::{Address, Tunnel, TunnelKind, vxlan};
 use netlink_packet_route::link::{
     InfoData, InfoGre, InfoGre6, InfoIpTunnel, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo,
     LinkMessage,
@@ -92,7 +92,7 @@ fn read(data: &InfoData) -> Option<(TunnelKind, Device)> {
         InfoData::ErSpan(options) => (TunnelKind::Erspan2, read_gre!(options, InfoGre)),
         InfoData::Ip6ErSpan(options) => (TunnelKind::Erspan2, read_gre!(options, InfoGre6)),
         InfoData::IpTunnel(options) => (TunnelKind::IpIp, read_ipip(options)),
-        InfoData::Vxlan(options) if options.contains(&InfoVxlan::Port(4789)) => {
+        InfoData::Vxlan(options) if options.contains(&InfoVxlan::Port(vxlan::PORT)) => {
             (TunnelKind::Vxlan, read_vxlan(options))
         }
         _ => return None,

@@ -1,5 +1,6 @@
 //! Ethernet and IP addresses.
 
+use super::ether_type;
 use crate::{Error, Result};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::{fmt, hash, str::FromStr};
@@ -51,6 +52,11 @@ impl Address {
     /// Whether it is an IPv4 address.
     pub fn is_ipv4(self) -> bool {
         self.ip().is_ipv4()
+    }
+
+    /// The EtherType of a packet to it.
+    pub fn ether_type(self) -> u16 {
+        if self.is_ipv4() { ether_type::IPV4 } else { ether_type::IPV6 }
     }
 
     /// Whether it names a group or the whole link rather than one host.

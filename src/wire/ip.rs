@@ -102,12 +102,9 @@ pub struct Ip {
 impl Ip {
     /// The header of a new packet, in the family of `destination`.
     pub fn new(source: Address, destination: Address, protocol: u8, payload_len: usize) -> Self {
-        let (ether_type, header_len) = match destination.is_ipv4() {
-            true => (ether_type::IPV4, v4::LEN),
-            false => (ether_type::IPV6, v6::LEN),
-        };
+        let header_len = if destination.is_ipv4() { v4::LEN } else { v6::LEN };
         Self {
-            ether_type,
+            ether_type: destination.ether_type(),
             source,
             destination,
             protocol,

@@ -21,7 +21,7 @@ mod psn;
 mod roce;
 mod tunnel;
 mod udp;
-mod vxlan;
+pub(crate) mod vxlan;
 
 pub use address::{Address, Mac};
 pub use build::{Draft, reseal};

@@ -167,11 +167,6 @@ impl Tunnel {
         }
     }
 
-    /// The EtherType of the outer packet.
-    pub fn ether_type(&self) -> u16 {
-        if self.destination.is_ipv4() { ether_type::IPV4 } else { ether_type::IPV6 }
-    }
-
     /// Adds to `out` all that goes between the outer Ethernet header and an inner packet of
     /// `len` bytes, which travelled under the header `inner`.
     ///
@@ -235,7 +230,7 @@ impl Tunnel {
     /// `outer` gives the addresses and tags.
     pub fn wrap(&self, outer: Ethernet, inner: &Ethernet, packet: &[u8], sequence: u32) -> Vec<u8> {
         let mut outer = outer;
-        outer.ether_type = self.ether_type();
+        outer.ether_type = self.destination.ether_type();
         let entropy = Ip::parse(inner.ether_type, packet).map_or(0, |ip| ip.flow_hash(packet, 0));
         let mut frame = outer.frame(&[]);
         self.append(inner, packet.len(), sequence, entropy as u16, &mut frame);

@@ -2,7 +2,7 @@
 
 use super::{Reject, be24, header};
 
-pub(super) const PORT: u16 = 4789;
+pub(crate) const PORT: u16 = 4789;
 pub(super) const LEN: usize = 8;
 const HAS_VNI: u8 = 0x08;
 const VNI: usize = 4;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use spillway::Result;
-use spillway::document::{Document, Spanned};
+use spillway::document::{Document, Spanned, unplaced};
 use spillway::ecn::Thresholds;
 use spillway::port::Io;
 use spillway::units::{ByteCount, Rate, Span};
@@ -210,11 +210,6 @@ impl Route {
     pub fn new(prefix: Prefix, via: Vec<Address>) -> Self {
         Self { prefix, via: unplaced(via) }
     }
-}
-
-/// A value that came from no file.
-fn unplaced<T>(value: T) -> Spanned<T> {
-    Spanned::new(0..0, value)
 }
 
 impl Config {

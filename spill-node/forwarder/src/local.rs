@@ -94,12 +94,8 @@ impl Forwarder {
         port: usize,
         neighbour: Address,
     ) -> Option<Ethernet> {
-        let ether_type = Ip::new(neighbour, neighbour, 0, 0).ether_type;
-        Some(Ethernet::new(
-            self.neighbours.look_up(now, neighbour)?,
-            self.ports[port].wiring.mac,
-            ether_type,
-        ))
+        let mac = self.neighbours.look_up(now, neighbour)?;
+        Some(Ethernet::new(mac, self.ports[port].wiring.mac, neighbour.ether_type()))
     }
 
     /// Sends a frame of the switch's own, ahead of all data.

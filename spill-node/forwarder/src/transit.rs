@@ -39,7 +39,7 @@ impl Forwarder {
             Ok(headers) if self.own.contains(&headers.1.destination) => {
                 self.handle_own(now, ingress, packet, headers, cache)
             }
-            Ok((_, ip)) => self.route(now, ingress, packet, ip, cache),
+            Ok(headers) => self.route(now, ingress, packet, headers, cache),
         }
     }
 
@@ -61,7 +61,14 @@ impl Forwarder {
         }
     }
 
-    fn route(&mut self, now: Time, ingress: usize, mut packet: Packet, ip: Ip, cache: &mut Cache) {
+    fn route(
+        &mut self,
+        now: Time,
+        ingress: usize,
+        mut packet: Packet,
+        (ethernet, ip): (Ethernet, Ip),
+        cache: &mut Cache,
+    ) {
         cache.truncate(&mut packet, Ethernet::MIN_LEN + ip.total_len);
         let head = &cache.pool().head(&packet)[Ethernet::MIN_LEN..];
         let mut class = self.classes[usize::from(ip.dscp())];
@@ -87,19 +94,18 @@ impl Forwarder {
                 .unwrap_or_else(|packet| self.discard(packet, DropReason::NoNeighbour, cache));
         };
         header.ether_type = ip.ether_type;
-        let sender = Ethernet::parse(cache.pool().head(&packet)).map(|it| it.source).ok();
         let transit =
             Transit { packet, ip: Ip { ttl: ip.ttl - 1, ..ip }, flow, hop, class, header };
-        self.admit(now, transit, self.node_at(ingress, sender), cache);
+        self.admit(now, transit, self.node_at(ingress, ethernet.source), cache);
     }
 
     /// The node that has this MAC on this port.
-    fn node_at(&self, port: usize, mac: Option<Mac>) -> Option<usize> {
+    fn node_at(&self, port: usize, mac: Mac) -> Option<usize> {
         self.deflector
             .as_ref()?
             .nodes
             .iter()
-            .position(|it| it.port == port && self.neighbours.mac(it.address) == mac)
+            .position(|it| it.port == port && self.neighbours.mac(it.address) == Some(mac))
     }
 
     /// Queues the packet, deflects it, or drops it.

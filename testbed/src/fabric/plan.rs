@@ -153,10 +153,10 @@ impl<'a> Plan<'a> {
     }
 
     fn deflect(&self, switch: usize) -> Option<Deflect> {
-        let nodes = self.ports(switch).filter(|port| self.kind(port.peer) == Kind::Node);
+        let nodes = || self.ports(switch).filter(|port| self.kind(port.peer) == Kind::Node);
         let mut deflect = Deflect::default();
         *deflect.nodes.get_mut() =
-            nodes.map(|port| port.opposite(switch).address(self.settings.ipv6)).collect();
+            nodes().map(|port| port.opposite(switch).address(self.settings.ipv6)).collect();
         *deflect.tunnel.get_mut() = self.settings.tunnel;
         deflect.credit = if self.settings.feedback == Feedback::Credit {
             self.settings.credit
@@ -165,10 +165,7 @@ impl<'a> Plan<'a> {
         };
         deflect.detour = self.settings.detour;
         // Granted packets must have time to cross the node's link.
-        let delays = self
-            .ports(switch)
-            .filter(|port| self.kind(port.peer) == Kind::Node)
-            .map(|port| self.scenario.links[port.link].delay.0);
+        let delays = nodes().map(|port| self.scenario.links[port.link].delay.0);
         deflect.timeout.0 += 2 * delays.max()?;
         Some(deflect)
     }

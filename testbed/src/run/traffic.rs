@@ -7,7 +7,7 @@ use spillway::Result;
 use spillway::pool::{Cache, Packet};
 use spillway::port::{self, BATCH, Doorbell, Intake, Io, Options, Port, Waiter};
 use spillway::units::{ByteCount, Time};
-use spillway::wire::{Ethernet, ether_type};
+use spillway::wire::Ethernet;
 use std::time::Duration;
 
 /// From the end of setting up to the scenario's time zero.
@@ -132,7 +132,7 @@ impl Nic {
         let mut opened = fabric
             .end(plan, device, own)
             .with_interface(|it| port::open(&[it], &options, &mut drop))?;
-        let ether_type = if plan.settings.ipv6 { ether_type::IPV6 } else { ether_type::IPV4 };
+        let ether_type = own.address(plan.settings.ipv6).ether_type();
         let header = Ethernet::new(own.opposite(device).mac(), own.mac(), ether_type);
         let host = Host::new(header, plan.scenario.links[own.link].rate);
         Ok(Self {

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use forwarder::config::{Balance, Credit};
 use serde::Deserialize;
-use spillway::document::Spanned;
+use spillway::document::{Spanned, unplaced};
 use spillway::ecn::Thresholds;
 use spillway::port::Io;
 use spillway::units::{ByteCount, Span};
@@ -123,5 +123,5 @@ impl TryFrom<usize> for RdmaMtu {
 
 /// An override that comes from a flag, and so has no place in the file.
 pub(crate) fn flag<T>(value: Option<T>) -> Option<Spanned<T>> {
-    value.map(|value| Spanned::new(0..0, value))
+    value.map(unplaced)
 }
