@@ -1,10 +1,12 @@
 //! A reinjector's settings.
 
 use spillway::ecn::Thresholds;
+use spillway::units::Rate;
+use spillway::wire::Prefix;
 use spillway::{Error, Result};
 use std::{fmt, str::FromStr, time::Duration};
 
-/// What tells a queue how fast it may drain. PFC and CNPs slow it in every mode.
+/// What tells a queue how fast it may drain. PFC, CNPs and marks slow it in every mode.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Feedback {
@@ -15,6 +17,16 @@ pub enum Feedback {
     Credit,
     /// Nothing: it drains at the link's rate.
     None,
+    /// Marks alone: the switch routes whole flows through the node, which keeps their order.
+    Steered,
+}
+
+impl Feedback {
+    /// Whether queues probe their ports, and so expect packets to come back.
+    #[inline]
+    pub(crate) fn expects_bounces(self) -> bool {
+        matches!(self, Self::Bounce | Self::Credit)
+    }
 }
 
 impl FromStr for Feedback {
@@ -25,8 +37,9 @@ impl FromStr for Feedback {
             "bounce" => Ok(Self::Bounce),
             "credit" => Ok(Self::Credit),
             "none" => Ok(Self::None),
+            "steered" => Ok(Self::Steered),
             _ => Err(Error::new(format!("{text:?} is not a kind of feedback"))
-                .fix("use bounce, credit or none")),
+                .fix("use bounce, credit, steered or none")),
         }
     }
 }
@@ -37,6 +50,7 @@ impl fmt::Display for Feedback {
             Self::Bounce => "bounce",
             Self::Credit => "credit",
             Self::None => "none",
+            Self::Steered => "steered",
         })
     }
 }
@@ -61,6 +75,9 @@ pub struct Config {
     pub shed: bool,
     /// The lengths of a queue between which it marks packets with ECN.
     pub ecn: Option<Thresholds>,
+    /// The most to send toward each of these networks. A network is taken to lie behind one
+    /// port, so its hosts share a queue. Queues that a switch names for credit are exempt.
+    pub prefix_rates: Vec<(Prefix, Rate)>,
     /// How many queues there can be at once.
     pub max_queues: usize,
     /// The key of the hash tables.
@@ -78,6 +95,7 @@ impl Default for Config {
             grant_timeout: Duration::from_millis(100),
             shed: true,
             ecn: None,
+            prefix_rates: Vec::new(),
             max_queues: 16_384,
             seed: 0,
         }

@@ -8,6 +8,7 @@
 
 mod config;
 mod control;
+mod limits;
 mod link;
 mod list;
 mod order;

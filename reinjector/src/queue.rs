@@ -1,6 +1,6 @@
 //! The packets that wait for one congestion point, in the order in which they will leave.
 
-use crate::control::{BounceControl, CnpControl, CreditControl};
+use crate::control::{BounceControl, CnpControl, CreditControl, MarkControl};
 use crate::list::{Entries, Index, List};
 use crate::packet::{Held, Load};
 use crate::table::Key;
@@ -45,6 +45,9 @@ pub(crate) struct Queue {
     pub credit: Option<CreditControl>,
     bounce: Option<BounceControl>,
     cnp: CnpControl,
+    pub marks: MarkControl,
+    /// When its prefix's rate lets it send again.
+    pub limited_until: Time,
 }
 
 impl Queue {
@@ -64,8 +67,10 @@ impl Queue {
             is_scheduled: false,
             deficit: 0,
             is_routed: false,
-            bounce: (config.feedback != Feedback::None).then(|| BounceControl::new(now, config)),
+            bounce: config.feedback.expects_bounces().then(|| BounceControl::new(now, config)),
             cnp: CnpControl::default(),
+            marks: MarkControl::CLEAR,
+            limited_until: Time::ZERO,
         }
     }
 
@@ -91,7 +96,9 @@ impl Queue {
             (None, Some(bounce)) => bounce.ready_at(),
             _ => Time::ZERO,
         };
-        Gate::OpenFrom(ready_at.max(self.cnp.ready_at()))
+        Gate::OpenFrom(
+            ready_at.max(self.cnp.ready_at()).max(self.marks.ready_at()).max(self.limited_until),
+        )
     }
 
     /// Whether its own packets have been bouncing, so that the port is known to be full.
@@ -168,8 +175,12 @@ impl Queue {
     }
 
     pub fn on_bounce(&mut self, now: Time, bounce: &Bounce, config: &Config) {
-        if let Some(control) = &mut self.bounce {
-            control.on_bounce(now, bounce.sent, config);
+        match &mut self.bounce {
+            Some(control) => control.on_bounce(now, bounce.sent, config),
+            None if config.feedback == Feedback::Steered => {
+                self.marks.on_mark(now, Some(bounce.sent))
+            }
+            None => {}
         }
     }
 
@@ -177,15 +188,17 @@ impl Queue {
         self.cnp.on_cnp(now);
     }
 
+    /// `full` is the most that it may ever send at.
     #[inline]
-    pub fn on_sent(&mut self, now: Time, len: u64, ip_len: u16, link_rate: Rate) {
+    pub fn on_sent(&mut self, now: Time, len: u64, ip_len: u16, full: Rate) {
         self.deficit -= len as i64;
-        self.cnp.on_sent(now, len, link_rate);
+        self.cnp.on_sent(now, len, full);
+        self.marks.on_sent(now, len, full);
         self.credit.iter_mut().for_each(|credit| credit.on_sent(ip_len));
         if self.live_credit(now).is_none()
             && let Some(control) = &mut self.bounce
         {
-            control.on_sent(now, len, link_rate);
+            control.on_sent(now, len, full);
         }
     }
 }

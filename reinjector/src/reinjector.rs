@@ -1,5 +1,6 @@
 //! One shard's held packets: admitting them, and letting them go.
 
+use crate::limits::Limit;
 use crate::list::Entries;
 use crate::order::{Flows, Place, holds_copy};
 use crate::pacer::Pacer;
@@ -11,8 +12,8 @@ use crate::table::{Key, QueueId, Table};
 use crate::{Arrival, Bounce, Config, Departure, Egress, Feedback, Link, Load, Refusal};
 use foldhash::fast::FixedState;
 use spillway::units::Time;
-use spillway::wire::Address;
 use spillway::wire::credit::{Grant, Report};
+use spillway::wire::{Address, Flow, Psn};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +35,7 @@ pub struct Reinjector<P> {
     pool_frames: usize,
     entries: Entries<Held<P>>,
     table: Table,
+    limits: Box<[Limit]>,
     flows: Flows,
     sent: Sent,
     scheduler: Scheduler,
@@ -51,6 +53,7 @@ impl<P: Load> Reinjector<P> {
         Self {
             entries: Entries::with_capacity(pool_frames),
             table: Table::new(&config),
+            limits: Limit::all(&config, link.rate()),
             flows: Flows::new(),
             sent: Sent::new(),
             scheduler: Scheduler::new(config.max_queues),
@@ -84,7 +87,7 @@ impl<P: Load> Reinjector<P> {
     #[inline]
     pub fn should_mark(&mut self, arrival: &Arrival) -> bool {
         let Some(thresholds) = self.config.ecn else { return false };
-        self.table.find(Key::of(arrival)).is_some_and(|id| {
+        self.table.find(self.table.key(arrival)).is_some_and(|id| {
             let queue = &mut self.table[id];
             queue.marker.should_mark(thresholds, queue.bytes)
         })
@@ -100,14 +103,14 @@ impl<P: Load> Reinjector<P> {
         let identity = self.identify(arrival);
         self.sent.take(identity, |departure| {
             let age = now - departure.sent;
-            let queue = self.table.find(Key::of(arrival)).map(|id| &mut self.table[id]);
+            let queue = self.table.find(self.table.key(arrival)).map(|id| &mut self.table[id]);
             if arrival.ttl < departure.ttl() {
                 queue.into_iter().for_each(|queue| queue.is_routed = true);
                 return age <= self.config.max_hold;
             }
             arrival.ttl == departure.ttl()
                 && age <= self.config.bounce_window
-                && self.config.feedback != Feedback::None
+                && self.config.feedback.expects_bounces()
                 && queue.is_none_or(|queue| !queue.is_routed && queue.live_credit(now).is_none())
         })
     }
@@ -162,7 +165,10 @@ impl<P: Load> Reinjector<P> {
                 self.table.associate(arrival.flow.destination, egress);
                 Place::default()
             }
-            None if arrival.is_unnumbered => Place::default(),
+            // So does steering.
+            None if arrival.is_unnumbered || self.config.feedback == Feedback::Steered => {
+                Place::default()
+            }
             None => self.flows.place(now, held.identity, &self.table[id].fresh, &mut self.entries),
         };
         let queue = &mut self.table[id];
@@ -190,7 +196,7 @@ impl<P: Load> Reinjector<P> {
         bounce: Option<&Bounce>,
         spare: usize,
     ) -> Result<QueueId, Refusal> {
-        let id = self.table.find_or_add(now, Key::of(arrival), &self.config);
+        let id = self.table.find_or_add(now, self.table.key(arrival), &self.config);
         let id = id.ok_or(Refusal::TooManyQueues)?;
         let queue = &mut self.table[id];
         match bounce {
@@ -216,6 +222,21 @@ impl<P: Load> Reinjector<P> {
     /// so every queue toward that host slows.
     pub fn handle_cnp(&mut self, now: Time, source: Address) {
         self.table.each_toward(source, |queue| queue.on_cnp(now));
+    }
+
+    /// The switch has marked a packet for `destination`, so the queue toward it is filling.
+    /// `packet` is its flow and PSN, if it is RoCEv2.
+    pub fn handle_mark(&mut self, now: Time, destination: Address, packet: Option<(Flow, Psn)>) {
+        let identity = |(flow, psn)| Identity { flow: self.hash(flow), psn, icrc: [0; 4] };
+        let sent = packet.and_then(|packet| self.sent.time_of(identity(packet)));
+        self.table.each_toward(destination, |queue| queue.marks.on_mark(now, sent));
+    }
+
+    /// What stands for `destination` when shards divide the work: destinations that share a rate
+    /// must share a shard.
+    #[inline]
+    pub fn representative(&self, destination: Address) -> Address {
+        self.table.networks.find(destination).map_or(destination, |(prefix, _)| prefix.address)
     }
 
     /// Takes in a grant from `switch`. Returns the report that answers it.
@@ -263,7 +284,12 @@ impl<P: Load> Reinjector<P> {
                 continue;
             }
             let len = held.packet.wire_len() as u64;
-            queue.on_sent(now, len, held.ip_len, self.link.rate());
+            let mut full = self.link.rate();
+            if let Key::Network(network, ..) = queue.key {
+                let limit = &mut self.limits[network as usize];
+                (queue.limited_until, full) = (limit.book(now, len), limit.rate);
+            }
+            queue.on_sent(now, len, held.ip_len, full);
             self.pacer.on_sent(now, len, &self.link);
             self.sent.record(now, &held);
             room -= 1;
@@ -319,8 +345,13 @@ impl<P: Load> Reinjector<P> {
 
     #[inline]
     fn identify(&self, arrival: &Arrival) -> Identity {
-        let flow = FixedState::with_seed(self.config.seed).hash_one(arrival.flow);
-        Identity { flow: (flow >> 32 ^ flow) as u32, psn: arrival.psn, icrc: arrival.icrc }
+        Identity { flow: self.hash(arrival.flow), psn: arrival.psn, icrc: arrival.icrc }
+    }
+
+    #[inline]
+    fn hash(&self, flow: Flow) -> u32 {
+        let hash = FixedState::with_seed(self.config.seed).hash_one(flow);
+        (hash >> 32 ^ hash) as u32
     }
 }
 

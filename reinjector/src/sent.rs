@@ -80,9 +80,23 @@ impl Sent {
         self.slots_of(identity).next().is_some()
     }
 
+    /// When a packet with this flow and PSN last left. A copy that is cut short has no ICRC.
+    pub fn time_of(&self, identity: Identity) -> Option<Time> {
+        let mut records = self.chain(identity).map(|slot| &self.records[slot]);
+        let record =
+            records.find(|it| Identity { icrc: identity.icrc, ..it.identity } == identity)?;
+        record.departure.map(|departure| departure.sent)
+    }
+
     /// Where the records of `identity` are, latest first.
     #[inline]
     fn slots_of(&self, identity: Identity) -> impl Iterator<Item = usize> {
+        self.chain(identity).filter(move |&slot| self.records[slot].identity == identity)
+    }
+
+    /// Where the records in its bucket are.
+    #[inline]
+    fn chain(&self, identity: Identity) -> impl Iterator<Item = usize> {
         let slot = |serial: u32| {
             (self.next.wrapping_sub(serial) as usize <= RECORDS)
                 .then_some(serial as usize % RECORDS)
@@ -91,7 +105,6 @@ impl Sent {
             slot(self.records[later].earlier)
         })
         .take(MAX_CHAIN)
-        .filter(move |&slot| self.records[slot].identity == identity)
     }
 }
 

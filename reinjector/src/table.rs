@@ -4,7 +4,7 @@ use crate::queue::Queue;
 use crate::{Arrival, Config, Egress};
 use foldhash::fast::FixedState;
 use spillway::units::Time;
-use spillway::wire::Address;
+use spillway::wire::{Address, PrefixMap};
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
@@ -16,17 +16,9 @@ const NAMED_SLOTS: usize = 4096;
 pub(crate) enum Key {
     /// Whichever port leads to this destination, for this DSCP and PFC priority.
     Toward(Address, u8, u8),
+    /// The same for a whole network, by its place among the config's prefixes.
+    Network(u32, u8, u8),
     Named(Egress),
-}
-
-impl Key {
-    #[inline]
-    pub fn of(arrival: &Arrival) -> Self {
-        arrival.egress.map_or(
-            Self::Toward(arrival.flow.destination, arrival.dscp, arrival.priority),
-            Self::Named,
-        )
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +27,7 @@ pub(crate) struct QueueId(u32);
 pub(crate) struct Table {
     ids: HashMap<Key, QueueId, FixedState>,
     queues: Vec<Queue>,
+    pub networks: PrefixMap<u32>,
     /// Where the search for a queue to reuse goes on.
     hand: usize,
     /// Each DSCP and priority that has ever had a queue.
@@ -52,9 +45,26 @@ impl Table {
         Self {
             ids,
             queues: Vec::with_capacity(config.max_queues),
+            networks: config.prefix_rates.iter().map(|(prefix, _)| *prefix).zip(0..).collect(),
             hand: 0,
             classes: Vec::with_capacity(64 * 8),
             named,
+        }
+    }
+
+    #[inline]
+    pub fn key(&self, arrival: &Arrival) -> Key {
+        match arrival.egress {
+            Some(egress) => Key::Named(egress),
+            None => self.key_toward(arrival.flow.destination, arrival.dscp, arrival.priority),
+        }
+    }
+
+    #[inline]
+    fn key_toward(&self, destination: Address, dscp: u8, priority: u8) -> Key {
+        match self.networks.find(destination) {
+            Some((_, &network)) => Key::Network(network, dscp, priority),
+            None => Key::Toward(destination, dscp, priority),
         }
     }
 
@@ -80,7 +90,7 @@ impl Table {
             id
         };
         self.ids.insert(key, id);
-        if let Key::Toward(_, dscp, priority) = key
+        if let Key::Toward(_, dscp, priority) | Key::Network(_, dscp, priority) = key
             && !self.classes.contains(&(dscp, priority))
         {
             self.classes.push((dscp, priority));
@@ -112,12 +122,16 @@ impl Table {
         let named = self.named[self.slot(destination)];
         let named =
             named.filter(|(known, _)| *known == destination).map(|(_, egress)| Key::Named(egress));
-        let by_class =
-            self.classes.iter().map(|&(dscp, priority)| Key::Toward(destination, dscp, priority));
-        for key in by_class.chain(named) {
-            if let Some(id) = self.ids.get(&key) {
-                visit(&mut self.queues[id.0 as usize]);
-            }
+        for class in 0..self.classes.len() {
+            let (dscp, priority) = self.classes[class];
+            self.visit(self.key_toward(destination, dscp, priority), &mut visit);
+        }
+        named.into_iter().for_each(|key| self.visit(key, &mut visit));
+    }
+
+    fn visit(&mut self, key: Key, visit: impl FnOnce(&mut Queue)) {
+        if let Some(id) = self.find(key) {
+            visit(&mut self[id]);
         }
     }
 

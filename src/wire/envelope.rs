@@ -23,6 +23,16 @@ impl Envelope {
     /// Reads a frame of `len` bytes that starts with `head`.
     #[inline]
     pub fn parse(head: &[u8], len: usize) -> Result<Self, Reject> {
+        Self::read(head, len, false)
+    }
+
+    /// The same, for a mirrored copy that the switch may have cut short.
+    pub fn parse_cut(head: &[u8], len: usize) -> Result<Self, Reject> {
+        Self::read(head, len, true)
+    }
+
+    #[inline]
+    fn read(head: &[u8], len: usize, may_be_cut: bool) -> Result<Self, Reject> {
         let outer = Ethernet::parse(head)?;
         let start = outer.header_len();
         let plain = Self { outer, tunnel: None, inner: outer, start, end: len.max(start) };
@@ -30,8 +40,8 @@ impl Envelope {
         let payload = &head[start + ip.header_len..];
         let Some(tunnel) = Tunnel::identify(&ip, payload) else { return Ok(plain) };
 
-        ip.check_whole(plain.end - start)?;
-        let (tunnel_len, carried) = tunnel.open(&ip, payload)?;
+        ip.check_whole(if may_be_cut { usize::MAX } else { plain.end - start })?;
+        let (tunnel_len, carried) = tunnel.open(&ip, payload, may_be_cut)?;
         let (inner, inner_len) = match carried {
             Inner::EtherType(ether_type) => {
                 (Ethernet::new(outer.destination, outer.source, ether_type), 0)
@@ -45,7 +55,7 @@ impl Envelope {
         if start > end.min(head.len()) {
             return Err(Reject::Truncated);
         }
-        Ok(Self { outer, tunnel: Some(tunnel), inner, start, end })
+        Ok(Self { outer, tunnel: Some(tunnel), inner, start, end: end.min(plain.end) })
     }
 
     /// Reads the packet inside as RoCEv2. `head` is what [`Envelope::parse`] was given.

@@ -18,6 +18,7 @@ const IP_PACKET: u16 = 2;
 pub(super) struct Erspan {
     pub len: usize,
     pub carries_ethernet: bool,
+    pub is_cut: bool,
 }
 
 impl Erspan {
@@ -29,19 +30,19 @@ impl Erspan {
 
     #[inline]
     pub fn parse_2(bytes: &[u8]) -> Result<Self, Reject> {
-        check(header::<LEN_2>(bytes, 0)?, 1)?;
-        Ok(Self { len: LEN_2, carries_ethernet: true })
+        let is_cut = is_cut(header::<LEN_2>(bytes, 0)?, 1)?;
+        Ok(Self { len: LEN_2, carries_ethernet: true, is_cut })
     }
 
     #[inline]
     pub fn parse_3(bytes: &[u8]) -> Result<Self, Reject> {
         let header = header::<LEN_3>(bytes, 0)?;
-        check(header, 2)?;
+        let is_cut = is_cut(header, 2)?;
         let format = be16(header, FORMAT_WORD);
         let len = if format & HAS_SUBHEADER == 0 { LEN_3 } else { LEN_3 + SUBHEADER_LEN };
         match format >> 10 & 0x1f {
-            ETHERNET_FRAME => Ok(Self { len, carries_ethernet: true }),
-            IP_PACKET => Ok(Self { len, carries_ethernet: false }),
+            ETHERNET_FRAME => Ok(Self { len, carries_ethernet: true, is_cut }),
+            IP_PACKET => Ok(Self { len, carries_ethernet: false, is_cut }),
             _ => Err(Reject::NotRoce),
         }
     }
@@ -56,10 +57,11 @@ impl Erspan {
     }
 }
 
+/// Whether the header, which must be of this `version`, has its truncation bit set.
 #[inline]
-fn check(header: &[u8], version: u8) -> Result<(), Reject> {
+fn is_cut(header: &[u8], version: u8) -> Result<bool, Reject> {
     if header[0] >> 4 != version {
         return Err(Reject::Malformed);
     }
-    if be16(header, SESSION_WORD) & TRUNCATED == 0 { Ok(()) } else { Err(Reject::Truncated) }
+    Ok(be16(header, SESSION_WORD) & TRUNCATED != 0)
 }

@@ -138,7 +138,12 @@ impl Tunnel {
 
     /// Checks the tunnel's own headers. Returns their length, and what follows them.
     #[inline]
-    pub(super) fn open(&self, ip: &Ip, payload: &[u8]) -> Result<(usize, Inner), Reject> {
+    pub(super) fn open(
+        &self,
+        ip: &Ip,
+        payload: &[u8],
+        may_be_cut: bool,
+    ) -> Result<(usize, Inner), Reject> {
         match (self.kind, ip.protocol) {
             (TunnelKind::IpIp, protocol::IPV4) => Ok((0, Inner::EtherType(ether_type::IPV4))),
             (TunnelKind::IpIp, _) => Ok((0, Inner::EtherType(ether_type::IPV6))),
@@ -146,12 +151,12 @@ impl Tunnel {
                 vxlan::check(rest(payload, Udp::LEN))?;
                 Ok((Udp::LEN + vxlan::LEN, Inner::Ethernet))
             }
-            _ => self.open_gre(payload),
+            _ => self.open_gre(payload, may_be_cut),
         }
     }
 
     #[inline]
-    fn open_gre(&self, payload: &[u8]) -> Result<(usize, Inner), Reject> {
+    fn open_gre(&self, payload: &[u8], may_be_cut: bool) -> Result<(usize, Inner), Reject> {
         let gre = Gre::parse(payload).ok_or(Reject::Malformed)?;
         gre.check()?;
         let erspan = match self.kind {
@@ -162,6 +167,7 @@ impl Tunnel {
         };
         let len = gre.len() + erspan.len;
         match erspan.carries_ethernet {
+            _ if erspan.is_cut && !may_be_cut => Err(Reject::Truncated),
             true => Ok((len, Inner::Ethernet)),
             false => Ok((len, Inner::EtherType(Ip::ether_type_of(rest(payload, len))))),
         }

@@ -3,7 +3,9 @@
 mod bounce;
 mod cnp;
 mod credit;
+mod mark;
 
 pub(crate) use bounce::BounceControl;
 pub(crate) use cnp::CnpControl;
 pub(crate) use credit::CreditControl;
+pub(crate) use mark::MarkControl;

@@ -1,6 +1,6 @@
 //! The mistakes in a config that its types cannot rule out.
 
-use crate::config::{Class, Config, Credit, Deflect};
+use crate::config::{Class, Config, Credit, Deflect, Steer};
 use spillway::document::{Document, Spanned};
 use spillway::wire::Address;
 use spillway::{Error, Result};
@@ -26,7 +26,35 @@ pub(crate) fn check(config: &Config, document: &Document) -> Result<()> {
     }
     config.routes.iter().try_for_each(|route| on_link(&route.via, config, document))?;
     Class::check_all(&config.classes, document)?;
-    config.deflect.iter().try_for_each(|deflect| check_deflect(deflect, config, document))
+    config.deflect.iter().try_for_each(|deflect| check_deflect(deflect, config, document))?;
+    config.steer.iter().try_for_each(|steer| check_steer(steer, config, document))
+}
+
+fn check_steer(steer: &Steer, config: &Config, document: &Document) -> Result<()> {
+    on_link(&steer.nodes, config, document)?;
+    let (span, cause, fix) = if config.deflect.is_some() {
+        (
+            steer.nodes.span(),
+            "a switch cannot both steer and deflect",
+            "remove [steer] or [deflect]",
+        )
+    } else if steer.tunnel.get_ref().max_id() == 0 {
+        let fix = "use gre, gretap, erspan2, erspan3 or vxlan";
+        (
+            steer.tunnel.span(),
+            "this tunnel has no key by which a node could know a mirrored copy",
+            fix,
+        )
+    } else if !config.classes.iter().any(|class| class.deflect) {
+        (
+            steer.nodes.span(),
+            "no class is steered to these nodes",
+            "add a [[class]] with deflect = true",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(document.error_at(span, Error::new(cause).fix(fix)))
 }
 
 fn on_link(addresses: &Spanned<Vec<Address>>, config: &Config, document: &Document) -> Result<()> {

@@ -45,6 +45,8 @@ pub struct Config {
     pub classes: Vec<Class>,
     /// Where and how to deflect.
     pub deflect: Option<Deflect>,
+    /// Where to route the classes that would otherwise be deflected.
+    pub steer: Option<Steer>,
 }
 
 /// How a flow picks among equal routes.
@@ -139,6 +141,31 @@ pub struct Deflect {
     pub timeout: Span,
 }
 
+/// Where to route whole classes, as a stock switch can.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Steer {
+    /// The nodes, each on the network of a port.
+    pub nodes: Spanned<Vec<Address>>,
+    /// The tunnel that takes copies of marked packets to them.
+    pub tunnel: Spanned<TunnelKind>,
+    /// A node's packet that joins a longer queue than this is marked, and mirrored to that node.
+    pub mark_above: ByteCount,
+}
+
+impl Steer {
+    /// The key, session or VNI of that tunnel.
+    pub const MARK_TUNNEL: u32 = 1;
+}
+
+impl Default for Steer {
+    fn default() -> Self {
+        let Deflect { nodes, tunnel, .. } = Deflect::default();
+        Self { nodes, tunnel, mark_above: ByteCount(50_000) }
+    }
+}
+
 /// Whether, and to whom, credit is granted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -168,6 +195,7 @@ impl Default for Config {
             neighbours: Vec::new(),
             classes: Vec::new(),
             deflect: None,
+            steer: None,
         }
     }
 }

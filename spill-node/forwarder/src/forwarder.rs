@@ -6,6 +6,7 @@ use crate::egress::{DelayLine, Egress};
 use crate::neighbours::Neighbours;
 use crate::routes::Routes;
 use crate::status::{DropReason, NodeStatus, PortStatus, QueueStatus, Status};
+use crate::steer::Steering;
 use foldhash::HashSet;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
@@ -43,6 +44,7 @@ pub struct Forwarder {
     pub(crate) egress: Vec<Egress>,
     pub(crate) neighbours: Neighbours,
     pub(crate) deflector: Option<Deflector>,
+    pub(crate) steering: Option<Steering>,
     pub(crate) dropped: [u64; DropReason::NAMES.len()],
     pub(crate) scratch: Vec<u8>,
     pub(crate) grants: Vec<(usize, Grant)>,
@@ -79,6 +81,7 @@ impl Forwarder {
             egress: config.ports.iter().map(Egress::new).collect(),
             neighbours,
             deflector,
+            steering: config.steer.as_ref().map(|it| Steering::new(config, it)),
             dropped: Default::default(),
             scratch: Vec::new(),
             grants: Vec::new(),

@@ -15,6 +15,7 @@ mod local;
 mod neighbours;
 mod routes;
 mod status;
+mod steer;
 mod transit;
 
 pub use config::Config;

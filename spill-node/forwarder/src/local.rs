@@ -99,7 +99,7 @@ impl Forwarder {
     }
 
     /// Sends a frame of the switch's own, ahead of all data.
-    fn originate(&mut self, now: Time, port: usize, frame: &[u8], cache: &mut Cache) {
+    pub(crate) fn originate(&mut self, now: Time, port: usize, frame: &[u8], cache: &mut Cache) {
         const TOP: usize = PRIORITIES - 1;
         match cache.store(frame) {
             None => self.dropped[DropReason::PoolFull as usize] += 1,

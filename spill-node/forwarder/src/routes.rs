@@ -3,7 +3,7 @@
 use crate::config::{Balance, Config};
 use foldhash::{HashMap, quality::FixedState};
 use spillway::units::Time;
-use spillway::wire::{Address, Prefix};
+use spillway::wire::{Address, Prefix, PrefixMap};
 use std::hash::BuildHasher;
 use std::time::Duration;
 
@@ -17,9 +17,7 @@ pub(crate) struct Hop {
 }
 
 pub(crate) struct Routes {
-    groups: HashMap<Prefix, Vec<Hop>>,
-    /// The prefix lengths in use, longest first.
-    lengths: Vec<u8>,
+    groups: PrefixMap<Vec<Hop>>,
     flowlets: Option<Flowlets>,
 }
 
@@ -48,22 +46,16 @@ impl Routes {
                     .map(|own| (own.network(), vec![Hop { port, gateway: None }])),
             );
         }
-        let mut lengths: Vec<u8> = groups.keys().map(|prefix| prefix.network_bits()).collect();
-        lengths.sort_unstable_by(|a, b| b.cmp(a));
-        lengths.dedup();
         let flowlets = (config.balance == Balance::Flowlet).then(|| Flowlets {
             gap: config.flowlet_gap.0,
             slots: vec![Default::default(); FLOWLET_SLOTS].into(),
         });
-        Self { groups, lengths, flowlets }
+        Self { groups: groups.into_iter().collect(), flowlets }
     }
 
     /// The next hop for a packet to `destination` whose five-tuple hashes to `flow`.
     pub fn choose(&mut self, now: Time, destination: Address, flow: u64) -> Option<Hop> {
-        let group = self
-            .lengths
-            .iter()
-            .find_map(|&len| self.groups.get(&Prefix::new(destination, len).network()))?;
+        let (_, group) = self.groups.find(destination)?;
         let pick = self.flowlets.as_mut().map_or(flow, |flowlets| flowlets.pick(now, flow));
         group.get(pick.checked_rem(group.len() as u64)? as usize).copied()
     }

@@ -6,9 +6,10 @@ use crate::forwarder::{Class, Forwarder};
 use crate::neighbours::Waiting;
 use crate::routes::Hop;
 use crate::status::DropReason;
+use crate::steer;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::{Ethernet, Ip, Mac, Opcode, Reject, Roce, neighbour};
+use spillway::wire::{Ethernet, Ip, Mac, Opcode, Reject, Roce, Tunnel, neighbour};
 
 /// A packet that is to be forwarded, and what has been decided about it.
 struct Transit {
@@ -19,6 +20,8 @@ struct Transit {
     class: Class,
     /// Its Ethernet header toward `hop`.
     header: Ethernet,
+    /// The node that it was steered through: its port, and the tunnel for mirrored copies.
+    paced_by: Option<(usize, Tunnel)>,
 }
 
 impl Forwarder {
@@ -78,15 +81,17 @@ impl Forwarder {
         // The DSCP goes in too, so that a flow has one queue and one account.
         let flow = ip.flow_hash(head, u64::from(self.config.seed) << 8 | u64::from(ip.dscp()));
         let away = self.deflector.as_ref().filter(|_| class.deflect).and_then(|it| it.away(flow));
-        let hop =
-            match away.map(|it| it.hop).or_else(|| self.routes.choose(now, ip.destination, flow)) {
-                _ if ip.ttl <= 1 => return self.discard(packet, DropReason::TtlExpired, cache),
-                None => return self.discard(packet, DropReason::NoRoute, cache),
-                Some(hop) if ip.total_len > self.ports[hop.port].wiring.mtu => {
-                    return self.discard(packet, DropReason::TooBig, cache);
-                }
-                Some(hop) => hop,
-            };
+        let paced_by = self.steering_node(ingress, ethernet.source);
+        let steering = self.steering.as_ref().filter(|_| class.deflect && paced_by.is_none());
+        let fixed = away.map(|it| it.hop).or_else(|| steering?.hop(ip.destination));
+        let hop = match fixed.or_else(|| self.routes.choose(now, ip.destination, flow)) {
+            _ if ip.ttl <= 1 => return self.discard(packet, DropReason::TtlExpired, cache),
+            None => return self.discard(packet, DropReason::NoRoute, cache),
+            Some(hop) if ip.total_len > self.ports[hop.port].wiring.mtu => {
+                return self.discard(packet, DropReason::TooBig, cache);
+            }
+            Some(hop) => hop,
+        };
         let neighbour = hop.gateway.unwrap_or(ip.destination);
         let Some(mut header) = self.header_toward(now, hop.port, neighbour) else {
             let refused = self.neighbours.wait(Waiting { packet, ingress, neighbour, since: now });
@@ -94,8 +99,15 @@ impl Forwarder {
                 .unwrap_or_else(|packet| self.discard(packet, DropReason::NoNeighbour, cache));
         };
         header.ether_type = ip.ether_type;
-        let transit =
-            Transit { packet, ip: Ip { ttl: ip.ttl - 1, ..ip }, flow, hop, class, header };
+        let transit = Transit {
+            packet,
+            ip: Ip { ttl: ip.ttl - 1, ..ip },
+            flow,
+            hop,
+            class,
+            header,
+            paced_by,
+        };
         self.admit(now, transit, self.node_at(ingress, ethernet.source), cache);
     }
 
@@ -131,17 +143,25 @@ impl Forwarder {
         }
     }
 
-    fn enqueue(&mut self, now: Time, mut transit: Transit, cache: &Cache) {
+    fn enqueue(&mut self, now: Time, mut transit: Transit, cache: &mut Cache) {
         let egress = &mut self.egress[transit.hop.port];
         let queue = &mut egress.queues[transit.class.priority];
-        if self.config.ecn.is_some_and(|it| queue.marker.should_mark(it, queue.status.queued_bytes))
+        let queued = queue.status.queued_bytes;
+        let is_filling = self.steering.as_ref().is_some_and(|it| queued > it.mark_above);
+        let to_warn = transit.paced_by.filter(|_| is_filling);
+        if self.config.ecn.is_some_and(|it| queue.marker.should_mark(it, queued))
+            || to_warn.is_some()
         {
             queue.status.marked += u64::from(transit.ip.mark());
         }
         let frame = cache.pool().head_mut(&mut transit.packet);
         transit.header.write(frame);
         transit.ip.update(&mut frame[Ethernet::MIN_LEN..]);
+        let mirror = to_warn.map(|node| (node, steer::excerpt(&frame[Ethernet::MIN_LEN..])));
         egress.push(now, transit.class.priority, transit.packet);
+        if let Some((node, copy)) = mirror {
+            self.mirror(now, node, &transit.header, &copy, cache);
+        }
     }
 
     fn deflect(&mut self, now: Time, mut transit: Transit, away: Away, cache: &mut Cache) {

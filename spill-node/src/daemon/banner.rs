@@ -1,6 +1,7 @@
 //! What a node says as it starts: what it got, why, and what to watch for.
 
 use super::Settings;
+use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
 use spillway::port::{Mode, Opened};
@@ -48,10 +49,22 @@ pub(super) fn describe(
         "drain",
         format!("feedback {feedback}, at up to {rate}, holding for up to {max_hold:?}"),
     ));
+    rows.extend(steering(settings).map(|text| ("", text)));
     rows.extend(notes(settings, interface, *mode, workers).into_iter().map(|note| ("note", note)));
 
     let rows: String = rows.iter().map(|(label, text)| format!("  {label:<6} {text}\n")).collect();
     format!("spill-node {}\n{rows}", env!("CARGO_PKG_VERSION"))
+}
+
+fn steering(settings: &Settings) -> impl Iterator<Item = String> {
+    let flags = &settings.steering;
+    let rates = flags
+        .prefix_rate
+        .iter()
+        .map(|(to, rate)| format!("toward {} at up to {rate}", to.network()));
+    let remarks = flags.remark.iter().map(|(from, to)| format!("DSCP {from} leaves as {to}"));
+    let marks = flags.mark_tunnel.map(|id| format!("tunnel {id} brings copies of marked packets"));
+    rates.chain(remarks).chain(marks)
 }
 
 /// What each bound queue costs the kernel, for every frame of the pool.
@@ -95,6 +108,10 @@ fn notes(settings: &Settings, interface: &Interface, mode: Mode, workers: usize)
         format!(
             "{name} strips VLAN tags before XDP, so tagged packets may return untagged; if you use VLANs: ethtool -K {name} rxvlan off"
         ),
+    );
+    note(
+        settings.feedback == Feedback::Steered && settings.steering.mark_tunnel.is_none(),
+        "without --mark-tunnel only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into(),
     );
     note(
         settings.no_promiscuous,

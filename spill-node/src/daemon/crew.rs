@@ -55,7 +55,8 @@ impl Crew {
         let mut members = Vec::new();
         for (shard, (ports, inbox)) in hands.into_iter().zip(inboxes).enumerate() {
             let peers = Peers::new(shard, &mailboxes, config.seed);
-            let node = Node::new(config.clone(), &link, peers, return_path, pool.frames());
+            let mut node = Node::new(config.clone(), &link, peers, return_path, pool.frames());
+            node.steering = settings.steering.steering();
             let desk =
                 Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
             let (doorbell, port_count) = (doorbells[shard].clone(), ports.len());

@@ -3,6 +3,7 @@
 mod banner;
 mod crew;
 mod settings;
+mod steering;
 mod supervisor;
 
 pub(crate) use crew::spawn_vital;
@@ -23,6 +24,7 @@ use supervisor::Supervisor;
 const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
+    settings.steering.check()?;
     // Both come first, so that nothing that happens during a long start-up is missed.
     let signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let changes = netlink::watch().context("cannot watch the interfaces")?;

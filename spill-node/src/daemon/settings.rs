@@ -1,5 +1,6 @@
 //! The flags of `spill-node run`.
 
+use super::steering::SteeringFlags;
 use crate::control::ControlAddress;
 use clap::Args;
 use reinjector::{Config, Feedback};
@@ -25,7 +26,7 @@ pub(crate) struct Settings {
     /// The most to reinject, all destinations together [default: the link's speed]
     #[arg(long)]
     pub rate: Option<Rate>,
-    /// What sets each destination's pace: bounce, credit or none
+    /// What sets each destination's pace: bounce, credit, steered or none
     #[arg(long, value_name = "KIND", default_value_t)]
     pub feedback: Feedback,
     /// How long a packet may be held before it is dropped
@@ -77,6 +78,9 @@ pub(crate) struct Settings {
     /// How long to go on reinjecting after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, help_heading = TUNING)]
     pub drain_timeout: Duration,
+
+    #[command(flatten)]
+    pub steering: SteeringFlags,
 }
 
 impl Settings {
@@ -107,6 +111,7 @@ impl Settings {
         config.grant_timeout = self.grant_timeout;
         config.shed = !self.no_shed;
         config.ecn = self.ecn;
+        config.prefix_rates.clone_from(&self.steering.prefix_rate);
         config.seed = RandomState::new().hash_one(());
         config
     }

@@ -1,7 +1,9 @@
 //! What a frame is to the node.
 
 use spillway::wire::credit::{Grant, Message};
-use spillway::wire::{Address, Envelope, Ethernet, Ip, Opcode, Pause, Reject, Roce, ether_type};
+use spillway::wire::{
+    Address, Envelope, Ethernet, Flow, Ip, Mac, Opcode, Pause, Psn, Reject, Roce, ether_type,
+};
 
 pub(super) enum Content {
     Deflected(Envelope, Roce),
@@ -12,15 +14,34 @@ pub(super) enum Signal {
     Pause(Pause),
     /// A CNP from this host. It travels against the traffic that it is about.
     Cnp(Address),
+    /// A copy of a marked packet for this host, with its flow and PSN if it is RoCEv2.
+    Mark(Address, Option<(Flow, Psn)>),
     /// A grant, and the headers that it came under.
     Grant(Grant, Ethernet, Ip),
 }
 
+/// What tells feedback from packets that are to go on.
+pub(super) struct Rules {
+    pub mark_tunnel: Option<u32>,
+    /// The node's own MAC, if the switch routes packets to it.
+    pub steered_to: Option<Mac>,
+}
+
 #[inline]
-pub(super) fn classify(head: &[u8], len: usize) -> Result<Content, Reject> {
-    let envelope = Envelope::parse(head, len)?;
+pub(super) fn classify(head: &[u8], len: usize, rules: &Rules) -> Result<Content, Reject> {
+    let brings_mark = |it: &Envelope| it.tunnel.is_some_and(|it| Some(it.id) == rules.mark_tunnel);
+    let envelope = match Envelope::parse(head, len) {
+        Ok(envelope) => envelope,
+        Err(reject) => Envelope::parse_cut(head, len).ok().filter(brings_mark).ok_or(reject)?,
+    };
+    if brings_mark(&envelope) {
+        return mark(envelope.inner.ether_type, &head[envelope.start..]).map(Content::Feedback);
+    }
+    let is_steered =
+        || envelope.tunnel.is_none() && Some(envelope.outer.destination) == rules.steered_to;
     match envelope.roce(head) {
-        Ok(roce) if roce.opcode == Opcode::CNP => {
+        // A steered CNP is no copy: its sender's peer is waiting for it.
+        Ok(roce) if roce.opcode == Opcode::CNP && !is_steered() => {
             Ok(Content::Feedback(Signal::Cnp(roce.ip.source)))
         }
         Ok(roce) => Ok(Content::Deflected(envelope, roce)),
@@ -29,6 +50,12 @@ pub(super) fn classify(head: &[u8], len: usize) -> Result<Content, Reject> {
         }
         Err(reject) => Err(reject),
     }
+}
+
+fn mark(ether_type: u16, copy: &[u8]) -> Result<Signal, Reject> {
+    let ip = Ip::parse(ether_type, copy)?;
+    let roce = Roce::parse(ether_type, copy, ip.total_len).ok();
+    Ok(Signal::Mark(ip.destination, roce.map(|roce| (roce.flow(), roce.psn))))
 }
 
 fn signal(ethernet: Ethernet, payload: &[u8]) -> Result<Signal, Reject> {

@@ -63,6 +63,9 @@ pub(crate) struct Counters {
     pub pfc: u64,
     pub cnp: u64,
     pub grants: u64,
+    pub marks: u64,
+    /// Bounces that came to the node's own MAC, with no tunnel.
+    pub routed_back: u64,
     pub marked: u64,
     pub dropped: [u64; DropReason::ALL.len()],
     /// From first arrival to each departure, in microseconds.
@@ -79,6 +82,8 @@ impl Counters {
             pfc: 0,
             cnp: 0,
             grants: 0,
+            marks: 0,
+            routed_back: 0,
             marked: 0,
             dropped: Default::default(),
             hold_times: Histogram::new_with_max(longest, 2).expect("these bounds are valid"),
@@ -113,6 +118,8 @@ impl Counters {
         self.pfc += other.pfc;
         self.cnp += other.cnp;
         self.grants += other.grants;
+        self.marks += other.marks;
+        self.routed_back += other.routed_back;
         self.marked += other.marked;
         self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, count)| *sum += count);
         self.hold_times.add(&other.hold_times).expect("the bounds are the same");

@@ -2,7 +2,7 @@
 
 use super::classify::Signal;
 use super::{Node, Origin};
-use reinjector::Egress;
+use reinjector::{Egress, Feedback};
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Message};
@@ -24,25 +24,27 @@ impl Node {
                 self.link.handle_pause(now, &pause);
                 self.peers.wake_all();
             }
-            // Under credit a destination's packets go by their egress queue, which a CNP does not
-            // name, so every shard gets a copy.
-            Signal::Cnp(source) if self.takes_credit && is_news => {
-                self.counters.cnp += 1;
-                self.reinjector.handle_cnp(now, source);
-                cache.pool().copy_out(&packet, &mut self.scratch);
-                self.peers.hand_to_all(|| cache.store(&self.scratch));
-            }
-            Signal::Cnp(source) => {
-                self.counters.cnp += u64::from(is_news);
-                match self.peers.other_owner(source).filter(|_| is_news) {
-                    Some(shard) => return self.peers.hand_over(shard, packet),
-                    None => self.reinjector.handle_cnp(now, source),
+            Signal::Cnp(host) | Signal::Mark(host, _) => {
+                let is_cnp = matches!(signal, Signal::Cnp(_));
+                self.counters.cnp += u64::from(is_news && is_cnp);
+                self.counters.marks += u64::from(is_news && !is_cnp);
+                // Under credit a destination's packets go by their egress queue, which neither of
+                // these names, so every shard gets a copy.
+                if is_news && self.feedback == Feedback::Credit {
+                    cache.pool().copy_out(&packet, &mut self.scratch);
+                    self.peers.hand_to_all(|| cache.store(&self.scratch));
+                } else if is_news && let Some(shard) = self.owner_toward(host) {
+                    return self.peers.hand_over(shard, packet);
+                }
+                match signal {
+                    Signal::Mark(_, marked) => self.reinjector.handle_mark(now, host, marked),
+                    _ => self.reinjector.handle_cnp(now, host),
                 }
             }
             Signal::Grant(grant, ethernet, ip) => {
                 self.counters.grants += u64::from(is_news);
                 match self.peers.other_owner(Egress { switch: ip.source, queue: grant.queue }) {
-                    _ if !self.takes_credit => {}
+                    _ if self.feedback != Feedback::Credit => {}
                     Some(shard) => return self.peers.hand_over(shard, packet),
                     None => self.handle_grant(now, &grant, ethernet, &ip, cache),
                 }

@@ -5,19 +5,21 @@ mod counters;
 mod feedback;
 mod peers;
 mod return_path;
+mod steering;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use counters::{Counters, DropReason};
 pub(crate) use peers::Peers;
 pub(crate) use return_path::ReturnPath;
+pub(crate) use steering::Steering;
 
-use classify::{Content, classify};
+use classify::{Content, Rules, classify};
 use reinjector::{Arrival, Config, Departure, Egress, Feedback, Link, Reinjector};
 use spillway::pool::{Cache, Packet};
 use spillway::port::BATCH;
 use spillway::units::Time;
-use spillway::wire::{Envelope, Ip, Roce};
+use spillway::wire::{Address, Envelope, Ip, Roce};
 use std::sync::Arc;
 
 pub(crate) struct Node {
@@ -28,7 +30,8 @@ pub(crate) struct Node {
     pub counters: Counters,
     /// Cleared when the node is stopping. It then takes back only its own packets.
     pub takes_new: bool,
-    takes_credit: bool,
+    pub steering: Steering,
+    feedback: Feedback,
     /// Credit reports that wait for room in the port.
     reports: Vec<Packet>,
     scratch: Vec<u8>,
@@ -51,7 +54,8 @@ impl Node {
     ) -> Self {
         Self {
             counters: Counters::new(config.max_hold),
-            takes_credit: config.feedback == Feedback::Credit,
+            steering: Steering::new(None, &[]),
+            feedback: config.feedback,
             reports: Vec::with_capacity(4 * BATCH),
             scratch: Vec::with_capacity(4096),
             reinjector: Reinjector::new(config, Arc::clone(link), pool_frames),
@@ -74,10 +78,14 @@ impl Node {
         // dropped, which gives the port its frames back.
         let spare = cache.available();
         arrived.iter().for_each(|packet| cache.pool().prefetch(packet));
+        let rules = Rules {
+            mark_tunnel: self.steering.mark_tunnel,
+            steered_to: (self.feedback == Feedback::Steered).then_some(self.return_path.own),
+        };
         for packet in arrived.drain(..) {
-            match classify(cache.pool().head(&packet), packet.wire_len()) {
+            match classify(cache.pool().head(&packet), packet.wire_len(), &rules) {
                 Ok(Content::Deflected(envelope, roce)) => match self.owner(&envelope, &roce) {
-                    None => self.hold(now, packet, &envelope, &roce, spare, cache),
+                    None => self.hold(now, packet, &envelope, roce, spare, cache),
                     // A stalled shard must not soak up the frames that this one needs to receive.
                     Some(_) if spare == 0 => self.refuse(packet, DropReason::PoolFull, cache),
                     Some(shard) => self.peers.hand_over(shard, packet),
@@ -93,7 +101,7 @@ impl Node {
     /// The egress queue that the packet's tunnel names, if the node goes by credit.
     #[inline]
     fn egress(&self, envelope: &Envelope) -> Option<Egress> {
-        let tunnel = envelope.tunnel.filter(|_| self.takes_credit)?;
+        let tunnel = envelope.tunnel.filter(|_| self.feedback == Feedback::Credit)?;
         Some(Egress { switch: tunnel.source, queue: tunnel.id })
     }
 
@@ -101,8 +109,13 @@ impl Node {
     fn owner(&self, envelope: &Envelope, roce: &Roce) -> Option<usize> {
         match self.egress(envelope) {
             Some(egress) => self.peers.other_owner(egress),
-            None => self.peers.other_owner(roce.ip.destination),
+            None => self.owner_toward(roce.ip.destination),
         }
+    }
+
+    #[inline]
+    fn owner_toward(&self, destination: Address) -> Option<usize> {
+        self.peers.other_owner(self.reinjector.representative(destination))
     }
 
     /// Makes the packet ready to leave while its headers are still in the CPU's cache.
@@ -112,13 +125,14 @@ impl Node {
         now: Time,
         mut packet: Packet,
         envelope: &Envelope,
-        roce: &Roce,
+        mut roce: Roce,
         spare: usize,
         cache: &mut Cache,
     ) {
+        let is_remarked = self.steering.remark(&mut roce.ip);
         let header = self.return_path.header(envelope);
         let icrc = cache.pool().read(&packet, envelope.start + roce.icrc_start());
-        let mut arrival = Arrival::new(roce, icrc, header.priority());
+        let mut arrival = Arrival::new(&roce, icrc, header.priority());
         arrival.egress = self.egress(envelope);
         let bounce = self.reinjector.recognise(now, &arrival);
         if bounce.is_none() && !self.takes_new {
@@ -132,10 +146,13 @@ impl Node {
         header.write(frame);
         let mut ip = Ip { ttl: bounce.map_or(roce.ip.ttl, |bounce| bounce.ttl()), ..roce.ip };
         let is_marked = self.reinjector.should_mark(&arrival) && ip.mark();
-        if is_marked || bounce.is_some() {
+        if is_marked || is_remarked || bounce.is_some() {
             ip.update(&mut frame[header.header_len()..]);
             self.counters.marked += u64::from(is_marked);
             self.counters.bounced += u64::from(bounce.is_some());
+            let is_routed_back =
+                envelope.tunnel.is_none() && envelope.outer.destination == self.return_path.own;
+            self.counters.routed_back += u64::from(bounce.is_some() && is_routed_back);
         }
         match self.reinjector.hold(now, packet, &arrival, bounce, spare) {
             Ok(()) => self.counters.received += 1,

@@ -4,6 +4,7 @@ use super::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status};
 use crate::daemon::Settings;
 use crate::node::{Counters, DropReason};
 use crate::worker::Report;
+use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
 use spillway::port::{self, Mode};
@@ -44,7 +45,7 @@ impl Status {
             reinjected: total.reinjected,
             bounced: total.bounced,
             marked: total.marked,
-            warnings: warnings(facts, went_back),
+            warnings: warnings(facts, &total, went_back),
             held: sum(|report| report.held),
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
             hold_time_us: HoldTimes {
@@ -58,6 +59,7 @@ impl Status {
                 ("bounce", total.bounced),
                 ("cnp", total.cnp),
                 ("grant", total.grants),
+                ("mark", total.marks),
                 ("pfc", total.pfc),
                 ("resend", went_back),
             ]),
@@ -78,13 +80,19 @@ impl Status {
     }
 }
 
-fn warnings(facts: &Facts<'_>, went_back: u64) -> Vec<String> {
+fn warnings(facts: &Facts<'_>, total: &Counters, went_back: u64) -> Vec<String> {
     let Facts { interface: Interface { name, rx_queues, .. }, at_start, .. } = facts;
     let mut warnings = Vec::new();
     if went_back > 0 {
         warnings.push(String::from(
             "senders have resent packets that were held here, so their receivers are go-back-N \
              or ask for gaps at once. Bounce feedback cannot help those: use credit and a detour, or do not deflect their traffic"
+        ));
+    }
+    if total.routed_back > 0 && facts.settings.feedback == Feedback::Steered {
+        warnings.push(String::from(
+            "the switch steers the node's own packets back to it: exempt the node's port from the \
+             steering rule, or give them another DSCP with --remark",
         ));
     }
     if *rx_queues > at_start.rx_queues && facts.mode != Mode::Packet {

@@ -3,7 +3,7 @@
 use super::topology::{Port, Topology};
 use crate::scenario::{Feedback, Kind, Scenario, Settings};
 use forwarder::Config;
-use forwarder::config::{self, Credit, Deflect, Neighbour, Route};
+use forwarder::config::{self, Credit, Deflect, Neighbour, Route, Steer};
 use spillway::units::{ByteCount, Span};
 use std::path::Path;
 
@@ -50,20 +50,31 @@ impl<'a> Plan<'a> {
 
     pub(super) fn node_flags(&self, node: usize) -> Vec<String> {
         let Settings { node_pool, max_hold, io, .. } = self.settings;
-        let link = &self.scenario.links[self.topology.devices[node].ports[0].link];
+        let own = self.topology.devices[node].ports[0];
+        let link = &self.scenario.links[own.link];
+        let feedback = match self.settings.feedback {
+            _ if self.settings.steer => "steered",
+            Feedback::Credit => "credit",
+            Feedback::Bounce => "bounce",
+        };
         let mut flags = vec![
             format!("--pool={}", node_pool.0),
             format!("--rate={}", link.rate.bps()),
             format!("--max-hold={}ns", max_hold.0.as_nanos()),
             format!("--io={io}"),
-            format!(
-                "--feedback={}",
-                if self.settings.feedback == Feedback::Credit { "credit" } else { "bounce" }
-            ),
+            format!("--feedback={feedback}"),
             "--history".into(),
         ];
         flags.extend(self.settings.ecn.then(|| format!("--ecn={}", self.settings.ecn_thresholds)));
         flags.extend((!self.settings.shed).then(|| "--no-shed".into()));
+        if self.settings.steer {
+            flags.push(format!("--mark-tunnel={}", Steer::MARK_TUNNEL));
+            let hosts = self.ports(own.peer).filter(|port| self.kind(port.peer) == Kind::Host);
+            flags.extend(hosts.map(|port| {
+                let rate = self.scenario.links[port.link].rate.bps();
+                format!("--prefix-rate={}={rate}", port.prefix(self.settings.ipv6).network())
+            }));
+        }
         flags
     }
 
@@ -78,7 +89,14 @@ impl<'a> Plan<'a> {
         config.ports = self.ports(switch).map(|port| self.port_config(switch, port)).collect();
         config.pool = self.pool_for(&config.ports);
         config.routes = self.routes(switch);
-        config.deflect = self.deflect(switch);
+        match self.deflect(switch) {
+            Some(Deflect { nodes, tunnel, .. }) if self.settings.steer => {
+                let steer = config.steer.insert(Steer::default());
+                (steer.nodes, steer.tunnel, steer.mark_above) =
+                    (nodes, tunnel, self.settings.mark_above);
+            }
+            deflect => config.deflect = deflect,
+        }
         for peer in
             self.ports(switch).filter(|_| !self.is_standing).map(|port| port.opposite(switch))
         {

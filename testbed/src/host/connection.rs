@@ -25,6 +25,8 @@ pub(crate) struct Connection {
     pub receiver: ReceiverKind,
     pub ack_timeout: Duration,
     pub gap_delay: Duration,
+    /// Whether the receiver answers marked packets with CNPs.
+    pub runs_dcqcn: bool,
 }
 
 impl Connection {

@@ -60,7 +60,7 @@ impl Receiver {
         {
             return false;
         }
-        if roce.ip.is_marked() && now >= self.next_cnp {
+        if self.connection.runs_dcqcn && roce.ip.is_marked() && now >= self.next_cnp {
             self.next_cnp = now + CNP_INTERVAL;
             answers.push_back(self.connection.cnp());
         }

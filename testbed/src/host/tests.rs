@@ -32,6 +32,7 @@ fn transfer(
         receiver,
         ack_timeout: ACK_TIMEOUT,
         gap_delay: GAP_DELAY,
+        runs_dcqcn: true,
     };
     let rate = Rate::from_mbps(100);
     let mut hosts = [(); 2]

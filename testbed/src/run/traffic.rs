@@ -69,6 +69,7 @@ impl<'a> Traffic<'a> {
             receiver: plan.settings.receiver,
             ack_timeout: plan.settings.ack_timeout.0,
             gap_delay: plan.settings.gap_delay(),
+            runs_dcqcn: plan.settings.ecn,
         };
         let rate = flow.rate.unwrap_or(plan.scenario.links[source.link].rate);
         self.nics[from]

@@ -168,8 +168,9 @@ fn check_variants(scenario: &Scenario) -> Result<(), Mistake> {
 
 /// Checks one variant as it will run, with the command line's overrides.
 pub(super) fn check_settings(scenario: &Scenario, settings: &Settings) -> Result<()> {
-    let has_credit =
-        settings.use_nodes && !scenario.nodes.is_empty() && settings.feedback == Feedback::Credit;
+    let needs_key = settings.use_nodes
+        && !scenario.nodes.is_empty()
+        && (settings.steer || settings.feedback == Feedback::Credit);
     let least = least_buffer(scenario, settings);
     let enlarge = format!("give {least} or more, so that a packet fits its queue");
     if let Some(link) =
@@ -179,9 +180,10 @@ pub(super) fn check_settings(scenario: &Scenario, settings: &Settings) -> Result
         return Err(scenario.document.error_at(link.ends.span(), error));
     }
     let (key, fix) = match settings {
-        _ if has_credit && settings.tunnel.max_id() == 0 => {
-            ("tunnel", "credit needs one with a key: gre, gretap, erspan2, erspan3 or vxlan")
-        }
+        _ if needs_key && settings.tunnel.max_id() == 0 => (
+            "tunnel",
+            "credit and steering need one with a key: gre, gretap, erspan2, erspan3 or vxlan",
+        ),
         Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
         _ if settings.time_limit.0.is_zero() || settings.time_limit.0 > MAX_TIME => {
             ("time_limit", "give more than 0, and up to 10min")

@@ -74,6 +74,8 @@ settings! {
     feedback: Feedback = Feedback::Credit,
     credit: Credit = Credit::Pooled,
     detour: bool = true,
+    steer: bool = false,
+    mark_above: ByteCount = ByteCount(50_000),
     tunnel: TunnelKind = TunnelKind::Gre,
     node_pool: ByteCount = ByteCount(64 << 20),
     max_hold: Span = millis(200),

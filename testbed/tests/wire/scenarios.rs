@@ -28,9 +28,11 @@ fn assert_zero(run: &Value, keys: &[&str]) {
 const HARM: [&str; 5] = ["lost", "retransmitted", "out_of_order", "timeouts", "bounced"];
 
 #[test]
-fn under_credit_the_collision_loses_resends_and_reorders_nothing() {
+fn credit_and_steering_each_carry_the_collision_that_dropping_does_not() {
     needs_root!();
-    let [drop, spill, ideal] = &run(&["collision"])[..] else { panic!("it has three variants") };
+    let [drop, spill, ideal, steered] = &run(&["collision"])[..] else {
+        panic!("it has four variants")
+    };
     assert!(
         count(drop, "lost") >= 500 / 5 && count(drop, "retransmitted") > count(drop, "lost"),
         "{drop}"
@@ -38,6 +40,8 @@ fn under_credit_the_collision_loses_resends_and_reorders_nothing() {
     assert!(count(spill, "deflected") >= 500 / 5, "{spill}");
     assert_zero(spill, &HARM);
     assert_zero(ideal, &HARM);
+    assert!(count(steered, "peak_held") >= 500 / 5, "{steered}");
+    assert!(count(steered, "retransmitted") <= count(drop, "retransmitted") / 10, "{steered}");
 }
 
 #[test]

@@ -1,0 +1,33 @@
+//! Longest-prefix matching.
+
+use super::{Address, Prefix};
+use foldhash::HashMap;
+
+/// A value for each of some networks. A look-up costs a hash for each prefix length in use.
+#[derive(Debug, Clone)]
+pub struct PrefixMap<T> {
+    values: HashMap<Prefix, T>,
+    /// Longest first.
+    lengths: Vec<u8>,
+}
+
+impl<T> PrefixMap<T> {
+    /// The most specific network that `address` is in, and its value.
+    #[inline]
+    pub fn find(&self, address: Address) -> Option<(Prefix, &T)> {
+        let with_length = |&len| self.values.get_key_value(&Prefix::new(address, len).network());
+        self.lengths.iter().find_map(with_length).map(|(prefix, value)| (*prefix, value))
+    }
+}
+
+/// Of two values for one network, the later counts.
+impl<T> FromIterator<(Prefix, T)> for PrefixMap<T> {
+    fn from_iter<I: IntoIterator<Item = (Prefix, T)>>(entries: I) -> Self {
+        let values: HashMap<_, _> =
+            entries.into_iter().map(|(prefix, value)| (prefix.network(), value)).collect();
+        let mut lengths: Vec<u8> = values.keys().map(|prefix| prefix.network_bits()).collect();
+        lengths.sort_unstable_by(|a, b| b.cmp(a));
+        lengths.dedup();
+        Self { values, lengths }
+    }
+}
