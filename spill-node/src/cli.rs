@@ -13,7 +13,7 @@ use std::process::ExitCode;
 #[command(name = "spill-node", version, max_term_width = 100)]
 enum Cli {
     /// Serve one interface until SIGTERM or Ctrl-C
-    Run(Settings),
+    Run(Box<Settings>),
     /// Play the switch in a lab: route between interfaces, queue, and deflect to nodes
     Forward(forward::Settings),
     /// Show what a running node or forwarder has received, sent, held and dropped

@@ -23,9 +23,11 @@ pub(super) struct OwnAddress {
     pub broadcast: Option<Address>,
 }
 
-/// Asks the kernel to make or change something.
+/// Asks the kernel to make, change or delete something.
 pub fn change(request: Request) -> io::Result<()> {
-    call(request, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL).map(drop)
+    // In a request to delete, these bits mean something else.
+    let making = if matches!(request, Request::DelLink(_)) { 0 } else { NLM_F_CREATE | NLM_F_EXCL };
+    call(request, NLM_F_ACK | making).map(drop)
 }
 
 /// A non-blocking socket that has a message whenever a link or an address changes.

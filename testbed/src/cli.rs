@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::{node, replay, run, scenario, standing};
+use crate::{interop, node, replay, run, scenario, standing};
 use clap::Parser;
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -27,6 +27,8 @@ enum Cli {
     Keep(standing::Up),
     /// Send a capture through a real node, and verify every packet that comes back
     Replay(replay::Settings),
+    /// Check Spillway against Linux's Soft-RoCE, a stock Linux router and other kernels, in guests
+    Interop(interop::Flags),
     /// Be `spill-node`, for as long as standard input is open
     #[command(hide = true, disable_help_flag = true)]
     Node {
@@ -45,6 +47,7 @@ pub fn main() -> ExitCode {
         Cli::Down(which) => standing::down(&which),
         Cli::Keep(flags) => standing::keep(&flags),
         Cli::Replay(settings) => replay::run(&settings),
+        Cli::Interop(flags) => interop::run(&flags),
         Cli::Node { arguments } => return node::be_node(arguments),
     })
 }

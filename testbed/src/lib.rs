@@ -5,18 +5,25 @@
 
 #![forbid(unsafe_code)]
 
+mod bridge;
 mod cli;
 mod fabric;
+mod guest;
 mod host;
+mod interop;
+mod memory_file;
 mod namespace;
 mod node;
 mod pair;
 mod privilege;
+mod progress;
+mod raw_port;
 mod replay;
 mod run;
 mod scenario;
 mod skip;
 mod standing;
+mod table;
 mod veth;
 
 pub use cli::main;

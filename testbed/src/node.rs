@@ -91,6 +91,26 @@ impl NodeProcess {
         self.namespace.enter(|| self.control.request(command))
     }
 
+    /// A node's status, once it holds nothing and nothing more comes.
+    pub(crate) fn at_rest(&self) -> Result<Status> {
+        let (deadline, mut status) = (Instant::now() + PATIENCE, self.ask(Command::Status)?);
+        loop {
+            thread::sleep(Duration::from_millis(100));
+            let earlier = std::mem::replace(&mut status, self.ask(Command::Status)?);
+            if earlier.held == 0 && earlier.received == status.received || Instant::now() > deadline
+            {
+                return Ok(status);
+            }
+        }
+    }
+
+    pub(crate) fn forwarder_status(&self) -> Result<forwarder::Status> {
+        match self.request(Command::Status)? {
+            Reply::Forwarder(status) => Ok(*status),
+            other => Err(Error::new(format!("that is no forwarder's status: {other:?}"))),
+        }
+    }
+
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         kill_process(Pid::from_child(&self.child), signal).context("cannot signal the node")

@@ -13,9 +13,7 @@ pub fn skip_without_root() -> bool {
 
 /// Whether to skip because one of `programs` is not installed.
 pub fn skip_without(programs: &[&str]) -> bool {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let is_installed = |program: &str| env::split_paths(&path).any(|it| it.join(program).is_file());
-    programs.iter().any(|program| skip_unless(is_installed(program), program))
+    programs.iter().any(|program| skip_unless(crate::guest::find(program).is_some(), program))
 }
 
 fn skip_unless(is_met: bool, need: &str) -> bool {

@@ -7,3 +7,4 @@ mod model;
 mod order;
 mod pacing;
 mod rig;
+mod steered;

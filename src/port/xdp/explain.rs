@@ -68,7 +68,8 @@ pub(super) fn error(step: Step, errno: Errno, on: &Interface, multi_buffer: bool
             "stop the program that has it (`ss --xdp -p` names it)",
         ),
         (Step::BindZeroCopy, Errno::OPNOTSUPP) => {
-            (format!("the driver of {name} does not offer it"), "leave out --zero-copy on")
+            let limit = if multi_buffer { format!(" at MTU {mtu}") } else { String::new() };
+            (format!("the driver of {name} does not offer it{limit}"), "leave out --zero-copy on")
         }
         (Step::ZeroCopyInGenericMode, _) => {
             ("it needs XDP in native mode".into(), "leave out --zero-copy on")

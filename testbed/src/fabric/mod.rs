@@ -6,16 +6,13 @@ mod topology;
 pub(crate) use plan::Plan;
 pub(crate) use topology::Topology;
 
+use crate::memory_file::MemoryFile;
 use crate::scenario::Kind;
 use crate::veth::{self, End};
 use crate::{Namespace, NodeProcess};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Signal;
 use spillway::wire::Prefix;
 use spillway::{Context, Error, Result};
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 use topology::Port;
@@ -30,7 +27,10 @@ pub(crate) struct Fabric {
 impl Fabric {
     pub fn build(plan: &Plan<'_>) -> Result<Self> {
         let devices = || (0..plan.topology.devices.len()).filter(|&device| plan.includes(device));
-        let namespaces = plan.topology.devices.iter().map(|_| Namespace::new().map(Arc::new));
+        let others = plan.topology.devices[plan.guests.len()..]
+            .iter()
+            .map(|_| Namespace::new().map(Arc::new));
+        let namespaces = plan.guests.iter().cloned().map(Ok).chain(others);
         let mut fabric = Self {
             namespaces: namespaces.collect::<Result<_>>()?,
             nodes: Vec::new(),
@@ -79,20 +79,13 @@ impl Fabric {
                 )?);
             }
             Kind::Switch => {
-                // The config lives in memory, so that nothing is left on disk.
                 let text = toml::to_string(&plan.switch_config(device))
                     .context("cannot write its config")?;
-                let mut file = File::from(
-                    memfd_create("config", MemfdFlags::CLOEXEC)
-                        .context("cannot keep its config")?,
-                );
-                file.write_all(text.as_bytes()).context("cannot keep its config")?;
-                let config =
-                    format!("--config=/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+                let config = MemoryFile::new(text.as_bytes())?;
                 self.switches.push(NodeProcess::launch(
                     lab,
                     &end.namespace,
-                    &["forward", &config, "--history"],
+                    &["forward", "--config", &config.path(), "--history"],
                 )?);
             }
         }

@@ -1,11 +1,13 @@
 //! What each switch and node is told, for one variant of a scenario.
 
 use super::topology::{Port, Topology};
+use crate::Namespace;
 use crate::scenario::{Feedback, Kind, Scenario, Settings};
 use forwarder::Config;
 use forwarder::config::{self, Credit, Deflect, Neighbour, Route, Steer};
 use spillway::units::{ByteCount, Span};
 use std::path::Path;
+use std::sync::Arc;
 
 /// Room for a full RDMA packet in any tunnel.
 pub(super) const MTU: usize = 4400;
@@ -22,6 +24,8 @@ pub(crate) struct Plan<'a> {
     pub is_standing: bool,
     /// Where switches write a capture of each port.
     pub captures: Option<&'a Path>,
+    /// The namespaces of the first hosts, where those are guests.
+    pub guests: &'a [Arc<Namespace>],
 }
 
 impl<'a> Plan<'a> {
@@ -32,6 +36,7 @@ impl<'a> Plan<'a> {
             topology: Topology::new(scenario),
             is_standing: false,
             captures: None,
+            guests: &[],
         }
     }
 
@@ -42,6 +47,11 @@ impl<'a> Plan<'a> {
     /// Whether `device` takes part in this variant.
     pub fn includes(&self, device: usize) -> bool {
         self.settings.use_nodes || self.kind(device) != Kind::Node
+    }
+
+    /// Whether the hosts are kernels, which answer ARP and send what they like.
+    fn has_kernel_hosts(&self) -> bool {
+        self.is_standing || !self.guests.is_empty()
     }
 
     pub fn ports(&self, device: usize) -> impl Iterator<Item = Port> {
@@ -97,8 +107,10 @@ impl<'a> Plan<'a> {
             }
             deflect => config.deflect = deflect,
         }
-        for peer in
-            self.ports(switch).filter(|_| !self.is_standing).map(|port| port.opposite(switch))
+        for peer in self
+            .ports(switch)
+            .filter(|_| !self.has_kernel_hosts())
+            .map(|port| port.opposite(switch))
         {
             config.neighbours.extend(
                 [false, true]
@@ -137,7 +149,7 @@ impl<'a> Plan<'a> {
         let traffic: u64 =
             self.scenario.flows.iter().map(|flow| flow.size.0 * u64::from(flow.count())).sum();
         // A packet of any size takes a whole frame.
-        let (bytes, payload) = match self.is_standing {
+        let (bytes, payload) = match self.has_kernel_hosts() {
             true => (capacity.min(256 << 20), 1024),
             false => (capacity.min(2 * traffic), self.settings.rdma_mtu.0 as u64),
         };

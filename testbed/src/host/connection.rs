@@ -27,6 +27,8 @@ pub(crate) struct Connection {
     pub gap_delay: Duration,
     /// Whether the receiver answers marked packets with CNPs.
     pub runs_dcqcn: bool,
+    /// Soft-RoCE does not: once it has gone back, it waits for an ACK or a timeout.
+    pub obeys_every_nak: bool,
 }
 
 impl Connection {

@@ -74,7 +74,9 @@ impl Receiver {
         let before = self.expected;
         self.place(now, number);
         let has_closed_a_gap = self.expected > before + 1;
-        if (roce.ack_request || has_closed_a_gap) && number < self.expected {
+        // A duplicate means that its sender has gone back, and may be waiting for any news at all.
+        let is_duplicate = number < before;
+        if (roce.ack_request || has_closed_a_gap || is_duplicate) && number < self.expected {
             answers.push_back(self.answer(ACK, self.expected - 1));
         }
         true

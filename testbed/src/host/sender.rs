@@ -22,6 +22,8 @@ pub(crate) struct Sender {
     requested: BTreeSet<u32>,
     timer: Time,
     retries: u32,
+    /// Whether it has gone back, and has had no ACK since.
+    is_retrying: bool,
     ip_id: u16,
     body: Vec<u8>,
     pub retransmitted: u64,
@@ -42,6 +44,7 @@ impl Sender {
             requested: BTreeSet::new(),
             timer: Time::NEVER,
             retries: 0,
+            is_retrying: false,
             ip_id: 0,
             body: Vec::new(),
             retransmitted: 0,
@@ -110,10 +113,17 @@ impl Sender {
             }
             (Roce::SEQUENCE_NAK, ReceiverKind::GoBackN) if number >= self.acked => {
                 self.acknowledge(now, number);
-                self.next = number;
+                if !std::mem::replace(&mut self.is_retrying, true)
+                    || self.connection.obeys_every_nak
+                {
+                    self.next = number;
+                }
             }
             (Roce::SEQUENCE_NAK, ReceiverKind::GoBackN) => {}
-            _ => self.acknowledge(now, number + 1),
+            _ => {
+                self.is_retrying &= number < self.acked;
+                self.acknowledge(now, number + 1);
+            }
         }
         true
     }
@@ -123,7 +133,7 @@ impl Sender {
             self.wake(now);
             self.timeouts += 1;
             self.retries += 1;
-            (self.next, self.timer) = (self.acked, Time::NEVER);
+            (self.next, self.timer, self.is_retrying) = (self.acked, Time::NEVER, true);
             self.requested.clear();
         }
     }

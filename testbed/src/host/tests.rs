@@ -33,6 +33,7 @@ fn transfer(
         ack_timeout: ACK_TIMEOUT,
         gap_delay: GAP_DELAY,
         runs_dcqcn: true,
+        obeys_every_nak: false,
     };
     let rate = Rate::from_mbps(100);
     let mut hosts = [(); 2]

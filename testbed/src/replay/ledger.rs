@@ -1,11 +1,10 @@
 //! Checks what comes back against what was sent.
 
-use crate::Pair;
 use serde::Serialize;
 use spillway::wire::{Envelope, Flow, Ip, Mac, Psn};
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     pub sent: u64,
     /// Came back once, unwrapped, addressed to the switch, and the same from the IP header on.
     pub verified: u64,
@@ -14,6 +13,13 @@ pub(super) struct Tally {
     /// RoCEv2 frames that match nothing that was under way: altered packets, and copies.
     pub unexpected: u64,
     pub missing: u64,
+}
+
+impl Tally {
+    /// Whether all of `count` packets came back as they should, and nothing else did.
+    pub fn is_clean(&self, count: u64) -> bool {
+        self.verified == count && self.out_of_order + self.unexpected == 0
+    }
 }
 
 pub(super) struct Ledger {
@@ -33,8 +39,7 @@ struct Sent {
 }
 
 impl Ledger {
-    pub fn new(pair: &Pair, ignores_ttl: bool) -> Self {
-        let macs = (pair.node.mac, pair.switch.mac);
+    pub fn new(macs: (Mac, Mac), ignores_ttl: bool) -> Self {
         Self { macs, ignores_ttl, under_way: Vec::new(), tally: Tally::default() }
     }
 
@@ -92,12 +97,7 @@ mod tests {
                 Draft::new([198, 18, 1, 1].into(), [198, 18, 2, 1].into(), 1, Psn::new(psn));
             Ethernet::new(to, node, ether_type::IPV4).frame(&draft.packet(b"payload!"))
         };
-        let mut ledger = Ledger {
-            macs: (node, switch),
-            ignores_ttl: false,
-            under_way: vec![],
-            tally: Tally::default(),
-        };
+        let mut ledger = Ledger::new((node, switch), false);
         (0..4).for_each(|psn| ledger.on_sent(&frame(psn, node)));
         let mut altered = frame(2, switch);
         altered[56] ^= 1;

@@ -4,6 +4,8 @@ mod ledger;
 mod report;
 mod script;
 
+pub(crate) use ledger::Tally;
+
 use crate::privilege;
 use crate::{NodeProcess, Pair};
 use clap::Args;
@@ -13,6 +15,7 @@ use script::Script;
 use spill_node::Command;
 use spillway::port::{Io, PacketSocket};
 use spillway::trace::Reader;
+use spillway::wire::Mac;
 use spillway::{Context, Error, Result};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -55,9 +58,9 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     eprintln!("{}", node.banner());
 
     let socket = pair.switch.with_interface(|interface| PacketSocket::open(&interface))?;
-    let mut ledger = Ledger::new(&pair, script.has_repeats);
-    exchange(&socket, &script, &mut ledger).context("the lab's cable failed")?;
-    let report = Report::new(script, ledger.close(), node.ask(Command::Status)?);
+    let tally =
+        verify(&socket, (pair.node.mac, pair.switch.mac), script.has_repeats, &script.frames)?;
+    let report = Report::new(script, tally, node.ask(Command::Status)?);
     spillway::report(&report, settings.json)?;
     match report.passed {
         true => Ok(()),
@@ -67,8 +70,20 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     }
 }
 
-/// Plays the switch: deflects each frame, and takes in what the node sends.
-fn exchange(socket: &PacketSocket, script: &Script, ledger: &mut Ledger) -> std::io::Result<()> {
+/// Plays the switch: deflects each frame, and checks what the node sends. `macs` are the node's
+/// and the switch's.
+pub(crate) fn verify(
+    socket: &PacketSocket,
+    macs: (Mac, Mac),
+    ignores_ttl: bool,
+    frames: &[Vec<u8>],
+) -> Result<Tally> {
+    let mut ledger = Ledger::new(macs, ignores_ttl);
+    exchange(socket, frames, &mut ledger).context("the lab's cable failed")?;
+    Ok(ledger.close())
+}
+
+fn exchange(socket: &PacketSocket, frames: &[Vec<u8>], ledger: &mut Ledger) -> std::io::Result<()> {
     let listen = |ledger: &mut Ledger, time: Duration, until: fn(&Ledger) -> bool| {
         let deadline = Instant::now() + time;
         while !until(ledger) && Instant::now() < deadline {
@@ -77,7 +92,7 @@ fn exchange(socket: &PacketSocket, script: &Script, ledger: &mut Ledger) -> std:
         }
         std::io::Result::Ok(until(ledger))
     };
-    for frame in &script.frames {
+    for frame in frames {
         if !listen(ledger, GIVE_UP_AFTER, |ledger| ledger.outstanding() < WINDOW)? {
             return Ok(());
         }

@@ -22,8 +22,7 @@ pub(super) struct Report {
 
 impl Report {
     pub fn new(script: Script, tally: Tally, node: Status) -> Self {
-        let passed = tally.verified == script.frames.len() as u64
-            && tally.out_of_order + tally.unexpected == 0;
+        let passed = tally.is_clean(script.frames.len() as u64);
         let skips = script.skips();
         Self { version: 1, file: script.name, passed, tally, skipped: script.skipped, node, skips }
     }

@@ -34,7 +34,7 @@ impl fmt::Display for Page<'_> {
         )?;
         writeln!(f, "<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>")?;
         writeln!(f, r#"<p class="note">{}</p>{}<table>"#, Text(&results.method()), Plot(results))?;
-        for (i, row) in results.table().iter().enumerate() {
+        for (i, row) in results.table().rows().iter().enumerate() {
             let cell = if i == 0 { "th" } else { "td" };
             f.write_str("<tr>")?;
             row.iter().try_for_each(|text| write!(f, "<{cell}>{}</{cell}>", Text(text)))?;

@@ -3,6 +3,7 @@
 use super::figures::Figures;
 use super::series::Series;
 use super::trial::Trial;
+use crate::table::Table;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -84,8 +85,7 @@ impl Run {
 }
 
 impl Results {
-    /// The headings, then a row for each variant.
-    pub fn table(&self) -> Vec<Vec<String>> {
+    pub fn table(&self) -> Table {
         let headings = [
             "variant",
             "fct ms",
@@ -98,9 +98,9 @@ impl Results {
             "bounced",
             "unplanned",
         ];
-        std::iter::once(headings.map(String::from).to_vec())
-            .chain(self.runs.iter().map(Run::row))
-            .collect()
+        let mut table = Table::new(1, headings);
+        self.runs.iter().for_each(|run| table.add(run.row()));
+        table
     }
 
     /// How the figures came about.
@@ -120,14 +120,7 @@ impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let title: String = self.title.chars().filter(|c| !c.is_control()).collect();
         writeln!(f, "{}\n", [title, self.method()].join("\n").trim_start())?;
-        let table = self.table();
-        let width = |column: usize| table.iter().map(|row| row[column].len()).max().unwrap_or(0);
-        for row in &table {
-            write!(f, "{:<1$}", row[0], width(0))?;
-            (1..row.len())
-                .try_for_each(|column| write!(f, "  {:>1$}", row[column], width(column)))?;
-            writeln!(f)?;
-        }
+        write!(f, "{}", self.table())?;
         self.warnings().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
     }
 }

@@ -2,17 +2,16 @@
 
 use crate::fabric::{Fabric, Plan};
 use crate::host::{Connection, Host, Receiver, Sender};
+use crate::raw_port::RawPort;
 use crate::scenario::{Flow, Kind};
 use spillway::Result;
-use spillway::pool::{Cache, Packet};
-use spillway::port::{self, BATCH, Doorbell, Intake, Io, Options, Port, Waiter};
-use spillway::units::{ByteCount, Time};
+use spillway::port::{Doorbell, Waiter};
+use spillway::units::Time;
 use spillway::wire::Ethernet;
 use std::time::Duration;
 
 /// From the end of setting up to the scenario's time zero.
 const LEAD_IN: Duration = Duration::from_millis(20);
-const HOST_POOL: ByteCount = ByteCount(4 << 20);
 /// The lowest numbers belong to management.
 const FIRST_QP: u32 = 0x11;
 
@@ -22,16 +21,12 @@ pub(super) struct Traffic<'a> {
     /// Each connection's flow, its sending and receiving host, and its queue pair.
     connections: Vec<(&'a Flow, usize, usize, u32)>,
     waiter: Waiter,
-    packets: Vec<Packet>,
-    frame: Vec<u8>,
     pub start: Time,
 }
 
 struct Nic {
     host: Host,
-    port: Box<dyn Port>,
-    cache: Cache,
-    refused: u64,
+    port: RawPort,
 }
 
 impl<'a> Traffic<'a> {
@@ -39,16 +34,9 @@ impl<'a> Traffic<'a> {
         let hosts =
             (0..plan.topology.devices.len()).take_while(|&device| plan.kind(device) == Kind::Host);
         let nics = hosts.map(|host| Nic::open(plan, fabric, host)).collect::<Result<Vec<_>>>()?;
-        let waiter = Waiter::new(Doorbell::new()?, nics.iter().map(|nic| nic.port.as_fd()))?;
+        let waiter = Waiter::new(Doorbell::new()?, nics.iter().map(|nic| nic.port.fd()))?;
         let start = Time::now() + LEAD_IN;
-        let mut traffic = Self {
-            nics,
-            connections: Vec::new(),
-            waiter,
-            packets: Vec::new(),
-            frame: Vec::new(),
-            start,
-        };
+        let mut traffic = Self { nics, connections: Vec::new(), waiter, start };
         for flow in &plan.scenario.flows {
             (0..flow.count()).for_each(|_| traffic.connect(plan, flow));
         }
@@ -70,6 +58,7 @@ impl<'a> Traffic<'a> {
             ack_timeout: plan.settings.ack_timeout.0,
             gap_delay: plan.settings.gap_delay(),
             runs_dcqcn: plan.settings.ecn,
+            obeys_every_nak: plan.settings.obey_every_nak,
         };
         let rate = flow.rate.unwrap_or(plan.scenario.links[source.link].rate);
         self.nics[from]
@@ -85,10 +74,7 @@ impl<'a> Traffic<'a> {
         Waiter::sharpen_timers();
         let mut now = Time::now();
         while now < deadline && !is_done(self) {
-            let is_busy = self
-                .nics
-                .iter_mut()
-                .fold(false, |any, nic| nic.step(now, &mut self.packets, &mut self.frame) | any);
+            let is_busy = self.nics.iter_mut().fold(false, |any, nic| nic.step(now) | any);
             if !is_busy {
                 self.waiter.wait_until(
                     now,
@@ -120,45 +106,24 @@ impl<'a> Traffic<'a> {
 
     /// What the kernel lost at the hosts.
     pub fn kernel_drops(&mut self) -> u64 {
-        self.nics.iter_mut().map(|nic| nic.refused + nic.port.counters().kernel_drops()).sum()
+        self.nics.iter_mut().map(|nic| nic.port.kernel_drops()).sum()
     }
 }
 
 impl Nic {
     fn open(plan: &Plan<'_>, fabric: &Fabric, device: usize) -> Result<Self> {
         let own = plan.topology.devices[device].ports[0];
-        // A host has one link and little to do, and packet sockets are quicker to open and close.
-        let mut options = Options::new(Intake::Everything, HOST_POOL);
-        options.io = Io::Packet;
-        let mut opened = fabric
-            .end(plan, device, own)
-            .with_interface(|it| port::open(&[it], &options, &mut drop))?;
         let ether_type = own.address(plan.settings.ipv6).ether_type();
         let header = Ethernet::new(own.opposite(device).mac(), own.mac(), ether_type);
         let host = Host::new(header, plan.scenario.links[own.link].rate);
-        Ok(Self {
-            host,
-            port: opened.ports.remove(0).remove(0),
-            cache: Cache::new(&opened.pool),
-            refused: 0,
-        })
+        Ok(Self { host, port: RawPort::open(&fabric.end(plan, device, own))? })
     }
 
     /// Returns whether anything came in.
-    fn step(&mut self, now: Time, packets: &mut Vec<Packet>, frame: &mut Vec<u8>) -> bool {
-        self.port.receive(&mut self.cache, packets);
-        let is_busy = !packets.is_empty();
-        for packet in packets.drain(..) {
-            self.cache.pool().copy_out(&packet, frame);
-            self.cache.free(packet);
-            self.host.handle_frame(now, frame);
-        }
+    fn step(&mut self, now: Time) -> bool {
+        let is_busy = self.port.receive(|frame| self.host.handle_frame(now, frame));
         self.host.advance(now);
-        while packets.len() < self.port.room().min(BATCH) && self.host.poll_transmit(now, frame) {
-            packets
-                .push(self.cache.store(frame).expect("the pool is larger than the port's backlog"));
-        }
-        self.refused += self.port.send(&mut self.cache, packets);
+        self.port.send(|frame| self.host.poll_transmit(now, frame));
         is_busy
     }
 

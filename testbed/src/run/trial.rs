@@ -72,12 +72,12 @@ fn histories(processes: &[NodeProcess]) -> Result<Vec<Vec<Sample>>> {
 
 impl Statuses {
     fn read(fabric: &Fabric) -> Result<Self> {
-        let switch = |process: &NodeProcess| match process.request(Command::Status)? {
-            Reply::Forwarder(status) => Ok(*status),
-            other => Err(Error::new(format!("that is no forwarder's status: {other:?}"))),
-        };
         Ok(Self {
-            switches: fabric.switches.iter().map(switch).collect::<Result<_>>()?,
+            switches: fabric
+                .switches
+                .iter()
+                .map(NodeProcess::forwarder_status)
+                .collect::<Result<_>>()?,
             nodes: fabric
                 .nodes
                 .iter()

@@ -98,7 +98,7 @@ impl Scenario {
         }
     }
 
-    fn read(document: Document) -> Result<Self> {
+    pub fn read(document: Document) -> Result<Self> {
         let parsed = document.parse(VERSION)?;
         let scenario = Self { document, ..parsed };
         check::check(&scenario)?;

@@ -88,6 +88,7 @@ settings! {
     ecn_thresholds: Thresholds = "50KB..200KB".parse().expect("it is a range"),
     receiver: ReceiverKind = ReceiverKind::GoBackN,
     ack_timeout: Span = Span(Duration::from_nanos(4096 << 16)),
+    obey_every_nak: bool = false,
     rdma_mtu: RdmaMtu = RdmaMtu(4096),
     ipv6: bool = false,
     time_limit: Span = millis(10_000),

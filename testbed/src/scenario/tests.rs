@@ -49,7 +49,10 @@ fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
     let flags =
         Overrides { receiver: flag(Some(ReceiverKind::OutOfOrder)), ..Overrides::default() };
     let variants = scenario.unwrap().variants(&flags, &[]).unwrap();
-    assert_eq!(Vec::from_iter(variants.iter().map(|it| it.buffer.0)), [600_000, 20_000, 600_000]);
+    assert_eq!(
+        Vec::from_iter(variants.iter().map(|it| it.buffer.0)),
+        [600_000, 20_000, 600_000, 600_000]
+    );
     assert!(
         variants
             .iter()
@@ -74,7 +77,7 @@ fn settings_are_checked_as_the_flags_leave_them() {
     };
     assert_eq!(
         [
-            runs(Feedback::Bounce, &[]),
+            runs(Feedback::Bounce, &["spill".into()]),
             runs(Feedback::Credit, &[]),
             runs(Feedback::Credit, &["drop".into()])
         ],

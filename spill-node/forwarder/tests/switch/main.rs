@@ -5,3 +5,4 @@ mod credit;
 mod ports;
 mod rig;
 mod routing;
+mod steering;

@@ -1,5 +1,7 @@
 //! The node in virtual time, on a real pool.
 
+mod steering;
+
 use super::*;
 use spillway::pool::{Inbox, Mailbox, Pool};
 use spillway::units::{ByteCount, Rate};

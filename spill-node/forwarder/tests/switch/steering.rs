@@ -1,0 +1,39 @@
+//! A switch that routes a class through a node, and mirrors marks to it.
+
+use crate::rig::*;
+use forwarder::config::Steer;
+use spillway::wire::{Envelope, Ip, ether_type};
+
+const STEER: &str =
+    "[[class]]\ndscp = 26\ndeflect = true\n[steer]\nnodes = [\"198.18.2.2\"]\nmark_above = 2500\n";
+
+#[test]
+fn the_class_goes_to_the_node_and_only_what_comes_from_there_goes_on() {
+    let mut rig = Rig::new(&config("", STEER));
+    let mut other = draft(peer(RECEIVER), 1, 0);
+    other.traffic_class = 40 << 2;
+    rig.receive(SENDER, &to_receiver(1, 0));
+    rig.receive(NODES[0], &to_receiver(1, 1));
+    rig.receive(SENDER, &packet(other));
+    rig.run_for(SLOT * 3);
+    assert_eq!(Vec::from_iter(rig.left.iter().map(|it| it.port)), [NODES[0], RECEIVER, RECEIVER]);
+}
+
+#[test]
+fn a_packet_that_joins_a_long_queue_is_marked_and_its_start_is_mirrored() {
+    let mut rig = Rig::new(&config("", STEER));
+    (0..6).for_each(|psn| rig.receive(NODES[0], &to_receiver(1, psn)));
+    rig.run_for(SLOT * 7);
+    let at = |port| rig.left.iter().filter(move |it| it.port == port);
+    let marked = Vec::from_iter(at(RECEIVER).map(|it| it.roce().unwrap().ip.is_marked()));
+    assert_eq!(marked, [false, false, false, false, true, true]);
+    assert_eq!(at(NODES[0]).count(), 2);
+    for copy in at(NODES[0]) {
+        let envelope = Envelope::parse(&copy.frame, copy.frame.len()).unwrap();
+        let inner = Ip::parse(ether_type::IPV4, &copy.frame[envelope.start..]).unwrap();
+        assert_eq!(
+            (envelope.tunnel.unwrap().id, inner.destination),
+            (Steer::MARK_TUNNEL, peer(RECEIVER))
+        );
+    }
+}

@@ -1,0 +1,73 @@
+//! The node behind a switch that steers.
+
+use super::*;
+
+const MARK_TUNNEL: u32 = 7;
+
+fn rig(shards: usize, remarks: &[(u8, u8)]) -> Rig {
+    let mut config = Config::default();
+    config.feedback = Feedback::Steered;
+    config.prefix_rates = vec![("198.18.0.0/24".parse().unwrap(), Rate::from_mbps(1000))];
+    let mut rig = Rig::with(config, shards, None);
+    rig.shards
+        .iter_mut()
+        .for_each(|(node, _)| node.steering = Steering::new(Some(MARK_TUNNEL), remarks));
+    rig
+}
+
+/// A copy of the first 100 bytes of `packet`, as a switch that truncates would send it.
+fn mirrored(kind: TunnelKind, id: u32, packet: &[u8]) -> Vec<u8> {
+    let tunnel = Tunnel { kind, id, source: host(false, 254), destination: host(false, 253) };
+    let mut frame =
+        tunnel.wrap(header(OWN, SWITCH, packet), &header(OTHER, SWITCH, packet), &packet[..100], 0);
+    if kind == TunnelKind::Erspan2 {
+        const TRUNCATION_BIT: (usize, u8) = (14 + 20 + 8 + 2, 4);
+        frame[TRUNCATION_BIT.0] |= TRUNCATION_BIT.1;
+    }
+    frame
+}
+
+#[test]
+fn a_cut_copy_in_the_mark_tunnel_stops_its_whole_prefix_on_whichever_shard_and_is_not_sent_on() {
+    for kind in [TunnelKind::Gre, TunnelKind::Erspan2, TunnelKind::Vxlan] {
+        let mut rig = rig(4, &[]);
+        let packets = Vec::from_iter((1..=16).map(|to| packet(false, to, 0, 1000)));
+        packets.iter().for_each(|packet| rig.receive(&plain(packet)));
+        rig.receive(&mirrored(kind, MARK_TUNNEL, &packet(false, 99, 0, 1000)));
+        let mut leaving = Vec::new();
+        for (node, _) in &mut rig.shards {
+            node.poll_transmit(rig.now, usize::MAX, &mut leaving, &mut rig.cache);
+        }
+        assert!(leaving.is_empty(), "{kind}");
+        assert_eq!(Vec::from_iter(rig.drain().iter().map(|frame| &frame[14..])), packets);
+        assert_eq!((rig.counters().marks, rig.counters().dropped.iter().sum()), (1, 0));
+
+        rig.receive(&mirrored(kind, MARK_TUNNEL + 1, &packets[0]));
+        assert_eq!(rig.counters().dropped[DropReason::Truncated as usize], 1);
+    }
+}
+
+#[test]
+fn remarking_changes_the_dscp_and_nothing_that_the_icrc_covers() {
+    let mut rig = rig(1, &[(26, 10)]);
+    for (ipv6, dscp, wanted) in [(false, 26, 10), (true, 26, 10), (false, 27, 27)] {
+        let with_dscp = |dscp: u8| {
+            let mut draft = Draft::new(host(ipv6, 200), host(ipv6, 1), 7, Psn::new(1));
+            draft.traffic_class = dscp << 2 | 0b10;
+            draft.packet(b"payload!")
+        };
+        rig.receive(&plain(&with_dscp(dscp)));
+        assert_eq!(rig.drain()[0][14..], with_dscp(wanted));
+    }
+}
+
+#[test]
+fn a_cnp_that_is_steered_goes_on_and_one_that_is_mirrored_is_feedback() {
+    let mut rig = rig(1, &[]);
+    let mut draft = Draft::new(host(false, 1), host(false, 2), 7, Psn::new(0));
+    draft.opcode = Opcode::CNP;
+    let cnp = draft.packet(&[0; 16]);
+    rig.receive(&plain(&cnp));
+    rig.receive(&header(OTHER, SWITCH, &cnp).frame(&cnp));
+    assert_eq!((rig.drain().len(), rig.counters().cnp), (1, 1));
+}

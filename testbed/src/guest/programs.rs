@@ -1,0 +1,77 @@
+//! The programs of this machine that guests are made of and made with, and their Debian packages.
+
+use spillway::{Context, Error, Result};
+use std::collections::BTreeSet;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// A program's name or a file's path, and its package.
+type Need = (&'static str, &'static str);
+
+pub(super) const QEMU: &str = "qemu-system-x86_64";
+pub(super) const RXE_DRIVER: &str = "/etc/libibverbs.d/rxe.driver";
+
+const FOR_BUILDING: [Need; 5] = [
+    (QEMU, "qemu-system-x86"),
+    ("depmod", "kmod"),
+    ("ldd", "libc-bin"),
+    ("setpriv", "util-linux"),
+    (RXE_DRIVER, "ibverbs-providers"),
+];
+
+pub(super) const FOR_GUESTS: [Need; 9] = [
+    ("busybox", "busybox-static"),
+    ("dash", "dash"),
+    ("ip", "iproute2"),
+    ("tc", "iproute2"),
+    ("rdma", "iproute2"),
+    ("ib_write_bw", "perftest"),
+    ("ib_send_bw", "perftest"),
+    ("ib_read_bw", "perftest"),
+    ("rstream", "rdmacm-utils"),
+];
+
+/// Fails with the one command that installs all that is missing.
+pub(crate) fn check_installed() -> Result<()> {
+    if env::consts::ARCH != "x86_64" || find("apt-get").is_none() {
+        return Err(Error::new(
+            "guests are built from Debian's amd64 packages, and this machine has none",
+        )
+        .fix("run this on Debian 12 or later, on x86-64"));
+    }
+    let missing = FOR_BUILDING.iter().chain(&FOR_GUESTS).filter(|(name, _)| find(name).is_none());
+    let packages = Vec::from_iter(BTreeSet::from_iter(missing.map(|(_, package)| *package)));
+    match packages.join(" ") {
+        list if list.is_empty() => Ok(()),
+        list => Err(Error::new("the guests need packages that are not installed")
+            .fix(format!("sudo apt-get install --no-install-recommends {list}"))),
+    }
+}
+
+/// Looks in `PATH`, and where Debian keeps what only root's `PATH` has.
+pub(crate) fn find(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let directories = env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
+    directories.map(|directory| directory.join(name)).find(|file| file.is_file())
+}
+
+pub(super) fn command(name: &str) -> Command {
+    Command::new(find(name).unwrap_or_else(|| name.into()))
+}
+
+/// What `command` prints, if it succeeds.
+pub(super) fn output(command: &mut Command) -> Result<String> {
+    let name =
+        Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+    let output = command
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .output()
+        .context(format!("cannot run {name}"))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        false => Err(Error::new(String::from_utf8_lossy(&output.stderr).trim())
+            .within(format!("{name} failed"))),
+    }
+}

@@ -1,0 +1,114 @@
+//! The two guests that run Linux's Soft-RoCE.
+
+use super::layout::{Place, RATE};
+use crate::guest::{Guest, Outcome};
+use serde::{Deserialize, Serialize};
+use spillway::{Context, Result};
+
+/// DSCP 26, and able to take an ECN mark.
+pub(super) const TRAFFIC_CLASS: u8 = 26 << 2 | 0b10;
+/// No tool runs for longer.
+const TIME_LIMIT_S: u32 = 90;
+
+pub(super) struct Hosts {
+    pub remote: Guest,
+    pub receiver: Guest,
+}
+
+macro_rules! counters {
+    ($($name:ident),*) => {
+        /// Some of what `rdma statistic` shows, for both guests together.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+        pub(super) struct Counters {
+            $(pub $name: u64,)*
+        }
+
+        impl std::iter::Sum for Counters {
+            fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+                all.fold(Self::default(), |a, b| Self { $($name: a.$name + b.$name,)* })
+            }
+        }
+
+        impl Counters {
+            pub fn since(self, earlier: Self) -> Self {
+                Self { $($name: self.$name - earlier.$name,)* }
+            }
+        }
+    };
+}
+
+counters!(out_of_seq_request, duplicate_request, completer_retry_err);
+
+impl Hosts {
+    /// Both guests must be ready.
+    pub fn set_up(remote: Guest, receiver: Guest) -> Result<Self> {
+        let mut hosts = Self { remote, receiver };
+        for (guest, place) in hosts.each() {
+            let (address, gateway) = (place.address(), place.gateway());
+            // With `tbf` as its line rate a guest cannot send faster than a NIC could.
+            guest.run(&format!(
+                "ip address add {address}/24 dev eth0
+                 ip link set eth0 up
+                 ip route add 198.18.0.0/15 via {gateway}
+                 tc qdisc add dev eth0 root tbf rate {}bit burst 10kb limit 4mb
+                 modprobe -a rdma_rxe rdma_ucm
+                 rdma link add rxe0 type rxe netdev eth0
+                 mount -t configfs config /sys/kernel/config
+                 mkdir /sys/kernel/config/rdma_cm/rxe0
+                 echo {TRAFFIC_CLASS} > /sys/kernel/config/rdma_cm/rxe0/ports/1/default_roce_tos
+                 mkdir -p /etc/rdma/rsocket
+                 for size in mem wmem; do echo 1048576 > /etc/rdma/rsocket/${{size}}_default; done",
+                RATE.bps()
+            ))?;
+        }
+        Ok(hosts)
+    }
+
+    pub fn each(&mut self) -> [(&mut Guest, Place); 2] {
+        [(&mut self.remote, Place::Remote), (&mut self.receiver, Place::Receiver)]
+    }
+
+    pub fn run_on_both(&mut self, script: &str) -> Result<()> {
+        self.each().into_iter().try_for_each(|(guest, _)| guest.run(script).map(drop))
+    }
+
+    /// Soft-RoCE takes the largest RDMA MTU that its interface has room for.
+    pub fn set_mtu(&mut self, rdma_mtu: usize) -> Result<()> {
+        self.run_on_both(&format!("ip link set eth0 mtu {}", (rdma_mtu + 104).max(1500)))
+    }
+
+    pub fn counters(&mut self) -> Result<Counters> {
+        let read =
+            |(guest, _): (&mut Guest, _)| guest.json("rdma --json statistic show link rxe0/1");
+        self.each()
+            .map(read)
+            .into_iter()
+            .map(|counters: Result<[Counters; 1]>| Ok(counters?[0]))
+            .sum()
+    }
+
+    /// Runs `server` at one place and, once `is_listening` succeeds there, `client` at the other.
+    /// Returns how the client went; it has succeeded only if the server has too.
+    pub fn run_pair(
+        &mut self,
+        at: Place,
+        [server, is_listening, client]: [&str; 3],
+    ) -> Result<Outcome> {
+        let [(first, _), (second, _)] = self.each();
+        let (serving, calling) =
+            if at == Place::Remote { (first, second) } else { (second, first) };
+        serving.run(&format!(
+            "timeout {TIME_LIMIT_S} {server} >/tmp/server 2>&1 &
+             while kill -0 $! && ! {is_listening}; do sleep 0.05; done"
+        ))?;
+        calling.begin(&format!("timeout {TIME_LIMIT_S} {client}"))?;
+        let mut outcome = calling.finish()?;
+        serving.begin(if outcome.succeeded { "wait $!" } else { "kill $!; wait $!" })?;
+        if !serving.finish()?.succeeded {
+            outcome.succeeded = false;
+            outcome.output +=
+                &format!("\n{}", serving.run("cat /tmp/server").context("its server failed")?);
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,134 @@
+//! One tool's run from `remote` to `receiver`, with a local burst in its way.
+
+use super::burst::Burst;
+use super::hosts::{Counters, Hosts};
+use super::tool::{self, Tool};
+use super::watch::{beside, watch};
+use serde::Serialize;
+use spillway::Result;
+use spillway::wire::{Flow, Psn, Roce};
+use std::collections::HashMap;
+use std::sync::mpsc;
+
+/// A tool, and the RDMA MTU to run it at.
+pub(super) type Case = (Tool, usize);
+
+#[derive(Serialize)]
+pub(super) struct Transfer {
+    pub tool: Tool,
+    pub rdma_mtu: usize,
+    pub completed: bool,
+    #[serde(flatten)]
+    pub counters: Counters,
+    /// Packets that `remote` sent again, seen on its tap.
+    pub resent: u64,
+    /// What perftest reports.
+    pub goodput_mbps: Option<f64>,
+    #[serde(flatten)]
+    pub path: Path,
+    /// What went wrong, in sentences.
+    pub faults: Vec<String>,
+}
+
+/// What the switch and the node did with a transfer.
+#[derive(Default, Serialize)]
+pub(super) struct Path {
+    pub tunnel: Option<&'static str>,
+    /// Dropped for good, by the switch or the node.
+    pub lost: u64,
+    pub deflected: u64,
+    pub bounced: u64,
+    pub marks: u64,
+    #[serde(skip)]
+    pub faults: Vec<String>,
+}
+
+/// What has been seen to leave the sender.
+#[derive(Default)]
+struct Sent {
+    newest: HashMap<Flow, Psn>,
+    bytes: usize,
+    resent: u64,
+    longest: usize,
+}
+
+impl Sent {
+    fn see(&mut self, roce: &Roce) {
+        // Connection management uses datagrams.
+        if roce.opcode.is_acknowledge() || roce.opcode.is_datagram() {
+            return;
+        }
+        let payload = roce.icrc_start() - roce.body_start();
+        self.longest = self.longest.max(payload);
+        if self.newest.get(&roce.flow()).is_some_and(|newest| roce.psn.since(*newest) <= 0) {
+            self.resent += 1;
+        } else {
+            self.newest.insert(roce.flow(), roce.psn);
+            self.bytes += payload;
+        }
+    }
+}
+
+impl Transfer {
+    /// The burst starts once a quarter of the bytes have left.
+    pub fn run(hosts: &mut Hosts, burst: &Burst, (tool, rdma_mtu): Case) -> Result<Self> {
+        hosts.set_mtu(rdma_mtu)?;
+        burst.send_one()?;
+        let before = hosts.counters()?;
+        let (tap, mut sent) = (hosts.remote.jacks[0].tap.clone(), Sent::default());
+        let (trigger, triggered) = mpsc::channel();
+        let see = |_: &_, roce: &Roce| {
+            sent.see(roce);
+            if sent.bytes >= tool::BYTES / 4 {
+                let _ = trigger.send(true);
+            }
+        };
+        let outcome = beside(
+            move |_| if triggered.recv() == Ok(true) { burst.send() } else { Ok(()) },
+            || {
+                let outcome = watch(&tap, see, || tool.run(hosts, rdma_mtu));
+                let _ = trigger.send(false);
+                outcome
+            },
+        )?;
+        let mut faults = Vec::new();
+        if !outcome.succeeded {
+            faults.push(format!("it did not complete:\n{}", outcome.output));
+        } else if !(rdma_mtu..rdma_mtu * 2).contains(&sent.longest) {
+            faults.push(format!("its longest packet had a payload of {} bytes", sent.longest));
+        }
+        Ok(Self {
+            tool,
+            rdma_mtu,
+            completed: outcome.succeeded,
+            counters: hosts.counters()?.since(before),
+            resent: sent.resent,
+            goodput_mbps: tool::goodput(&outcome.output),
+            path: Path::default(),
+            faults,
+        })
+    }
+
+    pub fn by(mut self, mut path: Path) -> Self {
+        self.faults.append(&mut path.faults);
+        Self { path, ..self }
+    }
+}
+
+impl Path {
+    /// Takes the figures of a node that was started for this transfer, and has come to rest.
+    pub fn add_node(&mut self, node: &spill_node::Status) {
+        self.lost += node.dropped_total();
+        (self.deflected, self.bounced) = (node.received - node.bounced, node.bounced);
+        self.marks = node.feedback["mark"];
+        self.check_equal(
+            ("the node received", node.received),
+            ("it sent or dropped", node.reinjected + node.dropped_total()),
+        );
+    }
+
+    /// Notes a fault unless two counts of the same packets agree.
+    pub fn check_equal(&mut self, (first, a): (&str, u64), (second, b): (&str, u64)) {
+        self.faults.extend((a != b).then(|| format!("{first} {a} packets, but {second} {b}")));
+    }
+}

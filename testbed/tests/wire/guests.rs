@@ -1,0 +1,88 @@
+//! `spill-lab interop`. The first of these to boot a guest has apt fetch a kernel.
+
+use crate::lab::json;
+use crate::rig::*;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+fn interop(flags: &[&str]) -> Command {
+    let mut command = Command::new(LAB);
+    command.args(["interop", "--cache", env!("CARGO_TARGET_TMPDIR")]).args(flags);
+    command
+}
+
+fn skip_without_guests() -> bool {
+    spill_lab::skip_without_root()
+        || spill_lab::skip_without(&[
+            "apt-get",
+            "qemu-system-x86_64",
+            "ib_write_bw",
+            "rstream",
+            "busybox",
+            "depmod",
+            "rdma",
+        ])
+}
+
+#[test]
+fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_packet() {
+    if skip_without_guests() {
+        return;
+    }
+    let _turn = take_turn();
+    let flags = ["--short", "--json", "--variant=drop,spill,stock-spill,stock-steered"];
+    let results = json(&interop(&flags).output().unwrap());
+    let [drop, spill, stock_spill, steered] = &results["runs"].as_array().unwrap()[..] else {
+        panic!("{results}")
+    };
+    let harm = ["out_of_seq_request", "duplicate_request", "completer_retry_err", "resent"];
+    assert!(harm.iter().all(|key| spill[key] == 0) && spill["deflected"] != 0, "{spill}");
+    assert!(drop["out_of_seq_request"] != 0 && drop["completer_retry_err"] != 0, "{drop}");
+    assert!(stock_spill["bounced"] != 0 && steered["marks"] != 0, "{results}");
+    assert!([drop, spill, stock_spill, steered].iter().all(|run| run["completed"] == true));
+}
+
+#[test]
+fn guests_end_with_a_lab_that_is_killed() {
+    if skip_without_guests() {
+        return;
+    }
+    let _turn = take_turn();
+    let mut lab = interop(&["--short"]).stderr(Stdio::piped()).spawn().unwrap();
+    let mut progress = BufReader::new(lab.stderr.take().unwrap()).lines();
+    assert!(progress.any(|line| line.unwrap().contains("drop:")));
+    // Its guests are the processes that name its image.
+    let image = format!("/proc/{}/fd/", lab.id());
+    let guests = || {
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        let commands =
+            processes.filter_map(|it| fs::read_to_string(it.path().join("cmdline")).ok());
+        commands.filter(|it| it.starts_with("qemu-system") && it.contains(&image)).count()
+    };
+    assert_eq!(guests(), 2);
+    lab.kill().and_then(|()| lab.wait()).unwrap();
+    let deadline = Instant::now() + PATIENCE;
+    while guests() > 0 {
+        assert!(Instant::now() < deadline, "a guest has outlived its lab");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[test]
+fn missing_packages_are_named_in_one_install_command() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("apt-get"), "").unwrap();
+    let output = interop(&[]).env("PATH", directory.path()).output().unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    let command = error.lines().find(|line| line.contains("apt-get install"));
+    let names_all = |command: &str| {
+        ["perftest", "qemu-system-x86", "rdmacm-utils"].iter().all(|it| command.contains(it))
+    };
+    assert!(
+        !output.status.success()
+            && (command.is_some_and(names_all) || !cfg!(target_arch = "x86_64")),
+        "{error}"
+    );
+}

@@ -1,0 +1,41 @@
+//! A real node with the flags for steering.
+
+use crate::rig::*;
+use spillway::wire::{Ip, ether_type};
+
+#[test]
+fn a_steering_rule_that_catches_the_nodes_own_packets_draws_a_warning() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    let node = cable.start(&[
+        "--feedback=steered",
+        "--prefix-rate",
+        "198.18.2.9 = 1 Gbit,::/0=1G",
+        "--remark=26=10",
+    ]);
+    assert!(node.banner().contains("toward 198.18.2.9/32 at up to 1 Gbit/s"), "{}", node.banner());
+    cable.deflect(&node, &flow(9, 1, 64), 1);
+    let mut packet = cable.expect(1).remove(0);
+    let ip = Ip::parse(ether_type::IPV4, &packet).unwrap();
+    assert_eq!((ip.dscp(), status(&node).warnings.len()), (10, 0));
+
+    Ip { ttl: ip.ttl - 1, ..ip }.update(&mut packet);
+    cable.deflect(&node, &[packet], 1);
+    assert!(settle(&node).warnings[0].contains("steers the node's own packets back"));
+}
+
+#[test]
+fn steering_flags_that_make_no_sense_are_refused_with_a_fix() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    for (flag, wanted) in [
+        ("--prefix-rate=198.18.2.0/24", "198.18.2.0/24=100G"),
+        ("--prefix-rate=198.18.2.0/33=1G", "not an address with a prefix length"),
+        ("--prefix-rate=198.18.2.0/24=1G,198.18.2.7/24=2G", "198.18.2.0/24 two rates"),
+        ("--remark=26=64", "from 0 to 63"),
+        ("--remark=26=10,10=3", "not itself remarked"),
+    ] {
+        let error = cable.try_start(&[flag]).err().expect(flag).to_string();
+        assert!(error.contains(wanted), "{error}");
+    }
+}
