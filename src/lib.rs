@@ -2,6 +2,7 @@
 //!
 //! `unsafe` is confined to [`pool`], [`port`] and [`sys`].
 
+mod choice;
 pub mod document;
 pub mod ecn;
 mod error;

@@ -1,14 +1,23 @@
-//! `spill-bench`: sends captures, and says what is in them.
+//! `spill-bench`: makes and sends captures, says what is in them, and measures nodes.
 
 #![forbid(unsafe_code)]
 
+mod compare;
+mod generate;
 mod inspect;
+mod latency;
+mod pace;
+mod parse;
+mod playlist;
 mod replay;
+mod target;
+mod throughput;
 
 use clap::Parser;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-/// Replays and inspects RoCEv2 captures.
+/// Makes, replays and inspects RoCEv2 captures, and measures nodes.
 #[derive(Parser)]
 #[command(name = "spill-bench", version, max_term_width = 100)]
 enum Cli {
@@ -16,11 +25,27 @@ enum Cli {
     Replay(replay::Settings),
     /// Count a capture's packets, flows, tunnels, bad ICRCs, PSN gaps, resends and NAKs
     Inspect(inspect::Settings),
+    /// Write a capture of synthetic RoCEv2 traffic
+    Generate(generate::Settings),
+    /// Search for the highest rate that a node carries without loss or a growing backlog
+    Throughput(throughput::Settings),
+    /// Measure Spillway beside DPDK, tcpreplay and the kernel, in namespaces of its own
+    Compare(compare::Flags),
+    /// Be `spill-node`, for as long as standard input is open
+    #[command(hide = true, disable_help_flag = true)]
+    Node {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
 }
 
 fn main() -> ExitCode {
     spillway::exit_code(match Cli::parse() {
         Cli::Replay(settings) => replay::run(&settings),
         Cli::Inspect(settings) => inspect::run(&settings),
+        Cli::Generate(settings) => generate::run(&settings),
+        Cli::Throughput(settings) => throughput::run(&settings),
+        Cli::Compare(flags) => compare::run(&flags),
+        Cli::Node { arguments } => return spill_lab::be_node(arguments),
     })
 }

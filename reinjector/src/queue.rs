@@ -178,7 +178,7 @@ impl Queue {
         match &mut self.bounce {
             Some(control) => control.on_bounce(now, bounce.sent, config),
             None if config.feedback == Feedback::Steered => {
-                self.marks.on_mark(now, Some(bounce.sent))
+                self.marks.on_mark(now, Some(bounce.sent), config)
             }
             None => {}
         }

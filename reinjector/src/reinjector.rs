@@ -229,7 +229,7 @@ impl<P: Load> Reinjector<P> {
     pub fn handle_mark(&mut self, now: Time, destination: Address, packet: Option<(Flow, Psn)>) {
         let identity = |(flow, psn)| Identity { flow: self.hash(flow), psn, icrc: [0; 4] };
         let sent = packet.and_then(|packet| self.sent.time_of(identity(packet)));
-        self.table.each_toward(destination, |queue| queue.marks.on_mark(now, sent));
+        self.table.each_toward(destination, |queue| queue.marks.on_mark(now, sent, &self.config));
     }
 
     /// What stands for `destination` when shards divide the work: destinations that share a rate

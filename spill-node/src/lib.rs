@@ -17,9 +17,11 @@ mod control;
 mod daemon;
 mod forward;
 mod node;
+mod shard;
 mod status;
 mod worker;
 
 pub use cli::main;
 pub use control::{Command, ControlAddress, Reply};
-pub use status::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status};
+pub use shard::Shard;
+pub use status::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status, WorkerStatus};

@@ -6,14 +6,14 @@ use spillway::Result;
 use spillway::history::{History, Sample};
 use spillway::host::Host;
 use spillway::pool::{Cache, Inbox, Packet};
-use spillway::port::{self, BATCH, Doorbell, Port, Waiter};
+use spillway::port::{self, BATCH, Doorbell, MAX_BATCH, Port, Waiter};
 use spillway::units::Time;
 use spillway::wire::Mac;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Enough steps to empty the largest receive ring.
-const CATCH_UP_STEPS: usize = 512;
+/// Enough to empty the largest receive ring.
+const CATCH_UP_PACKETS: usize = 1 << 15;
 
 /// What the control thread wants of every worker. It is the whole state, not a change to it, so
 /// that an order that went unanswered leaves nothing behind.
@@ -43,6 +43,7 @@ pub(crate) struct Report {
     pub frames_cached: usize,
     pub frames_in_mail: usize,
     pub went_back: u64,
+    pub time: Timesheet,
     /// Filled in only if the orders ask for it, since that allocates.
     pub history: Vec<Sample>,
 }
@@ -57,9 +58,35 @@ impl Report {
             frames_cached: 0,
             frames_in_mail: 0,
             went_back: 0,
+            time: Timesheet::default(),
             history: Vec::new(),
         }
     }
+}
+
+/// How a worker has spent its time. Polling that finds nothing is idle, like sleep.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Timesheet {
+    pub busy: Duration,
+    pub idle: Duration,
+    until: Time,
+}
+
+impl Timesheet {
+    /// Books the time since the last call. Returns the time now.
+    fn book(&mut self, was_busy: bool) -> Time {
+        let now = Time::now();
+        *(if was_busy { &mut self.busy } else { &mut self.idle }) +=
+            now - std::mem::replace(&mut self.until, now);
+        now
+    }
+}
+
+/// How many packets a step moved.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Moved {
+    pub arrived: usize,
+    pub left: usize,
 }
 
 /// Where the control thread and one worker leave things for each other.
@@ -69,7 +96,8 @@ pub(crate) struct Desk {
 }
 
 pub(crate) struct Worker {
-    node: Node,
+    shard: usize,
+    pub node: Node,
     /// It receives on all of these, and sends on the first.
     ports: Vec<Box<dyn Port>>,
     inbox: Inbox,
@@ -78,7 +106,10 @@ pub(crate) struct Worker {
     /// Every worker's, by shard.
     doorbells: Vec<Doorbell>,
     packets: Vec<Packet>,
-    may_send: bool,
+    time: Timesheet,
+    pub may_send: bool,
+    pub batch: usize,
+    pub never_sleeps: bool,
     /// Of the number of packets held.
     pub history: Option<History>,
 }
@@ -93,8 +124,9 @@ impl Worker {
         doorbells: &[Doorbell],
     ) -> Result<Self> {
         let waiter = Waiter::new(doorbells[shard].clone(), ports.iter().map(|port| port.as_fd()))?;
-        let (doorbells, packets) = (doorbells.to_vec(), Vec::with_capacity(BATCH));
+        let (doorbells, packets) = (doorbells.to_vec(), Vec::with_capacity(MAX_BATCH));
         Ok(Self {
+            shard,
             node,
             ports,
             inbox,
@@ -102,52 +134,79 @@ impl Worker {
             waiter,
             doorbells,
             packets,
+            time: Timesheet::default(),
             may_send: true,
+            batch: BATCH,
+            never_sleeps: false,
             history: None,
         })
+    }
+
+    pub fn doorbell(&self) -> Doorbell {
+        self.doorbells[self.shard].clone()
+    }
+
+    pub fn port_count(&self) -> usize {
+        self.ports.len()
     }
 
     /// Works until it is ordered to stop.
     pub fn run(&mut self, desk: &Desk) {
         Waiter::sharpen_timers();
-        while self.follow_orders(desk) {
-            let now = Time::now();
-            if !self.step(now) {
+        self.time.until = Time::now();
+        let mut now = self.time.until;
+        while self.follow_orders(desk, &mut now) {
+            let moved = self.step(now);
+            now = self.time.book(moved.arrived + moved.left > 0);
+            if moved.arrived == 0 && !self.never_sleeps && self.next_deadline(now) > now {
                 self.waiter.wait_until(now, self.next_deadline(now));
+                now = self.time.book(false);
             }
         }
     }
 
-    /// Moves one batch through each stage. Returns whether anything came in.
-    fn step(&mut self, now: Time) -> bool {
-        let mut is_busy = false;
+    /// Moves one batch through each stage.
+    pub fn step(&mut self, now: Time) -> Moved {
+        let mut arrived = 0;
         for port in 0..self.ports.len() {
             self.ports[port].receive(&mut self.cache, &mut self.packets);
-            is_busy |= self.handle_packets(now, Origin::Port);
+            arrived += self.handle_packets(now, Origin::Port);
         }
-        self.inbox.collect(BATCH, &mut self.packets);
-        is_busy |= self.handle_packets(now, Origin::OtherShard);
+        self.inbox.collect(self.batch, &mut self.packets);
+        arrived += self.handle_packets(now, Origin::OtherShard);
 
-        self.node.poll_transmit(now, self.room(), &mut self.packets, &mut self.cache);
-        let refused = self.ports[0].send(&mut self.cache, &mut self.packets);
-        self.node.counters.on_send_failed(refused);
+        // As many may leave as could come, or a busy worker would fill its pool by itself.
+        let (mut left, most) = (0, arrived.max(1));
+        while left < most {
+            self.node.poll_transmit(now, self.room(), &mut self.packets, &mut self.cache);
+            let count = self.packets.len();
+            let refused = self.ports[0].send(&mut self.cache, &mut self.packets);
+            self.node.counters.on_send_failed(refused);
+            left += count;
+            if count < self.batch {
+                break;
+            }
+        }
         if let Some(history) = &mut self.history {
             history.record(now, self.node.held() as u64);
         }
-        is_busy
+        Moved { arrived, left }
     }
 
-    fn handle_packets(&mut self, now: Time, origin: Origin) -> bool {
-        if self.packets.is_empty() {
-            return false;
+    fn handle_packets(&mut self, now: Time, origin: Origin) -> usize {
+        let count = self.packets.len();
+        if count > 0 {
+            self.node.handle_frames(now, origin, &mut self.packets, &mut self.cache);
+            // A worker that never sleeps needs no waking, which would cost a system call.
+            self.node
+                .peers
+                .flush(|shard| _ = (!self.never_sleeps).then(|| self.doorbells[shard].ring()));
         }
-        self.node.handle_frames(now, origin, &mut self.packets, &mut self.cache);
-        self.node.peers.flush(|shard| self.doorbells[shard].ring());
-        true
+        count
     }
 
     fn room(&self) -> usize {
-        if self.may_send { self.ports[0].room().min(BATCH) } else { 0 }
+        if self.may_send { self.ports[0].room().min(self.batch) } else { 0 }
     }
 
     fn next_deadline(&self, now: Time) -> Time {
@@ -157,13 +216,14 @@ impl Worker {
 
     /// Deals with all that has arrived so far, unless more keeps coming.
     pub fn catch_up(&mut self) {
-        (0..CATCH_UP_STEPS).all(|_| self.step(Time::now()));
+        (0..CATCH_UP_PACKETS / self.batch).all(|_| self.step(Time::now()).arrived > 0);
     }
 
     /// Returns whether to keep running. What arrived before an order is handled under the old one.
-    fn follow_orders(&mut self, desk: &Desk) -> bool {
+    fn follow_orders(&mut self, desk: &Desk, now: &mut Time) -> bool {
         while let Some(mut dispatch) = desk.to_worker.pop() {
             self.catch_up();
+            *now = self.time.book(true);
             let Orders { may_send, takes_new, keep_running, wants_history, mac, ref host } =
                 dispatch.orders;
             self.may_send = may_send;
@@ -195,6 +255,7 @@ impl Worker {
         report.ports.extend(self.ports.iter_mut().map(|port| port.counters()));
         report.held = self.node.held();
         report.frames_held = self.node.held_frames();
+        report.time = self.time;
         report.went_back = self.node.went_back();
         report.frames_cached = self.cache.cached();
         report.frames_in_mail = self.inbox.frames();

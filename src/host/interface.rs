@@ -37,6 +37,8 @@ pub struct Interface {
     pub xdp_program: Option<u32>,
     /// Its addresses.
     pub addresses: Vec<Address>,
+    /// The frames that it has received.
+    pub rx_packets: u64,
     /// The frames that the NIC or the kernel has dropped on the way in.
     pub rx_dropped: u64,
     /// The frames that the NIC or the kernel has dropped on the way out.
@@ -100,6 +102,7 @@ impl Interface {
             LinkAttribute::Stats64(stats) => {
                 self.rx_dropped = stats.rx_dropped + stats.rx_missed_errors;
                 self.tx_dropped = stats.tx_dropped;
+                self.rx_packets = stats.rx_packets;
             }
             LinkAttribute::Xdp(details) => {
                 self.xdp_program = details.iter().find_map(|detail| match detail {
@@ -118,6 +121,15 @@ impl Interface {
     /// The longest frame that it can bring: the MTU, an Ethernet header and two tags.
     pub fn max_frame_len(&self) -> usize {
         self.mtu.min(Self::MAX_MTU) + Ethernet::MAX_LEN
+    }
+
+    /// The NUMA node that its NIC is attached to, where there is such a thing.
+    pub fn numa_node(&self) -> Option<u32> {
+        // `/sys` may be that of another network namespace.
+        let read =
+            |file| std::fs::read_to_string(format!("/sys/class/net/{}/{file}", self.name)).ok();
+        read("address").filter(|mac| mac.parse() == Ok(self.mac))?;
+        read("device/numa_node")?.trim().parse().ok()
     }
 
     /// The neighbour to hand packets for `target` to: a router, or `target` itself.

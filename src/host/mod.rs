@@ -1,11 +1,16 @@
 //! What the kernel knows about this machine's network: its interfaces, addresses and tunnels.
 
 mod claims;
+mod cores;
 mod interface;
+mod memory;
 pub mod netlink;
 
 pub(crate) use claims::Claim;
+pub use cores::{allowed_cores, pin_thread};
 pub use interface::Interface;
+pub(crate) use memory::free_huge_pages;
+pub use memory::free_memory;
 
 use crate::wire::{Address, Ethernet, Ip, Roce, Tunnel, credit, ether_type};
 use crate::{Context, Result};

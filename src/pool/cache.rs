@@ -4,8 +4,9 @@ use super::stock::BATCH;
 use super::{Packet, Pool};
 use std::sync::Arc;
 
-/// Room for two batches, so that a worker that takes and frees in turn leaves the stock alone.
-const CAPACITY: usize = 2 * BATCH;
+/// A worker that frees and takes a batch of packets in turn should leave the stock alone. Yet
+/// what one cache holds, the others cannot have, so in a small pool it holds less.
+const CAPACITY: std::ops::RangeInclusive<usize> = 2 * BATCH..=8 * BATCH;
 
 /// One shard of the pool. It trades whole batches with the shared stock, so one busy shard can
 /// use all of the pool but the few frames in other caches.
@@ -17,7 +18,8 @@ pub struct Cache {
 impl Cache {
     /// An empty cache.
     pub fn new(pool: &Arc<Pool>) -> Self {
-        Self { pool: Arc::clone(pool), frames: Vec::with_capacity(CAPACITY) }
+        let capacity = (pool.frames() / 256).clamp(*CAPACITY.start(), *CAPACITY.end());
+        Self { pool: Arc::clone(pool), frames: Vec::with_capacity(capacity) }
     }
 
     /// The pool that it draws on.
@@ -41,11 +43,24 @@ impl Cache {
     /// Copies `frame`, of at most 65,535 bytes, into the pool, unless the pool is empty.
     pub fn store(&mut self, frame: &[u8]) -> Option<Packet> {
         assert!(frame.len() <= u16::MAX.into(), "no frame is {} bytes long", frame.len());
-        while self.frames.len() < self.pool.frames_for(frame.len()) {
+        self.store_parts([frame].into_iter(), frame.len())
+    }
+
+    /// Copies in a packet of another pool, unless this one is empty.
+    pub(crate) fn copy_from(&mut self, other: &Pool, packet: &Packet) -> Option<Packet> {
+        self.store_parts(other.segments(packet), packet.wire_len())
+    }
+
+    fn store_parts<'a>(
+        &mut self,
+        parts: impl Iterator<Item = &'a [u8]>,
+        len: usize,
+    ) -> Option<Packet> {
+        while self.frames.len() < self.pool.frames_for(len) {
             self.restock()?;
         }
         // SAFETY: a cache owns the frames that it lists.
-        unsafe { self.pool.store(&[frame], &mut self.frames) }
+        unsafe { self.pool.store(parts, len, &mut self.frames) }
     }
 
     /// Takes back the packet's frames.
@@ -62,13 +77,23 @@ impl Cache {
         }
     }
 
-    /// Hands out one free frame.
+    /// Hands up to `limit` free frames to `take`, and returns how many. None means that there are none.
     #[inline]
-    pub(crate) fn take(&mut self) -> Option<u32> {
-        if self.frames.is_empty() {
-            self.restock()?;
+    pub(crate) fn take_many(&mut self, limit: usize, take: impl FnOnce(&[u32])) -> usize {
+        if self.frames.is_empty() && limit > 0 {
+            self.restock();
         }
-        self.frames.pop()
+        let (count, kept) = (self.frames.len().min(limit), self.frames.len().saturating_sub(limit));
+        take(&self.frames[kept..]);
+        self.frames.truncate(kept);
+        count
+    }
+
+    /// Fills `reserve` to its capacity, if there are frames for that.
+    pub(crate) fn top_up(&mut self, reserve: &mut Vec<u32>) {
+        while self.take_many(reserve.capacity() - reserve.len(), |frames| reserve.extend(frames))
+            > 0
+        {}
     }
 
     /// Takes back one frame.
@@ -102,12 +127,18 @@ impl Cache {
 
 #[inline]
 fn keep(pool: &Pool, frames: &mut Vec<u32>, frame: u32) {
-    if frames.len() == CAPACITY {
-        // The older half goes: the newer is more likely to be in the CPU's cache.
-        pool.stock.put(&pool.slots, &frames[..BATCH]);
-        frames.drain(..BATCH);
+    if frames.len() == frames.capacity() {
+        spill(pool, frames);
     }
     frames.push(frame);
+}
+
+/// The oldest go: the newer are more likely to be in the CPU's cache.
+#[cold]
+fn spill(pool: &Pool, frames: &mut Vec<u32>) {
+    let count = frames.len() / 2 / BATCH * BATCH;
+    frames[..count].chunks(BATCH).for_each(|batch| pool.stock.put(&pool.slots, batch));
+    frames.drain(..count);
 }
 
 impl Drop for Cache {

@@ -1,23 +1,61 @@
 //! The pool's mapping.
 
+use crate::choice::choice;
 use crate::units::ByteCount;
-use crate::{Error, Result};
+use crate::{Error, Result, host, sys};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 const HUGE_PAGE_BITS: u8 = 21;
 const POPULATE_STEP: usize = 64 << 20;
+
+choice! {
+    /// Whether a pool is on huge pages. `Auto` takes reserved ones, or else transparent ones.
+    HugePages {
+        /// Reserved ones, or fail.
+        On = "on",
+        /// Ordinary pages.
+        Off = "off"
+    }
+}
 
 pub(super) struct Memory {
     map: MmapRaw,
     is_huge: bool,
 }
 
+/// Where a pool's memory comes from.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Placement {
+    /// Which pages.
+    pub huge_pages: HugePages,
+    /// The NUMA node to prefer.
+    pub numa_node: Option<u32>,
+}
+
 impl Memory {
-    /// Maps at least `len` bytes: on huge pages where enough are reserved, else transparent ones.
-    pub fn map(len: usize) -> Result<Self> {
+    /// Maps at least `len` bytes.
+    pub fn map(len: usize, placement: Placement) -> Result<Self> {
+        let memory = Self::map_pages(len, placement.huge_pages)?;
+        if let Some(node) = placement.numa_node {
+            sys::prefer_numa_node(memory.start(), memory.len(), node).map_err(|error| {
+                Error::new(format!("cannot put the pool on NUMA node {node}: {error}"))
+                    .fix("name one that `lscpu` lists with --numa-node, or pass --numa-node any")
+            })?;
+        }
+        Ok(memory)
+    }
+
+    fn map_pages(len: usize, pages: HugePages) -> Result<Self> {
         let huge_len = len.next_multiple_of(1 << HUGE_PAGE_BITS);
-        if let Ok(map) = MmapOptions::new().len(huge_len).huge(Some(HUGE_PAGE_BITS)).map_anon() {
+        let huge = || MmapOptions::new().len(huge_len).huge(Some(HUGE_PAGE_BITS)).map_anon().ok();
+        if let Some(map) = (pages != HugePages::Off).then(huge).flatten() {
             return Ok(Self { map: map.into(), is_huge: true });
+        }
+        if pages == HugePages::On {
+            let needed = huge_len >> HUGE_PAGE_BITS;
+            return Err(Error::new(format!("the pool needs {needed} free huge pages of 2 MiB"))
+                .fix(format!("reserve them with `sysctl vm.nr_hugepages={needed}`, or leave out --huge-pages on")));
         }
         let len = len.next_multiple_of(rustix::param::page_size());
         let map = MmapOptions::new().len(len).map_anon().map_err(|error| {
@@ -25,7 +63,8 @@ impl Memory {
                 .fix("pass a smaller --pool")
         })?;
         // Only speed depends on this, and a kernel may be built without it.
-        let _ = map.advise(Advice::HugePage);
+        let _ =
+            map.advise(if pages == HugePages::Off { Advice::NoHugePage } else { Advice::HugePage });
         Ok(Self { map: map.into(), is_huge: false })
     }
 
@@ -54,15 +93,8 @@ impl Memory {
 
 /// Mapping more than there is succeeds, and populating it then calls in the out-of-memory killer.
 pub(super) fn check_available(size: ByteCount) -> Result<()> {
-    let Ok(info) = std::fs::read_to_string("/proc/meminfo") else { return Ok(()) };
-    let read = |key: &str| {
-        let line = info.lines().find_map(|line| line.strip_prefix(key))?;
-        line.split_whitespace().next()?.parse::<u64>().ok()
-    };
-    let Some(ordinary) = read("MemAvailable:") else { return Ok(()) };
-    let huge = read("HugePages_Free:").unwrap_or(0) * read("Hugepagesize:").unwrap_or(0);
-    match ByteCount(ordinary.max(huge) * 1024) {
-        available if available < size => {
+    match host::free_memory().max(host::free_huge_pages()) {
+        Some(available) if available < size => {
             Err(Error::new(format!("a pool of {size} is more than the {available} that is free"))
                 .fix("pass a smaller --pool"))
         }

@@ -16,6 +16,7 @@ mod tests;
 
 pub use cache::Cache;
 pub use mailbox::{Inbox, Mailbox};
+pub use memory::{HugePages, Placement};
 pub(crate) use packet::Chain;
 pub use packet::Packet;
 
@@ -37,6 +38,8 @@ pub struct Pool {
     id: NonZeroU32,
     memory: Memory,
     frame_len: usize,
+    /// 2⁶⁴ ÷ `frame_len`, rounded up, since dividing is slow.
+    per_frame: u64,
     slots: Slots,
     stock: Stock,
 }
@@ -47,17 +50,23 @@ impl Pool {
 
     /// Maps `size` bytes, as frames of `frame_len` bytes: 2,048 to 4,096, as AF_XDP requires.
     pub fn new(size: ByteCount, frame_len: usize) -> Result<Arc<Self>> {
+        Self::placed(size, frame_len, Placement::default())
+    }
+
+    /// The same, on memory of a certain kind.
+    pub fn placed(size: ByteCount, frame_len: usize, placement: Placement) -> Result<Arc<Self>> {
         static NEXT_ID: atomic::AtomicU32 = atomic::AtomicU32::new(1);
         assert!((2048..=4096).contains(&frame_len), "AF_XDP has no frames of {frame_len} bytes");
         Self::check_size(size)?;
         let frames = u32::try_from(size.0 / frame_len as u64)
             .map_err(|_| Error::new(format!("a pool of {size} has too many frames to number")))?;
-        let memory = Memory::map(size.0 as usize)?;
+        let memory = Memory::map(size.0 as usize, placement)?;
         let slots = Slots::new(frames);
         let stock = Stock::full(&slots);
         let id = NonZeroU32::new(NEXT_ID.fetch_add(1, atomic::Ordering::Relaxed))
             .expect("a process makes fewer than 2^32 pools");
-        Ok(Arc::new(Self { id, memory, frame_len, slots, stock }))
+        let per_frame = u64::MAX / frame_len as u64 + 1;
+        Ok(Arc::new(Self { id, memory, frame_len, per_frame, slots, stock }))
     }
 
     /// Refuses a size that is too small to work with, or more than the machine has free.
@@ -75,11 +84,13 @@ impl Pool {
     }
 
     /// How many frames there are.
+    #[inline]
     pub fn frames(&self) -> usize {
         self.slots.len()
     }
 
     /// The size of a frame, headroom included.
+    #[inline]
     pub fn frame_len(&self) -> usize {
         self.frame_len
     }
@@ -89,7 +100,15 @@ impl Pool {
         len.div_ceil(self.frame_len - HEADROOM).max(1)
     }
 
+    /// The frame that holds the byte at `offset` in the pool, and the byte's offset in that frame.
+    #[inline]
+    pub(crate) fn locate(&self, offset: u64) -> (u32, usize) {
+        let frame = ((u128::from(offset) * u128::from(self.per_frame)) >> 64) as usize;
+        (frame as u32, offset as usize - frame * self.frame_len)
+    }
+
     /// How many frames are in the shared stock.
+    #[inline]
     pub fn in_stock(&self) -> usize {
         self.stock.len()
     }

@@ -2,6 +2,7 @@
 
 use super::slots::NONE;
 use super::{HEADROOM, Pool};
+use crate::sys::prefetch;
 use std::num::NonZeroU32;
 use std::slice;
 
@@ -151,6 +152,12 @@ impl Pool {
         }
     }
 
+    /// Asks the CPU to fetch what sending the packet will read. That is none of its bytes.
+    #[inline]
+    pub fn prefetch_for_sending(&self, packet: &Packet) {
+        prefetch(self.slots.get(packet.first));
+    }
+
     /// Cuts the packet to `len` bytes. Returns the first of the frames that it no longer owns.
     pub(super) fn cut(&self, packet: &mut Packet, len: usize) -> u32 {
         let (mut frame, mut left) = (self.first_frame(packet), len);
@@ -168,15 +175,19 @@ impl Pool {
         }
     }
 
-    /// Copies `parts`, one after the other, into frames from `frames`, as the kernel would.
+    /// Copies `parts`, which have `left` bytes together, into frames from `frames`, as the kernel would.
     /// Returns `None`, and takes nothing, if `frames` has too few.
     ///
     /// # Safety
     /// The caller owns every frame in `frames`.
-    pub(crate) unsafe fn store(&self, parts: &[&[u8]], frames: &mut Vec<u32>) -> Option<Packet> {
-        let mut left: usize = parts.iter().map(|part| part.len()).sum();
+    pub(crate) unsafe fn store<'a>(
+        &self,
+        mut parts: impl Iterator<Item = &'a [u8]>,
+        mut left: usize,
+        frames: &mut Vec<u32>,
+    ) -> Option<Packet> {
         let kept = frames.len().checked_sub(self.frames_for(left))?;
-        let (mut parts, mut part) = (parts.iter(), &[][..]);
+        let mut part = &[][..];
         let mut chain = Chain::default();
         for frame in frames.drain(kept..).rev() {
             let len = left.min(self.frame_len - HEADROOM);
@@ -197,10 +208,16 @@ impl Pool {
         chain.finish()
     }
 
-    /// Gives the packet's frames away. Yields each one's offset in the pool and its length.
+    /// Gives the packet's frames away. `take` gets each one's offset in the pool, its length, and
+    /// whether it is the last.
     #[inline]
-    pub(crate) fn dismantle(&self, packet: Packet) -> impl Iterator<Item = (usize, usize)> {
-        self.slots.chain(self.first_frame(&packet)).map(|frame| self.extent(frame))
+    pub(crate) fn dismantle(&self, packet: Packet, mut take: impl FnMut(usize, usize, bool)) {
+        let mut frame = self.first_frame(&packet);
+        for left in (0..packet.frames).rev() {
+            let ((offset, len), next) = (self.extent(frame), self.slots.get(frame).next());
+            take(offset, len, left == 0);
+            frame = next;
+        }
     }
 
     /// Makes the handle of the chain that starts at `first`.
@@ -235,15 +252,4 @@ impl Pool {
         let (offset, len) = self.extent(frame);
         (self.memory.start().wrapping_add(offset), len)
     }
-}
-
-#[inline]
-fn prefetch(line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is only a hint, and faults on no address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = line;
 }

@@ -1,5 +1,6 @@
 //! Ports move packets between an interface's queues and the pool.
 
+mod layout;
 mod open;
 mod packet;
 mod wait;
@@ -8,6 +9,7 @@ mod xdp;
 pub use open::{Attachment, Intake, Io, Mode, Opened, Options, XdpMode, ZeroCopy, open};
 pub use packet::PacketSocket;
 pub use wait::{Doorbell, Waiter};
+pub use xdp::{InMemory, MemoryNic};
 
 use crate::Result;
 use crate::host::Host;
@@ -16,12 +18,14 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// The most packets that one call receives.
+/// The most packets that one call receives, unless [`Options::batch`] says otherwise.
 pub const BATCH: usize = 64;
+/// The most that it may say.
+pub const MAX_BATCH: usize = 256;
 
 /// One queue of an interface, for one thread. Nothing here blocks, locks or allocates.
 pub trait Port: AsFd + Send {
-    /// Adds up to [`BATCH`] packets to `arrived`, and replaces their frames from `cache`.
+    /// Adds a batch of packets to `arrived`, and replaces their frames from `cache`.
     ///
     /// A port keeps its own supply of frames, so it goes on receiving when the pool is empty, as
     /// long as the caller frees what it gets.

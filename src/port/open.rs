@@ -1,45 +1,13 @@
 //! Opening ports: the best mode that the kernel and the driver allow, and the pool to suit it.
 
-use super::{Port, packet, xdp};
+use super::{BATCH, Port, packet, xdp};
+use crate::choice::choice;
 use crate::host::{Host, Interface};
-use crate::pool::{HEADROOM, Pool};
+use crate::pool::{Placement, Pool};
 use crate::units::ByteCount;
 use crate::{Error, Result};
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, str::FromStr};
-
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $text:literal),* }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum $name {
-            /// The best that works.
-            #[default]
-            Auto,
-            $($(#[$about])* $variant),*
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                match text.trim().to_lowercase().as_str() {
-                    "auto" => Ok(Self::Auto),
-                    $($text => Ok(Self::$variant),)*
-                    _ => Err(Error::new(format!("{text:?} is not one of the choices"))
-                        .fix(concat!("use one of auto", $(", ", $text),*))),
-                }
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { Self::Auto => "auto", $(Self::$variant => $text),* })
-            }
-        }
-    };
-}
 
 choice! {
     /// Which kind of socket to use.
@@ -101,6 +69,19 @@ pub struct Options {
     pub packet_sockets: usize,
     /// Whether the NIC should let in frames for other MACs while the ports are open.
     pub promiscuous: bool,
+    /// Where the pool's memory comes from.
+    pub placement: Placement,
+    /// The most packets that one call receives: from 1 to [`MAX_BATCH`](super::MAX_BATCH).
+    pub batch: usize,
+    /// The frames in each receive ring, in place of a share of the pool.
+    pub rx_ring: Option<usize>,
+    /// The most frames that one AF_XDP port may have on their way out.
+    pub tx_ring: usize,
+    /// How many AF_XDP queues use the pool itself. Others copy through a small UMEM of their own.
+    /// By default, all in zero-copy mode, and else as many as cost the kernel under a quarter of the pool.
+    pub direct_queues: Option<usize>,
+    /// Whether an AF_XDP port that finds nothing runs the driver itself, instead of an interrupt.
+    pub busy_poll: bool,
 }
 
 impl Options {
@@ -114,6 +95,12 @@ impl Options {
             zero_copy: ZeroCopy::Auto,
             packet_sockets: 1,
             promiscuous: false,
+            placement: Placement::default(),
+            batch: BATCH,
+            rx_ring: None,
+            tx_ring: 1024,
+            direct_queues: None,
+            busy_poll: false,
         }
     }
 
@@ -163,6 +150,10 @@ pub struct Opened {
     pub reasons: Vec<String>,
     /// Keeps frames coming to the ports.
     pub attachment: Attachment,
+    /// How many queues copy through a UMEM of their own. Those come out of the pool's size.
+    pub staged_queues: usize,
+    /// About how much the kernel uses to track the frames.
+    pub kernel_memory: ByteCount,
 }
 
 /// The XDP programs and the promiscuous mode. The kernel undoes both when this is dropped, and
@@ -225,31 +216,4 @@ fn check(interfaces: &[Interface], options: &Options) -> Result<()> {
         return Err(Error::new(format!("{name} is down")).fix(format!("ip link set {name} up")));
     }
     Pool::check_size(options.pool)
-}
-
-/// The longest frame that a driver gives to a program without multi-buffer: a page, less the
-/// headroom and the kernel's bookkeeping.
-pub(super) const MAX_SINGLE_BUFFER: usize = 3498;
-
-/// The frame size that wastes least on packets of up to `max_len` bytes.
-pub(super) fn frame_len_for(max_len: usize) -> usize {
-    /// Two of these hold a 4,096-byte RoCE payload with its headers and a tunnel's.
-    const HALF_A_FULL_PACKET: usize = 2368;
-    match max_len {
-        ..=MAX_SINGLE_BUFFER => (max_len + HEADROOM).next_multiple_of(64).max(2048),
-        _ => HALF_A_FULL_PACKET,
-    }
-}
-
-/// How many frames each of `queues` receive rings gets, to ride out a stall of its worker.
-/// Together they take an eighth of the pool, or up to a quarter of a small one.
-pub(super) fn receive_frames(pool: &Pool, queues: usize) -> Result<usize> {
-    const LEAST: usize = 32;
-    let quarter = pool.frames() / queues / 4;
-    if quarter < LEAST {
-        let needed = ByteCount((LEAST * 4 * queues * pool.frame_len()).next_power_of_two() as u64);
-        return Err(Error::new(format!("the pool is too small to serve {queues} RX queues"))
-            .fix(format!("pass --pool {} or more", needed.to_string().replace(' ', ""))));
-    }
-    Ok(quarter.min(2048).max(quarter / 2).min(16384))
 }

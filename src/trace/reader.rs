@@ -5,12 +5,15 @@ use super::input::{Input, Stop};
 use super::link::Link;
 use super::pcap::Pcap;
 use super::pcapng::PcapNg;
+use crate::sys::ReadAhead;
 use crate::{Context, Error, Result};
 use flate2::bufread::MultiGzDecoder;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
+/// A longer file is read through io_uring, where that is allowed.
+const READ_AHEAD_FROM: u64 = 16 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The records of one capture. The format is told from the content, not from the file's name.
@@ -39,7 +42,12 @@ impl Reader {
             Error::new(format!("cannot open {}: {error}", path.display()))
                 .fix("name a pcap or pcapng file that you can read")
         })?;
-        Self::new(&path.display().to_string(), file)
+        let name = path.display().to_string();
+        match file.metadata().is_ok_and(|it| it.len() > READ_AHEAD_FROM) {
+            true => ReadAhead::new(file)
+                .map_or_else(|file| Self::new(&name, file), |it| Self::new(&name, it)),
+            false => Self::new(&name, file),
+        }
     }
 
     /// Reads from `source`, which errors will call `name`.

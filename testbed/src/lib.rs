@@ -28,7 +28,10 @@ mod veth;
 
 pub use cli::main;
 pub use namespace::Namespace;
-pub use node::NodeProcess;
+pub use node::{NodeProcess, be_node};
 pub use pair::Pair;
+pub use privilege::leave_host_network_as_root;
+pub use progress::Progress;
 pub use skip::{skip_without, skip_without_root};
+pub use table::Table;
 pub use veth::End;

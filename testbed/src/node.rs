@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The child's side. The parent holds the other end of standard input, and the kernel closes it
+/// The child's side of a [`NodeProcess`], for a program's `node` command. The parent holds the other end of standard input, and the kernel closes it
 /// however the parent ends.
-pub(crate) fn be_node(arguments: Vec<OsString>) -> ExitCode {
+pub fn be_node(arguments: Vec<OsString>) -> ExitCode {
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         process::exit(1);
@@ -74,6 +74,11 @@ impl NodeProcess {
         }
         let said = self.banner.trim_end().trim_start_matches("error: ");
         Err(Error::new(said).within("spill-node did not start"))
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// What the node said as it started.

@@ -29,6 +29,15 @@ pub(crate) fn leave_host_network() -> Result<Privilege> {
     Ok(Privilege::UserNamespace)
 }
 
+/// Moves the process, which must still have only one thread, off the machine's network. It fails
+/// without root, which `purpose` needs.
+pub fn leave_host_network_as_root(purpose: &str) -> Result<()> {
+    sys::unshare_network().map_err(|error| {
+        Error::new(format!("{purpose} needs root: cannot make a network namespace: {error}"))
+            .fix("run it with sudo")
+    })
+}
+
 fn enter_user_namespace() -> io::Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     sys::unshare_user()?;

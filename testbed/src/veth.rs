@@ -77,7 +77,7 @@ impl End {
     }
 
     /// Routes `prefix` through `gateway`, which is on its link.
-    pub(crate) fn add_route(&self, prefix: Prefix, gateway: Address) -> Result<()> {
+    pub fn add_route(&self, prefix: Prefix, gateway: Address) -> Result<()> {
         let mut route = RouteMessage::default();
         route.header.address_family = family(gateway);
         route.header.destination_prefix_length = prefix.network_bits();

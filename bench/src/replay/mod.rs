@@ -1,25 +1,20 @@
 //! `spill-bench replay`.
 
-mod pace;
 mod player;
-mod playlist;
-mod renumber;
 mod report;
 mod settings;
-mod target;
 
 pub(crate) use settings::Settings;
 
+use crate::pace::Pace;
+use crate::playlist::{Playlist, Preparation};
 use indicatif::{ProgressBar, ProgressStyle};
-use pace::Pace;
 use player::Player;
-use playlist::{Playlist, Preparation};
 use report::Report;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use spillway::host::Interface;
 use spillway::pool::Cache;
 use spillway::port::{self, Intake, Opened, Options, ZeroCopy};
-use spillway::trace::Reader;
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::sync::Arc;
@@ -32,16 +27,14 @@ const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
     let interface = Interface::find(&settings.iface)?;
-    let Interface { name, mtu, .. } = &interface;
+    let Interface { name, .. } = &interface;
     let mut opened = open(settings, &interface)?;
-    let addressing = target::addressing(settings, &interface)?;
     let preparation =
-        Preparation { addressing, pad: settings.pad, mtu: *mtu.min(&Interface::MAX_MTU) };
-    let mut playlist = Playlist::default();
-    settings.files.iter().try_for_each(|path| playlist.load(Reader::open(path)?, &preparation))?;
-    playlist.check_not_empty(name, *mtu)?;
-    if settings.renumber {
-        playlist.renumber_each_loop();
+        Preparation::new(&interface, settings.target.addressing(&interface)?, settings.pad);
+    let mut playlist =
+        Playlist::open(&settings.files, &preparation, settings.renumber, settings.stream)?;
+    if playlist.is_streamed() && !settings.stream {
+        eprintln!("note: the captures are too large to load, so they are read while sending");
     }
 
     let (bar, interrupted) = (progress_bar(settings, &playlist), stop_on_signals()?);
@@ -60,6 +53,9 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     let report =
         Report::new(name, opened.mode, &playlist, settings.pace(), last_sent?, player.refused);
     spillway::report(&report, settings.json)?;
+    if let Some(failure) = playlist.failure.filter(|_| playlist.loops_done < player.loops) {
+        return Err(failure);
+    }
     match report {
         Report { failed: failed @ 1.., .. } => Err(Error::new(format!("{name} refused {failed} packets"))
             .fix("check that its link stayed up and that its peer's MTU is as large, or send more slowly")),
@@ -95,12 +91,17 @@ fn stop_on_signals() -> Result<Arc<AtomicBool>> {
 /// A bar where the number of packets can be foreseen, and a counter where not. Neither is drawn
 /// unless standard error is a terminal.
 fn progress_bar(settings: &Settings, playlist: &Playlist) -> ProgressBar {
-    let one_loop = playlist.one_loop();
-    let by_loops = (settings.loops > 0).then(|| one_loop.packets.saturating_mul(settings.loops));
-    let by_time = (settings.duration.filter(|_| settings.pace() != Pace::TopSpeed)).map(|time| {
-        (time.div_duration_f64(settings.pace().due(one_loop)) * one_loop.packets as f64) as u64
+    let foreseen = playlist.one_loop().and_then(|one_loop| {
+        let by_loops =
+            (settings.loops > 0).then(|| one_loop.packets.saturating_mul(settings.loops));
+        let by_time =
+            (settings.duration.filter(|_| settings.pace() != Pace::TopSpeed)).map(|time| {
+                (time.div_duration_f64(settings.pace().due(one_loop)) * one_loop.packets as f64)
+                    as u64
+            });
+        by_loops.into_iter().chain(by_time).min()
     });
-    let (bar, template) = match by_loops.into_iter().chain(by_time).min() {
+    let (bar, template) = match foreseen {
         Some(total) => (
             ProgressBar::new(total),
             "{wide_bar} {human_pos}/{human_len} packets, {per_sec:0}, {eta} left",

@@ -1,7 +1,7 @@
 //! The sending loop.
 
-use super::pace::Pace;
-use super::playlist::Playlist;
+use crate::pace::Pace;
+use crate::playlist::Playlist;
 use indicatif::ProgressBar;
 use spillway::pool::{Cache, Packet};
 use spillway::port::{BATCH, Port, Waiter};
@@ -59,8 +59,9 @@ impl Player<'_> {
     }
 
     fn next_due(&self, playlist: &Playlist) -> Option<Duration> {
-        Some(self.pace.due(playlist.progress))
-            .filter(|due| playlist.loops_done < self.loops && *due < self.duration)
+        Some(self.pace.due(playlist.progress)).filter(|due| {
+            playlist.loops_done < self.loops && playlist.failure.is_none() && *due < self.duration
+        })
     }
 
     fn fill(&mut self, batch: &mut Vec<Packet>, playlist: &mut Playlist, now: Duration) {

@@ -1,7 +1,7 @@
 //! What a replay did.
 
-use super::pace::Pace;
-use super::playlist::{Playlist, Skipped};
+use crate::pace::Pace;
+use crate::playlist::{Playlist, Skipped};
 use serde::Serialize;
 use spillway::port::Mode;
 use spillway::units::ByteCount;

@@ -7,8 +7,9 @@
 //!
 //! A port that higher priorities have taken drains nothing, so every probe stays in its queue and
 //! uses up room. Each rest is therefore a share of the time blocked so far: the number of probes
-//! grows only with the logarithm of that time.
+//! grows only with the logarithm of that time, until rests reach their longest.
 
+use crate::Config;
 use spillway::units::{Rate, Time};
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ const FIRST_ROUND: Duration = Duration::from_micros(500);
 const MAX_ROUND: Duration = Duration::from_millis(20);
 /// A rest is the time blocked, divided by this.
 const REST_DIVISOR: u32 = 3;
+/// The longest rest is `max_hold` divided by this, so that resting expires next to nothing.
+const HOLD_DIVISOR: u32 = 16;
 const MAX_REST: Duration = Duration::from_millis(100);
 /// The lowest share of the full rate that a recovery starts from.
 const FLOOR: f64 = 1.0 / 64.0;
@@ -61,7 +64,7 @@ impl MarkControl {
     }
 
     /// The switch has marked a packet. `sent` is when it left this node, if it did.
-    pub fn on_mark(&mut self, now: Time, sent: Option<Time>) {
+    pub fn on_mark(&mut self, now: Time, sent: Option<Time>, config: &Config) {
         if let Some(sent) = sent {
             let decayed = self.loop_time.map_or(Duration::ZERO, |peak| peak - peak / 8);
             self.loop_time = Some(decayed.max(now - sent));
@@ -75,7 +78,9 @@ impl MarkControl {
             }
             _ => {}
         }
-        let rest = ((now - self.blocked_since) / REST_DIVISOR).clamp(self.round(), MAX_REST);
+        let rest = ((now - self.blocked_since) / REST_DIVISOR)
+            .min(config.max_hold / HOLD_DIVISOR)
+            .clamp(self.round(), MAX_REST);
         (self.phase, self.ready_at) = (Phase::Resting, self.ready_at.max(now + rest));
     }
 

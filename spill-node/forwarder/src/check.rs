@@ -45,6 +45,12 @@ fn check_steer(steer: &Steer, config: &Config, document: &Document) -> Result<()
             "this tunnel has no key by which a node could know a mirrored copy",
             fix,
         )
+    } else if config.ports.iter().all(|port| port.buffer <= steer.mark_above) {
+        (
+            steer.nodes.span(),
+            "no queue can grow to `mark_above`",
+            "lower it, or enlarge a port's `buffer`",
+        )
     } else if !config.classes.iter().any(|class| class.deflect) {
         (
             steer.nodes.span(),

@@ -137,6 +137,12 @@ impl Forwarder {
         {
             return self.enqueue(now, transit, cache);
         }
+        // As in Linux, marking comes first, so a node hears of a packet that is then dropped too.
+        if let Some(node) = transit.paced_by {
+            let copy = steer::excerpt(&cache.pool().head(&transit.packet)[Ethernet::MIN_LEN..]);
+            self.mirror(now, node, &transit.header, &copy, cache);
+            return self.overflow(transit, DropReason::BufferFull, cache);
+        }
         match deflector.and_then(|deflector| deflector.plan(flow, hop, class)) {
             Some(away) => self.deflect(now, transit, away, cache),
             None => self.overflow(transit, DropReason::BufferFull, cache),

@@ -5,7 +5,7 @@ use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
 use spillway::port::{Mode, Opened};
-use spillway::units::{ByteCount, Rate};
+use spillway::units::Rate;
 
 pub(super) fn describe(
     settings: &Settings,
@@ -37,12 +37,21 @@ pub(super) fn describe(
     let millis = speed.time_for(held).as_secs_f64() * 1e3;
     rows.push(("", format!("holds {millis:.1} ms at {speed}, in packets of {packet_len} bytes")));
     if *mode != Mode::Packet {
-        let cost = ByteCount((KERNEL_BYTES_PER_FRAME * pool.frames() * ports[0].len()) as u64);
+        let cost = opened.kernel_memory;
         rows.push((
             "",
             format!("the kernel uses about {cost} more to track it; fewer RX queues cost less"),
         ));
     }
+    if let staged @ 1.. = opened.staged_queues {
+        rows.push((
+            "",
+            format!(
+                "to bound that, {staged} queues copy their packets once more; see --direct-queues"
+            ),
+        ));
+    }
+    rows.extend(settings.machine.describe(interface).map(|text| ("cpu", text)));
     let (feedback, rate, max_hold) =
         (settings.feedback, settings.rate.unwrap_or(speed), settings.max_hold);
     rows.push((
@@ -66,9 +75,6 @@ fn steering(settings: &Settings) -> impl Iterator<Item = String> {
     let marks = flags.mark_tunnel.map(|id| format!("tunnel {id} brings copies of marked packets"));
     rates.chain(remarks).chain(marks)
 }
-
-/// What each bound queue costs the kernel, for every frame of the pool.
-const KERNEL_BYTES_PER_FRAME: usize = 128;
 
 /// The length of a full RoCE packet at this MTU, and how many bytes of those the pool can hold.
 fn capacity(pool: &Pool, mtu: usize) -> (usize, u64) {

@@ -10,6 +10,7 @@ use spillway::host::Interface;
 use spillway::pool::{Cache, Mailbox, Pool};
 use spillway::port::{Doorbell, Port};
 use spillway::units::Rate;
+use spillway::wire::Mac;
 use spillway::{Context, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -34,7 +35,7 @@ struct Member {
 }
 
 impl Crew {
-    /// Deals the ports out to the workers in turn, and starts them.
+    /// Starts the workers.
     pub fn start(
         settings: &Settings,
         interface: &Interface,
@@ -43,29 +44,18 @@ impl Crew {
         ports: Vec<Vec<Box<dyn Port>>>,
     ) -> Result<Self> {
         let count = settings.workers(interface).min(ports[0].len());
-        let mut hands: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
-        ports.into_iter().flatten().enumerate().for_each(|(i, port)| hands[i % count].push(port));
-
-        let (config, rate) = (settings.reinjector(), settings.rate.unwrap_or(speed));
-        let link = Arc::new(Link::new(rate, speed));
-        let return_path = ReturnPath { own: interface.mac, gateway: settings.gateway };
-        let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
-        let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| Mailbox::new(pool)).unzip();
-
-        let mut members = Vec::new();
-        for (shard, (ports, inbox)) in hands.into_iter().zip(inboxes).enumerate() {
-            let peers = Peers::new(shard, &mailboxes, config.seed);
-            let mut node = Node::new(config.clone(), &link, peers, return_path, pool.frames());
-            node.steering = settings.steering.steering();
+        let workers =
+            assemble(settings, interface.mac, speed, pool, ports.into_iter().flatten(), count)?;
+        let start = |(shard, worker): (usize, Worker)| {
             let desk =
                 Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
-            let (doorbell, port_count) = (doorbells[shard].clone(), ports.len());
-            let mut worker = Worker::new(shard, node, ports, inbox, Cache::new(pool), &doorbells)?;
-            worker.history = settings.history.then(Default::default);
-            let thread = spawn(shard, worker, Arc::clone(&desk))?;
-            members.push(Member { desk, doorbell, ports: port_count, thread });
-        }
-        Ok(Self { pool: Arc::clone(pool), rate, members, max_hold: config.max_hold, serial: 0 })
+            let (doorbell, ports) = (worker.doorbell(), worker.port_count());
+            let thread = spawn(shard, settings.machine.core(shard), worker, Arc::clone(&desk))?;
+            Ok(Member { desk, doorbell, ports, thread })
+        };
+        let members = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
+        let rate = settings.rate.unwrap_or(speed);
+        Ok(Self { pool: Arc::clone(pool), rate, members, max_hold: settings.max_hold, serial: 0 })
     }
 
     /// Gives every worker `orders`. Returns their reports, made once the orders were in force.
@@ -111,8 +101,45 @@ impl Crew {
     }
 }
 
-fn spawn(shard: usize, mut worker: Worker, desk: Arc<Desk>) -> Result<JoinHandle<Worker>> {
+/// Makes `count` workers, and deals the ports out to them in turn.
+pub(crate) fn assemble(
+    settings: &Settings,
+    own: Mac,
+    speed: Rate,
+    pool: &Arc<Pool>,
+    ports: impl Iterator<Item = Box<dyn Port>>,
+    count: usize,
+) -> Result<Vec<Worker>> {
+    let mut hands: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
+    ports.enumerate().for_each(|(i, port)| hands[i % count].push(port));
+    let config = settings.reinjector();
+    let link = Arc::new(Link::new(settings.rate.unwrap_or(speed), speed));
+    let return_path = ReturnPath { own, gateway: settings.gateway };
+    let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
+    let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| Mailbox::new(pool)).unzip();
+    let make = |(shard, (ports, inbox))| {
+        let peers = Peers::new(shard, &mailboxes, config.seed);
+        let mut node = Node::new(config.clone(), &link, peers, return_path, pool.frames());
+        node.steering = settings.steering.steering();
+        let mut worker = Worker::new(shard, node, ports, inbox, Cache::new(pool), &doorbells)?;
+        worker.history = settings.history.then(Default::default);
+        (worker.batch, worker.never_sleeps) =
+            (settings.machine.batch.into(), settings.machine.busy_poll);
+        Ok(worker)
+    };
+    hands.into_iter().zip(inboxes).enumerate().map(make).collect()
+}
+
+fn spawn(
+    shard: usize,
+    core: Option<usize>,
+    mut worker: Worker,
+    desk: Arc<Desk>,
+) -> Result<JoinHandle<Worker>> {
     spawn_vital(format!("worker-{shard}"), move || {
+        if let Some(Err(error)) = core.map(spillway::host::pin_thread) {
+            log!("worker {shard} is not pinned: {error}");
+        }
         worker.run(&desk);
         worker
     })

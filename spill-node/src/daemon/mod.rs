@@ -2,11 +2,12 @@
 
 mod banner;
 mod crew;
+mod machine;
 mod settings;
 mod steering;
 mod supervisor;
 
-pub(crate) use crew::spawn_vital;
+pub(crate) use crew::{assemble, spawn_vital};
 pub(crate) use settings::Settings;
 
 use crate::control::{ControlAddress, Server};
@@ -25,6 +26,7 @@ const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
     settings.steering.check()?;
+    settings.machine.check(settings.workers)?;
     // Both come first, so that nothing that happens during a long start-up is missed.
     let signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let changes = netlink::watch().context("cannot watch the interfaces")?;

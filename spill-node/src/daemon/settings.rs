@@ -1,5 +1,6 @@
 //! The flags of `spill-node run`.
 
+use super::machine::MachineFlags;
 use super::steering::SteeringFlags;
 use crate::control::ControlAddress;
 use clap::Args;
@@ -32,7 +33,7 @@ pub(crate) struct Settings {
     /// How long a packet may be held before it is dropped
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_max_hold)]
     pub max_hold: Duration,
-    /// Worker threads [default: one for each RX queue, up to half the cores, and 8 at most]
+    /// Worker threads [default: one for each of --cores, or else for each RX queue, up to half the cores, and 8 at most]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub workers: Option<u16>,
     /// auto, xdp or packet. A forced mode fails where auto would fall back
@@ -81,6 +82,8 @@ pub(crate) struct Settings {
 
     #[command(flatten)]
     pub steering: SteeringFlags,
+    #[command(flatten)]
+    pub machine: MachineFlags,
 }
 
 impl Settings {
@@ -88,7 +91,8 @@ impl Settings {
     pub fn workers(&self, interface: &Interface) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let default = (interface.rx_queues as usize).min(cores / 2).clamp(1, 8);
-        self.workers.map_or(default, usize::from)
+        let listed = self.machine.cores.as_ref().map(|cores| cores.0.len());
+        self.workers.map(usize::from).or(listed).unwrap_or(default)
     }
 
     pub fn port_options(&self, interface: &Interface) -> Options {
@@ -98,6 +102,7 @@ impl Settings {
         options.zero_copy = self.zero_copy;
         options.packet_sockets = self.workers(interface);
         options.promiscuous = !self.no_promiscuous;
+        self.machine.apply(interface, &mut options);
         options
     }
 

@@ -2,7 +2,7 @@
 
 use foldhash::quality::FixedState;
 use spillway::pool::{Mailbox, Packet};
-use spillway::port::BATCH;
+use spillway::port::MAX_BATCH;
 use std::hash::{BuildHasher, Hash};
 
 pub(crate) struct Peers {
@@ -23,7 +23,7 @@ impl Peers {
     pub fn new(own: usize, mailboxes: &[Mailbox], seed: u64) -> Self {
         let peer = |mailbox: &Mailbox| Peer {
             mailbox: mailbox.clone(),
-            outbox: Vec::with_capacity(BATCH),
+            outbox: Vec::with_capacity(MAX_BATCH),
             needs_waking: false,
         };
         Self {

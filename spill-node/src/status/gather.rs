@@ -1,6 +1,6 @@
 //! Adding up the workers' reports.
 
-use super::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status};
+use super::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status, WorkerStatus};
 use crate::daemon::Settings;
 use crate::node::{Counters, DropReason};
 use crate::worker::Report;
@@ -39,6 +39,11 @@ impl Status {
             io: facts.mode.to_string(),
             uptime_s: facts.uptime.as_millis() as f64 / 1e3,
             workers: reports.len(),
+            per_worker: reports
+                .iter()
+                .enumerate()
+                .map(|(shard, report)| worker_status(facts, shard, report))
+                .collect(),
             feedback_mode: facts.settings.feedback.to_string(),
             rate_bps: facts.rate.bps(),
             received: total.received,
@@ -77,6 +82,17 @@ impl Status {
             ]),
             ports: vec![port_status(facts, reports)],
         }
+    }
+}
+
+fn worker_status(facts: &Facts<'_>, shard: usize, report: &Report) -> WorkerStatus {
+    let [busy_s, idle_s] =
+        [report.time.busy, report.time.idle].map(|time| time.as_micros() as f64 / 1e6);
+    WorkerStatus {
+        core: facts.settings.machine.core(shard),
+        busy_s,
+        idle_s,
+        held: report.held as u64,
     }
 }
 

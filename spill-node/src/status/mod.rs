@@ -23,6 +23,8 @@ pub struct Status {
     pub uptime_s: f64,
     /// The number of worker threads.
     pub workers: usize,
+    /// How each of them has spent its time.
+    pub per_worker: Vec<WorkerStatus>,
     /// The `--feedback` in force.
     pub feedback_mode: String,
     /// The `--rate` in force, in bits a second.
@@ -51,6 +53,21 @@ pub struct Status {
     pub ports: Vec<PortStatus>,
     /// What an operator should know, in sentences.
     pub warnings: Vec<String>,
+}
+
+/// One worker, since the start.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct WorkerStatus {
+    /// The core that it is pinned to.
+    pub core: Option<usize>,
+    /// Seconds spent on packets.
+    pub busy_s: f64,
+    /// Seconds spent asleep, or polling in vain.
+    pub idle_s: f64,
+    /// Packets that it holds now.
+    pub held: u64,
 }
 
 /// Percentiles since the start, in microseconds, to two significant figures.

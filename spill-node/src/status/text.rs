@@ -1,6 +1,6 @@
 //! The status as people read it.
 
-use super::Status;
+use super::{Status, WorkerStatus};
 use crate::node::DropReason;
 use spillway::units::Rate;
 use std::collections::BTreeMap;
@@ -35,6 +35,10 @@ impl fmt::Display for Status {
             writeln!(f, "  feedback    {}", list(&self.feedback))?;
         }
         writeln!(f, "  frames      {}, of {}", list(&self.frames), self.pool.frames)?;
+        for (i, WorkerStatus { core, busy_s, idle_s, .. }) in self.per_worker.iter().enumerate() {
+            let core = core.map(|core| format!(", on core {core}")).unwrap_or_default();
+            writeln!(f, "  worker {i:<4} busy {busy_s:.3} s, idle {idle_s:.3} s{core}")?;
+        }
         for port in &self.ports {
             let packets: Vec<_> = port.rx_queues.iter().map(|it| it.packets.to_string()).collect();
             let carrier = if port.carrier { "" } else { "no carrier; " };

@@ -6,8 +6,8 @@ mod socket;
 
 pub use socket::PacketSocket;
 
-use super::open::{frame_len_for, receive_frames};
-use super::{Attachment, BATCH, Intake, Mode, Opened, Options, Port};
+use super::layout::{frame_len_for, receive_frames};
+use super::{Attachment, Intake, Mode, Opened, Options, Port};
 use crate::host::{Host, Interface};
 use crate::pool::Pool;
 use crate::units::ByteCount;
@@ -26,9 +26,14 @@ pub(super) fn open(
     // Without the privilege for this, fail before the pool's memory is touched.
     interfaces.iter().try_for_each(|interface| PacketSocket::unbound(interface).map(drop))?;
     let max_frame_len = interfaces.iter().map(Interface::max_frame_len).max().unwrap_or(0);
-    let pool = Pool::new(options.pool, frame_len_for(max_frame_len))?;
+    let pool = Pool::placed(options.pool, frame_len_for(max_frame_len), options.placement)?;
     pool.populate(progress);
-    let share = receive_frames(&pool, interfaces.len() * options.packet_sockets)?;
+    let share = receive_frames(
+        pool.frames(),
+        pool.frame_len(),
+        interfaces.len() * options.packet_sockets,
+        options,
+    )?;
     let setup = Setup { pool: &pool, host, options, max_frame_len, share };
     let ports = interfaces.iter().map(|interface| setup.ports(interface)).collect::<Result<_>>()?;
     Ok(Opened {
@@ -37,6 +42,8 @@ pub(super) fn open(
         mode: Mode::Packet,
         reasons: Vec::new(),
         attachment: Attachment::default(),
+        staged_queues: 0,
+        kernel_memory: ByteCount(0),
     })
 }
 
@@ -71,16 +78,20 @@ impl Setup<'_> {
         if self.options.intake == Intake::Nothing {
             return socket.bind(0).map(|()| None);
         }
-        let ring = ReceiveRing::new(socket, self.share.clamp(1024, 8192), self.max_frame_len)?;
+        let ring = ReceiveRing::new(
+            socket,
+            self.options.rx_ring.unwrap_or(self.share.clamp(1024, 8192)),
+            self.max_frame_len,
+        )?;
         socket.listen(self.options.intake)?;
         if self.options.packet_sockets > 1 {
             *group = Some(share_by_flow(socket, *group)?);
         }
         // A slot may hold a few bytes more than the MTU allows.
         let frames_per_packet = self.pool.frames_for(self.max_frame_len + 64);
-        let reserve = Vec::with_capacity(self.share.min(BATCH * frames_per_packet));
+        let reserve = Vec::with_capacity(self.share.min(self.options.batch * frames_per_packet));
         let host = (self.options.intake == Intake::Deflected).then(|| Arc::clone(self.host));
-        Ok(Some(Receiver { ring, host, reserve, frames_per_packet }))
+        Ok(Some(Receiver { ring, host, reserve, frames_per_packet, batch: self.options.batch }))
     }
 }
 

@@ -37,6 +37,7 @@ pub(super) struct Receiver {
     /// Frames set aside for arrivals, as a fill ring would hold them. Its capacity is the target.
     pub reserve: Vec<u32>,
     pub frames_per_packet: usize,
+    pub batch: usize,
 }
 
 impl PacketPort {
@@ -55,7 +56,7 @@ impl PacketPort {
             counters: Counters { queue, ..Counters::default() },
         };
         if let Some(receiver) = &mut port.receiver {
-            receiver.refill(&mut Cache::new(pool));
+            Cache::new(pool).top_up(&mut receiver.reserve);
         }
         port
     }
@@ -70,19 +71,12 @@ impl PacketPort {
     }
 }
 
-impl Receiver {
-    fn refill(&mut self, cache: &mut Cache) {
-        let wanted = self.reserve.capacity() - self.reserve.len();
-        self.reserve.extend(std::iter::from_fn(|| cache.take()).take(wanted));
-    }
-}
-
 impl Port for PacketPort {
     fn receive(&mut self, cache: &mut Cache, arrived: &mut Vec<Packet>) {
         cache.assert_draws_on(&self.pool);
         let Some(receiver) = &mut self.receiver else { return };
-        let Receiver { ring, host, reserve, frames_per_packet } = receiver;
-        for _ in 0..BATCH {
+        let Receiver { ring, host, reserve, frames_per_packet, batch } = receiver;
+        for _ in 0..*batch {
             let has_frames = reserve.len() >= *frames_per_packet;
             let take = |Received { bytes, tag }: Received<'_>| {
                 if bytes.len() >= MAC_PAIR_LEN
@@ -90,8 +84,9 @@ impl Port for PacketPort {
                 {
                     let (macs, rest) = bytes.split_at(MAC_PAIR_LEN);
                     let parts = [macs, tag.as_ref().map_or(&[], |tag| tag), rest];
+                    let len = parts.iter().map(|part| part.len()).sum();
                     // SAFETY: the reserve's frames came from a cache of this pool.
-                    arrived.extend(unsafe { self.pool.store(&parts, reserve) });
+                    arrived.extend(unsafe { self.pool.store(parts.into_iter(), len, reserve) });
                     self.counters.received += 1;
                 }
             };
@@ -99,7 +94,7 @@ impl Port for PacketPort {
                 break;
             }
         }
-        receiver.refill(cache);
+        cache.top_up(reserve);
     }
 
     fn room(&self) -> usize {

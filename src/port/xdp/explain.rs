@@ -2,7 +2,8 @@
 
 use crate::Error;
 use crate::host::Interface;
-use crate::port::open::{Failure, MAX_SINGLE_BUFFER};
+use crate::port::layout::MAX_SINGLE_BUFFER;
+use crate::port::open::Failure;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 

@@ -44,8 +44,15 @@ impl<T: Copy> Ring<T> {
 
     #[inline]
     fn entry(&self, cursor: u32) -> *mut T {
-        let entries = self.map.as_mut_ptr().wrapping_add(self.offsets.desc as usize);
-        entries.cast::<T>().wrapping_add((cursor & (self.size - 1)) as usize)
+        self.view()(cursor)
+    }
+
+    /// Finds entries without looking at `self` again, so that a loop can keep all in registers.
+    #[inline]
+    fn view(&self) -> impl Fn(u32) -> *mut T + use<T> {
+        let entries = self.map.as_mut_ptr().wrapping_add(self.offsets.desc as usize).cast::<T>();
+        let mask = self.size - 1;
+        move |cursor| entries.wrapping_add((cursor & mask) as usize)
     }
 }
 
@@ -79,10 +86,28 @@ impl<T: Copy> Producer<T> {
     /// Whether there is room for one more entry.
     #[inline]
     pub fn has_room(&mut self) -> bool {
-        if self.cursor == self.limit {
-            self.limit = self.cursor.wrapping_add(self.ring.size - self.backlog());
+        self.cursor != self.limit || self.room() > 0
+    }
+
+    /// How many more entries there is room for.
+    #[inline]
+    pub fn room(&mut self) -> u32 {
+        self.limit = self.cursor.wrapping_add(self.ring.size - self.backlog());
+        self.limit.wrapping_sub(self.cursor)
+    }
+
+    /// Adds entries, for which [`Producer::room`] must have found room.
+    #[inline]
+    pub fn extend(&mut self, entries: impl ExactSizeIterator<Item = T>) {
+        let room = self.limit.wrapping_sub(self.cursor) as usize;
+        assert!(entries.len() <= room, "the ring is full");
+        let (view, mut cursor) = (self.ring.view(), self.cursor);
+        for entry in entries.take(room) {
+            // SAFETY: as in `push`.
+            unsafe { view(cursor).write(entry) };
+            cursor = cursor.wrapping_add(1);
         }
-        self.cursor != self.limit
+        self.cursor = cursor;
     }
 
     /// Adds an entry, which the other side sees after [`Producer::publish`].
@@ -118,17 +143,36 @@ impl<T: Copy> Consumer<T> {
         Self { cursor: ring.word(ring.offsets.consumer).load(Relaxed), ring }
     }
 
+    /// How many entries are waiting.
+    #[inline]
+    pub fn available(&self) -> u32 {
+        self.ring.word(self.ring.offsets.producer).load(Acquire).wrapping_sub(self.cursor)
+    }
+
     /// Passes up to `limit` entries to `take`, and returns how many there were.
     #[inline]
     pub fn consume(&mut self, limit: u32, mut take: impl FnMut(T)) -> usize {
-        let produced = self.ring.word(self.ring.offsets.producer).load(Acquire);
-        let count = produced.wrapping_sub(self.cursor).min(limit);
-        for _ in 0..count {
+        self.consume_while(limit, |entry| {
+            take(entry);
+            true
+        })
+    }
+
+    /// The same, but stops after an entry for which `take` returns false.
+    #[inline]
+    pub fn consume_while(&mut self, limit: u32, mut take: impl FnMut(T) -> bool) -> usize {
+        let (view, first, most) = (self.ring.view(), self.cursor, self.available().min(limit));
+        let mut count = 0;
+        while count < most {
             // SAFETY: the entry is in the mapping, and the producer has published it.
-            take(unsafe { self.ring.entry(self.cursor).read() });
-            self.cursor = self.cursor.wrapping_add(1);
+            let entry = unsafe { view(first.wrapping_add(count)).read() };
+            count += 1;
+            if !take(entry) {
+                break;
+            }
         }
         if count > 0 {
+            self.cursor = first.wrapping_add(count);
             self.ring.word(self.ring.offsets.consumer).store(self.cursor, Release);
         }
         count as usize

@@ -1,7 +1,9 @@
 //! An AF_XDP socket and its four rings.
 
+use super::port::Plan;
 use super::ring::{Consumer, Producer, Ring};
 use crate::pool::Pool;
+use crate::sys;
 use rustix::io::{Errno, Result};
 use rustix::net::xdp::{
     self, SocketAddrXdp, SocketAddrXdpFlags as BindFlags, SocketAddrXdpWithSharedUmem, XdpDesc,
@@ -10,8 +12,11 @@ use rustix::net::xdp::{
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-/// The most frames that one socket may have on their way out.
-pub(super) const TX_SIZE: u32 = 1024;
+/// Options that `libc` has no names for yet.
+const XDP_MAX_TX_SKB_BUDGET: i32 = 9;
+const SO_PREFER_BUSY_POLL: i32 = 69;
+const SO_BUSY_POLL_BUDGET: i32 = 70;
+const BUSY_POLL_MICROS: i32 = 20;
 
 pub(super) struct Socket {
     pub fill: Producer<u64>,
@@ -22,26 +27,44 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    /// An unbound socket whose rings can hold `receive_frames`.
-    pub fn new(receive_frames: usize) -> Result<Self> {
+    /// An unbound socket.
+    pub fn new(plan: &Plan) -> Result<Self> {
         let fd = net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
-        let rx_size = (receive_frames as u32).next_power_of_two();
+        let rx_size = (plan.receive_frames as u32).next_power_of_two();
         // The kernel reports what it has taken from the fill ring late, so leave it slack.
         let fill_size = 2 * rx_size;
         sockopt::set_xdp_umem_fill_ring_size(&fd, fill_size)?;
         sockopt::set_xdp_rx_ring_size(&fd, rx_size)?;
-        sockopt::set_xdp_tx_ring_size(&fd, TX_SIZE)?;
-        sockopt::set_xdp_umem_completion_ring_size(&fd, TX_SIZE)?;
+        sockopt::set_xdp_tx_ring_size(&fd, plan.tx_size)?;
+        sockopt::set_xdp_umem_completion_ring_size(&fd, plan.tx_size)?;
+        // Since Linux 6.17 a whole batch can be sent in one call. Before, it takes several.
+        let _ = sys::set_option(
+            fd.as_fd(),
+            libc::SOL_XDP,
+            XDP_MAX_TX_SKB_BUDGET,
+            plan.tx_size.min(128) as i32,
+        );
+        if plan.busy_poll {
+            let options = [
+                (SO_PREFER_BUSY_POLL, 1),
+                (libc::SO_BUSY_POLL, BUSY_POLL_MICROS),
+                (SO_BUSY_POLL_BUDGET, plan.batch as i32),
+            ];
+            for (name, value) in options {
+                // Before Linux 5.11 the worker still spins, and interrupts bring it its packets.
+                let _ = sys::set_option(fd.as_fd(), libc::SOL_SOCKET, name, value);
+            }
+        }
         let at = sockopt::xdp_mmap_offsets(&fd)?;
         Ok(Self {
             fill: Producer::new(map(&fd, xdp::XDP_UMEM_PGOFF_FILL_RING, at.fr, fill_size)?),
             rx: Consumer::new(map(&fd, xdp::XDP_PGOFF_RX_RING, at.rx, rx_size)?),
-            tx: Producer::new(map(&fd, xdp::XDP_PGOFF_TX_RING, at.tx, TX_SIZE)?),
+            tx: Producer::new(map(&fd, xdp::XDP_PGOFF_TX_RING, at.tx, plan.tx_size)?),
             completion: Consumer::new(map(
                 &fd,
                 xdp::XDP_UMEM_PGOFF_COMPLETION_RING,
                 at.cr,
-                TX_SIZE,
+                plan.tx_size,
             )?),
             fd,
         })

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{env, fmt};
+use std::{env, fmt, io};
 
 /// Those that a kernel has built in, or lacks, are left out.
 const MODULES: &str = "virtio_pci virtio_net crc32_generic ib_uverbs rdma_ucm rdma_rxe sch_tbf \
@@ -52,7 +52,10 @@ impl fmt::Display for Source {
 }
 
 /// A kernel in the cache.
-pub(crate) struct Kernel(PathBuf);
+pub(crate) struct Kernel {
+    pub source: Source,
+    entry: PathBuf,
+}
 
 impl Kernel {
     pub fn default_cache() -> PathBuf {
@@ -75,41 +78,62 @@ impl Kernel {
         };
         let entry = cache.join(format!("kernel-{name}-{:08x}", key.finalize()));
         if entry.is_dir() {
-            return Ok(Some(Self(entry)));
+            return Ok(Some(Self { source: source.clone(), entry }));
         }
         // Built aside and then renamed, so that an interrupted run leaves no half of an entry.
-        let work = fs::create_dir_all(cache).and_then(|()| tempfile::tempdir_in(cache)).map_err(
-            |error| {
-                Error::new(format!("cannot write to {}: {error}", cache.display()))
-                    .fix("name another directory with --cache")
-            },
-        )?;
+        let work = Workplace::claim(cache).map_err(|error| {
+            Error::new(format!("cannot write to {}: {error}", cache.display()))
+                .fix("name another directory with --cache")
+        })?;
         let package = match source {
             Source::Package(path) => path.clone(),
             Source::Series(series) => {
                 let Some(name) = newest(series)? else { return Ok(None) };
                 progress(format!("fetching {name}"));
-                download(&name, work.path())?
+                download(&name, &work.path)?
             }
         };
         progress(format!("unpacking Linux {source}"));
         let built =
-            unpack(&package, work.path()).map_err(|error| error.within(package.display()))?;
+            unpack(&package, &work.path).map_err(|error| error.within(package.display()))?;
         match fs::rename(built, &entry) {
             // Another lab may have been quicker.
             Err(error) if !entry.is_dir() => {
                 Err(error).context(format!("cannot make {}", entry.display()))
             }
-            _ => Ok(Some(Self(entry))),
+            _ => Ok(Some(Self { source: source.clone(), entry })),
         }
     }
 
     pub(super) fn vmlinuz(&self) -> PathBuf {
-        self.0.join("vmlinuz")
+        self.entry.join("vmlinuz")
     }
 
     pub(super) fn modules(&self) -> PathBuf {
-        self.0.join("modules.cpio")
+        self.entry.join("modules.cpio")
+    }
+}
+
+/// The one directory of a cache in which kernels are unpacked. Whoever claims it next clears away
+/// what a killed run has left.
+struct Workplace {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Workplace {
+    fn claim(cache: &Path) -> io::Result<Self> {
+        fs::create_dir_all(cache)?;
+        let (lock, path) = (File::open(cache)?, cache.join("unpacking-kernel"));
+        lock.lock()?;
+        let _ = fs::remove_dir_all(&path);
+        fs::create_dir(&path).map(|()| Self { path, _lock: lock })
+    }
+}
+
+impl Drop for Workplace {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.path);
     }
 }
 

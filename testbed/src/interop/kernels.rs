@@ -93,13 +93,19 @@ fn trial(
         own_tunnels_got(guest)?.iter().zip(before).all(|(now, before)| *now == before + 1);
     let under_io =
         banner.lines().map(str::trim).skip_while(|line| !line.starts_with("io ")).skip(1);
+    let reasons =
+        Vec::from_iter(under_io.take_while(|line| !line.starts_with("pool ")).map(String::from));
+    // Only long frames may put AF_XDP out of reach, and the node must then say that they do.
+    let is_mode_right =
+        status.io.starts_with("xdp") || mtu > 1500 && reasons.iter().any(|it| it.contains("MTU"));
     Ok(Trial {
         kernel: guest.run("uname -r")?,
         driver: guest.run("basename $(readlink /sys/class/net/eth0/device/driver)")?,
         mtu,
-        reasons: under_io.take_while(|line| !line.starts_with("pool ")).map(String::from).collect(),
+        reasons,
         huge_pages: banner.contains("on huge pages"),
-        completed: tally.is_clean(PACKETS.into())
+        completed: is_mode_right
+            && tally.is_clean(PACKETS.into())
             && own_tunnels_kept
             && status.received == u64::from(PACKETS),
         io: status.io,

@@ -136,6 +136,11 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     privilege::leave_host_network()?;
 
     let accelerator = flags.accel.unwrap_or_else(Accelerator::best);
+    if accelerator == Accelerator::Kvm && Accelerator::best() != accelerator {
+        eprintln!(
+            "note: there is no usable /dev/kvm with VMX or SVM here, so guests may never boot"
+        );
+    }
     let (runs, hosts, trials, failures) = Default::default();
     let mut results = Results {
         version: 1,
@@ -191,7 +196,7 @@ fn measure(flags: &Flags, kernels: &[Kernel], results: &mut Results) -> Result<(
         }
     }
     for kernel in kernels.iter().filter(|_| variants.contains(&Variant::Kernels)) {
-        progress.step("kernels: the node inside a guest");
+        progress.step(format!("kernels: the node on {}", kernel.source));
         let image = Image::build(kernel, &[("spill-lab", &crate::node::this_program()?)])?;
         let mut guest = Guest::start("node", &image, results.accelerator, &[kernels::NODE_MAC])?;
         guest.wait_until_ready()?;

@@ -94,8 +94,16 @@ impl Results {
             format!("with {}, the lab's hosts differ: {}", <&str>::from(it.fault), it.lab)
         });
         let of_kernels = (self.kernels.iter().filter(|it| !it.completed)).map(|it| {
-            format!("on {} at MTU {}, not every packet went where it should", it.kernel, it.mtu)
+            format!(
+                "on {} at MTU {}, a packet went astray, or the mode is not as it should be",
+                it.kernel, it.mtu
+            )
         });
+        if stock_drop.is_none() && self.runs.iter().any(|run| run.variant == Variant::StockSteered)
+        {
+            self.skipped
+                .push("stock-steered's resends, which are judged against stock-drop's".into());
+        }
         self.failures = of_runs.chain(of_hosts).chain(of_kernels).collect();
     }
 
@@ -184,6 +192,10 @@ impl fmt::Display for Results {
             .try_for_each(|table| writeln!(f, "{table}"))?;
         self.skipped.iter().try_for_each(|text| writeln!(f, "skipped: {text}"))?;
         self.failures.iter().try_for_each(|text| writeln!(f, "FAILED: {text}"))?;
-        if self.failures.is_empty() { writeln!(f, "ok: every check passed") } else { Ok(()) }
+        if self.failures.is_empty() {
+            writeln!(f, "ok: every check that ran passed")
+        } else {
+            Ok(())
+        }
     }
 }

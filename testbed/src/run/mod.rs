@@ -28,7 +28,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     changes: Changes,
     /// Run only this variant; may be repeated
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     variant: Vec<String>,
     /// Run each variant this many times, and report the median
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=100))]

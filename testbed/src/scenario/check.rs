@@ -194,6 +194,9 @@ pub(super) fn check_settings(scenario: &Scenario, settings: &Settings) -> Result
         }
         _ if settings.node_pool < Pool::MIN_SIZE => ("node_pool", "give 1MiB or more"),
         _ if settings.buffer.0 < least => ("buffer", enlarge.as_str()),
+        _ if settings.steer && settings.mark_above.0 >= longest_queue(scenario, settings) => {
+            ("mark_above", "no queue grows that long: lower it, or enlarge `buffer`")
+        }
         _ => return Ok(()),
     };
     let error = Error::new(format!("the variant `{}` cannot run with this `{key}`", settings.name))
@@ -218,4 +221,14 @@ fn least_buffer(scenario: &Scenario, settings: &Settings) -> u64 {
         .map(needed)
         .fold(0.0, f64::max)
         .ceil() as u64
+}
+
+/// The most that any queue of a deflected class can hold.
+fn longest_queue(scenario: &Scenario, settings: &Settings) -> u64 {
+    let buffers = scenario.links.iter().map(|link| link.buffer.unwrap_or(settings.buffer).0);
+    let alphas = scenario.classes.iter().filter(|it| it.deflect).map(|it| it.alpha.unwrap_or(1.0));
+    match alphas.reduce(f64::max).filter(|_| !settings.unlimited_buffer) {
+        Some(alpha) => (buffers.max().unwrap_or(0) as f64 * alpha / (1.0 + alpha)) as u64,
+        None => u64::MAX,
+    }
 }

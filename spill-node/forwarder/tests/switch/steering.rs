@@ -37,3 +37,11 @@ fn a_packet_that_joins_a_long_queue_is_marked_and_its_start_is_mirrored() {
         );
     }
 }
+
+#[test]
+fn a_packet_that_finds_no_room_is_mirrored_too() {
+    let mut rig = Rig::new(&config("", STEER));
+    (0..20).for_each(|psn| rig.receive(NODES[0], &to_receiver(1, psn)));
+    let mirrored = rig.left.iter().filter(|it| it.port == NODES[0]).count();
+    assert_eq!((rig.dropped("buffer_full"), mirrored), (9, 16));
+}

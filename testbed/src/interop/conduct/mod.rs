@@ -14,10 +14,10 @@ use crate::scenario::ReceiverKind;
 use crate::{End, Namespace};
 use cable::{ACK_TIMEOUT, Cable, Conduct, PACKETS, Side};
 use serde::Serialize;
-use spillway::Result;
 use spillway::port::{Doorbell, Waiter};
 use spillway::units::Time;
 use spillway::wire::{Ethernet, ether_type};
+use spillway::{Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -61,7 +61,7 @@ fn of_soft_roce(hosts: &mut Hosts, fault: Fault) -> Result<Conduct> {
     let mut cable = Cable::new(fault);
     // Soft-RoCE asks for an ACK at the end of each message, and the lab's hosts every eighth packet.
     let flags = format!("-m {RDMA_MTU} -s {} -n {} -u 16", 8 * RDMA_MTU, PACKETS / 8);
-    beside(
+    let outcome = beside(
         |is_over| {
             let mut waiter = Waiter::new(Doorbell::new()?, ports.iter().map(RawPort::fd))?;
             while !is_over.load(Relaxed) {
@@ -80,7 +80,11 @@ fn of_soft_roce(hosts: &mut Hosts, fault: Fault) -> Result<Conduct> {
         || Tool::Write.perftest(hosts, &flags),
     )?;
     hosts.run_on_both("ip neighbour flush dev eth0 nud all")?;
-    Ok(cable.conduct())
+    match outcome.succeeded {
+        true => Ok(cable.conduct()),
+        false => Err(Error::new(outcome.output)
+            .within(format!("with {}, perftest failed", <&str>::from(fault)))),
+    }
 }
 
 /// In virtual time.

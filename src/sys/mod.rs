@@ -1,9 +1,16 @@
-//! The few system calls that have no safe wrapper in `rustix`.
+//! The few system calls and instructions that have no safe wrapper.
+
+mod cache_line;
+mod read_ahead;
+
+pub(crate) use cache_line::evict;
+pub use cache_line::prefetch;
+pub(crate) use read_ahead::ReadAhead;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::UnshareFlags;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// An `ETHTOOL_*` command whose structure is a few 32-bit words.
 #[derive(Debug, Clone, Copy)]
@@ -50,4 +57,33 @@ pub fn unshare_network() -> io::Result<()> {
 pub fn unshare_user() -> io::Result<()> {
     // SAFETY: as in `unshare_network`.
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?)
+}
+
+/// Sets a socket option whose value is an `int`.
+pub(crate) fn set_option(
+    socket: BorrowedFd<'_>,
+    level: i32,
+    name: i32,
+    value: i32,
+) -> io::Result<()> {
+    // SAFETY: the value is as long as is claimed, and outlives the call.
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), 4) }
+    {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Has the pages of a mapping that are not yet in memory come from this NUMA node, if it has any free.
+pub(crate) fn prefer_numa_node(start: *mut u8, len: usize, node: u32) -> io::Result<()> {
+    let mut nodes = [0u64; 16];
+    *nodes.get_mut(node as usize / 64).ok_or(io::ErrorKind::InvalidInput)? = 1 << (node % 64);
+    let bits = 64 * nodes.len() + 1;
+    // SAFETY: a policy changes no memory's content, and `nodes` has all but the last of `bits`.
+    match unsafe {
+        libc::syscall(libc::SYS_mbind, start, len, libc::MPOL_PREFERRED, nodes.as_ptr(), bits, 0)
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }

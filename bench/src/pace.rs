@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Pace {
+pub(crate) enum Pace {
     /// The capture's own timing, this many times as fast.
     Captured(f64),
     /// Packets a second.
@@ -15,7 +15,7 @@ pub(super) enum Pace {
 
 /// How far a replay has come, by each measure that a pace can go by.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Progress {
+pub(crate) struct Progress {
     pub packets: u64,
     pub bytes: u64,
     /// The next packet's time in the capture, with whole loops added.

@@ -1,0 +1,173 @@
+//! Every benchmark, with its target, and how each kind is run.
+
+use super::engine::{Mempool, Work};
+use super::peers::Peer;
+use super::results::{Comparison, Figure, Latency, Results, spread};
+use super::wire::{self, Device, Tuning};
+use super::{Bench, cost};
+use crate::latency::{Latencies, Percentiles};
+use spillway::Result;
+use std::process::Command;
+
+/// The peers spin, so a node that is measured beside them does too.
+const SPINNING: &[&str] = &["--busy-poll"];
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// Each of these four has a frame length.
+    Roundtrip(usize),
+    Drain(usize),
+    Replay(usize),
+    Forward(usize),
+    Engine(Work),
+    /// The first work against the second, which is described.
+    Growth(Work, Work, &'static str),
+    Figures(fn(&Bench) -> Result<Vec<Figure>>),
+    Latency,
+}
+
+pub(super) struct Benchmark {
+    pub name: &'static str,
+    kind: Kind,
+    target: Option<f64>,
+}
+
+const fn entry(name: &'static str, kind: Kind, target: Option<f64>) -> Benchmark {
+    Benchmark { name, kind, target }
+}
+
+const DEEP: Work = Work::DEEP;
+
+pub(super) const ALL: [Benchmark; 19] = [
+    entry("roundtrip-122", Kind::Roundtrip(122), Some(1.0)),
+    entry("roundtrip-1082", Kind::Roundtrip(1082), Some(1.0)),
+    entry("drain-1082", Kind::Drain(1082), Some(1.0)),
+    entry("engine-deep", Kind::Engine(DEEP), Some(2.0)),
+    entry("engine-deep-4k", Kind::Engine(Work { on_huge_pages: false, ..DEEP }), None),
+    entry("engine-hot", Kind::Engine(Work::HOT), Some(0.5)),
+    entry("replay-122", Kind::Replay(122), Some(1.8)),
+    entry("replay-1082", Kind::Replay(1082), Some(1.5)),
+    entry("forward-122", Kind::Forward(122), None),
+    entry("forward-1082", Kind::Forward(1082), None),
+    entry("two-workers", Kind::Growth(Work { workers: 2, ..DEEP }, DEEP, "one"), Some(1.7)),
+    entry(
+        "many-flows",
+        Kind::Growth(Work { destinations: 10_000, flows: 100_000, ..DEEP }, DEEP, "16 flows"),
+        Some(0.5),
+    ),
+    entry(
+        "large-pool",
+        Kind::Growth(
+            Work { depth: 1_000_000, ..DEEP },
+            Work { depth: 100_000, ..DEEP },
+            "a tenth of it",
+        ),
+        Some(0.9),
+    ),
+    entry("full-size", Kind::Figures(full_size), None),
+    entry("memory", Kind::Figures(cost::memory), None),
+    entry("kernel-memory", Kind::Figures(cost::kernel_memory), None),
+    entry("pacing", Kind::Figures(cost::pacing), None),
+    entry("idle", Kind::Figures(cost::idle), None),
+    entry("latency", Kind::Latency, None),
+];
+
+impl Benchmark {
+    pub fn peer(&self) -> Option<Peer> {
+        match self.kind {
+            Kind::Roundtrip(_) | Kind::Drain(_) => Some(Peer::Testpmd),
+            Kind::Replay(_) => Some(Peer::Tcpreplay),
+            Kind::Forward(_) => Some(Peer::Kernel),
+            Kind::Engine(_) => Some(Peer::Mempool),
+            Kind::Growth(..) | Kind::Figures(_) | Kind::Latency => None,
+        }
+    }
+
+    pub fn run(&self, bench: &Bench, results: &mut Results) -> Result<()> {
+        let pairs = match self.kind {
+            Kind::Roundtrip(len) => {
+                let ours = || wire::roundtrip(bench, Device::Node(SPINNING), len);
+                bench.pairs(ours, &Tuning::ALL, |tuning| {
+                    wire::roundtrip(bench, Device::Testpmd(tuning), len)
+                })
+            }
+            Kind::Drain(len) => bench.pairs(
+                || wire::drain(bench, SPINNING, len),
+                &Tuning::ALL,
+                |tuning| wire::txonly(bench, tuning, len),
+            ),
+            Kind::Replay(len) => {
+                let ours = || {
+                    let mut command = Command::new(&bench.program);
+                    command.arg("replay");
+                    wire::replay(bench, command, len)
+                };
+                bench.pairs(ours, &[()], |()| wire::replay(bench, Command::new("tcpreplay"), len))
+            }
+            Kind::Forward(len) => bench.pairs(
+                || wire::roundtrip(bench, Device::Forwarder, len),
+                &[Device::Kernel],
+                |it| wire::roundtrip(bench, it, len),
+            ),
+            Kind::Engine(work) => {
+                let peer = Mempool::build(bench)?;
+                bench.pairs(|| work.run(bench), &[32, 64], |burst| peer.run(bench, work, burst))
+            }
+            Kind::Growth(work, base, against) => {
+                let pairs = bench.pairs(|| work.run(bench), &[base], |base| base.run(bench))?;
+                results.growth.push(Comparison::new(
+                    self.name,
+                    against.into(),
+                    self.target,
+                    &pairs,
+                ));
+                return Ok(());
+            }
+            Kind::Figures(measure) => return measure(bench).map(|it| results.figures.extend(it)),
+            Kind::Latency => return latency(bench).map(|it| results.latency = it),
+        };
+        let peer = self.peer().map_or("", Peer::name);
+        results.results.push(Comparison::new(self.name, peer.into(), self.target, &pairs?));
+        Ok(())
+    }
+}
+
+/// No peer takes frames of this size.
+fn full_size(bench: &Bench) -> Result<Vec<Figure>> {
+    let median = |name, run: &dyn Fn() -> Result<f64>| {
+        let rates = (0..bench.pairs).map(|_| run()).collect::<Result<Vec<_>>>()?;
+        Ok(Figure::new(name, spread(rates.into_iter()).0, "Mpps"))
+    };
+    Ok(vec![
+        median("roundtrip-4170", &|| wire::roundtrip(bench, Device::Node(SPINNING), 4170))?,
+        median("drain-4170", &|| wire::drain(bench, SPINNING, 4170))?,
+    ])
+}
+
+fn latency(bench: &Bench) -> Result<Vec<Latency>> {
+    let mut devices = vec![
+        ("cable", None),
+        ("node", Some(Device::Node(&[]))),
+        ("node --busy-poll", Some(Device::Node(SPINNING))),
+    ];
+    devices.extend(
+        Peer::Testpmd
+            .missing()
+            .is_none()
+            .then_some(("dpdk-testpmd", Some(Device::Testpmd(Tuning::ALL[0])))),
+    );
+    let mut times = vec![Latencies::default(); devices.len()];
+    for _ in 0..bench.pairs {
+        devices
+            .iter()
+            .zip(&mut times)
+            .try_for_each(|((_, device), into)| wire::latency(bench, *device, 1082, into))?;
+    }
+    let cable = 2.0 * times[0].percentiles().p50;
+    let added = |(&(name, _), times): (&(_, _), &Latencies)| {
+        let Percentiles { p50, p99, p999, max } = times.percentiles();
+        let [p50, p99, p999, max] = [p50, p99, p999, max].map(|micros| micros - cable);
+        Latency { name, added_us: Percentiles { p50, p99, p999, max } }
+    };
+    Ok(devices.iter().zip(&times).skip(1).map(added).collect())
+}

@@ -1,0 +1,168 @@
+//! The node's whole packet path on in-memory ports, with no kernel in the way.
+
+mod peer;
+
+pub(super) use peer::Mempool;
+
+use super::Bench;
+use super::frames::{self, Template};
+use spill_node::Shard;
+use spillway::host::pin_thread;
+use spillway::pool::HugePages;
+use spillway::port::{BATCH, InMemory, Intake, MemoryNic, Options};
+use spillway::units::{ByteCount, Time};
+use spillway::{Error, Result};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst, fence};
+use std::thread;
+use std::time::Duration;
+
+/// The packets that are produced, and then passed through, in turn. Only the second half is timed.
+const ROUND: usize = 256;
+const HEAD_LEN: usize = 128;
+const FULL_FRAME: usize = 4170;
+/// Default settings, but for a link so fast that pacing is done and yet never waits.
+const FLAGS: [&str; 2] = ["--rate=100Tbit", "--max-hold=60s"];
+
+#[derive(Clone, Copy)]
+pub(super) struct Work {
+    /// Packets held, by all workers together.
+    pub depth: usize,
+    pub destinations: u32,
+    pub flows: u32,
+    pub workers: usize,
+    /// Whether headers arrive in memory, and not in a cache.
+    pub is_cold: bool,
+    pub on_huge_pages: bool,
+}
+
+impl Work {
+    pub const DEEP: Self = Self {
+        depth: 400_000,
+        destinations: 16,
+        flows: 16,
+        workers: 1,
+        is_cold: true,
+        on_huge_pages: true,
+    };
+    pub const HOT: Self = Self { depth: 64, is_cold: false, ..Self::DEEP };
+
+    /// Millions of packets a second.
+    pub fn run(self, bench: &Bench) -> Result<f64> {
+        let template = Template::tunnelled(FULL_FRAME);
+        let mut options =
+            Options::new(Intake::Deflected, ByteCount(self.depth as u64 * 5000 + (32 << 20)));
+        options.placement.huge_pages =
+            if self.on_huge_pages { HugePages::Auto } else { HugePages::Off };
+        options.rx_ring = Some(4 * ROUND);
+        options.tx_ring = 8 * ROUND;
+        let InMemory { pool, ports, nics, .. } =
+            InMemory::open(&options, self.workers, template.len())?;
+        let shards = Shard::all(&FLAGS, frames::NODE, &pool, ports)?;
+        let barrier = Barrier {
+            threads: self.workers,
+            arrivals: AtomicUsize::new(0),
+            stop_at: AtomicUsize::new(usize::MAX),
+        };
+        thread::scope(|scope| {
+            let start = |(number, (shard, mut nic)): (usize, (Shard, MemoryNic))| {
+                nic.leaves_cold = self.is_cold;
+                let psns = vec![0; self.flows as usize];
+                let mut lane = Lane {
+                    work: self,
+                    number,
+                    shard,
+                    nic,
+                    template: template.clone(),
+                    psns,
+                    random: 1 + number as u64,
+                };
+                let barrier = &barrier;
+                scope.spawn(move || {
+                    // Cores come from those allowed, and a failure here would strand the other lane.
+                    let _ = pin_thread(bench.cores[1 - number]);
+                    lane.measure(barrier, bench.length)
+                })
+            };
+            let lanes = Vec::from_iter(shards.into_iter().zip(nics).enumerate().map(start));
+            lanes.into_iter().map(|lane| lane.join().expect("a lane does not panic")).sum()
+        })
+    }
+}
+
+/// One worker, and the NIC queue that feeds it.
+struct Lane {
+    work: Work,
+    number: usize,
+    shard: Shard,
+    nic: MemoryNic,
+    template: Template,
+    psns: Vec<u32>,
+    random: u64,
+}
+
+impl Lane {
+    fn measure(&mut self, barrier: &Barrier, length: Duration) -> Result<f64> {
+        let depth = self.work.depth / self.work.workers;
+        // Fill the queues, turn them over twice, and let their controllers ramp up.
+        let warm_up = 3 * (depth / ROUND + 1) + 2000;
+        let (mut packets, mut time, mut end) = (0, Duration::ZERO, Time::NEVER);
+        for round in 0.. {
+            self.produce();
+            if barrier.wait(round, Time::now() > end) {
+                break;
+            }
+            let start = Time::now();
+            for _ in 0..ROUND / BATCH {
+                self.shard.set_paused(self.shard.held() < depth);
+                self.shard.step(Time::now());
+            }
+            time += Time::now() - start;
+            self.nic.complete(|_, ends_frame| packets += u64::from(ends_frame));
+            if round == warm_up {
+                (packets, time, end) = (0, Duration::ZERO, Time::now() + length);
+            }
+        }
+        match (self.shard.dropped(), self.shard.held()) {
+            (0, held) if held + ROUND >= depth * 9 / 10 => {
+                Ok(packets as f64 / time.as_secs_f64() / 1e6)
+            }
+            (dropped, held) => Err(Error::new(format!(
+                "the engine dropped {dropped} packets, and held {held} in place of {depth}"
+            ))),
+        }
+    }
+
+    /// Flows come at random. As under RSS, each keeps to one queue, whoever owns its destination.
+    fn produce(&mut self) {
+        for _ in 0..ROUND {
+            self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let flow = ((self.random >> 32) * u64::from(self.work.flows) >> 32) as u32;
+            let psn = &mut self.psns[flow as usize];
+            let (len, qp) = (self.template.len(), flow * 2 + self.number as u32);
+            let head = &self.template.set(flow % self.work.destinations, qp, *psn)[..HEAD_LEN];
+            *psn += u32::from(self.nic.deliver(head, &psn.to_le_bytes(), len));
+        }
+        fence(SeqCst);
+    }
+}
+
+/// Starts every lane's timed half together. It spins, since waking a thread takes longer than a round.
+struct Barrier {
+    threads: usize,
+    arrivals: AtomicUsize,
+    stop_at: AtomicUsize,
+}
+
+impl Barrier {
+    /// Returns whether to stop, which is the same for all lanes.
+    fn wait(&self, round: usize, wants_to_stop: bool) -> bool {
+        if wants_to_stop {
+            self.stop_at.fetch_min(round, SeqCst);
+        }
+        self.arrivals.fetch_add(1, SeqCst);
+        while self.arrivals.load(SeqCst) < (round + 1) * self.threads {
+            std::hint::spin_loop();
+        }
+        self.stop_at.load(SeqCst) <= round
+    }
+}

@@ -1,0 +1,84 @@
+//! The frames that the benchmarks send.
+
+use spill_lab::Pair;
+use spillway::wire::{Draft, Envelope, Ethernet, Mac, Psn, Tunnel, TunnelKind, ether_type, reseal};
+
+/// The two ends of a [`Pair`].
+pub(super) const SWITCH: Mac = Mac([2, 0, 0, 0, 3, 254]);
+pub(super) const NODE: Mac = Mac([2, 0, 0, 0, 3, 1]);
+/// Nobody's. It is where `testpmd` sends to, and a node leaves a frame for it as it is.
+pub(super) const ELSEWHERE: Mac = Mac([2, 0, 0, 0, 0, 0]);
+/// Destinations count up from its first address.
+pub(super) const DESTINATIONS: &str = "198.19.0.0/16";
+
+/// Ethernet, IPv4, UDP, BTH and ICRC.
+const OVERHEAD: usize = 58;
+/// From the IP header.
+const DESTINATION_LOW: usize = 18;
+const QP: usize = 33;
+const PSN: usize = 37;
+
+/// A RoCEv2 frame whose flow and PSN can be changed quickly.
+#[derive(Clone)]
+pub(super) struct Template {
+    frame: Vec<u8>,
+    start: usize,
+}
+
+impl Template {
+    pub fn plain(len: usize, to: Mac) -> Self {
+        let frame = Ethernet::new(to, SWITCH, ether_type::IPV4).frame(&packet(len));
+        Self { frame, start: Ethernet::MIN_LEN }
+    }
+
+    /// In GRE, around what would be a plain frame of `len`.
+    pub fn tunnelled(len: usize) -> Self {
+        let ((source, destination), packet) = (Pair::endpoints(false), packet(len));
+        let header = Ethernet::new(NODE, SWITCH, ether_type::IPV4);
+        let frame = Tunnel { kind: TunnelKind::Gre, id: 1, source, destination }
+            .wrap(header, &header, &packet, 0);
+        Self { start: frame.len() - packet.len(), frame }
+    }
+
+    pub fn len(&self) -> usize {
+        self.frame.len()
+    }
+
+    /// The ICRC is then stale, which nothing that is measured here looks at.
+    #[inline]
+    pub fn set(&mut self, destination: u32, qp: u32, psn: u32) -> &[u8] {
+        let packet = &mut self.frame[self.start..];
+        let [old, new] = [
+            u16::from_be_bytes([packet[DESTINATION_LOW], packet[DESTINATION_LOW + 1]]),
+            destination as u16,
+        ];
+        // RFC 1624: a kernel that forwards does look at the header's checksum.
+        let sum = u32::from(!u16::from_be_bytes([packet[10], packet[11]]))
+            + u32::from(!old)
+            + u32::from(new);
+        let sum = (sum & 0xffff) + (sum >> 16);
+        packet[10..12].copy_from_slice(&(!((sum & 0xffff) + (sum >> 16)) as u16).to_be_bytes());
+        packet[DESTINATION_LOW..][..2].copy_from_slice(&new.to_be_bytes());
+        packet[QP..][..3].copy_from_slice(&(0x11 + qp).to_be_bytes()[1..]);
+        packet[PSN..][..3].copy_from_slice(&psn.to_be_bytes()[1..]);
+        &self.frame
+    }
+
+    /// Packet `number` of a series that goes to sixteen destinations in turn.
+    #[inline]
+    pub fn nth(&mut self, number: u64) -> &[u8] {
+        self.set(number as u32 % 16, 0, (number / 16) as u32)
+    }
+
+    /// The same, with a sound ICRC.
+    pub fn sealed(&mut self, number: u64) -> &[u8] {
+        let (envelope, roce) = Envelope::with_roce(self.nth(number)).expect("it is RoCEv2");
+        reseal(&envelope, &roce, &mut self.frame);
+        &self.frame
+    }
+}
+
+fn packet(frame_len: usize) -> Vec<u8> {
+    Draft::new([198, 18, 1, 2].into(), [198, 19, 0, 0].into(), 0x11, Psn::new(0))
+        .packet(&vec![0xa5; frame_len - OVERHEAD])
+}

@@ -1,0 +1,124 @@
+//! `spill-bench compare`. `docs/performance.md` gives the method.
+
+mod catalogue;
+mod cost;
+mod engine;
+mod frames;
+mod peers;
+mod results;
+mod wire;
+
+use crate::parse;
+use catalogue::Benchmark;
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use results::Results;
+use spill_lab::Progress;
+use spillway::host::{allowed_cores, pin_thread};
+use spillway::{Context, Error, Result};
+use std::path::PathBuf;
+use std::time::Duration;
+use tempfile::TempDir;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Run only these
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(catalogue::ALL.map(|it| it.name)))]
+    only: Vec<String>,
+    /// How often Spillway and its peer take turns
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=100))]
+    pairs: u16,
+    /// The length of each turn, in seconds or with a unit
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = parse::seconds)]
+    duration: Duration,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// What all benchmarks go by.
+struct Bench {
+    /// The producer's, and that of what is measured.
+    cores: [usize; 2],
+    pairs: usize,
+    length: Duration,
+    /// This program.
+    program: PathBuf,
+    scratch: TempDir,
+}
+
+impl Bench {
+    /// Ours and the peer's rate, in turns. The peer has whichever of `settings` did best in a pilot run.
+    fn pairs<S: Copy>(
+        &self,
+        ours: impl Fn() -> Result<f64>,
+        settings: &[S],
+        peer: impl Fn(S) -> Result<f64>,
+    ) -> Result<Vec<[f64; 2]>> {
+        let mut best = (0.0, settings[0]);
+        for &setting in settings.iter().filter(|_| settings.len() > 1) {
+            best = std::cmp::max_by(best, (peer(setting)?, setting), |a, b| a.0.total_cmp(&b.0));
+        }
+        // Each goes first in every other pair, so that a drift of the machine favours neither.
+        let pair = |number| match number % 2 {
+            0 => Ok([ours()?, peer(best.1)?]),
+            _ => peer(best.1).and_then(|theirs| Ok([ours()?, theirs])),
+        };
+        (0..self.pairs).map(pair).collect()
+    }
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<()> {
+    let Some(&cores) = allowed_cores().last_chunk() else {
+        return Err(Error::new("the comparison needs two cores")
+            .fix("allow it two, as with `taskset -c 2,3`"));
+    };
+    if !(0.01..=60.0).contains(&flags.duration.as_secs_f64()) {
+        return Err(Error::new("that --duration is out of range").fix("give from 10ms to 60s"));
+    }
+    spill_lab::leave_host_network_as_root("the comparison")?;
+    if cfg!(debug_assertions) {
+        eprintln!("note: this is a debug build, so the figures mean little; build with --release");
+    }
+    let mut results = Results { version: 1, pairs: flags.pairs.into(), ..Results::default() };
+    let benchmarks = runnable(flags, &mut results.missing)?;
+    let program = std::env::current_exe().context("cannot find this program's own file")?;
+    let scratch = TempDir::with_prefix("spill-bench-").context("cannot make a directory")?;
+    let bench = Bench { cores, pairs: results.pairs, length: flags.duration, program, scratch };
+    pin_thread(cores[0])?;
+
+    let progress = Progress::new(benchmarks.len());
+    for benchmark in benchmarks {
+        progress.step(benchmark.name);
+        benchmark.run(&bench, &mut results).map_err(|error| error.within(benchmark.name))?;
+    }
+    drop(progress);
+    spillway::report(&results, flags.json)
+}
+
+/// The benchmarks that are wanted and whose peers are installed.
+fn runnable(flags: &Flags, missing: &mut Vec<String>) -> Result<Vec<&'static Benchmark>> {
+    let mut wanted = Vec::from_iter(
+        catalogue::ALL
+            .iter()
+            .filter(|it| flags.only.is_empty() || flags.only.iter().any(|name| name == it.name)),
+    );
+    for peer in [peers::Peer::Testpmd, peers::Peer::Mempool, peers::Peer::Tcpreplay] {
+        if wanted.iter().any(|it| it.peer() == Some(peer))
+            && let Some(command) = peer.missing()
+        {
+            wanted.retain(|it| it.peer() != Some(peer));
+            missing.push(format!(
+                "{} is missing, so its benchmarks are left out: {command}",
+                peer.name()
+            ));
+        }
+    }
+    match wanted.is_empty() {
+        true => Err(Error::new(missing.join("\n"))),
+        false => {
+            missing.iter().for_each(|text| eprintln!("note: {text}"));
+            Ok(wanted)
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The programs that Spillway is measured beside.
+
+use super::Bench;
+use spillway::{Context, Error, Result};
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Peer {
+    Testpmd,
+    Mempool,
+    Tcpreplay,
+    Kernel,
+}
+
+impl Peer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Testpmd => "dpdk-testpmd",
+            Self::Mempool => "rte_mempool + rte_ring",
+            Self::Tcpreplay => "tcpreplay",
+            Self::Kernel => "kernel forwarding",
+        }
+    }
+
+    /// The command that would install it, unless it is installed.
+    pub fn missing(self) -> Option<String> {
+        let runs = |program: &str, flag: &str| Command::new(program).arg(flag).output().is_ok();
+        let (is_there, packages) = match self {
+            Self::Testpmd => (runs("dpdk-testpmd", "--help"), "dpdk-dev"),
+            Self::Mempool => {
+                let has_headers =
+                    output(Command::new("pkg-config").args(["--exists", "libdpdk"])).is_ok();
+                (has_headers && runs("cc", "--version"), "dpdk-dev gcc pkgconf")
+            }
+            Self::Tcpreplay => (runs("tcpreplay", "--version"), "tcpreplay"),
+            Self::Kernel => (true, ""),
+        };
+        (!is_there).then(|| format!("sudo apt-get install --no-install-recommends {packages}"))
+    }
+}
+
+/// A DPDK program that needs no huge pages, touches no device, and leaves no files.
+pub(super) fn dpdk(program: impl AsRef<OsStr>, bench: &Bench, cores: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env("RUNTIME_DIRECTORY", bench.scratch.path()).arg(format!("--lcores={cores}"));
+    command.args(["--no-huge", "-m", "512", "--no-pci", "--no-shconf", "--no-telemetry"]);
+    command
+}
+
+/// What `command` prints, if it succeeds.
+pub(super) fn output(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output = command.stdin(Stdio::null()).output().context(format!("cannot run {name}"))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        false => Err(Error::new(String::from_utf8_lossy(&output.stderr).trim())
+            .within(format!("{name} failed"))),
+    }
+}

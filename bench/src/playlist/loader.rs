@@ -1,0 +1,170 @@
+//! Turning a capture's records into frames to send.
+
+use serde::Serialize;
+use spillway::host::Interface;
+use spillway::trace::{Addressing, Reader, Record};
+use spillway::wire::{Envelope, Ethernet, Opcode, reseal};
+use spillway::{Error, Result};
+use std::fmt;
+use std::time::Duration;
+
+/// How records become frames.
+#[derive(Clone, Default)]
+pub(crate) struct Preparation {
+    pub addressing: Addressing,
+    pub pad: bool,
+    /// Whether to leave out all that a node would not send back.
+    pub only_returnable: bool,
+    pub interface: String,
+    pub mtu: usize,
+}
+
+impl Preparation {
+    pub fn new(interface: &Interface, addressing: Addressing, pad: bool) -> Self {
+        let (mtu, interface) = (interface.mtu.min(Interface::MAX_MTU), interface.name.clone());
+        Self { addressing, pad, only_returnable: false, interface, mtu }
+    }
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize)]
+pub(crate) struct Skipped {
+    pub cut_short: u64,
+    pub oversized: u64,
+    pub unusable_link: u64,
+    /// Where the tunnel carries only IP.
+    pub not_ip: u64,
+    /// Where only what a node sends back is wanted.
+    pub not_roce: u64,
+}
+
+pub(super) struct Item {
+    pub frame: Vec<u8>,
+    /// Since the first frame.
+    pub at: Duration,
+    /// How far its PSN moves on each loop.
+    pub stride: u32,
+}
+
+/// Reads one loop's captures, one straight after another.
+pub(super) struct Loader<'a> {
+    how: &'a Preparation,
+    pub skipped: Skipped,
+    /// The longest frame that was skipped for its length.
+    longest_skipped: usize,
+    count: u64,
+    /// The time of the last frame.
+    at: Duration,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(how: &'a Preparation) -> Self {
+        Self { how, skipped: Skipped::default(), longest_skipped: 0, count: 0, at: Duration::ZERO }
+    }
+
+    /// `take` gets each frame, and what has been skipped so far.
+    pub fn read(
+        &mut self,
+        mut reader: Reader,
+        mut take: impl FnMut(Item, Skipped) -> Result<()>,
+    ) -> Result<()> {
+        let (mut at, mut latest) = (self.period(), None);
+        for record in reader.by_ref() {
+            let record = record?;
+            let time = record.time;
+            let Some(frame) = self.prepare(record) else { continue };
+            // Interfaces' clocks differ a little, so time can run backwards in a capture.
+            at += time.saturating_sub(latest.unwrap_or(time));
+            (latest, self.at, self.count) = (latest.max(Some(time)), at, self.count + 1);
+            take(Item { frame, at, stride: 0 }, self.skipped)?;
+        }
+        self.skipped.cut_short += u64::from(reader.ends_early());
+        reader.unusable_link().filter(|_| latest.is_none()).map_or(Ok(()), Err)
+    }
+
+    /// The length of the loop: from its first frame to its last, and one average gap to the next.
+    pub fn period(&self) -> Duration {
+        self.at + self.at / (self.count.max(2) - 1).try_into().unwrap_or(u32::MAX)
+    }
+
+    fn prepare(&mut self, record: Record) -> Option<Vec<u8>> {
+        let how = self.how;
+        let skip = |count: &mut u64| {
+            *count += 1;
+            None
+        };
+        let Some(mut frame) = record.frame else { return skip(&mut self.skipped.unusable_link) };
+        let mut len = frame.len() + record.missing;
+        if frame.len() < Ethernet::MIN_LEN || (record.missing > 0 && !how.pad) {
+            return skip(&mut self.skipped.cut_short);
+        }
+        if len <= u16::MAX.into() {
+            pad(&mut frame, len);
+            let Some(frame) = how.addressing.apply(&frame, self.count as u32) else {
+                return skip(&mut self.skipped.not_ip);
+            };
+            let is_returnable =
+                || Envelope::with_roce(&frame).is_ok_and(|it| it.1.opcode != Opcode::CNP);
+            if how.only_returnable && !is_returnable() {
+                return skip(&mut self.skipped.not_roce);
+            }
+            // The kernel allows for one VLAN tag beyond the MTU.
+            let header_len =
+                Ethernet::parse(&frame).map_or(0, |it| it.header_len().min(Ethernet::MIN_LEN + 4));
+            len = frame.len();
+            if len - header_len <= how.mtu {
+                return Some(frame);
+            }
+        }
+        self.longest_skipped = self.longest_skipped.max(len);
+        skip(&mut self.skipped.oversized)
+    }
+
+    /// Fails with the reason if there is nothing to send.
+    pub fn check_not_empty(&self) -> Result<()> {
+        let Preparation { interface, mtu, .. } = self.how;
+        let error =
+            Error::new(format!("nothing to send: every record was skipped ({})", self.skipped));
+        Err(match self.skipped {
+            _ if self.count > 0 => return Ok(()),
+            Skipped { oversized: 1.., .. } => error.fix(format!(
+                "{interface} has MTU {mtu}; raise it with `ip link set {interface} mtu {}`",
+                self.longest_skipped - Ethernet::MIN_LEN
+            )),
+            Skipped { cut_short: 1.., .. } => {
+                error.fix("if only their headers were captured, pass --pad; if the file is cut off, copy it again")
+            }
+            Skipped { not_ip: 1.., .. } => {
+                error.fix("use a tunnel that carries Ethernet, such as gretap")
+            }
+            Skipped { not_roce: 1.., .. } => error.fix("use a capture of RoCEv2, such as `spill-bench generate` makes"),
+            _ => Error::new("nothing to send: the capture has no packets").fix("name another file"),
+        })
+    }
+}
+
+fn pad(frame: &mut Vec<u8>, len: usize) {
+    if len > frame.len() {
+        frame.resize(len, 0);
+        if let Ok((envelope, roce)) = Envelope::with_roce(frame) {
+            reseal(&envelope, &roce, frame);
+        }
+    }
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts = [
+            (self.cut_short, "cut short"),
+            (self.oversized, "larger than the MTU"),
+            (self.unusable_link, "from an unusable link"),
+            (self.not_ip, "not IP"),
+            (self.not_roce, "not RoCEv2 that a node returns"),
+        ];
+        let counts: Vec<_> = counts
+            .iter()
+            .filter(|it| it.0 > 0)
+            .map(|(count, why)| format!("{count} {why}"))
+            .collect();
+        f.write_str(&counts.join(", "))
+    }
+}

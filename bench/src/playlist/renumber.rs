@@ -1,0 +1,90 @@
+//! Moving PSNs on with each loop, so that a looped flow reads as one long flow.
+
+use foldhash::HashMap;
+use spillway::wire::{Address, Envelope, Flow, Opcode, Psn, Roce, reseal};
+
+/// The PSNs that a flow uses in one loop.
+#[derive(Clone, Copy)]
+struct Span {
+    lowest: Psn,
+    len: u32,
+}
+
+impl Span {
+    fn include(&mut self, other: Self) {
+        let offset = other.lowest.since(self.lowest);
+        let end = (offset + other.len as i32).max(self.len as i32);
+        *self = Self {
+            lowest: if offset < 0 { other.lowest } else { self.lowest },
+            len: (end - offset.min(0)) as u32,
+        };
+    }
+
+    fn contains(self, psn: Psn) -> bool {
+        (0..self.len as i32).contains(&psn.since(self.lowest))
+    }
+}
+
+/// The PSNs that each flow has been seen to use.
+#[derive(Default)]
+pub(super) struct Spans(HashMap<Flow, Span>);
+
+/// How far each flow's PSNs move on each loop.
+#[derive(Default)]
+pub(super) struct Strides(HashMap<Flow, u32>);
+
+impl Spans {
+    pub fn add(&mut self, frame: &[u8]) {
+        if let Some(roce) = numbered(frame) {
+            let one = Span { lowest: roce.psn, len: 1 };
+            self.0.entry(roce.flow()).or_insert(one).include(one);
+        }
+    }
+
+    pub fn strides(self) -> Strides {
+        let mut spans = self.0;
+        // Responses carry their requests' PSNs, so both must move together. No header links the two
+        // flows; they are matched by their hosts and by overlapping PSNs.
+        let mut requests: HashMap<(Address, Address), Vec<Flow>> = HashMap::default();
+        let (responses, others): (Vec<Flow>, Vec<Flow>) =
+            spans.keys().partition(|flow| flow.is_response);
+        others.into_iter().for_each(|flow| {
+            requests.entry((flow.source, flow.destination)).or_default().push(flow)
+        });
+        let mut leader: HashMap<Flow, Flow> = HashMap::default();
+        for response in responses {
+            let span = spans[&response];
+            let candidates =
+                requests.get(&(response.destination, response.source)).into_iter().flatten();
+            if let Some(&request) =
+                candidates.filter(|request| spans[*request].contains(span.lowest)).min()
+            {
+                spans.entry(request).and_modify(|it| it.include(span));
+                leader.insert(response, request);
+            }
+        }
+        Strides(
+            spans.keys().map(|flow| (*flow, spans[leader.get(flow).unwrap_or(flow)].len)).collect(),
+        )
+    }
+}
+
+impl Strides {
+    pub fn of(&self, frame: &[u8]) -> u32 {
+        numbered(frame).and_then(|roce| self.0.get(&roce.flow()).copied()).unwrap_or(0)
+    }
+}
+
+/// Moves the frame's PSN on.
+pub(super) fn advance(frame: &mut [u8], step: u32) {
+    if step > 0
+        && let Ok((envelope, mut roce)) = Envelope::with_roce(frame)
+    {
+        roce.set_psn(roce.psn + step, &mut frame[envelope.start..]);
+        reseal(&envelope, &roce, frame);
+    }
+}
+
+fn numbered(frame: &[u8]) -> Option<Roce> {
+    Envelope::with_roce(frame).ok().map(|(_, roce)| roce).filter(|roce| roce.opcode != Opcode::CNP)
+}

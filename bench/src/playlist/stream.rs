@@ -1,0 +1,78 @@
+//! Captures that are too large to load: a thread reads them, loop after loop, just ahead of the sender.
+
+use super::loader::{Item, Loader, Preparation, Skipped};
+use super::renumber::{self, Spans};
+use spillway::trace::Reader;
+use spillway::{Context, Error, Result};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+use std::{mem, thread};
+
+const CHUNK_BYTES: usize = 1 << 20;
+const CHUNKS_AHEAD: usize = 32;
+
+/// Some frames, never none. Their times count from the start of the first loop.
+pub(super) struct Chunk {
+    pub items: Vec<Item>,
+    pub ends_loop: bool,
+    /// In the first loop, so far.
+    pub skipped: Skipped,
+}
+
+pub(super) fn start(
+    files: Vec<PathBuf>,
+    how: Preparation,
+    renumbers: bool,
+) -> Result<Receiver<Result<Chunk>>> {
+    let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
+    let work = move || {
+        // With nobody left to listen there is nobody to tell.
+        let _ = feed(&files, &how, renumbers, &sender).map_err(|error| sender.send(Err(error)));
+    };
+    thread::Builder::new().name("reader".into()).spawn(work).context("cannot start a thread")?;
+    Ok(chunks)
+}
+
+fn feed(
+    files: &[PathBuf],
+    how: &Preparation,
+    renumbers: bool,
+    out: &SyncSender<Result<Chunk>>,
+) -> Result<()> {
+    let (mut start, mut skipped) = (Duration::ZERO, Skipped::default());
+    let (mut spans, mut strides) = (Spans::default(), renumber::Strides::default());
+    let send = |items, ends_loop, skipped| {
+        out.send(Ok(Chunk { items, ends_loop, skipped }))
+            .map_err(|_| Error::new("the sender has finished"))
+    };
+    for turn in 0u32.. {
+        let (mut loader, mut items, mut bytes) = (Loader::new(how), Vec::new(), 0);
+        for file in files {
+            loader.read(Reader::open(file)?, |mut item, so_far| {
+                if bytes >= CHUNK_BYTES {
+                    send(mem::take(&mut items), false, if turn == 0 { so_far } else { skipped })?;
+                    bytes = 0;
+                }
+                match turn {
+                    _ if !renumbers => {}
+                    0 => spans.add(&item.frame),
+                    _ => {
+                        let step = strides.of(&item.frame).wrapping_mul(turn);
+                        renumber::advance(&mut item.frame, step);
+                    }
+                }
+                bytes += item.frame.len();
+                items.push(Item { at: start + item.at, ..item });
+                Ok(())
+            })?;
+        }
+        loader.check_not_empty()?;
+        if turn == 0 {
+            (skipped, strides) = (loader.skipped, mem::take(&mut spans).strides());
+        }
+        start += loader.period();
+        send(items, true, skipped)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! `spill-bench throughput`: the highest rate that a node sustains, found much as in RFC 2544.
+//!
+//! That method looks only for loss, which a node's pool would hide for the length of any trial.
+
+mod report;
+mod search;
+mod trial;
+
+use crate::parse;
+use crate::playlist::{Playlist, Preparation};
+use crate::target::Target;
+use clap::Args;
+use report::Report;
+use spillway::host::Interface;
+use spillway::port::{self, Intake, Io, Options};
+use spillway::units::{ByteCount, Rate};
+use spillway::wire::{Draft, Envelope, Ethernet};
+use spillway::{Error, Result};
+use std::path::PathBuf;
+use std::time::Duration;
+use trial::{Tester, Verdict};
+
+const POOL: ByteCount = ByteCount(256 << 20);
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// The interface to send on
+    #[arg(short, long, value_name = "IF")]
+    iface: String,
+    /// Captures of RoCEv2, sent in a loop with fresh PSNs
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Another interface on which packets come back
+    #[arg(long, value_name = "IF")]
+    rx_iface: Option<String>,
+    /// The length of each trial, in seconds or with a unit
+    #[arg(long, alias = "duration", value_name = "TIME", default_value = "2s", value_parser = parse::seconds)]
+    trial: Duration,
+    /// How closely to find the rate, in per cent
+    #[arg(long, value_name = "N", default_value_t = 1.0, value_parser = parse::positive)]
+    resolution: f64,
+    /// The most to offer [default: as much as can be sent]
+    #[arg(long, value_name = "RATE")]
+    max_rate: Option<Rate>,
+    /// Fill packets that were captured in part to their wire length
+    #[arg(long)]
+    pad: bool,
+    /// Read the captures while sending, as is done anyway with those too large to load
+    #[arg(long)]
+    stream: bool,
+    /// auto, xdp or packet
+    #[arg(long, value_name = "KIND", default_value_t)]
+    io: Io,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) fn run(settings: &Settings) -> Result<()> {
+    if settings.trial < Duration::from_millis(100) || settings.resolution > 50.0 {
+        return Err(Error::new("such trials would show nothing")
+            .fix("give a --trial of 100ms or more, and a --resolution of at most 50"));
+    }
+    let names = std::iter::once(&settings.iface)
+        .chain(settings.rx_iface.iter().filter(|it| **it != settings.iface));
+    let interfaces = names.map(|name| Interface::find(name)).collect::<Result<Vec<_>>>()?;
+    let mut preparation =
+        Preparation::new(&interfaces[0], settings.target.addressing(&interfaces[0])?, settings.pad);
+    preparation.only_returnable = true;
+    let mut playlist = Playlist::open(&settings.files, &preparation, false, settings.stream)?;
+    let mut probe = other_size(playlist.next_frame(), preparation.mtu);
+
+    let mut options = Options::new(Intake::Deflected, POOL);
+    (options.io, options.promiscuous) = (settings.io, true);
+    let opened = port::open(&interfaces, &options, &mut drop)?;
+    let (io, mut tester) = (opened.mode.to_string(), Tester::new(opened));
+    let trials = search::search(settings.max_rate, settings.resolution / 100.0, |rate| {
+        tester.run(&mut playlist, rate, settings.trial).inspect(|trial| eprintln!("{trial}"))
+    })?;
+
+    let passed = trials.iter().filter(|trial| trial.verdict == Verdict::Passed);
+    let Some(best) = passed.max_by(|a, b| a.offered.mbps.total_cmp(&b.offered.mbps)) else {
+        return Err(match trials[0].lost == trials[0].sent {
+            true => Error::new(format!("none of {} packets came back", trials[0].sent))
+                .fix("check that a node runs and is not paused, name it with --to, and pass --rx-iface if it sends elsewhere"),
+            false => Error::new("no trial passed, even at the lowest rate").fix("see what `spill-node status` says was dropped"),
+        });
+    };
+    let limit = search::limit(&trials, || {
+        eprintln!("once more, with packets of another size, to see what sets the limit");
+        tester.run(&mut probe, settings.max_rate, settings.trial)
+    })?;
+    spillway::report(&Report::new(io, best, limit, &trials, playlist.skipped), settings.json)
+}
+
+/// A frame like `frame`, with no tunnel, and at least a fifth longer or shorter.
+fn other_size(frame: &[u8], mtu: usize) -> Vec<u8> {
+    let (envelope, roce) = Envelope::with_roce(frame).expect("only RoCEv2 was loaded");
+    let len = roce.ip.total_len;
+    let wanted = if len * 3 / 2 + 4 <= mtu { len * 3 / 2 } else { len * 4 / 5 };
+    let draft = Draft::new(roce.ip.source, roce.ip.destination, roce.qp, roce.psn);
+    let mut header: Ethernet = envelope.outer;
+    header.ether_type = roce.ip.ether_type;
+    header.frame(&draft.packet(&vec![0; wanted.saturating_sub(roce.body_start() + 4)]))
+}

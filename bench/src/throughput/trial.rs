@@ -1,0 +1,257 @@
+//! Sending at one rate for a while, and watching what comes back.
+
+use crate::latency::Latencies;
+use crate::playlist::Playlist;
+use foldhash::HashMap;
+use serde::Serialize;
+use spillway::pool::{Cache, Packet};
+use spillway::port::{BATCH, Opened};
+use spillway::units::{Rate, Time};
+use spillway::wire::{Envelope, Flow, Psn, Roce, reseal};
+use spillway::{Error, Result};
+use std::time::Duration;
+
+/// The shortest time between two packets whose round trips are timed.
+const SAMPLE_EVERY: Duration = Duration::from_micros(20);
+/// After the last packet, so long a silence means that the rest are lost.
+const GIVE_UP_AFTER: Duration = Duration::from_millis(1200);
+/// No node takes so long to empty, unless it is not this trial's packets that keep coming.
+const LONGEST_DRAIN: Duration = Duration::from_secs(30);
+
+pub(super) trait Source {
+    fn next_frame(&mut self) -> &mut [u8];
+    fn advance(&mut self) -> Result<()>;
+}
+
+impl Source for Playlist {
+    fn next_frame(&mut self) -> &mut [u8] {
+        self.next_frame()
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        self.advance();
+        self.failure.take().map_or(Ok(()), Err)
+    }
+}
+
+/// One frame, over and over.
+impl Source for Vec<u8> {
+    fn next_frame(&mut self) -> &mut [u8] {
+        self
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Verdict {
+    Passed,
+    /// The sender could not keep the rate, or its own receive ring overflowed.
+    SenderBehind,
+    Lost,
+    BacklogGrew,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub(super) struct Speed {
+    pub pps: f64,
+    pub mbps: f64,
+}
+
+#[derive(Clone, Serialize)]
+pub(super) struct Trial {
+    /// `None` at top speed.
+    pub requested_mbps: Option<f64>,
+    pub offered: Speed,
+    /// Over the second half of the time in which packets were sent. Returned frames have no tunnel.
+    pub returned: Speed,
+    pub sent: u64,
+    pub lost: u64,
+    /// How many more were under way toward the end than early on.
+    pub backlog_growth: u64,
+    pub verdict: Verdict,
+    #[serde(skip)]
+    pub latencies: Latencies,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Count {
+    packets: u64,
+    bytes: u64,
+}
+
+/// The ports, and all that lasts from one trial to the next.
+pub(super) struct Tester {
+    /// It sends on the first port of the first interface, and receives on all.
+    opened: Opened,
+    cache: Cache,
+    packets: Vec<Packet>,
+    /// The next PSN of each flow. No packet ever repeats, so a node takes none for a bounce.
+    psns: HashMap<Flow, Psn>,
+    timed: HashMap<(Flow, Psn), Time>,
+    next_sample: Time,
+    sent: Count,
+    returned: Count,
+    refused: u64,
+    latencies: Latencies,
+}
+
+impl Tester {
+    pub fn new(opened: Opened) -> Self {
+        let (packets, psns, timed, sent, returned, latencies) = Default::default();
+        let cache = Cache::new(&opened.pool);
+        Self {
+            opened,
+            cache,
+            packets,
+            psns,
+            timed,
+            next_sample: Time::ZERO,
+            sent,
+            returned,
+            refused: 0,
+            latencies,
+        }
+    }
+
+    pub fn run(
+        &mut self,
+        source: &mut impl Source,
+        rate: Option<Rate>,
+        length: Duration,
+    ) -> Result<Trial> {
+        (self.sent, self.returned, self.latencies) = Default::default();
+        let (own_drops, start) = (self.own_drops(), Time::now());
+        // A stall of either end swells the backlog for a moment, so only its least is telling.
+        let (mut least_backlog, mut halfway, mut now) = ([u64::MAX; 4], None, start);
+        while now < start + length {
+            let allowed = rate.map_or(u64::MAX, |rate| rate.bytes_in(now - start));
+            self.send(now, source, allowed)?;
+            self.receive();
+            let quarter = ((now - start).div_duration_f64(length) * 4.0) as usize;
+            least_backlog[quarter] = least_backlog[quarter].min(self.backlog());
+            halfway = halfway.or((quarter >= 2).then_some((now, self.returned)));
+            now = Time::now();
+        }
+        let (since, earlier) = halfway.unwrap_or((start, Count::default()));
+        let offered = speed(self.sent, Count::default(), now - start);
+        let returned = speed(self.returned, earlier, now - since);
+        self.wait_for_the_rest(source)?;
+
+        let requested_mbps = rate.map(|rate| rate.bps() as f64 / 1e6);
+        let backlog_growth =
+            least_backlog[3].min(self.sent.packets).saturating_sub(least_backlog[1]);
+        let verdict = match () {
+            () if self.own_drops() > own_drops => Verdict::SenderBehind,
+            () if self.backlog() > 0 => Verdict::Lost,
+            // Over half of the trial, this is an overload of half a per cent.
+            () if backlog_growth > self.sent.packets / 400 + 2 => Verdict::BacklogGrew,
+            () if requested_mbps.is_some_and(|mbps| offered.mbps < 0.99 * mbps) => {
+                Verdict::SenderBehind
+            }
+            () => Verdict::Passed,
+        };
+        let (sent, lost, latencies) =
+            (self.sent.packets, self.backlog(), std::mem::take(&mut self.latencies));
+        Ok(Trial {
+            requested_mbps,
+            offered,
+            returned,
+            sent,
+            lost,
+            backlog_growth,
+            verdict,
+            latencies,
+        })
+    }
+
+    fn backlog(&self) -> u64 {
+        self.sent.packets.saturating_sub(self.returned.packets)
+    }
+
+    fn own_drops(&mut self) -> u64 {
+        let ports = self.opened.ports.iter_mut().flatten();
+        self.refused + ports.map(|port| port.counters().kernel_drops()).sum::<u64>()
+    }
+
+    /// Sends a batch, but stops once `allowed` bytes have been sent in all.
+    fn send(&mut self, now: Time, source: &mut impl Source, allowed: u64) -> Result<()> {
+        let port = &mut self.opened.ports[0][0];
+        while self.packets.len() < port.room().min(BATCH) && self.sent.bytes < allowed {
+            let frame = source.next_frame();
+            let (envelope, mut roce) = Envelope::with_roce(frame).expect("only RoCEv2 was loaded");
+            let psn = self.psns.entry(roce.flow()).or_insert(roce.psn);
+            roce.set_psn(*psn, &mut frame[envelope.start..]);
+            reseal(&envelope, &roce, frame);
+            let Some(packet) = self.cache.store(frame) else { break };
+            *psn = *psn + 1;
+            if now >= self.next_sample {
+                self.timed.insert((roce.flow(), roce.psn), now);
+                self.next_sample =
+                    self.next_sample.max(now - SAMPLE_EVERY * BATCH as u32) + SAMPLE_EVERY;
+            }
+            self.sent.add(&packet);
+            self.packets.push(packet);
+            source.advance()?;
+        }
+        self.refused += port.send(&mut self.cache, &mut self.packets);
+        Ok(())
+    }
+
+    fn receive(&mut self) {
+        for port in self.opened.ports.iter_mut().flatten() {
+            // Twice, so that a backlog in this ring shrinks even at top speed.
+            (0..2).for_each(|_| port.receive(&mut self.cache, &mut self.packets));
+            let now = Time::now();
+            for packet in self.packets.drain(..) {
+                let ours = read(self.cache.pool().head(&packet), packet.wire_len());
+                if let Some(roce) = ours.filter(|roce| self.psns.contains_key(&roce.flow())) {
+                    self.returned.add(&packet);
+                    let sent = self.timed.remove(&(roce.flow(), roce.psn));
+                    sent.into_iter().for_each(|sent| self.latencies.record(now - sent));
+                }
+                self.cache.free(packet);
+            }
+        }
+    }
+
+    fn wait_for_the_rest(&mut self, source: &mut impl Source) -> Result<()> {
+        let (start, mut heard) = (Time::now(), (Time::now(), self.returned.packets));
+        while self.backlog() > 0 && Time::now() < heard.0 + GIVE_UP_AFTER {
+            self.send(start, source, 0)?;
+            self.receive();
+            if self.returned.packets > heard.1 {
+                heard = (Time::now(), self.returned.packets);
+            }
+            if heard.0 - start > LONGEST_DRAIN {
+                return Err(Error::new(format!(
+                    "packets still come back {LONGEST_DRAIN:?} after a trial"
+                ))
+                .fix("give the node a shorter --max-hold, or pass a lower --max-rate"));
+            }
+        }
+        self.timed.clear();
+        Ok(())
+    }
+}
+
+fn read(head: &[u8], len: usize) -> Option<Roce> {
+    Envelope::parse(head, len).ok()?.roce(head).ok()
+}
+
+impl Count {
+    fn add(&mut self, packet: &Packet) {
+        (self.packets, self.bytes) = (self.packets + 1, self.bytes + packet.wire_len() as u64);
+    }
+}
+
+fn speed(count: Count, earlier: Count, time: Duration) -> Speed {
+    let per_second = |count: u64| count as f64 / time.as_secs_f64();
+    Speed {
+        pps: per_second(count.packets - earlier.packets),
+        mbps: per_second(count.bytes - earlier.bytes) * 8e-6,
+    }
+}

@@ -1,0 +1,146 @@
+//! The flags that fit a node to its server: cores, memory and rings.
+
+use clap::{Args, value_parser};
+use spillway::host::{Interface, pin_thread};
+use spillway::pool::HugePages;
+use spillway::port::{BATCH, MAX_BATCH, Options};
+use spillway::{Error, Result};
+use std::str::FromStr;
+
+#[derive(Args)]
+#[command(next_help_heading = "Fitting the server")]
+pub(crate) struct MachineFlags {
+    /// Pin one worker to each of these cores, like 2-5,8
+    #[arg(long, value_name = "LIST")]
+    pub cores: Option<Cores>,
+    /// Never sleep, and poll the driver from the worker. Each worker then takes a whole core
+    #[arg(long)]
+    pub busy_poll: bool,
+    /// Where the pool's memory is: nic, any, or a node's number
+    #[arg(long, value_name = "NODE", default_value = "nic")]
+    numa_node: NumaNode,
+    /// on: reserved ones, or fail; off: none; auto: reserved ones, or else transparent ones
+    #[arg(long, value_name = "WHEN", default_value_t)]
+    huge_pages: HugePages,
+    /// The most packets that a worker takes from a queue, or sends, at once
+    #[arg(long, value_name = "N", default_value_t = BATCH as u16, value_parser = value_parser!(u16).range(1..=MAX_BATCH as i64))]
+    pub batch: u16,
+    /// The frames in each receive ring [default: a share of the pool]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(32..=32768))]
+    rx_ring: Option<u32>,
+    /// The frames in each transmit ring, rounded up to a power of two
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(32..=32768))]
+    tx_ring: u32,
+    /// How many RX queues use the pool without a further copy. Each costs the kernel 3 to 6% of
+    /// the pool [default: all with zero-copy, else up to 4]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    direct_queues: Option<u32>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Cores(pub Vec<usize>);
+
+#[derive(Clone, Copy)]
+enum NumaNode {
+    Nic,
+    Any,
+    Number(u32),
+}
+
+impl MachineFlags {
+    pub fn check(&self, workers: Option<u16>) -> Result<()> {
+        let Some(Cores(cores)) = &self.cores else { return Ok(()) };
+        if let Some(workers) = workers.filter(|workers| usize::from(*workers) > cores.len()) {
+            return Err(Error::new(format!("--cores has {} for {workers} workers", cores.len()))
+                .fix("list a core for each, or leave out --workers"));
+        }
+        // Only trying tells: an isolated core is not among those that a process starts with.
+        let tried = std::thread::scope(|scope| {
+            scope.spawn(|| cores.iter().copied().try_for_each(pin_thread)).join()
+        });
+        tried.expect("pinning does not panic").map_err(|error| {
+            error.fix("list only cores that are online, and in this process's cpuset")
+        })
+    }
+
+    pub fn core(&self, shard: usize) -> Option<usize> {
+        self.cores.as_ref()?.0.get(shard).copied()
+    }
+
+    fn numa_node(&self, interface: &Interface) -> Option<u32> {
+        match self.numa_node {
+            NumaNode::Nic => interface.numa_node(),
+            NumaNode::Any => None,
+            NumaNode::Number(node) => Some(node),
+        }
+    }
+
+    pub fn apply(&self, interface: &Interface, options: &mut Options) {
+        options.placement.huge_pages = self.huge_pages;
+        options.placement.numa_node = self.numa_node(interface);
+        options.batch = self.batch.into();
+        options.rx_ring = self.rx_ring.map(|frames| frames as usize);
+        options.tx_ring = self.tx_ring as usize;
+        options.direct_queues = self.direct_queues.map(|queues| queues as usize);
+        options.busy_poll = self.busy_poll;
+    }
+
+    /// What was chosen, and whether it is wise.
+    pub fn describe(&self, interface: &Interface) -> Option<String> {
+        let node = self.numa_node(interface);
+        let is_remote = |core: &&usize| {
+            node.is_some_and(|node| {
+                !std::fs::exists(format!("/sys/devices/system/cpu/cpu{core}/node{node}"))
+                    .unwrap_or(true)
+            })
+        };
+        let cores = self.cores.as_ref().map(|cores| &cores.0);
+        let parts = [
+            cores.map(|cores| format!("workers on cores {cores:?}")),
+            self.busy_poll.then(|| "busy polling".into()),
+            node.map(|node| format!("the pool on NUMA node {node}")),
+            cores
+                .and_then(|cores| cores.iter().find(is_remote))
+                .map(|core| format!("but core {core} is on another, which is slower")),
+        ];
+        Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|text| !text.is_empty())
+    }
+}
+
+impl FromStr for Cores {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            let (first, last): (u16, u16) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+            (first <= last).then_some(usize::from(first)..=usize::from(last))
+        };
+        let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+        let cores = Vec::from_iter(ranges.into_iter().flatten().flatten().take(257));
+        match cores.iter().enumerate().find(|(i, core)| cores[..*i].contains(core)) {
+            Some((_, core)) => {
+                Err(Error::new(format!("core {core} is listed twice")).fix("list each once"))
+            }
+            None if (1..=256).contains(&cores.len()) => Ok(Self(cores)),
+            None => {
+                Err(Error::new("that is not a list of up to 256 cores").fix("write it like 2-5,8"))
+            }
+        }
+    }
+}
+
+impl FromStr for NumaNode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_lowercase().as_str() {
+            "nic" => Ok(Self::Nic),
+            "any" => Ok(Self::Any),
+            number => number
+                .parse()
+                .map(Self::Number)
+                .map_err(|_| Error::new("that is no NUMA node").fix("give nic, any, or a number")),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! How a pool is cut into frames, and how many of them the receive rings get.
+
+use super::Options;
+use crate::pool::{HEADROOM, Pool};
+use crate::units::ByteCount;
+use crate::{Error, Result};
+
+/// The longest frame that a driver gives to a program without multi-buffer: a page, less the
+/// headroom and the kernel's bookkeeping.
+pub(super) const MAX_SINGLE_BUFFER: usize = 3498;
+/// What each queue that is bound to a UMEM costs the kernel, for every frame of it.
+const KERNEL_BYTES_PER_FRAME: usize = 128;
+
+/// The frame size that wastes least on packets of up to `max_len` bytes.
+pub(super) fn frame_len_for(max_len: usize) -> usize {
+    /// Two of these hold a 4,096-byte RoCE payload with its headers and a tunnel's.
+    const HALF_A_FULL_PACKET: usize = 2368;
+    match max_len {
+        ..=MAX_SINGLE_BUFFER => (max_len + HEADROOM).next_multiple_of(64).max(2048),
+        _ => HALF_A_FULL_PACKET,
+    }
+}
+
+/// How many frames each of `queues` receive rings gets, to ride out a stall of its worker.
+/// Together they take an eighth of the pool's `frames`, or up to a quarter of a small one.
+pub(super) fn receive_frames(
+    frames: usize,
+    frame_len: usize,
+    queues: usize,
+    options: &Options,
+) -> Result<usize> {
+    const LEAST: usize = 32;
+    let (quarter, needed) = (frames / queues / 4, options.rx_ring.unwrap_or(LEAST));
+    if quarter < needed {
+        let size = ByteCount((needed * 4 * queues * frame_len).next_power_of_two() as u64);
+        let or_else = if options.rx_ring.is_some() { ", or a smaller --rx-ring" } else { "" };
+        return Err(Error::new(format!("the pool is too small to serve {queues} RX queues"))
+            .fix(format!("pass --pool {} or more{or_else}", size.to_string().replace(' ', ""))));
+    }
+    Ok(options.rx_ring.unwrap_or(quarter.min(2048).max(quarter / 2).min(16384)))
+}
+
+/// How many frames a ring of `full` keeps while its queue has had no traffic, and when the pool
+/// is nearly used up. The frames in a ring hold no packets, and the kernel never gives them back.
+pub(super) fn lean_frames(pool: &Pool, queues: usize, full: usize) -> usize {
+    (pool.frames() / queues / 64).max(1024).min(full)
+}
+
+/// How many queues can be bound to the pool before the kernel's records take a quarter as much again.
+pub(super) fn most_direct_queues(frame_len: usize) -> usize {
+    // The rest is for rings, staging and the list of pinned pages.
+    frame_len * 23 / 100 / KERNEL_BYTES_PER_FRAME
+}
+
+/// What the kernel needs to track `frames` frames for one queue.
+pub(super) fn kernel_memory(frames: usize) -> u64 {
+    (frames * KERNEL_BYTES_PER_FRAME) as u64
+}

@@ -1,0 +1,27 @@
+//! Hints to the processor's caches. Where it has no such instruction they do nothing.
+
+/// Starts to fetch the cache line that `address` is in. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is only a hint, and faults on no address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Pushes `bytes` out of every cache.
+pub(crate) fn evict(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for byte in bytes.iter().step_by(64).chain(bytes.last()) {
+        // SAFETY: the byte is borrowed, so it is mapped.
+        unsafe { std::arch::x86_64::_mm_clflush(byte) };
+    }
+    let _ = bytes;
+}
