@@ -52,7 +52,7 @@ impl World {
 
     fn collect(&self) -> Vec<u32> {
         let listed = |frame: u32| (frame != NONE).then_some(frame);
-        let oldest = listed(self.chute.take_all(&self.slots));
+        let oldest = listed(self.chute.take_all(&self.slots, drop));
         std::iter::successors(oldest, |&frame| listed(self.slots.get(frame).link()))
             .inspect(|&frame| self.write(frame))
             .collect()

@@ -23,5 +23,5 @@ mod table;
 pub use config::{Config, Feedback};
 pub use link::Link;
 pub use packet::{Arrival, Departure, Egress, Load, Refusal};
-pub use reinjector::Reinjector;
+pub use reinjector::{Located, Reinjector};
 pub use sent::Bounce;

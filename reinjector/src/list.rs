@@ -1,19 +1,27 @@
 //! Doubly linked lists whose entries all come from one dense, fixed table.
+//!
+//! A list takes its entries a block at a time. So what leaves together lies together, and can be
+//! fetched well before it is needed, which following the links alone would not allow.
+
+use spillway::sys::{large_table, prefetch};
 
 const NONE: u32 = u32::MAX;
+const BLOCK: u32 = 8;
 
 /// An entry's place in the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Index(u32);
 
-/// The two ends of one list.
+/// The two ends of one list. It keeps a part of a block even while it is empty.
 pub(crate) struct List {
     first: u32,
     last: u32,
+    /// The next unused entry of its latest block, or a multiple of `BLOCK` if there is none.
+    unused: u32,
 }
 
 impl List {
-    pub const EMPTY: Self = Self { first: NONE, last: NONE };
+    pub const EMPTY: Self = Self { first: NONE, last: NONE, unused: 0 };
 
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -23,6 +31,7 @@ impl List {
 
 struct Entry<T> {
     value: Option<T>,
+    /// Stale in the first entry of a list.
     previous: u32,
     next: u32,
 }
@@ -31,13 +40,22 @@ struct Entry<T> {
 /// shard can afford a table large enough for the whole pool.
 pub(crate) struct Entries<T> {
     entries: Vec<Entry<T>>,
-    /// The unused entries, linked by `next`.
-    free: u32,
+    /// For each block in use, how many of its entries have yet to be taken out.
+    pending: Vec<u8>,
+    free_blocks: Vec<u32>,
 }
 
 impl<T> Entries<T> {
-    pub fn with_capacity(capacity: usize) -> Self {
-        Self { entries: Vec::with_capacity(capacity), free: NONE }
+    /// For up to `values` in up to `lists`.
+    pub fn with_capacity(values: usize, lists: usize) -> Self {
+        // Each list has a block in part at either end. Values that overtake others can leave more.
+        let blocks = 2 * values.div_ceil(BLOCK as usize) + 2 * lists;
+        let entries = large_table(blocks * BLOCK as usize);
+        Self {
+            entries,
+            pending: Vec::with_capacity(blocks),
+            free_blocks: Vec::with_capacity(blocks),
+        }
     }
 
     #[inline]
@@ -53,30 +71,74 @@ impl<T> Entries<T> {
     /// The entries of `list`, from its end to its start.
     #[inline]
     pub fn backwards(&self, list: &List) -> impl Iterator<Item = (Index, &T)> {
-        let previous = |index: Index| self.entries[index.0 as usize].previous;
-        std::iter::successors(self.at(list.last), move |&(index, _)| self.at(previous(index)))
+        let first = list.first;
+        let previous = move |index: Index| {
+            self.at(self.entries[index.0 as usize].previous).filter(|_| index.0 != first)
+        };
+        std::iter::successors(self.at(list.last), move |&(index, _)| previous(index))
     }
 
-    /// Adds `value` before the entry `before`, or at the end.
-    #[inline]
-    pub fn insert(&mut self, list: &mut List, before: Option<Index>, value: T) {
-        let next = before.map_or(NONE, |index| index.0);
-        let previous = self.entries.get(next as usize).map_or(list.last, |entry| entry.previous);
-        let index = self.occupy(Entry { value: Some(value), previous, next });
+    #[inline(always)]
+    pub fn push_back(&mut self, list: &mut List, value: T) {
+        let index =
+            self.occupy(list, Entry { value: Some(value), previous: list.last, next: NONE });
+        *self.entries.get_mut(list.last as usize).map_or(&mut list.first, |it| &mut it.next) =
+            index;
+        list.last = index;
+    }
+
+    #[inline(always)]
+    pub fn insert_before(&mut self, list: &mut List, Index(next): Index, value: T) {
+        let previous = if next == list.first { NONE } else { self.entries[next as usize].previous };
+        let index = self.occupy(list, Entry { value: Some(value), previous, next });
         *self.entries.get_mut(previous as usize).map_or(&mut list.first, |it| &mut it.next) = index;
-        *self.entries.get_mut(next as usize).map_or(&mut list.last, |it| &mut it.previous) = index;
+        self.entries[next as usize].previous = index;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop_front(&mut self, list: &mut List) -> Option<T> {
         let index = list.first;
         let entry = self.entries.get_mut(index as usize)?;
         let value = entry.value.take();
-        list.first = std::mem::replace(&mut entry.next, self.free);
-        self.free = index;
-        let first = self.entries.get_mut(list.first as usize);
-        *first.map_or(&mut list.last, |it| &mut it.previous) = NONE;
+        list.first = entry.next;
+        if list.first == NONE {
+            list.last = NONE;
+        }
+        let pending = &mut self.pending[(index / BLOCK) as usize];
+        *pending -= 1;
+        if *pending == 0 {
+            self.free_blocks.push(index / BLOCK);
+            self.prefetch_block_after(list.first);
+        }
         value
+    }
+
+    /// Asks the CPU for the entries at the front of `list`.
+    #[inline]
+    pub fn prefetch_front(&self, list: &List) {
+        self.prefetch(list.first, BLOCK / 2);
+    }
+
+    /// Asks the CPU for the entries that the next push will write to.
+    #[inline]
+    pub fn prefetch_back(&self, list: &List) {
+        self.prefetch(list.last, 2);
+    }
+
+    #[inline]
+    fn prefetch_block_after(&self, index: u32) {
+        if let Some(last) = self.entries.get((index | (BLOCK - 1)) as usize) {
+            self.prefetch(last.next, BLOCK);
+        }
+    }
+
+    #[inline]
+    fn prefetch(&self, from: u32, count: u32) {
+        if from != NONE {
+            let start = self.entries.as_ptr().wrapping_add(from as usize).cast::<u8>();
+            let lines = (count as usize * size_of::<Entry<T>>()).div_ceil(64);
+            (0..=lines).for_each(|line| prefetch(start.wrapping_add(64 * line)));
+        }
     }
 
     #[inline]
@@ -84,14 +146,22 @@ impl<T> Entries<T> {
         Some((Index(index), self.entries.get(index as usize)?.value.as_ref()?))
     }
 
-    #[inline]
-    fn occupy(&mut self, entry: Entry<T>) -> u32 {
-        let index = self.free;
-        let Some(unused) = self.entries.get_mut(index as usize) else {
-            self.entries.push(entry);
-            return self.entries.len() as u32 - 1;
-        };
-        self.free = std::mem::replace(unused, entry).next;
-        index
+    #[inline(always)]
+    fn occupy(&mut self, list: &mut List, entry: Entry<T>) -> u32 {
+        if list.unused.is_multiple_of(BLOCK) {
+            let block = self.free_blocks.pop().unwrap_or_else(|| self.add_block());
+            self.pending[block as usize] = BLOCK as u8;
+            list.unused = block * BLOCK;
+        }
+        self.entries[list.unused as usize] = entry;
+        list.unused += 1;
+        list.unused - 1
+    }
+
+    #[cold]
+    fn add_block(&mut self) -> u32 {
+        self.entries.extend((0..BLOCK).map(|_| Entry { value: None, previous: NONE, next: NONE }));
+        self.pending.push(0);
+        self.pending.len() as u32 - 1
     }
 }

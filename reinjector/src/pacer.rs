@@ -36,8 +36,13 @@ impl Pacer {
         let busy_since = *self.busy_since.get_or_insert(now);
         if len < self.credit {
             self.credit -= len;
-            return;
+        } else {
+            self.book(busy_since, now, len, link);
         }
+    }
+
+    #[inline(never)]
+    fn book(&mut self, busy_since: Time, now: Time, len: u64, link: &Link) {
         // Book the overdraft and the next slice together; the slice may be used from its start.
         let overdraft = len - self.credit;
         let end = link.book(busy_since.max(now - CATCH_UP), overdraft + self.slice_bytes);

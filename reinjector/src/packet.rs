@@ -61,7 +61,7 @@ pub struct Egress {
 impl Arrival {
     /// `vlan_priority` is that of the tag it will leave with, or 0. Without one, the priority is
     /// the top three bits of the DSCP, which is how NICs and switches map it unless told otherwise.
-    #[inline]
+    #[inline(always)]
     pub fn new(roce: &Roce, icrc: [u8; 4], vlan_priority: u8) -> Self {
         let dscp = roce.ip.dscp();
         Self {
@@ -115,10 +115,9 @@ pub(crate) struct Held<P> {
     pub packet: P,
     pub identity: Identity,
     pub arrived: Time,
-    /// Once it has left and bounced: its place among the packets sent.
-    pub ticket: u32,
-    /// How far its PSN is past that of the flow's packet before it. See [`crate::order`].
-    pub step: u16,
+    /// Once it has bounced, its ticket: its place among the packets sent. Until then, its step: how
+    /// far its PSN is past that of the flow's packet before it. See [`crate::order`].
+    pub rank: u32,
     pub ip_len: u16,
     pub ttl: u8,
     pub has_bounced: bool,

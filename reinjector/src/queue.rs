@@ -1,13 +1,15 @@
 //! The packets that wait for one congestion point, in the order in which they will leave.
 
-use crate::control::{BounceControl, CnpControl, CreditControl, MarkControl};
+use crate::control::{BounceControl, CreditControl, Restraints};
+use crate::limits::Limit;
 use crate::list::{Entries, Index, List};
 use crate::packet::{Held, Load};
 use crate::table::Key;
 use crate::{Bounce, Config, Feedback};
 use spillway::ecn::Marker;
+use spillway::sys::prefetch;
 use spillway::units::{Rate, Time};
-use std::time::Duration;
+use std::mem;
 
 /// What stands between a queue's next packet and the link.
 pub(crate) enum Gate {
@@ -18,60 +20,72 @@ pub(crate) enum Gate {
     OpenFrom(Time),
 }
 
+/// The fields that every packet needs come first, so that they share cache lines.
+#[repr(C, align(64))]
 pub(crate) struct Queue {
     pub key: Key,
-    pub priority: usize,
     /// Packets that have not left yet, oldest first.
     pub fresh: List,
     /// Packets that left and came back, in the order in which they first left. They go first.
     bounced: List,
-    pub frames: usize,
     /// Counted from the IP header on.
     pub bytes: u64,
+    pub frames: u32,
+    /// The bytes left of its turn on the link. Its last packet may overdraw them.
+    pub deficit: i32,
     /// When a packet last left it. That is when it became empty, if it is.
-    pub idle_since: Time,
+    idle_since: Time,
+    pub priority: u8,
     /// Whether the scheduler has it. It does whenever the queue is not empty.
     pub is_scheduled: bool,
     /// Whether the scheduler has set it aside until a grant comes.
     pub is_starved: bool,
-    /// The bytes left of its turn on the link. Its last packet may overdraw them.
-    pub deficit: i64,
     /// Whether its bounces pass a router, which shows in their TTL.
     pub is_routed: bool,
-    /// Until when it drops its packets, as a switch without a node would.
-    pub sheds_until: Time,
-    pub marker: Marker,
-    /// Only a named queue has credit.
-    pub credit: Option<CreditControl>,
+    /// False only if `restraints` need not be looked at.
+    is_restrained: bool,
     bounce: Option<BounceControl>,
-    cnp: CnpControl,
-    pub marks: MarkControl,
-    /// When its prefix's rate lets it send again.
-    pub limited_until: Time,
+    pub marker: Marker,
+    restraints: Restraints,
 }
 
 impl Queue {
     pub fn new(now: Time, key: Key, config: &Config) -> Self {
+        let credit = key.is_named().then(|| CreditControl::new(now, config));
+        let restraints = Restraints::new(credit, key.network_place());
         Self {
             key,
-            priority: 0,
             fresh: List::EMPTY,
             bounced: List::EMPTY,
-            frames: 0,
             bytes: 0,
-            is_starved: false,
-            sheds_until: Time::ZERO,
-            marker: Marker::default(),
-            credit: matches!(key, Key::Named(_)).then(|| CreditControl::new(now, config)),
-            idle_since: now,
-            is_scheduled: false,
+            frames: 0,
             deficit: 0,
+            idle_since: now,
+            priority: 0,
+            is_scheduled: false,
+            is_starved: false,
             is_routed: false,
+            is_restrained: restraints.apply(now),
             bounce: config.feedback.expects_bounces().then(|| BounceControl::new(now, config)),
-            cnp: CnpControl::default(),
-            marks: MarkControl::CLEAR,
-            limited_until: Time::ZERO,
+            marker: Marker::default(),
+            restraints,
         }
+    }
+
+    /// Starts afresh for another key, with the same lists, which are empty. Returns the old key.
+    pub fn reuse(&mut self, now: Time, key: Key, config: &Config) -> Key {
+        let old = mem::replace(self, Self::new(now, key, config));
+        (self.fresh, self.bounced) = (old.fresh, old.bounced);
+        old.key
+    }
+
+    /// Asks the CPU for the fields that every packet needs.
+    #[inline]
+    pub fn prefetch(&self) {
+        let start = std::ptr::from_ref(self).cast::<u8>();
+        (0..mem::offset_of!(Self, marker))
+            .step_by(64)
+            .for_each(|at| prefetch(start.wrapping_add(at)));
     }
 
     #[inline]
@@ -79,26 +93,41 @@ impl Queue {
         self.fresh.is_empty() && self.bounced.is_empty()
     }
 
-    /// Its credit, unless it has none or the switch has fallen silent.
-    #[inline]
-    pub fn live_credit(&self, now: Time) -> Option<&CreditControl> {
-        self.credit.as_ref().filter(|credit| credit.is_live(now))
+    pub fn restraints(&mut self) -> &mut Restraints {
+        self.is_restrained = true;
+        &mut self.restraints
     }
 
     #[inline]
+    pub fn has_live_credit(&self, now: Time) -> bool {
+        self.is_restrained && self.restraints.live_credit(now).is_some()
+    }
+
+    #[inline]
+    pub fn is_shedding(&self, now: Time) -> bool {
+        self.is_restrained && now < self.restraints.sheds_until
+    }
+
+    #[inline(always)]
     pub fn gate<P>(&self, now: Time, entries: &Entries<Held<P>>) -> Gate {
-        let ready_at = match (self.live_credit(now), &self.bounce) {
-            _ if self.is_empty() => return Gate::Empty,
-            _ if now < self.sheds_until => return Gate::OpenFrom(Time::ZERO),
-            (Some(credit), _) if self.next(entries).is_some_and(|it| !credit.covers(it.ip_len)) => {
-                return Gate::NoCredit;
+        let probing = self.bounce.as_ref().map_or(Time::ZERO, BounceControl::ready_at);
+        match self.is_empty() {
+            true => Gate::Empty,
+            false if self.is_restrained => self.restrained_gate(now, probing, entries),
+            false => Gate::OpenFrom(probing),
+        }
+    }
+
+    #[inline(never)]
+    fn restrained_gate<P>(&self, now: Time, probing: Time, entries: &Entries<Held<P>>) -> Gate {
+        match self.restraints.live_credit(now) {
+            _ if self.is_shedding(now) => Gate::OpenFrom(Time::ZERO),
+            None => Gate::OpenFrom(probing.max(self.restraints.ready_at())),
+            Some(credit) if self.next(entries).is_some_and(|it| !credit.covers(it.ip_len)) => {
+                Gate::NoCredit
             }
-            (None, Some(bounce)) => bounce.ready_at(),
-            _ => Time::ZERO,
-        };
-        Gate::OpenFrom(
-            ready_at.max(self.cnp.ready_at()).max(self.marks.ready_at()).max(self.limited_until),
-        )
+            Some(_) => Gate::OpenFrom(self.restraints.ready_at()),
+        }
     }
 
     /// Whether its own packets have been bouncing, so that the port is known to be full.
@@ -106,49 +135,60 @@ impl Queue {
         self.bounce.as_ref().is_some_and(BounceControl::has_backed_off)
     }
 
-    #[inline]
-    fn next<'a, P>(&self, entries: &'a Entries<Held<P>>) -> Option<&'a Held<P>> {
+    /// The packet whose turn it is.
+    #[inline(always)]
+    pub fn next<'a, P>(&self, entries: &'a Entries<Held<P>>) -> Option<&'a Held<P>> {
         entries.front(&self.bounced).or_else(|| entries.front(&self.fresh)).map(|(_, held)| held)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_fresh<P: Load>(
         &mut self,
         held: Held<P>,
         before: Option<Index>,
         entries: &mut Entries<Held<P>>,
     ) {
-        self.frames += held.packet.frames();
-        self.bytes += u64::from(held.ip_len);
-        entries.insert(&mut self.fresh, before, held);
+        self.count_in(&held);
+        match before {
+            None => entries.push_back(&mut self.fresh, held),
+            Some(next) => entries.insert_before(&mut self.fresh, next, held),
+        }
     }
 
     /// Bounces mostly come in the order of their tickets, except for a probe, which goes first.
+    #[inline(always)]
     pub fn push_bounced<P: Load>(&mut self, held: Held<P>, entries: &mut Entries<Held<P>>) {
         let is_later =
-            |(_, other): &(Index, &Held<P>)| other.ticket.wrapping_sub(held.ticket) as i32 > 0;
+            |(_, other): &(Index, &Held<P>)| other.rank.wrapping_sub(held.rank) as i32 > 0;
         let first = entries.front(&self.bounced).filter(is_later);
         let before = first.or_else(|| entries.backwards(&self.bounced).take_while(is_later).last());
         let before = before.map(|(index, _)| index);
-        self.frames += held.packet.frames();
+        self.count_in(&held);
+        match before {
+            None => entries.push_back(&mut self.bounced, held),
+            Some(next) => entries.insert_before(&mut self.bounced, next, held),
+        }
+    }
+
+    #[inline]
+    fn count_in<P: Load>(&mut self, held: &Held<P>) {
+        self.frames += held.packet.frames() as u32;
         self.bytes += u64::from(held.ip_len);
-        entries.insert(&mut self.bounced, before, held);
     }
 
     /// Takes the packet whose turn it is.
-    #[inline]
-    pub fn pop<P: Load>(&mut self, now: Time, entries: &mut Entries<Held<P>>) -> Option<Held<P>> {
+    #[inline(always)]
+    pub fn pop<P: Load>(&mut self, now: Time, entries: &mut Entries<Held<P>>) -> Option<P> {
         let list = if self.bounced.is_empty() { &mut self.fresh } else { &mut self.bounced };
-        let held = entries.pop_front(list)?;
-        self.frames -= held.packet.frames();
-        self.bytes -= u64::from(held.ip_len);
+        let Held { packet, ip_len, .. } = entries.pop_front(list)?;
+        self.frames -= packet.frames() as u32;
+        self.bytes -= u64::from(ip_len);
         self.idle_since = now;
-        Some(held)
+        Some(packet)
     }
 
     /// Takes the packet whose turn it is, if it arrived before `cutoff`. It is the oldest, give or
     /// take one that was overtaken on its way here.
-    #[inline]
     pub fn pop_expired<P: Load>(
         &mut self,
         now: Time,
@@ -156,19 +196,26 @@ impl Queue {
         entries: &mut Entries<Held<P>>,
     ) -> Option<P> {
         let next = self.next(entries)?;
-        if next.arrived < cutoff { self.pop(now, entries).map(|held| held.packet) } else { None }
+        if next.arrived < cutoff { self.pop(now, entries) } else { None }
     }
 
     /// Call this before the packet is pushed.
-    #[inline]
+    #[inline(always)]
     pub fn on_deflected(&mut self, now: Time, config: &Config) {
-        let idle = if self.is_empty() { now - self.idle_since } else { Duration::ZERO };
-        if let Some(control) = &mut self.bounce {
-            control.on_deflected(now, idle, config);
+        if self.is_empty() && self.idle_since < now {
+            self.on_woken(now, config);
         }
+        if let Some(control) = &mut self.bounce {
+            control.on_deflected(now, config);
+        }
+    }
+
+    fn on_woken(&mut self, now: Time, config: &Config) {
+        let idle = now - self.idle_since;
+        self.bounce.iter_mut().for_each(|control| control.on_woken(now, idle, config));
         self.is_routed &= idle <= config.bounce_window;
-        if let Some(credit) = &mut self.credit
-            && idle > config.grant_timeout
+        if idle > config.grant_timeout
+            && let Some(credit) = &mut self.restraints.credit
         {
             credit.expect_grants(now);
         }
@@ -178,24 +225,27 @@ impl Queue {
         match &mut self.bounce {
             Some(control) => control.on_bounce(now, bounce.sent, config),
             None if config.feedback == Feedback::Steered => {
-                self.marks.on_mark(now, Some(bounce.sent), config)
+                self.restraints().marks.on_mark(now, Some(bounce.sent), config)
             }
             None => {}
         }
     }
 
-    pub fn on_cnp(&mut self, now: Time) {
-        self.cnp.on_cnp(now);
-    }
-
-    /// `full` is the most that it may ever send at.
-    #[inline]
-    pub fn on_sent(&mut self, now: Time, len: u64, ip_len: u16, full: Rate) {
-        self.deficit -= len as i64;
-        self.cnp.on_sent(now, len, full);
-        self.marks.on_sent(now, len, full);
-        self.credit.iter_mut().for_each(|credit| credit.on_sent(ip_len));
-        if self.live_credit(now).is_none()
+    #[inline(always)]
+    pub fn on_sent(
+        &mut self,
+        now: Time,
+        len: u64,
+        ip_len: u16,
+        mut full: Rate,
+        limits: &mut [Limit],
+    ) {
+        self.deficit -= len as i32;
+        if self.is_restrained {
+            full = self.restraints.on_sent(now, len, ip_len, full, limits);
+            self.is_restrained = self.restraints.apply(now);
+        }
+        if !self.has_live_credit(now)
             && let Some(control) = &mut self.bounce
         {
             control.on_sent(now, len, full);

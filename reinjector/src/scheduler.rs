@@ -5,14 +5,18 @@
 //! that waits for credit is in none until [`Scheduler::feed`] brings it back.
 
 use crate::link::{Link, PRIORITIES};
-use crate::queue::{Gate, Queue};
+use crate::list::Entries;
+use crate::packet::Held;
+use crate::queue::Gate;
 use crate::table::{QueueId, Table};
 use spillway::units::Time;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 /// The bytes that a queue earns each round.
-const QUANTUM: i64 = 4096;
+const QUANTUM: i32 = 16 << 10;
+/// How many turns ahead a queue is fetched. Its first packets are fetched half as many ahead.
+const LOOKAHEAD: usize = 6;
 
 pub(crate) struct Scheduler {
     round: VecDeque<QueueId>,
@@ -62,31 +66,43 @@ impl Scheduler {
 
     /// The queue whose turn it is. It has a packet, and nothing but the pacer holds that back.
     #[inline]
-    pub fn next(
+    pub fn next<P>(
         &mut self,
         now: Time,
         table: &mut Table,
         link: &Link,
-        gate: impl Fn(&Queue) -> Gate,
+        entries: &Entries<Held<P>>,
     ) -> Option<QueueId> {
         loop {
             let id = *self.round.front()?;
             let queue = &mut table[id];
-            match gate(queue) {
+            match queue.gate(now, entries) {
                 Gate::Empty => queue.is_scheduled = false,
                 Gate::NoCredit => queue.is_starved = true,
-                _ if link.paused_until(queue.priority) > now => {
-                    self.paused[queue.priority].push(id)
+                _ if link.paused_until(queue.priority.into()) > now => {
+                    self.paused[usize::from(queue.priority)].push(id)
                 }
                 Gate::OpenFrom(at) if at > now => self.sleeping.push(Reverse((at, id))),
                 Gate::OpenFrom(_) if queue.deficit > 0 => return Some(id),
                 Gate::OpenFrom(_) => {
                     queue.deficit += QUANTUM;
-                    self.round.rotate_left(1);
+                    self.round.pop_front();
+                    self.round.push_back(id);
+                    self.look_ahead(table, entries);
                     continue;
                 }
             }
             self.round.pop_front();
+            self.look_ahead(table, entries);
+        }
+    }
+
+    #[inline]
+    fn look_ahead<P>(&self, table: &Table, entries: &Entries<Held<P>>) {
+        // In a short round every queue is in the cache, and fetches its own packets in time.
+        if self.round.len() > 256 {
+            table[self.round[LOOKAHEAD]].prefetch();
+            entries.prefetch_front(&table[self.round[LOOKAHEAD / 2]].fresh);
         }
     }
 

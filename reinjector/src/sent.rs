@@ -1,7 +1,8 @@
 //! The most recent packets sent, so that one that comes back can be recognised.
 //!
 //! Records are written round a ring, and each bucket of a hash table chains back through it. Old
-//! records are overwritten, never removed. A bucket is the flow's hash plus the PSN, so a flow
+//! records are overwritten, never removed. Most packets need no search, so records are put in their
+//! buckets only when one does. A bucket is the flow's hash plus the PSN, so a flow
 //! walks through both tables in order, which suits the CPU's prefetcher.
 
 use crate::packet::{Held, Identity};
@@ -32,15 +33,21 @@ impl Bounce {
 #[derive(Clone, Copy, Default)]
 struct Record {
     identity: Identity,
-    /// `None` once the packet has come back: one departure explains only one arrival.
-    departure: Option<Bounce>,
+    arrived: Time,
+    sent: Time,
+    ticket: u32,
+    ttl: u8,
+    /// False once the packet has come back: one departure explains only one arrival.
+    is_out: bool,
     /// The serial number of the record before it in its bucket.
     earlier: u32,
 }
 
 pub(crate) struct Sent {
-    records: Box<[Record]>,
-    buckets: Box<[u32]>,
+    records: Box<[Record; RECORDS]>,
+    buckets: Box<[u32; BUCKETS]>,
+    /// How many of the latest records are not in their buckets yet.
+    unfiled: usize,
     /// The serial number of the next record. It wraps.
     next: u32,
 }
@@ -48,20 +55,35 @@ pub(crate) struct Sent {
 impl Sent {
     pub fn new() -> Self {
         Self {
-            records: vec![Record::default(); RECORDS].into(),
-            buckets: vec![0; BUCKETS].into(),
+            records: vec![Record::default(); RECORDS].try_into().ok().expect("it is that long"),
+            buckets: vec![0; BUCKETS].try_into().expect("it is that long"),
+            unfiled: 0,
             next: RECORDS as u32 + 1,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record<P>(&mut self, now: Time, held: &Held<P>) {
-        let ticket = if held.has_bounced { held.ticket } else { self.next };
-        let departure = Some(Bounce { arrived: held.arrived, sent: now, ticket, ttl: held.ttl });
-        let earlier = std::mem::replace(&mut self.buckets[bucket(held.identity)], self.next);
-        self.records[self.next as usize % RECORDS] =
-            Record { identity: held.identity, departure, earlier };
-        self.next = self.next.wrapping_add(1);
+        let ticket = if held.has_bounced { held.rank } else { self.next };
+        self.records[self.next as usize % RECORDS] = Record {
+            identity: held.identity,
+            earlier: 0,
+            arrived: held.arrived,
+            sent: now,
+            ticket,
+            ttl: held.ttl,
+            is_out: true,
+        };
+        (self.next, self.unfiled) = (self.next.wrapping_add(1), self.unfiled + 1);
+    }
+
+    #[inline]
+    fn file(&mut self) {
+        for age in (1..=std::mem::take(&mut self.unfiled).min(RECORDS) as u32).rev() {
+            let serial = self.next.wrapping_sub(age);
+            let record = &mut self.records[serial as usize % RECORDS];
+            record.earlier = std::mem::replace(&mut self.buckets[bucket(record.identity)], serial);
+        }
     }
 
     /// Takes the latest departure of `identity`, if `accept` agrees.
@@ -71,21 +93,27 @@ impl Sent {
         identity: Identity,
         accept: impl FnOnce(&Bounce) -> bool,
     ) -> Option<Bounce> {
-        let slot = self.slots_of(identity).find(|&slot| self.records[slot].departure.is_some())?;
-        self.records[slot].departure.take_if(|departure| accept(departure))
+        self.file();
+        let slot = self.slots_of(identity).find(|&slot| self.records[slot].is_out)?;
+        let Record { arrived, sent, ticket, ttl, .. } = self.records[slot];
+        let bounce = Some(Bounce { arrived, sent, ticket, ttl }).filter(accept)?;
+        self.records[slot].is_out = false;
+        Some(bounce)
     }
 
     /// Whether it was sent lately, even if it has come back since.
-    pub fn has(&self, identity: Identity) -> bool {
+    pub fn has(&mut self, identity: Identity) -> bool {
+        self.file();
         self.slots_of(identity).next().is_some()
     }
 
     /// When a packet with this flow and PSN last left. A copy that is cut short has no ICRC.
-    pub fn time_of(&self, identity: Identity) -> Option<Time> {
+    pub fn time_of(&mut self, identity: Identity) -> Option<Time> {
+        self.file();
         let mut records = self.chain(identity).map(|slot| &self.records[slot]);
-        let record =
-            records.find(|it| Identity { icrc: identity.icrc, ..it.identity } == identity)?;
-        record.departure.map(|departure| departure.sent)
+        records
+            .find(|it| Identity { icrc: identity.icrc, ..it.identity } == identity)
+            .map(|it| it.sent)
     }
 
     /// Where the records of `identity` are, latest first.

@@ -11,18 +11,57 @@ use std::ops::{Index, IndexMut};
 
 const NAMED_SLOTS: usize = 4096;
 
-/// A congestion point.
+/// A congestion point. It is flat, so that comparing and hashing it take no branch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Key {
-    /// Whichever port leads to this destination, for this DSCP and PFC priority.
-    Toward(Address, u8, u8),
+pub(crate) struct Key {
+    address: (u64, u64),
+    /// The kind of point in the high half, and which one in the low.
+    detail: u64,
+}
+
+impl Key {
+    const NETWORK: u64 = 1 << 62;
+    const NAMED: u64 = 1 << 63;
+
+    /// Whichever port leads to `destination`, for this DSCP and PFC priority.
+    #[inline]
+    fn toward(destination: Address, (dscp, priority): (u8, u8)) -> Self {
+        Self { address: words(destination), detail: u16::from_le_bytes([dscp, priority]).into() }
+    }
+
     /// The same for a whole network, by its place among the config's prefixes.
-    Network(u32, u8, u8),
-    Named(Egress),
+    #[inline(always)]
+    fn network(place: u32, class: (u8, u8)) -> Self {
+        let key = Self::toward(Address::default(), class);
+        Self { detail: Self::NETWORK | u64::from(place) << 16 | key.detail, ..key }
+    }
+
+    #[inline]
+    pub fn named(Egress { switch, queue }: Egress) -> Self {
+        Self { address: words(switch), detail: Self::NAMED | u64::from(queue) }
+    }
+
+    pub fn is_named(self) -> bool {
+        self.detail & Self::NAMED != 0
+    }
+
+    pub fn network_place(self) -> Option<usize> {
+        (self.detail & Self::NETWORK != 0).then_some((self.detail >> 16) as u32 as usize)
+    }
+}
+
+#[inline(always)]
+fn words(Address(bytes): Address) -> (u64, u64) {
+    let whole = u128::from_ne_bytes(bytes);
+    (whole as u64, (whole >> 64) as u64)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueId(u32);
+
+/// Where a queue was last found.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Hint(u16);
 
 pub(crate) struct Table {
     ids: HashMap<Key, QueueId, FixedState>,
@@ -40,60 +79,78 @@ impl Table {
     pub fn new(config: &Config) -> Self {
         // A map that is at most half full tidies itself in place, and so never allocates again.
         let hasher = FixedState::with_seed(config.seed);
-        let ids = HashMap::with_capacity_and_hasher(2 * config.max_queues + 2, hasher);
-        let named = vec![None; NAMED_SLOTS].into();
         Self {
-            ids,
-            queues: Vec::with_capacity(config.max_queues),
+            ids: HashMap::with_capacity_and_hasher(2 * config.max_queues + 2, hasher),
+            queues: spillway::sys::large_table(config.max_queues),
             networks: config.prefix_rates.iter().map(|(prefix, _)| *prefix).zip(0..).collect(),
             hand: 0,
             classes: Vec::with_capacity(64 * 8),
-            named,
+            named: vec![None; NAMED_SLOTS].into(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, arrival: &Arrival) -> Key {
         match arrival.egress {
-            Some(egress) => Key::Named(egress),
-            None => self.key_toward(arrival.flow.destination, arrival.dscp, arrival.priority),
+            Some(egress) => Key::named(egress),
+            None => self.key_toward(arrival.flow.destination, (arrival.dscp, arrival.priority)),
         }
     }
 
-    #[inline]
-    fn key_toward(&self, destination: Address, dscp: u8, priority: u8) -> Key {
+    #[inline(always)]
+    fn key_toward(&self, destination: Address, class: (u8, u8)) -> Key {
         match self.networks.find(destination) {
-            Some((_, &network)) => Key::Network(network, dscp, priority),
-            None => Key::Toward(destination, dscp, priority),
+            Some((_, &place)) => Key::network(place, class),
+            None => Key::toward(destination, class),
         }
     }
 
-    #[inline]
-    pub fn find(&self, key: Key) -> Option<QueueId> {
-        self.ids.get(&key).copied()
+    /// The queue that `hint` names, which may have any key by now.
+    #[inline(always)]
+    pub fn hinted(&self, hint: Hint) -> Option<&Queue> {
+        self.queues.get(usize::from(hint.0))
     }
 
-    #[inline]
-    pub fn find_or_add(&mut self, now: Time, key: Key, config: &Config) -> Option<QueueId> {
-        self.find(key).or_else(|| self.add(now, key, config))
+    /// A right `hint` saves hashing, and a wrong one is put right.
+    #[inline(always)]
+    pub fn find(&self, key: &Key, hint: &mut Hint) -> Option<QueueId> {
+        match self.hinted(*hint) {
+            Some(queue) if queue.key == *key => Some(QueueId(hint.0.into())),
+            _ => self.look_up(key).inspect(|id| *hint = Hint(id.0 as u16)),
+        }
     }
 
+    #[inline(never)]
+    fn look_up(&self, key: &Key) -> Option<QueueId> {
+        self.ids.get(key).copied()
+    }
+
+    #[inline(always)]
+    pub fn find_or_add(
+        &mut self,
+        now: Time,
+        key: &Key,
+        hint: &mut Hint,
+        config: &Config,
+    ) -> Option<QueueId> {
+        self.find(key, hint).or_else(|| self.add(now, *key, config))
+    }
+
+    #[cold]
     fn add(&mut self, now: Time, key: Key, config: &Config) -> Option<QueueId> {
-        let queue = Queue::new(now, key, config);
         let id = if self.queues.len() < config.max_queues {
-            self.queues.push(queue);
+            self.queues.push(Queue::new(now, key, config));
             QueueId(self.queues.len() as u32 - 1)
         } else {
             let id = self.find_idle()?;
-            let old = std::mem::replace(&mut self[id], queue);
-            self.ids.remove(&old.key);
+            let old = self[id].reuse(now, key, config);
+            self.ids.remove(&old);
             id
         };
         self.ids.insert(key, id);
-        if let Key::Toward(_, dscp, priority) | Key::Network(_, dscp, priority) = key
-            && !self.classes.contains(&(dscp, priority))
-        {
-            self.classes.push((dscp, priority));
+        let class = (key.detail as u16).to_le_bytes().into();
+        if !key.is_named() && !self.classes.contains(&class) {
+            self.classes.push(class);
         }
         Some(id)
     }
@@ -120,17 +177,15 @@ impl Table {
     /// Calls `visit` with each queue of `destination`.
     pub fn each_toward(&mut self, destination: Address, mut visit: impl FnMut(&mut Queue)) {
         let named = self.named[self.slot(destination)];
-        let named =
-            named.filter(|(known, _)| *known == destination).map(|(_, egress)| Key::Named(egress));
+        let named = named.filter(|(known, _)| *known == destination).map(|it| Key::named(it.1));
         for class in 0..self.classes.len() {
-            let (dscp, priority) = self.classes[class];
-            self.visit(self.key_toward(destination, dscp, priority), &mut visit);
+            self.visit(self.key_toward(destination, self.classes[class]), &mut visit);
         }
         named.into_iter().for_each(|key| self.visit(key, &mut visit));
     }
 
     fn visit(&mut self, key: Key, visit: impl FnOnce(&mut Queue)) {
-        if let Some(id) = self.find(key) {
+        if let Some(id) = self.look_up(&key) {
             visit(&mut self[id]);
         }
     }

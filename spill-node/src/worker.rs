@@ -5,7 +5,7 @@ use crossbeam_queue::ArrayQueue;
 use spillway::Result;
 use spillway::history::{History, Sample};
 use spillway::host::Host;
-use spillway::pool::{Cache, Inbox, Packet};
+use spillway::pool::{Cache, Packet};
 use spillway::port::{self, BATCH, Doorbell, MAX_BATCH, Port, Waiter};
 use spillway::units::Time;
 use spillway::wire::Mac;
@@ -100,7 +100,6 @@ pub(crate) struct Worker {
     pub node: Node,
     /// It receives on all of these, and sends on the first.
     ports: Vec<Box<dyn Port>>,
-    inbox: Inbox,
     cache: Cache,
     waiter: Waiter,
     /// Every worker's, by shard.
@@ -119,7 +118,6 @@ impl Worker {
         shard: usize,
         node: Node,
         ports: Vec<Box<dyn Port>>,
-        inbox: Inbox,
         cache: Cache,
         doorbells: &[Doorbell],
     ) -> Result<Self> {
@@ -129,7 +127,6 @@ impl Worker {
             shard,
             node,
             ports,
-            inbox,
             cache,
             waiter,
             doorbells,
@@ -170,10 +167,16 @@ impl Worker {
         let mut arrived = 0;
         for port in 0..self.ports.len() {
             self.ports[port].receive(&mut self.cache, &mut self.packets);
-            arrived += self.handle_packets(now, Origin::Port);
+            if !self.packets.is_empty() {
+                arrived += self.packets.len();
+                self.node.handle_frames(now, Origin::Port, &mut self.packets, &mut self.cache);
+            }
         }
-        self.inbox.collect(self.batch, &mut self.packets);
-        arrived += self.handle_packets(now, Origin::OtherShard);
+        // A worker that never sleeps needs no waking, which would cost a system call.
+        for shard in self.node.peers.sleepers().filter(|_| !self.never_sleeps) {
+            self.doorbells[shard].ring();
+        }
+        arrived += self.node.handle_mail(now, self.batch, &mut self.packets, &mut self.cache);
 
         // As many may leave as could come, or a busy worker would fill its pool by itself.
         let (mut left, most) = (0, arrived.max(1));
@@ -191,18 +194,6 @@ impl Worker {
             history.record(now, self.node.held() as u64);
         }
         Moved { arrived, left }
-    }
-
-    fn handle_packets(&mut self, now: Time, origin: Origin) -> usize {
-        let count = self.packets.len();
-        if count > 0 {
-            self.node.handle_frames(now, origin, &mut self.packets, &mut self.cache);
-            // A worker that never sleeps needs no waking, which would cost a system call.
-            self.node
-                .peers
-                .flush(|shard| _ = (!self.never_sleeps).then(|| self.doorbells[shard].ring()));
-        }
-        count
     }
 
     fn room(&self) -> usize {
@@ -258,6 +249,6 @@ impl Worker {
         report.time = self.time;
         report.went_back = self.node.went_back();
         report.frames_cached = self.cache.cached();
-        report.frames_in_mail = self.inbox.frames();
+        report.frames_in_mail = self.node.peers.frames_in_mail();
     }
 }

@@ -66,14 +66,15 @@ impl Cache {
     /// Takes back the packet's frames.
     #[inline]
     pub fn free(&mut self, packet: Packet) {
-        self.free_chain(self.pool.first_frame(&packet));
+        self.pool
+            .take_apart(packet, |segment, _| keep(&self.pool, &mut self.frames, segment.frame));
     }
 
     /// Cuts the packet down to `len` bytes, and takes back any frames that this empties.
     #[inline]
     pub fn truncate(&mut self, packet: &mut Packet, len: usize) {
         if len < packet.wire_len() {
-            self.free_chain(self.pool.cut(packet, len));
+            self.pool.cut(packet, len, |frame| keep(&self.pool, &mut self.frames, frame));
         }
     }
 
@@ -89,6 +90,12 @@ impl Cache {
         count
     }
 
+    /// Has up to `count` frames at hand. Returns how many it has.
+    pub(super) fn gather(&mut self, count: usize) -> usize {
+        while self.frames.len() < count.min(BATCH) && self.restock().is_some() {}
+        self.frames.len().min(count)
+    }
+
     /// Fills `reserve` to its capacity, if there are frames for that.
     pub(crate) fn top_up(&mut self, reserve: &mut Vec<u32>) {
         while self.take_many(reserve.capacity() - reserve.len(), |frames| reserve.extend(frames))
@@ -96,26 +103,23 @@ impl Cache {
         {}
     }
 
-    /// Takes back one frame.
+    /// Takes back frames.
     ///
     /// # Safety
-    /// The caller owns `frame` of this cache's pool, and gives it up.
+    /// The caller owns `frames` of this cache's pool, and gives them up.
     #[inline]
-    pub(crate) unsafe fn put(&mut self, frame: u32) {
-        keep(&self.pool, &mut self.frames, frame);
+    pub(crate) unsafe fn put(&mut self, mut frames: impl ExactSizeIterator<Item = u32>) {
+        while frames.len() > self.frames.capacity() - self.frames.len() {
+            self.frames.extend(frames.by_ref().take(self.frames.capacity() - self.frames.len()));
+            spill(&self.pool, &mut self.frames);
+        }
+        self.frames.extend(frames);
     }
 
     /// Panics unless this cache draws on `pool`. A port checks that before it trades bare frames.
     #[inline]
     pub(crate) fn assert_draws_on(&self, pool: &Arc<Pool>) {
         assert!(Arc::ptr_eq(&self.pool, pool), "the cache belongs to another pool");
-    }
-
-    #[inline]
-    fn free_chain(&mut self, first: u32) {
-        for frame in self.pool.slots.chain(first) {
-            keep(&self.pool, &mut self.frames, frame);
-        }
     }
 
     fn restock(&mut self) -> Option<()> {

@@ -39,9 +39,11 @@ impl Chute {
     }
 
     /// Takes all that is waiting. Returns the oldest frame, linked to the others in order.
-    pub fn take_all(&self, slots: &Slots) -> u32 {
+    /// `see` gets each frame as it is found.
+    pub fn take_all(&self, slots: &Slots, mut see: impl FnMut(u32)) -> u32 {
         let (mut frame, mut newer) = (self.newest.swap(NONE, Acquire), NONE);
         while frame != NONE {
+            see(frame);
             let older = slots.get(frame).link();
             slots.get(frame).set_link(newer);
             (frame, newer) = (older, frame);

@@ -4,11 +4,13 @@
 //! [`Mailbox`], or a [`Packet`]. Only a `Packet` reaches a frame's bytes, and it cannot be copied,
 //! so the borrow checker rules out a double send and a double free.
 
+mod bytes;
 mod cache;
 mod chute;
 mod mailbox;
 mod memory;
 mod packet;
+mod pipe;
 mod slots;
 mod stock;
 #[cfg(test)]
@@ -19,6 +21,7 @@ pub use mailbox::{Inbox, Mailbox};
 pub use memory::{HugePages, Placement};
 pub(crate) use packet::Chain;
 pub use packet::Packet;
+pub use pipe::{Cargo, Outlet, Pipe};
 
 use crate::units::ByteCount;
 use crate::{Error, Result};

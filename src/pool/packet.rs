@@ -1,10 +1,15 @@
-//! The handle that owns a packet, and access to its bytes.
+//! The handle that owns a packet, and says where its bytes lie.
+//!
+//! A packet of one frame, or of two as the kernel fills them, is described by its handle alone.
+//! Only other chains use the side table, whose lines are cold, and are shared between cores.
 
 use super::slots::NONE;
 use super::{HEADROOM, Pool};
-use crate::sys::prefetch;
 use std::num::NonZeroU32;
-use std::slice;
+
+/// In [`Packet::size`]: the frames after the first are described by their slots.
+const LISTED: u32 = 1 << 31;
+const ONE_FRAME: u32 = 1 << 16;
 
 /// A packet in a [`Pool`]: a short chain of frames.
 ///
@@ -12,23 +17,65 @@ use std::slice;
 #[derive(Debug)]
 #[must_use = "a packet that is neither sent nor freed leaks its frames"]
 pub struct Packet {
+    // All are words: a load that spans two narrower stores would stall the processor.
     pool: NonZeroU32,
     first: u32,
-    len: u16,
-    frames: u16,
+    second: u32,
+    /// Where the first frame's bytes start, and below that how many there are.
+    head: u32,
+    /// [`LISTED`], the number of frames, and below that the length.
+    size: u32,
+}
+
+/// The bytes of a packet that are in one frame. Both lie within the pool, and within that frame.
+#[derive(Clone, Copy)]
+pub(super) struct Segment {
+    pub frame: u32,
+    pub offset: usize,
+    pub len: usize,
 }
 
 impl Packet {
     /// Its length on the wire.
-    #[inline]
+    #[inline(always)]
     pub fn wire_len(&self) -> usize {
-        self.len.into()
+        (self.size & 0xffff) as usize
     }
 
     /// How many frames it takes up.
-    #[inline]
+    #[inline(always)]
     pub fn frames(&self) -> usize {
-        self.frames.into()
+        ((self.size & !LISTED) >> 16) as usize
+    }
+
+    #[inline(always)]
+    fn first_segment(&self) -> Segment {
+        Segment {
+            frame: self.first,
+            offset: (self.head >> 16) as usize,
+            len: (self.head & 0xffff) as usize,
+        }
+    }
+
+    /// The second segment of a packet that has two and is not listed.
+    #[inline(always)]
+    fn second_segment(&self) -> Segment {
+        Segment {
+            frame: self.second,
+            offset: HEADROOM,
+            len: self.wire_len() - self.first_segment().len,
+        }
+    }
+
+    /// Moves its start within the first frame: on, or with a negative number back.
+    #[inline(always)]
+    pub(super) fn move_start(&mut self, by: isize) {
+        let Segment { offset, len, .. } = self.first_segment();
+        assert!(by <= len as isize, "only the first frame can be stripped");
+        assert!(-by <= offset as isize, "the headroom is used up");
+        assert!(self.wire_len() as isize - by <= 0xffff, "no frame is that long");
+        self.head = self.head.wrapping_add_signed(by as i32 * 0xffff);
+        self.size = self.size.wrapping_add_signed(-by as i32);
     }
 }
 
@@ -44,212 +91,114 @@ impl Chain {
     ///
     /// # Safety
     /// The caller owns `frame` of `pool`, and gives it up.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn push(&mut self, pool: &Pool, frame: u32, offset: usize, len: usize) {
-        assert!(offset + len <= pool.frame_len, "a segment must lie within its frame");
-        let slot = pool.slots.get(frame);
-        slot.set_span(offset, len);
-        slot.set_next(NONE);
-        match &mut self.packet {
-            None => {
-                self.packet =
-                    Some(Packet { pool: pool.id, first: frame, len: len as u16, frames: 1 });
+        assert!(
+            offset + len <= pool.frame_len && (frame as usize) < pool.frames(),
+            "a segment must lie within its frame"
+        );
+        let size = ONE_FRAME | len as u32;
+        self.packet = Some(match self.packet.take() {
+            None => Packet {
+                pool: pool.id,
+                first: frame,
+                second: NONE,
+                head: (offset << 16 | len) as u32,
+                size,
+            },
+            Some(packet) if packet.second == NONE && offset == HEADROOM => {
+                Packet { second: frame, size: packet.size + size, ..packet }
             }
-            Some(packet) => {
-                pool.slots.get(self.last).set_next(frame);
-                packet.len = packet.len.saturating_add(len as u16);
-                packet.frames += 1;
-            }
-        }
+            Some(packet) => pool.append(packet, self.last, Segment { frame, offset, len }),
+        });
         self.last = frame;
     }
 
     /// The packet so far. The chain starts afresh.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self) -> Option<Packet> {
         self.packet.take()
     }
 }
 
 impl Pool {
-    /// The bytes in the packet's first frame, where its headers are.
-    #[inline]
-    pub fn head<'a>(&'a self, packet: &'a Packet) -> &'a [u8] {
-        let (start, len) = self.segment(self.first_frame(packet));
-        // SAFETY: the segment lies in a frame that `packet` owns, and `packet` is borrowed.
-        unsafe { slice::from_raw_parts(start, len) }
-    }
-
-    /// The same, to write to.
-    #[inline]
-    pub fn head_mut<'a>(&'a self, packet: &'a mut Packet) -> &'a mut [u8] {
-        let (start, len) = self.segment(self.first_frame(packet));
-        // SAFETY: as in `head`, and the borrow of `packet` is exclusive.
-        unsafe { slice::from_raw_parts_mut(start, len) }
-    }
-
-    /// All the packet's bytes, a frame at a time.
-    #[inline]
-    pub fn segments<'a>(&'a self, packet: &'a Packet) -> impl Iterator<Item = &'a [u8]> {
-        self.slots.chain(self.first_frame(packet)).map(|frame| {
-            let (start, len) = self.segment(frame);
-            // SAFETY: as in `head`; a packet owns every frame of its chain.
-            unsafe { slice::from_raw_parts(start, len) }
-        })
-    }
-
-    /// Replaces what `out` holds with the packet's bytes.
-    pub fn copy_out(&self, packet: &Packet, out: &mut Vec<u8>) {
-        out.clear();
-        self.segments(packet).for_each(|segment| out.extend_from_slice(segment));
-    }
-
-    /// The `N` bytes at `offset`, which may straddle frames. Any past the end read as zero.
-    #[inline]
-    pub fn read<const N: usize>(&self, packet: &Packet, mut offset: usize) -> [u8; N] {
-        let (mut bytes, mut filled) = ([0; N], 0);
-        for segment in self.segments(packet) {
-            let part = segment.get(offset..).unwrap_or_default();
-            if let (0, Some(whole)) = (filled, part.first_chunk()) {
-                return *whole;
-            }
-            let len = part.len().min(N - filled);
-            bytes[filled..filled + len].copy_from_slice(&part[..len]);
-            filled += len;
-            offset = offset.saturating_sub(segment.len());
-        }
-        bytes
-    }
-
-    /// Takes `len` bytes off the front of the packet's first frame, by moving an offset.
-    #[inline]
-    pub fn strip(&self, packet: &mut Packet, len: usize) {
-        let slot = self.slots.get(self.first_frame(packet));
-        let (offset, head_len) = slot.span();
-        assert!(len <= head_len, "only the first frame can be stripped");
-        slot.set_span(offset + len, head_len - len);
-        packet.len -= len as u16;
-    }
-
-    /// Puts `bytes` before the packet, in its headroom. A packet arrives with 256 bytes of that.
-    pub fn prepend(&self, packet: &mut Packet, bytes: &[u8]) {
-        let slot = self.slots.get(self.first_frame(packet));
-        let (offset, head_len) = slot.span();
-        assert!(bytes.len() <= offset, "the headroom is used up");
-        slot.set_span(offset - bytes.len(), head_len + bytes.len());
-        packet.len = packet.len.saturating_add(bytes.len() as u16);
-        self.head_mut(packet)[..bytes.len()].copy_from_slice(bytes);
-    }
-
-    /// Asks the CPU to fetch the packet's headers and its last bytes, where the ICRC is.
-    #[inline]
-    pub fn prefetch(&self, packet: &Packet) {
-        let first = self.first_frame(packet);
-        let (head, _) = self.segment(first);
-        let (tail, tail_len) = self.segment(self.slots.chain(first).last().unwrap_or(first));
-        for line in [head, head.wrapping_add(64), tail.wrapping_add(tail_len).wrapping_sub(1)] {
-            prefetch(line);
-        }
-    }
-
-    /// Asks the CPU to fetch what sending the packet will read. That is none of its bytes.
-    #[inline]
-    pub fn prefetch_for_sending(&self, packet: &Packet) {
-        prefetch(self.slots.get(packet.first));
-    }
-
-    /// Cuts the packet to `len` bytes. Returns the first of the frames that it no longer owns.
-    pub(super) fn cut(&self, packet: &mut Packet, len: usize) -> u32 {
-        let (mut frame, mut left) = (self.first_frame(packet), len);
-        (packet.len, packet.frames) = (len as u16, 1);
-        loop {
-            let slot = self.slots.get(frame);
-            let ((offset, frame_len), next) = (slot.span(), slot.next());
-            if left <= frame_len {
-                slot.set_span(offset, left);
-                slot.set_next(NONE);
-                return next;
-            }
-            (frame, left) = (next, left - frame_len);
-            packet.frames += 1;
-        }
-    }
-
-    /// Copies `parts`, which have `left` bytes together, into frames from `frames`, as the kernel would.
-    /// Returns `None`, and takes nothing, if `frames` has too few.
-    ///
-    /// # Safety
-    /// The caller owns every frame in `frames`.
-    pub(crate) unsafe fn store<'a>(
-        &self,
-        mut parts: impl Iterator<Item = &'a [u8]>,
-        mut left: usize,
-        frames: &mut Vec<u32>,
-    ) -> Option<Packet> {
-        let kept = frames.len().checked_sub(self.frames_for(left))?;
-        let mut part = &[][..];
-        let mut chain = Chain::default();
-        for frame in frames.drain(kept..).rev() {
-            let len = left.min(self.frame_len - HEADROOM);
-            left -= len;
-            // SAFETY: the caller owned the frame, and it has now left `frames`.
-            unsafe { chain.push(self, frame, HEADROOM, len) };
-            // SAFETY: the frame belongs to `chain`, which nothing else can reach yet.
-            let mut room = unsafe { slice::from_raw_parts_mut(self.segment(frame).0, len) };
-            while !room.is_empty() {
-                if part.is_empty() {
-                    part = parts.next().expect("the parts were measured");
-                }
-                let len = part.len().min(room.len());
-                room[..len].copy_from_slice(&part[..len]);
-                (room, part) = (&mut room[len..], &part[len..]);
-            }
-        }
-        chain.finish()
-    }
-
-    /// Gives the packet's frames away. `take` gets each one's offset in the pool, its length, and
-    /// whether it is the last.
-    #[inline]
-    pub(crate) fn dismantle(&self, packet: Packet, mut take: impl FnMut(usize, usize, bool)) {
-        let mut frame = self.first_frame(&packet);
-        for left in (0..packet.frames).rev() {
-            let ((offset, len), next) = (self.extent(frame), self.slots.get(frame).next());
-            take(offset, len, left == 0);
-            frame = next;
-        }
-    }
-
-    /// Makes the handle of the chain that starts at `first`.
-    ///
-    /// # Safety
-    /// The caller owns that chain, and no other handle for it exists.
-    pub(super) unsafe fn packet_at(&self, first: u32) -> Packet {
-        let mut packet = Packet { pool: self.id, first, len: 0, frames: 0 };
-        for frame in self.slots.chain(first) {
-            packet.len = packet.len.saturating_add(self.extent(frame).1 as u16);
-            packet.frames += 1;
-        }
-        packet
-    }
-
     /// Every use of a handle passes through here, so one from another pool reaches nothing.
-    #[inline]
-    pub(super) fn first_frame(&self, packet: &Packet) -> u32 {
+    #[inline(always)]
+    pub(super) fn first_segment(&self, packet: &Packet) -> Segment {
         assert!(packet.pool == self.id, "the packet belongs to another pool");
-        packet.first
+        packet.first_segment()
+    }
+
+    #[inline(always)]
+    pub(super) fn last_segment(&self, packet: &Packet) -> Segment {
+        match self.first_segment(packet) {
+            first if packet.second == NONE => first,
+            _ if packet.size & LISTED == 0 => packet.second_segment(),
+            first => self.listed(packet.second).last().unwrap_or(first),
+        }
+    }
+
+    /// Each segment is looked up before the one before it is yielded, so that may be given away.
+    #[inline(always)]
+    pub(super) fn each_segment(&self, packet: &Packet) -> impl Iterator<Item = Segment> + use<'_> {
+        let is_listed = packet.size & LISTED != 0;
+        let second = (!is_listed && packet.second != NONE).then(|| packet.second_segment());
+        [self.first_segment(packet)].into_iter().chain(second).chain(self.listed(if is_listed {
+            packet.second
+        } else {
+            NONE
+        }))
+    }
+
+    /// Gives the packet's frames away. `take` gets each segment, and whether it is the last.
+    #[inline(always)]
+    pub(super) fn take_apart(&self, packet: Packet, mut take: impl FnMut(Segment, bool)) {
+        take(self.first_segment(&packet), packet.second == NONE);
+        if packet.size & LISTED != 0 {
+            (2..)
+                .zip(self.listed(packet.second))
+                .for_each(|(count, it)| take(it, count == packet.frames()));
+        } else if packet.second != NONE {
+            take(packet.second_segment(), true);
+        }
+    }
+
+    /// Cuts the packet to `len` bytes. `free` gets the frames that it no longer owns.
+    pub(super) fn cut(&self, packet: &mut Packet, len: usize, mut free: impl FnMut(u32)) {
+        let (mut chain, mut left) = (Chain::default(), len);
+        for Segment { frame, offset, len } in self.each_segment(packet) {
+            if left == 0 && chain.packet.is_some() {
+                free(frame);
+            } else {
+                // SAFETY: the frame was the packet's, whose handle is replaced below.
+                unsafe { chain.push(self, frame, offset, len.min(left)) };
+                left -= len.min(left);
+            }
+        }
+        *packet = chain.finish().expect("its first frame stays");
+    }
+
+    /// Adds `segment` after the frame `last`, and lists the packet if it is not listed yet.
+    #[inline(always)]
+    fn append(&self, packet: Packet, last: u32, segment: Segment) -> Packet {
+        assert!(packet.wire_len() + segment.len <= 0xffff, "no frame is that long");
+        if packet.second != NONE {
+            if packet.size & LISTED == 0 {
+                self.slots.get(last).set_span(HEADROOM, packet.second_segment().len);
+            }
+            self.slots.get(last).set_next(segment.frame);
+        }
+        self.slots.get(segment.frame).set_span(segment.offset, segment.len);
+        self.slots.get(segment.frame).set_next(NONE);
+        let second = if packet.second == NONE { segment.frame } else { packet.second };
+        Packet { second, size: (packet.size + ONE_FRAME + segment.len as u32) | LISTED, ..packet }
     }
 
     #[inline]
-    fn extent(&self, frame: u32) -> (usize, usize) {
-        let (offset, len) = self.slots.get(frame).span();
-        (frame as usize * self.frame_len + offset, len)
-    }
-
-    /// A span never leaves its frame, so this always lies within the mapping.
-    #[inline]
-    fn segment(&self, frame: u32) -> (*mut u8, usize) {
-        let (offset, len) = self.extent(frame);
-        (self.memory.start().wrapping_add(offset), len)
+    fn listed(&self, first: u32) -> impl Iterator<Item = Segment> {
+        self.slots.chain(first).map(|frame| {
+            let (offset, len) = self.slots.get(frame).span();
+            Segment { frame, offset, len }
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! The side table: a few dense words for each frame, so that moving a frame never touches it.
+//! The side table: two dense words for each frame, so that moving a frame never touches it.
 //!
 //! A slot belongs to its frame's owner. The fields are atomics only so that owners on different
 //! threads can share the table; whatever hands the frame over provides the ordering.
@@ -12,10 +12,9 @@ pub(super) const NONE: u32 = u32::MAX;
 pub(super) struct Slot {
     /// The next frame of the same packet, or of the same batch in the stock.
     next: AtomicU32,
-    /// In a first frame: the next batch in the stock, or the next packet in a mailbox.
+    /// In a first frame: the next batch in the stock, or the next carrier in a mailbox. In a later
+    /// frame of a packet: where its bytes start, and how many there are.
     link: AtomicU32,
-    /// Where the frame's bytes start, and how many there are.
-    span: AtomicU32,
 }
 
 impl Slot {
@@ -41,13 +40,13 @@ impl Slot {
 
     #[inline]
     pub fn span(&self) -> (usize, usize) {
-        let span = self.span.load(Relaxed) as usize;
+        let span = self.link() as usize;
         (span >> 16, span & 0xffff)
     }
 
     #[inline]
     pub fn set_span(&self, offset: usize, len: usize) {
-        self.span.store((offset << 16 | len) as u32, Relaxed);
+        self.set_link((offset << 16 | len) as u32);
     }
 }
 
@@ -58,6 +57,7 @@ impl Slots {
         Self((0..frames).map(|_| Slot::default()).collect())
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -16,6 +16,16 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Brings `bytes` into the cache. It reads them, since a processor drops hints when it has many.
+#[inline]
+pub(crate) fn fetch(bytes: &[u8]) {
+    let (lines, rest) = bytes.as_chunks::<64>();
+    // SAFETY: the byte is borrowed. Only a volatile read is sure to be made.
+    let read = |byte: &u8| _ = unsafe { std::ptr::read_volatile(byte) };
+    lines.iter().for_each(|line| read(&line[0]));
+    rest.last().into_iter().for_each(read);
+}
+
 /// Pushes `bytes` out of every cache.
 pub(crate) fn evict(bytes: &[u8]) {
     #[cfg(target_arch = "x86_64")]

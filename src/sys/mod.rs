@@ -3,7 +3,7 @@
 mod cache_line;
 mod read_ahead;
 
-pub(crate) use cache_line::evict;
+pub(crate) use cache_line::{evict, fetch};
 pub use cache_line::prefetch;
 pub(crate) use read_ahead::ReadAhead;
 
@@ -86,4 +86,22 @@ pub(crate) fn prefer_numa_node(start: *mut u8, len: usize, node: u32) -> io::Res
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// An empty vector that will be read all over, and so is on transparent huge pages where it can be.
+pub fn large_table<T>(capacity: usize) -> Vec<T> {
+    let table = Vec::<T>::with_capacity(capacity);
+    let (page, start) = (rustix::param::page_size(), table.as_ptr().addr());
+    let len = (capacity * size_of::<T>()).saturating_sub(start.next_multiple_of(page) - start)
+        / page
+        * page;
+    // SAFETY: the range lies in the vector's memory, and this advice changes no content.
+    unsafe {
+        libc::madvise(
+            table.as_ptr().with_addr(start.next_multiple_of(page)).cast_mut().cast(),
+            len,
+            libc::MADV_HUGEPAGE,
+        )
+    };
+    table
 }

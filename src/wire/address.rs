@@ -2,7 +2,7 @@
 
 use super::ether_type;
 use crate::{Error, Result};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 use std::{fmt, hash, str::FromStr};
 
 /// An Ethernet address.
@@ -81,7 +81,7 @@ impl Address {
 impl From<[u8; 4]> for Address {
     #[inline]
     fn from(octets: [u8; 4]) -> Self {
-        Self(Ipv4Addr::from(octets).to_ipv6_mapped().octets())
+        Self((u128::from(u32::from_le_bytes(octets)) << 96 | 0xffff << 80).to_le_bytes())
     }
 }
 

@@ -45,12 +45,13 @@ impl Ethernet {
     pub const MAX_LEN: usize = Self::MIN_LEN + 2 * TAG_LEN;
 
     /// A header without tags.
+    #[inline(always)]
     pub fn new(destination: Mac, source: Mac, ether_type: u16) -> Self {
         Self { destination, source, ether_type, ..Self::default() }
     }
 
     /// Reads the header at the start of `frame`.
-    #[inline]
+    #[inline(always)]
     pub fn parse(frame: &[u8]) -> Result<Self, Reject> {
         let fixed = header::<{ Self::MIN_LEN }>(frame, 0)?;
         let (destination, source) = (Mac(field(fixed, DESTINATION)), Mac(field(fixed, SOURCE)));
@@ -94,7 +95,7 @@ impl Ethernet {
     }
 
     /// Writes the header over the start of `frame`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, frame: &mut [u8]) {
         frame[DESTINATION..SOURCE].copy_from_slice(&self.destination.0);
         frame[SOURCE..ETHER_TYPE].copy_from_slice(&self.source.0);

@@ -22,6 +22,7 @@ mod psn;
 mod roce;
 mod tunnel;
 mod udp;
+mod usual;
 pub(crate) mod vxlan;
 
 pub use address::{Address, Mac};
@@ -64,7 +65,7 @@ fn rest(bytes: &[u8], offset: usize) -> &[u8] {
 
 #[inline]
 fn field<const N: usize>(header: &[u8], at: usize) -> [u8; N] {
-    std::array::from_fn(|i| header[at + i])
+    *header[at..].first_chunk().expect("the field lies in its header")
 }
 
 #[inline]

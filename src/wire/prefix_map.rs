@@ -13,8 +13,15 @@ pub struct PrefixMap<T> {
 
 impl<T> PrefixMap<T> {
     /// The most specific network that `address` is in, and its value.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, address: Address) -> Option<(Prefix, &T)> {
+        // As a number, it is passed in registers.
+        if self.lengths.is_empty() { None } else { self.search(u128::from_ne_bytes(address.0)) }
+    }
+
+    #[inline(never)]
+    fn search(&self, address: u128) -> Option<(Prefix, &T)> {
+        let address = Address(address.to_ne_bytes());
         let with_length = |&len| self.values.get_key_value(&Prefix::new(address, len).network());
         self.lengths.iter().find_map(with_length).map(|(prefix, value)| (*prefix, value))
     }

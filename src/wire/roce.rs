@@ -98,7 +98,7 @@ pub struct Roce {
     pub psn: Psn,
     /// Whether the sender asks for an ACK.
     pub ack_request: bool,
-    source_qp: u32,
+    pub(super) source_qp: u32,
 }
 
 impl Roce {

@@ -42,13 +42,31 @@ enum Phase {
 
 struct Ramp {
     rate: Rate,
+    link_rate: Rate,
     has_overshot: bool,
     /// The length of the last packet sent.
     packet_len: u64,
+    /// The time that one such packet takes, and how much of a stall is made up for. Dividing is too
+    /// slow to do for each packet, so [`Ramp::pace`] keeps these.
+    gap_ns: u64,
+    slack_ns: u32,
     round_ends: Time,
     /// Packets, in this round.
     sent: u64,
     bounced: u64,
+}
+
+impl Ramp {
+    /// Call this when the rate, the round or the packets' length has changed.
+    fn pace(&mut self, packet_len: u64, round: Duration) {
+        let gap = if self.rate < self.link_rate {
+            self.rate.time_for(packet_len)
+        } else {
+            Duration::ZERO
+        };
+        (self.packet_len, self.gap_ns, self.slack_ns) =
+            (packet_len, gap.as_nanos() as u64, round.subsec_nanos() / 2);
+    }
 }
 
 pub(crate) struct BounceControl {
@@ -88,49 +106,60 @@ impl BounceControl {
         self.backed_off_at > Time::ZERO
     }
 
-    /// A new packet was deflected to a queue that had been empty for `idle`.
-    #[inline]
-    pub fn on_deflected(&mut self, now: Time, idle: Duration, config: &Config) {
+    /// A packet has come to a queue that had been empty for `idle`.
+    pub fn on_woken(&mut self, now: Time, idle: Duration, config: &Config) {
         if idle > STALE_AFTER {
             *self = Self { loop_time: self.loop_time, ..Self::new(now, config) };
             self.round = self.shortest_round();
         }
+    }
+
+    #[inline(always)]
+    pub fn on_deflected(&mut self, now: Time, config: &Config) {
         self.deflected_at = now;
         if let Phase::Quiet { limit } = self.phase {
             self.ready_at = self.ready_at.max((now + config.quiet).min(limit));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_sent(&mut self, now: Time, len: u64, link_rate: Rate) {
-        match &mut self.phase {
-            Phase::Quiet { .. } => {
-                self.phase = Phase::Probing;
-                (self.probed_at, self.ready_at) = (now, now + self.round);
-            }
-            Phase::Probing => {
-                let (rate, round_ends) = (rate_of(START * len, self.round), now + self.round);
-                self.phase = Phase::Ramping(Ramp {
-                    rate,
-                    has_overshot: false,
-                    packet_len: len,
-                    round_ends,
-                    sent: 1,
-                    bounced: 0,
-                });
-                self.ready_at = if rate < link_rate { now + rate.time_for(len) } else { now };
-            }
-            Phase::Ramping(ramp) => {
-                (ramp.sent, ramp.packet_len) = (ramp.sent + 1, len);
-                if ramp.rate < link_rate {
-                    self.ready_at =
-                        self.ready_at.max(now - self.round / 2) + ramp.rate.time_for(len);
-                }
-                if now >= ramp.round_ends {
-                    self.finish_round(now, link_rate);
-                }
-            }
+        let Phase::Ramping(ramp) = &mut self.phase else {
+            return self.on_sent_before_ramp(now, len, link_rate);
+        };
+        if len != ramp.packet_len {
+            ramp.pace(len, self.round);
         }
+        ramp.sent += 1;
+        let earliest = now.as_nanos().saturating_sub(ramp.slack_ns.into());
+        self.ready_at = Time::from_nanos(self.ready_at.as_nanos().max(earliest) + ramp.gap_ns);
+        if now >= ramp.round_ends {
+            self.finish_round(now, link_rate);
+        }
+    }
+
+    #[cold]
+    fn on_sent_before_ramp(&mut self, now: Time, len: u64, link_rate: Rate) {
+        if let Phase::Quiet { .. } = self.phase {
+            self.phase = Phase::Probing;
+            (self.probed_at, self.ready_at) = (now, now + self.round);
+            return;
+        }
+        let (rate, round_ends) = (rate_of(START * len, self.round), now + self.round);
+        let mut ramp = Ramp {
+            rate,
+            link_rate,
+            has_overshot: false,
+            packet_len: len,
+            gap_ns: 0,
+            slack_ns: 0,
+            round_ends,
+            sent: 1,
+            bounced: 0,
+        };
+        ramp.pace(len, self.round);
+        self.ready_at = now + Duration::from_nanos(ramp.gap_ns);
+        self.phase = Phase::Ramping(ramp);
     }
 
     /// A packet that left at `sent` has come back.
@@ -150,6 +179,7 @@ impl BounceControl {
                 if is_news {
                     ramp.rate =
                         ramp.rate.times(0.5).max(rate_of(FLOOR * ramp.packet_len, self.round));
+                    ramp.pace(ramp.packet_len, self.round);
                 }
             }
             _ => self.on_blocked(now, config),
@@ -168,6 +198,7 @@ impl BounceControl {
         self.ready_at = self.ready_at.max(now + rest);
     }
 
+    #[inline(never)]
     fn finish_round(&mut self, now: Time, link_rate: Rate) {
         let next_round = self.shortest_round().max(self.round - self.round / 4);
         let (round, ends) = (std::mem::replace(&mut self.round, next_round), now + next_round);
@@ -183,6 +214,7 @@ impl BounceControl {
             ramp.rate = ramp.rate.times(if ramp.has_overshot { SLOW_GROWTH } else { FAST_GROWTH });
         }
         (ramp.round_ends, ramp.sent, ramp.bounced) = (ends, 0, 0);
+        ramp.pace(ramp.packet_len, next_round);
     }
 
     fn shortest_round(&self) -> Duration {

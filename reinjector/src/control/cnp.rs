@@ -25,6 +25,10 @@ impl CnpControl {
         self.ready_at
     }
 
+    pub fn is_slowing(&self) -> bool {
+        self.cut.is_some()
+    }
+
     pub fn on_cnp(&mut self, now: Time) {
         if self.cut.is_none_or(|(_, at)| now - at >= CUT_INTERVAL) {
             self.cut = Some(((self.share(now).unwrap_or(1.0) / 2.0).max(FLOOR), now));

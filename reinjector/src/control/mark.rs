@@ -63,6 +63,10 @@ impl MarkControl {
         self.ready_at
     }
 
+    pub fn is_slowing(&self) -> bool {
+        self.phase != Phase::Clear
+    }
+
     /// The switch has marked a packet. `sent` is when it left this node, if it did.
     pub fn on_mark(&mut self, now: Time, sent: Option<Time>, config: &Config) {
         if let Some(sent) = sent {

@@ -4,8 +4,10 @@ mod bounce;
 mod cnp;
 mod credit;
 mod mark;
+mod restraints;
 
 pub(crate) use bounce::BounceControl;
 pub(crate) use cnp::CnpControl;
 pub(crate) use credit::CreditControl;
 pub(crate) use mark::MarkControl;
+pub(crate) use restraints::Restraints;

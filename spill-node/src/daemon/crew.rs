@@ -7,7 +7,7 @@ use async_io::Timer;
 use crossbeam_queue::ArrayQueue;
 use reinjector::Link;
 use spillway::host::Interface;
-use spillway::pool::{Cache, Mailbox, Pool};
+use spillway::pool::{Cache, Pool};
 use spillway::port::{Doorbell, Port};
 use spillway::units::Rate;
 use spillway::wire::Mac;
@@ -116,18 +116,16 @@ pub(crate) fn assemble(
     let link = Arc::new(Link::new(settings.rate.unwrap_or(speed), speed));
     let return_path = ReturnPath { own, gateway: settings.gateway };
     let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
-    let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| Mailbox::new(pool)).unzip();
-    let make = |(shard, (ports, inbox))| {
-        let peers = Peers::new(shard, &mailboxes, config.seed);
+    let make = |(shard, (ports, peers))| {
         let mut node = Node::new(config.clone(), &link, peers, return_path, pool.frames());
         node.steering = settings.steering.steering();
-        let mut worker = Worker::new(shard, node, ports, inbox, Cache::new(pool), &doorbells)?;
+        let mut worker = Worker::new(shard, node, ports, Cache::new(pool), &doorbells)?;
         worker.history = settings.history.then(Default::default);
         (worker.batch, worker.never_sleeps) =
             (settings.machine.batch.into(), settings.machine.busy_poll);
         Ok(worker)
     };
-    hands.into_iter().zip(inboxes).enumerate().map(make).collect()
+    hands.into_iter().zip(Peers::all(pool, count, config.seed)).enumerate().map(make).collect()
 }
 
 fn spawn(

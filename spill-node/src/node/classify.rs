@@ -27,14 +27,28 @@ pub(super) struct Rules {
     pub steered_to: Option<Mac>,
 }
 
-#[inline]
+impl Rules {
+    #[inline(always)]
+    fn is_mark(&self, envelope: &Envelope) -> bool {
+        envelope.tunnel.is_some_and(|it| Some(it.id) == self.mark_tunnel)
+    }
+}
+
+/// The headers of a deflected packet of a usual kind, without the cost of [`classify`].
+#[inline(always)]
+pub(super) fn usual(head: &[u8], len: usize, rules: &Rules) -> Option<(Envelope, Roce)> {
+    Envelope::usual(head, len)
+        .filter(|(envelope, roce)| roce.opcode != Opcode::CNP && !rules.is_mark(envelope))
+}
+
 pub(super) fn classify(head: &[u8], len: usize, rules: &Rules) -> Result<Content, Reject> {
-    let brings_mark = |it: &Envelope| it.tunnel.is_some_and(|it| Some(it.id) == rules.mark_tunnel);
     let envelope = match Envelope::parse(head, len) {
         Ok(envelope) => envelope,
-        Err(reject) => Envelope::parse_cut(head, len).ok().filter(brings_mark).ok_or(reject)?,
+        Err(reject) => {
+            Envelope::parse_cut(head, len).ok().filter(|it| rules.is_mark(it)).ok_or(reject)?
+        }
     };
-    if brings_mark(&envelope) {
+    if rules.is_mark(&envelope) {
         return mark(envelope.inner.ether_type, &head[envelope.start..]).map(Content::Feedback);
     }
     let is_steered =

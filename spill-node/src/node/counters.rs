@@ -91,15 +91,19 @@ impl Counters {
     }
 
     /// The only way in which a node frees a deflected packet without sending it.
+    #[inline(never)]
     pub fn discard(&mut self, packet: Packet, reason: DropReason, cache: &mut Cache) {
         self.dropped[reason as usize] += 1;
         cache.free(packet);
     }
 
     #[inline]
-    pub fn on_reinjected(&mut self, held_for: Duration) {
-        self.reinjected += 1;
-        self.hold_times.saturating_record(held_for.as_micros() as u64);
+    pub fn on_reinjected(&mut self, (held_for, packets): (Duration, u64)) {
+        if packets > 0 {
+            self.reinjected += packets;
+            let micros = held_for.as_secs() * 1_000_000 + u64::from(held_for.subsec_micros());
+            self.hold_times.saturating_record_n(micros, packets);
+        }
     }
 
     /// Some packets that were counted as reinjected never left the port.

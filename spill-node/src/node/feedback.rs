@@ -9,6 +9,7 @@ use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{Ethernet, Ip};
 
 impl Node {
+    #[inline(never)]
     pub(super) fn handle_feedback(
         &mut self,
         now: Time,

@@ -1,42 +1,59 @@
-//! A shard's view of the others: who owns a destination, and the packets on their way there.
+//! A shard's view of the others: who owns a destination, and what is on its way to and from them.
 
+use super::intake::Staged;
 use foldhash::quality::FixedState;
-use spillway::pool::{Mailbox, Packet};
+use spillway::pool::{Cache, Inbox, Mailbox, Outlet, Packet, Pipe, Pool};
 use spillway::port::MAX_BATCH;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 
 pub(crate) struct Peers {
     own: usize,
     hasher: FixedState,
     /// Every shard, this one included.
     shards: Vec<Peer>,
+    /// Whole frames: feedback, and packets under credit. Posting these cannot fail.
+    pub inbox: Inbox,
+    /// Packets whose headers have been dealt with.
+    pub(super) outlet: Outlet<Staged>,
 }
 
 struct Peer {
     mailbox: Mailbox,
+    pipe: Pipe<Staged>,
     outbox: Vec<Packet>,
+    staged: Vec<Staged>,
     needs_waking: bool,
 }
 
 impl Peers {
-    /// All shards must be given the same `mailboxes` and `seed`.
-    pub fn new(own: usize, mailboxes: &[Mailbox], seed: u64) -> Self {
-        let peer = |mailbox: &Mailbox| Peer {
+    /// The view of each of `count` shards.
+    pub fn all(pool: &Arc<Pool>, count: usize, seed: u64) -> Vec<Self> {
+        let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| Mailbox::new(pool)).unzip();
+        let (pipes, outlets): (Vec<_>, Vec<_>) = (0..count).map(|_| Pipe::new(pool)).unzip();
+        let peer = |(mailbox, pipe): (&Mailbox, &Pipe<_>)| Peer {
             mailbox: mailbox.clone(),
+            pipe: pipe.clone(),
             outbox: Vec::with_capacity(MAX_BATCH),
+            staged: Vec::with_capacity(MAX_BATCH),
             needs_waking: false,
         };
-        Self {
-            own,
-            hasher: FixedState::with_seed(seed),
-            shards: mailboxes.iter().map(peer).collect(),
-        }
+        let view = |(own, (inbox, outlet))| {
+            let shards = mailboxes.iter().zip(&pipes).map(peer).collect();
+            Self { own, hasher: FixedState::with_seed(seed), shards, inbox, outlet }
+        };
+        inboxes.into_iter().zip(outlets).enumerate().map(view).collect()
+    }
+
+    #[inline]
+    pub fn is_alone(&self) -> bool {
+        self.shards.len() == 1
     }
 
     /// The shard that owns a destination or a named queue, unless that is this one.
-    #[inline]
+    #[inline(always)]
     pub fn other_owner(&self, queue: impl Hash) -> Option<usize> {
-        if self.shards.len() == 1 {
+        if self.is_alone() {
             return None;
         }
         let owner = (self.hasher.hash_one(queue) >> 32) * self.shards.len() as u64;
@@ -46,6 +63,12 @@ impl Peers {
     #[inline]
     pub fn hand_over(&mut self, shard: usize, packet: Packet) {
         self.shards[shard].outbox.push(packet);
+    }
+
+    /// Where to put packets that are staged for `shard`.
+    #[inline(always)]
+    pub(super) fn staged_for(&mut self, shard: usize) -> &mut Vec<Staged> {
+        &mut self.shards[shard].staged
     }
 
     /// Hands each other shard a packet that `copy` makes.
@@ -58,13 +81,24 @@ impl Peers {
         self.shards.iter_mut().for_each(|peer| peer.needs_waking = true);
     }
 
-    /// Posts what was handed over, and calls `wake` with each shard that may be asleep.
-    pub fn flush(&mut self, mut wake: impl FnMut(usize)) {
-        for (shard, peer) in self.shards.iter_mut().enumerate() {
-            let has_mail = !peer.outbox.is_empty() && peer.mailbox.post(&mut peer.outbox);
-            if (std::mem::take(&mut peer.needs_waking) || has_mail) && shard != self.own {
-                wake(shard);
-            }
+    /// Posts what was handed over. `refuse` gets what the pool had no frame to carry.
+    pub(super) fn post(&mut self, cache: &mut Cache, mut refuse: impl FnMut(Staged, &mut Cache)) {
+        for peer in &mut self.shards {
+            peer.needs_waking |= !peer.staged.is_empty() && peer.pipe.post(&mut peer.staged, cache);
+            peer.needs_waking |= !peer.outbox.is_empty() && peer.mailbox.post(&mut peer.outbox);
+            peer.staged.drain(..).for_each(|staged| refuse(staged, cache));
         }
+    }
+
+    /// The shards that have had news since the last call, and may be asleep.
+    pub fn sleepers(&mut self) -> impl Iterator<Item = usize> {
+        let own = self.own;
+        let news = self.shards.iter_mut().map(|peer| std::mem::take(&mut peer.needs_waking));
+        news.enumerate().filter(move |&(shard, has_news)| has_news && shard != own).map(|it| it.0)
+    }
+
+    /// The frames that are on their way to this shard.
+    pub fn frames_in_mail(&self) -> usize {
+        self.inbox.frames() + self.outlet.frames()
     }
 }

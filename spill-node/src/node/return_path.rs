@@ -11,7 +11,7 @@ pub(crate) struct ReturnPath {
 impl ReturnPath {
     /// The Ethernet header that the packet in `envelope` leaves under. It keeps the frame's VLAN
     /// tags, so it always fits where the headers that it replaces were.
-    #[inline]
+    #[inline(always)]
     pub fn header(&self, envelope: &Envelope) -> Ethernet {
         let mut header = envelope.outer;
         header.ether_type = envelope.inner.ether_type;
@@ -24,6 +24,7 @@ impl ReturnPath {
     }
 
     /// The header of an answer to the frame under `header`.
+    #[inline(always)]
     pub fn answer(&self, mut header: Ethernet) -> Ethernet {
         (header.destination, header.source) = (self.gateway.unwrap_or(header.source), self.own);
         header

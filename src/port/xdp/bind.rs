@@ -61,8 +61,8 @@ impl Binder<'_> {
         pool.populate(progress);
         let plan =
             Plan::new(&pool, self.options, if receives { queues } else { 0 }, self.max_frame_len);
-        let plan =
-            Plan { zero_copy: self.mode == Mode::XdpZeroCopy, ..plan.map_err(Failure::Fatal)? };
+        let zero_copy = self.mode == Mode::XdpZeroCopy;
+let plan = Plan { zero_copy, prefetches: receives && !zero_copy, ..plan.map_err(Failure::Fatal)? };
 
         let mut ports: Vec<Vec<Box<dyn Port>>> = self.interfaces.iter().map(|_| vec![]).collect();
         let places = self
@@ -132,7 +132,7 @@ impl Binder<'_> {
         let own =
             Pool::placed(size, pool.frame_len(), self.options.placement).map_err(Failure::Fatal)?;
         let receive_frames = own.frames() * 3 / 4;
-        let plan = Plan { receive_frames, lean_frames: receive_frames, ..plan };
+        let plan = Plan { receive_frames, lean_frames: receive_frames, prefetches: false, ..plan };
         let inner = self.port(&own, interface, plan, None)?;
         Ok(Box::new(StagedPort::new(inner, Cache::new(&own), pool)))
     }

@@ -4,6 +4,7 @@ use super::socket::Socket;
 use crate::Result;
 use crate::pool::{Cache, Chain, Packet, Pool};
 use crate::port::{Counters, Options, Port, layout};
+use crate::sys;
 use rustix::io::Errno;
 use rustix::net::xdp::{
     XSK_UNALIGNED_BUF_ADDR_MASK, XSK_UNALIGNED_BUF_OFFSET_SHIFT, XdpDesc, XdpDescOptions,
@@ -33,6 +34,9 @@ pub(super) struct Plan {
     pub frames_per_packet: usize,
     pub zero_copy: bool,
     pub busy_poll: bool,
+    /// Whether to fetch what is sent. The kernel copies one packet after another, and would wait
+    /// for memory at each, where a whole batch can be fetched at once.
+    pub prefetches: bool,
 }
 
 impl Plan {
@@ -59,6 +63,7 @@ impl Plan {
             frames_per_packet: pool.frames_for(max_frame_len) + 1,
             zero_copy: false,
             busy_poll: options.busy_poll,
+prefetches: false,
         })
     }
 }
@@ -129,7 +134,8 @@ impl XdpPort {
         wanted = wanted.min(self.socket.fill.room() as usize);
         let frame_len = self.pool.frame_len() as u64;
         while let frames @ 1.. = cache.take_many(wanted, |frames| {
-            self.socket.fill.extend(frames.iter().map(|&frame| u64::from(frame) * frame_len));
+            let mut fill = self.socket.fill.writer();
+            frames.iter().for_each(|&frame| fill.push(u64::from(frame) * frame_len));
         }) {
             wanted -= frames;
             self.counters.frames_receiving += frames;
@@ -166,10 +172,13 @@ impl XdpPort {
     /// Takes back up to `limit` frames that have been sent.
     fn reap(&mut self, limit: usize, cache: &mut Cache) {
         let pool = &*self.pool;
-        self.counters.frames_sending -= self.socket.completion.consume(limit as u32, |address| {
-            // SAFETY: `send` gave this frame to the kernel, which has now given it back.
-            unsafe { cache.put(pool.locate(unpack(address)).0) };
-        });
+        self.counters.frames_sending -=
+            self.socket.completion.consume_all(limit as u32, |addresses| {
+                // SAFETY: `send` gave these frames to the kernel, which has now given them back.
+                unsafe {
+                    cache.put(addresses.iter().map(|&address| pool.locate(unpack(address)).0))
+                };
+            });
     }
 }
 
@@ -193,7 +202,7 @@ impl Port for XdpPort {
         if leaving.is_empty() && self.counters.frames_sending == 0 {
             return 0;
         }
-        let (pool, tx) = (&*self.pool, &mut self.socket.tx);
+        let (pool, mut tx) = (&*self.pool, self.socket.tx.writer());
         let (mut refused, mut sending) = (0, self.counters.frames_sending);
         for packet in leaving.drain(..) {
             // Only a packet longer than the MTU that the port was opened at can fail to fit.
@@ -203,15 +212,23 @@ impl Port for XdpPort {
                 continue;
             }
             sending += packet.frames();
-            pool.dismantle(packet, |address, len, is_last| {
-                let options = if is_last { XdpDescOptions::empty() } else { CONTINUED };
-                tx.push(XdpDesc { addr: address as u64, len: len as u32, options });
-            });
+            if self.plan.prefetches {
+                pool.segments(&packet).for_each(sys::fetch);
+            }
+            pool.dismantle(
+                packet,
+                #[inline(always)]
+                |address, len, is_last| {
+                    let options = if is_last { XdpDescOptions::empty() } else { CONTINUED };
+                    tx.push(XdpDesc { addr: address as u64, len: len as u32, options });
+                },
+            );
         }
         // Taken back about as fast as they are sent, frames go from the cache straight to the fill ring.
         let limit = (sending - self.counters.frames_sending).max(self.plan.batch) * 9 / 8;
         self.counters.frames_sending = sending;
-        tx.publish();
+        drop(tx);
+        self.socket.tx.publish();
         refused += self.kick();
         self.reap(if self.plan.zero_copy { limit } else { sending }, cache);
         refused

@@ -60,14 +60,12 @@ impl<T: Copy> Ring<T> {
 pub(super) struct Producer<T> {
     ring: Ring<T>,
     cursor: u32,
-    /// How far `cursor` may go, as of the last look at the consumer.
-    limit: u32,
 }
 
 impl<T: Copy> Producer<T> {
     pub fn new(ring: Ring<T>) -> Self {
         let cursor = ring.word(ring.offsets.producer).load(Relaxed);
-        Self { ring, cursor, limit: cursor }
+        Self { ring, cursor }
     }
 
     /// How many entries the other side has yet to take.
@@ -83,40 +81,27 @@ impl<T: Copy> Producer<T> {
             .map(|age| unsafe { self.ring.entry(self.cursor.wrapping_sub(age)).read() })
     }
 
-    /// Whether there is room for one more entry.
-    #[inline]
-    pub fn has_room(&mut self) -> bool {
-        self.cursor != self.limit || self.room() > 0
-    }
-
     /// How many more entries there is room for.
     #[inline]
-    pub fn room(&mut self) -> u32 {
-        self.limit = self.cursor.wrapping_add(self.ring.size - self.backlog());
-        self.limit.wrapping_sub(self.cursor)
+    pub fn room(&self) -> u32 {
+        self.ring.size - self.backlog()
     }
 
-    /// Adds entries, for which [`Producer::room`] must have found room.
-    #[inline]
-    pub fn extend(&mut self, entries: impl ExactSizeIterator<Item = T>) {
-        let room = self.limit.wrapping_sub(self.cursor) as usize;
-        assert!(entries.len() <= room, "the ring is full");
-        let (view, mut cursor) = (self.ring.view(), self.cursor);
-        for entry in entries.take(room) {
-            // SAFETY: as in `push`.
-            unsafe { view(cursor).write(entry) };
-            cursor = cursor.wrapping_add(1);
+    /// Adds entries, which the other side sees after [`Producer::publish`].
+    #[inline(always)]
+    pub fn writer(&mut self) -> Writer<'_, T> {
+        let limit = self.cursor.wrapping_add(self.room());
+        Writer {
+            entries: self.ring.entry(0),
+            mask: self.ring.size - 1,
+            cursor: self.cursor,
+            limit,
+            owner: self,
         }
-        self.cursor = cursor;
     }
 
-    /// Adds an entry, which the other side sees after [`Producer::publish`].
-    #[inline]
     pub fn push(&mut self, entry: T) {
-        assert!(self.has_room(), "the ring is full");
-        // SAFETY: the entry is in the mapping, and the consumer has finished with it.
-        unsafe { self.ring.entry(self.cursor).write(entry) };
-        self.cursor = self.cursor.wrapping_add(1);
+        self.writer().push(entry);
     }
 
     #[inline]
@@ -129,6 +114,32 @@ impl<T: Copy> Producer<T> {
     pub fn needs_wakeup(&self) -> bool {
         let wakeup = XdpRingFlags::XDP_RING_NEED_WAKEUP.bits();
         self.ring.offsets.flags.is_none_or(|at| self.ring.word(at).load(Relaxed) & wakeup != 0)
+    }
+}
+
+/// A producer's state, copied so that a loop can keep it in registers.
+pub(super) struct Writer<'a, T> {
+    owner: &'a mut Producer<T>,
+    entries: *mut T,
+    mask: u32,
+    cursor: u32,
+    limit: u32,
+}
+
+impl<T> Writer<'_, T> {
+    #[inline(always)]
+    pub fn push(&mut self, entry: T) {
+        assert!(self.cursor != self.limit, "the ring is full");
+        // SAFETY: the entry is in the mapping, and the consumer has finished with it.
+        unsafe { self.entries.add((self.cursor & self.mask) as usize).write(entry) };
+        self.cursor = self.cursor.wrapping_add(1);
+    }
+}
+
+impl<T> Drop for Writer<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.owner.cursor = self.cursor;
     }
 }
 
@@ -158,7 +169,28 @@ impl<T: Copy> Consumer<T> {
         })
     }
 
-    /// The same, but stops after an entry for which `take` returns false.
+    /// The same, in at most two runs.
+    #[inline]
+    pub fn consume_all(&mut self, limit: u32, mut take: impl FnMut(&[T])) -> usize {
+        let count = self.available().min(limit).min(self.ring.size);
+        let until_wrap = count.min(self.ring.size - (self.cursor & (self.ring.size - 1)));
+        for (start, len) in [(self.cursor, until_wrap), (0, count - until_wrap)] {
+            // SAFETY: the entries are in the mapping, and the producer has published them.
+            take(unsafe { std::slice::from_raw_parts(self.ring.entry(start), len as usize) });
+        }
+        self.release(count)
+    }
+
+    #[inline]
+    fn release(&mut self, count: u32) -> usize {
+        if count > 0 {
+            self.cursor = self.cursor.wrapping_add(count);
+            self.ring.word(self.ring.offsets.consumer).store(self.cursor, Release);
+        }
+        count as usize
+    }
+
+    /// As [`Consumer::consume`], but stops after an entry for which `take` returns false.
     #[inline]
     pub fn consume_while(&mut self, limit: u32, mut take: impl FnMut(T) -> bool) -> usize {
         let (view, first, most) = (self.ring.view(), self.cursor, self.available().min(limit));
@@ -171,11 +203,7 @@ impl<T: Copy> Consumer<T> {
                 break;
             }
         }
-        if count > 0 {
-            self.cursor = first.wrapping_add(count);
-            self.ring.word(self.ring.offsets.consumer).store(self.cursor, Release);
-        }
-        count as usize
+        self.release(count)
     }
 }
 
@@ -214,8 +242,8 @@ mod tests {
             let (mut model, mut next) = (VecDeque::new(), 0);
             for (pushes, pops) in steps {
                 for _ in 0..pushes {
-                    prop_assert_eq!(producer.has_room(), model.len() < SIZE as usize);
-                    if producer.has_room() {
+                    prop_assert_eq!(producer.room() > 0, model.len() < SIZE as usize);
+                    if producer.room() > 0 {
                         producer.push(next);
                         model.push_back(next);
                         next += 1;
@@ -225,7 +253,10 @@ mod tests {
                 prop_assert_eq!(producer.backlog() as usize, model.len());
                 prop_assert!(producer.untaken().eq(model.iter().rev().copied()));
                 let mut taken = Vec::new();
-                consumer.consume(pops, |entry| taken.push(entry));
+                match pops % 2 {
+                    0 => consumer.consume(pops, |entry| taken.push(entry)),
+                    _ => consumer.consume_all(pops, |entries| taken.extend_from_slice(entries)),
+                };
                 prop_assert_eq!(taken, Vec::from_iter(model.drain(..model.len().min(pops as usize))));
             }
             prop_assert!(consumer.cursor < 1000, "the cursors have wrapped");

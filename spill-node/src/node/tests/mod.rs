@@ -3,10 +3,12 @@
 mod steering;
 
 use super::*;
-use spillway::pool::{Inbox, Mailbox, Pool};
+use spillway::pool::Pool;
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::credit::{Grant, Message, Report};
-use spillway::wire::{Address, Draft, Ethernet, Mac, Opcode, Psn, Tunnel, TunnelKind};
+use spillway::wire::{
+    Address, Draft, Envelope, Ethernet, Ip, Mac, Opcode, Psn, Tunnel, TunnelKind,
+};
 use std::time::Duration;
 
 const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
@@ -14,7 +16,7 @@ const SWITCH: Mac = Mac([2, 0, 0, 0, 0, 2]);
 const OTHER: Mac = Mac([2, 0, 0, 0, 0, 3]);
 
 struct Rig {
-    shards: Vec<(Node, Inbox)>,
+    shards: Vec<Node>,
     cache: Cache,
     now: Time,
 }
@@ -29,13 +31,10 @@ impl Rig {
     fn with(config: Config, shards: usize, gateway: Option<Mac>) -> Self {
         let pool = Pool::new(ByteCount(4 << 20), 2368).unwrap();
         let link = Arc::new(Link::new(Rate::from_mbps(10_000), Rate::from_mbps(10_000)));
-        let (mailboxes, inboxes): (Vec<_>, Vec<_>) =
-            (0..shards).map(|_| Mailbox::new(&pool)).unzip();
         let path = ReturnPath { own: OWN, gateway };
-        let node =
-            |i| Node::new(config.clone(), &link, Peers::new(i, &mailboxes, 1), path, pool.frames());
+        let node = |peers| Node::new(config.clone(), &link, peers, path, pool.frames());
         Self {
-            shards: (0..shards).map(node).zip(inboxes).collect(),
+            shards: Peers::all(&pool, shards, 1).into_iter().map(node).collect(),
             cache: Cache::new(&pool),
             now: Time::ZERO,
         }
@@ -44,11 +43,9 @@ impl Rig {
     /// Gives `frame` to the first shard, and delivers what that hands over.
     fn receive(&mut self, frame: &[u8]) {
         let mut arrived = vec![self.cache.store(frame).unwrap()];
-        for (node, inbox) in &mut self.shards {
-            let origin = if arrived.is_empty() { Origin::OtherShard } else { Origin::Port };
-            inbox.collect(1, &mut arrived);
-            node.handle_frames(self.now, origin, &mut arrived, &mut self.cache);
-            node.peers.flush(drop);
+        self.shards[0].handle_frames(self.now, Origin::Port, &mut arrived, &mut self.cache);
+        for node in &mut self.shards {
+            node.handle_mail(self.now, 1, &mut arrived, &mut self.cache);
         }
     }
 
@@ -57,7 +54,7 @@ impl Rig {
         let mut leaving = Vec::new();
         for _ in 0..100 {
             self.now += Duration::from_millis(1);
-            for (node, _) in &mut self.shards {
+            for node in &mut self.shards {
                 node.poll_transmit(self.now, usize::MAX, &mut leaving, &mut self.cache);
             }
         }
@@ -72,7 +69,7 @@ impl Rig {
     }
 
     fn counters(&self) -> &Counters {
-        &self.shards[0].0.counters
+        &self.shards[0].counters
     }
 }
 
@@ -177,8 +174,8 @@ fn destinations_spread_over_the_shards_and_each_cnp_counts_once() {
         rig.receive(&plain(&cnp.packet(&[0; 16])));
     }
     assert_eq!(rig.drain().len(), 40, "feedback is not reinjected");
-    assert!(rig.shards.iter().all(|(node, _)| node.counters.received > 5));
-    assert_eq!(rig.shards.iter().map(|(node, _)| node.counters.cnp).sum::<u64>(), 40);
+    assert!(rig.shards.iter().all(|node| node.counters.received > 5));
+    assert_eq!(rig.shards.iter().map(|node| node.counters.cnp).sum::<u64>(), 40);
 }
 
 #[test]
@@ -187,7 +184,7 @@ fn a_stopping_node_takes_back_its_own_packets_and_no_others() {
     let mut own = packet(true, 1, 0, 64);
     rig.receive(&plain(&own));
     let first = rig.drain();
-    rig.shards[0].0.takes_new = false;
+    rig.shards[0].takes_new = false;
     own[7] -= 1;
     rig.receive(&plain(&own));
     rig.receive(&plain(&packet(true, 1, 1, 64)));

@@ -11,7 +11,7 @@ fn rig(shards: usize, remarks: &[(u8, u8)]) -> Rig {
     let mut rig = Rig::with(config, shards, None);
     rig.shards
         .iter_mut()
-        .for_each(|(node, _)| node.steering = Steering::new(Some(MARK_TUNNEL), remarks));
+        .for_each(|node| node.steering = Steering::new(Some(MARK_TUNNEL), remarks));
     rig
 }
 
@@ -35,7 +35,7 @@ fn a_cut_copy_in_the_mark_tunnel_stops_its_whole_prefix_on_whichever_shard_and_i
         packets.iter().for_each(|packet| rig.receive(&plain(packet)));
         rig.receive(&mirrored(kind, MARK_TUNNEL, &packet(false, 99, 0, 1000)));
         let mut leaving = Vec::new();
-        for (node, _) in &mut rig.shards {
+        for node in &mut rig.shards {
             node.poll_transmit(rig.now, usize::MAX, &mut leaving, &mut rig.cache);
         }
         assert!(leaving.is_empty(), "{kind}");

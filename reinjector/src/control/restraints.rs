@@ -1,0 +1,67 @@
+//! All that can hold a queue back besides its own bounces. Most queues have none of it at most times.
+
+use super::{CnpControl, CreditControl, MarkControl};
+use crate::limits::Limit;
+use spillway::units::{Rate, Time};
+
+pub(crate) struct Restraints {
+    /// Only a named queue has credit.
+    pub credit: Option<CreditControl>,
+    pub cnp: CnpControl,
+    pub marks: MarkControl,
+    /// The place of its prefix's rate, and when that lets it send again.
+    limit: Option<(usize, Time)>,
+    /// Until when it drops its packets, as a switch without a node would.
+    pub sheds_until: Time,
+}
+
+impl Restraints {
+    pub fn new(credit: Option<CreditControl>, limit: Option<usize>) -> Self {
+        let limit = limit.map(|place| (place, Time::ZERO));
+        Self {
+            credit,
+            cnp: CnpControl::default(),
+            marks: MarkControl::CLEAR,
+            limit,
+            sheds_until: Time::ZERO,
+        }
+    }
+
+    /// Whether any still has an effect.
+    pub fn apply(&self, now: Time) -> bool {
+        self.credit.is_some()
+            || self.limit.is_some()
+            || self.cnp.is_slowing()
+            || self.marks.is_slowing()
+            || self.ready_at().max(self.sheds_until) > now
+    }
+
+    /// Its credit, unless it has none or the switch has fallen silent.
+    #[inline]
+    pub fn live_credit(&self, now: Time) -> Option<&CreditControl> {
+        self.credit.as_ref().filter(|credit| credit.is_live(now))
+    }
+
+    #[inline]
+    pub fn ready_at(&self) -> Time {
+        self.cnp.ready_at().max(self.marks.ready_at()).max(self.limit.map_or(Time::ZERO, |it| it.1))
+    }
+
+    /// Returns the most that the queue may ever send at.
+    pub fn on_sent(
+        &mut self,
+        now: Time,
+        len: u64,
+        ip_len: u16,
+        mut full: Rate,
+        limits: &mut [Limit],
+    ) -> Rate {
+        if let Some((place, until)) = &mut self.limit {
+            (*until, full) = (limits[*place].book(now, len), limits[*place].rate);
+        }
+        self.cnp.on_sent(now, len, full);
+        self.marks.on_sent(now, len, full);
+        self.credit.iter_mut().for_each(|credit| credit.on_sent(ip_len));
+        full
+    }
+}

@@ -1,0 +1,258 @@
+//! The way in: where a packet belongs, whether it is a bounce, and whether there is room for it.
+
+use super::Reinjector;
+use crate::order::{Place, holds_copy};
+use crate::packet::{Held, Identity};
+use crate::table::{Key, QueueId};
+use crate::{Arrival, Bounce, Feedback, Load, Refusal};
+use spillway::units::Time;
+use std::time::Duration;
+
+/// A queue may hold this many frames for each one that is free. One congested destination thus
+/// stops at eight ninths of the pool, which leaves room for the next.
+const SHARE_OF_SPARE: usize = 8;
+/// With less than one frame in this many free, a refusal is put down to the pool, not the queue.
+const NEARLY_FULL: usize = 64;
+/// How long a destination is shed for: past its senders' recovery, even one that takes a timeout.
+const SHED_FOR: Duration = Duration::from_secs(1);
+
+/// An [`Arrival`] whose hashes have been worked out, by [`Reinjector::locate`].
+#[derive(Debug, Clone, Copy)]
+pub struct Located {
+    key: Key,
+    identity: Identity,
+    ip_len: u16,
+    ttl: u8,
+    priority: u8,
+    order: Order,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Order {
+    /// It may have been overtaken on its way here, and is then put back in its place.
+    ByPsn,
+    /// A detour or steering brings whole flows in the order to keep, resends and all.
+    AsItCame,
+    /// Its PSN says nothing of its place.
+    Unnumbered,
+}
+
+impl<P: Load> Reinjector<P> {
+    /// Works out what the `_at` methods need. To locate a whole batch, then prefetch it, and only
+    /// then hold it, hides most cache misses. Unless the packet names an egress queue, any shard
+    /// with the same config may use the result.
+    #[inline(always)]
+    pub fn locate(&mut self, arrival: &Arrival) -> Located {
+        let identity =
+            Identity { flow: self.hash(arrival.flow), psn: arrival.psn, icrc: arrival.icrc };
+        if let Some(egress) = arrival.egress {
+            self.table.associate(arrival.flow.destination, egress);
+        }
+        let order = match arrival.egress.is_some() || self.config.feedback == Feedback::Steered {
+            _ if arrival.is_unnumbered => Order::Unnumbered,
+            true => Order::AsItCame,
+            false => Order::ByPsn,
+        };
+        let Arrival { ip_len, ttl, priority, .. } = *arrival;
+        Located { key: self.table.key(arrival), identity, ip_len, ttl, priority, order }
+    }
+
+    /// Has the CPU fetch what is known of the packet's flow.
+    #[inline(always)]
+    pub fn prefetch_flow(&self, located: &Located) {
+        self.flows.prefetch(located.identity);
+    }
+
+    /// Has the CPU fetch the queues that a batch will join, once it has fetched their flows.
+    #[inline]
+    pub fn prefetch<'a>(&self, batch: impl Iterator<Item = &'a Located> + Clone) {
+        // A few queues stay in the cache by themselves.
+        if self.table.nth(256).is_some() {
+            let queues =
+                batch.filter_map(|located| self.table.hinted(self.flows.hint(located.identity)));
+            queues.clone().for_each(|queue| queue.prefetch());
+            queues.for_each(|queue| self.entries.prefetch_back(&queue.fresh));
+        }
+    }
+
+    /// Whether the packet should be marked with ECN, for the length of the queue that it will join.
+    pub fn should_mark(&mut self, arrival: &Arrival) -> bool {
+        let located = self.locate(arrival);
+        self.should_mark_at(&located)
+    }
+
+    /// As [`Self::should_mark`].
+    #[inline]
+    pub fn should_mark_at(&mut self, located: &Located) -> bool {
+        let Some(thresholds) = self.config.ecn else { return false };
+        self.table.find(&located.key, self.flows.hint_mut(located.identity)).is_some_and(|id| {
+            let queue = &mut self.table[id];
+            queue.marker.should_mark(thresholds, queue.bytes)
+        })
+    }
+
+    /// Whether `arrival` is a packet that this shard sent. Pass the answer on to [`Self::hold`].
+    ///
+    /// A sender's retransmission can be the same byte for byte, but it comes with the TTL that the
+    /// original had. So a lower TTL proves a bounce. The same TTL counts only shortly after
+    /// sending, and only where bounces are expected and have not been seen to pass a router.
+    pub fn recognise(&mut self, now: Time, arrival: &Arrival) -> Option<Bounce> {
+        let located = self.locate(arrival);
+        self.recognise_at(now, &located)
+    }
+
+    /// As [`Self::recognise`].
+    #[inline]
+    pub fn recognise_at(&mut self, now: Time, located: &Located) -> Option<Bounce> {
+        // What is past all that its flow has brought so far cannot have been sent.
+        match located.order != Order::Unnumbered && self.flows.is_ahead(located.identity) {
+            true => None,
+            false => self.search_sent(now, located),
+        }
+    }
+
+    #[inline(never)]
+    fn search_sent(&mut self, now: Time, located: &Located) -> Option<Bounce> {
+        self.sent.take(located.identity, |departure| {
+            let age = now - departure.sent;
+            let queue = self
+                .table
+                .find(&located.key, self.flows.hint_mut(located.identity))
+                .map(|id| &mut self.table[id]);
+            if located.ttl < departure.ttl() {
+                queue.into_iter().for_each(|queue| queue.is_routed = true);
+                return age <= self.config.max_hold;
+            }
+            located.ttl == departure.ttl()
+                && age <= self.config.bounce_window
+                && self.config.feedback.expects_bounces()
+                && queue.is_none_or(|queue| !queue.is_routed && !queue.has_live_credit(now))
+        })
+    }
+
+    /// Takes `packet` in, or gives it back with the reason. No held packet ever makes way for it.
+    /// `spare` is the number of free frames in the pool.
+    pub fn hold(
+        &mut self,
+        now: Time,
+        packet: P,
+        arrival: &Arrival,
+        bounce: Option<Bounce>,
+        spare: usize,
+    ) -> Result<(), (P, Refusal)> {
+        let located = self.locate(arrival);
+        self.hold_at(now, packet, &located, bounce, spare)
+    }
+
+    /// As [`Self::hold`].
+    #[inline(always)]
+    pub fn hold_at(
+        &mut self,
+        now: Time,
+        packet: P,
+        located: &Located,
+        bounce: Option<Bounce>,
+        spare: usize,
+    ) -> Result<(), (P, Refusal)> {
+        let id = match self.admit(now, &packet, located, bounce.as_ref(), spare) {
+            Ok(id) => id,
+            Err(refusal) => return Err((packet, refusal)),
+        };
+        self.held += 1;
+        self.held_frames += packet.frames();
+        let Located { identity, ip_len, ttl, .. } = *located;
+        let held =
+            Held { packet, identity, arrived: now, rank: 0, ip_len, ttl, has_bounced: false };
+        match bounce {
+            Some(bounce @ Bounce { arrived, ticket, .. }) => {
+                let held =
+                    Held { arrived, rank: ticket, ttl: bounce.ttl(), has_bounced: true, ..held };
+                self.table[id].push_bounced(held, &mut self.entries);
+            }
+            None => self.hold_fresh(now, id, held, located.order),
+        }
+        let queue = &mut self.table[id];
+        if !queue.is_scheduled {
+            queue.priority = located.priority;
+            self.scheduler.add(id, &mut self.table);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn hold_fresh(&mut self, now: Time, id: QueueId, held: Held<P>, order: Order) {
+        let place = match order {
+            Order::ByPsn => {
+                self.flows.place(now, held.identity, &self.table[id].fresh, &mut self.entries)
+            }
+            Order::AsItCame => self.flows.note(now, held.identity),
+            Order::Unnumbered => Place::default(),
+        };
+        if place.is_resend {
+            self.on_resend(now, id, held.identity);
+        }
+        self.table[id].push_fresh(
+            Held { rank: place.step.into(), ..held },
+            place.before,
+            &mut self.entries,
+        );
+    }
+
+    /// The receiver has asked again for what was held, so it discards what overtakes a gap. On a
+    /// full port each packet reinjected now would push out a resent one, and open a new gap.
+    #[cold]
+    fn on_resend(&mut self, now: Time, id: QueueId, identity: Identity) {
+        let queue = &mut self.table[id];
+        // A capture that is replayed in a loop looks like both the bounces and the resends, so
+        // one of the two must be beyond doubt: by its lower TTL, or by being no exact copy.
+        let mut is_copy =
+            || self.sent.has(identity) || holds_copy(identity, &queue.fresh, &self.entries);
+        if queue.is_contended() && (queue.is_routed || !is_copy()) {
+            self.went_back += 1;
+            queue.restraints().sheds_until =
+                if self.config.shed { now + SHED_FOR } else { Time::ZERO };
+        }
+    }
+
+    /// Finds the packet's queue, tells its controller, and checks that there is room.
+    #[inline(always)]
+    fn admit(
+        &mut self,
+        now: Time,
+        packet: &P,
+        located: &Located,
+        bounce: Option<&Bounce>,
+        spare: usize,
+    ) -> Result<QueueId, Refusal> {
+        let id = self
+            .table
+            .find_or_add(now, &located.key, self.flows.hint_mut(located.identity), &self.config)
+            .ok_or(Refusal::TooManyQueues)?;
+        let queue = &mut self.table[id];
+        let (frames, spare) = match bounce {
+            // It had its place in the queue before, and is the packet that the receiver needs next.
+            Some(bounce) => {
+                queue.on_bounce(now, bounce, &self.config);
+                (1, spare)
+            }
+            None => {
+                queue.on_deflected(now, &self.config);
+                (
+                    queue.frames as usize + packet.frames(),
+                    spare.saturating_sub(bounce_reserve(self.pool_frames)),
+                )
+            }
+        };
+        match frames <= spare * SHARE_OF_SPARE {
+            true => Ok(id),
+            false if spare * NEARLY_FULL < self.pool_frames => Err(Refusal::PoolFull),
+            false => Err(Refusal::OverShare),
+        }
+    }
+}
+
+/// The frames that only bounces may take, so that new packets cannot crowd out accepted ones.
+#[inline]
+fn bounce_reserve(pool_frames: usize) -> usize {
+    pool_frames / 128 + spillway::port::BATCH
+}

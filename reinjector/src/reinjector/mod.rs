@@ -1,0 +1,222 @@
+//! One shard's held packets: hearing feedback on them, and letting them go.
+
+mod admit;
+
+pub use admit::Located;
+
+use crate::limits::Limit;
+use crate::list::Entries;
+use crate::order::Flows;
+use crate::pacer::Pacer;
+use crate::packet::{Held, Identity};
+use crate::queue::Gate;
+use crate::scheduler::Scheduler;
+use crate::sent::Sent;
+use crate::table::{Hint, Key, Table};
+use crate::{Config, Departure, Egress, Link, Load};
+use foldhash::fast::FixedState;
+use spillway::units::Time;
+use spillway::wire::credit::{Grant, Report};
+use spillway::wire::{Address, Flow, Psn};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The most steps that one call spends on expiry, so that it never holds up receiving.
+const EXPIRY_BUDGET: usize = 1024;
+
+/// The queues of one shard, holding packets of type `P`.
+pub struct Reinjector<P> {
+    config: Config,
+    link: Arc<Link>,
+    pool_frames: usize,
+    entries: Entries<Held<P>>,
+    table: Table,
+    limits: Box<[Limit]>,
+    flows: Flows,
+    sent: Sent,
+    scheduler: Scheduler,
+    pacer: Pacer,
+    held: usize,
+    held_frames: usize,
+    went_back: u64,
+    /// When the queues are next checked for expired packets, and the queue to go on from.
+    sweep: (Time, usize),
+}
+
+impl<P: Load> Reinjector<P> {
+    /// A shard that sends on `link`, and may come to hold all of a pool of `pool_frames`.
+    pub fn new(config: Config, link: Arc<Link>, pool_frames: usize) -> Self {
+        Self {
+            entries: Entries::with_capacity(pool_frames, 2 * config.max_queues),
+            table: Table::new(&config),
+            limits: Limit::all(&config, link.rate()),
+            flows: Flows::new(pool_frames),
+            sent: Sent::new(),
+            scheduler: Scheduler::new(config.max_queues),
+            pacer: Pacer::new(&link),
+            held: 0,
+            held_frames: 0,
+            went_back: 0,
+            sweep: (Time::ZERO, 0),
+            config,
+            link,
+            pool_frames,
+        }
+    }
+
+    /// How many packets it holds.
+    pub fn held(&self) -> usize {
+        self.held
+    }
+
+    /// How many frames they take up.
+    pub fn held_frames(&self) -> usize {
+        self.held_frames
+    }
+
+    /// How often a sender has been seen to resend packets that were waiting for a full port.
+    pub fn went_back(&self) -> u64 {
+        self.went_back
+    }
+
+    /// `source` sent a CNP, so the path to it is congested. A CNP has a traffic class of its own,
+    /// so every queue toward that host slows.
+    pub fn handle_cnp(&mut self, now: Time, source: Address) {
+        self.table.each_toward(source, |queue| queue.restraints().cnp.on_cnp(now));
+    }
+
+    /// The switch has marked a packet for `destination`, so the queue toward it is filling.
+    /// `packet` is its flow and PSN, if it is RoCEv2.
+    pub fn handle_mark(&mut self, now: Time, destination: Address, packet: Option<(Flow, Psn)>) {
+        let identity = |(flow, psn)| Identity { flow: self.hash(flow), psn, icrc: [0; 4] };
+        let sent = packet.map(identity).and_then(|identity| self.sent.time_of(identity));
+        self.table.each_toward(destination, |queue| {
+            queue.restraints().marks.on_mark(now, sent, &self.config)
+        });
+    }
+
+    /// What stands for `destination` when shards divide the work: destinations that share a rate
+    /// must share a shard.
+    #[inline]
+    pub fn representative(&self, destination: Address) -> Address {
+        self.table.networks.find(destination).map_or(destination, |(prefix, _)| prefix.address)
+    }
+
+    /// Takes in a grant from `switch`. Returns the report that answers it.
+    pub fn handle_grant(&mut self, now: Time, switch: Address, grant: &Grant) -> Option<Report> {
+        let key = Key::named(Egress { switch, queue: grant.queue });
+        let id = self.table.find_or_add(now, &key, &mut Hint::default(), &self.config)?;
+        self.scheduler.feed(id, &mut self.table);
+        let queue = &mut self.table[id];
+        let sent = queue.restraints().credit.as_mut()?.on_grant(now, grant)?;
+        Some(Report {
+            queue: grant.queue,
+            epoch: grant.epoch,
+            sent,
+            wanted: sent.saturating_add(queue.bytes),
+        })
+    }
+
+    /// Passes to `depart` the packets that have expired, and up to `room` that may leave now.
+    #[inline]
+    pub fn poll(&mut self, now: Time, mut room: usize, mut depart: impl FnMut(Departure<P>)) {
+        let cutoff = now - self.config.max_hold;
+        let mut budget = EXPIRY_BUDGET;
+        if self.held > 0 && self.sweep.0 <= now {
+            self.sweep(now, cutoff, &mut depart);
+        }
+        self.scheduler.wake(now, &self.link);
+        while room > 0 && budget > 0 {
+            let Some(id) = self.scheduler.next(now, &mut self.table, &self.link, &self.entries)
+            else {
+                return self.pacer.on_idle();
+            };
+            let (queue, link) = (&mut self.table[id], &*self.link);
+            loop {
+                if self.pacer.ready_at() > now {
+                    return;
+                }
+                // It is read where it lies, and only its handle moves.
+                let held = queue.next(&self.entries).expect("its turn came, so it has a packet");
+                let (arrived, ip_len) = (held.arrived, held.ip_len);
+                let fate: fn(P) -> _ =
+                    if arrived < cutoff { Departure::Expired } else { Departure::Superseded };
+                let is_dropped = arrived < cutoff || queue.is_shedding(now);
+                if !is_dropped {
+                    self.sent.record(now, held);
+                }
+                let packet = queue.pop(now, &mut self.entries).expect("it is still there");
+                self.held -= 1;
+                self.held_frames -= packet.frames();
+                if is_dropped {
+                    budget -= 1;
+                    depart(fate(packet));
+                    break;
+                }
+                let len = packet.wire_len() as u64;
+                queue.on_sent(now, len, ip_len, link.rate(), &mut self.limits);
+                self.pacer.on_sent(now, len, link);
+                room -= 1;
+                depart(Departure::Reinject(packet, now - arrived));
+                let is_open =
+                    || matches!(queue.gate(now, &self.entries), Gate::OpenFrom(at) if at <= now);
+                if room == 0 || queue.deficit <= 0 || !is_open() {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Frees the expired packets of queues that are not sending, and looks for silent switches.
+    fn sweep(&mut self, now: Time, cutoff: Time, depart: &mut impl FnMut(Departure<P>)) {
+        for _ in 0..EXPIRY_BUDGET {
+            let Some(id) = self.table.nth(self.sweep.1) else {
+                let interval = (self.config.max_hold / 32).min(self.config.grant_timeout / 4);
+                let interval =
+                    interval.clamp(Duration::from_micros(100), Duration::from_millis(50));
+                self.sweep = (now + interval, 0);
+                return;
+            };
+            let Some(packet) = self.table[id].pop_expired(now, cutoff, &mut self.entries) else {
+                self.scheduler.feed(id, &mut self.table);
+                self.sweep.1 += 1;
+                continue;
+            };
+            self.held -= 1;
+            self.held_frames -= packet.frames();
+            depart(Departure::Expired(packet));
+        }
+    }
+
+    /// When [`Self::poll`] next has something to do, unless an arrival or feedback comes first.
+    /// `can_send` says whether the caller will offer it any room.
+    pub fn next_deadline(&self, can_send: bool) -> Time {
+        if self.held == 0 {
+            return Time::NEVER;
+        }
+        let next_send = match self.scheduler.is_busy() {
+            _ if !can_send => Time::NEVER,
+            true => self.pacer.ready_at(),
+            false => self.scheduler.next_wake(&self.link),
+        };
+        next_send.min(self.sweep.0)
+    }
+
+    /// Gives up every held packet.
+    pub fn abandon(&mut self, now: Time, mut give_up: impl FnMut(P)) {
+        let mut position = 0;
+        while let Some(id) = self.table.nth(position) {
+            std::iter::from_fn(|| self.table[id].pop(now, &mut self.entries))
+                .for_each(&mut give_up);
+            position += 1;
+        }
+        (self.held, self.held_frames) = (0, 0);
+    }
+
+    #[inline]
+    fn hash(&self, flow: Flow) -> u32 {
+        let hash = FixedState::with_seed(self.config.seed).hash_one(flow);
+        (hash >> 32 ^ hash) as u32
+    }
+}

@@ -1,0 +1,250 @@
+//! Taking a batch in. It goes through in two passes, so that each packet's cache misses overlap the
+//! work on others: the first reads and rewrites headers, and the second queues.
+
+use super::classify::{Content, Rules, classify, usual};
+use super::{DropReason, Node, Origin};
+use reinjector::{Arrival, Bounce, Egress, Feedback, Located};
+use spillway::pool::{Cache, Cargo, Packet};
+use spillway::units::Time;
+use spillway::wire::{Address, Envelope, Ethernet, Ip, Roce};
+
+/// How many packets ahead headers are fetched: about one trip to memory.
+const LOOKAHEAD: usize = 16;
+
+/// A packet between the passes. It is ready to leave, unless it turns out to be a bounce.
+pub(super) struct Staged {
+    packet: Option<Packet>,
+    located: Located,
+    /// Whether it came to the node's own MAC, with no tunnel.
+    was_routed: bool,
+}
+
+impl Cargo for Staged {
+    fn frames(&self) -> usize {
+        self.packet.as_ref().map_or(0, Packet::frames)
+    }
+}
+
+/// What the packets of a batch have in common.
+struct Batch {
+    now: Time,
+    origin: Origin,
+    /// The pool's free frames.
+    spare: usize,
+}
+
+impl Node {
+    /// Empties `arrived`. Each frame is held, handed to its shard, heeded as feedback, or dropped.
+    pub fn handle_frames(
+        &mut self,
+        now: Time,
+        origin: Origin,
+        arrived: &mut Vec<Packet>,
+        cache: &mut Cache,
+    ) {
+        // Read once, after the port has refilled its ring: with none to spare the whole batch is
+        // dropped, which gives the port its frames back.
+        let batch = Batch { now, origin, spare: cache.available() };
+        let rules = Rules {
+            mark_tunnel: self.steering.mark_tunnel,
+            steered_to: (self.feedback == Feedback::Steered).then_some(self.return_path.own),
+        };
+        arrived.iter().take(LOOKAHEAD).for_each(|packet| cache.pool().prefetch(packet));
+        let mut packets = arrived.drain(..);
+        while let Some(packet) = packets.next() {
+            if let Some(later) = packets.as_slice().get(LOOKAHEAD - 1) {
+                cache.pool().prefetch(later);
+            }
+            match usual(cache.pool().head(&packet), packet.wire_len(), &rules) {
+                Some((envelope, roce)) => self.take(&batch, packet, &envelope, roce, cache),
+                None => self.handle_unusual(&batch, packet, &rules, cache),
+            }
+        }
+        self.peers.post(cache, |Staged { packet, .. }, cache| {
+            self.counters.received += 1;
+            packet
+                .into_iter()
+                .for_each(|it| self.counters.discard(it, DropReason::PoolFull, cache));
+        });
+        self.hold_staged(&batch, cache);
+    }
+
+    /// Takes about `limit` of each kind of thing that other shards have handed over. `packets` must
+    /// be empty, and is left so. Returns how many there were.
+    pub fn handle_mail(
+        &mut self,
+        now: Time,
+        limit: usize,
+        packets: &mut Vec<Packet>,
+        cache: &mut Cache,
+    ) -> usize {
+        if self.peers.is_alone() {
+            return 0;
+        }
+        self.peers.outlet.collect(limit, &mut self.staged, cache);
+        self.staged.iter().for_each(|it| self.reinjector.prefetch_flow(&it.located));
+        self.peers.inbox.collect(limit, packets);
+        let count = self.staged.len() + packets.len();
+        if count > 0 {
+            self.handle_frames(now, Origin::OtherShard, packets, cache);
+        }
+        count
+    }
+
+    #[inline(never)]
+    fn handle_unusual(&mut self, batch: &Batch, packet: Packet, rules: &Rules, cache: &mut Cache) {
+        match classify(cache.pool().head(&packet), packet.wire_len(), rules) {
+            Ok(Content::Deflected(envelope, roce)) => {
+                self.take(batch, packet, &envelope, roce, cache)
+            }
+            Ok(Content::Feedback(signal)) => {
+                self.hold_staged(batch, cache);
+                self.handle_feedback(batch.now, batch.origin, packet, signal, cache);
+            }
+            Err(reject) => self.refuse(packet, reject.into(), cache),
+        }
+    }
+
+    #[inline(always)]
+    fn take(
+        &mut self,
+        batch: &Batch,
+        packet: Packet,
+        envelope: &Envelope,
+        roce: Roce,
+        cache: &mut Cache,
+    ) {
+        match self.owner(batch.origin, envelope, &roce) {
+            // A stalled shard must not soak up the frames that this one needs to receive.
+            Some(_) if batch.spare == 0 => self.refuse(packet, DropReason::PoolFull, cache),
+            // The owner of a named queue must see the destination, to find the queue for a CNP.
+            Some(shard) if self.egress(envelope).is_some() => self.peers.hand_over(shard, packet),
+            owner => self.stage(owner, packet, envelope, roce, cache),
+        }
+    }
+
+    /// The egress queue that the packet's tunnel names, if the node goes by credit.
+    #[inline(always)]
+    fn egress(&self, envelope: &Envelope) -> Option<Egress> {
+        let tunnel = envelope.tunnel.filter(|_| self.feedback == Feedback::Credit)?;
+        Some(Egress { switch: tunnel.source, queue: tunnel.id })
+    }
+
+    #[inline(always)]
+    fn owner(&self, origin: Origin, envelope: &Envelope, roce: &Roce) -> Option<usize> {
+        match self.egress(envelope) {
+            _ if origin == Origin::OtherShard || self.peers.is_alone() => None,
+            Some(egress) => self.peers.other_owner(egress),
+            None => self.owner_toward(roce.ip.destination),
+        }
+    }
+
+    #[inline]
+    pub(super) fn owner_toward(&self, destination: Address) -> Option<usize> {
+        self.peers.other_owner(self.reinjector.representative(destination))
+    }
+
+    /// Makes the packet ready to leave while its headers are still in the CPU's cache.
+    #[inline(always)]
+    fn stage(
+        &mut self,
+        owner: Option<usize>,
+        mut packet: Packet,
+        envelope: &Envelope,
+        mut roce: Roce,
+        cache: &mut Cache,
+    ) {
+        let is_remarked = self.steering.remark(&mut roce.ip);
+        let header = self.return_path.header(envelope);
+        let icrc = cache.pool().read(&packet, envelope.start + roce.icrc_start());
+        let mut arrival = Arrival::new(&roce, icrc, header.priority());
+        arrival.egress = self.egress(envelope);
+        let located = self.reinjector.locate(&arrival);
+
+        if envelope.start + roce.ip.total_len < packet.wire_len() {
+            packet = without_padding(packet, envelope.start + roce.ip.total_len, cache);
+        }
+        cache.pool().strip(&mut packet, envelope.start - header.header_len());
+        let frame = cache.pool().head_mut(&mut packet);
+        header.write(frame);
+        if is_remarked {
+            let class = roce.ip.traffic_class;
+            amend(frame, move |ip| ip.traffic_class = class);
+        }
+        let was_routed =
+            envelope.tunnel.is_none() && envelope.outer.destination == self.return_path.own;
+        let staged = match owner {
+            Some(shard) => self.peers.staged_for(shard),
+            None => {
+                self.reinjector.prefetch_flow(&located);
+                &mut self.staged
+            }
+        };
+        staged.push(Staged { packet: Some(packet), located, was_routed });
+    }
+
+    fn hold_staged(&mut self, &Batch { now, spare, .. }: &Batch, cache: &mut Cache) {
+        let mut staged = std::mem::take(&mut self.staged);
+        self.reinjector.prefetch(staged.iter().map(|it| &it.located));
+        self.counters.received += staged.len() as u64;
+        for Staged { packet, located, was_routed } in &mut staged {
+            let bounce = self.reinjector.recognise_at(now, located);
+            let is_taken = self.takes_new || bounce.is_some();
+            let should_mark = is_taken && self.reinjector.should_mark_at(located);
+            if (should_mark || bounce.is_some())
+                && let Some(packet) = packet
+            {
+                self.touch_up(cache.pool().head_mut(packet), bounce, should_mark, *was_routed);
+            }
+            let Some(packet) = packet.take() else { continue };
+            if !is_taken {
+                self.counters.discard(packet, DropReason::Stopping, cache);
+            } else if let Err((packet, refusal)) =
+                self.reinjector.hold_at(now, packet, located, bounce, spare)
+            {
+                self.counters.discard(packet, refusal.into(), cache);
+            }
+        }
+        staged.clear();
+        self.staged = staged;
+    }
+
+    /// Gives a bounce its TTL back, and marks a packet.
+    #[inline(never)]
+    fn touch_up(
+        &mut self,
+        frame: &mut [u8],
+        bounce: Option<Bounce>,
+        should_mark: bool,
+        was_routed: bool,
+    ) {
+        self.counters.bounced += u64::from(bounce.is_some());
+        self.counters.routed_back += u64::from(bounce.is_some() && was_routed);
+        amend(frame, |ip| {
+            ip.ttl = bounce.map_or(ip.ttl, |bounce| bounce.ttl());
+            self.counters.marked += u64::from(should_mark && ip.mark());
+        });
+    }
+
+    fn refuse(&mut self, packet: Packet, reason: DropReason, cache: &mut Cache) {
+        self.counters.received += 1;
+        self.counters.discard(packet, reason, cache);
+    }
+}
+
+/// The packet goes in and out by value, so that the usual path need not keep it in memory.
+#[cold]
+fn without_padding(mut packet: Packet, len: usize, cache: &mut Cache) -> Packet {
+    cache.truncate(&mut packet, len);
+    packet
+}
+
+/// Changes the IP header of a frame that is ready to leave.
+#[inline(never)]
+fn amend(frame: &mut [u8], change: impl FnOnce(&mut Ip)) {
+    let ethernet = Ethernet::parse(frame).expect("the node wrote it");
+    let packet = &mut frame[ethernet.header_len()..];
+    let mut ip = Ip::parse(ethernet.ether_type, packet).expect("it has been read before");
+    change(&mut ip);
+    ip.update(packet);
+}
