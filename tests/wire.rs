@@ -235,6 +235,30 @@ proptest! {
     }
 
     #[test]
+    fn the_shortcut_knows_the_usual_frames_and_never_differs_from_the_parsers(
+        kind in prop::option::of(prop::sample::select(TunnelKind::ALL)),
+        id in prop::sample::select(&[0, 7, 1023][..]),
+        damage in prop::collection::vec((12..108usize, any::<u8>(), any::<bool>()), 0..3),
+        cut in prop::option::weighted(0.2, 0..200usize),
+    ) {
+        let packet = packet(false);
+        let tunnel = kind.map(|kind| Tunnel { kind, id, source: address(false, 8), destination: address(false, 9) });
+        let header = ethernet(&packet);
+        let mut frame = tunnel.map_or(header.frame(&packet), |it| it.wrap(header, &header, &packet, 1));
+        let is_usual = !matches!(kind, Some(TunnelKind::Erspan1 | TunnelKind::Erspan3 | TunnelKind::IpIp));
+        prop_assert_eq!(Envelope::usual(&frame, frame.len()).is_some(), is_usual);
+
+        let len = frame.len();
+        for (at, byte, is_one_bit) in damage {
+            frame[at % len] ^= if is_one_bit { 1 << (byte % 8) } else { byte };
+        }
+        frame.truncate(cut.unwrap_or(len));
+        if let Some(read) = Envelope::usual(&frame, frame.len()) {
+            prop_assert_eq!(Ok(read), Envelope::with_roce(&frame));
+        }
+    }
+
+    #[test]
     fn any_tunnel_gives_back_what_went_in_and_no_cut_or_damage_panics(
         frame in foreign_frame(),
         kind in prop::sample::select(TunnelKind::ALL),

@@ -12,13 +12,18 @@ use crate::table::{QueueId, Table};
 use spillway::units::Time;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
-/// The bytes that a queue earns each round.
-const QUANTUM: i32 = 16 << 10;
+/// Each round a queue earns this much of the link's time, within these bytes. A fast link needs
+/// fewer turns, and a slow one shorter waits.
+const TURN: Duration = Duration::from_micros(2);
+const QUANTUM: RangeInclusive<u64> = 4 << 10..=16 << 10;
 /// How many turns ahead a queue is fetched. Its first packets are fetched half as many ahead.
 const LOOKAHEAD: usize = 6;
 
 pub(crate) struct Scheduler {
+    quantum: i32,
     round: VecDeque<QueueId>,
     /// Queues that wait for their controller.
     sleeping: BinaryHeap<Reverse<(Time, QueueId)>>,
@@ -27,8 +32,9 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(max_queues: usize) -> Self {
+    pub fn new(max_queues: usize, link: &Link) -> Self {
         Self {
+            quantum: link.rate().bytes_in(TURN).clamp(*QUANTUM.start(), *QUANTUM.end()) as i32,
             round: VecDeque::with_capacity(max_queues),
             sleeping: BinaryHeap::with_capacity(max_queues),
             paused: std::array::from_fn(|_| Vec::with_capacity(max_queues)),
@@ -85,7 +91,7 @@ impl Scheduler {
                 Gate::OpenFrom(at) if at > now => self.sleeping.push(Reverse((at, id))),
                 Gate::OpenFrom(_) if queue.deficit > 0 => return Some(id),
                 Gate::OpenFrom(_) => {
-                    queue.deficit += QUANTUM;
+                    queue.deficit += self.quantum;
                     self.round.pop_front();
                     self.round.push_back(id);
                     self.look_ahead(table, entries);

@@ -96,3 +96,76 @@ fn packets_handed_between_threads_keep_their_bytes_and_order() {
     });
     assert_eq!((pool.in_stock(), inbox.frames()), (pool.frames(), 0));
 }
+
+struct Numbered(u32, Packet);
+
+impl Cargo for Numbered {
+    fn frames(&self) -> usize {
+        self.1.frames()
+    }
+}
+
+#[test]
+fn a_pipe_keeps_order_across_threads_and_gives_every_frame_back() {
+    const COUNT: u32 = 20_000;
+    let pool = pool();
+    let (pipe, mut outlet) = Pipe::<Numbered>::new(&pool);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (mut cache, mut batch, mut next) = (Cache::new(&pool), Vec::new(), 0);
+            while next < COUNT || !batch.is_empty() {
+                // Some frames stay free, to carry the rest.
+                while next < COUNT
+                    && batch.len() <= next as usize % 100
+                    && cache.available() > 8
+                    && let Some(packet) = cache.store(&next.to_be_bytes())
+                {
+                    batch.push(Numbered(next, packet));
+                    next += 1;
+                }
+                pipe.post(&mut batch, &mut cache);
+            }
+        });
+        let (mut cache, mut got, mut next) = (Cache::new(&pool), Vec::new(), 0);
+        while next < COUNT {
+            outlet.collect(10, &mut got, &mut cache);
+            for Numbered(number, packet) in got.drain(..) {
+                assert_eq!((number, pool.head(&packet)), (next, &next.to_be_bytes()[..]));
+                cache.free(packet);
+                next += 1;
+            }
+        }
+    });
+    assert_eq!((pool.in_stock(), outlet.frames()), (pool.frames(), 0));
+}
+
+#[test]
+fn a_pipe_leaves_with_the_sender_what_an_empty_pool_cannot_carry() {
+    let pool = pool();
+    let (mut cache, (pipe, _outlet)) = (Cache::new(&pool), Pipe::new(&pool));
+    let mut all =
+        Vec::from_iter(std::iter::from_fn(|| cache.store(b"x")).map(|it| Numbered(0, it)));
+    cache.free(all.pop().unwrap().1);
+    pipe.post(&mut all, &mut cache);
+    assert_eq!(all.len(), pool.frames() - 1 - Pipe::<Numbered>::LOAD);
+}
+
+#[test]
+fn a_packet_of_any_length_can_be_cut_to_any_other() {
+    let pool = pool();
+    let mut cache = Cache::new(&pool);
+    let room = pool.frame_len() - HEADROOM;
+    let lengths = Vec::from_iter(
+        (0..4).flat_map(|frames| [frames * room, frames * room + 1, frames * room + 99]),
+    );
+    for (&len, &cut) in lengths.iter().flat_map(|len| lengths.iter().map(move |cut| (len, cut))) {
+        let mut packet = cache.store(&pattern(len)).unwrap();
+        cache.truncate(&mut packet, cut);
+        assert_eq!(
+            (bytes(&pool, &packet), packet.frames()),
+            (pattern(len.min(cut)), pool.frames_for(len.min(cut)))
+        );
+        cache.free(packet);
+        assert_eq!(cache.available(), pool.frames());
+    }
+}

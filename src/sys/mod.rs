@@ -3,8 +3,8 @@
 mod cache_line;
 mod read_ahead;
 
-pub(crate) use cache_line::{evict, fetch};
 pub use cache_line::prefetch;
+pub(crate) use cache_line::{evict, fetch};
 pub(crate) use read_ahead::ReadAhead;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};

@@ -3,7 +3,7 @@
 use super::engine::{Mempool, Work};
 use super::peers::Peer;
 use super::results::{Comparison, Figure, Latency, Results, spread};
-use super::wire::{self, Device, Tuning};
+use super::wire::{self, Buffers, Device, Tuning};
 use super::{Bench, cost};
 use crate::latency::{Latencies, Percentiles};
 use spillway::Result;
@@ -16,7 +16,7 @@ const SPINNING: &[&str] = &["--busy-poll"];
 pub(super) enum Kind {
     /// Each of these four has a frame length.
     Roundtrip(usize),
-    Drain(usize),
+    Drain(usize, Buffers),
     Replay(usize),
     Forward(usize),
     Engine(Work),
@@ -38,10 +38,11 @@ const fn entry(name: &'static str, kind: Kind, target: Option<f64>) -> Benchmark
 
 const DEEP: Work = Work::DEEP;
 
-pub(super) const ALL: [Benchmark; 19] = [
+pub(super) const ALL: [Benchmark; 21] = [
     entry("roundtrip-122", Kind::Roundtrip(122), Some(1.0)),
     entry("roundtrip-1082", Kind::Roundtrip(1082), Some(1.0)),
-    entry("drain-1082", Kind::Drain(1082), Some(1.0)),
+    entry("drain-1082", Kind::Drain(1082, Buffers::Reused), Some(1.0)),
+    entry("drain-1082-cold", Kind::Drain(1082, Buffers::Cold), None),
     entry("engine-deep", Kind::Engine(DEEP), Some(2.0)),
     entry("engine-deep-4k", Kind::Engine(Work { on_huge_pages: false, ..DEEP }), None),
     entry("engine-hot", Kind::Engine(Work::HOT), Some(0.5)),
@@ -64,6 +65,7 @@ pub(super) const ALL: [Benchmark; 19] = [
         ),
         Some(0.9),
     ),
+    entry("tagged", Kind::Growth(Work { is_tagged: true, ..DEEP }, DEEP, "untagged"), None),
     entry("full-size", Kind::Figures(full_size), None),
     entry("memory", Kind::Figures(cost::memory), None),
     entry("kernel-memory", Kind::Figures(cost::kernel_memory), None),
@@ -75,7 +77,7 @@ pub(super) const ALL: [Benchmark; 19] = [
 impl Benchmark {
     pub fn peer(&self) -> Option<Peer> {
         match self.kind {
-            Kind::Roundtrip(_) | Kind::Drain(_) => Some(Peer::Testpmd),
+            Kind::Roundtrip(_) | Kind::Drain(..) => Some(Peer::Testpmd),
             Kind::Replay(_) => Some(Peer::Tcpreplay),
             Kind::Forward(_) => Some(Peer::Kernel),
             Kind::Engine(_) => Some(Peer::Mempool),
@@ -91,10 +93,10 @@ impl Benchmark {
                     wire::roundtrip(bench, Device::Testpmd(tuning), len)
                 })
             }
-            Kind::Drain(len) => bench.pairs(
+            Kind::Drain(len, buffers) => bench.pairs(
                 || wire::drain(bench, SPINNING, len),
                 &Tuning::ALL,
-                |tuning| wire::txonly(bench, tuning, len),
+                |tuning| wire::txonly(bench, tuning, buffers, len),
             ),
             Kind::Replay(len) => {
                 let ours = || {

@@ -32,11 +32,15 @@ impl Template {
     }
 
     /// In GRE, around what would be a plain frame of `len`.
-    pub fn tunnelled(len: usize) -> Self {
+    pub fn tunnelled(len: usize, is_tagged: bool) -> Self {
         let ((source, destination), packet) = (Pair::endpoints(false), packet(len));
         let header = Ethernet::new(NODE, SWITCH, ether_type::IPV4);
-        let frame = Tunnel { kind: TunnelKind::Gre, id: 1, source, destination }
-            .wrap(header, &header, &packet, 0);
+        let frame = Tunnel { kind: TunnelKind::Gre, id: 1, source, destination }.wrap(
+            if is_tagged { header.on_vlan(7) } else { header },
+            &header,
+            &packet,
+            0,
+        );
         Self { start: frame.len() - packet.len(), frame }
     }
 

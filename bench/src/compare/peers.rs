@@ -44,7 +44,7 @@ impl Peer {
 pub(super) fn dpdk(program: impl AsRef<OsStr>, bench: &Bench, cores: &str) -> Command {
     let mut command = Command::new(program);
     command.env("RUNTIME_DIRECTORY", bench.scratch.path()).arg(format!("--lcores={cores}"));
-    command.args(["--no-huge", "-m", "512", "--no-pci", "--no-shconf", "--no-telemetry"]);
+    command.args(["--no-huge", "--no-pci", "--no-shconf", "--no-telemetry"]);
     command
 }
 

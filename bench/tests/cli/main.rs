@@ -1,7 +1,10 @@
 //! `spill-bench`, as its users run it.
 
+mod compare;
+mod generate;
 mod inspect;
 mod replay;
+mod throughput;
 
 use serde_json::Value;
 use spillway::trace::{Reader, Writer};

@@ -132,3 +132,22 @@ fn what_cannot_be_sent_is_counted_and_sending_nothing_fails_with_the_reason() {
     cable.pair.node.set_up(false).unwrap();
     assert!(failure(&cable.replay(&[&big])).contains("no carrier"));
 }
+
+#[test]
+fn a_streamed_capture_is_sent_as_a_loaded_one_is() {
+    let Some(cable) = Cable::new(4400) else { return };
+    // Several chunks, and long enough to be read ahead.
+    let file = crate::generate::generate(&["all-to-all", "-n4200", "--mtu=4096", "--hosts=3"]);
+    let [loaded, streamed] = ["--preload-pcap", "--stream"].map(|how| {
+        let report = json(&cable.replay(&[
+            how,
+            "-t",
+            "-l3",
+            "--renumber",
+            file.path().to_str().unwrap(),
+            &trace("go-back-n"),
+        ]));
+        (counts(&report, ["packets", "loops", "bytes"]), cable.received())
+    });
+    assert!(loaded == streamed && loaded.1.len() > 3 * 4200);
+}

@@ -53,7 +53,7 @@ impl<P: Load> Reinjector<P> {
             limits: Limit::all(&config, link.rate()),
             flows: Flows::new(pool_frames),
             sent: Sent::new(),
-            scheduler: Scheduler::new(config.max_queues),
+            scheduler: Scheduler::new(config.max_queues, &link),
             pacer: Pacer::new(&link),
             held: 0,
             held_frames: 0,
@@ -140,8 +140,7 @@ impl<P: Load> Reinjector<P> {
                 // It is read where it lies, and only its handle moves.
                 let held = queue.next(&self.entries).expect("its turn came, so it has a packet");
                 let (arrived, ip_len) = (held.arrived, held.ip_len);
-                let fate: fn(P) -> _ =
-                    if arrived < cutoff { Departure::Expired } else { Departure::Superseded };
+
                 let is_dropped = arrived < cutoff || queue.is_shedding(now);
                 if !is_dropped {
                     self.sent.record(now, held);
@@ -151,7 +150,11 @@ impl<P: Load> Reinjector<P> {
                 self.held_frames -= packet.frames();
                 if is_dropped {
                     budget -= 1;
-                    depart(fate(packet));
+                    depart(if arrived < cutoff {
+                        Departure::Expired(packet)
+                    } else {
+                        Departure::Superseded(packet)
+                    });
                     break;
                 }
                 let len = packet.wire_len() as u64;

@@ -60,7 +60,7 @@ impl Node {
             feedback: config.feedback,
             reports: Vec::with_capacity(4 * BATCH),
             staged: Vec::with_capacity(2 * MAX_BATCH + Pipe::<Staged>::LOAD),
-            scratch: Vec::with_capacity(4096),
+            scratch: Vec::with_capacity(u16::MAX.into()),
             reinjector: Reinjector::new(config, Arc::clone(link), pool_frames),
             link: Arc::clone(link),
             peers,

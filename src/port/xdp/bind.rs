@@ -62,7 +62,8 @@ impl Binder<'_> {
         let plan =
             Plan::new(&pool, self.options, if receives { queues } else { 0 }, self.max_frame_len);
         let zero_copy = self.mode == Mode::XdpZeroCopy;
-let plan = Plan { zero_copy, prefetches: receives && !zero_copy, ..plan.map_err(Failure::Fatal)? };
+        let plan =
+            Plan { zero_copy, prefetches: receives && !zero_copy, ..plan.map_err(Failure::Fatal)? };
 
         let mut ports: Vec<Vec<Box<dyn Port>>> = self.interfaces.iter().map(|_| vec![]).collect();
         let places = self

@@ -63,7 +63,7 @@ impl Plan {
             frames_per_packet: pool.frames_for(max_frame_len) + 1,
             zero_copy: false,
             busy_poll: options.busy_poll,
-prefetches: false,
+            prefetches: false,
         })
     }
 }

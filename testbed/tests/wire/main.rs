@@ -6,6 +6,7 @@ mod holding;
 mod host;
 mod lab;
 mod lifecycle;
+mod machine;
 mod rig;
 mod scenarios;
 mod steering;

@@ -33,6 +33,8 @@ pub(super) struct Work {
     /// Whether headers arrive in memory, and not in a cache.
     pub is_cold: bool,
     pub on_huge_pages: bool,
+    /// A VLAN tag takes a frame off the shortcut through the headers, as IPv6 would.
+    pub is_tagged: bool,
 }
 
 impl Work {
@@ -43,12 +45,13 @@ impl Work {
         workers: 1,
         is_cold: true,
         on_huge_pages: true,
+        is_tagged: false,
     };
     pub const HOT: Self = Self { depth: 64, is_cold: false, ..Self::DEEP };
 
     /// Millions of packets a second.
     pub fn run(self, bench: &Bench) -> Result<f64> {
-        let template = Template::tunnelled(FULL_FRAME);
+        let template = Template::tunnelled(FULL_FRAME, self.is_tagged);
         let mut options =
             Options::new(Intake::Deflected, ByteCount(self.depth as u64 * 5000 + (32 << 20)));
         options.placement.huge_pages =
@@ -142,7 +145,7 @@ impl Lane {
     fn produce(&mut self) {
         for _ in 0..ROUND {
             self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let flow = ((self.random >> 32) * u64::from(self.work.flows) >> 32) as u32;
+            let flow = (((self.random >> 32) * u64::from(self.work.flows)) >> 32) as u32;
             let psn = &mut self.psns[flow as usize];
             let (len, qp) = (self.template.len(), flow * 2 + self.number as u32);
             let head = &self.template.set(flow % self.work.destinations, qp, *psn)[..HEAD_LEN];

@@ -44,13 +44,13 @@ static void *map(const struct bench *b, size_t len) {
 static void set_up(struct bench *b) {
     unsigned count = b->depth + 2 * ROUND + 2 * CACHE;
     unsigned size = sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM + FRAME_LEN;
-    b->pool = rte_mempool_create_empty("pool", count, size, CACHE,
-                                       sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY,
-                                       RTE_MEMPOOL_F_NO_IOVA_CONTIG | RTE_MEMPOOL_F_SP_PUT |
-                                           RTE_MEMPOOL_F_SC_GET);
+    b->pool = rte_mempool_create_empty(
+        "pool", count, size, CACHE, sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY,
+        RTE_MEMPOOL_F_NO_IOVA_CONTIG | RTE_MEMPOOL_F_SP_PUT | RTE_MEMPOOL_F_SC_GET);
     check(b->pool && rte_mempool_set_ops_byname(b->pool, "ring_sp_sc", NULL) == 0, "make a pool");
     rte_pktmbuf_pool_init(b->pool, NULL);
-    size_t len = (size_t)(count + 1) * (b->pool->header_size + b->pool->elt_size + b->pool->trailer_size);
+    size_t len =
+        (size_t)(count + 1) * (b->pool->header_size + b->pool->elt_size + b->pool->trailer_size);
     int made = rte_mempool_populate_iova(b->pool, map(b, len), RTE_BAD_IOVA, len, NULL, NULL);
     check(made == (int)count, "fill the pool");
     rte_mempool_obj_iter(b->pool, rte_pktmbuf_init, NULL);
@@ -110,7 +110,8 @@ int main(int argc, char **argv) {
     for (int i = 1; i < ARGUMENTS; i++)
         numbers[i - 1] = strtoul(argv[taken + i], NULL, DECIMAL);
     static struct bench b;
-    b.depth = numbers[0], b.burst = numbers[1], b.is_cold = numbers[2], b.on_huge_pages = numbers[3];
+    b.depth = numbers[0], b.burst = numbers[1], b.is_cold = numbers[2],
+    b.on_huge_pages = numbers[3];
     set_up(&b);
 
     // Fill the ring, and turn it over twice.

@@ -35,7 +35,8 @@ impl Mempool {
             work.on_huge_pages.into(),
             bench.length.as_millis() as usize,
         ];
-        let printed = output(command.arg("--").args(arguments.map(|it| it.to_string())))?;
+        let printed =
+            output(command.args(["-m512", "--"]).args(arguments.map(|it| it.to_string())))?;
         let rate = printed.lines().last().and_then(|line| line.parse().ok());
         rate.ok_or_else(|| Error::new(format!("the DPDK peer printed no rate: {printed}")))
     }

@@ -29,6 +29,15 @@ impl Tuning {
     ];
 }
 
+/// What `testpmd` sends from.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::compare) enum Buffers {
+    /// The same few, which stay in the processor's caches.
+    Reused,
+    /// A pool as large as the node's, from end to end.
+    Cold,
+}
+
 /// What sends frames back.
 #[derive(Clone, Copy)]
 pub(in crate::compare) enum Device<'a> {
@@ -87,7 +96,9 @@ impl<'a> Cable<'a> {
     pub(super) fn start(&self, device: Device<'_>) -> Result<Running> {
         let node = match device {
             Device::Node(flags) => Some(self.node(flags)?),
-            Device::Testpmd(tuning) => return self.testpmd(tuning, &["--forward-mode=io"]),
+            Device::Testpmd(tuning) => {
+                return self.testpmd(tuning, Buffers::Reused, &["--forward-mode=io"]);
+            }
             Device::Forwarder => Some(self.forwarder()?),
             Device::Kernel => self.route().map(|()| None)?,
         };
@@ -98,6 +109,7 @@ impl<'a> Cable<'a> {
     pub(super) fn testpmd(
         &self,
         Tuning { burst, busy_budget }: Tuning,
+        buffers: Buffers,
         mode: &[&str],
     ) -> Result<Running> {
         let (core, log) = (self.bench.cores[1], self.bench.scratch.path().join("testpmd.log"));
@@ -106,7 +118,11 @@ impl<'a> Cable<'a> {
             "--vdev=net_af_xdp0,iface={},busy_budget={busy_budget}",
             self.pair.node.name
         ));
-        command.args(["--", "--port-topology=loop", "--total-num-mbufs=32768", "--mbcache=512"]);
+        command.args(match buffers {
+            Buffers::Reused => ["-m512", "--", "--total-num-mbufs=32768", "--mbcache=512"],
+            Buffers::Cold => ["-m1400", "--", "--total-num-mbufs=440000", "--mbcache=0"],
+        });
+        command.arg("--port-topology=loop");
         command
             .arg(format!("--burst={burst}"))
             .args(mode)

@@ -3,7 +3,7 @@
 mod cable;
 mod source;
 
-pub(super) use cable::{Cable, Device, Tuning};
+pub(super) use cable::{Buffers, Cable, Device, Tuning};
 pub(super) use source::Source;
 
 use super::Bench;
@@ -88,9 +88,12 @@ pub(super) fn drain(bench: &Bench, flags: &[&str], len: usize) -> Result<f64> {
     Ok((last.0 - first.0) as f64 / (last.1 - first.1).as_secs_f64() / 1e6)
 }
 
-pub(super) fn txonly(bench: &Bench, tuning: Tuning, len: usize) -> Result<f64> {
+pub(super) fn txonly(bench: &Bench, tuning: Tuning, buffers: Buffers, len: usize) -> Result<f64> {
     let cable = Cable::new(bench, len, 1)?;
-    let _running = cable.testpmd(tuning, &["--forward-mode=txonly", &format!("--txpkts={len}")])?;
+    let _running =
+        cable.testpmd(tuning, buffers, &["--forward-mode=txonly", &format!("--txpkts={len}")])?;
+    // It must have been through its buffers once, or it would still be faulting their pages in.
+    cable.arrival_rate(Duration::from_secs(u64::from(buffers == Buffers::Cold)))?;
     cable.arrival_rate(bench.length)
 }
 

@@ -1,0 +1,89 @@
+//! The packet path allocates nothing, from its very first packet on.
+
+use spill_node::Shard;
+use spillway::port::{InMemory, Intake, Options};
+use spillway::units::{ByteCount, Time};
+use spillway::wire::credit::{Grant, Message};
+use spillway::wire::{Address, Draft, Ethernet, Ip, Mac, Opcode, Pause, Psn, Tunnel, TunnelKind};
+use std::time::Duration;
+
+const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
+const SWITCH: Mac = Mac([2, 0, 0, 0, 0, 2]);
+
+/// Packets of both families in every tunnel, for more destinations than there can be queues, with
+/// resends, garbage and every kind of feedback among them.
+fn frames() -> Vec<Vec<u8>> {
+    let (switch, node): (Address, Address) = ([198, 18, 3, 254].into(), [198, 18, 3, 1].into());
+    let frame = |i: u32| {
+        let [.., high, low] = (if i.is_multiple_of(5) { i % 3 } else { i }).to_be_bytes();
+        let to = if i.is_multiple_of(7) {
+            format!("2001:db8::{high:x}:{low:x}")
+        } else {
+            format!("198.19.{high}.{low}")
+        };
+        let to: Address = to.parse().unwrap();
+        let mut draft = Draft::new(to, to, 17, Psn::new(i % 1000));
+        draft.opcode = if i.is_multiple_of(101) { Opcode::CNP } else { draft.opcode };
+        let packet = draft.packet(&vec![0; if i.is_multiple_of(64) { 4096 } else { 64 }]);
+        let header = Ethernet::new(OWN, SWITCH, Ip::ether_type_of(&packet));
+        let tunnel = |kind| Tunnel { kind, id: 1 + i % 9, source: switch, destination: node };
+        match i % 257 {
+            1 => Pause { quanta: [Some(9); 8] }.frame(SWITCH),
+            2 => header.frame(&packet[..30]),
+            3 => {
+                let mut frame = Ethernet::new(OWN, SWITCH, switch.ether_type()).frame(&[]);
+                let grant = Grant {
+                    queue: 1 + i % 9,
+                    epoch: 1,
+                    limit: u64::from(i) << 8,
+                    used: 0,
+                    wants_report: true,
+                };
+                Message::Grant(grant).append(switch, node, &mut frame);
+                frame
+            }
+            _ => match TunnelKind::ALL.get(i as usize % 8) {
+                Some(&kind) => tunnel(kind).wrap(header, &header, &packet, i),
+                None => header.frame(&packet),
+            },
+        }
+    };
+    (0..40_000).map(frame).collect()
+}
+
+#[test]
+fn the_packet_path_allocates_nothing() {
+    let frames = frames();
+    let steered = [
+        "--feedback=steered",
+        "--mark-tunnel=9",
+        "--prefix-rate=198.19.0.0/20=1G",
+        "--remark=26=10",
+    ];
+    for flags in [&["--feedback=bounce"][..], &["--feedback=credit", "--ecn=1KB"], &steered] {
+        let options = Options::new(Intake::Deflected, ByteCount(32 << 20));
+        let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 2, 4400).unwrap();
+        let flags = [flags, &["--max-hold=5ms", "--rate=1G"]].concat();
+        let mut shards = Shard::all(&flags, OWN, &pool, ports).unwrap();
+        let (mut now, mut sent, mut bounce) = (Time::ZERO, 0, Vec::with_capacity(4400));
+        let counted = allocation_counter::measure(|| {
+            for batch in frames.chunks(100) {
+                now += Duration::from_micros(50);
+                for (i, frame) in batch.iter().chain([&bounce]).enumerate() {
+                    nics[i % 2].deliver(frame, &[], frame.len());
+                }
+                for (shard, nic) in shards.iter_mut().zip(&mut nics) {
+                    shard.step(now);
+                    nic.complete(|bytes, ends_frame| {
+                        sent += u32::from(ends_frame);
+                        bounce.clear();
+                        bounce.extend_from_slice(bytes);
+                    });
+                }
+            }
+        });
+        let dropped: u64 = shards.iter().map(Shard::dropped).sum();
+        assert!(sent > 1000 && dropped > 1000, "{flags:?}: sent {sent}, dropped {dropped}");
+        assert_eq!(counted.count_total, 0, "{flags:?}");
+    }
+}
