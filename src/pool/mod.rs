@@ -1,8 +1,8 @@
 //! The frame pool: the one place where packet bytes live, and the AF_XDP UMEM.
 //!
 //! Each frame has one owner at a time: the shared stock, a worker's [`Cache`], a port's ring, a
-//! [`Mailbox`], or a [`Packet`]. Only a `Packet` reaches a frame's bytes, and it cannot be copied,
-//! so the borrow checker rules out a double send and a double free.
+//! [`Mailbox`], a [`Pipe`], or a [`Packet`]. Only a `Packet` reaches a frame's bytes, and it cannot
+//! be copied, so the borrow checker rules out a double send and a double free.
 
 mod bytes;
 mod cache;

@@ -87,13 +87,16 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let bench = Bench { cores, pairs: results.pairs, length: flags.duration, program, scratch };
     pin_thread(cores[0])?;
 
-    let progress = Progress::new(benchmarks.len());
+    let (progress, mut failures) = (Progress::new(benchmarks.len()), Vec::new());
     for benchmark in benchmarks {
         progress.step(benchmark.name);
-        benchmark.run(&bench, &mut results).map_err(|error| error.within(benchmark.name))?;
+        // One that fails must not cost the others' minutes.
+        let outcome = benchmark.run(&bench, &mut results);
+        failures.extend(outcome.err().map(|error| error.within(benchmark.name).to_string()));
     }
     drop(progress);
-    spillway::report(&results, flags.json)
+    spillway::report(&results, flags.json)?;
+    if failures.is_empty() { Ok(()) } else { Err(Error::new(failures.join("\n"))) }
 }
 
 /// The benchmarks that are wanted and whose peers are installed.

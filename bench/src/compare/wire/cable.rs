@@ -120,7 +120,7 @@ impl<'a> Cable<'a> {
         ));
         command.args(match buffers {
             Buffers::Reused => ["-m512", "--", "--total-num-mbufs=32768", "--mbcache=512"],
-            Buffers::Cold => ["-m1400", "--", "--total-num-mbufs=440000", "--mbcache=0"],
+            Buffers::Cold => ["-m1400", "--", "--total-num-mbufs=262143", "--mbcache=0"],
         });
         command.arg("--port-topology=loop");
         command
