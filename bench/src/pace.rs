@@ -24,6 +24,7 @@ pub(crate) struct Progress {
 
 impl Pace {
     /// How long after the start the next packet is due.
+    #[inline]
     pub fn due(self, progress: Progress) -> Duration {
         let seconds = match self {
             Self::Captured(multiplier) => progress.captured.as_secs_f64() / multiplier,

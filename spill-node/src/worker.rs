@@ -176,7 +176,13 @@ impl Worker {
         for shard in self.node.peers.sleepers().filter(|_| !self.never_sleeps) {
             self.doorbells[shard].ring();
         }
-        arrived += self.node.handle_mail(now, self.batch, &mut self.packets, &mut self.cache);
+        // As much mail as all the other workers can have received, or it could pile up unchecked.
+        for _ in 0..(self.doorbells.len() - 1) * (self.ports.len() + 1) {
+            match self.node.handle_mail(now, self.batch, &mut self.packets, &mut self.cache) {
+                0 => break,
+                count => arrived += count,
+            }
+        }
 
         // As many may leave as could come, or a busy worker would fill its pool by itself.
         let (mut left, most) = (0, arrived.max(1));

@@ -99,8 +99,10 @@ impl Pool {
     }
 
     /// How many frames a packet of `len` bytes arrives in.
+    #[inline]
     pub fn frames_for(&self, len: usize) -> usize {
-        len.div_ceil(self.frame_len - HEADROOM).max(1)
+        let room = self.frame_len - HEADROOM;
+        if len <= room { 1 } else { len.div_ceil(room) }
     }
 
     /// The frame that holds the byte at `offset` in the pool, and the byte's offset in that frame.

@@ -39,6 +39,16 @@ enum Source {
     Stream { chunks: Receiver<Result<Chunk>>, ends_loop: bool },
 }
 
+/// Fails unless `files` can be streamed more than once.
+pub(crate) fn check_rereadable(files: &[PathBuf]) -> Result<()> {
+    let is_pipe =
+        |file: &&PathBuf| *file == "-" || file.exists() && !file.is_file() && !file.is_dir();
+    files.iter().find(is_pipe).map_or(Ok(()), |pipe| {
+        Err(Error::new(format!("{} is a pipe, which can be streamed only once", pipe.display()))
+            .fix("leave out --stream, or save it to a file"))
+    })
+}
+
 impl Playlist {
     /// `renumbers` moves PSNs on with each loop. `streams` forgoes loading however small the files are.
     pub fn open(

@@ -73,6 +73,7 @@ fn feed(
         }
         start += loader.period();
         send(items, true, skipped)?;
+        super::check_rereadable(files)?;
     }
     Ok(())
 }

@@ -26,6 +26,9 @@ const POOL: ByteCount = ByteCount(4 << 20);
 const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
+    if settings.stream && settings.loops != 1 {
+        crate::playlist::check_rereadable(&settings.files)?;
+    }
     let interface = Interface::find(&settings.iface)?;
     let Interface { name, .. } = &interface;
     let mut opened = open(settings, &interface)?;
@@ -78,11 +81,12 @@ fn open(settings: &Settings, interface: &Interface) -> Result<Opened> {
     Ok(opened)
 }
 
-/// Ctrl-C ends the replay with its report.
+/// Ctrl-C ends the replay with its report. A second ends it at once, even while a pipe is silent.
 fn stop_on_signals() -> Result<Arc<AtomicBool>> {
     let interrupted = Arc::default();
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&interrupted))
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))
+            .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&interrupted)))
             .context("cannot handle signals")?;
     }
     Ok(interrupted)

@@ -4,7 +4,7 @@ use crate::pace::Pace;
 use crate::playlist::Playlist;
 use indicatif::ProgressBar;
 use spillway::pool::{Cache, Packet};
-use spillway::port::{BATCH, Port, Waiter};
+use spillway::port::{MAX_BATCH, Port, Waiter};
 use spillway::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
@@ -33,7 +33,7 @@ impl Player<'_> {
     pub fn play(&mut self, playlist: &mut Playlist) -> Result<Duration> {
         Waiter::sharpen_timers();
         let (start, mut batch, mut last_sent) =
-            (Instant::now(), Vec::with_capacity(BATCH), Duration::ZERO);
+            (Instant::now(), Vec::with_capacity(MAX_BATCH), Duration::ZERO);
         while let (now, Some(due)) = (start.elapsed(), self.next_due(playlist))
             && now < self.duration + self.grace()
             && !self.interrupted.load(Relaxed)
@@ -65,7 +65,8 @@ impl Player<'_> {
     }
 
     fn fill(&mut self, batch: &mut Vec<Packet>, playlist: &mut Playlist, now: Duration) {
-        while batch.len() < self.port.room().min(BATCH)
+        let room = self.port.room().min(MAX_BATCH);
+        while batch.len() < room
             && self.next_due(playlist).is_some_and(|due| due <= now)
             && let Some(packet) = self.cache.store(playlist.next_frame())
         {

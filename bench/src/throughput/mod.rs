@@ -14,12 +14,15 @@ use report::Report;
 use spillway::host::Interface;
 use spillway::port::{self, Intake, Io, Options};
 use spillway::units::{ByteCount, Rate};
-use spillway::wire::{Draft, Envelope, Ethernet};
+use spillway::wire::{Draft, Envelope};
 use spillway::{Error, Result};
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 use trial::{Tester, Verdict};
 
+/// Enough of the captures to keep their mix of destinations.
+const PROBE_FRAMES: usize = 4096;
 const POOL: ByteCount = ByteCount(256 << 20);
 
 #[derive(Args)]
@@ -63,6 +66,9 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
         return Err(Error::new("such trials would show nothing")
             .fix("give a --trial of 100ms or more, and a --resolution of at most 50"));
     }
+    if settings.stream {
+        crate::playlist::check_rereadable(&settings.files)?;
+    }
     let names = std::iter::once(&settings.iface)
         .chain(settings.rx_iface.iter().filter(|it| **it != settings.iface));
     let interfaces = names.map(|name| Interface::find(name)).collect::<Result<Vec<_>>>()?;
@@ -70,7 +76,6 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
         Preparation::new(&interfaces[0], settings.target.addressing(&interfaces[0])?, settings.pad);
     preparation.only_returnable = true;
     let mut playlist = Playlist::open(&settings.files, &preparation, false, settings.stream)?;
-    let mut probe = other_size(playlist.next_frame(), preparation.mtu);
 
     let mut options = Options::new(Intake::Deflected, POOL);
     (options.io, options.promiscuous) = (settings.io, true);
@@ -90,18 +95,27 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     };
     let limit = search::limit(&trials, || {
         eprintln!("once more, with packets of another size, to see what sets the limit");
+        let resized = |_| {
+            let frame = other_size(playlist.next_frame(), preparation.mtu);
+            playlist.advance();
+            frame
+        };
+        let mut probe = VecDeque::from_iter((0..PROBE_FRAMES).map(resized));
         tester.run(&mut probe, settings.max_rate, settings.trial)
     })?;
     spillway::report(&Report::new(io, best, limit, &trials, playlist.skipped), settings.json)
 }
 
-/// A frame like `frame`, with no tunnel, and at least a fifth longer or shorter.
+/// A frame of the same flow, class and tunnel as `frame`, but about a fifth shorter or half longer.
 fn other_size(frame: &[u8], mtu: usize) -> Vec<u8> {
     let (envelope, roce) = Envelope::with_roce(frame).expect("only RoCEv2 was loaded");
     let len = roce.ip.total_len;
-    let wanted = if len * 3 / 2 + 4 <= mtu { len * 3 / 2 } else { len * 4 / 5 };
-    let draft = Draft::new(roce.ip.source, roce.ip.destination, roce.qp, roce.psn);
-    let mut header: Ethernet = envelope.outer;
-    header.ether_type = roce.ip.ether_type;
-    header.frame(&draft.packet(&vec![0; wanted.saturating_sub(roce.body_start() + 4)]))
+    let wanted = if frame.len() + len / 2 <= mtu { len * 3 / 2 } else { len * 4 / 5 };
+    let mut draft = Draft::new(roce.ip.source, roce.ip.destination, roce.qp, roce.psn);
+    draft.traffic_class = roce.ip.traffic_class;
+    let packet = draft.packet(&vec![0; wanted.saturating_sub(roce.body_start() + 4)]);
+    match envelope.tunnel {
+        Some(tunnel) => tunnel.wrap(envelope.outer, &envelope.inner, &packet, 0),
+        None => envelope.outer.frame(&packet),
+    }
 }

@@ -57,7 +57,7 @@ impl fmt::Display for Report {
         let limit = match self.limit {
             Limit::MaxRate => "--max-rate: the node may carry more",
             Limit::Sender => "the sender: the node may carry more",
-            Limit::Pacer => "the pacer: the node's --rate, or its link",
+            Limit::Pacer => "the pacer: the node's --rate or --prefix-rate, or its link",
             Limit::Node => "the node: its cores or its receive rings",
         };
         writeln!(f, "limited by  {limit}")?;

@@ -9,6 +9,7 @@ use spillway::port::{BATCH, Opened};
 use spillway::units::{Rate, Time};
 use spillway::wire::{Envelope, Flow, Psn, Roce, reseal};
 use spillway::{Error, Result};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 /// The shortest time between two packets whose round trips are timed.
@@ -34,13 +35,14 @@ impl Source for Playlist {
     }
 }
 
-/// One frame, over and over.
-impl Source for Vec<u8> {
+/// Some frames, over and over.
+impl Source for VecDeque<Vec<u8>> {
     fn next_frame(&mut self) -> &mut [u8] {
-        self
+        &mut self[0]
     }
 
     fn advance(&mut self) -> Result<()> {
+        self.rotate_left(1);
         Ok(())
     }
 }

@@ -151,3 +151,18 @@ fn a_streamed_capture_is_sent_as_a_loaded_one_is() {
     });
     assert!(loaded == streamed && loaded.1.len() > 3 * 4200);
 }
+
+#[test]
+fn a_fifo_is_streamed_once_and_refused_for_more() {
+    let Some(cable) = Cable::new(4400) else { return };
+    let directory = tempfile::tempdir().unwrap();
+    let fifo = directory.path().join("fifo").display().to_string();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, rustix::fs::Mode::RWXU).unwrap();
+    assert!(failure(&cable.replay(&["--stream", "--loop=2", &fifo])).contains("only once"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::fs::write(&fifo, std::fs::read(trace("deflected-gre")).unwrap()).unwrap()
+        });
+        assert_eq!(json(&cable.replay(&["--stream", "-t", &fifo]))["packets"], 24);
+    });
+}

@@ -78,9 +78,6 @@ impl Node {
         packets: &mut Vec<Packet>,
         cache: &mut Cache,
     ) -> usize {
-        if self.peers.is_alone() {
-            return 0;
-        }
         self.peers.outlet.collect(limit, &mut self.staged, cache);
         self.staged.iter().for_each(|it| self.reinjector.prefetch_flow(&it.located));
         self.peers.inbox.collect(limit, packets);

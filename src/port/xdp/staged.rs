@@ -19,6 +19,8 @@ pub(super) struct StagedPort {
     /// Frames of the pool that are set aside for one batch, so that a full pool still receives.
     reserve: Vec<u32>,
     frames_per_packet: usize,
+    /// Packets that the reserve had no room for, because the MTU has grown.
+    too_long: u64,
 }
 
 impl StagedPort {
@@ -33,6 +35,7 @@ impl StagedPort {
             staged: Vec::with_capacity(batch),
             reserve,
             frames_per_packet,
+            too_long: 0,
         }
     }
 }
@@ -44,13 +47,15 @@ impl Port for StagedPort {
         self.inner.receive_up_to(limit, &mut self.staging, &mut self.staged);
         for packet in self.staged.drain(..) {
             // SAFETY: the reserve's frames came from a cache of this pool.
-            arrived.extend(unsafe {
+            let copy = unsafe {
                 self.pool.store(
                     self.staging.pool().segments(&packet),
                     packet.wire_len(),
                     &mut self.reserve,
                 )
-            });
+            };
+            self.too_long += u64::from(copy.is_none());
+            arrived.extend(copy);
             self.staging.free(packet);
         }
         cache.top_up(&mut self.reserve);
@@ -76,11 +81,13 @@ impl Port for StagedPort {
     }
 
     fn counters(&mut self) -> Counters {
+        let inner = self.inner.counters();
         // Only the pool's frames are accounted for.
         Counters {
             frames_receiving: self.reserve.len(),
             frames_sending: 0,
-            ..self.inner.counters()
+            rx_dropped: inner.rx_dropped + self.too_long,
+            ..inner
         }
     }
 }

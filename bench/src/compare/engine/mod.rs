@@ -87,7 +87,16 @@ impl Work {
                 })
             };
             let lanes = Vec::from_iter(shards.into_iter().zip(nics).enumerate().map(start));
-            lanes.into_iter().map(|lane| lane.join().expect("a lane does not panic")).sum()
+            // All the packets, over the time of the slowest lane.
+            let add =
+                |(packets, time): (u64, Duration),
+                 lane: thread::ScopedJoinHandle<'_, Result<(u64, Duration)>>| {
+                    lane.join()
+                        .expect("a lane does not panic")
+                        .map(|it| (packets + it.0, time.max(it.1)))
+                };
+            let (packets, time) = lanes.into_iter().try_fold((0, Duration::ZERO), add)?;
+            Ok(packets as f64 / time.as_secs_f64() / 1e6)
         })
     }
 }
@@ -104,7 +113,8 @@ struct Lane {
 }
 
 impl Lane {
-    fn measure(&mut self, barrier: &Barrier, length: Duration) -> Result<f64> {
+    /// The packets that left, and the time that they took.
+    fn measure(&mut self, barrier: &Barrier, length: Duration) -> Result<(u64, Duration)> {
         let depth = self.work.depth / self.work.workers;
         // Fill the queues, turn them over twice, and let their controllers ramp up.
         let warm_up = 3 * (depth / ROUND + 1) + 2000;
@@ -132,9 +142,7 @@ impl Lane {
             }
         }
         match (self.shard.dropped(), self.shard.held()) {
-            (0, held) if held + ROUND >= depth * 9 / 10 => {
-                Ok(packets as f64 / time.as_secs_f64() / 1e6)
-            }
+            (0, held) if held + ROUND >= depth * 9 / 10 => Ok((packets, time)),
             (dropped, held) => Err(Error::new(format!(
                 "the engine dropped {dropped} packets, and held {held} in place of {depth}"
             ))),

@@ -115,9 +115,11 @@ impl Source {
             && start < end
         {
             self.send(1);
-            while far.as_deref_mut().unwrap_or(self).receive() == 0
-                && Time::now() - start < LOST_AFTER
-            {}
+            while far.as_deref_mut().unwrap_or(self).receive() == 0 {
+                if Time::now() - start > PATIENCE {
+                    return Err(Error::new("a frame was lost"));
+                }
+            }
             let came = Time::now();
             into.record(came - start);
             while Time::now() < came + gap {}
