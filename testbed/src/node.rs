@@ -6,7 +6,7 @@ use spill_node::{Command, ControlAddress, Reply, Status};
 use spillway::{Context, Error, Result};
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{self, Child, ExitCode, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
@@ -23,10 +23,6 @@ pub fn be_node(arguments: Vec<OsString>) -> ExitCode {
         process::exit(1);
     });
     spill_node::main(std::iter::once("spill-node".into()).chain(arguments))
-}
-
-pub(crate) fn this_program() -> Result<PathBuf> {
-    std::env::current_exe().context("cannot find this program's own file")
 }
 
 /// A running node or forwarder. Dropping it kills the process.

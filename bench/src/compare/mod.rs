@@ -82,7 +82,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     }
     let mut results = Results { version: 1, pairs: flags.pairs.into(), ..Results::default() };
     let benchmarks = runnable(flags, &mut results.missing)?;
-    let program = std::env::current_exe().context("cannot find this program's own file")?;
+    let program = spill_lab::this_program()?;
     let scratch = TempDir::with_prefix("spill-bench-").context("cannot make a directory")?;
     let bench = Bench { cores, pairs: results.pairs, length: flags.duration, program, scratch };
     pin_thread(cores[0])?;

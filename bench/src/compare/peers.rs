@@ -1,9 +1,9 @@
 //! The programs that Spillway is measured beside.
 
 use super::Bench;
-use spillway::{Context, Error, Result};
+use spill_lab::output;
 use std::ffi::OsStr;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Peer {
@@ -46,15 +46,4 @@ pub(super) fn dpdk(program: impl AsRef<OsStr>, bench: &Bench, cores: &str) -> Co
     command.env("RUNTIME_DIRECTORY", bench.scratch.path()).arg(format!("--lcores={cores}"));
     command.args(["--no-huge", "--no-pci", "--no-shconf", "--no-telemetry"]);
     command
-}
-
-/// What `command` prints, if it succeeds.
-pub(super) fn output(command: &mut Command) -> Result<String> {
-    let name = command.get_program().display().to_string();
-    let output = command.stdin(Stdio::null()).output().context(format!("cannot run {name}"))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        false => Err(Error::new(String::from_utf8_lossy(&output.stderr).trim())
-            .within(format!("{name} failed"))),
-    }
 }

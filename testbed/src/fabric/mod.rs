@@ -46,7 +46,7 @@ impl Fabric {
             }
         }
         // Nodes start first, so that they answer a switch's first heartbeat.
-        let lab = crate::node::this_program()?;
+        let lab = crate::this_program()?;
         for kind in [Kind::Host, Kind::Node, Kind::Switch] {
             for device in devices().filter(|&device| plan.kind(device) == kind) {
                 fabric

@@ -2,8 +2,9 @@
 
 use super::Kernel;
 use super::archive::Archive;
-use super::programs::{self, FOR_GUESTS, RXE_DRIVER, command, output};
+use super::programs::{self, FOR_GUESTS, RXE_DRIVER, command};
 use crate::memory_file::MemoryFile;
+use crate::output;
 use spillway::{Context, Error, Result};
 use std::fs::{self, File};
 use std::io::{self, Write};

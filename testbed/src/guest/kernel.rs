@@ -1,7 +1,8 @@
 //! Debian's kernels: fetched and unpacked, never installed, and cached with only the modules needed.
 
 use super::archive::Archive;
-use super::programs::{command, output};
+use super::programs::command;
+use crate::output;
 use spillway::{Context, Error, Result};
 use std::collections::BTreeSet;
 use std::fs::{self, File};

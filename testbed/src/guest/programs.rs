@@ -1,10 +1,10 @@
 //! The programs of this machine that guests are made of and made with, and their Debian packages.
 
-use spillway::{Context, Error, Result};
+use spillway::{Error, Result};
 use std::collections::BTreeSet;
 use std::env;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Command;
 
 /// A program's name or a file's path, and its package.
 type Need = (&'static str, &'static str);
@@ -58,20 +58,4 @@ pub(crate) fn find(name: &str) -> Option<PathBuf> {
 
 pub(super) fn command(name: &str) -> Command {
     Command::new(find(name).unwrap_or_else(|| name.into()))
-}
-
-/// What `command` prints, if it succeeds.
-pub(super) fn output(command: &mut Command) -> Result<String> {
-    let name =
-        Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
-    let output = command
-        .env("LC_ALL", "C")
-        .stdin(Stdio::null())
-        .output()
-        .context(format!("cannot run {name}"))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        false => Err(Error::new(String::from_utf8_lossy(&output.stderr).trim())
-            .within(format!("{name} failed"))),
-    }
 }

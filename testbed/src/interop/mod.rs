@@ -197,7 +197,7 @@ fn measure(flags: &Flags, kernels: &[Kernel], results: &mut Results) -> Result<(
     }
     for kernel in kernels.iter().filter(|_| variants.contains(&Variant::Kernels)) {
         progress.step(format!("kernels: the node on {}", kernel.source));
-        let image = Image::build(kernel, &[("spill-lab", &crate::node::this_program()?)])?;
+        let image = Image::build(kernel, &[("spill-lab", &crate::this_program()?)])?;
         let mut guest = Guest::start("node", &image, results.accelerator, &[kernels::NODE_MAC])?;
         guest.wait_until_ready()?;
         results.kernels.extend(kernels::run(guest)?);

@@ -53,7 +53,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     // The node would take a packet that the capture holds twice for a bounce, and back off.
     let feedback = if script.has_repeats { "none" } else { "bounce" };
     let flags = ["--pool", "32MiB", "--io", &settings.io.to_string(), "--feedback", feedback];
-    let lab = crate::node::this_program()?;
+    let lab = crate::this_program()?;
     let node = NodeProcess::start(&lab, &pair.node, &flags)?;
     eprintln!("{}", node.banner());
 

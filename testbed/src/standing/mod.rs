@@ -86,7 +86,7 @@ struct Device {
 }
 
 pub(crate) fn up(flags: &Up) -> Result<()> {
-    let mut command = Command::new(crate::node::this_program()?);
+    let mut command = Command::new(crate::this_program()?);
     command.arg("keep").args(std::env::args_os().skip(2)).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut keeper = command.spawn().context("cannot start the fabric's keeper")?;

@@ -2,7 +2,8 @@
 
 use super::Work;
 use crate::compare::Bench;
-use crate::compare::peers::{self, output};
+use crate::compare::peers;
+use spill_lab::output;
 use spillway::{Context, Error, Result};
 use std::fs;
 use std::path::PathBuf;

@@ -50,7 +50,7 @@ pub(super) fn run(
         }
         _ => (&["The port", "Dropping"], None, None),
     };
-    let lab = crate::node::this_program()?;
+    let lab = crate::this_program()?;
     let node = node_flags
         .map(|title| NodeProcess::start(&lab, &node, &manual::node_flags(title)))
         .transpose()?;

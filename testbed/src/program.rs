@@ -1,0 +1,26 @@
+//! Running programs: this one again, and others for what they print.
+
+use spillway::{Context, Error, Result};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// This program's own file.
+pub fn this_program() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find this program's own file")
+}
+
+/// What `command` prints, if it succeeds.
+pub fn output(command: &mut Command) -> Result<String> {
+    let name =
+        Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+    let output = command
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .output()
+        .context(format!("cannot run {name}"))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        false => Err(Error::new(String::from_utf8_lossy(&output.stderr).trim())
+            .within(format!("{name} failed"))),
+    }
+}
