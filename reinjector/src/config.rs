@@ -80,6 +80,10 @@ pub struct Config {
     pub prefix_rates: Vec<(Prefix, Rate)>,
     /// How many queues there can be at once.
     pub max_queues: usize,
+    /// How many ended episodes to remember. With 0, none is recorded.
+    pub episodes: usize,
+    /// How long a queue must stay empty for its episode to end.
+    pub episode_gap: Duration,
     /// The key of the hash tables.
     pub seed: u64,
 }
@@ -97,6 +101,8 @@ impl Default for Config {
             ecn: None,
             prefix_rates: Vec::new(),
             max_queues: 16_384,
+            episodes: 0,
+            episode_gap: Duration::from_millis(50),
             seed: 0,
         }
     }

@@ -1,6 +1,6 @@
 //! Decides which held packet leaves when.
 //!
-//! A [`Reinjector`] does no I/O, reads no clock, and allocates only when it is made. Packets and
+//! A [`Reinjector`] does no I/O, reads no clock, and allocates nothing for a packet. Packets and
 //! feedback go in through `hold` and the `handle_*` methods; packets come out of
 //! [`Reinjector::poll`]; [`Reinjector::next_deadline`] says when to ask again.
 
@@ -8,6 +8,7 @@
 
 mod config;
 mod control;
+mod episode;
 mod limits;
 mod link;
 mod list;
@@ -19,9 +20,12 @@ mod reinjector;
 mod scheduler;
 mod sent;
 mod table;
+mod view;
 
 pub use config::{Config, Feedback};
+pub use episode::{Episode, Gaps, Losses, Share};
 pub use link::Link;
 pub use packet::{Arrival, Departure, Egress, Load, Refusal};
 pub use reinjector::{Located, Reinjector};
 pub use sent::Bounce;
+pub use view::{Drain, Point, QueueView};

@@ -9,7 +9,8 @@ pub(crate) const PRIORITIES: usize = 8;
 
 /// The link that packets are reinjected on.
 pub struct Link {
-    rate: Rate,
+    /// In bits a second.
+    rate: AtomicU64,
     speed: Rate,
     /// Until when the link is booked. Shards book it in turn, so one alone can have all of it.
     booked_until: CachePadded<AtomicU64>,
@@ -19,6 +20,7 @@ pub struct Link {
 impl Link {
     /// A link of this `speed`, on which all shards together send at no more than `rate`.
     pub fn new(rate: Rate, speed: Rate) -> Self {
+        let rate = AtomicU64::new(rate.bps());
         Self { rate, speed, booked_until: Default::default(), paused_until: Default::default() }
     }
 
@@ -29,9 +31,17 @@ impl Link {
         }
     }
 
+    /// Changes the rate, and forgets what was booked at the old one. Each shard follows when it is
+    /// [reconfigured](crate::Reinjector::reconfigure).
+    pub fn set_rate(&self, rate: Rate) {
+        if self.rate.swap(rate.bps(), Relaxed) != rate.bps() {
+            self.booked_until.store(0, Relaxed);
+        }
+    }
+
     #[inline]
     pub(crate) fn rate(&self) -> Rate {
-        self.rate
+        Rate::from_bps(self.rate.load(Relaxed))
     }
 
     #[inline]
@@ -41,7 +51,7 @@ impl Link {
 
     /// Books the time for `bytes`, from `earliest` on. Returns when the booking ends.
     pub(crate) fn book(&self, earliest: Time, bytes: u64) -> Time {
-        let time = self.rate.time_for(bytes);
+        let time = self.rate().time_for(bytes);
         let end = |booked_until| Time::from_nanos(booked_until).max(earliest) + time;
         end(self.booked_until.update(Relaxed, Relaxed, |until| end(until).as_nanos()))
     }

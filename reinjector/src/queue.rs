@@ -1,11 +1,12 @@
 //! The packets that wait for one congestion point, in the order in which they will leave.
 
 use crate::control::{BounceControl, CreditControl, Restraints};
+use crate::episode::Slot;
 use crate::limits::Limit;
 use crate::list::{Entries, Index, List};
 use crate::packet::{Held, Load};
 use crate::table::Key;
-use crate::{Bounce, Config, Feedback};
+use crate::{Bounce, Config, Drain, Feedback};
 use spillway::ecn::Marker;
 use spillway::sys::prefetch;
 use spillway::units::{Rate, Time};
@@ -34,7 +35,8 @@ pub(crate) struct Queue {
     /// The bytes left of its turn on the link. Its last packet may overdraw them.
     pub deficit: i32,
     /// When a packet last left it. That is when it became empty, if it is.
-    idle_since: Time,
+    pub idle_since: Time,
+    pub episode: Slot,
     pub priority: u8,
     /// Whether the scheduler has it. It does whenever the queue is not empty.
     pub is_scheduled: bool,
@@ -50,9 +52,9 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn new(now: Time, key: Key, config: &Config) -> Self {
+    pub fn new(now: Time, key: Key, limit: Option<usize>, config: &Config) -> Self {
         let credit = key.is_named().then(|| CreditControl::new(now, config));
-        let restraints = Restraints::new(credit, key.network_place());
+        let restraints = Restraints::new(credit, limit);
         Self {
             key,
             fresh: List::EMPTY,
@@ -61,6 +63,7 @@ impl Queue {
             frames: 0,
             deficit: 0,
             idle_since: now,
+            episode: Slot::NONE,
             priority: 0,
             is_scheduled: false,
             is_starved: false,
@@ -72,9 +75,9 @@ impl Queue {
         }
     }
 
-    /// Starts afresh for another key, with the same lists, which are empty. Returns the old key.
-    pub fn reuse(&mut self, now: Time, key: Key, config: &Config) -> Key {
-        let old = mem::replace(self, Self::new(now, key, config));
+    /// Becomes `new`, but with the same lists, which are empty. Returns the old key.
+    pub fn reuse(&mut self, new: Self) -> Key {
+        let old = mem::replace(self, new);
         (self.fresh, self.bounced) = (old.fresh, old.bounced);
         old.key
     }
@@ -127,6 +130,22 @@ impl Queue {
                 Gate::NoCredit
             }
             Some(_) => Gate::OpenFrom(self.restraints.ready_at()),
+        }
+    }
+
+    /// What holds it back, PFC aside.
+    pub fn drain<P>(&self, now: Time, entries: &Entries<Held<P>>, limits: &[Limit]) -> Drain {
+        let by_bounces = self.bounce.as_ref().filter(|_| !self.has_live_credit(now));
+        match (self.gate(now, entries), by_bounces.and_then(BounceControl::drain)) {
+            (Gate::Empty, _) => Drain::Idle,
+            _ if self.is_shedding(now) => Drain::Shedding,
+            (Gate::NoCredit, _) => Drain::NoCredit,
+            (_, Some(drain @ (Drain::Quiet | Drain::Probing))) => drain,
+            _ if self.restraints.marks.is_slowing() => Drain::Marks,
+            _ if self.restraints.cnp.is_slowing() => Drain::Cnp,
+            (_, Some(ramp)) => ramp,
+            _ if self.has_live_credit(now) => Drain::Credit,
+            _ => self.restraints.limit().map_or(Drain::Open, |it| Drain::Limited(limits[it].rate)),
         }
     }
 
@@ -188,15 +207,15 @@ impl Queue {
     }
 
     /// Takes the packet whose turn it is, if it arrived before `cutoff`. It is the oldest, give or
-    /// take one that was overtaken on its way here.
+    /// take one that was overtaken on its way here. Returns it with its time of arrival.
     pub fn pop_expired<P: Load>(
         &mut self,
         now: Time,
         cutoff: Time,
         entries: &mut Entries<Held<P>>,
-    ) -> Option<P> {
-        let next = self.next(entries)?;
-        if next.arrived < cutoff { self.pop(now, entries) } else { None }
+    ) -> Option<(P, Time)> {
+        let arrived = self.next(entries).map(|next| next.arrived).filter(|at| *at < cutoff)?;
+        self.pop(now, entries).map(|packet| (packet, arrived))
     }
 
     /// Call this before the packet is pushed.

@@ -34,11 +34,17 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub fn new(max_queues: usize, link: &Link) -> Self {
         Self {
-            quantum: link.rate().bytes_in(TURN).clamp(*QUANTUM.start(), *QUANTUM.end()) as i32,
+            quantum: quantum(link),
             round: VecDeque::with_capacity(max_queues),
             sleeping: BinaryHeap::with_capacity(max_queues),
             paused: std::array::from_fn(|_| Vec::with_capacity(max_queues)),
         }
+    }
+
+    /// Rates have changed, so every sleeping queue gets another look.
+    pub fn reconfigure(&mut self, link: &Link) {
+        self.quantum = quantum(link);
+        self.round.extend(self.sleeping.drain().map(|Reverse((_, id))| id));
     }
 
     /// Takes on a queue that is not scheduled.
@@ -127,4 +133,8 @@ impl Scheduler {
             .min()
             .unwrap_or(Time::NEVER)
     }
+}
+
+fn quantum(link: &Link) -> i32 {
+    link.rate().bytes_in(TURN).clamp(*QUANTUM.start(), *QUANTUM.end()) as i32
 }

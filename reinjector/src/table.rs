@@ -1,10 +1,10 @@
 //! The queues, by congestion point. There is a fixed most, and idle ones make way for new ones.
 
 use crate::queue::Queue;
-use crate::{Arrival, Config, Egress};
+use crate::{Arrival, Config, Egress, Point};
 use foldhash::fast::FixedState;
 use spillway::units::Time;
-use spillway::wire::{Address, PrefixMap};
+use spillway::wire::{Address, Prefix, PrefixMap};
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
@@ -29,11 +29,11 @@ impl Key {
         Self { address: words(destination), detail: u16::from_le_bytes([dscp, priority]).into() }
     }
 
-    /// The same for a whole network, by its place among the config's prefixes.
+    /// The same for a whole network.
     #[inline(always)]
-    fn network(place: u32, class: (u8, u8)) -> Self {
-        let key = Self::toward(Address::default(), class);
-        Self { detail: Self::NETWORK | u64::from(place) << 16 | key.detail, ..key }
+    fn network(prefix: Prefix, class: (u8, u8)) -> Self {
+        let key = Self::toward(prefix.address, class);
+        Self { detail: Self::NETWORK | u64::from(prefix.network_bits()) << 16 | key.detail, ..key }
     }
 
     #[inline]
@@ -45,8 +45,14 @@ impl Key {
         self.detail & Self::NAMED != 0
     }
 
-    pub fn network_place(self) -> Option<usize> {
-        (self.detail & Self::NETWORK != 0).then_some((self.detail >> 16) as u32 as usize)
+    pub fn point(self) -> Point {
+        let whole = u128::from(self.address.1) << 64 | u128::from(self.address.0);
+        let (address, [dscp, _, bits, ..]) = (Address(whole.to_ne_bytes()), self.detail.to_le_bytes());
+        match self.detail & (Self::NAMED | Self::NETWORK) {
+            Self::NAMED => Point::Egress(Egress { switch: address, queue: self.detail as u32 }),
+            Self::NETWORK => Point::Network(Prefix::new(address, bits), dscp),
+            _ => Point::Host(address, dscp),
+        }
     }
 }
 
@@ -66,7 +72,8 @@ pub(crate) struct Hint(u16);
 pub(crate) struct Table {
     ids: HashMap<Key, QueueId, FixedState>,
     queues: Vec<Queue>,
-    pub networks: PrefixMap<u32>,
+    /// The place of each among the config's prefixes.
+    pub networks: PrefixMap<usize>,
     /// Where the search for a queue to reuse goes on.
     hand: usize,
     /// Each DSCP and priority that has ever had a queue.
@@ -82,11 +89,26 @@ impl Table {
         Self {
             ids: HashMap::with_capacity_and_hasher(2 * config.max_queues + 2, hasher),
             queues: spillway::sys::large_table(config.max_queues),
-            networks: config.prefix_rates.iter().map(|(prefix, _)| *prefix).zip(0..).collect(),
+            networks: networks(config),
             hand: 0,
             classes: Vec::with_capacity(64 * 8),
             named: vec![None; NAMED_SLOTS].into(),
         }
+    }
+
+    /// Takes on the config's prefixes and grant timeout. A queue whose prefix has gone drains freely.
+    pub fn reconfigure(&mut self, config: &Config) {
+        self.networks = networks(config);
+        for position in 0..self.queues.len() {
+            let limit = self.limit_of(self.queues[position].key);
+            self.queues[position].restraints().reconfigure(limit, config);
+        }
+    }
+
+    /// The place of the rate that a queue is bound to.
+    fn limit_of(&self, key: Key) -> Option<usize> {
+        let Point::Network(prefix, _) = key.point() else { return None };
+        self.networks.get(prefix).copied()
     }
 
     #[inline(always)]
@@ -100,7 +122,7 @@ impl Table {
     #[inline(always)]
     fn key_toward(&self, destination: Address, class: (u8, u8)) -> Key {
         match self.networks.find(destination) {
-            Some((_, &place)) => Key::network(place, class),
+            Some((prefix, _)) => Key::network(prefix, class),
             None => Key::toward(destination, class),
         }
     }
@@ -138,12 +160,13 @@ impl Table {
 
     #[cold]
     fn add(&mut self, now: Time, key: Key, config: &Config) -> Option<QueueId> {
+        let limit = self.limit_of(key);
         let id = if self.queues.len() < config.max_queues {
-            self.queues.push(Queue::new(now, key, config));
+            self.queues.push(Queue::new(now, key, limit, config));
             QueueId(self.queues.len() as u32 - 1)
         } else {
             let id = self.find_idle()?;
-            let old = self[id].reuse(now, key, config);
+            let old = self[id].reuse(Queue::new(now, key, limit, config));
             self.ids.remove(&old);
             id
         };
@@ -194,6 +217,10 @@ impl Table {
     pub fn nth(&self, position: usize) -> Option<QueueId> {
         (position < self.queues.len()).then_some(QueueId(position as u32))
     }
+}
+
+fn networks(config: &Config) -> PrefixMap<usize> {
+    config.prefix_rates.iter().map(|(prefix, _)| *prefix).zip(0..).collect()
 }
 
 impl Index<QueueId> for Table {

@@ -19,6 +19,11 @@ impl<T> PrefixMap<T> {
         if self.lengths.is_empty() { None } else { self.search(u128::from_ne_bytes(address.0)) }
     }
 
+    /// The value of exactly this network.
+    pub fn get(&self, prefix: Prefix) -> Option<&T> {
+        self.values.get(&prefix.network())
+    }
+
     #[inline(never)]
     fn search(&self, address: u128) -> Option<(Prefix, &T)> {
         let address = Address(address.to_ne_bytes());

@@ -9,7 +9,7 @@
 //! Silence is the only sign of success, and a slow switch is silent too. So a round outlasts the
 //! slowest recent bounce, and the longer a port has been blocked, the more slowly a ramp starts.
 
-use crate::Config;
+use crate::{Config, Drain};
 use spillway::units::{Rate, Time};
 use std::time::Duration;
 
@@ -99,6 +99,15 @@ impl BounceControl {
     #[inline]
     pub fn ready_at(&self) -> Time {
         self.ready_at
+    }
+
+    /// How it holds its queue back, if it does.
+    pub fn drain(&self) -> Option<Drain> {
+        match &self.phase {
+            Phase::Quiet { .. } => Some(Drain::Quiet),
+            Phase::Probing => Some(Drain::Probing),
+            Phase::Ramping(ramp) => (ramp.rate < ramp.link_rate).then_some(Drain::Ramping(ramp.rate)),
+        }
     }
 
     /// Whether anything has bounced since the queue was last idle.
@@ -203,6 +212,7 @@ impl BounceControl {
         let next_round = self.shortest_round().max(self.round - self.round / 4);
         let (round, ends) = (std::mem::replace(&mut self.round, next_round), now + next_round);
         let Phase::Ramping(ramp) = &mut self.phase else { return };
+        ramp.link_rate = link_rate;
         // The packet that ends a round has had no time to bounce.
         if ramp.bounced > 0 && ramp.bounced + 1 >= ramp.sent {
             (self.phase, self.ready_at) = (Phase::Quiet { limit: ends }, self.ready_at.max(ends));

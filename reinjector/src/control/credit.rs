@@ -11,7 +11,7 @@ pub(crate) struct CreditControl {
     limit: u64,
     /// Counts on during a fallback, as the switch's own count does.
     sent: u64,
-    timeout: Duration,
+    pub timeout: Duration,
     live_until: Time,
     /// When the current epoch's last grant came.
     heard_at: Time,

@@ -1,6 +1,7 @@
 //! All that can hold a queue back besides its own bounces. Most queues have none of it at most times.
 
 use super::{CnpControl, CreditControl, MarkControl};
+use crate::Config;
 use crate::limits::Limit;
 use spillway::units::{Rate, Time};
 
@@ -25,6 +26,17 @@ impl Restraints {
             limit,
             sheds_until: Time::ZERO,
         }
+    }
+
+    /// `limit` is the new place of its prefix's rate. What it owed at the old rate is forgotten.
+    pub fn reconfigure(&mut self, limit: Option<usize>, config: &Config) {
+        self.limit = limit.map(|place| (place, Time::ZERO));
+        self.credit.iter_mut().for_each(|credit| credit.timeout = config.grant_timeout);
+        self.sheds_until = if config.shed { self.sheds_until } else { Time::ZERO };
+    }
+
+    pub fn limit(&self) -> Option<usize> {
+        self.limit.map(|(place, _)| place)
     }
 
     /// Whether any still has an effect.

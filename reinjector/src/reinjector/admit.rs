@@ -1,11 +1,13 @@
 //! The way in: where a packet belongs, whether it is a bounce, and whether there is room for it.
 
 use super::Reinjector;
+use crate::episode::Loss;
 use crate::order::{Place, holds_copy};
 use crate::packet::{Held, Identity};
 use crate::table::{Key, QueueId};
 use crate::{Arrival, Bounce, Feedback, Load, Refusal};
 use spillway::units::Time;
+use spillway::wire::Flow;
 use std::time::Duration;
 
 /// A queue may hold this many frames for each one that is free. One congested destination thus
@@ -141,10 +143,10 @@ impl<P: Load> Reinjector<P> {
         spare: usize,
     ) -> Result<(), (P, Refusal)> {
         let located = self.locate(arrival);
-        self.hold_at(now, packet, &located, bounce, spare)
+        self.hold_named(now, packet, &located, bounce, spare, |_| Some(arrival.flow))
     }
 
-    /// As [`Self::hold`].
+    /// As [`Self::hold`], but episodes cannot name the packet's flow.
     #[inline(always)]
     pub fn hold_at(
         &mut self,
@@ -154,10 +156,29 @@ impl<P: Load> Reinjector<P> {
         bounce: Option<Bounce>,
         spare: usize,
     ) -> Result<(), (P, Refusal)> {
+        self.hold_named(now, packet, located, bounce, spare, |_| None)
+    }
+
+    /// As [`Self::hold`]. `name` finds the packet's flow, which an episode seldom needs.
+    #[inline(always)]
+    pub fn hold_named(
+        &mut self,
+        now: Time,
+        packet: P,
+        located: &Located,
+        bounce: Option<Bounce>,
+        spare: usize,
+        name: impl FnOnce(&P) -> Option<Flow>,
+    ) -> Result<(), (P, Refusal)> {
         let id = match self.admit(now, &packet, located, bounce.as_ref(), spare) {
             Ok(id) => id,
             Err(refusal) => return Err((packet, refusal)),
         };
+        if self.recorder.is_on() {
+            let flow = bounce.is_none().then_some((located.identity.flow, || name(&packet)));
+            let queue = (id, &mut self.table[id]);
+            self.recorder.on_held(now, queue, located.priority, located.ip_len, flow);
+        }
         self.held += 1;
         self.held_frames += packet.frames();
         let Located { identity, ip_len, ttl, .. } = *located;
@@ -243,11 +264,15 @@ impl<P: Load> Reinjector<P> {
                 )
             }
         };
-        match frames <= spare * SHARE_OF_SPARE {
-            true => Ok(id),
-            false if spare * NEARLY_FULL < self.pool_frames => Err(Refusal::PoolFull),
-            false => Err(Refusal::OverShare),
+        let (refusal, loss) = match frames <= spare * SHARE_OF_SPARE {
+            true => return Ok(id),
+            false if spare * NEARLY_FULL < self.pool_frames => (Refusal::PoolFull, Loss::PoolFull),
+            false => (Refusal::OverShare, Loss::OverShare),
+        };
+        if self.recorder.is_on() {
+            self.recorder.on_refused(now, (id, queue), located.priority, bounce.is_some(), loss);
         }
+        Err(refusal)
     }
 }
 

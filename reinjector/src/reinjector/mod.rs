@@ -1,9 +1,11 @@
 //! One shard's held packets: hearing feedback on them, and letting them go.
 
 mod admit;
+mod inspect;
 
 pub use admit::Located;
 
+use crate::episode::{Loss, Recorder};
 use crate::limits::Limit;
 use crate::list::Entries;
 use crate::order::Flows;
@@ -37,6 +39,7 @@ pub struct Reinjector<P> {
     sent: Sent,
     scheduler: Scheduler,
     pacer: Pacer,
+    recorder: Recorder,
     held: usize,
     held_frames: usize,
     went_back: u64,
@@ -55,6 +58,7 @@ impl<P: Load> Reinjector<P> {
             sent: Sent::new(),
             scheduler: Scheduler::new(config.max_queues, &link),
             pacer: Pacer::new(&link),
+            recorder: Recorder::new(&config),
             held: 0,
             held_frames: 0,
             went_back: 0,
@@ -63,6 +67,22 @@ impl<P: Load> Reinjector<P> {
             link,
             pool_frames,
         }
+    }
+
+    /// Takes on `config` and the link's present rate, and keeps every packet. `feedback`,
+    /// `max_queues` and `seed` stay as they were.
+    ///
+    /// Held packets stay in their queues. So when a prefix comes or goes, later packets for its
+    /// hosts join other queues, and may overtake them.
+    pub fn reconfigure(&mut self, now: Time, config: &Config) {
+        let Config { feedback, max_queues, seed, .. } = self.config;
+        self.config = Config { feedback, max_queues, seed, ..config.clone() };
+        self.limits = Limit::all(config, self.link.rate());
+        self.pacer = Pacer::new(&self.link);
+        self.table.reconfigure(config);
+        self.scheduler.reconfigure(&self.link);
+        self.recorder.configure(now, config);
+        self.sweep.0 = now;
     }
 
     /// How many packets it holds.
@@ -123,6 +143,7 @@ impl<P: Load> Reinjector<P> {
     pub fn poll(&mut self, now: Time, mut room: usize, mut depart: impl FnMut(Departure<P>)) {
         let cutoff = now - self.config.max_hold;
         let mut budget = EXPIRY_BUDGET;
+        self.recorder.on_poll(now, &self.link, room == 0);
         if self.held > 0 && self.sweep.0 <= now {
             self.sweep(now, cutoff, &mut depart);
         }
@@ -133,13 +154,15 @@ impl<P: Load> Reinjector<P> {
                 return self.pacer.on_idle();
             };
             let (queue, link) = (&mut self.table[id], &*self.link);
+            if self.pacer.ready_at() > now {
+                return;
+            }
+            let mut oldest = now;
             loop {
-                if self.pacer.ready_at() > now {
-                    return;
-                }
                 // It is read where it lies, and only its handle moves.
                 let held = queue.next(&self.entries).expect("its turn came, so it has a packet");
                 let (arrived, ip_len) = (held.arrived, held.ip_len);
+                oldest = oldest.min(arrived);
 
                 let is_dropped = arrived < cutoff || queue.is_shedding(now);
                 if !is_dropped {
@@ -150,11 +173,12 @@ impl<P: Load> Reinjector<P> {
                 self.held_frames -= packet.frames();
                 if is_dropped {
                     budget -= 1;
-                    depart(if arrived < cutoff {
-                        Departure::Expired(packet)
-                    } else {
-                        Departure::Superseded(packet)
-                    });
+                    let (loss, departure) = match arrived < cutoff {
+                        true => (Loss::Expired, Departure::Expired(packet)),
+                        false => (Loss::Superseded, Departure::Superseded(packet)),
+                    };
+                    self.recorder.on_lost(id, queue, loss);
+                    depart(departure);
                     break;
                 }
                 let len = packet.wire_len() as u64;
@@ -164,10 +188,11 @@ impl<P: Load> Reinjector<P> {
                 depart(Departure::Reinject(packet, now - arrived));
                 let is_open =
                     || matches!(queue.gate(now, &self.entries), Gate::OpenFrom(at) if at <= now);
-                if room == 0 || queue.deficit <= 0 || !is_open() {
+                if room == 0 || queue.deficit <= 0 || self.pacer.ready_at() > now || !is_open() {
                     break;
                 }
             }
+            self.recorder.on_left(now, id, queue, oldest);
         }
     }
 
@@ -181,13 +206,16 @@ impl<P: Load> Reinjector<P> {
                 self.sweep = (now + interval, 0);
                 return;
             };
-            let Some(packet) = self.table[id].pop_expired(now, cutoff, &mut self.entries) else {
+            let queue = &mut self.table[id];
+            let Some((packet, arrived)) = queue.pop_expired(now, cutoff, &mut self.entries) else {
                 self.scheduler.feed(id, &mut self.table);
                 self.sweep.1 += 1;
                 continue;
             };
             self.held -= 1;
             self.held_frames -= packet.frames();
+            self.recorder.on_lost(id, queue, Loss::Expired);
+            self.recorder.on_left(now, id, queue, arrived);
             depart(Departure::Expired(packet));
         }
     }

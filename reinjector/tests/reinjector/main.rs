@@ -2,9 +2,11 @@
 
 mod bounce;
 mod credit;
+mod episodes;
 mod limits;
 mod model;
 mod order;
 mod pacing;
+mod reconfigure;
 mod rig;
 mod steered;

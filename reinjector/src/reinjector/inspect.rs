@@ -1,0 +1,44 @@
+//! Telling what the queues are doing, and what they have done.
+
+use super::Reinjector;
+use crate::table::QueueId;
+use crate::{Drain, Episode, Gaps, Load, QueueView};
+use spillway::units::Time;
+use std::time::Duration;
+
+/// How long an empty queue is still of interest.
+const RECENT: Duration = Duration::from_secs(5);
+
+impl<P: Load> Reinjector<P> {
+    /// Adds to `out` the episodes that it remembers, in no order. Returns what is missing from them.
+    pub fn episodes(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
+        self.recorder.read(now, out)
+    }
+
+    /// Up to `most` of the queues that have had packets lately: the longest, and then those whose
+    /// episodes have brought the most. This looks at every queue.
+    pub fn busiest(&self, now: Time, most: usize) -> Vec<QueueView> {
+        let is_active = |id: &QueueId| {
+            let queue = &self.table[*id];
+            !queue.is_empty() || now - queue.idle_since < RECENT
+        };
+        let ids = (0..).map_while(|position| self.table.nth(position)).filter(is_active);
+        let rank = |id| (self.table[id].bytes, self.recorder.bytes_of(id, &self.table[id]), id);
+        let mut best = Vec::with_capacity(most + 1);
+        for entry in ids.map(rank) {
+            best.insert(best.partition_point(|other| *other > entry), entry);
+            best.truncate(most);
+        }
+        let view = |(bytes, episode_bytes, id): (u64, u64, QueueId)| {
+            let queue = &self.table[id];
+            let waited = queue.next(&self.entries).map_or(Duration::ZERO, |it| now - it.arrived);
+            let drain = match queue.drain(now, &self.entries, &self.limits) {
+                drain @ (Drain::Idle | Drain::Shedding) => drain,
+                _ if self.link.paused_until(queue.priority.into()) > now => Drain::Pfc,
+                drain => drain,
+            };
+            QueueView { point: queue.key.point(), bytes, waited, episode_bytes, drain }
+        };
+        best.into_iter().map(view).collect()
+    }
+}

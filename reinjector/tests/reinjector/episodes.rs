@@ -1,0 +1,142 @@
+use crate::rig::*;
+use proptest::prelude::*;
+use reinjector::{Drain, Episode, Feedback, Gaps, Point};
+use spillway::wire::Pause;
+use std::collections::BTreeMap;
+
+fn recording(feedback: Feedback, mbps: u64, keep: usize) -> Rig {
+    let mut config = config(feedback);
+    (config.episodes, config.max_hold) = (keep, millis(200));
+    Rig::with(config, mbps)
+}
+
+fn read(rig: &Rig) -> (Vec<Episode>, Gaps) {
+    let mut episodes = Vec::new();
+    let gaps = rig.reinjector.episodes(rig.now, &mut episodes);
+    episodes.sort_by_key(|episode| episode.start);
+    (episodes, gaps)
+}
+
+#[test]
+fn an_episode_has_its_times_peak_bounces_and_flows() {
+    let mut rig = recording(Feedback::None, 80, 8);
+    let start = rig.now;
+    rig.deflect((0..30).map(|psn| stub(1, psn)));
+    rig.deflect((0..10).map(|psn| Stub { qp: 2, len: 500, ..stub(1, psn) }));
+    rig.run_with_room(millis(7), 0);
+    rig.run_for(millis(1));
+    rig.bounce(stub(1, 0));
+    assert!(!read(&rig).0[0].is_over);
+    rig.run_for(millis(100));
+
+    let ([episode], gaps) = (<[_; 1]>::try_from(read(&rig).0).unwrap(), read(&rig).1);
+    let last = rig.left.last().unwrap();
+    assert_eq!((episode.point, episode.start, episode.end), (Point::Host(host(1), 26), start, last.at));
+    assert_eq!((episode.packets, episode.bytes, episode.peak_bytes), (40, 35_000, 35_000));
+    assert_eq!((episode.bounces, episode.paused, episode.longest_hold), (1, millis(7), last.held_for));
+    let flows = episode.flows.iter().flatten().map(|it| (it.flow.qp, it.bytes, it.error));
+    assert_eq!(Vec::from_iter(flows), [(1, 30_000, 0), (2, 5000, 0)]);
+    assert!(episode.is_over && !episode.is_partial && episode.unlisted_at_most == 0);
+    assert_eq!(gaps, Gaps::default());
+}
+
+#[test]
+fn only_a_long_enough_gap_ends_an_episode() {
+    let mut rig = recording(Feedback::None, 1000, 8);
+    for (psn, gap) in [49, 49, 51, 1].into_iter().enumerate() {
+        rig.deflect([stub(1, psn as u32)]);
+        rig.run_for(millis(gap));
+    }
+    assert_eq!(Vec::from_iter(read(&rig).0.iter().map(|it| it.packets)), [3, 1]);
+}
+
+#[test]
+fn pfc_counts_only_for_its_priority_and_never_twice() {
+    let mut rig = recording(Feedback::None, 1000, 8);
+    rig.deflect([stub(1, 0), Stub { dscp: 10, ..stub(2, 0) }]);
+    let mut quanta = [None; 8];
+    quanta[3] = Some(40_000);
+    rig.link.handle_pause(rig.now, &Pause { quanta });
+    assert!(rig.reinjector.busiest(rig.now, 9).iter().any(|it| it.drain == Drain::Pfc));
+    rig.run_with_room(millis(1), 0);
+    rig.run_for(millis(100));
+    let paused = |to, dscp| {
+        read(&rig).0.iter().find(|it| it.point == Point::Host(host(to), dscp)).unwrap().paused
+    };
+    assert_eq!((paused(1, 26), paused(2, 10)), (micros(2048), millis(1)));
+}
+
+#[test]
+fn refusals_and_expiry_are_put_down_to_their_episode() {
+    let mut rig = recording(Feedback::None, 1000, 8);
+    let refused = (0..POOL as u32).filter(|&psn| rig.offer(stub(1, psn), TTL).is_err()).count();
+    rig.run_with_room(millis(400), 0);
+    let episode = read(&rig).0[0];
+    assert!(refused > 0 && episode.is_over && episode.longest_hold >= millis(200));
+    assert_eq!(episode.losses.over_share, refused as u64);
+    assert_eq!(episode.losses.expired, rig.expired.len() as u64);
+}
+
+#[test]
+fn what_is_overwritten_is_counted_and_dated() {
+    let (mut rig, mut ends) = (recording(Feedback::None, 1000, 3), Vec::new());
+    for to in 0..10 {
+        rig.deflect([stub(to, 0)]);
+        ends.push(rig.now);
+        rig.run_for(millis(120));
+    }
+    rig.poll(1);
+    let (episodes, gaps) = read(&rig);
+    assert_eq!(Vec::from_iter(episodes.iter().map(|it| it.end)), ends[7..]);
+    assert_eq!((gaps.overwritten, gaps.overwritten_until), (7, ends[6]));
+}
+
+#[test]
+fn packets_beyond_the_recorders_room_are_counted_and_a_late_start_is_marked() {
+    let mut rig = recording(Feedback::None, 10_000, 8);
+    rig.deflect((0..5000).map(|to| stub(to, 0)));
+    assert_eq!(read(&rig).1.unrecorded_packets, 5000 - 4096);
+    for psn in 1..20 {
+        rig.run_for(millis(10));
+        rig.deflect([stub(4999, psn)]);
+    }
+    let (episodes, gaps) = read(&rig);
+    let late = episodes.last().unwrap();
+    assert!(late.is_partial && late.point == Point::Host(host(4999), 26));
+    assert_eq!(late.packets + gaps.unrecorded_packets, 5000 - 4096 + 19);
+}
+
+#[test]
+fn the_busiest_queues_come_longest_first_with_what_holds_them_back() {
+    let mut rig = recording(Feedback::Bounce, 1000, 8);
+    (1..=5).for_each(|to| rig.deflect((0..10 * u32::from(to)).map(|psn| stub(to, psn))));
+    let view = |rig: &Rig| {
+        Vec::from_iter(rig.reinjector.busiest(rig.now, 2).iter().map(|it| (it.bytes, it.drain)))
+    };
+    assert_eq!(view(&rig), [(50_000, Drain::Quiet), (40_000, Drain::Quiet)]);
+    rig.run_for(micros(400));
+    assert_eq!(view(&rig), [(49_000, Drain::Probing), (39_000, Drain::Probing)]);
+    rig.run_for(millis(6000));
+    assert_eq!(view(&rig), []);
+}
+
+proptest! {
+    #[test]
+    fn every_flows_true_bytes_lie_within_the_bounds(
+        packets in prop::collection::vec((prop_oneof![0..3u32, 0..300u32], 60..4200usize), 1..1500),
+    ) {
+        let (mut rig, mut truth) = (recording(Feedback::None, 1000, 8), BTreeMap::new());
+        for (psn, (qp, len)) in packets.into_iter().enumerate() {
+            rig.deflect([Stub { qp, len, ..stub(1, psn as u32) }]);
+            *truth.entry(qp).or_insert(0) += len as u64;
+        }
+        let episode = read(&rig).0[0];
+        prop_assert_eq!(episode.bytes, truth.values().sum::<u64>());
+        for share in episode.flows.iter().flatten() {
+            let bytes = truth.remove(&share.flow.qp).unwrap();
+            prop_assert!((share.bytes..=share.bytes + share.error).contains(&bytes));
+        }
+        prop_assert!(truth.values().all(|bytes| *bytes <= episode.unlisted_at_most));
+        prop_assert!(episode.bytes < 1_000_000 || episode.unlisted_at_most < episode.bytes / 12);
+    }
+}
