@@ -13,8 +13,9 @@ mod replay;
 mod target;
 mod throughput;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Makes, replays and inspects RoCEv2 captures, and measures nodes.
@@ -31,6 +32,9 @@ enum Cli {
     Throughput(throughput::Settings),
     /// Measure Spillway beside DPDK, tcpreplay and the kernel, in namespaces of its own
     Compare(compare::Flags),
+    /// Write man pages and shell completions under a package's /usr/share
+    #[command(hide = true)]
+    Manual { share: PathBuf },
     /// Be `spill-node`, for as long as standard input is open
     #[command(hide = true, disable_help_flag = true)]
     Node {
@@ -46,6 +50,7 @@ fn main() -> ExitCode {
         Cli::Generate(settings) => generate::run(&settings),
         Cli::Throughput(settings) => throughput::run(&settings),
         Cli::Compare(flags) => compare::run(&flags),
+        Cli::Manual { share } => spill_node::write_manual(Cli::command(), &share),
         Cli::Node { arguments } => return spill_lab::be_node(arguments),
     })
 }

@@ -47,7 +47,8 @@ impl Key {
 
     pub fn point(self) -> Point {
         let whole = u128::from(self.address.1) << 64 | u128::from(self.address.0);
-        let (address, [dscp, _, bits, ..]) = (Address(whole.to_ne_bytes()), self.detail.to_le_bytes());
+        let (address, [dscp, _, bits, ..]) =
+            (Address(whole.to_ne_bytes()), self.detail.to_le_bytes());
         match self.detail & (Self::NAMED | Self::NETWORK) {
             Self::NAMED => Point::Egress(Egress { switch: address, queue: self.detail as u32 }),
             Self::NETWORK => Point::Network(Prefix::new(address, bits), dscp),

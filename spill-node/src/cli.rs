@@ -1,11 +1,12 @@
 //! The command line.
 
 use crate::control::{Command, ControlAddress, Reply};
-use crate::daemon::{self, Settings};
-use crate::forward;
-use clap::{Args, Parser};
+use crate::settings::Recipe;
+use crate::{capture, daemon, doctor, episodes, forward, manual, top};
+use clap::{Args, CommandFactory, Parser};
 use spillway::{Error, Result};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Holds the RoCEv2 packets that a congested switch deflects, and reinjects them when it has room.
@@ -13,9 +14,14 @@ use std::process::ExitCode;
 #[command(name = "spill-node", version, max_term_width = 100)]
 enum Cli {
     /// Serve one interface until SIGTERM or Ctrl-C
-    Run(Box<Settings>),
-    /// Play the switch in a lab: route between interfaces, queue, and deflect to nodes
-    Forward(forward::Settings),
+    Run(Recipe),
+    /// Validate a config file, without touching the network
+    Check {
+        /// The file
+        file: PathBuf,
+    },
+    /// Check that this server and interface suit a node, and say how to mend what does not
+    Doctor(doctor::Flags),
     /// Show what a running node or forwarder has received, sent, held and dropped
     Status {
         #[command(flatten)]
@@ -24,10 +30,34 @@ enum Cli {
         #[arg(long)]
         json: bool,
     },
+    /// Watch a running node's rates, pool, hold times, drops and busiest destinations
+    Top(WithNode<top::Flags>),
+    /// List recent congestion episodes, and the flows that filled each queue
+    Episodes(WithNode<episodes::Flags>),
+    /// Write a running node's arriving, leaving and dropped packets as pcapng
+    Capture(WithNode<capture::Flags>),
+    /// Have a node read its config file again, as SIGHUP does, and say how that went
+    Reload(Target),
     /// Stop reinjecting. The node goes on receiving, and held packets go on ageing
     Pause(Target),
     /// Reinject again after a pause
     Resume(Target),
+    /// Play the switch in a lab: route between interfaces, queue, and deflect to nodes
+    Forward(forward::Settings),
+    /// Write man pages and shell completions under a package's /usr/share
+    #[command(hide = true)]
+    Manual { share: PathBuf },
+    /// Print docs/reference.md
+    #[command(hide = true)]
+    Reference,
+}
+
+#[derive(Args)]
+struct WithNode<T: Args> {
+    #[command(flatten)]
+    flags: T,
+    #[command(flatten)]
+    node: Target,
 }
 
 #[derive(Args)]
@@ -41,26 +71,47 @@ struct Target {
 }
 
 impl Target {
-    fn address(self) -> Result<ControlAddress> {
-        self.control.map_or_else(|| ControlAddress::discover(self.iface.as_deref()), Ok)
+    fn with(self, work: impl FnOnce(&ControlAddress) -> Result<()>) -> Result<()> {
+        work(&self.control.map_or_else(|| ControlAddress::discover(self.iface.as_deref()), Ok)?)
     }
 }
 
 /// Runs `spill-node` with these arguments, the first of which is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    spillway::exit_code(run(Cli::parse_from(arguments)))
+    spillway::exit_code(match Cli::parse_from(arguments) {
+        Cli::Run(recipe) => return daemon::run(recipe),
+        Cli::Check { file } => check(file),
+        Cli::Doctor(flags) => doctor::run(&flags),
+        Cli::Status { node, json } => node.with(|node| status(node, json)),
+        Cli::Top(it) => it.node.with(|node| top::run(&it.flags, node)),
+        Cli::Episodes(it) => it.node.with(|node| episodes::run(&it.flags, node)),
+        Cli::Capture(it) => it.node.with(|node| capture::run(&it.flags, node)),
+        Cli::Reload(node) => node.with(reload),
+        Cli::Pause(node) => node.with(|it| spillway::print(it.ask(Command::Pause)?.summary())),
+        Cli::Resume(node) => node.with(|it| spillway::print(it.ask(Command::Resume)?.summary())),
+        Cli::Forward(settings) => forward::run(&settings),
+        Cli::Manual { share } => manual::write_manual(Cli::command(), &share),
+        Cli::Reference => spillway::print(manual::reference()),
+    })
 }
 
-fn run(cli: Cli) -> Result<()> {
-    match cli {
-        Cli::Run(settings) => daemon::run(&settings),
-        Cli::Forward(settings) => forward::run(&settings),
-        Cli::Status { node, json } => match node.address()?.request(Command::Status)? {
-            Reply::Status(status) => spillway::report(&status, json),
-            Reply::Forwarder(status) => spillway::report(&status, json),
-            other => Err(Error::new(format!("that is no status: {other:?}"))),
-        },
-        Cli::Pause(node) => spillway::print(node.address()?.ask(Command::Pause)?.summary()),
-        Cli::Resume(node) => spillway::print(node.address()?.ask(Command::Resume)?.summary()),
+fn check(file: PathBuf) -> Result<()> {
+    let name = file.display().to_string();
+    let keys = Recipe::from_file(Some(file)).check()?;
+    spillway::print(format!("{name} is valid; keys set: {keys}"))
+}
+
+fn status(node: &ControlAddress, json: bool) -> Result<()> {
+    match node.request(Command::Status)? {
+        Reply::Status(status) => spillway::report(&status, json),
+        Reply::Forwarder(status) => spillway::report(&status, json),
+        other => Err(Error::new(format!("that is no status: {other:?}"))),
+    }
+}
+
+fn reload(node: &ControlAddress) -> Result<()> {
+    match node.request(Command::Reload)? {
+        Reply::Reloaded(said) => spillway::print(said),
+        other => Err(Error::new(format!("that is no answer to a reload: {other:?}"))),
     }
 }

@@ -4,24 +4,31 @@
 
 #![forbid(unsafe_code)]
 
-/// Writes a line to the log, which is standard error. A log that has gone away stops nothing.
-macro_rules! log {
-    ($($text:tt)*) => {{
-        use std::io::Write;
-        let _ = writeln!(std::io::stderr(), $($text)*);
-    }};
-}
+#[macro_use]
+mod log;
 
+mod capture;
 mod cli;
 mod control;
 mod daemon;
+mod doctor;
+mod episodes;
 mod forward;
+mod manual;
+mod metrics;
 mod node;
+mod settings;
 mod shard;
 mod status;
+mod top;
 mod worker;
 
 pub use cli::main;
 pub use control::{Command, ControlAddress, Reply};
+pub use episodes::{Episode, Episodes, FlowShare};
+#[doc(hidden)]
+pub use manual::write_manual;
 pub use shard::Shard;
-pub use status::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status, WorkerStatus};
+pub use status::{
+    Destination, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus,
+};

@@ -1,13 +1,15 @@
 //! A node's workers without the daemon around them.
 
-use crate::daemon::{self, Settings};
-use crate::worker::Worker;
-use clap::{Args, FromArgMatches};
+use crate::capture::{self, Order};
+use crate::daemon;
+use crate::settings::{Recipe, Settings};
+use crate::worker::{Detail, Report, Worker};
+use reinjector::Link;
+use spillway::Result;
 use spillway::pool::Pool;
 use spillway::port::Port;
 use spillway::units::{Rate, Time};
-use spillway::wire::Mac;
-use spillway::{Context, Result};
+use spillway::wire::{Mac, Prefix};
 use std::sync::Arc;
 
 /// One worker of a node, which its caller drives. It is the daemon's own packet path, for
@@ -23,19 +25,38 @@ impl Shard {
         pool: &Arc<Pool>,
         ports: Vec<Box<dyn Port>>,
     ) -> Result<Vec<Self>> {
-        let command = Settings::augment_args(clap::Command::new("run"));
-        let matches = command.try_get_matches_from(["run", "--iface=memory"].iter().chain(flags));
-        let settings =
-            matches.and_then(|it| Settings::from_arg_matches(&it)).context("bad flags")?;
-        settings.steering.check()?;
+        let settings = settings(flags)?;
         let (speed, count) = (settings.rate.unwrap_or(Rate::from_mbps(400_000)), ports.len());
-        let workers = daemon::assemble(&settings, own, speed, pool, ports.into_iter(), count)?;
+        let (tuning, link) = (Arc::new(settings.tuning()), Arc::new(Link::new(speed, speed)));
+        let workers =
+            daemon::assemble(&settings, &tuning, own, &link, pool, ports.into_iter(), count)?;
         Ok(workers.into_iter().map(Self).collect())
     }
 
     /// Moves one batch through each stage. Returns whether any packet came in.
     pub fn step(&mut self, now: Time) -> bool {
         self.0.step(now).arrived > 0
+    }
+
+    /// Takes on other flags, as on a reload, but for the link's rate.
+    pub fn retune(&mut self, now: Time, flags: &[&str]) -> Result<()> {
+        settings(flags).map(|settings| self.0.retune(now, &Arc::new(settings.tuning())))
+    }
+
+    /// Does a worker's part in one scrape and in one refresh of `top`.
+    pub fn report(&mut self, now: Time) {
+        for detail in [Detail::Nothing, Detail::Destinations] {
+            self.0.report(now, detail, std::hint::black_box(&mut Report::blank(1)));
+        }
+    }
+
+    /// Captures the first `snaplen` bytes of packets to or from `host`, until the result is dropped.
+    /// Calling it discards what has been copied, and returns how many packets that was.
+    pub fn capture(&mut self, host: Prefix, snaplen: u32) -> impl FnMut() -> usize + use<> {
+        let (mut taps, mut rings) =
+            capture::taps(Order { host: Some(host), snaplen, ..Order::default() }, 1);
+        self.0.node.tap.exchange(&mut taps[0]);
+        move || rings.collect().len()
     }
 
     /// Stops or resumes sending.
@@ -52,4 +73,8 @@ impl Shard {
     pub fn dropped(&self) -> u64 {
         self.0.node.counters.dropped.iter().sum()
     }
+}
+
+fn settings(flags: &[&str]) -> Result<Settings> {
+    Recipe::from_flags(["--iface=memory"].iter().chain(flags).copied())?.settings()
 }

@@ -1,6 +1,7 @@
 //! Which tunnelled packets the host's own tunnel devices are waiting for.
 
 use crate::wire::{Address, Tunnel, TunnelKind, vxlan};
+use crate::{Context, Result};
 use netlink_packet_route::link::{
     InfoData, InfoGre, InfoGre6, InfoIpTunnel, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo,
     LinkMessage,
@@ -50,8 +51,37 @@ struct Device {
     takes_all: bool,
 }
 
+/// One of the host's tunnel devices that is up, and so keeps some packets from a node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OwnTunnel {
+    /// The device's name.
+    pub name: String,
+    /// Its kind. An ERSPAN device of any version counts as type II.
+    pub kind: TunnelKind,
+    /// The key, session or VNI that it takes, unless it takes every one, from anywhere.
+    pub id: Option<u32>,
+}
+
+impl OwnTunnel {
+    /// All those of the calling thread's network namespace.
+    pub fn all() -> Result<Vec<Self>> {
+        let tunnel = |link| {
+            let (kind, _, claim) = read_link(link)?;
+            let name = super::interface::names(link).next()?.into();
+            Some(Self { name, kind, id: (claim.any_id == 0).then_some(claim.id) })
+        };
+        let links = super::netlink::links().context("cannot list the interfaces")?;
+        Ok(links.iter().filter_map(tunnel).collect())
+    }
+}
+
 /// The local address that `link` is bound to, if any, and its claim, if it is a tunnel that is up.
 pub(super) fn of_link(link: &LinkMessage) -> Option<(Option<Address>, Claim)> {
+    read_link(link).map(|(_, local, claim)| (local, claim))
+}
+
+fn read_link(link: &LinkMessage) -> Option<(TunnelKind, Option<Address>, Claim)> {
     if !link.header.flags.contains(LinkFlags::Up) {
         return None;
     }
@@ -69,7 +99,7 @@ pub(super) fn of_link(link: &LinkMessage) -> Option<(Option<Address>, Claim)> {
         true => Claim::new(kind, None, None),
         false => Claim::new(kind, device.remote, Some(device.id)),
     };
-    Some((device.local, claim))
+    Some((kind, device.local, claim))
 }
 
 fn read(data: &InfoData) -> Option<(TunnelKind, Device)> {

@@ -8,6 +8,8 @@ use crate::{Context, Error, Result};
 use netlink_packet_route::link::{
     LinkAttribute, LinkFlags, LinkLayerType, LinkMessage, LinkXdp, Prop,
 };
+use std::fs::read_to_string;
+use std::path::{Path, PathBuf};
 
 const STRIPS_VLAN_TAGS: u32 = 1 << 8;
 
@@ -125,11 +127,14 @@ impl Interface {
 
     /// The NUMA node that its NIC is attached to, where there is such a thing.
     pub fn numa_node(&self) -> Option<u32> {
-        // `/sys` may be that of another network namespace.
-        let read =
-            |file| std::fs::read_to_string(format!("/sys/class/net/{}/{file}", self.name)).ok();
-        read("address").filter(|mac| mac.parse() == Ok(self.mac))?;
-        read("device/numa_node")?.trim().parse().ok()
+        read_to_string(self.device()?.join("numa_node")).ok()?.trim().parse().ok()
+    }
+
+    /// Its NIC's directory under `/sys`, unless that belongs to another network namespace.
+    pub(super) fn device(&self) -> Option<PathBuf> {
+        let own = Path::new("/sys/class/net").join(&self.name);
+        (read_to_string(own.join("address")).ok()?.parse() == Ok(self.mac))
+            .then(|| own.join("device"))
     }
 
     /// The neighbour to hand packets for `target` to: a router, or `target` itself.
@@ -157,7 +162,7 @@ impl Interface {
 }
 
 /// Its name, then its alternative names.
-fn names(link: &LinkMessage) -> impl Iterator<Item = &str> {
+pub(super) fn names(link: &LinkMessage) -> impl Iterator<Item = &str> {
     link.attributes.iter().flat_map(|attribute| match attribute {
         LinkAttribute::IfName(name) => vec![name.as_str()],
         LinkAttribute::PropList(properties) => (properties.iter())

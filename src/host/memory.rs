@@ -8,7 +8,7 @@ pub fn free_memory() -> Option<ByteCount> {
 }
 
 /// The reserved huge pages that are not in use.
-pub(crate) fn free_huge_pages() -> Option<ByteCount> {
+pub fn free_huge_pages() -> Option<ByteCount> {
     Some(ByteCount(read("HugePages_Free:")? * read("Hugepagesize:")? * 1024))
 }
 

@@ -2,17 +2,22 @@
 
 mod claims;
 mod cores;
+mod driver;
+mod generic;
 mod interface;
 mod memory;
 pub mod netlink;
+mod sources;
 
 pub(crate) use claims::Claim;
+pub use claims::OwnTunnel;
 pub use cores::{allowed_cores, pin_thread};
+pub use driver::{Driver, XdpFeatures};
 pub use interface::Interface;
-pub(crate) use memory::free_huge_pages;
-pub use memory::free_memory;
+pub use memory::{free_huge_pages, free_memory};
+pub(crate) use sources::Source;
 
-use crate::wire::{Address, Ethernet, Ip, Roce, Tunnel, credit, ether_type};
+use crate::wire::{Address, Ethernet, Ip, Prefix, Roce, Tunnel, credit, ether_type};
 use crate::{Context, Result};
 use foldhash::{HashMap, HashSet};
 
@@ -22,9 +27,23 @@ pub struct Host {
     /// Each address, with a bit for each class of tunnel device that listens on it.
     pub(crate) addresses: HashMap<Address, u32>,
     pub(crate) claims: HashSet<Claim>,
+    /// Who may send to the node. If there is none, anyone may.
+    pub(crate) sources: Vec<Source>,
+}
+
+/// Whose a frame is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Host,
+    Node,
+    /// It would be the node's, had it come from an allowed source.
+    Refused,
 }
 
 impl Host {
+    /// The most networks that [`Host::allowing`] takes.
+    pub const MAX_SOURCES: usize = 1024;
+
     /// Asks the kernel about the calling thread's network namespace.
     pub fn read() -> Result<Self> {
         let links = netlink::links().context("cannot list the interfaces")?;
@@ -50,20 +69,39 @@ impl Host {
         host
     }
 
+    /// The same host, on which the node takes only what comes from these networks, if any is given.
+    /// The outermost IP header counts. Pause frames have none, and are always taken.
+    #[must_use]
+    pub fn allowing(self, networks: &[Prefix]) -> Self {
+        Self { sources: networks.iter().copied().map(Source::new).collect(), ..self }
+    }
+
     /// Whether a node takes `frame`, as deflected traffic or as feedback.
-    ///
-    /// This is the rule of the XDP program, `port/xdp/select.c`. Change both together.
     pub fn leaves_to_node(&self, frame: &[u8]) -> bool {
-        let Ok(ethernet) = Ethernet::parse(frame) else { return false };
+        self.verdict(frame) == Verdict::Node
+    }
+
+    /// This is the rule of the XDP program, `port/xdp/select.c`. Change both together.
+    pub(crate) fn verdict(&self, frame: &[u8]) -> Verdict {
+        let Ok(ethernet) = Ethernet::parse(frame) else { return Verdict::Host };
         let packet = &frame[ethernet.header_len()..];
         let Ok(ip) = Ip::parse(ethernet.ether_type, packet) else {
-            return ethernet.ether_type == ether_type::MAC_CONTROL;
+            let is_pause = ethernet.ether_type == ether_type::MAC_CONTROL;
+            return if is_pause { Verdict::Node } else { Verdict::Host };
         };
-        let payload = &packet[ip.header_len..];
+        let is_allowed = |source: &Source| source.contains(ethernet.ether_type, ip.source);
+        match self.is_for_node(&ip, &packet[ip.header_len..]) {
+            false => Verdict::Host,
+            true if self.sources.is_empty() || self.sources.iter().any(is_allowed) => Verdict::Node,
+            true => Verdict::Refused,
+        }
+    }
+
+    fn is_for_node(&self, ip: &Ip, payload: &[u8]) -> bool {
         match self.addresses.get(&ip.destination) {
-            None => !ip.destination.is_group() && Roce::is_carried_by(&ip, payload) == Ok(true),
-            Some(_) if credit::is_carried_by(&ip, payload) => true,
-            Some(&classes) => Tunnel::identify(&ip, payload).is_some_and(|tunnel| {
+            None => !ip.destination.is_group() && Roce::is_carried_by(ip, payload) == Ok(true),
+            Some(_) if credit::is_carried_by(ip, payload) => true,
+            Some(&classes) => Tunnel::identify(ip, payload).is_some_and(|tunnel| {
                 let mut matching = Claim::matching(&tunnel).into_iter();
                 !matching.any(|claim| classes & claim.class != 0 && self.claims.contains(&claim))
             }),

@@ -101,13 +101,17 @@ fn call(request: Request, flags: u16) -> io::Result<Vec<Vec<u8>>> {
     message.finalize();
     let mut buffer = vec![0; message.buffer_len()];
     message.serialize(&mut buffer);
-    let socket = socket(SocketFlags::empty())?;
-    net::send(&socket, &buffer, SendFlags::empty())?;
+    exchange(&socket(SocketFlags::empty())?, buffer)
+}
+
+/// Sends the request in `buffer`, which must ask for a dump or an acknowledgement.
+pub(super) fn exchange(socket: &OwnedFd, mut buffer: Vec<u8>) -> io::Result<Vec<Vec<u8>>> {
+    net::send(socket, &buffer, SendFlags::empty())?;
 
     buffer.resize(64 << 10, 0);
     let mut answers = Vec::new();
     loop {
-        let receive = || net::recv(&socket, &mut buffer[..], RecvFlags::empty());
+        let receive = || net::recv(socket, &mut buffer[..], RecvFlags::empty());
         let (len, _) = rustix::io::retry_on_intr(receive)?;
         let mut unread = &buffer[..len];
         while !unread.is_empty() {

@@ -7,7 +7,7 @@ use crate::{Error, Result};
 
 /// The longest frame that a driver gives to a program without multi-buffer: a page, less the
 /// headroom and the kernel's bookkeeping.
-pub(super) const MAX_SINGLE_BUFFER: usize = 3498;
+pub const MAX_SINGLE_BUFFER: usize = 3498;
 /// What each queue that is bound to a UMEM costs the kernel, for every frame of it.
 const KERNEL_BYTES_PER_FRAME: usize = 128;
 

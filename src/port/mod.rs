@@ -6,6 +6,7 @@ mod packet;
 mod wait;
 mod xdp;
 
+pub use layout::MAX_SINGLE_BUFFER;
 pub use open::{Attachment, Intake, Io, Mode, Opened, Options, XdpMode, ZeroCopy, open};
 pub use packet::PacketSocket;
 pub use wait::{Doorbell, Waiter};
@@ -62,6 +63,8 @@ pub struct Counters {
     pub rx_ring_full: u64,
     /// Descriptors that the kernel found invalid.
     pub invalid_descriptors: u64,
+    /// Packets that a packet socket passed over for their source.
+    pub refused: u64,
     /// Packets that it was given to send, and that the kernel has yet to take.
     pub unsent: usize,
     /// Frames that wait to receive a packet.

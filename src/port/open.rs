@@ -5,6 +5,7 @@ use crate::choice::choice;
 use crate::host::{Host, Interface};
 use crate::pool::{Placement, Pool};
 use crate::units::ByteCount;
+use crate::wire::Prefix;
 use crate::{Error, Result};
 use std::fmt;
 use std::sync::Arc;
@@ -82,6 +83,8 @@ pub struct Options {
     pub direct_queues: Option<usize>,
     /// Whether an AF_XDP port that finds nothing runs the driver itself, instead of an interrupt.
     pub busy_poll: bool,
+    /// The networks that deflected traffic and feedback may come from. If empty, all.
+    pub allow_from: Vec<Prefix>,
 }
 
 impl Options {
@@ -101,6 +104,16 @@ impl Options {
             tx_ring: 1024,
             direct_queues: None,
             busy_poll: false,
+            allow_from: Vec::new(),
+        }
+    }
+
+    /// Finds the options that contradict each other.
+    pub fn check(&self) -> Result<()> {
+        match self.io == Io::Packet && self.insists_on_xdp() {
+            true => Err(Error::new("packet sockets have no XDP mode and no zero-copy")
+                .fix("leave out either --io packet, or --xdp-mode and --zero-copy")),
+            false => Ok(()),
         }
     }
 
@@ -169,6 +182,17 @@ impl Attachment {
     pub fn set_host(&mut self, host: &Host) -> Result<()> {
         self.programs.iter_mut().try_for_each(|program| program.set_host(host))
     }
+
+    /// Undoes both now. What the programs have counted can still be read.
+    pub fn detach(&mut self) {
+        self.programs.iter_mut().for_each(xdp::Program::detach);
+        self.promiscuous.clear();
+    }
+
+    /// How many frames the XDP program of the interface in this place has dropped for their source.
+    pub fn refused(&self, interface: usize) -> u64 {
+        self.programs.get(interface).map_or(0, xdp::Program::refused)
+    }
 }
 
 /// Why AF_XDP did not open.
@@ -187,7 +211,7 @@ pub fn open(
     progress: &mut dyn FnMut(ByteCount),
 ) -> Result<Opened> {
     check(interfaces, options)?;
-    let host = Arc::new(Host::read()?);
+    let host = Arc::new(Host::read()?.allowing(&options.allow_from));
     let mut opened = match options.io {
         Io::Packet => packet::open(interfaces, options, &host, progress)?,
         Io::Auto | Io::Xdp => match xdp::open(interfaces, options, &host, progress) {
@@ -208,10 +232,7 @@ pub fn open(
 }
 
 fn check(interfaces: &[Interface], options: &Options) -> Result<()> {
-    if options.io == Io::Packet && options.insists_on_xdp() {
-        return Err(Error::new("packet sockets have no XDP mode and no zero-copy")
-            .fix("leave out either --io packet, or --xdp-mode and --zero-copy"));
-    }
+    options.check()?;
     if let Some(Interface { name, .. }) = interfaces.iter().find(|interface| !interface.is_up) {
         return Err(Error::new(format!("{name} is down")).fix(format!("ip link set {name} up")));
     }

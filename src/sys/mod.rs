@@ -1,51 +1,19 @@
 //! The few system calls and instructions that have no safe wrapper.
 
 mod cache_line;
+mod ethtool;
 mod read_ahead;
+mod write_behind;
 
 pub use cache_line::prefetch;
 pub(crate) use cache_line::{evict, fetch};
+pub(crate) use ethtool::{Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_statistics};
 pub(crate) use read_ahead::ReadAhead;
+pub use write_behind::WriteBehind;
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::UnshareFlags;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
-
-/// An `ETHTOOL_*` command whose structure is a few 32-bit words.
-#[derive(Debug, Clone, Copy)]
-#[repr(u32)]
-pub(crate) enum Ethtool {
-    GetSettings = 0x01,
-    SetTxChecksum = 0x17,
-    GetFlags = 0x25,
-    SetFlags = 0x26,
-    GetChannels = 0x3c,
-}
-
-/// Runs `command` with `value` as its first argument. Returns the words after the command's own.
-pub(crate) fn ethtool(interface: &str, command: Ethtool, value: u32) -> io::Result<[u32; 15]> {
-    let socket = rustix::net::socket_with(
-        AddressFamily::INET,
-        SocketType::DGRAM,
-        SocketFlags::CLOEXEC,
-        None,
-    )?;
-    let mut words = [0; 16];
-    words[..2].copy_from_slice(&[command as u32, value]);
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() },
-    };
-    for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
-        *slot = byte as libc::c_char;
-    }
-    // SAFETY: the name ends in a NUL, and `words` is larger than the structure of any `Ethtool`.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
-        0 => Ok(std::array::from_fn(|i| words[i + 1])),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
 
 /// Moves the calling thread into a new network namespace.
 pub fn unshare_network() -> io::Result<()> {

@@ -1,6 +1,7 @@
-//! Captures: reading pcap and pcapng as people really save them, writing pcap, and
+//! Captures: reading pcap and pcapng as people really save them, writing them, and
 //! addressing captured frames to a node.
 
+mod blocks;
 mod input;
 mod link;
 mod pcap;
@@ -11,6 +12,7 @@ mod reader;
 mod tests;
 mod writer;
 
+pub use blocks::Block;
 pub use readdress::{Addressing, Wrapping};
 pub use reader::Reader;
 pub use writer::Writer;

@@ -1,8 +1,9 @@
 //! The command line.
 
-use crate::{interop, node, replay, run, scenario, standing};
-use clap::Parser;
+use crate::{interop, node, replay, run, scenario, service, standing};
+use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Runs real Spillway nodes in network namespaces. It never touches this machine's own interfaces.
@@ -29,6 +30,11 @@ enum Cli {
     Replay(replay::Settings),
     /// Check Spillway against Linux's Soft-RoCE, a stock Linux router and other kernels, in guests
     Interop(interop::Flags),
+    /// Install the Debian package in a systemd guest, and put its service to work
+    Service(service::Flags),
+    /// Write man pages and shell completions under a package's /usr/share
+    #[command(hide = true)]
+    Manual { share: PathBuf },
     /// Be `spill-node`, for as long as standard input is open
     #[command(hide = true, disable_help_flag = true)]
     Node {
@@ -48,6 +54,8 @@ pub fn main() -> ExitCode {
         Cli::Keep(flags) => standing::keep(&flags),
         Cli::Replay(settings) => replay::run(&settings),
         Cli::Interop(flags) => interop::run(&flags),
+        Cli::Service(flags) => service::run(&flags),
+        Cli::Manual { share } => spill_node::write_manual(Cli::command(), &share),
         Cli::Node { arguments } => return node::be_node(arguments),
     })
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod bridge;
+mod checks;
 mod cli;
 mod fabric;
 mod guest;
@@ -22,6 +23,7 @@ mod raw_port;
 mod replay;
 mod run;
 mod scenario;
+mod service;
 mod skip;
 mod standing;
 mod table;

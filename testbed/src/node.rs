@@ -8,8 +8,8 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{self, Child, ExitCode, ExitStatus, Stdio};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -31,6 +31,7 @@ pub struct NodeProcess {
     namespace: Arc<Namespace>,
     control: ControlAddress,
     banner: String,
+    log: Mutex<Receiver<String>>,
 }
 
 impl NodeProcess {
@@ -55,14 +56,14 @@ impl NodeProcess {
         thread::spawn(move || {
             lines.map_while(io::Result::ok).try_for_each(|line| sender.send(line))
         });
-        let mut node =
-            Self { child, namespace: Arc::clone(namespace), control, banner: String::new() };
-        node.wait_until_ready(&log)?;
+        let (namespace, log) = (Arc::clone(namespace), Mutex::new(log));
+        let mut node = Self { child, namespace, control, banner: String::new(), log };
+        node.wait_until_ready()?;
         Ok(node)
     }
 
-    fn wait_until_ready(&mut self, log: &Receiver<String>) -> Result<()> {
-        while let Ok(line) = log.recv_timeout(PATIENCE) {
+    fn wait_until_ready(&mut self) -> Result<()> {
+        while let Some(line) = self.next_logged(PATIENCE) {
             if line.starts_with("ready") {
                 return Ok(());
             }
@@ -80,6 +81,11 @@ impl NodeProcess {
     /// What the node said as it started.
     pub fn banner(&self) -> &str {
         &self.banner
+    }
+
+    /// The next line of its log, unless none comes within `timeout`.
+    pub fn next_logged(&self, timeout: Duration) -> Option<String> {
+        self.log.lock().ok()?.recv_timeout(timeout).ok()
     }
 
     /// Sends it a command, and returns its status afterwards.

@@ -1,10 +1,10 @@
 //! Every benchmark, with its target, and how each kind is run.
 
-use super::engine::{Mempool, Work};
+use super::engine::{Mempool, Telemetry, Work};
 use super::peers::Peer;
 use super::results::{Comparison, Figure, Latency, Results, spread};
 use super::wire::{self, Buffers, Device, Tuning};
-use super::{Bench, cost};
+use super::{Bench, cost, frames};
 use crate::latency::{Latencies, Percentiles};
 use spillway::Result;
 use std::process::Command;
@@ -22,6 +22,8 @@ pub(super) enum Kind {
     Engine(Work),
     /// The first work against the second, which is described.
     Growth(Work, Work, &'static str),
+    /// The work with this telemetry, against the same without any.
+    Watched(Work, Telemetry),
     Figures(fn(&Bench) -> Result<Vec<Figure>>),
     Latency,
 }
@@ -37,8 +39,10 @@ const fn entry(name: &'static str, kind: Kind, target: Option<f64>) -> Benchmark
 }
 
 const DEEP: Work = Work::DEEP;
+const MANY: Work = Work { destinations: 10_000, flows: 100_000, ..DEEP };
+const INCAST: Work = Work { destinations: 1, flows: 4096, ..DEEP };
 
-pub(super) const ALL: [Benchmark; 21] = [
+pub(super) const ALL: [Benchmark; 27] = [
     entry("roundtrip-122", Kind::Roundtrip(122), Some(1.0)),
     entry("roundtrip-1082", Kind::Roundtrip(1082), Some(1.0)),
     entry("drain-1082", Kind::Drain(1082, Buffers::Reused), Some(1.0)),
@@ -51,11 +55,7 @@ pub(super) const ALL: [Benchmark; 21] = [
     entry("forward-122", Kind::Forward(122), None),
     entry("forward-1082", Kind::Forward(1082), None),
     entry("two-workers", Kind::Growth(Work { workers: 2, ..DEEP }, DEEP, "one"), Some(1.7)),
-    entry(
-        "many-flows",
-        Kind::Growth(Work { destinations: 10_000, flows: 100_000, ..DEEP }, DEEP, "16 flows"),
-        Some(0.5),
-    ),
+    entry("many-flows", Kind::Growth(MANY, DEEP, "16 flows"), Some(0.5)),
     entry(
         "large-pool",
         Kind::Growth(
@@ -66,6 +66,12 @@ pub(super) const ALL: [Benchmark; 21] = [
         Some(0.9),
     ),
     entry("tagged", Kind::Growth(Work { is_tagged: true, ..DEEP }, DEEP, "untagged"), None),
+    entry("telemetry", Kind::Watched(DEEP, Telemetry::Standing), Some(0.97)),
+    entry("telemetry-hot", Kind::Watched(Work::HOT, Telemetry::Standing), Some(0.97)),
+    entry("telemetry-incast", Kind::Watched(INCAST, Telemetry::Standing), Some(0.97)),
+    entry("telemetry-many", Kind::Watched(MANY, Telemetry::Standing), Some(0.97)),
+    entry("capture-one", Kind::Watched(DEEP, Telemetry::Capturing("198.19.0.1/32")), None),
+    entry("capture-all", Kind::Watched(DEEP, Telemetry::Capturing(frames::DESTINATIONS)), None),
     entry("full-size", Kind::Figures(full_size), None),
     entry("memory", Kind::Figures(cost::memory), None),
     entry("kernel-memory", Kind::Figures(cost::kernel_memory), None),
@@ -81,7 +87,7 @@ impl Benchmark {
             Kind::Replay(_) => Some(Peer::Tcpreplay),
             Kind::Forward(_) => Some(Peer::Kernel),
             Kind::Engine(_) => Some(Peer::Mempool),
-            Kind::Growth(..) | Kind::Figures(_) | Kind::Latency => None,
+            Kind::Growth(..) | Kind::Watched(..) | Kind::Figures(_) | Kind::Latency => None,
         }
     }
 
@@ -123,6 +129,11 @@ impl Benchmark {
                     self.target,
                     &pairs,
                 ));
+                return Ok(());
+            }
+            Kind::Watched(work, telemetry) => {
+                let pairs = telemetry.pairs(work, bench)?;
+                results.growth.push(Comparison::new(self.name, "none".into(), self.target, &pairs));
                 return Ok(());
             }
             Kind::Figures(measure) => return measure(bench).map(|it| results.figures.extend(it)),

@@ -106,7 +106,9 @@ impl BounceControl {
         match &self.phase {
             Phase::Quiet { .. } => Some(Drain::Quiet),
             Phase::Probing => Some(Drain::Probing),
-            Phase::Ramping(ramp) => (ramp.rate < ramp.link_rate).then_some(Drain::Ramping(ramp.rate)),
+            Phase::Ramping(ramp) => {
+                (ramp.rate < ramp.link_rate).then_some(Drain::Ramping(ramp.rate))
+            }
         }
     }
 

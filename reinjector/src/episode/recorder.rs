@@ -290,7 +290,8 @@ impl Recorder {
     }
 
     fn episode(&self, now: Time, slot: usize) -> Episode {
-        let (pulse, detail, sketch) = (&self.pulses[slot], &self.details[slot], &self.sketches[slot]);
+        let (pulse, detail, sketch) =
+            (&self.pulses[slot], &self.details[slot], &self.sketches[slot]);
         let (end, paused) = match pulse.emptied {
             Time::NEVER => (now, self.pauses.at(now, pulse.priority)),
             emptied => (emptied, pulse.paused),

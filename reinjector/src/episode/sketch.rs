@@ -47,7 +47,8 @@ impl Sketch {
         let at = set_of(hash);
         let set = &mut self.sets[at];
         // Which way it is in is a toss-up, so this does not branch on it.
-        let found = (0..WAYS).fold(0u32, |ways, way| ways | u32::from(set.hashes[way] == hash) << way);
+        let found =
+            (0..WAYS).fold(0u32, |ways, way| ways | u32::from(set.hashes[way] == hash) << way);
         let way = match found {
             0 => (0..WAYS).min_by_key(|&way| set.bytes[way]).unwrap_or(0),
             _ => found.trailing_zeros() as usize % WAYS,

@@ -31,9 +31,15 @@ fn an_episode_has_its_times_peak_bounces_and_flows() {
 
     let ([episode], gaps) = (<[_; 1]>::try_from(read(&rig).0).unwrap(), read(&rig).1);
     let last = rig.left.last().unwrap();
-    assert_eq!((episode.point, episode.start, episode.end), (Point::Host(host(1), 26), start, last.at));
+    assert_eq!(
+        (episode.point, episode.start, episode.end),
+        (Point::Host(host(1), 26), start, last.at)
+    );
     assert_eq!((episode.packets, episode.bytes, episode.peak_bytes), (40, 35_000, 35_000));
-    assert_eq!((episode.bounces, episode.paused, episode.longest_hold), (1, millis(7), last.held_for));
+    assert_eq!(
+        (episode.bounces, episode.paused, episode.longest_hold),
+        (1, millis(7), last.held_for)
+    );
     let flows = episode.flows.iter().flatten().map(|it| (it.flow.qp, it.bytes, it.error));
     assert_eq!(Vec::from_iter(flows), [(1, 30_000, 0), (2, 5000, 0)]);
     assert!(episode.is_over && !episode.is_partial && episode.unlisted_at_most == 0);

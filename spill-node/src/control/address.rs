@@ -35,14 +35,15 @@ impl ControlAddress {
         let files = files.map(|file| file.path().display().to_string());
         let sockets = fs::read_to_string("/proc/net/unix").unwrap_or_default();
         let names = sockets.split_whitespace().filter(|word| word.starts_with("@spillway/"));
-        let is_wanted = |text: &String| {
-            interface
-                .is_none_or(|name| text.trim_end_matches(".sock").rsplit('/').next() == Some(name))
-        };
-        let known: BTreeSet<String> =
-            files.chain(names.map(String::from)).filter(is_wanted).collect();
+        let known: BTreeSet<String> = files.chain(names.map(String::from)).collect();
         let mut live: Vec<Self> = known.iter().flat_map(|text| text.parse()).collect();
         live.retain(|address| address.connect().is_ok());
+        if let Some(name) = interface {
+            match live.iter().any(|address| address.is_named_after(name)) {
+                true => live.retain(|address| address.is_named_after(name)),
+                false => live.retain(|address| address.serves(name)),
+            }
+        }
         if live.len() > 1 {
             let all: Vec<_> = live.iter().map(Self::to_string).collect();
             return Err(Error::new("several nodes are running")
@@ -50,8 +51,17 @@ impl ControlAddress {
         }
         live.pop().ok_or_else(|| {
             Error::new("found no running node that this user may control")
-                .fix("run as the node's user; if it was started with --control PATH, pass the same")
+                .fix("run as root, or in the node's group; if it was started with --control PATH, pass the same")
         })
+    }
+
+    fn is_named_after(&self, interface: &str) -> bool {
+        self.to_string().trim_end_matches(".sock").rsplit('/').next() == Some(interface)
+    }
+
+    fn serves(&self, interface: &str) -> bool {
+        let status = self.ask(super::Command::Status);
+        status.is_ok_and(|it| it.ports.iter().any(|port| port.iface == interface))
     }
 
     fn at(path: &Path) -> Result<Self> {

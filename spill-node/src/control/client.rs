@@ -2,8 +2,10 @@
 
 use super::{Command, ControlAddress, Reply};
 use crate::Status;
+use serde::Serialize;
 use spillway::{Error, Result};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -22,19 +24,21 @@ impl ControlAddress {
 
     /// Sends `command` to the node or the forwarder at this address.
     pub fn request(&self, command: Command) -> Result<Reply> {
-        match self.exchange(command).map_err(|error| self.explain(&error))? {
+        match read_reply(self.call(&command)?).map_err(|error| self.explain(&error))? {
             Reply::Error(error) => Err(Error::new(error)),
             reply => Ok(reply),
         }
     }
 
-    fn exchange(&self, command: Command) -> io::Result<Reply> {
-        let mut stream = self.connect()?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        writeln!(stream, "{}", serde_json::to_string(&command)?)?;
-        let mut line = String::new();
-        BufReader::new(stream.take(MAX_REPLY_LEN)).read_line(&mut line)?;
-        Ok(serde_json::from_str(&line)?)
+    /// Sends a request, and returns the socket that its answer will come on.
+    pub(crate) fn call(&self, request: &impl Serialize) -> Result<UnixStream> {
+        let call = || {
+            let mut stream = self.connect()?;
+            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
+            Ok(stream)
+        };
+        call().map_err(|error| self.explain(&error))
     }
 
     fn explain(&self, error: &io::Error) -> Error {
@@ -53,4 +57,10 @@ impl ControlAddress {
         };
         Error::new(cause).fix(fix).within(self)
     }
+}
+
+fn read_reply(stream: UnixStream) -> io::Result<Reply> {
+    let mut line = String::new();
+    BufReader::new(stream.take(MAX_REPLY_LEN)).read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
 }

@@ -7,12 +7,15 @@
 
 mod address;
 mod client;
+mod clients;
 mod server;
 
 pub use address::ControlAddress;
-pub(crate) use server::{Request, Server};
+pub(crate) use clients::{serve_all, within};
+pub(crate) use server::{Call, Request, Server};
 
-use crate::Status;
+use crate::capture::Order;
+use crate::{Destination, Episodes, Status};
 use serde::{Deserialize, Serialize};
 use spillway::history::Sample;
 
@@ -29,6 +32,29 @@ pub enum Command {
     Resume,
     /// Give the history of what was held or queued, where `--history` has kept one.
     History,
+    /// Read the config file again.
+    Reload,
+    /// List the busiest destinations.
+    Destinations,
+    /// Give the episodes that it remembers.
+    Episodes,
+}
+
+/// What a request's line asks for.
+#[derive(Debug)]
+pub(crate) enum Wish {
+    Command(Command),
+    Capture(Order),
+}
+
+impl Wish {
+    pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        let request: serde_json::Value = serde_json::from_slice(line)?;
+        match request["command"] == "capture" {
+            true => serde_json::from_value(request).map(Self::Capture),
+            false => serde_json::from_value(request).map(Self::Command),
+        }
+    }
 }
 
 /// The answer to a [`Command`].
@@ -42,6 +68,12 @@ pub enum Reply {
     Forwarder(Box<forwarder::Status>),
     /// One history for each thread.
     History(Vec<Vec<Sample>>),
+    /// What a reload did, in sentences.
+    Reloaded(String),
+    /// The busiest destinations, the fullest first.
+    Destinations(Vec<Destination>),
+    /// The flight recorder's contents.
+    Episodes(Box<Episodes>),
     /// Why the command failed.
     Error(String),
 }

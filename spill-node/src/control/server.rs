@@ -1,39 +1,55 @@
-//! Listening on the control socket. Each client has a task and a deadline of its own, so a slow one
-//! holds up no other.
+//! Listening on the control socket.
 
-use super::{Command, ControlAddress, Reply};
+use super::{Command, ControlAddress, Reply, Wish, serve_all};
+use crate::capture::Order;
 use async_channel::Sender;
 use async_executor::LocalExecutor;
-use async_io::{Async, Timer};
+use async_io::Async;
 use futures_lite::io::BufReader;
-use futures_lite::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, FutureExt, Stream};
+use futures_lite::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use rustix::process::geteuid;
 use spillway::{Error, Result};
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::time::Duration;
 
 const MAX_REQUEST_LEN: u64 = 4096;
-const CLIENT_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Server {
     listener: Async<UnixListener>,
     address: ControlAddress,
 }
 
-/// A command that waits for its answer.
+/// A call that waits for its answer.
 pub(crate) struct Request {
-    pub command: Command,
-    reply_to: Sender<Reply>,
+    pub call: Call,
+    pub caller: Caller,
 }
 
-impl Request {
+pub(crate) enum Call {
+    Command(Command),
+    /// Unless it is refused, this is answered on the client's socket, and not through the caller.
+    Capture(Order, UnixStream),
+}
+
+pub(crate) struct Caller(Sender<Reply>);
+
+impl Caller {
     pub fn answer(self, reply: Result<Reply>) {
         let reply = reply.unwrap_or_else(|error| Reply::Error(error.to_string()));
         // The client may have given up.
-        let _ = self.reply_to.try_send(reply);
+        let _ = self.0.try_send(reply);
+    }
+}
+
+impl Call {
+    /// Has whoever reads `requests` deal with it, and waits for the answer.
+    pub async fn make(self, requests: &Sender<Request>) -> io::Result<Reply> {
+        let (caller, reply) = async_channel::bounded(1);
+        let request = Request { call: self, caller: Caller(caller) };
+        requests.send(request).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        reply.recv().await.map_err(io::Error::other)
     }
 }
 
@@ -51,39 +67,11 @@ impl Server {
         })
     }
 
-    /// The requests of all clients, for as long as `executor` runs and the stream is kept.
-    pub fn requests<'a>(
-        self,
-        executor: &'a LocalExecutor<'static>,
-    ) -> impl Stream<Item = Request> + Unpin + 'a {
-        let (sender, receiver) = async_channel::bounded(1);
-        let state = (self, sender, receiver);
-        Box::pin(futures_lite::stream::unfold(state, move |state| async move {
-            let (server, sender, receiver) = &state;
-            let request = receiver.recv().or(server.accept_all(executor, sender)).await.ok()?;
-            Some((request, state))
-        }))
-    }
-
-    async fn accept_all<T>(
-        &self,
-        executor: &LocalExecutor<'static>,
-        requests: &Sender<Request>,
-    ) -> T {
-        loop {
-            match self.listener.accept().await {
-                Ok((client, _)) if self.admits(&client) => {
-                    let give_up = async {
-                        Timer::after(CLIENT_DEADLINE).await;
-                        Err(io::ErrorKind::TimedOut.into())
-                    };
-                    executor.spawn(serve(client, requests.clone()).or(give_up)).detach();
-                }
-                Ok(_) => {}
-                // Out of descriptors, most likely. Clients' deadlines will free some.
-                Err(_) => drop(Timer::after(Duration::from_millis(100)).await),
-            }
-        }
+    /// Passes on the requests of all clients. It never ends by itself.
+    pub async fn run(self, executor: &LocalExecutor<'static>, requests: Sender<Request>) {
+        let accept = async || Ok(self.listener.accept().await?.0);
+        let serve = |client| serve(self.admits(&client), client, requests.clone());
+        serve_all(executor, accept, serve).await;
     }
 
     /// A path has its permissions. An abstract socket has none, so ask who is calling.
@@ -101,19 +89,22 @@ impl Drop for Server {
     }
 }
 
-async fn serve(mut client: Async<UnixStream>, requests: Sender<Request>) -> io::Result<()> {
+async fn serve(
+    is_admitted: bool,
+    mut client: Async<UnixStream>,
+    requests: Sender<Request>,
+) -> io::Result<()> {
+    if !is_admitted {
+        return Ok(());
+    }
     let mut line = Vec::new();
     BufReader::new((&client).take(MAX_REQUEST_LEN)).read_until(b'\n', &mut line).await?;
-    let reply = match serde_json::from_slice(&line) {
-        Err(error) => Reply::Error(format!("not a request that this node knows: {error}")),
-        Ok(command) => {
-            let (reply_to, reply) = async_channel::bounded(1);
-            requests
-                .send(Request { command, reply_to })
-                .await
-                .map_err(|_| io::ErrorKind::BrokenPipe)?;
-            reply.recv().await.map_err(io::Error::other)?
+    let reply = match Wish::parse(&line) {
+        Ok(Wish::Command(command)) => Call::Command(command).make(&requests).await?,
+        Ok(Wish::Capture(order)) => {
+            Call::Capture(order, client.get_ref().try_clone()?).make(&requests).await?
         }
+        Err(error) => Reply::Error(format!("not a request that this node knows: {error}")),
     };
     client.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
 }

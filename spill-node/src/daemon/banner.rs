@@ -1,17 +1,19 @@
 //! What a node says as it starts: what it got, why, and what to watch for.
 
-use super::Settings;
+use crate::settings::Settings;
 use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
 use spillway::port::{Mode, Opened};
 use spillway::units::Rate;
+use std::net::SocketAddr;
 
 pub(super) fn describe(
     settings: &Settings,
     interface: &Interface,
     opened: &Opened,
     speed: Rate,
+    metrics: Option<SocketAddr>,
 ) -> String {
     let Interface { name, mac, mtu, rx_queues, .. } = interface;
     let Opened { pool, mode, reasons, ports, .. } = opened;
@@ -59,6 +61,16 @@ pub(super) fn describe(
         format!("feedback {feedback}, at up to {rate}, holding for up to {max_hold:?}"),
     ));
     rows.extend(steering(settings).map(|text| ("", text)));
+    let sources = Vec::from_iter(settings.allow_from.iter().map(|it| it.network().to_string()));
+    rows.push((
+        "from",
+        match &sources[..] {
+            [] => "anyone: the node trusts the link. To limit that, pass --allow-from".into(),
+            few if few.len() <= 8 => few.join(", "),
+            many => format!("{} networks", many.len()),
+        },
+    ));
+    rows.extend(metrics.map(|address| ("see", format!("http://{address}/metrics and /healthz"))));
     rows.extend(notes(settings, interface, *mode, workers).into_iter().map(|note| ("note", note)));
 
     let rows: String = rows.iter().map(|(label, text)| format!("  {label:<6} {text}\n")).collect();

@@ -1,15 +1,17 @@
 //! The worker threads, as the control thread sees them.
 
-use super::Settings;
-use crate::node::{Node, Peers, ReturnPath};
-use crate::worker::{Desk, Dispatch, Orders, Report, Worker};
+use crate::capture::Tap;
+use crate::log::{self, Level};
+use crate::node::{Node, Peers, ReturnPath, Tuning};
+use crate::settings::Settings;
+use crate::worker::{Desk, Detail, Dispatch, Orders, Report, Worker};
 use async_io::Timer;
 use crossbeam_queue::ArrayQueue;
 use reinjector::Link;
 use spillway::host::Interface;
 use spillway::pool::{Cache, Pool};
 use spillway::port::{Doorbell, Port};
-use spillway::units::Rate;
+use spillway::units::{Rate, Time};
 use spillway::wire::Mac;
 use spillway::{Context, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,12 +20,15 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_micros(200);
 
 pub(super) struct Crew {
     pub pool: Arc<Pool>,
     pub rate: Rate,
+    pub tuning: Arc<Tuning>,
+    speed: Rate,
+    link: Arc<Link>,
     members: Vec<Member>,
-    max_hold: Duration,
     serial: u64,
 }
 
@@ -44,8 +49,9 @@ impl Crew {
         ports: Vec<Vec<Box<dyn Port>>>,
     ) -> Result<Self> {
         let count = settings.workers(interface).min(ports[0].len());
-        let workers =
-            assemble(settings, interface.mac, speed, pool, ports.into_iter().flatten(), count)?;
+        let (rate, tuning) = (settings.rate.unwrap_or(speed), Arc::new(settings.tuning()));
+        let (link, ports) = (Arc::new(Link::new(rate, speed)), ports.into_iter().flatten());
+        let workers = assemble(settings, &tuning, interface.mac, &link, pool, ports, count)?;
         let start = |(shard, worker): (usize, Worker)| {
             let desk =
                 Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
@@ -54,26 +60,40 @@ impl Crew {
             Ok(Member { desk, doorbell, ports, thread })
         };
         let members = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
-        let rate = settings.rate.unwrap_or(speed);
-        Ok(Self { pool: Arc::clone(pool), rate, members, max_hold: settings.max_hold, serial: 0 })
+        Ok(Self { pool: Arc::clone(pool), rate, tuning, speed, link, members, serial: 0 })
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    /// The workers take it on with their next orders.
+    pub fn retune(&mut self, settings: &Settings) {
+        (self.rate, self.tuning) =
+            (settings.rate.unwrap_or(self.speed), Arc::new(settings.tuning()));
+        self.link.set_rate(self.rate);
     }
 
     /// Gives every worker `orders`. Returns their reports, made once the orders were in force.
-    pub async fn order(&mut self, orders: &Orders) -> Result<Vec<Report>> {
+    /// `taps` has one for each worker, or none.
+    pub async fn order(&mut self, orders: &Orders, mut taps: Vec<Tap>) -> Result<Vec<Report>> {
         self.serial += 1;
         for member in &self.members {
-            let report = Report::blank(self.max_hold, member.ports);
-            let dispatch = Dispatch { serial: self.serial, orders: orders.clone(), report };
+            let report = Report::blank(member.ports);
+            let tap = taps.pop().unwrap_or_default();
+            let dispatch = Dispatch { serial: self.serial, orders: orders.clone(), tap, report };
             member.desk.to_worker.force_push(Box::new(dispatch));
             member.doorbell.ring();
         }
-        let deadline = Instant::now() + ANSWER_WITHIN;
-        let mut reports = Vec::new();
+        let (mut reports, mut waited) = (Vec::new(), Duration::ZERO);
         while let Some(member) = self.members.get(reports.len()) {
             match member.desk.from_worker.pop() {
                 Some(dispatch) if dispatch.serial == self.serial => reports.push(dispatch.report),
-                _ if Instant::now() < deadline => {
-                    Timer::after(Duration::from_micros(200)).await;
+                _ if waited < ANSWER_WITHIN => {
+                    let start = Instant::now();
+                    Timer::after((waited / 4).clamp(POLL, 50 * POLL)).await;
+                    // Time in which the whole process was stopped is not held against a worker.
+                    waited += start.elapsed().min(100 * POLL);
                 }
                 _ => {
                     return Err(Error::new(format!("worker {} does not answer", reports.len()))
@@ -93,8 +113,8 @@ impl Crew {
         workers.iter_mut().for_each(Worker::catch_up);
         workers.iter_mut().for_each(Worker::abandon);
         let report = |worker: &mut Worker| {
-            let mut report = Report::blank(self.max_hold, 0);
-            worker.report(&mut report);
+            let mut report = Report::default();
+            worker.report(Time::now(), Detail::Nothing, &mut report);
             report
         };
         workers.iter_mut().map(report).collect()
@@ -104,22 +124,21 @@ impl Crew {
 /// Makes `count` workers, and deals the ports out to them in turn.
 pub(crate) fn assemble(
     settings: &Settings,
+    tuning: &Arc<Tuning>,
     own: Mac,
-    speed: Rate,
+    link: &Arc<Link>,
     pool: &Arc<Pool>,
     ports: impl Iterator<Item = Box<dyn Port>>,
     count: usize,
 ) -> Result<Vec<Worker>> {
     let mut hands: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
     ports.enumerate().for_each(|(i, port)| hands[i % count].push(port));
-    let config = settings.reinjector();
-    let link = Arc::new(Link::new(settings.rate.unwrap_or(speed), speed));
-    let return_path = ReturnPath { own, gateway: settings.gateway };
+    let (config, return_path) = (&tuning.config, ReturnPath { own, gateway: tuning.gateway });
     let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
     let make = |(shard, (ports, peers))| {
-        let mut node = Node::new(config.clone(), &link, peers, return_path, pool.frames());
-        node.steering = settings.steering.steering();
-        let mut worker = Worker::new(shard, node, ports, Cache::new(pool), &doorbells)?;
+        let mut node = Node::new(config.clone(), link, peers, return_path, pool.frames());
+        node.steering = tuning.steering.clone();
+        let mut worker = Worker::new(shard, node, tuning, ports, Cache::new(pool), &doorbells)?;
         worker.history = settings.history.then(Default::default);
         (worker.batch, worker.never_sleeps) =
             (settings.machine.batch.into(), settings.machine.busy_poll);
@@ -136,7 +155,7 @@ fn spawn(
 ) -> Result<JoinHandle<Worker>> {
     spawn_vital(format!("worker-{shard}"), move || {
         if let Some(Err(error)) = core.map(spillway::host::pin_thread) {
-            log!("worker {shard} is not pinned: {error}");
+            log::write(Level::Warning, format!("worker {shard} is not pinned: {error}"));
         }
         worker.run(&desk);
         worker
@@ -152,7 +171,9 @@ pub(crate) fn spawn_vital<T: Send + 'static>(
     let builder = thread::Builder::new().name(name.clone());
     let guarded = move || {
         catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
-            log!("error: {name} failed, so the process stops; the packets that it held are lost");
+            let message =
+                format!("{name} failed, so the process stops; the packets that it held are lost");
+            log::write(Level::Error, message);
             std::process::exit(70)
         })
     };

@@ -1,40 +1,57 @@
-//! The control thread: answers requests, follows the host's changes, and stops the node in order.
+//! The control thread: follows the host's changes, feeds the watchdog, and stops the node in order.
 
-use super::Settings;
+use super::answer::Capture;
 use super::crew::Crew;
-use crate::control::{Command, Reply, Request, Server};
-use crate::status::{Facts, Status};
-use crate::worker::{Orders, Report};
+use super::digest::Digest;
+use super::systemd;
+use crate::control::{Request, Server, within};
+use crate::log::{Level, Throttle};
+use crate::metrics::Endpoint;
+use crate::settings::{Recipe, Settings};
+use crate::status::{Facts, Reloads, Status};
+use crate::worker::{Detail, Orders, Report};
+use async_channel::Receiver;
 use async_executor::LocalExecutor;
 use async_io::{Async, Timer};
-use async_signal::Signals;
-use futures_lite::{FutureExt, StreamExt};
+use async_signal::{Signal, Signals};
+use futures_lite::{FutureExt, StreamExt, future};
 use rustix::io::Errno;
 use spillway::host::{Host, Interface};
 use spillway::port::{Attachment, Mode};
+use spillway::units::Time;
+use spillway::wire::Prefix;
 use spillway::{Context, Error, Result};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+/// How often the workers are asked how they are, unless a watchdog needs that sooner.
+const TICK: Duration = Duration::from_secs(1);
 const DRAIN_POLL: Duration = Duration::from_millis(5);
 /// How long a node that has emptied waits for its last packets to bounce.
 const LINGER: Duration = Duration::from_millis(25);
+/// How long a node that has stopped waits for a capture to finish its file.
+const CAPTURE_GRACE: Duration = Duration::from_secs(2);
 
-pub(super) struct Supervisor<'a> {
-    settings: &'a Settings,
+pub(super) struct Supervisor {
+    pub recipe: Recipe,
+    pub settings: Settings,
     at_start: Interface,
-    interface: Interface,
+    pub interface: Interface,
     mode: Mode,
     attachment: Attachment,
     host: Arc<Host>,
-    crew: Crew,
-    state: State,
-    started: Instant,
+    pub crew: Crew,
+    pub state: State,
+    pub started: Time,
+    pub reloads: Reloads,
+    pub capture: Option<Capture>,
+    pub throttle: Throttle,
+    pub digest: Digest,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+pub(super) enum State {
     Running,
     Paused,
     /// Taking nothing new, and reinjecting until `deadline`.
@@ -44,117 +61,173 @@ enum State {
     Stopped,
 }
 
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Draining { .. } => "draining",
+            Self::Stopped => "stopped",
+        }
+    }
+}
+
+/// What the control thread listens to.
+pub(super) struct Inputs {
+    pub server: Server,
+    pub metrics: Option<Endpoint>,
+    pub signals: Signals,
+    /// It has a message whenever an interface or an address changes.
+    pub changes: OwnedFd,
+}
+
 enum Event {
     Request(Request),
-    Signal,
+    Signal(Signal),
     HostChanged,
+    Tick,
     DrainTick,
 }
 
-impl<'a> Supervisor<'a> {
+impl Supervisor {
     pub fn new(
-        settings: &'a Settings,
+        (recipe, settings): (Recipe, Settings),
         interface: Interface,
         mode: Mode,
         attachment: Attachment,
         crew: Crew,
     ) -> Result<Self> {
-        let (at_start, host) = (interface.clone(), Arc::new(Host::read()?));
-        let (state, started) = (State::Running, Instant::now());
-        Ok(Self { settings, at_start, interface, mode, attachment, host, crew, state, started })
+        Ok(Self {
+            at_start: interface.clone(),
+            host: Arc::new(Host::read()?.allowing(&settings.allow_from)),
+            recipe,
+            settings,
+            interface,
+            mode,
+            attachment,
+            crew,
+            state: State::Running,
+            started: Time::now(),
+            reloads: Reloads::default(),
+            capture: None,
+            throttle: Throttle::default(),
+            digest: Digest::default(),
+        })
     }
 
     /// Runs until the node has stopped. Returns its last status, and why it had to stop, if it had to.
-    pub async fn run(
-        mut self,
-        server: Server,
-        mut signals: Signals,
-        changes: OwnedFd,
-    ) -> Result<(Status, Result<()>)> {
+    pub async fn run(mut self, inputs: Inputs) -> Result<(Status, Result<()>)> {
+        let Inputs { server, metrics, signals, changes } = inputs;
         let changes = Async::new(changes).context("cannot watch the interfaces")?;
-        let executor = LocalExecutor::new();
-        let mut requests = server.requests(&executor);
-        let outcome = executor.run(async {
-            let (mut ticks, mut last_busy) = (Timer::never(), (Instant::now(), 0));
-            self.dispatch().await?;
-            while self.state != State::Stopped {
-                let event = (async { signals.next().await.map(|_| Event::Signal) })
-                    .or(async { ticks.next().await.map(|_| Event::DrainTick) })
-                    .or(async { requests.next().await.map(Event::Request) })
-                    .or(async { changes.readable().await.ok().map(|()| Event::HostChanged) });
-                match event
-                    .await
-                    .ok_or_else(|| Error::new("the control thread's sockets failed"))?
-                {
-                    Event::Request(request) => {
-                        let reply = self.obey(request.command).await;
-                        request.answer(reply);
-                    }
-                    Event::HostChanged => self.follow_host(changes.get_ref()).await?,
-                    Event::Signal => {
-                        self.begin_drain().await?;
-                        ticks.set_interval(DRAIN_POLL);
-                    }
-                    Event::DrainTick => self.check_drain(&mut last_busy).await?,
+        let (executor, (sender, requests)) = (LocalExecutor::new(), async_channel::bounded(1));
+        let listen = async {
+            let metrics = async {
+                if let Some(endpoint) = metrics {
+                    endpoint.run(&executor, sender.clone()).await;
                 }
-            }
+            };
+            future::zip(server.run(&executor, sender.clone()), metrics).await;
             Ok(())
-        });
-        let outcome = outcome.await;
-        Ok((self.stop().await?, outcome))
+        };
+        let outcome =
+            executor.run(self.serve(&executor, &requests, signals, &changes).or(listen)).await;
+        let status = self.stop().await?;
+        if let Some(Capture { task, node_runs }) = self.capture {
+            node_runs.close();
+            // Its client says if it has been cut short.
+            let _ = executor.run(within(CAPTURE_GRACE, task)).await;
+        }
+        Ok((status, outcome))
     }
 
-    async fn obey(&mut self, command: Command) -> Result<Reply> {
-        self.state = match (command, self.state) {
-            (Command::Status, state) => state,
-            (Command::History, _) => {
-                let reports =
-                    self.crew.order(&Orders { wants_history: true, ..self.orders() }).await?;
-                return Ok(Reply::History(
-                    reports.into_iter().map(|report| report.history).collect(),
-                ));
+    async fn serve(
+        &mut self,
+        executor: &LocalExecutor<'static>,
+        requests: &Receiver<Request>,
+        mut signals: Signals,
+        changes: &Async<OwnedFd>,
+    ) -> Result<()> {
+        let period = systemd::watchdog().map_or(TICK, |timeout| TICK.min(timeout / 3));
+        let (mut tick, mut drain_ticks) = (Timer::after(period), Timer::never());
+        let mut last_busy = (Instant::now(), 0);
+        self.dispatch().await?;
+        systemd::ready();
+        while self.state != State::Stopped {
+            // The listeners share this task, and must have their turn however busy it is.
+            future::yield_now().await;
+            let event = (async { signals.next().await?.ok().map(Event::Signal) })
+                .or(async { tick.next().await.map(|_| Event::Tick) })
+                .or(async { changes.readable().await.ok().map(|()| Event::HostChanged) }
+                    .race(async { requests.recv().await.ok().map(Event::Request) })
+                    .race(async { drain_ticks.next().await.map(|_| Event::DrainTick) }));
+            match event.await.ok_or_else(|| Error::new("the control thread's sockets failed"))? {
+                Event::Request(request) => self.answer(request, executor).await,
+                Event::HostChanged => self.follow_host(changes.get_ref()).await?,
+                // A reload logs its own failure.
+                Event::Signal(Signal::Hup) => drop(self.reload().await),
+                Event::Signal(_) => {
+                    self.begin_drain().await?;
+                    drain_ticks.set_interval(DRAIN_POLL);
+                }
+                Event::Tick => {
+                    self.take_stock().await;
+                    tick.set_after(period);
+                }
+                Event::DrainTick => self.check_drain(&mut last_busy).await?,
             }
-            (_, State::Draining { .. }) => return Err(Error::new("the node is stopping")),
-            (Command::Pause, _) => State::Paused,
-            (Command::Resume, _) => State::Running,
+        }
+        Ok(())
+    }
+
+    /// Feeds the watchdog if every worker answers, and logs what has gone wrong since the last time.
+    async fn take_stock(&mut self) {
+        self.throttle.tick(Instant::now());
+        let status = match self.dispatch().await {
+            Ok(reports) => self.status(&reports),
+            Err(error) => return self.throttle.write(Level::Error, error),
         };
-        self.refresh_interface()?;
-        let reports = self.dispatch().await?;
-        Ok(Reply::Status(Box::new(self.status(&reports))))
+        let Status { received, io, .. } = &status;
+        let dropped = status.dropped_total();
+        systemd::feed_watchdog(&format!(
+            "{}; {received} received, {dropped} dropped; {io}",
+            status.summary()
+        ));
+        for warning in self.digest.news(Instant::now(), &status) {
+            crate::log::write(Level::Warning, warning);
+        }
     }
 
     async fn follow_host(&mut self, changes: &OwnedFd) -> Result<()> {
         // The messages only say that it is time to look again, so losing some does no harm.
         while matches!(rustix::io::read(changes, &mut [0; 64]), Ok(_) | Err(Errno::NOBUFS)) {}
         self.refresh_interface()?;
-        self.host = Arc::new(Host::read()?);
-        self.attachment.set_host(&self.host)?;
+        self.read_host(&self.settings.allow_from.clone())?;
         self.dispatch().await.map(drop)
     }
 
-    fn refresh_interface(&mut self) -> Result<()> {
-        let Interface { name, has_carrier, mtu, rx_queues, .. } = &self.interface;
+    pub fn read_host(&mut self, allow_from: &[Prefix]) -> Result<()> {
+        let host = Host::read()?.allowing(allow_from);
+        self.attachment.set_host(&host).map(|()| self.host = Arc::new(host))
+    }
+
+    pub fn refresh_interface(&mut self) -> Result<()> {
+        let Interface { name, has_carrier, mtu, .. } = &self.interface;
         let Some(now) = self.interface.refresh()? else {
             return Err(Error::new(format!("{name} has been removed"))
                 .fix("start the node again when it is back"));
         };
         if now.has_carrier != *has_carrier {
-            log!(
-                "{name} {}",
-                if now.has_carrier { "has a carrier" } else { "has no carrier: holding" }
-            );
+            match now.has_carrier {
+                true => self.throttle.write(Level::Info, format!("{name} has a carrier")),
+                false => {
+                    self.throttle.write(Level::Warning, format!("{name} has no carrier: holding"))
+                }
+            }
         }
         if now.mtu != *mtu && now.mtu > self.at_start.mtu {
-            log!("{name} now has MTU {}: restart the node to take longer frames", now.mtu);
-        }
-        if now.rx_queues != *rx_queues
-            && now.rx_queues > self.at_start.rx_queues
-            && self.mode != Mode::Packet
-        {
-            log!(
-                "{name} now has {} RX queues: restart the node, which misses the new ones",
-                now.rx_queues
-            );
+            let message =
+                format!("{name} now has MTU {}: restart the node to take longer frames", now.mtu);
+            self.throttle.write(Level::Warning, message);
         }
         self.interface = now;
         Ok(())
@@ -166,6 +239,7 @@ impl<'a> Supervisor<'a> {
             self.state = State::Stopped;
             return Ok(());
         }
+        systemd::stopping(self.settings.drain_timeout + Duration::from_secs(10));
         // This lets every worker hand over what it has received before any stops taking it.
         let held: usize = self.dispatch().await?.iter().map(|report| report.held).sum();
         log!(
@@ -192,20 +266,21 @@ impl<'a> Supervisor<'a> {
 
     async fn stop(&mut self) -> Result<Status> {
         self.state = State::Stopped;
-        self.attachment = Attachment::default();
+        self.attachment.detach();
         self.dispatch().await?;
         let reports = self.crew.dismiss();
         Ok(self.status(&reports))
     }
 
     /// Brings every worker into line with the current state.
-    async fn dispatch(&mut self) -> Result<Vec<Report>> {
-        self.crew.order(&self.orders()).await
+    pub async fn dispatch(&mut self) -> Result<Vec<Report>> {
+        self.crew.order(&self.orders(), Vec::new()).await
     }
 
-    fn orders(&self) -> Orders {
+    pub fn orders(&self) -> Orders {
         Orders {
-            wants_history: false,
+            detail: Detail::Nothing,
+            tuning: Arc::clone(&self.crew.tuning),
             // Without a carrier the kernel would drop each packet; held, it has a chance.
             may_send: self.interface.has_carrier
                 && !matches!(self.state, State::Paused | State::Stopped),
@@ -216,16 +291,13 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn status(&self, reports: &[Report]) -> Status {
+    pub fn status(&self, reports: &[Report]) -> Status {
         let facts = Facts {
-            state: match self.state {
-                State::Running => "running",
-                State::Paused => "paused",
-                State::Draining { .. } => "draining",
-                State::Stopped => "stopped",
-            },
-            uptime: self.started.elapsed(),
-            settings: self.settings,
+            state: self.state.name(),
+            uptime: Time::now() - self.started,
+            settings: &self.settings,
+            reloads: &self.reloads,
+            refused: self.attachment.refused(0),
             rate: self.crew.rate,
             mode: self.mode,
             pool: &self.crew.pool,

@@ -1,6 +1,6 @@
 //! The thread that drives a forwarder on its ports.
 
-use crate::control::{Command, Reply, Request};
+use crate::control::{Call, Command, Reply, Request};
 use async_channel::{Receiver, TryRecvError};
 use forwarder::{Config, Forwarder, Status, Wiring};
 use spillway::history::History;
@@ -112,16 +112,16 @@ impl Driver {
     }
 
     fn answer(&mut self, now: Time, request: Request) {
-        let reply = match request.command {
-            Command::Status => Ok(Reply::Forwarder(Box::new(self.status(now)))),
-            Command::History => {
-                Ok(Reply::History(self.history.iter().map(History::samples).collect()))
-            }
-            Command::Pause | Command::Resume => {
-                Err(Error::new("this is a forwarder, which cannot pause"))
-            }
-        };
-        request.answer(reply);
+        let reply =
+            match request.call {
+                Call::Command(Command::Status) => Ok(Reply::Forwarder(Box::new(self.status(now)))),
+                Call::Command(Command::History) => {
+                    Ok(Reply::History(self.history.iter().map(History::samples).collect()))
+                }
+                _ => Err(Error::new("this is a forwarder, which only gives its status")
+                    .fix("name a node")),
+            };
+        request.caller.answer(reply);
     }
 
     fn status(&mut self, now: Time) -> Status {

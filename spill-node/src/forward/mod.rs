@@ -62,15 +62,16 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     let (executor, server) = (LocalExecutor::new(), Server::bind(&control)?);
     log!("ready; control socket {control}");
 
-    let mut requests = server.requests(&executor);
-    async_io::block_on(executor.run(async {
-        while let Some(request) = requests.next().or(async { signals.next().await.and(None) }).await
-        {
+    let (sender, requests) = async_channel::bounded(1);
+    let pass_on = async {
+        while let Ok(request) = requests.recv().await {
             // The driver ends only when the channel does.
             let _ = to_driver.try_send(request);
             doorbell.ring();
         }
-    }));
+    };
+    let stopped = async { drop(signals.next().await) };
+    async_io::block_on(executor.run(stopped.or(pass_on).or(server.run(&executor, sender))));
     drop(to_driver);
     doorbell.ring();
     spillway::print(driver.join().expect("its panic ends the process")?)

@@ -1,5 +1,6 @@
 //! One shard's accounts. Every packet received ends up reinjected, or dropped under a reason.
 
+use crate::capture::Tap;
 use hdrhistogram::Histogram;
 use reinjector::Refusal;
 use spillway::pool::{Cache, Packet};
@@ -25,14 +26,14 @@ drop_reasons! {
     Malformed "malformed" "its headers contradict each other",
     Fragmented "fragmented" "an IP fragment: the path to the node needs a larger MTU",
     NotRoce "not_roce" "a tunnel's payload was not RoCEv2",
-    PoolFull "pool_full" "the pool had no room",
-    OverShare "over_share" "its destination had had its share of the pool",
-    TooManyQueues "too_many_queues" "too many destinations had packets held at once",
+    PoolFull "pool_full" "the pool had next to no room, besides a reserve for bounces",
+    OverShare "over_share" "its destination held eight frames for each one that was free",
+    TooManyQueues "too_many_queues" "its worker had packets for about 16,384 other destinations and classes",
     Expired "expired" "held for longer than --max-hold",
     Superseded "superseded" "its sender had gone back, and was resending it anyway",
     SendFailed "send_failed" "the kernel or the driver refused to send it",
     Stopping "stopping" "it arrived after the node was told to stop",
-    Abandoned "abandoned" "still held when the node stopped",
+    Abandoned "abandoned" "still held at the end of --drain-timeout",
 }
 
 impl From<Reject> for DropReason {
@@ -58,7 +59,9 @@ impl From<Refusal> for DropReason {
 
 pub(crate) struct Counters {
     pub received: u64,
+    pub received_bytes: u64,
     pub reinjected: u64,
+    pub reinjected_bytes: u64,
     pub bounced: u64,
     pub pfc: u64,
     pub cnp: u64,
@@ -70,14 +73,19 @@ pub(crate) struct Counters {
     pub dropped: [u64; DropReason::ALL.len()],
     /// From first arrival to each departure, in microseconds.
     pub hold_times: Histogram<u64>,
+    pub hold_time_sum: u64,
 }
 
-impl Counters {
-    pub fn new(max_hold: Duration) -> Self {
-        let longest = (max_hold.as_micros() as u64).max(2);
+impl Default for Counters {
+    fn default() -> Self {
+        // Over an hour, whatever `max_hold` is now: a reload may raise it.
+        let longest = u32::MAX.into();
         Self {
             received: 0,
+            received_bytes: 0,
             reinjected: 0,
+            reinjected_bytes: 0,
+            hold_time_sum: 0,
             bounced: 0,
             pfc: 0,
             cnp: 0,
@@ -89,11 +97,20 @@ impl Counters {
             hold_times: Histogram::new_with_max(longest, 2).expect("these bounds are valid"),
         }
     }
+}
 
+impl Counters {
     /// The only way in which a node frees a deflected packet without sending it.
     #[inline(never)]
-    pub fn discard(&mut self, packet: Packet, reason: DropReason, cache: &mut Cache) {
+    pub fn discard(
+        &mut self,
+        packet: Packet,
+        reason: DropReason,
+        cache: &mut Cache,
+        tap: &mut Tap,
+    ) {
         self.dropped[reason as usize] += 1;
+        tap.on_dropped(&packet, reason, cache.pool());
         cache.free(packet);
     }
 
@@ -103,6 +120,7 @@ impl Counters {
             self.reinjected += packets;
             let micros = held_for.as_secs() * 1_000_000 + u64::from(held_for.subsec_micros());
             self.hold_times.saturating_record_n(micros, packets);
+            self.hold_time_sum += micros * packets;
         }
     }
 
@@ -114,10 +132,13 @@ impl Counters {
         self.dropped[DropReason::SendFailed as usize] += packets;
     }
 
-    /// Adds the counts of a shard with the same `max_hold`. This does not allocate.
+    /// Adds another shard's counts. This does not allocate.
     pub fn add(&mut self, other: &Self) {
         self.received += other.received;
+        self.received_bytes += other.received_bytes;
         self.reinjected += other.reinjected;
+        self.reinjected_bytes += other.reinjected_bytes;
+        self.hold_time_sum += other.hold_time_sum;
         self.bounced += other.bounced;
         self.pfc += other.pfc;
         self.cnp += other.cnp;

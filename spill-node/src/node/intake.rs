@@ -6,7 +6,7 @@ use super::{DropReason, Node, Origin};
 use reinjector::{Arrival, Bounce, Egress, Feedback, Located};
 use spillway::pool::{Cache, Cargo, Packet};
 use spillway::units::Time;
-use spillway::wire::{Address, Envelope, Ethernet, Ip, Roce};
+use spillway::wire::{Address, Envelope, Ethernet, Flow, Ip, Roce};
 
 /// How many packets ahead headers are fetched: about one trip to memory.
 const LOOKAHEAD: usize = 16;
@@ -61,10 +61,10 @@ impl Node {
             }
         }
         self.peers.post(cache, |Staged { packet, .. }, cache| {
+            let Some(packet) = packet else { return };
             self.counters.received += 1;
-            packet
-                .into_iter()
-                .for_each(|it| self.counters.discard(it, DropReason::PoolFull, cache));
+            self.counters.received_bytes += packet.wire_len() as u64;
+            self.counters.discard(packet, DropReason::PoolFull, cache, &mut self.tap);
         });
         self.hold_staged(&batch, cache);
     }
@@ -194,12 +194,14 @@ impl Node {
                 self.touch_up(cache.pool().head_mut(packet), bounce, should_mark, *was_routed);
             }
             let Some(packet) = packet.take() else { continue };
+            self.counters.received_bytes += packet.wire_len() as u64;
+            let name = |packet: &Packet| flow_of(cache.pool().head(packet), packet.wire_len());
             if !is_taken {
-                self.counters.discard(packet, DropReason::Stopping, cache);
+                self.counters.discard(packet, DropReason::Stopping, cache, &mut self.tap);
             } else if let Err((packet, refusal)) =
-                self.reinjector.hold_at(now, packet, located, bounce, spare)
+                self.reinjector.hold_named(now, packet, located, bounce, spare, name)
             {
-                self.counters.discard(packet, refusal.into(), cache);
+                self.counters.discard(packet, refusal.into(), cache, &mut self.tap);
             }
         }
         staged.clear();
@@ -225,7 +227,8 @@ impl Node {
 
     fn refuse(&mut self, packet: Packet, reason: DropReason, cache: &mut Cache) {
         self.counters.received += 1;
-        self.counters.discard(packet, reason, cache);
+        self.counters.received_bytes += packet.wire_len() as u64;
+        self.counters.discard(packet, reason, cache, &mut self.tap);
     }
 }
 
@@ -244,4 +247,10 @@ fn amend(frame: &mut [u8], change: impl FnOnce(&mut Ip)) {
     let mut ip = Ip::parse(ethernet.ether_type, packet).expect("it has been read before");
     change(&mut ip);
     ip.update(packet);
+}
+
+/// The flow of a frame of `len` bytes that is ready to leave.
+#[inline(never)]
+fn flow_of(head: &[u8], len: usize) -> Option<Flow> {
+    Envelope::parse(head, len).and_then(|it| it.roce(head)).ok().map(|roce| roce.flow())
 }

@@ -15,20 +15,23 @@ pub(crate) use peers::Peers;
 pub(crate) use return_path::ReturnPath;
 pub(crate) use steering::Steering;
 
+use crate::capture::Tap;
 use intake::Staged;
 use reinjector::{Config, Departure, Feedback, Link, Reinjector};
 use spillway::pool::{Cache, Packet, Pipe};
 use spillway::port::{BATCH, MAX_BATCH};
 use spillway::units::Time;
+use spillway::wire::Mac;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) struct Node {
-    reinjector: Reinjector<Packet>,
+    pub reinjector: Reinjector<Packet>,
     link: Arc<Link>,
     pub peers: Peers,
     pub return_path: ReturnPath,
     pub counters: Counters,
+    pub tap: Tap,
     /// Cleared when the node is stopping. It then takes back only its own packets.
     pub takes_new: bool,
     pub steering: Steering,
@@ -37,6 +40,13 @@ pub(crate) struct Node {
     reports: Vec<Packet>,
     staged: Vec<Staged>,
     scratch: Vec<u8>,
+}
+
+/// The settings of a shard that can change while it runs.
+pub(crate) struct Tuning {
+    pub config: Config,
+    pub steering: Steering,
+    pub gateway: Option<Mac>,
 }
 
 /// Where a batch of frames came from.
@@ -55,7 +65,8 @@ impl Node {
         pool_frames: usize,
     ) -> Self {
         Self {
-            counters: Counters::new(config.max_hold),
+            counters: Counters::default(),
+            tap: Tap::default(),
             steering: Steering::new(None, &[]),
             feedback: config.feedback,
             reports: Vec::with_capacity(4 * BATCH),
@@ -67,6 +78,12 @@ impl Node {
             return_path,
             takes_new: true,
         }
+    }
+
+    pub fn retune(&mut self, now: Time, tuning: &Tuning) {
+        self.reinjector.reconfigure(now, &tuning.config);
+        self.steering.clone_from(&tuning.steering);
+        self.return_path.gateway = tuning.gateway;
     }
 
     /// Adds up to `room` packets to `leaving`, and drops those that have expired.
@@ -91,13 +108,14 @@ impl Node {
                         self.counters.on_reinjected(std::mem::replace(&mut run, (held_for, 0)));
                     }
                     run.1 += 1;
+                    self.counters.reinjected_bytes += packet.wire_len() as u64;
                     leaving.push(packet);
                 }
                 Departure::Superseded(packet) => {
-                    self.counters.discard(packet, DropReason::Superseded, cache)
+                    self.counters.discard(packet, DropReason::Superseded, cache, &mut self.tap)
                 }
                 Departure::Expired(packet) => {
-                    self.counters.discard(packet, DropReason::Expired, cache)
+                    self.counters.discard(packet, DropReason::Expired, cache, &mut self.tap)
                 }
             },
         );
@@ -114,8 +132,9 @@ impl Node {
 
     /// Drops all that it holds, because time has run out.
     pub fn abandon(&mut self, now: Time, cache: &mut Cache) {
-        self.reinjector
-            .abandon(now, |packet| self.counters.discard(packet, DropReason::Abandoned, cache));
+        self.reinjector.abandon(now, |packet| {
+            self.counters.discard(packet, DropReason::Abandoned, cache, &mut self.tap)
+        });
     }
 
     pub fn held(&self) -> usize {

@@ -1,8 +1,8 @@
 //! Adding up the workers' reports.
 
-use super::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Status, WorkerStatus};
-use crate::daemon::Settings;
+use super::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus};
 use crate::node::{Counters, DropReason};
+use crate::settings::Settings;
 use crate::worker::Report;
 use reinjector::Feedback;
 use spillway::host::Interface;
@@ -13,6 +13,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 const VERSION: u32 = 1;
+/// Each counter of what is lost before the node sees it, and its meaning.
+pub(crate) const KERNEL_DROPS: [(&str, &str); 6] = [
+    (
+        "rx_dropped",
+        "a worker fell behind, and the kernel had no frame for it. A larger --pool has larger rings",
+    ),
+    ("rx_ring_full", "a worker fell behind, and its ring was full"),
+    ("invalid_descriptors", "a fault in the node or the driver"),
+    ("not_allowed", "its source is not in --allow-from"),
+    (
+        "interface_rx_dropped",
+        "the interface's own counter. It covers the host's traffic too, and some drivers repeat the others in it",
+    ),
+    ("interface_tx_dropped", "the same, on the way out"),
+];
 
 /// What the control thread knows without asking the workers.
 pub(crate) struct Facts<'a> {
@@ -24,15 +39,17 @@ pub(crate) struct Facts<'a> {
     pub pool: &'a Pool,
     pub at_start: &'a Interface,
     pub interface: &'a Interface,
+    pub reloads: &'a Reloads,
+    /// By the XDP program, for their source.
+    pub refused: u64,
 }
 
 impl Status {
     pub(crate) fn gather(facts: &Facts<'_>, reports: &[Report]) -> Self {
-        let mut total = Counters::new(facts.settings.max_hold);
+        let mut total = Counters::default();
         reports.iter().for_each(|report| total.add(&report.counters));
         let sum = |count: fn(&Report) -> usize| reports.iter().map(count).sum::<usize>() as u64;
         let went_back = reports.iter().map(|report| report.went_back).sum();
-        let at = |quantile| total.hold_times.value_at_quantile(quantile);
         Self {
             version: VERSION,
             state: facts.state.into(),
@@ -46,20 +63,24 @@ impl Status {
                 .collect(),
             feedback_mode: facts.settings.feedback.to_string(),
             rate_bps: facts.rate.bps(),
+            max_hold_s: facts.settings.max_hold.as_secs_f64(),
+            allow_from: facts
+                .settings
+                .allow_from
+                .iter()
+                .map(|it| it.network().to_string())
+                .collect(),
+            reloads: facts.reloads.clone(),
             received: total.received,
+            received_bytes: total.received_bytes,
             reinjected: total.reinjected,
+            reinjected_bytes: total.reinjected_bytes,
             bounced: total.bounced,
             marked: total.marked,
             warnings: warnings(facts, &total, went_back),
             held: sum(|report| report.held),
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
-            hold_time_us: HoldTimes {
-                p50: at(0.5),
-                p90: at(0.9),
-                p99: at(0.99),
-                p999: at(0.999),
-                max: at(1.0),
-            },
+            hold_time_us: hold_times(&total),
             feedback: named([
                 ("bounce", total.bounced),
                 ("cnp", total.cnp),
@@ -83,6 +104,16 @@ impl Status {
             ports: vec![port_status(facts, reports)],
         }
     }
+}
+
+fn hold_times(total: &Counters) -> HoldTimes {
+    let times = &total.hold_times;
+    let [p50, p90, p99, p999, max] =
+        [0.5, 0.9, 0.99, 0.999, 1.0].map(|it| times.value_at_quantile(it));
+    // From 10 µs to 5 s.
+    let bounds = (1..7).flat_map(|power| [1, 2, 5].map(|step| step * 10u64.pow(power)));
+    let buckets = bounds.map(|bound| (bound, times.count_between(0, bound))).collect();
+    HoldTimes { p50, p90, p99, p999, max, sum: total.hold_time_sum, count: times.len(), buckets }
 }
 
 fn worker_status(facts: &Facts<'_>, shard: usize, report: &Report) -> WorkerStatus {
@@ -116,6 +147,15 @@ fn warnings(facts: &Facts<'_>, total: &Counters, went_back: u64) -> Vec<String> 
             "{name} has gained RX queues, and the node misses their packets: restart it"
         ));
     }
+    if let Some(error) = &facts.reloads.error {
+        warnings.push(format!(
+            "the last reload failed, so the settings before it are in force: {error}"
+        ));
+    }
+    if !facts.reloads.needs_restart.is_empty() {
+        let keys = facts.reloads.needs_restart.join(", ");
+        warnings.push(format!("the config file has changes that need a restart: {keys}"));
+    }
     warnings
 }
 
@@ -135,13 +175,14 @@ fn port_status(facts: &Facts<'_>, reports: &[Report]) -> PortStatus {
         iface: interface.name.clone(),
         carrier: interface.has_carrier,
         rx_queues,
-        kernel_drops: named([
-            ("rx_dropped", over_ports(reports, |port| port.rx_dropped)),
-            ("rx_ring_full", over_ports(reports, |port| port.rx_ring_full)),
-            ("invalid_descriptors", over_ports(reports, |port| port.invalid_descriptors)),
-            ("interface_rx_dropped", interface.rx_dropped.saturating_sub(at_start.rx_dropped)),
-            ("interface_tx_dropped", interface.tx_dropped.saturating_sub(at_start.tx_dropped)),
-        ]),
+        kernel_drops: named(KERNEL_DROPS.map(|(name, _)| name).into_iter().zip([
+            over_ports(reports, |port| port.rx_dropped),
+            over_ports(reports, |port| port.rx_ring_full),
+            over_ports(reports, |port| port.invalid_descriptors),
+            over_ports(reports, |port| port.refused) + facts.refused,
+            interface.rx_dropped.saturating_sub(at_start.rx_dropped),
+            interface.tx_dropped.saturating_sub(at_start.tx_dropped),
+        ])),
     }
 }
 

@@ -1,9 +1,13 @@
 //! What a node reports. The field names are the keys of `spill-node status --json`.
 
+mod clock;
+mod destination;
 mod gather;
-mod text;
+pub(crate) mod text;
 
-pub(crate) use gather::Facts;
+pub(crate) use clock::WallClock;
+pub use destination::Destination;
+pub(crate) use gather::{Facts, KERNEL_DROPS};
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -29,10 +33,20 @@ pub struct Status {
     pub feedback_mode: String,
     /// The `--rate` in force, in bits a second.
     pub rate_bps: u64,
+    /// The `--max-hold` in force, in seconds.
+    pub max_hold_s: f64,
+    /// The `--allow-from` in force.
+    pub allow_from: Vec<String>,
+    /// How reading the config file again has gone.
+    pub reloads: Reloads,
     /// Deflected packets taken in. A bounce counts each time; feedback does not count.
     pub received: u64,
+    /// Their frame bytes, without a tunnel if that could be read.
+    pub received_bytes: u64,
     /// Packets sent. A bounce counts each time.
     pub reinjected: u64,
+    /// The frame bytes that have been handed to the port.
+    pub reinjected_bytes: u64,
     /// How many of those received were the node's own, deflected again.
     pub bounced: u64,
     /// Packets that the node marked with ECN.
@@ -53,6 +67,21 @@ pub struct Status {
     pub ports: Vec<PortStatus>,
     /// What an operator should know, in sentences.
     pub warnings: Vec<String>,
+}
+
+/// Reloads since the start.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Reloads {
+    /// Those that took effect.
+    pub succeeded: u64,
+    /// Those that left the old settings in force.
+    pub failed: u64,
+    /// Why the last one failed, if it did.
+    pub error: Option<String>,
+    /// The keys that have changed in the file, and wait for a restart.
+    pub needs_restart: Vec<String>,
 }
 
 /// One worker, since the start.
@@ -85,6 +114,12 @@ pub struct HoldTimes {
     pub p999: u64,
     /// The longest.
     pub max: u64,
+    /// All of them added up.
+    pub sum: u64,
+    /// How many there have been.
+    pub count: u64,
+    /// Rising bounds, each with how many were no longer than that.
+    pub buckets: Vec<(u64, u64)>,
 }
 
 /// The pool's shape.
@@ -132,5 +167,30 @@ impl Status {
     /// Packets dropped for any reason.
     pub fn dropped_total(&self) -> u64 {
         self.dropped.values().sum()
+    }
+
+    /// All that the node has dropped, and what the kernel has dropped on its behalf, by reason.
+    pub(crate) fn losses(&self) -> BTreeMap<String, u64> {
+        let mut losses = self.dropped.clone();
+        let of_kernel = self.ports.iter().flat_map(|port| &port.kernel_drops);
+        for (name, count) in of_kernel.filter(|(name, _)| !name.starts_with("interface_")) {
+            *losses.entry(name.clone()).or_default() += count;
+        }
+        losses
+    }
+
+    /// Why it could not buffer a packet that came now, if it could not.
+    pub(crate) fn ailment(&self) -> Option<&str> {
+        match &*self.state {
+            "running" if self.ports.iter().any(|port| port.carrier) => None,
+            "running" => Some("no carrier"),
+            state => Some(state),
+        }
+    }
+
+    /// The share of the pool that holds packets, of what the receive rings leave.
+    pub(crate) fn pool_fill(&self) -> f64 {
+        let frames = |owner| self.frames.get(owner).copied().unwrap_or(0) as f64;
+        frames("held") / (self.pool.frames as f64 - frames("receiving")).max(1.0)
     }
 }

@@ -55,8 +55,25 @@ impl fmt::Display for Status {
 }
 
 /// The counts that are not zero.
-fn list(counts: &BTreeMap<String, u64>) -> String {
+pub(crate) fn list(counts: &BTreeMap<String, u64>) -> String {
     let counts = counts.iter().filter(|(_, count)| **count > 0);
     let items: Vec<_> = counts.map(|(name, count)| format!("{name} {count}")).collect();
     if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// A time to about three figures.
+pub(crate) fn time(micros: u64) -> String {
+    let (value, unit) = match micros {
+        ..1000 => return format!("{micros} µs"),
+        ..1_000_000 => (micros as f64 / 1e3, "ms"),
+        _ => (micros as f64 / 1e6, "s"),
+    };
+    let scale = if value < 10.0 {
+        100.0
+    } else if value < 100.0 {
+        10.0
+    } else {
+        1.0
+    };
+    format!("{} {unit}", (value * scale).round() / scale)
 }

@@ -2,7 +2,7 @@
 
 use super::PacketSocket;
 use super::ring::{ReceiveRing, Received};
-use crate::host::Host;
+use crate::host::{Host, Verdict};
 use crate::pool::{Cache, Packet, Pool};
 use crate::port::{BATCH, Counters, Port};
 use rustix::io::Errno;
@@ -79,9 +79,9 @@ impl Port for PacketPort {
         for _ in 0..*batch {
             let has_frames = reserve.len() >= *frames_per_packet;
             let take = |Received { bytes, tag }: Received<'_>| {
-                if bytes.len() >= MAC_PAIR_LEN
-                    && host.as_ref().is_none_or(|it| it.leaves_to_node(bytes))
-                {
+                let verdict = host.as_ref().map_or(Verdict::Node, |it| it.verdict(bytes));
+                self.counters.refused += u64::from(verdict == Verdict::Refused);
+                if bytes.len() >= MAC_PAIR_LEN && verdict == Verdict::Node {
                     let (macs, rest) = bytes.split_at(MAC_PAIR_LEN);
                     let parts = [macs, tag.as_ref().map_or(&[], |tag| tag), rest];
                     let len = parts.iter().map(|part| part.len()).sum();

@@ -1,9 +1,10 @@
 //! Loading and attaching the XDP program, and keeping its maps current.
 
-use crate::host::{Claim, Host, Interface};
+use crate::host::{Claim, Host, Interface, Source};
 use crate::port::{Intake, XdpMode};
 use crate::{Context, Error, Result};
-use aya::maps::{HashMap, XskMap};
+use aya::maps::lpm_trie::{Key, LpmTrie};
+use aya::maps::{HashMap, MapError, PerCpuArray, XskMap};
 use aya::programs::{self, Xdp, links::FdLink};
 use aya::{Ebpf, EbpfLoader, Pod};
 use rustix::io::Errno;
@@ -54,6 +55,10 @@ impl Program {
         Ok(())
     }
 
+    pub fn detach(&mut self) {
+        self.link = None;
+    }
+
     /// Starts sending the frames of `queue` to `socket`.
     pub(super) fn serve(&mut self, queue: u32, socket: BorrowedFd<'_>) -> Result<()> {
         let map = self.ebpf.map_mut("sockets").expect("select.c has this map");
@@ -66,7 +71,29 @@ impl Program {
         let claims = host.claims.iter().map(|claim| (*claim, 0));
         let addresses = host.addresses.iter().map(|(address, classes)| (address.0, *classes));
         self.replace("claims", claims.collect())?;
-        self.replace("addresses", addresses.collect())
+        self.replace("addresses", addresses.collect())?;
+        self.set_sources(if host.sources.is_empty() { &[Source::ANY] } else { &host.sources })
+            .map_err(|error| {
+                Error::new(errno(&error)).within("cannot give the XDP program its sources")
+            })
+    }
+
+    /// How many frames it has dropped for their source.
+    pub fn refused(&self) -> u64 {
+        let map = self.ebpf.map("refused").expect("select.c has this map");
+        let counts = PerCpuArray::<_, u64>::try_from(map).and_then(|map| map.get(&0, 0));
+        counts.map_or(0, |counts| counts.iter().sum())
+    }
+
+    /// Adds before it removes, so that a source that stays is never refused.
+    fn set_sources(&mut self, sources: &[Source]) -> Result<(), MapError> {
+        let map = self.ebpf.map_mut("sources").expect("select.c has this map");
+        let mut trie = LpmTrie::<_, _, u32>::try_from(map)?;
+        sources.iter().try_for_each(|it| trie.insert(&Key::new(it.bits, it.bytes), 0, 0))?;
+        let is_stale =
+            |key: &Key<_>| !sources.contains(&Source { bits: key.prefix_len(), bytes: key.data() });
+        let stale = Vec::from_iter(trie.keys().flatten().filter(is_stale));
+        stale.iter().try_for_each(|key| trie.remove(key))
     }
 
     /// Adds before it removes, so that an entry that stays is never missing.

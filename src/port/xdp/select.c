@@ -1,5 +1,5 @@
 // The XDP program: sends deflected traffic and feedback to the node's AF_XDP sockets, and leaves
-// everything else to the host. `Host::leaves_to_node` is the same rule in Rust.
+// everything else to the host. `Host::verdict` is the same rule in Rust.
 //
 // select.o is built from this file by .ci/xdp-object, and is checked in so that users need no
 // clang.
@@ -31,6 +31,14 @@ struct claim {
     __u32 any_id;
 };
 
+// A key of the `sources` trie. The EtherType comes first, so that no prefix spans both families.
+struct source {
+    __u32 bits;
+    __u8 type[2];
+    struct address address;
+    __u8 unused[2];
+};
+
 struct map {
     __u32 type, key_size, value_size, max_entries, flags;
 };
@@ -40,6 +48,12 @@ struct map sockets SECTION("maps") = {BPF_MAP_TYPE_XSKMAP, 4, 4, 1, 0};
 // The host's addresses, each with the classes of the tunnel devices that listen on it.
 struct map addresses SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct address), 4, 16384, 0};
 struct map claims SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct claim), 4, 16384, 0};
+
+// The networks that may deflect and grant. With no list, one entry matches everything.
+struct map sources SECTION("maps") = {BPF_MAP_TYPE_LPM_TRIE, sizeof(struct source), 4, 4096,
+                                      BPF_F_NO_PREALLOC};
+// How many frames have been dropped for coming from elsewhere.
+struct map refused SECTION("maps") = {BPF_MAP_TYPE_PERCPU_ARRAY, 4, 8, 1, 0};
 
 static void *(*const lookup)(void *map, const void *key) = (void *)BPF_FUNC_map_lookup_elem;
 static long (*const redirect)(void *map, __u64 key, __u64 miss) = (void *)BPF_FUNC_redirect_map;
@@ -153,36 +167,49 @@ INLINE bool is_claimed(struct claim *tunnel) {
     return lookup(&claims, tunnel);
 }
 
-INLINE bool is_for_node(const struct xdp_md *frame) {
-    struct packet p = {.at = (void *)(long)frame->data, .end = (void *)(long)frame->data_end};
-    __u32 type = 0;
-    if (!read_ethernet(&p, &type))
-        return false;
-    if (!(type == IPV4 && read_ipv4(&p)) && !(type == IPV6 && read_ipv6(&p)))
-        return type == PAUSE;
-
-    struct address destination = p.destination;
+INLINE bool is_for_node(struct packet *p) {
+    struct address destination = p->destination;
     const __u32 *classes = lookup(&addresses, &destination);
     if (!classes)
-        return is_udp_to(&p, ROCE_PORT);
-    if (is_udp_to(&p, CREDIT_PORT))
+        return is_udp_to(p, ROCE_PORT);
+    if (is_udp_to(p, CREDIT_PORT))
         return true;
-    struct claim tunnel = {.remote = p.source};
-    return read_tunnel(&p, &tunnel) && !(*classes & tunnel.class && is_claimed(&tunnel));
+    struct claim tunnel = {.remote = p->source};
+    return read_tunnel(p, &tunnel) && !(*classes & tunnel.class && is_claimed(&tunnel));
+}
+
+INLINE bool is_allowed(const struct packet *p, __u32 type) {
+    struct source source = {.bits = 16 + 128, .type = {type >> 8, type}, .address = p->source};
+    return lookup(&sources, &source);
+}
+
+INLINE int refuse(void) {
+    __u32 only = 0;
+    __u64 *count = lookup(&refused, &only);
+    if (count)
+        ++*count;
+    return XDP_DROP;
 }
 
 INLINE int to_socket(const struct xdp_md *frame) {
     return (int)redirect(&sockets, frame->rx_queue_index, XDP_PASS);
 }
 
-SECTION("xdp") int deflected(struct xdp_md *frame) {
-    return is_for_node(frame) ? to_socket(frame) : XDP_PASS;
+INLINE int verdict(const struct xdp_md *frame) {
+    struct packet p = {.at = (void *)(long)frame->data, .end = (void *)(long)frame->data_end};
+    __u32 type = 0;
+    if (!read_ethernet(&p, &type))
+        return XDP_PASS;
+    if (!(type == IPV4 && read_ipv4(&p)) && !(type == IPV6 && read_ipv6(&p)))
+        return type == PAUSE ? to_socket(frame) : XDP_PASS;
+    if (!is_for_node(&p))
+        return XDP_PASS;
+    return is_allowed(&p, type) ? to_socket(frame) : refuse();
 }
 
+SECTION("xdp") int deflected(struct xdp_md *frame) { return verdict(frame); }
 // The same, declared fit for frames in several buffers, which old kernels refuse to load.
-SECTION("xdp.frags") int deflected_frags(struct xdp_md *frame) {
-    return is_for_node(frame) ? to_socket(frame) : XDP_PASS;
-}
+SECTION("xdp.frags") int deflected_frags(struct xdp_md *frame) { return verdict(frame); }
 
 // For the lab's forwarder, which is the whole of the device that it runs on.
 SECTION("xdp") int everything(struct xdp_md *frame) { return to_socket(frame); }

@@ -20,7 +20,7 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    /// `extra` are further programs, each with the name that it gets.
+    /// `extra` are further programs or files, each with the name that it gets in `/bin`.
     pub fn build(kernel: &Kernel, extra: &[(&str, &Path)]) -> Result<Self> {
         let mut initramfs = MemoryFile::new(b"")?;
         (File::open(kernel.modules()).and_then(|mut it| io::copy(&mut it, &mut initramfs.file)))
@@ -30,6 +30,7 @@ impl Image {
             })?;
         let mut archive = Archive::new(&mut initramfs.file);
         archive.add("init".as_ref(), include_bytes!("init.sh"))?;
+        archive.add("bin/console".as_ref(), include_bytes!("console.sh"))?;
         for (name, _) in FOR_GUESTS {
             let file =
                 programs::find(name).ok_or_else(|| Error::new(format!("{name} has gone")))?;

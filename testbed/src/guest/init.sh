@@ -1,7 +1,6 @@
 #!/bin/dash
 # shellcheck shell=dash
-# A guest's first process. It runs each line that comes in on the console, and then prints "@@"
-# and the exit status.
+# A guest's first process.
 
 export PATH=/bin:/sbin
 busybox mkdir -p /dev /proc /run /sbin /sys /tmp
@@ -10,7 +9,6 @@ mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 exec </dev/ttyS0 >/dev/ttyS0 2>&1
-stty raw -echo
 
 # The lab ends its guests. This is for one that it has somehow lost.
 (sleep 3600 && poweroff -f) &
@@ -18,9 +16,4 @@ stty raw -echo
 echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
 modprobe -q virtio_pci
 modprobe virtio_net
-echo "@@ $?"
-while read -r line; do
-  command eval "$line" </dev/null
-  printf '\n@@ %s\n' "$?"
-done
-poweroff -f
+exec console "$?"

@@ -9,7 +9,7 @@ mod programs;
 pub(crate) use image::Image;
 pub(crate) use jack::{Jack, Plug};
 pub(crate) use kernel::{Kernel, Source};
-pub(crate) use programs::{check_installed, find};
+pub(crate) use programs::{check_installed, command, find};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -85,7 +85,7 @@ impl Guest {
     ) -> Result<Self> {
         let mut qemu = programs::command("setpriv");
         qemu.args(["--pdeathsig", "KILL", programs::QEMU]).args(accelerator.arguments());
-        qemu.args(["-m", "512", "-nodefaults", "-no-user-config", "-no-reboot"]);
+        qemu.args(["-m", "1024", "-nodefaults", "-no-user-config", "-no-reboot"]);
         qemu.args(["-display", "none", "-serial", "stdio", "-initrd", &image.initramfs.path()]);
         qemu.args(["-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off tsc=reliable"]);
         qemu.arg("-kernel").arg(&image.vmlinuz);

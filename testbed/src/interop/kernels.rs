@@ -11,8 +11,8 @@ use spillway::{Context, Result};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) const NODE_MAC: Mac = Mac([2, 0, 0, 0, 3, 1]);
-const SWITCH_MAC: Mac = Mac([2, 0, 0, 0, 3, 254]);
+pub(crate) const NODE_MAC: Mac = Mac([2, 0, 0, 0, 3, 1]);
+pub(crate) const SWITCH_MAC: Mac = Mac([2, 0, 0, 0, 3, 254]);
 /// Each interface MTU, and the RDMA MTU that fits it under any tunnel.
 const MTUS: [(usize, usize); 2] = [(1500, 1024), (4200, 4096)];
 /// Enough to take every ring round.
@@ -78,12 +78,13 @@ fn trial(
     let before = own_tunnels_got(guest)?;
     for (kind, _) in OWN_TUNNELS {
         // ERSPAN wants its sequence numbers to rise from one trial to the next.
-        let frame = frame(Some((kind, PEER.into(), 77)), mtu as u32, 64);
+        let frame = deflected(Some((kind, PEER.into(), 77)), mtu as u32, 64);
         socket.send(&frame).context("the lab's cable failed")?;
     }
     let tunnels =
         TunnelKind::ALL.iter().map(|&kind| Some((kind, Pair::endpoints(false).0, 7))).chain([None]);
-    let frames = tunnels.cycle().zip(0..PACKETS).map(|(tunnel, psn)| frame(tunnel, psn, rdma_mtu));
+    let frames =
+        tunnels.cycle().zip(0..PACKETS).map(|(tunnel, psn)| deflected(tunnel, psn, rdma_mtu));
     let tally = replay::verify(socket, (NODE_MAC, SWITCH_MAC), false, &Vec::from_iter(frames))?;
     std::thread::sleep(Duration::from_millis(100));
     let status: Status = guest.json(&format!("{NODE} status --json <>/tmp/lifeline"))?;
@@ -120,7 +121,11 @@ fn own_tunnels_got(guest: &mut Guest) -> Result<Vec<u64>> {
 }
 
 /// A deflected packet, in a tunnel of this kind, source and id, or plain.
-fn frame(tunnel: Option<(TunnelKind, Address, u32)>, psn: u32, payload: usize) -> Vec<u8> {
+pub(crate) fn deflected(
+    tunnel: Option<(TunnelKind, Address, u32)>,
+    psn: u32,
+    payload: usize,
+) -> Vec<u8> {
     let body = Vec::from_iter((0..payload as u32).map(|i| (i ^ psn) as u8));
     let packet =
         Draft::new([198, 18, 1, 2].into(), [198, 18, 2, 2].into(), 17, Psn::new(psn)).packet(&body);

@@ -12,6 +12,8 @@ mod tool;
 mod transfer;
 mod watch;
 
+pub(crate) use kernels::{NODE_MAC, SWITCH_MAC, deflected};
+
 use crate::guest::{self, Accelerator, Guest, Image, Kernel, Source};
 use crate::privilege;
 use crate::progress::Progress;

@@ -31,6 +31,8 @@ pub(super) struct Run {
     pub warnings: Vec<String>,
     /// Of the repeat with the median time.
     pub lost_by_reason: BTreeMap<String, u64>,
+    /// What the nodes recorded in that repeat.
+    pub episodes: Vec<spill_node::Episode>,
     pub repeats: Vec<Figures>,
     /// Of the repeat with the median time.
     #[serde(skip)]
@@ -45,7 +47,7 @@ impl Run {
         let typical = trials
             .swap_remove(repeats.iter().position(|it| it.fct_ms == median.fct_ms).unwrap_or(0));
         let (mut warnings, mut flagged) = (Vec::from_iter(from_nodes), false);
-        let Trial { lost_by_reason, series, .. } = typical;
+        let Trial { lost_by_reason, episodes, series, .. } = typical;
         // A full buffer is what a scenario is about, and a node explains its own shedding.
         let is_expected = |reason: &str| matches!(reason, "switch_buffer_full" | "node_superseded");
         let others = lost_by_reason.iter().filter(|(reason, _)| !is_expected(reason));
@@ -61,7 +63,16 @@ impl Run {
                 ));
             }
         }
-        Self { variant: variant.into(), median, flagged, warnings, lost_by_reason, repeats, series }
+        Self {
+            variant: variant.into(),
+            median,
+            flagged,
+            warnings,
+            lost_by_reason,
+            episodes,
+            repeats,
+            series,
+        }
     }
 
     fn row(&self) -> Vec<String> {

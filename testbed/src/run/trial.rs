@@ -5,7 +5,7 @@ use super::series::Series;
 use super::traffic::Traffic;
 use crate::NodeProcess;
 use crate::fabric::{Fabric, Plan};
-use spill_node::{Command, Reply};
+use spill_node::{Command, Episode, Reply};
 use spillway::history::Sample;
 use spillway::units::Time;
 use spillway::{Error, Result};
@@ -18,6 +18,7 @@ pub(super) struct Trial {
     pub figures: Figures,
     pub series: Series,
     pub lost_by_reason: BTreeMap<String, u64>,
+    pub episodes: Vec<Episode>,
     pub io: String,
     pub warnings: Vec<String>,
 }
@@ -43,8 +44,9 @@ impl Trial {
         let io = statuses.switches.first().map(|it| it.io.clone()).unwrap_or_default();
         let lost_by_reason = statuses.lost_by_reason();
         let warnings = statuses.nodes.into_iter().flat_map(|node| node.warnings).collect();
+        let episodes = fabric.nodes.iter().map(episodes).collect::<Result<Vec<_>>>()?.concat();
         fabric.finish()?;
-        Ok(Self { figures, series, lost_by_reason, io, warnings })
+        Ok(Self { figures, series, lost_by_reason, episodes, io, warnings })
     }
 }
 
@@ -68,6 +70,13 @@ fn histories(processes: &[NodeProcess]) -> Result<Vec<Vec<Sample>>> {
         other => Err(Error::new(format!("that is no history: {other:?}"))),
     };
     Ok(processes.iter().map(of).collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn episodes(node: &NodeProcess) -> Result<Vec<Episode>> {
+    match node.request(Command::Episodes)? {
+        Reply::Episodes(recorded) => Ok(recorded.episodes),
+        other => Err(Error::new(format!("those are no episodes: {other:?}"))),
+    }
 }
 
 impl Statuses {

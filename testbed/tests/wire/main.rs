@@ -1,5 +1,8 @@
 //! Real nodes on real interfaces. Every test has namespaces of its own, with no route out.
 
+mod capture;
+mod doctor;
+mod episodes;
 mod feedback;
 mod guests;
 mod holding;
@@ -7,6 +10,8 @@ mod host;
 mod lab;
 mod lifecycle;
 mod machine;
+mod metrics;
+mod reload;
 mod rig;
 mod scenarios;
 mod steering;

@@ -7,6 +7,7 @@ use spillway::port::PacketSocket;
 use spillway::trace::Reader;
 use spillway::wire::{Address, Draft, Envelope, Ethernet, Ip, Psn, Roce, Tunnel, TunnelKind};
 use std::path::{Path, PathBuf};
+use std::process::{self, Child, Output, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -55,6 +56,20 @@ impl Cable {
 
     pub fn start(&self, flags: &[&str]) -> NodeProcess {
         self.try_start(flags).unwrap()
+    }
+
+    /// Starts `spill-node` beside the node. It lives while its standard input is kept.
+    pub fn spawn(&self, arguments: &[&str]) -> Child {
+        let mut command = process::Command::new(LAB);
+        command.arg("node").args(arguments);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        self.pair.node.namespace.enter(|| Ok(command.spawn().unwrap())).unwrap()
+    }
+
+    /// What `spill-node` prints, when it is run beside the node.
+    pub fn say(&self, arguments: &[&str]) -> String {
+        let Output { stdout, stderr, .. } = finish(self.spawn(arguments));
+        String::from_utf8([stdout, stderr].concat()).unwrap()
     }
 
     pub fn header(&self, packet: &[u8]) -> Ethernet {
@@ -158,4 +173,18 @@ pub fn settle(node: &NodeProcess) -> Status {
         assert_eq!(status.ports[0].kernel_drops[counter], 0, "{status}");
     }
     status
+}
+
+/// Names the node that a [`Cable`] starts.
+pub const CONTROL: &str = "--control=@spillway/lab";
+
+pub fn finish(mut child: Child) -> Output {
+    let _keeps_it_alive = child.stdin.take();
+    child.wait_with_output().unwrap()
+}
+
+/// Waits for a line of the node's log that has `text`.
+pub fn logged(node: &NodeProcess, text: &str) -> String {
+    let mut lines = std::iter::from_fn(|| node.next_logged(PATIENCE));
+    lines.find(|line| line.contains(text)).unwrap_or_else(|| panic!("it never logged {text:?}"))
 }

@@ -1,8 +1,10 @@
 //! The node's whole packet path on in-memory ports, with no kernel in the way.
 
 mod peer;
+mod telemetry;
 
 pub(super) use peer::Mempool;
+pub(super) use telemetry::Telemetry;
 
 use super::Bench;
 use super::frames::{self, Template};
@@ -49,8 +51,7 @@ impl Work {
     };
     pub const HOT: Self = Self { depth: 64, is_cold: false, ..Self::DEEP };
 
-    /// Millions of packets a second.
-    pub fn run(self, bench: &Bench) -> Result<f64> {
+    fn lanes(self) -> Result<Vec<Lane>> {
         let template = Template::tunnelled(FULL_FRAME, self.is_tagged);
         let mut options =
             Options::new(Intake::Deflected, ByteCount(self.depth as u64 * 5000 + (32 << 20)));
@@ -60,33 +61,35 @@ impl Work {
         options.tx_ring = 8 * ROUND;
         let InMemory { pool, ports, nics, .. } =
             InMemory::open(&options, self.workers, template.len())?;
-        let shards = Shard::all(&FLAGS, frames::NODE, &pool, ports)?;
-        let barrier = Barrier {
+        let lane = |(number, (shard, mut nic)): (usize, (Shard, MemoryNic))| {
+            nic.leaves_cold = self.is_cold;
+            let (template, psns) = (template.clone(), vec![0; self.flows as usize]);
+            Lane { work: self, number, shard, nic, template, psns, random: 1 + number as u64 }
+        };
+        Ok(Shard::all(&FLAGS, frames::NODE, &pool, ports)?
+            .into_iter()
+            .zip(nics)
+            .enumerate()
+            .map(lane)
+            .collect())
+    }
+
+    /// Millions of packets a second.
+    pub fn run(self, bench: &Bench) -> Result<f64> {
+        let barrier = &Barrier {
             threads: self.workers,
             arrivals: AtomicUsize::new(0),
             stop_at: AtomicUsize::new(usize::MAX),
         };
         thread::scope(|scope| {
-            let start = |(number, (shard, mut nic)): (usize, (Shard, MemoryNic))| {
-                nic.leaves_cold = self.is_cold;
-                let psns = vec![0; self.flows as usize];
-                let mut lane = Lane {
-                    work: self,
-                    number,
-                    shard,
-                    nic,
-                    template: template.clone(),
-                    psns,
-                    random: 1 + number as u64,
-                };
-                let barrier = &barrier;
+            let start = |mut lane: Lane| {
                 scope.spawn(move || {
                     // Cores come from those allowed, and a failure here would strand the other lane.
-                    let _ = pin_thread(bench.cores[1 - number]);
+                    let _ = pin_thread(bench.cores[1 - lane.number]);
                     lane.measure(barrier, bench.length)
                 })
             };
-            let lanes = Vec::from_iter(shards.into_iter().zip(nics).enumerate().map(start));
+            let lanes = Vec::from_iter(self.lanes()?.into_iter().map(start));
             // All the packets, over the time of the slowest lane.
             let add =
                 |(packets, time): (u64, Duration),
@@ -115,34 +118,52 @@ struct Lane {
 impl Lane {
     /// The packets that left, and the time that they took.
     fn measure(&mut self, barrier: &Barrier, length: Duration) -> Result<(u64, Duration)> {
-        let depth = self.work.depth / self.work.workers;
-        // Fill the queues, turn them over twice, and let their controllers ramp up.
-        let warm_up = 3 * (depth / ROUND + 1) + 2000;
         let (mut packets, mut time, mut end) = (0, Duration::ZERO, Time::NEVER);
         for round in 0.. {
             self.produce();
             if barrier.wait(round, Time::now() > end) {
                 break;
             }
-            let start = Time::now();
-            for _ in 0..ROUND / BATCH {
-                self.shard.set_paused(self.shard.held() < depth);
-                self.shard.step(Time::now());
-            }
-            time += Time::now() - start;
-            self.nic.complete(|_, ends_frame| packets += u64::from(ends_frame));
-            // What a controller has kept back, as it ramps up, leaves without being timed or counted.
-            while self.shard.held() > depth + depth / 100 + BATCH {
-                self.shard.set_paused(false);
-                self.shard.step(Time::now());
-                self.nic.complete(|_, _| {});
-            }
-            if round == warm_up {
+            let passed = self.pass();
+            (packets, time) = (packets + passed.0, time + passed.1);
+            if round == self.warm_up() {
                 (packets, time, end) = (0, Duration::ZERO, Time::now() + length);
             }
         }
+        self.check().map(|()| (packets, time))
+    }
+
+    fn depth(&self) -> usize {
+        self.work.depth / self.work.workers
+    }
+
+    /// The rounds that fill the queues, turn them over twice, and let their controllers ramp up.
+    fn warm_up(&self) -> usize {
+        3 * (self.depth() / ROUND + 1) + 2000
+    }
+
+    /// The timed half of a round. Returns the packets that left, and the time that they took.
+    fn pass(&mut self) -> (u64, Duration) {
+        let (depth, start, mut packets) = (self.depth(), Time::now(), 0);
+        for _ in 0..ROUND / BATCH {
+            self.shard.set_paused(self.shard.held() < depth);
+            self.shard.step(Time::now());
+        }
+        let time = Time::now() - start;
+        self.nic.complete(|_, ends_frame| packets += u64::from(ends_frame));
+        // What a controller has kept back, as it ramps up, leaves without being timed or counted.
+        while self.shard.held() > depth + depth / 100 + BATCH {
+            self.shard.set_paused(false);
+            self.shard.step(Time::now());
+            self.nic.complete(|_, _| {});
+        }
+        (packets, time)
+    }
+
+    fn check(&self) -> Result<()> {
+        let depth = self.depth();
         match (self.shard.dropped(), self.shard.held()) {
-            (0, held) if held + ROUND >= depth * 9 / 10 => Ok((packets, time)),
+            (0, held) if held + ROUND >= depth * 9 / 10 => Ok(()),
             (dropped, held) => Err(Error::new(format!(
                 "the engine dropped {dropped} packets, and held {held} in place of {depth}"
             ))),

@@ -1,18 +1,36 @@
-//! The flags of `spill-node run`.
+//! What `spill-node run` is told, by its flags and its config file.
+//!
+//! Each setting is declared once, as a flag. The file's keys, the manual and the reference follow.
 
-use super::machine::MachineFlags;
-use super::steering::SteeringFlags;
+mod file;
+mod machine;
+mod recipe;
+mod steering;
+mod telemetry;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use file::keys;
+pub(crate) use machine::Cores;
+pub(crate) use recipe::{RELOADABLE, Recipe};
+
 use crate::control::ControlAddress;
+use crate::node::Tuning;
 use clap::Args;
+use machine::MachineFlags;
+use recipe::Values;
 use reinjector::{Config, Feedback};
 use spillway::ecn::Thresholds;
-use spillway::host::Interface;
+use spillway::host::{Host, Interface};
+use spillway::pool::Pool;
 use spillway::port::{Intake, Io, Options, XdpMode, ZeroCopy};
 use spillway::units::{ByteCount, Rate, parse_duration};
-use spillway::wire::Mac;
+use spillway::wire::{Mac, Prefix};
 use spillway::{Error, Result};
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
+use steering::SteeringFlags;
+use telemetry::TelemetryFlags;
 
 const TUNING: &str = "Tuning";
 
@@ -22,18 +40,29 @@ pub(crate) struct Settings {
     #[arg(short, long, value_name = "IF")]
     pub iface: String,
     /// The memory for packets
+    ///
+    /// MiB and M are powers of 1,024, and MB of 1,000.
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     pub pool: ByteCount,
     /// The most to reinject, all destinations together [default: the link's speed]
+    ///
+    /// It counts frame bytes. Write it like 10Gbit, 100G or 400Mbps.
     #[arg(long)]
     pub rate: Option<Rate>,
     /// What sets each destination's pace: bounce, credit, steered or none
+    ///
+    /// bounce probes each destination, and backs off when its packets come back. credit sends what
+    /// the switch grants. steered passes whole flows on in their order. none sends at --rate.
     #[arg(long, value_name = "KIND", default_value_t)]
     pub feedback: Feedback,
     /// How long a packet may be held before it is dropped
+    ///
+    /// It counts from the packet's first arrival. Keep it below the senders' ACK timeout.
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_max_hold)]
     pub max_hold: Duration,
     /// Worker threads [default: one for each of --cores, or else for each RX queue, up to half the cores, and 8 at most]
+    ///
+    /// On AF_XDP there are never more than RX queues.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub workers: Option<u16>,
     /// auto, xdp or packet. A forced mode fails where auto would fall back
@@ -43,9 +72,19 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "MAC", value_parser = parse_gateway)]
     pub gateway: Option<Mac>,
     /// Mark packets with ECN as their queue grows through this range, like 64KiB..256KiB
+    ///
+    /// The share that is marked rises from none to all.
     #[arg(long, value_name = "MIN..MAX")]
     pub ecn: Option<Thresholds>,
-    /// Where to listen for status, pause and resume [default: /run/spillway/IF.sock]
+    /// Take deflected packets and grants only from these networks [default: from anyone on the link]
+    ///
+    /// The outermost IP header counts: the switch's address for a tunnel or a grant, and the
+    /// sender's for a plain packet. It may be repeated, up to 1,024 times.
+    #[arg(long, value_name = "CIDR", value_parser = parse_network, value_delimiter = ',')]
+    pub allow_from: Vec<Prefix>,
+    /// Where to listen for status and the other commands [default: /run/spillway/IF.sock]
+    ///
+    /// A path is for its owner and group. @NAME is an abstract socket, for its owner and root.
     #[arg(long, value_name = "PATH")]
     pub control: Option<ControlAddress>,
 
@@ -84,9 +123,33 @@ pub(crate) struct Settings {
     pub steering: SteeringFlags,
     #[command(flatten)]
     pub machine: MachineFlags,
+    #[command(flatten)]
+    pub telemetry: TelemetryFlags,
+
+    /// What it was read from.
+    #[arg(skip)]
+    values: Values,
 }
 
 impl Settings {
+    /// Finds what could not work on any machine.
+    fn check(&self) -> Result<()> {
+        if self.allow_from.len() > Host::MAX_SOURCES {
+            return Err(Error::new(format!(
+                "--allow-from has more than {} networks",
+                Host::MAX_SOURCES
+            ))
+            .fix("list fewer, shorter prefixes"));
+        }
+        if self.pool < Pool::MIN_SIZE {
+            return Err(Error::new(format!("a pool of {} is too small", self.pool))
+                .fix(format!("give {} or more, with its unit, like 256MiB", Pool::MIN_SIZE)));
+        }
+        self.port_options(&Interface::default()).check()?;
+        self.steering.check()?;
+        self.machine.check(self.workers)
+    }
+
     /// The number of workers wanted. AF_XDP may have queues for fewer.
     pub fn workers(&self, interface: &Interface) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -102,11 +165,20 @@ impl Settings {
         options.zero_copy = self.zero_copy;
         options.packet_sockets = self.workers(interface);
         options.promiscuous = !self.no_promiscuous;
+        options.allow_from.clone_from(&self.allow_from);
         self.machine.apply(interface, &mut options);
         options
     }
 
-    pub fn reinjector(&self) -> Config {
+    pub fn tuning(&self) -> Tuning {
+        Tuning {
+            config: self.reinjector(),
+            steering: self.steering.steering(),
+            gateway: self.gateway,
+        }
+    }
+
+    fn reinjector(&self) -> Config {
         let mut config = Config::default();
         config.feedback = self.feedback;
         config.max_hold = self.max_hold;
@@ -117,6 +189,8 @@ impl Settings {
         config.shed = !self.no_shed;
         config.ecn = self.ecn;
         config.prefix_rates.clone_from(&self.steering.prefix_rate);
+        config.episodes = self.telemetry.episodes.into();
+        config.episode_gap = self.telemetry.episode_gap;
         config.seed = RandomState::new().hash_one(());
         config
     }
@@ -137,5 +211,13 @@ fn parse_gateway(text: &str) -> Result<Mac> {
             Err(Error::new("that is a group address").fix("give the MAC of the switch's port"))
         }
         mac => Ok(mac),
+    }
+}
+
+/// An address alone is a network of one.
+pub(crate) fn parse_network(text: &str) -> Result<Prefix> {
+    match text.parse() {
+        Ok(host) => Ok(Prefix::new(host, 128)),
+        Err(_) => text.trim().parse(),
     }
 }

@@ -1,68 +1,21 @@
 //! A worker: the thread that drives one shard on its share of the RX queues.
 
-use crate::node::{Counters, Node, Origin};
-use crossbeam_queue::ArrayQueue;
+mod orders;
+
+pub(crate) use orders::{Desk, Detail, Dispatch, Orders, Report};
+
+use crate::capture::Point;
+use crate::node::{Node, Origin, Tuning};
 use spillway::Result;
-use spillway::history::{History, Sample};
-use spillway::host::Host;
+use spillway::history::History;
 use spillway::pool::{Cache, Packet};
-use spillway::port::{self, BATCH, Doorbell, MAX_BATCH, Port, Waiter};
+use spillway::port::{BATCH, Doorbell, MAX_BATCH, Port, Waiter};
 use spillway::units::Time;
-use spillway::wire::Mac;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Enough to empty the largest receive ring.
 const CATCH_UP_PACKETS: usize = 1 << 15;
-
-/// What the control thread wants of every worker. It is the whole state, not a change to it, so
-/// that an order that went unanswered leaves nothing behind.
-#[derive(Clone)]
-pub(crate) struct Orders {
-    pub may_send: bool,
-    pub takes_new: bool,
-    pub keep_running: bool,
-    pub wants_history: bool,
-    pub mac: Mac,
-    pub host: Arc<Host>,
-}
-
-/// Orders on their way to a worker, and its report on the way back. The control thread allocates
-/// and frees it, so that a worker does neither.
-pub(crate) struct Dispatch {
-    pub serial: u64,
-    pub orders: Orders,
-    pub report: Report,
-}
-
-pub(crate) struct Report {
-    pub counters: Counters,
-    pub ports: Vec<port::Counters>,
-    pub held: usize,
-    pub frames_held: usize,
-    pub frames_cached: usize,
-    pub frames_in_mail: usize,
-    pub went_back: u64,
-    pub time: Timesheet,
-    /// Filled in only if the orders ask for it, since that allocates.
-    pub history: Vec<Sample>,
-}
-
-impl Report {
-    pub fn blank(max_hold: Duration, ports: usize) -> Self {
-        Self {
-            counters: Counters::new(max_hold),
-            ports: Vec::with_capacity(ports),
-            held: 0,
-            frames_held: 0,
-            frames_cached: 0,
-            frames_in_mail: 0,
-            went_back: 0,
-            time: Timesheet::default(),
-            history: Vec::new(),
-        }
-    }
-}
 
 /// How a worker has spent its time. Polling that finds nothing is idle, like sleep.
 #[derive(Clone, Copy, Default)]
@@ -89,12 +42,6 @@ pub(crate) struct Moved {
     pub left: usize,
 }
 
-/// Where the control thread and one worker leave things for each other.
-pub(crate) struct Desk {
-    pub to_worker: ArrayQueue<Box<Dispatch>>,
-    pub from_worker: ArrayQueue<Box<Dispatch>>,
-}
-
 pub(crate) struct Worker {
     shard: usize,
     pub node: Node,
@@ -106,6 +53,8 @@ pub(crate) struct Worker {
     doorbells: Vec<Doorbell>,
     packets: Vec<Packet>,
     time: Timesheet,
+    /// What the node has been tuned to.
+    tuning: Arc<Tuning>,
     pub may_send: bool,
     pub batch: usize,
     pub never_sleeps: bool,
@@ -117,6 +66,7 @@ impl Worker {
     pub fn new(
         shard: usize,
         node: Node,
+        tuning: &Arc<Tuning>,
         ports: Vec<Box<dyn Port>>,
         cache: Cache,
         doorbells: &[Doorbell],
@@ -132,6 +82,7 @@ impl Worker {
             doorbells,
             packets,
             time: Timesheet::default(),
+            tuning: Arc::clone(tuning),
             may_send: true,
             batch: BATCH,
             never_sleeps: false,
@@ -165,10 +116,12 @@ impl Worker {
     /// Moves one batch through each stage.
     pub fn step(&mut self, now: Time) -> Moved {
         let mut arrived = 0;
+        self.node.tap.set_time(now);
         for port in 0..self.ports.len() {
             self.ports[port].receive(&mut self.cache, &mut self.packets);
             if !self.packets.is_empty() {
                 arrived += self.packets.len();
+                self.node.tap.on_batch(Point::Arriving, &self.packets, self.cache.pool());
                 self.node.handle_frames(now, Origin::Port, &mut self.packets, &mut self.cache);
             }
         }
@@ -189,6 +142,7 @@ impl Worker {
         while left < most {
             self.node.poll_transmit(now, self.room(), &mut self.packets, &mut self.cache);
             let count = self.packets.len();
+            self.node.tap.on_batch(Point::Leaving, &self.packets, self.cache.pool());
             let refused = self.ports[0].send(&mut self.cache, &mut self.packets);
             self.node.counters.on_send_failed(refused);
             left += count;
@@ -216,45 +170,10 @@ impl Worker {
         (0..CATCH_UP_PACKETS / self.batch).all(|_| self.step(Time::now()).arrived > 0);
     }
 
-    /// Returns whether to keep running. What arrived before an order is handled under the old one.
-    fn follow_orders(&mut self, desk: &Desk, now: &mut Time) -> bool {
-        while let Some(mut dispatch) = desk.to_worker.pop() {
-            self.catch_up();
-            *now = self.time.book(true);
-            let Orders { may_send, takes_new, keep_running, wants_history, mac, ref host } =
-                dispatch.orders;
-            self.may_send = may_send;
-            self.node.takes_new = takes_new;
-            self.node.return_path.own = mac;
-            self.ports.iter_mut().for_each(|port| port.set_host(host));
-            self.report(&mut dispatch.report);
-            if wants_history && let Some(history) = &self.history {
-                dispatch.report.history = history.samples();
-            }
-            desk.from_worker.force_push(dispatch);
-            if !keep_running {
-                return false;
-            }
-        }
-        true
-    }
-
     /// Drops what is still held, and counts what the port could not finish sending.
     pub fn abandon(&mut self) {
         self.catch_up();
         self.node.abandon(Time::now(), &mut self.cache);
         self.node.counters.on_send_failed(self.ports[0].counters().unsent as u64);
-    }
-
-    /// Fills in a blank report.
-    pub fn report(&mut self, report: &mut Report) {
-        report.counters.add(&self.node.counters);
-        report.ports.extend(self.ports.iter_mut().map(|port| port.counters()));
-        report.held = self.node.held();
-        report.frames_held = self.node.held_frames();
-        report.time = self.time;
-        report.went_back = self.node.went_back();
-        report.frames_cached = self.cache.cached();
-        report.frames_in_mail = self.node.peers.frames_in_mail();
     }
 }

@@ -10,9 +10,14 @@ use spillway::{Error, Result};
 #[command(next_help_heading = "Steering")]
 pub(crate) struct SteeringFlags {
     /// The most to send toward a network, like 198.18.2.0/24=100G; may be repeated
+    ///
+    /// The longest prefix counts. Its hosts share one queue for each class, so feedback about one
+    /// slows all. Queues that a switch names for credit are exempt.
     #[arg(long, value_name = "PREFIX=RATE", value_parser = parse_prefix_rate, value_delimiter = ',')]
     pub prefix_rate: Vec<(Prefix, Rate)>,
     /// Send packets of one DSCP on as another, like 26=10; may be repeated
+    ///
+    /// A packet is queued and paused by the DSCP that it leaves with.
     #[arg(long, value_name = "FROM=TO", value_parser = parse_remark, value_delimiter = ',')]
     pub remark: Vec<(u8, u8)>,
     /// The GRE key, ERSPAN session or VNI under which the switch mirrors ECN-marked packets
@@ -52,11 +57,7 @@ fn parse_prefix_rate(text: &str) -> Result<(Prefix, Rate)> {
     let (prefix, rate) = text
         .split_once('=')
         .ok_or_else(|| Error::new("the rate is missing").fix("write it like 198.18.2.0/24=100G"))?;
-    let prefix = match prefix.trim().parse() {
-        Ok(host) => Prefix::new(host, 128),
-        Err(_) => prefix.trim().parse()?,
-    };
-    Ok((prefix, rate.parse()?))
+    Ok((super::parse_network(prefix)?, rate.parse()?))
 }
 
 fn parse_remark(text: &str) -> Result<(u8, u8)> {

@@ -11,24 +11,29 @@ use std::str::FromStr;
 #[command(next_help_heading = "Fitting the server")]
 pub(crate) struct MachineFlags {
     /// Pin one worker to each of these cores, like 2-5,8
+    ///
+    /// Pick cores of the NIC's NUMA node. With fewer --workers, the first ones are used.
     #[arg(long, value_name = "LIST")]
     pub cores: Option<Cores>,
     /// Never sleep, and poll the driver from the worker. Each worker then takes a whole core
+    ///
+    /// For that to replace interrupts, also set napi_defer_hard_irqs and gro_flush_timeout in
+    /// /sys/class/net/IF.
     #[arg(long)]
     pub busy_poll: bool,
-    /// Where the pool's memory is: nic, any, or a node's number
+    /// Where the pool's memory is, if there is room: nic, any, or a node's number
     #[arg(long, value_name = "NODE", default_value = "nic")]
     numa_node: NumaNode,
-    /// on: reserved ones, or fail; off: none; auto: reserved ones, or else transparent ones
+    /// on: reserved 2 MiB pages, or fail; off: none; auto: reserved ones, or else transparent ones
     #[arg(long, value_name = "WHEN", default_value_t)]
-    huge_pages: HugePages,
-    /// The most packets that a worker takes from a queue, or sends, at once
+    pub huge_pages: HugePages,
+    /// The most packets that a worker takes from a queue, or sends, at once; up to 256
     #[arg(long, value_name = "N", default_value_t = BATCH as u16, value_parser = value_parser!(u16).range(1..=MAX_BATCH as i64))]
     pub batch: u16,
     /// The frames in each receive ring [default: a share of the pool]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(32..=32768))]
     rx_ring: Option<u32>,
-    /// The frames in each transmit ring, rounded up to a power of two
+    /// The frames in each transmit ring, rounded up to a power of two. Packet sockets have none
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(32..=32768))]
     tx_ring: u32,
     /// How many RX queues use the pool without a further copy. Each costs the kernel 3 to 6% of
@@ -54,7 +59,12 @@ impl MachineFlags {
             return Err(Error::new(format!("--cores has {} for {workers} workers", cores.len()))
                 .fix("list a core for each, or leave out --workers"));
         }
-        // Only trying tells: an isolated core is not among those that a process starts with.
+        Ok(())
+    }
+
+    /// Only trying tells: an isolated core is not among those that a process starts with.
+    pub fn try_cores(&self) -> Result<()> {
+        let Some(Cores(cores)) = &self.cores else { return Ok(()) };
         let tried = std::thread::scope(|scope| {
             scope.spawn(|| cores.iter().copied().try_for_each(pin_thread)).join()
         });
@@ -67,9 +77,10 @@ impl MachineFlags {
         self.cores.as_ref()?.0.get(shard).copied()
     }
 
-    fn numa_node(&self, interface: &Interface) -> Option<u32> {
+    /// The NUMA node for the pool, given the NIC's.
+    pub fn pool_node(&self, nic: Option<u32>) -> Option<u32> {
         match self.numa_node {
-            NumaNode::Nic => interface.numa_node(),
+            NumaNode::Nic => nic,
             NumaNode::Any => None,
             NumaNode::Number(node) => Some(node),
         }
@@ -77,7 +88,7 @@ impl MachineFlags {
 
     pub fn apply(&self, interface: &Interface, options: &mut Options) {
         options.placement.huge_pages = self.huge_pages;
-        options.placement.numa_node = self.numa_node(interface);
+        options.placement.numa_node = self.pool_node(interface.numa_node());
         options.batch = self.batch.into();
         options.rx_ring = self.rx_ring.map(|frames| frames as usize);
         options.tx_ring = self.tx_ring as usize;
@@ -87,7 +98,7 @@ impl MachineFlags {
 
     /// What was chosen, and whether it is wise.
     pub fn describe(&self, interface: &Interface) -> Option<String> {
-        let node = self.numa_node(interface);
+        let node = self.pool_node(interface.numa_node());
         let is_remote = |core: &&usize| {
             node.is_some_and(|node| {
                 !std::fs::exists(format!("/sys/devices/system/cpu/cpu{core}/node{node}"))

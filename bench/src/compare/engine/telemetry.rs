@@ -1,0 +1,81 @@
+//! What being watched costs the engine.
+//!
+//! A few percent are less than the machine drifts between two runs. So one engine is switched on
+//! and off every few milliseconds, and the two sides share its memory, its core and the weather.
+
+use super::{Bench, FLAGS, Lane, Work};
+use spillway::Result;
+use spillway::units::Time;
+use spillway::wire::Prefix;
+use std::time::Duration;
+
+/// Rounds after a switch that are not counted, and then rounds that are.
+const SETTLING: usize = 64;
+const TURN: usize = 128;
+/// Ten times as often as `top` looks, and 150 times as often as Prometheus usually does.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const HEADERS: u32 = 160;
+
+#[derive(Clone, Copy)]
+pub(in crate::compare) enum Telemetry {
+    /// The flight recorder, scrapes and `top`.
+    Standing,
+    /// Those, and a capture of the headers of packets toward this network.
+    Capturing(&'static str),
+}
+
+impl Telemetry {
+    /// Millions of packets a second, with it and without, for each pair.
+    pub fn pairs(self, work: Work, bench: &Bench) -> Result<Vec<[f64; 2]>> {
+        let mut lane = work.lanes()?.remove(0);
+        for _ in 0..lane.warm_up() {
+            lane.produce();
+            lane.pass();
+        }
+        let mut pair = || {
+            let (mut sides, end) =
+                ([Side::default(), Side::default()], Time::now() + 4 * bench.length);
+            while Time::now() < end {
+                sides[0].take_turn(&mut lane, Some(self))?;
+                sides[1].take_turn(&mut lane, None)?;
+            }
+            lane.check().map(|()| sides.map(|it| it.packets as f64 / it.time.as_secs_f64() / 1e6))
+        };
+        (0..bench.pairs).map(|_| pair()).collect()
+    }
+}
+
+#[derive(Default)]
+struct Side {
+    packets: u64,
+    time: Duration,
+    looks: u32,
+}
+
+impl Side {
+    fn take_turn(&mut self, lane: &mut Lane, telemetry: Option<Telemetry>) -> Result<()> {
+        let off: &[&str] = if telemetry.is_some() { &[] } else { &["--episodes=0"] };
+        lane.shard.retune(Time::now(), &[&FLAGS, off].concat())?;
+        let mut capture = match telemetry {
+            Some(Telemetry::Capturing(network)) => {
+                Some(lane.shard.capture(network.parse::<Prefix>()?, HEADERS))
+            }
+            _ => None,
+        };
+        for round in 0..SETTLING + TURN {
+            lane.produce();
+            let (packets, time) = lane.pass();
+            // The control thread does this, on another core.
+            capture.iter_mut().for_each(|discard| _ = discard());
+            if round >= SETTLING {
+                (self.packets, self.time) = (self.packets + packets, self.time + time);
+            }
+        }
+        if telemetry.is_some() && self.time > LOOK_EVERY * self.looks {
+            let start = Time::now();
+            lane.shard.report(start);
+            (self.time, self.looks) = (self.time + (Time::now() - start), self.looks + 1);
+        }
+        Ok(())
+    }
+}

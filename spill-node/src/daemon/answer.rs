@@ -1,0 +1,144 @@
+//! What the control thread does for each request.
+
+use super::supervisor::{State, Supervisor};
+use super::systemd;
+use crate::capture::{self, Order, Session};
+use crate::control::{Call, Command, Reply, Request};
+use crate::log::{self, Level};
+use crate::worker::{Detail, Orders, Report};
+use crate::{Destination, Episodes};
+use async_channel::Sender;
+use async_executor::{LocalExecutor, Task};
+use async_io::Async;
+use spillway::{Context, Error, Result};
+use std::io;
+use std::os::unix::net::UnixStream;
+
+/// The capture that is running, or that ran last.
+pub(super) struct Capture {
+    pub task: Task<io::Result<()>>,
+    /// Closing it has the capture finish its file.
+    pub node_runs: Sender<()>,
+}
+
+impl Supervisor {
+    pub(super) async fn answer(&mut self, request: Request, executor: &LocalExecutor<'static>) {
+        match request.call {
+            Call::Command(command) => request.caller.answer(self.obey(command).await),
+            Call::Capture(order, client) => {
+                if let Err(error) = self.begin_capture(order, client, executor).await {
+                    request.caller.answer(Err(error));
+                }
+            }
+        }
+    }
+
+    async fn obey(&mut self, command: Command) -> Result<Reply> {
+        match command {
+            Command::Status => {}
+            Command::Pause => self.enter(State::Paused)?,
+            Command::Resume => self.enter(State::Running)?,
+            Command::Reload => return self.reload().await.map(Reply::Reloaded),
+            Command::History => {
+                let reports = self.inquire(Detail::History).await?;
+                return Ok(Reply::History(reports.into_iter().map(|it| it.history).collect()));
+            }
+            Command::Destinations => {
+                let reports = self.inquire(Detail::Destinations).await?;
+                return Ok(Reply::Destinations(Destination::gather(
+                    &reports,
+                    self.orders().may_send,
+                )));
+            }
+            Command::Episodes => {
+                let reports = self.inquire(Detail::Episodes).await?;
+                let is_recording = self.settings.telemetry.episodes > 0;
+                return Ok(Reply::Episodes(
+                    Episodes::gather(&reports, self.started, is_recording).into(),
+                ));
+            }
+        }
+        self.refresh_interface()?;
+        let reports = self.dispatch().await?;
+        Ok(Reply::Status(Box::new(self.status(&reports))))
+    }
+
+    fn enter(&mut self, state: State) -> Result<()> {
+        if matches!(self.state, State::Draining { .. }) {
+            return Err(Error::new("the node is stopping"));
+        }
+        if std::mem::replace(&mut self.state, state) != state {
+            self.throttle.write(Level::Info, format!("{} on request", state.name()));
+        }
+        Ok(())
+    }
+
+    async fn inquire(&mut self, detail: Detail) -> Result<Vec<Report>> {
+        self.crew.order(&Orders { detail, ..self.orders() }, Vec::new()).await
+    }
+
+    /// Reads the config file again, and logs how that went.
+    pub(super) async fn reload(&mut self) -> Result<String> {
+        if matches!(self.state, State::Draining { .. }) {
+            return Err(Error::new("the node is stopping"));
+        }
+        systemd::reloading();
+        let outcome = self.adopt_file();
+        match &outcome {
+            Ok(said) => {
+                log!("{said}");
+                (self.reloads.succeeded, self.reloads.error) = (self.reloads.succeeded + 1, None);
+            }
+            Err(error) => {
+                log::write(Level::Error, error.clone().within("the old settings stay in force"));
+                self.reloads.failed += 1;
+                self.reloads.error = self.recipe.file.as_ref().map(|_| error.cause().into());
+            }
+        }
+        let reports = self.dispatch().await;
+        systemd::ready();
+        self.digest.skip_warnings(&self.status(&reports?));
+        outcome
+    }
+
+    fn adopt_file(&mut self) -> Result<String> {
+        let reloaded = self.recipe.reload(&self.settings)?;
+        self.read_host(&reloaded.settings.allow_from)?;
+        let mut said = match reloaded.changed.join(", ") {
+            keys if keys.is_empty() => "reloaded; nothing has changed".into(),
+            keys => {
+                self.crew.retune(&reloaded.settings);
+                format!("reloaded {keys}")
+            }
+        };
+        for (keys, why) in [
+            (&reloaded.deferred, "not until a restart"),
+            (&reloaded.overridden, "set by a flag, which goes first"),
+        ] {
+            said.extend((!keys.is_empty()).then(|| format!("; {why}: {}", keys.join(", "))));
+        }
+        (self.settings, self.reloads.needs_restart) = (reloaded.settings, reloaded.deferred);
+        Ok(said)
+    }
+
+    async fn begin_capture(
+        &mut self,
+        order: Order,
+        client: UnixStream,
+        executor: &LocalExecutor<'static>,
+    ) -> Result<()> {
+        if self.capture.as_ref().is_some_and(|it| !it.task.is_finished()) {
+            return Err(Error::new("another capture is running on this node")
+                .fix("stop it, or wait for it"));
+        }
+        let client = Async::new(client).context("cannot serve the capture")?;
+        let (taps, rings) = capture::taps(order.clone(), self.crew.len());
+        self.crew.order(&self.orders(), taps).await?;
+        self.throttle.write(Level::Info, "a capture has started");
+        let (node_runs, receiver) = async_channel::bounded(1);
+        let task = executor
+            .spawn(Session::new(order, rings, client).run(self.interface.name.clone(), receiver));
+        self.capture = Some(Capture { task, node_runs });
+        Ok(())
+    }
+}

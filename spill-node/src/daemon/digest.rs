@@ -1,0 +1,61 @@
+//! What the log says of traffic. It comes from the counters, so no flood of packets can add a line.
+
+use crate::Status;
+use crate::status::text::list;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// The least time between two lines about drops.
+const INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Digest {
+    told_at: Option<Instant>,
+    drops: BTreeMap<String, u64>,
+    warnings: Vec<String>,
+}
+
+impl Digest {
+    /// The warnings that are due.
+    pub fn news(&mut self, now: Instant, status: &Status) -> Vec<String> {
+        let is_new = |warning: &&String| !self.warnings.contains(warning);
+        let mut news = Vec::from_iter(status.warnings.iter().filter(is_new).cloned());
+        self.warnings.clone_from(&status.warnings);
+        if self.told_at.is_none_or(|at| now - at >= INTERVAL) {
+            let drops = status.losses();
+            let since = |(name, count): (&String, &u64)| {
+                (name.clone(), count.saturating_sub(self.drops.get(name).copied().unwrap_or(0)))
+            };
+            let more: BTreeMap<_, _> = drops.iter().map(since).collect();
+            if let total @ 1.. = more.values().sum::<u64>() {
+                news.push(format!("dropped {total} packets: {}", list(&more)));
+                (self.told_at, self.drops) = (Some(now), drops);
+            }
+        }
+        news
+    }
+
+    /// Takes the warnings in `status` as told.
+    pub fn skip_warnings(&mut self, status: &Status) {
+        self.warnings.clone_from(&status.warnings);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steady_drops_get_a_line_in_ten_seconds_and_a_warning_gets_one_in_all() {
+        let (mut digest, mut status, start) =
+            (Digest::default(), Status::default(), Instant::now());
+        status.warnings.push("mind".into());
+        let tick = |second: u64| {
+            status.dropped.insert("expired".into(), 1000 * (1 + second.min(14)));
+            digest.news(start + Duration::from_secs(second), &status)
+        };
+        let [first, second, third] =
+            [1000, 10_000, 4000].map(|n| format!("dropped {n} packets: expired {n}"));
+        assert_eq!(Vec::from_iter((0..60).flat_map(tick)), ["mind", &first, &second, &third]);
+    }
+}

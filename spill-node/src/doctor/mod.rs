@@ -1,0 +1,137 @@
+//! `spill-node doctor`. It only reads: nothing is attached, sent or changed.
+
+mod network;
+mod server;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use crate::settings::Recipe;
+use clap::Args;
+use serde::Serialize;
+use spillway::units::ByteCount;
+use spillway::{Error, Result};
+use std::fmt;
+use std::path::PathBuf;
+use survey::Survey;
+
+type Check = fn(&Survey) -> Vec<Verdict>;
+
+const CHECKS: [(&str, Check); 14] = [
+    ("kernel", server::kernel),
+    ("link", network::link),
+    ("driver", network::driver),
+    ("mtu", network::mtu),
+    ("queues", network::queues),
+    ("offloads", network::offloads),
+    ("capabilities", server::capabilities),
+    ("locked_memory", server::locked_memory),
+    ("huge_pages", server::huge_pages),
+    ("numa", server::numa),
+    ("xdp_program", network::xdp_program),
+    ("rx_skew", network::skew),
+    ("roce_engine", network::roce_engine),
+    ("host_tunnels", network::tunnels),
+];
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// The interface that faces the switch
+    #[arg(short, long, value_name = "IF", required_unless_present = "config")]
+    iface: Option<String>,
+    /// Check for a node with these settings
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check for a pool of this size [default: the file's, or the running node's, or 256MiB]
+    #[arg(long, value_name = "SIZE")]
+    pool: Option<ByteCount>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Grade {
+    Ok,
+    /// A node would run, but slowly, or would miss some traffic.
+    Warning,
+    /// A node would not start, or would get no packets.
+    Problem,
+}
+
+#[derive(Debug, Serialize)]
+struct Verdict {
+    status: Grade,
+    finding: String,
+    fix: Option<String>,
+}
+
+fn ok(finding: impl ToString) -> Verdict {
+    Verdict { status: Grade::Ok, finding: finding.to_string(), fix: None }
+}
+
+fn warning(finding: impl ToString, fix: impl ToString) -> Verdict {
+    Verdict { status: Grade::Warning, fix: Some(fix.to_string()), ..ok(finding) }
+}
+
+fn problem(finding: impl ToString, fix: impl ToString) -> Verdict {
+    Verdict { status: Grade::Problem, ..warning(finding, fix) }
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    #[serde(flatten)]
+    verdict: Verdict,
+}
+
+#[derive(Serialize)]
+struct Diagnosis {
+    version: u32,
+    iface: String,
+    findings: Vec<Finding>,
+}
+
+impl Diagnosis {
+    fn of(survey: &Survey) -> Self {
+        let findings = |(check, run): (&'static str, Check)| {
+            run(survey).into_iter().map(move |verdict| Finding { check, verdict })
+        };
+        let findings = CHECKS.into_iter().flat_map(findings).collect();
+        Self { version: 1, iface: survey.interface.name.clone(), findings }
+    }
+
+    fn count(&self, grade: Grade) -> usize {
+        self.findings.iter().filter(|it| it.verdict.status == grade).count()
+    }
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<()> {
+    let recipe = Recipe::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
+    let settings = recipe.with("pool", flags.pool.map(|pool| pool.0)).settings()?;
+    let diagnosis =
+        Diagnosis::of(&Survey::take(settings, flags.config.is_some() || flags.pool.is_some())?);
+    spillway::report(&diagnosis, flags.json)?;
+    match diagnosis.count(Grade::Problem) {
+        0 => Ok(()),
+        _ => Err(Error::new(format!("a node would not work on {}", diagnosis.iface))
+            .fix("mend each problem above")),
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Finding { check, verdict } in &self.findings {
+            let grade = match verdict.status {
+                Grade::Ok => "ok",
+                Grade::Warning => "warning",
+                Grade::Problem => "PROBLEM",
+            };
+            writeln!(f, "{grade:<8} {:<14} {}", check.replace('_', " "), verdict.finding)?;
+            verdict.fix.iter().try_for_each(|fix| writeln!(f, "{:<23} fix: {fix}", ""))?;
+        }
+        let [problems, warnings] = [Grade::Problem, Grade::Warning].map(|it| self.count(it));
+        writeln!(f, "\n{}: problems {problems}, warnings {warnings}", self.iface)
+    }
+}

@@ -1,0 +1,218 @@
+//! The checks on the interface, its driver, and what else on the host could take the node's packets.
+
+use super::{Survey, Verdict, ok, problem, warning};
+use spillway::host::{Driver, Interface, OwnTunnel};
+use spillway::port::{XdpMode, ZeroCopy};
+
+/// From the IP header to the ICRC of a WRITE with immediate data, over IPv6.
+const ROCE_OVERHEAD: usize = 84;
+/// ERSPAN III over IPv6, with the inner Ethernet header and a tag.
+const TUNNEL_OVERHEAD: usize = 94;
+/// Fewer packets than this say nothing of how they are spread.
+const ENOUGH_PACKETS: u64 = 1000;
+
+pub(super) fn link(survey: &Survey) -> Vec<Verdict> {
+    let Interface { name, speed, .. } = &survey.interface;
+    vec![match speed.or(survey.settings.rate) {
+        _ if !survey.interface.is_up => problem("it is down", format!("ip link set {name} up")),
+        _ if !survey.interface.has_carrier => {
+            warning("it has no carrier", "see to the cable and the switch's port")
+        }
+        None => warning("the driver does not know its speed", "set --rate"),
+        Some(speed) => ok(format!("up, at {speed}")),
+    }]
+}
+
+pub(super) fn driver(survey: &Survey) -> Vec<Verdict> {
+    let (name, mtu) = (&survey.driver.name, survey.interface.mtu);
+    let frames =
+        survey.interface.max_frame_len().div_ceil(spillway::port::MAX_SINGLE_BUFFER) as u32;
+    let lacks = |is_forced: bool, finding: String, fix: &str| match is_forced {
+        true => problem(finding + ", which the settings insist on", fix),
+        false => warning(finding, fix),
+    };
+    let wants_zero_copy = survey.settings.zero_copy == ZeroCopy::On;
+    let wants_native = wants_zero_copy || survey.settings.xdp_mode == XdpMode::Native;
+    let better = "for speed, use a NIC and a kernel that have it at this MTU, or lower the MTU";
+    vec![match (survey.driver.xdp, &survey.node) {
+        (None, Some(node)) => ok(format!("{name}; the running node is on {}", node.io)),
+        (None, None) => warning(
+            format!("{name}; before Linux 6.3 a kernel does not say which XDP modes a driver has"),
+            "start a node: it tries each, and logs what it got",
+        ),
+        (Some(xdp), _) if !xdp.native || survey.is_multi_buffer() && !xdp.multi_buffer => lacks(
+            wants_native,
+            format!("at MTU {mtu} {name} has generic XDP, but no native mode"),
+            better,
+        ),
+        (Some(xdp), _) if xdp.zero_copy_buffers < frames => lacks(
+            wants_zero_copy,
+            format!("at MTU {mtu} {name} has native XDP, but no zero-copy"),
+            better,
+        ),
+        (Some(_), _) => ok(format!("{name} has native XDP and zero-copy at MTU {mtu}")),
+    }]
+}
+
+pub(super) fn mtu(survey: &Survey) -> Vec<Verdict> {
+    let Interface { name, mtu, .. } = &survey.interface;
+    let needed = |rdma_mtu: usize| rdma_mtu + ROCE_OVERHEAD + TUNNEL_OVERHEAD;
+    let fix = |mtu: usize| format!("ip link set {name} mtu {mtu}, and the same on the switch");
+    vec![match [4096, 2048, 1024, 512, 256].into_iter().find(|it| needed(*it) <= *mtu) {
+        _ if *mtu > Interface::MAX_MTU => warning(
+            format!("frames beyond MTU {} may be dropped as truncated", Interface::MAX_MTU),
+            fix(Interface::MAX_MTU),
+        ),
+        Some(4096) => ok(format!("{mtu} carries an RDMA MTU of 4096 in any tunnel")),
+        Some(fits) => warning(
+            format!("{mtu} carries an RDMA MTU of only {fits} in any tunnel"),
+            format!("if the hosts use more: {}", fix(4400)),
+        ),
+        None => problem(format!("{mtu} is too small for RoCE in a tunnel"), fix(4400)),
+    }]
+}
+
+pub(super) fn queues(survey: &Survey) -> Vec<Verdict> {
+    let (Interface { name, rx_queues, .. }, (ring, max_ring)) =
+        (&survey.interface, survey.driver.rx_ring);
+    let workers =
+        survey.node.as_ref().map_or(survey.settings.workers(&survey.interface), |it| it.workers);
+    let set = |count: usize| format!("ethtool -L {name} combined {count}");
+    let count = match *rx_queues as usize {
+        queues if queues < workers => warning(
+            format!("{workers} workers need as many RX queues, and there are {queues}"),
+            if workers <= survey.driver.max_queues as usize {
+                set(workers)
+            } else {
+                format!("set --workers {queues}")
+            },
+        ),
+        queues if queues > 2 * workers && queues > 4 => warning(
+            format!(
+                "{queues} RX queues for {workers} workers: each costs the kernel memory, or a copy"
+            ),
+            set(workers),
+        ),
+        queues => ok(format!("RX queues: {queues}, workers: {workers}")),
+    };
+    let ring = (ring < max_ring.min(2048)).then(|| {
+        let finding = format!("the NIC's rings of {ring} frames can overflow in a burst");
+        warning(finding, format!("ethtool -G {name} rx {}", max_ring.min(4096)))
+    });
+    [count].into_iter().chain(ring).collect()
+}
+
+pub(super) fn offloads(survey: &Survey) -> Vec<Verdict> {
+    const HARMFUL: [(&str, &str); 5] = [
+        ("rx-lro", "merges frames, and keeps most drivers from native XDP"),
+        ("rx-gro-hw", "merges frames, and keeps some drivers from native XDP"),
+        (
+            "rx-vlan-hw-parse",
+            "strips VLAN tags before XDP, so tagged packets would return untagged",
+        ),
+        ("rx-fcs", "leaves the check sequence on each frame, which wastes room"),
+        ("rx-all", "lets damaged frames in"),
+    ];
+    let (name, on) = (&survey.interface.name, &survey.driver.offloads);
+    let harmful = HARMFUL.into_iter().filter(|(offload, _)| on.iter().any(|it| it == offload));
+    let verdict = |(offload, harm)| {
+        warning(format!("{offload} {harm}"), format!("ethtool -K {name} {offload} off"))
+    };
+    or_else(harmful.map(verdict).collect(), "none that is on gets in the way")
+}
+
+pub(super) fn xdp_program(survey: &Survey) -> Vec<Verdict> {
+    let is_ours = survey.is_served && survey.node.as_ref().is_none_or(|it| it.io != "packet");
+    vec![match survey.interface.xdp_program {
+        None => ok("there is none"),
+        Some(id) if is_ours => ok(format!("program {id} is the running node's")),
+        Some(id) => problem(
+            format!("another program (id {id}) is attached, and sees every frame first"),
+            format!(
+                "stop what attached it; `ip link show {}` names the program",
+                survey.interface.name
+            ),
+        ),
+    }]
+}
+
+pub(super) fn skew(survey: &Survey) -> Vec<Verdict> {
+    let name = &survey.interface.name;
+    let own = survey
+        .node
+        .iter()
+        .filter(|it| it.io != "packet")
+        .flat_map(|it| &it.ports)
+        .find(|it| it.iface == *name);
+    let mut packets = own.map_or_else(
+        || survey.driver.queue_packets.clone(),
+        |port| port.rx_queues.iter().map(|it| it.packets).collect(),
+    );
+    packets.truncate(survey.interface.rx_queues as usize);
+    let total: u64 = packets.iter().sum();
+    vec![match packets.iter().enumerate().max_by_key(|it| it.1) {
+        _ if survey.interface.rx_queues == 1 => ok("there is one RX queue"),
+        None => ok("not judged: the driver does not count by queue. Ask again with a node running"),
+        Some(_) if total < ENOUGH_PACKETS => ok("not judged: there has been too little traffic"),
+        // Three quarters of two queues' traffic, or half of many's.
+        Some((queue, most))
+            if *most as f64 / total as f64 > (1.5 / packets.len() as f64).max(0.5) =>
+        {
+            warning(
+                format!(
+                    "RX queue {queue} has had {}% of {total} packets, so one core does the work",
+                    100 * most / total
+                ),
+                format!(
+                    "hash on ports too: ethtool -N {name} rx-flow-hash udp4 sdfn. Most NICs hash GRE and ERSPAN \
+                 by their outer addresses alone, so deflect in VXLAN, or to several addresses"
+                ),
+            )
+        }
+        Some((_, most)) => ok(format!(
+            "the busiest of {} RX queues has had {}%",
+            packets.len(),
+            100 * most / total
+        )),
+    }]
+}
+
+pub(super) fn roce_engine(survey: &Survey) -> Vec<Verdict> {
+    const TAKES: &str = "can take untunnelled RoCEv2 before XDP sees it";
+    let Driver { bus, enable_roce, rdma_device, .. } = &survey.driver;
+    vec![match (enable_roce, rdma_device) {
+        (Some(true), _) => warning(
+            format!("enable_roce is on, so the NIC {TAKES}"),
+            format!(
+                "deflect in a tunnel, or: devlink dev param set pci/{bus} name enable_roce value false \
+                 cmode driverinit && devlink dev reload pci/{bus}"
+            ),
+        ),
+        (Some(false), _) => ok("enable_roce is off"),
+        (None, Some(device)) => warning(
+            format!("the NIC is also the RDMA device {device}, and {TAKES}"),
+            "deflect in a tunnel, or turn RDMA off in the NIC's firmware or driver",
+        ),
+        (None, None) => ok("the NIC shows none"),
+    }]
+}
+
+pub(super) fn tunnels(survey: &Survey) -> Vec<Verdict> {
+    let verdict = |OwnTunnel { name, kind, id, .. }: &OwnTunnel| match id {
+        Some(id) => warning(
+            format!("{name} keeps {kind} packets with id {id} for the host"),
+            format!(
+                "if the switch deflects with that id, give it another, or: ip link set {name} down"
+            ),
+        ),
+        None => warning(
+            format!("{name} keeps every {kind} packet for the host"),
+            format!("deflect in another kind of tunnel, or: ip link set {name} down"),
+        ),
+    };
+    or_else(survey.tunnels.iter().map(verdict).collect(), "the host has none of its own")
+}
+
+fn or_else(verdicts: Vec<Verdict>, all_is_well: &str) -> Vec<Verdict> {
+    if verdicts.is_empty() { vec![ok(all_is_well)] } else { verdicts }
+}

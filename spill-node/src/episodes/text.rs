@@ -1,0 +1,63 @@
+//! Episodes as people read them.
+
+use super::{Episode, Episodes, FlowShare};
+use crate::status::text::{list, time};
+use spillway::units::ByteCount;
+use std::fmt;
+
+impl fmt::Display for Episodes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { omitted, overwritten, complete_since, unrecorded_packets, .. } = self;
+        if *overwritten > 0 {
+            writeln!(
+                f,
+                "{overwritten} episodes up to {complete_since} have been overwritten; --episodes keeps more"
+            )?;
+        }
+        if *omitted > 0 {
+            writeln!(f, "{omitted} earlier episodes are not shown; see --last")?;
+        }
+        self.episodes.iter().try_for_each(|episode| writeln!(f, "{episode}"))?;
+        if *unrecorded_packets > 0 {
+            writeln!(
+                f,
+                "{unrecorded_packets} packets are in no episode: too many were under way at once"
+            )?;
+        }
+        match self.recording {
+            false => writeln!(f, "the node is not recording, since --episodes is 0"),
+            true if self.episodes.is_empty() && *omitted == 0 => {
+                writeln!(f, "no episode since {complete_since}")
+            }
+            true => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Episode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { start, destination, packets, bounces, .. } = self;
+        let [length, hold, paused] = [self.length_ms, self.longest_hold_ms, self.paused_ms]
+            .map(|ms| time((ms * 1e3).round() as u64));
+        let [bytes, peak] = [self.bytes, self.peak_bytes].map(ByteCount);
+        let dscp = self.dscp.map(|dscp| format!(", DSCP {dscp}")).unwrap_or_default();
+        let so_far = if self.ongoing { " so far" } else { "" };
+        let partial = if self.partial { " (it began earlier, unrecorded)" } else { "" };
+        writeln!(f, "{start}  {destination}{dscp}, for {length}{so_far}{partial}")?;
+        writeln!(f, "  took {packets} packets, {bytes}; peak {peak}; longest hold {hold}")?;
+        writeln!(f, "  bounces {bounces}; paused {paused}; dropped: {}", list(&self.dropped))?;
+        let percent = |bytes: u64| 100.0 * bytes as f64 / self.bytes.max(1) as f64;
+        for &FlowShare { source, destination, qp, bytes, error_bytes } in &self.flows {
+            let error = match error_bytes {
+                0 => String::new(),
+                _ => format!(", and up to {} more", ByteCount(error_bytes)),
+            };
+            let (share, bytes) = (percent(bytes), ByteCount(bytes));
+            writeln!(f, "  {share:5.1}%  {source} > {destination} QP {qp:#08x}  {bytes}{error}")?;
+        }
+        match self.unlisted_flow_max_bytes {
+            0 => Ok(()),
+            most => writeln!(f, "          any other flow: {} at most", ByteCount(most)),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Putting the flags over the config file, at the start and at each reload.
+
+use super::{Settings, file, keys};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use spillway::document::Document;
+use spillway::{Context, Error, Result};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+/// The keys that a running node takes on. The others need a restart.
+pub(crate) const RELOADABLE: &[&str] = &[
+    "allow_from",
+    "bounce_window",
+    "drain_timeout",
+    "ecn",
+    "episode_gap",
+    "episodes",
+    "gateway",
+    "grant_timeout",
+    "mark_tunnel",
+    "max_hold",
+    "max_quiet",
+    "no_shed",
+    "prefix_rate",
+    "quiet",
+    "rate",
+    "remark",
+];
+
+/// Settings as they were typed, by key.
+pub(super) type Values = BTreeMap<String, Vec<String>>;
+
+/// Where settings come from: the flags that were given, over a file.
+#[derive(Default)]
+pub(crate) struct Recipe {
+    pub file: Option<PathBuf>,
+    flags: Values,
+}
+
+/// The outcome of reading the file again.
+pub(crate) struct Reloaded {
+    pub settings: Settings,
+    /// The keys whose new values are in those settings.
+    pub changed: Vec<String>,
+    /// The keys that keep their old values until a restart.
+    pub deferred: Vec<String>,
+    /// The keys that the file sets in vain, since a flag sets them too.
+    pub overridden: Vec<String>,
+}
+
+impl Recipe {
+    pub fn from_file(file: Option<PathBuf>) -> Self {
+        Self { file, flags: Values::new() }
+    }
+
+    /// From flags as they would follow `spill-node run`.
+    pub fn from_flags<'a>(flags: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let command = Self::augment_args(Command::new("run").no_binary_name(true));
+        command
+            .try_get_matches_from(flags)
+            .and_then(|it| Self::from_arg_matches(&it))
+            .context("bad flags")
+    }
+
+    /// The same, as if a flag had set `key`.
+    pub fn with(mut self, key: &str, value: Option<impl ToString>) -> Self {
+        self.flags.extend(value.map(|value| (key.into(), vec![value.to_string()])));
+        self
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        self.parse(self.read_file()?.into_iter().chain(self.flags.clone()).collect())
+    }
+
+    /// Checks the file alone, which may leave the interface to a flag. Returns how many keys it sets.
+    pub fn check(&self) -> Result<usize> {
+        let mut values = self.read_file()?;
+        let count = values.len();
+        values.entry("iface".into()).or_insert_with(|| vec!["any".into()]);
+        self.parse(values).map(|_| count)
+    }
+
+    /// Reads the file again, for a node that has `running`.
+    pub fn reload(&self, running: &Settings) -> Result<Reloaded> {
+        if self.file.is_none() {
+            return Err(Error::new("the node has no config file to read again")
+                .fix("start it with --config FILE"));
+        }
+        let in_file = self.read_file()?;
+        let is_overridden =
+            |key: &&String| in_file.get(*key).is_some_and(|it| *it != self.flags[*key]);
+        let overridden = self.flags.keys().filter(is_overridden).cloned().collect();
+        let wanted = self.parse(in_file.into_iter().chain(self.flags.clone()).collect())?.values;
+
+        let all = BTreeSet::from_iter(wanted.keys().chain(running.values.keys()).cloned());
+        let differing = all.into_iter().filter(|key| wanted.get(key) != running.values.get(key));
+        let (changed, deferred): (Vec<_>, _) =
+            differing.partition(|key| RELOADABLE.contains(&&**key));
+        let mut values = running.values.clone();
+        values.retain(|key, _| !changed.contains(key));
+        values.extend(wanted.into_iter().filter(|(key, _)| changed.contains(key)));
+        Ok(Reloaded { settings: self.parse(values)?, changed, deferred, overridden })
+    }
+
+    fn read_file(&self) -> Result<Values> {
+        self.file.as_ref().map_or(Ok(Values::new()), |path| file::read(&Document::open(path)?))
+    }
+
+    fn parse(&self, values: Values) -> Result<Settings> {
+        let build = || {
+            if values.get("iface").is_none_or(Vec::is_empty) {
+                return Err(Error::new("no interface is named").fix("pass --iface, or set `iface`"));
+            }
+            let command = Settings::augment_args(Command::new("run"));
+            let matches =
+                command.try_get_matches_from(arguments(&values)).context("bad settings")?;
+            let mut settings = Settings::from_arg_matches(&matches).context("bad settings")?;
+            settings.values = typed(&matches, |_| true);
+            settings.check().map(|()| settings)
+        };
+        build().map_err(|error| match &self.file {
+            Some(path) => error.within(path.display()),
+            None => error,
+        })
+    }
+}
+
+/// A command line that gives these values.
+pub(super) fn arguments(values: &Values) -> Vec<String> {
+    let (flags, mut arguments) = (keys(), vec!["run".into()]);
+    for (key, texts) in values {
+        let takes_value =
+            flags.iter().any(|it| it.get_id() == key && it.get_action().takes_values());
+        let flag = key.replace('_', "-");
+        arguments.extend(texts.iter().filter_map(|text| match takes_value {
+            true => Some(format!("--{flag}={text}")),
+            false => (text == "true").then(|| format!("--{flag}")),
+        }));
+    }
+    arguments
+}
+
+/// The text of each setting in `matches` whose source is wanted.
+fn typed(matches: &ArgMatches, is_wanted: impl Fn(ValueSource) -> bool) -> Values {
+    let command = Settings::augment_args(Command::new("run"));
+    let entry = |flag: &Arg| {
+        let key = flag.get_id().as_str();
+        matches.value_source(key).filter(|source| is_wanted(*source))?;
+        Some((key.into(), matches.get_raw(key)?.map(|it| it.to_string_lossy().into()).collect()))
+    };
+    command.get_arguments().filter_map(entry).collect()
+}
+
+impl Args for Recipe {
+    fn augment_args(command: Command) -> Command {
+        let config = Arg::new("config")
+            .long("config")
+            .short('c')
+            .value_name("FILE")
+            .value_parser(value_parser!(PathBuf))
+            .help("Settings in TOML, under these flags' names. Flags go before it. SIGHUP reads it again");
+        Settings::augment_args(command.arg(config)).mut_args(|flag| {
+            match flag.get_id() == "iface" {
+                true => flag.required(false).required_unless_present("config"),
+                false => flag,
+            }
+        })
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Recipe {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let flags = typed(matches, |source| source == ValueSource::CommandLine);
+        Ok(Self { file: matches.get_one("config").cloned(), flags })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|new| *self = new)
+    }
+}

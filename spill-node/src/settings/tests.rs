@@ -1,0 +1,84 @@
+//! Config files, alone and under flags.
+
+use super::*;
+use tempfile::NamedTempFile;
+
+const PACKAGED: &str = include_str!("../../../systemd/spill-node.toml");
+
+fn recipe(text: &str, flags: &[&str]) -> (Recipe, NamedTempFile) {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let config = ["--config", file.path().to_str().unwrap()];
+    (Recipe::from_flags(config.iter().chain(flags).copied()).unwrap(), file)
+}
+
+#[test]
+fn a_file_is_read_as_people_type_it_and_flags_go_before_it() {
+    let text = "\u{feff}version = 1\r\niface = 'eth2'\r\npool = \"4 GB\"\r\nrate = \"100Gbps\"\r\n\
+        max-hold = \"250us\"\r\ncores = [2, 3]\r\nno_shed = true\r\nbusy_poll = false\r\nmetrics = 9791\r\n\
+        allow_from = [\"198.18.3.0/24\", \"2001:db8::1\"]\r\n[prefix_rate]\r\n\"198.18.2.0/24\" = \"10G\"\r\n";
+    let (recipe, _file) = recipe(text, &["--rate=1G", "--allow-from=198.18.9.9"]);
+    let settings = recipe.settings().unwrap();
+    assert_eq!((&*settings.iface, settings.pool), ("eth2", ByteCount(4_000_000_000)));
+    assert_eq!((settings.rate, settings.max_hold.as_micros()), (Some(Rate::from_mbps(1000)), 250));
+    assert_eq!(
+        (settings.machine.core(1), settings.no_shed, settings.machine.busy_poll),
+        (Some(3), true, false)
+    );
+    assert_eq!(settings.telemetry.metrics, "127.0.0.1:9791".parse().ok());
+    assert_eq!(settings.allow_from, ["198.18.9.9/32".parse().unwrap()]);
+    assert_eq!(settings.steering.prefix_rate[0].1, Rate::from_mbps(10_000));
+}
+
+#[test]
+fn a_mistake_gets_its_line_its_cause_and_its_fix() {
+    for (line, expected) in [
+        ("max_hlod = '1s'", "line 3: there is no key `max_hlod`\n  fix: did you mean `max_hold`?"),
+        ("max_hold = 5", "line 3: max_hold: \"5\" is not a time: it has no unit\n  fix: write"),
+        ("workers = 0", "line 3: workers: 0 is not in 1..=256"),
+        ("no_shed = 'yes'", "line 3: no_shed: it is either on or off"),
+        ("pool = 4GiB", "line 3: "),
+        ("[tuning]\nquiet = '1ms'", "line 3: there is no key `tuning`\n  fix: remove this line"),
+        ("max_hold = '1s'\nmax-hold = '2s'", "line 4: `max_hold` is set twice"),
+        ("config = 'other.toml'", "line 3: there is no key `config`"),
+        ("remark = ['26=10', '10=3']", "clashes"),
+        ("pool = 256", "a pool of 256 B is too small"),
+    ] {
+        let (recipe, _file) = recipe(&format!("version = 1\n\n{line}"), &[]);
+        let error = recipe.check().unwrap_err().to_string();
+        assert!(error.contains(expected) && error.contains("fix: "), "{error}");
+    }
+}
+
+#[test]
+fn a_reload_takes_what_it_can_and_names_the_rest() {
+    let (recipe, file) =
+        recipe("version = 1\nrate = '1G'\necn = '1KB'", &["-i", "eth2", "--quiet=1ms"]);
+    let running = recipe.settings().unwrap();
+    let text = "version = 1\nrate = '2G'\npool = '1GiB'\nquiet = '9ms'\nfeedback = 'bounce'";
+    std::fs::write(&file, text).unwrap();
+    let reloaded = recipe.reload(&running).unwrap();
+    assert_eq!(reloaded.changed, ["ecn", "rate"]);
+    assert_eq!([reloaded.deferred, reloaded.overridden], [["pool"], ["quiet"]]);
+    let Settings { rate, pool, ecn, quiet, .. } = reloaded.settings;
+    assert_eq!(
+        (rate, pool, ecn, quiet),
+        (Some(Rate::from_mbps(2000)), running.pool, None, running.quiet)
+    );
+}
+
+#[test]
+fn the_packaged_file_shows_every_key_with_a_value_that_works() {
+    let is_setting =
+        |line: &&str| line.starts_with('#') && line[1..].starts_with(char::is_lowercase);
+    let settings = Vec::from_iter(PACKAGED.lines().filter(is_setting).map(|line| &line[1..]));
+    let (as_packaged, _file) = recipe(PACKAGED, &[]);
+    let (uncommented, _file) = recipe(&format!("version = 1\n{}", settings.join("\n")), &[]);
+    assert_eq!((as_packaged.check(), uncommented.check()), (Ok(0), Ok(keys().len())));
+    assert!(RELOADABLE.iter().all(|key| keys().iter().any(|flag| flag.get_id() == key)));
+
+    // Where there is a default, it is the value shown.
+    let shown = uncommented.settings().unwrap().values;
+    let defaults = as_packaged.with("iface", Some(&shown["iface"][0])).settings().unwrap().values;
+    assert!(defaults.iter().all(|(key, value)| shown[key] == *value), "{defaults:?}");
+}

@@ -1,0 +1,63 @@
+//! The busiest queues, as the control socket gives them.
+
+use crate::worker::Report;
+use reinjector::{Drain, QueueView};
+use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
+
+/// One queue that has had packets lately. Bytes are counted from the IP header on.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Destination {
+    /// A host, a network, or a switch and the queue that it names.
+    pub destination: String,
+    /// Its DSCP, unless the switch names the queue.
+    pub dscp: Option<u8>,
+    /// What it holds.
+    pub held_bytes: u64,
+    /// How long its next packet has waited.
+    pub waited_us: u64,
+    /// What its latest episode has brought.
+    pub episode_bytes: u64,
+    /// `idle`, `quiet`, `probing`, `ramping`, `credit`, `no_credit`, `marks`, `cnp`, `pfc`,
+    /// `limited`, `open`, `shedding`, or `paused` while the node cannot send at all.
+    pub state: String,
+    /// The rate that it is ramping at, or limited to.
+    pub rate_bps: Option<u64>,
+}
+
+impl Destination {
+    pub(crate) fn gather(reports: &[Report], may_send: bool) -> Vec<Self> {
+        let mut views = Vec::from_iter(reports.iter().flat_map(|report| &report.destinations));
+        views.sort_by_key(|view| Reverse((view.bytes, view.episode_bytes)));
+        views.into_iter().map(|view| Self::new(view, may_send)).collect()
+    }
+
+    fn new(view: &QueueView, may_send: bool) -> Self {
+        let (state, rate) = match view.drain {
+            Drain::Idle => ("idle", None),
+            _ if !may_send => ("paused", None),
+            Drain::Shedding => ("shedding", None),
+            Drain::Pfc => ("pfc", None),
+            Drain::NoCredit => ("no_credit", None),
+            Drain::Credit => ("credit", None),
+            Drain::Quiet => ("quiet", None),
+            Drain::Probing => ("probing", None),
+            Drain::Marks => ("marks", None),
+            Drain::Cnp => ("cnp", None),
+            Drain::Ramping(rate) => ("ramping", Some(rate)),
+            Drain::Limited(rate) => ("limited", Some(rate)),
+            _ => ("open", None),
+        };
+        Self {
+            destination: view.point.to_string(),
+            dscp: view.point.dscp(),
+            held_bytes: view.bytes,
+            waited_us: view.waited.as_micros() as u64,
+            episode_bytes: view.episode_bytes,
+            state: state.into(),
+            rate_bps: rate.map(|rate| rate.bps()),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! `spill-node top`.
+
+mod screen;
+
+use crate::control::{Command, ControlAddress, Reply};
+use crate::{Destination, Status};
+use async_signal::{Signal, Signals};
+use clap::Args;
+use futures_lite::{StreamExt, future};
+use ratatui::DefaultTerminal;
+use ratatui::buffer::Buffer;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::layout::Rect;
+use ratatui::widgets::Widget;
+use screen::Screen;
+use spillway::units::parse_duration;
+use spillway::{Context, Error, Result};
+use std::collections::VecDeque;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+/// The size of a screen that is printed.
+const PAGE: Rect = Rect::new(0, 0, 100, 32);
+/// How many rates are kept for the plots: enough for the widest terminal.
+const REMEMBERED: usize = 512;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// The time between two looks
+    #[arg(short = 'd', long, value_name = "TIME", default_value = "1s", value_parser = parse_interval)]
+    interval: Duration,
+    /// Print one screen as plain text. So it does too where the output is not a terminal
+    #[arg(long)]
+    once: bool,
+}
+
+/// The last two looks at a node, and the rates before them.
+#[derive(Default)]
+struct Watch {
+    before: Status,
+    now: Status,
+    destinations: Vec<Destination>,
+    /// Bits a second, in and out, the latest first.
+    rates: VecDeque<[u64; 2]>,
+    /// Why the last look failed, if it did.
+    error: Option<Error>,
+}
+
+impl Watch {
+    fn look(&mut self, node: &ControlAddress) -> Result<()> {
+        let status = node.ask(Command::Status)?;
+        if let Reply::Destinations(destinations) = node.request(Command::Destinations)? {
+            self.destinations = destinations;
+        }
+        self.note(status);
+        Ok(())
+    }
+
+    fn note(&mut self, status: Status) {
+        // Without an earlier look at the same run of the node, there is nothing to tell a rate by.
+        let is_same_run = !self.now.state.is_empty() && status.uptime_s >= self.now.uptime_s;
+        self.before = if is_same_run { std::mem::take(&mut self.now) } else { status.clone() };
+        self.now = status;
+        let bytes = [self.rate(|it| it.received_bytes), self.rate(|it| it.reinjected_bytes)];
+        self.rates.truncate(REMEMBERED);
+        self.rates.push_front(bytes.map(|rate| (8.0 * rate) as u64));
+    }
+
+    /// How fast a count has grown between the two looks.
+    fn rate(&self, count: impl Fn(&Status) -> u64) -> f64 {
+        let seconds = (self.now.uptime_s - self.before.uptime_s).max(1e-3);
+        count(&self.now).saturating_sub(count(&self.before)) as f64 / seconds
+    }
+
+    fn page(&self, area: Rect) -> String {
+        let mut buffer = Buffer::empty(area);
+        Screen(self).render(area, &mut buffer);
+        let line = |cells: &[ratatui::buffer::Cell]| {
+            String::from_iter(cells.iter().map(|cell| cell.symbol())).trim_end().to_string() + "\n"
+        };
+        buffer.content.chunks(area.width.into()).map(line).collect()
+    }
+}
+
+pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
+    let mut watch = Watch::default();
+    watch.look(node)?;
+    if flags.once || !io::stdout().is_terminal() {
+        std::thread::sleep(flags.interval);
+        watch.look(node)?;
+        return spillway::print(watch.page(PAGE));
+    }
+    let signals =
+        Signals::new([Signal::Term, Signal::Int, Signal::Hup]).context("cannot handle signals")?;
+    let mut terminal = ratatui::try_init().context("cannot set up the terminal")?;
+    let outcome = show(&mut terminal, watch, node, flags.interval, signals);
+    ratatui::restore();
+    outcome.context("the terminal failed")
+}
+
+/// A node that goes away is waited for, so that a restart can be watched.
+fn show(
+    terminal: &mut DefaultTerminal,
+    mut watch: Watch,
+    node: &ControlAddress,
+    interval: Duration,
+    mut signals: Signals,
+) -> io::Result<()> {
+    let mut due = Instant::now() + interval;
+    while future::block_on(future::poll_once(signals.next())).is_none() {
+        terminal.draw(|frame| frame.render_widget(Screen(&watch), frame.area()))?;
+        let wait = due.saturating_duration_since(Instant::now()).min(Duration::from_millis(250));
+        if event::poll(wait)? && is_quit(&event::read()?) {
+            break;
+        }
+        if Instant::now() >= due {
+            watch.error = watch.look(node).err();
+            due = Instant::now() + interval;
+        }
+    }
+    Ok(())
+}
+
+fn is_quit(event: &Event) -> bool {
+    event.as_key_press_event().is_some_and(|key| match key.code {
+        KeyCode::Char('c') => key.modifiers.contains(KeyModifiers::CONTROL),
+        code => matches!(code, KeyCode::Char('q' | 'Q') | KeyCode::Esc),
+    })
+}
+
+fn parse_interval(text: &str) -> Result<Duration> {
+    let interval =
+        parse_duration(text).or_else(|error| parse_duration(&format!("{text}s")).or(Err(error)))?;
+    match interval >= Duration::from_millis(100) {
+        true => Ok(interval),
+        false => {
+            Err(Error::new("that would keep the workers from their packets")
+                .fix("give 100ms or more"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn watch() -> Watch {
+        let mut watch = Watch::default();
+        for seconds in [10, 12] {
+            let mut status =
+                Status { state: "running".into(), uptime_s: seconds as f64, ..Status::default() };
+            (status.received, status.received_bytes) = (250_000 * seconds, 1_250_000_000 * seconds);
+            status.dropped.insert("expired".into(), 30 * seconds);
+            (status.pool.frames, status.frames) = (1000, [("held".into(), 250)].into());
+            watch.note(status);
+        }
+        let (destination, state) = ("198.18.2.2".into(), "ramping".into());
+        let rate_bps = Some(2_000_000_000);
+        watch.destinations.push(Destination {
+            destination,
+            state,
+            rate_bps,
+            ..Destination::default()
+        });
+        watch
+    }
+
+    #[test]
+    fn a_small_terminal_has_rates_fill_drops_and_destinations() {
+        let page = watch().page(Rect::new(0, 0, 80, 24));
+        for expected in
+            ["10 Gbit/s", "250 k", "25%", "expired", "360", "198.18.2.2", "ramping at 2 Gbit/s"]
+        {
+            assert!(page.contains(expected), "{expected} in\n{page}");
+        }
+    }
+
+    #[test]
+    fn any_size_has_its_lines_and_a_restart_shows_no_rate() {
+        let mut watch = watch();
+        for (width, height) in [(1, 1), (7, 40), (300, 3), (400, 120)] {
+            assert_eq!(
+                watch.page(Rect::new(0, 0, width, height)).lines().count(),
+                usize::from(height)
+            );
+        }
+        watch.note(Status { state: "running".into(), received: 9, ..Status::default() });
+        assert_eq!(watch.rate(|it| it.received), 0.0);
+    }
+}

@@ -1,0 +1,50 @@
+use crate::rig::*;
+use serde_json::Value;
+use std::process::Command;
+
+/// Whether it succeeded, and each check's status and text.
+fn doctor(cable: &Cable) -> (bool, impl Fn(&str) -> String + use<>) {
+    let output = finish(cable.spawn(&["doctor", "--iface=node0", "--json"]));
+    let json: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let of = move |check: &str| {
+        let findings =
+            json["findings"].as_array().unwrap().iter().filter(|it| it["check"] == check);
+        findings.map(|it| format!("{} {} {}", it["status"], it["finding"], it["fix"])).collect()
+    };
+    (output.status.success(), of)
+}
+
+#[test]
+fn the_doctor_sees_a_real_interface_its_node_and_what_is_in_the_way() {
+    needs_root!();
+    if spill_lab::skip_without(&["ip"]) {
+        return;
+    }
+    let cable = Cable::new(4400, 4);
+    let (is_fit, of) = doctor(&cable);
+    assert!(is_fit && of("driver").contains("veth") && of("host_tunnels").starts_with("\"ok"));
+
+    let node = cable.start(&[]);
+    cable.deflect(&node, &flow(1, 1200, 64), 200);
+    let add = "link add own up type vxlan id 77 dstport 4789".split(' ');
+    cable.pair.node.namespace.enter(|| spill_lab::output(Command::new("ip").args(add))).unwrap();
+    let (is_fit, of) = doctor(&cable);
+    assert!(is_fit && of("xdp_program").contains("the running node's"));
+    assert!(of("rx_skew").contains("100% of 1200 packets"), "{}", of("rx_skew"));
+    assert!(
+        of("host_tunnels").contains("own keeps vxlan packets with id 77"),
+        "{}",
+        of("host_tunnels")
+    );
+    drop(node);
+
+    let options =
+        spillway::port::Options::new(spillway::port::Intake::Everything, "8MiB".parse().unwrap());
+    let _other = cable
+        .pair
+        .node
+        .with_interface(|it| spillway::port::open(&[it], &options, &mut drop))
+        .unwrap();
+    let (is_fit, of) = doctor(&cable);
+    assert!(!is_fit && of("xdp_program").contains("another program"));
+}
