@@ -214,6 +214,10 @@ impl Table {
         }
     }
 
+    pub fn queues_mut(&mut self) -> impl Iterator<Item = &mut Queue> {
+        self.queues.iter_mut()
+    }
+
     /// The queue in this position, counting from 0.
     pub fn nth(&self, position: usize) -> Option<QueueId> {
         (position < self.queues.len()).then_some(QueueId(position as u32))

@@ -51,12 +51,12 @@ impl Shard {
     }
 
     /// Captures the first `snaplen` bytes of packets to or from `host`, until the result is dropped.
-    /// Calling it discards what has been copied, and returns how many packets that was.
-    pub fn capture(&mut self, host: Prefix, snaplen: u32) -> impl FnMut() -> usize + use<> {
+    /// Calling it discards what has been copied.
+    pub fn capture(&mut self, host: Prefix, snaplen: u32) -> impl FnMut() + use<> {
         let (mut taps, mut rings) =
             capture::taps(Order { host: Some(host), snaplen, ..Order::default() }, 1);
         self.0.node.tap.exchange(&mut taps[0]);
-        move || rings.collect().len()
+        move || rings.discard()
     }
 
     /// Stops or resumes sending.

@@ -50,8 +50,9 @@ pub struct Address(pub [u8; 16]);
 
 impl Address {
     /// Whether it is an IPv4 address.
+    #[inline]
     pub fn is_ipv4(self) -> bool {
-        self.ip().is_ipv4()
+        u128::from_be_bytes(self.0) >> 32 == 0xffff
     }
 
     /// The EtherType of a packet to it.

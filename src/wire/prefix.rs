@@ -34,12 +34,15 @@ impl Prefix {
     }
 
     /// Whether `address` is in the network.
+    #[inline]
     pub fn contains(self, address: Address) -> bool {
-        address.is_ipv4() == self.address.is_ipv4()
-            && Self { address, ..self }.network() == self.network()
+        let difference = u128::from_be_bytes(address.0) ^ u128::from_be_bytes(self.address.0);
+        difference.leading_zeros() >= u32::from(128 - bits(self.address) + self.len)
+            && address.is_ipv4() == self.address.is_ipv4()
     }
 }
 
+#[inline]
 fn bits(address: Address) -> u8 {
     if address.is_ipv4() { 32 } else { 128 }
 }

@@ -40,7 +40,7 @@ const fn entry(name: &'static str, kind: Kind, target: Option<f64>) -> Benchmark
 
 const DEEP: Work = Work::DEEP;
 const MANY: Work = Work { destinations: 10_000, flows: 100_000, ..DEEP };
-const INCAST: Work = Work { destinations: 1, flows: 4096, ..DEEP };
+const INCAST: Work = Work { destinations: 4, flows: 4096, ..DEEP };
 
 pub(super) const ALL: [Benchmark; 27] = [
     entry("roundtrip-122", Kind::Roundtrip(122), Some(1.0)),

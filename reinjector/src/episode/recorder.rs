@@ -4,20 +4,19 @@ use super::pauses::PauseClocks;
 use super::sketch::Sketch;
 use super::{Episode, Gaps, Losses};
 use crate::queue::Queue;
-use crate::table::{Key, QueueId};
+use crate::table::{Key, QueueId, Table};
 use crate::{Config, Link};
 use spillway::sys::large_table;
 use spillway::units::Time;
-use spillway::wire::Flow;
 use std::collections::VecDeque;
 use std::time::Duration;
 
 /// The most episodes that a shard follows at once.
-const SLOTS: usize = 4096;
+const SLOTS: usize = 1024;
 /// The most slots that one call looks at for episodes that have ended.
 const TIDY_BUDGET: usize = 64;
 
-/// Where a queue's episode was last kept. Another queue may have the slot by now.
+/// Where a queue's episode was last kept. Once the queue is empty, another may come to have the slot.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Slot(u16);
 
@@ -25,6 +24,11 @@ impl Slot {
     pub const NONE: Self = Self(u16::MAX);
     /// The queue has had packets for which there was no slot.
     const MISSED: Self = Self(u16::MAX - 1);
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        self.0.into()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +39,7 @@ pub(crate) enum Loss {
     Superseded,
 }
 
-/// The part of an episode that every packet touches.
+/// The part of an episode that each turn of its queue touches.
 #[repr(align(64))]
 struct Pulse {
     /// `None` in a free slot.
@@ -45,8 +49,7 @@ struct Pulse {
     /// The reading then of the pause clock of its first packet's priority.
     paused: u64,
     priority: u8,
-    packets: u64,
-    bounces: u64,
+    /// Up to its last turn. A queue is at its longest just before one.
     peak_bytes: u64,
     longest_hold_ns: u64,
 }
@@ -56,6 +59,7 @@ struct Detail {
     start: Time,
     paused_before: u64,
     is_partial: bool,
+    bounces: u64,
     losses: Losses,
 }
 
@@ -78,21 +82,23 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub fn new(config: &Config) -> Self {
-        let mut recorder = Self {
+        Self {
             pulses: Vec::with_capacity(SLOTS),
             details: Vec::with_capacity(SLOTS),
             sketches: large_table(SLOTS),
             free: Vec::with_capacity(SLOTS),
+            ended: VecDeque::with_capacity(config.episodes),
+            keep: config.episodes,
+            gap: config.episode_gap,
             ..Self::default()
-        };
-        recorder.configure(Time::ZERO, config);
-        recorder
+        }
     }
 
-    pub fn configure(&mut self, now: Time, config: &Config) {
+    pub fn reconfigure(&mut self, now: Time, config: &Config, table: &mut Table) {
         (self.keep, self.gap) = (config.episodes, config.episode_gap);
         if self.keep == 0 {
             (0..self.pulses.len()).for_each(|slot| self.close(now, slot));
+            table.queues_mut().for_each(|queue| queue.episode = Slot::NONE);
         }
         self.trim(self.keep);
         self.ended.reserve(self.keep - self.ended.len());
@@ -112,27 +118,31 @@ impl Recorder {
         }
     }
 
-    /// A packet of `len` is about to join the queue. `flow` is `None` for a bounce.
     #[inline(always)]
-    pub fn on_held(
+    pub fn prefetch(&self, queue: &Queue, flow: u32) {
+        self.sketches.get(queue.episode.index()).inspect(|sketch| sketch.prefetch(flow));
+    }
+
+    /// A packet is about to join the queue.
+    #[inline(always)]
+    pub fn on_arrival(
         &mut self,
         now: Time,
-        (id, queue): (QueueId, &mut Queue),
+        id: QueueId,
+        queue: &mut Queue,
         priority: u8,
-        len: u16,
-        flow: Option<(u32, impl FnOnce() -> Option<Flow>)>,
-    ) {
-        let Some(slot) = self.join(now, id, queue, priority) else { return };
-        let pulse = &mut self.pulses[slot];
-        pulse.emptied = Time::NEVER;
-        pulse.peak_bytes = pulse.peak_bytes.max(queue.bytes + u64::from(len));
-        match flow {
-            Some((hash, name)) => {
-                pulse.packets += 1;
-                self.sketches[slot].add(hash, len, name);
-            }
-            None => pulse.bounces += 1,
+    ) -> Option<&mut Sketch> {
+        if queue.is_empty() || queue.episode.index() >= self.sketches.len() {
+            let slot = self.is_on().then(|| self.join(now, id, queue, priority))??;
+            self.pulses[slot].emptied = Time::NEVER;
+            return self.sketches.get_mut(slot);
         }
+        self.sketches.get_mut(queue.episode.index())
+    }
+
+    /// That packet was a bounce.
+    pub fn on_bounce(&mut self, queue: &Queue) {
+        self.details[queue.episode.index()].bounces += 1;
     }
 
     #[cold]
@@ -146,18 +156,18 @@ impl Recorder {
     ) {
         let Some(slot) = self.join(now, id, queue, priority) else { return };
         let pulse = &mut self.pulses[slot];
-        pulse.bounces += u64::from(is_bounce);
+        self.details[slot].bounces += u64::from(is_bounce);
         if queue.is_empty() {
             (pulse.emptied, pulse.paused) = (now, self.pauses.at(now, pulse.priority));
         }
-        self.on_lost(id, queue, loss);
+        self.on_lost(queue, loss);
     }
 
-    /// Packets have left the queue, sent or not. The oldest of them came at `arrived`.
+    /// Packets have left a queue that had `bytes`, sent or not. The oldest of them came at `arrived`.
     #[inline(always)]
-    pub fn on_left(&mut self, now: Time, id: QueueId, queue: &Queue, arrived: Time) {
-        let Some(slot) = self.slot_of(id, queue) else { return };
-        let pulse = &mut self.pulses[slot];
+    pub fn on_left(&mut self, now: Time, queue: &Queue, bytes: u64, arrived: Time) {
+        let Some(pulse) = self.pulses.get_mut(queue.episode.index()) else { return };
+        pulse.peak_bytes = pulse.peak_bytes.max(bytes);
         let held_for = now.as_nanos().saturating_sub(arrived.as_nanos());
         pulse.longest_hold_ns = pulse.longest_hold_ns.max(held_for);
         if queue.is_empty() {
@@ -166,9 +176,10 @@ impl Recorder {
     }
 
     #[inline(never)]
-    pub fn on_lost(&mut self, id: QueueId, queue: &Queue, loss: Loss) {
-        let Some(slot) = self.slot_of(id, queue) else { return };
-        let losses = &mut self.details[slot].losses;
+    pub fn on_lost(&mut self, queue: &Queue, loss: Loss) {
+        let Some(Detail { losses, .. }) = self.details.get_mut(queue.episode.index()) else {
+            return;
+        };
         *match loss {
             Loss::PoolFull => &mut losses.pool_full,
             Loss::OverShare => &mut losses.over_share,
@@ -183,16 +194,22 @@ impl Recorder {
     }
 
     /// Adds to `out` those that have ended, and then those under way.
-    pub fn read(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
+    pub fn read(&self, now: Time, table: &Table, out: &mut Vec<Episode>) -> Gaps {
         out.extend(&self.ended);
-        let in_use = (0..self.pulses.len()).filter(|&slot| self.pulses[slot].queue.is_some());
-        out.extend(in_use.map(|slot| self.episode(now, slot)));
+        for (slot, pulse) in self.pulses.iter().enumerate() {
+            let Some(id) = pulse.queue else { continue };
+            let (episode, held) = (
+                self.episode(now, slot),
+                if pulse.emptied == Time::NEVER { table[id].bytes } else { 0 },
+            );
+            out.push(Episode { peak_bytes: episode.peak_bytes.max(held), ..episode });
+        }
         self.gaps
     }
 
     #[inline(always)]
     fn slot_of(&self, id: QueueId, queue: &Queue) -> Option<usize> {
-        let slot = usize::from(queue.episode.0);
+        let slot = queue.episode.index();
         self.pulses.get(slot).filter(|pulse| pulse.queue == Some(id)).map(|_| slot)
     }
 
@@ -200,9 +217,19 @@ impl Recorder {
     #[inline(always)]
     fn join(&mut self, now: Time, id: QueueId, queue: &mut Queue, priority: u8) -> Option<usize> {
         match self.slot_of(id, queue) {
-            Some(slot) if !queue.is_empty() || !self.is_over(now, slot) => Some(slot),
+            Some(slot) if !self.is_over(now, slot) => Some(slot),
+            None if self.free.is_empty() && self.pulses.len() == SLOTS && now < self.tidy.0 => {
+                self.miss(queue)
+            }
             ended => self.open(now, id, queue, priority, ended),
         }
+    }
+
+    #[inline(always)]
+    fn miss(&mut self, queue: &mut Queue) -> Option<usize> {
+        self.gaps.unrecorded_packets += 1;
+        queue.episode = Slot::MISSED;
+        None
     }
 
     #[inline(never)]
@@ -219,27 +246,21 @@ impl Recorder {
             None => self.tidy(now),
         }
         let unused = (self.pulses.len() < SLOTS).then_some(Slot(self.pulses.len() as u16));
-        let Some(slot) = self.free.pop().or(unused) else {
-            self.gaps.unrecorded_packets += 1;
-            queue.episode = Slot::MISSED;
-            return None;
-        };
+        let Some(slot) = self.free.pop().or(unused) else { return self.miss(queue) };
         let was_missed = std::mem::replace(&mut queue.episode, slot) == Slot::MISSED;
         let is_partial = !queue.is_empty() || was_missed && now - queue.idle_since <= self.gap;
         let (key, paused_before) = (queue.key, self.pauses.at(now, priority));
         let losses = Losses::default();
-        let detail = Detail { key, start: now, paused_before, is_partial, losses };
+        let detail = Detail { key, start: now, paused_before, is_partial, bounces: 0, losses };
         let pulse = Pulse {
             queue: Some(id),
             emptied: Time::NEVER,
             paused: paused_before,
             priority,
-            packets: 0,
-            bounces: 0,
             peak_bytes: queue.bytes,
             longest_hold_ns: 0,
         };
-        let slot = usize::from(slot.0);
+        let slot = slot.index();
         if slot == self.pulses.len() {
             self.pulses.push(pulse);
             self.details.push(detail);
@@ -303,11 +324,11 @@ impl Recorder {
             end,
             is_over: self.is_over(now, slot),
             is_partial: detail.is_partial,
-            packets: pulse.packets,
+            packets: sketch.packets(),
             bytes: sketch.total(),
             peak_bytes: pulse.peak_bytes,
             longest_hold: Duration::from_nanos(pulse.longest_hold_ns),
-            bounces: pulse.bounces,
+            bounces: detail.bounces,
             paused: Duration::from_nanos(paused.saturating_sub(detail.paused_before)),
             losses: detail.losses,
             flows,

@@ -3,84 +3,113 @@
 //! This is Space-Saving (Metwally, Agrawal and El Abbadi), with the counters split into sets by the
 //! flow's hash so that a packet touches one cache line. A flow without a counter takes over the
 //! lowest of its set. What it finds there is the most that it can have brought before, and is kept
-//! as its error. Flows are told apart by a keyed 32-bit hash.
+//! as its error. Flows are told apart by a keyed 31-bit hash.
 
 use super::{LISTED, Share};
 use spillway::wire::Flow;
 use std::cmp::Reverse;
 
-const SETS: usize = 8;
+const COUNTERS: usize = 32;
 const WAYS: usize = 4;
+/// The bit of a tag that says that its counter's name is current. The others are the flow's hash.
+const NAMED: u32 = 1;
 
 #[derive(Default)]
-pub(super) struct Sketch {
-    sets: [Set; SETS],
-    errors: [[u64; WAYS]; SETS],
-    /// Each is stale unless its set says otherwise.
-    names: [[Option<Flow>; WAYS]; SETS],
+#[repr(C, align(64))]
+pub(crate) struct Sketch {
+    counters: [Counter; COUNTERS],
+    errors: [u64; COUNTERS],
+    names: [Option<Flow>; COUNTERS],
+    /// How often a count of packets has wrapped.
+    wraps: u64,
 }
 
-#[derive(Default)]
-#[repr(align(64))]
-struct Set {
-    hashes: [u32; WAYS],
-    /// Upper bounds.
-    bytes: [u64; WAYS],
-    is_named: [bool; WAYS],
+#[derive(Clone, Copy, Default)]
+struct Counter {
+    tag: u32,
+    /// Of all the flows that have had it, as are the bytes.
+    packets: u32,
+    bytes: u64,
 }
 
-/// The low bits of a hash choose its line in the table of flows, so these are the high ones.
+/// The counter that a flow takes if it is free. The low bits of a hash choose its line in the table
+/// of flows, so these are the high ones.
 #[inline(always)]
-fn set_of(hash: u32) -> usize {
-    (hash >> 24) as usize % SETS
+fn home(hash: u32) -> usize {
+    (hash >> (u32::BITS - COUNTERS.ilog2())) as usize
 }
 
 impl Sketch {
     pub fn clear(&mut self) {
-        (self.sets, self.errors) = Default::default();
+        (self.counters, self.errors, self.wraps) = Default::default();
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u32) {
+        spillway::sys::prefetch(&self.counters[home(hash)]);
     }
 
     /// `name` reads the packet's headers again. It is called only for a flow that has kept its
     /// counter until its next packet, or that found one free, so a crowd of small flows is cheap.
     #[inline(always)]
     pub fn add(&mut self, hash: u32, len: u16, name: impl FnOnce() -> Option<Flow>) {
-        let at = set_of(hash);
-        let set = &mut self.sets[at];
-        // Which way it is in is a toss-up, so this does not branch on it.
-        let found =
-            (0..WAYS).fold(0u32, |ways, way| ways | u32::from(set.hashes[way] == hash) << way);
-        let way = match found {
-            0 => (0..WAYS).min_by_key(|&way| set.bytes[way]).unwrap_or(0),
-            _ => found.trailing_zeros() as usize % WAYS,
-        };
-        let before = set.bytes[way];
-        set.bytes[way] += u64::from(len);
-        if found == 0 {
-            (set.hashes[way], set.is_named[way], self.errors[at][way]) = (hash, false, before);
+        let mut at = home(hash);
+        if self.counters[at].tag != hash | NAMED {
+            let needs_name;
+            (at, needs_name) = self.claim(hash);
+            if needs_name {
+                (self.counters[at % COUNTERS].tag, self.names[at % COUNTERS]) =
+                    (hash | NAMED, name());
+            }
         }
-        if !set.is_named[way] && (found != 0 || before == 0) {
-            (set.is_named[way], self.names[at][way]) = (true, name());
+        let counter = &mut self.counters[at % COUNTERS];
+        counter.bytes += u64::from(len);
+        counter.packets = counter.packets.wrapping_add(1);
+        if counter.packets == 0 {
+            std::hint::cold_path();
+            self.wraps += 1;
         }
+    }
+
+    /// The flow's counter, and whether it is now due a name.
+    #[inline(always)]
+    fn claim(&mut self, hash: u32) -> (usize, bool) {
+        let home = home(hash);
+        let set: [usize; WAYS] = std::array::from_fn(|way| home ^ way);
+        if let Some(at) = set.into_iter().find(|&at| self.counters[at].tag | NAMED == hash | NAMED)
+        {
+            return (at, self.counters[at].tag & NAMED == 0);
+        }
+        // The way goes in the low bits, so that finding the lowest takes no branch.
+        let key = |way: usize| self.counters[set[way]].bytes * WAYS as u64 + way as u64;
+        let lowest = (0..WAYS).map(key).fold(u64::MAX, u64::min);
+        let (at, found) = (home ^ (lowest as usize % WAYS), lowest / WAYS as u64);
+        (self.counters[at].tag, self.errors[at]) = (hash & !NAMED, found);
+        (at, found == 0)
+    }
+
+    pub fn packets(&self) -> u64 {
+        (self.wraps << u32::BITS)
+            + self.counters.iter().map(|it| u64::from(it.packets)).sum::<u64>()
     }
 
     /// All the bytes that were added.
     pub fn total(&self) -> u64 {
-        self.sets.iter().flat_map(|set| set.bytes).sum()
+        self.counters.iter().map(|it| it.bytes).sum()
     }
 
     /// The largest flows, and the most that any other can have brought.
     pub fn largest(&self) -> ([Option<Share>; LISTED], u64) {
-        let counter = |i: usize| {
-            let (set, way) = (&self.sets[i / WAYS], i % WAYS);
-            let flow = self.names[i / WAYS][way].filter(|_| set.is_named[way]);
-            let error = self.errors[i / WAYS][way];
-            (flow.map(|flow| Share { flow, bytes: set.bytes[way] - error, error }), set.bytes[way])
+        let share = |at: usize| {
+            let (Counter { tag, bytes, .. }, error) = (self.counters[at], self.errors[at]);
+            let flow = self.names[at].filter(|_| tag & NAMED != 0);
+            (flow.map(|flow| Share { flow, bytes: bytes - error, error }), bytes)
         };
-        let mut counters: [_; SETS * WAYS] = std::array::from_fn(counter);
-        counters.sort_unstable_by_key(|(share, _)| Reverse(share.map(|it| it.bytes)));
-        let unlisted = counters.iter().enumerate().filter(|(i, it)| *i >= LISTED || it.0.is_none());
+        let mut shares: [_; COUNTERS] = std::array::from_fn(share);
+        shares.sort_unstable_by_key(|(share, _)| Reverse(share.map(|it| it.bytes)));
+        let unlisted = shares.iter().enumerate().filter(|(i, it)| *i >= LISTED || it.0.is_none());
         // A flow that has lost its counter had no more than its successors found there.
-        let bounds = unlisted.map(|(_, it)| it.1).chain(self.errors.into_iter().flatten());
-        (std::array::from_fn(|i| counters[i].0), bounds.max().unwrap_or(0))
+        let bounds = unlisted.map(|(_, it)| it.1).chain(self.errors);
+        (std::array::from_fn(|i| shares[i].0), bounds.max().unwrap_or(0))
     }
 }

@@ -70,10 +70,15 @@ impl<P: Load> Reinjector<P> {
     pub fn prefetch<'a>(&self, batch: impl Iterator<Item = &'a Located> + Clone) {
         // A few queues stay in the cache by themselves.
         if self.table.nth(256).is_some() {
-            let queues =
-                batch.filter_map(|located| self.table.hinted(self.flows.hint(located.identity)));
-            queues.clone().for_each(|queue| queue.prefetch());
-            queues.for_each(|queue| self.entries.prefetch_back(&queue.fresh));
+            let queue = |it: &Located| {
+                Some((self.table.hinted(self.flows.hint(it.identity))?, it.identity.flow))
+            };
+            let queues = batch.filter_map(queue);
+            queues.clone().for_each(|(queue, _)| queue.prefetch());
+            for (queue, flow) in queues {
+                self.entries.prefetch_back(&queue.fresh);
+                self.recorder.prefetch(queue, flow);
+            }
         }
     }
 
@@ -174,10 +179,11 @@ impl<P: Load> Reinjector<P> {
             Ok(id) => id,
             Err(refusal) => return Err((packet, refusal)),
         };
-        if self.recorder.is_on() {
-            let flow = bounce.is_none().then_some((located.identity.flow, || name(&packet)));
-            let queue = (id, &mut self.table[id]);
-            self.recorder.on_held(now, queue, located.priority, located.ip_len, flow);
+        let queue = &mut self.table[id];
+        match self.recorder.on_arrival(now, id, queue, located.priority) {
+            Some(_) if bounce.is_some() => self.recorder.on_bounce(queue),
+            Some(flows) => flows.add(located.identity.flow, located.ip_len, || name(&packet)),
+            None => {}
         }
         self.held += 1;
         self.held_frames += packet.frames();

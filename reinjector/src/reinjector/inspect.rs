@@ -12,7 +12,7 @@ const RECENT: Duration = Duration::from_secs(5);
 impl<P: Load> Reinjector<P> {
     /// Adds to `out` the episodes that it remembers, in no order. Returns what is missing from them.
     pub fn episodes(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
-        self.recorder.read(now, out)
+        self.recorder.read(now, &self.table, out)
     }
 
     /// Up to `most` of the queues that have had packets lately: the longest, and then those whose

@@ -81,7 +81,7 @@ impl<P: Load> Reinjector<P> {
         self.pacer = Pacer::new(&self.link);
         self.table.reconfigure(config);
         self.scheduler.reconfigure(&self.link);
-        self.recorder.configure(now, config);
+        self.recorder.reconfigure(now, config, &mut self.table);
         self.sweep.0 = now;
     }
 
@@ -157,7 +157,7 @@ impl<P: Load> Reinjector<P> {
             if self.pacer.ready_at() > now {
                 return;
             }
-            let mut oldest = now;
+            let (mut oldest, bytes) = (now, queue.bytes);
             loop {
                 // It is read where it lies, and only its handle moves.
                 let held = queue.next(&self.entries).expect("its turn came, so it has a packet");
@@ -177,7 +177,7 @@ impl<P: Load> Reinjector<P> {
                         true => (Loss::Expired, Departure::Expired(packet)),
                         false => (Loss::Superseded, Departure::Superseded(packet)),
                     };
-                    self.recorder.on_lost(id, queue, loss);
+                    self.recorder.on_lost(queue, loss);
                     depart(departure);
                     break;
                 }
@@ -192,7 +192,7 @@ impl<P: Load> Reinjector<P> {
                     break;
                 }
             }
-            self.recorder.on_left(now, id, queue, oldest);
+            self.recorder.on_left(now, queue, bytes, oldest);
         }
     }
 
@@ -207,6 +207,7 @@ impl<P: Load> Reinjector<P> {
                 return;
             };
             let queue = &mut self.table[id];
+            let bytes = queue.bytes;
             let Some((packet, arrived)) = queue.pop_expired(now, cutoff, &mut self.entries) else {
                 self.scheduler.feed(id, &mut self.table);
                 self.sweep.1 += 1;
@@ -214,8 +215,8 @@ impl<P: Load> Reinjector<P> {
             };
             self.held -= 1;
             self.held_frames -= packet.frames();
-            self.recorder.on_lost(id, queue, Loss::Expired);
-            self.recorder.on_left(now, id, queue, arrived);
+            self.recorder.on_lost(queue, Loss::Expired);
+            self.recorder.on_left(now, queue, bytes, arrived);
             depart(Departure::Expired(packet));
         }
     }

@@ -101,7 +101,7 @@ fn what_is_overwritten_is_counted_and_dated() {
 fn packets_beyond_the_recorders_room_are_counted_and_a_late_start_is_marked() {
     let mut rig = recording(Feedback::None, 10_000, 8);
     rig.deflect((0..5000).map(|to| stub(to, 0)));
-    assert_eq!(read(&rig).1.unrecorded_packets, 5000 - 4096);
+    assert_eq!(read(&rig).1.unrecorded_packets, 5000 - 1024);
     for psn in 1..20 {
         rig.run_for(millis(10));
         rig.deflect([stub(4999, psn)]);
@@ -109,7 +109,7 @@ fn packets_beyond_the_recorders_room_are_counted_and_a_late_start_is_marked() {
     let (episodes, gaps) = read(&rig);
     let late = episodes.last().unwrap();
     assert!(late.is_partial && late.point == Point::Host(host(4999), 26));
-    assert_eq!(late.packets + gaps.unrecorded_packets, 5000 - 4096 + 19);
+    assert_eq!(late.packets + gaps.unrecorded_packets, 5000 - 1024 + 19);
 }
 
 #[test]

@@ -161,6 +161,13 @@ impl Rings {
         records
     }
 
+    /// Empties them unread. No worker may be running.
+    pub fn discard(&mut self) {
+        for Ring { bytes, .. } in &mut self.0 {
+            bytes.read_chunk(bytes.slots()).expect("they were counted").commit_all();
+        }
+    }
+
     /// The packets that have been missed since each worker's last record.
     pub fn missed_since(&self) -> u64 {
         self.0.iter().map(|ring| ring.missed.load(Relaxed) - ring.missed_told).sum()

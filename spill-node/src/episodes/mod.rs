@@ -36,7 +36,7 @@ pub struct Episodes {
     pub overwritten: u64,
     /// No episode that ended after this has been overwritten. It is the node's start, if none has.
     pub complete_since: String,
-    /// Packets that came while a worker had 4,096 episodes under way, and so are in none.
+    /// Packets that came while a worker had 1,024 episodes under way, and so are in none.
     pub unrecorded_packets: u64,
 }
 

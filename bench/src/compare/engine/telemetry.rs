@@ -1,17 +1,16 @@
 //! What being watched costs the engine.
 //!
 //! A few percent are less than the machine drifts between two runs. So one engine is switched on
-//! and off every few milliseconds, and the two sides share its memory, its core and the weather.
+//! and off many times, and the two sides share its memory, its core and the weather.
 
-use super::{Bench, FLAGS, Lane, Work};
+use super::{Bench, FLAGS, Lane, ROUND, Work};
 use spillway::Result;
 use spillway::units::Time;
 use spillway::wire::Prefix;
 use std::time::Duration;
 
-/// Rounds after a switch that are not counted, and then rounds that are.
+/// The least rounds after a switch that are not counted. Twice as many then are.
 const SETTLING: usize = 64;
-const TURN: usize = 128;
 /// Ten times as often as `top` looks, and 150 times as often as Prometheus usually does.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const HEADERS: u32 = 160;
@@ -62,16 +61,18 @@ impl Side {
             }
             _ => None,
         };
-        for round in 0..SETTLING + TURN {
+        // A switch starts every episode afresh, and each flow is then named once.
+        let settling = SETTLING.max(2 * lane.work.flows as usize / ROUND);
+        for round in 0..3 * settling {
             lane.produce();
             let (packets, time) = lane.pass();
             // The control thread does this, on another core.
-            capture.iter_mut().for_each(|discard| _ = discard());
-            if round >= SETTLING {
+            capture.iter_mut().for_each(|discard| discard());
+            if round >= settling {
                 (self.packets, self.time) = (self.packets + packets, self.time + time);
             }
         }
-        if telemetry.is_some() && self.time > LOOK_EVERY * self.looks {
+        while telemetry.is_some() && self.time > LOOK_EVERY * self.looks {
             let start = Time::now();
             lane.shard.report(start);
             (self.time, self.looks) = (self.time + (Time::now() - start), self.looks + 1);
