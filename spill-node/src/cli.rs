@@ -1,12 +1,13 @@
 //! The command line.
 
 use crate::control::{Command, ControlAddress, Reply};
-use crate::settings::Recipe;
+use crate::settings::{self, Recipe};
 use crate::{capture, daemon, doctor, episodes, forward, manual, top};
 use clap::{Args, CommandFactory, Parser};
+use spillway::document::Document;
 use spillway::{Error, Result};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 /// Holds the RoCEv2 packets that a congested switch deflects, and reinjects them when it has room.
@@ -80,7 +81,7 @@ impl Target {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     spillway::exit_code(match Cli::parse_from(arguments) {
         Cli::Run(recipe) => return daemon::run(recipe),
-        Cli::Check { file } => check(file),
+        Cli::Check { file } => check(&file),
         Cli::Doctor(flags) => doctor::run(&flags),
         Cli::Status { node, json } => node.with(|node| status(node, json)),
         Cli::Top(it) => it.node.with(|node| top::run(&it.flags, node)),
@@ -95,10 +96,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     })
 }
 
-fn check(file: PathBuf) -> Result<()> {
-    let name = file.display().to_string();
-    let keys = Recipe::from_file(Some(file)).check()?;
-    spillway::print(format!("{name} is valid; keys set: {keys}"))
+fn check(file: &Path) -> Result<()> {
+    let keys = settings::check(&Document::open(file)?)?;
+    spillway::print(format!("{} is valid; keys set: {keys}", file.display()))
 }
 
 fn status(node: &ControlAddress, json: bool) -> Result<()> {

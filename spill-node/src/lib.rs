@@ -14,6 +14,9 @@ mod daemon;
 mod doctor;
 mod episodes;
 mod forward;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod manual;
 mod metrics;
 mod node;

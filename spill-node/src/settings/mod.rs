@@ -12,7 +12,7 @@ mod tests;
 
 pub(crate) use file::keys;
 pub(crate) use machine::Cores;
-pub(crate) use recipe::{RELOADABLE, Recipe};
+pub(crate) use recipe::{RELOADABLE, Recipe, check};
 
 use crate::control::ControlAddress;
 use crate::node::Tuning;

@@ -73,14 +73,6 @@ impl Recipe {
         self.parse(self.read_file()?.into_iter().chain(self.flags.clone()).collect())
     }
 
-    /// Checks the file alone, which may leave the interface to a flag. Returns how many keys it sets.
-    pub fn check(&self) -> Result<usize> {
-        let mut values = self.read_file()?;
-        let count = values.len();
-        values.entry("iface".into()).or_insert_with(|| vec!["any".into()]);
-        self.parse(values).map(|_| count)
-    }
-
     /// Reads the file again, for a node that has `running`.
     pub fn reload(&self, running: &Settings) -> Result<Reloaded> {
         if self.file.is_none() {
@@ -108,22 +100,30 @@ impl Recipe {
     }
 
     fn parse(&self, values: Values) -> Result<Settings> {
-        let build = || {
-            if values.get("iface").is_none_or(Vec::is_empty) {
-                return Err(Error::new("no interface is named").fix("pass --iface, or set `iface`"));
-            }
-            let command = Settings::augment_args(Command::new("run"));
-            let matches =
-                command.try_get_matches_from(arguments(&values)).context("bad settings")?;
-            let mut settings = Settings::from_arg_matches(&matches).context("bad settings")?;
-            settings.values = typed(&matches, |_| true);
-            settings.check().map(|()| settings)
-        };
-        build().map_err(|error| match &self.file {
+        parse(&values).map_err(|error| match &self.file {
             Some(path) => error.within(path.display()),
             None => error,
         })
     }
+}
+
+/// Checks a file alone, which may leave the interface to a flag. Returns how many keys it sets.
+pub(crate) fn check(document: &Document) -> Result<usize> {
+    let mut values = file::read(document)?;
+    let count = values.len();
+    values.entry("iface".into()).or_insert_with(|| vec!["any".into()]);
+    parse(&values).map(|_| count).map_err(|error| document.error(error))
+}
+
+fn parse(values: &Values) -> Result<Settings> {
+    if values.get("iface").is_none_or(Vec::is_empty) {
+        return Err(Error::new("no interface is named").fix("pass --iface, or set `iface`"));
+    }
+    let command = Settings::augment_args(Command::new("run"));
+    let matches = command.try_get_matches_from(arguments(values)).context("bad settings")?;
+    let mut settings = Settings::from_arg_matches(&matches).context("bad settings")?;
+    settings.values = typed(&matches, |_| true);
+    settings.check().map(|()| settings)
 }
 
 /// A command line that gives these values.

@@ -1,6 +1,7 @@
 //! Config files, alone and under flags.
 
 use super::*;
+use spillway::document::Document;
 use tempfile::NamedTempFile;
 
 const PACKAGED: &str = include_str!("../../../systemd/spill-node.toml");
@@ -44,8 +45,9 @@ fn a_mistake_gets_its_line_its_cause_and_its_fix() {
         ("remark = ['26=10', '10=3']", "clashes"),
         ("pool = 256", "a pool of 256 B is too small"),
     ] {
-        let (recipe, _file) = recipe(&format!("version = 1\n\n{line}"), &[]);
-        let error = recipe.check().unwrap_err().to_string();
+        let error = check(&Document::new("file", &format!("version = 1\n\n{line}")))
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(expected) && error.contains("fix: "), "{error}");
     }
 }
@@ -73,8 +75,12 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
         |line: &&str| line.starts_with('#') && line[1..].starts_with(char::is_lowercase);
     let settings = Vec::from_iter(PACKAGED.lines().filter(is_setting).map(|line| &line[1..]));
     let (as_packaged, _file) = recipe(PACKAGED, &[]);
-    let (uncommented, _file) = recipe(&format!("version = 1\n{}", settings.join("\n")), &[]);
-    assert_eq!((as_packaged.check(), uncommented.check()), (Ok(0), Ok(keys().len())));
+    let text = format!("version = 1\n{}", settings.join("\n"));
+    let (uncommented, _file) = recipe(&text, &[]);
+    assert_eq!(
+        [PACKAGED, &text].map(|it| check(&Document::new("file", it))),
+        [Ok(0), Ok(keys().len())]
+    );
     assert!(RELOADABLE.iter().all(|key| keys().iter().any(|flag| flag.get_id() == key)));
 
     // Where there is a default, it is the value shown.

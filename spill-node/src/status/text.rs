@@ -65,7 +65,7 @@ pub(crate) fn list(counts: &BTreeMap<String, u64>) -> String {
 pub(crate) fn time(micros: u64) -> String {
     let (value, unit) = match micros {
         ..1000 => return format!("{micros} µs"),
-        ..1_000_000 => (micros as f64 / 1e3, "ms"),
+        1000..1_000_000 => (micros as f64 / 1e3, "ms"),
         _ => (micros as f64 / 1e6, "s"),
     };
     let scale = if value < 10.0 {

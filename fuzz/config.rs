@@ -1,0 +1,5 @@
+//! Any text as a config file.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|text: &str| spill_node::fuzzing::config_file(text));

@@ -1,0 +1,47 @@
+//! Any bytes as what follows a sound outer IP header, and as the packet in a sound tunnel.
+
+#![no_main]
+
+use spillway::wire::{Address, Envelope, Ethernet, Ip, Mac, Tunnel, TunnelKind, protocol, reseal};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [choice, cut, payload @ ..] = input else { return };
+    let address = if choice & 0x80 == 0 { "198.18.3.1" } else { "2001:db8:3::1" };
+    let address: Address = address.parse().unwrap();
+    let header = Ethernet::new(Mac([2; 6]), Mac([4; 6]), address.ether_type());
+
+    let protocols = [protocol::GRE, protocol::UDP, protocol::IPV4, protocol::IPV6];
+    let mut frame = header.frame(&[]);
+    Ip::new(address, address, protocols[usize::from(choice & 3)], payload.len())
+        .append(0, &mut frame);
+    frame.extend_from_slice(payload);
+    // A packet's first frame may have only a part of it.
+    let head = &frame[..frame.len().saturating_sub((*cut).into())];
+    for envelope in [Envelope::parse(head, frame.len()), Envelope::parse_cut(head, head.len())]
+        .into_iter()
+        .flatten()
+    {
+        assert!(envelope.start <= envelope.end.min(head.len()));
+        assert!(
+            envelope
+                .roce(head)
+                .ok()
+                .is_none_or(|it| envelope.start + it.ip.total_len <= frame.len())
+        );
+    }
+    if let Ok((envelope, roce)) = Envelope::with_roce(&frame) {
+        reseal(&envelope, &roce, &mut frame);
+        assert_eq!(Envelope::with_roce(&frame), Ok((envelope, roce)));
+    }
+
+    let kind = TunnelKind::ALL[usize::from(choice >> 2) % TunnelKind::ALL.len()];
+    let tunnel = Tunnel {
+        kind,
+        id: kind.max_id().min((*cut).into()),
+        source: address,
+        destination: address,
+    };
+    let frame = tunnel.wrap(header, &header, payload, 0);
+    let envelope = Envelope::parse(&frame, frame.len()).unwrap();
+    assert_eq!((envelope.tunnel, &frame[envelope.start..envelope.end]), (Some(tunnel), payload));
+});

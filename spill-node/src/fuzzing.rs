@@ -1,0 +1,25 @@
+//! The private parsers, for the targets in `fuzz/`.
+
+use crate::control::Wish;
+use spillway::document::Document;
+
+/// A request that is understood means the same when it is written again.
+pub fn control_request(line: &[u8]) {
+    let write = |wish| match wish {
+        Wish::Command(command) => serde_json::to_value(command),
+        Wish::Capture(order) => serde_json::to_value(order),
+    };
+    if let Ok(first) = Wish::parse(line).and_then(write) {
+        let second = Wish::parse(first.to_string().as_bytes()).and_then(write);
+        assert_eq!(second.expect("the node reads its own requests")["command"], first["command"]);
+    }
+}
+
+/// A config file, a node's or a forwarder's, is either taken or refused with a fix.
+pub fn config_file(text: &str) {
+    let document = Document::new("file", text);
+    for error in [crate::settings::check(&document).err(), forwarder::Config::read(&document).err()]
+    {
+        assert!(error.as_ref().is_none_or(|it| it.to_string().contains("fix: ")), "{error:?}");
+    }
+}
