@@ -32,6 +32,11 @@ impl Error {
         Self { cause: format!("{place}: {}", self.cause), ..self }
     }
 
+    /// What the operator can do, if that is known.
+    pub fn remedy(&self) -> Option<&str> {
+        self.fix.as_deref()
+    }
+
     /// What went wrong, without the fix.
     pub fn cause(&self) -> &str {
         &self.cause

@@ -78,7 +78,7 @@ pub struct QueueView {
     pub bytes: u64,
     /// How long its next packet has waited.
     pub waited: Duration,
-    /// What its latest episode has brought. It is 0 if none was recorded.
+    /// What its episode has brought. It is 0 if none is being recorded.
     pub episode_bytes: u64,
     /// What holds it back.
     pub drain: Drain,

@@ -10,9 +10,18 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+const MORE: &str = "\
+To start: spill-node doctor --iface eth2, then systemctl enable --now spill-node@eth2
+
+The service reads /etc/spillway/spill-node.toml, and listens on /run/spillway/IF.sock. The manual \
+begins at /usr/share/doc/spillway/docs/operations.md.
+
+It exits with 0 on success, 1 on a failure, 2 for wrong flags, 70 if a worker has failed, and 78 \
+if run is given a wrong config file.";
+
 /// Holds the RoCEv2 packets that a congested switch deflects, and reinjects them when it has room.
 #[derive(Parser)]
-#[command(name = "spill-node", version, max_term_width = 100)]
+#[command(name = "spill-node", version, max_term_width = 100, after_long_help = MORE)]
 enum Cli {
     /// Serve one interface until SIGTERM or Ctrl-C
     Run(Recipe),

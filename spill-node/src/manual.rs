@@ -6,6 +6,7 @@ use crate::settings::{self, RELOADABLE};
 use crate::status::KERNEL_DROPS;
 use clap::{Arg, Command};
 use clap_complete::Shell;
+use clap_mangen::Man;
 use spillway::{Context, Result};
 use std::fs;
 use std::path::Path;
@@ -18,11 +19,17 @@ pub fn write_manual(mut command: Command, share: &Path) -> Result<()> {
     command = Command::new(name.clone())
         .version(env!("CARGO_PKG_VERSION"))
         .about(command.get_about().cloned().unwrap_or_default())
+        .after_long_help(command.get_after_long_help().cloned().unwrap_or_default())
+        .disable_help_subcommand(true)
         .subcommand_required(true)
         .subcommands(shown);
     let mut write = || {
         fs::create_dir_all(share.join("man/man1"))?;
-        clap_mangen::generate_to(command.clone(), share.join("man/man1"))?;
+        command.build();
+        for page in command.get_subcommands().chain([&command]) {
+            let source = concat!("Spillway ", env!("CARGO_PKG_VERSION"));
+            Man::new(page.clone()).source(source).generate_to(share.join("man/man1"))?;
+        }
         for (shell, directory, file) in [
             (Shell::Bash, "bash-completion/completions", name.clone()),
             (Shell::Zsh, "zsh/vendor-completions", format!("_{name}")),

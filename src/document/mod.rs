@@ -106,7 +106,7 @@ pub fn suggest(name: &str, known: impl IntoIterator<Item = impl Display>) -> Str
         |other: &&String| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if likeness(&nearest) > 0.8 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("use one of {}", known[..known.len().min(20)].join(", ")),
+        Some(_) => format!("use one of {}", known[..known.len().min(50)].join(", ")),
         None => "define one first".into(),
     }
 }

@@ -1,6 +1,6 @@
 //! Opening ports: the best mode that the kernel and the driver allow, and the pool to suit it.
 
-use super::{BATCH, Port, packet, xdp};
+use super::{BATCH, Port, layout, packet, xdp};
 use crate::choice::choice;
 use crate::host::{Host, Interface};
 use crate::pool::{Placement, Pool};
@@ -115,6 +115,14 @@ impl Options {
                 .fix("leave out either --io packet, or --xdp-mode and --zero-copy")),
             false => Ok(()),
         }
+    }
+
+    /// Whether the pool has room for a receive ring for each queue of `interface`.
+    pub fn check_rings(&self, interface: &Interface) -> Result<()> {
+        let frame_len = layout::frame_len_for(interface.max_frame_len());
+        let queues =
+            if self.io == Io::Packet { self.packet_sockets } else { interface.rx_queues as usize };
+        layout::receive_frames(self.pool.0 as usize / frame_len, frame_len, queues, self).map(drop)
     }
 
     fn insists_on_xdp(&self) -> bool {

@@ -83,8 +83,8 @@ pub struct Share {
 pub struct Gaps {
     /// Episodes that have made way for later ones.
     pub overwritten: u64,
-    /// When the last of those ended.
-    pub overwritten_until: Time,
+    /// When the last of those ended, or when recording was last off if that is later.
+    pub complete_since: Time,
     /// Packets that came while too many episodes were under way, and so are in none.
     pub unrecorded_packets: u64,
 }

@@ -95,6 +95,9 @@ impl Recorder {
     }
 
     pub fn reconfigure(&mut self, now: Time, config: &Config, table: &mut Table) {
+        if !self.is_on() {
+            self.gaps.complete_since = now;
+        }
         (self.keep, self.gap) = (config.episodes, config.episode_gap);
         if self.keep == 0 {
             (0..self.pulses.len()).for_each(|slot| self.close(now, slot));
@@ -194,17 +197,28 @@ impl Recorder {
     }
 
     /// Adds to `out` those that have ended, and then those under way.
-    pub fn read(&self, now: Time, table: &Table, out: &mut Vec<Episode>) -> Gaps {
+    /// `held` gives a queue's bytes, and how long its next packet has waited.
+    pub fn read(
+        &self,
+        now: Time,
+        held: impl Fn(QueueId) -> (u64, Duration),
+        out: &mut Vec<Episode>,
+    ) -> Gaps {
         out.extend(&self.ended);
         for (slot, pulse) in self.pulses.iter().enumerate() {
             let Some(id) = pulse.queue else { continue };
-            let (episode, held) = (
-                self.episode(now, slot),
-                if pulse.emptied == Time::NEVER { table[id].bytes } else { 0 },
-            );
-            out.push(Episode { peak_bytes: episode.peak_bytes.max(held), ..episode });
+            let mut episode = self.episode(now, slot);
+            if pulse.emptied == Time::NEVER {
+                let (bytes, waited) = held(id);
+                episode.peak_bytes = episode.peak_bytes.max(bytes);
+                episode.longest_hold = episode.longest_hold.max(waited);
+            }
+            out.push(episode);
         }
-        self.gaps
+        Gaps {
+            complete_since: if self.is_on() { self.gaps.complete_since } else { now },
+            ..self.gaps
+        }
     }
 
     #[inline(always)]
@@ -306,7 +320,7 @@ impl Recorder {
     fn trim(&mut self, len: usize) {
         for episode in self.ended.drain(..self.ended.len().saturating_sub(len)) {
             self.gaps.overwritten += 1;
-            self.gaps.overwritten_until = self.gaps.overwritten_until.max(episode.end);
+            self.gaps.complete_since = self.gaps.complete_since.max(episode.end);
         }
     }
 

@@ -12,7 +12,11 @@ const RECENT: Duration = Duration::from_secs(5);
 impl<P: Load> Reinjector<P> {
     /// Adds to `out` the episodes that it remembers, in no order. Returns what is missing from them.
     pub fn episodes(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
-        self.recorder.read(now, &self.table, out)
+        self.recorder.read(now, |id| (self.table[id].bytes, self.waited(now, id)), out)
+    }
+
+    fn waited(&self, now: Time, id: QueueId) -> Duration {
+        self.table[id].next(&self.entries).map_or(Duration::ZERO, |it| now - it.arrived)
     }
 
     /// Up to `most` of the queues that have had packets lately: the longest, and then those whose
@@ -31,7 +35,7 @@ impl<P: Load> Reinjector<P> {
         }
         let view = |(bytes, episode_bytes, id): (u64, u64, QueueId)| {
             let queue = &self.table[id];
-            let waited = queue.next(&self.entries).map_or(Duration::ZERO, |it| now - it.arrived);
+            let waited = self.waited(now, id);
             let drain = match queue.drain(now, &self.entries, &self.limits) {
                 drain @ (Drain::Idle | Drain::Shedding) => drain,
                 _ if self.link.paused_until(queue.priority.into()) > now => Drain::Pfc,

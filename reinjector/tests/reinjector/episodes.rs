@@ -24,6 +24,7 @@ fn an_episode_has_its_times_peak_bounces_and_flows() {
     rig.deflect((0..30).map(|psn| stub(1, psn)));
     rig.deflect((0..10).map(|psn| Stub { qp: 2, len: 500, ..stub(1, psn) }));
     rig.run_with_room(millis(7), 0);
+    assert_eq!((read(&rig).0[0].longest_hold, read(&rig).0[0].peak_bytes), (millis(7), 35_000));
     rig.run_for(millis(1));
     rig.bounce(stub(1, 0));
     assert!(!read(&rig).0[0].is_over);
@@ -94,7 +95,17 @@ fn what_is_overwritten_is_counted_and_dated() {
     rig.poll(1);
     let (episodes, gaps) = read(&rig);
     assert_eq!(Vec::from_iter(episodes.iter().map(|it| it.end)), ends[7..]);
-    assert_eq!((gaps.overwritten, gaps.overwritten_until), (7, ends[6]));
+    assert_eq!((gaps.overwritten, gaps.complete_since), (7, ends[6]));
+}
+
+#[test]
+fn history_is_complete_only_from_when_recording_began() {
+    let (mut rig, mut config) = (recording(Feedback::None, 1000, 0), config(Feedback::None));
+    rig.deflect([stub(1, 0)]);
+    config.episodes = 8;
+    rig.reinjector.reconfigure(rig.now, &config);
+    rig.deflect([stub(1, 1)]);
+    assert!(read(&rig).1.complete_since == rig.now && read(&rig).0[0].is_partial);
 }
 
 #[test]

@@ -17,7 +17,10 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
+/// A node that is well says something every second.
+const PATIENCE: Duration = Duration::from_secs(30);
 const MIN_SIZE: ByteCount = ByteCount(1000);
 
 #[derive(Args)]
@@ -96,6 +99,7 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
     let mut captured = 0;
     let outcome = loop {
         match next {
+            Piece::Blocks(blocks, _) if blocks.is_empty() => {}
             Piece::Blocks(blocks, packets) => match out.write(blocks) {
                 Ok(()) => captured += packets,
                 Err(error) => break Err(error),
@@ -153,7 +157,7 @@ fn read(stream: &mut BufReader<UnixStream>) -> Result<Piece> {
 fn stop_on_signal(stream: &UnixStream) -> Result<()> {
     let mut signals = Signals::new([Signal::Int, Signal::Term]).context("cannot handle signals")?;
     let stream = stream.try_clone().context("cannot share a socket")?;
-    stream.set_read_timeout(None).context("cannot wait for the node")?;
+    stream.set_read_timeout(Some(PATIENCE)).context("cannot wait for the node")?;
     std::thread::spawn(move || {
         async_io::block_on(signals.next());
         // It fails only if the capture is over anyway.

@@ -16,6 +16,8 @@ use std::time::Duration;
 const POLL: Duration = Duration::from_millis(2);
 /// A reader that takes nothing for this long loses the capture, so that another can have one.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The longest silence, so that the client can tell a quiet node from one that hangs.
+const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Room for the closing block.
 const TRAILER_LEN: u64 = 64;
 
@@ -24,6 +26,7 @@ pub(crate) struct Session {
     rings: Rings,
     client: Async<UnixStream>,
     clock: WallClock,
+    said_at: Time,
     packets: u64,
     bytes: u64,
     missed: u64,
@@ -31,7 +34,16 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(order: Order, rings: Rings, client: Async<UnixStream>) -> Self {
-        Self { order, rings, client, clock: WallClock::now(), packets: 0, bytes: 0, missed: 0 }
+        Self {
+            order,
+            rings,
+            client,
+            clock: WallClock::now(),
+            said_at: Time::now(),
+            packets: 0,
+            bytes: 0,
+            missed: 0,
+        }
     }
 
     /// Runs until a bound is reached, the client stops writing, or `node_runs` is closed.
@@ -41,31 +53,28 @@ impl Session {
         self.bytes = header.concat().len() as u64;
         self.send(&header.concat(), 0).await?;
 
-        let deadline = self.order.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
-        let mut end = None;
+        let mut reason = "its duration";
         let ended_by = loop {
-            let now = Time::now();
-            end = end.or((now >= deadline).then_some((deadline, "its duration")));
-            end = end.or(node_runs.is_closed().then_some((now, "the node's stop")));
-            // What the workers had copied by the end is still written.
-            let mut records = self.rings.collect();
-            records.retain(|record| end.is_none_or(|(at, _)| record.time <= at));
+            let (has_ended, records) = (self.rings.has_ended(Time::now()), self.rings.collect());
             if let Some(bound) = self.write(&records).await? {
                 break bound;
             }
-            match end {
-                Some((_, why)) if records.is_empty() => {
-                    self.missed += self.rings.missed_since();
-                    break why;
-                }
-                None if self
-                    .has_hung_up(if records.is_empty() { POLL } else { Duration::ZERO })
-                    .await =>
-                {
-                    end = Some((Time::now(), "request"));
-                }
-                _ => future::yield_now().await,
+            // What the workers had copied by the end is still written.
+            if has_ended && records.is_empty() {
+                self.missed += self.rings.missed_since();
+                break reason;
             }
+            let patience = if records.is_empty() { POLL } else { Duration::ZERO };
+            if !self.rings.has_ended(Time::now())
+                && (node_runs.is_closed() || self.has_hung_up(patience).await)
+            {
+                reason = if node_runs.is_closed() { "the node's stop" } else { "request" };
+                self.rings.end_at(Time::now());
+            }
+            if Time::now() > self.said_at + HEARTBEAT {
+                self.send(&[], 0).await?;
+            }
+            future::yield_now().await;
         };
         self.send(&Block::Missed(self.clock.since_epoch(Time::now()), self.missed).encode(), 0)
             .await?;
@@ -120,6 +129,7 @@ impl Session {
     }
 
     async fn say(&mut self, line: &Line, bytes: &[u8]) -> io::Result<()> {
+        self.said_at = Time::now();
         let line = serde_json::to_string(line)? + "\n";
         within(PATIENCE, async {
             self.client.write_all(line.as_bytes()).await?;

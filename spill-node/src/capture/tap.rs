@@ -28,10 +28,16 @@ struct Probe {
     now: Time,
     /// Since the capture began. Only this worker writes it.
     missed: Arc<AtomicU64>,
+    until: Arc<AtomicU64>,
 }
 
 /// The other end of every worker's ring. Dropping it ends the capture.
-pub(crate) struct Rings(Vec<Ring>);
+pub(crate) struct Rings {
+    rings: Vec<Ring>,
+    /// When the workers stop copying and counting, in nanoseconds. They go by this themselves,
+    /// since the control thread may be waiting for a slow reader then.
+    until: Arc<AtomicU64>,
+}
 
 struct Ring {
     bytes: Consumer<u8>,
@@ -53,17 +59,24 @@ pub(crate) struct Record {
 }
 
 pub(crate) fn taps(order: Order, workers: usize) -> (Vec<Tap>, Rings) {
+    let until = order.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
+    let until = Arc::new(AtomicU64::new(until.as_nanos()));
     let pair = |_| {
         let ((mut ring, mut bytes), missed) = (RingBuffer::new(RING_LEN), Arc::default());
         // This takes the page faults here, and not on the worker.
         ring.write_chunk(RING_LEN).expect("it is empty").commit_all();
         bytes.read_chunk(RING_LEN).expect("it is full").commit_all();
-        let probe =
-            Probe { order: order.clone(), ring, now: Time::ZERO, missed: Arc::clone(&missed) };
+        let probe = Probe {
+            order: order.clone(),
+            ring,
+            now: Time::ZERO,
+            missed: Arc::clone(&missed),
+            until: Arc::clone(&until),
+        };
         (Tap(Some(Box::new(probe))), Ring { bytes, partial: Vec::new(), missed, missed_told: 0 })
     };
     let (taps, rings) = (0..workers).map(pair).unzip();
-    (taps, Rings(rings))
+    (taps, Rings { rings, until })
 }
 
 impl Tap {
@@ -98,7 +111,10 @@ impl Tap {
 impl Probe {
     #[inline(never)]
     fn see(&mut self, point: Point, fate: u64, packets: &[Packet], pool: &Pool) {
-        if packets.is_empty() || !self.order.points.contains(&point) || self.ring.is_abandoned() {
+        if packets.is_empty()
+            || !self.order.points.contains(&point)
+            || self.now.as_nanos() > self.until.load(Relaxed)
+        {
             return;
         }
         packets.iter().for_each(|packet| pool.prefetch(packet));
@@ -153,24 +169,38 @@ impl Probe {
     }
 }
 
+impl Drop for Rings {
+    fn drop(&mut self) {
+        self.end_at(Time::ZERO);
+    }
+}
+
 impl Rings {
+    pub fn end_at(&self, time: Time) {
+        self.until.fetch_min(time.as_nanos(), Relaxed);
+    }
+
+    pub fn has_ended(&self, now: Time) -> bool {
+        now.as_nanos() > self.until.load(Relaxed)
+    }
+
     /// Some of the records that are waiting, in the order of their times. It is empty only if all are.
     pub fn collect(&mut self) -> Vec<Record> {
-        let mut records = Vec::from_iter(self.0.iter_mut().flat_map(Ring::collect));
+        let mut records = Vec::from_iter(self.rings.iter_mut().flat_map(Ring::collect));
         records.sort_by_key(|record| record.time);
         records
     }
 
     /// Empties them unread. No worker may be running.
     pub fn discard(&mut self) {
-        for Ring { bytes, .. } in &mut self.0 {
+        for Ring { bytes, .. } in &mut self.rings {
             bytes.read_chunk(bytes.slots()).expect("they were counted").commit_all();
         }
     }
 
     /// The packets that have been missed since each worker's last record.
     pub fn missed_since(&self) -> u64 {
-        self.0.iter().map(|ring| ring.missed.load(Relaxed) - ring.missed_told).sum()
+        self.rings.iter().map(|ring| ring.missed.load(Relaxed) - ring.missed_told).sum()
     }
 }
 

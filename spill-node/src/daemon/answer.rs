@@ -105,7 +105,7 @@ impl Supervisor {
         let reloaded = self.recipe.reload(&self.settings)?;
         self.read_host(&reloaded.settings.allow_from)?;
         let mut said = match reloaded.changed.join(", ") {
-            keys if keys.is_empty() => "reloaded; nothing has changed".into(),
+            keys if keys.is_empty() => "reloaded; the settings in force are as they were".into(),
             keys => {
                 self.crew.retune(&reloaded.settings);
                 format!("reloaded {keys}")
@@ -113,9 +113,12 @@ impl Supervisor {
         };
         for (keys, why) in [
             (&reloaded.deferred, "not until a restart"),
-            (&reloaded.overridden, "set by a flag, which goes first"),
+            (&reloaded.overridden, "overridden by a flag"),
         ] {
             said.extend((!keys.is_empty()).then(|| format!("; {why}: {}", keys.join(", "))));
+        }
+        if reloaded.settings.allow_from.is_empty() && !self.settings.allow_from.is_empty() {
+            said += "; anyone on the link may now deflect and grant";
         }
         (self.settings, self.reloads.needs_restart) = (reloaded.settings, reloaded.deferred);
         Ok(said)

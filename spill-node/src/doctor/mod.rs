@@ -17,7 +17,7 @@ use survey::Survey;
 
 type Check = fn(&Survey) -> Vec<Verdict>;
 
-const CHECKS: [(&str, Check); 14] = [
+const CHECKS: [(&str, Check); 15] = [
     ("kernel", server::kernel),
     ("link", network::link),
     ("driver", network::driver),
@@ -32,6 +32,7 @@ const CHECKS: [(&str, Check); 14] = [
     ("rx_skew", network::skew),
     ("roce_engine", network::roce_engine),
     ("host_tunnels", network::tunnels),
+    ("settings", server::settings),
 ];
 
 #[derive(Args)]
@@ -77,6 +78,10 @@ fn warning(finding: impl ToString, fix: impl ToString) -> Verdict {
 
 fn problem(finding: impl ToString, fix: impl ToString) -> Verdict {
     Verdict { status: Grade::Problem, ..warning(finding, fix) }
+}
+
+fn or_else(verdicts: Vec<Verdict>, all_is_well: &str) -> Vec<Verdict> {
+    if verdicts.is_empty() { vec![ok(all_is_well)] } else { verdicts }
 }
 
 #[derive(Serialize)]

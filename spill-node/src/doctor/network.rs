@@ -1,6 +1,6 @@
 //! The checks on the interface, its driver, and what else on the host could take the node's packets.
 
-use super::{Survey, Verdict, ok, problem, warning};
+use super::{Survey, Verdict, ok, or_else, problem, warning};
 use spillway::host::{Driver, Interface, OwnTunnel};
 use spillway::port::{XdpMode, ZeroCopy};
 
@@ -211,8 +211,4 @@ pub(super) fn tunnels(survey: &Survey) -> Vec<Verdict> {
         ),
     };
     or_else(survey.tunnels.iter().map(verdict).collect(), "the host has none of its own")
-}
-
-fn or_else(verdicts: Vec<Verdict>, all_is_well: &str) -> Vec<Verdict> {
-    if verdicts.is_empty() { vec![ok(all_is_well)] } else { verdicts }
 }

@@ -1,6 +1,6 @@
 //! The checks on the server: its kernel, its memory, and what this user may do.
 
-use super::{Survey, Verdict, ok, problem, warning};
+use super::{Survey, Verdict, ok, or_else, problem, warning};
 use crate::settings::Cores;
 use rustix::thread::CapabilitySet as Caps;
 use spillway::pool::HugePages;
@@ -74,6 +74,9 @@ pub(super) fn locked_memory(survey: &Survey) -> Vec<Verdict> {
         {
             ok(format!("the running node has locked a pool of {pool} or more"))
         }
+        _ if survey.is_served && survey.node.is_none() => {
+            ok("not judged: a node is running, which this user may not ask")
+        }
         (Some(free), _) if free < pool && !survey.is_served => problem(
             format!("a pool of {pool} is more than the {free} that is free"),
             "pass a smaller --pool",
@@ -109,6 +112,14 @@ pub(super) fn huge_pages(survey: &Survey) -> Vec<Verdict> {
 
 pub(super) fn numa(survey: &Survey) -> Vec<Verdict> {
     let machine = &survey.settings.machine;
+    if let Some(node) =
+        machine.pool_node(None).filter(|node| survey.numa_nodes.iter().all(|it| it.0 != *node))
+    {
+        return vec![problem(
+            format!("the server has no node {node} with cores"),
+            "set --numa-node nic",
+        )];
+    }
     let Some((node, near)) = survey
         .numa_nodes
         .iter()
@@ -135,4 +146,10 @@ pub(super) fn numa(survey: &Survey) -> Vec<Verdict> {
         warning(format!("the pool is on node {pool}, away from the NIC"), "set --numa-node nic")
     });
     [cores].into_iter().chain(pool).collect()
+}
+
+pub(super) fn settings(survey: &Survey) -> Vec<Verdict> {
+    let verdicts =
+        survey.obstacles.iter().map(|it| problem(it.cause(), it.remedy().unwrap_or_default()));
+    or_else(verdicts.collect(), "this server can meet them")
 }

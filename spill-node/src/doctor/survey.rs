@@ -3,12 +3,13 @@
 use crate::Status;
 use crate::control::{Command, ControlAddress};
 use crate::daemon;
+use crate::metrics::Endpoint;
 use crate::settings::Settings;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 use spillway::host::{self, Driver, Interface, OwnTunnel};
 use spillway::units::ByteCount;
-use spillway::{Context, Result};
+use spillway::{Context, Error, Result};
 use std::fs::read_to_string;
 
 pub(super) struct Survey {
@@ -31,6 +32,8 @@ pub(super) struct Survey {
     pub numa_nodes: Vec<(u32, String)>,
     pub nic_node: Option<u32>,
     pub tunnels: Vec<OwnTunnel>,
+    /// What a start with these settings would fail on.
+    pub obstacles: Vec<Error>,
 }
 
 impl Survey {
@@ -50,7 +53,14 @@ impl Survey {
         let transparent = read("/sys/kernel/mm/transparent_hugepage/enabled");
         let cores = |node| read(&format!("/sys/devices/system/node/node{node}/cpulist"));
         let users = read("/proc/self/uid_map");
+        let metrics = settings.telemetry.metrics.filter(|_| !is_served).map(Endpoint::bind);
+        let obstacles = [
+            settings.machine.try_cores().err(),
+            metrics.and_then(Result::err),
+            settings.port_options(&interface).check_rings(&interface).err(),
+        ];
         Ok(Self {
+            obstacles: obstacles.into_iter().flatten().collect(),
             driver: Driver::of(&interface),
             is_served,
             node,

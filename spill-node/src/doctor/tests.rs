@@ -32,6 +32,7 @@ fn sound() -> Survey {
         numa_nodes: vec![(0, "0-7".into()), (1, "8-15".into())],
         nic_node: Some(0),
         tunnels: Vec::new(),
+        obstacles: Vec::new(),
     }
 }
 

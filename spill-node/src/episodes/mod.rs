@@ -34,7 +34,7 @@ pub struct Episodes {
     pub omitted: u64,
     /// How many have made way for later ones.
     pub overwritten: u64,
-    /// No episode that ended after this has been overwritten. It is the node's start, if none has.
+    /// No episode that ended after this has been overwritten, or came while recording was off.
     pub complete_since: String,
     /// Packets that came while a worker had 1,024 episodes under way, and so are in none.
     pub unrecorded_packets: u64,
@@ -112,7 +112,14 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
     let Reply::Episodes(mut all) = node.request(Command::Episodes)? else {
         return Err(Error::new(format!("{node} is not a node")));
     };
+    let had_any = !all.episodes.is_empty();
     all.episodes.retain(|episode| flags.host.is_none_or(|host| episode.involves(host)));
+    if let Some(host) = flags.host.filter(|_| had_any && all.episodes.is_empty() && !flags.json) {
+        let since = all.complete_since;
+        return spillway::print(format!(
+            "no episode since {since} has {host} as its destination, or among its largest flows"
+        ));
+    }
     all.keep_last(flags.last.unwrap_or(if flags.json { usize::MAX } else { SHOWN_AS_TEXT }));
     spillway::report(&all, flags.json)
 }
@@ -130,7 +137,7 @@ impl Episodes {
             omitted: omitted as u64,
             overwritten: gaps.clone().map(|it| it.overwritten).sum(),
             complete_since: clock
-                .stamp(gaps.clone().map(|it| it.overwritten_until).fold(started, Time::max)),
+                .stamp(gaps.clone().map(|it| it.complete_since).fold(started, Time::max)),
             unrecorded_packets: gaps.map(|it| it.unrecorded_packets).sum(),
         }
     }

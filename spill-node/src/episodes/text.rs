@@ -47,7 +47,16 @@ impl fmt::Display for Episode {
         writeln!(f, "  took {packets} packets, {bytes}; peak {peak}; longest hold {hold}")?;
         writeln!(f, "  bounces {bounces}; paused {paused}; dropped: {}", list(&self.dropped))?;
         let percent = |bytes: u64| 100.0 * bytes as f64 / self.bytes.max(1) as f64;
-        for &FlowShare { source, destination, qp, bytes, error_bytes } in &self.flows {
+        // A flow that is more doubt than fact would only mislead.
+        let (clear, vague): (Vec<_>, Vec<_>) =
+            self.flows.iter().partition(|it| it.error_bytes <= it.bytes);
+        let others = vague
+            .iter()
+            .map(|it| it.bytes + it.error_bytes)
+            .fold(self.unlisted_flow_max_bytes, u64::max);
+        let rest =
+            self.bytes.saturating_sub(clear.iter().map(|it| it.bytes + it.error_bytes).sum());
+        for &FlowShare { source, destination, qp, bytes, error_bytes } in clear {
             let error = match error_bytes {
                 0 => String::new(),
                 _ => format!(", and up to {} more", ByteCount(error_bytes)),
@@ -55,9 +64,15 @@ impl fmt::Display for Episode {
             let (share, bytes) = (percent(bytes), ByteCount(bytes));
             writeln!(f, "  {share:5.1}%  {source} > {destination} QP {qp:#08x}  {bytes}{error}")?;
         }
-        match self.unlisted_flow_max_bytes {
+        match others {
             0 => Ok(()),
-            most => writeln!(f, "          any other flow: {} at most", ByteCount(most)),
+            most => writeln!(
+                f,
+                "  {:5.1}%  smaller flows, {} or more of them, none above {}",
+                percent(rest),
+                rest.div_ceil(most),
+                ByteCount(most)
+            ),
         }
     }
 }

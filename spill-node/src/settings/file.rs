@@ -2,7 +2,7 @@
 
 use super::Settings;
 use super::recipe::{Values, arguments};
-use clap::{Arg, Args, Command};
+use clap::{Arg, ArgAction, Args, Command};
 use spillway::document::{Document, Spanned, suggest};
 use spillway::{Error, Result};
 use std::collections::BTreeMap;
@@ -39,6 +39,7 @@ fn add(values: &mut Values, flags: &[Arg], typed: &str, value: &Value) -> Result
             {
                 "remove this line: the file has no sections".into()
             }
+            _ if key.starts_with("interface") => "did you mean `iface`?".into(),
             _ => suggest(&key, flags.iter().map(Arg::get_id)),
         };
         return Err(Error::new(format!("there is no key `{typed}`")).fix(fix));
@@ -58,11 +59,16 @@ fn add(values: &mut Values, flags: &[Arg], typed: &str, value: &Value) -> Result
 
 /// The value as it would follow its flag, once for each time that the flag would be given.
 fn texts(flag: &Arg, value: &Value) -> Result<Vec<String>> {
-    let is_list = flag.get_value_delimiter().is_some();
+    let is_list = matches!(flag.get_action(), ArgAction::Append);
     match value {
         Value::Boolean(_) if !flag.get_action().takes_values() => Ok(vec![text(value)?]),
         _ if !flag.get_action().takes_values() => {
             Err(Error::new("it is either on or off").fix("write true or false, without quotes"))
+        }
+        Value::Boolean(is_on) => Ok(vec![if *is_on { "on" } else { "off" }.into()]),
+        Value::Array(items) if items.is_empty() && flag.get_id().as_str().starts_with("allow_") => {
+            Err(Error::new("an empty list would allow everything")
+                .fix("list a network, or remove the key if that is meant"))
         }
         Value::Array(items) if is_list => items.iter().map(text).collect(),
         Value::Array(items) => {

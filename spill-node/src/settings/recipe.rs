@@ -86,7 +86,8 @@ impl Recipe {
         let wanted = self.parse(in_file.into_iter().chain(self.flags.clone()).collect())?.values;
 
         let all = BTreeSet::from_iter(wanted.keys().chain(running.values.keys()).cloned());
-        let differing = all.into_iter().filter(|key| wanted.get(key) != running.values.get(key));
+        let differing =
+            all.into_iter().filter(|key| gist(&wanted, key) != gist(&running.values, key));
         let (changed, deferred): (Vec<_>, _) =
             differing.partition(|key| RELOADABLE.contains(&&**key));
         let mut values = running.values.clone();
@@ -126,6 +127,11 @@ fn parse(values: &Values) -> Result<Settings> {
     settings.check().map(|()| settings)
 }
 
+/// A key's value, however it is spaced.
+fn gist(values: &Values, key: &str) -> String {
+    values.get(key).map(|texts| texts.join(",").replace(' ', "")).unwrap_or_default()
+}
+
 /// A command line that gives these values.
 pub(super) fn arguments(values: &Values) -> Vec<String> {
     let (flags, mut arguments) = (keys(), vec!["run".into()]);
@@ -159,7 +165,7 @@ impl Args for Recipe {
             .short('c')
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
-            .help("Settings in TOML, under these flags' names. Flags go before it. SIGHUP reads it again");
+            .help("Settings in TOML, under these flags' names. Flags override it. SIGHUP reads it again");
         Settings::augment_args(command.arg(config)).mut_args(|flag| {
             match flag.get_id() == "iface" {
                 true => flag.required(false).required_unless_present("config"),

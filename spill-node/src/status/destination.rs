@@ -18,7 +18,7 @@ pub struct Destination {
     pub held_bytes: u64,
     /// How long its next packet has waited.
     pub waited_us: u64,
-    /// What its latest episode has brought.
+    /// What its episode has brought, if one is under way.
     pub episode_bytes: u64,
     /// `idle`, `quiet`, `probing`, `ramping`, `credit`, `no_credit`, `marks`, `cnp`, `pfc`,
     /// `limited`, `open`, `shedding`, or `paused` while the node cannot send at all.

@@ -12,10 +12,12 @@ use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::layout::Rect;
 use ratatui::widgets::Widget;
+use rustix::event::{PollFd, PollFlags, poll};
 use screen::Screen;
 use spillway::units::parse_duration;
 use spillway::{Context, Error, Result};
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
@@ -90,11 +92,13 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
         watch.look(node)?;
         return spillway::print(watch.page(PAGE));
     }
-    let signals =
-        Signals::new([Signal::Term, Signal::Int, Signal::Hup]).context("cannot handle signals")?;
+    let signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let mut terminal = ratatui::try_init().context("cannot set up the terminal")?;
     let outcome = show(&mut terminal, watch, node, flags.interval, signals);
-    ratatui::restore();
+    // `restore` would print its failure, and with the terminal gone that panics.
+    let _ = ratatui::try_restore();
+    let _ = terminal.show_cursor();
+    std::mem::forget(terminal);
     outcome.context("the terminal failed")
 }
 
@@ -106,11 +110,13 @@ fn show(
     interval: Duration,
     mut signals: Signals,
 ) -> io::Result<()> {
+    let keyboard = File::open("/dev/tty")?;
     let mut due = Instant::now() + interval;
     while future::block_on(future::poll_once(signals.next())).is_none() {
         terminal.draw(|frame| frame.render_widget(Screen(&watch), frame.area()))?;
         let wait = due.saturating_duration_since(Instant::now()).min(Duration::from_millis(250));
-        if event::poll(wait)? && is_quit(&event::read()?) {
+        if has_hung_up(&keyboard, wait) || event::poll(Duration::ZERO)? && is_quit(&event::read()?)
+        {
             break;
         }
         if Instant::now() >= due {
@@ -119,6 +125,14 @@ fn show(
         }
     }
     Ok(())
+}
+
+/// Waits for a key. Crossterm's own wait would spin for ever on a terminal that has gone.
+fn has_hung_up(keyboard: &File, wait: Duration) -> bool {
+    let mut polled = [PollFd::new(keyboard, PollFlags::IN)];
+    // A signal or a new size interrupts it, and the next turn deals with those.
+    let _ = poll(&mut polled, wait.try_into().ok().as_ref());
+    polled[0].revents().intersects(PollFlags::HUP | PollFlags::ERR)
 }
 
 fn is_quit(event: &Event) -> bool {

@@ -28,7 +28,7 @@ impl Widget for Screen<'_> {
         let [title, traffic, middle, destinations, notes] = Layout::vertical([
             Length(1),
             Length(6),
-            Length(8),
+            Length(if area.height < 20 { 4 } else { 8 }),
             Fill(1),
             Length(lines.min(4) as u16),
         ])
@@ -71,8 +71,10 @@ impl Screen<'_> {
             let rates = Vec::from_iter(watch.rates.iter().map(|both| both[i]));
             Line::from(format!("{name:<8}{:>14} {:>11}pps", bits(rates[0]), scaled(packets)))
                 .render(text, buffer);
-            let line =
-                Sparkline::default().data(rates).max(peak).direction(RenderDirection::RightToLeft);
+            let line = Sparkline::default()
+                .data(rates.iter().map(|rate| (8 * rate).div_ceil(peak)))
+                .max(8)
+                .direction(RenderDirection::RightToLeft);
             line.cyan().render(plot, buffer);
         }
 
@@ -117,7 +119,13 @@ impl Screen<'_> {
         let mut lines = Vec::from_iter(DECADES.map(Some).into_iter().chain([None]).map(row));
         let [p99, max] = [self.0.now.hold_time_us.p99, self.0.now.hold_time_us.max].map(time);
         lines.push(format!("since start: p99 {p99}, max {max}").into());
-        Paragraph::new(lines).render(area, buffer);
+        // Where they do not all fit, the last says the most.
+        Paragraph::new(if lines.len() > area.height.into() {
+            lines.split_off(DECADES.len() + 1)
+        } else {
+            lines
+        })
+        .render(area, buffer);
     }
 
     /// What is being dropped now comes first.
@@ -145,7 +153,11 @@ impl Screen<'_> {
                 right(it.dscp.map(|dscp| dscp.to_string()).unwrap_or_default()),
                 right(ByteCount(it.held_bytes)),
                 right(time(it.waited_us)),
-                right(ByteCount(it.episode_bytes)),
+                right(if it.episode_bytes > 0 {
+                    ByteCount(it.episode_bytes).to_string()
+                } else {
+                    String::new()
+                }),
                 state,
             ])
         };

@@ -136,6 +136,26 @@ fn a_reader_that_stalls_costs_the_capture_packets_and_the_node_none() {
 }
 
 #[test]
+fn what_was_missed_is_told_even_if_traffic_outlasts_the_capture() {
+    needs_root!();
+    let cable = Cable::new(4400, 1);
+    let (node, _) = start(&cable);
+    let mut child = capture(&cable, Path::new("-"), &["--only=arriving"]);
+    let packets = flow(1, 8000, 4096);
+    cable.deflect(&node, &packets[..4000], 200);
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let mut file = child.stdout.take().unwrap();
+    for packet in &packets[4000..] {
+        cable.send(&cable.plain(packet));
+        assert!(file.read(&mut [0; 1000]).is_ok());
+    }
+    std::io::copy(&mut file, &mut std::io::sink()).unwrap();
+    let said = end(child);
+    let number = |at| said.split([' ', ';']).nth(at).unwrap().parse::<u32>().unwrap();
+    assert!(number(1) + number(7) >= 4000, "{said}");
+}
+
+#[test]
 fn a_node_that_stops_finishes_the_file_with_what_it_abandoned() {
     needs_root!();
     let cable = Cable::new(1500, 1);

@@ -24,6 +24,13 @@ fn the_doctor_sees_a_real_interface_its_node_and_what_is_in_the_way() {
     let (is_fit, of) = doctor(&cable);
     assert!(is_fit && of("driver").contains("veth") && of("host_tunnels").starts_with("\"ok"));
 
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let settings =
+        "version = 1\ncores = 999\nnuma_node = 63\nmetrics = '198.18.9.9:1'\nrx_ring = 32768";
+    std::fs::write(&file, settings).unwrap();
+    let said = cable.say(&["doctor", "--iface=node0", "--config", file.path().to_str().unwrap()]);
+    assert_eq!(said.matches("PROBLEM").count(), 4, "{said}");
+
     let node = cable.start(&[]);
     cable.deflect(&node, &flow(1, 1200, 64), 200);
     let add = "link add own up type vxlan id 77 dstport 4789".split(' ');

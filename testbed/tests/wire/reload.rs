@@ -46,7 +46,7 @@ fn reloads_under_load_lose_nothing() {
         let flows = (1..=8).map(|to| flow(to, 2000, 64)).collect::<Vec<_>>();
         for round in 0..40 {
             let prefixes = ["", "'198.18.2.0/30=20M'", "'198.18.2.0/24=50M', '198.18.2.0/30=9M'"];
-            let sources = ["", "'198.18.2.0/24'", "'198.18.2.200', '2001:db8::/32'"];
+            let sources = ["'0.0.0.0/0'", "'198.18.2.0/24'", "'198.18.2.200', '2001:db8::/32'"];
             let settings = format!(
                 "version = 1\nrate = '{}M'\nprefix_rate = [{}]\nallow_from = [{}]",
                 50 + round,
