@@ -14,8 +14,8 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The node is paused, or has no carrier
-          description: spill-node status says which. It holds packets until they expire.
+          summary: The node is paused or drained, or has no carrier
+          description: spill-node status says which. If it cannot send, it holds packets until they expire.
       - alert: SpillwayRestarting
         expr: resets(spillway_uptime_seconds[15m]) > 2
         labels: {severity: critical}

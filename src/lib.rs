@@ -6,6 +6,7 @@ mod choice;
 pub mod document;
 pub mod ecn;
 mod error;
+pub mod hash;
 pub mod history;
 pub mod host;
 #[allow(unsafe_code)]

@@ -2,7 +2,7 @@
 
 use crate::queue::Queue;
 use crate::{Arrival, Config, Egress, Point};
-use foldhash::fast::FixedState;
+use spillway::hash::{Keyed, keyed};
 use spillway::units::Time;
 use spillway::wire::{Address, Prefix, PrefixMap};
 use std::collections::HashMap;
@@ -71,7 +71,7 @@ pub(crate) struct QueueId(u32);
 pub(crate) struct Hint(u16);
 
 pub(crate) struct Table {
-    ids: HashMap<Key, QueueId, FixedState>,
+    ids: HashMap<Key, QueueId, Keyed>,
     queues: Vec<Queue>,
     /// The place of each among the config's prefixes.
     pub networks: PrefixMap<usize>,
@@ -86,7 +86,7 @@ pub(crate) struct Table {
 impl Table {
     pub fn new(config: &Config) -> Self {
         // A map that is at most half full tidies itself in place, and so never allocates again.
-        let hasher = FixedState::with_seed(config.seed);
+        let hasher = keyed(config.seed);
         Self {
             ids: HashMap::with_capacity_and_hasher(2 * config.max_queues + 2, hasher),
             queues: spillway::sys::large_table(config.max_queues),

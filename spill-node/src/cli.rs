@@ -2,7 +2,7 @@
 
 use crate::control::{Command, ControlAddress, Reply};
 use crate::settings::{self, Recipe};
-use crate::{capture, daemon, doctor, episodes, forward, manual, top};
+use crate::{capture, daemon, doctor, drain, episodes, forward, manual, top};
 use clap::{Args, CommandFactory, Parser};
 use spillway::document::Document;
 use spillway::{Error, Result};
@@ -23,7 +23,7 @@ if run is given a wrong config file.";
 #[derive(Parser)]
 #[command(name = "spill-node", version, max_term_width = 100, after_long_help = MORE)]
 enum Cli {
-    /// Serve one interface until SIGTERM or Ctrl-C
+    /// Serve an interface, or several, until SIGTERM or Ctrl-C
     Run(Recipe),
     /// Validate a config file, without touching the network
     Check {
@@ -50,7 +50,9 @@ enum Cli {
     Reload(Target),
     /// Stop reinjecting. The node goes on receiving, and held packets go on ageing
     Pause(Target),
-    /// Reinject again after a pause
+    /// Take a node out of use for maintenance: withdraw it, wait until it is empty, and report
+    Drain(WithNode<drain::Flags>),
+    /// Put a node back in use after a pause or a drain
     Resume(Target),
     /// Play the switch in a lab: route between interfaces, queue, and deflect to nodes
     Forward(forward::Settings),
@@ -96,6 +98,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Cli::Top(it) => it.node.with(|node| top::run(&it.flags, node)),
         Cli::Episodes(it) => it.node.with(|node| episodes::run(&it.flags, node)),
         Cli::Capture(it) => it.node.with(|node| capture::run(&it.flags, node)),
+        Cli::Drain(it) => it.node.with(|node| drain::run(&it.flags, node)),
         Cli::Reload(node) => node.with(reload),
         Cli::Pause(node) => node.with(|it| spillway::print(it.ask(Command::Pause)?.summary())),
         Cli::Resume(node) => node.with(|it| spillway::print(it.ask(Command::Resume)?.summary())),

@@ -12,6 +12,7 @@ mod cli;
 mod control;
 mod daemon;
 mod doctor;
+mod drain;
 mod episodes;
 mod forward;
 #[cfg(feature = "fuzzing")]
@@ -33,5 +34,6 @@ pub use episodes::{Episode, Episodes, FlowShare};
 pub use manual::write_manual;
 pub use shard::Shard;
 pub use status::{
-    Destination, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus,
+    AnycastStatus, Destination, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status,
+    WorkerStatus,
 };

@@ -1,9 +1,9 @@
 //! A node's workers without the daemon around them.
 
 use crate::capture::{self, Order};
-use crate::daemon;
+use crate::daemon::{self, Wiring};
 use crate::settings::{Recipe, Settings};
-use crate::worker::{Detail, Report, Worker};
+use crate::worker::{Detail, Worker};
 use reinjector::Link;
 use spillway::Result;
 use spillway::pool::Pool;
@@ -27,9 +27,9 @@ impl Shard {
     ) -> Result<Vec<Self>> {
         let settings = settings(flags)?;
         let (speed, count) = (settings.rate.unwrap_or(Rate::from_mbps(400_000)), ports.len());
-        let (tuning, link) = (Arc::new(settings.tuning()), Arc::new(Link::new(speed, speed)));
+        let wiring = Wiring { mac: own, link: Arc::new(Link::new(speed, speed)), ports };
         let workers =
-            daemon::assemble(&settings, &tuning, own, &link, pool, ports.into_iter(), count)?;
+            daemon::assemble(&settings, &Arc::new(settings.tuning()), pool, vec![wiring], count)?;
         Ok(workers.into_iter().map(Self).collect())
     }
 
@@ -46,7 +46,8 @@ impl Shard {
     /// Does a worker's part in one scrape and in one refresh of `top`.
     pub fn report(&mut self, now: Time) {
         for detail in [Detail::Nothing, Detail::Destinations] {
-            self.0.report(now, detail, std::hint::black_box(&mut Report::blank(1)));
+            let mut reports = self.0.blank_reports();
+            self.0.report(now, detail, std::hint::black_box(&mut reports));
         }
     }
 
@@ -54,24 +55,24 @@ impl Shard {
     /// Calling it discards what has been copied.
     pub fn capture(&mut self, host: Prefix, snaplen: u32) -> impl FnMut() + use<> {
         let (mut taps, mut rings) =
-            capture::taps(Order { host: Some(host), snaplen, ..Order::default() }, 1);
-        self.0.node.tap.exchange(&mut taps[0]);
+            capture::taps(Order { host: Some(host), snaplen, ..Order::default() }, 1, 1);
+        self.0.lanes[0].node.tap.exchange(&mut taps[0]);
         move || rings.discard()
     }
 
     /// Stops or resumes sending.
     pub fn set_paused(&mut self, is_paused: bool) {
-        self.0.may_send = !is_paused;
+        self.0.lanes[0].may_send = !is_paused;
     }
 
     /// How many packets it holds.
     pub fn held(&self) -> usize {
-        self.0.node.held()
+        self.0.lanes[0].node.held()
     }
 
     /// How many packets it has dropped, for any reason.
     pub fn dropped(&self) -> u64 {
-        self.0.node.counters.dropped.iter().sum()
+        self.0.lanes[0].node.counters.dropped.iter().sum()
     }
 }
 

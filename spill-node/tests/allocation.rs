@@ -87,3 +87,30 @@ fn the_packet_path_allocates_nothing() {
         assert_eq!(counted.count_total, 0, "{flags:?}");
     }
 }
+
+#[test]
+fn a_million_flows_get_counted_refusals_and_no_memory() {
+    let options = Options::new(Intake::Deflected, ByteCount(128 << 20));
+    let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 1500).unwrap();
+    let mut shard = Shard::all(&[], OWN, &pool, ports).unwrap().remove(0);
+    shard.set_paused(true);
+    let (source, mut frame): (Address, _) =
+        ("2001:db8::".parse().unwrap(), Vec::with_capacity(1500));
+    let counted = allocation_counter::measure(|| {
+        for flow in 0..1_000_000u32 {
+            let mut destination = source;
+            destination.0[12..].copy_from_slice(&flow.to_be_bytes());
+            frame.clear();
+            Ethernet::new(OWN, SWITCH, source.ether_type()).append(&mut frame);
+            Draft::new(source, destination, flow, Psn::new(0)).append(&[], &mut frame);
+            assert!(nics[0].deliver(&frame, &[], frame.len()));
+            if flow % 64 == 63 {
+                shard.step(Time::from_nanos(flow.into()));
+            }
+        }
+    });
+    assert_eq!(
+        (counted.count_total, shard.held(), shard.dropped()),
+        (0, 16_384, 1_000_000 - 16_384)
+    );
+}

@@ -1,5 +1,6 @@
 //! What the kernel knows about this machine's network: its interfaces, addresses and tunnels.
 
+mod beacon;
 mod claims;
 mod cores;
 mod driver;
@@ -9,6 +10,7 @@ mod memory;
 pub mod netlink;
 mod sources;
 
+pub use beacon::Beacon;
 pub(crate) use claims::Claim;
 pub use claims::OwnTunnel;
 pub use cores::{allowed_cores, pin_thread};
@@ -46,10 +48,18 @@ impl Host {
 
     /// Asks the kernel about the calling thread's network namespace.
     pub fn read() -> Result<Self> {
+        Self::read_with(&[])
+    }
+
+    /// The same, as if the host also had these addresses.
+    pub fn read_with(more: &[Address]) -> Result<Self> {
         let links = netlink::links().context("cannot list the interfaces")?;
         let addresses = netlink::addresses().context("cannot list the host's addresses")?;
         let addresses = addresses.iter().flat_map(|own| [Some(own.address), own.broadcast]);
-        Ok(Self::new(addresses.flatten(), links.iter().filter_map(claims::of_link)))
+        Ok(Self::new(
+            addresses.flatten().chain(more.iter().copied()),
+            links.iter().filter_map(claims::of_link),
+        ))
     }
 
     fn new(
@@ -99,7 +109,8 @@ impl Host {
 
     fn is_for_node(&self, ip: &Ip, payload: &[u8]) -> bool {
         match self.addresses.get(&ip.destination) {
-            None => !ip.destination.is_group() && Roce::is_carried_by(ip, payload) == Ok(true),
+            _ if ip.destination.is_group() => false,
+            None => Roce::is_carried_by(ip, payload) == Ok(true),
             Some(_) if credit::is_carried_by(ip, payload) => true,
             Some(&classes) => Tunnel::identify(ip, payload).is_some_and(|tunnel| {
                 let mut matching = Claim::matching(&tunnel).into_iter();

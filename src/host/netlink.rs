@@ -2,8 +2,8 @@
 
 use crate::wire::Address;
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
-    NetlinkBuffer, NetlinkMessage, NlasIterator, Parseable, ParseableParametrized,
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST, NLMSG_DONE,
+    NLMSG_ERROR, NetlinkBuffer, NetlinkMessage, NlasIterator, Parseable, ParseableParametrized,
 };
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkMessage};
@@ -26,8 +26,17 @@ pub(super) struct OwnAddress {
 /// Asks the kernel to make, change or delete something.
 pub fn change(request: Request) -> io::Result<()> {
     // In a request to delete, these bits mean something else.
-    let making = if matches!(request, Request::DelLink(_)) { 0 } else { NLM_F_CREATE | NLM_F_EXCL };
+    let making = if matches!(request, Request::DelLink(_) | Request::DelAddress(_)) {
+        0
+    } else {
+        NLM_F_CREATE | NLM_F_EXCL
+    };
     call(request, NLM_F_ACK | making).map(drop)
+}
+
+/// Makes something, or replaces it if it is there.
+pub(super) fn renew(request: Request) -> io::Result<()> {
+    call(request, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE).map(drop)
 }
 
 /// A non-blocking socket that has a message whenever a link or an address changes.

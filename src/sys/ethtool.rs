@@ -90,13 +90,8 @@ unsafe fn call(interface: &str, request: &[u32], len: usize) -> io::Result<Vec<u
     )?;
     let mut words = vec![0; len];
     words[..request.len()].copy_from_slice(request);
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() },
-    };
-    for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
-        *slot = byte as libc::c_char;
-    }
+    let mut request = super::interface_request(interface);
+    request.ifr_ifru.ifru_data = words.as_mut_ptr().cast();
     // SAFETY: the name ends in a NUL, and the caller vouches for the length of `words`.
     match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
         0 => Ok(words),

@@ -12,8 +12,33 @@ pub(crate) use read_ahead::ReadAhead;
 pub use write_behind::WriteBehind;
 
 use rustix::thread::UnshareFlags;
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+
+/// Makes a tun device, which lasts as long as the descriptor does. The kernel puts a free number in
+/// place of `%d` in its name, which is returned.
+pub(crate) fn make_tun(pattern: &str) -> io::Result<(File, String)> {
+    let file = OpenOptions::new().read(true).write(true).open("/dev/net/tun")?;
+    let mut request = interface_request(pattern);
+    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as libc::c_short;
+    // SAFETY: this call reads and writes an `ifreq`, and follows no pointer in it.
+    if unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let name = request.ifr_name.iter().take_while(|byte| **byte != 0);
+    Ok((file, name.map(|byte| char::from(*byte as u8)).collect()))
+}
+
+/// Its name is cut to fit, and ends in a NUL.
+fn interface_request(name: &str) -> libc::ifreq {
+    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_data: std::ptr::null_mut() };
+    let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru };
+    for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
+        *slot = byte as libc::c_char;
+    }
+    request
+}
 
 /// Moves the calling thread into a new network namespace.
 pub fn unshare_network() -> io::Result<()> {

@@ -20,6 +20,7 @@ const LOWER: usize = 24;
 const GRANT: u8 = 1;
 const REPORT: u8 = 2;
 const WANTS_REPORT: u8 = 1;
+const IS_CLOSED: u8 = 1;
 
 /// From a switch to a node. Its counts are of IP bytes, since the epoch began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,6 +65,21 @@ pub(crate) fn is_carried_by(ip: &Ip, payload: &[u8]) -> bool {
     ip.protocol == protocol::UDP
         && ip.fragment != Fragment::Later
         && Udp::parse(payload).is_ok_and(|udp| udp.destination_port == PORT)
+}
+
+impl Report {
+    /// As [`Message::append`]. `is_closed` says that the node wants no further flows: it is nearly
+    /// full, or is being emptied.
+    pub fn append(self, is_closed: bool, source: Address, destination: Address, out: &mut Vec<u8>) {
+        Message::Report(self).append(source, destination, out);
+        let flags = out.len() - LEN + FLAGS;
+        out[flags] |= u8::from(is_closed) * IS_CLOSED;
+    }
+
+    /// Whether the report in `packet`, whose header is `ip`, says so.
+    pub fn says_closed(ip: &Ip, packet: &[u8]) -> bool {
+        packet.get(ip.header_len + Udp::LEN + FLAGS).is_some_and(|flags| flags & IS_CLOSED != 0)
+    }
 }
 
 impl Message {

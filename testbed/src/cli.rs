@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::{interop, node, replay, run, scenario, service, standing};
+use crate::{faults, interop, node, replay, run, scenario, service, standing};
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -30,6 +30,8 @@ enum Cli {
     Replay(replay::Settings),
     /// Check Spillway against Linux's Soft-RoCE, a stock Linux router and other kernels, in guests
     Interop(interop::Flags),
+    /// Break links, nodes and switches under load, and account for every packet
+    Faults(faults::Flags),
     /// Install the Debian package in a systemd guest, and put its service to work
     Service(service::Flags),
     /// Write man pages and shell completions under a package's /usr/share
@@ -54,6 +56,7 @@ pub fn main() -> ExitCode {
         Cli::Keep(flags) => standing::keep(&flags),
         Cli::Replay(settings) => replay::run(&settings),
         Cli::Interop(flags) => interop::run(&flags),
+        Cli::Faults(flags) => faults::run(&flags),
         Cli::Service(flags) => service::run(&flags),
         Cli::Manual { share } => spill_node::write_manual(Cli::command(), &share),
         Cli::Node { arguments } => return node::be_node(arguments),

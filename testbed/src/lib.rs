@@ -9,6 +9,7 @@ mod bridge;
 mod checks;
 mod cli;
 mod fabric;
+mod faults;
 mod guest;
 mod host;
 mod interop;

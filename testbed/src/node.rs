@@ -1,10 +1,13 @@
 //! Nodes as child processes of the lab.
 
+use crate::checks::wait_for;
 use crate::{End, Namespace};
 use rustix::process::{Pid, Signal, kill_process};
 use spill_node::{Command, ControlAddress, Reply, Status};
+use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::ffi::OsString;
+use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{self, Child, ExitCode, ExitStatus, Stdio};
@@ -14,6 +17,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// `spill-node status` finds this by itself, from inside the namespace.
+const CONTROL: &str = "@spillway/lab";
 
 /// The child's side of a [`NodeProcess`], for a program's `node` command. The parent holds the other end of standard input, and the kernel closes it
 /// however the parent ends.
@@ -42,14 +47,17 @@ impl NodeProcess {
 
     /// Starts `spill-node` with these arguments, and waits until it is ready.
     pub fn launch(lab: &Path, namespace: &Arc<Namespace>, arguments: &[&str]) -> Result<Self> {
-        // `spill-node status` finds this by itself, from inside the namespace.
-        let control = "@spillway/lab";
-        let mut command = process::Command::new(lab);
-        command.arg("node").args(arguments).args(["--control", control]);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let control = control.parse()?;
-        let mut child =
-            namespace.enter(|| command.spawn().context(format!("cannot run {}", lab.display())))?;
+        Self::launch_behind(&[], lab, namespace, arguments)
+    }
+
+    /// The same, through a `wrapper` that replaces itself with its arguments.
+    pub(crate) fn launch_behind(
+        wrapper: &[&str],
+        lab: &Path,
+        namespace: &Arc<Namespace>,
+        arguments: &[&str],
+    ) -> Result<Self> {
+        let (control, mut child) = (CONTROL.parse()?, spawn(wrapper, lab, namespace, arguments)?);
 
         let (sender, log) = mpsc::channel();
         let lines = BufReader::new(child.stderr.take().expect("it was piped")).lines();
@@ -118,6 +126,51 @@ impl NodeProcess {
         }
     }
 
+    /// Runs one of `spill-node`'s commands on it. Returns what that printed, which must be little.
+    pub(crate) fn tool(&self, lab: &Path, arguments: &[&str]) -> Result<String> {
+        let mut child = spawn(&[], lab, &self.namespace, arguments)?;
+        wait_for(arguments[0], PATIENCE, || {
+            child.try_wait().map(|it| it.is_some()).context("cannot wait")
+        })?;
+        let output = child.wait_with_output().context("cannot read what it printed")?;
+        match output.status.success() {
+            true => Ok(String::from_utf8_lossy(&output.stdout).into()),
+            false => Err(Error::new(String::from_utf8_lossy(&output.stderr).trim())),
+        }
+    }
+
+    /// How long all its threads have run.
+    pub(crate) fn cpu_time(&self) -> Result<Duration> {
+        let of = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<u64>()
+                .ok()
+        };
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id()))
+            .context("cannot list a node's threads")?;
+        threads
+            .flatten()
+            .map(of)
+            .sum::<Option<u64>>()
+            .map(Duration::from_nanos)
+            .ok_or_else(|| Error::new("the kernel keeps no scheduler statistics"))
+    }
+
+    pub(crate) fn resident(&self) -> Result<ByteCount> {
+        let pages = fs::read_to_string(format!("/proc/{}/statm", self.id()))
+            .context("cannot read a node's memory")?;
+        let pages: u64 = pages
+            .split(' ')
+            .nth(1)
+            .unwrap_or_default()
+            .parse()
+            .context("cannot read a node's memory")?;
+        Ok(ByteCount(pages * rustix::param::page_size() as u64))
+    }
+
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         kill_process(Pid::from_child(&self.child), signal).context("cannot signal the node")
@@ -137,6 +190,14 @@ impl NodeProcess {
         }
         Err(Error::new(format!("the node was still running after {PATIENCE:?}")))
     }
+}
+
+fn spawn(wrapper: &[&str], lab: &Path, namespace: &Namespace, arguments: &[&str]) -> Result<Child> {
+    let words = Vec::from_iter(wrapper.iter().map(Path::new).chain([lab]));
+    let mut command = process::Command::new(words[0]);
+    command.args(&words[1..]).arg("node").args(arguments).args(["--control", CONTROL]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    namespace.enter(|| command.spawn().context(format!("cannot run {}", words[0].display())))
 }
 
 impl Drop for NodeProcess {

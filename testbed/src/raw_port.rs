@@ -59,6 +59,11 @@ impl RawPort {
         self.refused + self.port.counters().kernel_drops()
     }
 
+    /// What waits for the interface to take it.
+    pub fn unsent(&mut self) -> u64 {
+        self.port.counters().unsent as u64
+    }
+
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.port.as_fd()
     }

@@ -76,6 +76,15 @@ impl End {
         })
     }
 
+    pub(crate) fn set_mtu(&self, mtu: usize) -> Result<()> {
+        self.with_interface(|interface| {
+            let mut link = LinkMessage::default();
+            link.header.index = interface.index;
+            link.attributes.push(LinkAttribute::Mtu(mtu as u32));
+            netlink::change(Request::SetLink(link)).context(format!("cannot change {}", self.name))
+        })
+    }
+
     /// Routes `prefix` through `gateway`, which is on its link.
     pub fn add_route(&self, prefix: Prefix, gateway: Address) -> Result<()> {
         let mut route = RouteMessage::default();

@@ -6,8 +6,8 @@ use spillway::wire::credit::Grant;
 use std::time::Duration;
 
 pub(crate) struct CreditControl {
-    /// The switch's current run, and the one before it, whose late grants are ignored.
-    epochs: [Option<u32>; 2],
+    /// The switch's current run, and those before it, whose late grants are refused.
+    epochs: [Option<u32>; 4],
     limit: u64,
     /// Counts on during a fallback, as the switch's own count does.
     sent: u64,
@@ -21,7 +21,7 @@ impl CreditControl {
     pub fn new(now: Time, config: &Config) -> Self {
         let timeout = config.grant_timeout;
         Self {
-            epochs: [None; 2],
+            epochs: [None; 4],
             limit: 0,
             sent: 0,
             timeout,
@@ -51,18 +51,18 @@ impl CreditControl {
         self.sent = self.sent.saturating_add(len.into());
     }
 
-    /// Returns the count of bytes sent, unless the grant is from the switch's previous run.
+    /// Returns the count of bytes sent, unless the grant is stale: overtaken, or from an earlier run
+    /// of the switch. A stale one is no sign of life.
     pub fn on_grant(&mut self, now: Time, grant: &Grant) -> Option<u64> {
         match self.epochs.iter().position(|epoch| *epoch == Some(grant.epoch)) {
-            // Both counts only grow, so a repeated or overtaken grant changes nothing.
-            Some(0) => {
-                (self.limit, self.sent) = (self.limit.max(grant.limit), self.sent.max(grant.used))
-            }
+            Some(0) if grant.limit < self.limit => return None,
+            Some(0) => (self.limit, self.sent) = (grant.limit, self.sent.max(grant.used)),
             // Epochs have no order, so the late one may have been taken for the new. If so, it
             // falls silent, and the other takes over again well before a fallback.
             Some(_) if now - self.heard_at <= self.timeout / 4 => return None,
             _ => {
-                self.epochs = [Some(grant.epoch), self.epochs[0]];
+                self.epochs.rotate_right(1);
+                self.epochs[0] = Some(grant.epoch);
                 (self.limit, self.sent) = (grant.limit, grant.used);
             }
         }

@@ -14,9 +14,9 @@ use crate::packet::{Held, Identity};
 use crate::queue::Gate;
 use crate::scheduler::Scheduler;
 use crate::sent::Sent;
-use crate::table::{Hint, Key, Table};
+use crate::table::{Hint, Key, QueueId, Table};
 use crate::{Config, Departure, Egress, Link, Load};
-use foldhash::fast::FixedState;
+use spillway::hash::{Keyed, keyed};
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Report};
 use spillway::wire::{Address, Flow, Psn};
@@ -30,6 +30,7 @@ const EXPIRY_BUDGET: usize = 1024;
 /// The queues of one shard, holding packets of type `P`.
 pub struct Reinjector<P> {
     config: Config,
+    hasher: Keyed,
     link: Arc<Link>,
     pool_frames: usize,
     entries: Entries<Held<P>>,
@@ -45,6 +46,8 @@ pub struct Reinjector<P> {
     went_back: u64,
     /// When the queues are next checked for expired packets, and the queue to go on from.
     sweep: (Time, usize),
+    /// The queue that an evacuation goes on from.
+    evacuating: usize,
 }
 
 impl<P: Load> Reinjector<P> {
@@ -63,6 +66,8 @@ impl<P: Load> Reinjector<P> {
             held_frames: 0,
             went_back: 0,
             sweep: (Time::ZERO, 0),
+            evacuating: 0,
+            hasher: keyed(config.seed),
             config,
             link,
             pool_frames,
@@ -123,7 +128,7 @@ impl<P: Load> Reinjector<P> {
         self.table.networks.find(destination).map_or(destination, |(prefix, _)| prefix.address)
     }
 
-    /// Takes in a grant from `switch`. Returns the report that answers it.
+    /// Takes in a grant from `switch`. Returns the report that answers it, unless it is stale.
     pub fn handle_grant(&mut self, now: Time, switch: Address, grant: &Grant) -> Option<Report> {
         let key = Key::named(Egress { switch, queue: grant.queue });
         let id = self.table.find_or_add(now, &key, &mut Hint::default(), &self.config)?;
@@ -206,17 +211,12 @@ impl<P: Load> Reinjector<P> {
                 self.sweep = (now + interval, 0);
                 return;
             };
-            let queue = &mut self.table[id];
-            let bytes = queue.bytes;
-            let Some((packet, arrived)) = queue.pop_expired(now, cutoff, &mut self.entries) else {
+            let Some((packet, _)) = self.pop_older(now, id, cutoff) else {
                 self.scheduler.feed(id, &mut self.table);
                 self.sweep.1 += 1;
                 continue;
             };
-            self.held -= 1;
-            self.held_frames -= packet.frames();
-            self.recorder.on_lost(queue, Loss::Expired);
-            self.recorder.on_left(now, queue, bytes, arrived);
+            self.recorder.on_lost(&self.table[id], Loss::Expired);
             depart(Departure::Expired(packet));
         }
     }
@@ -237,18 +237,37 @@ impl<P: Load> Reinjector<P> {
 
     /// Gives up every held packet.
     pub fn abandon(&mut self, now: Time, mut give_up: impl FnMut(P)) {
-        let mut position = 0;
-        while let Some(id) = self.table.nth(position) {
-            std::iter::from_fn(|| self.table[id].pop(now, &mut self.entries))
-                .for_each(&mut give_up);
-            position += 1;
+        self.evacuate(now, usize::MAX, |packet, _| give_up(packet));
+    }
+
+    /// Gives up to `most` held packets away, each queue's in order, with their times of arrival.
+    pub fn evacuate(&mut self, now: Time, most: usize, mut take: impl FnMut(P, Time)) {
+        let rest = self.held.saturating_sub(most);
+        while self.held > rest {
+            let Some(id) = self.table.nth(self.evacuating) else {
+                self.evacuating = 0;
+                continue;
+            };
+            match self.pop_older(now, id, Time::NEVER) {
+                Some((packet, arrived)) => take(packet, arrived),
+                None => self.evacuating += 1,
+            }
         }
-        (self.held, self.held_frames) = (0, 0);
+    }
+
+    /// Takes a queue's next packet out of turn, if it arrived before `cutoff`.
+    fn pop_older(&mut self, now: Time, id: QueueId, cutoff: Time) -> Option<(P, Time)> {
+        let (bytes, queue) = (self.table[id].bytes, &mut self.table[id]);
+        let (packet, arrived) = queue.pop_expired(now, cutoff, &mut self.entries)?;
+        self.held -= 1;
+        self.held_frames -= packet.frames();
+        self.recorder.on_left(now, queue, bytes, arrived);
+        Some((packet, arrived))
     }
 
     #[inline]
     fn hash(&self, flow: Flow) -> u32 {
-        let hash = FixedState::with_seed(self.config.seed).hash_one(flow);
+        let hash = self.hasher.hash_one(flow);
         (hash >> 32 ^ hash) as u32
     }
 }

@@ -63,6 +63,17 @@ fn a_restarted_switch_learns_what_is_held_and_its_old_grants_are_ignored() {
 }
 
 #[test]
+fn stale_grants_are_refused_and_are_no_sign_of_life() {
+    let mut rig = holding(10);
+    for epoch in 1..=3 {
+        grant(&mut rig, epoch, 1000, 1000);
+    }
+    assert_eq!((grant(&mut rig, 1, 9000, 0), rig.left.len()), (None, 0));
+    assert!((0..40).all(|_| grant(&mut rig, 3, 999, 0).is_none()));
+    assert_eq!(rig.left.len(), 10, "it has fallen back");
+}
+
+#[test]
 fn a_late_grant_from_an_epoch_never_seen_does_not_lock_out_the_live_one() {
     let mut rig = holding(10);
     grant(&mut rig, 11, 0, 0);

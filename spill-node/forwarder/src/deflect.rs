@@ -99,7 +99,7 @@ impl Deflector {
         self.settings.credit != Credit::Off
     }
 
-    /// Whether the node answers heartbeats. A silent one gets only what would be dropped.
+    /// Whether the node answers heartbeats. A silent one gets no detours, and no packets while another answers.
     pub fn is_alive(&self, now: Time, node: usize) -> bool {
         self.grants() && now - self.nodes[node].heard_at <= self.settings.timeout.0
     }
@@ -117,13 +117,17 @@ impl Deflector {
     }
 
     /// The account for a packet of `flow` that cannot go to `hop` now, unless that port does not deflect.
-    pub fn plan(&mut self, flow: u64, hop: Hop, class: Class) -> Option<Away> {
+    pub fn plan(&mut self, now: Time, flow: u64, hop: Hop, class: Class) -> Option<Away> {
         if let Some(away) = self.away(flow) {
             return Some(away);
         }
         let ledger = self.ledger_of(hop, class)?;
-        // Rendezvous hashing: each flow keeps its node when another is added or removed.
-        let weight = |node: &usize| FixedState::with_seed(flow).hash_one(self.nodes[*node].address);
+        // Rendezvous hashing: each flow keeps its node when another dies, fills up or comes back.
+        let weight = |&node: &usize| {
+            let (is_alive, Node { address, status, .. }) =
+                (self.is_alive(now, node), &self.nodes[node]);
+            (is_alive, is_alive && !status.closed, FixedState::with_seed(flow).hash_one(address))
+        };
         let node = (0..self.nodes.len()).max_by_key(weight)?;
         let own =
             (self.settings.credit == Credit::PerFlow).then(|| self.open_account(ledger, node));
@@ -200,14 +204,14 @@ impl Deflector {
         was_granted
     }
 
-    pub fn on_report(&mut self, now: Time, from: Address, report: &Report) {
+    pub fn on_report(&mut self, now: Time, from: Address, report: &Report, is_closed: bool) {
         let Some(node) = self.nodes.iter().position(|node| node.address == from) else { return };
         let mut accounts = self.ledgers.iter_mut().flat_map(|ledger| &mut ledger.accounts);
         if report.epoch == self.epoch
             && let Some(account) = accounts.find(|it| it.id == report.queue && it.node == node)
         {
             account.on_report(report);
-            self.nodes[node].heard_at = now;
+            (self.nodes[node].heard_at, self.nodes[node].status.closed) = (now, is_closed);
         }
     }
 

@@ -46,7 +46,7 @@ impl Forwarder {
         if let (Ok(credit::Message::Report(report)), Some(deflector)) =
             (credit::Message::parse(&ip, packet), &mut self.deflector)
         {
-            deflector.on_report(now, ip.source, &report);
+            deflector.on_report(now, ip.source, &report, credit::Report::says_closed(&ip, packet));
         } else if let Some(reply) = echo::reply(&ip, packet) {
             let header = Ethernet::new(ethernet.source, ethernet.destination, ethernet.ether_type);
             self.originate(now, port, &header.frame(&reply), cache);

@@ -106,6 +106,8 @@ pub struct NodeStatus {
     pub address: String,
     /// Whether it answers heartbeats. Without credit there are none.
     pub answers: bool,
+    /// Whether its last report said that it is nearly full, or is being emptied.
+    pub closed: bool,
     /// Packets sent to it.
     pub deflected: u64,
     /// Packets that came back.
@@ -145,8 +147,12 @@ impl fmt::Display for Status {
                 )?;
             }
         }
-        for NodeStatus { address, answers, deflected, returned } in &self.nodes {
-            let state = if *answers { "answers heartbeats" } else { "no credit" };
+        for NodeStatus { address, answers, closed, deflected, returned } in &self.nodes {
+            let state = match (answers, closed) {
+                (true, true) => "wants no further flows",
+                (true, false) => "answers heartbeats",
+                (false, _) => "no credit",
+            };
             writeln!(f, "  node {address}: deflected {deflected}, returned {returned}; {state}")?;
         }
         Ok(())

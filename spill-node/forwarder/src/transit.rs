@@ -143,7 +143,7 @@ impl Forwarder {
             self.mirror(now, node, &transit.header, &copy, cache);
             return self.overflow(transit, DropReason::BufferFull, cache);
         }
-        match deflector.and_then(|deflector| deflector.plan(flow, hop, class)) {
+        match deflector.and_then(|deflector| deflector.plan(now, flow, hop, class)) {
             Some(away) => self.deflect(now, transit, away, cache),
             None => self.overflow(transit, DropReason::BufferFull, cache),
         }

@@ -47,11 +47,14 @@ impl Session {
     }
 
     /// Runs until a bound is reached, the client stops writing, or `node_runs` is closed.
-    pub async fn run(mut self, interface: String, node_runs: Receiver<()>) -> io::Result<()> {
+    pub async fn run(mut self, interfaces: Vec<String>, node_runs: Receiver<()>) -> io::Result<()> {
         let program = concat!("spill-node ", env!("CARGO_PKG_VERSION"));
-        let header = [Block::Section(program), Block::Interface(&interface)].map(Block::encode);
-        self.bytes = header.concat().len() as u64;
-        self.send(&header.concat(), 0).await?;
+        let header = [Block::Section(program)]
+            .into_iter()
+            .chain(interfaces.iter().map(|it| Block::Interface(it)));
+        let header = Vec::from_iter(header.flat_map(Block::encode));
+        self.bytes = header.len() as u64;
+        self.send(&header, 0).await?;
 
         let mut reason = "its duration";
         let ended_by = loop {
@@ -114,7 +117,7 @@ impl Session {
     fn encode(&self, record: &Record) -> Vec<u8> {
         let comment = record.reason.map(|(name, meaning)| format!("dropped: {name}: {meaning}"));
         Block::Packet {
-            interface: 0,
+            interface: record.interface,
             time: self.clock.since_epoch(record.time),
             data: &record.data,
             wire_len: record.wire_len,

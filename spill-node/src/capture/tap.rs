@@ -40,6 +40,7 @@ pub(crate) struct Rings {
 }
 
 struct Ring {
+    interface: u32,
     bytes: Consumer<u8>,
     /// What has been taken, and is not yet a whole record.
     partial: Vec<u8>,
@@ -49,6 +50,7 @@ struct Ring {
 }
 
 pub(crate) struct Record {
+    pub interface: u32,
     pub time: Time,
     pub point: Point,
     pub reason: Option<&'static (&'static str, &'static str)>,
@@ -58,10 +60,11 @@ pub(crate) struct Record {
     pub missed_before: u64,
 }
 
-pub(crate) fn taps(order: Order, workers: usize) -> (Vec<Tap>, Rings) {
+/// One for each interface of each worker in turn.
+pub(crate) fn taps(order: Order, workers: usize, interfaces: usize) -> (Vec<Tap>, Rings) {
     let until = order.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
     let until = Arc::new(AtomicU64::new(until.as_nanos()));
-    let pair = |_| {
+    let pair = |lane: usize| {
         let ((mut ring, mut bytes), missed) = (RingBuffer::new(RING_LEN), Arc::default());
         // This takes the page faults here, and not on the worker.
         ring.write_chunk(RING_LEN).expect("it is empty").commit_all();
@@ -73,9 +76,18 @@ pub(crate) fn taps(order: Order, workers: usize) -> (Vec<Tap>, Rings) {
             missed: Arc::clone(&missed),
             until: Arc::clone(&until),
         };
-        (Tap(Some(Box::new(probe))), Ring { bytes, partial: Vec::new(), missed, missed_told: 0 })
+        (
+            Tap(Some(Box::new(probe))),
+            Ring {
+                interface: (lane % interfaces) as u32,
+                bytes,
+                partial: Vec::new(),
+                missed,
+                missed_told: 0,
+            },
+        )
     };
-    let (taps, rings) = (0..workers).map(pair).unzip();
+    let (taps, rings) = (0..workers * interfaces).map(pair).unzip();
     (taps, Rings { rings, until })
 }
 
@@ -218,6 +230,7 @@ impl Ring {
                 std::array::from_fn(|i| u64::from_ne_bytes(header.as_chunks().0[i]));
             let Some((data, rest)) = rest.split_at_checked(len as usize) else { break };
             records.push(Record {
+                interface: self.interface,
                 time: Time::from_nanos(time),
                 point: match fate {
                     ARRIVING => Point::Arriving,

@@ -1,6 +1,8 @@
 //! Where a node's control socket is.
 
+use super::client::PATIENCE;
 use rustix::fs::Access;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use spillway::port::retry_while_busy;
 use spillway::{Context, Error, Result};
 use std::collections::BTreeSet;
@@ -68,8 +70,23 @@ impl ControlAddress {
         SocketAddr::from_pathname(path).map(Self).map_err(|_| too_long(path.display()))
     }
 
+    /// A node that is stopped accepts nobody, and once its backlog is full this would wait for ever.
     pub(super) fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect_addr(&self.0)
+        let address = match self.0.as_pathname() {
+            Some(path) => SocketAddrUnix::new(path),
+            None => {
+                SocketAddrUnix::new_abstract_name(self.0.as_abstract_name().unwrap_or_default())
+            }
+        };
+        let stream = UnixStream::from(net::socket_with(
+            AddressFamily::UNIX,
+            SocketType::STREAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )?);
+        stream.set_write_timeout(Some(PATIENCE))?;
+        net::connect(&stream, &address?)?;
+        Ok(stream)
     }
 
     /// Clears away the socket of a node that was killed. Anything else at the address is an error.

@@ -28,7 +28,7 @@ pub enum Command {
     Status,
     /// Stop reinjecting.
     Pause,
-    /// Reinject again.
+    /// Reinject again, and end a drain.
     Resume,
     /// Give the history of what was held or queued, where `--history` has kept one.
     History,
@@ -38,6 +38,8 @@ pub enum Command {
     Destinations,
     /// Give the episodes that it remembers.
     Episodes,
+    /// Ask switches to send no more, and go on reinjecting. The answer does not wait for it to empty.
+    Drain,
 }
 
 /// What a request's line asks for.

@@ -1,7 +1,7 @@
 //! What the control thread does for each request.
 
 use super::supervisor::{State, Supervisor};
-use super::systemd;
+use super::{served, systemd};
 use crate::capture::{self, Order, Session};
 use crate::control::{Call, Command, Reply, Request};
 use crate::log::{self, Level};
@@ -38,16 +38,23 @@ impl Supervisor {
             Command::Status => {}
             Command::Pause => self.enter(State::Paused)?,
             Command::Resume => self.enter(State::Running)?,
+            Command::Drain => self.enter(State::Withdrawn)?,
             Command::Reload => return self.reload().await.map(Reply::Reloaded),
             Command::History => {
                 let reports = self.inquire(Detail::History).await?;
-                return Ok(Reply::History(reports.into_iter().map(|it| it.history).collect()));
+                return Ok(Reply::History(
+                    reports
+                        .into_iter()
+                        .filter(|it| it.interface == 0)
+                        .map(|it| it.history)
+                        .collect(),
+                ));
             }
             Command::Destinations => {
                 let reports = self.inquire(Detail::Destinations).await?;
                 return Ok(Reply::Destinations(Destination::gather(
                     &reports,
-                    self.orders().may_send,
+                    &self.orders().ports,
                 )));
             }
             Command::Episodes => {
@@ -58,9 +65,8 @@ impl Supervisor {
                 ));
             }
         }
-        self.refresh_interface()?;
-        let reports = self.dispatch().await?;
-        Ok(Reply::Status(Box::new(self.status(&reports))))
+        served::refresh(&mut self.served, &mut self.throttle)?;
+        Ok(Reply::Status(self.look().await?.into()))
     }
 
     fn enter(&mut self, state: State) -> Result<()> {
@@ -95,9 +101,9 @@ impl Supervisor {
                 self.reloads.error = self.recipe.file.as_ref().map(|_| error.cause().into());
             }
         }
-        let reports = self.dispatch().await;
+        let status = self.look().await;
         systemd::ready();
-        self.digest.skip_warnings(&self.status(&reports?));
+        self.digest.skip_warnings(&status?);
         outcome
     }
 
@@ -107,7 +113,7 @@ impl Supervisor {
         let mut said = match reloaded.changed.join(", ") {
             keys if keys.is_empty() => "reloaded; the settings in force are as they were".into(),
             keys => {
-                self.crew.retune(&reloaded.settings);
+                self.crew.retune(&reloaded.settings, &self.served);
                 format!("reloaded {keys}")
             }
         };
@@ -135,12 +141,12 @@ impl Supervisor {
                 .fix("stop it, or wait for it"));
         }
         let client = Async::new(client).context("cannot serve the capture")?;
-        let (taps, rings) = capture::taps(order.clone(), self.crew.len());
+        let (taps, rings) = capture::taps(order.clone(), self.crew.len(), self.served.len());
         self.crew.order(&self.orders(), taps).await?;
         self.throttle.write(Level::Info, "a capture has started");
         let (node_runs, receiver) = async_channel::bounded(1);
-        let task = executor
-            .spawn(Session::new(order, rings, client).run(self.interface.name.clone(), receiver));
+        let names = self.served.iter().map(|port| port.now.name.clone()).collect();
+        let task = executor.spawn(Session::new(order, rings, client).run(names, receiver));
         self.capture = Some(Capture { task, node_runs });
         Ok(())
     }

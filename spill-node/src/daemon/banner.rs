@@ -1,30 +1,37 @@
 //! What a node says as it starts: what it got, why, and what to watch for.
 
+use super::Served;
 use crate::settings::Settings;
 use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
 use spillway::port::{Mode, Opened};
 use spillway::units::Rate;
+use spillway::wire::Prefix;
 use std::net::SocketAddr;
 
 pub(super) fn describe(
     settings: &Settings,
-    interface: &Interface,
+    served: &[Served],
     opened: &Opened,
-    speed: Rate,
+    workers: usize,
     metrics: Option<SocketAddr>,
 ) -> String {
-    let Interface { name, mac, mtu, rx_queues, .. } = interface;
-    let Opened { pool, mode, reasons, ports, .. } = opened;
-    let workers = settings.workers(interface).min(ports[0].len());
+    let Opened { pool, mode, reasons, .. } = opened;
+    let (interface, speed) =
+        (&served[0].now, Rate::from_bps(served.iter().map(|it| it.speed.bps()).sum()));
     let pages = if pool.is_on_huge_pages() { ", on huge pages" } else { "" };
-    let (packet_len, held) = capacity(pool, *mtu);
+    let (packet_len, held) = capacity(pool, interface.mtu);
 
-    let mut rows = vec![(
-        "port",
-        format!("{name}, {mac}, MTU {mtu}, {speed}, RX queues: {rx_queues}, workers: {workers}"),
-    )];
+    let port = |Served { now: Interface { name, mac, mtu, rx_queues, .. }, speed, .. }: &Served| {
+        (
+            "port",
+            format!(
+                "{name}, {mac}, MTU {mtu}, {speed}, RX queues: {rx_queues}, workers: {workers}"
+            ),
+        )
+    };
+    let mut rows = Vec::from_iter(served.iter().map(port));
     rows.push(("io", mode.to_string()));
     rows.extend(reasons.iter().map(|reason| ("", reason.clone())));
     rows.push((
@@ -54,27 +61,46 @@ pub(super) fn describe(
         ));
     }
     rows.extend(settings.machine.describe(interface).map(|text| ("cpu", text)));
-    let (feedback, rate, max_hold) =
-        (settings.feedback, settings.rate.unwrap_or(speed), settings.max_hold);
+    let (feedback, rate, max_hold) = (
+        settings.feedback,
+        Rate::from_bps(served.iter().map(|it| it.rate(settings).bps()).sum()),
+        settings.max_hold,
+    );
     rows.push((
         "drain",
         format!("feedback {feedback}, at up to {rate}, holding for up to {max_hold:?}"),
     ));
     rows.extend(steering(settings).map(|text| ("", text)));
-    let sources = Vec::from_iter(settings.allow_from.iter().map(|it| it.network().to_string()));
-    rows.push((
-        "from",
-        match &sources[..] {
-            [] => "anyone: the node trusts the link. To limit that, pass --allow-from".into(),
-            few if few.len() <= 8 => few.join(", "),
-            many => format!("{} networks", many.len()),
-        },
-    ));
+    let trust = || "anyone: the node trusts the link. To limit that, pass --allow-from".into();
+    rows.push(("from", networks(&settings.allow_from).unwrap_or_else(trust)));
+    rows.extend(networks(&settings.allow_to).map(|text| ("to", text)));
+    rows.extend(
+        settings
+            .anycast
+            .iter()
+            .map(|it| ("any", format!("{it}, held while the node is healthy and has room"))),
+    );
     rows.extend(metrics.map(|address| ("see", format!("http://{address}/metrics and /healthz"))));
-    rows.extend(notes(settings, interface, *mode, workers).into_iter().map(|note| ("note", note)));
+    let mut notes = Vec::from_iter(
+        (0..served.len()).flat_map(|port| notes(settings, port, &served[port].now, *mode, workers)),
+    );
+    notes.extend((settings.feedback == Feedback::Steered && settings.steering.mark_tunnel.is_none()).then(|| {
+        "without --mark-tunnel only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into()
+    }));
+    rows.extend(notes.into_iter().map(|note| ("note", note)));
 
     let rows: String = rows.iter().map(|(label, text)| format!("  {label:<6} {text}\n")).collect();
     format!("spill-node {}\n{rows}", env!("CARGO_PKG_VERSION"))
+}
+
+fn networks(prefixes: &[Prefix]) -> Option<String> {
+    match prefixes.len() {
+        0 => None,
+        1..=8 => {
+            Some(Vec::from_iter(prefixes.iter().map(|it| it.network().to_string())).join(", "))
+        }
+        many => Some(format!("{many} networks")),
+    }
 }
 
 fn steering(settings: &Settings) -> impl Iterator<Item = String> {
@@ -96,12 +122,18 @@ fn capacity(pool: &Pool, mtu: usize) -> (usize, u64) {
     (len, (pool.in_stock() / pool.frames_for(len) * len) as u64)
 }
 
-fn notes(settings: &Settings, interface: &Interface, mode: Mode, workers: usize) -> Vec<String> {
+fn notes(
+    settings: &Settings,
+    port: usize,
+    interface: &Interface,
+    mode: Mode,
+    workers: usize,
+) -> Vec<String> {
     let Interface { name, mtu, .. } = interface;
     let mut notes = Vec::new();
     let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
     note(
-        workers < settings.workers(interface),
+        workers < settings.workers(interface) && interface.rx_queues as usize == workers,
         format!(
             "each worker needs an RX queue, so there are {workers}; for more, first run: ethtool -L {name} combined N"
         ),
@@ -128,8 +160,10 @@ fn notes(settings: &Settings, interface: &Interface, mode: Mode, workers: usize)
         ),
     );
     note(
-        settings.feedback == Feedback::Steered && settings.steering.mark_tunnel.is_none(),
-        "without --mark-tunnel only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into(),
+        settings.interfaces().count() > 1 && settings.gateway(port).is_none(),
+        format!(
+            "{name} cannot take over a dead port's packets; for that, pass --gateway {name}=MAC"
+        ),
     );
     note(
         settings.no_promiscuous,

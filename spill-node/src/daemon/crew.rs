@@ -1,17 +1,17 @@
 //! The worker threads, as the control thread sees them.
 
+use super::Served;
 use crate::capture::Tap;
 use crate::log::{self, Level};
 use crate::node::{Node, Peers, ReturnPath, Tuning};
 use crate::settings::Settings;
-use crate::worker::{Desk, Detail, Dispatch, Orders, Report, Worker};
+use crate::worker::{Desk, Detail, Dispatch, Lane, Orders, Report, Worker};
 use async_io::Timer;
 use crossbeam_queue::ArrayQueue;
 use reinjector::Link;
-use spillway::host::Interface;
 use spillway::pool::{Cache, Pool};
 use spillway::port::{Doorbell, Port};
-use spillway::units::{Rate, Time};
+use spillway::units::Time;
 use spillway::wire::Mac;
 use spillway::{Context, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -24,10 +24,9 @@ const POLL: Duration = Duration::from_micros(200);
 
 pub(super) struct Crew {
     pub pool: Arc<Pool>,
-    pub rate: Rate,
     pub tuning: Arc<Tuning>,
-    speed: Rate,
-    link: Arc<Link>,
+    /// By interface.
+    links: Vec<Arc<Link>>,
     members: Vec<Member>,
     serial: u64,
 }
@@ -35,32 +34,53 @@ pub(super) struct Crew {
 struct Member {
     desk: Arc<Desk>,
     doorbell: Doorbell,
-    ports: usize,
+    /// How many sockets each of its lanes has.
+    sockets: Vec<usize>,
     thread: JoinHandle<Worker>,
 }
 
+/// What the workers need of one interface.
+pub(crate) struct Wiring {
+    pub mac: Mac,
+    pub link: Arc<Link>,
+    pub ports: Vec<Box<dyn Port>>,
+}
+
 impl Crew {
-    /// Starts the workers.
+    /// Starts `count` workers. `ports` are by interface.
     pub fn start(
         settings: &Settings,
-        interface: &Interface,
-        speed: Rate,
+        served: &[Served],
         pool: &Arc<Pool>,
         ports: Vec<Vec<Box<dyn Port>>>,
+        count: usize,
     ) -> Result<Self> {
-        let count = settings.workers(interface).min(ports[0].len());
-        let (rate, tuning) = (settings.rate.unwrap_or(speed), Arc::new(settings.tuning()));
-        let (link, ports) = (Arc::new(Link::new(rate, speed)), ports.into_iter().flatten());
-        let workers = assemble(settings, &tuning, interface.mac, &link, pool, ports, count)?;
+        let links = Vec::from_iter(
+            served.iter().map(|it| Arc::new(Link::new(it.rate(settings), it.speed))),
+        );
+        let wire = |(i, ports): (usize, _)| Wiring {
+            mac: served[i].now.mac,
+            link: Arc::clone(&links[i]),
+            ports,
+        };
+        let tuning = Arc::new(settings.tuning());
+        let workers = assemble(
+            settings,
+            &tuning,
+            pool,
+            ports.into_iter().enumerate().map(wire).collect(),
+            count,
+        )?;
         let start = |(shard, worker): (usize, Worker)| {
             let desk =
                 Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
-            let (doorbell, ports) = (worker.doorbell(), worker.port_count());
+            let (doorbell, sockets) =
+                (worker.doorbell(), worker.lanes.iter().map(|it| it.ports.len()).collect());
             let thread = spawn(shard, settings.machine.core(shard), worker, Arc::clone(&desk))?;
-            Ok(Member { desk, doorbell, ports, thread })
+            Ok(Member { desk, doorbell, sockets, thread })
         };
         let members = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
-        Ok(Self { pool: Arc::clone(pool), rate, tuning, speed, link, members, serial: 0 })
+        Ok(Self { pool: Arc::clone(pool), tuning, links, members, serial: 0 })
     }
 
     pub fn len(&self) -> usize {
@@ -68,27 +88,29 @@ impl Crew {
     }
 
     /// The workers take it on with their next orders.
-    pub fn retune(&mut self, settings: &Settings) {
-        (self.rate, self.tuning) =
-            (settings.rate.unwrap_or(self.speed), Arc::new(settings.tuning()));
-        self.link.set_rate(self.rate);
+    pub fn retune(&mut self, settings: &Settings, served: &[Served]) {
+        self.tuning = Arc::new(settings.tuning());
+        self.links.iter().zip(served).for_each(|(link, port)| link.set_rate(port.rate(settings)));
     }
 
     /// Gives every worker `orders`. Returns their reports, made once the orders were in force.
-    /// `taps` has one for each worker, or none.
-    pub async fn order(&mut self, orders: &Orders, mut taps: Vec<Tap>) -> Result<Vec<Report>> {
+    /// `taps` has one for each lane of each worker in turn, or none.
+    pub async fn order(&mut self, orders: &Orders, taps: Vec<Tap>) -> Result<Vec<Report>> {
         self.serial += 1;
-        for member in &self.members {
-            let report = Report::blank(member.ports);
-            let tap = taps.pop().unwrap_or_default();
-            let dispatch = Dispatch { serial: self.serial, orders: orders.clone(), tap, report };
+        let mut taps = taps.into_iter().chain(std::iter::repeat_with(Tap::default));
+        for (worker, member) in self.members.iter().enumerate() {
+            let blank =
+                |(interface, sockets): (usize, &usize)| Report::blank(worker, interface, *sockets);
+            let reports = member.sockets.iter().enumerate().map(blank).collect();
+            let taps = taps.by_ref().take(self.links.len()).collect();
+            let dispatch = Dispatch { serial: self.serial, orders: orders.clone(), taps, reports };
             member.desk.to_worker.force_push(Box::new(dispatch));
             member.doorbell.ring();
         }
         let (mut reports, mut waited) = (Vec::new(), Duration::ZERO);
         while let Some(member) = self.members.get(reports.len()) {
             match member.desk.from_worker.pop() {
-                Some(dispatch) if dispatch.serial == self.serial => reports.push(dispatch.report),
+                Some(dispatch) if dispatch.serial == self.serial => reports.push(dispatch.reports),
                 _ if waited < ANSWER_WITHIN => {
                     let start = Instant::now();
                     Timer::after((waited / 4).clamp(POLL, 50 * POLL)).await;
@@ -101,7 +123,7 @@ impl Crew {
                 }
             }
         }
-        Ok(reports)
+        Ok(reports.into_iter().flatten().collect())
     }
 
     /// Collects the workers, which have been ordered to stop, and settles their accounts.
@@ -113,38 +135,43 @@ impl Crew {
         workers.iter_mut().for_each(Worker::catch_up);
         workers.iter_mut().for_each(Worker::abandon);
         let report = |worker: &mut Worker| {
-            let mut report = Report::default();
-            worker.report(Time::now(), Detail::Nothing, &mut report);
-            report
+            let mut reports = worker.blank_reports();
+            worker.report(Time::now(), Detail::Nothing, &mut reports);
+            // Its cache goes back to the pool's stock as it is dropped, and is counted there.
+            reports[0].frames_cached = 0;
+            reports
         };
-        workers.iter_mut().map(report).collect()
+        workers.iter_mut().flat_map(report).collect()
     }
 }
 
-/// Makes `count` workers, and deals the ports out to them in turn.
+/// Makes `count` workers, and deals each interface's ports out to them in turn.
 pub(crate) fn assemble(
     settings: &Settings,
     tuning: &Arc<Tuning>,
-    own: Mac,
-    link: &Arc<Link>,
     pool: &Arc<Pool>,
-    ports: impl Iterator<Item = Box<dyn Port>>,
+    interfaces: Vec<Wiring>,
     count: usize,
 ) -> Result<Vec<Worker>> {
-    let mut hands: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
-    ports.enumerate().for_each(|(i, port)| hands[i % count].push(port));
-    let (config, return_path) = (&tuning.config, ReturnPath { own, gateway: tuning.gateway });
+    let mut lanes: Vec<Vec<Lane>> = (0..count).map(|_| Vec::new()).collect();
+    for Wiring { mac, link, ports } in interfaces {
+        let mut hands: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
+        ports.into_iter().enumerate().for_each(|(i, port)| hands[i % count].push(port));
+        // With one seed, a destination has the same worker on every interface.
+        let peers = Peers::all(pool, count, tuning.config.seed);
+        for ((lanes, ports), peers) in lanes.iter_mut().zip(hands).zip(peers) {
+            let return_path = ReturnPath { own: mac, gateway: None };
+            lanes.push(Lane::new(
+                Node::new(tuning.config.clone(), &link, peers, return_path, pool.frames()),
+                ports,
+            ));
+        }
+    }
     let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
-    let make = |(shard, (ports, peers))| {
-        let mut node = Node::new(config.clone(), link, peers, return_path, pool.frames());
-        node.steering = tuning.steering.clone();
-        let mut worker = Worker::new(shard, node, tuning, ports, Cache::new(pool), &doorbells)?;
-        worker.history = settings.history.then(Default::default);
-        (worker.batch, worker.never_sleeps) =
-            (settings.machine.batch.into(), settings.machine.busy_poll);
-        Ok(worker)
+    let make = |(shard, lanes)| {
+        Worker::new(shard, lanes, (settings, tuning), Cache::new(pool), &doorbells)
     };
-    hands.into_iter().zip(Peers::all(pool, count, config.seed)).enumerate().map(make).collect()
+    lanes.into_iter().enumerate().map(make).collect()
 }
 
 fn spawn(
@@ -178,4 +205,25 @@ pub(crate) fn spawn_vital<T: Send + 'static>(
         })
     };
     builder.spawn(guarded).context("cannot start a thread")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    #[test]
+    fn a_workers_panic_ends_the_process_visibly() {
+        if std::env::var_os("BE_THE_WORKER").is_some() {
+            super::spawn_vital("worker-7".into(), || panic!("on purpose")).unwrap().join().unwrap();
+        }
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        let output = again
+            .args(["a_workers_panic", "--nocapture"])
+            .env("BE_THE_WORKER", "")
+            .output()
+            .unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(said.contains("on purpose") && said.contains("error: worker-7 failed"), "{said}");
+        assert_eq!(output.status.code(), Some(70));
+    }
 }

@@ -1,32 +1,33 @@
 //! `spill-node run`: start-up, and the control thread's life until the last report.
 
 mod answer;
+mod anycast;
 mod banner;
 mod crew;
 mod digest;
+mod served;
 mod supervisor;
 mod systemd;
 
-pub(crate) use crew::{assemble, spawn_vital};
+pub(crate) use crew::{Wiring, assemble, spawn_vital};
+pub(crate) use served::Served;
 
 use crate::control::{ControlAddress, Server};
 use crate::log::{self, Level};
 use crate::metrics::Endpoint;
 use crate::settings::{Recipe, Settings};
+use anycast::Anycast;
 use async_signal::{Signal, Signals};
 use crew::Crew;
 use spillway::host::{Interface, netlink};
 use spillway::port::{self, retry_while_busy};
-use spillway::units::{ByteCount, Rate};
+use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::ExitCode;
 use std::time::Duration;
 use supervisor::{Inputs, Supervisor};
-
-/// For drivers, such as virtio's, that do not know their speed.
-const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
 
 /// `EX_CONFIG`. It tells a service manager that starting again would not help.
 const BAD_FILE: u8 = 78;
@@ -48,37 +49,39 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
         Signals::new([Signal::Term, Signal::Int, Signal::Hup]).context("cannot handle signals")?;
     let changes = netlink::watch().context("cannot watch the interfaces")?;
 
-    let interface = Interface::find(&settings.iface)?;
-    let _claim = claim(&interface)?;
+    let interfaces = settings.interfaces().map(Interface::find).collect::<Result<Vec<_>>>()?;
+    let _claims = interfaces.iter().map(claim).collect::<Result<Vec<_>>>()?;
     let control = settings
         .control
         .clone()
-        .map_or_else(|| ControlAddress::default_for(&interface.name), Ok)?;
+        .map_or_else(|| ControlAddress::default_for(&interfaces[0].name), Ok)?;
     control.make_way()?;
     let metrics = settings.telemetry.metrics.map(Endpoint::bind).transpose()?;
+    let anycast = Anycast::new(&settings.anycast)?;
 
     systemd::expect_start_to_take(Duration::from_secs(60 + 5 * (settings.pool.0 >> 30)));
-    let options = settings.port_options(&interface);
-    let opened =
-        port::open(std::slice::from_ref(&interface), &options, &mut progress(settings.pool))?;
-    let speed = interface.speed.unwrap_or(ASSUMED_SPEED);
-    let banner = banner::describe(
-        &settings,
-        &interface,
-        &opened,
-        speed,
-        metrics.as_ref().map(Endpoint::address).transpose()?,
-    );
-    let crew = Crew::start(&settings, &interface, speed, &opened.pool, opened.ports)?;
+    let opened = port::open(
+        &interfaces,
+        &settings.port_options(&interfaces[0]),
+        &mut progress(settings.pool),
+    )?;
+    let served = Vec::from_iter(interfaces.iter().map(Served::new));
+    // Each worker needs a socket on every interface.
+    let workers =
+        opened.ports.iter().map(Vec::len).fold(settings.workers(&interfaces[0]), usize::min);
+    let address = metrics.as_ref().map(Endpoint::address).transpose()?;
+    let banner = banner::describe(&settings, &served, &opened, workers, address);
+    let crew = Crew::start(&settings, &served, &opened.pool, opened.ports, workers)?;
     let supervisor =
-        Supervisor::new((recipe, settings), interface, opened.mode, opened.attachment, crew)?;
+        Supervisor::new((recipe, settings), served, anycast, opened.mode, opened.attachment, crew)?;
 
     // The socket appears only now, so whoever finds it can send at once.
     let server = Server::bind(&control)?;
     log!("{banner}ready; control socket {control}");
+    let is_json = supervisor.settings.json;
     let (status, outcome) =
         async_io::block_on(supervisor.run(Inputs { server, metrics, signals, changes }))?;
-    spillway::print(status)?;
+    spillway::report(&status, is_json)?;
     outcome
 }
 

@@ -1,22 +1,24 @@
 //! The control thread: follows the host's changes, feeds the watchdog, and stops the node in order.
 
 use super::answer::Capture;
+use super::anycast::{self, Anycast};
 use super::crew::Crew;
 use super::digest::Digest;
+use super::served::{self, Served};
 use super::systemd;
 use crate::control::{Request, Server, within};
 use crate::log::{Level, Throttle};
 use crate::metrics::Endpoint;
 use crate::settings::{Recipe, Settings};
 use crate::status::{Facts, Reloads, Status};
-use crate::worker::{Detail, Orders, Report};
+use crate::worker::{Detail, Orders, PortOrders, Report};
 use async_channel::Receiver;
 use async_executor::LocalExecutor;
 use async_io::{Async, Timer};
 use async_signal::{Signal, Signals};
 use futures_lite::{FutureExt, StreamExt, future};
 use rustix::io::Errno;
-use spillway::host::{Host, Interface};
+use spillway::host::Host;
 use spillway::port::{Attachment, Mode};
 use spillway::units::Time;
 use spillway::wire::Prefix;
@@ -27,6 +29,8 @@ use std::time::{Duration, Instant};
 
 /// How often the workers are asked how they are, unless a watchdog needs that sooner.
 const TICK: Duration = Duration::from_secs(1);
+/// The kernel tells of a carrier that has come back up to a second late, while packets already arrive.
+const CARRIER_POLL: Duration = Duration::from_millis(50);
 const DRAIN_POLL: Duration = Duration::from_millis(5);
 /// How long a node that has emptied waits for its last packets to bounce.
 const LINGER: Duration = Duration::from_millis(25);
@@ -36,8 +40,8 @@ const CAPTURE_GRACE: Duration = Duration::from_secs(2);
 pub(super) struct Supervisor {
     pub recipe: Recipe,
     pub settings: Settings,
-    at_start: Interface,
-    pub interface: Interface,
+    pub served: Vec<Served>,
+    anycast: Option<Anycast>,
     mode: Mode,
     attachment: Attachment,
     host: Arc<Host>,
@@ -54,7 +58,9 @@ pub(super) struct Supervisor {
 pub(super) enum State {
     Running,
     Paused,
-    /// Taking nothing new, and reinjecting until `deadline`.
+    /// Working as ever, but asking to be sent nothing, for maintenance.
+    Withdrawn,
+    /// Reinjecting until `deadline`. It takes nothing new, unless routes to it must first go.
     Draining {
         deadline: Instant,
     },
@@ -66,6 +72,7 @@ impl State {
         match self {
             Self::Running => "running",
             Self::Paused => "paused",
+            Self::Withdrawn => "withdrawn",
             Self::Draining { .. } => "draining",
             Self::Stopped => "stopped",
         }
@@ -86,23 +93,25 @@ enum Event {
     Signal(Signal),
     HostChanged,
     Tick,
+    HealthCheck,
     DrainTick,
 }
 
 impl Supervisor {
     pub fn new(
         (recipe, settings): (Recipe, Settings),
-        interface: Interface,
+        served: Vec<Served>,
+        anycast: Option<Anycast>,
         mode: Mode,
         attachment: Attachment,
         crew: Crew,
     ) -> Result<Self> {
-        Ok(Self {
-            at_start: interface.clone(),
-            host: Arc::new(Host::read()?.allowing(&settings.allow_from)),
+        let mut this = Self {
+            host: Arc::default(),
             recipe,
             settings,
-            interface,
+            served,
+            anycast,
             mode,
             attachment,
             crew,
@@ -112,7 +121,8 @@ impl Supervisor {
             capture: None,
             throttle: Throttle::default(),
             digest: Digest::default(),
-        })
+        };
+        this.read_host(&this.settings.allow_from.clone()).map(|()| this)
     }
 
     /// Runs until the node has stopped. Returns its last status, and why it had to stop, if it had to.
@@ -148,18 +158,22 @@ impl Supervisor {
         changes: &Async<OwnedFd>,
     ) -> Result<()> {
         let period = systemd::watchdog().map_or(TICK, |timeout| TICK.min(timeout / 3));
+        let mut checked_at = Instant::now();
         let (mut tick, mut drain_ticks) = (Timer::after(period), Timer::never());
         let mut last_busy = (Instant::now(), 0);
-        self.dispatch().await?;
+        self.look().await?;
         systemd::ready();
         while self.state != State::Stopped {
             // The listeners share this task, and must have their turn however busy it is.
             future::yield_now().await;
+            let mut health_check =
+                self.check_every().map_or_else(Timer::never, |it| Timer::at(checked_at + it));
             let event = (async { signals.next().await?.ok().map(Event::Signal) })
                 .or(async { tick.next().await.map(|_| Event::Tick) })
                 .or(async { changes.readable().await.ok().map(|()| Event::HostChanged) }
                     .race(async { requests.recv().await.ok().map(Event::Request) })
-                    .race(async { drain_ticks.next().await.map(|_| Event::DrainTick) }));
+                    .race(async { drain_ticks.next().await.map(|_| Event::DrainTick) })
+                    .race(async { health_check.next().await.map(|_| Event::HealthCheck) }));
             match event.await.ok_or_else(|| Error::new("the control thread's sockets failed"))? {
                 Event::Request(request) => self.answer(request, executor).await,
                 Event::HostChanged => self.follow_host(changes.get_ref()).await?,
@@ -167,11 +181,16 @@ impl Supervisor {
                 Event::Signal(Signal::Hup) => drop(self.reload().await),
                 Event::Signal(_) => {
                     self.begin_drain().await?;
+                    last_busy.0 = Instant::now();
                     drain_ticks.set_interval(DRAIN_POLL);
                 }
                 Event::Tick => {
                     self.take_stock().await;
                     tick.set_after(period);
+                }
+                Event::HealthCheck => {
+                    self.check_health().await?;
+                    checked_at = Instant::now();
                 }
                 Event::DrainTick => self.check_drain(&mut last_busy).await?,
             }
@@ -179,11 +198,29 @@ impl Supervisor {
         Ok(())
     }
 
+    fn check_every(&self) -> Option<Duration> {
+        let for_anycast = self.anycast.as_ref().map(|_| anycast::CHECK_EVERY);
+        for_anycast.or(self.awaits_carrier().then_some(CARRIER_POLL))
+    }
+
+    fn awaits_carrier(&self) -> bool {
+        self.served.iter().any(|port| !port.now.has_carrier && !port.is_gone)
+    }
+
+    async fn check_health(&mut self) -> Result<()> {
+        if self.awaits_carrier() {
+            served::refresh(&mut self.served, &mut self.throttle)?;
+        }
+        // If a worker does not answer, that withdraws the anycast addresses, and the tick logs it.
+        let _ = self.look().await;
+        Ok(())
+    }
+
     /// Feeds the watchdog if every worker answers, and logs what has gone wrong since the last time.
     async fn take_stock(&mut self) {
         self.throttle.tick(Instant::now());
-        let status = match self.dispatch().await {
-            Ok(reports) => self.status(&reports),
+        let status = match self.look().await {
+            Ok(status) => status,
             Err(error) => return self.throttle.write(Level::Error, error),
         };
         let Status { received, io, .. } = &status;
@@ -200,37 +237,15 @@ impl Supervisor {
     async fn follow_host(&mut self, changes: &OwnedFd) -> Result<()> {
         // The messages only say that it is time to look again, so losing some does no harm.
         while matches!(rustix::io::read(changes, &mut [0; 64]), Ok(_) | Err(Errno::NOBUFS)) {}
-        self.refresh_interface()?;
+        served::refresh(&mut self.served, &mut self.throttle)?;
         self.read_host(&self.settings.allow_from.clone())?;
-        self.dispatch().await.map(drop)
+        self.look().await.map(drop)
     }
 
     pub fn read_host(&mut self, allow_from: &[Prefix]) -> Result<()> {
-        let host = Host::read()?.allowing(allow_from);
+        // What was on its way when an anycast address was withdrawn is still the node's.
+        let host = Host::read_with(&self.settings.anycast)?.allowing(allow_from);
         self.attachment.set_host(&host).map(|()| self.host = Arc::new(host))
-    }
-
-    pub fn refresh_interface(&mut self) -> Result<()> {
-        let Interface { name, has_carrier, mtu, .. } = &self.interface;
-        let Some(now) = self.interface.refresh()? else {
-            return Err(Error::new(format!("{name} has been removed"))
-                .fix("start the node again when it is back"));
-        };
-        if now.has_carrier != *has_carrier {
-            match now.has_carrier {
-                true => self.throttle.write(Level::Info, format!("{name} has a carrier")),
-                false => {
-                    self.throttle.write(Level::Warning, format!("{name} has no carrier: holding"))
-                }
-            }
-        }
-        if now.mtu != *mtu && now.mtu > self.at_start.mtu {
-            let message =
-                format!("{name} now has MTU {}: restart the node to take longer frames", now.mtu);
-            self.throttle.write(Level::Warning, message);
-        }
-        self.interface = now;
-        Ok(())
     }
 
     /// The first signal starts the drain; a second ends it.
@@ -247,17 +262,17 @@ impl Supervisor {
             self.settings.drain_timeout
         );
         self.state = State::Draining { deadline: Instant::now() + self.settings.drain_timeout };
-        self.dispatch().await.map(drop)
+        self.look().await.map(drop)
     }
 
     /// `last_busy` is when the node last had something to do, and how many it had reinjected then.
     async fn check_drain(&mut self, last_busy: &mut (Instant, u64)) -> Result<()> {
-        let reports = self.dispatch().await?;
-        let (status, now) = (self.status(&reports), Instant::now());
+        let (status, now) = (self.look().await?, Instant::now());
+        let linger = if self.anycast.is_some() { anycast::ROUTES_SETTLE } else { LINGER };
         if status.held > 0 || status.frames["sending"] > 0 || status.reinjected != last_busy.1 {
             *last_busy = (now, status.reinjected);
         }
-        if matches!(self.state, State::Draining { deadline } if now >= deadline.min(last_busy.0 + LINGER))
+        if matches!(self.state, State::Draining { deadline } if now >= deadline.min(last_busy.0 + linger))
         {
             self.state = State::Stopped;
         }
@@ -266,6 +281,7 @@ impl Supervisor {
 
     async fn stop(&mut self) -> Result<Status> {
         self.state = State::Stopped;
+        self.anycast.iter_mut().for_each(|it| it.follow(Err("stopped"), &mut self.throttle));
         self.attachment.detach();
         self.dispatch().await?;
         let reports = self.crew.dismiss();
@@ -273,36 +289,53 @@ impl Supervisor {
     }
 
     /// Brings every worker into line with the current state.
-    pub async fn dispatch(&mut self) -> Result<Vec<Report>> {
+    async fn dispatch(&mut self) -> Result<Vec<Report>> {
         self.crew.order(&self.orders(), Vec::new()).await
     }
 
+    /// The same. Returns the node's status, once the anycast addresses have followed it.
+    pub async fn look(&mut self) -> Result<Status> {
+        let mut status = self.dispatch().await.map(|reports| self.status(&reports));
+        if let Some(anycast) = &mut self.anycast {
+            anycast.follow(status.as_ref().map_err(Error::cause), &mut self.throttle);
+            status.iter_mut().for_each(|status| status.anycast = Some(anycast.status()));
+        }
+        status
+    }
+
     pub fn orders(&self) -> Orders {
-        Orders {
-            detail: Detail::Nothing,
-            tuning: Arc::clone(&self.crew.tuning),
+        let port = |(i, port): (usize, &Served)| PortOrders {
+            mac: port.now.mac,
             // Without a carrier the kernel would drop each packet; held, it has a chance.
-            may_send: self.interface.has_carrier
-                && !matches!(self.state, State::Paused | State::Stopped),
-            takes_new: matches!(self.state, State::Running | State::Paused),
+            may_send: port.now.has_carrier && !matches!(self.state, State::Paused | State::Stopped),
+            refuge: served::refuge(&self.served, i, &self.settings),
+        };
+        Orders {
+            ports: self.served.iter().enumerate().map(port).collect(),
+            takes_new: match self.state {
+                State::Running | State::Paused | State::Withdrawn => true,
+                State::Draining { .. } => self.anycast.is_some(),
+                State::Stopped => false,
+            },
+            is_closed: self.state != State::Running,
             keep_running: self.state != State::Stopped,
-            mac: self.interface.mac,
+            detail: Detail::Nothing,
             host: Arc::clone(&self.host),
+            tuning: Arc::clone(&self.crew.tuning),
         }
     }
 
-    pub fn status(&self, reports: &[Report]) -> Status {
+    fn status(&self, reports: &[Report]) -> Status {
         let facts = Facts {
             state: self.state.name(),
             uptime: Time::now() - self.started,
             settings: &self.settings,
             reloads: &self.reloads,
-            refused: self.attachment.refused(0),
-            rate: self.crew.rate,
+            anycast: self.anycast.as_ref().map(Anycast::status),
+            attachment: &self.attachment,
             mode: self.mode,
             pool: &self.crew.pool,
-            at_start: &self.at_start,
-            interface: &self.interface,
+            served: &self.served,
         };
         Status::gather(&facts, reports)
     }

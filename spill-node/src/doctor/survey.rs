@@ -11,6 +11,7 @@ use spillway::host::{self, Driver, Interface, OwnTunnel};
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::fs::read_to_string;
+use std::path::Path;
 
 pub(super) struct Survey {
     pub settings: Settings,
@@ -39,7 +40,12 @@ pub(super) struct Survey {
 impl Survey {
     /// Unless `is_pool_given`, a running node's pool is the one that counts.
     pub fn take(mut settings: Settings, is_pool_given: bool) -> Result<Self> {
-        let interface = Interface::find(&settings.iface)?;
+        let [name] = Vec::from_iter(settings.interfaces())[..] else {
+            return Err(
+                Error::new("doctor looks at one interface at a time").fix("name one with --iface")
+            );
+        };
+        let interface = Interface::find(name)?;
         let is_served = daemon::is_claimed(&interface);
         let control = settings
             .control
@@ -57,6 +63,8 @@ impl Survey {
         let obstacles = [
             settings.machine.try_cores().err(),
             metrics.and_then(Result::err),
+            (!settings.anycast.is_empty() && !Path::new("/dev/net/tun").exists())
+                .then(|| Error::new("--anycast needs /dev/net/tun").fix("modprobe tun")),
             settings.port_options(&interface).check_rings(&interface).err(),
         ];
         Ok(Self {

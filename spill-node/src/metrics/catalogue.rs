@@ -1,6 +1,6 @@
 //! Every metric. No label takes its values from traffic, so the number of series is fixed at the start.
 
-use crate::{PortStatus, Status, WorkerStatus};
+use crate::{AnycastStatus, PortStatus, Status, WorkerStatus};
 use prometheus::proto::MetricType;
 use std::collections::BTreeMap;
 
@@ -59,7 +59,7 @@ pub(crate) const ALL: &[Metric] = &[
     ),
     one("spillway_healthy", "1 if /healthz answers 200.", |it| it.ailment().is_none().into()),
     by("spillway_state", &["state"], "1 for the state that the node is in.", |it| {
-        ["running", "paused", "draining"]
+        ["running", "paused", "withdrawn", "draining"]
             .map(|state| (vec![state.into()], (it.state == state).into()))
             .into()
     }),
@@ -101,7 +101,7 @@ pub(crate) const ALL: &[Metric] = &[
     by(
         "spillway_feedback_total",
         &["kind"],
-        "Feedback seen: bounce, cnp, grant, mark, pfc or resend.",
+        "Feedback seen: bounce, cnp, grant, mark, pfc, resend or stale_grant.",
         |it| named(&it.feedback),
     ),
     one("spillway_held_packets", "Packets held now.", |it| it.held as f64),
@@ -111,9 +111,11 @@ pub(crate) const ALL: &[Metric] = &[
         values: Values::HoldTimes,
     },
     one("spillway_max_hold_seconds", "The --max-hold in force.", |it| it.max_hold_s),
-    one("spillway_rate_limit_bytes_per_second", "The --rate in force.", |it| {
-        it.rate_bps as f64 / 8.0
-    }),
+    one(
+        "spillway_rate_limit_bytes_per_second",
+        "The --rate in force, for all ports together.",
+        |it| it.rate_bps as f64 / 8.0,
+    ),
     one("spillway_pool_bytes", "The size of the pool.", |it| it.pool.bytes as f64),
     one(
         "spillway_pool_fill_ratio",
@@ -128,6 +130,29 @@ pub(crate) const ALL: &[Metric] = &[
     ),
     by("spillway_carrier", &["iface"], "1 if the link is up.", |it| {
         ports(it, |port| vec![(vec![], port.carrier.into())])
+    }),
+    by(
+        "spillway_port_received_packets_total",
+        &["iface"],
+        "Deflected packets taken in, by port.",
+        |it| ports(it, |port| vec![(vec![], port.received as f64)]),
+    ),
+    by("spillway_port_held_packets", &["iface"], "Packets that wait for each port.", |it| {
+        ports(it, |port| vec![(vec![], port.held as f64)])
+    }),
+    by(
+        "spillway_port_moved_packets_total",
+        &["iface"],
+        "Held packets that another port took over when this one died.",
+        |it| ports(it, |port| vec![(vec![], port.moved_out as f64)]),
+    ),
+    by("spillway_anycast_announced", &["address"], "1 while the node holds the address.", |it| {
+        let each = |any: &AnycastStatus| {
+            Vec::from_iter(
+                any.addresses.iter().map(|it| (vec![it.to_string()], any.announced.into())),
+            )
+        };
+        it.anycast.iter().flat_map(each).collect()
     }),
     by(
         "spillway_rx_queue_packets_total",

@@ -26,6 +26,7 @@ drop_reasons! {
     Malformed "malformed" "its headers contradict each other",
     Fragmented "fragmented" "an IP fragment: the path to the node needs a larger MTU",
     NotRoce "not_roce" "a tunnel's payload was not RoCEv2",
+    Forbidden "forbidden" "its destination is not in --allow-to",
     PoolFull "pool_full" "the pool had next to no room, besides a reserve for bounces",
     OverShare "over_share" "its destination held eight frames for each one that was free",
     TooManyQueues "too_many_queues" "its worker had packets for about 16,384 other destinations and classes",
@@ -66,7 +67,11 @@ pub(crate) struct Counters {
     pub pfc: u64,
     pub cnp: u64,
     pub grants: u64,
+    pub stale_grants: u64,
     pub marks: u64,
+    /// Held packets that came from a dead port, and that went to a live one.
+    pub moved_in: u64,
+    pub moved_out: u64,
     /// Bounces that came to the node's own MAC, with no tunnel.
     pub routed_back: u64,
     pub marked: u64,
@@ -90,7 +95,10 @@ impl Default for Counters {
             pfc: 0,
             cnp: 0,
             grants: 0,
+            stale_grants: 0,
             marks: 0,
+            moved_in: 0,
+            moved_out: 0,
             routed_back: 0,
             marked: 0,
             dropped: Default::default(),
@@ -143,7 +151,10 @@ impl Counters {
         self.pfc += other.pfc;
         self.cnp += other.cnp;
         self.grants += other.grants;
+        self.stale_grants += other.stale_grants;
         self.marks += other.marks;
+        self.moved_in += other.moved_in;
+        self.moved_out += other.moved_out;
         self.routed_back += other.routed_back;
         self.marked += other.marked;
         self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, count)| *sum += count);

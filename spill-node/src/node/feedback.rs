@@ -1,11 +1,11 @@
 //! Bringing each kind of feedback to the shards that it concerns.
 
 use super::classify::Signal;
-use super::{Node, Origin};
+use super::{Node, Origin, is_nearly_full};
 use reinjector::{Egress, Feedback};
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::credit::{Grant, Message};
+use spillway::wire::credit::Grant;
 use spillway::wire::{Ethernet, Ip};
 
 impl Node {
@@ -62,12 +62,16 @@ impl Node {
         ip: &Ip,
         cache: &mut Cache,
     ) {
-        let Some(report) = self.reinjector.handle_grant(now, ip.source, grant) else { return };
+        let Some(report) = self.reinjector.handle_grant(now, ip.source, grant) else {
+            return self.counters.stale_grants += 1;
+        };
         // A report that cannot be sent is not missed for long: the next heartbeat asks again.
         if grant.wants_report && self.reports.len() < self.reports.capacity() {
             self.scratch.clear();
             self.return_path.answer(ethernet).append(&mut self.scratch);
-            Message::Report(report).append(ip.destination, ip.source, &mut self.scratch);
+            let is_closed = self.is_closed
+                || is_nearly_full(cache.available() as u64, cache.pool().frames() as u64);
+            report.append(is_closed, ip.destination, ip.source, &mut self.scratch);
             self.reports.extend(cache.store(&self.scratch));
         }
     }

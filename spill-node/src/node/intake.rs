@@ -111,6 +111,9 @@ impl Node {
         roce: Roce,
         cache: &mut Cache,
     ) {
+        if self.allow_to.as_ref().is_some_and(|it| it.find(roce.ip.destination).is_none()) {
+            return self.refuse(packet, DropReason::Forbidden, cache);
+        }
         match self.owner(batch.origin, envelope, &roce) {
             // A stalled shard must not soak up the frames that this one needs to receive.
             Some(_) if batch.spare == 0 => self.refuse(packet, DropReason::PoolFull, cache),
@@ -251,6 +254,6 @@ fn amend(frame: &mut [u8], change: impl FnOnce(&mut Ip)) {
 
 /// The flow of a frame of `len` bytes that is ready to leave.
 #[inline(never)]
-fn flow_of(head: &[u8], len: usize) -> Option<Flow> {
+pub(super) fn flow_of(head: &[u8], len: usize) -> Option<Flow> {
     Envelope::parse(head, len).and_then(|it| it.roce(head)).ok().map(|roce| roce.flow())
 }

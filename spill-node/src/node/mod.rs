@@ -2,6 +2,7 @@
 
 mod classify;
 mod counters;
+mod failover;
 mod feedback;
 mod intake;
 mod peers;
@@ -21,7 +22,7 @@ use reinjector::{Config, Departure, Feedback, Link, Reinjector};
 use spillway::pool::{Cache, Packet, Pipe};
 use spillway::port::{BATCH, MAX_BATCH};
 use spillway::units::Time;
-use spillway::wire::Mac;
+use spillway::wire::{Mac, PrefixMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,7 +35,11 @@ pub(crate) struct Node {
     pub tap: Tap,
     /// Cleared when the node is stopping. It then takes back only its own packets.
     pub takes_new: bool,
+    /// Whether it asks switches for no further flows, however much room it has.
+    pub is_closed: bool,
     pub steering: Steering,
+    /// Where it may send. If `None`, anywhere.
+    allow_to: Option<PrefixMap<()>>,
     feedback: Feedback,
     /// Credit reports that wait for room in the port.
     reports: Vec<Packet>,
@@ -46,7 +51,15 @@ pub(crate) struct Node {
 pub(crate) struct Tuning {
     pub config: Config,
     pub steering: Steering,
-    pub gateway: Option<Mac>,
+    /// By port.
+    pub gateways: Vec<Option<Mac>>,
+    pub allow_to: Option<PrefixMap<()>>,
+}
+
+/// Whether a node with this many of its pool's frames free should be sent no further flows. It
+/// leaves room for what is under way until the switches have heard.
+pub(crate) fn is_nearly_full(free: u64, frames: u64) -> bool {
+    free < frames / 4
 }
 
 /// Where a batch of frames came from.
@@ -77,13 +90,16 @@ impl Node {
             peers,
             return_path,
             takes_new: true,
+            is_closed: false,
+            allow_to: None,
         }
     }
 
-    pub fn retune(&mut self, now: Time, tuning: &Tuning) {
-        self.reinjector.reconfigure(now, &tuning.config);
+    /// Takes on all of `tuning` that is not the reinjector's.
+    pub fn set_rules(&mut self, tuning: &Tuning, port: usize) {
         self.steering.clone_from(&tuning.steering);
-        self.return_path.gateway = tuning.gateway;
+        self.allow_to.clone_from(&tuning.allow_to);
+        self.return_path.gateway = tuning.gateways[port];
     }
 
     /// Adds up to `room` packets to `leaving`, and drops those that have expired.

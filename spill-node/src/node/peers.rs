@@ -1,7 +1,7 @@
 //! A shard's view of the others: who owns a destination, and what is on its way to and from them.
 
 use super::intake::Staged;
-use foldhash::quality::FixedState;
+use spillway::hash::{Keyed, keyed};
 use spillway::pool::{Cache, Inbox, Mailbox, Outlet, Packet, Pipe, Pool};
 use spillway::port::MAX_BATCH;
 use std::hash::{BuildHasher, Hash};
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub(crate) struct Peers {
     own: usize,
-    hasher: FixedState,
+    hasher: Keyed,
     /// Every shard, this one included.
     shards: Vec<Peer>,
     /// Whole frames: feedback, and packets under credit. Posting these cannot fail.
@@ -40,7 +40,7 @@ impl Peers {
         };
         let view = |(own, (inbox, outlet))| {
             let shards = mailboxes.iter().zip(&pipes).map(peer).collect();
-            Self { own, hasher: FixedState::with_seed(seed), shards, inbox, outlet }
+            Self { own, hasher: keyed(!seed), shards, inbox, outlet }
         };
         inboxes.into_iter().zip(outlets).enumerate().map(view).collect()
     }
@@ -56,7 +56,9 @@ impl Peers {
         if self.is_alone() {
             return None;
         }
-        let owner = (self.hasher.hash_one(queue) >> 32) * self.shards.len() as u64;
+        // Mixed once more, since neighbouring addresses must spread over very few shards.
+        let owner =
+            (self.hasher.hash_one(self.hasher.hash_one(queue)) >> 32) * self.shards.len() as u64;
         Some((owner >> 32) as usize).filter(|&owner| owner != self.own)
     }
 

@@ -25,7 +25,7 @@ use spillway::host::{Host, Interface};
 use spillway::pool::Pool;
 use spillway::port::{Intake, Io, Options, XdpMode, ZeroCopy};
 use spillway::units::{ByteCount, Rate, parse_duration};
-use spillway::wire::{Mac, Prefix};
+use spillway::wire::{Address, Mac, Prefix};
 use spillway::{Error, Result};
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -33,18 +33,22 @@ use steering::SteeringFlags;
 use telemetry::TelemetryFlags;
 
 const TUNING: &str = "Tuning";
+const MAX_PORTS: usize = 16;
 
 #[derive(Args)]
 pub(crate) struct Settings {
-    /// The interface that faces the switch
-    #[arg(short, long, value_name = "IF")]
-    pub iface: String,
+    /// The interface that faces the switch; may be repeated
+    ///
+    /// Several share the pool, and each has a pacer and counters of its own. They may also be
+    /// joined by colons, as in the name of the service spill-node@eth2:eth3.
+    #[arg(short, long, value_name = "IF", required = true)]
+    iface: Vec<String>,
     /// The memory for packets
     ///
     /// MiB and M are powers of 1,024, and MB of 1,000.
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     pub pool: ByteCount,
-    /// The most to reinject, all destinations together [default: the link's speed]
+    /// The most to reinject on each port, all destinations together [default: the link's speed]
     ///
     /// It counts frame bytes. Write it like 10Gbit, 100G or 400Mbps.
     #[arg(long)]
@@ -69,8 +73,16 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "KIND", default_value_t)]
     pub io: Io,
     /// Send packets to this MAC, not back to the one that deflected them
-    #[arg(long, value_name = "MAC", value_parser = parse_gateway)]
-    pub gateway: Option<Mac>,
+    ///
+    /// With several ports, repeat it as IF=MAC. A dead port's held packets leave by one that has a
+    /// gateway.
+    #[arg(long, value_name = "MAC", value_parser = parse_gateway, value_delimiter = ',')]
+    gateway: Vec<(Option<String>, Mac)>,
+    /// Hold this address only while the node is healthy and has room; may be repeated
+    ///
+    /// It is on a device called spill-any0 or the like, for a routing daemon to announce.
+    #[arg(long, value_name = "ADDR", value_parser = parse_anycast, value_delimiter = ',')]
+    pub anycast: Vec<Address>,
     /// Mark packets with ECN as their queue grows through this range, like 64KiB..256KiB
     ///
     /// The share that is marked rises from none to all.
@@ -82,6 +94,9 @@ pub(crate) struct Settings {
     /// sender's for a plain packet. It may be repeated, up to 1,024 times.
     #[arg(long, value_name = "CIDR", value_parser = parse_network, value_delimiter = ',')]
     pub allow_from: Vec<Prefix>,
+    /// Reinject only toward these networks [default: toward any]
+    #[arg(long, value_name = "CIDR", value_parser = parse_network, value_delimiter = ',')]
+    pub allow_to: Vec<Prefix>,
     /// Where to listen for status and the other commands [default: /run/spillway/IF.sock]
     ///
     /// A path is for its owner and group. @NAME is an abstract socket, for its owner and root.
@@ -115,6 +130,9 @@ pub(crate) struct Settings {
     /// Remember how the number of held packets changes, for the lab's plots
     #[arg(long, hide = true)]
     pub history: bool,
+    /// Print the last status as JSON, for the lab
+    #[arg(long, hide = true)]
+    pub json: bool,
     /// How long to go on reinjecting after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, help_heading = TUNING)]
     pub drain_timeout: Duration,
@@ -134,6 +152,18 @@ pub(crate) struct Settings {
 impl Settings {
     /// Finds what could not work on any machine.
     fn check(&self) -> Result<()> {
+        let names = Vec::from_iter(self.interfaces());
+        if names.is_empty() || names.len() > MAX_PORTS {
+            return Err(Error::new(format!("{} interfaces are named", names.len()))
+                .fix(format!("name from 1 to {MAX_PORTS}, with --iface or `iface`")));
+        }
+        if let Some((_, name)) =
+            names.iter().enumerate().find(|(i, name)| names[..*i].contains(name))
+        {
+            return Err(
+                Error::new(format!("{name} is named twice")).fix("name each interface once")
+            );
+        }
         if self.allow_from.len() > Host::MAX_SOURCES {
             return Err(Error::new(format!(
                 "--allow-from has more than {} networks",
@@ -148,6 +178,21 @@ impl Settings {
         self.port_options(&Interface::default()).check()?;
         self.steering.check()?;
         self.machine.check(self.workers)
+    }
+
+    /// No interface's name has a colon, and it would be odd for one to have a comma.
+    pub fn interfaces(&self) -> impl Iterator<Item = &str> {
+        self.iface
+            .iter()
+            .flat_map(|it| it.split([':', ',']))
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+    }
+
+    /// That of the interface in this place: its own, or else the one for all.
+    pub fn gateway(&self, port: usize) -> Option<Mac> {
+        let of = |name| self.gateway.iter().rev().find(|it| it.0.as_deref() == name).map(|it| it.1);
+        of(self.interfaces().nth(port)).or_else(|| of(None))
     }
 
     /// The number of workers wanted. AF_XDP may have queues for fewer.
@@ -174,7 +219,9 @@ impl Settings {
         Tuning {
             config: self.reinjector(),
             steering: self.steering.steering(),
-            gateway: self.gateway,
+            gateways: (0..self.interfaces().count()).map(|port| self.gateway(port)).collect(),
+            allow_to: (!self.allow_to.is_empty())
+                .then(|| self.allow_to.iter().map(|it| (*it, ())).collect()),
         }
     }
 
@@ -205,12 +252,14 @@ fn parse_max_hold(text: &str) -> Result<Duration> {
     }
 }
 
-fn parse_gateway(text: &str) -> Result<Mac> {
-    match text.parse()? {
+fn parse_gateway(text: &str) -> Result<(Option<String>, Mac)> {
+    let (name, mac) =
+        text.rsplit_once('=').map_or((None, text), |(name, mac)| (Some(name.trim().into()), mac));
+    match mac.parse()? {
         Mac([first, ..]) if first & 1 != 0 => {
             Err(Error::new("that is a group address").fix("give the MAC of the switch's port"))
         }
-        mac => Ok(mac),
+        mac => Ok((name, mac)),
     }
 }
 
@@ -219,5 +268,20 @@ pub(crate) fn parse_network(text: &str) -> Result<Prefix> {
     match text.parse() {
         Ok(host) => Ok(Prefix::new(host, 128)),
         Err(_) => text.trim().parse(),
+    }
+}
+
+fn parse_anycast(text: &str) -> Result<Address> {
+    let address: Address = text.trim().trim_end_matches("/32").trim_end_matches("/128").parse()?;
+    let is_link_local =
+        matches!(address.ip(), std::net::IpAddr::V6(ip) if ip.is_unicast_link_local());
+    match address.is_group()
+        || address.ip().is_unspecified()
+        || address.ip().is_loopback()
+        || is_link_local
+    {
+        true => Err(Error::new("that address cannot be routed to")
+            .fix("give the one that switches deflect to")),
+        false => Ok(address),
     }
 }

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 /// The keys that a running node takes on. The others need a restart.
 pub(crate) const RELOADABLE: &[&str] = &[
     "allow_from",
+    "allow_to",
     "bounce_window",
     "drain_timeout",
     "ecn",

@@ -20,7 +20,7 @@ fn a_file_is_read_as_people_type_it_and_flags_go_before_it() {
         allow_from = [\"198.18.3.0/24\", \"2001:db8::1\"]\r\n[prefix_rate]\r\n\"198.18.2.0/24\" = \"10G\"\r\n";
     let (recipe, _file) = recipe(text, &["--rate=1G", "--allow-from=198.18.9.9"]);
     let settings = recipe.settings().unwrap();
-    assert_eq!((&*settings.iface, settings.pool), ("eth2", ByteCount(4_000_000_000)));
+    assert_eq!((&*settings.iface[0], settings.pool), ("eth2", ByteCount(4_000_000_000)));
     assert_eq!((settings.rate, settings.max_hold.as_micros()), (Some(Rate::from_mbps(1000)), 250));
     assert_eq!(
         (settings.machine.core(1), settings.no_shed, settings.machine.busy_poll),
@@ -43,6 +43,9 @@ fn a_mistake_gets_its_line_its_cause_and_its_fix() {
         ("max_hold = '1s'\nmax-hold = '2s'", "line 4: `max_hold` is set twice"),
         ("config = 'other.toml'", "line 3: there is no key `config`"),
         ("remark = ['26=10', '10=3']", "clashes"),
+        ("allow_from = []", "would allow everything"),
+        ("iface = ['eth2', 'eth3:eth2']", "eth2 is named twice"),
+        ("anycast = '224.0.0.1'", "cannot be routed to"),
         ("pool = 256", "a pool of 256 B is too small"),
     ] {
         let error = check(&Document::new("file", &format!("version = 1\n\n{line}")))

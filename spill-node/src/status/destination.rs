@@ -1,6 +1,6 @@
 //! The busiest queues, as the control socket gives them.
 
-use crate::worker::Report;
+use crate::worker::{PortOrders, Report};
 use reinjector::{Drain, QueueView};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -28,10 +28,18 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub(crate) fn gather(reports: &[Report], may_send: bool) -> Vec<Self> {
-        let mut views = Vec::from_iter(reports.iter().flat_map(|report| &report.destinations));
-        views.sort_by_key(|view| Reverse((view.bytes, view.episode_bytes)));
-        views.into_iter().map(|view| Self::new(view, may_send)).collect()
+    pub(crate) fn gather(reports: &[Report], ports: &[PortOrders]) -> Vec<Self> {
+        let of = |report: &Report| {
+            Vec::from_iter(
+                report
+                    .destinations
+                    .iter()
+                    .map(|it| Self::new(it, ports[report.interface].may_send)),
+            )
+        };
+        let mut all = Vec::from_iter(reports.iter().flat_map(of));
+        all.sort_by_key(|it| Reverse((it.held_bytes, it.episode_bytes)));
+        all
     }
 
     fn new(view: &QueueView, may_send: bool) -> Self {

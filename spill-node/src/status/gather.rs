@@ -1,14 +1,16 @@
 //! Adding up the workers' reports.
 
-use super::{HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus};
+use super::{
+    AnycastStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus,
+};
+use crate::daemon::Served;
 use crate::node::{Counters, DropReason};
 use crate::settings::Settings;
 use crate::worker::Report;
 use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
-use spillway::port::{self, Mode};
-use spillway::units::Rate;
+use spillway::port::{self, Attachment, Mode};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -34,14 +36,12 @@ pub(crate) struct Facts<'a> {
     pub state: &'static str,
     pub uptime: Duration,
     pub settings: &'a Settings,
-    pub rate: Rate,
+    pub reloads: &'a Reloads,
+    pub anycast: Option<AnycastStatus>,
+    pub attachment: &'a Attachment,
     pub mode: Mode,
     pub pool: &'a Pool,
-    pub at_start: &'a Interface,
-    pub interface: &'a Interface,
-    pub reloads: &'a Reloads,
-    /// By the XDP program, for their source.
-    pub refused: u64,
+    pub served: &'a [Served],
 }
 
 impl Status {
@@ -50,19 +50,19 @@ impl Status {
         reports.iter().for_each(|report| total.add(&report.counters));
         let sum = |count: fn(&Report) -> usize| reports.iter().map(count).sum::<usize>() as u64;
         let went_back = reports.iter().map(|report| report.went_back).sum();
+        let by_worker = reports.chunk_by(|a, b| a.worker == b.worker);
+        let ports =
+            Vec::from_iter((0..facts.served.len()).map(|port| port_status(facts, port, reports)));
         Self {
             version: VERSION,
             state: facts.state.into(),
             io: facts.mode.to_string(),
             uptime_s: facts.uptime.as_millis() as f64 / 1e3,
-            workers: reports.len(),
-            per_worker: reports
-                .iter()
-                .enumerate()
-                .map(|(shard, report)| worker_status(facts, shard, report))
-                .collect(),
+            workers: by_worker.clone().count(),
+            per_worker: by_worker.map(|reports| worker_status(facts, reports)).collect(),
             feedback_mode: facts.settings.feedback.to_string(),
-            rate_bps: facts.rate.bps(),
+            rate_bps: ports.iter().map(|port| port.rate_bps).sum(),
+            anycast: facts.anycast.clone(),
             max_hold_s: facts.settings.max_hold.as_secs_f64(),
             allow_from: facts
                 .settings
@@ -88,6 +88,7 @@ impl Status {
                 ("mark", total.marks),
                 ("pfc", total.pfc),
                 ("resend", went_back),
+                ("stale_grant", total.stale_grants),
             ]),
             pool: PoolStatus {
                 bytes: facts.settings.pool.0,
@@ -101,7 +102,7 @@ impl Status {
                 ("held", sum(|report| report.frames_held)),
                 ("sending", over_ports(reports, |port| port.frames_sending as u64)),
             ]),
-            ports: vec![port_status(facts, reports)],
+            ports,
         }
     }
 }
@@ -116,19 +117,14 @@ fn hold_times(total: &Counters) -> HoldTimes {
     HoldTimes { p50, p90, p99, p999, max, sum: total.hold_time_sum, count: times.len(), buckets }
 }
 
-fn worker_status(facts: &Facts<'_>, shard: usize, report: &Report) -> WorkerStatus {
-    let [busy_s, idle_s] =
-        [report.time.busy, report.time.idle].map(|time| time.as_micros() as f64 / 1e6);
-    WorkerStatus {
-        core: facts.settings.machine.core(shard),
-        busy_s,
-        idle_s,
-        held: report.held as u64,
-    }
+fn worker_status(facts: &Facts<'_>, lanes: &[Report]) -> WorkerStatus {
+    let Report { worker, time, .. } = lanes[0];
+    let [busy_s, idle_s] = [time.busy, time.idle].map(|time| time.as_micros() as f64 / 1e6);
+    let held = lanes.iter().map(|lane| lane.held as u64).sum();
+    WorkerStatus { core: facts.settings.machine.core(worker), busy_s, idle_s, held }
 }
 
 fn warnings(facts: &Facts<'_>, total: &Counters, went_back: u64) -> Vec<String> {
-    let Facts { interface: Interface { name, rx_queues, .. }, at_start, .. } = facts;
     let mut warnings = Vec::new();
     if went_back > 0 {
         warnings.push(String::from(
@@ -142,10 +138,21 @@ fn warnings(facts: &Facts<'_>, total: &Counters, went_back: u64) -> Vec<String> 
              steering rule, or give them another DSCP with --remark",
         ));
     }
-    if *rx_queues > at_start.rx_queues && facts.mode != Mode::Packet {
-        warnings.push(format!(
-            "{name} has gained RX queues, and the node misses their packets: restart it"
-        ));
+    for Served { now: Interface { name, rx_queues, mtu, .. }, at_start, is_gone, .. } in
+        facts.served
+    {
+        let changes = [
+            (*is_gone, "has been removed: restart the node when it is back"),
+            (
+                *mtu > at_start.mtu,
+                "has a larger MTU, and the node may miss longer frames: restart it",
+            ),
+            (
+                *rx_queues > at_start.rx_queues && facts.mode != Mode::Packet,
+                "has gained RX queues, and the node misses their packets: restart it",
+            ),
+        ];
+        warnings.extend(changes.iter().filter(|it| it.0).map(|(_, what)| format!("{name} {what}")));
     }
     if let Some(error) = &facts.reloads.error {
         warnings.push(format!(
@@ -159,35 +166,46 @@ fn warnings(facts: &Facts<'_>, total: &Counters, went_back: u64) -> Vec<String> 
     warnings
 }
 
-fn port_status(facts: &Facts<'_>, reports: &[Report]) -> PortStatus {
-    let Facts { interface, at_start, .. } = facts;
+fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatus {
+    let served @ Served { now, at_start, .. } = &facts.served[place];
+    let lanes = || reports.iter().filter(|report| report.interface == place);
     let mut rx_queues = Vec::new();
-    for (worker, report) in reports.iter().enumerate() {
-        let status = |port: &port::Counters| QueueStatus {
-            queue: port.queue,
+    for &Report { worker, ref ports, .. } in lanes() {
+        rx_queues.extend(ports.iter().map(|it| QueueStatus {
+            queue: it.queue,
             worker,
-            packets: port.received,
-        };
-        rx_queues.extend(report.ports.iter().map(status));
+            packets: it.received,
+        }));
     }
     rx_queues.sort_by_key(|status| status.queue);
+    let sum = |count: fn(&Counters) -> u64| lanes().map(|lane| count(&lane.counters)).sum();
     PortStatus {
-        iface: interface.name.clone(),
-        carrier: interface.has_carrier,
+        iface: now.name.clone(),
+        carrier: now.has_carrier,
+        rate_bps: served.rate(facts.settings).bps(),
+        received: sum(|it| it.received),
+        reinjected: sum(|it| it.reinjected),
+        held: lanes().map(|lane| lane.held as u64).sum(),
+        dropped: sum(|it| it.dropped.iter().sum()),
+        moved_in: sum(|it| it.moved_in),
+        moved_out: sum(|it| it.moved_out),
         rx_queues,
         kernel_drops: named(KERNEL_DROPS.map(|(name, _)| name).into_iter().zip([
-            over_ports(reports, |port| port.rx_dropped),
-            over_ports(reports, |port| port.rx_ring_full),
-            over_ports(reports, |port| port.invalid_descriptors),
-            over_ports(reports, |port| port.refused) + facts.refused,
-            interface.rx_dropped.saturating_sub(at_start.rx_dropped),
-            interface.tx_dropped.saturating_sub(at_start.tx_dropped),
+            over_ports(lanes(), |port| port.rx_dropped),
+            over_ports(lanes(), |port| port.rx_ring_full),
+            over_ports(lanes(), |port| port.invalid_descriptors),
+            over_ports(lanes(), |port| port.refused) + facts.attachment.refused(place),
+            now.rx_dropped.saturating_sub(at_start.rx_dropped),
+            now.tx_dropped.saturating_sub(at_start.tx_dropped),
         ])),
     }
 }
 
-fn over_ports(reports: &[Report], count: fn(&port::Counters) -> u64) -> u64 {
-    reports.iter().flat_map(|report| &report.ports).map(count).sum()
+fn over_ports<'a>(
+    reports: impl IntoIterator<Item = &'a Report>,
+    count: fn(&port::Counters) -> u64,
+) -> u64 {
+    reports.into_iter().flat_map(|report| &report.ports).map(count).sum()
 }
 
 fn named<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>) -> BTreeMap<String, u64> {

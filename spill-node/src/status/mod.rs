@@ -10,6 +10,7 @@ pub use destination::Destination;
 pub(crate) use gather::{Facts, KERNEL_DROPS};
 
 use serde::{Deserialize, Serialize};
+use spillway::wire::Address;
 use std::collections::BTreeMap;
 
 /// A node's state and accounts. At rest, `received` = `reinjected` + `held` + all of `dropped`.
@@ -19,7 +20,7 @@ use std::collections::BTreeMap;
 pub struct Status {
     /// The version of this format.
     pub version: u32,
-    /// `running`, `paused`, `draining` or `stopped`.
+    /// `running`, `paused`, `withdrawn`, `draining` or `stopped`.
     pub state: String,
     /// The I/O mode. It starts with `xdp` or `packet`.
     pub io: String,
@@ -31,12 +32,14 @@ pub struct Status {
     pub per_worker: Vec<WorkerStatus>,
     /// The `--feedback` in force.
     pub feedback_mode: String,
-    /// The `--rate` in force, in bits a second.
+    /// The `--rate` in force, in bits a second, for all ports together.
     pub rate_bps: u64,
     /// The `--max-hold` in force, in seconds.
     pub max_hold_s: f64,
     /// The `--allow-from` in force.
     pub allow_from: Vec<String>,
+    /// The `--anycast` addresses, if there are any.
+    pub anycast: Option<AnycastStatus>,
     /// How reading the config file again has gone.
     pub reloads: Reloads,
     /// Deflected packets taken in. A bounce counts each time; feedback does not count.
@@ -67,6 +70,19 @@ pub struct Status {
     pub ports: Vec<PortStatus>,
     /// What an operator should know, in sentences.
     pub warnings: Vec<String>,
+}
+
+/// The addresses that a node holds while it is healthy and has room.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AnycastStatus {
+    /// The addresses.
+    pub addresses: Vec<Address>,
+    /// Whether it holds them now.
+    pub announced: bool,
+    /// Why it does not.
+    pub withdrawn_for: Option<String>,
 }
 
 /// Reloads since the start.
@@ -135,7 +151,7 @@ pub struct PoolStatus {
     pub frame_bytes: u64,
 }
 
-/// One interface.
+/// One interface. At rest, `received` + `moved_in` = `reinjected` + `held` + `dropped` + `moved_out`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -144,6 +160,20 @@ pub struct PortStatus {
     pub iface: String,
     /// Whether its link is up.
     pub carrier: bool,
+    /// The most that it reinjects, in bits a second.
+    pub rate_bps: u64,
+    /// Deflected packets that came on it.
+    pub received: u64,
+    /// Packets that left by it.
+    pub reinjected: u64,
+    /// Packets that wait for it.
+    pub held: u64,
+    /// Its packets that the node dropped, for any reason.
+    pub dropped: u64,
+    /// Packets that it took over from a dead port.
+    pub moved_in: u64,
+    /// Packets that another took over from it.
+    pub moved_out: u64,
     /// Its RX queues; with packet sockets, each worker's socket.
     pub rx_queues: Vec<QueueStatus>,
     /// Packets that the kernel or the NIC dropped since the start, by counter.

@@ -1,6 +1,6 @@
 //! The status as people read it.
 
-use super::{Status, WorkerStatus};
+use super::{AnycastStatus, PortStatus, Status, WorkerStatus};
 use crate::node::DropReason;
 use spillway::units::Rate;
 use std::collections::BTreeMap;
@@ -48,7 +48,22 @@ impl fmt::Display for Status {
                 port.iface,
                 packets.join(", ")
             )?;
+            if self.ports.len() > 1 {
+                let PortStatus { received, reinjected, held, dropped, moved_in, moved_out, .. } =
+                    port;
+                writeln!(
+                    f,
+                    "              received {received}, reinjected {reinjected}, held {held}, dropped {dropped}, moved in {moved_in} and out {moved_out}"
+                )?;
+            }
             writeln!(f, "              kernel drops: {}", list(&port.kernel_drops))?;
+        }
+        if let Some(AnycastStatus { addresses, withdrawn_for, .. }) = &self.anycast {
+            let state =
+                withdrawn_for.as_ref().map_or("held".into(), |why| format!("withdrawn: {why}"));
+            addresses
+                .iter()
+                .try_for_each(|address| writeln!(f, "  anycast     {address} is {state}"))?;
         }
         self.warnings.iter().try_for_each(|warning| writeln!(f, "  warning: {warning}"))
     }

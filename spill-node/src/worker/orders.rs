@@ -1,6 +1,6 @@
 //! What passes between the control thread and a worker.
 
-use super::{Timesheet, Worker};
+use super::{Lane, Timesheet, Worker};
 use crate::capture::Tap;
 use crate::node::{Counters, Tuning};
 use crossbeam_queue::ArrayQueue;
@@ -19,13 +19,22 @@ const BUSIEST: usize = 32;
 /// that an order that went unanswered leaves nothing behind.
 #[derive(Clone)]
 pub(crate) struct Orders {
-    pub may_send: bool,
+    /// By interface.
+    pub ports: Vec<PortOrders>,
     pub takes_new: bool,
+    pub is_closed: bool,
     pub keep_running: bool,
     pub detail: Detail,
-    pub mac: Mac,
     pub host: Arc<Host>,
     pub tuning: Arc<Tuning>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct PortOrders {
+    pub mac: Mac,
+    pub may_send: bool,
+    /// The interface to move its packets to.
+    pub refuge: Option<usize>,
 }
 
 /// What a report has besides the counters. Each takes the worker a moment, and an allocation.
@@ -42,13 +51,17 @@ pub(crate) enum Detail {
 pub(crate) struct Dispatch {
     pub serial: u64,
     pub orders: Orders,
-    /// On the way there a capture to start, and on the way back one that is over.
-    pub tap: Tap,
-    pub report: Report,
+    /// By interface: on the way there a capture to start, and on the way back one that is over.
+    pub taps: Vec<Tap>,
+    /// By interface.
+    pub reports: Vec<Report>,
 }
 
+/// Of one lane. What belongs to the worker as a whole is in that of its first.
 #[derive(Default)]
 pub(crate) struct Report {
+    pub worker: usize,
+    pub interface: usize,
     pub counters: Counters,
     pub ports: Vec<port::Counters>,
     pub held: usize,
@@ -64,8 +77,8 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub fn blank(ports: usize) -> Self {
-        Self { ports: Vec::with_capacity(ports), ..Self::default() }
+    pub fn blank(worker: usize, interface: usize, ports: usize) -> Self {
+        Self { worker, interface, ports: Vec::with_capacity(ports), ..Self::default() }
     }
 }
 
@@ -81,14 +94,16 @@ impl Worker {
         while let Some(mut dispatch) = desk.to_worker.pop() {
             self.catch_up();
             *now = self.time.book(true);
-            let Dispatch { orders, tap, report, .. } = &mut *dispatch;
-            self.may_send = orders.may_send;
-            self.node.takes_new = orders.takes_new;
-            self.node.return_path.own = orders.mac;
-            self.ports.iter_mut().for_each(|port| port.set_host(&orders.host));
+            let Dispatch { orders, taps, reports, .. } = &mut *dispatch;
+            for ((lane, port), tap) in self.lanes.iter_mut().zip(&orders.ports).zip(taps) {
+                (lane.may_send, lane.refuge) = (port.may_send, port.refuge);
+                (lane.node.takes_new, lane.node.is_closed) = (orders.takes_new, orders.is_closed);
+                lane.node.return_path.own = port.mac;
+                lane.node.tap.exchange(tap);
+                lane.ports.iter_mut().for_each(|port| port.set_host(&orders.host));
+            }
             self.retune(*now, &orders.tuning);
-            self.node.tap.exchange(tap);
-            self.report(*now, orders.detail, report);
+            self.report(*now, orders.detail, reports);
             let keep_running = orders.keep_running;
             desk.from_worker.force_push(dispatch);
             if !keep_running {
@@ -101,30 +116,40 @@ impl Worker {
     pub fn retune(&mut self, now: Time, tuning: &Arc<Tuning>) {
         if !Arc::ptr_eq(&self.tuning, tuning) {
             self.tuning = Arc::clone(tuning);
-            self.node.retune(now, tuning);
+            for (port, Lane { node, .. }) in self.lanes.iter_mut().enumerate() {
+                node.reinjector.reconfigure(now, &tuning.config);
+                node.set_rules(tuning, port);
+            }
         }
     }
 
-    /// Fills in a blank report.
-    pub fn report(&mut self, now: Time, detail: Detail, report: &mut Report) {
-        report.counters.add(&self.node.counters);
-        report.ports.extend(self.ports.iter_mut().map(|port| port.counters()));
-        report.held = self.node.held();
-        report.frames_held = self.node.held_frames();
-        report.time = self.time;
-        report.went_back = self.node.went_back();
-        report.frames_cached = self.cache.cached();
-        report.frames_in_mail = self.node.peers.frames_in_mail();
-        match detail {
-            Detail::Nothing => {}
-            Detail::History => {
-                report.history.extend(self.history.iter().flat_map(History::samples))
-            }
-            Detail::Destinations => {
-                report.destinations = self.node.reinjector.busiest(now, BUSIEST)
-            }
-            Detail::Episodes => {
-                report.gaps = self.node.reinjector.episodes(now, &mut report.episodes)
+    /// A report for each lane, with room for all that a worker puts in it.
+    pub fn blank_reports(&self) -> Vec<Report> {
+        let blank = |(interface, lane): (usize, &Lane)| {
+            Report::blank(self.shard, interface, lane.ports.len())
+        };
+        self.lanes.iter().enumerate().map(blank).collect()
+    }
+
+    /// Fills in blank reports.
+    pub fn report(&mut self, now: Time, detail: Detail, reports: &mut [Report]) {
+        (reports[0].time, reports[0].frames_cached) = (self.time, self.tools.cache.cached());
+        if let (Detail::History, Some(history)) = (detail, &self.history) {
+            reports[0].history = History::samples(history);
+        }
+        for (Lane { node, ports, .. }, report) in self.lanes.iter_mut().zip(reports) {
+            report.counters.add(&node.counters);
+            report.ports.extend(ports.iter_mut().map(|port| port.counters()));
+            report.held = node.held();
+            report.frames_held = node.held_frames();
+            report.went_back = node.went_back();
+            report.frames_in_mail = node.peers.frames_in_mail();
+            match detail {
+                Detail::Nothing | Detail::History => {}
+                Detail::Destinations => report.destinations = node.reinjector.busiest(now, BUSIEST),
+                Detail::Episodes => {
+                    report.gaps = node.reinjector.episodes(now, &mut report.episodes)
+                }
             }
         }
     }

@@ -43,8 +43,7 @@ pub(super) fn open(
     if options.intake != Intake::Nothing {
         // Until it is given sockets, a program passes every frame to the host.
         attachment.programs =
-            interfaces.iter().map(|on| this.attach(on)).collect::<Result<_, _>>()?;
-        attachment.set_host(host).map_err(Failure::Unavailable)?;
+            interfaces.iter().map(|on| this.attach(on, host)).collect::<Result<_, _>>()?;
     }
     this.try_zero_copy()?;
     let opened = this.binder.bind_all(progress)?;
@@ -57,11 +56,13 @@ pub(super) fn open(
 }
 
 impl Negotiation<'_> {
-    fn attach(&mut self, interface: &Interface) -> Result<Program, Failure> {
+    fn attach(&mut self, interface: &Interface, host: &Host) -> Result<Program, Failure> {
         let (multi_buffer, options) = (self.binder.is_multi_buffer(), self.binder.options);
         let fail = |step, errno| explain::failure(step, errno, interface, multi_buffer);
         let mut program = Program::load(options.intake, interface.rx_queues, multi_buffer)
             .map_err(|errno| fail(Step::Load, errno))?;
+        // Without its sources it would refuse everything.
+        program.set_host(host).map_err(Failure::Unavailable)?;
         let mut attach = |mode| retry_while_busy(is_busy, || program.attach(interface, mode));
         let wanted = options.xdp_mode;
         match attach(wanted) {

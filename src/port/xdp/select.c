@@ -90,7 +90,7 @@ INLINE bool read_ipv4(struct packet *p) {
         return false;
     __u32 len = (p->at[0] & 0x0f) * 4;
     bool is_later_fragment = be16(p->at + 6) & 0x1fff;
-    if (len < 20 || is_later_fragment || p->at[16] >= 224)
+    if (len < 20 || is_later_fragment)
         return false;
     p->protocol = p->at[9];
     p->source.bytes[10] = p->source.bytes[11] = 0xff;
@@ -102,7 +102,7 @@ INLINE bool read_ipv4(struct packet *p) {
 }
 
 INLINE bool read_ipv6(struct packet *p) {
-    if (!has(p, 40) || p->at[0] >> 4 != 6 || p->at[24] == 0xff)
+    if (!has(p, 40) || p->at[0] >> 4 != 6)
         return false;
     p->protocol = p->at[6];
     __builtin_memcpy(&p->source, p->at + 8, 16);
@@ -167,6 +167,13 @@ INLINE bool is_claimed(struct claim *tunnel) {
     return lookup(&claims, tunnel);
 }
 
+INLINE bool is_group(const struct address *address) {
+    __u32 words[3];
+    __builtin_memcpy(words, address, sizeof(words));
+    bool is_ipv4 = (words[0] | words[1]) == 0 && words[2] == 0xffff0000;
+    return is_ipv4 ? address->bytes[12] >= 224 : address->bytes[0] == 0xff;
+}
+
 INLINE bool is_for_node(struct packet *p) {
     struct address destination = p->destination;
     const __u32 *classes = lookup(&addresses, &destination);
@@ -202,7 +209,7 @@ INLINE int verdict(const struct xdp_md *frame) {
         return XDP_PASS;
     if (!(type == IPV4 && read_ipv4(&p)) && !(type == IPV6 && read_ipv6(&p)))
         return type == PAUSE ? to_socket(frame) : XDP_PASS;
-    if (!is_for_node(&p))
+    if (!has(&p, 0) || is_group(&p.destination) || !is_for_node(&p))
         return XDP_PASS;
     return is_allowed(&p, type) ? to_socket(frame) : refuse();
 }

@@ -18,4 +18,8 @@ After=multi-user.target
 Environment=SYSTEMD_PAGER= SYSTEMD_COLORS=0 TERM=dumb
 ExecStart=/root/console 0
 END
+# The guest has no udev to do this.
+modprobe tun
+chmod 666 /dev/net/tun
+mount --move /dev /debian/dev
 exec switch_root /debian /lib/systemd/systemd --show-status=no

@@ -127,13 +127,15 @@ impl Server {
     fn settings(&mut self) -> Result<String> {
         self.guest.run(&format!(
             "printf 'metrics = 9791\\ncores = 0\\nnuma_node = 0\\nhuge_pages = \"on\"\\npool = \"32MiB\"\\n' >>{CONFIG}
+             echo 'anycast = \"198.18.255.1\"' >>{CONFIG}
              echo 24 >/proc/sys/vm/nr_hugepages
-             systemctl restart {UNIT}"
+             systemctl restart {UNIT}
+             ip address show spill-any0 | grep 198.18.255.1"
         ))?;
         self.pass(100)?;
         let scrape = r#"bash -c 'exec 3<>/dev/tcp/127.0.0.1/9791; printf "GET /metrics HTTP/1.0\r\n\r\n" >&3; cat <&3'"#;
         self.guest.run(&format!("{scrape} | grep -x 'spillway_received_packets_total 100'"))?;
-        Ok("metrics, a pinned core, a NUMA node and huge pages work under the unit".into())
+        Ok("metrics, anycast, a pinned core, a NUMA node and huge pages work under the unit".into())
     }
 
     fn operator(&mut self) -> Result<String> {
@@ -180,6 +182,8 @@ impl Server {
 
     fn capabilities(&mut self) -> Result<String> {
         let granted = self.property("AmbientCapabilities")?.to_uppercase();
+        // Without CAP_NET_ADMIN an anycast address would stop the node before it tried AF_XDP.
+        self.guest.run(&format!("sed -i /^anycast/d {CONFIG}"))?;
         let directory = format!("/run/systemd/system/{UNIT}.service.d");
         for capability in granted.split_whitespace() {
             let less =

@@ -1,8 +1,10 @@
 //! Real nodes on real interfaces. Every test has namespaces of its own, with no route out.
 
+mod agreement;
 mod capture;
 mod doctor;
 mod episodes;
+mod faults;
 mod feedback;
 mod guests;
 mod holding;
@@ -11,6 +13,7 @@ mod lab;
 mod lifecycle;
 mod machine;
 mod metrics;
+mod pool;
 mod reload;
 mod rig;
 mod scenarios;

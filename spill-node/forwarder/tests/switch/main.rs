@@ -2,6 +2,7 @@
 
 mod config;
 mod credit;
+mod failover;
 mod ports;
 mod rig;
 mod routing;

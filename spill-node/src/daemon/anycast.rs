@@ -1,0 +1,125 @@
+//! Holding the anycast addresses only while the node should be sent more.
+
+use crate::log::{Level, Throttle};
+use crate::node::is_nearly_full;
+use crate::{AnycastStatus, Status};
+use spillway::Result;
+use spillway::host::Beacon;
+use spillway::wire::Address;
+use std::time::{Duration, Instant};
+
+/// How often the node's health is looked at.
+pub(super) const CHECK_EVERY: Duration = Duration::from_millis(20);
+/// How long nothing must have come after a withdrawal, for the routes to count as gone.
+pub(super) const ROUTES_SETTLE: Duration = Duration::from_secs(1);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// The least time from a withdrawal to the next announcement. It spares the fabric a flapping route.
+const HOLD_DOWN: Duration = Duration::from_secs(2);
+const FULL: &str = "the pool is nearly full";
+
+pub(super) struct Anycast {
+    beacon: Beacon,
+    addresses: Vec<Address>,
+    policy: Policy,
+    /// `None` while the addresses are not held.
+    renewed_at: Option<Instant>,
+}
+
+/// When to hold them.
+#[derive(Default)]
+struct Policy {
+    /// Since when they have been withdrawn, and why they still are.
+    withdrawal: Option<(Instant, String)>,
+}
+
+impl Policy {
+    fn allows(&mut self, now: Instant, status: Result<&Status, &str>) -> bool {
+        let was_full = self.withdrawal.as_ref().is_some_and(|(_, why)| why == FULL);
+        let ailment = status.map_or_else(Some, |status| {
+            let (free, frames) = (status.frames["free"], status.pool.frames);
+            let is_full = is_nearly_full(if was_full { free / 2 } else { free }, frames);
+            status.ailment().or(is_full.then_some(FULL))
+        });
+        match (&mut self.withdrawal, ailment) {
+            (Some((_, why)), Some(ailment)) => *why = ailment.into(),
+            (None, Some(ailment)) => self.withdrawal = Some((now, ailment.into())),
+            (Some((since, _)), None) if now < *since + HOLD_DOWN => {}
+            (_, None) => self.withdrawal = None,
+        }
+        self.withdrawal.is_none()
+    }
+}
+
+impl Anycast {
+    /// Nothing is announced yet.
+    pub fn new(addresses: &[Address]) -> Result<Option<Self>> {
+        let with = |beacon| Self {
+            beacon,
+            addresses: addresses.into(),
+            policy: Policy::default(),
+            renewed_at: None,
+        };
+        (!addresses.is_empty()).then(|| Beacon::new().map(with)).transpose()
+    }
+
+    /// `status` is the node's, or else why it has none.
+    pub fn follow(&mut self, status: Result<&Status, &str>, log: &mut Throttle) {
+        let now = Instant::now();
+        if !self.policy.allows(now, status) {
+            if self.renewed_at.take().is_some() {
+                self.addresses.iter().for_each(|address| self.beacon.release(*address));
+                let why = self.status().withdrawn_for.unwrap_or_default();
+                log.write(Level::Warning, format!("withdrew {}: {why}", self.list()));
+            }
+        } else if self.renewed_at.is_none_or(|at| now - at >= RENEW_EVERY) {
+            match (
+                self.addresses.iter().try_for_each(|it| self.beacon.hold(*it)),
+                self.renewed_at.replace(now),
+            ) {
+                (Ok(()), Some(_)) => {}
+                (Ok(()), None) => log.write(
+                    Level::Info,
+                    format!("holding {} on {}", self.list(), self.beacon.name()),
+                ),
+                (Err(error), _) => self.follow(Err(error.cause()), log),
+            }
+        }
+    }
+
+    pub fn status(&self) -> AnycastStatus {
+        AnycastStatus {
+            addresses: self.addresses.clone(),
+            announced: self.renewed_at.is_some(),
+            withdrawn_for: self.policy.withdrawal.as_ref().map(|(_, why)| why.clone()),
+        }
+    }
+
+    fn list(&self) -> String {
+        Vec::from_iter(self.addresses.iter().map(Address::to_string)).join(", ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::PortStatus;
+
+    #[test]
+    fn a_full_node_returns_only_when_half_empty_and_never_at_once() {
+        let (mut policy, start) = (Policy::default(), Instant::now());
+        let mut allows = |seconds, state: &str, free| {
+            let ports = vec![PortStatus { carrier: true, ..PortStatus::default() }];
+            let mut status = Status { state: state.into(), ports, ..Status::default() };
+            (status.pool.frames, status.frames) = (100, [("free".into(), free)].into());
+            policy.allows(start + Duration::from_secs(seconds), Ok(&status))
+        };
+        let history = [(0, 30), (1, 24), (2, 90), (2, 10), (9, 45), (9, 50), (10, 30)];
+        assert_eq!(
+            history.map(|(at, free)| allows(at, "running", free)),
+            [true, false, false, false, false, true, true]
+        );
+        assert!(
+            !allows(11, "paused", 90) && !allows(12, "running", 90) && allows(13, "running", 90)
+        );
+    }
+}

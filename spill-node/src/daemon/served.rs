@@ -1,0 +1,66 @@
+//! The interfaces that a node serves, and following what becomes of them.
+
+use crate::log::{Level, Throttle};
+use crate::settings::Settings;
+use spillway::host::Interface;
+use spillway::units::Rate;
+use spillway::{Error, Result};
+
+/// For drivers, such as virtio's, that do not know their speed.
+const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
+
+pub(crate) struct Served {
+    pub at_start: Interface,
+    /// As it was last seen. One that is gone has no carrier.
+    pub now: Interface,
+    pub speed: Rate,
+    /// A new interface of the same name is not served, since its queues are other ones.
+    pub is_gone: bool,
+}
+
+impl Served {
+    pub fn new(interface: &Interface) -> Self {
+        let speed = interface.speed.unwrap_or(ASSUMED_SPEED);
+        Self { at_start: interface.clone(), now: interface.clone(), speed, is_gone: false }
+    }
+
+    pub fn rate(&self, settings: &Settings) -> Rate {
+        settings.rate.unwrap_or(self.speed)
+    }
+
+    fn refresh(&mut self, log: &mut Throttle) -> Result<()> {
+        let found = if self.is_gone { None } else { self.now.refresh()? };
+        let Some(now) = found else {
+            (self.is_gone, self.now.has_carrier) = (true, false);
+            return Ok(());
+        };
+        match (self.now.has_carrier, now.has_carrier) {
+            (false, true) => log.write(Level::Info, format!("{} has a carrier", now.name)),
+            (true, false) => log.write(Level::Warning, format!("{} has no carrier", now.name)),
+            _ => {}
+        }
+        self.now = now;
+        Ok(())
+    }
+}
+
+/// Looks at each again. It fails once all are gone.
+pub(super) fn refresh(served: &mut [Served], log: &mut Throttle) -> Result<()> {
+    served.iter_mut().try_for_each(|port| port.refresh(log))?;
+    match served.iter().all(|port| port.is_gone) {
+        true => {
+            let names = Vec::from_iter(served.iter().map(|port| &*port.now.name)).join(" and ");
+            Err(Error::new(format!("{names} has been removed"))
+                .fix("start the node again when it is back"))
+        }
+        false => Ok(()),
+    }
+}
+
+/// Where the packets of the port in this place go: if it is dead, to the next that is alive and has
+/// a gateway.
+pub(super) fn refuge(served: &[Served], port: usize, settings: &Settings) -> Option<usize> {
+    let others = (1..served.len()).map(|step| (port + step) % served.len());
+    let mut others = others.filter(|_| !served[port].now.has_carrier);
+    others.find(|&other| served[other].now.has_carrier && settings.gateway(other).is_some())
+}

@@ -1,0 +1,120 @@
+//! Setting what never arrived against what somebody has counted.
+
+use super::ledger::Ledger;
+use crate::Namespace;
+use serde::Serialize;
+use spill_node::Status;
+use spillway::{Context, Result};
+use std::collections::BTreeMap;
+
+/// One variant's outcome.
+#[derive(Serialize)]
+pub(super) struct Run {
+    pub variant: &'static str,
+    pub passed: bool,
+    /// Packets that are missing and not counted, counted and not missing, or delivered wrongly.
+    pub unaccounted: u64,
+    pub leaked_frames: u64,
+    pub sent: u64,
+    pub delivered: u64,
+    /// Why the others were not delivered.
+    pub counted: BTreeMap<String, u64>,
+    /// What the script saw, or why it failed.
+    pub found: String,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Books {
+    counted: BTreeMap<String, u64>,
+    /// The most that killed processes had with them.
+    pub killed_at_most: u64,
+    leaked_frames: u64,
+}
+
+impl Books {
+    pub fn count(&mut self, reason: impl ToString, packets: u64) {
+        if packets > 0 {
+            *self.counted.entry(reason.to_string()).or_default() += packets;
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.counted.values().sum()
+    }
+
+    pub fn add_drops(&mut self, node: &Status) {
+        let of_kernel = node.ports.iter().flat_map(|port| &port.kernel_drops);
+        // An interface's own counters repeat the others.
+        let of_kernel = of_kernel.filter(|(reason, _)| !reason.starts_with("interface_"));
+        node.dropped.iter().chain(of_kernel).for_each(|(reason, count)| self.count(reason, *count));
+    }
+
+    /// From the last status of a node that has stopped, in which no frame may hold a packet.
+    pub fn close_node(&mut self, last: &Status) {
+        self.add_drops(last);
+        let at_rest = ["free", "receiving", "sending"].map(|owner| last.frames[owner]);
+        self.leaked_frames += last.pool.frames.abs_diff(at_rest.iter().sum());
+    }
+
+    pub fn judge(mut self, variant: &'static str, ledger: &Ledger, outcome: Result<String>) -> Run {
+        self.count(
+            "killed",
+            ledger.missing().saturating_sub(self.total()).min(self.killed_at_most),
+        );
+        let unaccounted = ledger.missing().abs_diff(self.total()) + ledger.wrong;
+        Run {
+            variant,
+            passed: outcome.is_ok() && unaccounted == 0 && self.leaked_frames == 0,
+            unaccounted,
+            leaked_frames: self.leaked_frames,
+            sent: ledger.sent,
+            delivered: ledger.delivered,
+            counted: self.counted,
+            found: outcome.unwrap_or_else(|error| error.to_string()),
+        }
+    }
+}
+
+/// What a namespace's own stack has thrown away, for want of a listener, an address or a route.
+/// The load is in VXLAN, so that is where it ends while no node takes it.
+pub(super) fn refused_by_host(namespace: &Namespace) -> Result<u64> {
+    let read = |file| {
+        std::fs::read_to_string(format!("/proc/thread-self/net/{file}"))
+            .context("cannot read the kernel's counters")
+    };
+    let text = namespace.enter(|| Ok(read("snmp")? + &read("netstat")?))?;
+    let lines = Vec::from_iter(text.lines());
+    let pairs =
+        lines.as_chunks().0.iter().flat_map(|[names, counts]| {
+            names.split(' ').zip(counts.split(' ')).map(|it| (*names, it))
+        });
+    let is_wanted = |(line, (name, _)): &(&str, (&str, &str))| {
+        matches!(
+            (line.split(':').next(), *name),
+            (Some("Udp"), "NoPorts") | (Some("Ip"), "InAddrErrors") | (Some("IpExt"), "InNoRoutes")
+        )
+    };
+    Ok(pairs.filter(is_wanted).flat_map(|(_, (_, count))| count.parse::<u64>()).sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_kill_excuses_an_uncounted_loss_and_only_up_to_what_was_held() {
+        let mut ledger = Ledger::default();
+        (ledger.sent, ledger.delivered) = (100, 90);
+        let unaccounted = |expired, killed_at_most| {
+            let mut books = Books { killed_at_most, ..Books::default() };
+            books.count("expired", expired);
+            let run = books.judge("", &ledger, Ok(String::new()));
+            assert_eq!(run.passed, run.unaccounted == 0);
+            run.unaccounted
+        };
+        assert_eq!(
+            [(10, 0), (9, 0), (11, 5), (4, 6), (4, 9), (4, 5)].map(|(a, b)| unaccounted(a, b)),
+            [0, 1, 1, 0, 0, 1]
+        );
+    }
+}

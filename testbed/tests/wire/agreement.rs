@@ -1,0 +1,127 @@
+//! The XDP program, as the kernel runs it, against the same rule in Rust.
+
+use crate::rig::*;
+use spill_lab::Pair;
+use spillway::host::Host;
+use spillway::pool::Cache;
+use spillway::port::{self, Intake, Io, Options};
+use spillway::units::ByteCount;
+use spillway::wire::credit::{Grant, Message};
+use spillway::wire::{Address, Ethernet, Ip, Pause, Tunnel, TunnelKind, protocol};
+use std::collections::BTreeSet;
+use std::process::Command;
+use std::time::Instant;
+
+const FRAMES: u32 = 200_000;
+const BATCH: u32 = 200;
+/// Bytes that mean something in some header.
+const TELLING: [u8; 24] = [
+    0, 1, 4, 6, 8, 17, 41, 44, 47, 60, 77, 0x12, 0x20, 0x45, 0x4f, 0x60, 0x81, 0x86, 0x88, 0xb0,
+    0xb5, 0xb7, 0xe0, 0xff,
+];
+
+/// Sound frames of every kind, for the node and not.
+fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
+    let mut seeds = vec![Pause::default().frame(cable.pair.switch.mac)];
+    for ipv6 in [false, true] {
+        let (source, own) = Pair::endpoints(ipv6);
+        let inner = packet(host(ipv6, 1), 7, 0, 16);
+        let header = cable.header(&inner);
+        seeds.extend([inner.clone(), packet(own, 7, 0, 16)].map(|it| cable.plain(&it)));
+        for (&kind, id) in TunnelKind::ALL.iter().flat_map(|kind| [(kind, 5), (kind, 77)]) {
+            let tunnel = Tunnel { kind, id: kind.max_id().min(id), source, destination: own };
+            seeds.extend(
+                [header, header.on_vlan(7)].map(|outer| tunnel.wrap(outer, &header, &inner, 1)),
+            );
+        }
+        let mut grant = header.frame(&[]);
+        Message::Grant(Grant { queue: 1, epoch: 1, limit: 0, used: 0, wants_report: true })
+            .append(source, own, &mut grant);
+        seeds.push(grant);
+    }
+    // IPv6 with extension headers, and with IPv4 addresses mapped into it.
+    let (source, own) = Pair::endpoints(true);
+    let header = Ethernet::new(cable.pair.node.mac, cable.pair.switch.mac, own.ether_type());
+    for last in [protocol::GRE, protocol::IPV6, protocol::UDP] {
+        let payload = [
+            &[44, 0, 0, 0, 0, 0, 0, 0, 60, 0, 0, 0, 0, 0, 0, 0, last, 0, 0, 0, 0, 0, 0, 0][..],
+            &[0, 0, 0x12, 0xb7],
+            &[0; 40],
+        ]
+        .concat();
+        let mut frame = header.frame(&[]);
+        Ip::new(source, own, 0, payload.len()).append(0, &mut frame);
+        frame.extend(payload);
+        seeds.push(frame.clone());
+        frame[38..54].copy_from_slice(&Address::from([198, 18, 3, 1]).0);
+        seeds.push(frame);
+    }
+    seeds
+}
+
+#[test]
+fn the_xdp_program_and_the_rust_classifier_take_the_same_frames() {
+    needs_root!();
+    if spill_lab::skip_without(&["ip"]) {
+        return;
+    }
+    let cable = Cable::new(1500, 1);
+    let mut options = Options::new(Intake::Deflected, ByteCount(32 << 20));
+    options.io = Io::Xdp;
+    options.allow_from = ["198.18.0.0/17", "2001:db8::/44"].map(|it| it.parse().unwrap()).into();
+    let open = |interface| {
+        spill_lab::output(
+            Command::new("ip").args("link add own up type vxlan id 77 dstport 4789".split(' ')),
+        )?;
+        let mut opened = port::open(&[interface], &options, &mut drop)?;
+        let host = Host::read()?.allowing(&options.allow_from);
+        opened.attachment.set_host(&host).map(|()| (opened, host))
+    };
+    let (mut opened, host) = cable.pair.node.with_interface(open).unwrap();
+    let (mut cache, mut packets, seeds, mut state) =
+        (Cache::new(&opened.pool), Vec::new(), seeds(&cable), 1u64);
+    let mut random = |below: usize| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 33) as usize % below
+    };
+
+    let mut taken_in_all = 0;
+    for first in (0..FRAMES).step_by(BATCH as usize) {
+        let mut generate = |number: u32| {
+            let mut frame = seeds[random(seeds.len())].clone();
+            for _ in 0..random(4) {
+                let at = 12 + random(frame.len().min(90) - 12);
+                frame[at] =
+                    if random(3) == 0 { random(256) as u8 } else { TELLING[random(TELLING.len())] };
+            }
+            frame.truncate(if random(5) == 0 { 18 + random(90) } else { usize::MAX });
+            // Neither reads the source MAC, so it can tell the frames apart.
+            frame[8..12].copy_from_slice(&number.to_be_bytes());
+            frame
+        };
+        // Both take a sound pause frame, which therefore marks the batch's end.
+        let frames =
+            Vec::from_iter((first..first + BATCH).map(&mut generate).chain([seeds[0].clone()]));
+        frames.iter().for_each(|frame| cable.send(frame));
+        let (mut taken, deadline) = (BTreeSet::new(), Instant::now() + PATIENCE);
+        while !taken.contains(&seeds[0]) {
+            assert!(Instant::now() < deadline);
+            opened.ports[0][0].receive(&mut cache, &mut packets);
+            for packet in packets.drain(..) {
+                taken.insert(opened.pool.head(&packet).to_vec());
+                cache.free(packet);
+            }
+        }
+        for frame in &frames {
+            assert_eq!(
+                taken.contains(frame),
+                host.leaves_to_node(frame),
+                "by XDP and in Rust: {frame:02x?}"
+            );
+        }
+        taken_in_all += taken.len() as u32;
+    }
+    assert!(
+        (FRAMES / 4..FRAMES * 3 / 4).contains(&taken_in_all) && opened.attachment.refused(0) > 1000
+    );
+}
