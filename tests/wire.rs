@@ -122,6 +122,18 @@ fn each_fault_has_its_own_reason() {
 }
 
 #[test]
+fn a_datagrams_source_is_never_read_from_its_icrc_or_its_padding() {
+    let mut draft = Draft::new(address(false, 1), address(false, 2), 17, Psn::new(5));
+    draft.opcode = Opcode(0x64);
+    for (body, expected) in [(0, Some(Reject::Malformed)), (4, Some(Reject::Malformed)), (8, None)]
+    {
+        let packet = draft.packet(&vec![0; body]);
+        let padded = [ethernet(&packet).frame(&packet), vec![9; 16]].concat();
+        assert_eq!(inner_packet(&padded).err(), expected);
+    }
+}
+
+#[test]
 fn resealing_mends_the_icrc_and_the_gre_checksum() {
     let mut frame = outer(protocol::GRE, &[&[0x80, 0, 0x08, 0, 0, 0, 0, 0], &packet(false)]);
     let (envelope, mut roce) = Envelope::with_roce(&frame).unwrap();
@@ -204,7 +216,7 @@ fn oracle(frame: &[u8]) -> Option<(IpAddr, IpAddr, u8, &[u8])> {
     let TransportSlice::Udp(udp) = sliced.transport? else { return None };
     let is_roce = udp.destination_port() == 4791
         && usize::from(udp.length()) == ip_payload.len()
-        && udp.payload().len() >= 16
+        && udp.payload().len() >= if udp.payload().first()? >> 5 == 3 { 24 } else { 16 }
         && udp.payload()[1] & 0x0f == 0;
     is_roce.then_some((source, destination, ttl, udp.payload()))
 }

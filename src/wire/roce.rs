@@ -12,6 +12,7 @@ const DESTINATION_QP: usize = 5;
 const ACK_REQUEST: usize = 8;
 pub(super) const PSN: usize = 9;
 
+const DETH_LEN: usize = 8;
 const DETH_SOURCE_QP: usize = 5;
 const RETH_DMA_LEN: usize = 12;
 
@@ -124,7 +125,10 @@ impl Roce {
         }
         let opcode = Opcode(bth[OPCODE]);
         let source_qp = match opcode.is_datagram() {
-            true => be24(header::<8>(head, bth_at + BTH_LEN)?, DETH_SOURCE_QP),
+            true if udp.len < Udp::LEN + BTH_LEN + DETH_LEN + icrc::LEN => {
+                return Err(Reject::Malformed);
+            }
+            true => be24(header::<DETH_LEN>(head, bth_at + BTH_LEN)?, DETH_SOURCE_QP),
             false => 0,
         };
         let (qp, psn) = (be24(bth, DESTINATION_QP), Psn::new(be24(bth, PSN)));

@@ -6,6 +6,7 @@ mod banner;
 mod crew;
 mod digest;
 mod served;
+mod stopping;
 mod supervisor;
 mod systemd;
 

@@ -1,10 +1,11 @@
-//! The control thread: follows the host's changes, feeds the watchdog, and stops the node in order.
+//! The control thread: waits for events, follows the host's changes, and keeps the workers in line.
 
 use super::answer::Capture;
 use super::anycast::{self, Anycast};
 use super::crew::Crew;
 use super::digest::Digest;
 use super::served::{self, Served};
+use super::stopping::DRAIN_POLL;
 use super::systemd;
 use crate::control::{Request, Server, within};
 use crate::log::{Level, Throttle};
@@ -31,9 +32,6 @@ use std::time::{Duration, Instant};
 const TICK: Duration = Duration::from_secs(1);
 /// The kernel tells of a carrier that has come back up to a second late, while packets already arrive.
 const CARRIER_POLL: Duration = Duration::from_millis(50);
-const DRAIN_POLL: Duration = Duration::from_millis(5);
-/// How long a node that has emptied waits for its last packets to bounce.
-const LINGER: Duration = Duration::from_millis(25);
 /// How long a node that has stopped waits for a capture to finish its file.
 const CAPTURE_GRACE: Duration = Duration::from_secs(2);
 
@@ -41,9 +39,9 @@ pub(super) struct Supervisor {
     pub recipe: Recipe,
     pub settings: Settings,
     pub served: Vec<Served>,
-    anycast: Option<Anycast>,
+    pub anycast: Option<Anycast>,
     mode: Mode,
-    attachment: Attachment,
+    pub attachment: Attachment,
     host: Arc<Host>,
     pub crew: Crew,
     pub state: State,
@@ -248,48 +246,8 @@ impl Supervisor {
         self.attachment.set_host(&host).map(|()| self.host = Arc::new(host))
     }
 
-    /// The first signal starts the drain; a second ends it.
-    async fn begin_drain(&mut self) -> Result<()> {
-        if matches!(self.state, State::Draining { .. }) {
-            self.state = State::Stopped;
-            return Ok(());
-        }
-        systemd::stopping(self.settings.drain_timeout + Duration::from_secs(10));
-        // This lets every worker hand over what it has received before any stops taking it.
-        let held: usize = self.dispatch().await?.iter().map(|report| report.held).sum();
-        log!(
-            "stopping: {held} packets held, and up to {:?} to reinject them",
-            self.settings.drain_timeout
-        );
-        self.state = State::Draining { deadline: Instant::now() + self.settings.drain_timeout };
-        self.look().await.map(drop)
-    }
-
-    /// `last_busy` is when the node last had something to do, and how many it had reinjected then.
-    async fn check_drain(&mut self, last_busy: &mut (Instant, u64)) -> Result<()> {
-        let (status, now) = (self.look().await?, Instant::now());
-        let linger = if self.anycast.is_some() { anycast::ROUTES_SETTLE } else { LINGER };
-        if status.held > 0 || status.frames["sending"] > 0 || status.reinjected != last_busy.1 {
-            *last_busy = (now, status.reinjected);
-        }
-        if matches!(self.state, State::Draining { deadline } if now >= deadline.min(last_busy.0 + linger))
-        {
-            self.state = State::Stopped;
-        }
-        Ok(())
-    }
-
-    async fn stop(&mut self) -> Result<Status> {
-        self.state = State::Stopped;
-        self.anycast.iter_mut().for_each(|it| it.follow(Err("stopped"), &mut self.throttle));
-        self.attachment.detach();
-        self.dispatch().await?;
-        let reports = self.crew.dismiss();
-        Ok(self.status(&reports))
-    }
-
     /// Brings every worker into line with the current state.
-    async fn dispatch(&mut self) -> Result<Vec<Report>> {
+    pub async fn dispatch(&mut self) -> Result<Vec<Report>> {
         self.crew.order(&self.orders(), Vec::new()).await
     }
 
@@ -325,7 +283,7 @@ impl Supervisor {
         }
     }
 
-    fn status(&self, reports: &[Report]) -> Status {
+    pub fn status(&self, reports: &[Report]) -> Status {
         let facts = Facts {
             state: self.state.name(),
             uptime: Time::now() - self.started,

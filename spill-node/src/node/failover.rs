@@ -1,7 +1,7 @@
 //! Taking over the held packets of a port that has died.
 
+use super::Node;
 use super::intake::flow_of;
-use super::{DropReason, Node};
 use reinjector::Arrival;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
@@ -30,7 +30,12 @@ impl Node {
     fn adopt(&mut self, arrived: Time, mut packet: Packet, cache: &mut Cache) {
         let head = cache.pool().head(&packet);
         let read = Envelope::parse(head, packet.wire_len()).and_then(|it| Ok((it, it.roce(head)?)));
-        let (envelope, roce) = read.expect("it has been read before");
+        let (envelope, roce) = match read {
+            Ok(headers) => headers,
+            Err(reject) => {
+                return self.counters.discard(packet, reject.into(), cache, &mut self.tap);
+            }
+        };
         let icrc = cache.pool().read(&packet, envelope.start + roce.icrc_start());
         let located = self.reinjector.locate(&Arrival::new(&roce, icrc, envelope.outer.priority()));
         self.return_path.answer(envelope.outer).write(cache.pool().head_mut(&mut packet));
@@ -38,7 +43,7 @@ impl Node {
         if let Err((packet, refusal)) =
             self.reinjector.hold_named(arrived, packet, &located, None, ANY_ROOM, name)
         {
-            self.counters.discard(packet, DropReason::from(refusal), cache, &mut self.tap);
+            self.counters.discard(packet, refusal.into(), cache, &mut self.tap);
         }
     }
 }

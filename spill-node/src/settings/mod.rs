@@ -4,6 +4,7 @@
 
 mod file;
 mod machine;
+mod parse;
 mod recipe;
 mod steering;
 mod telemetry;
@@ -12,12 +13,14 @@ mod tests;
 
 pub(crate) use file::keys;
 pub(crate) use machine::Cores;
+pub(crate) use parse::parse_network;
 pub(crate) use recipe::{RELOADABLE, Recipe, check};
 
 use crate::control::ControlAddress;
 use crate::node::Tuning;
 use clap::Args;
 use machine::MachineFlags;
+use parse::{parse_anycast, parse_gateway, parse_max_hold};
 use recipe::Values;
 use reinjector::{Config, Feedback};
 use spillway::ecn::Thresholds;
@@ -240,48 +243,5 @@ impl Settings {
         config.episode_gap = self.telemetry.episode_gap;
         config.seed = RandomState::new().hash_one(());
         config
-    }
-}
-
-fn parse_max_hold(text: &str) -> Result<Duration> {
-    match parse_duration(text)? {
-        time if time < Duration::from_micros(100) => {
-            Err(Error::new("no packet could leave in that time").fix("give 100us or more"))
-        }
-        time => Ok(time),
-    }
-}
-
-fn parse_gateway(text: &str) -> Result<(Option<String>, Mac)> {
-    let (name, mac) =
-        text.rsplit_once('=').map_or((None, text), |(name, mac)| (Some(name.trim().into()), mac));
-    match mac.parse()? {
-        Mac([first, ..]) if first & 1 != 0 => {
-            Err(Error::new("that is a group address").fix("give the MAC of the switch's port"))
-        }
-        mac => Ok((name, mac)),
-    }
-}
-
-/// An address alone is a network of one.
-pub(crate) fn parse_network(text: &str) -> Result<Prefix> {
-    match text.parse() {
-        Ok(host) => Ok(Prefix::new(host, 128)),
-        Err(_) => text.trim().parse(),
-    }
-}
-
-fn parse_anycast(text: &str) -> Result<Address> {
-    let address: Address = text.trim().trim_end_matches("/32").trim_end_matches("/128").parse()?;
-    let is_link_local =
-        matches!(address.ip(), std::net::IpAddr::V6(ip) if ip.is_unicast_link_local());
-    match address.is_group()
-        || address.ip().is_unspecified()
-        || address.ip().is_loopback()
-        || is_link_local
-    {
-        true => Err(Error::new("that address cannot be routed to")
-            .fix("give the one that switches deflect to")),
-        false => Ok(address),
     }
 }

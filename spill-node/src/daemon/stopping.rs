@@ -1,0 +1,53 @@
+//! Stopping in order: drain, detach, and settle the accounts.
+
+use super::supervisor::{State, Supervisor};
+use super::{anycast, systemd};
+use crate::Status;
+use spillway::Result;
+use std::time::{Duration, Instant};
+
+pub(super) const DRAIN_POLL: Duration = Duration::from_millis(5);
+/// How long a node that has emptied waits for its last packets to bounce.
+const LINGER: Duration = Duration::from_millis(25);
+
+impl Supervisor {
+    /// The first signal starts the drain; a second ends it.
+    pub(super) async fn begin_drain(&mut self) -> Result<()> {
+        if matches!(self.state, State::Draining { .. }) {
+            self.state = State::Stopped;
+            return Ok(());
+        }
+        systemd::stopping(self.settings.drain_timeout + Duration::from_secs(10));
+        // This lets every worker hand over what it has received before any stops taking it.
+        let held: usize = self.dispatch().await?.iter().map(|report| report.held).sum();
+        log!(
+            "stopping: {held} packets held, and up to {:?} to reinject them",
+            self.settings.drain_timeout
+        );
+        self.state = State::Draining { deadline: Instant::now() + self.settings.drain_timeout };
+        self.look().await.map(drop)
+    }
+
+    /// `last_busy` is when the node last had something to do, and how many it had reinjected then.
+    pub(super) async fn check_drain(&mut self, last_busy: &mut (Instant, u64)) -> Result<()> {
+        let (status, now) = (self.look().await?, Instant::now());
+        let linger = if self.anycast.is_some() { anycast::ROUTES_SETTLE } else { LINGER };
+        if status.held > 0 || status.frames["sending"] > 0 || status.reinjected != last_busy.1 {
+            *last_busy = (now, status.reinjected);
+        }
+        if matches!(self.state, State::Draining { deadline } if now >= deadline.min(last_busy.0 + linger))
+        {
+            self.state = State::Stopped;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn stop(&mut self) -> Result<Status> {
+        self.state = State::Stopped;
+        self.anycast.iter_mut().for_each(|it| it.follow(Err("stopped"), &mut self.throttle));
+        self.attachment.detach();
+        self.dispatch().await?;
+        let reports = self.crew.dismiss();
+        Ok(self.status(&reports))
+    }
+}
