@@ -27,7 +27,8 @@ pub(crate) struct Queue {
     pub key: Key,
     /// Packets that have not left yet, oldest first.
     pub fresh: List,
-    /// Packets that left and came back, in the order in which they first left. They go first.
+    /// Packets that left and came back, in the order in which they first left, and then any taken
+    /// over from a dead port. They go first.
     bounced: List,
     /// Counted from the IP header on.
     pub bytes: u64,
@@ -189,6 +190,12 @@ impl Queue {
         }
     }
 
+    /// It goes ahead of all that is fresh, and after every bounce.
+    pub fn push_adopted<P: Load>(&mut self, held: Held<P>, entries: &mut Entries<Held<P>>) {
+        self.count_in(&held);
+        entries.push_back(&mut self.bounced, held);
+    }
+
     #[inline]
     fn count_in<P: Load>(&mut self, held: &Held<P>) {
         self.frames += held.packet.frames() as u32;
@@ -198,7 +205,17 @@ impl Queue {
     /// Takes the packet whose turn it is.
     #[inline(always)]
     pub fn pop<P: Load>(&mut self, now: Time, entries: &mut Entries<Held<P>>) -> Option<P> {
-        let list = if self.bounced.is_empty() { &mut self.fresh } else { &mut self.bounced };
+        self.pop_from(self.bounced.is_empty(), now, entries)
+    }
+
+    #[inline(always)]
+    fn pop_from<P: Load>(
+        &mut self,
+        is_fresh: bool,
+        now: Time,
+        entries: &mut Entries<Held<P>>,
+    ) -> Option<P> {
+        let list = if is_fresh { &mut self.fresh } else { &mut self.bounced };
         let Held { packet, ip_len, .. } = entries.pop_front(list)?;
         self.frames -= packet.frames() as u32;
         self.bytes -= u64::from(ip_len);
@@ -206,16 +223,20 @@ impl Queue {
         Some(packet)
     }
 
-    /// Takes the packet whose turn it is, if it arrived before `cutoff`. It is the oldest, give or
-    /// take one that was overtaken on its way here. Returns it with its time of arrival.
+    /// Takes a packet that arrived before `cutoff`, with its time of arrival. The first of each list is
+    /// its oldest, give or take one that was overtaken on its way here.
     pub fn pop_expired<P: Load>(
         &mut self,
         now: Time,
         cutoff: Time,
         entries: &mut Entries<Held<P>>,
     ) -> Option<(P, Time)> {
-        let arrived = self.next(entries).map(|next| next.arrived).filter(|at| *at < cutoff)?;
-        self.pop(now, entries).map(|packet| (packet, arrived))
+        let expired =
+            |list| entries.front(list).map(|(_, it)| it.arrived).filter(|at| *at < cutoff);
+        let (is_fresh, arrived) = expired(&self.bounced)
+            .map(|at| (false, at))
+            .or(expired(&self.fresh).map(|at| (true, at)))?;
+        self.pop_from(is_fresh, now, entries).map(|packet| (packet, arrived))
     }
 
     /// Call this before the packet is pushed.

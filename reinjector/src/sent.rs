@@ -101,6 +101,11 @@ impl Sent {
         Some(bounce)
     }
 
+    /// A ticket that is after that of every packet which will leave for a long while.
+    pub fn distant_ticket(&self) -> u32 {
+        self.next.wrapping_add(1 << 30)
+    }
+
     /// Whether it was sent lately, even if it has come back since.
     pub fn has(&mut self, identity: Identity) -> bool {
         self.file();

@@ -50,7 +50,7 @@ enum Cli {
     Reload(Target),
     /// Stop reinjecting. The node goes on receiving, and held packets go on ageing
     Pause(Target),
-    /// Take a node out of use for maintenance: withdraw it, wait until it is empty, and report
+    /// Take a node out of use for maintenance: withdraw it, end any pause, wait until it is empty, and report
     Drain(WithNode<drain::Flags>),
     /// Put a node back in use after a pause or a drain
     Resume(Target),

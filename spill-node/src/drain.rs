@@ -31,7 +31,13 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
             break Err(Error::new(format!("the node is {} now", status.state))
                 .fix("see who else is using it"));
         } else if is_empty && last_arrival.elapsed() >= flags.settle {
-            break Ok(());
+            break match losses(&status).saturating_sub(losses(&before)) {
+                0 => Ok(()),
+                lost => Err(Error::new(format!(
+                    "the node is empty, but {lost} packets were lost on the way"
+                ))
+                .fix("`spill-node episodes` says where")),
+            };
         } else if start.elapsed() >= flags.timeout {
             break Err(explain(&status, last_arrival.elapsed() < flags.settle)
                 .within(format!("after {:?}", flags.timeout)));
@@ -45,7 +51,7 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
     match flags.json {
         true => spillway::report(&status, true)?,
         false => spillway::print(format!(
-            "{}, after {:.1} s: reinjected {}, dropped {}. `spill-node resume` puts it back in use",
+            "{}, after {:.1} s: reinjected {}, dropped {}; it stays withdrawn until `spill-node resume`",
             status.summary(),
             start.elapsed().as_secs_f64(),
             status.reinjected.saturating_sub(before.reinjected),
@@ -53,6 +59,13 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
         ))?,
     }
     outcome
+}
+
+/// The packets that were sound, and were not sent on.
+fn losses(status: &Status) -> u64 {
+    let reasons =
+        ["pool_full", "over_share", "too_many_queues", "expired", "superseded", "send_failed"];
+    reasons.iter().filter_map(|reason| status.dropped.get(*reason)).sum()
 }
 
 fn explain(status: &Status, still_receives: bool) -> Error {

@@ -51,7 +51,8 @@ impl Beacon {
         message.attributes.push(AddressAttribute::CacheInfo(lifetimes));
         netlink::change(Request::SetLink(link))
             .and_then(|()| netlink::renew(Request::NewAddress(message)))
-            .context(format!("cannot put {address} on {}", self.name))
+            .context(format!("cannot hold {address}"))
+            .map_err(|error| error.fix("see that the host has not disabled its family, as with net.ipv6.conf.default.disable_ipv6"))
     }
 
     /// Gives `address` up now.

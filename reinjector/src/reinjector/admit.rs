@@ -198,12 +198,47 @@ impl<P: Load> Reinjector<P> {
             }
             None => self.hold_fresh(now, id, held, located.order),
         }
+        self.schedule(id, located.priority);
+        Ok(())
+    }
+
+    /// Takes over a packet that another reinjector has [given up](Self::evacuate), and that first
+    /// came at `arrived`. It goes ahead of what has come here, which may be the rest of its flow.
+    /// It has its frames already, so only a full table of queues can refuse it.
+    pub fn adopt(
+        &mut self,
+        now: Time,
+        packet: P,
+        arrival: &Arrival,
+        arrived: Time,
+    ) -> Result<(), (P, Refusal)> {
+        let located @ Located { identity, ip_len, ttl, priority, .. } = self.locate(arrival);
+        let id = match self.admit(now, &packet, &located, None, u32::MAX as usize) {
+            Ok(id) => id,
+            Err(refusal) => return Err((packet, refusal)),
+        };
+        if let Some(flows) = self.recorder.on_arrival(now, id, &mut self.table[id], priority) {
+            flows.add(identity.flow, ip_len, || Some(arrival.flow));
+        }
+        if located.order != Order::Unnumbered {
+            self.flows.note(now, identity);
+        }
+        self.held += 1;
+        self.held_frames += packet.frames();
+        let rank = self.sent.distant_ticket();
+        let held = Held { packet, identity, arrived, rank, ip_len, ttl, has_bounced: false };
+        self.table[id].push_adopted(held, &mut self.entries);
+        self.schedule(id, priority);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn schedule(&mut self, id: QueueId, priority: u8) {
         let queue = &mut self.table[id];
         if !queue.is_scheduled {
-            queue.priority = located.priority;
+            queue.priority = priority;
             self.scheduler.add(id, &mut self.table);
         }
-        Ok(())
     }
 
     #[inline(always)]

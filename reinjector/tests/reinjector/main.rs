@@ -3,6 +3,7 @@
 mod bounce;
 mod credit;
 mod episodes;
+mod failover;
 mod limits;
 mod model;
 mod order;

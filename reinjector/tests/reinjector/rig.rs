@@ -37,6 +37,16 @@ pub fn stub(to: u16, psn: u32) -> Stub {
     Stub { to, qp: 1, psn: psn & 0xff_ffff, mark: 0, len: 1000, dscp: 26, vlan_priority: 0 }
 }
 
+impl Stub {
+    pub fn arrival(self) -> Arrival {
+        let mut draft = Draft::new(host(9999), host(self.to), self.qp, Psn::new(self.psn));
+        draft.traffic_class = self.dscp << 2;
+        let packet = draft.packet(&[]);
+        let roce = Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap();
+        Arrival::new(&roce, self.mark.to_le_bytes(), self.vlan_priority)
+    }
+}
+
 impl Load for Stub {
     fn wire_len(&self) -> usize {
         self.len
@@ -95,11 +105,7 @@ impl Rig {
 
     /// Offers a packet. Returns whether it was taken for a bounce.
     pub fn offer(&mut self, stub: Stub, ttl: u8) -> Result<bool, Refusal> {
-        let mut draft = Draft::new(host(9999), host(stub.to), stub.qp, Psn::new(stub.psn));
-        draft.traffic_class = stub.dscp << 2;
-        let packet = draft.packet(&[]);
-        let roce = Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap();
-        let mut arrival = Arrival::new(&roce, stub.mark.to_le_bytes(), stub.vlan_priority);
+        let mut arrival = stub.arrival();
         (arrival.ttl, arrival.ip_len, arrival.egress) = (ttl, stub.len as u16, self.egress);
         let bounce = self.reinjector.recognise(self.now, &arrival);
         assert!(bounce.is_none_or(|bounce| bounce.ttl() == TTL));

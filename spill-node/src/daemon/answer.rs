@@ -54,14 +54,15 @@ impl Supervisor {
                 let reports = self.inquire(Detail::Destinations).await?;
                 return Ok(Reply::Destinations(Destination::gather(
                     &reports,
-                    &self.orders().ports,
+                    &self.served,
+                    self.state == State::Paused,
                 )));
             }
             Command::Episodes => {
                 let reports = self.inquire(Detail::Episodes).await?;
                 let is_recording = self.settings.telemetry.episodes > 0;
                 return Ok(Reply::Episodes(
-                    Episodes::gather(&reports, self.started, is_recording).into(),
+                    Episodes::gather(&reports, &self.served, self.started, is_recording).into(),
                 ));
             }
         }

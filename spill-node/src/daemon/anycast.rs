@@ -3,9 +3,9 @@
 use crate::log::{Level, Throttle};
 use crate::node::is_nearly_full;
 use crate::{AnycastStatus, Status};
-use spillway::Result;
 use spillway::host::Beacon;
 use spillway::wire::Address;
+use spillway::{Error, Result};
 use std::time::{Duration, Instant};
 
 /// How often the node's health is looked at.
@@ -23,6 +23,8 @@ pub(super) struct Anycast {
     policy: Policy,
     /// `None` while the addresses are not held.
     renewed_at: Option<Instant>,
+    /// Why the last attempt to hold them failed, if it did.
+    pub failure: Option<Error>,
 }
 
 /// When to hold them.
@@ -58,6 +60,7 @@ impl Anycast {
             addresses: addresses.into(),
             policy: Policy::default(),
             renewed_at: None,
+            failure: None,
         };
         (!addresses.is_empty()).then(|| Beacon::new().map(with)).transpose()
     }
@@ -72,18 +75,24 @@ impl Anycast {
                 log.write(Level::Warning, format!("withdrew {}: {why}", self.list()));
             }
         } else if self.renewed_at.is_none_or(|at| now - at >= RENEW_EVERY) {
-            match (
-                self.addresses.iter().try_for_each(|it| self.beacon.hold(*it)),
-                self.renewed_at.replace(now),
-            ) {
-                (Ok(()), Some(_)) => {}
-                (Ok(()), None) => log.write(
+            // Somebody may have removed the device.
+            let outcome = self
+                .hold()
+                .or_else(|_| Beacon::new().map(|new| self.beacon = new).and_then(|()| self.hold()));
+            self.failure = outcome.err();
+            match self.failure.clone() {
+                Some(error) => self.follow(Err(error.cause()), log),
+                None if self.renewed_at.replace(now).is_some() => {}
+                None => log.write(
                     Level::Info,
                     format!("holding {} on {}", self.list(), self.beacon.name()),
                 ),
-                (Err(error), _) => self.follow(Err(error.cause()), log),
             }
         }
+    }
+
+    fn hold(&self) -> Result<()> {
+        self.addresses.iter().try_for_each(|address| self.beacon.hold(*address))
     }
 
     pub fn status(&self) -> AnycastStatus {

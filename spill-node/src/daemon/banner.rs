@@ -87,6 +87,14 @@ pub(super) fn describe(
     notes.extend((settings.feedback == Feedback::Steered && settings.steering.mark_tunnel.is_none()).then(|| {
         "without --mark-tunnel only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into()
     }));
+    notes.extend(
+        settings
+            .unused_gateways()
+            .map(|name| format!("--gateway names {name}, which this node does not serve")),
+    );
+    if served.iter().any(|port| port.now.mtu != interface.mtu) {
+        notes.push("the ports' MTUs differ, and none takes over from one with a larger MTU".into());
+    }
     rows.extend(notes.into_iter().map(|note| ("note", note)));
 
     let rows: String = rows.iter().map(|(label, text)| format!("  {label:<6} {text}\n")).collect();

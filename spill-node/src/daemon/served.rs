@@ -3,6 +3,7 @@
 use crate::log::{Level, Throttle};
 use crate::settings::Settings;
 use spillway::host::Interface;
+use spillway::port::Mode;
 use spillway::units::Rate;
 use spillway::{Error, Result};
 
@@ -26,6 +27,22 @@ impl Served {
 
     pub fn rate(&self, settings: &Settings) -> Rate {
         settings.rate.unwrap_or(self.speed)
+    }
+
+    /// What has changed so that the node may miss packets, if anything has.
+    pub fn outgrown(&self, mode: Mode) -> Option<&'static str> {
+        let has_more_queues = self.now.rx_queues > self.at_start.rx_queues && mode != Mode::Packet;
+        match self.now.mtu > self.at_start.mtu {
+            true => Some("has a larger MTU, and the node may miss longer frames"),
+            false => {
+                has_more_queues.then_some("has gained RX queues, and the node misses their packets")
+            }
+        }
+    }
+
+    /// Whether it has been made again. Switches will then send to it, and only a new start can serve it.
+    pub fn is_back(&self) -> bool {
+        self.is_gone && Interface::find(&self.now.name).is_ok_and(|it| it.is_up)
     }
 
     fn refresh(&mut self, log: &mut Throttle) -> Result<()> {
@@ -57,10 +74,11 @@ pub(super) fn refresh(served: &mut [Served], log: &mut Throttle) -> Result<()> {
     }
 }
 
-/// Where the packets of the port in this place go: if it is dead, to the next that is alive and has
-/// a gateway.
+/// Where the packets of the port in this place go: if it is dead, to the next that is alive, has a
+/// gateway, and is wide enough for them.
 pub(super) fn refuge(served: &[Served], port: usize, settings: &Settings) -> Option<usize> {
     let others = (1..served.len()).map(|step| (port + step) % served.len());
     let mut others = others.filter(|_| !served[port].now.has_carrier);
-    others.find(|&other| served[other].now.has_carrier && settings.gateway(other).is_some())
+    let is_fit = |Served { now, .. }: &Served| now.has_carrier && now.mtu >= served[port].now.mtu;
+    others.find(|&other| is_fit(&served[other]) && settings.gateway(other).is_some())
 }

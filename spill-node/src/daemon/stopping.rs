@@ -3,7 +3,7 @@
 use super::supervisor::{State, Supervisor};
 use super::{anycast, systemd};
 use crate::Status;
-use spillway::Result;
+use spillway::{Error, Result};
 use std::time::{Duration, Instant};
 
 pub(super) const DRAIN_POLL: Duration = Duration::from_millis(5);
@@ -24,22 +24,35 @@ impl Supervisor {
             "stopping: {held} packets held, and up to {:?} to reinject them",
             self.settings.drain_timeout
         );
-        self.state = State::Draining { deadline: Instant::now() + self.settings.drain_timeout };
+        self.state = State::Draining {
+            deadline: Instant::now() + self.settings.drain_timeout,
+            last_busy: (Instant::now(), 0),
+        };
         self.look().await.map(drop)
     }
 
-    /// `last_busy` is when the node last had something to do, and how many it had reinjected then.
-    pub(super) async fn check_drain(&mut self, last_busy: &mut (Instant, u64)) -> Result<()> {
+    pub(super) async fn check_drain(&mut self) -> Result<()> {
         let (status, now) = (self.look().await?, Instant::now());
-        let linger = if self.anycast.is_some() { anycast::ROUTES_SETTLE } else { LINGER };
+        let State::Draining { deadline, last_busy } = &mut self.state else { return Ok(()) };
         if status.held > 0 || status.frames["sending"] > 0 || status.reinjected != last_busy.1 {
             *last_busy = (now, status.reinjected);
         }
-        if matches!(self.state, State::Draining { deadline } if now >= deadline.min(last_busy.0 + linger))
-        {
+        let linger = if self.anycast.is_some() { anycast::ROUTES_SETTLE } else { LINGER };
+        if now >= (*deadline).min(last_busy.0 + linger) {
             self.state = State::Stopped;
         }
         Ok(())
+    }
+
+    /// Why a node that is not stopping yet should, for its service to start it again.
+    pub(super) fn cause_to_restart(&self) -> Option<Error> {
+        let is_stopping = matches!(self.state, State::Draining { .. } | State::Stopped);
+        let port = self.served.iter().find(|port| !is_stopping && port.is_back())?;
+        let cause = format!(
+            "{} has been made again, and this process cannot serve the new one",
+            port.now.name
+        );
+        Some(Error::new(cause).fix("start the node again; its service does that by itself"))
     }
 
     pub(super) async fn stop(&mut self) -> Result<Status> {

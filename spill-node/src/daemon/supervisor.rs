@@ -61,6 +61,8 @@ pub(super) enum State {
     /// Reinjecting until `deadline`. It takes nothing new, unless routes to it must first go.
     Draining {
         deadline: Instant,
+        /// When it last had something to do, and how many it had reinjected then.
+        last_busy: (Instant, u64),
     },
     Stopped,
 }
@@ -92,7 +94,6 @@ enum Event {
     HostChanged,
     Tick,
     HealthCheck,
-    DrainTick,
 }
 
 impl Supervisor {
@@ -157,9 +158,10 @@ impl Supervisor {
     ) -> Result<()> {
         let period = systemd::watchdog().map_or(TICK, |timeout| TICK.min(timeout / 3));
         let mut checked_at = Instant::now();
-        let (mut tick, mut drain_ticks) = (Timer::after(period), Timer::never());
-        let mut last_busy = (Instant::now(), 0);
+        let mut tick = Timer::after(period);
         self.look().await?;
+        self.anycast.as_ref().and_then(|it| it.failure.clone()).map_or(Ok(()), Err)?;
+        let mut outcome = Ok(());
         systemd::ready();
         while self.state != State::Stopped {
             // The listeners share this task, and must have their turn however busy it is.
@@ -170,18 +172,19 @@ impl Supervisor {
                 .or(async { tick.next().await.map(|_| Event::Tick) })
                 .or(async { changes.readable().await.ok().map(|()| Event::HostChanged) }
                     .race(async { requests.recv().await.ok().map(Event::Request) })
-                    .race(async { drain_ticks.next().await.map(|_| Event::DrainTick) })
                     .race(async { health_check.next().await.map(|_| Event::HealthCheck) }));
             match event.await.ok_or_else(|| Error::new("the control thread's sockets failed"))? {
                 Event::Request(request) => self.answer(request, executor).await,
-                Event::HostChanged => self.follow_host(changes.get_ref()).await?,
+                Event::HostChanged => {
+                    self.follow_host(changes.get_ref()).await?;
+                    if let Some(error) = self.cause_to_restart() {
+                        outcome = Err(error);
+                        self.begin_drain().await?;
+                    }
+                }
                 // A reload logs its own failure.
                 Event::Signal(Signal::Hup) => drop(self.reload().await),
-                Event::Signal(_) => {
-                    self.begin_drain().await?;
-                    last_busy.0 = Instant::now();
-                    drain_ticks.set_interval(DRAIN_POLL);
-                }
+                Event::Signal(_) => self.begin_drain().await?,
                 Event::Tick => {
                     self.take_stock().await;
                     tick.set_after(period);
@@ -190,15 +193,17 @@ impl Supervisor {
                     self.check_health().await?;
                     checked_at = Instant::now();
                 }
-                Event::DrainTick => self.check_drain(&mut last_busy).await?,
             }
         }
-        Ok(())
+        outcome
     }
 
     fn check_every(&self) -> Option<Duration> {
-        let for_anycast = self.anycast.as_ref().map(|_| anycast::CHECK_EVERY);
-        for_anycast.or(self.awaits_carrier().then_some(CARRIER_POLL))
+        match self.state {
+            State::Draining { .. } => Some(DRAIN_POLL),
+            _ if self.anycast.is_some() => Some(anycast::CHECK_EVERY),
+            _ => self.awaits_carrier().then_some(CARRIER_POLL),
+        }
     }
 
     fn awaits_carrier(&self) -> bool {
@@ -208,6 +213,9 @@ impl Supervisor {
     async fn check_health(&mut self) -> Result<()> {
         if self.awaits_carrier() {
             served::refresh(&mut self.served, &mut self.throttle)?;
+        }
+        if matches!(self.state, State::Draining { .. }) {
+            return self.check_drain().await;
         }
         // If a worker does not answer, that withdraws the anycast addresses, and the tick logs it.
         let _ = self.look().await;
@@ -290,6 +298,7 @@ impl Supervisor {
             settings: &self.settings,
             reloads: &self.reloads,
             anycast: self.anycast.as_ref().map(Anycast::status),
+            anycast_failure: self.anycast.as_ref().and_then(|it| it.failure.as_ref()),
             attachment: &self.attachment,
             mode: self.mode,
             pool: &self.crew.pool,

@@ -3,6 +3,7 @@
 mod text;
 
 use crate::control::{Command, ControlAddress, Reply};
+use crate::daemon::Served;
 use crate::settings::parse_network;
 use crate::status::WallClock;
 use crate::worker::Report;
@@ -46,6 +47,8 @@ pub struct Episodes {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Episode {
+    /// The port that it left by.
+    pub iface: String,
     /// A host, a network, or a switch and the queue that it names.
     pub destination: String,
     /// Its DSCP, unless the switch names the queue.
@@ -125,15 +128,27 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
 }
 
 impl Episodes {
-    pub(crate) fn gather(reports: &[Report], started: Time, recording: bool) -> Self {
+    pub(crate) fn gather(
+        reports: &[Report],
+        served: &[Served],
+        started: Time,
+        recording: bool,
+    ) -> Self {
         let (clock, gaps) = (WallClock::now(), reports.iter().map(|report| report.gaps));
-        let mut episodes = Vec::from_iter(reports.iter().flat_map(|report| &report.episodes));
-        episodes.sort_by_key(|episode| episode.start);
+        let mut episodes = Vec::from_iter(
+            reports
+                .iter()
+                .flat_map(|report| report.episodes.iter().map(|it| (it, report.interface))),
+        );
+        episodes.sort_by_key(|(episode, _)| episode.start);
         let omitted = episodes.len().saturating_sub(MAX_EPISODES);
         Self {
             version: VERSION,
             recording,
-            episodes: episodes[omitted..].iter().map(|it| Episode::new(it, &clock)).collect(),
+            episodes: episodes[omitted..]
+                .iter()
+                .map(|&(it, port)| Episode::new(it, &served[port].now.name, &clock))
+                .collect(),
             omitted: omitted as u64,
             overwritten: gaps.clone().map(|it| it.overwritten).sum(),
             complete_since: clock
@@ -149,7 +164,7 @@ impl Episodes {
 }
 
 impl Episode {
-    fn new(episode: &reinjector::Episode, clock: &WallClock) -> Self {
+    fn new(episode: &reinjector::Episode, iface: &str, clock: &WallClock) -> Self {
         let millis = |time: Duration| time.as_micros() as f64 / 1e3;
         let share = |it: &reinjector::Share| FlowShare {
             source: it.flow.source,
@@ -166,6 +181,7 @@ impl Episode {
             ("superseded", superseded),
         ];
         Self {
+            iface: iface.into(),
             destination: episode.point.to_string(),
             dscp: episode.point.dscp(),
             start: clock.stamp(episode.start),

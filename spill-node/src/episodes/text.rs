@@ -36,14 +36,14 @@ impl fmt::Display for Episodes {
 
 impl fmt::Display for Episode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { start, destination, packets, bounces, .. } = self;
+        let Self { start, iface, destination, packets, bounces, .. } = self;
         let [length, hold, paused] = [self.length_ms, self.longest_hold_ms, self.paused_ms]
             .map(|ms| time((ms * 1e3).round() as u64));
         let [bytes, peak] = [self.bytes, self.peak_bytes].map(ByteCount);
         let dscp = self.dscp.map(|dscp| format!(", DSCP {dscp}")).unwrap_or_default();
         let so_far = if self.ongoing { " so far" } else { "" };
         let partial = if self.partial { " (it began earlier, unrecorded)" } else { "" };
-        writeln!(f, "{start}  {destination}{dscp}, for {length}{so_far}{partial}")?;
+        writeln!(f, "{start}  {destination}{dscp}, by {iface}, for {length}{so_far}{partial}")?;
         writeln!(f, "  took {packets} packets, {bytes}; peak {peak}; longest hold {hold}")?;
         writeln!(f, "  bounces {bounces}; paused {paused}; dropped: {}", list(&self.dropped))?;
         let percent = |bytes: u64| 100.0 * bytes as f64 / self.bytes.max(1) as f64;

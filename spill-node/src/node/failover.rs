@@ -1,14 +1,10 @@
 //! Taking over the held packets of a port that has died.
 
 use super::Node;
-use super::intake::flow_of;
 use reinjector::Arrival;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
 use spillway::wire::Envelope;
-
-/// A packet has its frames already, so no limit on a queue's share of the pool applies to it.
-const ANY_ROOM: usize = u32::MAX as usize;
 
 impl Node {
     /// Moves up to `most` of them here, addressed to this port's gateway. Returns how many.
@@ -20,14 +16,14 @@ impl Node {
         cache: &mut Cache,
     ) -> usize {
         let count = dead.held().min(most);
-        dead.reinjector.evacuate(now, most, |packet, arrived| self.adopt(arrived, packet, cache));
+        dead.reinjector
+            .evacuate(now, most, |packet, arrived| self.adopt(now, arrived, packet, cache));
         dead.counters.moved_out += count as u64;
         self.counters.moved_in += count as u64;
         count
     }
 
-    /// It is held as if it had come here when it first came, so that it goes on ageing.
-    fn adopt(&mut self, arrived: Time, mut packet: Packet, cache: &mut Cache) {
+    fn adopt(&mut self, now: Time, arrived: Time, mut packet: Packet, cache: &mut Cache) {
         let head = cache.pool().head(&packet);
         let read = Envelope::parse(head, packet.wire_len()).and_then(|it| Ok((it, it.roce(head)?)));
         let (envelope, roce) = match read {
@@ -37,12 +33,9 @@ impl Node {
             }
         };
         let icrc = cache.pool().read(&packet, envelope.start + roce.icrc_start());
-        let located = self.reinjector.locate(&Arrival::new(&roce, icrc, envelope.outer.priority()));
+        let arrival = Arrival::new(&roce, icrc, envelope.outer.priority());
         self.return_path.answer(envelope.outer).write(cache.pool().head_mut(&mut packet));
-        let name = |packet: &Packet| flow_of(cache.pool().head(packet), packet.wire_len());
-        if let Err((packet, refusal)) =
-            self.reinjector.hold_named(arrived, packet, &located, None, ANY_ROOM, name)
-        {
+        if let Err((packet, refusal)) = self.reinjector.adopt(now, packet, &arrival, arrived) {
             self.counters.discard(packet, refusal.into(), cache, &mut self.tap);
         }
     }

@@ -254,6 +254,6 @@ fn amend(frame: &mut [u8], change: impl FnOnce(&mut Ip)) {
 
 /// The flow of a frame of `len` bytes that is ready to leave.
 #[inline(never)]
-pub(super) fn flow_of(head: &[u8], len: usize) -> Option<Flow> {
+fn flow_of(head: &[u8], len: usize) -> Option<Flow> {
     Envelope::parse(head, len).and_then(|it| it.roce(head)).ok().map(|roce| roce.flow())
 }

@@ -198,6 +198,12 @@ impl Settings {
         of(self.interfaces().nth(port)).or_else(|| of(None))
     }
 
+    /// The names under `--gateway` that are not served. A file may be shared by several nodes.
+    pub fn unused_gateways(&self) -> impl Iterator<Item = &str> {
+        let names = self.gateway.iter().filter_map(|it| it.0.as_deref());
+        names.filter(|name| self.interfaces().all(|own| own != *name))
+    }
+
     /// The number of workers wanted. AF_XDP may have queues for fewer.
     pub fn workers(&self, interface: &Interface) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -1,6 +1,7 @@
 //! The busiest queues, as the control socket gives them.
 
-use crate::worker::{PortOrders, Report};
+use crate::daemon::Served;
+use crate::worker::Report;
 use reinjector::{Drain, QueueView};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -10,6 +11,8 @@ use std::cmp::Reverse;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Destination {
+    /// The port that it leaves by.
+    pub iface: String,
     /// A host, a network, or a switch and the queue that it names.
     pub destination: String,
     /// Its DSCP, unless the switch names the queue.
@@ -21,20 +24,20 @@ pub struct Destination {
     /// What its episode has brought, if one is under way.
     pub episode_bytes: u64,
     /// `idle`, `quiet`, `probing`, `ramping`, `credit`, `no_credit`, `marks`, `cnp`, `pfc`,
-    /// `limited`, `open`, `shedding`, or `paused` while the node cannot send at all.
+    /// `limited`, `open`, `shedding`, `paused` or `no_carrier`.
     pub state: String,
     /// The rate that it is ramping at, or limited to.
     pub rate_bps: Option<u64>,
 }
 
 impl Destination {
-    pub(crate) fn gather(reports: &[Report], ports: &[PortOrders]) -> Vec<Self> {
+    pub(crate) fn gather(reports: &[Report], served: &[Served], is_paused: bool) -> Vec<Self> {
         let of = |report: &Report| {
+            let port = &served[report.interface].now;
+            let stopped_by =
+                (!port.has_carrier).then_some("no_carrier").or(is_paused.then_some("paused"));
             Vec::from_iter(
-                report
-                    .destinations
-                    .iter()
-                    .map(|it| Self::new(it, ports[report.interface].may_send)),
+                report.destinations.iter().map(|it| Self::new(it, &port.name, stopped_by)),
             )
         };
         let mut all = Vec::from_iter(reports.iter().flat_map(of));
@@ -42,10 +45,10 @@ impl Destination {
         all
     }
 
-    fn new(view: &QueueView, may_send: bool) -> Self {
+    fn new(view: &QueueView, iface: &str, stopped_by: Option<&'static str>) -> Self {
         let (state, rate) = match view.drain {
             Drain::Idle => ("idle", None),
-            _ if !may_send => ("paused", None),
+            _ if let Some(state) = stopped_by => (state, None),
             Drain::Shedding => ("shedding", None),
             Drain::Pfc => ("pfc", None),
             Drain::NoCredit => ("no_credit", None),
@@ -59,6 +62,7 @@ impl Destination {
             _ => ("open", None),
         };
         Self {
+            iface: iface.into(),
             destination: view.point.to_string(),
             dscp: view.point.dscp(),
             held_bytes: view.bytes,

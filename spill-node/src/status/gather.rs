@@ -38,6 +38,7 @@ pub(crate) struct Facts<'a> {
     pub settings: &'a Settings,
     pub reloads: &'a Reloads,
     pub anycast: Option<AnycastStatus>,
+    pub anycast_failure: Option<&'a spillway::Error>,
     pub attachment: &'a Attachment,
     pub mode: Mode,
     pub pool: &'a Pool,
@@ -138,22 +139,13 @@ fn warnings(facts: &Facts<'_>, total: &Counters, went_back: u64) -> Vec<String> 
              steering rule, or give them another DSCP with --remark",
         ));
     }
-    for Served { now: Interface { name, rx_queues, mtu, .. }, at_start, is_gone, .. } in
-        facts.served
-    {
-        let changes = [
-            (*is_gone, "has been removed: restart the node when it is back"),
-            (
-                *mtu > at_start.mtu,
-                "has a larger MTU, and the node may miss longer frames: restart it",
-            ),
-            (
-                *rx_queues > at_start.rx_queues && facts.mode != Mode::Packet,
-                "has gained RX queues, and the node misses their packets: restart it",
-            ),
-        ];
-        warnings.extend(changes.iter().filter(|it| it.0).map(|(_, what)| format!("{name} {what}")));
+    for port @ Served { now: Interface { name, .. }, .. } in facts.served {
+        warnings.extend(port.outgrown(facts.mode).map(|how| format!("{name} {how}: restart it")));
+        warnings.extend(port.is_gone.then(|| {
+            format!("{name} has been removed. When it is back, the node stops, to be started again")
+        }));
     }
+    warnings.extend(facts.anycast_failure.map(ToString::to_string));
     if let Some(error) = &facts.reloads.error {
         warnings.push(format!(
             "the last reload failed, so the settings before it are in force: {error}"
@@ -182,6 +174,7 @@ fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatu
     PortStatus {
         iface: now.name.clone(),
         carrier: now.has_carrier,
+        needs_restart: served.outgrown(facts.mode).is_some(),
         rate_bps: served.rate(facts.settings).bps(),
         received: sum(|it| it.received),
         reinjected: sum(|it| it.reinjected),

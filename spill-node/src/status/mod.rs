@@ -160,6 +160,8 @@ pub struct PortStatus {
     pub iface: String,
     /// Whether its link is up.
     pub carrier: bool,
+    /// Whether it has gained RX queues or a larger MTU, so that the node may miss packets.
+    pub needs_restart: bool,
     /// The most that it reinjects, in bits a second.
     pub rate_bps: u64,
     /// Deflected packets that came on it.
@@ -212,8 +214,12 @@ impl Status {
     /// Why it could not buffer a packet that came now, if it could not.
     pub(crate) fn ailment(&self) -> Option<&str> {
         match &*self.state {
+            "running" if self.ports.iter().any(|port| port.carrier && port.needs_restart) => {
+                Some("needs a restart")
+            }
             "running" if self.ports.iter().any(|port| port.carrier) => None,
             "running" => Some("no carrier"),
+            "withdrawn" => Some("drained"),
             state => Some(state),
         }
     }

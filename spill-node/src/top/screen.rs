@@ -145,11 +145,15 @@ impl Screen<'_> {
     }
 
     fn destinations(&self) -> Table<'static> {
+        let name = |it: &Destination| match self.0.now.ports.len() {
+            ..=1 => it.destination.clone(),
+            _ => format!("{} {}", it.iface, it.destination),
+        };
         let row = |it: &Destination| {
             let rate = it.rate_bps.map(|bps| format!(" at {}", bits(bps))).unwrap_or_default();
             let state = Line::from(format!(" {}{rate}", it.state.replace('_', " ")));
             Row::new([
-                it.destination.clone().into(),
+                name(it).into(),
                 right(it.dscp.map(|dscp| dscp.to_string()).unwrap_or_default()),
                 right(ByteCount(it.held_bytes)),
                 right(time(it.waited_us)),
@@ -162,7 +166,7 @@ impl Screen<'_> {
             ])
         };
         let all = &self.0.destinations;
-        let width = all.iter().map(|it| it.destination.len()).fold(15, usize::max) as u16;
+        let width = all.iter().map(|it| name(it).len()).fold(15, usize::max) as u16;
         let header = [
             "destination".into(),
             right("DSCP"),

@@ -114,9 +114,9 @@ impl Stage {
 }
 
 pub(super) fn killed(stage: &mut Stage) -> Result<String> {
-    let links = stage.with_three_nodes(&[])?;
-    let start = Instant::now();
-    stage.kill(0)?;
+    let links = stage.with_three_nodes(&["--rate=4M"])?;
+    stage.until(0, "a backlog", |it| it.held >= 1000)?;
+    let (start, held) = (Instant::now(), stage.kill(0)?);
     stage.until_used(&links[0], false)?;
     let took = start.elapsed().as_millis();
     stage.losing_nothing(|stage| {
@@ -124,7 +124,7 @@ pub(super) fn killed(stage: &mut Stage) -> Result<String> {
         stage.start(0, &links[0].far, &[FLAG])?;
         stage.until_used(&links[0], true)
     })?;
-    Ok(format!("its route went within {took} ms, and the others then lost nothing"))
+    Ok(format!("it held {held}; its route went within {took} ms, and the others then lost nothing"))
 }
 
 pub(super) fn drained(stage: &mut Stage) -> Result<String> {

@@ -10,7 +10,7 @@ use super::stage::{A_WHILE, Link, PATIENCE, Stage, quiet_namespace};
 use super::switch::{Cable, Load, State};
 use crate::checks::{ensure, wait_for};
 use crate::{Namespace, NodeProcess};
-use spill_node::Status;
+use spill_node::{Command, Status};
 use spillway::wire::credit::Message;
 use spillway::wire::{Envelope, Ethernet, Ip};
 use spillway::{Context, Result};
@@ -25,15 +25,20 @@ port = [
   { iface = "far1", addresses = ["198.18.1.1/24"] },
   { iface = "far2", addresses = ["198.18.2.1/24"], rate = "34Mbit", buffer = "60KB" },
   { iface = "far5", addresses = ["198.18.3.254/24"] },
+  { iface = "near6", addresses = ["198.18.6.254/24"] },
+  { iface = "near7", addresses = ["198.18.7.254/24"] },
 ]
 route = [{ prefix = "DESTINATIONS", via = ["198.18.2.254"] }]
 neighbour = [
   { address = "198.18.2.254", mac = "02:00:00:00:02:fe" },
   { address = "198.18.3.1", mac = "02:00:00:00:03:01" },
+  { address = "198.18.6.1", mac = "02:00:00:00:06:01" },
+  { address = "198.18.7.1", mac = "02:00:00:00:07:01" },
 ]
 class = [{ dscp = 26, alpha = 0.5, deflect = true }]
-deflect = { nodes = ["198.18.3.1"] }
+deflect = { nodes = NODES }
 "#;
+const NODES: [&str; 3] = ["198.18.3.1", "198.18.6.1", "198.18.7.1"];
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Tampering {
@@ -98,8 +103,8 @@ fn is_grant(frame: &[u8]) -> bool {
 }
 
 impl Stage {
-    /// Returns the forwarder's namespace.
-    fn with_credit(&mut self) -> Result<Arc<Namespace>> {
+    /// Only the first of the `nodes` is behind the bump. Returns the forwarder's namespace.
+    fn with_credit(&mut self, nodes: usize) -> Result<Arc<Namespace>> {
         let (switch, server) = (quiet_namespace()?, self.add_server()?);
         let mut links = [1, 2, 5]
             .map(|number| Link::new(&self.home, &switch, number))
@@ -113,6 +118,13 @@ impl Stage {
         }
         self.switch.lock().bump = Some(Bump::default());
         self.start(0, &links[3].far, &["--feedback=credit"])?;
+        for place in 1..NODES.len() {
+            let link = Link::new(&switch, &self.add_server()?, 5 + place as u8)?;
+            link.far.add_address(link.address(1), 24)?;
+            if place < nodes {
+                self.start(place, &link.far, &["--feedback=credit"])?;
+            }
+        }
         self.start_forwarder(&switch)?;
         self.load(Some(Load { burst: BURST, ..Load::default() }));
         self.passes_through_node().map(|_| switch)
@@ -120,8 +132,13 @@ impl Stage {
 
     fn start_forwarder(&mut self, namespace: &Arc<Namespace>) -> Result<()> {
         let path = self.directory.path().join("forwarder.toml");
-        std::fs::write(&path, CONFIG.replace("DESTINATIONS", DESTINATIONS))
-            .context("cannot write a config")?;
+        std::fs::write(
+            &path,
+            CONFIG
+                .replace("DESTINATIONS", DESTINATIONS)
+                .replace("NODES", &format!("{:?}", &NODES[..self.nodes.len()])),
+        )
+        .context("cannot write a config")?;
         let arguments = ["forward", "--config", &path.to_string_lossy()];
         NodeProcess::launch(&self.lab, namespace, &arguments).map(|it| self.forwarder = Some(it))
     }
@@ -160,7 +177,7 @@ impl Stage {
 }
 
 fn with_grants(stage: &mut Stage, tampering: Tampering) -> Result<Status> {
-    stage.with_credit()?;
+    stage.with_credit(1)?;
     stage.losing_nothing(|stage| {
         stage.tamper(tampering);
         std::thread::sleep(A_WHILE);
@@ -187,7 +204,7 @@ pub(super) fn reordered(stage: &mut Stage) -> Result<String> {
 }
 
 pub(super) fn stopped(stage: &mut Stage) -> Result<String> {
-    stage.with_credit()?;
+    stage.with_credit(1)?;
     stage.tamper(Tampering::Stop);
     std::thread::sleep(A_WHILE);
     let bounced = stage.passes_through_node()?.bounced;
@@ -196,7 +213,7 @@ pub(super) fn stopped(stage: &mut Stage) -> Result<String> {
 }
 
 pub(super) fn restarted(stage: &mut Stage) -> Result<String> {
-    let namespace = stage.with_credit()?;
+    let namespace = stage.with_credit(1)?;
     // With its grants kept from it for a moment, the node has something to hold through the restart.
     stage.tamper(Tampering::Stop);
     let held = stage.until(0, "held packets", |it| it.held > 0)?.held;
@@ -213,4 +230,24 @@ pub(super) fn restarted(stage: &mut Stage) -> Result<String> {
         .any(|it| it.nodes[0].answers);
     ensure(answers, "the new forwarder does not hear from the node")?;
     Ok(format!("the node held {held} packets, and took up the new epoch"))
+}
+
+/// One of three, which the forwarder hears of only from its reports.
+pub(super) fn drained(stage: &mut Stage) -> Result<String> {
+    stage.with_credit(NODES.len())?;
+    let received = |stage: &Stage| {
+        (0..NODES.len()).map(|place| Ok(stage.status(place)?.received)).collect::<Result<Vec<_>>>()
+    };
+    stage.losing_nothing(|stage| {
+        stage.node(0).tool(&stage.lab, &["drain", "--settle=300ms"])?;
+        let before = received(stage)?;
+        stage.flows()?;
+        let gained = Vec::from_iter(
+            received(stage)?.into_iter().zip(before).map(|(now, before)| now > before),
+        );
+        ensure(gained == [false, true, true], format!("the nodes that got packets: {gained:?}"))?;
+        stage.node(0).ask(Command::Resume)?;
+        stage.passes_through_node()
+    })?;
+    Ok("its flows moved to the other two and back, and nothing was lost".into())
 }

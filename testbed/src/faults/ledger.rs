@@ -1,6 +1,7 @@
 //! The load's packets. Each has a serial number, by which the receiving side knows it.
 
 use spillway::wire::{Address, Draft, Psn, Roce, icrc};
+use std::collections::BTreeMap;
 
 pub(super) const DESTINATIONS: &str = "198.19.0.0/16";
 pub(super) const SENDER: [u8; 4] = [198, 18, 1, 2];
@@ -11,6 +12,9 @@ pub(super) struct Ledger {
     pub delivered: u64,
     /// Packets that came twice or changed, or that were never sent.
     pub wrong: u64,
+    /// Packets that came after a later one of their flow. It holds only for a load to eight destinations.
+    pub reordered: u64,
+    latest: BTreeMap<u64, u64>,
     /// A bit for each serial number.
     seen: Vec<u64>,
 }
@@ -37,6 +41,9 @@ impl Ledger {
         let serial =
             serial.filter(|it| *it < self.sent && icrc::verify(roce, &packet[..roce.ip.total_len]));
         self.seen.resize(self.sent.div_ceil(64) as usize, 0);
+        if let Some(serial) = serial {
+            self.reordered += u64::from(self.latest.insert(serial % 64, serial) > Some(serial));
+        }
         match serial.map(|it| (&mut self.seen[it as usize / 64], 1 << (it % 64))) {
             Some((word, bit)) if *word & bit == 0 => {
                 (*word, self.delivered) = (*word | bit, self.delivered + 1)

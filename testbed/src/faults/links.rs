@@ -3,7 +3,7 @@
 use super::stage::{A_WHILE, Link, MTU, Stage};
 use super::switch::Load;
 use crate::checks::ensure;
-use spill_node::Command;
+use spill_node::{Command, Status};
 use spillway::Result;
 use std::thread::sleep;
 
@@ -34,36 +34,63 @@ pub(super) fn flap(stage: &mut Stage) -> Result<String> {
     Ok(format!("ten outages, through which it kept {kept} packets"))
 }
 
+/// The switch moves its flows to the other port first, so that both hold a part of each.
 pub(super) fn port_lost(stage: &mut Stage) -> Result<String> {
-    lose_one_of_two(stage, |link| link.near.set_up(false))
-}
-
-pub(super) fn port_deleted(stage: &mut Stage) -> Result<String> {
-    lose_one_of_two(stage, |link| link.near.remove())
-}
-
-fn lose_one_of_two(stage: &mut Stage, cut: fn(&Link) -> Result<()>) -> Result<String> {
-    let server = stage.add_server()?;
-    let (first, second) = (stage.add_link(&server, 3)?, stage.add_link(&server, 4)?);
-    let gateway = format!("--gateway={}={}", second.far.name, second.near.mac);
-    stage.start(0, &first.far, &["--iface", &second.far.name, &gateway])?;
-    stage.load(Some(Load::default()));
-    stage.flows()?;
-    stage.node(0).ask(Command::Pause)?;
-    let held =
-        stage.until(0, "held packets", |it| it.ports.iter().all(|port| port.held >= 500))?.ports[0]
-            .held;
-    cut(&first)?;
-    stage.until(0, "the dead port to empty", |it| it.ports[0].held == 0)?;
-    stage.switch.lock().cables[0].is_loaded = false;
-    stage.node(0).ask(Command::Resume)?;
-    let status = stage.until(0, "the live port to empty", |it| it.held < 100)?;
-    let moved = status.ports[1].moved_in;
+    let (first, _) = two_ports(stage, "--feedback=steered")?;
+    stage.losing_nothing(|stage| {
+        stage.node(0).ask(Command::Pause)?;
+        stage.until(0, "held packets", |it| it.ports[0].held >= 300)?;
+        stage.switch.lock().cables[0].is_loaded = false;
+        let held = stage.status(0)?.held;
+        stage.until(0, "more held packets", |it| it.held >= held + 300)?;
+        first.near.set_up(false)?;
+        stage.until(0, "the dead port to empty", |it| it.ports[0].held == 0)?;
+        stage.node(0).ask(Command::Resume)
+    })?;
+    let (moved, reordered) =
+        (stage.status(0)?.ports[1].moved_in, stage.switch.lock().ledger.reordered);
     ensure(
-        moved >= held && status.dropped_total() == 0,
-        format!("of {held} packets, not all moved:\n{status}"),
+        moved >= 300 && reordered == 0,
+        format!("{moved} packets moved, and {reordered} were reordered"),
     )?;
-    Ok(format!("{moved} held packets left by the other port"))
+    Ok(format!("{moved} held packets left by the other port, all in order"))
+}
+
+/// It goes while it is sending, and has more to send. Then it is made again.
+pub(super) fn port_deleted(stage: &mut Stage) -> Result<String> {
+    let (first, start) = two_ports(stage, "--rate=10M")?;
+    stage.until(0, "a backlog", |it| it.ports[0].held >= 200)?;
+    first.near.remove()?;
+    let moved = stage
+        .until(0, "the dead port to empty", |it| {
+            it.ports[0].moved_out > 0 && it.ports[0].held == 0
+        })?
+        .ports[1]
+        .moved_in;
+    let load = stage.rest()?;
+
+    let link = Link::new(&stage.home, &first.far.namespace, 3)?.with_addresses()?;
+    let (code, _) = stage.collect(0)?;
+    ensure(code == Some(1), format!("with the port back the node exited with {code:?}"))?;
+    let cable = link.toward(link.address(1))?;
+    stage.switch.lock().replace_cable(0, cable);
+    stage.start(0, &link.far, &start.each_ref().map(String::as_str))?;
+    stage.load(load);
+    stage.until(0, "packets on the new port", |it| it.ports[0].reinjected > 100)?;
+    Ok(format!(
+        "{moved} held packets left by the other port; when it was back, the node asked for a restart"
+    ))
+}
+
+/// Returns the first, and the flags that add the second.
+fn two_ports(stage: &mut Stage, flag: &str) -> Result<(Link, [String; 2])> {
+    let server = stage.add_server()?;
+    let (first, Link { near, far, .. }) =
+        (stage.add_link(&server, 3)?, stage.add_link(&server, 4)?);
+    let flags = [format!("--iface={}", far.name), format!("--gateway={}={}", far.name, near.mac)];
+    stage.start(0, &first.far, &[&flags[0], &flags[1], flag])?;
+    stage.load(Some(Load::default()));
+    stage.flows().map(|()| (first, flags))
 }
 
 /// The lab starts the node again, as its service would.
@@ -86,7 +113,7 @@ pub(super) fn recreated(stage: &mut Stage) -> Result<String> {
 
 /// First what is held no longer fits, and then what comes is longer than the node started for.
 pub(super) fn mtu_changed(stage: &mut Stage) -> Result<String> {
-    let link = stage.simple(&[])?;
+    let link = stage.simple(&["--anycast=198.18.255.1"])?;
     let set = |mtu| link.near.set_mtu(mtu).and_then(|()| link.far.set_mtu(mtu));
     stage.load(Some(Load { payload: 1024, ..Load::default() }));
     stage.node(0).ask(Command::Pause)?;
@@ -95,11 +122,13 @@ pub(super) fn mtu_changed(stage: &mut Stage) -> Result<String> {
     set(1000)?;
     stage.node(0).ask(Command::Resume)?;
     stage.until(0, "refused packets", |it| it.dropped["send_failed"] >= 400)?;
+    stage.until(0, "it to come back", |it| it.anycast.as_ref().is_some_and(|it| it.announced))?;
 
     set(2 * MTU)?;
     stage.load(Some(Load { payload: 2048, ..Load::default() }));
     sleep(A_WHILE);
     stage.load(Some(Load::default()));
-    stage.until(0, "a warning", |it| it.warnings.iter().any(|it| it.contains("larger MTU")))?;
-    Ok("what no longer fitted was counted, and the node asked for a restart".into())
+    let is_withdrawn = |it: &Status| it.anycast.as_ref().is_some_and(|it| !it.announced);
+    stage.until(0, "it to withdraw", |it| it.ports[0].needs_restart && is_withdrawn(it))?;
+    Ok("what no longer fitted was counted, and the node withdrew and asked for a restart".into())
 }

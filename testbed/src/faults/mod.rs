@@ -36,7 +36,7 @@ enum Length {
 
 use Length::{Long, Quick, Slow};
 
-const ALL: [(&str, Length, Script); 28] = [
+const ALL: [(&str, Length, Script); 29] = [
     ("link-flap", Quick, links::flap),
     ("port-lost", Quick, links::port_lost),
     ("port-deleted", Quick, links::port_deleted),
@@ -57,6 +57,7 @@ const ALL: [(&str, Length, Script); 28] = [
     ("grants-reordered", Quick, credit::reordered),
     ("grants-stopped", Quick, credit::stopped),
     ("forwarder-restarted", Quick, credit::restarted),
+    ("credit-drained", Quick, credit::drained),
     ("node-killed", Quick, anycast::killed),
     ("node-drained", Quick, anycast::drained),
     ("node-full", Slow, anycast::full),

@@ -9,7 +9,7 @@ fn the_quick_faults_and_a_short_soak_leave_no_packet_or_frame_unaccounted_for() 
         return;
     }
     let _turn = take_turn();
-    for (flags, count) in [(&["--quick"][..], 22), (&["--variant=soak", "--duration=8s"], 1)] {
+    for (flags, count) in [(&["--quick"][..], 23), (&["--variant=soak", "--duration=8s"], 1)] {
         let output = Command::new(LAB).args(["faults", "--json"]).args(flags).output().unwrap();
         let results: Value = serde_json::from_slice(&output.stdout).unwrap();
         let runs = results["runs"].as_array().unwrap();

@@ -38,7 +38,10 @@ fn anycast_addresses_follow_the_nodes_health_and_go_with_its_process() {
     assert_eq!(status(&node).anycast.unwrap().withdrawn_for.unwrap(), "no carrier");
     cable.pair.switch.set_up(true).unwrap();
     wait_for(&node, |it| it.anycast.as_ref().unwrap().announced);
-    assert_eq!(held(), [true; 2]);
+    let remove =
+        || spill_lab::output(process::Command::new("ip").args(["link", "delete", "spill-any0"]));
+    cable.pair.node.namespace.enter(remove).unwrap();
+    wait_for(&node, |_| held() == [true; 2]);
     drop(node);
     assert_eq!(held(), [false; 2]);
 }
@@ -54,6 +57,10 @@ fn a_drain_that_cannot_finish_says_what_is_in_the_way() {
         said.contains("holding 4 packets") && said.contains("it is not empty\n  fix: "),
         "{said}"
     );
+    drop(node);
+    let node = cable.start(&["--rate=1kbit", "--max-hold=1s"]);
+    cable.deflect(&node, &flow(1, 5, 1400), 5);
+    assert!(cable.say(&["drain", CONTROL, "--settle=10ms"]).contains("but 4 packets were lost"));
 }
 
 #[test]
