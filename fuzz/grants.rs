@@ -6,11 +6,13 @@ use reinjector::{Arrival, Config, Departure, Egress, Feedback, Link, Load, Reinj
 use spillway::units::{Rate, Time};
 use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{Address, Draft, Ip, Psn, Roce, ether_type};
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 const HELD: u32 = 16;
 const LEN: u64 = 1000;
+const NOTHING: Grant = Grant { queue: 0, epoch: 0, limit: 0, used: 0, wants_report: false };
 
 struct Held;
 
@@ -24,13 +26,24 @@ impl Load for Held {
     }
 }
 
+thread_local! {
+    /// Making one is slow, so each input gets only a queue of its own, under a new switch's address.
+    static SHARD: RefCell<(Reinjector<Held>, u32)> = {
+        let (mut config, rate) = (Config::default(), Rate::from_mbps(400_000));
+        (config.feedback, config.grant_timeout, config.max_queues) = (Feedback::Credit, Duration::from_secs(1), 128);
+        RefCell::new((Reinjector::new(config, Arc::new(Link::new(rate, rate)), 256), 0))
+    };
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (switch, rate): (Address, _) = ([198, 18, 3, 254].into(), Rate::from_mbps(400_000));
-    let mut config = Config::default();
-    (config.feedback, config.max_queues, config.grant_timeout) =
-        (Feedback::Credit, 4, Duration::from_secs(1));
-    let (mut reinjector, mut now) =
-        (Reinjector::new(config, Arc::new(Link::new(rate, rate)), 256), Time::ZERO);
+    SHARD.with_borrow_mut(|(reinjector, round)| {
+        *round += 1;
+        let start = Time::ZERO + *round * Duration::from_secs(1);
+        play(reinjector, round.to_be_bytes().into(), start, input);
+    });
+});
+
+fn play(reinjector: &mut Reinjector<Held>, switch: Address, mut now: Time, input: &[u8]) {
     for psn in 0..HELD {
         let packet = Draft::new(switch, switch, 1, Psn::new(psn)).packet(&[0; LEN as usize - 44]);
         let mut arrival =
@@ -40,11 +53,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 
     let (mut template, mut allowed, mut sent) = (Vec::new(), 0u64, 0);
-    Message::Grant(Grant { queue: 0, epoch: 0, limit: 0, used: 0, wants_report: false }).append(
-        switch,
-        switch,
-        &mut template,
-    );
+    Message::Grant(NOTHING).append(switch, switch, &mut template);
     let ip = Ip::parse(ether_type::IPV4, &template).unwrap();
     for bytes in input.chunks(32).take(64) {
         let Ok(message) = Message::parse(&ip, &[&template[..28], bytes].concat()) else { continue };
@@ -60,4 +69,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         reinjector.poll(now, 64, |it| sent += u64::from(matches!(it, Departure::Reinject(..))));
         assert!(sent * LEN <= allowed && sent + reinjector.held() as u64 == u64::from(HELD));
     }
-});
+    // This leaves the queue idle, for another input to take.
+    reinjector.abandon(now, drop);
+    reinjector.handle_grant(now, switch, &NOTHING);
+    reinjector.poll(now, 1, drop);
+}

@@ -126,6 +126,8 @@ impl Stage {
             }
         }
         self.start_forwarder(&switch)?;
+        // The nodes' cables would go with it, when the forwarder ends before them.
+        self.props.push(Box::new(Arc::clone(&switch)));
         self.load(Some(Load { burst: BURST, ..Load::default() }));
         self.passes_through_node().map(|_| switch)
     }
