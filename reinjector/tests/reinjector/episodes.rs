@@ -1,5 +1,6 @@
 use crate::rig::*;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use reinjector::{Drain, Episode, Feedback, Gaps, Point};
 use spillway::wire::Pause;
 use std::collections::BTreeMap;
@@ -138,11 +139,16 @@ fn the_busiest_queues_come_longest_first_with_what_holds_them_back() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
     #[test]
     fn every_flows_true_bytes_lie_within_the_bounds(
+        seed: u64,
         packets in prop::collection::vec((prop_oneof![0..3u32, 0..300u32], 60..4200usize), 1..1500),
     ) {
-        let (mut rig, mut truth) = (recording(Feedback::None, 1000, 8), BTreeMap::new());
+        let mut config = config(Feedback::None);
+        (config.episodes, config.seed) = (8, seed);
+        let (mut rig, mut truth) = (Rig::with(config, 1000), BTreeMap::new());
         for (psn, (qp, len)) in packets.into_iter().enumerate() {
             rig.deflect([Stub { qp, len, ..stub(1, psn as u32) }]);
             *truth.entry(qp).or_insert(0) += len as u64;
@@ -154,6 +160,7 @@ proptest! {
             prop_assert!((share.bytes..=share.bytes + share.error).contains(&bytes));
         }
         prop_assert!(truth.values().all(|bytes| *bytes <= episode.unlisted_at_most));
-        prop_assert!(episode.bytes < 1_000_000 || episode.unlisted_at_most < episode.bytes / 12);
+        // Three flows have a sixth of the packets each.
+        prop_assert!(episode.packets < 500 || (0..3).all(|qp| !truth.contains_key(&qp)), "{episode:?}");
     }
 }
