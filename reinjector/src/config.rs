@@ -1,7 +1,7 @@
 //! A reinjector's settings.
 
 use spillway::ecn::Thresholds;
-use spillway::units::Rate;
+use spillway::units::{ByteCount, Rate};
 use spillway::wire::Prefix;
 use spillway::{Error, Result};
 use std::{fmt, str::FromStr, time::Duration};
@@ -19,9 +19,17 @@ pub enum Feedback {
     None,
     /// Marks alone: the switch routes whole flows through the node, which keeps their order.
     Steered,
+    /// The replies to markers: pings that follow the data. The switch steers, as for `Steered`.
+    Echo,
 }
 
 impl Feedback {
+    /// Whether the switch routes whole flows through the node.
+    #[inline]
+    pub fn is_steered(self) -> bool {
+        matches!(self, Self::Steered | Self::Echo)
+    }
+
     /// Whether queues probe their ports, and so expect packets to come back.
     #[inline]
     pub(crate) fn expects_bounces(self) -> bool {
@@ -36,10 +44,11 @@ impl FromStr for Feedback {
         match text.trim().to_lowercase().as_str() {
             "bounce" => Ok(Self::Bounce),
             "credit" => Ok(Self::Credit),
+            "echo" => Ok(Self::Echo),
             "none" => Ok(Self::None),
             "steered" => Ok(Self::Steered),
             _ => Err(Error::new(format!("{text:?} is not a kind of feedback"))
-                .fix("use bounce, credit, steered or none")),
+                .fix("use echo, bounce, credit, steered or none")),
         }
     }
 }
@@ -49,6 +58,7 @@ impl fmt::Display for Feedback {
         f.pad(match self {
             Self::Bounce => "bounce",
             Self::Credit => "credit",
+            Self::Echo => "echo",
             Self::None => "none",
             Self::Steered => "steered",
         })
@@ -77,7 +87,12 @@ pub struct Config {
     pub ecn: Option<Thresholds>,
     /// The most to send toward each of these networks. A network is taken to lie behind one
     /// port, so its hosts share a queue. Queues that a switch names for credit are exempt.
+    /// Under [`Feedback::Echo`] each host keeps its own queue, and they share only the rate.
     pub prefix_rates: Vec<(Prefix, Rate)>,
+    /// Under [`Feedback::Echo`], the most frame bytes under way to each host in each class.
+    pub window: ByteCount,
+    /// The window of each host in these networks. The longest prefix counts.
+    pub prefix_windows: Vec<(Prefix, ByteCount)>,
     /// How many queues there can be at once.
     pub max_queues: usize,
     /// How many ended episodes to remember. With 0, none is recorded.
@@ -86,6 +101,11 @@ pub struct Config {
     pub episode_gap: Duration,
     /// The key of the hash tables.
     pub seed: u64,
+}
+
+impl Config {
+    /// The window unless another is set. It carries 100 Gbit/s over a round trip of 40 µs.
+    pub const DEFAULT_WINDOW: ByteCount = ByteCount(512 << 10);
 }
 
 impl Default for Config {
@@ -100,6 +120,8 @@ impl Default for Config {
             shed: true,
             ecn: None,
             prefix_rates: Vec::new(),
+            window: Self::DEFAULT_WINDOW,
+            prefix_windows: Vec::new(),
             max_queues: 16_384,
             episodes: 0,
             episode_gap: Duration::from_millis(50),

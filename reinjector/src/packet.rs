@@ -2,7 +2,8 @@
 
 use spillway::pool::Packet;
 use spillway::units::Time;
-use spillway::wire::{Address, Flow, Psn, Roce};
+use spillway::wire::marker::Marker;
+use spillway::wire::{Address, Flow, Ip, Opcode, Psn, Roce};
 use std::time::Duration;
 
 /// Something that can be held. The reinjector never looks at its bytes.
@@ -47,6 +48,8 @@ pub struct Arrival {
     pub ip_len: u16,
     /// The switch's egress queue that it waits for, if that is to be granted credit.
     pub egress: Option<Egress>,
+    /// `None` if it is not RoCEv2.
+    pub(crate) opcode: Option<Opcode>,
 }
 
 /// An egress queue, as its switch names it in the tunnel and in grants.
@@ -71,11 +74,34 @@ impl Arrival {
             icrc,
             ttl: roce.ip.ttl,
             dscp,
-            priority: if vlan_priority == 0 { dscp >> 3 } else { vlan_priority },
+            priority: priority(dscp, vlan_priority),
             ip_len: roce.ip.total_len as u16,
             egress: None,
+            opcode: Some(roce.opcode),
         }
     }
+
+    /// A packet that is not RoCEv2, but was steered along with it. Its flow has queue pair 0.
+    pub fn other(ip: &Ip, vlan_priority: u8) -> Self {
+        let Ip { source, destination, ttl, .. } = *ip;
+        Self {
+            flow: Flow { source, destination, qp: 0, source_qp: 0, is_response: false },
+            psn: Psn::default(),
+            is_unnumbered: true,
+            icrc: [0; 4],
+            ttl,
+            dscp: ip.dscp(),
+            priority: priority(ip.dscp(), vlan_priority),
+            ip_len: ip.total_len as u16,
+            egress: None,
+            opcode: None,
+        }
+    }
+}
+
+#[inline(always)]
+fn priority(dscp: u8, vlan_priority: u8) -> u8 {
+    if vlan_priority == 0 { dscp >> 3 } else { vlan_priority }
 }
 
 /// Why a packet was not taken.
@@ -99,6 +125,15 @@ pub enum Departure<P> {
     Expired(P),
     /// Drop it: its destination's senders have gone back, and are resending it anyway.
     Superseded(P),
+}
+
+/// What [`Reinjector::poll_with_markers`](crate::Reinjector::poll_with_markers) gives out.
+#[derive(Debug)]
+pub enum Output<'a, P> {
+    /// A packet that is no longer held.
+    Departure(Departure<P>),
+    /// Send this marker, by the same way that this held packet will take.
+    Marker(Marker, &'a P),
 }
 
 /// What tells one packet from all others.

@@ -1,12 +1,12 @@
 //! The packets that wait for one congestion point, in the order in which they will leave.
 
-use crate::control::{BounceControl, CreditControl, Restraints};
+use crate::control::{BounceControl, Bounds, CreditControl, EchoControl, Restraints, Step};
 use crate::episode::Slot;
 use crate::limits::Limit;
 use crate::list::{Entries, Index, List};
 use crate::packet::{Held, Load};
 use crate::table::Key;
-use crate::{Bounce, Config, Drain, Feedback};
+use crate::{Bounce, Config, Drain};
 use spillway::ecn::Marker;
 use spillway::sys::prefetch;
 use spillway::units::{Rate, Time};
@@ -16,6 +16,8 @@ use std::mem;
 pub(crate) enum Gate {
     Empty,
     NoCredit,
+    /// It waits for a reply, or else until this time, when it sends another marker.
+    WindowFull(Time),
     /// Its controllers let it leave from this time on. While the queue has packets the time only
     /// moves later, so the scheduler may sleep on it.
     OpenFrom(Time),
@@ -41,8 +43,10 @@ pub(crate) struct Queue {
     pub priority: u8,
     /// Whether the scheduler has it. It does whenever the queue is not empty.
     pub is_scheduled: bool,
-    /// Whether the scheduler has set it aside until a grant comes.
+    /// Whether the scheduler has set it aside until a grant or a reply comes.
     pub is_starved: bool,
+    /// Whether the scheduler has a time at which it ends that wait.
+    pub has_timeout: bool,
     /// Whether its bounces pass a router, which shows in their TTL.
     pub is_routed: bool,
     /// False only if `restraints` need not be looked at.
@@ -53,9 +57,9 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn new(now: Time, key: Key, limit: Option<usize>, config: &Config) -> Self {
+    pub fn new(now: Time, key: Key, bounds: Bounds, config: &Config) -> Self {
         let credit = key.is_named().then(|| CreditControl::new(now, config));
-        let restraints = Restraints::new(now, credit, limit);
+        let restraints = Restraints::new(now, credit, bounds);
         Self {
             key,
             fresh: List::EMPTY,
@@ -68,6 +72,7 @@ impl Queue {
             priority: 0,
             is_scheduled: false,
             is_starved: false,
+            has_timeout: false,
             is_routed: false,
             is_restrained: restraints.apply(now),
             bounce: config.feedback.expects_bounces().then(|| BounceControl::new(now, config)),
@@ -76,10 +81,10 @@ impl Queue {
         }
     }
 
-    /// Becomes `new`, but with the same lists, which are empty. Returns the old key.
+    /// Becomes `new`, but with the same lists, which are empty, and the same timeout. Returns the old key.
     pub fn reuse(&mut self, new: Self) -> Key {
         let old = mem::replace(self, new);
-        (self.fresh, self.bounced) = (old.fresh, old.bounced);
+        (self.fresh, self.bounced, self.has_timeout) = (old.fresh, old.bounced, old.has_timeout);
         old.key
     }
 
@@ -102,6 +107,24 @@ impl Queue {
         &mut self.restraints
     }
 
+    pub fn echo(&self) -> Option<&EchoControl> {
+        self.restraints.echo.as_ref()
+    }
+
+    pub fn echo_mut(&mut self) -> Option<&mut EchoControl> {
+        self.restraints.echo.as_mut()
+    }
+
+    /// What its window lets it do about `next`, its next packet.
+    #[inline(always)]
+    pub fn step<P: Load>(&self, now: Time, next: &Held<P>) -> Step {
+        match &self.restraints.echo {
+            _ if !self.is_restrained => Step::Data,
+            Some(echo) => echo.step(now, next.packet.wire_len() as u64),
+            None => Step::Data,
+        }
+    }
+
     #[inline]
     pub fn has_live_credit(&self, now: Time) -> bool {
         self.is_restrained && self.restraints.live_credit(now).is_some()
@@ -113,7 +136,7 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub fn gate<P>(&self, now: Time, entries: &Entries<Held<P>>) -> Gate {
+    pub fn gate<P: Load>(&self, now: Time, entries: &Entries<Held<P>>) -> Gate {
         let probing = self.bounce.as_ref().map_or(Time::ZERO, BounceControl::ready_at);
         match self.is_empty() {
             true => Gate::Empty,
@@ -123,9 +146,19 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn restrained_gate<P>(&self, now: Time, probing: Time, entries: &Entries<Held<P>>) -> Gate {
+    fn restrained_gate<P: Load>(
+        &self,
+        now: Time,
+        probing: Time,
+        entries: &Entries<Held<P>>,
+    ) -> Gate {
         match self.restraints.live_credit(now) {
             _ if self.is_shedding(now) => Gate::OpenFrom(Time::ZERO),
+            None if let Some(Step::Wait(until)) =
+                self.next(entries).map(|it| self.step(now, it)) =>
+            {
+                Gate::WindowFull(until)
+            }
             None => Gate::OpenFrom(probing.max(self.restraints.ready_at())),
             Some(credit) if self.next(entries).is_some_and(|it| !credit.covers(it.ip_len)) => {
                 Gate::NoCredit
@@ -135,12 +168,14 @@ impl Queue {
     }
 
     /// What holds it back, PFC aside.
-    pub fn drain<P>(&self, now: Time, entries: &Entries<Held<P>>, limits: &[Limit]) -> Drain {
+    pub fn drain<P: Load>(&self, now: Time, entries: &Entries<Held<P>>, limits: &[Limit]) -> Drain {
         let by_bounces = self.bounce.as_ref().filter(|_| !self.has_live_credit(now));
         match (self.gate(now, entries), by_bounces.and_then(BounceControl::drain)) {
             (Gate::Empty, _) => Drain::Idle,
             _ if self.is_shedding(now) => Drain::Shedding,
             (Gate::NoCredit, _) => Drain::NoCredit,
+            (Gate::WindowFull(_), _) => Drain::WindowFull,
+            _ if self.echo().is_some_and(EchoControl::is_silent) => Drain::Silent,
             (_, Some(drain @ (Drain::Quiet | Drain::Probing))) => drain,
             _ if self.restraints.marks.is_slowing() => Drain::Marks,
             _ if self.restraints.cnp.is_slowing() => Drain::Cnp,
@@ -265,7 +300,7 @@ impl Queue {
     pub fn on_bounce(&mut self, now: Time, bounce: &Bounce, config: &Config) {
         match &mut self.bounce {
             Some(control) => control.on_bounce(now, bounce.sent, config),
-            None if config.feedback == Feedback::Steered => {
+            None if config.feedback.is_steered() => {
                 self.restraints().marks.on_mark(now, Some(bounce.sent), config)
             }
             None => {}

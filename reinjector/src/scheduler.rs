@@ -2,12 +2,12 @@
 //!
 //! A queue that must wait leaves the round, so a congested destination costs the others nothing.
 //! A scheduled queue is in at most one of the three collections, which therefore never grow. One
-//! that waits for credit is in none until [`Scheduler::feed`] brings it back.
+//! that waits for credit or for a reply is in none until [`Scheduler::feed`] brings it back.
 
 use crate::link::{Link, PRIORITIES};
 use crate::list::Entries;
-use crate::packet::Held;
-use crate::queue::Gate;
+use crate::packet::{Held, Load};
+use crate::queue::{Gate, Queue};
 use crate::table::{QueueId, Table};
 use spillway::units::Time;
 use std::cmp::Reverse;
@@ -27,6 +27,9 @@ pub(crate) struct Scheduler {
     round: VecDeque<QueueId>,
     /// Queues that wait for their controller.
     sleeping: BinaryHeap<Reverse<(Time, QueueId)>>,
+    /// When queues stop waiting for a reply. Each has at most one entry, which a reply leaves here:
+    /// a queue that is woken early only waits again.
+    timeouts: BinaryHeap<Reverse<(Time, QueueId)>>,
     /// Queues that wait for a PFC pause, which can end at any moment.
     paused: [Vec<QueueId>; PRIORITIES],
 }
@@ -37,6 +40,7 @@ impl Scheduler {
             quantum: quantum(link),
             round: VecDeque::with_capacity(max_queues),
             sleeping: BinaryHeap::with_capacity(max_queues),
+            timeouts: BinaryHeap::with_capacity(max_queues),
             paused: std::array::from_fn(|_| Vec::with_capacity(max_queues)),
         }
     }
@@ -55,7 +59,14 @@ impl Scheduler {
     }
 
     /// Puts the queues whose wait is over back in the round.
-    pub fn wake(&mut self, now: Time, link: &Link) {
+    pub fn wake(&mut self, now: Time, table: &mut Table, link: &Link) {
+        while let Some(&Reverse((at, id))) = self.timeouts.peek()
+            && at <= now
+        {
+            self.timeouts.pop();
+            table[id].has_timeout = false;
+            self.feed(id, table);
+        }
         while let Some(&Reverse((at, id))) = self.sleeping.peek()
             && at <= now
         {
@@ -69,7 +80,7 @@ impl Scheduler {
         }
     }
 
-    /// Has another look at a queue, if it was waiting for credit.
+    /// Has another look at a queue, if it was waiting for credit or for a reply.
     pub fn feed(&mut self, id: QueueId, table: &mut Table) {
         if std::mem::take(&mut table[id].is_starved) {
             self.round.push_back(id);
@@ -78,7 +89,7 @@ impl Scheduler {
 
     /// The queue whose turn it is. It has a packet, and nothing but the pacer holds that back.
     #[inline]
-    pub fn next<P>(
+    pub fn next<P: Load>(
         &mut self,
         now: Time,
         table: &mut Table,
@@ -91,6 +102,7 @@ impl Scheduler {
             match queue.gate(now, entries) {
                 Gate::Empty => queue.is_scheduled = false,
                 Gate::NoCredit => queue.is_starved = true,
+                Gate::WindowFull(until) => self.await_reply(now, id, queue, until),
                 _ if link.paused_until(queue.priority.into()) > now => {
                     self.paused[usize::from(queue.priority)].push(id)
                 }
@@ -106,6 +118,15 @@ impl Scheduler {
             }
             self.round.pop_front();
             self.look_ahead(table, entries);
+        }
+    }
+
+    #[inline(never)]
+    fn await_reply(&mut self, now: Time, id: QueueId, queue: &mut Queue, until: Time) {
+        queue.is_starved = true;
+        queue.echo_mut().into_iter().for_each(|echo| echo.on_full(now));
+        if !std::mem::replace(&mut queue.has_timeout, true) {
+            self.timeouts.push(Reverse((until, id)));
         }
     }
 
@@ -126,10 +147,10 @@ impl Scheduler {
     /// When the first wait ends.
     pub fn next_wake(&self, link: &Link) -> Time {
         let waiting = (0..PRIORITIES).filter(|&priority| !self.paused[priority].is_empty());
-        let sleeper = self.sleeping.peek().map(|Reverse((at, _))| *at);
+        let timers = [&self.sleeping, &self.timeouts].into_iter().filter_map(BinaryHeap::peek);
         waiting
             .map(|priority| link.paused_until(priority))
-            .chain(sleeper)
+            .chain(timers.map(|Reverse((at, _))| *at))
             .min()
             .unwrap_or(Time::NEVER)
     }

@@ -1,9 +1,10 @@
 //! The queues, by congestion point. There is a fixed most, and idle ones make way for new ones.
 
+use crate::control::Bounds;
 use crate::queue::Queue;
-use crate::{Arrival, Config, Egress, Point};
+use crate::{Arrival, Config, Egress, Feedback, Point};
 use spillway::hash::{Keyed, keyed};
-use spillway::units::Time;
+use spillway::units::{ByteCount, Time};
 use spillway::wire::{Address, Prefix, PrefixMap};
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -20,12 +21,13 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    const BYPASS: u64 = 1 << 61;
     const NETWORK: u64 = 1 << 62;
     const NAMED: u64 = 1 << 63;
 
     /// Whichever port leads to `destination`, for this DSCP and PFC priority.
     #[inline]
-    fn toward(destination: Address, (dscp, priority): (u8, u8)) -> Self {
+    pub fn toward(destination: Address, (dscp, priority): (u8, u8)) -> Self {
         Self { address: words(destination), detail: u16::from_le_bytes([dscp, priority]).into() }
     }
 
@@ -34,6 +36,13 @@ impl Key {
     fn network(prefix: Prefix, class: (u8, u8)) -> Self {
         let key = Self::toward(prefix.address, class);
         Self { detail: Self::NETWORK | u64::from(prefix.network_bits()) << 16 | key.detail, ..key }
+    }
+
+    /// No point: what of this class waits for no window, whatever its destination.
+    #[inline]
+    pub fn bypass(class: (u8, u8)) -> Self {
+        let key = Self::toward(Address::default(), class);
+        Self { detail: Self::BYPASS | key.detail, ..key }
     }
 
     #[inline]
@@ -45,11 +54,19 @@ impl Key {
         self.detail & Self::NAMED != 0
     }
 
+    pub fn address(self) -> Address {
+        Address((u128::from(self.address.1) << 64 | u128::from(self.address.0)).to_ne_bytes())
+    }
+
+    /// Its DSCP and PFC priority, unless it is named.
+    pub fn class(self) -> (u8, u8) {
+        (self.detail as u16).to_le_bytes().into()
+    }
+
     pub fn point(self) -> Point {
-        let whole = u128::from(self.address.1) << 64 | u128::from(self.address.0);
-        let (address, [dscp, _, bits, ..]) =
-            (Address(whole.to_ne_bytes()), self.detail.to_le_bytes());
-        match self.detail & (Self::NAMED | Self::NETWORK) {
+        let (address, [dscp, _, bits, ..]) = (self.address(), self.detail.to_le_bytes());
+        match self.detail & (Self::NAMED | Self::NETWORK | Self::BYPASS) {
+            Self::BYPASS => Point::Bypass(dscp),
             Self::NAMED => Point::Egress(Egress { switch: address, queue: self.detail as u32 }),
             Self::NETWORK => Point::Network(Prefix::new(address, bits), dscp),
             _ => Point::Host(address, dscp),
@@ -75,6 +92,9 @@ pub(crate) struct Table {
     queues: Vec<Queue>,
     /// The place of each among the config's prefixes.
     pub networks: PrefixMap<usize>,
+    /// Whether each host has a window, and so a queue of its own even in such a network.
+    has_windows: bool,
+    windows: PrefixMap<ByteCount>,
     /// Where the search for a queue to reuse goes on.
     hand: usize,
     /// Each DSCP and priority that has ever had a queue.
@@ -91,25 +111,35 @@ impl Table {
             ids: HashMap::with_capacity_and_hasher(2 * config.max_queues + 2, hasher),
             queues: spillway::sys::large_table(config.max_queues),
             networks: networks(config),
+            has_windows: config.feedback == Feedback::Echo,
+            windows: config.prefix_windows.iter().copied().collect(),
             hand: 0,
             classes: Vec::with_capacity(64 * 8),
             named: vec![None; NAMED_SLOTS].into(),
         }
     }
 
-    /// Takes on the config's prefixes and grant timeout. A queue whose prefix has gone drains freely.
+    /// Takes on the config's prefixes, windows and grant timeout. A queue whose prefix has gone drains freely.
     pub fn reconfigure(&mut self, config: &Config) {
         self.networks = networks(config);
+        self.windows = config.prefix_windows.iter().copied().collect();
         for position in 0..self.queues.len() {
-            let limit = self.limit_of(self.queues[position].key);
-            self.queues[position].restraints().reconfigure(limit, config);
+            let bounds = self.bounds_of(self.queues[position].key, config);
+            self.queues[position].restraints().reconfigure(bounds, config);
         }
     }
 
-    /// The place of the rate that a queue is bound to.
-    fn limit_of(&self, key: Key) -> Option<usize> {
-        let Point::Network(prefix, _) = key.point() else { return None };
-        self.networks.get(prefix).copied()
+    fn bounds_of(&self, key: Key, config: &Config) -> Bounds {
+        match key.point() {
+            Point::Network(prefix, _) => {
+                Bounds { limit: self.networks.get(prefix).copied(), window: None }
+            }
+            Point::Host(host, _) if self.has_windows => Bounds {
+                limit: self.networks.find(host).map(|(_, place)| *place),
+                window: Some(self.windows.find(host).map_or(config.window, |(_, size)| *size).0),
+            },
+            _ => Bounds { limit: None, window: None },
+        }
     }
 
     #[inline(always)]
@@ -123,8 +153,8 @@ impl Table {
     #[inline(always)]
     fn key_toward(&self, destination: Address, class: (u8, u8)) -> Key {
         match self.networks.find(destination) {
-            Some((prefix, _)) => Key::network(prefix, class),
-            None => Key::toward(destination, class),
+            Some((prefix, _)) if !self.has_windows => Key::network(prefix, class),
+            _ => Key::toward(destination, class),
         }
     }
 
@@ -161,18 +191,18 @@ impl Table {
 
     #[cold]
     fn add(&mut self, now: Time, key: Key, config: &Config) -> Option<QueueId> {
-        let limit = self.limit_of(key);
+        let bounds = self.bounds_of(key, config);
         let id = if self.queues.len() < config.max_queues {
-            self.queues.push(Queue::new(now, key, limit, config));
+            self.queues.push(Queue::new(now, key, bounds, config));
             QueueId(self.queues.len() as u32 - 1)
         } else {
             let id = self.find_idle()?;
-            let old = self[id].reuse(Queue::new(now, key, limit, config));
+            let old = self[id].reuse(Queue::new(now, key, bounds, config));
             self.ids.remove(&old);
             id
         };
         self.ids.insert(key, id);
-        let class = (key.detail as u16).to_le_bytes().into();
+        let class = key.class();
         if !key.is_named() && !self.classes.contains(&class) {
             self.classes.push(class);
         }

@@ -16,13 +16,15 @@ pub enum Point {
     Network(Prefix, u8),
     /// A queue that its switch names.
     Egress(Egress),
+    /// No point: the ACKs, NAKs and CNPs of this DSCP, which wait for no window.
+    Bypass(u8),
 }
 
 impl Point {
     /// The DSCP of its packets, unless the switch has named it.
     pub fn dscp(self) -> Option<u8> {
         match self {
-            Self::Host(_, dscp) | Self::Network(_, dscp) => Some(dscp),
+            Self::Host(_, dscp) | Self::Network(_, dscp) | Self::Bypass(dscp) => Some(dscp),
             Self::Egress(_) => None,
         }
     }
@@ -34,6 +36,7 @@ impl fmt::Display for Point {
             Self::Host(address, _) => address.fmt(f),
             Self::Network(prefix, _) => prefix.fmt(f),
             Self::Egress(Egress { switch, queue }) => write!(f, "{switch} queue {queue}"),
+            Self::Bypass(_) => f.pad("ACKs and CNPs"),
         }
     }
 }
@@ -52,6 +55,10 @@ pub enum Drain {
     NoCredit,
     /// It has credit left.
     Credit,
+    /// Its window is full, so it waits for the reply to a marker.
+    WindowFull,
+    /// Its destination answers no marker, so it sends with no window.
+    Silent,
     /// It waits for deflections to stop before it probes.
     Quiet,
     /// One packet is out, to see whether it bounces.
@@ -82,4 +89,56 @@ pub struct QueueView {
     pub episode_bytes: u64,
     /// What holds it back.
     pub drain: Drain,
+    /// Its window, if it has one.
+    pub window: Option<WindowView>,
+}
+
+/// A queue's window, now. Bytes are frame bytes.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct WindowView {
+    /// The most that may be under way.
+    pub bytes: u64,
+    /// What has been sent, and is not yet confirmed.
+    pub under_way: u64,
+    /// The smoothed round trip of its markers, once one has been answered.
+    pub round_trip: Option<Duration>,
+}
+
+/// What markers have shown to be wrong with a destination.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trouble {
+    /// It answers neither markers nor probes, so its packets pass with no window.
+    Silent,
+    /// It answers probes, but has answered no marker for 100 ms or more.
+    Blocked,
+    /// In the last minute its packets kept waiting for the window while the path had no queue.
+    WindowLimited,
+}
+
+/// What a shard's markers have come to.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct EchoTotals {
+    /// The replies to markers and probes that it has heeded.
+    pub replies: u64,
+    /// The replies that said nothing new.
+    pub stale_replies: u64,
+    /// The markers that had no reply by the time that a later one had.
+    pub markers_lost: u64,
+    /// How long packets have waited for a window, added up over the queues.
+    pub blocked: Duration,
+    /// The part of that time in which the path had no queue.
+    pub window_limited: Duration,
+}
+
+impl std::ops::AddAssign for EchoTotals {
+    fn add_assign(&mut self, other: Self) {
+        self.replies += other.replies;
+        self.stale_replies += other.stale_replies;
+        self.markers_lost += other.markers_lost;
+        self.blocked += other.blocked;
+        self.window_limited += other.window_limited;
+    }
 }

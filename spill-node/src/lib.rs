@@ -37,6 +37,6 @@ pub use shard::Shard;
 #[doc(hidden)]
 pub use simulated::Simulated;
 pub use status::{
-    AnycastStatus, Destination, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status,
-    WorkerStatus,
+    AnycastStatus, Destination, EchoStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus,
+    Reloads, Status, WorkerStatus,
 };

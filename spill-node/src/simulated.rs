@@ -15,6 +15,8 @@ use std::sync::Arc;
 pub struct Simulated {
     node: Node,
     feedback: Feedback,
+    /// When it was last polled.
+    now: Time,
     /// Its pool, which the caller stores arrivals in and frees departures to.
     pub cache: Cache,
 }
@@ -33,7 +35,7 @@ impl Simulated {
         let return_path = ReturnPath { own, gateway: None };
         let mut node = Node::new(tuning.config.clone(), &link, peers, return_path, pool.frames());
         node.set_rules(&tuning, 0);
-        Ok(Self { node, feedback: settings.feedback, cache: Cache::new(pool) })
+        Ok(Self { node, feedback: settings.feedback, now: Time::ZERO, cache: Cache::new(pool) })
     }
 
     /// Empties `arrived`, which is one batch.
@@ -41,8 +43,9 @@ impl Simulated {
         self.node.handle_frames(now, Origin::Port, arrived, &mut self.cache);
     }
 
-    /// Adds up to `room` packets to `leaving`.
+    /// Adds up to `room` packets and markers to `leaving`.
     pub fn poll_transmit(&mut self, now: Time, room: usize, leaving: &mut Vec<Packet>) {
+        self.now = now;
         self.node.poll_transmit(now, room, leaving, &mut self.cache);
     }
 
@@ -59,7 +62,10 @@ impl Simulated {
     /// Its accounts. What only a daemon has, such as ports and workers, is left empty.
     pub fn status(&self) -> Status {
         let Self { node, feedback, .. } = self;
-        Status::of_accounts(&node.counters, *feedback, node.held() as u64, node.went_back())
+        let mut status =
+            Status::of_accounts(&node.counters, *feedback, node.held() as u64, node.went_back());
+        status.add_echo(&node.counters, node.echo_report(self.now).iter());
+        status
     }
 
     /// What its flight recorder has, on a calendar that starts with the clock.

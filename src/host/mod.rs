@@ -86,6 +86,11 @@ impl Host {
         Self { sources: networks.iter().copied().map(Source::new).collect(), ..self }
     }
 
+    /// Whether `address` is one of the host's own.
+    pub fn has(&self, address: Address) -> bool {
+        self.addresses.contains_key(&address)
+    }
+
     /// Whether a node takes `frame`, as deflected traffic or as feedback.
     pub fn leaves_to_node(&self, frame: &[u8]) -> bool {
         self.verdict(frame) == Verdict::Node

@@ -3,13 +3,18 @@
 use super::{Ip, protocol};
 use etherparse::checksum::Sum16BitWords;
 
+pub(super) const REQUEST: u8 = 8;
+pub(super) const REPLY: u8 = 0;
+pub(super) const REQUEST_V6: u8 = 128;
+pub(super) const REPLY_V6: u8 = 129;
+
 /// The answer to `packet`, whose header is `ip`, if it is a whole echo request.
 pub fn reply(ip: &Ip, packet: &[u8]) -> Option<Vec<u8>> {
     ip.check_whole(packet.len()).ok()?;
     let mut message = packet[ip.header_len..ip.total_len].to_vec();
     message[0] = match (ip.protocol, message.first_chunk::<8>()?[0]) {
-        (protocol::ICMP, 8) => 0,
-        (protocol::ICMPV6, 128) => 129,
+        (protocol::ICMP, REQUEST) => REPLY,
+        (protocol::ICMPV6, REQUEST_V6) => REPLY_V6,
         _ => return None,
     };
     let (ip, mut reply) =

@@ -14,6 +14,7 @@ mod ethernet;
 mod gre;
 pub mod icrc;
 mod ip;
+pub mod marker;
 pub mod neighbour;
 mod pause;
 mod prefix;

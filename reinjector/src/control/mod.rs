@@ -3,11 +3,13 @@
 mod bounce;
 mod cnp;
 mod credit;
+mod echo;
 mod mark;
 mod restraints;
 
 pub(crate) use bounce::BounceControl;
 pub(crate) use cnp::CnpControl;
 pub(crate) use credit::CreditControl;
+pub(crate) use echo::{EchoControl, Findings, MARKER_LEN, Step};
 pub(crate) use mark::MarkControl;
-pub(crate) use restraints::Restraints;
+pub(crate) use restraints::{Bounds, Restraints};

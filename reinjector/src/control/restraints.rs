@@ -1,9 +1,17 @@
 //! All that can hold a queue back besides its own bounces. Most queues have none of it at most times.
 
-use super::{CnpControl, CreditControl, MarkControl};
+use super::{CnpControl, CreditControl, EchoControl, MarkControl};
 use crate::Config;
 use crate::limits::Limit;
 use spillway::units::{Rate, Time};
+
+/// What the config sets for one queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    /// The place of its prefix's rate.
+    pub limit: Option<usize>,
+    pub window: Option<u64>,
+}
 
 pub(crate) struct Restraints {
     /// Only a named queue has credit.
@@ -14,23 +22,26 @@ pub(crate) struct Restraints {
     limit: Option<(usize, Time)>,
     /// Until when it drops its packets, as a switch without a node would.
     pub sheds_until: Time,
+    pub echo: Option<EchoControl>,
 }
 
 impl Restraints {
-    pub fn new(now: Time, credit: Option<CreditControl>, limit: Option<usize>) -> Self {
-        let limit = limit.map(|place| (place, now));
+    pub fn new(now: Time, credit: Option<CreditControl>, bounds: Bounds) -> Self {
+        let limit = bounds.limit.map(|place| (place, now));
         Self {
             credit,
             cnp: CnpControl::default(),
             marks: MarkControl::CLEAR,
             limit,
             sheds_until: Time::ZERO,
+            echo: bounds.window.map(|window| EchoControl::new(now, window)),
         }
     }
 
-    /// `limit` is the new place of its prefix's rate. What it owed at the old rate is forgotten.
-    pub fn reconfigure(&mut self, limit: Option<usize>, config: &Config) {
-        self.limit = limit.map(|place| (place, Time::ZERO));
+    /// What it owed at the old rate is forgotten. What is under way counts against the new window.
+    pub fn reconfigure(&mut self, bounds: Bounds, config: &Config) {
+        self.limit = bounds.limit.map(|place| (place, Time::ZERO));
+        self.echo.iter_mut().zip(bounds.window).for_each(|(echo, window)| echo.window = window);
         self.credit.iter_mut().for_each(|credit| credit.timeout = config.grant_timeout);
         self.sheds_until = if config.shed { self.sheds_until } else { Time::ZERO };
     }
@@ -42,6 +53,7 @@ impl Restraints {
     /// Whether any still has an effect.
     pub fn apply(&self, now: Time) -> bool {
         self.credit.is_some()
+            || self.echo.is_some()
             || self.limit.is_some()
             || self.cnp.is_slowing()
             || self.marks.is_slowing()
@@ -62,6 +74,7 @@ impl Restraints {
     /// Its queue has been empty until now.
     pub fn on_woken(&mut self, now: Time) {
         self.limit.iter_mut().for_each(|(_, until)| *until = now.max(*until));
+        self.echo.iter_mut().for_each(EchoControl::on_woken);
     }
 
     /// Returns the most that the queue may ever send at.
@@ -80,6 +93,7 @@ impl Restraints {
         self.cnp.on_sent(now, len, full);
         self.marks.on_sent(now, len, full);
         self.credit.iter_mut().for_each(|credit| credit.on_sent(ip_len));
+        self.echo.iter_mut().for_each(|echo| echo.on_sent(len));
         full
     }
 }

@@ -43,6 +43,12 @@ pub struct Episode {
     pub bounces: u64,
     /// For how long its priority was paused, or the caller offered no room.
     pub paused: Duration,
+    /// For how long its packets waited for a full window.
+    pub blocked: Duration,
+    /// The longest round trip of a marker that was answered.
+    pub longest_round_trip: Duration,
+    /// The markers that had no reply by the time that a later one had.
+    pub markers_lost: u64,
     /// The packets that were refused or given up.
     pub losses: Losses,
     /// The flows that are known to have brought the most, largest first.

@@ -3,6 +3,7 @@
 use super::pauses::PauseClocks;
 use super::sketch::Sketch;
 use super::{Episode, Gaps, Losses};
+use crate::control::Findings;
 use crate::queue::Queue;
 use crate::table::{Key, QueueId, Table};
 use crate::{Config, Link};
@@ -61,6 +62,9 @@ struct Detail {
     is_partial: bool,
     bounces: u64,
     losses: Losses,
+    blocked: Duration,
+    longest_round_trip: Duration,
+    markers_lost: u64,
 }
 
 #[derive(Default)]
@@ -146,6 +150,15 @@ impl Recorder {
     /// That packet was a bounce.
     pub fn on_bounce(&mut self, queue: &Queue) {
         self.details[queue.episode.index()].bounces += 1;
+    }
+
+    pub fn on_findings(&mut self, id: QueueId, queue: &Queue, findings: Findings) {
+        let Some(slot) = self.slot_of(id, queue) else { return };
+        let detail = &mut self.details[slot];
+        detail.blocked += findings.blocked;
+        detail.markers_lost += u64::from(findings.markers_lost);
+        detail.longest_round_trip =
+            detail.longest_round_trip.max(findings.round_trip.unwrap_or_default());
     }
 
     #[cold]
@@ -264,8 +277,17 @@ impl Recorder {
         let was_missed = std::mem::replace(&mut queue.episode, slot) == Slot::MISSED;
         let is_partial = !queue.is_empty() || was_missed && now - queue.idle_since <= self.gap;
         let (key, paused_before) = (queue.key, self.pauses.at(now, priority));
-        let losses = Losses::default();
-        let detail = Detail { key, start: now, paused_before, is_partial, bounces: 0, losses };
+        let detail = Detail {
+            key,
+            start: now,
+            paused_before,
+            is_partial,
+            bounces: 0,
+            losses: Losses::default(),
+            blocked: Duration::ZERO,
+            longest_round_trip: Duration::ZERO,
+            markers_lost: 0,
+        };
         let pulse = Pulse {
             queue: Some(id),
             emptied: Time::NEVER,
@@ -344,6 +366,9 @@ impl Recorder {
             longest_hold: Duration::from_nanos(pulse.longest_hold_ns),
             bounces: detail.bounces,
             paused: Duration::from_nanos(paused.saturating_sub(detail.paused_before)),
+            blocked: detail.blocked,
+            longest_round_trip: detail.longest_round_trip,
+            markers_lost: detail.markers_lost,
             losses: detail.losses,
             flows,
             unlisted_at_most,

@@ -7,7 +7,7 @@ use crate::packet::{Held, Identity};
 use crate::table::{Key, QueueId};
 use crate::{Arrival, Bounce, Feedback, Load, Refusal};
 use spillway::units::Time;
-use spillway::wire::Flow;
+use spillway::wire::{Flow, Opcode};
 use std::time::Duration;
 
 /// A queue may hold this many frames for each one that is free. One congested destination thus
@@ -21,22 +21,47 @@ const SHED_FOR: Duration = Duration::from_secs(1);
 /// An [`Arrival`] whose hashes have been worked out, by [`Reinjector::locate`].
 #[derive(Debug, Clone, Copy)]
 pub struct Located {
-    key: Key,
-    identity: Identity,
-    ip_len: u16,
-    ttl: u8,
-    priority: u8,
-    order: Order,
+    pub(super) key: Key,
+    pub(super) identity: Identity,
+    pub(super) ip_len: u16,
+    pub(super) ttl: u8,
+    pub(super) priority: u8,
+    pub(super) order: Order,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Order {
+pub(super) enum Order {
     /// It may have been overtaken on its way here, and is then put back in its place.
     ByPsn,
     /// A detour or steering brings whole flows in the order to keep, resends and all.
     AsItCame,
     /// Its PSN says nothing of its place.
     Unnumbered,
+    /// It is not RoCEv2, so nothing tells it from other packets.
+    Unidentified,
+    /// Under echo, a READ response or the like. It keeps the order in which it came.
+    Response,
+    /// Under echo, an ACK or a NAK. It may pass all but the responses of its own flow.
+    Acknowledge,
+}
+
+impl Order {
+    #[inline(always)]
+    fn is_numbered(self) -> bool {
+        matches!(self, Self::ByPsn | Self::AsItCame | Self::Response)
+    }
+}
+
+/// The queue and the order of a packet under echo. `key` is that of its destination's data.
+#[inline]
+fn sort_for_echo(opcode: Option<Opcode>, key: Key) -> (Key, Order) {
+    match opcode {
+        None => (key, Order::Unidentified),
+        Some(Opcode::CNP) => (Key::bypass(key.class()), Order::Unnumbered),
+        Some(opcode) if opcode.is_acknowledge() => (key, Order::Acknowledge),
+        Some(opcode) if opcode.is_response() => (key, Order::Response),
+        Some(_) => (key, Order::AsItCame),
+    }
 }
 
 impl<P: Load> Reinjector<P> {
@@ -50,13 +75,16 @@ impl<P: Load> Reinjector<P> {
         if let Some(egress) = arrival.egress {
             self.table.associate(arrival.flow.destination, egress);
         }
-        let order = match arrival.egress.is_some() || self.config.feedback == Feedback::Steered {
-            _ if arrival.is_unnumbered => Order::Unnumbered,
-            true => Order::AsItCame,
-            false => Order::ByPsn,
+        let key = self.table.key(arrival);
+        let (key, order) = match self.config.feedback {
+            Feedback::Echo => sort_for_echo(arrival.opcode, key),
+            _ if arrival.is_unnumbered => (key, Order::Unnumbered),
+            Feedback::Steered => (key, Order::AsItCame),
+            _ if arrival.egress.is_some() => (key, Order::AsItCame),
+            _ => (key, Order::ByPsn),
         };
         let Arrival { ip_len, ttl, priority, .. } = *arrival;
-        Located { key: self.table.key(arrival), identity, ip_len, ttl, priority, order }
+        Located { key, identity, ip_len, ttl, priority, order }
     }
 
     /// Has the CPU fetch what is known of the packet's flow.
@@ -112,8 +140,9 @@ impl<P: Load> Reinjector<P> {
     #[inline]
     pub fn recognise_at(&mut self, now: Time, located: &Located) -> Option<Bounce> {
         // What is past all that its flow has brought so far cannot have been sent.
-        match located.order != Order::Unnumbered && self.flows.is_ahead(located.identity) {
+        match located.order.is_numbered() && self.flows.is_ahead(located.identity) {
             true => None,
+            false if located.order == Order::Unidentified => None,
             false => self.search_sent(now, located),
         }
     }
@@ -175,6 +204,14 @@ impl<P: Load> Reinjector<P> {
         spare: usize,
         name: impl FnOnce(&P) -> Option<Flow>,
     ) -> Result<(), (P, Refusal)> {
+        let placed;
+        let located = match located.order {
+            Order::Response | Order::Acknowledge => {
+                placed = self.place_response(now, located);
+                &placed
+            }
+            _ => located,
+        };
         let id = match self.admit(now, &packet, located, bounce.as_ref(), spare) {
             Ok(id) => id,
             Err(refusal) => return Err((packet, refusal)),
@@ -220,8 +257,11 @@ impl<P: Load> Reinjector<P> {
         if let Some(flows) = self.recorder.on_arrival(now, id, &mut self.table[id], priority) {
             flows.add(identity.flow, ip_len, || Some(arrival.flow));
         }
-        if located.order != Order::Unnumbered {
+        if located.order.is_numbered() {
             self.flows.note(now, identity);
+        }
+        if located.order == Order::Response {
+            self.place_response(now, &located);
         }
         self.held += 1;
         self.held_frames += packet.frames();
@@ -247,8 +287,8 @@ impl<P: Load> Reinjector<P> {
             Order::ByPsn => {
                 self.flows.place(now, held.identity, &self.table[id].fresh, &mut self.entries)
             }
-            Order::AsItCame => self.flows.note(now, held.identity),
-            Order::Unnumbered => Place::default(),
+            Order::AsItCame | Order::Response => self.flows.note(now, held.identity),
+            Order::Unnumbered | Order::Unidentified | Order::Acknowledge => Place::default(),
         };
         if place.is_resend {
             self.on_resend(now, id, held.identity);

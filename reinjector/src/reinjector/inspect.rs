@@ -2,7 +2,7 @@
 
 use super::Reinjector;
 use crate::table::QueueId;
-use crate::{Drain, Episode, Gaps, Load, QueueView};
+use crate::{Drain, Episode, Gaps, Load, QueueView, WindowView};
 use spillway::units::Time;
 use std::time::Duration;
 
@@ -41,7 +41,12 @@ impl<P: Load> Reinjector<P> {
                 _ if self.link.paused_until(queue.priority.into()) > now => Drain::Pfc,
                 drain => drain,
             };
-            QueueView { point: queue.key.point(), bytes, waited, episode_bytes, drain }
+            let window = queue.echo().map(|echo| WindowView {
+                bytes: echo.window,
+                under_way: echo.under_way(),
+                round_trip: echo.round_trip(),
+            });
+            QueueView { point: queue.key.point(), bytes, waited, episode_bytes, drain, window }
         };
         best.into_iter().map(view).collect()
     }

@@ -1,10 +1,12 @@
 //! One shard's held packets: hearing feedback on them, and letting them go.
 
 mod admit;
+mod echo;
 mod inspect;
 
 pub use admit::Located;
 
+use crate::control::Step;
 use crate::episode::{Loss, Recorder};
 use crate::limits::Limit;
 use crate::list::Entries;
@@ -15,7 +17,7 @@ use crate::queue::Gate;
 use crate::scheduler::Scheduler;
 use crate::sent::Sent;
 use crate::table::{Hint, Key, QueueId, Table};
-use crate::{Config, Departure, Egress, Link, Load};
+use crate::{Config, Departure, EchoTotals, Egress, Link, Load, Output};
 use spillway::hash::{Keyed, keyed};
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Report};
@@ -44,6 +46,9 @@ pub struct Reinjector<P> {
     held: usize,
     held_frames: usize,
     went_back: u64,
+    echo: EchoTotals,
+    /// When each flow last brought a response that joined its destination's queue, by its hash.
+    responses: Box<[Time]>,
     /// When the queues are next checked for expired packets, and the queue to go on from.
     sweep: (Time, usize),
     /// The queue that an evacuation goes on from.
@@ -65,6 +70,8 @@ impl<P: Load> Reinjector<P> {
             held: 0,
             held_frames: 0,
             went_back: 0,
+            echo: EchoTotals::default(),
+            responses: vec![Time::ZERO; echo::RESPONSE_SLOTS].into(),
             sweep: (Time::ZERO, 0),
             evacuating: 0,
             hasher: keyed(config.seed),
@@ -144,15 +151,32 @@ impl<P: Load> Reinjector<P> {
     }
 
     /// Passes to `depart` the packets that have expired, and up to `room` that may leave now.
+    /// Markers are left out, so [`Feedback::Echo`](crate::Feedback::Echo) needs
+    /// [`Self::poll_with_markers`] instead.
     #[inline]
-    pub fn poll(&mut self, now: Time, mut room: usize, mut depart: impl FnMut(Departure<P>)) {
+    pub fn poll(&mut self, now: Time, room: usize, mut depart: impl FnMut(Departure<P>)) {
+        self.poll_with_markers(now, room, |output| {
+            if let Output::Departure(departure) = output {
+                depart(departure);
+            }
+        });
+    }
+
+    /// As [`Self::poll`], with the markers in their places among the packets. Each takes one of `room`.
+    #[inline]
+    pub fn poll_with_markers(
+        &mut self,
+        now: Time,
+        mut room: usize,
+        mut emit: impl FnMut(Output<'_, P>),
+    ) {
         let cutoff = now - self.config.max_hold;
         let mut budget = EXPIRY_BUDGET;
         self.recorder.on_poll(now, &self.link, room == 0);
         if self.held > 0 && self.sweep.0 <= now {
-            self.sweep(now, cutoff, &mut depart);
+            self.sweep(now, cutoff, &mut |departure| emit(Output::Departure(departure)));
         }
-        self.scheduler.wake(now, &self.link);
+        self.scheduler.wake(now, &mut self.table, &self.link);
         while room > 0 && budget > 0 {
             let Some(id) = self.scheduler.next(now, &mut self.table, &self.link, &self.entries)
             else {
@@ -162,7 +186,7 @@ impl<P: Load> Reinjector<P> {
             if self.pacer.ready_at() > now {
                 return;
             }
-            let (mut oldest, bytes) = (now, queue.bytes);
+            let (mut oldest, bytes, mut step) = (now, queue.bytes, Step::Data);
             loop {
                 // It is read where it lies, and only its handle moves.
                 let held = queue.next(&self.entries).expect("its turn came, so it has a packet");
@@ -171,6 +195,10 @@ impl<P: Load> Reinjector<P> {
 
                 let is_dropped = arrived < cutoff || queue.is_shedding(now);
                 if !is_dropped {
+                    step = queue.step(now, held);
+                    if step != Step::Data {
+                        break;
+                    }
                     self.sent.record(now, held);
                 }
                 let packet = queue.pop(now, &mut self.entries).expect("it is still there");
@@ -183,14 +211,14 @@ impl<P: Load> Reinjector<P> {
                         false => (Loss::Superseded, Departure::Superseded(packet)),
                     };
                     self.recorder.on_lost(queue, loss);
-                    depart(departure);
+                    emit(Output::Departure(departure));
                     break;
                 }
                 let len = packet.wire_len() as u64;
                 queue.on_sent(now, len, ip_len, link.rate(), &mut self.limits);
                 self.pacer.on_sent(now, len, link);
                 room -= 1;
-                depart(Departure::Reinject(packet, now - arrived));
+                emit(Output::Departure(Departure::Reinject(packet, now - arrived)));
                 let is_open =
                     || matches!(queue.gate(now, &self.entries), Gate::OpenFrom(at) if at <= now);
                 if room == 0 || queue.deficit <= 0 || self.pacer.ready_at() > now || !is_open() {
@@ -198,6 +226,10 @@ impl<P: Load> Reinjector<P> {
                 }
             }
             self.recorder.on_left(now, queue, bytes, oldest);
+            if step != Step::Data {
+                self.send_marker(now, id, step, &mut emit);
+                room -= 1;
+            }
         }
     }
 

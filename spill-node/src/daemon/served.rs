@@ -1,6 +1,7 @@
 //! The interfaces that a node serves, and following what becomes of them.
 
 use crate::log::{Level, Throttle};
+use crate::node::MarkerSources;
 use crate::settings::Settings;
 use spillway::host::Interface;
 use spillway::port::Mode;
@@ -27,6 +28,12 @@ impl Served {
 
     pub fn rate(&self, settings: &Settings) -> Rate {
         settings.rate.unwrap_or(self.speed)
+    }
+
+    /// Its own addresses that markers could come from. Other nodes would get an anycast one's replies.
+    pub fn marker_sources(&self, settings: &Settings) -> MarkerSources {
+        let addresses = self.now.addresses.iter().copied();
+        MarkerSources::among(addresses.filter(|it| !settings.anycast.contains(it)))
     }
 
     /// What has changed so that the node may miss packets, if anything has.

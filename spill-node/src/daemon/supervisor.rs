@@ -272,6 +272,7 @@ impl Supervisor {
     pub fn orders(&self) -> Orders {
         let port = |(i, port): (usize, &Served)| PortOrders {
             mac: port.now.mac,
+            addresses: port.marker_sources(&self.settings),
             // Without a carrier the kernel would drop each packet; held, it has a chance.
             may_send: port.now.has_carrier && !matches!(self.state, State::Paused | State::Stopped),
             refuge: served::refuge(&self.served, i, &self.settings),

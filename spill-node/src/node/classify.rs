@@ -1,13 +1,23 @@
 //! What a frame is to the node.
 
+use super::echo::{Echo, is_routable};
 use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{
     Address, Envelope, Ethernet, Flow, Ip, Mac, Opcode, Pause, Psn, Reject, Roce, ether_type,
+    marker,
 };
 
 pub(super) enum Content {
     Deflected(Envelope, Roce),
     Feedback(Signal),
+}
+
+/// What only a node under echo is sent.
+pub(super) enum EchoContent {
+    /// It claims to answer a marker.
+    Reply,
+    /// It is not RoCEv2, but the switch's rule has steered it along.
+    Other,
 }
 
 pub(super) enum Signal {
@@ -25,6 +35,7 @@ pub(super) struct Rules {
     pub mark_tunnel: Option<u32>,
     /// The node's own MAC, if the switch routes packets to it.
     pub steered_to: Option<Mac>,
+    pub is_echo: bool,
 }
 
 impl Rules {
@@ -37,8 +48,35 @@ impl Rules {
 /// The headers of a deflected packet of a usual kind, without the cost of [`classify`].
 #[inline(always)]
 pub(super) fn usual(head: &[u8], len: usize, rules: &Rules) -> Option<(Envelope, Roce)> {
-    Envelope::usual(head, len)
-        .filter(|(envelope, roce)| roce.opcode != Opcode::CNP && !rules.is_mark(envelope))
+    Envelope::usual(head, len).filter(|(envelope, roce)| {
+        // Under echo a tunnel may be another host's, and only passing through.
+        let is_doubtful = envelope.tunnel.is_some() && (rules.is_echo || rules.is_mark(envelope));
+        roce.opcode != Opcode::CNP && !is_doubtful
+    })
+}
+
+/// Returns `None` for a frame that is what it would be in any other mode, as [`classify`] finds.
+pub(super) fn classify_for_echo(
+    head: &[u8],
+    len: usize,
+    rules: &Rules,
+    echo: &Echo,
+) -> Option<(EchoContent, Ethernet, Ip)> {
+    let ethernet = Ethernet::parse(head).ok()?;
+    let (packet, room) = (&head[ethernet.header_len()..], len - ethernet.header_len());
+    let ip = Ip::parse(ethernet.ether_type, packet).ok()?;
+    if echo.is_own(ip.destination) {
+        let is_reply = marker::is_reply(&ip, &packet[ip.header_len..]);
+        return is_reply.then_some((EchoContent::Reply, ethernet, ip));
+    }
+    let is_other = Some(ethernet.destination) == rules.steered_to
+        && (ip.header_len..=room).contains(&ip.total_len)
+        && matches!(
+            Roce::parse(ethernet.ether_type, packet, room),
+            Err(Reject::NotRoce | Reject::Fragmented)
+        )
+        && is_routable(ip.destination);
+    is_other.then_some((EchoContent::Other, ethernet, ip))
 }
 
 pub(super) fn classify(head: &[u8], len: usize, rules: &Rules) -> Result<Content, Reject> {

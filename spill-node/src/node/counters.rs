@@ -79,12 +79,62 @@ pub(crate) struct Counters {
     /// From first arrival to each departure, in microseconds.
     pub hold_times: Histogram<u64>,
     pub hold_time_sum: u64,
+    pub echo: EchoCounters,
+}
+
+/// What the node counts of markers, besides the reinjector's [totals](reinjector::EchoTotals).
+pub(crate) struct EchoCounters {
+    pub markers: u64,
+    pub probes: u64,
+    /// Markers and probes for which there was no source address, or no frame.
+    pub unsent: u64,
+    pub forged_replies: u64,
+    /// Packets that were steered to the node, and are not RoCEv2.
+    pub other_packets: u64,
+    /// In microseconds.
+    pub round_trips: Histogram<u64>,
+    pub round_trip_sum: u64,
+}
+
+impl Default for EchoCounters {
+    fn default() -> Self {
+        let round_trips = histogram();
+        Self {
+            markers: 0,
+            probes: 0,
+            unsent: 0,
+            forged_replies: 0,
+            other_packets: 0,
+            round_trips,
+            round_trip_sum: 0,
+        }
+    }
+}
+
+impl EchoCounters {
+    pub fn on_round_trip(&mut self, time: Duration) {
+        self.round_trips.saturating_record(time.as_micros() as u64);
+        self.round_trip_sum += time.as_micros() as u64;
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.markers += other.markers;
+        self.probes += other.probes;
+        self.unsent += other.unsent;
+        self.forged_replies += other.forged_replies;
+        self.other_packets += other.other_packets;
+        self.round_trip_sum += other.round_trip_sum;
+        self.round_trips.add(&other.round_trips).expect("the bounds are the same");
+    }
+}
+
+/// For microseconds, up to over an hour, whatever `max_hold` is now: a reload may raise it.
+fn histogram() -> Histogram<u64> {
+    Histogram::new_with_max(u32::MAX.into(), 2).expect("these bounds are valid")
 }
 
 impl Default for Counters {
     fn default() -> Self {
-        // Over an hour, whatever `max_hold` is now: a reload may raise it.
-        let longest = u32::MAX.into();
         Self {
             received: 0,
             received_bytes: 0,
@@ -102,7 +152,8 @@ impl Default for Counters {
             routed_back: 0,
             marked: 0,
             dropped: Default::default(),
-            hold_times: Histogram::new_with_max(longest, 2).expect("these bounds are valid"),
+            hold_times: histogram(),
+            echo: EchoCounters::default(),
         }
     }
 }
@@ -134,7 +185,7 @@ impl Counters {
 
     /// Some packets that were counted as reinjected never left the port.
     pub fn on_send_failed(&mut self, packets: u64) {
-        // The port does not say which, and one may have been a credit report.
+        // The port does not say which, and one may have been a credit report or a marker.
         let packets = packets.min(self.reinjected);
         self.reinjected -= packets;
         self.dropped[DropReason::SendFailed as usize] += packets;
@@ -157,6 +208,7 @@ impl Counters {
         self.moved_out += other.moved_out;
         self.routed_back += other.routed_back;
         self.marked += other.marked;
+        self.echo.add(&other.echo);
         self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, count)| *sum += count);
         self.hold_times.add(&other.hold_times).expect("the bounds are the same");
     }

@@ -1,7 +1,7 @@
 //! Taking a batch in. It goes through in two passes, so that each packet's cache misses overlap the
 //! work on others: the first reads and rewrites headers, and the second queues.
 
-use super::classify::{Content, Rules, classify, usual};
+use super::classify::{Content, EchoContent, Rules, classify, classify_for_echo, usual};
 use super::{DropReason, Node, Origin};
 use reinjector::{Arrival, Bounce, Egress, Feedback, Located};
 use spillway::pool::{Cache, Cargo, Packet};
@@ -47,7 +47,8 @@ impl Node {
         let batch = Batch { now, origin, spare: cache.available() };
         let rules = Rules {
             mark_tunnel: self.steering.mark_tunnel,
-            steered_to: (self.feedback == Feedback::Steered).then_some(self.return_path.own),
+            steered_to: self.feedback.is_steered().then_some(self.return_path.own),
+            is_echo: self.feedback == Feedback::Echo,
         };
         arrived.iter().take(LOOKAHEAD).for_each(|packet| cache.pool().prefetch(packet));
         let mut packets = arrived.drain(..);
@@ -90,7 +91,17 @@ impl Node {
 
     #[inline(never)]
     fn handle_unusual(&mut self, batch: &Batch, packet: Packet, rules: &Rules, cache: &mut Cache) {
-        match classify(cache.pool().head(&packet), packet.wire_len(), rules) {
+        let (head, len) = (cache.pool().head(&packet), packet.wire_len());
+        match rules.is_echo.then(|| classify_for_echo(head, len, rules, &self.echo)).flatten() {
+            Some((EchoContent::Reply, ethernet, ip)) => {
+                return self.handle_reply(batch.now, packet, (&ip, ethernet.header_len()), cache);
+            }
+            Some((EchoContent::Other, ethernet, ip)) => {
+                return self.take_other(batch, packet, ethernet, ip, cache);
+            }
+            None => {}
+        }
+        match classify(head, len, rules) {
             Ok(Content::Deflected(envelope, roce)) => {
                 self.take(batch, packet, &envelope, roce, cache)
             }
@@ -111,7 +122,7 @@ impl Node {
         roce: Roce,
         cache: &mut Cache,
     ) {
-        if self.allow_to.as_ref().is_some_and(|it| it.find(roce.ip.destination).is_none()) {
+        if self.forbids(roce.ip.destination) {
             return self.refuse(packet, DropReason::Forbidden, cache);
         }
         match self.owner(batch.origin, envelope, &roce) {
@@ -121,6 +132,40 @@ impl Node {
             Some(shard) if self.egress(envelope).is_some() => self.peers.hand_over(shard, packet),
             owner => self.stage(owner, packet, envelope, roce, cache),
         }
+    }
+
+    /// Stages a steered packet that is not RoCEv2. It goes back to the neighbour that sent it, and
+    /// never to the gateway, so the node takes it nowhere that its sender could not.
+    fn take_other(
+        &mut self,
+        batch: &Batch,
+        mut packet: Packet,
+        mut ethernet: Ethernet,
+        mut ip: Ip,
+        cache: &mut Cache,
+    ) {
+        if self.forbids(ip.destination) || ethernet.source.0[0] & 1 != 0 {
+            return self.refuse(packet, DropReason::Forbidden, cache);
+        }
+        let owner = self.owner_toward(ip.destination);
+        if owner.is_some() && batch.spare == 0 {
+            return self.refuse(packet, DropReason::PoolFull, cache);
+        }
+        self.counters.echo.other_packets += 1;
+        let frame = cache.pool().head_mut(&mut packet);
+        (ethernet.destination, ethernet.source) = (ethernet.source, ethernet.destination);
+        ethernet.write(frame);
+        if self.steering.remark(&mut ip) {
+            ip.update(&mut frame[ethernet.header_len()..]);
+        }
+        let located = self.reinjector.locate(&Arrival::other(&ip, ethernet.priority()));
+        let staged = owner.map_or(&mut self.staged, |shard| self.peers.staged_for(shard));
+        staged.push(Staged { packet: Some(packet), located, was_routed: true });
+    }
+
+    #[inline(always)]
+    fn forbids(&self, destination: Address) -> bool {
+        self.allow_to.as_ref().is_some_and(|it| it.find(destination).is_none())
     }
 
     /// The egress queue that the packet's tunnel names, if the node goes by credit.

@@ -2,6 +2,8 @@
 
 mod classify;
 mod counters;
+mod echo;
+mod echo_report;
 mod failover;
 mod feedback;
 mod intake;
@@ -12,13 +14,16 @@ mod steering;
 mod tests;
 
 pub(crate) use counters::{Counters, DropReason};
+pub(crate) use echo::{MarkerSources, is_routable};
+pub(crate) use echo_report::{EchoReport, Troubled};
 pub(crate) use peers::Peers;
 pub(crate) use return_path::ReturnPath;
 pub(crate) use steering::Steering;
 
 use crate::capture::Tap;
+use echo::Echo;
 use intake::Staged;
-use reinjector::{Config, Departure, Feedback, Link, Reinjector};
+use reinjector::{Config, Departure, Feedback, Link, Output, Reinjector};
 use spillway::pool::{Cache, Packet, Pipe};
 use spillway::port::{BATCH, MAX_BATCH};
 use spillway::units::Time;
@@ -38,6 +43,7 @@ pub(crate) struct Node {
     /// Whether it asks switches for no further flows, however much room it has.
     pub is_closed: bool,
     pub steering: Steering,
+    pub echo: Echo,
     /// Where it may send. If `None`, anywhere.
     allow_to: Option<PrefixMap<()>>,
     feedback: Feedback,
@@ -54,6 +60,7 @@ pub(crate) struct Tuning {
     /// By port.
     pub gateways: Vec<Option<Mac>>,
     pub allow_to: Option<PrefixMap<()>>,
+    pub marker_sources: MarkerSources,
 }
 
 /// Whether a node with this many of its pool's frames free should be sent no further flows. It
@@ -81,6 +88,7 @@ impl Node {
             counters: Counters::default(),
             tap: Tap::default(),
             steering: Steering::new(None, &[]),
+            echo: Echo::new(config.seed, peers.own()),
             feedback: config.feedback,
             reports: Vec::with_capacity(4 * BATCH),
             staged: Vec::with_capacity(2 * MAX_BATCH + Pipe::<Staged>::LOAD),
@@ -100,9 +108,11 @@ impl Node {
         self.steering.clone_from(&tuning.steering);
         self.allow_to.clone_from(&tuning.allow_to);
         self.return_path.gateway = tuning.gateways[port];
+        (self.echo.given, self.echo.signer.port) = (tuning.marker_sources, port as u8);
+        self.echo.window = tuning.config.window;
     }
 
-    /// Adds up to `room` packets to `leaving`, and drops those that have expired.
+    /// Adds up to `room` packets and markers to `leaving`, and drops those that have expired.
     pub fn poll_transmit(
         &mut self,
         now: Time,
@@ -114,12 +124,12 @@ impl Node {
         leaving.extend(self.reports.drain(..reports));
         // Packets that came together mostly leave together, so their hold times are recorded in runs.
         let mut run = (Duration::ZERO, 0);
-        self.reinjector.poll(
+        self.reinjector.poll_with_markers(
             now,
             room - reports,
             #[inline(always)]
-            |departure| match departure {
-                Departure::Reinject(packet, held_for) => {
+            |output| match output {
+                Output::Departure(Departure::Reinject(packet, held_for)) => {
                     if held_for != run.0 {
                         self.counters.on_reinjected(std::mem::replace(&mut run, (held_for, 0)));
                     }
@@ -127,10 +137,14 @@ impl Node {
                     self.counters.reinjected_bytes += packet.wire_len() as u64;
                     leaving.push(packet);
                 }
-                Departure::Superseded(packet) => {
+                Output::Departure(Departure::Superseded(packet)) => {
                     self.counters.discard(packet, DropReason::Superseded, cache, &mut self.tap)
                 }
-                Departure::Expired(packet) => {
+                Output::Marker(marker, data) => {
+                    let (own, counters) = (self.return_path.own, &mut self.counters.echo);
+                    leaving.extend(self.echo.make(&marker, data, own, counters, cache));
+                }
+                Output::Departure(Departure::Expired(packet)) => {
                     self.counters.discard(packet, DropReason::Expired, cache, &mut self.tap)
                 }
             },

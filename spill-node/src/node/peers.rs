@@ -45,6 +45,11 @@ impl Peers {
         inboxes.into_iter().zip(outlets).enumerate().map(view).collect()
     }
 
+    /// This shard's number.
+    pub fn own(&self) -> usize {
+        self.own
+    }
+
     #[inline]
     pub fn is_alone(&self) -> bool {
         self.shards.len() == 1

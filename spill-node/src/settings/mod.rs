@@ -2,6 +2,7 @@
 //!
 //! Each setting is declared once, as a flag. The file's keys, the manual and the reference follow.
 
+mod echo;
 mod file;
 mod machine;
 mod parse;
@@ -19,6 +20,7 @@ pub(crate) use recipe::{RELOADABLE, Recipe, check};
 use crate::control::ControlAddress;
 use crate::node::Tuning;
 use clap::Args;
+use echo::EchoFlags;
 use machine::MachineFlags;
 use parse::{parse_anycast, parse_gateway, parse_max_hold};
 use recipe::Values;
@@ -56,9 +58,10 @@ pub(crate) struct Settings {
     /// It counts frame bytes. Write it like 10Gbit, 100G or 400Mbps.
     #[arg(long)]
     pub rate: Option<Rate>,
-    /// What sets each destination's pace: bounce, credit, steered or none
+    /// What sets each destination's pace: echo, bounce, credit, steered or none
     ///
-    /// bounce probes each destination, and backs off when its packets come back. credit sends what
+    /// echo, which is recommended, keeps a window of steered traffic under way, and clocks it by
+    /// pings. bounce probes each destination, and backs off when its packets come back. credit sends what
     /// the switch grants. steered passes whole flows on in their order. none sends at --rate.
     #[arg(long, value_name = "KIND", default_value_t)]
     pub feedback: Feedback,
@@ -143,6 +146,8 @@ pub(crate) struct Settings {
     #[command(flatten)]
     pub steering: SteeringFlags,
     #[command(flatten)]
+    pub echo: EchoFlags,
+    #[command(flatten)]
     pub machine: MachineFlags,
     #[command(flatten)]
     pub telemetry: TelemetryFlags,
@@ -180,6 +185,7 @@ impl Settings {
         }
         self.port_options(&Interface::default()).check()?;
         self.steering.check()?;
+        self.echo.check(&self.anycast)?;
         self.machine.check(self.workers)
     }
 
@@ -231,6 +237,7 @@ impl Settings {
             gateways: (0..self.interfaces().count()).map(|port| self.gateway(port)).collect(),
             allow_to: (!self.allow_to.is_empty())
                 .then(|| self.allow_to.iter().map(|it| (*it, ())).collect()),
+            marker_sources: self.echo.sources(),
         }
     }
 
@@ -245,6 +252,7 @@ impl Settings {
         config.shed = !self.no_shed;
         config.ecn = self.ecn;
         config.prefix_rates.clone_from(&self.steering.prefix_rate);
+        self.echo.apply(self.interfaces().count(), &mut config);
         config.episodes = self.telemetry.episodes.into();
         config.episode_gap = self.telemetry.episode_gap;
         config.seed = RandomState::new().hash_one(());

@@ -1,9 +1,9 @@
 //! Reading the settings that are more than a plain value.
 
+use crate::node::is_routable;
 use spillway::units::parse_duration;
 use spillway::wire::{Address, Mac, Prefix};
 use spillway::{Error, Result};
-use std::net::IpAddr;
 use std::time::Duration;
 
 pub(super) fn parse_max_hold(text: &str) -> Result<Duration> {
@@ -36,14 +36,9 @@ pub(crate) fn parse_network(text: &str) -> Result<Prefix> {
 
 pub(super) fn parse_anycast(text: &str) -> Result<Address> {
     let address: Address = text.trim().trim_end_matches("/32").trim_end_matches("/128").parse()?;
-    let is_link_local = matches!(address.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-    match address.is_group()
-        || address.ip().is_unspecified()
-        || address.ip().is_loopback()
-        || is_link_local
-    {
-        true => Err(Error::new("that address cannot be routed to")
+    match is_routable(address) {
+        false => Err(Error::new("that address cannot be routed to")
             .fix("give the one that switches deflect to")),
-        false => Ok(address),
+        true => Ok(address),
     }
 }

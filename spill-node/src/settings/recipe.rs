@@ -20,6 +20,7 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "gateway",
     "grant_timeout",
     "mark_tunnel",
+    "marker_source",
     "max_hold",
     "max_quiet",
     "no_shed",
@@ -27,6 +28,8 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "quiet",
     "rate",
     "remark",
+    "shared_by",
+    "window",
 ];
 
 /// Settings as they were typed, by key.

@@ -1,12 +1,14 @@
 //! Adding up the workers' reports.
 
 use super::{
-    AnycastStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus,
+    AnycastStatus, EchoStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status,
+    WorkerStatus,
 };
 use crate::daemon::Served;
-use crate::node::{Counters, DropReason};
+use crate::node::{Counters, DropReason, EchoReport};
 use crate::settings::Settings;
 use crate::worker::Report;
+use hdrhistogram::Histogram;
 use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
@@ -56,6 +58,7 @@ impl Status {
             Vec::from_iter((0..facts.served.len()).map(|port| port_status(facts, port, reports)));
         let held = sum(|report| report.held);
         let mut accounts = Self::of_accounts(&total, facts.settings.feedback, held, went_back);
+        accounts.add_echo(&total, reports.iter().flat_map(|report| &report.echo));
         Self {
             state: facts.state.into(),
             io: facts.mode.to_string(),
@@ -109,7 +112,7 @@ impl Status {
             warnings: traffic_warnings(total, feedback, went_back),
             held,
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
-            hold_time_us: hold_times(total),
+            hold_time_us: HoldTimes::of(&total.hold_times, total.hold_time_sum),
             feedback: named([
                 ("bounce", total.bounced),
                 ("cnp", total.cnp),
@@ -122,16 +125,31 @@ impl Status {
             ..Self::default()
         }
     }
+
+    /// Adds what the shards report of markers, if they run under echo.
+    pub(crate) fn add_echo<'a>(
+        &mut self,
+        total: &Counters,
+        reports: impl Iterator<Item = &'a EchoReport>,
+    ) {
+        let mut reports = reports.peekable();
+        if reports.peek().is_some() {
+            let (echo, warnings) = EchoStatus::gather(total, reports);
+            self.echo = Some(echo);
+            self.warnings.extend(warnings);
+        }
+    }
 }
 
-fn hold_times(total: &Counters) -> HoldTimes {
-    let times = &total.hold_times;
-    let [p50, p90, p99, p999, max] =
-        [0.5, 0.9, 0.99, 0.999, 1.0].map(|it| times.value_at_quantile(it));
-    // From 10 µs to 5 s.
-    let bounds = (1..7).flat_map(|power| [1, 2, 5].map(|step| step * 10u64.pow(power)));
-    let buckets = bounds.map(|bound| (bound, times.count_between(0, bound))).collect();
-    HoldTimes { p50, p90, p99, p999, max, sum: total.hold_time_sum, count: times.len(), buckets }
+impl HoldTimes {
+    pub(super) fn of(times: &Histogram<u64>, sum: u64) -> Self {
+        let [p50, p90, p99, p999, max] =
+            [0.5, 0.9, 0.99, 0.999, 1.0].map(|it| times.value_at_quantile(it));
+        // From 10 µs to 5 s.
+        let bounds = (1..7).flat_map(|power| [1, 2, 5].map(|step| step * 10u64.pow(power)));
+        let buckets = bounds.map(|bound| (bound, times.count_between(0, bound))).collect();
+        Self { p50, p90, p99, p999, max, sum, count: times.len(), buckets }
+    }
 }
 
 fn worker_status(facts: &Facts<'_>, lanes: &[Report]) -> WorkerStatus {
@@ -149,7 +167,7 @@ fn traffic_warnings(total: &Counters, feedback: Feedback, went_back: u64) -> Vec
              or ask for gaps at once. Bounce feedback cannot help those: use credit and a detour, or do not deflect their traffic"
         ));
     }
-    if total.routed_back > 0 && feedback == Feedback::Steered {
+    if total.routed_back > 0 && feedback.is_steered() {
         warnings.push(String::from(
             "the switch steers the node's own packets back to it: exempt the node's port from the \
              steering rule, or give them another DSCP with --remark",

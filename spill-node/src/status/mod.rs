@@ -2,11 +2,13 @@
 
 mod clock;
 mod destination;
+mod echo;
 mod gather;
 pub(crate) mod text;
 
 pub(crate) use clock::WallClock;
 pub use destination::Destination;
+pub use echo::EchoStatus;
 pub(crate) use gather::{Facts, KERNEL_DROPS};
 
 use serde::{Deserialize, Serialize};
@@ -62,6 +64,8 @@ pub struct Status {
     pub hold_time_us: HoldTimes,
     /// Feedback seen, by kind.
     pub feedback: BTreeMap<String, u64>,
+    /// Markers and their replies, under `--feedback echo`.
+    pub echo: Option<EchoStatus>,
     /// The pool's shape.
     pub pool: PoolStatus,
     /// The pool's frames, by owner. Each owner counts its own, so a leak would show in the sum.

@@ -66,6 +66,12 @@ impl Lane {
         arrived
     }
 
+    /// Takes the reply to one of its markers, which came in by another interface.
+    pub(super) fn take_reply(&mut self, now: Time, reply: Packet, tools: &mut Tools) {
+        tools.packets.push(reply);
+        self.node.handle_frames(now, Origin::OtherShard, &mut tools.packets, &mut tools.cache);
+    }
+
     /// Sends whole batches, until `wanted` packets have left or a batch falls short.
     #[inline]
     fn send(

@@ -117,6 +117,9 @@ impl Worker {
             total.arrived +=
                 moved.arrived + self.lanes[i].refuge.map_or(0, |to| self.evacuate(now, i, to));
             total.left += moved.left;
+            while let Some((port, reply)) = self.lanes[i].node.echo.for_other_ports.pop_front() {
+                self.lanes[port].take_reply(now, reply, &mut self.tools);
+            }
         }
         if let Some(history) = &mut self.history {
             history.record(now, self.lanes.iter().map(|lane| lane.node.held() as u64).sum());

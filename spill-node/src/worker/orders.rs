@@ -2,7 +2,7 @@
 
 use super::{Lane, Timesheet, Worker};
 use crate::capture::Tap;
-use crate::node::{Counters, Tuning};
+use crate::node::{Counters, EchoReport, MarkerSources, Tuning};
 use crossbeam_queue::ArrayQueue;
 use reinjector::{Episode, Gaps, QueueView};
 use spillway::history::{History, Sample};
@@ -32,6 +32,7 @@ pub(crate) struct Orders {
 #[derive(Clone, Copy)]
 pub(crate) struct PortOrders {
     pub mac: Mac,
+    pub addresses: MarkerSources,
     pub may_send: bool,
     /// The interface to move its packets to.
     pub refuge: Option<usize>,
@@ -69,6 +70,7 @@ pub(crate) struct Report {
     pub frames_cached: usize,
     pub frames_in_mail: usize,
     pub went_back: u64,
+    pub echo: Option<EchoReport>,
     pub time: Timesheet,
     pub history: Vec<Sample>,
     pub destinations: Vec<QueueView>,
@@ -99,6 +101,8 @@ impl Worker {
                 (lane.may_send, lane.refuge) = (port.may_send, port.refuge);
                 (lane.node.takes_new, lane.node.is_closed) = (orders.takes_new, orders.is_closed);
                 lane.node.return_path.own = port.mac;
+                lane.node.echo.of_interface = port.addresses;
+                lane.node.echo.host = Arc::clone(&orders.host);
                 lane.node.tap.exchange(tap);
                 lane.ports.iter_mut().for_each(|port| port.set_host(&orders.host));
             }
@@ -143,6 +147,7 @@ impl Worker {
             report.held = node.held();
             report.frames_held = node.held_frames();
             report.went_back = node.went_back();
+            report.echo = node.echo_report(now);
             report.frames_in_mail = node.peers.frames_in_mail();
             match detail {
                 Detail::Nothing | Detail::History => {}

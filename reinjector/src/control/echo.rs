@@ -1,0 +1,277 @@
+//! Keeps at most a window of bytes under way to a destination, clocked by the replies to markers.
+//!
+//! ```text
+//! 0 ········· confirmed ········· marked ········· sent
+//!                 └──────── at most a window ───────┘
+//! ```
+//!
+//! Each is a count of bytes since the start. A marker carries `sent`, and every queue on its way is
+//! first in, first out, so its reply confirms all that came before it. A blocked port answers
+//! nothing, so a timeout sends only another marker, or a probe, and never data.
+
+use crate::{Config, Trouble};
+use spillway::units::Time;
+use spillway::wire::marker::{Marker, Reply};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// What each marker takes of the window.
+pub(crate) const MARKER_LEN: u64 = Marker::MAX_LEN as u64;
+/// The wait for a reply before the next retry. Retries stay in a blocked port's queue, so each wait
+/// is half of the time waited so far, up to a sixteenth of `max_hold`.
+const RETRY: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(100);
+/// No destination is taken for silent before this many retries, of which every other is a probe.
+const FEWEST_RETRIES: u32 = 4;
+/// The longest wait for a destination's first reply.
+const FIRST_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a port must have been blocked for that to be more than a burst.
+const LONG_BLOCKED: Duration = Duration::from_millis(100);
+/// How many more replies must show that the window is the limit than show that it is not.
+const LIMITED_REPLIES: u8 = 64;
+/// How long that finding is reported for.
+const LIMITED_FOR: Duration = Duration::from_secs(60);
+
+/// What a queue may do next.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Step {
+    Data,
+    Marker,
+    /// The window is full, and a reply is overdue.
+    Retry,
+    /// The window is full. A retry is due at this time.
+    Wait(Time),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Host {
+    Unheard,
+    Answers,
+    /// It answers neither markers nor probes, so its packets pass with no window.
+    Silent,
+}
+
+/// What a reply or a retry has brought to light.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Findings {
+    /// How long packets have waited for the window since the last findings.
+    pub blocked: Duration,
+    /// Whether no queue on the way explains that wait.
+    pub is_window_limited: bool,
+    pub markers_lost: u16,
+    pub round_trip: Option<Duration>,
+}
+
+#[derive(Clone, Copy)]
+struct RoundTrips {
+    least: Duration,
+    smoothed: Duration,
+    latest: Duration,
+}
+
+/// A wait for the reply to any marker. Its times add up the timeouts, so a node that was paused or
+/// stalled does not hold that against the destination.
+#[derive(Clone, Copy, Default)]
+struct Stall {
+    retries: u32,
+    length: Duration,
+    /// Its length when a probe was last answered.
+    answered_at: Option<Duration>,
+}
+
+pub(crate) struct EchoControl {
+    pub window: u64,
+    sent: u64,
+    marked: u64,
+    confirmed: u64,
+    /// The serial numbers of the last marker sent, and of the last one answered.
+    serials: (u16, u16),
+    /// Replies to earlier markers belong to a queue that has since made way for another.
+    started: Time,
+    host: Host,
+    heard_at: Time,
+    round_trips: Option<RoundTrips>,
+    stall: Stall,
+    retry_at: Time,
+    full_since: Option<Time>,
+    limited_replies: u8,
+    limited_until: Time,
+}
+
+impl EchoControl {
+    pub fn new(now: Time, window: u64) -> Self {
+        Self {
+            window,
+            sent: 0,
+            marked: 0,
+            confirmed: 0,
+            serials: (0, 0),
+            started: now,
+            host: Host::Unheard,
+            heard_at: now,
+            round_trips: None,
+            stall: Stall::default(),
+            retry_at: now,
+            full_since: None,
+            limited_replies: 0,
+            limited_until: Time::ZERO,
+        }
+    }
+
+    /// `len` is the length of the queue's next frame.
+    pub fn step(&self, now: Time, len: u64) -> Step {
+        if self.host == Host::Silent {
+            return if now < self.retry_at { Step::Data } else { Step::Marker };
+        }
+        let unmarked = self.sent - self.marked;
+        // The first marker goes ahead of all data, and so times the path with none of it queued.
+        if self.sent == 0 || unmarked >= self.spacing() {
+            Step::Marker
+        } else if len + MARKER_LEN <= self.room() || self.under_way() == 0 {
+            Step::Data
+        } else if unmarked > self.window / 16 || self.marked == self.confirmed {
+            Step::Marker
+        } else if now < self.retry_at {
+            Step::Wait(self.retry_at)
+        } else {
+            Step::Retry
+        }
+    }
+
+    pub fn under_way(&self) -> u64 {
+        self.sent - self.confirmed
+    }
+
+    fn room(&self) -> u64 {
+        self.window.saturating_sub(self.under_way())
+    }
+
+    /// The bytes between markers. Those after the last marker are confirmed a round trip late, which
+    /// matters only when the window is nearly full and no queue on the way keeps the port busy.
+    fn spacing(&self) -> u64 {
+        let is_queued = self.round_trips.is_some_and(|it| it.latest > 4 * it.least);
+        (self.room() / 2).max(self.window / if is_queued { 4 } else { 8 }).max(1)
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, len: u64) {
+        self.sent += len;
+    }
+
+    /// Packets are waiting, and the window has no room for them.
+    pub fn on_full(&mut self, now: Time) {
+        self.full_since.get_or_insert(now);
+    }
+
+    /// Its queue has been empty until now.
+    pub fn on_woken(&mut self) {
+        self.full_since = None;
+    }
+
+    /// Counts a marker as sent. Returns its count and its serial number.
+    pub fn on_marker(&mut self, now: Time, config: &Config) -> (u64, u16) {
+        self.sent += MARKER_LEN;
+        (self.marked, self.serials.0) = (self.sent, self.serials.0.wrapping_add(1));
+        self.retry_at = now + self.timeout(config);
+        (self.sent, self.serials.0)
+    }
+
+    /// A timeout has passed. Returns whether the retry should be a probe, and what was found.
+    /// `is_crowded` says that the pool could not bear a long wait.
+    pub fn on_retry(&mut self, now: Time, is_crowded: bool, config: &Config) -> (bool, Findings) {
+        self.stall.length += self.timeout(config);
+        self.stall.retries += 1;
+        let patience = match self.host {
+            Host::Unheard if is_crowded => Duration::ZERO,
+            Host::Unheard => FIRST_PATIENCE.min(config.max_hold / 4),
+            _ => config.max_hold / 4 * 3,
+        };
+        let silence = self.stall.length - self.stall.answered_at.unwrap_or_default();
+        if self.stall.retries > FEWEST_RETRIES && silence >= patience {
+            self.host = Host::Silent;
+        }
+        self.retry_at = now + self.timeout(config);
+        let findings = Findings { blocked: self.take_blocked(now), ..Findings::default() };
+        (self.stall.retries.is_multiple_of(2), findings)
+    }
+
+    /// Returns `None` if the reply is stale: a copy, overtaken, or meant for an earlier queue.
+    pub fn on_reply(&mut self, now: Time, reply: &Reply, config: &Config) -> Option<Findings> {
+        let Marker { count, serial, sent_at, .. } = reply.marker;
+        if sent_at < self.started || count > self.marked {
+            return None;
+        }
+        if reply.marker.is_probe() {
+            return self.on_probe_reply(now, sent_at);
+        }
+        if count <= self.confirmed {
+            return None;
+        }
+        let markers_lost = serial.wrapping_sub(self.serials.1).wrapping_sub(1);
+        (self.confirmed, self.serials.1, self.stall) = (count, serial, Stall::default());
+        self.on_heard(now);
+        let RoundTrips { least, latest, .. } = self.time(now - sent_at);
+        self.retry_at = now + self.timeout(config);
+        let blocked = self.take_blocked(now);
+        let is_window_limited = !blocked.is_zero() && latest <= 2 * least;
+        self.weigh_limit(now, is_window_limited);
+        Some(Findings { blocked, is_window_limited, markers_lost, round_trip: Some(latest) })
+    }
+
+    fn on_probe_reply(&mut self, now: Time, sent_at: Time) -> Option<Findings> {
+        (sent_at > self.heard_at).then(|| {
+            self.stall.answered_at = Some(self.stall.length);
+            self.on_heard(now);
+            Findings::default()
+        })
+    }
+
+    fn on_heard(&mut self, now: Time) {
+        (self.host, self.heard_at) = (Host::Answers, now);
+    }
+
+    fn time(&mut self, latest: Duration) -> RoundTrips {
+        let RoundTrips { least, smoothed, .. } =
+            self.round_trips.unwrap_or(RoundTrips { least: latest, smoothed: latest, latest });
+        let smoothed = (smoothed * 7 + latest) / 8;
+        *self.round_trips.insert(RoundTrips { least: least.min(latest), smoothed, latest })
+    }
+
+    fn weigh_limit(&mut self, now: Time, is_window_limited: bool) {
+        let change = if is_window_limited { 1 } else { -1 };
+        self.limited_replies =
+            self.limited_replies.saturating_add_signed(change).min(LIMITED_REPLIES);
+        if self.limited_replies == LIMITED_REPLIES {
+            self.limited_until = now + LIMITED_FOR;
+        }
+    }
+
+    fn take_blocked(&mut self, now: Time) -> Duration {
+        self.full_since.take().map_or(Duration::ZERO, |since| now - since)
+    }
+
+    fn timeout(&self, config: &Config) -> Duration {
+        if self.host == Host::Silent {
+            return *RETRY.end();
+        }
+        let expected = self.round_trip().unwrap_or_default() * 2;
+        let wait = expected.max(self.stall.length / 2).min(config.max_hold / 16);
+        wait.clamp(*RETRY.start(), *RETRY.end())
+    }
+
+    /// The smoothed round trip of its markers.
+    pub fn round_trip(&self) -> Option<Duration> {
+        self.round_trips.map(|it| it.smoothed)
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.host == Host::Silent
+    }
+
+    pub fn trouble(&self, now: Time, has_packets: bool) -> Option<Trouble> {
+        match self.stall.answered_at {
+            _ if self.is_silent() => Some(Trouble::Silent),
+            Some(length) if has_packets && length >= LONG_BLOCKED => Some(Trouble::Blocked),
+            _ => (now < self.limited_until).then_some(Trouble::WindowLimited),
+        }
+    }
+}

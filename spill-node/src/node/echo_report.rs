@@ -1,0 +1,55 @@
+//! What a shard tells the control thread of its markers. Making one allocates nothing.
+
+use reinjector::{EchoTotals, Point, Trouble};
+use spillway::units::ByteCount;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct EchoReport {
+    pub window: ByteCount,
+    pub totals: EchoTotals,
+    pub silent: Troubled,
+    pub blocked: Troubled,
+    pub window_limited: Troubled,
+    /// For IPv6 and for IPv4, whether markers have been due and there is no address to send them from.
+    pub lacks_source: [bool; 2],
+}
+
+/// How many queues have one kind of trouble, and the first few.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Troubled {
+    pub count: u64,
+    pub named: [Option<Point>; 8],
+}
+
+impl Troubled {
+    fn add(&mut self, count: u64, points: impl IntoIterator<Item = Point>) {
+        self.count += count;
+        let free = self.named.iter_mut().filter(|place| place.is_none());
+        free.zip(points).for_each(|(place, point)| *place = Some(point));
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.add(other.count, other.named.into_iter().flatten());
+    }
+}
+
+impl EchoReport {
+    pub(super) fn note(&mut self, point: Point, trouble: Trouble) {
+        let troubled = match trouble {
+            Trouble::Silent => &mut self.silent,
+            Trouble::Blocked => &mut self.blocked,
+            _ => &mut self.window_limited,
+        };
+        troubled.add(1, [point]);
+    }
+
+    /// Adds another shard's report.
+    pub fn add(&mut self, other: &Self) {
+        self.window = other.window;
+        self.totals += other.totals;
+        self.silent.merge(&other.silent);
+        self.blocked.merge(&other.blocked);
+        self.window_limited.merge(&other.window_limited);
+        self.lacks_source = [0, 1].map(|it| self.lacks_source[it] || other.lacks_source[it]);
+    }
+}

@@ -1,0 +1,93 @@
+//! The flags of `--feedback echo`.
+
+use crate::node::{MarkerSources, is_routable};
+use clap::Args;
+use reinjector::Config;
+use spillway::units::ByteCount;
+use spillway::wire::{Address, Prefix};
+use spillway::{Error, Result};
+
+/// A smaller window is a mistake in its unit: it would not hold one packet of the usual MTU.
+const LEAST_WINDOW: ByteCount = ByteCount(1500);
+
+#[derive(Args)]
+#[command(next_help_heading = "Echo")]
+pub(crate) struct EchoFlags {
+    /// The most bytes under way to each host in each class; repeat it as PREFIX=SIZE for a network
+    ///
+    /// It must fit the switch's queue for that class. A host gets at most one window in each round
+    /// trip of a ping. The longest prefix counts, and each of its hosts has a window of that size.
+    #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = parse_window, value_delimiter = ',')]
+    window: Vec<(Option<Prefix>, ByteCount)>,
+    /// Over how many ports, of all nodes, one host's packets may be spread [default: this node's interfaces]
+    ///
+    /// Each port takes that share of the window. Give 1 if the switches send each host's packets to
+    /// one port only.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    shared_by: Option<u16>,
+    /// The address that markers come from; one for each family [default: the interface's own]
+    ///
+    /// Receivers must have a route to it, which leads to this node alone.
+    #[arg(long, value_name = "ADDR", value_parser = parse_source, value_delimiter = ',')]
+    pub marker_source: Vec<Address>,
+}
+
+impl EchoFlags {
+    /// Finds the flags that contradict each other.
+    pub fn check(&self, anycast: &[Address]) -> Result<()> {
+        let mut networks = foldhash::HashSet::default();
+        if let Some((network, _)) = self.window.iter().find(|it| !networks.insert(it.0)) {
+            let hosts = network.map_or("all hosts".into(), |it| it.to_string());
+            return Err(Error::new(format!("--window gives {hosts} two sizes"))
+                .fix("give one plain size, and one PREFIX=SIZE for each network"));
+        }
+        for &source in &self.marker_source {
+            if self.sources().of_family(source.is_ipv4()) != Some(source) {
+                return Err(Error::new(format!("--marker-source {source} is its family's second"))
+                    .fix("give at most one IPv4 address and one IPv6 address"));
+            }
+            if anycast.contains(&source) {
+                return Err(Error::new(format!(
+                    "--marker-source {source} is an --anycast address, so other nodes would get its replies"
+                ))
+                .fix("give an address that only this node has"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn sources(&self) -> MarkerSources {
+        MarkerSources::among(self.marker_source.iter().copied())
+    }
+
+    /// Gives `config` one port's share of each window, in a node of this many `ports`.
+    pub fn apply(&self, ports: usize, config: &mut Config) {
+        let sharers = self.shared_by.map_or(ports as u64, u64::from);
+        let share = |window: ByteCount| ByteCount(window.0 / sharers);
+        let plain = self.window.iter().find(|it| it.0.is_none());
+        config.window = share(plain.map_or(Config::DEFAULT_WINDOW, |it| it.1));
+        config.prefix_windows =
+            self.window.iter().filter_map(|it| Some((it.0?, share(it.1)))).collect();
+    }
+}
+
+fn parse_window(text: &str) -> Result<(Option<Prefix>, ByteCount)> {
+    let (network, size) = match text.split_once('=') {
+        Some((network, size)) => (Some(super::parse_network(network)?.network()), size),
+        None => (None, text),
+    };
+    match size.parse()? {
+        size if size < LEAST_WINDOW => {
+            Err(Error::new(format!("a window of {size} holds no packet"))
+                .fix("give the room in the switch's queue, with its unit, like 512KiB"))
+        }
+        size => Ok((network, size)),
+    }
+}
+
+fn parse_source(text: &str) -> Result<Address> {
+    Some(text.parse()?).filter(|it| is_routable(*it)).ok_or_else(|| {
+        Error::new("no receiver could answer that address")
+            .fix("give a unicast address that is routed to this node")
+    })
+}

@@ -1,0 +1,155 @@
+//! Markers: the pings that a node sends behind its data. `docs/echo.md` describes their use.
+//!
+//! ```text
+//!  0    type, code, checksum    an ICMP or ICMPv6 echo request
+//!  4    port, shard             the identifier: which part of the node sent it
+//!  6    serial                  the sequence number
+//!  8    "Spillway"              what tells its reply from those to the host's own pings
+//! 16    count                   the bytes sent to this destination and class so far
+//! 24    sent at                 the node's clock, in nanoseconds
+//! 32    DSCP, priority          the class of the data
+//! 34    cookie                  SipHash-2-4 of the destination and of bytes 4 to 33
+//! ```
+
+use super::{Address, Ethernet, Fragment, Ip, be16, echo, field, header, protocol};
+use crate::units::Time;
+use siphasher::sip::SipHasher24;
+use std::hash::Hasher;
+
+const TYPE: usize = 0;
+const PORT: usize = 4;
+const SHARD: usize = 5;
+const SERIAL: usize = 6;
+const SIGNATURE: usize = 8;
+const COUNT: usize = 16;
+const SENT_AT: usize = 24;
+const DSCP: usize = 32;
+const PRIORITY: usize = 33;
+const COOKIE: usize = 34;
+const LEN: usize = 42;
+
+const SPILLWAY: [u8; 8] = *b"Spillway";
+/// CS6. RoCE fabrics carry their CNPs in it, and serve it before any data.
+const PROBE_DSCP: u8 = 48;
+/// A switch marks an ECN-capable packet where it would drop any other.
+const ECT_0: u8 = 0b10;
+
+/// What a marker says, and what its reply says back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Marker {
+    /// The host that it is sent to.
+    pub destination: Address,
+    /// The DSCP of the data that it follows.
+    pub dscp: u8,
+    /// The PFC priority of that data.
+    pub priority: u8,
+    /// The bytes sent so far, its own included. A probe has 0.
+    pub count: u64,
+    /// One more than that of the marker before it. It wraps.
+    pub serial: u16,
+    /// When it left.
+    pub sent_at: Time,
+}
+
+impl Marker {
+    /// The length of its longest frame, which is IPv6 under two VLAN tags.
+    pub const MAX_LEN: usize = Ethernet::MAX_LEN + 40 + LEN;
+
+    /// Whether it is a probe, which travels in the network's control class and so passes the data.
+    /// Its reply shows only that the host answers.
+    pub fn is_probe(&self) -> bool {
+        self.count == 0
+    }
+}
+
+/// The part of a node that sends markers, and the node's secret.
+#[derive(Clone, Copy)]
+pub struct Signer {
+    /// The key of the cookies. All parts of a node have the same one.
+    pub key: u64,
+    /// The place of its interface among the node's.
+    pub port: u8,
+    /// The number of its worker.
+    pub shard: u8,
+}
+
+/// A reply whose cookie is right.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The marker that it answers.
+    pub marker: Marker,
+    /// The [`Signer::port`] that sent the marker.
+    pub port: u8,
+    /// The [`Signer::shard`] that sent the marker.
+    pub shard: u8,
+    /// Whether it carries an ECN mark. Linux copies a request's mark into its reply.
+    pub is_marked: bool,
+}
+
+impl Signer {
+    /// Adds a marker's frame to the end of `out`. `ethernet` is the header of the data.
+    pub fn append(&self, marker: &Marker, ethernet: Ethernet, source: Address, out: &mut Vec<u8>) {
+        let (protocol, request) = match marker.destination.is_ipv4() {
+            true => (protocol::ICMP, echo::REQUEST),
+            false => (protocol::ICMPV6, echo::REQUEST_V6),
+        };
+        let mut ip = Ip::new(source, marker.destination, protocol, LEN);
+        let (dscp, mut ethernet) = match marker.is_probe() {
+            true => (PROBE_DSCP, ethernet.with_priority(PROBE_DSCP >> 3)),
+            false => (marker.dscp, ethernet),
+        };
+        (ip.traffic_class, ethernet.ether_type) = (dscp << 2 | ECT_0, ip.ether_type);
+
+        let mut message = [0; LEN];
+        (message[TYPE], message[PORT], message[SHARD]) = (request, self.port, self.shard);
+        message[SERIAL..SIGNATURE].copy_from_slice(&marker.serial.to_be_bytes());
+        message[SIGNATURE..COUNT].copy_from_slice(&SPILLWAY);
+        message[COUNT..SENT_AT].copy_from_slice(&marker.count.to_be_bytes());
+        message[SENT_AT..DSCP].copy_from_slice(&marker.sent_at.as_nanos().to_be_bytes());
+        (message[DSCP], message[PRIORITY]) = (marker.dscp, marker.priority);
+        let cookie = self.cookie(marker.destination, &message);
+        message[COOKIE..].copy_from_slice(&cookie.to_be_bytes());
+        echo::seal(&ip, &mut message);
+
+        ethernet.append(out);
+        ip.append(0, out);
+        out.extend(message);
+    }
+
+    /// Reads the `payload` of a packet with header `ip`, if it answers a marker of this node.
+    pub fn verify(&self, ip: &Ip, payload: &[u8]) -> Option<Reply> {
+        let message = header::<LEN>(payload, 0).ok().filter(|_| is_reply(ip, payload))?;
+        let word = |at| u64::from_be_bytes(field(message, at));
+        (word(COOKIE) == self.cookie(ip.source, message)).then(|| Reply {
+            marker: Marker {
+                destination: ip.source,
+                dscp: message[DSCP],
+                priority: message[PRIORITY],
+                count: word(COUNT),
+                serial: be16(message, SERIAL),
+                sent_at: Time::from_nanos(word(SENT_AT)),
+            },
+            port: message[PORT],
+            shard: message[SHARD],
+            is_marked: ip.is_marked(),
+        })
+    }
+
+    fn cookie(&self, destination: Address, message: &[u8; LEN]) -> u64 {
+        let mut hasher = SipHasher24::new_with_keys(self.key, !self.key);
+        hasher.write(&destination.0);
+        hasher.write(&message[PORT..COOKIE]);
+        hasher.finish()
+    }
+}
+
+/// Whether the packet with header `ip` and this `payload` claims to answer a marker.
+pub fn is_reply(ip: &Ip, payload: &[u8]) -> bool {
+    ip.fragment != Fragment::Later
+        && header::<COUNT>(payload, 0).is_ok_and(|start| {
+            let kind = (ip.protocol, start[TYPE]);
+            matches!(kind, (protocol::ICMP, echo::REPLY) | (protocol::ICMPV6, echo::REPLY_V6))
+                && start[SIGNATURE..] == SPILLWAY
+        })
+}
