@@ -2,6 +2,7 @@
 
 mod bounce;
 mod credit;
+mod echo;
 mod episodes;
 mod failover;
 mod limits;

@@ -1,5 +1,6 @@
 //! The node in virtual time, on a real pool.
 
+mod echo;
 mod steering;
 
 use super::*;

@@ -1,0 +1,302 @@
+//! The window, against a switch port with a host behind it.
+
+use crate::rig::*;
+use reinjector::{Arrival, Config, Departure, Feedback, Output, Point, Trouble};
+use spillway::units::{ByteCount, Rate, Time};
+use spillway::wire::marker::{Marker, Reply, Signer};
+use spillway::wire::{Draft, Ethernet, Ip, Opcode, Psn, Roce, echo, ether_type};
+use std::collections::VecDeque;
+use std::time::Duration;
+
+const WINDOW: usize = 64_000;
+const MARKER_LEN: usize = 76;
+const TICK: Duration = micros(5);
+const PORT: Rate = Rate::from_mbps(1000);
+
+fn echo_config() -> Config {
+    let mut config = config(Feedback::Echo);
+    config.window = ByteCount(WINDOW as u64);
+    config
+}
+
+fn reply_to(marker: &Marker) -> Reply {
+    let (signer, mut frame) = (Signer { key: 1, port: 0, shard: 0 }, Vec::new());
+    signer.append(marker, Ethernet::default(), host(9000), &mut frame);
+    let ip = |packet: &[u8]| Ip::parse(ether_type::IPV4, packet).unwrap();
+    let reply = echo::reply(&ip(&frame[14..]), &frame[14..]).unwrap();
+    signer.verify(&ip(&reply), &reply[20..]).unwrap()
+}
+
+/// A node, one port's queue, and the hosts behind it. Probes pass the queue.
+struct Path {
+    rig: Rig,
+    /// Each frame's length, and the marker that it is.
+    queue: VecDeque<(usize, Option<Marker>)>,
+    port_free_at: Time,
+    is_blocked: bool,
+    answers: fn(&Marker) -> bool,
+    answers_after: Duration,
+    replies: VecDeque<(Time, Reply)>,
+    markers: Vec<Marker>,
+    peak: usize,
+    delivered: usize,
+}
+
+impl Path {
+    fn new(config: Config) -> Self {
+        Self {
+            rig: Rig::with(config, 10_000),
+            queue: VecDeque::new(),
+            port_free_at: Time::ZERO,
+            is_blocked: false,
+            answers: |_| true,
+            answers_after: micros(50),
+            replies: VecDeque::new(),
+            markers: Vec::new(),
+            peak: 0,
+            delivered: 0,
+        }
+    }
+
+    fn steer(&mut self, to: u16, psns: std::ops::Range<u32>) {
+        self.rig.deflect(psns.map(|psn| stub(to, psn)));
+    }
+
+    /// Polls only when the reinjector's deadline has come, so a missed wake-up shows as a stall.
+    fn run_for(&mut self, time: Duration) {
+        let end = self.rig.now + time;
+        while self.rig.now < end {
+            let now = self.rig.now;
+            while let Some((_, reply)) = self.replies.pop_front_if(|it| it.0 <= now) {
+                self.rig.reinjector.handle_reply(now, &reply);
+            }
+            if self.rig.reinjector.next_deadline(true) <= now {
+                self.poll();
+            }
+            self.peak = self.peak.max(self.queue.iter().map(|it| it.0).sum());
+            self.serve_port();
+            self.rig.now += TICK;
+        }
+    }
+
+    fn poll(&mut self) {
+        let Rig { reinjector, now, left, expired, .. } = &mut self.rig;
+        reinjector.poll_with_markers(*now, 64, |output| match output {
+            Output::Marker(marker, _) => {
+                self.markers.push(marker);
+                if !marker.is_probe() {
+                    self.queue.push_back((MARKER_LEN, Some(marker)));
+                } else if (self.answers)(&marker) {
+                    self.replies.push_back((*now + self.answers_after, reply_to(&marker)));
+                }
+            }
+            Output::Departure(Departure::Reinject(stub, held_for)) => {
+                self.queue.push_back((stub.len, None));
+                left.push(Left { at: *now, stub, held_for });
+            }
+            Output::Departure(Departure::Expired(stub) | Departure::Superseded(stub)) => {
+                expired.push(stub)
+            }
+        });
+    }
+
+    fn serve_port(&mut self) {
+        let now = self.rig.now;
+        while !self.is_blocked
+            && self.port_free_at <= now
+            && let Some((len, marker)) = self.queue.pop_front()
+        {
+            self.port_free_at = self.port_free_at.max(now - TICK) + PORT.time_for(len as u64);
+            self.delivered += usize::from(marker.is_none());
+            let reply = marker.filter(self.answers).map(|it| reply_to(&it));
+            self.replies.extend(reply.map(|it| (now + self.answers_after, it)));
+        }
+    }
+
+    fn troubles(&self) -> Vec<(Point, Trouble)> {
+        self.rig.reinjector.troubles(self.rig.now).collect()
+    }
+}
+
+#[test]
+fn a_burst_keeps_the_port_busy_and_its_queue_within_the_window() {
+    let mut path = Path::new(echo_config());
+    path.steer(1, 0..5000);
+    path.run_for(PORT.time_for(5000 * 1000).mul_f64(1.01));
+    assert_eq!((path.delivered, path.rig.psns()), (5000, Vec::from_iter(0..5000)));
+    assert!((WINDOW * 3 / 4..=WINDOW).contains(&path.peak), "{}", path.peak);
+    assert!(path.markers.len() < 5000 / 12, "{} markers", path.markers.len());
+    assert_eq!(path.troubles(), []);
+}
+
+#[test]
+fn a_flow_that_meets_no_queue_is_not_held_and_draws_few_markers() {
+    let mut path = Path::new(echo_config());
+    for psn in 0..1000 {
+        path.steer(1, psn..psn + 1);
+        path.run_for(micros(40));
+    }
+    assert!(path.rig.left.len() == 1000 && path.rig.left.iter().all(|it| it.held_for.is_zero()));
+    let markers = path.markers.len();
+    path.run_for(millis(500));
+    assert!(markers <= 50 && path.markers.len() == markers, "{markers} markers");
+}
+
+#[test]
+fn a_port_that_is_blocked_for_long_gets_no_more_data_and_is_not_taken_for_silent() {
+    let mut path = Path::new(echo_config());
+    path.is_blocked = true;
+    path.steer(1, 0..1000);
+    path.run_for(millis(900));
+    assert!(path.rig.left.len() < WINDOW / 1000 && path.markers.len() < 50);
+    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::Blocked)]);
+    assert!(path.rig.reinjector.echo_totals().blocked > millis(800));
+
+    path.is_blocked = false;
+    path.run_for(millis(9));
+    assert_eq!((path.delivered, path.troubles()), (1000, vec![]));
+}
+
+#[test]
+fn a_host_that_has_answered_is_waited_for_even_when_probes_are_blocked_too() {
+    let mut path = Path::new(echo_config());
+    path.steer(1, 0..1);
+    path.run_for(millis(1));
+    (path.is_blocked, path.answers) = (true, |marker| !marker.is_probe());
+    path.steer(1, 1..5000);
+    path.run_for(millis(700));
+    assert!(path.rig.left.len() <= WINDOW / 1000 && path.troubles().is_empty());
+}
+
+#[test]
+fn a_silent_host_is_named_and_served_at_its_prefix_rate_until_it_answers() {
+    let mut config = echo_config();
+    config.prefix_rates = vec![("198.18.0.0/24".parse().unwrap(), Rate::from_mbps(80))];
+    let mut path = Path::new(config);
+    path.answers = |_| false;
+    path.steer(1, 0..3000);
+    path.run_for(millis(400));
+    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::Silent)]);
+    let before = path.delivered;
+    path.run_for(millis(50));
+    assert!((499..=501).contains(&(path.delivered - before)), "{}", path.delivered - before);
+
+    path.answers = |_| true;
+    path.run_for(millis(300));
+    assert_eq!((path.delivered, path.troubles()), (3000, vec![]));
+}
+
+#[test]
+fn a_filling_pool_cuts_the_wait_for_a_first_reply_short() {
+    let mut path = Path::new(echo_config());
+    path.answers = |_| false;
+    path.steer(1, 0..POOL as u32 / 2);
+    path.run_for(millis(15));
+    assert_eq!(path.rig.reinjector.held(), 0);
+}
+
+#[test]
+fn lost_markers_are_counted_and_lose_no_packet() {
+    let mut path = Path::new(echo_config());
+    // A run of twelve is more than a window has, so only a retry can end it.
+    path.answers = |marker| !(20..32).contains(&marker.serial) && marker.serial != 40;
+    path.steer(1, 0..2000);
+    path.run_for(millis(400));
+    assert_eq!((path.delivered, path.rig.reinjector.echo_totals().markers_lost), (2000, 13));
+    assert!(path.peak <= WINDOW);
+}
+
+#[test]
+fn a_reply_that_is_a_copy_or_is_for_an_earlier_queue_opens_nothing() {
+    let mut config = echo_config();
+    config.max_queues = 1;
+    let mut path = Path::new(config);
+    path.steer(1, 0..200);
+    path.run_for(millis(5));
+    path.steer(2, 0..1);
+    path.run_for(millis(1));
+    let old = path.markers.clone();
+
+    path.is_blocked = true;
+    path.steer(1, 200..400);
+    path.run_for(micros(500));
+    let first = path.markers[old.len()];
+    for marker in old.iter().chain([&first, &first]) {
+        path.rig.reinjector.handle_reply(path.rig.now, &reply_to(marker));
+    }
+    path.run_for(micros(400));
+    assert!(path.rig.left.len() - 201 < WINDOW / 1000);
+    assert_eq!(path.rig.reinjector.echo_totals().stale_replies, old.len() as u64 + 1);
+}
+
+#[test]
+fn a_window_that_the_round_trip_outgrows_is_reported_as_the_limit() {
+    let mut path = Path::new(echo_config());
+    path.answers_after = millis(2);
+    path.steer(1, 0..2000);
+    path.run_for(millis(75));
+    assert_eq!(path.delivered, 2000, "seven eighths of the window are of use");
+    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::WindowLimited)]);
+    assert!(path.rig.reinjector.echo_totals().window_limited > millis(40));
+}
+
+#[test]
+fn each_host_has_its_prefixs_window_and_a_reload_changes_it() {
+    let mut config = echo_config();
+    config.prefix_windows = vec![("198.18.1.0/24".parse().unwrap(), ByteCount(20_000))];
+    let mut path = Path::new(config.clone());
+    path.is_blocked = true;
+    let counts = |path: &Path| [1, 257, 258].map(|to| path.rig.count_to(to));
+    [1, 257, 258].into_iter().for_each(|to| path.steer(to, 0..200));
+    path.run_for(micros(500));
+    assert_eq!(counts(&path), [63, 19, 19]);
+
+    (config.window, config.prefix_windows[0].1) = (ByteCount(10_000), ByteCount(40_000));
+    path.rig.reinjector.reconfigure(path.rig.now, &config);
+    path.run_for(micros(400));
+    assert_eq!(counts(&path), [63, 38, 38]);
+}
+
+#[test]
+fn acks_and_cnps_pass_held_data_but_no_ack_passes_a_read_response_of_its_flow() {
+    const READ_RESPONSE_ONLY: Opcode = Opcode(0x10);
+    let mut path = Path::new(echo_config());
+    path.is_blocked = true;
+    path.steer(1, 0..100);
+    path.run_for(micros(500));
+    for (qp, psn, opcode) in [
+        (2, 1000, READ_RESPONSE_ONLY),
+        (2, 1001, Opcode::ACKNOWLEDGE),
+        (1, 1002, Opcode::ACKNOWLEDGE),
+        (2, 1003, Opcode::CNP),
+    ] {
+        let mut draft = Draft::new(host(9999), host(1), qp, Psn::new(psn));
+        draft.opcode = opcode;
+        let packet = draft.packet(&[0; 16]);
+        let roce = Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap();
+        let (arrival, stub) = (Arrival::new(&roce, [0; 4], 0), stub(1, psn));
+        path.rig.reinjector.hold(path.rig.now, stub, &arrival, None, POOL).unwrap();
+    }
+    path.run_for(millis(1));
+    path.is_blocked = false;
+    path.run_for(millis(5));
+    let wanted = (0..63).chain([1002, 1003]).chain(63..100).chain([1000, 1001]);
+    assert_eq!(path.rig.psns(), Vec::from_iter(wanted));
+}
+
+#[test]
+fn an_episode_has_the_time_blocked_and_the_longest_round_trip() {
+    let mut config = echo_config();
+    config.episodes = 4;
+    let mut path = Path::new(config);
+    path.is_blocked = true;
+    path.steer(1, 0..100);
+    path.run_for(millis(20));
+    path.is_blocked = false;
+    path.run_for(millis(5));
+    let mut episodes = Vec::new();
+    path.rig.reinjector.episodes(path.rig.now, &mut episodes);
+    for time in [episodes[0].blocked, episodes[0].longest_round_trip] {
+        assert!((millis(19)..millis(21)).contains(&time), "{time:?}");
+    }
+}
