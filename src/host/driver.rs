@@ -1,6 +1,6 @@
 //! What an interface's driver says of itself. Asking changes nothing.
 
-use super::{Interface, generic};
+use super::{Dcb, Interface, generic};
 use crate::sys::{Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_statistics};
 use std::collections::BTreeMap;
 
@@ -40,6 +40,8 @@ pub struct Driver {
     pub enable_roce: Option<bool>,
     /// The RDMA device of the same NIC.
     pub rdma_device: Option<String>,
+    /// Its priorities and PFC.
+    pub dcb: Option<Dcb>,
 }
 
 /// What a driver offers to XDP.
@@ -71,6 +73,7 @@ impl Driver {
             queue_packets: by_queue(&ethtool_statistics(&interface.name).unwrap_or_default()),
             enable_roce: enable_roce(&bus),
             rdma_device: rdma.find_map(|mut it| it.next()?.ok()?.file_name().into_string().ok()),
+            dcb: Dcb::of(&interface.name),
             name,
             bus,
         }

@@ -1,10 +1,9 @@
 //! Generic netlink, for the few facts about a NIC that rtnetlink does not have.
 
-use super::netlink::exchange;
+use super::netlink::{exchange, request};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_REQUEST, NlasIterator};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
-const HEADER_LEN: usize = 16;
 /// The command, the version and padding, before the attributes.
 const COMMAND_LEN: usize = 4;
 const CONTROLLER: u16 = 0x10;
@@ -43,17 +42,10 @@ pub(super) fn encode(attributes: &[(u16, &[u8])]) -> Vec<u8> {
 }
 
 fn call(family: u16, command: u8, attributes: &[(u16, &[u8])]) -> Option<Vec<u8>> {
-    let attributes = encode(attributes);
-    let request = [
-        &((HEADER_LEN + COMMAND_LEN + attributes.len()) as u32).to_ne_bytes()[..],
-        &family.to_ne_bytes(),
-        &(NLM_F_REQUEST | NLM_F_ACK).to_ne_bytes(),
-        &[0; 8],
-        &[command, 1, 0, 0],
-        &attributes,
-    ];
+    let body = [&[command, 1, 0, 0][..], &encode(attributes)].concat();
+    let request = request(family, NLM_F_REQUEST | NLM_F_ACK, &body);
     let protocol = Some(net::netlink::GENERIC);
     let socket =
         net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol);
-    Some(exchange(&socket.ok()?, request.concat()).ok()?.first()?.get(COMMAND_LEN..)?.to_vec())
+    Some(exchange(&socket.ok()?, request).ok()?.first()?.get(COMMAND_LEN..)?.to_vec())
 }

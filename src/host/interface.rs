@@ -1,6 +1,6 @@
 //! The facts about one network interface.
 
-use super::netlink;
+use super::{netlink, stacking};
 use crate::sys::{Ethtool, ethtool};
 use crate::units::Rate;
 use crate::wire::{Address, Ethernet, Mac};
@@ -27,6 +27,10 @@ pub struct Interface {
     pub mtu: usize,
     /// How many RX queues are in use.
     pub rx_queues: u32,
+    /// How many TX queues are in use.
+    pub tx_queues: u32,
+    /// The devices that it is a layer on top of: a bond's members, or a VLAN device's parent.
+    pub lower_devices: Vec<String>,
     /// The link's speed, if the driver knows it.
     pub speed: Option<Rate>,
     /// Whether it is up.
@@ -45,6 +49,10 @@ pub struct Interface {
     pub rx_dropped: u64,
     /// The frames that the NIC or the kernel has dropped on the way out.
     pub tx_dropped: u64,
+    /// The frames that have arrived damaged, or too long for the NIC.
+    pub rx_errors: u64,
+    /// The frames that the NIC has failed to send.
+    pub tx_errors: u64,
 }
 
 impl Interface {
@@ -63,13 +71,14 @@ impl Interface {
             return Err(Error::new(format!("{name} does not carry Ethernet frames"))
                 .fix("name the Ethernet port that faces the switch"));
         }
-        Self::read(link)
+        Self::read(link, &links)
     }
 
     /// Looks the same interface up again. `None` means that it is gone.
     pub fn refresh(&self) -> Result<Option<Self>> {
         let links = netlink::links().context("cannot list the interfaces")?;
-        links.iter().find(|link| link.header.index == self.index).map(Self::read).transpose()
+        let link = links.iter().find(|link| link.header.index == self.index);
+        link.map(|link| Self::read(link, &links)).transpose()
     }
 
     /// The indexes of all interfaces that have a carrier. It is quicker than looking each one up.
@@ -79,7 +88,7 @@ impl Interface {
         Ok(live.map(|link| link.header.index).collect())
     }
 
-    fn read(link: &LinkMessage) -> Result<Self> {
+    fn read(link: &LinkMessage, all: &[LinkMessage]) -> Result<Self> {
         let mut this = Self {
             index: link.header.index,
             is_up: link.header.flags.contains(LinkFlags::Up),
@@ -87,15 +96,16 @@ impl Interface {
             ..Self::default()
         };
         link.attributes.iter().for_each(|attribute| this.note(attribute));
+        this.note_lower_devices(link, all);
         let addresses = netlink::addresses().context("cannot list the host's addresses")?;
         let own = addresses.iter().filter(|own| own.interface == this.index);
         this.addresses = own.map(|own| own.address).collect();
 
         // Netlink gives the queues that exist; fewer may be in use.
-        if let Ok([_, _, _, _, rx, _, _, combined, ..]) = this.ask(Ethtool::GetChannels) {
-            this.rx_queues = rx + combined;
+        if let Ok([_, _, _, _, rx, tx, _, combined, ..]) = this.ask(Ethtool::GetChannels) {
+            (this.rx_queues, this.tx_queues) = (rx + combined, tx + combined);
         }
-        this.rx_queues = this.rx_queues.max(1);
+        (this.rx_queues, this.tx_queues) = (this.rx_queues.max(1), this.tx_queues.max(1));
         this.speed = this.ask(Ethtool::GetSettings).ok().and_then(speed);
         this.strips_vlan_tags =
             this.ask(Ethtool::GetFlags).is_ok_and(|[flags, ..]| flags & STRIPS_VLAN_TAGS != 0);
@@ -108,10 +118,16 @@ impl Interface {
             LinkAttribute::Address(mac) => self.mac = Mac(mac[..].try_into().unwrap_or_default()),
             LinkAttribute::Mtu(mtu) => self.mtu = *mtu as usize,
             LinkAttribute::NumRxQueues(queues) => self.rx_queues = *queues,
+            LinkAttribute::NumTxQueues(queues) => self.tx_queues = *queues,
             LinkAttribute::Stats64(stats) => {
                 self.rx_dropped = stats.rx_dropped + stats.rx_missed_errors;
                 self.tx_dropped = stats.tx_dropped;
                 self.rx_packets = stats.rx_packets;
+                // Not every driver adds these kinds to its total.
+                let kinds = stats.rx_length_errors + stats.rx_crc_errors + stats.rx_frame_errors;
+                self.rx_errors =
+                    stats.rx_errors.max(kinds).max(stats.rx_over_errors).max(stats.rx_fifo_errors);
+                self.tx_errors = stats.tx_errors;
             }
             LinkAttribute::Xdp(details) => {
                 self.xdp_program = details.iter().find_map(|detail| match detail {
@@ -121,6 +137,29 @@ impl Interface {
             }
             _ => {}
         }
+    }
+
+    /// A bond counts its members' losses as its own, but a VLAN device not those of its parent.
+    /// Neither counts what the queueing discipline of a device below it drops.
+    fn note_lower_devices(&mut self, link: &LinkMessage, all: &[LinkMessage]) {
+        for lower in stacking::lower_devices(link, all) {
+            self.lower_devices.extend(names(lower).next().map(String::from));
+        }
+        if let Some(link) = stacking::parent(link, all) {
+            let mut parent = Self::default();
+            link.attributes.iter().for_each(|attribute| parent.note(attribute));
+            self.rx_errors += parent.rx_errors;
+            self.tx_errors += parent.tx_errors;
+            self.rx_dropped += stacking::missed(link);
+        }
+        if self.is_stacked() {
+            self.tx_dropped += netlink::queueing_drops(&stacking::all_below(link, all));
+        }
+    }
+
+    /// Whether it is a layer on top of other devices, as a bond, a bridge or a VLAN device is.
+    pub fn is_stacked(&self) -> bool {
+        !self.lower_devices.is_empty()
     }
 
     fn ask(&self, command: Ethtool) -> std::io::Result<[u32; 15]> {

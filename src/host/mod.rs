@@ -3,17 +3,20 @@
 mod beacon;
 mod claims;
 mod cores;
+mod dcb;
 mod driver;
 mod generic;
 mod interface;
 mod memory;
 pub mod netlink;
 mod sources;
+mod stacking;
 
 pub use beacon::Beacon;
 pub(crate) use claims::Claim;
 pub use claims::OwnTunnel;
 pub use cores::{allowed_cores, pin_thread};
+pub use dcb::Dcb;
 pub use driver::{Driver, XdpFeatures};
 pub use interface::Interface;
 pub use memory::{free_huge_pages, free_memory};

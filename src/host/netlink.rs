@@ -83,6 +83,26 @@ pub(super) fn addresses() -> io::Result<Vec<OwnAddress>> {
     Ok(answers.iter().filter_map(parse).collect())
 }
 
+/// How many packets the queueing disciplines of these interfaces have dropped.
+pub(super) fn queueing_drops(interfaces: &[u32]) -> u64 {
+    /// In `struct tcmsg`: its length, and the places of the interface and of the parent.
+    const MESSAGE: (usize, usize, usize) = (20, 4, 12);
+    const NO_PARENT: u32 = u32::MAX;
+    /// The attribute with `struct tc_stats`, and the place of the drops in that.
+    const STATISTICS: (u16, usize) = (3, 12);
+    let word = |bytes: &[u8], at| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
+    // Read by place, since each kind of discipline has options of its own that a parser may not know.
+    let drops = |payload: &Vec<u8>| {
+        let is_wanted = interfaces.contains(&word(payload, MESSAGE.1)?)
+            && word(payload, MESSAGE.2)? == NO_PARENT;
+        let statistics = super::generic::find(payload.get(MESSAGE.0..)?, STATISTICS.0).next()?;
+        word(statistics, STATISTICS.1).filter(|_| is_wanted).map(u64::from)
+    };
+    // A kernel may be built without any.
+    let answers = call(Request::GetQueueDiscipline(Default::default()), NLM_F_DUMP);
+    answers.unwrap_or_default().iter().filter_map(drops).sum()
+}
+
 /// The router through which the interface reaches `target`, unless it is on the link.
 pub(super) fn gateway(interface: u32, target: Address) -> Option<Address> {
     let mut route = RouteMessage::default();
@@ -113,6 +133,13 @@ fn call(request: Request, flags: u16) -> io::Result<Vec<Vec<u8>>> {
     exchange(&socket(SocketFlags::empty())?, buffer)
 }
 
+/// A message of this kind, for the requests that `netlink-packet-route` does not have.
+pub(super) fn request(kind: u16, flags: u16, body: &[u8]) -> Vec<u8> {
+    const HEADER_LEN: usize = 16;
+    let len = (HEADER_LEN + body.len()) as u32;
+    [&len.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat()
+}
+
 /// Sends the request in `buffer`, which must ask for a dump or an acknowledgement.
 pub(super) fn exchange(socket: &OwnedFd, mut buffer: Vec<u8>) -> io::Result<Vec<Vec<u8>>> {
     net::send(socket, &buffer, SendFlags::empty())?;
@@ -137,7 +164,7 @@ pub(super) fn exchange(socket: &OwnedFd, mut buffer: Vec<u8>) -> io::Result<Vec<
     }
 }
 
-fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
+pub(super) fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
     let flags = flags | SocketFlags::CLOEXEC;
     Ok(net::socket_with(net::AddressFamily::NETLINK, SocketType::RAW, flags, None)?)
 }

@@ -1,15 +1,15 @@
 //! How a pool is cut into frames, and how many of them the receive rings get.
 
 use super::{Intake, Options};
-use crate::pool::{HEADROOM, Pool};
+use crate::pool::HEADROOM;
 use crate::units::ByteCount;
 use crate::{Error, Result};
 
 /// The longest frame that a driver gives to a program without multi-buffer: a page, less the
 /// headroom and the kernel's bookkeeping.
 pub const MAX_SINGLE_BUFFER: usize = 3498;
-/// What each queue that is bound to a UMEM costs the kernel, for every frame of it.
-const KERNEL_BYTES_PER_FRAME: usize = 128;
+/// The most frames that a receive ring gets, unless it is asked to have more.
+pub(super) const MAX_RING: usize = 16384;
 
 /// The frame size that wastes least on packets of up to `max_len` bytes.
 pub(super) fn frame_len_for(max_len: usize) -> usize {
@@ -37,7 +37,7 @@ pub(super) fn receive_frames(
         return Err(Error::new(format!("the pool is too small to serve {queues} RX queues"))
             .fix(format!("pass --pool {} or more{or_else}", size.to_string().replace(' ', ""))));
     }
-    Ok(options.rx_ring.unwrap_or(quarter.min(2048).max(quarter / 2).min(16384)))
+    Ok(options.rx_ring.unwrap_or(quarter.min(2048).max(quarter / 2).min(MAX_RING)))
 }
 
 /// How many packets of `len` bytes fit in a node with one RX queue, on an interface whose frames have
@@ -49,19 +49,8 @@ pub fn capacity(pool: ByteCount, max_len: usize, len: usize) -> Result<(usize, u
     Ok((ring / each, (frames - ring) / each))
 }
 
-/// How many frames a ring of `full` keeps while its queue has had no traffic, and when the pool
-/// is nearly used up. The frames in a ring hold no packets, and the kernel never gives them back.
-pub(super) fn lean_frames(pool: &Pool, queues: usize, full: usize) -> usize {
-    (pool.frames() / queues / 64).max(1024).min(full)
-}
-
-/// How many queues can be bound to the pool before the kernel's records take a quarter as much again.
-pub(super) fn most_direct_queues(frame_len: usize) -> usize {
-    // The rest is for rings, staging and the list of pinned pages.
-    frame_len * 23 / 100 / KERNEL_BYTES_PER_FRAME
-}
-
-/// What the kernel needs to track `frames` frames for one queue.
-pub(super) fn kernel_memory(frames: usize) -> u64 {
-    (frames * KERNEL_BYTES_PER_FRAME) as u64
+/// How many frames a ring of `full` keeps when a pool of `frames` is nearly used up. The frames in
+/// a ring hold no packets, and the kernel never gives them back.
+pub(super) fn lean_frames(frames: usize, queues: usize, full: usize) -> usize {
+    (frames / queues / 64).max(1024).min(full)
 }

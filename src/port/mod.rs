@@ -15,7 +15,8 @@ pub use xdp::{InMemory, MemoryNic};
 use crate::Result;
 use crate::host::Host;
 use crate::pool::{Cache, Packet};
-use std::os::fd::AsFd;
+use rustix::net::sockopt;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,12 @@ pub trait Port: AsFd + Send {
     /// How soon [`Port::send`] must be called again, even with nothing new. `None` if all is done.
     fn retry_in(&self) -> Option<Duration>;
 
+    /// How many of the packets that it was given have neither left nor been refused. This may
+    /// look at each of them, so it is not for every batch.
+    fn unfinished(&self) -> usize {
+        0
+    }
+
     /// Its counters. This makes a system call.
     fn counters(&mut self) -> Counters;
 
@@ -67,6 +74,8 @@ pub struct Counters {
     pub refused: u64,
     /// Packets that it was given to send, and that the kernel has yet to take.
     pub unsent: usize,
+    /// Sends that a packet socket tried again. An interface may count each as a drop.
+    pub retries: u64,
     /// Frames that wait to receive a packet.
     pub frames_receiving: usize,
     /// Frames whose packet has not finished leaving.
@@ -78,6 +87,17 @@ impl Counters {
     pub fn kernel_drops(&self) -> u64 {
         self.rx_dropped + self.rx_ring_full + self.invalid_descriptors
     }
+}
+
+/// Lets `socket` have this many frames on their way out. The kernel charges each to the socket
+/// until the NIC has sent it, and by default allows about 25 full packets.
+fn set_send_buffer(socket: BorrowedFd<'_>, frames: usize) {
+    /// The kernel doubles this, which covers the largest frame and its bookkeeping.
+    const BYTES_PER_FRAME: usize = 9 << 10;
+    let bytes = frames * BYTES_PER_FRAME;
+    // Without CAP_NET_ADMIN it gets as much as net.core.wmem_max allows, which costs only speed.
+    let _ = sockopt::set_socket_send_buffer_size_force(socket, bytes)
+        .or_else(|_| sockopt::set_socket_send_buffer_size(socket, bytes));
 }
 
 /// Repeats `attempt` for a bounded time while it fails with an error that `is_busy` accepts.

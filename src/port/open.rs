@@ -79,8 +79,12 @@ pub struct Options {
     /// The most frames that one AF_XDP port may have on their way out.
     pub tx_ring: usize,
     /// How many AF_XDP queues use the pool itself. Others copy through a small UMEM of their own.
-    /// By default, all in zero-copy mode, and else as many as cost the kernel under a quarter of the pool.
+    /// By default, all in zero-copy mode, and else as many as cost the kernel under a quarter of the
+    /// pool; in both cases fewer, if the memory that is free demands it.
     pub direct_queues: Option<usize>,
+    /// How many ports of each interface, from its first on, will be used to send. By default, all.
+    /// Those that only receive can share their memory better.
+    pub sending_queues: usize,
     /// Whether an AF_XDP port that finds nothing runs the driver itself, instead of an interrupt.
     pub busy_poll: bool,
     /// The networks that deflected traffic and feedback may come from. If empty, all.
@@ -103,6 +107,7 @@ impl Options {
             rx_ring: None,
             tx_ring: 1024,
             direct_queues: None,
+            sending_queues: usize::MAX,
             busy_poll: false,
             allow_from: Vec::new(),
         }
@@ -123,6 +128,11 @@ impl Options {
         let queues =
             if self.io == Io::Packet { self.packet_sockets } else { interface.rx_queues as usize };
         layout::receive_frames(self.pool.0 as usize / frame_len, frame_len, queues, self).map(drop)
+    }
+
+    /// Whether enough memory is free for the kernel to bind each queue of `interface` to the pool.
+    pub fn check_kernel_memory(&self, interface: &Interface) -> Result<()> {
+        if self.io == Io::Packet { Ok(()) } else { xdp::check_memory(interface, self) }
     }
 
     fn insists_on_xdp(&self) -> bool {
@@ -199,7 +209,22 @@ impl Attachment {
 
     /// How many frames the XDP program of the interface in this place has dropped for their source.
     pub fn refused(&self, interface: usize) -> u64 {
-        self.programs.get(interface).map_or(0, xdp::Program::refused)
+        self.count(interface, xdp::Counter::Refused)
+    }
+
+    /// How many frames for the node it has left to the host, since their RX queue had no socket.
+    pub fn without_socket(&self, interface: usize) -> u64 {
+        self.count(interface, xdp::Counter::NoSocket)
+    }
+
+    /// How many frames it has left to the host that are neither IP nor ARP, such as LLDP. Where no
+    /// program on the host wants them, the interface counts them as dropped.
+    pub fn of_other_protocols(&self, interface: usize) -> u64 {
+        self.count(interface, xdp::Counter::OtherProtocol)
+    }
+
+    fn count(&self, interface: usize, counter: xdp::Counter) -> u64 {
+        self.programs.get(interface).map_or(0, |program| program.count(counter))
     }
 }
 

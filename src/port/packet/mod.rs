@@ -7,7 +7,7 @@ mod socket;
 pub use socket::PacketSocket;
 
 use super::layout::{frame_len_for, receive_frames};
-use super::{Attachment, Intake, Mode, Opened, Options, Port};
+use super::{Attachment, BATCH, Intake, Mode, Opened, Options, Port, set_send_buffer};
 use crate::host::{Host, Interface};
 use crate::pool::Pool;
 use crate::units::ByteCount;
@@ -15,6 +15,7 @@ use crate::{Context, Result};
 use port::{PacketPort, Receiver};
 use ring::ReceiveRing;
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 pub(super) fn open(
@@ -75,6 +76,7 @@ impl Setup<'_> {
     ) -> io::Result<Option<Receiver>> {
         // Past the queueing discipline, a full driver queue is an error that we see, not a drop.
         socket.set(libc::PACKET_QDISC_BYPASS, &1)?;
+        set_send_buffer(socket.as_fd(), BATCH * 2);
         if self.options.intake == Intake::Nothing {
             return socket.bind(0).map(|()| None);
         }

@@ -16,8 +16,9 @@ use std::time::Duration;
 const BACKLOG: usize = 2 * BATCH;
 /// More than a packet at the largest MTU takes up.
 const MAX_SEGMENTS: usize = 8;
-/// The kernel gives the same error for a full queue and for a frame that it will never take.
-const MAX_ATTEMPTS: u32 = 1000;
+/// The kernel gives the same error for a queue that others have filled and for a frame that it will
+/// never take. This is how often a packet is tried, and how often once the one before it has failed.
+const MAX_ATTEMPTS: (u32, u32) = (1000, 20);
 const MAC_PAIR_LEN: usize = 12;
 
 pub(super) struct PacketPort {
@@ -25,8 +26,8 @@ pub(super) struct PacketPort {
     pool: Arc<Pool>,
     receiver: Option<Receiver>,
     backlog: VecDeque<Packet>,
-    /// How often the kernel has put off the first packet of the backlog.
-    attempts: u32,
+    /// How many more times the first packet of the backlog may be put off.
+    attempts_left: u32,
     counters: Counters,
 }
 
@@ -52,7 +53,7 @@ impl PacketPort {
             pool: Arc::clone(pool),
             receiver,
             backlog: VecDeque::with_capacity(BACKLOG),
-            attempts: 0,
+            attempts_left: MAX_ATTEMPTS.0,
             counters: Counters { queue, ..Counters::default() },
         };
         if let Some(receiver) = &mut port.receiver {
@@ -68,6 +69,19 @@ impl PacketPort {
             .zip(self.pool.segments(packet))
             .for_each(|(to, from)| *to = IoSlice::new(from));
         sendmsg(&self.socket, used, &mut SendAncillaryBuffer::default(), SendFlags::DONTWAIT)
+    }
+
+    fn should_retry(&mut self, errno: Errno) -> bool {
+        match errno {
+            Errno::AGAIN | Errno::INTR => true,
+            // While the NIC still has earlier packets, it is only busy, or paused.
+            Errno::NOBUFS if self.socket.is_sending() => true,
+            Errno::NOBUFS if self.attempts_left > 0 => {
+                self.attempts_left -= 1;
+                true
+            }
+            _ => false,
+        }
     }
 }
 
@@ -105,15 +119,14 @@ impl Port for PacketPort {
         self.backlog.extend(leaving.drain(..));
         let mut refused = 0;
         while let Some(packet) = self.backlog.pop_front() {
-            match self.transmit(&packet) {
-                Err(Errno::AGAIN | Errno::NOBUFS | Errno::INTR) if self.attempts < MAX_ATTEMPTS => {
-                    self.attempts += 1;
-                    self.backlog.push_front(packet);
-                    break;
-                }
-                outcome => refused += u64::from(outcome.is_err()),
+            let outcome = self.transmit(&packet);
+            if outcome.is_err_and(|errno| self.should_retry(errno)) {
+                self.counters.retries += 1;
+                self.backlog.push_front(packet);
+                break;
             }
-            self.attempts = 0;
+            refused += u64::from(outcome.is_err());
+            self.attempts_left = if outcome.is_ok() { MAX_ATTEMPTS.0 } else { MAX_ATTEMPTS.1 };
             cache.free(packet);
         }
         refused
@@ -121,6 +134,10 @@ impl Port for PacketPort {
 
     fn retry_in(&self) -> Option<Duration> {
         (!self.backlog.is_empty()).then_some(Duration::from_micros(50))
+    }
+
+    fn unfinished(&self) -> usize {
+        self.backlog.len()
     }
 
     fn counters(&mut self) -> Counters {

@@ -108,6 +108,14 @@ impl PacketSocket {
         check(unsafe { libc::setsockopt(self.fd.as_raw_fd(), level, option, value, len) })
     }
 
+    /// Whether the kernel or the NIC still has a frame that was sent here.
+    pub(super) fn is_sending(&self) -> bool {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the call, which sockets know as `SIOCOUTQ`, writes one `int`.
+        unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes > 0
+    }
+
     /// Reads an option that is `N` words long.
     pub(super) fn get<const N: usize>(&self, option: i32) -> io::Result<[u32; N]> {
         let mut words = [0; N];

@@ -3,16 +3,24 @@
 use super::explain::{self, Step};
 use super::is_busy;
 use super::port::{Plan, XdpPort};
+use super::share::{Budget, RingSizes, Share};
 use super::socket::Socket;
 use super::staged::StagedPort;
-use crate::host::Interface;
-use crate::pool::{Cache, Pool};
+use super::umems::{Demand, MAX_FRAMES, Umems};
+use crate::Error;
+use crate::host::{self, Interface};
+use crate::pool::{Cache, HugePages, Pool};
 use crate::port::open::Failure;
 use crate::port::{Attachment, Intake, Mode, Opened, Options, Port, layout, retry_while_busy};
 use crate::units::ByteCount;
 use rustix::io::Errno;
 use rustix::net::xdp::SocketAddrXdpFlags as BindFlags;
+use std::os::fd::AsFd;
 use std::sync::Arc;
+
+/// The most frames that a port has on their way out through a bond or a VLAN device. They wait in
+/// the queueing discipline of the NIC below, which by default drops what is beyond 1,000 packets.
+const STACKED_TX_FRAMES: u32 = 128;
 
 #[derive(Clone, Copy)]
 pub(super) struct Binder<'a> {
@@ -22,7 +30,14 @@ pub(super) struct Binder<'a> {
     pub mode: Mode,
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    /// In copy mode, until something better or worse is found.
+    pub fn new(interfaces: &'a [Interface], options: &'a Options) -> Self {
+        let max_frame_len = interfaces.iter().map(Interface::max_frame_len).max().unwrap_or(0);
+        let mode = if options.intake == Intake::Nothing { Mode::XdpSend } else { Mode::XdpNative };
+        Self { interfaces, options, max_frame_len, mode }
+    }
+
     pub fn is_multi_buffer(&self) -> bool {
         self.max_frame_len > layout::MAX_SINGLE_BUFFER
     }
@@ -49,108 +64,112 @@ impl Binder<'_> {
         Ok(self.bind(&pool, interface, &plan, None).map(drop))
     }
 
+    /// The queues to bind, each by its interface's place and its own number. Those that send come
+    /// first, so that they are the last to be staged.
+    fn queues(&self) -> Vec<(usize, u32)> {
+        let receives = self.options.intake != Intake::Nothing;
+        let of = |(i, it): (usize, &Interface)| {
+            (0..if receives { it.rx_queues } else { 1 }).map(move |queue| (i, queue))
+        };
+        let mut queues = Vec::from_iter(self.interfaces.iter().enumerate().flat_map(of));
+        queues.sort_by_key(|&(_, queue)| queue);
+        queues
+    }
+
+    /// Counts the memory, before any of it is taken.
+    pub fn choose_umems(&self) -> Result<Umems, Failure> {
+        let (options, frame_len) = (self.options, self.frame_len());
+        let is_on_huge_pages = options.placement.huge_pages != HugePages::Off
+            && host::free_huge_pages() >= Some(options.pool);
+        let taken = if is_on_huge_pages { 0 } else { options.pool.0 };
+        let demand = Demand {
+            options,
+            frame_len,
+            is_zero_copy: self.mode == Mode::XdpZeroCopy,
+            sends: self
+                .queues()
+                .iter()
+                .map(|it| (it.1 as usize) < options.sending_queues)
+                .collect(),
+            free: host::free_memory().map(|free| ByteCount(free.0.saturating_sub(taken))),
+        };
+        let (umems, most) =
+            (demand.choose().map_err(Failure::Fatal)?, MAX_FRAMES * frame_len as u64);
+        if umems.pool.0 > most {
+            let cause = format!("the kernel binds no queue to a pool of over {}", ByteCount(most));
+            return Err(Failure::Unavailable(Error::new(cause).fix("pass a smaller --pool")));
+        }
+        Ok(umems)
+    }
+
     /// Makes the pool, and binds every queue.
     pub fn bind_all(&self, progress: &mut dyn FnMut(ByteCount)) -> Result<Opened, Failure> {
-        let receives = self.options.intake != Intake::Nothing;
-        let queues_of = |interface: &Interface| if receives { interface.rx_queues } else { 1 };
-        let queues = self.interfaces.iter().map(queues_of).sum::<u32>() as usize;
-        let (direct, staging) = self.staging(queues).map_err(Failure::Fatal)?;
-        let size = ByteCount(self.options.pool.0 - (queues - direct) as u64 * staging.0);
-        let pool =
-            Pool::placed(size, self.frame_len(), self.options.placement).map_err(Failure::Fatal)?;
+        let (queues, umems) = (self.queues(), self.choose_umems()?);
+        let pool = self.umem(umems.pool)?;
         pool.populate(progress);
-        let plan =
-            Plan::new(&pool, self.options, if receives { queues } else { 0 }, self.max_frame_len);
-        let zero_copy = self.mode == Mode::XdpZeroCopy;
-        let plan =
+        let (receives, zero_copy) =
+            (self.options.intake != Intake::Nothing, self.mode == Mode::XdpZeroCopy);
+        let plan = Plan::new(
+            &pool,
+            self.options,
+            if receives { queues.len() } else { 0 },
+            self.max_frame_len,
+        );
+        let mut plan =
             Plan { zero_copy, prefetches: receives && !zero_copy, ..plan.map_err(Failure::Fatal)? };
-
-        let mut ports: Vec<Vec<Box<dyn Port>>> = self.interfaces.iter().map(|_| vec![]).collect();
-        let places = self
-            .interfaces
-            .iter()
-            .enumerate()
-            .flat_map(|(i, it)| (0..queues_of(it)).map(move |queue| (i, queue)));
-        for (bound, (i, queue)) in places.enumerate() {
-            let (interface, plan) = (&self.interfaces[i], Plan { queue, ..plan });
-            let port = match bound < direct {
-                true => Box::new(self.port(
-                    &pool,
-                    interface,
-                    plan,
-                    ports[0].first().map(AsRef::as_ref),
-                )?),
-                false => self.staged_port(&pool, staging, interface, plan)?,
-            };
-            ports[i].push(port);
+        if self.interfaces.iter().any(Interface::is_stacked) {
+            plan.tx_size = plan.tx_size.min(STACKED_TX_FRAMES);
         }
-        let staged_frames = (queues - direct) * staging.0 as usize / pool.frame_len();
-        let kernel_memory =
-            ByteCount(layout::kernel_memory(direct * pool.frames() + staged_frames));
-        let (reasons, attachment) = (Vec::new(), Attachment::default());
+
+        let (direct, mut staged) = queues.split_at(umems.direct);
+        let boxed = |port| Box::new(port) as Box<dyn Port>;
+        let mut bound = Vec::from_iter(self.ports(&pool, direct, plan)?.into_iter().map(boxed));
+        for &count in &umems.groups {
+            let own = self.umem(ByteCount(count as u64 * umems.staging.0))?;
+            let receive = match count {
+                1 => RingSizes::fixed(own.frames() * 3 / 4),
+                _ => RingSizes::on_staging(own.frames(), count),
+            };
+            let group = staged.split_off(..count).expect("the groups are made of these queues");
+            for port in self.ports(&own, group, Plan { receive, prefetches: false, ..plan })? {
+                bound.push(Box::new(StagedPort::new(port, Cache::new(&own), &pool)));
+            }
+        }
+        let mut ports: Vec<Vec<Box<dyn Port>>> = self.interfaces.iter().map(|_| vec![]).collect();
+        queues.iter().zip(bound).for_each(|(&(i, _), port)| ports[i].push(port));
+        let cramped = "too little memory is free for the kernel to bind more queues to the pool";
         Ok(Opened {
             pool,
             ports,
             mode: self.mode,
-            reasons,
-            attachment,
-            staged_queues: queues - direct,
-            kernel_memory,
+            reasons: Vec::from_iter(umems.is_cramped.then(|| cramped.into())),
+            attachment: Attachment::default(),
+            staged_queues: queues.len() - umems.direct,
+            kernel_memory: umems.kernel_memory,
         })
     }
 
-    /// How many of `queues` are bound to the pool itself, and the size of each other's own UMEM.
-    fn staging(&self, queues: usize) -> crate::Result<(usize, ByteCount)> {
-        let (frame_len, pool) = (self.frame_len(), self.options.pool.0);
-        let ring =
-            layout::receive_frames(pool as usize / frame_len, frame_len, queues, self.options)?;
-        // A third more than the ring is for sending.
-        let size = ByteCount((ring * frame_len * 4 / 3) as u64).max(Pool::MIN_SIZE);
-        // Staging would undo zero-copy, and a small pool costs the kernel less than staging would.
-        let saves_memory = size.0 < layout::kernel_memory(pool as usize / frame_len);
-        let direct = self.options.direct_queues.unwrap_or(match self.mode {
-            Mode::XdpZeroCopy => queues,
-            _ if saves_memory => layout::most_direct_queues(frame_len),
-            _ => queues,
-        });
-        let direct = direct.clamp(1, queues);
-        match (queues - direct) as u64 * size.0 {
-            staged if staged > pool / 2 => {
-                Err(crate::Error::new("the pool is too small to stage that many queues")
-                    .fix("pass a larger --pool or --direct-queues"))
-            }
-            _ => Ok((direct, size)),
-        }
+    fn umem(&self, size: ByteCount) -> Result<Arc<Pool>, Failure> {
+        Pool::placed(size, self.frame_len(), self.options.placement).map_err(Failure::Fatal)
     }
 
-    fn staged_port(
+    /// A port for each of `queues`, all on `umem`.
+    fn ports(
         &self,
-        pool: &Arc<Pool>,
-        size: ByteCount,
-        interface: &Interface,
+        umem: &Arc<Pool>,
+        queues: &[(usize, u32)],
         plan: Plan,
-    ) -> Result<Box<dyn Port>, Failure> {
-        let own =
-            Pool::placed(size, pool.frame_len(), self.options.placement).map_err(Failure::Fatal)?;
-        let receive_frames = own.frames() * 3 / 4;
-        let plan = Plan { receive_frames, lean_frames: receive_frames, prefetches: false, ..plan };
-        let inner = self.port(&own, interface, plan, None)?;
-        Ok(Box::new(StagedPort::new(inner, Cache::new(&own), pool)))
-    }
-
-    fn port(
-        &self,
-        pool: &Arc<Pool>,
-        interface: &Interface,
-        plan: Plan,
-        beside: Option<&dyn Port>,
-    ) -> Result<XdpPort, Failure> {
-        match self.bind(pool, interface, &plan, beside) {
-            Ok(socket) => Ok(XdpPort::new(socket, pool, plan)),
-            Err((step, errno)) => {
-                Err(explain::failure(step, errno, interface, self.is_multi_buffer()))
-            }
+    ) -> Result<Vec<XdpPort>, Failure> {
+        let (budget, mut ports) = (Budget::new(plan.receive), Vec::<XdpPort>::new());
+        for &(i, queue) in queues {
+            let (interface, plan) = (&self.interfaces[i], Plan { queue, ..plan });
+            let socket =
+                self.bind(umem, interface, &plan, ports.first()).map_err(|(step, errno)| {
+                    explain::failure(step, errno, interface, self.is_multi_buffer())
+                })?;
+            ports.push(XdpPort::new(socket, umem, plan, Share::of(&budget)));
         }
+        Ok(ports)
     }
 
     /// `beside` is a port that has registered `pool` already.
@@ -159,7 +178,7 @@ impl Binder<'_> {
         pool: &Pool,
         interface: &Interface,
         plan: &Plan,
-        beside: Option<&dyn Port>,
+        beside: Option<&XdpPort>,
     ) -> Result<Socket, (Step, Errno)> {
         let socket = Socket::new(plan).map_err(|errno| (Step::Socket, errno))?;
         if let Some(first) = beside {

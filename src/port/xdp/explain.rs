@@ -12,6 +12,7 @@ pub(super) enum Step {
     Load,
     Attach,
     AttachNative,
+    NativeOnStacked,
     Socket,
     Register,
     Bind,
@@ -56,6 +57,11 @@ pub(super) fn error(step: Step, errno: Errno, on: &Interface, multi_buffer: bool
             format!("the driver of {name} takes no XDP program at MTU {mtu}: {errno}"),
             "leave out --xdp-mode native",
         ),
+        (Step::NativeOnStacked, _) => {
+            let lower = on.lower_devices.join(" and ");
+            return Error::new(format!("no native mode: {name} is a layer on top of {lower}"))
+                .fix(format!("leave out --xdp-mode native, or serve {lower} instead"));
+        }
         (Step::Register, Errno::NOBUFS | Errno::NOMEM) => {
             let limit = getrlimit(Resource::Memlock).current.map(crate::units::ByteCount);
             let limit = limit.map_or("none".into(), |limit| limit.to_string());
@@ -91,7 +97,9 @@ impl Step {
     fn doing(self) -> &'static str {
         match self {
             Self::Load => "cannot load the XDP program",
-            Self::Attach | Self::AttachNative => "cannot attach the XDP program",
+            Self::Attach | Self::AttachNative | Self::NativeOnStacked => {
+                "cannot attach the XDP program"
+            }
             Self::Socket => "cannot make an AF_XDP socket",
             Self::Register => "cannot register the pool",
             Self::Bind => "cannot bind an AF_XDP socket",

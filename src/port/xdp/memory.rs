@@ -2,6 +2,7 @@
 
 use super::port::{Plan, XdpPort};
 use super::ring::{Consumer, Producer, Ring};
+use super::share::{Budget, Share};
 use super::socket::Socket;
 use crate::pool::{HEADROOM, Pool};
 use crate::port::layout::frame_len_for;
@@ -45,15 +46,18 @@ impl InMemory {
         let pool = Pool::placed(options.pool, frame_len_for(max_frame_len), options.placement)?;
         pool.populate(&mut drop);
         let plan = Plan { zero_copy: true, ..Plan::new(&pool, options, queues, max_frame_len)? };
-        let open =
-            |queue| pair(&pool, Plan { queue, ..plan }).context("cannot make an in-memory port");
+        let budget = Budget::new(plan.receive);
+        let open = |queue| {
+            pair(&pool, Plan { queue, ..plan }, Share::of(&budget))
+                .context("cannot make an in-memory port")
+        };
         let (ports, nics) = (0..queues as u32).map(open).collect::<Result<_>>()?;
         Ok(Self { pool, ports, nics })
     }
 }
 
-fn pair(pool: &Arc<Pool>, plan: Plan) -> io::Result<(Box<dyn Port>, MemoryNic)> {
-    let rx_size = (plan.receive_frames as u32).next_power_of_two();
+fn pair(pool: &Arc<Pool>, plan: Plan, share: Share) -> io::Result<(Box<dyn Port>, MemoryNic)> {
+    let rx_size = (plan.receive.most as u32).next_power_of_two();
     let ((fill, nic_fill), (nic_rx, rx)) = (ring(rx_size)?, ring(rx_size)?);
     let ((tx, nic_tx), (nic_completion, completion)) = (ring(plan.tx_size)?, ring(plan.tx_size)?);
     let socket = Socket { fill, rx, tx, completion, fd: eventfd(0, EventfdFlags::CLOEXEC)? };
@@ -65,7 +69,7 @@ fn pair(pool: &Arc<Pool>, plan: Plan) -> io::Result<(Box<dyn Port>, MemoryNic)> 
         completion: nic_completion,
         leaves_cold: false,
     };
-    Ok((Box::new(XdpPort::new(socket, pool, plan)), nic))
+    Ok((Box::new(XdpPort::new(socket, pool, plan, share)), nic))
 }
 
 /// Both ends of a ring that never asks for a wake-up.

@@ -6,19 +6,27 @@ mod memory;
 mod port;
 mod program;
 mod ring;
+mod share;
 mod socket;
 mod staged;
+mod umems;
 
 pub use memory::{InMemory, MemoryNic};
-pub(super) use program::Program;
+pub(super) use program::{Counter, Program};
 
 use super::open::Failure;
-use super::{Attachment, Intake, Mode, Opened, Options, XdpMode, ZeroCopy, retry_while_busy};
+use super::{
+    Attachment, Intake, MAX_SINGLE_BUFFER, Mode, Opened, Options, XdpMode, ZeroCopy,
+    retry_while_busy,
+};
 use crate::host::{Host, Interface};
 use crate::units::ByteCount;
 use bind::Binder;
 use explain::Step;
 use rustix::io::Errno;
+
+/// The smallest receive buffer that a driver is known to have: that of ice with `legacy-rx`.
+const SMALLEST_BUFFER: usize = 1664;
 
 /// One attempt to open AF_XDP, and what it has settled so far.
 struct Negotiation<'a> {
@@ -32,51 +40,77 @@ pub(super) fn open(
     host: &Host,
     progress: &mut dyn FnMut(ByteCount),
 ) -> Result<Opened, Failure> {
-    let max_frame_len = interfaces.iter().map(Interface::max_frame_len).max().unwrap_or(0);
-    let mode = if options.intake == Intake::Nothing { Mode::XdpSend } else { Mode::XdpNative };
-    let mut this = Negotiation {
-        binder: Binder { interfaces, options, max_frame_len, mode },
-        reasons: Vec::new(),
-    };
-
+    let mut this = Negotiation { binder: Binder::new(interfaces, options), reasons: Vec::new() };
     let mut attachment = Attachment::default();
     if options.intake != Intake::Nothing {
         // Until it is given sockets, a program passes every frame to the host.
         attachment.programs =
             interfaces.iter().map(|on| this.attach(on, host)).collect::<Result<_, _>>()?;
     }
+    // Given a program, virtio-net adds queues, and may then receive on them.
+    let look_again = |it: &Interface| Ok(it.refresh()?.unwrap_or_else(|| it.clone()));
+    let interfaces = interfaces.iter().map(look_again).collect::<crate::Result<Vec<_>>>();
+    let interfaces = interfaces.map_err(Failure::Fatal)?;
+    this.binder.interfaces = &interfaces;
+
     this.try_zero_copy()?;
-    let opened = this.binder.bind_all(progress)?;
+    let mut opened = this.binder.bind_all(progress)?;
     for (program, ports) in attachment.programs.iter_mut().zip(&opened.ports) {
         for (queue, port) in (0..).zip(ports) {
             program.serve(queue, port.as_fd()).map_err(Failure::Unavailable)?;
         }
     }
+    this.reasons.append(&mut opened.reasons);
     Ok(Opened { reasons: this.reasons, attachment, ..opened })
+}
+
+/// Whether the kernel would have the memory to bind every queue of `interface`, in copy mode.
+pub(super) fn check_memory(interface: &Interface, options: &Options) -> crate::Result<()> {
+    let umems = Binder::new(std::slice::from_ref(interface), options).choose_umems();
+    umems.map(drop).map_err(|(Failure::Unavailable(error) | Failure::Fatal(error))| error)
 }
 
 impl Negotiation<'_> {
     fn attach(&mut self, interface: &Interface, host: &Host) -> Result<Program, Failure> {
         let (multi_buffer, options) = (self.binder.is_multi_buffer(), self.binder.options);
         let fail = |step, errno| explain::failure(step, errno, interface, multi_buffer);
-        let mut program = Program::load(options.intake, interface.rx_queues, multi_buffer)
-            .map_err(|errno| fail(Step::Load, errno))?;
-        // Without its sources it would refuse everything.
-        program.set_host(host).map_err(Failure::Unavailable)?;
-        let mut attach = |mode| retry_while_busy(is_busy, || program.attach(interface, mode));
-        let wanted = options.xdp_mode;
-        match attach(wanted) {
-            Ok(()) if wanted == XdpMode::Generic => self.binder.mode = Mode::XdpGeneric,
-            Ok(()) => {}
-            Err(errno) if wanted == XdpMode::Auto && !is_busy(&errno) => {
-                attach(XdpMode::Generic).map_err(|errno| fail(Step::Attach, errno))?;
-                let why = explain::error(Step::AttachNative, errno, interface, multi_buffer);
-                self.reasons.push(why.cause().into());
-                self.binder.mode = Mode::XdpGeneric;
-            }
-            Err(errno) if wanted == XdpMode::Native => return Err(fail(Step::AttachNative, errno)),
-            Err(errno) => return Err(fail(Step::Attach, errno)),
+        let load = |multi_buffer| {
+            let mut program = Program::load(options.intake, multi_buffer)
+                .map_err(|errno| fail(Step::Load, errno))?;
+            // Without its sources it would refuse everything.
+            program.set_host(host).map(|()| program).map_err(Failure::Unavailable)
+        };
+        let attach = |program: &mut Program, mode| {
+            retry_while_busy(is_busy, || program.attach(interface, mode))
+        };
+        let mut program = load(multi_buffer)?;
+        let (step, errno) = match options.xdp_mode {
+            XdpMode::Generic => (None, Errno::OPNOTSUPP),
+            // A bond would accept the program, and hand it on to its members. The kernel would then
+            // drop each frame that it picks out, since the sockets are not those members'.
+            _ if interface.is_stacked() => (Some(Step::NativeOnStacked), Errno::OPNOTSUPP),
+            _ => match attach(&mut program, XdpMode::Native) {
+                Ok(()) => return Ok(program),
+                Err(errno) if is_busy(&errno) => return Err(fail(Step::Attach, errno)),
+                Err(errno) => (Some(Step::AttachNative), errno),
+            },
+        };
+        // A driver whose buffers are under a page, such as ice, needs several for shorter frames too.
+        if step == Some(Step::AttachNative)
+            && (SMALLEST_BUFFER..=MAX_SINGLE_BUFFER).contains(&self.binder.max_frame_len)
+            && let Ok(mut program) = load(true)
+            && attach(&mut program, XdpMode::Native).is_ok()
+        {
+            return Ok(program);
         }
+        if let Some(step) = step {
+            if options.xdp_mode == XdpMode::Native {
+                return Err(fail(step, errno));
+            }
+            self.reasons.push(explain::error(step, errno, interface, multi_buffer).cause().into());
+        }
+        attach(&mut program, XdpMode::Generic).map_err(|errno| fail(Step::Attach, errno))?;
+        self.binder.mode = Mode::XdpGeneric;
         Ok(program)
     }
 

@@ -1,9 +1,10 @@
 //! The AF_XDP port: lends pool frames to the kernel, and takes them back.
 
+use super::share::{RingSizes, Share};
 use super::socket::Socket;
 use crate::Result;
 use crate::pool::{Cache, Chain, Packet, Pool};
-use crate::port::{Counters, Options, Port, layout};
+use crate::port::{Counters, Options, Port};
 use crate::sys;
 use rustix::io::Errno;
 use rustix::net::xdp::{
@@ -17,16 +18,16 @@ use std::time::Duration;
 const CONTINUED: XdpDescOptions = XdpDescOptions::XDP_PKT_CONTD;
 /// With less than one frame in this many free, a ring is let run down to its lean size.
 const SCARCE: usize = 32;
+/// In copy mode, the most descriptors that one call sends before Linux 6.17.
+const FRAMES_PER_CALL: usize = 32;
+/// After this many calls of `send` in which nothing has left, the port looks only every millisecond.
+const PATIENT_AFTER: u32 = 500;
 
 /// What one port is to do.
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
     pub queue: u32,
-    pub receive_frames: usize,
-    /// See [`layout::lean_frames`].
-    pub lean_frames: usize,
-    /// Whether its queue may never get traffic, and so starts lean.
-    pub may_idle: bool,
+    pub receive: RingSizes,
     /// The most frames that may be on their way out.
     pub tx_size: u32,
     pub batch: usize,
@@ -47,16 +48,9 @@ impl Plan {
         queues: usize,
         max_frame_len: usize,
     ) -> Result<Self> {
-        let receive_frames = match queues {
-            0 => 0,
-            _ => layout::receive_frames(pool.frames(), pool.frame_len(), queues, options)?,
-        };
-        let lean = || layout::lean_frames(pool, queues.max(1), receive_frames);
         Ok(Self {
             queue: 0,
-            receive_frames,
-            lean_frames: options.rx_ring.map_or_else(lean, |_| receive_frames),
-            may_idle: queues > 1,
+            receive: RingSizes::on_pool(pool.frames(), pool.frame_len(), queues, options)?,
             tx_size: options.tx_ring.next_power_of_two() as u32,
             batch: options.batch,
             // One more frame a packet allows for drivers that fill frames less than the kernel does.
@@ -76,19 +70,24 @@ pub(super) struct XdpPort {
     /// A batch can end in the middle of a packet; its start waits here for the next.
     partial: Chain,
     counters: Counters,
+    share: Share,
     is_link_down: bool,
+    /// How many calls of `send` in a row have seen no frame finish.
+    stalled_for: u32,
 }
 
 impl XdpPort {
     /// `socket` must be bound, with `pool` as its UMEM.
-    pub fn new(socket: Socket, pool: &Arc<Pool>, plan: Plan) -> Self {
+    pub fn new(socket: Socket, pool: &Arc<Pool>, plan: Plan, share: Share) -> Self {
         let mut port = Self {
             socket,
             pool: Arc::clone(pool),
             plan,
             partial: Chain::default(),
             counters: Counters { queue: plan.queue, ..Counters::default() },
+            share,
             is_link_down: false,
+            stalled_for: 0,
         };
         port.refill(&mut Cache::new(pool));
         port
@@ -117,6 +116,7 @@ impl XdpPort {
         });
         self.partial = partial;
         self.counters.received += (arrived.len() - before) as u64;
+        self.share.on_received(arrived.len() - before, self.counters.frames_receiving);
         self.refill(cache);
         if self.plan.busy_poll && arrived.len() == before {
             self.wake_driver();
@@ -124,9 +124,8 @@ impl XdpPort {
     }
 
     fn refill(&mut self, cache: &mut Cache) {
-        let is_lean = self.plan.may_idle && self.counters.received == 0
-            || cache.available() < self.pool.frames() / SCARCE;
-        let target = if is_lean { self.plan.lean_frames } else { self.plan.receive_frames };
+        let is_scarce = cache.available() < self.pool.frames() / SCARCE;
+        let target = if is_scarce { self.plan.receive.lean } else { self.share.frames() };
         let mut wanted = target.saturating_sub(self.counters.frames_receiving);
         if wanted == 0 {
             return;
@@ -151,20 +150,51 @@ impl XdpPort {
         let _ = net::recv(&self.socket.fd, &mut [0u8; 0], RecvFlags::DONTWAIT);
     }
 
-    /// Tells the kernel to send. Returns how many packets it dropped instead.
-    fn kick(&mut self) -> u64 {
-        let mut refused = 0;
-        // In copy mode one call sends a limited number of packets, so repeat while it gets on.
-        while let backlog @ 1.. = self.socket.tx.backlog()
-            && (!self.plan.zero_copy || self.plan.busy_poll || self.socket.tx.needs_wakeup())
-        {
-            let outcome = net::send(&self.socket.fd, &[], SendFlags::DONTWAIT);
-            self.is_link_down = matches!(outcome, Err(Errno::NETDOWN | Errno::NXIO));
-            if self.plan.zero_copy || self.socket.tx.backlog() == backlog {
-                break;
+    fn room_for_frames(&self) -> usize {
+        let by_completions = self.plan.tx_size as usize - self.counters.frames_sending;
+        by_completions.min(self.socket.tx.room() as usize)
+    }
+
+    fn unfinished_frames(&self) -> u32 {
+        (self.counters.frames_sending as u32).saturating_sub(self.socket.completion.available())
+    }
+
+    /// How many packets end in the last `frames` that went into the transmit ring.
+    fn packets_in_newest(&self, frames: u32) -> usize {
+        self.socket.tx.newest(frames).filter(|it| !it.options.contains(CONTINUED)).count()
+    }
+
+    /// Tells the kernel to look at the transmit ring.
+    fn kick(&mut self) -> Result<usize, Errno> {
+        let outcome = net::send(&self.socket.fd, &[], SendFlags::DONTWAIT);
+        self.is_link_down = matches!(outcome, Err(Errno::NETDOWN | Errno::NXIO));
+        outcome
+    }
+
+    /// In zero-copy mode the driver reads the ring by itself, unless it has gone to sleep. Some
+    /// drivers also report what they have sent only while they are awake.
+    fn wake_for_sending(&mut self) {
+        if self.plan.busy_poll || self.socket.tx.needs_wakeup() {
+            // The next call of `send` repeats it.
+            let _ = self.kick();
+        }
+    }
+
+    /// In copy mode, has the kernel send what is in the ring, of which `added` frames are new.
+    /// Returns how many packets it dropped instead.
+    fn copy_out(&mut self, added: usize) -> u64 {
+        let progress = |socket: &Socket| (socket.tx.backlog(), socket.completion.available());
+        // A call that has sent its limit fails just as one that has found the driver busy, and
+        // neither ring need show a difference. So the new frames get their calls in any case.
+        let (mut calls_on_trust, mut refused) = (added / FRAMES_PER_CALL, 0);
+        while let before @ (1.., _) = progress(&self.socket) {
+            match self.kick() {
+                // The driver dropped the last packet taken. Its frames complete like any others.
+                Err(Errno::BUSY) => refused += 1,
+                Err(Errno::AGAIN) if progress(&self.socket) != before => {}
+                Err(Errno::AGAIN) if calls_on_trust > 0 => calls_on_trust -= 1,
+                _ => break,
             }
-            // The driver dropped the last packet taken. Its frames complete like any others.
-            refused += u64::from(outcome == Err(Errno::BUSY));
         }
         refused
     }
@@ -194,7 +224,7 @@ impl Port for XdpPort {
     }
 
     fn room(&self) -> usize {
-        (self.plan.tx_size as usize - self.counters.frames_sending) / self.plan.frames_per_packet
+        self.room_for_frames() / self.plan.frames_per_packet
     }
 
     fn send(&mut self, cache: &mut Cache, leaving: &mut Vec<Packet>) -> u64 {
@@ -202,11 +232,12 @@ impl Port for XdpPort {
         if leaving.is_empty() && self.counters.frames_sending == 0 {
             return 0;
         }
+        let most = self.counters.frames_sending + self.room_for_frames();
         let (pool, mut tx) = (&*self.pool, self.socket.tx.writer());
         let (mut refused, mut sending) = (0, self.counters.frames_sending);
         for packet in leaving.drain(..) {
             // Only a packet longer than the MTU that the port was opened at can fail to fit.
-            if sending + packet.frames() > self.plan.tx_size as usize {
+            if sending + packet.frames() > most {
                 cache.free(packet);
                 refused += 1;
                 continue;
@@ -224,13 +255,19 @@ impl Port for XdpPort {
                 },
             );
         }
-        // Taken back about as fast as they are sent, frames go from the cache straight to the fill ring.
-        let limit = (sending - self.counters.frames_sending).max(self.plan.batch) * 9 / 8;
-        self.counters.frames_sending = sending;
+        let added = sending - std::mem::replace(&mut self.counters.frames_sending, sending);
         drop(tx);
         self.socket.tx.publish();
-        refused += self.kick();
-        self.reap(if self.plan.zero_copy { limit } else { sending }, cache);
+        if self.plan.zero_copy {
+            self.wake_for_sending();
+            // Taken back about as fast as they are sent, frames go from the cache straight to the fill ring.
+            self.reap(added.max(self.plan.batch) * 9 / 8, cache);
+        } else {
+            refused += self.copy_out(added);
+            self.reap(sending, cache);
+        }
+        let is_stalled = self.counters.frames_sending == sending;
+        self.stalled_for = if is_stalled { self.stalled_for.saturating_add(1) } else { 0 };
         refused
     }
 
@@ -239,10 +276,15 @@ impl Port for XdpPort {
             _ if self.counters.frames_sending == 0 => return None,
             _ if self.socket.completion.available() > 0 => 0,
             _ if self.is_link_down => 10_000,
+            _ if self.stalled_for >= PATIENT_AFTER => 1000,
             0 if self.room() >= self.plan.batch => 1000,
             _ => 20,
         };
         Some(Duration::from_micros(micros))
+    }
+
+    fn unfinished(&self) -> usize {
+        self.packets_in_newest(self.unfinished_frames())
     }
 
     fn counters(&mut self) -> Counters {
@@ -251,8 +293,8 @@ impl Port for XdpPort {
             self.counters.rx_ring_full = kernel.rx_ring_full.unwrap_or(0);
             self.counters.invalid_descriptors = kernel.rx_invalid_descs + kernel.tx_invalid_descs;
         }
-        let last_frames = self.socket.tx.untaken().filter(|it| !it.options.contains(CONTINUED));
-        Counters { unsent: last_frames.count(), ..self.counters }
+        let untaken = self.socket.tx.backlog().min(self.unfinished_frames());
+        Counters { unsent: self.packets_in_newest(untaken), ..self.counters }
     }
 }
 

@@ -18,6 +18,20 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("select.o");
 // SAFETY: a `Claim` is `repr(C)` integers without padding, and any bits are a valid one.
 unsafe impl Pod for Claim {}
 
+/// More RX queues than any driver has. Some add queues when a program is attached.
+const MAX_QUEUES: u32 = 4096;
+
+/// What the program counts, in the order of `enum counter` in `select.c`.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::port) enum Counter {
+    /// Frames that it dropped, since their source is not allowed.
+    Refused,
+    /// Frames for the node that went to the host, since their RX queue has no socket.
+    NoSocket,
+    /// Frames for the host that are neither IP nor ARP.
+    OtherProtocol,
+}
+
 /// The program on one interface.
 pub(in crate::port) struct Program {
     /// A `bpf_link`: the kernel detaches the program when this descriptor closes, however that
@@ -25,10 +39,12 @@ pub(in crate::port) struct Program {
     link: Option<FdLink>,
     ebpf: Ebpf,
     name: &'static str,
+    /// The frames that went to the host while the sockets were being made.
+    missed_at_start: u64,
 }
 
 impl Program {
-    pub(super) fn load(intake: Intake, queues: u32, multi_buffer: bool) -> Result<Self, Errno> {
+    pub(super) fn load(intake: Intake, multi_buffer: bool) -> Result<Self, Errno> {
         let name = match (intake, multi_buffer) {
             (Intake::Everything, false) => "everything",
             (Intake::Everything, true) => "everything_frags",
@@ -36,8 +52,9 @@ impl Program {
             (_, true) => "deflected_frags",
         };
         let mut loader = EbpfLoader::new();
-        let ebpf = loader.btf(None).map_max_entries("sockets", queues).load(OBJECT);
-        let mut program = Self { link: None, ebpf: ebpf.map_err(|error| errno(&error))?, name };
+        let ebpf = loader.btf(None).map_max_entries("sockets", MAX_QUEUES).load(OBJECT);
+        let ebpf = ebpf.map_err(|error| errno(&error))?;
+        let mut program = Self { link: None, ebpf, name, missed_at_start: 0 };
         program.xdp().load().map_err(|error| errno(&error))?;
         Ok(program)
     }
@@ -64,7 +81,9 @@ impl Program {
         let map = self.ebpf.map_mut("sockets").expect("select.c has this map");
         XskMap::try_from(map)
             .and_then(|mut sockets| sockets.set(queue, socket, 0))
-            .context(format!("cannot give the XDP program the socket for queue {queue}"))
+            .context(format!("cannot give the XDP program the socket for queue {queue}"))?;
+        self.missed_at_start += self.count(Counter::NoSocket);
+        Ok(())
     }
 
     pub fn set_host(&mut self, host: &Host) -> Result<()> {
@@ -78,11 +97,12 @@ impl Program {
             })
     }
 
-    /// How many frames it has dropped for their source.
-    pub fn refused(&self) -> u64 {
-        let map = self.ebpf.map("refused").expect("select.c has this map");
-        let counts = PerCpuArray::<_, u64>::try_from(map).and_then(|map| map.get(&0, 0));
-        counts.map_or(0, |counts| counts.iter().sum())
+    pub fn count(&self, counter: Counter) -> u64 {
+        let map = self.ebpf.map("counters").expect("select.c has this map");
+        let counts =
+            PerCpuArray::<_, u64>::try_from(map).and_then(|map| map.get(&(counter as u32), 0));
+        let before = if counter == Counter::NoSocket { self.missed_at_start } else { 0 };
+        counts.map_or(0, |counts| counts.iter().sum::<u64>() - before)
     }
 
     /// Adds before it removes, so that a source that stays is never refused.
@@ -126,3 +146,6 @@ fn errno(error: &(dyn std::error::Error + 'static)) -> Errno {
         .find_map(|error| Errno::from_io_error(error.downcast_ref()?))
         .unwrap_or(Errno::INVAL)
 }
+
+#[cfg(test)]
+mod tests;

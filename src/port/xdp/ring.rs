@@ -68,17 +68,17 @@ impl<T: Copy> Producer<T> {
         Self { ring, cursor }
     }
 
-    /// How many entries the other side has yet to take.
+    /// How many entries the other side has yet to take, as far as it has said. Before Linux 6.17
+    /// the kernel says so late in copy mode: only once it has taken all that it had seen.
     #[inline]
     pub fn backlog(&self) -> u32 {
         self.cursor.wrapping_sub(self.ring.word(self.ring.offsets.consumer).load(Acquire))
     }
 
-    /// Those entries, newest first.
-    pub fn untaken(&self) -> impl Iterator<Item = T> {
+    /// The last `count` entries that were added, newest first. The ring must hold that many.
+    pub fn newest(&self, count: u32) -> impl Iterator<Item = T> {
         // SAFETY: the entries are in the mapping, and only this side ever writes them.
-        (1..=self.backlog())
-            .map(|age| unsafe { self.ring.entry(self.cursor.wrapping_sub(age)).read() })
+        (1..=count).map(|age| unsafe { self.ring.entry(self.cursor.wrapping_sub(age)).read() })
     }
 
     /// How many more entries there is room for.
@@ -174,18 +174,13 @@ impl<T: Copy> Consumer<T> {
     pub fn consume_all(&mut self, limit: u32, mut take: impl FnMut(&[T])) -> usize {
         let count = self.available().min(limit).min(self.ring.size);
         let until_wrap = count.min(self.ring.size - (self.cursor & (self.ring.size - 1)));
-        for (start, len) in [(self.cursor, until_wrap), (0, count - until_wrap)] {
+        let mut taken = Taken { count: 0, owner: self };
+        for (start, len) in [(taken.owner.cursor, until_wrap), (0, count - until_wrap)] {
+            taken.count += len;
             // SAFETY: the entries are in the mapping, and the producer has published them.
-            take(unsafe { std::slice::from_raw_parts(self.ring.entry(start), len as usize) });
-        }
-        self.release(count)
-    }
-
-    #[inline]
-    fn release(&mut self, count: u32) -> usize {
-        if count > 0 {
-            self.cursor = self.cursor.wrapping_add(count);
-            self.ring.word(self.ring.offsets.consumer).store(self.cursor, Release);
+            take(unsafe {
+                std::slice::from_raw_parts(taken.owner.ring.entry(start), len as usize)
+            });
         }
         count as usize
     }
@@ -194,16 +189,34 @@ impl<T: Copy> Consumer<T> {
     #[inline]
     pub fn consume_while(&mut self, limit: u32, mut take: impl FnMut(T) -> bool) -> usize {
         let (view, first, most) = (self.ring.view(), self.cursor, self.available().min(limit));
-        let mut count = 0;
-        while count < most {
+        let mut taken = Taken { count: 0, owner: self };
+        while taken.count < most {
             // SAFETY: the entry is in the mapping, and the producer has published it.
-            let entry = unsafe { view(first.wrapping_add(count)).read() };
-            count += 1;
+            let entry = unsafe { view(first.wrapping_add(taken.count)).read() };
+            taken.count += 1;
             if !take(entry) {
                 break;
             }
         }
-        self.release(count)
+        taken.count as usize
+    }
+}
+
+/// The entries that have been handed out. They are released even if their taker panics: each
+/// stands for the ownership of a frame, and so must never be handed out twice.
+struct Taken<'a, T: Copy> {
+    owner: &'a mut Consumer<T>,
+    count: u32,
+}
+
+impl<T: Copy> Drop for Taken<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let Consumer { ring, cursor } = self.owner;
+        if self.count > 0 {
+            *cursor = cursor.wrapping_add(self.count);
+            ring.word(ring.offsets.consumer).store(*cursor, Release);
+        }
     }
 }
 
@@ -215,6 +228,7 @@ mod tests {
     use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
     use std::collections::VecDeque;
     use std::os::fd::AsFd;
+    use std::panic::{AssertUnwindSafe, catch_unwind};
 
     const SIZE: u32 = 8;
 
@@ -251,7 +265,7 @@ mod tests {
                 }
                 producer.publish();
                 prop_assert_eq!(producer.backlog() as usize, model.len());
-                prop_assert!(producer.untaken().eq(model.iter().rev().copied()));
+                prop_assert!(producer.newest(producer.backlog()).eq(model.iter().rev().copied()));
                 let mut taken = Vec::new();
                 match pops % 2 {
                     0 => consumer.consume(pops, |entry| taken.push(entry)),
@@ -261,6 +275,20 @@ mod tests {
             }
             prop_assert!(consumer.cursor < 1000, "the cursors have wrapped");
         }
+    }
+
+    #[test]
+    fn no_entry_is_handed_out_again_after_its_taker_has_panicked() {
+        let (mut producer, mut consumer) = ends(4);
+        (0..6).for_each(|entry| producer.push(entry));
+        producer.publish();
+        let second_fails = || consumer.consume(SIZE, |entry| assert_eq!(entry, 0));
+        assert!(catch_unwind(AssertUnwindSafe(second_fails)).is_err());
+        let first_run_fails = || consumer.consume_all(SIZE, |run| assert_ne!(run, [2, 3]));
+        assert!(catch_unwind(AssertUnwindSafe(first_run_fails)).is_err());
+        let mut rest = Vec::new();
+        consumer.consume(SIZE, |entry| rest.push(entry));
+        assert_eq!(rest, [4, 5]);
     }
 
     #[test]

@@ -10,13 +10,20 @@
 #define SECTION(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
 
-enum ether_type { IPV4 = 0x0800, IPV6 = 0x86dd, PAUSE = 0x8808 };
+enum ether_type { IPV4 = 0x0800, ARP = 0x0806, IPV6 = 0x86dd, PAUSE = 0x8808 };
 enum tag_type { VLAN = 0x8100, QINQ = 0x88a8, OLD_QINQ = 0x9100 };
 enum protocol { HOP_BY_HOP = 0, IN_4 = 4, UDP = 17, IN_6 = 41, FRAGMENT = 44, GRE = 47, OPTS = 60 };
 enum udp_port { VXLAN_PORT = 4789, ROCE_PORT = 4791, CREDIT_PORT = 14791 };
 enum gre_flag { HAS_CHECKSUM = 0x80, HAS_KEY = 0x20, HAS_SEQUENCE = 0x10 };
 enum gre_type { ERSPAN_3 = 0x22eb, ETHERNET = 0x6558, ERSPAN_1_OR_2 = 0x88be };
 enum class { CLASS_GRE = 1, CLASS_GRETAP = 2, CLASS_ERSPAN = 4, CLASS_VXLAN = 8, CLASS_IPIP = 16 };
+
+// `Counter` in program.rs has the same order, and says what each means.
+enum counter { REFUSED, NO_SOCKET, OTHER_PROTOCOL, COUNTERS };
+// The longest header that is read at once, which is IPv6's.
+enum { LONGEST_READ = 40 };
+// A first buffer of this many bytes has all the headers that the node goes by.
+enum { ROOM_FOR_HEADERS = 512 };
 
 // IPv4 is mapped into IPv6.
 struct address {
@@ -52,19 +59,39 @@ struct map claims SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct claim), 4,
 // The networks that may deflect and grant. With no list, one entry matches everything.
 struct map sources SECTION("maps") = {BPF_MAP_TYPE_LPM_TRIE, sizeof(struct source), 4, 4096,
                                       BPF_F_NO_PREALLOC};
-// How many frames have been dropped for coming from elsewhere.
-struct map refused SECTION("maps") = {BPF_MAP_TYPE_PERCPU_ARRAY, 4, 8, 1, 0};
+// Frames that no socket got, by `enum counter`.
+struct map counters SECTION("maps") = {BPF_MAP_TYPE_PERCPU_ARRAY, 4, 8, COUNTERS, 0};
 
 static void *(*const lookup)(void *map, const void *key) = (void *)BPF_FUNC_map_lookup_elem;
 static long (*const redirect)(void *map, __u64 key, __u64 miss) = (void *)BPF_FUNC_redirect_map;
+static __u64 (*const length_of)(struct xdp_md *frame) = (void *)BPF_FUNC_xdp_get_buff_len;
+static long (*const load_bytes)(struct xdp_md *frame, __u32 offset, void *to,
+                                __u32 len) = (void *)BPF_FUNC_xdp_load_bytes;
 
 struct packet {
+    struct xdp_md *frame;
+    // The header that is being read, and the end of the frame's first buffer.
     const __u8 *at, *end;
+    // Unless this is null, each header is copied here from `offset` in the frame, and read here.
+    __u8 *copy;
+    __u32 offset;
     struct address source, destination;
     __u8 protocol;
 };
 
-INLINE bool has(const struct packet *p, __u32 len) { return p->at + len <= p->end; }
+// Whether the frame has `len` more bytes. If it does, they can be read at `p->at`.
+INLINE bool has(struct packet *p, __u32 len) {
+    if (!p->copy)
+        return p->at + len <= p->end;
+    p->at = p->copy;
+    return len ? !load_bytes(p->frame, p->offset, p->copy, len) : p->offset <= length_of(p->frame);
+}
+
+INLINE void skip(struct packet *p, __u32 len) {
+    p->at += len;
+    p->offset += len;
+}
+
 INLINE __u32 be16(const __u8 *at) { return at[0] << 8 | at[1]; }
 INLINE __u32 be32(const __u8 *at) { return be16(at) << 16 | be16(at + 2); }
 
@@ -74,13 +101,13 @@ INLINE bool read_ethernet(struct packet *p, __u32 *type) {
     if (!has(p, 14))
         return false;
     *type = be16(p->at + 12);
-    p->at += 14;
+    skip(p, 14);
 #pragma unroll
     for (int tags = 0; tags < 2 && (*type == VLAN || *type == QINQ || *type == OLD_QINQ); tags++) {
         if (!has(p, 4))
             return false;
         *type = be16(p->at + 2);
-        p->at += 4;
+        skip(p, 4);
     }
     return true;
 }
@@ -97,7 +124,7 @@ INLINE bool read_ipv4(struct packet *p) {
     p->destination = p->source;
     __builtin_memcpy(p->source.bytes + 12, p->at + 12, 4);
     __builtin_memcpy(p->destination.bytes + 12, p->at + 16, 4);
-    p->at += len;
+    skip(p, len);
     return true;
 }
 
@@ -107,7 +134,7 @@ INLINE bool read_ipv6(struct packet *p) {
     p->protocol = p->at[6];
     __builtin_memcpy(&p->source, p->at + 8, 16);
     __builtin_memcpy(&p->destination, p->at + 24, 16);
-    p->at += 40;
+    skip(p, 40);
 #pragma unroll
     for (int extensions = 0; extensions < 3; extensions++) {
         bool is_fragment = p->protocol == FRAGMENT;
@@ -116,7 +143,7 @@ INLINE bool read_ipv6(struct packet *p) {
         if (!has(p, 8) || (is_fragment && be16(p->at + 2) >> 3))
             return false;
         p->protocol = p->at[0];
-        p->at += is_fragment ? 8 : 8 + 8 * p->at[1];
+        skip(p, is_fragment ? 8 : 8 + 8 * p->at[1]);
     }
     return true;
 }
@@ -126,20 +153,20 @@ INLINE bool read_gre(struct packet *p, struct claim *tunnel) {
         return false;
     __u32 flags = p->at[0];
     __u32 type = be16(p->at + 2);
-    p->at += flags & HAS_CHECKSUM ? 8 : 4;
+    skip(p, flags & HAS_CHECKSUM ? 8 : 4);
     if (type != ERSPAN_3 && type != ERSPAN_1_OR_2) {
         tunnel->class = type == ETHERNET ? CLASS_GRETAP : CLASS_GRE;
         tunnel->id = flags & HAS_KEY && has(p, 4) ? be32(p->at) : 0;
         return true;
     }
     tunnel->class = CLASS_ERSPAN;
-    p->at += (flags & HAS_KEY ? 4 : 0) + (flags & HAS_SEQUENCE ? 4 : 0);
+    skip(p, (flags & HAS_KEY ? 4 : 0) + (flags & HAS_SEQUENCE ? 4 : 0));
     if ((type == ERSPAN_3 || flags & HAS_SEQUENCE) && has(p, 4))
         tunnel->id = be16(p->at + 2) & 0x3ff;
     return true;
 }
 
-INLINE bool is_udp_to(const struct packet *p, __u32 port) {
+INLINE bool is_udp_to(struct packet *p, __u32 port) {
     return p->protocol == UDP && has(p, 8) && be16(p->at + 2) == port;
 }
 
@@ -190,33 +217,53 @@ INLINE bool is_allowed(const struct packet *p, __u32 type) {
     return lookup(&sources, &source);
 }
 
-INLINE int refuse(void) {
-    __u32 only = 0;
-    __u64 *count = lookup(&refused, &only);
-    if (count)
-        ++*count;
-    return XDP_DROP;
+INLINE void count(__u32 counter) {
+    __u64 *frames = lookup(&counters, &counter);
+    if (frames)
+        ++*frames;
 }
 
 INLINE int to_socket(const struct xdp_md *frame) {
-    return (int)redirect(&sockets, frame->rx_queue_index, XDP_PASS);
+    int action = (int)redirect(&sockets, frame->rx_queue_index, XDP_PASS);
+    if (action != XDP_REDIRECT)
+        count(NO_SOCKET);
+    return action;
 }
 
-INLINE int verdict(const struct xdp_md *frame) {
+INLINE int verdict(struct xdp_md *frame, __u8 *copy) {
     struct packet p = {.at = (void *)(long)frame->data, .end = (void *)(long)frame->data_end};
+    p.frame = frame;
+    p.copy = copy;
     __u32 type = 0;
-    if (!read_ethernet(&p, &type))
+    if (!read_ethernet(&p, &type) || type == ARP)
         return XDP_PASS;
-    if (!(type == IPV4 && read_ipv4(&p)) && !(type == IPV6 && read_ipv6(&p)))
-        return type == PAUSE ? to_socket(frame) : XDP_PASS;
+    if (type == PAUSE)
+        return to_socket(frame);
+    if (type != IPV4 && type != IPV6) {
+        count(OTHER_PROTOCOL);
+        return XDP_PASS;
+    }
+    if (!(type == IPV4 ? read_ipv4(&p) : read_ipv6(&p)))
+        return XDP_PASS;
     if (!has(&p, 0) || is_group(&p.destination) || !is_for_node(&p))
         return XDP_PASS;
-    return is_allowed(&p, type) ? to_socket(frame) : refuse();
+    if (is_allowed(&p, type))
+        return to_socket(frame);
+    count(REFUSED);
+    return XDP_DROP;
 }
 
-SECTION("xdp") int deflected(struct xdp_md *frame) { return verdict(frame); }
-// The same, declared fit for frames in several buffers, which old kernels refuse to load.
-SECTION("xdp.frags") int deflected_frags(struct xdp_md *frame) { return verdict(frame); }
+SECTION("xdp") int deflected(struct xdp_md *frame) { return verdict(frame, 0); }
+
+// The same for frames in several buffers, which old kernels refuse to load. A driver need not put
+// the headers in the first buffer: at a large MTU, mlx5 leaves that one empty.
+SECTION("xdp.frags") int deflected_frags(struct xdp_md *frame) {
+    __u64 first = (const __u8 *)(long)frame->data_end - (const __u8 *)(long)frame->data;
+    if (first >= ROOM_FOR_HEADERS || first == length_of(frame))
+        return verdict(frame, 0);
+    __u8 copy[LONGEST_READ] __attribute__((aligned(8)));
+    return verdict(frame, copy);
+}
 
 // For the lab's forwarder, which is the whole of the device that it runs on.
 SECTION("xdp") int everything(struct xdp_md *frame) { return to_socket(frame); }

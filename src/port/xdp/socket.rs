@@ -3,6 +3,7 @@
 use super::port::Plan;
 use super::ring::{Consumer, Producer, Ring};
 use crate::pool::Pool;
+use crate::port::set_send_buffer;
 use crate::sys;
 use rustix::io::{Errno, Result};
 use rustix::net::xdp::{
@@ -30,13 +31,14 @@ impl Socket {
     /// An unbound socket.
     pub fn new(plan: &Plan) -> Result<Self> {
         let fd = net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
-        let rx_size = (plan.receive_frames as u32).next_power_of_two();
-        // The kernel reports what it has taken from the fill ring late, so leave it slack.
-        let fill_size = 2 * rx_size;
+        let rx_size = (plan.receive.most as u32).next_power_of_two();
+        // The kernel reports late what it has taken from these two rings, so they get slack.
+        let (fill_size, tx_size) = (2 * rx_size, 2 * plan.tx_size);
         sockopt::set_xdp_umem_fill_ring_size(&fd, fill_size)?;
         sockopt::set_xdp_rx_ring_size(&fd, rx_size)?;
-        sockopt::set_xdp_tx_ring_size(&fd, plan.tx_size)?;
+        sockopt::set_xdp_tx_ring_size(&fd, tx_size)?;
         sockopt::set_xdp_umem_completion_ring_size(&fd, plan.tx_size)?;
+        set_send_buffer(fd.as_fd(), plan.tx_size as usize);
         // Since Linux 6.17 a whole batch can be sent in one call. Before, it takes several.
         let _ = sys::set_option(
             fd.as_fd(),
@@ -59,7 +61,7 @@ impl Socket {
         Ok(Self {
             fill: Producer::new(map(&fd, xdp::XDP_UMEM_PGOFF_FILL_RING, at.fr, fill_size)?),
             rx: Consumer::new(map(&fd, xdp::XDP_PGOFF_RX_RING, at.rx, rx_size)?),
-            tx: Producer::new(map(&fd, xdp::XDP_PGOFF_TX_RING, at.tx, plan.tx_size)?),
+            tx: Producer::new(map(&fd, xdp::XDP_PGOFF_TX_RING, at.tx, tx_size)?),
             completion: Consumer::new(map(
                 &fd,
                 xdp::XDP_UMEM_PGOFF_COMPLETION_RING,

@@ -1,7 +1,4 @@
-//! A queue with a small UMEM of its own, which copies to and from the pool.
-//!
-//! The kernel keeps a record of every frame of a UMEM for each queue that is bound to it. With many
-//! queues on one large pool, those records would take more memory than the pool.
+//! A queue on a small UMEM, which copies to and from the pool. `umems.rs` says why.
 
 use super::port::XdpPort;
 use crate::pool::{Cache, Packet, Pool};
@@ -78,6 +75,10 @@ impl Port for StagedPort {
 
     fn retry_in(&self) -> Option<Duration> {
         self.inner.retry_in()
+    }
+
+    fn unfinished(&self) -> usize {
+        self.inner.unfinished()
     }
 
     fn counters(&mut self) -> Counters {
