@@ -9,9 +9,9 @@ pub(crate) const PRIORITIES: usize = 8;
 
 /// The link that packets are reinjected on.
 pub struct Link {
-    /// In bits a second.
+    /// Both are in bits a second.
     rate: AtomicU64,
-    speed: Rate,
+    speed: AtomicU64,
     /// Until when the link is booked. Shards book it in turn, so one alone can have all of it.
     booked_until: CachePadded<AtomicU64>,
     paused_until: [AtomicU64; PRIORITIES],
@@ -20,15 +20,20 @@ pub struct Link {
 impl Link {
     /// A link of this `speed`, on which all shards together send at no more than `rate`.
     pub fn new(rate: Rate, speed: Rate) -> Self {
-        let rate = AtomicU64::new(rate.bps());
+        let [rate, speed] = [rate, speed].map(|it| AtomicU64::new(it.bps()));
         Self { rate, speed, booked_until: Default::default(), paused_until: Default::default() }
     }
 
     /// Starts or ends pauses. Other shards must be woken, in case one has ended early.
     pub fn handle_pause(&self, now: Time, pause: &Pause) {
-        for (priority, time) in pause.times(self.speed) {
+        for (priority, time) in pause.times(Rate::from_bps(self.speed.load(Relaxed))) {
             self.paused_until[priority].store((now + time).as_nanos(), Relaxed);
         }
+    }
+
+    /// Changes the speed, which sets how long the quanta of a pause frame are.
+    pub fn set_speed(&self, speed: Rate) {
+        self.speed.store(speed.bps(), Relaxed);
     }
 
     /// Changes the rate, and forgets what was booked at the old one. Each shard follows when it is

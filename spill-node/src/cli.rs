@@ -112,8 +112,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn check(file: &Path) -> Result<()> {
-    let keys = settings::check(&Document::open(file)?)?;
-    spillway::print(format!("{} is valid; keys set: {keys}", file.display()))
+    let (keys, caution) = settings::check(&Document::open(file)?)?;
+    let caution = caution.map(|it| format!("\nwarning: {it}")).unwrap_or_default();
+    spillway::print(format!("{} is valid; keys set: {keys}{caution}", file.display()))
 }
 
 fn status(node: &ControlAddress, json: bool) -> Result<()> {

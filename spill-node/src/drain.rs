@@ -2,6 +2,8 @@
 
 use crate::Status;
 use crate::control::{Command, ControlAddress};
+use crate::daemon::since;
+use crate::status::text::list;
 use clap::Args;
 use spillway::units::parse_duration;
 use spillway::{Error, Result};
@@ -31,12 +33,13 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
             break Err(Error::new(format!("the node is {} now", status.state))
                 .fix("see who else is using it"));
         } else if is_empty && last_arrival.elapsed() >= flags.settle {
-            break match losses(&status).saturating_sub(losses(&before)) {
+            let losses = since(&status.losses(), &before.losses());
+            break match losses.values().sum::<u64>() {
                 0 => Ok(()),
                 lost => Err(Error::new(format!(
-                    "the node is empty, but {lost} packets were lost on the way"
+                    "the node is empty, but {lost} packets were lost on the way: {}", list(&losses)
                 ))
-                .fix("`spill-node episodes` says where")),
+                .fix("`spill-node status` says what each reason means, and `spill-node episodes` where")),
             };
         } else if start.elapsed() >= flags.timeout {
             break Err(explain(&status, last_arrival.elapsed() < flags.settle)
@@ -44,7 +47,7 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
         }
         std::thread::sleep(POLL);
         let earlier = std::mem::replace(&mut status, node.ask(Command::Status)?);
-        if status.received - status.bounced != earlier.received - earlier.bounced {
+        if arrivals(&status) != arrivals(&earlier) {
             last_arrival = Instant::now();
         }
     };
@@ -55,17 +58,15 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
             status.summary(),
             start.elapsed().as_secs_f64(),
             status.reinjected.saturating_sub(before.reinjected),
-            status.dropped_total().saturating_sub(before.dropped_total()),
+            since(&status.losses(), &before.losses()).values().sum::<u64>(),
         ))?,
     }
     outcome
 }
 
-/// The packets that were sound, and were not sent on.
-fn losses(status: &Status) -> u64 {
-    let reasons =
-        ["pool_full", "over_share", "too_many_queues", "expired", "superseded", "send_failed"];
-    reasons.iter().filter_map(|reason| status.dropped.get(*reason)).sum()
+/// The new packets that have come, whether or not a worker has got them.
+fn arrivals(status: &Status) -> u64 {
+    status.received - status.bounced + status.lost_on_arrival()
 }
 
 fn explain(status: &Status, still_receives: bool) -> Error {

@@ -76,6 +76,16 @@ impl Ethernet {
         Self { tags: [(tag | u32::from(id)).to_be_bytes(), [0; TAG_LEN]], tag_count: 1, ..self }
     }
 
+    /// The same header, with this priority in each tag that it has.
+    #[must_use]
+    #[inline]
+    pub fn with_priority(mut self, priority: u8) -> Self {
+        for tag in &mut self.tags[..usize::from(self.tag_count)] {
+            tag[2] = priority << 5 | tag[2] & 0x1f;
+        }
+        self
+    }
+
     /// The same header without tags.
     #[must_use]
     pub fn untagged(self) -> Self {

@@ -1,7 +1,7 @@
 //! What the control thread does for each request.
 
 use super::supervisor::{State, Supervisor};
-use super::{served, systemd};
+use super::systemd;
 use crate::capture::{self, Order, Session};
 use crate::control::{Call, Command, Reply, Request};
 use crate::log::{self, Level};
@@ -70,7 +70,7 @@ impl Supervisor {
                 ));
             }
         }
-        served::refresh(&mut self.served, &mut self.throttle)?;
+        self.refresh_ports()?;
         Ok(Reply::Status(self.look().await?.into()))
     }
 

@@ -40,7 +40,7 @@ impl Policy {
         let ailment = status.map_or_else(Some, |status| {
             let (free, frames) = (status.frames["free"], status.pool.frames);
             let is_full = is_nearly_full(if was_full { free / 2 } else { free }, frames);
-            status.ailment().or(is_full.then_some(FULL))
+            status.inability().or(is_full.then_some(FULL))
         });
         match (&mut self.withdrawal, ailment) {
             (Some((_, why)), Some(ailment)) => *why = ailment.into(),

@@ -92,6 +92,9 @@ pub(super) fn describe(
             .unused_gateways()
             .map(|name| format!("--gateway names {name}, which this node does not serve")),
     );
+    notes.extend(
+        settings.caution().map(|it| format!("{}; {}", it.cause(), it.remedy().unwrap_or_default())),
+    );
     if served.iter().any(|port| port.now.mtu != interface.mtu) {
         notes.push("the ports' MTUs differ, and none takes over from one with a larger MTU".into());
     }
@@ -138,18 +141,20 @@ fn notes(
     workers: usize,
 ) -> Vec<String> {
     let Interface { name, mtu, .. } = interface;
-    let mut notes = Vec::new();
+    let mut notes = crate::doctor::notes(settings, interface);
+    let queues = interface.rx_queues.min(interface.tx_queues) as usize;
     let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
     note(
-        workers < settings.workers(interface) && interface.rx_queues as usize == workers,
+        workers < settings.workers(interface) && queues == workers,
         format!(
-            "each worker needs an RX queue, so there are {workers}; for more, first run: ethtool -L {name} combined N"
+            "each worker needs an RX and a TX queue, so there are {workers}; for more, first run: ethtool -L {name} combined {}",
+            settings.workers(interface)
         ),
     );
     note(!interface.has_carrier, format!("{name} has no carrier; the node waits for one"));
     note(
         interface.speed.is_none(),
-        format!("{name} does not know its speed, so that is a guess; pass --rate"),
+        format!("{name} does not know its speed, so that is a guess until it does; or pass --rate"),
     );
     note(
         *mtu > Interface::MAX_MTU,

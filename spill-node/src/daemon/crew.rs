@@ -90,7 +90,10 @@ impl Crew {
     /// The workers take it on with their next orders.
     pub fn retune(&mut self, settings: &Settings, served: &[Served]) {
         self.tuning = Arc::new(settings.tuning());
-        self.links.iter().zip(served).for_each(|(link, port)| link.set_rate(port.rate(settings)));
+        for (link, port) in self.links.iter().zip(served) {
+            link.set_rate(port.rate(settings));
+            link.set_speed(port.speed);
+        }
     }
 
     /// Gives every worker `orders`. Returns their reports, made once the orders were in force.

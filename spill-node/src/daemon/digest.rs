@@ -23,10 +23,7 @@ impl Digest {
         self.warnings.clone_from(&status.warnings);
         if self.told_at.is_none_or(|at| now - at >= INTERVAL) {
             let drops = status.losses();
-            let since = |(name, count): (&String, &u64)| {
-                (name.clone(), count.saturating_sub(self.drops.get(name).copied().unwrap_or(0)))
-            };
-            let more: BTreeMap<_, _> = drops.iter().map(since).collect();
+            let more = super::since(&drops, &self.drops);
             if let total @ 1.. = more.values().sum::<u64>() {
                 news.push(format!("dropped {total} packets: {}", list(&more)));
                 (self.told_at, self.drops) = (Some(now), drops);

@@ -5,12 +5,14 @@ mod anycast;
 mod banner;
 mod crew;
 mod digest;
+mod losses;
 mod served;
 mod stopping;
 mod supervisor;
 mod systemd;
 
 pub(crate) use crew::{Wiring, assemble, spawn_vital};
+pub(crate) use losses::since;
 pub(crate) use served::Served;
 
 use crate::control::{ControlAddress, Server};
@@ -21,7 +23,7 @@ use anycast::Anycast;
 use async_signal::{Signal, Signals};
 use crew::Crew;
 use spillway::host::{Interface, netlink};
-use spillway::port::{self, retry_while_busy};
+use spillway::port::{self, Mode, retry_while_busy};
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::os::linux::net::SocketAddrExt;
@@ -61,15 +63,16 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
     let anycast = Anycast::new(&settings.anycast)?;
 
     systemd::expect_start_to_take(Duration::from_secs(60 + 5 * (settings.pool.0 >> 30)));
-    let opened = port::open(
-        &interfaces,
-        &settings.port_options(&interfaces[0]),
-        &mut progress(settings.pool),
-    )?;
-    let served = Vec::from_iter(interfaces.iter().map(Served::new));
-    // Each worker needs a socket on every interface.
-    let workers =
-        opened.ports.iter().map(Vec::len).fold(settings.workers(&interfaces[0]), usize::min);
+    let mut options = settings.port_options(&interfaces[0]);
+    // An AF_XDP socket sends on the TX queue of its own number, and only if there is one.
+    options.sending_queues =
+        interfaces.iter().map(|it| it.tx_queues as usize).fold(options.sending_queues, usize::min);
+    let opened = port::open(&interfaces, &options, &mut progress(settings.pool))?;
+    // Each worker needs a socket that can send on every interface.
+    let senders = if opened.mode == Mode::Packet { usize::MAX } else { options.sending_queues };
+    let workers = opened.ports.iter().map(Vec::len).fold(senders, usize::min);
+    let serve = |(it, ports): (_, &Vec<_>)| Served::new(it, ports.len(), workers);
+    let served = Vec::from_iter(interfaces.iter().zip(&opened.ports).map(serve));
     let address = metrics.as_ref().map(Endpoint::address).transpose()?;
     let banner = banner::describe(&settings, &served, &opened, workers, address);
     let crew = Crew::start(&settings, &served, &opened.pool, opened.ports, workers)?;

@@ -7,22 +7,27 @@ use spillway::port::Mode;
 use spillway::units::Rate;
 use spillway::{Error, Result};
 
-/// For drivers, such as virtio's, that do not know their speed.
+/// Until the driver tells the speed. Most do not without a carrier, and virtio's may never.
 const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
 
 pub(crate) struct Served {
     pub at_start: Interface,
+    /// How many of its RX queues have a socket, and how many of those send.
+    bound_queues: usize,
+    sending_queues: usize,
     /// As it was last seen. One that is gone has no carrier.
     pub now: Interface,
+    /// The last that it is known to have had.
     pub speed: Rate,
     /// A new interface of the same name is not served, since its queues are other ones.
     pub is_gone: bool,
 }
 
 impl Served {
-    pub fn new(interface: &Interface) -> Self {
+    pub fn new(interface: &Interface, bound_queues: usize, sending_queues: usize) -> Self {
+        let (at_start, now) = (interface.clone(), interface.clone());
         let speed = interface.speed.unwrap_or(ASSUMED_SPEED);
-        Self { at_start: interface.clone(), now: interface.clone(), speed, is_gone: false }
+        Self { at_start, bound_queues, sending_queues, now, speed, is_gone: false }
     }
 
     pub fn rate(&self, settings: &Settings) -> Rate {
@@ -31,12 +36,18 @@ impl Served {
 
     /// What has changed so that the node may miss packets, if anything has.
     pub fn outgrown(&self, mode: Mode) -> Option<&'static str> {
-        let has_more_queues = self.now.rx_queues > self.at_start.rx_queues && mode != Mode::Packet;
-        match self.now.mtu > self.at_start.mtu {
-            true => Some("has a larger MTU, and the node may miss longer frames"),
-            false => {
-                has_more_queues.then_some("has gained RX queues, and the node misses their packets")
+        match mode {
+            _ if self.now.mtu > self.at_start.mtu => {
+                Some("has a larger MTU, and the node may miss longer frames")
             }
+            Mode::Packet => None,
+            _ if self.now.rx_queues as usize > self.bound_queues => {
+                Some("has gained RX queues, and the node misses their packets")
+            }
+            _ if (self.now.tx_queues as usize) < self.sending_queues => {
+                Some("has lost TX queues that the node sends on")
+            }
+            _ => None,
         }
     }
 
@@ -55,6 +66,10 @@ impl Served {
             (false, true) => log.write(Level::Info, format!("{} has a carrier", now.name)),
             (true, false) => log.write(Level::Warning, format!("{} has no carrier", now.name)),
             _ => {}
+        }
+        if let Some(speed) = now.speed.filter(|speed| *speed != self.speed) {
+            log.write(Level::Info, format!("{} runs at {speed}", now.name));
+            self.speed = speed;
         }
         self.now = now;
         Ok(())

@@ -58,6 +58,8 @@ impl Supervisor {
     pub(super) async fn stop(&mut self) -> Result<Status> {
         self.state = State::Stopped;
         self.anycast.iter_mut().for_each(|it| it.follow(Err("stopped"), &mut self.throttle));
+        // The last status should have the interfaces' last counts, if they are still there.
+        let _ = self.refresh_ports();
         self.attachment.detach();
         self.dispatch().await?;
         let reports = self.crew.dismiss();

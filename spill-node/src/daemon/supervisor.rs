@@ -4,14 +4,16 @@ use super::answer::Capture;
 use super::anycast::{self, Anycast};
 use super::crew::Crew;
 use super::digest::Digest;
+use super::losses::{Explained, Losses};
 use super::served::{self, Served};
 use super::stopping::DRAIN_POLL;
 use super::systemd;
 use crate::control::{Request, Server, within};
 use crate::log::{Level, Throttle};
 use crate::metrics::Endpoint;
+use crate::node::DropReason;
 use crate::settings::{Recipe, Settings};
-use crate::status::{Facts, Reloads, Status};
+use crate::status::{Facts, PortStatus, Reloads, Status};
 use crate::worker::{Detail, Orders, PortOrders, Report};
 use async_channel::Receiver;
 use async_executor::LocalExecutor;
@@ -50,6 +52,7 @@ pub(super) struct Supervisor {
     pub capture: Option<Capture>,
     pub throttle: Throttle,
     pub digest: Digest,
+    losses: Losses,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -120,6 +123,7 @@ impl Supervisor {
             capture: None,
             throttle: Throttle::default(),
             digest: Digest::default(),
+            losses: Losses::default(),
         };
         this.read_host(&this.settings.allow_from.clone()).map(|()| this)
     }
@@ -186,6 +190,7 @@ impl Supervisor {
                 Event::Signal(Signal::Hup) => drop(self.reload().await),
                 Event::Signal(_) => self.begin_drain().await?,
                 Event::Tick => {
+                    self.refresh_ports()?;
                     self.take_stock().await;
                     tick.set_after(period);
                 }
@@ -212,7 +217,7 @@ impl Supervisor {
 
     async fn check_health(&mut self) -> Result<()> {
         if self.awaits_carrier() {
-            served::refresh(&mut self.served, &mut self.throttle)?;
+            self.refresh_ports()?;
         }
         if matches!(self.state, State::Draining { .. }) {
             return self.check_drain().await;
@@ -243,9 +248,19 @@ impl Supervisor {
     async fn follow_host(&mut self, changes: &OwnedFd) -> Result<()> {
         // The messages only say that it is time to look again, so losing some does no harm.
         while matches!(rustix::io::read(changes, &mut [0; 64]), Ok(_) | Err(Errno::NOBUFS)) {}
-        served::refresh(&mut self.served, &mut self.throttle)?;
+        self.refresh_ports()?;
         self.read_host(&self.settings.allow_from.clone())?;
         self.look().await.map(drop)
+    }
+
+    /// Reads the interfaces again, with their counters. The workers follow with their next orders.
+    pub fn refresh_ports(&mut self) -> Result<()> {
+        let speeds = Vec::from_iter(self.served.iter().map(|port| port.speed));
+        served::refresh(&mut self.served, &mut self.throttle)?;
+        if !self.served.iter().map(|port| port.speed).eq(speeds) {
+            self.crew.retune(&self.settings, &self.served);
+        }
+        Ok(())
     }
 
     pub fn read_host(&mut self, allow_from: &[Prefix]) -> Result<()> {
@@ -291,7 +306,7 @@ impl Supervisor {
         }
     }
 
-    pub fn status(&self, reports: &[Report]) -> Status {
+    pub fn status(&mut self, reports: &[Report]) -> Status {
         let facts = Facts {
             state: self.state.name(),
             uptime: Time::now() - self.started,
@@ -304,6 +319,22 @@ impl Supervisor {
             pool: &self.crew.pool,
             served: &self.served,
         };
-        Status::gather(&facts, reports)
+        let mut status = Status::gather(&facts, reports);
+        let explain = |(place, port)| self.explained(place, port, reports);
+        let explained = Vec::from_iter(status.ports.iter().enumerate().map(explain));
+        self.losses.judge(Instant::now(), &mut status, &explained);
+        status
+    }
+
+    fn explained(&self, place: usize, port: &PortStatus, reports: &[Report]) -> Explained {
+        let of_sockets =
+            ["rx_dropped", "rx_ring_full", "not_allowed"].map(|it| port.kernel_drops[it]);
+        let of_lane = |Report { counters, ports, .. }: &Report| {
+            counters.dropped[DropReason::SendFailed as usize] + ports[0].retries
+        };
+        Explained {
+            rx: of_sockets.iter().sum::<u64>() + self.attachment.of_other_protocols(place),
+            tx: reports.iter().filter(|report| report.interface == place).map(of_lane).sum(),
+        }
     }
 }

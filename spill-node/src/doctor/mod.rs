@@ -1,10 +1,13 @@
 //! `spill-node doctor`. It only reads: nothing is attached, sent or changed.
 
 mod network;
+mod nic;
 mod server;
 mod survey;
 #[cfg(test)]
 mod tests;
+
+pub(crate) use nic::notes;
 
 use crate::settings::Recipe;
 use clap::Args;
@@ -17,10 +20,12 @@ use survey::Survey;
 
 type Check = fn(&Survey) -> Vec<Verdict>;
 
-const CHECKS: [(&str, Check); 15] = [
+const CHECKS: [(&str, Check); 18] = [
     ("kernel", server::kernel),
     ("link", network::link),
     ("driver", network::driver),
+    ("driver_limits", |it| vec![it.nic().driver_limits()]),
+    ("stacking", |it| vec![it.nic().stacking()]),
     ("mtu", network::mtu),
     ("queues", network::queues),
     ("offloads", network::offloads),
@@ -30,7 +35,8 @@ const CHECKS: [(&str, Check); 15] = [
     ("numa", server::numa),
     ("xdp_program", network::xdp_program),
     ("rx_skew", network::skew),
-    ("roce_engine", network::roce_engine),
+    ("pfc", |it| vec![it.nic().pfc()]),
+    ("roce_engine", |it| vec![it.nic().roce_engine()]),
     ("host_tunnels", network::tunnels),
     ("settings", server::settings),
 ];
@@ -46,6 +52,9 @@ pub(crate) struct Flags {
     /// Check for a pool of this size [default: the file's, or the running node's, or 256MiB]
     #[arg(long, value_name = "SIZE")]
     pool: Option<ByteCount>,
+    /// Check the NIC's PFC for traffic of this DSCP
+    #[arg(long, value_name = "N", default_value_t = nic::USUAL_DSCP, value_parser = clap::value_parser!(u8).range(0..64))]
+    dscp: u8,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -115,8 +124,8 @@ impl Diagnosis {
 pub(crate) fn run(flags: &Flags) -> Result<()> {
     let recipe = Recipe::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
     let settings = recipe.with("pool", flags.pool.map(|pool| pool.0)).settings()?;
-    let diagnosis =
-        Diagnosis::of(&Survey::take(settings, flags.config.is_some() || flags.pool.is_some())?);
+    let is_pool_given = flags.config.is_some() || flags.pool.is_some();
+    let diagnosis = Diagnosis::of(&Survey::take(settings, is_pool_given, flags.dscp)?);
     spillway::report(&diagnosis, flags.json)?;
     match diagnosis.count(Grade::Problem) {
         0 => Ok(()),

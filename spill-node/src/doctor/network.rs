@@ -1,7 +1,7 @@
 //! The checks on the interface, its driver, and what else on the host could take the node's packets.
 
 use super::{Survey, Verdict, ok, or_else, problem, warning};
-use spillway::host::{Driver, Interface, OwnTunnel};
+use spillway::host::{Interface, OwnTunnel};
 use spillway::port::{XdpMode, ZeroCopy};
 
 /// From the IP header to the ICRC of a WRITE with immediate data, over IPv6.
@@ -35,6 +35,10 @@ pub(super) fn driver(survey: &Survey) -> Vec<Verdict> {
     let wants_native = wants_zero_copy || survey.settings.xdp_mode == XdpMode::Native;
     let better = "for speed, use a NIC and a kernel that have it at this MTU, or lower the MTU";
     vec![match (survey.driver.xdp, &survey.node) {
+        _ if survey.interface.is_stacked() && wants_native => {
+            lacks(true, format!("{name} has no native XDP for AF_XDP"), "serve the NICs below it")
+        }
+        _ if survey.interface.is_stacked() => ok(format!("{name} has generic XDP")),
         (None, Some(node)) => ok(format!("{name}; the running node is on {}", node.io)),
         (None, None) => warning(
             format!("{name}; before Linux 6.3 a kernel does not say which XDP modes a driver has"),
@@ -73,27 +77,22 @@ pub(super) fn mtu(survey: &Survey) -> Vec<Verdict> {
 }
 
 pub(super) fn queues(survey: &Survey) -> Vec<Verdict> {
-    let (Interface { name, rx_queues, .. }, (ring, max_ring)) =
+    let (Interface { name, rx_queues, tx_queues, .. }, (ring, max_ring)) =
         (&survey.interface, survey.driver.rx_ring);
     let workers =
         survey.node.as_ref().map_or(survey.settings.workers(&survey.interface), |it| it.workers);
-    let set = |count: usize| format!("ethtool -L {name} combined {count}");
-    let count = match *rx_queues as usize {
+    let count = match *rx_queues.min(tx_queues) as usize {
         queues if queues < workers => warning(
-            format!("{workers} workers need as many RX queues, and there are {queues}"),
+            format!(
+                "{workers} workers need as many RX and TX queues, and there are {rx_queues} and {tx_queues}"
+            ),
             if workers <= survey.driver.max_queues as usize {
-                set(workers)
+                format!("ethtool -L {name} combined {workers}")
             } else {
                 format!("set --workers {queues}")
             },
         ),
-        queues if queues > 2 * workers && queues > 4 => warning(
-            format!(
-                "{queues} RX queues for {workers} workers: each costs the kernel memory, or a copy"
-            ),
-            set(workers),
-        ),
-        queues => ok(format!("RX queues: {queues}, workers: {workers}")),
+        _ => survey.nic().spare_queues(),
     };
     let ring = (ring < max_ring.min(2048)).then(|| {
         let finding = format!("the NIC's rings of {ring} frames can overflow in a burst");
@@ -174,26 +173,6 @@ pub(super) fn skew(survey: &Survey) -> Vec<Verdict> {
             packets.len(),
             100 * most / total
         )),
-    }]
-}
-
-pub(super) fn roce_engine(survey: &Survey) -> Vec<Verdict> {
-    const TAKES: &str = "can take untunnelled RoCEv2 before XDP sees it";
-    let Driver { bus, enable_roce, rdma_device, .. } = &survey.driver;
-    vec![match (enable_roce, rdma_device) {
-        (Some(true), _) => warning(
-            format!("enable_roce is on, so the NIC {TAKES}"),
-            format!(
-                "deflect in a tunnel, or: devlink dev param set pci/{bus} name enable_roce value false \
-                 cmode driverinit && devlink dev reload pci/{bus}"
-            ),
-        ),
-        (Some(false), _) => ok("enable_roce is off"),
-        (None, Some(device)) => warning(
-            format!("the NIC is also the RDMA device {device}, and {TAKES}"),
-            "deflect in a tunnel, or turn RDMA off in the NIC's firmware or driver",
-        ),
-        (None, None) => ok("the NIC shows none"),
     }]
 }
 

@@ -1,5 +1,6 @@
 //! Everything that the checks go by, so that they themselves do no I/O.
 
+use super::nic::Nic;
 use crate::Status;
 use crate::control::{Command, ControlAddress};
 use crate::daemon;
@@ -17,6 +18,8 @@ pub(super) struct Survey {
     pub settings: Settings,
     pub interface: Interface,
     pub driver: Driver,
+    /// That of the traffic that the node will send.
+    pub dscp: u8,
     /// Whether a node serves the interface, and its status if this user may ask for that.
     pub is_served: bool,
     pub node: Option<Status>,
@@ -39,7 +42,7 @@ pub(super) struct Survey {
 
 impl Survey {
     /// Unless `is_pool_given`, a running node's pool is the one that counts.
-    pub fn take(mut settings: Settings, is_pool_given: bool) -> Result<Self> {
+    pub fn take(mut settings: Settings, is_pool_given: bool, dscp: u8) -> Result<Self> {
         let [name] = Vec::from_iter(settings.interfaces())[..] else {
             return Err(
                 Error::new("doctor looks at one interface at a time").fix("name one with --iface")
@@ -60,16 +63,21 @@ impl Survey {
         let cores = |node| read(&format!("/sys/devices/system/node/node{node}/cpulist"));
         let users = read("/proc/self/uid_map");
         let metrics = settings.telemetry.metrics.filter(|_| !is_served).map(Endpoint::bind);
+        let options = settings.port_options(&interface);
+        // A running node has taken its memory, and a pool that does not fit has a check of its own.
+        let has_room = !is_served && host::free_memory() >= Some(settings.pool);
         let obstacles = [
             settings.machine.try_cores().err(),
             metrics.and_then(Result::err),
             (!settings.anycast.is_empty() && !Path::new("/dev/net/tun").exists())
                 .then(|| Error::new("--anycast needs /dev/net/tun").fix("modprobe tun")),
-            settings.port_options(&interface).check_rings(&interface).err(),
+            (options.check_rings(&interface).err())
+                .or_else(|| options.check_kernel_memory(&interface).err().filter(|_| has_room)),
         ];
         Ok(Self {
             obstacles: obstacles.into_iter().flatten().collect(),
             driver: Driver::of(&interface),
+            dscp,
             is_served,
             node,
             kernel: rustix::system::uname().release().to_string_lossy().into(),
@@ -94,6 +102,11 @@ impl Survey {
             settings,
             interface,
         })
+    }
+
+    pub fn nic(&self) -> Nic<'_> {
+        let Self { settings, interface, driver, dscp, .. } = self;
+        Nic { settings, interface, driver, dscp: *dscp }
     }
 
     /// The kernel's major and minor version.

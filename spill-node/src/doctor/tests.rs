@@ -2,8 +2,13 @@
 
 use super::*;
 use rustix::thread::CapabilitySet;
-use spillway::host::{Driver, Interface, XdpFeatures};
+use spillway::host::{Dcb, Driver, Interface, XdpFeatures};
 use spillway::units::Rate;
+
+fn settings(more: &[&str]) -> crate::settings::Settings {
+    let flags = ["-i", "eth2", "--cores=2,3"].into_iter().chain(more.iter().copied());
+    Recipe::from_flags(flags).unwrap().settings().unwrap()
+}
 
 fn sound() -> Survey {
     let (mut interface, mut driver, mut xdp) =
@@ -15,8 +20,12 @@ fn sound() -> Survey {
     (driver.name, driver.bus, driver.xdp) = ("mlx5_core".into(), "0000:3b:00.0".into(), Some(xdp));
     (driver.queue_packets, driver.enable_roce, driver.max_queues) =
         (vec![6000, 4000], Some(false), 63);
+    let mut dcb = Dcb::default();
+    (dcb.pfc, dcb.classes[3], dcb.by_dscp) = (1 << 3, 1, vec![(26, 3)]);
+    (driver.dcb, interface.tx_queues) = (Some(dcb), 2);
     Survey {
-        settings: Recipe::from_flags(["-i", "eth2", "--cores=2,3"]).unwrap().settings().unwrap(),
+        settings: settings(&[]),
+        dscp: 26,
         interface,
         driver,
         is_served: false,
@@ -39,7 +48,62 @@ fn sound() -> Survey {
 #[test]
 fn each_fault_gets_one_finding_with_its_fix() {
     type Fault = fn(&mut Survey);
-    let faults: [(Fault, &str, Grade, &str); 16] = [
+    let faults: [(Fault, &str, Grade, &str); 26] = [
+        (|it| it.interface.tx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
+        (|it| it.interface.rx_queues = 63, "queues", Grade::Warning, "ethtool -X eth2 equal 2 &&"),
+        (
+            |it| it.interface.lower_devices = vec!["a".into(), "b".into()],
+            "stacking",
+            Grade::Warning,
+            "--iface a --iface b",
+        ),
+        (
+            |it| it.driver.name = "i40e".into(),
+            "pfc",
+            Grade::Warning,
+            "dcb ets set dev eth2 prio-tc 3:0",
+        ),
+        (|it| it.dscp = 24, "pfc", Grade::Warning, "dscp-prio 24:3"),
+        (
+            |it| (it.dscp, it.settings) = (10, settings(&["--feedback=steered"])),
+            "pfc",
+            Grade::Warning,
+            "prio-pfc 1:on",
+        ),
+        (
+            |it| {
+                (it.driver.name, it.driver.dcb, it.interface.mtu) = ("ice".into(), None, 4400);
+                (it.driver.xdp, it.node) =
+                    (None, Some(crate::Status { workers: 2, ..Default::default() }));
+            },
+            "driver_limits",
+            Grade::Warning,
+            "mtu 3046",
+        ),
+        (
+            |it| {
+                (it.driver.name, it.driver.dcb, it.driver.enable_roce) =
+                    ("ice".into(), None, Some(true))
+            },
+            "roce_engine",
+            Grade::Warning,
+            "false cmode runtime",
+        ),
+        (
+            |it| {
+                (it.settings, it.driver.enable_roce) =
+                    (settings(&["--feedback=steered"]), Some(true))
+            },
+            "roce_engine",
+            Grade::Warning,
+            "devlink dev reload",
+        ),
+        (
+            |it| it.settings = settings(&["--feedback=steered", "--allow-from=198.18.3.254"]),
+            "settings",
+            Grade::Warning,
+            "senders' networks",
+        ),
         (|it| it.kernel = "6.1.0-40".into(), "kernel", Grade::Warning, "Linux 6.6"),
         (|it| it.interface.is_up = false, "link", Grade::Problem, "ip link set eth2 up"),
         (

@@ -26,6 +26,7 @@ drop_reasons! {
     Malformed "malformed" "its headers contradict each other",
     Fragmented "fragmented" "an IP fragment: the path to the node needs a larger MTU",
     NotRoce "not_roce" "a tunnel's payload was not RoCEv2",
+    NotEct "not_ect" "its tunnel had a congestion mark, which a packet without ECN cannot carry on (RFC 6040)",
     Forbidden "forbidden" "its destination is not in --allow-to",
     PoolFull "pool_full" "the pool had next to no room, besides a reserve for bounces",
     OverShare "over_share" "its destination held eight frames for each one that was free",
@@ -33,6 +34,7 @@ drop_reasons! {
     Expired "expired" "held for longer than --max-hold",
     Superseded "superseded" "its sender had gone back, and was resending it anyway",
     SendFailed "send_failed" "the kernel or the driver refused to send it",
+    SendTimeout "send_timeout" "the kernel had not sent it within --max-hold: the NIC is paused or stalled",
     Stopping "stopping" "it arrived after the node was told to stop",
     Abandoned "abandoned" "still held at the end of --drain-timeout",
 }
@@ -133,11 +135,11 @@ impl Counters {
     }
 
     /// Some packets that were counted as reinjected never left the port.
-    pub fn on_send_failed(&mut self, packets: u64) {
+    pub fn on_not_sent(&mut self, packets: u64, reason: DropReason) {
         // The port does not say which, and one may have been a credit report.
         let packets = packets.min(self.reinjected);
         self.reinjected -= packets;
-        self.dropped[DropReason::SendFailed as usize] += packets;
+        self.dropped[reason as usize] += packets;
     }
 
     /// Adds another shard's counts. This does not allocate.

@@ -2,7 +2,7 @@
 //! work on others: the first reads and rewrites headers, and the second queues.
 
 use super::classify::{Content, Rules, classify, usual};
-use super::{DropReason, Node, Origin};
+use super::{DropReason, Node, Origin, decapsulation};
 use reinjector::{Arrival, Bounce, Egress, Feedback, Located};
 use spillway::pool::{Cache, Cargo, Packet};
 use spillway::units::Time;
@@ -154,8 +154,12 @@ impl Node {
         mut roce: Roce,
         cache: &mut Cache,
     ) {
-        let is_remarked = self.steering.remark(&mut roce.ip);
+        let class = decapsulation::traffic_class(cache.pool().head(&packet), envelope, &roce.ip);
+        let Some(class) = class else { return self.refuse(packet, DropReason::NotEct, cache) };
+        let is_remarked = (std::mem::replace(&mut roce.ip.traffic_class, class) != class)
+            | self.steering.remark(&mut roce.ip);
         let header = self.return_path.header(envelope);
+        let header = decapsulation::with_own_priority(header, envelope, &roce.ip);
         let icrc = cache.pool().read(&packet, envelope.start + roce.icrc_start());
         let mut arrival = Arrival::new(&roce, icrc, header.priority());
         arrival.egress = self.egress(envelope);

@@ -2,6 +2,7 @@
 
 mod classify;
 mod counters;
+mod decapsulation;
 mod failover;
 mod feedback;
 mod intake;

@@ -30,14 +30,14 @@ pub(crate) struct MachineFlags {
     /// The most packets that a worker takes from a queue, or sends, at once; up to 256
     #[arg(long, value_name = "N", default_value_t = BATCH as u16, value_parser = value_parser!(u16).range(1..=MAX_BATCH as i64))]
     pub batch: u16,
-    /// The frames in each receive ring [default: a share of the pool]
+    /// The frames in each receive ring [default: a share of the pool, by the queue's traffic]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(32..=32768))]
     rx_ring: Option<u32>,
     /// The frames in each transmit ring, rounded up to a power of two. Packet sockets have none
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(32..=32768))]
     tx_ring: u32,
     /// How many RX queues use the pool without a further copy. Each costs the kernel 3 to 6% of
-    /// the pool [default: all with zero-copy, else up to 4]
+    /// the pool [default: all with zero-copy, else up to 4; fewer if memory is short]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     direct_queues: Option<u32>,
 }

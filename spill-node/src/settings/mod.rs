@@ -64,12 +64,13 @@ pub(crate) struct Settings {
     pub feedback: Feedback,
     /// How long a packet may be held before it is dropped
     ///
-    /// It counts from the packet's first arrival. Keep it below the senders' ACK timeout.
+    /// It counts from the packet's first arrival. Keep it below the senders' ACK timeout. A packet
+    /// that the kernel has not sent after as long again, and at least 50 ms, counts as dropped too.
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_max_hold)]
     pub max_hold: Duration,
     /// Worker threads [default: one for each of --cores, or else for each RX queue, up to half the cores, and 8 at most]
     ///
-    /// On AF_XDP there are never more than RX queues.
+    /// On AF_XDP there are never more than RX queues, or than TX queues.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub workers: Option<u16>,
     /// auto, xdp or packet. A forced mode fails where auto would fall back
@@ -204,6 +205,14 @@ impl Settings {
         names.filter(|name| self.interfaces().all(|own| own != *name))
     }
 
+    /// What is allowed, but is more often a mistake than not.
+    pub fn caution(&self) -> Option<Error> {
+        (self.feedback == Feedback::Steered && !self.allow_from.is_empty()).then(|| {
+            Error::new("a steered packet has its sender's address, so allow_from discards it even if the switch is listed")
+                .fix("see that allow_from has the senders' networks too")
+        })
+    }
+
     /// The number of workers wanted. AF_XDP may have queues for fewer.
     pub fn workers(&self, interface: &Interface) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -218,6 +227,7 @@ impl Settings {
         options.xdp_mode = self.xdp_mode;
         options.zero_copy = self.zero_copy;
         options.packet_sockets = self.workers(interface);
+        options.sending_queues = self.workers(interface);
         options.promiscuous = !self.no_promiscuous;
         options.allow_from.clone_from(&self.allow_from);
         self.machine.apply(interface, &mut options);

@@ -109,12 +109,13 @@ impl Recipe {
     }
 }
 
-/// Checks a file alone, which may leave the interface to a flag. Returns how many keys it sets.
-pub(crate) fn check(document: &Document) -> Result<usize> {
+/// Checks a file alone, which may leave the interface to a flag. Returns how many keys it sets,
+/// and any [caution](Settings::caution).
+pub(crate) fn check(document: &Document) -> Result<(usize, Option<Error>)> {
     let mut values = file::read(document)?;
     let count = values.len();
     values.entry("iface".into()).or_insert_with(|| vec!["any".into()]);
-    parse(&values).map(|_| count).map_err(|error| document.error(error))
+    parse(&values).map(|it| (count, it.caution())).map_err(|error| document.error(error))
 }
 
 fn parse(values: &Values) -> Result<Settings> {

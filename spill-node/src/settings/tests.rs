@@ -81,7 +81,7 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
     let text = format!("version = 1\n{}", settings.join("\n"));
     let (uncommented, _file) = recipe(&text, &[]);
     assert_eq!(
-        [PACKAGED, &text].map(|it| check(&Document::new("file", it))),
+        [PACKAGED, &text].map(|it| check(&Document::new("file", it)).map(|it| it.0)),
         [Ok(0), Ok(keys().len())]
     );
     assert!(RELOADABLE.iter().all(|key| keys().iter().any(|flag| flag.get_id() == key)));

@@ -16,20 +16,37 @@ use std::time::Duration;
 
 const VERSION: u32 = 1;
 /// Each counter of what is lost before the node sees it, and its meaning.
-pub(crate) const KERNEL_DROPS: [(&str, &str); 6] = [
+pub(crate) const KERNEL_DROPS: [(&str, &str); 9] = [
     (
         "rx_dropped",
         "a worker fell behind, and the kernel had no frame for it. A larger --pool has larger rings",
     ),
     ("rx_ring_full", "a worker fell behind, and its ring was full"),
     ("invalid_descriptors", "a fault in the node or the driver"),
-    ("not_allowed", "its source is not in --allow-from"),
+    (
+        "not_allowed",
+        "its source is not in allow_from (--allow-from). A tunnel has the switch's address, and a steered or plain packet its sender's",
+    ),
+    (
+        "no_socket",
+        "it came on an RX queue that was added after the node started, and went to the host",
+    ),
     (
         "interface_rx_dropped",
-        "the interface's own counter. It covers the host's traffic too, and some drivers repeat the others in it",
+        "the interface dropped it on the way in, as when the NIC's ring is full. This counts the host's traffic too",
     ),
-    ("interface_tx_dropped", "the same, on the way out"),
+    ("interface_rx_errors", "it arrived damaged, or too long for the interface's MTU"),
+    (
+        "interface_tx_dropped",
+        "the interface dropped it on the way out, or a queueing discipline below a bond or a VLAN device did",
+    ),
+    ("interface_tx_errors", "the NIC failed to send it"),
 ];
+
+/// What a reason in `dropped` or in `kernel_drops` means.
+pub(crate) fn meaning_of_loss(reason: &str) -> &'static str {
+    DropReason::ALL.iter().chain(&KERNEL_DROPS).find(|it| it.0 == reason).map_or("", |it| it.1)
+}
 
 /// What the control thread knows without asking the workers.
 pub(crate) struct Facts<'a> {
@@ -209,9 +226,14 @@ fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatu
             over_ports(lanes(), |port| port.rx_ring_full),
             over_ports(lanes(), |port| port.invalid_descriptors),
             over_ports(lanes(), |port| port.refused) + facts.attachment.refused(place),
+            facts.attachment.without_socket(place),
             now.rx_dropped.saturating_sub(at_start.rx_dropped),
+            now.rx_errors.saturating_sub(at_start.rx_errors),
             now.tx_dropped.saturating_sub(at_start.tx_dropped),
+            now.tx_errors.saturating_sub(at_start.tx_errors),
         ])),
+        interface_losses: BTreeMap::new(),
+        sent_late: lanes().map(|lane| lane.sent_late).sum(),
     }
 }
 

@@ -7,7 +7,7 @@ pub(crate) mod text;
 
 pub(crate) use clock::WallClock;
 pub use destination::Destination;
-pub(crate) use gather::{Facts, KERNEL_DROPS};
+pub(crate) use gather::{Facts, KERNEL_DROPS, meaning_of_loss};
 
 use serde::{Deserialize, Serialize};
 use spillway::wire::Address;
@@ -70,6 +70,8 @@ pub struct Status {
     pub ports: Vec<PortStatus>,
     /// What an operator should know, in sentences.
     pub warnings: Vec<String>,
+    /// How, if most of the last ten seconds' traffic has been lost.
+    pub losing: Option<String>,
 }
 
 /// The addresses that a node holds while it is healthy and has room.
@@ -160,7 +162,7 @@ pub struct PortStatus {
     pub iface: String,
     /// Whether its link is up.
     pub carrier: bool,
-    /// Whether it has gained RX queues or a larger MTU, so that the node may miss packets.
+    /// Whether its queues have changed or its MTU has grown, so that the node may miss packets.
     pub needs_restart: bool,
     /// The most that it reinjects, in bits a second.
     pub rate_bps: u64,
@@ -180,6 +182,10 @@ pub struct PortStatus {
     pub rx_queues: Vec<QueueStatus>,
     /// Packets that the kernel or the NIC dropped since the start, by counter.
     pub kernel_drops: BTreeMap<String, u64>,
+    /// Of the interface's own counters among those, the part that no other counter explains.
+    pub interface_losses: BTreeMap<String, u64>,
+    /// Packets that were counted as `send_timeout`, and that the kernel has sent since.
+    pub sent_late: u64,
 }
 
 /// One RX queue.
@@ -195,24 +201,41 @@ pub struct QueueStatus {
     pub packets: u64,
 }
 
+impl PortStatus {
+    fn losses(&self) -> impl Iterator<Item = (&String, &u64)> {
+        let of_kernel = self.kernel_drops.iter().filter(|it| !it.0.starts_with("interface_"));
+        of_kernel.chain(&self.interface_losses)
+    }
+}
+
 impl Status {
     /// Packets dropped for any reason.
     pub fn dropped_total(&self) -> u64 {
         self.dropped.values().sum()
     }
 
-    /// All that the node has dropped, and what the kernel has dropped on its behalf, by reason.
+    /// All that the node, the kernel and the interfaces have dropped, by reason, each packet once.
     pub(crate) fn losses(&self) -> BTreeMap<String, u64> {
         let mut losses = self.dropped.clone();
-        let of_kernel = self.ports.iter().flat_map(|port| &port.kernel_drops);
-        for (name, count) in of_kernel.filter(|(name, _)| !name.starts_with("interface_")) {
+        for (name, count) in self.ports.iter().flat_map(PortStatus::losses) {
             *losses.entry(name.clone()).or_default() += count;
         }
         losses
     }
 
-    /// Why it could not buffer a packet that came now, if it could not.
+    /// Of those, the packets that never reached a worker.
+    pub(crate) fn lost_on_arrival(&self) -> u64 {
+        let losses = self.ports.iter().flat_map(PortStatus::losses);
+        losses.filter(|(name, _)| !name.starts_with("interface_tx")).map(|it| it.1).sum()
+    }
+
+    /// Why it is not healthy, if it is not.
     pub(crate) fn ailment(&self) -> Option<&str> {
+        self.inability().or(self.losing.as_deref())
+    }
+
+    /// Why it could not buffer a packet that came now, if it could not.
+    pub(crate) fn inability(&self) -> Option<&str> {
         match &*self.state {
             "running" if self.ports.iter().any(|port| port.carrier && port.needs_restart) => {
                 Some("needs a restart")

@@ -1,7 +1,6 @@
 //! The status as people read it.
 
-use super::{AnycastStatus, PortStatus, Status, WorkerStatus};
-use crate::node::DropReason;
+use super::{AnycastStatus, PortStatus, Status, WorkerStatus, meaning_of_loss};
 use spillway::units::Rate;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -23,8 +22,7 @@ impl fmt::Display for Status {
         writeln!(f, "  held        {:>12}", self.held)?;
         writeln!(f, "  dropped     {:>12}", self.dropped_total())?;
         for (name, count) in self.dropped.iter().filter(|(_, count)| **count > 0) {
-            let meaning = DropReason::ALL.iter().find(|(known, _)| known == name);
-            writeln!(f, "              {count:>12}  {name}: {}", meaning.map_or("", |it| it.1))?;
+            writeln!(f, "              {count:>12}  {name}: {}", meaning_of_loss(name))?;
         }
         if self.reinjected > 0 {
             let [p50, p99, max] =
@@ -65,6 +63,7 @@ impl fmt::Display for Status {
                 .iter()
                 .try_for_each(|address| writeln!(f, "  anycast     {address} is {state}"))?;
         }
+        self.losing.iter().try_for_each(|how| writeln!(f, "  NOT HEALTHY: {how}"))?;
         self.warnings.iter().try_for_each(|warning| writeln!(f, "  warning: {warning}"))
     }
 }

@@ -1,11 +1,13 @@
 //! A worker's share of one interface: some of its RX queues, and a shard of its node.
 
 use super::Moved;
+use super::send_watch::SendWatch;
 use crate::capture::Point;
-use crate::node::{Node, Origin};
+use crate::node::{DropReason, Node, Origin};
 use spillway::pool::{Cache, Packet};
 use spillway::port::{Doorbell, Port};
 use spillway::units::Time;
+use std::time::Duration;
 
 pub(crate) struct Lane {
     pub node: Node,
@@ -14,6 +16,7 @@ pub(crate) struct Lane {
     pub may_send: bool,
     /// The lane that its packets go to, while its own port is dead.
     pub refuge: Option<usize>,
+    pub(super) watch: SendWatch,
 }
 
 /// What a worker lends to each of its lanes in turn.
@@ -25,11 +28,12 @@ pub(super) struct Tools {
     pub doorbells: Vec<Doorbell>,
     pub batch: usize,
     pub never_sleeps: bool,
+    pub max_hold: Duration,
 }
 
 impl Lane {
     pub fn new(node: Node, ports: Vec<Box<dyn Port>>) -> Self {
-        Self { node, ports, may_send: true, refuge: None }
+        Self { node, ports, may_send: true, refuge: None, watch: SendWatch::new() }
     }
 
     /// Moves one batch through each stage.
@@ -38,12 +42,30 @@ impl Lane {
         self.node.tap.set_time(now);
         let arrived = self.receive(now, tools);
         // As many may leave as could come, or a busy worker would fill its pool by itself.
-        Moved { arrived, left: self.send(now, arrived.max(1), tools) }
+        let left = self.send(now, arrived.max(1), tools);
+        if self.watch.is_due(now) {
+            self.count_overdue(now, tools.max_hold);
+        }
+        Moved { arrived, left }
+    }
+
+    pub(super) fn count_overdue(&mut self, now: Time, max_hold: Duration) {
+        let overdue = self.watch.look(now, max_hold, self.ports[0].unfinished());
+        self.node.counters.on_not_sent(overdue, DropReason::SendTimeout);
+    }
+
+    /// Drops what is still held, and counts what the port could not finish sending.
+    pub(super) fn abandon(&mut self, now: Time, tools: &mut Tools) {
+        self.node.abandon(now, &mut tools.cache);
+        self.count_overdue(now, tools.max_hold);
+        let unsent = self.watch.uncounted(self.ports[0].counters().unsent as u64);
+        self.node.counters.on_not_sent(unsent, DropReason::SendFailed);
     }
 
     #[inline]
     fn receive(&mut self, now: Time, tools: &mut Tools) -> usize {
-        let (Tools { cache, packets, doorbells, batch, never_sleeps }, mut arrived) = (tools, 0);
+        let (Tools { cache, packets, doorbells, batch, never_sleeps, .. }, mut arrived) =
+            (tools, 0);
         for port in &mut self.ports {
             port.receive(cache, packets);
             if !packets.is_empty() {
@@ -79,8 +101,8 @@ impl Lane {
             self.node.poll_transmit(now, self.room().min(*batch), packets, cache);
             let count = packets.len();
             self.node.tap.on_batch(Point::Leaving, packets, cache.pool());
-            let refused = self.ports[0].send(cache, packets);
-            self.node.counters.on_send_failed(refused);
+            let refused = self.watch.on_send(count, self.ports[0].send(cache, packets));
+            self.node.counters.on_not_sent(refused, DropReason::SendFailed);
             left += count;
             if count < *batch {
                 break;

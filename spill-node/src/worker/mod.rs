@@ -2,6 +2,7 @@
 
 mod lane;
 mod orders;
+mod send_watch;
 
 pub(crate) use lane::Lane;
 pub(crate) use orders::{Desk, Detail, Dispatch, Orders, PortOrders, Report};
@@ -78,6 +79,7 @@ impl Worker {
                 doorbells: doorbells.to_vec(),
                 batch: settings.machine.batch.into(),
                 never_sleeps: settings.machine.busy_poll,
+                max_hold: settings.max_hold,
             },
             time: Timesheet::default(),
             tuning: Arc::clone(tuning),
@@ -139,9 +141,6 @@ impl Worker {
     /// Drops what is still held, and counts what the ports could not finish sending.
     pub fn abandon(&mut self) {
         self.catch_up();
-        for Lane { node, ports, .. } in &mut self.lanes {
-            node.abandon(Time::now(), &mut self.tools.cache);
-            node.counters.on_send_failed(ports[0].counters().unsent as u64);
-        }
+        self.lanes.iter_mut().for_each(|lane| lane.abandon(Time::now(), &mut self.tools));
     }
 }

@@ -69,6 +69,7 @@ pub(crate) struct Report {
     pub frames_cached: usize,
     pub frames_in_mail: usize,
     pub went_back: u64,
+    pub sent_late: u64,
     pub time: Timesheet,
     pub history: Vec<Sample>,
     pub destinations: Vec<QueueView>,
@@ -115,7 +116,7 @@ impl Worker {
 
     pub fn retune(&mut self, now: Time, tuning: &Arc<Tuning>) {
         if !Arc::ptr_eq(&self.tuning, tuning) {
-            self.tuning = Arc::clone(tuning);
+            (self.tuning, self.tools.max_hold) = (Arc::clone(tuning), tuning.config.max_hold);
             for (port, Lane { node, .. }) in self.lanes.iter_mut().enumerate() {
                 node.reinjector.reconfigure(now, &tuning.config);
                 node.set_rules(tuning, port);
@@ -137,7 +138,10 @@ impl Worker {
         if let (Detail::History, Some(history)) = (detail, &self.history) {
             reports[0].history = History::samples(history);
         }
-        for (Lane { node, ports, .. }, report) in self.lanes.iter_mut().zip(reports) {
+        for (lane, report) in self.lanes.iter_mut().zip(reports) {
+            lane.count_overdue(now, self.tools.max_hold);
+            let Lane { node, ports, watch, .. } = lane;
+            report.sent_late = watch.sent_late;
             report.counters.add(&node.counters);
             report.ports.extend(ports.iter_mut().map(|port| port.counters()));
             report.held = node.held();

@@ -44,9 +44,16 @@ impl Books {
 
     pub fn add_drops(&mut self, node: &Status) {
         let of_kernel = node.ports.iter().flat_map(|port| &port.kernel_drops);
-        // An interface's own counters repeat the others.
-        let of_kernel = of_kernel.filter(|(reason, _)| !reason.starts_with("interface_"));
-        node.dropped.iter().chain(of_kernel).for_each(|(reason, count)| self.count(reason, *count));
+        // An interface's own counters repeat the others, and the host's stack counts what it gets.
+        let of_kernel =
+            of_kernel.filter(|it| !it.0.starts_with("interface_") && it.0 != "no_socket");
+        let sent_late: u64 = node.ports.iter().map(|port| port.sent_late).sum();
+        for (reason, count) in node.dropped.iter().chain(of_kernel) {
+            self.count(
+                reason,
+                count.saturating_sub(if reason == "send_timeout" { sent_late } else { 0 }),
+            );
+        }
     }
 
     /// From the last status of a node that has stopped, in which no frame may hold a packet.

@@ -1,5 +1,6 @@
 //! The node in virtual time, on a real pool.
 
+mod decapsulation;
 mod steering;
 
 use super::*;
@@ -101,6 +102,8 @@ fn every_tunnel_and_family_returns_to_its_sender_on_the_same_vlan() {
     for &kind in TunnelKind::ALL {
         for (inner_ipv6, outer_ipv6) in [(false, false), (false, true), (true, false), (true, true)]
         {
+            // Its own tag has priority 0. Without that, its DSCP of 26 gives 3.
+            let priority = if kind.carries_ethernet() { 0 } else { 3 };
             let packet = packet(inner_ipv6, 1, 0, 8800);
             rig.receive(&tunnelled(
                 kind,
@@ -108,7 +111,10 @@ fn every_tunnel_and_family_returns_to_its_sender_on_the_same_vlan() {
                 header(OWN, SWITCH, &packet).on_vlan(7),
                 &packet,
             ));
-            assert_eq!(rig.drain(), [header(SWITCH, OWN, &packet).on_vlan(7).frame(&packet)]);
+            assert_eq!(
+                rig.drain(),
+                [header(SWITCH, OWN, &packet).on_vlan(7).with_priority(priority).frame(&packet)]
+            );
         }
     }
 }

@@ -1,0 +1,192 @@
+//! One rule for every loss that the node can see, in its own counters, the kernel's or an
+//! interface's: it is warned of, and when most traffic goes that way, the node is not healthy.
+
+use crate::Status;
+use crate::status::meaning_of_loss;
+use crate::status::text::list;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+/// How long a loss stays among the warnings.
+const WARN_FOR: Duration = Duration::from_secs(300);
+/// The node's health is judged by the traffic of this much time.
+const WINDOW: Duration = Duration::from_secs(10);
+/// Fewer losses than this are strays, even on a link that carries nothing else.
+const TOO_FEW: u64 = 10;
+/// Drivers bring their counters up to date every second or two.
+const COUNTER_LAG: Duration = Duration::from_secs(3);
+
+type Counts = BTreeMap<String, u64>;
+
+#[derive(Default)]
+pub(super) struct Losses {
+    /// By port: of its counter of drops on the way in, and of that on the way out.
+    overlaps: Vec<[Overlap; 2]>,
+    /// Each reason's count, and when it last rose.
+    latest: BTreeMap<String, (u64, Instant)>,
+    /// Oldest first, and a second or more apart.
+    samples: VecDeque<Sample>,
+}
+
+#[derive(Clone, Default)]
+struct Sample {
+    at: Option<Instant>,
+    /// What the node has received, and what was lost before it could.
+    offered: u64,
+    lost: Counts,
+}
+
+/// Of one port, the events since the start that its interface may count as drops, although they
+/// are no loss, or are counted elsewhere.
+#[derive(Clone, Copy)]
+pub(super) struct Explained {
+    pub rx: u64,
+    pub tx: u64,
+}
+
+impl Losses {
+    /// Fills in all that `status` says of losses. `explained` is by port.
+    pub fn judge(&mut self, now: Instant, status: &mut Status, explained: &[Explained]) {
+        self.overlaps.resize_with(status.ports.len(), Default::default);
+        for ((port, [rx, tx]), explained) in
+            status.ports.iter_mut().zip(&mut self.overlaps).zip(explained)
+        {
+            let counts = port.kernel_drops.iter().filter(|it| it.0.starts_with("interface_"));
+            let lost = |(name, &count): (&String, &u64)| match &**name {
+                "interface_rx_dropped" => (name.clone(), rx.unexplained(now, count, explained.rx)),
+                "interface_tx_dropped" => (name.clone(), tx.unexplained(now, count, explained.tx)),
+                _ => (name.clone(), count),
+            };
+            port.interface_losses = counts.map(lost).collect();
+        }
+        let lost = status.losses();
+        for (reason, &count) in lost.iter().filter(|it| *it.1 > 0) {
+            let latest = self.latest.entry(reason.clone()).or_insert((count, now));
+            *latest = if count > latest.0 { (count, now) } else { *latest };
+        }
+        let recent = self.latest.iter().filter(|(_, (_, at))| now - *at < WARN_FOR);
+        status.warnings.extend(recent.map(|(reason, _)| warning(reason)));
+        let offered = status.received + status.lost_on_arrival();
+        status.losing = self.most_traffic_lost(Sample { at: Some(now), offered, lost });
+    }
+
+    fn most_traffic_lost(&mut self, latest: Sample) -> Option<String> {
+        let age = |sample: &Sample| Some(latest.at? - sample.at?);
+        if self.samples.is_empty() {
+            self.samples.push_back(Sample::default());
+        }
+        while self.samples.get(1).and_then(age) >= Some(WINDOW) {
+            self.samples.pop_front();
+        }
+        let first = &self.samples[0];
+        let lost = since(&latest.lost, &first.lost);
+        let (total, offered) =
+            (lost.values().sum::<u64>(), latest.offered.saturating_sub(first.offered));
+        if self.samples.back().and_then(age).is_none_or(|age| age >= Duration::from_secs(1)) {
+            self.samples.push_back(latest.clone());
+        }
+        (total >= TOO_FEW && 2 * total > offered)
+            .then(|| format!("most traffic is being lost: {}", list(&lost)))
+    }
+}
+
+/// What each count has gained.
+pub(crate) fn since(now: &Counts, before: &Counts) -> Counts {
+    let gain = |(name, count): (&String, &u64)| {
+        (name.clone(), count.saturating_sub(before.get(name).copied().unwrap_or(0)))
+    };
+    now.iter().map(gain).collect()
+}
+
+/// It has no count, so that it stays the same sentence, and is logged once.
+fn warning(reason: &str) -> String {
+    let minutes = WARN_FOR.as_secs() / 60;
+    format!(
+        "packets have been lost as {reason} in the last {minutes} minutes: {}",
+        meaning_of_loss(reason)
+    )
+}
+
+/// Takes out of an interface's counter what other counters explain. Whether a driver counts those
+/// events is not known, so an explanation that it does not soon use lapses, and hides no later loss.
+#[derive(Default)]
+struct Overlap {
+    counted: u64,
+    explained: u64,
+    /// Explanations that are still unused: the older, and the newer.
+    unused: [u64; 2],
+    aged_at: Option<Instant>,
+    unexplained: u64,
+}
+
+impl Overlap {
+    fn unexplained(&mut self, now: Instant, counted: u64, explained: u64) -> u64 {
+        let mut more = counted.saturating_sub(std::mem::replace(&mut self.counted, counted));
+        if self.aged_at.is_none_or(|at| now - at >= COUNTER_LAG) {
+            (self.unused, self.aged_at) = ([self.unused[1], 0], Some(now));
+        }
+        self.unused[1] +=
+            explained.saturating_sub(std::mem::replace(&mut self.explained, explained));
+        for unused in &mut self.unused {
+            let used = more.min(*unused);
+            (*unused, more) = (*unused - used, more - used);
+        }
+        self.unexplained += more;
+        self.unexplained
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::PortStatus;
+
+    struct Node(Losses, Instant);
+
+    impl Node {
+        /// Its status at `second`, by when it has received so many, and the kernel has these drops.
+        fn at(&mut self, second: u64, received: u64, drops: &[(&str, u64)], rx: u64) -> Status {
+            let kernel_drops = drops.iter().map(|&(name, count)| (name.into(), count)).collect();
+            let ports = vec![PortStatus { kernel_drops, ..PortStatus::default() }];
+            let mut status = Status { received, ports, ..Status::default() };
+            self.0.judge(
+                self.1 + Duration::from_secs(second),
+                &mut status,
+                &[Explained { rx, tx: 0 }],
+            );
+            status
+        }
+    }
+
+    #[test]
+    fn any_loss_warns_for_five_minutes_and_only_that_of_most_traffic_is_ill_health() {
+        let mut node = Node(Losses::default(), Instant::now());
+        let mut at = |second, received, refused| {
+            let status = node.at(second, received, &[("not_allowed", refused)], 0);
+            assert!(status.warnings.iter().all(|it| it.contains("allow_from")));
+            (status.warnings.len(), status.losing.is_some())
+        };
+        assert_eq!(
+            [at(0, 0, 0), at(1, 0, 9), at(2, 100, 100)],
+            [(0, false), (1, false), (1, false)]
+        );
+        assert_eq!([at(3, 100, 101), at(4, 500, 101)], [(1, true), (1, false)]);
+        assert!((5..20).all(|second| at(second, 500, 101) == (1, false)));
+        assert!((20..29).all(|second| at(second, 500, 120) == (1, true)));
+        assert_eq!(
+            [at(31, 500, 120), at(319, 500, 120), at(320, 500, 120)],
+            [(1, false), (1, false), (0, false)]
+        );
+    }
+
+    #[test]
+    fn an_interfaces_counter_is_a_loss_only_beyond_what_is_explained_about_then() {
+        let mut node = Node(Losses::default(), Instant::now());
+        let mut lost = |second, counted, explained| {
+            node.at(second, 0, &[("interface_rx_dropped", counted)], explained).losses()["interface_rx_dropped"]
+        };
+        // The driver repeats the first 50 two seconds late, and the next 50 never.
+        assert_eq!([lost(0, 0, 50), lost(2, 50, 50), lost(3, 50, 100)], [0; 3]);
+        assert_eq!([lost(6, 50, 100), lost(9, 50, 100), lost(10, 57, 100)], [0, 0, 7]);
+    }
+}
