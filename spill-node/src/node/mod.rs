@@ -2,6 +2,7 @@
 
 mod classify;
 mod counters;
+mod decapsulation;
 mod echo;
 mod echo_report;
 mod failover;
