@@ -5,6 +5,7 @@
 use spill_node::Shard;
 use spillway::port::{InMemory, Intake, MemoryNic, Options};
 use spillway::units::{ByteCount, Time};
+use spillway::wire::marker::{Marker, Signer};
 use spillway::wire::{Envelope, Ethernet, Ip, Mac, echo, neighbour};
 use std::cell::RefCell;
 use std::time::Duration;
@@ -12,14 +13,16 @@ use std::time::Duration;
 struct Rig {
     shard: Shard,
     nic: MemoryNic,
+    is_echo: bool,
     now: Time,
 }
 
 thread_local! {
-    static RIGS: RefCell<[Rig; 3]> = RefCell::new([
+    static RIGS: RefCell<[Rig; 4]> = RefCell::new([
         Rig::new(&["--feedback=bounce", "--ecn=0"]),
         Rig::new(&["--feedback=credit"]),
         Rig::new(&["--feedback=steered", "--mark-tunnel=9", "--remark=26=10", "--prefix-rate=198.18.2.0/24=1G"]),
+        Rig::new(&["--feedback=echo", "--marker-source=198.18.3.1,2001:db8:3::1", "--window=1GB"]),
     ]);
 }
 
@@ -29,7 +32,12 @@ impl Rig {
         let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 4400).unwrap();
         let flags = [flags, &["--max-hold=1s"]].concat();
         let shard = Shard::all(&flags, Mac([2, 0, 0, 0, 3, 1]), &pool, ports).unwrap().remove(0);
-        Self { shard, nic: nics.remove(0), now: Time::ZERO }
+        Self {
+            shard,
+            nic: nics.remove(0),
+            is_echo: flags.contains(&"--feedback=echo"),
+            now: Time::ZERO,
+        }
     }
 
     /// A leak would soon leave the small pool without a frame for the next.
@@ -39,11 +47,21 @@ impl Rig {
         for step in [0, 200, 2000] {
             self.now += Duration::from_millis(step);
             self.shard.step(self.now);
-            self.nic.complete(|bytes, _| left.extend_from_slice(bytes));
+            // A marker leaves ahead of the packet, so the last frame is the one to check.
+            let mut has_ended = true;
+            self.nic.complete(|bytes, ends_frame| {
+                if std::mem::replace(&mut has_ended, ends_frame) {
+                    left.clear();
+                }
+                left.extend_from_slice(bytes);
+            });
         }
         assert!(self.shard.dropped() - dropped + u64::from(!left.is_empty()) <= 1);
         // Whatever leaves is the RoCEv2 that came, or the answer to a grant.
-        if let Ok((envelope, roce)) = Envelope::with_roce(&left) {
+        // Under echo it may also be any other packet, unchanged and on its way back to its sender.
+        if self.is_echo && !left.is_empty() && left.get(12..) == frame.get(12..) {
+            assert!(left[..6] == frame[6..12] || left == frame);
+        } else if let Ok((envelope, roce)) = Envelope::with_roce(&left) {
             let came = Envelope::with_roce(frame).unwrap();
             let transport = |frame: &[u8], start: usize| {
                 frame[start..][roce.ip.header_len..roce.ip.total_len].to_vec()
@@ -53,6 +71,23 @@ impl Rig {
             assert!(left.is_empty() || left.windows(4).any(|it| it == b"SPCR"));
         }
     }
+}
+
+/// No bytes pass for a reply, and the true reply to a marker that is made from them does.
+fn check_marker(ip: &Ip, payload: &[u8]) {
+    let signer = Signer { key: 0x5eed, port: ip.ttl, shard: ip.protocol };
+    assert_eq!(Signer { key: 1, ..signer }.verify(ip, payload), None);
+    let count = payload.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes));
+    let (destination, dscp, sent_at) = (ip.destination, ip.dscp(), Time::from_nanos(!count));
+    let marker =
+        Marker { destination, dscp, priority: dscp >> 3, count, serial: count as u16, sent_at };
+    let mut frame = Vec::new();
+    signer.append(&marker, Ethernet::default(), destination, &mut frame);
+    let header = |packet| Ip::parse(destination.ether_type(), packet).unwrap();
+    let request = &frame[Ethernet::MIN_LEN..];
+    let reply = echo::reply(&header(request), request).unwrap();
+    let ip = header(&reply);
+    assert_eq!(signer.verify(&ip, &reply[ip.header_len..]).map(|it| it.marker), Some(marker));
 }
 
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
@@ -65,6 +100,7 @@ libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
         && let Ok(ip) = Ip::parse(ethernet.ether_type, packet)
     {
         echo::reply(&ip, packet);
+        check_marker(&ip, &packet[ip.header_len..]);
     }
     if (1..=4400).contains(&frame.len()) {
         RIGS.with_borrow_mut(|rigs| rigs.iter_mut().for_each(|rig| rig.pass(frame)));

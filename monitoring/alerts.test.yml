@@ -122,3 +122,17 @@ tests:
         exp_samples:
           - labels: 'ALERTS{alertname="SpillwayReloadFailed", alertstate="firing", severity="warning", instance="ill"}'
             value: 1
+  - interval: 1m
+    input_series:
+      - {series: 'spillway_echo_silent_destinations{instance="well"}', values: 0x28 1 1}
+      - {series: 'spillway_echo_silent_destinations{instance="ill"}', values: 0x20 1x9}
+      - {series: 'spillway_echo_window_limited_seconds_total{instance="well"}', values: 0+3x30}
+      - {series: 'spillway_echo_window_limited_seconds_total{instance="ill"}', values: 0+30x30}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 30m
+        exp_samples:
+          - labels: 'ALERTS{alertname="SpillwaySilentDestination", alertstate="firing", severity="warning", instance="ill"}'
+            value: 1
+          - labels: 'ALERTS{alertname="SpillwayWindowLimits", alertstate="firing", severity="warning", instance="ill"}'
+            value: 1

@@ -89,6 +89,39 @@ fn the_packet_path_allocates_nothing() {
 }
 
 #[test]
+fn markers_and_their_replies_allocate_nothing() {
+    const TYPE: usize = 14 + 20;
+    let options = Options::new(Intake::Deflected, ByteCount(32 << 20));
+    let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 2, 4400).unwrap();
+    let flags = ["--feedback=echo", "--window=4KB", "--marker-source=198.18.3.1", "--max-hold=5ms"];
+    let mut shards = Shard::all(&flags, OWN, &pool, ports).unwrap();
+    let (frames, mut now, mut answered) = (frames(), Time::ZERO, 0);
+    let mut replies: Vec<[u8; 76]> = Vec::with_capacity(4096);
+    let counted = allocation_counter::measure(|| {
+        for batch in frames.chunks(50) {
+            now += Duration::from_micros(50);
+            let arriving = batch.iter().map(|it| &it[..]).chain(replies.iter().map(|it| &it[..]));
+            for (i, frame) in arriving.enumerate() {
+                nics[i % 2].deliver(frame, &[], frame.len());
+            }
+            answered += replies.drain(..).len();
+            for (shard, nic) in shards.iter_mut().zip(&mut nics) {
+                shard.step(now);
+                nic.complete(|bytes, _| {
+                    let Ok(mut ping) = <[u8; 76]>::try_from(bytes) else { return };
+                    // The two addresses change places, and the request becomes a reply.
+                    ping[TYPE - 8..TYPE].rotate_left(4);
+                    ping[TYPE] = 0;
+                    replies.push(ping);
+                });
+            }
+        }
+    });
+    assert!(answered > 1000, "{answered}");
+    assert_eq!(counted.count_total, 0);
+}
+
+#[test]
 fn a_million_flows_get_counted_refusals_and_no_memory() {
     let options = Options::new(Intake::Deflected, ByteCount(128 << 20));
     let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 1500).unwrap();

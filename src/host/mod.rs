@@ -22,7 +22,7 @@ pub use interface::Interface;
 pub use memory::{free_huge_pages, free_memory};
 pub(crate) use sources::Source;
 
-use crate::wire::{Address, Ethernet, Ip, Prefix, Roce, Tunnel, credit, ether_type};
+use crate::wire::{Address, Ethernet, Ip, Mac, Prefix, Roce, Tunnel, credit, ether_type, marker};
 use crate::{Context, Result};
 use foldhash::{HashMap, HashSet};
 
@@ -34,6 +34,7 @@ pub struct Host {
     pub(crate) claims: HashSet<Claim>,
     /// Who may send to the node. If there is none, anyone may.
     pub(crate) sources: Vec<Source>,
+    pub(crate) steered_to: Vec<Mac>,
 }
 
 /// Whose a frame is.
@@ -89,6 +90,13 @@ impl Host {
         Self { sources: networks.iter().copied().map(Source::new).collect(), ..self }
     }
 
+    /// The same host, whose node runs under echo on the interfaces with these MACs. Of the frames for
+    /// those, it also takes the replies to its markers, and every packet that is for another host.
+    #[must_use]
+    pub fn steered_to(self, macs: impl IntoIterator<Item = Mac>) -> Self {
+        Self { steered_to: macs.into_iter().collect(), ..self }
+    }
+
     /// Whether `address` is one of the host's own.
     pub fn has(&self, address: Address) -> bool {
         self.addresses.contains_key(&address)
@@ -108,17 +116,23 @@ impl Host {
             return if is_pause { Verdict::Node } else { Verdict::Host };
         };
         let is_allowed = |source: &Source| source.contains(ethernet.ether_type, ip.source);
-        match self.is_for_node(&ip, &packet[ip.header_len..]) {
+        let (payload, is_steered) =
+            (&packet[ip.header_len..], self.steered_to.contains(&ethernet.destination));
+        match self.is_for_node(&ip, payload, is_steered) {
+            _ if ip.destination.is_group() => Verdict::Host,
+            // Replies come from the receivers, which are not among the sources.
+            _ if is_steered && self.has(ip.destination) && marker::is_reply(&ip, payload) => {
+                Verdict::Node
+            }
             false => Verdict::Host,
             true if self.sources.is_empty() || self.sources.iter().any(is_allowed) => Verdict::Node,
             true => Verdict::Refused,
         }
     }
 
-    fn is_for_node(&self, ip: &Ip, payload: &[u8]) -> bool {
+    fn is_for_node(&self, ip: &Ip, payload: &[u8], is_steered: bool) -> bool {
         match self.addresses.get(&ip.destination) {
-            _ if ip.destination.is_group() => false,
-            None => Roce::is_carried_by(ip, payload) == Ok(true),
+            None => is_steered || Roce::is_carried_by(ip, payload) == Ok(true),
             Some(_) if credit::is_carried_by(ip, payload) => true,
             Some(&classes) => Tunnel::identify(ip, payload).is_some_and(|tunnel| {
                 let mut matching = Claim::matching(&tunnel).into_iter();

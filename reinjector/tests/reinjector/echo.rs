@@ -179,7 +179,8 @@ fn a_silent_host_is_named_and_served_at_its_prefix_rate_until_it_answers() {
     assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::Silent)]);
     let before = path.delivered;
     path.run_for(millis(50));
-    assert!((499..=501).contains(&(path.delivered - before)), "{}", path.delivered - before);
+    let sent = path.delivered - before;
+    assert!((499..=501).contains(&sent), "{sent}");
 
     path.answers = |_| true;
     path.run_for(millis(300));

@@ -70,6 +70,10 @@ pub(super) fn describe(
         "drain",
         format!("feedback {feedback}, at up to {rate}, holding for up to {max_hold:?}"),
     ));
+    if feedback == Feedback::Echo {
+        rows.push(("", settings.echo.describe(served.len())));
+        rows.extend(served.iter().map(|port| ("", marker_sources(settings, port))));
+    }
     rows.extend(steering(settings).map(|text| ("", text)));
     let trust = || "anyone: the node trusts the link. To limit that, pass --allow-from".into();
     rows.push(("from", networks(&settings.allow_from).unwrap_or_else(trust)));
@@ -112,6 +116,17 @@ fn networks(prefixes: &[Prefix]) -> Option<String> {
         }
         many => Some(format!("{many} networks")),
     }
+}
+
+fn marker_sources(settings: &Settings, port: &Served) -> String {
+    let (given, own) = (settings.echo.sources(), port.marker_sources(settings));
+    let [ipv4, ipv6] = [(true, "IPv4"), (false, "IPv6")].map(|(is_ipv4, family)| {
+        let source = given.of_family(is_ipv4).or(own.of_family(is_ipv4));
+        source.map_or(format!("no {family} address, so {family} gets no window"), |it| {
+            format!("markers from {it}")
+        })
+    });
+    format!("{}: {ipv4}; {ipv6}", port.now.name)
 }
 
 fn steering(settings: &Settings) -> impl Iterator<Item = String> {

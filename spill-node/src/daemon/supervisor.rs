@@ -20,6 +20,7 @@ use async_executor::LocalExecutor;
 use async_io::{Async, Timer};
 use async_signal::{Signal, Signals};
 use futures_lite::{FutureExt, StreamExt, future};
+use reinjector::Feedback;
 use rustix::io::Errno;
 use spillway::host::Host;
 use spillway::port::{Attachment, Mode};
@@ -265,7 +266,10 @@ impl Supervisor {
 
     pub fn read_host(&mut self, allow_from: &[Prefix]) -> Result<()> {
         // What was on its way when an anycast address was withdrawn is still the node's.
-        let host = Host::read_with(&self.settings.anycast)?.allowing(allow_from);
+        let own = [&self.settings.anycast[..], &self.settings.echo.marker_source].concat();
+        let steered = self.served.iter().filter(|_| self.settings.feedback == Feedback::Echo);
+        let host =
+            Host::read_with(&own)?.allowing(allow_from).steered_to(steered.map(|it| it.now.mac));
         self.attachment.set_host(&host).map(|()| self.host = Arc::new(host))
     }
 

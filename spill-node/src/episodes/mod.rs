@@ -73,6 +73,12 @@ pub struct Episode {
     pub bounces: u64,
     /// How long it could not send: for PFC, `pause`, no carrier or a full transmit ring.
     pub paused_ms: f64,
+    /// Under echo, how long its packets waited for a full window.
+    pub blocked_ms: f64,
+    /// Under echo, the longest round trip of a marker that was answered.
+    pub longest_round_trip_ms: f64,
+    /// Under echo, the markers that had no reply by the time that a later one had.
+    pub markers_lost: u64,
     /// Its drops, by reason.
     pub dropped: BTreeMap<String, u64>,
     /// Up to eight flows that brought the most, the largest first.
@@ -194,6 +200,9 @@ impl Episode {
             longest_hold_ms: millis(episode.longest_hold),
             bounces: episode.bounces,
             paused_ms: millis(episode.paused),
+            blocked_ms: millis(episode.blocked),
+            longest_round_trip_ms: millis(episode.longest_round_trip),
+            markers_lost: episode.markers_lost,
             dropped: dropped.map(|(name, count)| (name.into(), count)).into(),
             flows: episode.flows.iter().flatten().map(share).collect(),
             unlisted_flow_max_bytes: episode.unlisted_at_most,

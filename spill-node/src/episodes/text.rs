@@ -37,8 +37,14 @@ impl fmt::Display for Episodes {
 impl fmt::Display for Episode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { start, iface, destination, packets, bounces, .. } = self;
-        let [length, hold, paused] = [self.length_ms, self.longest_hold_ms, self.paused_ms]
-            .map(|ms| time((ms * 1e3).round() as u64));
+        let [length, hold, paused, blocked, round_trip] = [
+            self.length_ms,
+            self.longest_hold_ms,
+            self.paused_ms,
+            self.blocked_ms,
+            self.longest_round_trip_ms,
+        ]
+        .map(|ms| time((ms * 1e3).round() as u64));
         let [bytes, peak] = [self.bytes, self.peak_bytes].map(ByteCount);
         let dscp = self.dscp.map(|dscp| format!(", DSCP {dscp}")).unwrap_or_default();
         let so_far = if self.ongoing { " so far" } else { "" };
@@ -46,6 +52,13 @@ impl fmt::Display for Episode {
         writeln!(f, "{start}  {destination}{dscp}, by {iface}, for {length}{so_far}{partial}")?;
         writeln!(f, "  took {packets} packets, {bytes}; peak {peak}; longest hold {hold}")?;
         writeln!(f, "  bounces {bounces}; paused {paused}; dropped: {}", list(&self.dropped))?;
+        if self.blocked_ms + self.longest_round_trip_ms > 0.0 {
+            let lost = self.markers_lost;
+            writeln!(
+                f,
+                "  blocked {blocked}; longest round trip {round_trip}; markers lost {lost}"
+            )?;
+        }
         let percent = |bytes: u64| 100.0 * bytes as f64 / self.bytes.max(1) as f64;
         // A flow that is more doubt than fact would only mislead.
         let (clear, vague): (Vec<_>, Vec<_>) =

@@ -1,6 +1,6 @@
 //! Every metric. No label takes its values from traffic, so the number of series is fixed at the start.
 
-use crate::{AnycastStatus, PortStatus, Status, WorkerStatus};
+use crate::{AnycastStatus, EchoStatus, HoldTimes, PortStatus, Status, WorkerStatus};
 use prometheus::proto::MetricType;
 use std::collections::BTreeMap;
 
@@ -15,13 +15,13 @@ type Series = Vec<(Vec<String>, f64)>;
 pub(crate) enum Values {
     One(fn(&Status) -> f64),
     By(&'static [&'static str], fn(&Status) -> Series),
-    HoldTimes,
+    Times(fn(&Status) -> Option<&HoldTimes>),
 }
 
 impl Metric {
     pub fn kind(&self) -> MetricType {
         match self.values {
-            Values::HoldTimes => MetricType::HISTOGRAM,
+            Values::Times(_) => MetricType::HISTOGRAM,
             _ if self.name.ends_with("_total") => MetricType::COUNTER,
             _ => MetricType::GAUGE,
         }
@@ -108,8 +108,53 @@ pub(crate) const ALL: &[Metric] = &[
     Metric {
         name: "spillway_hold_time_seconds",
         help: "From a packet's first arrival to each of its departures.",
-        values: Values::HoldTimes,
+        values: Values::Times(|it| Some(&it.hold_time_us)),
     },
+    by(
+        "spillway_echo_pings_total",
+        &["kind"],
+        "Under echo, pings by kind: marker, probe or unsent.",
+        |it| echo(it, |it| [("marker", it.markers), ("probe", it.probes), ("unsent", it.unsent)]),
+    ),
+    by(
+        "spillway_echo_replies_total",
+        &["outcome"],
+        "Their replies: heeded, stale or forged.",
+        |it| {
+            echo(it, |it| {
+                [("heeded", it.replies), ("stale", it.stale_replies), ("forged", it.forged_replies)]
+            })
+        },
+    ),
+    by(
+        "spillway_echo_markers_lost_total",
+        &[],
+        "Markers that had no reply by the time that a later one had.",
+        |it| of_echo(it, |it| it.markers_lost as f64),
+    ),
+    Metric {
+        name: "spillway_echo_round_trip_seconds",
+        help: "From sending a marker to its reply.",
+        values: Values::Times(|it| it.echo.as_ref().map(|it| &it.round_trip_us)),
+    },
+    by(
+        "spillway_echo_blocked_seconds_total",
+        &[],
+        "Time for which packets waited for a window, added up over the destinations.",
+        |it| of_echo(it, |it| it.blocked_s),
+    ),
+    by(
+        "spillway_echo_window_limited_seconds_total",
+        &[],
+        "The part of that time in which the path had no queue.",
+        |it| of_echo(it, |it| it.window_limited_s),
+    ),
+    by(
+        "spillway_echo_silent_destinations",
+        &[],
+        "Destinations that answer no ping, and so have no window.",
+        |it| of_echo(it, |it| it.silent_count as f64),
+    ),
     one("spillway_max_hold_seconds", "The --max-hold in force.", |it| it.max_hold_s),
     one(
         "spillway_rate_limit_bytes_per_second",
@@ -190,6 +235,21 @@ pub(crate) const ALL: &[Metric] = &[
 
 fn named(counts: &BTreeMap<String, u64>) -> Series {
     counts.iter().map(|(name, count)| (vec![name.clone()], *count as f64)).collect()
+}
+
+/// One series under echo, and none in other modes.
+fn of_echo(status: &Status, value: fn(&EchoStatus) -> f64) -> Series {
+    status.echo.iter().map(|echo| (vec![], value(echo))).collect()
+}
+
+/// The same for counts by one label.
+fn echo(status: &Status, counts: fn(&EchoStatus) -> [(&'static str, u64); 3]) -> Series {
+    status
+        .echo
+        .iter()
+        .flat_map(counts)
+        .map(|(name, count)| (vec![name.into()], count as f64))
+        .collect()
 }
 
 fn workers(status: &Status, value: fn(&WorkerStatus) -> f64) -> Series {

@@ -6,7 +6,7 @@ mod http;
 pub(crate) use catalogue::{ALL, Metric};
 pub(crate) use http::Endpoint;
 
-use crate::Status;
+use crate::{HoldTimes, Status};
 use catalogue::Values;
 use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, MetricFamily};
@@ -24,7 +24,7 @@ fn render(status: &Status) -> String {
                 .iter()
                 .map(|(labels, value)| sample(metric, labels, *value))
                 .collect(),
-            Values::HoldTimes => vec![hold_times(status)],
+            Values::Times(times) => times(status).map(histogram).into_iter().collect(),
         });
         family
     };
@@ -50,7 +50,7 @@ fn sample(metric: &Metric, labels: &[String], value: f64) -> proto::Metric {
     sample
 }
 
-fn hold_times(Status { hold_time_us: times, .. }: &Status) -> proto::Metric {
+fn histogram(times: &HoldTimes) -> proto::Metric {
     let bucket = |&(micros, count): &(u64, u64)| {
         let mut bucket = proto::Bucket::default();
         bucket.set_upper_bound(micros as f64 / 1e6);

@@ -60,12 +60,32 @@ impl EchoFlags {
         MarkerSources::among(self.marker_source.iter().copied())
     }
 
+    /// The windows, for the start-up log of a node of this many `ports`.
+    pub fn describe(&self, ports: usize) -> String {
+        let networks = self.window.iter().filter(|it| it.0.is_some()).count();
+        let others = match networks {
+            0 => String::new(),
+            _ => format!(" (networks with their own: {networks})"),
+        };
+        let shared = match self.sharers(ports) {
+            1 => String::new(),
+            sharers => format!(", shared by {sharers} ports"),
+        };
+        format!("a window of {} for each host{others}{shared}", self.plain_window())
+    }
+
+    fn plain_window(&self) -> ByteCount {
+        self.window.iter().find(|it| it.0.is_none()).map_or(Config::DEFAULT_WINDOW, |it| it.1)
+    }
+
+    fn sharers(&self, ports: usize) -> u64 {
+        self.shared_by.map_or(ports as u64, u64::from)
+    }
+
     /// Gives `config` one port's share of each window, in a node of this many `ports`.
     pub fn apply(&self, ports: usize, config: &mut Config) {
-        let sharers = self.shared_by.map_or(ports as u64, u64::from);
-        let share = |window: ByteCount| ByteCount(window.0 / sharers);
-        let plain = self.window.iter().find(|it| it.0.is_none());
-        config.window = share(plain.map_or(Config::DEFAULT_WINDOW, |it| it.1));
+        let share = |window: ByteCount| ByteCount(window.0 / self.sharers(ports));
+        config.window = share(self.plain_window());
         config.prefix_windows =
             self.window.iter().filter_map(|it| Some((it.0?, share(it.1)))).collect();
     }

@@ -20,7 +20,6 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "gateway",
     "grant_timeout",
     "mark_tunnel",
-    "marker_source",
     "max_hold",
     "max_quiet",
     "no_shed",

@@ -43,6 +43,15 @@ fn a_mistake_gets_its_line_its_cause_and_its_fix() {
         ("max_hold = '1s'\nmax-hold = '2s'", "line 4: `max_hold` is set twice"),
         ("config = 'other.toml'", "line 3: there is no key `config`"),
         ("remark = ['26=10', '10=3']", "clashes"),
+        ("window = 48", "a window of 48 B holds no packet"),
+        ("window = ['1MB', '2MB']", "gives all hosts two sizes"),
+        ("window = ['198.18.2.0/24=1MB', '198.18.2.7/24=2MB']", "gives 198.18.2.0/24 two sizes"),
+        ("marker_source = 'fe80::1'", "no receiver could answer"),
+        ("marker_source = ['198.18.3.1', '198.18.3.2']", "its family's second"),
+        (
+            "marker_source = '198.18.3.1'\nanycast = '198.18.3.1'",
+            "other nodes would get its replies",
+        ),
         ("allow_from = []", "would allow everything"),
         ("iface = ['eth2', 'eth3:eth2']", "eth2 is named twice"),
         ("anycast = '224.0.0.1'", "cannot be routed to"),
@@ -53,6 +62,17 @@ fn a_mistake_gets_its_line_its_cause_and_its_fix() {
             .to_string();
         assert!(error.contains(expected) && error.contains("fix: "), "{error}");
     }
+}
+
+#[test]
+fn ports_share_each_window_and_a_prefixs_own_leaves_the_default_to_the_rest() {
+    let windows = |flags: &[&str]| {
+        let flags = [flags, &["--iface=eth2:eth3", "--window=198.18.2.7/24=1MB"]].concat();
+        let config = Recipe::from_flags(flags).unwrap().settings().unwrap().tuning().config;
+        (config.window.0, config.prefix_windows[0].1.0)
+    };
+    assert_eq!(windows(&[]), (256 << 10, 500_000));
+    assert_eq!(windows(&["--shared-by=4", "--window=80KB"]), (20_000, 250_000));
 }
 
 #[test]

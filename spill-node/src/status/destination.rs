@@ -23,11 +23,17 @@ pub struct Destination {
     pub waited_us: u64,
     /// What its episode has brought, if one is under way.
     pub episode_bytes: u64,
-    /// `idle`, `quiet`, `probing`, `ramping`, `credit`, `no_credit`, `marks`, `cnp`, `pfc`,
+    /// `idle`, `quiet`, `probing`, `ramping`, `credit`, `no_credit`, `window_full`, `silent`, `marks`, `cnp`, `pfc`,
     /// `limited`, `open`, `shedding`, `paused` or `no_carrier`.
     pub state: String,
     /// The rate that it is ramping at, or limited to.
     pub rate_bps: Option<u64>,
+    /// Under echo, the most frame bytes that may be under way.
+    pub window_bytes: Option<u64>,
+    /// Under echo, the frame bytes that have been sent and are not yet confirmed.
+    pub under_way_bytes: Option<u64>,
+    /// Under echo, the smoothed round trip of its markers.
+    pub round_trip_us: Option<u64>,
 }
 
 impl Destination {
@@ -53,6 +59,8 @@ impl Destination {
             Drain::Pfc => ("pfc", None),
             Drain::NoCredit => ("no_credit", None),
             Drain::Credit => ("credit", None),
+            Drain::WindowFull => ("window_full", None),
+            Drain::Silent => ("silent", None),
             Drain::Quiet => ("quiet", None),
             Drain::Probing => ("probing", None),
             Drain::Marks => ("marks", None),
@@ -70,6 +78,9 @@ impl Destination {
             episode_bytes: view.episode_bytes,
             state: state.into(),
             rate_bps: rate.map(|rate| rate.bps()),
+            window_bytes: view.window.map(|it| it.bytes),
+            under_way_bytes: view.window.map(|it| it.under_way),
+            round_trip_us: view.window.and_then(|it| it.round_trip).map(|it| it.as_micros() as u64),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Watch;
 use crate::status::text::time;
-use crate::{Destination, Status};
+use crate::{Destination, EchoStatus, Status};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -80,8 +80,8 @@ impl Screen<'_> {
 
         let count = |kind: &String| watch.rate(|it| it.feedback.get(kind).copied().unwrap_or(0));
         let heard = status.feedback.keys().filter(|kind| count(kind) > 0.0);
-        let heard =
-            Vec::from_iter(heard.map(|kind| format!("{kind} {}/s", scaled(count(kind)).trim())));
+        let heard = heard.map(|kind| format!("{kind} {}/s", scaled(count(kind)).trim()));
+        let heard = Vec::from_iter(self.markers().into_iter().chain(heard));
         let heard = if heard.is_empty() { "none".into() } else { heard.join(", ") };
         Line::from(format!("feedback  {heard}")).render(bounces, buffer);
 
@@ -98,6 +98,26 @@ impl Screen<'_> {
         let loads =
             Vec::from_iter((0..status.workers).map(|i| format!("{:.0}%", busy(i).min(100.0))));
         Line::from(format!("workers   {} busy", loads.join(" "))).render(workers, buffer);
+    }
+
+    /// What markers have shown between the two looks, under echo.
+    fn markers(&self) -> Option<String> {
+        self.0.now.echo.as_ref()?;
+        let rate =
+            |count: fn(&EchoStatus) -> u64| self.0.rate(|it| it.echo.as_ref().map_or(0, count));
+        let [sent, lost] = [rate(|it| it.markers), rate(|it| it.markers_lost)].map(scaled);
+        let round_trip = match rate(|it| it.round_trip_us.count) {
+            0.0 => String::new(),
+            replies => {
+                format!(", round trip {}", time((rate(|it| it.round_trip_us.sum) / replies) as u64))
+            }
+        };
+        let blocked = time(rate(|it| (it.blocked_s * 1e6) as u64) as u64);
+        Some(format!(
+            "markers {}/s, lost {}/s{round_trip}, blocked {blocked}/s",
+            sent.trim(),
+            lost.trim()
+        ))
     }
 
     /// How the departures between the two looks were spread.
@@ -151,7 +171,8 @@ impl Screen<'_> {
         };
         let row = |it: &Destination| {
             let rate = it.rate_bps.map(|bps| format!(" at {}", bits(bps))).unwrap_or_default();
-            let state = Line::from(format!(" {}{rate}", it.state.replace('_', " ")));
+            let trip = it.round_trip_us.map(|us| format!(", RTT {}", time(us))).unwrap_or_default();
+            let state = Line::from(format!(" {}{rate}{trip}", it.state.replace('_', " ")));
             Row::new([
                 name(it).into(),
                 right(it.dscp.map(|dscp| dscp.to_string()).unwrap_or_default()),

@@ -91,6 +91,7 @@ impl Program {
         let addresses = host.addresses.iter().map(|(address, classes)| (address.0, *classes));
         self.replace("claims", claims.collect())?;
         self.replace("addresses", addresses.collect())?;
+        self.replace("steered", host.steered_to.iter().map(|mac| (mac.0, 0)).collect())?;
         self.set_sources(if host.sources.is_empty() { &[Source::ANY] } else { &host.sources })
             .map_err(|error| {
                 Error::new(errno(&error)).within("cannot give the XDP program its sources")

@@ -13,6 +13,7 @@
 enum ether_type { IPV4 = 0x0800, ARP = 0x0806, IPV6 = 0x86dd, PAUSE = 0x8808 };
 enum tag_type { VLAN = 0x8100, QINQ = 0x88a8, OLD_QINQ = 0x9100 };
 enum protocol { HOP_BY_HOP = 0, IN_4 = 4, UDP = 17, IN_6 = 41, FRAGMENT = 44, GRE = 47, OPTS = 60 };
+enum icmp { ICMP = 1, ICMP_REPLY = 0, ICMPV6 = 58, ICMPV6_REPLY = 129 };
 enum udp_port { VXLAN_PORT = 4789, ROCE_PORT = 4791, CREDIT_PORT = 14791 };
 enum gre_flag { HAS_CHECKSUM = 0x80, HAS_KEY = 0x20, HAS_SEQUENCE = 0x10 };
 enum gre_type { ERSPAN_3 = 0x22eb, ETHERNET = 0x6558, ERSPAN_1_OR_2 = 0x88be };
@@ -28,6 +29,10 @@ enum { ROOM_FOR_HEADERS = 512 };
 // IPv4 is mapped into IPv6.
 struct address {
     __u8 bytes[16];
+};
+
+struct mac {
+    __u8 bytes[6];
 };
 
 // The packets that one of the host's tunnel devices takes.
@@ -55,6 +60,8 @@ struct map sockets SECTION("maps") = {BPF_MAP_TYPE_XSKMAP, 4, 4, 1, 0};
 // The host's addresses, each with the classes of the tunnel devices that listen on it.
 struct map addresses SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct address), 4, 16384, 0};
 struct map claims SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct claim), 4, 16384, 0};
+// Under `--feedback echo`, the MACs that switches steer to. It is empty in every other mode.
+struct map steered SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct mac), 4, 64, 0};
 
 // The networks that may deflect and grant. With no list, one entry matches everything.
 struct map sources SECTION("maps") = {BPF_MAP_TYPE_LPM_TRIE, sizeof(struct source), 4, 4096,
@@ -76,6 +83,8 @@ struct packet {
     __u8 *copy;
     __u32 offset;
     struct address source, destination;
+    struct mac to;
+    // FRAGMENT for a fragment after the first, which has no header of its protocol.
     __u8 protocol;
 };
 
@@ -100,6 +109,7 @@ INLINE __u32 be32(const __u8 *at) { return be16(at) << 16 | be16(at + 2); }
 INLINE bool read_ethernet(struct packet *p, __u32 *type) {
     if (!has(p, 14))
         return false;
+    __builtin_memcpy(&p->to, p->at, sizeof(p->to));
     *type = be16(p->at + 12);
     skip(p, 14);
 #pragma unroll
@@ -117,9 +127,9 @@ INLINE bool read_ipv4(struct packet *p) {
         return false;
     __u32 len = (p->at[0] & 0x0f) * 4;
     bool is_later_fragment = be16(p->at + 6) & 0x1fff;
-    if (len < 20 || is_later_fragment)
+    if (len < 20)
         return false;
-    p->protocol = p->at[9];
+    p->protocol = is_later_fragment ? FRAGMENT : p->at[9];
     p->source.bytes[10] = p->source.bytes[11] = 0xff;
     p->destination = p->source;
     __builtin_memcpy(p->source.bytes + 12, p->at + 12, 4);
@@ -140,8 +150,10 @@ INLINE bool read_ipv6(struct packet *p) {
         bool is_fragment = p->protocol == FRAGMENT;
         if (p->protocol != HOP_BY_HOP && p->protocol != OPTS && !is_fragment)
             break;
-        if (!has(p, 8) || (is_fragment && be16(p->at + 2) >> 3))
+        if (!has(p, 8))
             return false;
+        if (is_fragment && be16(p->at + 2) >> 3)
+            break;
         p->protocol = p->at[0];
         skip(p, is_fragment ? 8 : 8 + 8 * p->at[1]);
     }
@@ -201,11 +213,23 @@ INLINE bool is_group(const struct address *address) {
     return is_ipv4 ? address->bytes[12] >= 224 : address->bytes[0] == 0xff;
 }
 
-INLINE bool is_for_node(struct packet *p) {
-    struct address destination = p->destination;
-    const __u32 *classes = lookup(&addresses, &destination);
+INLINE bool is_steered(const struct packet *p) {
+    struct mac to = p->to;
+    return lookup(&steered, &to);
+}
+
+// An echo reply whose data starts with "Spillway". The node checks the cookie that follows.
+INLINE bool is_marker_reply(struct packet *p) {
+    if ((p->protocol != ICMP && p->protocol != ICMPV6) || !has(p, 16))
+        return false;
+    return p->at[0] == (p->protocol == ICMP ? ICMP_REPLY : ICMPV6_REPLY) &&
+           be32(p->at + 8) == 0x5370696c && be32(p->at + 12) == 0x6c776179;
+}
+
+// `classes` is null unless the destination is one of the host's addresses.
+INLINE bool is_for_node(struct packet *p, const __u32 *classes) {
     if (!classes)
-        return is_udp_to(p, ROCE_PORT);
+        return is_udp_to(p, ROCE_PORT) || is_steered(p);
     if (is_udp_to(p, CREDIT_PORT))
         return true;
     struct claim tunnel = {.remote = p->source};
@@ -245,7 +269,14 @@ INLINE int verdict(struct xdp_md *frame, __u8 *copy) {
     }
     if (!(type == IPV4 ? read_ipv4(&p) : read_ipv6(&p)))
         return XDP_PASS;
-    if (!has(&p, 0) || is_group(&p.destination) || !is_for_node(&p))
+    if (!has(&p, 0) || is_group(&p.destination))
+        return XDP_PASS;
+    struct address destination = p.destination;
+    const __u32 *classes = lookup(&addresses, &destination);
+    // Replies come from the receivers, which are not among the sources.
+    if (classes && is_marker_reply(&p) && is_steered(&p))
+        return to_socket(frame);
+    if (!is_for_node(&p, classes))
         return XDP_PASS;
     if (is_allowed(&p, type))
         return to_socket(frame);

@@ -5,9 +5,10 @@ use spill_lab::Pair;
 use spillway::host::Host;
 use spillway::pool::Cache;
 use spillway::port::{self, Intake, Io, Options};
-use spillway::units::ByteCount;
+use spillway::units::{ByteCount, Time};
 use spillway::wire::credit::{Grant, Message};
-use spillway::wire::{Address, Ethernet, Ip, Pause, Tunnel, TunnelKind, protocol};
+use spillway::wire::marker::{Marker, Signer};
+use spillway::wire::{Address, Ethernet, Ip, Mac, Pause, Tunnel, TunnelKind, echo, protocol};
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::time::Instant;
@@ -38,6 +39,13 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
         Message::Grant(Grant { queue: 1, epoch: 1, limit: 0, used: 0, wants_report: true })
             .append(source, own, &mut grant);
         seeds.push(grant);
+
+        let (destination, mut ping) = (host(ipv6, 1), Vec::new());
+        let marker =
+            Marker { destination, dscp: 26, priority: 3, count: 1, serial: 1, sent_at: Time::ZERO };
+        Signer { key: 1, port: 0, shard: 0 }.append(&marker, header, own, &mut ping);
+        let reply = echo::reply(&Ip::parse(header.ether_type, &ping[14..]).unwrap(), &ping[14..]);
+        seeds.extend([ping, cable.plain(&reply.unwrap())]);
     }
     // IPv6 with extension headers, and with IPv4 addresses mapped into it.
     let (source, own) = Pair::endpoints(true);
@@ -56,6 +64,9 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
         frame[38..54].copy_from_slice(&Address::from([198, 18, 3, 1]).0);
         seeds.push(frame);
     }
+    // Under echo the node takes more of what comes to its own MAC than of what does not.
+    let mirrored = |frame: &Vec<u8>| [&Mac([2, 0, 0, 0, 3, 9]).0, &frame[6..]].concat();
+    seeds.extend(Vec::from_iter(seeds[1..].iter().map(mirrored)));
     seeds
 }
 
@@ -74,7 +85,7 @@ fn the_xdp_program_and_the_rust_classifier_take_the_same_frames() {
             Command::new("ip").args("link add own up type vxlan id 77 dstport 4789".split(' ')),
         )?;
         let mut opened = port::open(&[interface], &options, &mut drop)?;
-        let host = Host::read()?.allowing(&options.allow_from);
+        let host = Host::read()?.allowing(&options.allow_from).steered_to([cable.pair.node.mac]);
         opened.attachment.set_host(&host).map(|()| (opened, host))
     };
     let (mut opened, host) = cable.pair.node.with_interface(open).unwrap();

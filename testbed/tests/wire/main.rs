@@ -3,6 +3,7 @@
 mod agreement;
 mod capture;
 mod doctor;
+mod echo;
 mod episodes;
 mod faults;
 mod feedback;

@@ -1,0 +1,196 @@
+//! A real node under echo, between a Linux router and a Linux receiver.
+//!
+//! ```text
+//! sender ── wan ─ router ─ rack ── receiver, 198.18.2.1
+//!                    └─ switch0 ── node, 198.18.3.1
+//! ```
+
+use crate::rig::*;
+use spill_lab::{End, Namespace, NodeProcess};
+use spill_node::{EchoStatus, Status};
+use spillway::port::PacketSocket;
+use spillway::units::Rate;
+use spillway::wire::{Address, Draft, Envelope, Ethernet, Mac, Psn};
+use std::net::UdpSocket;
+use std::os::fd::{AsFd, AsRawFd};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Instant;
+
+const PORT_RATE: Rate = Rate::from_mbps(16);
+const WAN: Mac = Mac([2, 0, 0, 0, 1, 254]);
+const ECHO: [&str; 4] = ["--feedback=echo", "--window=48KB", "--max-hold=60s", "--rate=1G"];
+
+/// The rule matches the DSCP alone, as on a switch that cannot match ports. Linux's `tos` selector
+/// knows only the low bits of a DSCP, so the class here is 4.
+const DSCP: u8 = 4;
+const ROUTER: &str = "
+    sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
+    sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.switch0.rp_filter=0
+    tc qdisc add dev rack root tbf rate 16mbit burst 10kb limit 96000
+    ip rule add iif wan tos 0x10 table 100
+    ip route add 198.18.2.0/24 via 198.18.3.1 table 100
+    ip -6 rule add iif wan tos 0x10 table 100
+    ip route add 2001:db8:2::/64 via 2001:db8:3::1 table 100
+    ip neighbour add 198.18.3.1 lladdr 02:00:00:00:03:01 dev switch0
+    ip neighbour add 2001:db8:3::1 lladdr 02:00:00:00:03:01 dev switch0";
+
+struct Site {
+    cable: Cable,
+    sender: End,
+    receiver: End,
+}
+
+fn shell(end: &End, script: &str) {
+    end.namespace.enter(|| spill_lab::output(Command::new("sh").args(["-ec", script]))).unwrap();
+}
+
+/// A host at 198.18.`network`.1, on a cable to the `router`'s port of this `name`.
+fn attach(router: &End, name: &str, network: u8) -> End {
+    let mut end = router.clone();
+    (end.namespace, end.name) = (Arc::new(Namespace::new().unwrap()), "eth0".into());
+    let namespace =
+        format!("/proc/{}/fd/{}", std::process::id(), end.namespace.as_fd().as_raw_fd());
+    let [v4, v6, mac] = [
+        format!("198.18.{network}."),
+        format!("2001:db8:{network}::"),
+        format!("02:00:00:00:0{network}"),
+    ];
+    shell(router, &format!(
+        "ip link add {name} address {mac}:fe up type veth peer eth0 address {mac}:01 netns {namespace}
+        ip address add {v4}254/24 dev {name}
+        ip address add {v6}254/64 dev {name} nodad
+        ip neighbour add {v4}1 lladdr {mac}:01 dev {name}
+        ip neighbour add {v6}1 lladdr {mac}:01 dev {name}"
+    ));
+    shell(
+        &end,
+        &format!(
+            "ip link set eth0 up
+        ip address add {v4}1/24 dev eth0
+        ip address add {v6}1/64 dev eth0 nodad
+        ip neighbour add {v6}254 lladdr {mac}:fe dev eth0
+        ip route add 198.18.0.0/15 via {v4}254
+        ip route add 2001:db8::/32 via {v6}254"
+        ),
+    );
+    end
+}
+
+impl Site {
+    /// `None` if the test must be skipped.
+    fn new(queues: u32) -> Option<Self> {
+        if spill_lab::skip_without_root()
+            || spill_lab::skip_without(&["ip", "tc", "sysctl", "ping"])
+        {
+            return None;
+        }
+        let cable = Cable::new(1500, queues);
+        let router = &cable.pair.switch;
+        let (sender, receiver) = (attach(router, "wan", 1), attach(router, "rack", 2));
+        shell(router, ROUTER);
+        shell(&cable.pair.node, "ip route add 198.18.0.0/15 via 198.18.3.254");
+        Some(Self { cable, sender, receiver })
+    }
+
+    /// Sends a burst of full packets, and checks that all arrive in order. Returns the share of the
+    /// time until the last arrived for which they kept the port busy.
+    fn burst(&self, node: &NodeProcess, ipv6: bool, count: u32) -> f64 {
+        let open = |end: &End| end.with_interface(|it| PacketSocket::open(&it)).unwrap();
+        let (sender, receiver) = (open(&self.sender), open(&self.receiver));
+        rustix::net::sockopt::set_socket_recv_buffer_size_force(&receiver, 64 << 20).unwrap();
+        // Without a listener the receiver would answer each packet with an ICMP error.
+        let _listener = self.receiver.namespace.enter(|| Ok(UdpSocket::bind("[::]:4791").unwrap()));
+        let from: Address = if ipv6 { "2001:db8:1::1" } else { "198.18.1.1" }.parse().unwrap();
+        let frame = |psn| {
+            let mut draft = Draft::new(from, host(ipv6, 1), 7, Psn::new(psn));
+            draft.traffic_class = DSCP << 2;
+            Ethernet::new(WAN, Mac([2, 0, 0, 0, 1, 1]), from.ether_type())
+                .frame(&draft.packet(&[0; 1024]))
+        };
+        let next_psn = || loop {
+            let frame = receiver.receive(PATIENCE).unwrap();
+            let frame = frame.unwrap_or_else(|| panic!("a packet is missing:\n{}", status(node)));
+            if let Ok((_, roce)) = Envelope::with_roce(&frame) {
+                break roce.psn.get();
+            }
+        };
+        let started = Instant::now();
+        for psn in 0..count {
+            sender.send(&frame(psn)).unwrap();
+            // This waits for the workers, so that no stall can overflow a receive ring.
+            if psn % 100 == 99 {
+                status(node);
+            }
+        }
+        (0..count).for_each(|psn| assert_eq!(next_psn(), psn));
+        PORT_RATE
+            .time_for(frame(0).len() as u64 * u64::from(count))
+            .div_duration_f64(started.elapsed())
+    }
+}
+
+fn echo(status: &Status) -> &EchoStatus {
+    status.echo.as_ref().unwrap()
+}
+
+fn a_burst_arrives_in_order(ipv6: bool, flags: &[&str]) {
+    let Some(site) = Site::new(2) else { return };
+    let node = site.cable.start(&[&ECHO, flags].concat());
+    let busy = site.burst(&node, ipv6, 1500);
+    wait_for(&node, |it| {
+        echo(it).replies + echo(it).stale_replies == echo(it).markers + echo(it).probes
+    });
+    let status = settle(&node);
+    assert_eq!((status.received, status.reinjected), (1500, 1500));
+    assert_eq!((echo(&status).markers_lost, echo(&status).forged_replies), (0, 0));
+    println!("the port was {:.1}% busy\n{status}", 100.0 * busy);
+}
+
+#[test]
+fn a_burst_of_seventeen_queuefuls_arrives_in_order() {
+    a_burst_arrives_in_order(false, &["--io=xdp", "--workers=1"]);
+}
+
+#[test]
+fn a_burst_arrives_in_order_over_ipv6_and_two_workers() {
+    a_burst_arrives_in_order(true, &["--io=xdp", "--workers=2"]);
+}
+
+#[test]
+fn a_burst_arrives_in_order_over_packet_sockets_whatever_allow_from_says_of_the_receiver() {
+    a_burst_arrives_in_order(false, &["--io=packet", "--workers=2", "--allow-from=198.18.1.0/24"]);
+}
+
+#[test]
+fn the_hosts_own_pings_and_other_steered_traffic_get_through() {
+    let Some(site) = Site::new(1) else { return };
+    let node = site.cable.start(&[&ECHO[..], &["--io=xdp"]].concat());
+    shell(&site.cable.pair.node, "ping -c1 -W20 198.18.2.1; ping -c1 -W20 2001:db8:3::254");
+    assert_eq!(status(&node).received, 0);
+    // Each of these is two fragments.
+    shell(
+        &site.sender,
+        "for to in 198.18.2.1 2001:db8:2::1; do ping -c1 -W20 -Q0x10 -s2000 $to; done",
+    );
+    let status = settle(&node);
+    assert_eq!((echo(&status).other_packets, status.reinjected), (4, 4), "{status}");
+}
+
+#[test]
+fn a_receiver_that_ignores_pings_gets_its_packets_and_is_named_until_it_answers() {
+    let Some(site) = Site::new(1) else { return };
+    shell(&site.receiver, "sysctl -qw net.ipv4.icmp_echo_ignore_all=1");
+    let node = site.cable.start(&ECHO);
+    // That is more than the window, and less than the router's queue.
+    site.burst(&node, false, 70);
+    let status = settle(&node);
+    assert_eq!(echo(&status).silent, ["198.18.2.1"]);
+    assert!(status.warnings.iter().any(|it| it.contains("pings to 198.18.2.1 get no reply")));
+
+    shell(&site.receiver, "sysctl -qw net.ipv4.icmp_echo_ignore_all=0");
+    wait_for(&node, |status| {
+        site.burst(&node, false, 1);
+        echo(status).silent.is_empty()
+    });
+}
