@@ -87,20 +87,23 @@ fn check_failover(failover: &Failover, document: &Document) -> Result<()> {
 
 fn check_steer(steer: &Steer, config: &Config, document: &Document) -> Result<()> {
     on_link(&steer.nodes, config, document)?;
+    let stray = steer.rules.iter().find(|it| !steer.nodes.get_ref().contains(it.node.get_ref()));
     let (span, cause, fix) = if config.deflect.is_some() {
         (
             steer.nodes.span(),
             "a switch cannot both steer and deflect",
             "remove [steer] or [deflect]",
         )
-    } else if steer.tunnel.get_ref().max_id() == 0 {
+    } else if let Some(rule) = stray {
+        (rule.node.span(), "this rule's node is not one of `nodes`", "correct it, or add it there")
+    } else if steer.mirror && steer.tunnel.get_ref().max_id() == 0 {
         let fix = "use gre, gretap, erspan2, erspan3 or vxlan";
         (
             steer.tunnel.span(),
             "this tunnel has no key by which a node could know a mirrored copy",
             fix,
         )
-    } else if config.ports.iter().all(|port| port.buffer <= steer.mark_above) {
+    } else if steer.mirror && config.ports.iter().all(|port| port.buffer <= steer.mark_above) {
         (
             steer.nodes.span(),
             "no queue can grow to `mark_above`",

@@ -218,6 +218,34 @@ pub struct Steer {
     pub tunnel: Spanned<TunnelKind>,
     /// A node's packet that joins a longer queue than this is marked, and mirrored to that node.
     pub mark_above: ByteCount,
+    /// Whether the switch does that. Without it, it only routes.
+    pub mirror: bool,
+    /// The networks whose packets are steered. With none, every sender's are.
+    pub from: Vec<Prefix>,
+    /// The destinations that are steered, and through which node. With none, every destination is,
+    /// and a hash of its address picks the node.
+    #[serde(rename = "rule")]
+    pub rules: Vec<SteerRule>,
+}
+
+/// A policy route through one node.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SteerRule {
+    /// The receivers that it applies to.
+    pub to: Prefix,
+    /// The senders that it applies to, if not all.
+    pub from: Option<Prefix>,
+    /// One of [`Steer::nodes`].
+    pub node: Spanned<Address>,
+}
+
+impl SteerRule {
+    /// A route through `node` for what goes to `to`.
+    pub fn new(to: Prefix, from: Option<Prefix>, node: Address) -> Self {
+        Self { to, from, node: unplaced(node) }
+    }
 }
 
 impl Steer {
@@ -228,7 +256,8 @@ impl Steer {
 impl Default for Steer {
     fn default() -> Self {
         let Deflect { nodes, tunnel, .. } = Deflect::default();
-        Self { nodes, tunnel, mark_above: ByteCount(50_000) }
+        let (from, rules) = Default::default();
+        Self { nodes, tunnel, mark_above: ByteCount(50_000), mirror: true, from, rules }
     }
 }
 

@@ -1,22 +1,34 @@
-//! What a stock switch can do for a node: route a whole class through it, and mirror to it the
-//! packets that a filling queue marks.
+//! What a stock switch can do for a node: route a whole class through it by policy, and mirror to
+//! it the packets that a filling queue marks.
 
 use crate::Forwarder;
 use crate::config::{Config, Steer};
 use crate::routes::Hop;
+use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use spillway::pool::Cache;
 use spillway::units::Time;
-use spillway::wire::{Address, Ethernet, Mac, Tunnel};
+use spillway::wire::{Address, Ethernet, Ip, Mac, Prefix, PrefixMap, Tunnel};
 use std::hash::BuildHasher;
 
 /// How much of a marked packet is mirrored, from its IP header on.
 const MIRROR_LEN: usize = 128;
 
 pub(crate) struct Steering {
+    pub mirrors: bool,
     pub mark_above: u64,
     /// Each node's port, and the tunnel that takes mirrored packets there.
     nodes: Vec<(usize, Tunnel)>,
+    /// The senders that are steered, if not all are.
+    senders: Option<PrefixMap<()>>,
+    /// By destination. Without any, a hash picks the node.
+    rules: Option<PrefixMap<Rules>>,
+}
+
+/// The rules for one destination, as the ways to their nodes.
+struct Rules {
+    by_sender: PrefixMap<Hop>,
+    otherwise: Option<Hop>,
 }
 
 impl Steering {
@@ -26,17 +38,52 @@ impl Steering {
             let (port, source) = config.port_toward(destination)?;
             Some((port, Tunnel { kind, id: Steer::MARK_TUNNEL, source, destination }))
         };
-        let nodes = settings.nodes.get_ref().iter().filter_map(node).collect();
-        Self { mark_above: settings.mark_above.0, nodes }
+        let senders = settings.from.iter().map(|&network| (network, ()));
+        Self {
+            mirrors: settings.mirror,
+            mark_above: settings.mark_above.0,
+            nodes: settings.nodes.get_ref().iter().filter_map(node).collect(),
+            senders: (!settings.from.is_empty()).then(|| senders.collect()),
+            rules: (!settings.rules.is_empty()).then(|| Rules::by_destination(config, settings)),
+        }
     }
 
-    /// The way to the node for `destination`. One node gets all of its packets, and so can pace them.
-    pub fn hop(&self, destination: Address) -> Option<Hop> {
+    /// The way to the node for a packet of a steered class, unless the policy leaves it alone.
+    pub fn hop(&self, ip: &Ip) -> Option<Hop> {
+        if let Some(senders) = &self.senders {
+            senders.find(ip.source)?;
+        }
+        let Some(rules) = &self.rules else { return self.hashed_hop(ip.destination) };
+        let (_, rules) = rules.find(ip.destination)?;
+        rules.by_sender.find(ip.source).map(|(_, hop)| *hop).or(rules.otherwise)
+    }
+
+    /// One node gets all of a destination's packets, and so can pace them.
+    fn hashed_hop(&self, destination: Address) -> Option<Hop> {
         let weight = |(_, to): &&(usize, Tunnel)| {
             FixedState::default().hash_one((destination, to.destination))
         };
         let (port, tunnel) = self.nodes.iter().max_by_key(weight)?;
         Some(Hop { port: *port, gateway: Some(tunnel.destination) })
+    }
+}
+
+impl Rules {
+    fn by_destination(config: &Config, settings: &Steer) -> PrefixMap<Self> {
+        let mut grouped = HashMap::<_, Vec<_>>::default();
+        for rule in &settings.rules {
+            let node = *rule.node.get_ref();
+            let hop = config.port_toward(node).map(|(port, _)| Hop { port, gateway: Some(node) });
+            grouped.entry(rule.to.network()).or_default().extend(hop.map(|hop| (rule.from, hop)));
+        }
+        grouped.into_iter().map(|(to, rules)| (to, Self::new(&rules))).collect()
+    }
+
+    fn new(rules: &[(Option<Prefix>, Hop)]) -> Self {
+        Self {
+            by_sender: rules.iter().filter_map(|&(from, hop)| Some((from?, hop))).collect(),
+            otherwise: rules.iter().rfind(|(from, _)| from.is_none()).map(|(_, hop)| *hop),
+        }
     }
 }
 

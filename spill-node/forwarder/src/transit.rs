@@ -21,7 +21,7 @@ pub(crate) struct Transit {
     pub class: Class,
     /// Its Ethernet header toward `hop`.
     pub header: Ethernet,
-    /// The node that it was steered through: its port, and the tunnel for mirrored copies.
+    /// The node that it was steered through, if marks are mirrored: its port, and their tunnel.
     pub paced_by: Option<(usize, Tunnel)>,
 }
 
@@ -85,10 +85,11 @@ impl Forwarder {
         // The DSCP goes in too, so that a flow has one queue and one account.
         let flow = ip.flow_hash(head, u64::from(self.config.seed) << 8 | u64::from(ip.dscp()));
         let away = self.deflector.as_ref().filter(|_| class.deflect).and_then(|it| it.away(flow));
-        let paced_by = self.steering_node(ingress, ethernet.source);
-        let steering = self.steering.as_ref().filter(|_| class.deflect && paced_by.is_none());
+        let steered_by = self.steering_node(ingress, ethernet.source);
+        let steering = self.steering.as_ref().filter(|_| class.deflect && steered_by.is_none());
+        let paced_by = steered_by.filter(|_| self.steering.as_ref().is_some_and(|it| it.mirrors));
         let detour = away.map(|it| it.hop).filter(|hop| self.still_leads_to(*hop, ip.destination));
-        let fixed = detour.or_else(|| steering?.hop(ip.destination));
+        let fixed = detour.or_else(|| steering?.hop(&ip));
         let hop = match fixed.or_else(|| self.choose(now, &ip, head, flow)) {
             _ if ip.ttl <= 1 => return self.discard(packet, DropReason::TtlExpired, cache),
             None => return self.discard(packet, DropReason::NoRoute, cache),

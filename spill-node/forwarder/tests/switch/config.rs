@@ -14,6 +14,10 @@ fn a_mistake_is_reported_with_its_line_and_its_fix() {
         ("[[port]]\naddresses = []\niface = \"p1\"".into(), "one [[port]]"),
         ("[deflect]\nnodes = [\"198.18.2.2\"]".into(), "deflect = true"),
         (format!("{deflect}tunnel = \"ipip\""), "credit = \"off\""),
+        (
+            "[steer]\nnodes = [\"198.18.2.2\"]\nrule = [{ to = \"198.18.1.0/24\", node = \"198.18.3.2\" }]".into(),
+            "or add it there",
+        ),
         (format!("{deflect}detuor = false"), "did you mean `detour`?"),
     ] {
         let text = config("", &tables);

@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 use forwarder::config::Steer;
-use spillway::wire::{Envelope, Ip, ether_type};
+use spillway::wire::{Draft, Envelope, Ip, Psn, ether_type};
 
 const STEER: &str =
     "[[class]]\ndscp = 26\ndeflect = true\n[steer]\nnodes = [\"198.18.2.2\"]\nmark_above = 2500\n";
@@ -44,4 +44,39 @@ fn a_packet_that_finds_no_room_is_mirrored_too() {
     (0..20).for_each(|psn| rig.receive(NODES[0], &to_receiver(1, psn)));
     let mirrored = rig.left.iter().filter(|it| it.port == NODES[0]).count();
     assert_eq!((rig.dropped("buffer_full"), mirrored), (9, 16));
+}
+
+#[test]
+fn without_mirroring_a_full_queue_neither_marks_nor_tells_the_node() {
+    let mut rig = Rig::new(&config("", &format!("{STEER}mirror = false")));
+    (0..20).for_each(|psn| rig.receive(NODES[0], &to_receiver(1, psn)));
+    rig.run_for(SLOT * 20);
+    assert_eq!((rig.dropped("buffer_full"), rig.queue(RECEIVER).marked), (9, 0));
+    assert_eq!(Vec::from_iter(rig.left.iter().map(|it| it.port)), [RECEIVER; 11]);
+}
+
+#[test]
+fn rules_pick_the_node_by_receiver_and_sender_and_leave_the_rest_alone() {
+    let policy = r#"[[class]]
+        dscp = 26
+        deflect = true
+        [steer]
+        nodes = ["198.18.2.2", "198.18.3.2"]
+        from = ["198.19.0.0/16"]
+        rule = [
+          { to = "198.18.1.0/24", from = "198.19.7.0/24", node = "198.18.3.2" },
+          { to = "198.18.1.0/24", node = "198.18.2.2" },
+        ]"#;
+    for (from, to, expected) in [
+        ("198.19.1.1", RECEIVER, NODES[0]),
+        ("198.19.7.1", RECEIVER, NODES[1]),
+        ("198.18.0.2", RECEIVER, RECEIVER),
+        ("198.19.1.1", 4, 4),
+    ] {
+        let mut rig = Rig::new(&config("", policy));
+        let draft = Draft::new(from.parse().unwrap(), peer(to), 1, Psn::new(0));
+        rig.receive(SENDER, &packet(draft));
+        rig.run_for(SLOT * 2);
+        assert_eq!(Vec::from_iter(rig.left.iter().map(|it| it.port)), [expected], "{from} {to}");
+    }
 }
