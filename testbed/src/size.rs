@@ -2,7 +2,9 @@
 
 use crate::fabric::Plan;
 use crate::progress::Progress;
-use crate::scenario::{self, Changes, Edit, Kind, MAX_PORTS, Scenario, Settings};
+use crate::scenario::{
+    self, Changes, Edit, Feedback, Kind, MAX_PORTS, Scenario, Settings, Variant,
+};
 use crate::sim;
 use crate::trial::Trial;
 use clap::Args;
@@ -71,15 +73,15 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let scenario = flags.changes.load(&flags.scenario)?;
     scenario.check_has_traffic()?;
     let variants = scenario.variants(&flags.changes.overrides(), flags.variant.as_slice())?;
-    let has_nodes =
-        |settings: &&Settings| Plan::new(&scenario, settings).all(Kind::Node).count() > 0;
-    let variant = variants.iter().find(has_nodes).map(|it| it.name.clone()).ok_or_else(|| {
-        let has_any = scenario.devices().any(|(_, kind)| kind == Kind::Node);
-        Error::new("there is no node to size").fix(match has_any {
-            true => "name a variant that does not have `use_nodes = false`",
-            false => "link one to each switch that is to have some",
-        })
-    })?;
+    let has_nodes = |variant: &&Variant| Plan::new(variant).all(Kind::Node).count() > 0;
+    let variant =
+        variants.iter().find(has_nodes).map(|it| it.settings.name.clone()).ok_or_else(|| {
+            let has_any = scenario.devices().any(|(_, kind)| kind == Kind::Node);
+            Error::new("there is no node to size").fix(match has_any {
+                true => "name a variant that does not have `use_nodes = false`",
+                false => "link one to each switch that is to have some",
+            })
+        })?;
     let sizing = Search { flags, scenario, variant, progress: Progress::open_ended() }.run()?;
     spillway::report(&sizing, flags.json)
 }
@@ -107,10 +109,11 @@ impl Search<'_> {
             }
             Ok(will_do)
         })?;
-        let nodes = nodes.ok_or_else(|| hopeless(most, &last_failure))?;
+        let mode = self.with(1, AMPLE_MIB)?.settings.mode();
+        let nodes = nodes.ok_or_else(|| hopeless(most, mode, &last_failure))?;
 
-        let (scenario, settings) = self.with(nodes, AMPLE_MIB)?;
-        let plan = Plan::new(&scenario, &settings);
+        let variant = self.with(nodes, AMPLE_MIB)?;
+        let plan = Plan::new(&variant);
         sizing.nodes = plan.all(Kind::Node).count();
         let guess = ((peak / sizing.nodes as u64) >> 20).max(1);
         let least_mib = least(guess, AMPLE_MIB, |mib| Ok(is_clean(&self.worst(nodes, mib)?)))?
@@ -137,14 +140,14 @@ impl Search<'_> {
 
     /// The most nodes that every switch with any has ports for.
     fn room_for_nodes(&self) -> Result<u64> {
-        let (scenario, settings) = self.with(1, AMPLE_MIB)?;
-        let plan = Plan::new(&scenario, &settings);
+        let variant = self.with(1, AMPLE_MIB)?;
+        let plan = Plan::new(&variant);
         let devices = &plan.topology.devices;
         let room = |node: usize| MAX_PORTS + 1 - devices[devices[node].ports[0].peer].ports.len();
         Ok(plan.all(Kind::Node).map(|node| room(node) as u64).fold(MAX_NODES, u64::min))
     }
 
-    fn with(&self, nodes: u64, mib: u64) -> Result<(Scenario, Settings)> {
+    fn with(&self, nodes: u64, mib: u64) -> Result<Variant> {
         let edits = [
             Edit::new("nodes_per_switch", nodes.max(1)),
             Edit::new("use_nodes", nodes > 0),
@@ -153,21 +156,19 @@ impl Search<'_> {
         let scenario = self.scenario.edited(&edits)?;
         let mut variants = scenario
             .variants(&self.flags.changes.overrides(), std::slice::from_ref(&self.variant))?;
-        Ok((scenario, variants.remove(0)))
+        Ok(variants.remove(0))
     }
 
     /// The run that loses the most, of one for each seed.
     fn worst(&self, nodes: u64, mib: u64) -> Result<Trial> {
         self.progress.step(format!("nodes a switch: {nodes}, of {mib} MiB"));
-        let (scenario, settings) = self.with(nodes, mib)?;
-        let run = |repeat| {
-            sim::run(
-                &Plan { is_simulated: true, repeat, ..Plan::new(&scenario, &settings) },
-                &|_| {},
-            )
-        };
-        let trials: Vec<_> =
-            (0..u32::from(settings.seeds)).into_par_iter().map(run).collect::<Result<_>>()?;
+        let variant = self.with(nodes, mib)?;
+        let run =
+            |repeat| sim::run(&Plan { is_simulated: true, repeat, ..Plan::new(&variant) }, &|_| {});
+        let trials: Vec<_> = (0..u32::from(variant.settings.seeds))
+            .into_par_iter()
+            .map(run)
+            .collect::<Result<_>>()?;
         if let Some(broken) =
             trials.iter().filter(|it| is_clean(it)).find_map(|it| it.violations.first())
         {
@@ -208,13 +209,17 @@ fn least(
     Ok(Some(enough))
 }
 
-fn hopeless(nodes: u64, trial: &Trial) -> Error {
+fn hopeless(nodes: u64, mode: Feedback, trial: &Trial) -> Error {
     let reason = trial.lost_by_reason.iter().max_by_key(|(_, count)| **count);
     let (cause, fix) = match reason
         .map(|(reason, count)| (format!("{count} packets are lost to {reason}"), reason.as_str()))
     {
         None => ("flows do not finish".into(), "raise `time_limit`"),
         Some((cause, "node_expired")) => (cause, "raise `max_hold`, and `ack_timeout` with it"),
+        Some((cause, "switch_buffer_full")) if mode == Feedback::Echo => (
+            cause,
+            "lower `window` until it fits the queue, and link a node to a switch on their way",
+        ),
         Some((cause, "switch_buffer_full")) => {
             (cause, "link a node to the switch that drops them, and deflect their class")
         }
@@ -228,18 +233,20 @@ fn hopeless(nodes: u64, trial: &Trial) -> Error {
 
 /// The config file that gives a real node the flags of the simulated ones.
 fn node_config(plan: &Plan<'_>, mib: u64) -> String {
-    let Settings { max_hold, ecn, ecn_thresholds, shed, .. } = plan.settings;
+    let Settings { max_hold, ecn, ecn_thresholds, shed, window, .. } = plan.settings;
+    let mode = plan.settings.mode();
     let node = plan.all(Kind::Node).next().expect("there are nodes");
-    let rate = plan.scenario.links[plan.topology.devices[node].ports[0].link].rate;
+    let rate = plan.line_rate(node);
     let lines = [
         Some("version = 1".into()),
         Some(format!("pool = \"{mib}MiB\"")),
         Some(format!("rate = \"{}Mbit\"", rate.bps() as f64 / 1e6)),
-        Some(format!("feedback = \"{}\"", plan.node_feedback())),
+        Some(format!("feedback = \"{}\"", mode)),
         Some(format!("max_hold = \"{}ms\"", max_hold.0.as_micros() as f64 / 1e3)),
         ecn.then(|| format!("ecn = \"{ecn_thresholds}\"")),
         (!shed).then(|| "no_shed = true".into()),
-        plan.settings.steer.then(|| "# The switch's key for mirrored marks. Add a prefix_rate for each host.\nmark_tunnel = 1".into()),
+        (mode == Feedback::Echo).then(|| format!("# Nodes that share a receiver must divide this between them.\nwindow = \"{}KB\"", window.0 as f64 / 1e3)),
+        (mode == Feedback::Steered).then(|| "# The switch's key for mirrored marks. Add a prefix_rate for each host.\nmark_tunnel = 1".into()),
     ];
     lines.into_iter().flatten().map(|line| line + "\n").collect()
 }

@@ -1,9 +1,9 @@
 //! A scenario's hosts, with all their connections and tasks. The lab and the simulator both run this.
 
 use crate::fabric::Plan;
-use crate::host::{Connection, Host, Receiver, Sender, Task};
+use crate::host::{Connection, Host, Receiver, Responder, Sender, Task};
 use crate::scenario::{Demand, Job, Kind, Role};
-use spillway::units::{Rate, Time};
+use spillway::units::Time;
 use spillway::wire::Ethernet;
 use std::time::Duration;
 
@@ -34,15 +34,7 @@ type Part = (usize, Duration);
 
 impl Workload {
     pub fn new(plan: &Plan<'_>, now: Time) -> Self {
-        let host = |device: usize| {
-            let own = plan.topology.devices[device].ports[0];
-            let ether_type = own.address(plan.settings.ipv6).ether_type();
-            Host::new(
-                Ethernet::new(own.opposite(device).mac(), own.mac(), ether_type),
-                line_rate(plan, device),
-            )
-        };
-        let hosts = plan.all(Kind::Host).map(host).collect();
+        let hosts = plan.all(Kind::Host).map(|device| host(plan, device)).collect();
         let mut workload =
             Self { hosts, ends: Vec::new(), start: now + LEAD_IN, ideal: Duration::ZERO };
         let takes_part = |demand: Demand| !plan.is_for_bystanders || demand.role == Role::Bystander;
@@ -93,7 +85,7 @@ impl Workload {
                 .demand()
                 .rate
                 .map_or(Duration::ZERO, |rate| rate.time_for(bytes * transfers.min(1)));
-            let step = line_rate(plan, host).time_for(bytes * transfers).max(paced);
+            let step = plan.line_rate(host).time_for(bytes * transfers).max(paced);
             let start = awaited.iter().map(|parts| parts[host].1).fold(job.start.0, Duration::max);
             parts[host].1 = start + (task.compute + step * task.steps_a_round) * task.rounds;
             self.ideal = self.ideal.max(parts[host].1);
@@ -110,11 +102,10 @@ impl Workload {
     ) -> (usize, usize) {
         let settings = plan.settings;
         let [source, destination] =
-            [from, to].map(|host| plan.topology.devices[host].ports[0].address(settings.ipv6));
-        let class = plan.scenario.classes.iter().find(|class| *class.dscp.get_ref() == demand.dscp);
+            [from, to].map(|host| plan.own_port(host).address(settings.ipv6));
         let connection = Connection {
             dscp: demand.dscp,
-            priority: class.and_then(|it| it.priority).unwrap_or(demand.dscp >> 3).into(),
+            priority: plan.scenario.priority(demand.dscp),
             transfers: demand.transfers as u32,
             mtu: settings.rdma_mtu.0 as u64,
             is_abridged: plan.is_simulated,
@@ -126,7 +117,7 @@ impl Workload {
             ..Connection::new(source, destination, FIRST_QP + self.ends.len() as u32, demand.size)
         };
         let sender =
-            self.hosts[from].add_sender(connection, demand.rate.unwrap_or(line_rate(plan, from)));
+            self.hosts[from].add_sender(connection, demand.rate.unwrap_or(plan.line_rate(from)));
         let receiver = self.hosts[to].add_receiver(connection);
         self.ends.push(Ends {
             role: demand.role,
@@ -163,6 +154,17 @@ impl Workload {
     }
 }
 
-fn line_rate(plan: &Plan<'_>, host: usize) -> Rate {
-    plan.scenario.links[plan.topology.devices[host].ports[0].link].rate
+/// A host with no connections yet.
+fn host(plan: &Plan<'_>, device: usize) -> Host {
+    let (own, settings) = (plan.own_port(device), plan.settings);
+    let ether_type = own.address(settings.ipv6).ether_type();
+    let header = Ethernet::new(own.opposite(device).mac(), own.mac(), ether_type);
+    let mut host = Host::new(header, plan.line_rate(device));
+    host.responder = Some(Responder::new(
+        settings.echo_delay.0,
+        settings.echo_jitter.0,
+        plan.seed(device).into(),
+        std::array::from_fn(|dscp| plan.scenario.priority(dscp as u8)),
+    ));
+    host
 }

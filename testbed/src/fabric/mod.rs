@@ -1,9 +1,13 @@
 //! A scenario's devices, cabled up in namespaces and running.
 
 mod faults;
+mod node;
 mod plan;
 mod planner;
+mod steering;
 mod switch;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 pub(crate) use faults::Fault;

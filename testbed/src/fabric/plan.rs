@@ -1,9 +1,11 @@
-//! One run of one variant of a scenario: who takes part, and what its nodes are told.
+//! One run of one variant of a scenario: who takes part, and how.
 
+use super::steering::{self, Policy};
 use super::topology::{Port, Topology};
 use crate::Namespace;
-use crate::scenario::{Feedback, Kind, Scenario, Settings};
-use forwarder::config::Steer;
+use crate::scenario::{Kind, Scenario, Settings, Variant};
+use spillway::units::Rate;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +17,8 @@ pub(crate) struct Plan<'a> {
     pub scenario: &'a Scenario,
     pub settings: &'a Settings,
     pub topology: Topology,
+    /// Of each switch that steers.
+    pub policies: BTreeMap<usize, Policy>,
     /// Whether hosts' kernels have addresses and routes, for people's own programs. Otherwise the
     /// lab's hosts use the links alone, and switches are told every MAC.
     pub is_standing: bool,
@@ -30,18 +34,23 @@ pub(crate) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(scenario: &'a Scenario, settings: &'a Settings) -> Self {
-        Self {
+    pub fn new(Variant { scenario, settings }: &'a Variant) -> Self {
+        let mut plan = Self {
             scenario,
             settings,
             topology: Topology::new(scenario),
+            policies: BTreeMap::new(),
             is_standing: false,
             is_simulated: false,
             is_for_bystanders: false,
             repeat: 0,
             captures: None,
             guests: &[],
+        };
+        if settings.use_nodes && settings.steers() {
+            plan.policies = steering::policies(&plan);
         }
+        plan
     }
 
     pub fn kind(&self, device: usize) -> Kind {
@@ -57,6 +66,16 @@ impl<'a> Plan<'a> {
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = usize> {
         (0..self.topology.devices.len())
             .filter(move |&it| self.kind(it) == kind && self.includes(it))
+    }
+
+    /// The one port of a host or a node.
+    pub fn own_port(&self, device: usize) -> Port {
+        self.topology.devices[device].ports[0]
+    }
+
+    /// The rate of a host's or a node's link.
+    pub fn line_rate(&self, device: usize) -> Rate {
+        self.scenario.links[self.own_port(device).link].rate
     }
 
     /// The key of a device's hashes.
@@ -95,37 +114,9 @@ impl<'a> Plan<'a> {
         Some(self.captures?.join(format!("{}-{device}-{port}.pcap", self.settings.name)))
     }
 
-    pub fn node_feedback(&self) -> &'static str {
-        match self.settings.feedback {
-            _ if self.settings.steer => "steered",
-            Feedback::Credit => "credit",
-            Feedback::Bounce => "bounce",
-        }
-    }
-
-    pub fn node_flags(&self, node: usize) -> Vec<String> {
-        let Settings { node_pool, max_hold, io, .. } = self.settings;
-        let own = self.topology.devices[node].ports[0];
-        let link = &self.scenario.links[own.link];
-        let feedback = self.node_feedback();
-        let mut flags = vec![
-            format!("--pool={}", node_pool.0),
-            format!("--rate={}", link.rate.bps()),
-            format!("--max-hold={}ns", max_hold.0.as_nanos()),
-            format!("--io={io}"),
-            format!("--feedback={feedback}"),
-            "--history".into(),
-        ];
-        flags.extend(self.settings.ecn.then(|| format!("--ecn={}", self.settings.ecn_thresholds)));
-        flags.extend((!self.settings.shed).then(|| "--no-shed".into()));
-        if self.settings.steer {
-            flags.push(format!("--mark-tunnel={}", Steer::MARK_TUNNEL));
-            let hosts = self.ports(own.peer).filter(|port| self.kind(port.peer) == Kind::Host);
-            flags.extend(hosts.map(|port| {
-                let rate = self.scenario.links[port.link].rate.bps();
-                format!("--prefix-rate={}={rate}", port.prefix(self.settings.ipv6).network())
-            }));
-        }
-        flags
+    /// Whether there are nodes to steer through, and no flow passes any.
+    pub fn steers_nothing(&self) -> bool {
+        let has_nodes = self.all(Kind::Node).next().is_some();
+        has_nodes && self.settings.steers() && !self.policies.values().any(Policy::has_load)
     }
 }

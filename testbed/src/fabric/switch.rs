@@ -1,12 +1,14 @@
 //! What a plan tells each switch.
 
+use super::steering;
 use super::topology::Port;
 use super::{MTU, Plan};
 use crate::host::cnp_interval;
 use crate::scenario::{Failover, Feedback, Kind};
 use forwarder::Config;
-use forwarder::config::{self, Credit, Deflect, Neighbour, Pfc, Route, Steer};
+use forwarder::config::{self, Credit, Deflect, Neighbour, Pfc, Route, Steer, SteerRule};
 use spillway::units::{ByteCount, Span};
+use spillway::wire::Address;
 use std::time::Duration;
 
 const BASE_POOL: u64 = 32 << 20;
@@ -31,13 +33,9 @@ impl Plan<'_> {
         config.ports = self.ports(switch).map(|port| self.port_config(switch, port)).collect();
         config.pool = self.pool_for(&config);
         config.routes = self.routes(switch);
-        match self.deflect(switch) {
-            Some(Deflect { nodes, tunnel, .. }) if self.settings.steer => {
-                let steer = config.steer.insert(Steer::default());
-                (steer.nodes, steer.tunnel, steer.mark_above) =
-                    (nodes, tunnel, self.settings.mark_above);
-            }
-            deflect => config.deflect = deflect,
+        match self.settings.steers() {
+            true => config.steer = self.steer(switch),
+            false => config.deflect = self.deflect(switch),
         }
         for peer in self
             .ports(switch)
@@ -153,11 +151,35 @@ impl Plan<'_> {
         routes
     }
 
+    fn node_ports(&self, switch: usize) -> impl Iterator<Item = Port> {
+        self.ports(switch).filter(|port| self.kind(port.peer) == Kind::Node)
+    }
+
+    fn node_addresses(&self, switch: usize) -> Vec<Address> {
+        let address = |port: Port| port.opposite(switch).address(self.settings.ipv6);
+        self.node_ports(switch).map(address).collect()
+    }
+
+    fn steer(&self, switch: usize) -> Option<Steer> {
+        let (policy, ipv6) = (self.policies.get(&switch)?, self.settings.ipv6);
+        let network = |host: usize| self.own_port(host).prefix(ipv6).network();
+        let rule = |route: &steering::Route| {
+            let node = self.own_port(route.node).address(ipv6);
+            SteerRule::new(network(route.to), route.from.map(network), node)
+        };
+        let mut steer = Steer::default();
+        *steer.nodes.get_mut() = self.node_addresses(switch);
+        steer.from = policy.senders.iter().copied().map(network).collect();
+        steer.rules = policy.routes.iter().map(rule).collect();
+        steer.mirror = self.settings.mode() == Feedback::Steered;
+        (*steer.tunnel.get_mut(), steer.mark_above) =
+            (self.settings.tunnel, self.settings.mark_above);
+        Some(steer)
+    }
+
     fn deflect(&self, switch: usize) -> Option<Deflect> {
-        let nodes = || self.ports(switch).filter(|port| self.kind(port.peer) == Kind::Node);
         let mut deflect = Deflect::default();
-        *deflect.nodes.get_mut() =
-            nodes().map(|port| port.opposite(switch).address(self.settings.ipv6)).collect();
+        *deflect.nodes.get_mut() = self.node_addresses(switch);
         *deflect.tunnel.get_mut() = self.settings.tunnel;
         deflect.credit = if self.settings.feedback == Feedback::Credit {
             self.settings.credit
@@ -166,7 +188,7 @@ impl Plan<'_> {
         };
         (deflect.detour, deflect.node_choice) = (self.settings.detour, self.settings.node_choice);
         // Granted packets must have time to cross the node's link.
-        let delays = nodes().map(|port| self.scenario.links[port.link].delay.0);
+        let delays = self.node_ports(switch).map(|port| self.scenario.links[port.link].delay.0);
         deflect.timeout.0 += 2 * delays.max()?;
         Some(deflect)
     }

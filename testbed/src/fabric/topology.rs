@@ -93,14 +93,18 @@ impl Topology {
 
     /// The number of links from each device to `target`.
     pub fn distances(&self, target: usize) -> Vec<Option<usize>> {
+        self.distances_by(target, |_| true)
+    }
+
+    /// The same over only the links that are `usable`.
+    fn distances_by(&self, target: usize, usable: impl Fn(usize) -> bool) -> Vec<Option<usize>> {
         let mut distances = vec![None; self.devices.len()];
         let mut frontier = VecDeque::from([(target, 0)]);
         while let Some((device, distance)) = frontier.pop_front() {
             if distances[device].is_none() {
                 distances[device] = Some(distance);
-                frontier.extend(
-                    self.devices[device].ports.iter().map(|port| (port.peer, distance + 1)),
-                );
+                let ports = self.devices[device].ports.iter().filter(|port| usable(port.link));
+                frontier.extend(ports.map(|port| (port.peer, distance + 1)));
             }
         }
         distances
@@ -108,9 +112,16 @@ impl Topology {
 
     /// For each device, a number that it shares with those that it has a path to.
     pub fn components(&self) -> Vec<Option<usize>> {
+        self.components_by(|_| true)
+    }
+
+    /// The same over only the links that are `usable`.
+    pub fn components_by(&self, usable: impl Fn(usize) -> bool) -> Vec<Option<usize>> {
         let mut components = vec![None; self.devices.len()];
         while let Some(first) = components.iter().position(Option::is_none) {
-            for (component, distance) in components.iter_mut().zip(self.distances(first)) {
+            for (component, distance) in
+                components.iter_mut().zip(self.distances_by(first, &usable))
+            {
                 *component = component.or(distance.map(|_| first));
             }
         }

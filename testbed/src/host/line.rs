@@ -62,6 +62,13 @@ impl Line {
         }
     }
 
+    /// When a frame that is ready at `ready_at` can start, unless a sender comes first: one that is
+    /// due sooner, or as soon and in a higher priority.
+    pub fn turn_of(&self, ready_at: Time, priority: usize) -> Option<Time> {
+        let start = ready_at.max(self.paused_until[priority]).max(self.free_at);
+        self.first().is_none_or(|first| (start, Reverse(priority)) <= first).then_some(start)
+    }
+
     /// Books the time for a frame: from `start`, or else straight after the last.
     pub fn occupy(&mut self, start: Option<Time>, len: usize) {
         self.free_at = start.unwrap_or(self.free_at) + self.clock.time_for(self.rate, len);

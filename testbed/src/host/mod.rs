@@ -5,6 +5,7 @@
 mod connection;
 mod dcqcn;
 mod line;
+mod ping;
 mod receiver;
 mod sender;
 mod task;
@@ -13,6 +14,7 @@ mod tests;
 
 pub(crate) use connection::Connection;
 pub(crate) use dcqcn::cnp_interval;
+pub(crate) use ping::Responder;
 pub(crate) use receiver::Receiver;
 pub(crate) use sender::Sender;
 pub(crate) use task::Task;
@@ -20,7 +22,7 @@ pub(crate) use task::Task;
 use foldhash::HashMap;
 use line::Line;
 use spillway::units::{Rate, Time};
-use spillway::wire::{Envelope, Ethernet, Opcode, Pause, Roce, ether_type, icrc};
+use spillway::wire::{Envelope, Ethernet, Ip, Opcode, Pause, Roce, ether_type, icrc};
 use std::collections::VecDeque;
 use std::time::Duration;
 use task::State;
@@ -39,6 +41,8 @@ pub(crate) struct Host {
     /// Each queue pair's place among the senders, or else the receivers.
     places: HashMap<u32, End>,
     answers: Answers,
+    /// Without one, it ignores ping.
+    pub responder: Option<Responder>,
     /// No timer of a connection is due before this, and no task before that.
     timers_at: Time,
     tasks_at: Time,
@@ -68,6 +72,7 @@ impl Host {
             tasks,
             places,
             answers,
+            responder: None,
             timers_at: Time::NEVER,
             tasks_at: Time::ZERO,
             sent: 0,
@@ -120,10 +125,35 @@ impl Host {
         if envelope.outer.ether_type == ether_type::MAC_CONTROL {
             return Pause::parse(packet).iter().for_each(|pause| self.line.pause(now, pause));
         }
-        let Ok(roce) = envelope.roce(kept) else { return };
+        let Ok(roce) = envelope.roce(kept) else {
+            return self.handle_ping(now, envelope.outer.ether_type, packet);
+        };
         let verify = if kept.len() < len { icrc::verify_abridged } else { icrc::verify };
         self.received += 1;
         self.corrupt += u64::from(!(verify(&roce, packet) && self.deliver(now, &roce, packet)));
+    }
+
+    fn handle_ping(&mut self, now: Time, ether_type: u16, packet: &[u8]) {
+        if let (Some(responder), Ok(ip)) = (&mut self.responder, Ip::parse(ether_type, packet)) {
+            self.received += u64::from(responder.on_packet(now, &ip, packet));
+        }
+    }
+
+    /// When the next reply to a ping can leave, and its priority. Unlike an ACK, it waits for the
+    /// data of higher classes.
+    fn next_reply(&self) -> Option<(Time, usize)> {
+        let turn = |(ready_at, priority)| Some((self.line.turn_of(ready_at, priority)?, priority));
+        self.responder.as_ref()?.waiting().filter_map(turn).min()
+    }
+
+    /// An ACK, a NAK, a CNP or a reply to a ping that can leave by `now`.
+    fn take_answer(&mut self, now: Time) -> Option<Vec<u8>> {
+        let mut open =
+            self.answers.iter_mut().enumerate().filter(|it| self.line.open_from(it.0) <= now);
+        open.find_map(|(_, answers)| answers.pop_front()).or_else(|| {
+            let (_, priority) = self.next_reply().filter(|(start, _)| *start <= now)?;
+            self.responder.as_mut()?.take(priority)
+        })
     }
 
     /// Returns whether the packet made sense.
@@ -192,9 +222,7 @@ impl Host {
     pub fn poll_transmit(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<usize> {
         frame.clear();
         self.header.append(frame);
-        let mut open =
-            self.answers.iter_mut().enumerate().filter(|it| self.line.open_from(it.0) <= now);
-        let len = if let Some(answer) = open.find_map(|(_, answers)| answers.pop_front()) {
+        let len = if let Some(answer) = self.take_answer(now) {
             frame.extend(answer);
             self.line.occupy(None, frame.len());
             frame.len()
@@ -213,6 +241,7 @@ impl Host {
     pub fn next_deadline(&self) -> Time {
         let answering = (0..PRIORITIES).filter(|&priority| !self.answers[priority].is_empty());
         let own = self.line.next_deadline().min(self.timers_at).min(self.tasks_at);
-        answering.map(|priority| self.line.open_from(priority)).fold(own, Time::min)
+        let replying = self.next_reply().map(|(start, _)| start);
+        answering.map(|priority| self.line.open_from(priority)).chain(replying).fold(own, Time::min)
     }
 }

@@ -141,3 +141,67 @@ fn ecn_marks_slow_the_sender_and_it_recovers() {
     assert!((110..113).contains(&time_with_marks(10..11)), "one cut, and a fast recovery");
     assert!(time_with_marks(10..30) > 140);
 }
+
+const ECHO_DELAY: Duration = Duration::from_micros(30);
+const ECHO_JITTER: Duration = Duration::from_micros(70);
+
+/// A host that has had `count` pings with DSCP 26 and an ECN mark, one each `gap`, while it sends
+/// ten packets in `priority`, if that is given. Returns its replies, each with the time it took.
+fn ping(count: u8, gap: Duration, priority: Option<usize>) -> Vec<(Duration, Vec<u8>)> {
+    let (node, own) = ([198, 18, 1, 2].into(), [198, 18, 2, 2].into());
+    let header = Ethernet::new(Mac([2; 6]), Mac([4; 6]), ether_type::IPV4);
+    let rate = Rate::from_mbps(100);
+    let mut host = Host::new(header, rate);
+    host.responder = Some(Responder::new(ECHO_DELAY, ECHO_JITTER, 1, [3; 64]));
+    if let Some(priority) = priority {
+        let connection = Connection { priority, ..Connection::new(own, node, 9, 10 * 4096) };
+        let sender = host.add_sender(connection, rate);
+        host.post(sender, Time::ZERO);
+    }
+    let (mut replies, mut frame, mut sent) = (Vec::new(), Vec::new(), 0);
+    for micros in 0..20_000 {
+        let now = Time::ZERO + Duration::from_micros(micros);
+        if sent < count && now >= Time::ZERO + gap * sent.into() {
+            let mut request = Vec::new();
+            let ip = Ip::new(node, own, spillway::wire::protocol::ICMP, 10);
+            Ip { traffic_class: 26 << 2 | 0b11, ..ip }.append(0, &mut request);
+            request.extend([8, 0, 0, 0, 0, 7, 0, sent, 0xab, 0xcd]);
+            let request = header.frame(&request);
+            host.handle_frame(now, &request, request.len());
+            sent += 1;
+        }
+        while host.poll_transmit(now, &mut frame).is_some() {
+            if Envelope::with_roce(&frame).is_err() {
+                let asked_at = Time::ZERO + gap * frame[41].into();
+                replies.push((now - asked_at, frame[14..].to_vec()));
+            }
+        }
+    }
+    replies
+}
+
+#[test]
+fn a_ping_is_answered_in_its_own_class_after_the_delay_and_up_to_the_jitter_more() {
+    let replies = ping(100, Duration::from_micros(150), None);
+    let (_, first) = &replies[0];
+    assert_eq!(Ip::parse(ether_type::IPV4, first).unwrap().traffic_class, 26 << 2 | 0b11);
+    assert_eq!(first[20..], [0, 0, 0x54, 0x2b, 0, 7, 0, 0, 0xab, 0xcd]);
+    let times = replies.iter().map(|(time, _)| time.as_micros());
+    let (least, most) = (times.clone().min().unwrap(), times.max().unwrap());
+    assert!((30..40).contains(&least) && (90..=100).contains(&most), "{least} to {most}");
+}
+
+#[test]
+fn replies_keep_their_order_despite_the_jitter() {
+    let replies = ping(50, Duration::from_micros(10), None);
+    assert!(replies.iter().map(|(_, reply)| reply[27]).eq(0..50));
+}
+
+#[test]
+fn a_reply_waits_for_all_data_of_a_higher_class_and_for_one_frame_of_a_lower() {
+    let frames_waited_for = |priority| {
+        let (time, _) = ping(1, Duration::ZERO, Some(priority))[0];
+        time.div_duration_f64(Rate::from_mbps(100).time_for(4154)).round()
+    };
+    assert_eq!([5, 1].map(frames_waited_for), [10.0, 1.0]);
+}

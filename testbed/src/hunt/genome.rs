@@ -24,6 +24,8 @@ pub(super) enum Mode {
     Bounce,
     /// The same with go-back-N receivers, which no node helps
     BounceGoBackN,
+    /// The switch only routes through the nodes, which ping the receivers
+    Echo,
 }
 
 /// A repeatable source of random numbers.
@@ -173,6 +175,8 @@ impl Genome {
                 "feedback = \"bounce\"\nreceiver = \"out-of-order\"\ngap_delay = \"220ms\"".into()
             }
             Mode::BounceGoBackN => "feedback = \"bounce\"".into(),
+            // The smallest queue is a third of the buffer.
+            Mode::Echo => format!("feedback = \"echo\"\nwindow = {}", buffer / 4),
         };
         let max_hold = genes.pick_fault([1000, 200, 50, 5]);
         let optional = [

@@ -24,10 +24,14 @@ use std::path::PathBuf;
 const NEIGHBOURS: usize = 8;
 /// A simpler case must keep this share of the slowdown.
 const KEPT: f64 = 0.95;
+/// The modes of a hunt that names none. A seed means the same case only while this list stays as it
+/// is, so `echo` is not in it: it runs on the seeds of `steered` too.
+const IN_TURN: [Mode; 5] =
+    [Mode::Credit, Mode::PerFlow, Mode::Steered, Mode::Bounce, Mode::BounceGoBackN];
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// How many random cases to try
+    /// How many seeds to draw random cases from
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     seeds: u32,
     /// The first case's seed
@@ -53,6 +57,17 @@ pub(crate) struct Flags {
     json: bool,
 }
 
+impl Flags {
+    /// Each seed, and the mode to try it in. The modes take the seeds in turn.
+    fn cases(&self) -> Vec<(u64, Mode)> {
+        let modes = if self.mode.is_empty() { &IN_TURN[..] } else { &self.mode };
+        let seeds = u64::from(self.seed)..u64::from(self.seed) + u64::from(self.seeds);
+        let cases = seeds.map(|seed| (seed, modes[seed as usize % modes.len()]));
+        let steered = cases.clone().filter(|it| self.mode.is_empty() && it.1 == Mode::Steered);
+        cases.chain(steered.map(|(seed, _)| (seed, Mode::Echo))).collect()
+    }
+}
+
 #[derive(Debug, Clone, Copy, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Rival {
@@ -76,11 +91,11 @@ impl Outcome {
     fn of(genome: Genome, seed: u64) -> Result<Self> {
         let scenario = Scenario::read(Document::new(&format!("seed {seed}"), &genome.scenario()))?;
         let mut outcome = Self { genome, seed, times_ms: [0.0; 3], violations: Vec::new() };
-        for (settings, time) in
+        for (variant, time) in
             scenario.variants(&Overrides::default(), &[])?.iter().zip(&mut outcome.times_ms)
         {
-            let trial =
-                sim::run(&Plan { is_simulated: true, ..Plan::new(&scenario, settings) }, &|_| {});
+            let settings = &variant.settings;
+            let trial = sim::run(&Plan { is_simulated: true, ..Plan::new(variant) }, &|_| {});
             let trial = trial.map_err(|error| error.within(format!("seed {seed}")))?;
             *time = trial.figures.fct_ms.unwrap_or(settings.time_limit.0.as_secs_f64() * 1e3);
             outcome
@@ -108,18 +123,13 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     fs::create_dir_all(flags.out.parent().unwrap_or(&flags.out)).context(cannot_write())?;
     fs::File::options().append(true).create(true).open(&flags.out).context(cannot_write())?;
 
-    let meter = Meter::new((flags.seeds + flags.climb) as usize + GENES);
-    let modes = if flags.mode.is_empty() { Mode::value_variants() } else { &flags.mode };
-    let try_seed = |seed: u64| {
-        let genome = Genome::random(
-            modes[seed as usize % modes.len()],
-            !flags.no_faults,
-            &mut Dice(seed, 0),
-        );
+    let cases = flags.cases();
+    let meter = Meter::new(cases.len() + flags.climb as usize + GENES);
+    let try_case = |(seed, mode)| {
+        let genome = Genome::random(mode, !flags.no_faults, &mut Dice(seed, 0));
         meter.piece("random cases", |_| Outcome::of(genome, seed))
     };
-    let seeds = u64::from(flags.seed)..u64::from(flags.seed) + u64::from(flags.seeds);
-    let outcomes: Vec<_> = seeds.into_par_iter().map(try_seed).collect::<Result<_>>()?;
+    let outcomes: Vec<_> = cases.into_par_iter().map(try_case).collect::<Result<_>>()?;
     let worst =
         outcomes.iter().max_by(|a, b| compare(flags, a, b)).expect("there is a seed").clone();
     let worst = shrink(flags, climb(flags, worst, &meter)?, &meter)?;

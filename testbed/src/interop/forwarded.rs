@@ -14,12 +14,10 @@ const LOCAL: usize = 2;
 
 pub(super) fn run(hosts: &mut Hosts, variant: &str, case: Case) -> Result<Transfer> {
     let scenario = Scenario::read(Document::new("fabric.toml", include_str!("fabric.toml")))?;
-    let settings = scenario.variants(&Overrides::default(), &[variant.into()])?.remove(0);
+    let variant = scenario.variants(&Overrides::default(), &[variant.into()])?.remove(0);
     let jacks = [&hosts.remote.jacks[0], &hosts.receiver.jacks[0]];
-    let plan = Plan {
-        guests: &jacks.map(|jack| Arc::clone(jack.namespace())),
-        ..Plan::new(&scenario, &settings)
-    };
+    let plan =
+        Plan { guests: &jacks.map(|jack| Arc::clone(jack.namespace())), ..Plan::new(&variant) };
     let fabric = Fabric::build(&plan)?;
     let end = |host: usize| fabric.end(&plan, host, plan.topology.devices[host].ports[0]);
     let _plugs = [jacks[0].plug(end(0))?, jacks[1].plug(end(1))?];

@@ -8,7 +8,7 @@ mod sweep;
 
 use crate::fabric::Plan;
 use crate::progress::Meter;
-use crate::scenario::{self, Changes, Edit, Role, Scenario, Settings, Sweep};
+use crate::scenario::{self, Changes, Edit, Role, Scenario, Sweep, Variant};
 use crate::trial::Trial;
 use crate::{live, privilege, sim};
 use clap::Args;
@@ -60,8 +60,7 @@ pub(crate) enum Engine {
 /// One variant, at one value of the sweep.
 struct Case<'a> {
     value: Option<&'a str>,
-    scenario: &'a Scenario,
-    settings: Settings,
+    variant: Variant,
 }
 
 pub(crate) fn run(flags: &Flags, engine: Engine) -> Result<()> {
@@ -69,15 +68,12 @@ pub(crate) fn run(flags: &Flags, engine: Engine) -> Result<()> {
     let mut cases = Vec::new();
     for (value, scenario) in &scenarios {
         scenario.check_has_traffic()?;
-        if engine == Engine::Live {
-            scenario.check_fits_the_lab()?;
+        for variant in scenario.variants(&flags.changes.overrides(), &flags.variant)? {
+            if engine == Engine::Live {
+                variant.scenario.check_fits_the_lab()?;
+            }
+            cases.push(Case { value: *value, variant });
         }
-        let variants = scenario.variants(&flags.changes.overrides(), &flags.variant)?;
-        cases.extend(variants.into_iter().map(|settings| Case {
-            value: *value,
-            scenario,
-            settings,
-        }));
     }
     // A bad path must not cost the whole run.
     let report_directory = flags.report.as_deref().and_then(Path::parent);
@@ -118,13 +114,14 @@ fn measure(flags: &Flags, engine: Engine, cases: &[Case<'_>]) -> Result<Results>
     let least = if engine == Engine::Live { 3 } else { 1 };
     let repeat = flags
         .repeat
-        .unwrap_or(cases.iter().map(|it| it.settings.seeds.into()).fold(least, u32::max));
+        .unwrap_or(cases.iter().map(|it| it.variant.settings.seeds.into()).fold(least, u32::max));
     // Variants take turns, so that a busy spell on the machine falls on all alike.
     let mut turns = Vec::new();
     for repeat in 0..repeat {
         for (i, case) in cases.iter().enumerate() {
             turns.push((i, repeat, false));
-            let has_bystanders = case.scenario.demands().any(|it| it.role == Role::Bystander);
+            let has_bystanders =
+                case.variant.scenario.demands().any(|it| it.role == Role::Bystander);
             turns.extend((has_bystanders && repeat == 0).then_some((i, repeat, true)));
         }
     }
@@ -135,15 +132,16 @@ fn measure(flags: &Flags, engine: Engine, cases: &[Case<'_>]) -> Result<Results>
             is_simulated: engine == Engine::Simulated,
             is_for_bystanders,
             repeat,
-            ..Plan::new(cases[i].scenario, &cases[i].settings)
+            ..Plan::new(&cases[i].variant)
         };
         meter.piece(&plan.settings.name, |progress| match engine {
             Engine::Live => live::run(&plan),
             Engine::Simulated => sim::run(&plan, progress),
         })
     };
-    let is_small =
-        |case: &Case<'_>| case.scenario.packets(&case.settings) <= MAX_PACKETS_IN_PARALLEL;
+    let is_small = |Case { variant, .. }: &Case<'_>| {
+        variant.scenario.packets(&variant.settings) <= MAX_PACKETS_IN_PARALLEL
+    };
     let trials: Vec<Trial> = match engine == Engine::Simulated && cases.iter().all(is_small) {
         true => turns.par_iter().with_max_len(1).map(take_turn).collect::<Result<_>>()?,
         false => turns.iter().map(take_turn).collect::<Result<_>>()?,
@@ -160,12 +158,12 @@ fn measure(flags: &Flags, engine: Engine, cases: &[Case<'_>]) -> Result<Results>
     let run = |(case, (trials, bystander_alone_ms)): (&Case<'_>, _)| Run {
         value: case.value.map(str::to_owned),
         bystander_alone_ms,
-        ..Run::new(&case.settings.name, trials)
+        ..Run::new(&case.variant.settings.name, trials)
     };
     Ok(Results {
         version: 1,
         scenario: flags.scenario.display().to_string(),
-        title: cases[0].scenario.title.clone(),
+        title: cases[0].variant.scenario.title.clone(),
         flags: flags.changes.describe(),
         sweep: flags.sweep.as_ref().map(|it| it.key.clone()),
         io,

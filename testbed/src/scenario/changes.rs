@@ -12,7 +12,7 @@ use std::path::Path;
 #[derive(Args)]
 #[command(next_help_heading = "Overriding the scenario")]
 pub(crate) struct Changes {
-    /// What the switch tells the node
+    /// How nodes learn when to send
     #[arg(long)]
     feedback: Option<Feedback>,
     /// What receivers do about a gap

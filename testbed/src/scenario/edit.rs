@@ -27,13 +27,17 @@ impl Edit {
         // Units and choices need no quotes.
         let value = self.value.parse().unwrap_or_else(|_| Value::from(&self.value));
         let key = plain_key(&self.key);
+        // The command line overrides the variants too.
+        for variant in file.get_mut("variant").map(tables).unwrap_or_default() {
+            variant.remove(key);
+        }
         if key.contains('.') || TOP_LEVEL.contains(&key) {
+            // `nodes_per_switch` may also stand among the settings, where it would come first.
+            if let Some(settings) = file.get_mut("settings").and_then(Item::as_table_like_mut) {
+                settings.remove(key);
+            }
             set(file.as_table_mut(), &Vec::from_iter(key.split('.')), &value)
         } else {
-            // The command line overrides the variants too.
-            for variant in file.get_mut("variant").map(tables).unwrap_or_default() {
-                variant.remove(key);
-            }
             file.entry("settings").or_insert_with(toml_edit::table);
             set(file.as_table_mut(), &["settings", key], &value)
         }

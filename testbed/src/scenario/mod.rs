@@ -3,6 +3,7 @@
 mod changes;
 mod check;
 mod edit;
+mod nodes;
 mod settings;
 mod shape;
 #[cfg(test)]
@@ -79,6 +80,14 @@ pub(crate) struct Scenario {
     directory: HashMap<String, (usize, Kind)>,
 }
 
+/// One variant of a scenario.
+#[derive(Debug)]
+pub(crate) struct Variant {
+    /// With the nodes where this variant has them.
+    pub scenario: Scenario,
+    pub settings: Settings,
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Link {
@@ -145,9 +154,15 @@ impl Scenario {
     }
 
     pub fn read(document: Document) -> Result<Self> {
+        Self::read_with(document, &Overrides::default())
+    }
+
+    /// Reads it with the nodes where `variant` has them.
+    fn read_with(document: Document, variant: &Overrides) -> Result<Self> {
         let parsed = document.parse(VERSION)?;
         let mut scenario = Self { document, ..parsed };
-        scenario.generate().map_err(|mistake| scenario.place(mistake))?;
+        let settings = Settings::new(&[variant, &scenario.settings]);
+        scenario.generate(&settings).map_err(|mistake| scenario.place(mistake))?;
         let entry =
             |(number, (name, kind)): (_, (&Name, _))| (name.get_ref().clone(), (number, kind));
         scenario.directory = scenario.devices().enumerate().map(entry).collect();
@@ -157,8 +172,11 @@ impl Scenario {
 
     /// The scenario that its file would be with these changes.
     pub fn edited(&self, edits: &[Edit]) -> Result<Self> {
-        let original = Document::new(self.document.name(), self.document.text());
-        Self::read(edits.iter().try_fold(original, |document, edit| edit.apply(&document))?)
+        Self::read(edits.iter().try_fold(self.source(), |document, edit| edit.apply(&document))?)
+    }
+
+    fn source(&self) -> Document {
+        Document::new(self.document.name(), self.document.text())
     }
 
     /// Refuses a scenario in which nothing is sent.
@@ -215,31 +233,52 @@ impl Scenario {
         all.filter(|demand| demand.connections > 0)
     }
 
-    /// How many data packets that takes, if none is sent twice.
+    /// The sender, the receiver and the demand of each connection.
+    pub fn connections(&self) -> impl Iterator<Item = (usize, usize, Demand)> {
+        let of_flow = |flow: &Flow| {
+            let connection = (self.number(&flow.from), self.number(&flow.to), flow.demand());
+            std::iter::repeat_n(connection, flow.demand().connections as usize)
+        };
+        let of_job = |job: &Job| {
+            let demand = job.demand();
+            job.pairs().into_iter().map(move |(from, to)| (from, to, demand))
+        };
+        self.flows.iter().flat_map(of_flow).chain(self.jobs.iter().flat_map(of_job))
+    }
+
+    /// The class that the scenario gives `dscp`, if any.
+    pub fn class(&self, dscp: u8) -> Option<&Class> {
+        self.classes.iter().find(|class| *class.dscp.get_ref() == dscp)
+    }
+
+    /// The queue that `dscp` takes, at switches and at hosts.
+    pub fn priority(&self, dscp: u8) -> usize {
+        self.class(dscp).and_then(|class| class.priority).unwrap_or(dscp >> 3).into()
+    }
+
+    /// How many data packets its traffic takes, if none is sent twice.
     pub fn packets(&self, settings: &Settings) -> u64 {
         self.demands().map(|demand| demand.packets(settings.rdma_mtu.0)).sum()
     }
 
-    /// The settings of each variant named in `only`, or of all, with `flags` on top.
-    pub fn variants(&self, flags: &Overrides, only: &[String]) -> Result<Vec<Settings>> {
-        let mut all: Vec<_> = self
-            .variants
-            .iter()
-            .map(|variant| self.settings_of(flags, variant.get_ref()))
-            .collect();
-        if all.is_empty() {
-            all.push(self.settings_of(flags, &Overrides::default()));
-        }
-        if let Some(name) = only.iter().find(|name| all.iter().all(|it| it.name != **name)) {
+    /// Each variant named in `only`, or all, with `flags` on top.
+    pub fn variants(&self, flags: &Overrides, only: &[String]) -> Result<Vec<Variant>> {
+        let default = Overrides::default();
+        let own = self.variants.iter().map(Spanned::get_ref);
+        let mut all = Vec::from_iter(
+            own.chain(self.variants.is_empty().then_some(&default))
+                .map(|variant| (variant, Settings::new(&[flags, variant, &self.settings]))),
+        );
+        let names = || all.iter().map(|(_, settings)| &settings.name);
+        if let Some(name) = only.iter().find(|name| names().all(|known| known != *name)) {
             return Err(Error::new(format!("the scenario has no variant `{name}`"))
-                .fix(suggest(name, all.iter().map(|it| &it.name))));
+                .fix(suggest(name, names())));
         }
-        all.retain(|variant| only.is_empty() || only.contains(&variant.name));
-        all.iter().try_for_each(|settings| check::check_settings(self, settings))?;
-        Ok(all)
-    }
-
-    fn settings_of(&self, flags: &Overrides, variant: &Overrides) -> Settings {
-        Settings::new(&[flags, variant, &self.settings])
+        all.retain(|(_, settings)| only.is_empty() || only.contains(&settings.name));
+        let lay_out = |(variant, settings)| {
+            let scenario = Self::read_with(self.source(), variant)?;
+            check::check_settings(&scenario, &settings).map(|()| Variant { scenario, settings })
+        };
+        all.into_iter().map(lay_out).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! The settings of a scenario, which each variant, and then the command line, may override.
 
+use super::nodes::Tier;
 use clap::ValueEnum;
 use forwarder::config::{Balance, Credit, NodeChoice};
 use serde::Deserialize;
@@ -8,16 +9,30 @@ use spillway::ecn::Thresholds;
 use spillway::port::Io;
 use spillway::units::{ByteCount, Span};
 use spillway::wire::TunnelKind;
+use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Feedback {
+    /// The switch only routes through the node, which paces itself by pinging the receivers
+    Echo,
     /// The switch grants room, and keeps each flow in order with a detour
     Credit,
+    /// The switch routes through the node, and mirrors its ECN marks to it
+    Steered,
     /// The switch only deflects
     Bounce,
+    /// The switch only deflects, and the node sends at its link's rate whatever comes back
+    None,
+}
+
+impl fmt::Display for Feedback {
+    /// As `spill-node run --feedback` takes it.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().expect("none is hidden").get_name())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
@@ -47,7 +62,7 @@ macro_rules! settings {
             /// The variant's.
             pub name: String,
             /// Where in the file each setting that came from there is.
-            pub places: Vec<(&'static str, Range<usize>)>,
+            places: Vec<(&'static str, Range<usize>)>,
             $(pub $key: $type,)*
         }
 
@@ -78,7 +93,13 @@ macro_rules! settings {
 
 settings! {
     use_nodes: bool = true,
+    nodes_per_switch: Option<usize> = None,
+    nodes_at: Option<Tier> = None,
     feedback: Feedback = Feedback::Credit,
+    window: ByteCount = ByteCount(512 << 10),
+    echo_delay: Span = Span(Duration::from_micros(30)),
+    echo_jitter: Span = Span::default(),
+    long_haul_threshold: Span = Span(Duration::from_micros(100)),
     credit: Credit = Credit::Pooled,
     detour: bool = true,
     node_choice: NodeChoice = NodeChoice::Hash,
@@ -124,6 +145,25 @@ settings! {
 }
 
 impl Settings {
+    /// The nodes' feedback. `steer = true` makes that marks, unless it is echo.
+    pub fn mode(&self) -> Feedback {
+        match self.feedback {
+            Feedback::Echo => Feedback::Echo,
+            _ if self.steer => Feedback::Steered,
+            feedback => feedback,
+        }
+    }
+
+    /// Whether switches route whole classes through their nodes, instead of deflecting.
+    pub fn steers(&self) -> bool {
+        matches!(self.mode(), Feedback::Echo | Feedback::Steered)
+    }
+
+    /// Where in the file the setting `key` is, if it came from there.
+    pub fn place_of(&self, key: &str) -> Option<Range<usize>> {
+        self.places.iter().find(|(known, _)| *known == key).map(|(_, place)| place.clone())
+    }
+
     /// The buffer of a port whose link names none.
     pub fn port_buffer(&self) -> ByteCount {
         self.buffer.or(self.shared_buffer).unwrap_or(ByteCount(1 << 20))

@@ -1,11 +1,10 @@
 //! `[topology]`: the devices and links of a regular fabric, from a few numbers.
 
 use super::check::{MAX_DEVICES, Mistake, mistake};
-use super::{Link, Name, Scenario};
+use super::{Link, Name, Scenario, Settings};
 use serde::Deserialize;
 use spillway::document::Spanned;
 use spillway::units::{Rate, Span};
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -42,21 +41,15 @@ struct Builder<'a> {
 }
 
 impl Scenario {
-    /// Adds what `[topology]` and `nodes_per_switch` stand for.
-    pub(super) fn generate(&mut self) -> Result<(), Mistake> {
+    /// Adds what `[topology]`, `nodes_per_switch` and `nodes_at` stand for.
+    pub(super) fn generate(&mut self, settings: &Settings) -> Result<(), Mistake> {
+        let count = self.node_count(settings);
         if let Some(shape) = self.topology.take() {
             shape.get_ref().check(shape.span())?;
-            Builder { scenario: self, at: shape.span() }.build(shape.get_ref());
+            let wants_nodes = count.is_some() && self.nodes.is_empty();
+            Builder { scenario: self, at: shape.span() }.build(shape.get_ref(), wants_nodes);
         }
-        match self.nodes_per_switch.take() {
-            Some(count) if *count.get_ref() > 100 => {
-                mistake(count.span(), "a switch cannot have so many nodes", "give 0 to 100")
-            }
-            Some(count) => {
-                Builder { scenario: self, at: count.span() }.copy_nodes(count.into_inner())
-            }
-            None => Ok(()),
-        }
+        count.map_or(Ok(()), |count| self.place_nodes(&count, settings))
     }
 }
 
@@ -114,7 +107,7 @@ impl Builder<'_> {
         (1..=count).map(|number| self.name(format!("{stem}{number}"))).collect()
     }
 
-    fn build(&mut self, shape: &Shape) {
+    fn build(&mut self, shape: &Shape, wants_nodes: bool) {
         let [per_part, per_leaf] = [shape.leaves, shape.hosts_per_leaf].map(usize::from);
         let leaves = self.names("leaf", shape.parts() * per_part);
         let spines = self.names("spine", shape.parts() * usize::from(shape.spines.unwrap_or(0)));
@@ -127,8 +120,6 @@ impl Builder<'_> {
             Kind::Dragonfly => self.link_directly(shape, &parts),
             Kind::LeafSpine | Kind::TwoDatacenters => self.link_by_spines(shape, &parts, &spines),
         }
-        let wants_nodes =
-            self.scenario.nodes_per_switch.is_some() && self.scenario.nodes.is_empty();
         for leaf in leaves.iter().filter(|_| wants_nodes) {
             let node = self.name(format!("{leaf}-node"));
             self.link([leaf, &node], shape.rate, shape.delay);
@@ -170,43 +161,6 @@ impl Builder<'_> {
                     global.1,
                 );
             }
-        }
-    }
-
-    /// Gives each switch that has a node `count` like its first. They take over the old ones' stalls.
-    fn copy_nodes(&mut self, count: usize) -> Result<(), Mistake> {
-        let nodes = std::mem::take(&mut self.scenario.nodes);
-        let is_node = |end: &Name| nodes.contains(end);
-        let links =
-            self.scenario.links.extract_if(.., |link| link.ends.get_ref().iter().any(is_node));
-        // For each switch, the new nodes and how many of the old have been seen.
-        let (mut served, mut successors) = (BTreeMap::new(), BTreeMap::new());
-        for link in links.collect::<Vec<_>>() {
-            let find = |wanted| link.ends.get_ref().iter().find(|end| is_node(end) == wanted);
-            let Some((switch, old)) = find(false).zip(find(true)) else { continue };
-            let (new, seen) = served.entry(switch.clone()).or_insert_with(|| {
-                let new = self.names(&format!("{switch}-node"), count);
-                for node in &new {
-                    let ends = Spanned::new(link.ends.span(), vec![switch.clone(), node.clone()]);
-                    self.scenario.links.push(Link { ends, ..link });
-                    self.scenario.nodes.push(node.clone());
-                }
-                (new, 0)
-            });
-            successors.insert(old.clone(), new.get(*seen).or(new.last()).cloned());
-            *seen += 1;
-        }
-        self.scenario.stalls.retain_mut(|stall| match successors.get(&stall.node) {
-            Some(successor) => successor.clone().map(|node| stall.node = node).is_some(),
-            None => true,
-        });
-        match served.is_empty() {
-            true => mistake(
-                self.at.clone(),
-                "no switch has a node to make more of",
-                "link a node to one",
-            ),
-            false => Ok(()),
         }
     }
 }

@@ -52,12 +52,13 @@ fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
         Overrides { receiver: flag(Some(ReceiverKind::OutOfOrder)), ..Overrides::default() };
     let variants = scenario.unwrap().variants(&flags, &[]).unwrap();
     assert_eq!(
-        Vec::from_iter(variants.iter().map(|it| it.port_buffer().0)),
-        [600_000, 20_000, 600_000, 600_000]
+        Vec::from_iter(variants.iter().map(|it| it.settings.port_buffer().0)),
+        [600_000, 20_000, 600_000, 600_000, 600_000]
     );
     assert!(
         variants
             .iter()
+            .map(|it| &it.settings)
             .all(|it| it.receiver == ReceiverKind::OutOfOrder && it.gap_delay() > it.max_hold.0)
     );
 }
@@ -100,7 +101,13 @@ fn an_edit_reaches_any_value_and_a_setting_overrides_every_variant() {
     assert!(scenario.demands().map(|it| it.size).eq([1024, 1024, 1, 1024, 1024]));
     assert_eq!((scenario.hosts.len(), scenario.nodes.len()), (2 * 3 * 16, 2 * 3 * 8));
     let scenario = with("alternatives", &["use_nodes=true"]).unwrap();
-    assert!(scenario.variants(&Overrides::default(), &[]).unwrap().iter().all(|it| it.use_nodes));
+    assert!(
+        scenario
+            .variants(&Overrides::default(), &[])
+            .unwrap()
+            .iter()
+            .all(|it| it.settings.use_nodes)
+    );
 }
 
 #[test]

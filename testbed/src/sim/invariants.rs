@@ -1,7 +1,7 @@
 //! What must hold at the end of every run, however bad its traffic and its faults were.
 
 use crate::fabric::Plan;
-use crate::scenario::{Feedback, Settings};
+use crate::scenario::Feedback;
 use crate::trial::Accounts;
 use crate::workload::Workload;
 use forwarder::config::Balance;
@@ -36,7 +36,7 @@ pub(super) fn violations(
         (missing.min(0).unsigned_abs(), "more packets arrived or were lost than were sent"),
         (
             if promises_order(plan, accounts) { overtaken } else { 0 },
-            "packets were reordered or duplicated under a detour",
+            "packets were reordered or duplicated on their way through a node",
         ),
         (workload.total(|host| host.corrupt), "packets arrived changed"),
         (leaked as u64, "frames leaked"),
@@ -47,16 +47,14 @@ pub(super) fn violations(
 
 /// Whether each flow has kept to one path, and each detour has run its course.
 fn promises_order(plan: &Plan<'_>, accounts: &Accounts) -> bool {
-    let Settings {
-        feedback: Feedback::Credit,
-        detour: true,
-        steer: false,
-        balance: Balance::Ecmp,
-        ..
-    } = plan.settings
-    else {
-        return false;
+    let keeps_order = match plan.settings.mode() {
+        Feedback::Credit => plan.settings.detour,
+        Feedback::Echo => true,
+        Feedback::Steered | Feedback::Bounce | Feedback::None => false,
     };
+    if !keeps_order || plan.settings.balance != Balance::Ecmp {
+        return false;
+    }
     let is_steady =
         |switch: &forwarder::Status| switch.reroutes.is_empty() && switch.detours_timed_out == 0;
     accounts.switches.iter().all(is_steady) && accounts.over_queues(|queue| queue.diverted) == 0

@@ -6,7 +6,7 @@ use spillway::Result;
 use spillway::pool::{Cache, Packet, Pool};
 use spillway::port::{self, BATCH};
 use spillway::units::{LineClock, Rate, Time};
-use spillway::wire::{Envelope, Ethernet};
+use spillway::wire::{Envelope, Ethernet, ether_type};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -54,7 +54,7 @@ impl Server {
             ring_drops: 0,
             ring: VecDeque::new(),
             ring_len,
-            is_steered: settings.steer,
+            is_steered: settings.steers(),
             half_cost: settings.node_cost.0 / 2,
             tick: settings.tick.0,
             core_free_at: Time::ZERO,
@@ -72,10 +72,13 @@ impl Server {
             return self.ring.push_back(packet);
         }
         let head = fabric.pool().head(&packet);
-        // Grants and mirrored marks are no host's packets.
-        let is_data = Envelope::parse(head, packet.wire_len())
-            .is_ok_and(|it| it.roce(head).is_ok() && it.tunnel.is_none() == self.is_steered);
-        self.ring_drops += u64::from(is_data);
+        // Grants, pauses and mirrored marks are no host's packets.
+        let is_from_host =
+            Envelope::parse(head, packet.wire_len()).is_ok_and(|it| match self.is_steered {
+                true => it.tunnel.is_none() && it.outer.ether_type != ether_type::MAC_CONTROL,
+                false => it.tunnel.is_some() && it.roce(head).is_ok(),
+            });
+        self.ring_drops += u64::from(is_from_host);
         fabric.free(packet);
     }
 

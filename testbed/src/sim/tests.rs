@@ -7,8 +7,8 @@ use std::path::Path;
 /// What is said of the collision, if it is stopped after `millis` and then `spoilt`.
 fn violations_after(millis: u64, spoil: impl Fn(&mut World)) -> String {
     let scenario = Scenario::load(Path::new("collision")).unwrap();
-    let settings = &scenario.variants(&Overrides::default(), &["spill".into()]).unwrap()[0];
-    let plan = Plan { is_simulated: true, ..Plan::new(&scenario, settings) };
+    let variant = &scenario.variants(&Overrides::default(), &["spill".into()]).unwrap()[0];
+    let plan = Plan { is_simulated: true, ..Plan::new(variant) };
     let mut world = World::new(&plan, BOOT).unwrap();
     world.run_until(BOOT + Duration::from_millis(millis), false).unwrap();
     spoil(&mut world);
@@ -40,7 +40,7 @@ fn so_are_a_duplicate_a_change_of_order_and_a_leak() {
     assert_eq!(
         said,
         "1 more packets arrived or were lost than were sent; \
-         2 packets were reordered or duplicated under a detour; 1 frames leaked"
+         2 packets were reordered or duplicated on their way through a node; 1 frames leaked"
     );
 }
 
@@ -49,8 +49,8 @@ fn overtaking_is_seen_under_bounce_and_not_under_credit_in_both_families() {
     for (ipv6, mode) in [(false, "bounce"), (false, "credit"), (true, "bounce"), (true, "credit")] {
         let edits = [Edit::new("ipv6", ipv6), Edit::new("feedback", mode)];
         let scenario = Scenario::load(Path::new("collision")).unwrap().edited(&edits).unwrap();
-        let settings = &scenario.variants(&Overrides::default(), &["spill".into()]).unwrap()[0];
-        let plan = Plan { is_simulated: true, ..Plan::new(&scenario, settings) };
+        let variant = &scenario.variants(&Overrides::default(), &["spill".into()]).unwrap()[0];
+        let plan = Plan { is_simulated: true, ..Plan::new(variant) };
         let mut world = World::new(&plan, BOOT).unwrap();
         world.run_until(BOOT + Duration::from_millis(500), false).unwrap();
         let overtaken: u64 = world.workload.connections().map(|it| it.2.overtaken).sum();

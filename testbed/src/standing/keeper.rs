@@ -16,16 +16,16 @@ pub(super) const READY: &str = "ready";
 
 pub(crate) fn keep(flags: &Up) -> Result<()> {
     let scenario = flags.changes.load(&flags.scenario)?;
-    scenario.check_fits_the_lab()?;
     let variants = scenario.variants(&flags.changes.overrides(), flags.variant.as_slice())?;
-    let settings = variants.iter().find(|variant| variant.use_nodes).unwrap_or(&variants[0]);
+    let variant = variants.iter().find(|it| it.settings.use_nodes).unwrap_or(&variants[0]);
+    variant.scenario.check_fits_the_lab()?;
     // Bound before leaving the machine's namespace, since that is where callers are.
     let listener = UnixListener::bind_addr(&flags.which.address()?).map_err(|error| {
         Error::new(format!("cannot claim the name `{}`: {error}", flags.which.name))
             .fix("end that fabric with `spill-lab down`, or pass another --name")
     })?;
     let privilege = privilege::leave_host_network()?;
-    let plan = Plan { is_standing: true, ..Plan::new(&scenario, settings) };
+    let plan = Plan { is_standing: true, ..Plan::new(variant) };
     let fabric = Fabric::build(&plan)?;
     let directory = serde_json::to_string(&describe(flags, &plan, &fabric, privilege)?)
         .context("cannot write JSON")?;

@@ -43,6 +43,11 @@ impl Evidence<'_> {
                  lower it for a fair comparison",
             ),
             (
+                self.plan.steers_nothing(),
+                "no flow passes a node: a switch steers only what has crossed a long-haul link and is \
+                 bound for its own site; move the nodes, or raise `long_haul_threshold`",
+            ),
+            (
                 lag > time.mul_f64(MOST_LAG),
                 "the machine could not send at the links' rates, so these times are its own; \
                  lower the rates, or use `spill-lab sim`",

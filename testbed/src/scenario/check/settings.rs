@@ -35,8 +35,8 @@ pub(in crate::scenario) fn check_settings(scenario: &Scenario, settings: &Settin
     };
     let error = Error::new(format!("the variant `{}` cannot run with this `{key}`", settings.name))
         .fix(fix);
-    Err(match settings.places.iter().find(|(known, _)| *known == key) {
-        Some((_, place)) => scenario.place((place.clone(), error)),
+    Err(match settings.place_of(key) {
+        Some(place) => scenario.place((place, error)),
         None => scenario.document.error(error),
     })
 }
@@ -44,7 +44,7 @@ pub(in crate::scenario) fn check_settings(scenario: &Scenario, settings: &Settin
 fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
     let needs_key = settings.use_nodes
         && !scenario.nodes.is_empty()
-        && (settings.steer || settings.feedback == Feedback::Credit);
+        && matches!(settings.mode(), Feedback::Credit | Feedback::Steered);
     let (key, fix) = match settings {
         _ if needs_key && settings.tunnel.max_id() == 0 => (
             "tunnel",
@@ -52,6 +52,7 @@ fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
         ),
         Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
         _ if settings.node_pool < Pool::MIN_SIZE => ("node_pool", "give 1MiB or more"),
+        _ if settings.window.0 < 2 * MTU as u64 => ("window", "give 9KB or more: two full packets"),
         _ if !(1..=100).contains(&settings.seeds) => ("seeds", "give 1 to 100"),
         Settings { tune_ecn: true, ecn: false, .. } => ("tune_ecn", "add `ecn = true`"),
         Settings { switch_cnp: true, ecn: false, .. } => ("switch_cnp", "add `ecn = true`"),
@@ -79,6 +80,13 @@ fn time_out_of_range(settings: &Settings) -> Option<Objection> {
         ("pfc_watchdog", settings.pfc_watchdog, micros(10)..=MAX_TIME),
         ("tune_period", settings.tune_period, micros(10)..=MAX_TIME),
         ("dcqcn_period", settings.dcqcn_period, micros(10)..=MAX_TIME),
+        ("echo_delay", settings.echo_delay, Duration::ZERO..=millis(1000)),
+        ("echo_jitter", settings.echo_jitter, Duration::ZERO..=millis(1000)),
+        (
+            "long_haul_threshold",
+            settings.long_haul_threshold,
+            Duration::from_nanos(1)..=Duration::MAX,
+        ),
         ("tick", settings.tick, Duration::from_nanos(1)..=micros(100)),
         ("node_cost", settings.node_cost, Duration::ZERO..=millis(1)),
     ];
@@ -103,9 +111,7 @@ fn hasty_heartbeat(scenario: &Scenario, settings: &Settings) -> Option<Objection
 /// The smallest buffer in which each flow's queue holds one packet.
 fn least_buffer(scenario: &Scenario, settings: &Settings) -> u64 {
     const HEADERS: usize = 160;
-    let alpha = |demand: Demand| {
-        scenario.classes.iter().find(|it| *it.dscp.get_ref() == demand.dscp)?.alpha
-    };
+    let alpha = |demand: Demand| scenario.class(demand.dscp)?.alpha;
     let needed = |demand| {
         (settings.rdma_mtu.0 + HEADERS) as f64 * (1.0 + 1.0 / alpha(demand).unwrap_or(1.0))
     };
@@ -115,7 +121,8 @@ fn least_buffer(scenario: &Scenario, settings: &Settings) -> u64 {
 
 fn unreachable_mark(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
     let alphas = scenario.classes.iter().filter(|it| it.deflect).map(|it| it.alpha.unwrap_or(1.0));
-    let alpha = alphas.reduce(f64::max).filter(|_| settings.steer && !settings.unlimited_buffer)?;
+    let needs_marks = settings.mode() == Feedback::Steered && !settings.unlimited_buffer;
+    let alpha = alphas.reduce(f64::max).filter(|_| needs_marks)?;
     let buffers = scenario.links.iter().map(|link| link.buffer.unwrap_or(settings.port_buffer()).0);
     let longest_queue = (buffers.max()? as f64 * alpha / (1.0 + alpha)) as u64;
     (settings.mark_above.0 >= longest_queue)

@@ -1,0 +1,52 @@
+//! What a plan tells each node.
+
+use super::Plan;
+use crate::scenario::{Feedback, Kind, Settings};
+use forwarder::config::Steer;
+
+impl Plan<'_> {
+    pub fn node_flags(&self, node: usize) -> Vec<String> {
+        let Settings { node_pool, max_hold, io, .. } = self.settings;
+        let mut flags = vec![
+            format!("--pool={}", node_pool.0),
+            format!("--rate={}", self.line_rate(node).bps()),
+            format!("--max-hold={}ns", max_hold.0.as_nanos()),
+            format!("--io={io}"),
+            format!("--feedback={}", self.settings.mode()),
+            "--history".into(),
+        ];
+        flags.extend(self.settings.ecn.then(|| format!("--ecn={}", self.settings.ecn_thresholds)));
+        flags.extend((!self.settings.shed).then(|| "--no-shed".into()));
+        match self.settings.mode() {
+            Feedback::Echo => flags.extend(self.echo_flags(node)),
+            Feedback::Steered => flags.extend(self.mark_flags(node)),
+            Feedback::Credit | Feedback::Bounce | Feedback::None => {}
+        }
+        flags
+    }
+
+    /// The node's address, the window, and its part of that for each receiver that it shares.
+    fn echo_flags(&self, node: usize) -> Vec<String> {
+        let (Settings { window, ipv6, .. }, own) = (self.settings, self.own_port(node));
+        let mut flags = vec![
+            format!("--marker-source={}", own.address(*ipv6)),
+            format!("--window={}", window.0),
+        ];
+        let shares = self.policies.get(&own.peer).into_iter().flat_map(|it| it.shares(node));
+        flags.extend(shares.filter(|(_, share)| *share < 1.0).map(|(host, share)| {
+            let bytes = ((window.0 as f64 * share) as u64).max(self.frame_len() as u64);
+            format!("--window={}={bytes}", self.own_port(host).prefix(*ipv6).network())
+        }));
+        flags
+    }
+
+    /// The tunnel of mirrored marks, and the rate of each host of the node's switch.
+    fn mark_flags(&self, node: usize) -> impl Iterator<Item = String> {
+        let ports = self.ports(self.own_port(node).peer);
+        let rates = ports.filter(|port| self.kind(port.peer) == Kind::Host).map(|port| {
+            let network = port.prefix(self.settings.ipv6).network();
+            format!("--prefix-rate={network}={}", self.line_rate(port.peer).bps())
+        });
+        rates.chain([format!("--mark-tunnel={}", Steer::MARK_TUNNEL)])
+    }
+}

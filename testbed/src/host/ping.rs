@@ -1,0 +1,51 @@
+//! A host's kernel, as far as it answers ping.
+
+use foldhash::quality::FixedState;
+use spillway::units::Time;
+use spillway::wire::{Ip, echo};
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+/// Answers each echo request after a delay, in the order of the requests and in their class.
+pub(crate) struct Responder {
+    delay: Duration,
+    /// Each answer takes up to this much longer, evenly spread.
+    jitter: Duration,
+    random: FixedState,
+    answered: u64,
+    /// By DSCP.
+    priorities: [usize; 64],
+    /// By priority: each reply from its IP header on, and when it is ready to leave.
+    replies: BTreeMap<usize, VecDeque<(Time, Vec<u8>)>>,
+}
+
+impl Responder {
+    pub fn new(delay: Duration, jitter: Duration, seed: u64, priorities: [usize; 64]) -> Self {
+        let random = FixedState::with_seed(seed);
+        Self { delay, jitter, random, answered: 0, priorities, replies: BTreeMap::new() }
+    }
+
+    /// Returns whether `packet`, whose header is `ip`, is an echo request.
+    pub(super) fn on_packet(&mut self, now: Time, ip: &Ip, packet: &[u8]) -> bool {
+        let Some(mut reply) = echo::reply(ip, packet) else { return false };
+        // Like Linux, it returns the request's DSCP and ECN bits.
+        let header = Ip::parse(ip.ether_type, &reply).expect("the reply has just been made");
+        Ip { traffic_class: ip.traffic_class, ..header }.update(&mut reply);
+        self.answered += 1;
+        let chance = self.random.hash_one(self.answered) as f64 / u64::MAX as f64;
+        let ready_at = now + self.delay + self.jitter.mul_f64(chance);
+        let priority = self.priorities[usize::from(ip.dscp())];
+        self.replies.entry(priority).or_default().push_back((ready_at, reply));
+        true
+    }
+
+    /// For each priority that has a reply, when the first is ready.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (Time, usize)> {
+        self.replies.iter().filter_map(|(&priority, replies)| Some((replies.front()?.0, priority)))
+    }
+
+    pub(super) fn take(&mut self, priority: usize) -> Option<Vec<u8>> {
+        self.replies.get_mut(&priority)?.pop_front().map(|(_, reply)| reply)
+    }
+}
