@@ -233,7 +233,7 @@ fn hopeless(nodes: u64, mode: Feedback, trial: &Trial) -> Error {
 
 /// The config file that gives a real node the flags of the simulated ones.
 fn node_config(plan: &Plan<'_>, mib: u64) -> String {
-    let Settings { max_hold, ecn, ecn_thresholds, shed, window, .. } = plan.settings;
+    let Settings { max_hold, shed, window, .. } = plan.settings;
     let mode = plan.settings.mode();
     let node = plan.all(Kind::Node).next().expect("there are nodes");
     let rate = plan.line_rate(node);
@@ -243,7 +243,7 @@ fn node_config(plan: &Plan<'_>, mib: u64) -> String {
         Some(format!("rate = \"{}Mbit\"", rate.bps() as f64 / 1e6)),
         Some(format!("feedback = \"{}\"", mode)),
         Some(format!("max_hold = \"{}ms\"", max_hold.0.as_micros() as f64 / 1e3)),
-        ecn.then(|| format!("ecn = \"{ecn_thresholds}\"")),
+        plan.settings.node_ecn().map(|thresholds| format!("ecn = \"{thresholds}\"")),
         (!shed).then(|| "no_shed = true".into()),
         (mode == Feedback::Echo).then(|| format!("# Nodes that share a receiver must divide this between them.\nwindow = \"{}KB\"", window.0 as f64 / 1e3)),
         (mode == Feedback::Steered).then(|| "# The switch's key for mirrored marks. Add a prefix_rate for each host.\nmark_tunnel = 1".into()),

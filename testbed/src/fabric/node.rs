@@ -15,7 +15,7 @@ impl Plan<'_> {
             format!("--feedback={}", self.settings.mode()),
             "--history".into(),
         ];
-        flags.extend(self.settings.ecn.then(|| format!("--ecn={}", self.settings.ecn_thresholds)));
+        flags.extend(self.settings.node_ecn().map(|thresholds| format!("--ecn={thresholds}")));
         flags.extend((!self.settings.shed).then(|| "--no-shed".into()));
         match self.settings.mode() {
             Feedback::Echo => flags.extend(self.echo_flags(node)),

@@ -43,6 +43,7 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "alternatives",
     "tenants",
     "training",
+    "fan-in",
     "incast-4096"
 ];
 

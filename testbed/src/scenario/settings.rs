@@ -128,6 +128,7 @@ settings! {
     pfc_watchdog: Span = millis(200),
     ecn: bool = false,
     ecn_thresholds: Thresholds = "50KB..200KB".parse().expect("it is a range"),
+    node_ecn_thresholds: Option<Thresholds> = None,
     tune_ecn: bool = false,
     tune_period: Span = millis(10),
     switch_cnp: bool = false,
@@ -157,6 +158,11 @@ impl Settings {
     /// Whether switches route whole classes through their nodes, instead of deflecting.
     pub fn steers(&self) -> bool {
         matches!(self.mode(), Feedback::Echo | Feedback::Steered)
+    }
+
+    /// The backlogs between which nodes mark, if they do.
+    pub fn node_ecn(&self) -> Option<Thresholds> {
+        self.ecn.then(|| self.node_ecn_thresholds.unwrap_or(self.ecn_thresholds))
     }
 
     /// Where in the file the setting `key` is, if it came from there.

@@ -124,6 +124,8 @@ fn a_mistake_in_a_topology_a_job_a_fault_or_an_edit_has_its_fix() {
         ("training", "job.combine.after=[\"gradients\"]", "dispatch"),
         ("training", "job.compute.size=1MB", "every job but a `compute`"),
         ("training", "job.gradients.rounds=100", "to 1GiB"),
+        ("fan-in", "long_haul_threshold=3ms", "lower `long_haul_threshold`"),
+        ("ecmp", "nodes_at=leaves", "link one to any switch"),
         ("incast-4096", "job.1.kind=all-to-all", "200000 flows"),
         ("balance", "job.1.hosts=[\"h1..h5\", \"h2\"]", "name each once"),
         ("failover", "cut.1.ends=[\"leaf1\", \"leaf2\"]", "two switches that a link joins"),

@@ -43,6 +43,10 @@ impl Accounts {
         self.nodes.iter().map(count).sum()
     }
 
+    fn over_echoes(&self, count: impl Fn(&spill_node::EchoStatus) -> u64) -> u64 {
+        self.over_nodes(|node| node.echo.as_ref().map_or(0, &count))
+    }
+
     pub fn over_queues<T: std::iter::Sum>(&self, count: impl Fn(&QueueStatus) -> T) -> T {
         self.ports().flat_map(|port| &port.queues).map(count).sum()
     }
@@ -85,8 +89,11 @@ impl Accounts {
     /// Packets that were sent, and have been neither received nor lost by design. Duplicates would
     /// make it negative.
     pub fn unaccounted(&self, workload: &Workload) -> i64 {
-        let sent = workload.total(|host| host.sent) + self.over_queues(|queue| queue.cnps);
-        sent as i64 - (workload.total(|host| host.received) + self.lost()) as i64
+        // A switch's drop counters cannot tell pings from data, so these are counted in too.
+        let pings = self.over_echoes(|it| it.markers + it.probes);
+        let replies = self.over_echoes(|it| it.replies + it.stale_replies + it.forged_replies);
+        let sent = workload.total(|host| host.sent) + self.over_queues(|queue| queue.cnps) + pings;
+        sent as i64 - (workload.total(|host| host.received) + replies + self.lost()) as i64
     }
 
     pub fn under_way(&self) -> u64 {

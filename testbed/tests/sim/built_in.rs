@@ -4,9 +4,9 @@ use crate::*;
 
 #[test]
 fn collision() {
-    let [drop, spill, ideal, steered] = sim(&["collision"]);
+    let [drop, spill, ideal, steered, echo] = sim(&["collision"]);
     assert!(figure(&drop, "fct_ms") > 1.15 * figure(&ideal, "fct_ms"));
-    for run in [spill, steered] {
+    for run in [spill, steered, echo] {
         assert_zero(&run, &HARM);
         assert_within(figure(&run, "fct_ms"), 0.05, figure(&ideal, "fct_ms"));
     }

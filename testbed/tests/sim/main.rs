@@ -1,6 +1,7 @@
 //! `spill-lab sim`, `size` and `hunt`. These need no root. The times that they assert are virtual.
 
 mod built_in;
+mod echo;
 mod fabrics;
 mod output;
 mod searches;

@@ -29,9 +29,11 @@ fn what_size_finds_loses_nothing_and_less_of_either_does() {
 #[test]
 fn size_prints_a_config_that_a_node_takes() {
     let config = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&config, stdout(&["size", "collision"])).unwrap();
-    let flags = ["--config", config.path().to_str().unwrap()];
-    spill_node::Simulated::new(&flags, Mac::default(), &Pool::abridged(1).unwrap(), 0).unwrap();
+    for variant in ["spill", "stock-echo"] {
+        std::fs::write(&config, stdout(&["size", "collision", "--variant", variant])).unwrap();
+        let flags = ["--config", config.path().to_str().unwrap(), "--marker-source=198.18.0.2"];
+        spill_node::Simulated::new(&flags, Mac::default(), &Pool::abridged(1).unwrap(), 0).unwrap();
+    }
 }
 
 #[test]
@@ -49,7 +51,7 @@ fn three_hundred_seeds_break_no_invariant_and_the_worst_case_runs_again_from_its
     let found = json(&["hunt", "--seeds=300", "--climb=3", "--out", path]);
     let modes = found["modes"].as_array().unwrap();
     let counts = modes.iter().map(|mode| ["seeds", "broken"].map(|key| figure(mode, key)));
-    assert!(counts.eq([[60.0, 0.0]; 5]), "{found}");
+    assert!(counts.eq([[60.0, 0.0]; 6]), "{found}");
     let [drop, spill, _] = sim(&[path]);
     let worst = &found["worst"];
     assert_eq!([&drop["fct_ms"], &spill["fct_ms"]], [&worst["drop_ms"], &worst["spill_ms"]]);

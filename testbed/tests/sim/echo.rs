@@ -1,0 +1,73 @@
+//! That nodes behind plain policy routing match an unlimited buffer, and where they do not.
+
+use crate::*;
+
+/// Runs `drop`, `ideal` and `stock-echo` of a built-in scenario.
+fn compare(scenario: &str, flags: &[&str]) -> [Value; 3] {
+    sim(&[&[scenario, "--variant=drop,ideal,stock-echo"], flags].concat())
+}
+
+/// Checks that dropping does harm, and that with nodes the time `key` is at most `limit` times the ideal.
+#[track_caller]
+fn assert_matches_ideal([drop, ideal, echo]: &[Value; 3], key: &str, limit: f64) {
+    let most = limit * figure(ideal, key);
+    assert!(figure(drop, "retransmitted") > 0.0 && figure(drop, key) > most, "{drop}");
+    assert_zero(echo, &HARM);
+    assert!(figure(echo, key) <= most, "{} ms, against {} ms", echo[key], ideal[key]);
+    assert!(!echo["warnings"].to_string().contains("invariant"), "{}", echo["warnings"]);
+}
+
+#[test]
+fn the_collision_loses_nothing_with_half_the_buffer_or_over_ipv6() {
+    for edit in ["--set=buffer=600KB", "--set=buffer=300KB", "--set=ipv6=true"] {
+        assert_matches_ideal(&compare("collision", &[edit]), "fct_ms", 1.02);
+    }
+}
+
+#[test]
+fn a_window_that_the_queue_has_no_room_for_loses_packets_and_all_are_counted() {
+    let [echo] = sim(&["collision", "--variant=stock-echo", "--set=window=400KB"]);
+    assert!(figure(&echo["lost_by_reason"], "switch_buffer_full") > 0.0, "{echo}");
+    assert!(!echo["warnings"].to_string().contains("invariant"), "{}", echo["warnings"]);
+}
+
+#[test]
+fn hosts_that_answer_slowly_hold_a_flow_to_one_window_a_round_trip() {
+    let [echo] = sim(&["collision", "--variant=stock-echo", "--set=echo_delay=10ms"]);
+    assert_zero(&echo, &HARM);
+    // 64 KB in 10 ms is 51.2 Mbit/s.
+    assert!((35.0..51.2).contains(&figure(&echo, "goodput_mbps")), "{echo}");
+}
+
+#[test]
+fn a_run_in_which_no_flow_passes_a_node_says_so() {
+    let [echo] = sim(&["collision", "--variant=stock-echo", "--set=link.5.delay=1ms"]);
+    assert!(echo["warnings"].to_string().contains("no flow passes a node"), "{echo}");
+}
+
+/// `training` with one leaf a side, and so half as many nodes.
+const HALF: [&str; 2] = ["--set=topology.leaves=1", "--set=nodes_per_switch=8"];
+
+#[test]
+fn nodes_at_the_border_carry_training_even_with_a_small_buffer() {
+    for buffer in ["--set=shared_buffer=64MB", "--set=shared_buffer=16MB"] {
+        let runs = compare("training", &[HALF[0], HALF[1], buffer]);
+        assert_matches_ideal(&runs, "iteration_ms", 1.02);
+    }
+}
+
+#[test]
+fn and_with_dcqcn() {
+    let dcqcn = ["--ecn", "--set=dcqcn_period=55us", "--set=ecn_thresholds=400KB..1600KB"];
+    assert_matches_ideal(&compare("training", &[&HALF[..], &dcqcn].concat()), "iteration_ms", 1.03);
+}
+
+#[test]
+fn four_senders_reach_one_receiver_through_several_nodes_that_share_its_window() {
+    for spines in ["--set=topology.spines=1", "--set=topology.spines=2"] {
+        let runs = compare("fan-in", &[spines]);
+        assert_matches_ideal(&runs, "fct_ms", 1.05);
+        // Each node that has held packets has an episode.
+        assert!(runs[2]["episodes"].as_array().unwrap().len() >= 4, "{}", runs[2]);
+    }
+}
