@@ -3,17 +3,20 @@
 mod beacon;
 mod claims;
 mod cores;
+mod dcb;
 mod driver;
 mod generic;
 mod interface;
 mod memory;
 pub mod netlink;
 mod sources;
+mod stacking;
 
 pub use beacon::Beacon;
 pub(crate) use claims::Claim;
 pub use claims::OwnTunnel;
 pub use cores::{allowed_cores, pin_thread};
+pub use dcb::Dcb;
 pub use driver::{Driver, XdpFeatures};
 pub use interface::Interface;
 pub use memory::{free_huge_pages, free_memory};
@@ -84,6 +87,11 @@ impl Host {
     #[must_use]
     pub fn allowing(self, networks: &[Prefix]) -> Self {
         Self { sources: networks.iter().copied().map(Source::new).collect(), ..self }
+    }
+
+    /// Whether `address` is one of the host's own.
+    pub fn has(&self, address: Address) -> bool {
+        self.addresses.contains_key(&address)
     }
 
     /// Whether a node takes `frame`, as deflected traffic or as feedback.

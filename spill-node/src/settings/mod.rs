@@ -2,6 +2,7 @@
 //!
 //! Each setting is declared once, as a flag. The file's keys, the manual and the reference follow.
 
+mod echo;
 mod file;
 mod machine;
 mod parse;
@@ -19,6 +20,7 @@ pub(crate) use recipe::{RELOADABLE, Recipe, check};
 use crate::control::ControlAddress;
 use crate::node::Tuning;
 use clap::Args;
+use echo::EchoFlags;
 use machine::MachineFlags;
 use parse::{parse_anycast, parse_gateway, parse_max_hold};
 use recipe::Values;
@@ -56,20 +58,22 @@ pub(crate) struct Settings {
     /// It counts frame bytes. Write it like 10Gbit, 100G or 400Mbps.
     #[arg(long)]
     pub rate: Option<Rate>,
-    /// What sets each destination's pace: bounce, credit, steered or none
+    /// What sets each destination's pace: echo, bounce, credit, steered or none
     ///
-    /// bounce probes each destination, and backs off when its packets come back. credit sends what
+    /// echo, which is recommended, keeps a window of steered traffic under way, and clocks it by
+    /// pings. bounce probes each destination, and backs off when its packets come back. credit sends what
     /// the switch grants. steered passes whole flows on in their order. none sends at --rate.
     #[arg(long, value_name = "KIND", default_value_t)]
     pub feedback: Feedback,
     /// How long a packet may be held before it is dropped
     ///
-    /// It counts from the packet's first arrival. Keep it below the senders' ACK timeout.
+    /// It counts from the packet's first arrival. Keep it below the senders' ACK timeout. A packet
+    /// that the kernel has not sent after as long again, and at least 50 ms, counts as dropped too.
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_max_hold)]
     pub max_hold: Duration,
     /// Worker threads [default: one for each of --cores, or else for each RX queue, up to half the cores, and 8 at most]
     ///
-    /// On AF_XDP there are never more than RX queues.
+    /// On AF_XDP there are never more than RX queues, or than TX queues.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub workers: Option<u16>,
     /// auto, xdp or packet. A forced mode fails where auto would fall back
@@ -143,6 +147,8 @@ pub(crate) struct Settings {
     #[command(flatten)]
     pub steering: SteeringFlags,
     #[command(flatten)]
+    pub echo: EchoFlags,
+    #[command(flatten)]
     pub machine: MachineFlags,
     #[command(flatten)]
     pub telemetry: TelemetryFlags,
@@ -180,6 +186,7 @@ impl Settings {
         }
         self.port_options(&Interface::default()).check()?;
         self.steering.check()?;
+        self.echo.check(&self.anycast)?;
         self.machine.check(self.workers)
     }
 
@@ -204,6 +211,14 @@ impl Settings {
         names.filter(|name| self.interfaces().all(|own| own != *name))
     }
 
+    /// What is allowed, but is more often a mistake than not.
+    pub fn caution(&self) -> Option<Error> {
+        (self.feedback == Feedback::Steered && !self.allow_from.is_empty()).then(|| {
+            Error::new("a steered packet has its sender's address, so allow_from discards it even if the switch is listed")
+                .fix("see that allow_from has the senders' networks too")
+        })
+    }
+
     /// The number of workers wanted. AF_XDP may have queues for fewer.
     pub fn workers(&self, interface: &Interface) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -218,6 +233,7 @@ impl Settings {
         options.xdp_mode = self.xdp_mode;
         options.zero_copy = self.zero_copy;
         options.packet_sockets = self.workers(interface);
+        options.sending_queues = self.workers(interface);
         options.promiscuous = !self.no_promiscuous;
         options.allow_from.clone_from(&self.allow_from);
         self.machine.apply(interface, &mut options);
@@ -231,6 +247,7 @@ impl Settings {
             gateways: (0..self.interfaces().count()).map(|port| self.gateway(port)).collect(),
             allow_to: (!self.allow_to.is_empty())
                 .then(|| self.allow_to.iter().map(|it| (*it, ())).collect()),
+            marker_sources: self.echo.sources(),
         }
     }
 
@@ -245,6 +262,7 @@ impl Settings {
         config.shed = !self.no_shed;
         config.ecn = self.ecn;
         config.prefix_rates.clone_from(&self.steering.prefix_rate);
+        self.echo.apply(self.interfaces().count(), &mut config);
         config.episodes = self.telemetry.episodes.into();
         config.episode_gap = self.telemetry.episode_gap;
         config.seed = RandomState::new().hash_one(());

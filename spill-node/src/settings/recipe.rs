@@ -20,6 +20,7 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "gateway",
     "grant_timeout",
     "mark_tunnel",
+    "marker_source",
     "max_hold",
     "max_quiet",
     "no_shed",
@@ -27,6 +28,8 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "quiet",
     "rate",
     "remark",
+    "shared_by",
+    "window",
 ];
 
 /// Settings as they were typed, by key.
@@ -109,12 +112,13 @@ impl Recipe {
     }
 }
 
-/// Checks a file alone, which may leave the interface to a flag. Returns how many keys it sets.
-pub(crate) fn check(document: &Document) -> Result<usize> {
+/// Checks a file alone, which may leave the interface to a flag. Returns how many keys it sets,
+/// and any [caution](Settings::caution).
+pub(crate) fn check(document: &Document) -> Result<(usize, Option<Error>)> {
     let mut values = file::read(document)?;
     let count = values.len();
     values.entry("iface".into()).or_insert_with(|| vec!["any".into()]);
-    parse(&values).map(|_| count).map_err(|error| document.error(error))
+    parse(&values).map(|it| (count, it.caution())).map_err(|error| document.error(error))
 }
 
 fn parse(values: &Values) -> Result<Settings> {

@@ -1,12 +1,14 @@
 //! Adding up the workers' reports.
 
 use super::{
-    AnycastStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus,
+    AnycastStatus, EchoStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Status,
+    WorkerStatus,
 };
 use crate::daemon::Served;
-use crate::node::{Counters, DropReason};
+use crate::node::{Counters, DropReason, EchoReport};
 use crate::settings::Settings;
 use crate::worker::Report;
+use hdrhistogram::Histogram;
 use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
@@ -16,20 +18,37 @@ use std::time::Duration;
 
 const VERSION: u32 = 1;
 /// Each counter of what is lost before the node sees it, and its meaning.
-pub(crate) const KERNEL_DROPS: [(&str, &str); 6] = [
+pub(crate) const KERNEL_DROPS: [(&str, &str); 9] = [
     (
         "rx_dropped",
         "a worker fell behind, and the kernel had no frame for it. A larger --pool has larger rings",
     ),
     ("rx_ring_full", "a worker fell behind, and its ring was full"),
     ("invalid_descriptors", "a fault in the node or the driver"),
-    ("not_allowed", "its source is not in --allow-from"),
+    (
+        "not_allowed",
+        "its source is not in allow_from (--allow-from). A tunnel has the switch's address, and a steered or plain packet its sender's",
+    ),
+    (
+        "no_socket",
+        "it came on an RX queue that was added after the node started, and went to the host",
+    ),
     (
         "interface_rx_dropped",
-        "the interface's own counter. It covers the host's traffic too, and some drivers repeat the others in it",
+        "the interface dropped it on the way in, as when the NIC's ring is full. This counts the host's traffic too",
     ),
-    ("interface_tx_dropped", "the same, on the way out"),
+    ("interface_rx_errors", "it arrived damaged, or too long for the interface's MTU"),
+    (
+        "interface_tx_dropped",
+        "the interface dropped it on the way out, or a queueing discipline below a bond or a VLAN device did",
+    ),
+    ("interface_tx_errors", "the NIC failed to send it"),
 ];
+
+/// What a reason in `dropped` or in `kernel_drops` means.
+pub(crate) fn meaning_of_loss(reason: &str) -> &'static str {
+    DropReason::ALL.iter().chain(&KERNEL_DROPS).find(|it| it.0 == reason).map_or("", |it| it.1)
+}
 
 /// What the control thread knows without asking the workers.
 pub(crate) struct Facts<'a> {
@@ -56,6 +75,7 @@ impl Status {
             Vec::from_iter((0..facts.served.len()).map(|port| port_status(facts, port, reports)));
         let held = sum(|report| report.held);
         let mut accounts = Self::of_accounts(&total, facts.settings.feedback, held, went_back);
+        accounts.add_echo(&total, reports.iter().flat_map(|report| &report.echo));
         Self {
             state: facts.state.into(),
             io: facts.mode.to_string(),
@@ -109,7 +129,7 @@ impl Status {
             warnings: traffic_warnings(total, feedback, went_back),
             held,
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
-            hold_time_us: hold_times(total),
+            hold_time_us: HoldTimes::of(&total.hold_times, total.hold_time_sum),
             feedback: named([
                 ("bounce", total.bounced),
                 ("cnp", total.cnp),
@@ -122,16 +142,31 @@ impl Status {
             ..Self::default()
         }
     }
+
+    /// Adds what the shards report of markers, if they run under echo.
+    pub(crate) fn add_echo<'a>(
+        &mut self,
+        total: &Counters,
+        reports: impl Iterator<Item = &'a EchoReport>,
+    ) {
+        let mut reports = reports.peekable();
+        if reports.peek().is_some() {
+            let (echo, warnings) = EchoStatus::gather(total, reports);
+            self.echo = Some(echo);
+            self.warnings.extend(warnings);
+        }
+    }
 }
 
-fn hold_times(total: &Counters) -> HoldTimes {
-    let times = &total.hold_times;
-    let [p50, p90, p99, p999, max] =
-        [0.5, 0.9, 0.99, 0.999, 1.0].map(|it| times.value_at_quantile(it));
-    // From 10 µs to 5 s.
-    let bounds = (1..7).flat_map(|power| [1, 2, 5].map(|step| step * 10u64.pow(power)));
-    let buckets = bounds.map(|bound| (bound, times.count_between(0, bound))).collect();
-    HoldTimes { p50, p90, p99, p999, max, sum: total.hold_time_sum, count: times.len(), buckets }
+impl HoldTimes {
+    pub(super) fn of(times: &Histogram<u64>, sum: u64) -> Self {
+        let [p50, p90, p99, p999, max] =
+            [0.5, 0.9, 0.99, 0.999, 1.0].map(|it| times.value_at_quantile(it));
+        // From 10 µs to 5 s.
+        let bounds = (1..7).flat_map(|power| [1, 2, 5].map(|step| step * 10u64.pow(power)));
+        let buckets = bounds.map(|bound| (bound, times.count_between(0, bound))).collect();
+        Self { p50, p90, p99, p999, max, sum, count: times.len(), buckets }
+    }
 }
 
 fn worker_status(facts: &Facts<'_>, lanes: &[Report]) -> WorkerStatus {
@@ -149,7 +184,7 @@ fn traffic_warnings(total: &Counters, feedback: Feedback, went_back: u64) -> Vec
              or ask for gaps at once. Bounce feedback cannot help those: use credit and a detour, or do not deflect their traffic"
         ));
     }
-    if total.routed_back > 0 && feedback == Feedback::Steered {
+    if total.routed_back > 0 && feedback.is_steered() {
         warnings.push(String::from(
             "the switch steers the node's own packets back to it: exempt the node's port from the \
              steering rule, or give them another DSCP with --remark",
@@ -209,9 +244,14 @@ fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatu
             over_ports(lanes(), |port| port.rx_ring_full),
             over_ports(lanes(), |port| port.invalid_descriptors),
             over_ports(lanes(), |port| port.refused) + facts.attachment.refused(place),
+            facts.attachment.without_socket(place),
             now.rx_dropped.saturating_sub(at_start.rx_dropped),
+            now.rx_errors.saturating_sub(at_start.rx_errors),
             now.tx_dropped.saturating_sub(at_start.tx_dropped),
+            now.tx_errors.saturating_sub(at_start.tx_errors),
         ])),
+        interface_losses: BTreeMap::new(),
+        sent_late: lanes().map(|lane| lane.sent_late).sum(),
     }
 }
 
