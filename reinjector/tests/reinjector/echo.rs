@@ -162,7 +162,8 @@ fn a_host_that_has_answered_is_waited_for_even_when_probes_are_blocked_too() {
     let mut path = Path::new(echo_config());
     path.steer(1, 0..1);
     path.run_for(millis(1));
-    (path.is_blocked, path.answers) = (true, |marker| !marker.is_probe());
+    path.is_blocked = true;
+    path.answers = |marker| !marker.is_probe();
     path.steer(1, 1..5000);
     path.run_for(millis(700));
     assert!(path.rig.left.len() <= WINDOW / 1000 && path.troubles().is_empty());
