@@ -6,16 +6,17 @@
 //! ```
 
 use crate::rig::*;
-use spill_lab::{End, Namespace, NodeProcess};
+use spill_lab::{End, Namespace, NodeProcess, Pair};
 use spill_node::{EchoStatus, Status};
 use spillway::port::PacketSocket;
-use spillway::units::Rate;
-use spillway::wire::{Address, Draft, Envelope, Ethernet, Mac, Psn};
+use spillway::units::{Rate, Time};
+use spillway::wire::marker::{Marker, Signer};
+use spillway::wire::{Address, Draft, Envelope, Ethernet, Ip, Mac, Psn};
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::Command;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const PORT_RATE: Rate = Rate::from_mbps(16);
 const WAN: Mac = Mac([2, 0, 0, 0, 1, 254]);
@@ -45,10 +46,10 @@ fn shell(end: &End, script: &str) {
     end.namespace.enter(|| spill_lab::output(Command::new("sh").args(["-ec", script]))).unwrap();
 }
 
-/// A host at 198.18.`network`.1, on a cable to the `router`'s port of this `name`.
-fn attach(router: &End, name: &str, network: u8) -> End {
+/// Gives a host 198.18.`network`.1 on `eth0`, whose cable leads to the `router`'s port of this `name`.
+fn attach(host: Arc<Namespace>, router: &End, name: &str, network: u8) -> End {
     let mut end = router.clone();
-    (end.namespace, end.name) = (Arc::new(Namespace::new().unwrap()), "eth0".into());
+    (end.namespace, end.name) = (host, "eth0".into());
     let namespace =
         format!("/proc/{}/fd/{}", std::process::id(), end.namespace.as_fd().as_raw_fd());
     let [v4, v6, mac] = [
@@ -87,7 +88,7 @@ impl Site {
         }
         let cable = Cable::new(1500, queues);
         let router = &cable.pair.switch;
-        let (sender, receiver) = (attach(router, "wan", 1), attach(router, "rack", 2));
+        let [sender, receiver] = [("wan", 1), ("rack", 2)].map(|(name, network)| attach(Arc::new(Namespace::new().unwrap()), router, name, network));
         shell(router, ROUTER);
         shell(&cable.pair.node, "ip route add 198.18.0.0/15 via 198.18.3.254");
         Some(Self { cable, sender, receiver })
@@ -115,6 +116,7 @@ impl Site {
                 break roce.psn.get();
             }
         };
+        status(node);
         let started = Instant::now();
         for psn in 0..count {
             sender.send(&frame(psn)).unwrap();
@@ -193,4 +195,66 @@ fn a_receiver_that_ignores_pings_gets_its_packets_and_is_named_until_it_answers(
         site.burst(&node, false, 1);
         echo(status).silent.is_empty()
     });
+}
+
+#[test]
+fn two_ports_share_a_window_that_reloads_and_replies_may_come_by_either() {
+    let Some(site) = Site::new(1) else { return };
+    let (router, server) = (&site.cable.pair.switch, &site.cable.pair.node);
+    shell(server, "ip route flush 198.18.0.0/15");
+    attach(Arc::clone(&server.namespace), router, "switch1", 4);
+    // Data goes to the second port, and the markers' source address is that of the first.
+    shell(router, "sysctl -qw net.ipv4.conf.switch1.rp_filter=0; ip route replace 198.18.2.0/24 via 198.18.4.1 table 100");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let set_window = |size| std::fs::write(&file, format!("version = 1\nwindow = '{size}'")).unwrap();
+    set_window("1MB");
+    let config = format!("--config={}", file.path().display());
+    let flags = ["--feedback=echo", "--max-hold=60s", "--iface=eth0", "--marker-source=198.18.3.1", &config];
+    let node = site.cable.start(&flags);
+    assert_eq!(echo(&status(&node)).window_bytes, 500_000);
+
+    set_window("96KB");
+    node.request(spill_node::Command::Reload).unwrap();
+    site.burst(&node, false, 300);
+    let status = settle(&node);
+    assert_eq!((echo(&status).window_bytes, echo(&status).silent_count), (48_000, 0));
+    assert_eq!(Vec::from_iter(status.ports.iter().map(|it| it.received)), [0, 300]);
+}
+
+/// On veth the receiver's kernel runs inside the sender's system call. So this also prints what a
+/// marker costs it: the time to send one, less that to send one which it ignores for its MAC.
+#[test]
+fn linux_answers_every_marker_however_fast_they_come_and_copies_its_class() {
+    const BATCH: u16 = 1000;
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    let signer = Signer { key: 1, port: 0, shard: 0 };
+    for (source, destination) in [false, true].map(Pair::endpoints) {
+        let time_to_send = |mac: Mac, count: u16| {
+            let marker = Marker { destination, dscp: 26, priority: 3, count: 1, serial: 1, sent_at: Time::ZERO };
+            let mut frame = Vec::new();
+            signer.append(&marker, Ethernet::new(mac, cable.pair.switch.mac, 0), source, &mut frame);
+            let started = Instant::now();
+            (0..count).for_each(|_| cable.send(&frame));
+            started.elapsed() / count.into()
+        };
+        let expect_replies = |count: u16| {
+            let frames = std::iter::from_fn(|| cable.socket.receive(PATIENCE).unwrap());
+            let dscps = frames.filter_map(|frame| {
+                let ip = Ip::parse(source.ether_type(), &frame[Ethernet::MIN_LEN..]).ok()?;
+                signer.verify(&ip, &frame[Ethernet::MIN_LEN + ip.header_len..]).map(|_| ip.dscp())
+            });
+            assert_eq!(Vec::from_iter(dscps.take(count.into())), vec![26; count.into()]);
+        };
+        // The first reply waits until the kernel has found its neighbour.
+        time_to_send(cable.pair.node.mac, 1);
+        expect_replies(1);
+        let (mut answered, mut ignored) = (Duration::MAX, Duration::MAX);
+        for _ in 0..20 {
+            ignored = ignored.min(time_to_send(WAN, BATCH));
+            answered = answered.min(time_to_send(cable.pair.node.mac, BATCH));
+            expect_replies(BATCH);
+        }
+        println!("a marker costs {destination} {:?}", answered.saturating_sub(ignored));
+    }
 }
