@@ -19,7 +19,7 @@ pub(crate) enum Gate {
     /// It waits for a reply, or else until this time, when it sends another marker.
     WindowFull(Time),
     /// Its controllers let it leave from this time on. While the queue has packets the time only
-    /// moves later, so the scheduler may sleep on it.
+    /// moves later, or by a sliver as a delay shrinks, so the scheduler may sleep on it.
     OpenFrom(Time),
 }
 
@@ -154,10 +154,11 @@ impl Queue {
     ) -> Gate {
         match self.restraints.live_credit(now) {
             _ if self.is_shedding(now) => Gate::OpenFrom(Time::ZERO),
-            None if let Some(Step::Wait(until)) =
-                self.next(entries).map(|it| self.step(now, it)) =>
-            {
-                Gate::WindowFull(until)
+            None if let Some((echo, next)) = self.echo().zip(self.next(entries)) => {
+                match self.step(now, next) {
+                    Step::Wait(until) => Gate::WindowFull(until),
+                    _ => Gate::OpenFrom(self.restraints.ready_at().max(next.arrived + echo.delay(now))),
+                }
             }
             None => Gate::OpenFrom(probing.max(self.restraints.ready_at())),
             Some(credit) if self.next(entries).is_some_and(|it| !credit.covers(it.ip_len)) => {
@@ -176,6 +177,7 @@ impl Queue {
             (Gate::NoCredit, _) => Drain::NoCredit,
             (Gate::WindowFull(_), _) => Drain::WindowFull,
             _ if self.echo().is_some_and(EchoControl::is_silent) => Drain::Silent,
+            _ if self.echo().is_some_and(|echo| !echo.delay(now).is_zero()) => Drain::Marks,
             (_, Some(drain @ (Drain::Quiet | Drain::Probing))) => drain,
             _ if self.restraints.marks.is_slowing() => Drain::Marks,
             _ if self.restraints.cnp.is_slowing() => Drain::Cnp,

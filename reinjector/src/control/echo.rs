@@ -9,6 +9,7 @@
 //! first in, first out, so its reply confirms all that came before it. A blocked port answers
 //! nothing, so a timeout sends only another marker, or a probe, and never data.
 
+use super::catch_up::CatchUp;
 use crate::{Config, Trouble};
 use spillway::units::Time;
 use spillway::wire::marker::{Marker, Reply};
@@ -61,11 +62,29 @@ pub(crate) struct Findings {
     pub round_trip: Option<Duration>,
 }
 
-#[derive(Clone, Copy)]
 struct RoundTrips {
+    /// Probes count too. They show the path without its queue, even if every marker has met one.
     least: Duration,
-    smoothed: Duration,
+    smoothed: Option<Duration>,
     latest: Duration,
+}
+
+impl RoundTrips {
+    const NONE: Self = Self { least: Duration::MAX, smoothed: None, latest: Duration::ZERO };
+
+    fn add(&mut self, latest: Duration) {
+        let smoothed = self.smoothed.map_or(latest, |earlier| (earlier * 7 + latest) / 8);
+        *self = Self { least: self.least.min(latest), smoothed: Some(smoothed), latest };
+    }
+
+    /// Whether the latest marker spent most of its time in a queue.
+    fn show_queue(&self) -> bool {
+        self.latest / 4 > self.least
+    }
+
+    fn show_no_queue(&self) -> bool {
+        self.latest / 2 <= self.least
+    }
 }
 
 /// A wait for the reply to any marker. Its times add up the timeouts, so a node that was paused or
@@ -89,7 +108,8 @@ pub(crate) struct EchoControl {
     started: Time,
     host: Host,
     heard_at: Time,
-    round_trips: Option<RoundTrips>,
+    round_trips: RoundTrips,
+    catch_up: CatchUp,
     stall: Stall,
     retry_at: Time,
     full_since: Option<Time>,
@@ -108,7 +128,8 @@ impl EchoControl {
             started: now,
             host: Host::Unheard,
             heard_at: now,
-            round_trips: None,
+            round_trips: RoundTrips::NONE,
+            catch_up: CatchUp::default(),
             stall: Stall::default(),
             retry_at: now,
             full_since: None,
@@ -128,7 +149,7 @@ impl EchoControl {
             Step::Marker
         } else if len + MARKER_LEN <= self.room() || self.under_way() == 0 {
             Step::Data
-        } else if unmarked > self.window / 16 || self.marked == self.confirmed {
+        } else if self.marked == self.confirmed || unmarked > self.window / 16 && !self.round_trips.show_queue() {
             Step::Marker
         } else if now < self.retry_at {
             Step::Wait(self.retry_at)
@@ -148,8 +169,8 @@ impl EchoControl {
     /// The bytes between markers. Those after the last marker are confirmed a round trip late, which
     /// matters only when the window is nearly full and no queue on the way keeps the port busy.
     fn spacing(&self) -> u64 {
-        let is_queued = self.round_trips.is_some_and(|it| it.latest > 4 * it.least);
-        (self.room() / 2).max(self.window / if is_queued { 4 } else { 8 }).max(1)
+        let least = self.window / if self.round_trips.show_queue() { 4 } else { 8 };
+        (self.room() / 2).max(least).max(1)
     }
 
     #[inline]
@@ -209,15 +230,27 @@ impl EchoControl {
         let markers_lost = serial.wrapping_sub(self.serials.1).wrapping_sub(1);
         (self.confirmed, self.serials.1, self.stall) = (count, serial, Stall::default());
         self.on_heard(now);
-        let RoundTrips { least, latest, .. } = self.time(now - sent_at);
+        self.round_trips.add(now - sent_at);
         self.retry_at = now + self.timeout(config);
         let blocked = self.take_blocked(now);
-        let is_window_limited = !blocked.is_zero() && latest <= 2 * least;
+        let is_window_limited = !blocked.is_zero() && self.round_trips.show_no_queue();
         self.weigh_limit(now, is_window_limited);
-        Some(Findings { blocked, is_window_limited, markers_lost, round_trip: Some(latest) })
+        Some(Findings { blocked, is_window_limited, markers_lost, round_trip: Some(now - sent_at) })
+    }
+
+    /// The reply just heeded had an ECN mark. The queue's next packet has `waited` so far.
+    pub fn on_mark(&mut self, now: Time, waited: Duration, config: &Config) {
+        self.catch_up.on_mark(now, waited, self.round_trips.least / 2, config);
+    }
+
+    /// How long after its arrival a packet may leave.
+    #[inline]
+    pub fn delay(&self, now: Time) -> Duration {
+        self.catch_up.delay(now)
     }
 
     fn on_probe_reply(&mut self, now: Time, sent_at: Time) -> Option<Findings> {
+        self.round_trips.least = self.round_trips.least.min(now - sent_at);
         (sent_at > self.heard_at).then(|| {
             self.stall.answered_at = Some(self.stall.length);
             self.on_heard(now);
@@ -227,13 +260,6 @@ impl EchoControl {
 
     fn on_heard(&mut self, now: Time) {
         (self.host, self.heard_at) = (Host::Answers, now);
-    }
-
-    fn time(&mut self, latest: Duration) -> RoundTrips {
-        let RoundTrips { least, smoothed, .. } =
-            self.round_trips.unwrap_or(RoundTrips { least: latest, smoothed: latest, latest });
-        let smoothed = (smoothed * 7 + latest) / 8;
-        *self.round_trips.insert(RoundTrips { least: least.min(latest), smoothed, latest })
     }
 
     fn weigh_limit(&mut self, now: Time, is_window_limited: bool) {
@@ -260,7 +286,7 @@ impl EchoControl {
 
     /// The smoothed round trip of its markers.
     pub fn round_trip(&self) -> Option<Duration> {
-        self.round_trips.map(|it| it.smoothed)
+        self.round_trips.smoothed
     }
 
     pub fn is_silent(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Drain controllers. Each hears a queue's events, and says when its next packet may leave.
 
 mod bounce;
+mod catch_up;
 mod cnp;
 mod credit;
 mod echo;

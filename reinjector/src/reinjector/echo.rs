@@ -29,6 +29,10 @@ impl<P: Load> Reinjector<P> {
             return None;
         };
         self.echo.replies += 1;
+        let waited = self.waited(now, id);
+        if reply.is_marked && let Some(echo) = self.table[id].echo_mut() {
+            echo.on_mark(now, waited, &self.config);
+        }
         self.record(id, findings);
         self.scheduler.feed(id, &mut self.table);
         findings.round_trip

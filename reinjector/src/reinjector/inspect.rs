@@ -15,7 +15,7 @@ impl<P: Load> Reinjector<P> {
         self.recorder.read(now, |id| (self.table[id].bytes, self.waited(now, id)), out)
     }
 
-    fn waited(&self, now: Time, id: QueueId) -> Duration {
+    pub(super) fn waited(&self, now: Time, id: QueueId) -> Duration {
         self.table[id].next(&self.entries).map_or(Duration::ZERO, |it| now - it.arrived)
     }
 

@@ -136,7 +136,7 @@ fn a_flow_that_meets_no_queue_is_not_held_and_draws_few_markers() {
         path.steer(1, psn..psn + 1);
         path.run_for(micros(40));
     }
-    assert!(path.rig.left.len() == 1000 && path.rig.left.iter().all(|it| it.held_for.is_zero()));
+    assert!(path.rig.left.len() == 1000 && path.rig.left.iter().all(|it| it.held_for <= TICK));
     let markers = path.markers.len();
     path.run_for(millis(500));
     assert!(markers <= 50 && path.markers.len() == markers, "{markers} markers");
@@ -256,7 +256,7 @@ fn each_host_has_its_prefixs_window_and_a_reload_changes_it() {
     (config.window, config.prefix_windows[0].1) = (ByteCount(10_000), ByteCount(40_000));
     path.rig.reinjector.reconfigure(path.rig.now, &config);
     path.run_for(micros(400));
-    assert_eq!(counts(&path), [63, 38, 38]);
+    assert_eq!(counts(&path), [63, 39, 39]);
 }
 
 #[test]
@@ -284,6 +284,26 @@ fn acks_and_cnps_pass_held_data_but_no_ack_passes_a_read_response_of_its_flow() 
     path.run_for(millis(5));
     let wanted = (0..63).chain([1002, 1003]).chain(63..100).chain([1000, 1001]);
     assert_eq!(path.rig.psns(), Vec::from_iter(wanted));
+}
+
+#[test]
+fn after_an_ecn_mark_a_backlog_leaves_at_its_senders_rate_and_is_made_up_later() {
+    let held_after = |is_marked: bool| {
+        let mut path = Path::new(echo_config());
+        let mut held = Vec::new();
+        for psn in 0..3000 {
+            path.is_blocked = (10..300).contains(&psn);
+            let is_marking = is_marked && (300..315).contains(&psn);
+            path.replies.iter_mut().for_each(|(_, reply)| reply.is_marked |= is_marking);
+            path.steer(1, psn..psn + 1);
+            path.run_for(micros(20));
+            held.push(path.rig.reinjector.held());
+        }
+        (held[299], held[550], held[2999])
+    };
+    let (at_first, soon, at_last) = held_after(true);
+    assert!(at_first > 200 && soon.abs_diff(at_first) < 20 && at_last == 0, "{at_first} {soon} {at_last}");
+    assert_eq!(held_after(false).1, 0);
 }
 
 #[test]
