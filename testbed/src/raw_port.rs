@@ -20,8 +20,19 @@ pub(crate) struct RawPort {
 
 impl RawPort {
     pub fn open(end: &End) -> Result<Self> {
+        Self::open_with(end, Options::new(Intake::Everything, POOL))
+    }
+
+    /// One that keeps this many frames while nobody reads it.
+    pub fn with_ring(end: &End, frames: usize) -> Result<Self> {
+        // A ring may have a quarter of the pool's frames, which have 4 KiB at most.
+        let mut options = Options::new(Intake::Everything, ByteCount(frames as u64 * 4 * 4096));
+        options.rx_ring = Some(frames);
+        Self::open_with(end, options)
+    }
+
+    fn open_with(end: &End, mut options: Options) -> Result<Self> {
         // Such a device has little to do, and packet sockets are quicker to open and close.
-        let mut options = Options::new(Intake::Everything, POOL);
         options.io = Io::Packet;
         let mut opened = end.with_interface(|it| port::open(&[it], &options, &mut drop))?;
         let (port, cache) = (opened.ports.remove(0).remove(0), Cache::new(&opened.pool));

@@ -66,9 +66,10 @@ impl SendWatch {
             self.counted_to = given;
         }
         self.overdue += counted;
-        if self.is_due(now) {
+        // A look that is further off than it should be was planned under a longer limit.
+        if self.is_due(now) || self.next_look > now + limit / LOOKS {
             self.next_look = now + limit / LOOKS;
-            // It can be full only when a reload has raised the limit.
+            // It can be full only when a reload has changed the limit.
             if self.given_by.len() < self.given_by.capacity() {
                 self.given_by.push_back((now, self.given));
             }

@@ -15,5 +15,7 @@ exec </dev/ttyS0 >/dev/ttyS0 2>&1
 
 echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
 modprobe -q virtio_pci
+modprobe -q vmxnet3
+modprobe -q igb
 modprobe virtio_net
 exec console "$?"

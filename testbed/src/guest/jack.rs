@@ -26,6 +26,12 @@ impl Jack {
         tap.fetch(mtu)?;
         End { name: BRIDGE.into(), ..tap.clone() }.make_bridge()?;
         tap.join(BRIDGE, ANONYMOUS)?;
+        // Where bridges go through the firewall, that frees a frame from the tap's account, and a
+        // full queue then no longer holds the guest back. The setting is this namespace's own.
+        tap.namespace.enter(|| {
+            let _ = std::fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0");
+            Ok(())
+        })?;
         Ok(Self { tap, mtu })
     }
 
@@ -50,7 +56,8 @@ impl Jack {
         Ok([self.wire_to(&other.lead())?, other.plug(other.lead())?])
     }
 
-    fn lead(&self) -> End {
+    /// The near end of the cable that [`Jack::wire_to`] lays.
+    pub fn lead(&self) -> End {
         End { name: LEAD.into(), ..self.tap.clone() }
     }
 }

@@ -13,7 +13,11 @@ use std::{env, fmt, io};
 /// Those that a kernel has built in, or lacks, are left out.
 const MODULES: &str = "virtio_pci virtio_net crc32_generic ib_uverbs rdma_ucm rdma_rxe sch_tbf \
     sch_prio sch_red sch_netem sch_ingress cls_flower cls_matchall act_gact act_mirred act_skbedit \
-    ip_gre ipip tun vxlan";
+    ip_gre ipip tun vxlan vmxnet3 igb bonding 8021q";
+
+const IMAGE: &str = "linux-image-";
+/// Debian's newer kernels have their files in these packages, and next to none in `linux-image`.
+const PARTS: [&str; 2] = ["linux-binary-", "linux-modules-"];
 
 /// Where a kernel comes from.
 #[derive(Debug, Clone, PartialEq)]
@@ -86,17 +90,17 @@ impl Kernel {
             Error::new(format!("cannot write to {}: {error}", cache.display()))
                 .fix("name another directory with --cache")
         })?;
-        let package = match source {
-            Source::Package(path) => path.clone(),
+        let packages = match source {
+            Source::Package(path) => with_parts(path),
             Source::Series(series) => {
                 let Some(name) = newest(series)? else { return Ok(None) };
                 progress(format!("fetching {name}"));
-                download(&name, &work.path)?
+                with_parts(&download(&name, &work.path)?)
             }
         };
         progress(format!("unpacking Linux {source}"));
         let built =
-            unpack(&package, &work.path).map_err(|error| error.within(package.display()))?;
+            unpack(&packages, &work.path).map_err(|error| error.within(packages[0].display()))?;
         match fs::rename(built, &entry) {
             // Another lab may have been quicker.
             Err(error) if !entry.is_dir() => {
@@ -158,21 +162,45 @@ fn pick(list: &str) -> Option<&str> {
     list.lines().filter_map(|line| line.split(' ').next()).filter(is_ordinary).max_by_key(numbers)
 }
 
+/// The newest series that apt has, like 6.12.
+pub(crate) fn newest_series() -> Result<Option<String>> {
+    let list = output(command("apt-cache").args(["search", "--names-only", "^linux-image-[0-9]"]))?;
+    let series = |name: &str| {
+        let mut numbers = name.strip_prefix(IMAGE)?.split(|c: char| !c.is_ascii_digit());
+        Some(format!("{}.{}", numbers.next()?, numbers.next()?))
+    };
+    Ok(pick(&list).and_then(series))
+}
+
+/// A `linux-image` package, and those of its [`PARTS`] that lie beside it.
+fn with_parts(image: &Path) -> Vec<PathBuf> {
+    let name = image.file_name().unwrap_or_default().to_string_lossy();
+    let parts = PARTS.iter().map(|part| image.with_file_name(name.replacen(IMAGE, part, 1)));
+    [image.into()].into_iter().chain(parts.filter(|it| it != image && it.is_file())).collect()
+}
+
 fn download(name: &str, directory: &Path) -> Result<PathBuf> {
-    output(command("apt-get").args(["download", "-qq", name]).current_dir(directory)).map_err(
-        |error| error.fix("run `sudo apt-get update`, or pass a linux-image .deb as the kernel"),
-    )?;
+    let needs = output(command("apt-cache").args(["depends", name]))?;
+    let parts = PARTS.iter().map(|part| name.replacen(IMAGE, part, 1));
+    let mut apt = command("apt-get");
+    apt.args(["download", "-qq", name]).args(parts.filter(|part| needs.contains(part)));
+    output(apt.current_dir(directory)).map_err(|error| {
+        error.fix("run `sudo apt-get update`, or pass a linux-image .deb as the kernel")
+    })?;
     first_in(directory, name)
 }
 
 /// Makes a cache entry under `work`.
-fn unpack(package: &Path, work: &Path) -> Result<PathBuf> {
+fn unpack(packages: &[PathBuf], work: &Path) -> Result<PathBuf> {
     let (root, entry) = (work.join("root"), work.join("entry"));
-    output(command("dpkg-deb").args(["--extract", "--"]).arg(package).arg(&root))?;
+    for package in packages {
+        output(command("dpkg-deb").args(["--extract", "--"]).arg(package).arg(&root))?;
+    }
     let base = if root.join("usr/lib/modules").is_dir() { root.join("usr") } else { root.clone() };
     let tree = first_in(&base.join("lib/modules"), "")?;
     let release = tree.file_name().unwrap_or_default();
-    let vmlinuz = first_in(&root.join("boot"), "vmlinuz")?;
+    let vmlinuz =
+        first_in(&root.join("boot"), "vmlinuz").or_else(|_| first_in(&tree, "vmlinuz"))?;
     fs::create_dir(&entry)
         .and_then(|()| fs::copy(vmlinuz, entry.join("vmlinuz")))
         .context("cannot copy the kernel")?;
@@ -216,7 +244,7 @@ fn first_in(directory: &Path, prefix: &str) -> Result<PathBuf> {
     let found = entries.find(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
     found.map(|entry| entry.path()).ok_or_else(|| {
         Error::new("it holds no kernel with its modules").fix(
-            "give the package that has both, like linux-image-6.1.0-50-amd64, not a meta-package",
+            "give a package like linux-image-6.1.0-50-amd64, not a meta-package, with any linux-binary and linux-modules packages that it needs beside it",
         )
     })
 }

@@ -4,11 +4,13 @@ mod archive;
 mod image;
 mod jack;
 mod kernel;
+mod nic;
 mod programs;
 
 pub(crate) use image::Image;
 pub(crate) use jack::{Jack, Plug};
-pub(crate) use kernel::{Kernel, Source};
+pub(crate) use kernel::{Kernel, Source, newest_series};
+pub(crate) use nic::Nic;
 pub(crate) use programs::{check_installed, command, find};
 
 use serde::Serialize;
@@ -17,6 +19,8 @@ use spillway::wire::Mac;
 use spillway::{Context, Error, Result};
 use std::fs::{self, OpenOptions};
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -26,11 +30,6 @@ use std::time::{Duration, Instant};
 const PATIENCE: Duration = Duration::from_secs(150);
 /// Room for a full RDMA packet in any tunnel.
 const MTU: usize = 4400;
-/// Frames cross the lab whole and with their checksums, as on a cable. With an IOMMU the driver
-/// maps memory for DMA, as it must for zero-copy.
-const NIC_OPTIONS: &str = "romfile=,csum=off,gso=off,host_tso4=off,host_tso6=off,host_ecn=off,\
-    host_ufo=off,guest_csum=off,guest_tso4=off,guest_tso6=off,guest_ecn=off,guest_ufo=off,\
-    rx_queue_size=1024,disable-legacy=on,iommu_platform=on";
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -83,6 +82,17 @@ impl Guest {
         accelerator: Accelerator,
         macs: &[Mac],
     ) -> Result<Self> {
+        Self::start_with(name, image, accelerator, macs, Nic::Virtio)
+    }
+
+    /// The same, with NICs of this kind.
+    pub fn start_with(
+        name: &'static str,
+        image: &Image,
+        accelerator: Accelerator,
+        macs: &[Mac],
+        nic: Nic,
+    ) -> Result<Self> {
         let mut qemu = programs::command("setpriv");
         qemu.args(["--pdeathsig", "KILL", programs::QEMU]).args(accelerator.arguments());
         qemu.args(["-m", "1024", "-nodefaults", "-no-user-config", "-no-reboot"]);
@@ -91,9 +101,12 @@ impl Guest {
         qemu.arg("-kernel").arg(&image.vmlinuz);
         let taps = Vec::from_iter((0..macs.len()).map(|i| format!("{name}{i}")));
         for (tap, mac) in taps.iter().zip(macs) {
-            qemu.args(["-netdev", &format!("tap,id={tap},ifname={tap},script=no,downscript=no")]);
-            qemu.args(["-device", &format!("virtio-net-pci,netdev={tap},mac={mac},{NIC_OPTIONS}")]);
+            qemu.args(nic.arguments(tap, *mac));
         }
+        // An abstract socket, which only the lab's own network namespace can reach.
+        let monitor =
+            format!("socket,id=monitor,path={name}-monitor,abstract=on,server=on,wait=off");
+        qemu.args(["-smp", nic.cores(), "-chardev", &monitor, "-mon", "chardev=monitor"]);
         let (reader, writer) = io::pipe().context("cannot make a pipe")?;
         qemu.stdin(Stdio::piped())
             .stdout(writer.try_clone().context("cannot share a pipe")?)
@@ -119,6 +132,20 @@ impl Guest {
         })?;
         self.jacks = self.taps.iter().map(|tap| Jack::adopt(tap, MTU)).collect::<Result<_>>()?;
         Ok(())
+    }
+
+    /// Plugs its first NIC's cable in, or pulls it. The guest notices a little later.
+    pub fn set_link(&self, is_up: bool) -> Result<()> {
+        let order = format!("set_link nic-{} {}\n", self.taps[0], if is_up { "on" } else { "off" });
+        let tell = || {
+            let address = SocketAddr::from_abstract_name(format!("{}-monitor", self.name))?;
+            let mut monitor = UnixStream::connect_addr(&address)?;
+            monitor.set_read_timeout(Some(PATIENCE))?;
+            monitor.write_all(order.as_bytes())?;
+            // It prompts once on connecting, and again when it has obeyed.
+            BufReader::new(monitor).split(b')').take(2).try_for_each(|text| text.map(drop))
+        };
+        tell().context("QEMU's monitor does not answer")
     }
 
     /// Gives it one line of shell, without waiting. [`Guest::finish`] does that.

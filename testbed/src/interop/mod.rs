@@ -14,7 +14,7 @@ mod watch;
 
 pub(crate) use kernels::{NODE_MAC, SWITCH_MAC, deflected};
 
-use crate::guest::{self, Accelerator, Guest, Image, Kernel, Source};
+use crate::guest::{self, Accelerator, Guest, Image, Kernel, Nic, Source};
 use crate::privilege;
 use crate::progress::Progress;
 use clap::{Args, ValueEnum};
@@ -41,9 +41,15 @@ pub(crate) struct Flags {
     #[arg(long)]
     short: bool,
     /// A series that apt has, or a linux-image .deb; may be repeated. The node runs on each, and
-    /// the hosts and the router on the first [default: 6.1 and 6.12]
+    /// the hosts and the router on the first [default: 6.1, 6.12, and the newest that apt has]
     #[arg(long, value_name = "SERIES|FILE")]
     kernel: Vec<Source>,
+    /// Under the variant kernels, only this NIC; may be repeated [default: all that QEMU has]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    nic: Vec<Nic>,
+    /// Under the variant kernels, only this case; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    case: Vec<kernels::Case>,
     /// What runs the guests [default: kvm where it works]
     #[arg(long, value_name = "KIND")]
     accel: Option<Accelerator>,
@@ -106,13 +112,48 @@ impl Flags {
         }
     }
 
+    /// The NICs that can be had. One that was not asked for by name may be skipped.
+    fn nics(&self, skipped: &mut Vec<String>) -> Result<Vec<Nic>> {
+        let wanted = if self.nic.is_empty() { Nic::value_variants() } else { &self.nic };
+        let (present, missing): (Vec<Nic>, _) = wanted.iter().partition(|nic| nic.is_in_qemu());
+        for nic in missing {
+            let cause = format!("this QEMU has no {nic}");
+            if !self.nic.is_empty() {
+                return Err(
+                    Error::new(cause).fix("install QEMU 8.0 or later, as from Debian's backports")
+                );
+            }
+            skipped.push(cause);
+        }
+        Ok(present)
+    }
+
+    /// The cases for the node in a guest, and `spill-bench` if one of them needs it.
+    fn node_cases(
+        &self,
+        skipped: &mut Vec<String>,
+    ) -> Result<(Vec<kernels::Case>, Option<PathBuf>)> {
+        let mut cases =
+            if self.case.is_empty() { kernels::Case::value_variants() } else { &self.case }
+                .to_vec();
+        let bench =
+            Some(crate::this_program()?.with_file_name("spill-bench")).filter(|it| it.is_file());
+        if bench.is_none() && cases.contains(&kernels::Case::Replay) {
+            skipped.push("replay, since spill-bench is not beside this program".into());
+            cases.retain(|case| *case != kernels::Case::Replay);
+        }
+        Ok((cases, bench))
+    }
+
     /// The kernels that are needed and can be had. One that was not asked for by name may be skipped.
     fn kernels(&self, skipped: &mut Vec<String>) -> Result<Vec<Kernel>> {
         const FIX: &str = "run `sudo apt-get update`, or pass --kernel with a linux-image .deb";
-        let defaults = SERIES.map(|series| Source::Series(series.into()));
+        let newest = guest::newest_series()?.filter(|it| !SERIES.contains(&&**it));
+        let defaults =
+            Vec::from_iter(SERIES.map(String::from).into_iter().chain(newest).map(Source::Series));
         let (cache, mut kernels) =
             (self.cache.clone().unwrap_or_else(Kernel::default_cache), Vec::new());
-        for source in if self.kernel.is_empty() { &defaults } else { &self.kernel[..] } {
+        for source in if self.kernel.is_empty() { &defaults[..] } else { &self.kernel[..] } {
             let missing = format!("apt knows no Debian kernel of the series {source}");
             match Kernel::get(source, &cache, &|doing| eprintln!("{doing}"))? {
                 Some(kernel) => kernels.push(kernel),
@@ -165,9 +206,15 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
 
 fn measure(flags: &Flags, kernels: &[Kernel], results: &mut Results) -> Result<()> {
     let (variants, cases) = (flags.variants(), flags.cases());
+    let (nics, (node_cases, bench)) = match variants.contains(&Variant::Kernels) {
+        true => (flags.nics(&mut results.skipped)?, flags.node_cases(&mut results.skipped)?),
+        false => Default::default(),
+    };
     let steps = |variant: &Variant| match variant {
         Variant::Hosts => Fault::ALL.len(),
-        Variant::Kernels => kernels.len(),
+        Variant::Kernels => {
+            kernels.len() * nics.len() * kernels::MTUS.len() * (1 + node_cases.len())
+        }
         _ => cases.len(),
     };
     let needs_hosts = variants != [Variant::Kernels];
@@ -198,11 +245,17 @@ fn measure(flags: &Flags, kernels: &[Kernel], results: &mut Results) -> Result<(
         }
     }
     for kernel in kernels.iter().filter(|_| variants.contains(&Variant::Kernels)) {
-        progress.step(format!("kernels: the node on {}", kernel.source));
-        let image = Image::build(kernel, &[("spill-lab", &crate::this_program()?)])?;
-        let mut guest = Guest::start("node", &image, results.accelerator, &[kernels::NODE_MAC])?;
-        guest.wait_until_ready()?;
-        results.kernels.extend(kernels::run(guest)?);
+        let lab = crate::this_program()?;
+        let bench = bench.iter().map(|file| ("spill-bench", &**file));
+        let image = Image::build(kernel, &Vec::from_iter(bench.chain([("spill-lab", &*lab)])))?;
+        for &nic in &nics {
+            let mut guest =
+                Guest::start_with("node", &image, results.accelerator, &[NODE_MAC], nic)?;
+            guest.wait_until_ready()?;
+            let step =
+                |doing| progress.step(format!("kernels: {} with {nic}, {doing}", kernel.source));
+            results.kernels.extend(kernels::run(guest, nic, &node_cases, &step)?);
+        }
     }
     Ok(())
 }

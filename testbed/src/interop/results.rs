@@ -93,12 +93,7 @@ impl Results {
         let of_hosts = (self.hosts.iter().filter(|it| it.lab != it.soft_roce)).map(|it| {
             format!("with {}, the lab's hosts differ: {}", <&str>::from(it.fault), it.lab)
         });
-        let of_kernels = (self.kernels.iter().filter(|it| !it.completed)).map(|it| {
-            format!(
-                "on {} at MTU {}, a packet went astray, or the mode is not as it should be",
-                it.kernel, it.mtu
-            )
-        });
+        let of_kernels = self.kernels.iter().flat_map(Trial::failures);
         if stock_drop.is_none() && self.runs.iter().any(|run| run.variant == Variant::StockSteered)
         {
             self.skipped
@@ -156,16 +151,17 @@ impl Results {
 
     fn kernels_table(&self) -> Table {
         let mut table =
-            Table::new(6, ["node's kernel", "driver", "MTU", "mode", "verified", "why no better"]);
+            Table::new(6, ["node's kernel", "NIC", "MTU", "mode", "cases passed", "why no better"]);
         for it in &self.kernels {
-            let verified = format!("{} of {}", it.tally.verified, it.tally.sent);
+            let passed = it.cases.iter().filter(|case| case.passed).count();
+            let passed = format!("{passed} of {}", it.cases.len());
             let why = it.reasons.first().cloned().unwrap_or_default();
             table.add([
                 it.kernel.clone(),
-                it.driver.clone(),
+                it.nic.to_string(),
                 it.mtu.to_string(),
                 it.io.clone(),
-                verified,
+                passed,
                 why,
             ]);
         }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{self, Stdio};
 
-const ADDRESS: &str = "198.18.3.1:9791";
+pub const ADDRESS: &str = "198.18.3.1:9791";
 
 fn start(cable: &Cable) -> NodeProcess {
     cable.start(&["--metrics", ADDRESS, "--max-hold=60s", "--workers=2"])
@@ -26,7 +26,7 @@ fn exchange(cable: &Cable, request: &str) -> (u16, String) {
     (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
 }
 
-fn get(cable: &Cable, path: &str) -> (u16, String) {
+pub fn get(cable: &Cable, path: &str) -> (u16, String) {
     exchange(cable, &format!("GET {path} HTTP/1.1\r\nHost: node\r\n\r\n"))
 }
 

@@ -1,0 +1,72 @@
+//! The NICs that QEMU emulates and that Linux has an XDP driver for.
+
+use super::programs::{self, QEMU};
+use crate::output;
+use serde::Serialize;
+use spillway::wire::Mac;
+use std::fmt;
+
+/// Frames cross the lab whole and with their checksums, as on a cable. With an IOMMU the driver
+/// maps memory for DMA, as it must for zero-copy.
+const VIRTIO: &str = "csum=off,gso=off,host_tso4=off,host_tso6=off,host_ecn=off,\
+    host_ufo=off,guest_csum=off,guest_tso4=off,guest_tso6=off,guest_ecn=off,guest_ufo=off,\
+    rx_queue_size=1024,disable-legacy=on,iommu_platform=on";
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Nic {
+    /// virtio-net with one queue
+    Virtio,
+    /// virtio-net with four queues
+    VirtioMq,
+    /// VMware's NIC
+    Vmxnet3,
+    /// Intel's 82576, which QEMU has from version 8.0 on
+    Igb,
+}
+
+impl Nic {
+    fn model(self) -> &'static str {
+        match self {
+            Self::Virtio | Self::VirtioMq => "virtio-net-pci",
+            Self::Vmxnet3 => "vmxnet3",
+            Self::Igb => "igb",
+        }
+    }
+
+    pub fn is_in_qemu(self) -> bool {
+        output(programs::command(QEMU).args(["-device", &format!("{},help", self.model())]))
+            .is_ok_and(|options| options.contains("netdev"))
+    }
+
+    /// Whether it stops taking frames from the guest when its tap is full. The others go on.
+    pub fn has_back_pressure(self) -> bool {
+        matches!(self, Self::Virtio | Self::VirtioMq)
+    }
+
+    /// A driver uses no more queues than its guest has cores.
+    pub(super) fn cores(self) -> &'static str {
+        if self == Self::Virtio { "1" } else { "2" }
+    }
+
+    /// QEMU's arguments for one of these, on a tap that it makes. The device is called `nic-TAP`.
+    pub(super) fn arguments(self, tap: &str, mac: Mac) -> [String; 4] {
+        let (of_tap, of_device) = match self {
+            Self::Virtio => (",sndbuf=262144", format!(",{VIRTIO}")),
+            Self::VirtioMq => (",sndbuf=262144,queues=4", format!(",{VIRTIO},mq=on,vectors=10")),
+            Self::Vmxnet3 | Self::Igb => ("", String::new()),
+        };
+        [
+            "-netdev".into(),
+            format!("tap,id={tap},ifname={tap},script=no,downscript=no{of_tap}"),
+            "-device".into(),
+            format!("{},id=nic-{tap},netdev={tap},mac={mac},romfile={of_device}", self.model()),
+        ]
+    }
+}
+
+impl fmt::Display for Nic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(clap::ValueEnum::to_possible_value(self).expect("none is hidden").get_name())
+    }
+}

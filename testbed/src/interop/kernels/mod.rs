@@ -1,0 +1,108 @@
+//! The node itself inside a guest, to see what other kernels and drivers make of it under load.
+
+mod cases;
+mod rig;
+mod traffic;
+mod tunnels;
+
+pub(super) use cases::Case;
+pub(crate) use tunnels::deflected;
+
+use crate::guest::{Guest, Nic};
+use crate::replay::Tally;
+use cases::Finding;
+use rig::Rig;
+use serde::Serialize;
+use spillway::Result;
+use spillway::wire::Mac;
+
+pub(crate) const NODE_MAC: Mac = Mac([2, 0, 0, 0, 3, 1]);
+pub(crate) const SWITCH_MAC: Mac = Mac([2, 0, 0, 0, 3, 254]);
+/// Each interface MTU, and the RDMA MTU that fits it under any tunnel.
+pub(super) const MTUS: [(usize, usize); 2] = [(1500, 1024), (4200, 4096)];
+
+/// One kernel, with one NIC, at one MTU.
+#[derive(Serialize)]
+pub(super) struct Trial {
+    pub kernel: String,
+    pub nic: Nic,
+    pub driver: String,
+    pub mtu: usize,
+    pub io: String,
+    /// Why the mode is no better, as the node said at its start.
+    pub reasons: Vec<String>,
+    pub huge_pages: bool,
+    /// Of the packets in every kind of tunnel.
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// Whether each of the guest's own tunnel devices got the packet that was meant for it.
+    pub own_tunnels_kept: bool,
+    pub cases: Vec<Finding>,
+    pub completed: bool,
+}
+
+/// The guest must be ready, and have this program. `progress` hears of each step before it is taken.
+pub(super) fn run(
+    guest: Guest,
+    nic: Nic,
+    cases: &[Case],
+    progress: &dyn Fn(String),
+) -> Result<Vec<Trial>> {
+    let mut rig = Rig::new(guest, nic)?;
+    MTUS.into_iter().map(|mtus| trial(&mut rig, mtus, cases, progress)).collect()
+}
+
+fn trial(
+    rig: &mut Rig,
+    (mtu, rdma_mtu): (usize, usize),
+    cases: &[Case],
+    progress: &dyn Fn(String),
+) -> Result<Trial> {
+    progress(format!("MTU {mtu}, tunnels"));
+    rig.set_mtu(mtu, rdma_mtu)?;
+    let banner = rig.start_node("--iface eth0 --pool 32MiB")?;
+    let (tunnels, io) = (tunnels::run(rig)?, rig.status()?.io);
+    rig.stop_node()?;
+    let under_io =
+        banner.lines().map(str::trim).skip_while(|line| !line.starts_with("io ")).skip(1);
+    let reasons =
+        Vec::from_iter(under_io.take_while(|line| !line.starts_with("pool ")).map(String::from));
+    // Only long frames may put AF_XDP out of reach, and the node must then say that they do.
+    let is_mode_right =
+        io.starts_with("xdp") || mtu > 1500 && reasons.iter().any(|it| it.contains("MTU"));
+    let run = |case: &Case| {
+        progress(format!("MTU {mtu}, {case}"));
+        case.run(rig, io.starts_with("xdp"))
+    };
+    let cases = cases.iter().map(run).collect::<Result<Vec<_>>>()?;
+    Ok(Trial {
+        kernel: rig.guest.run("uname -r")?,
+        nic: rig.nic,
+        driver: rig.guest.run("basename $(readlink /sys/class/net/eth0/device/driver)")?,
+        mtu,
+        reasons,
+        huge_pages: banner.contains("on huge pages"),
+        completed: is_mode_right && tunnels.completed && cases.iter().all(|it| it.passed),
+        io,
+        tally: tunnels.tally,
+        own_tunnels_kept: tunnels.own_tunnels_kept,
+        cases,
+    })
+}
+
+impl Trial {
+    /// What went wrong, in sentences.
+    pub fn failures(&self) -> Vec<String> {
+        let of_cases = self
+            .cases
+            .iter()
+            .filter_map(|it| Some(format!("{}: {}", it.case, it.failure.as_ref()?)));
+        let mut failures = Vec::from_iter(of_cases);
+        if failures.is_empty() && !self.completed {
+            failures
+                .push("a tunnelled packet went astray, or the mode is not as it should be".into());
+        }
+        let Self { kernel, nic, mtu, .. } = self;
+        failures.iter().map(|it| format!("on {kernel} with {nic} at MTU {mtu}, {it}")).collect()
+    }
+}

@@ -1,0 +1,81 @@
+//! Every loss that the node can see is warned of and logged, and counts for `drain` and for health.
+
+use crate::metrics::{ADDRESS, get};
+use crate::rig::*;
+use rustix::process::Signal;
+use spill_node::Status;
+use spillway::wire::Ethernet;
+
+fn warns_of(status: &Status, text: &str) -> bool {
+    status.warnings.iter().any(|it| it.contains(text))
+}
+
+#[test]
+fn a_steered_node_that_allows_only_its_switch_says_so_and_is_not_healthy() {
+    needs_root!();
+    for io in BOTH_PORTS {
+        let cable = Cable::new(1500, 1);
+        let flags =
+            ["--io", io, "--feedback=steered", "--allow-from=198.18.3.254", "--metrics", ADDRESS];
+        let node = cable.start(&flags);
+        assert!(node.banner().contains("the senders' networks"), "{}", node.banner());
+        assert_eq!((get(&cable, "/healthz").0, status(&node).warnings.len()), (200, 0));
+        // Health goes by the last ten seconds, so the traffic goes on until it has been seen.
+        let refusal = (0..100).find_map(|_| {
+            cable.deflect(&node, &flow(1, 50, 64), 50);
+            Some(get(&cable, "/healthz")).filter(|it| it.0 == 503)
+        });
+        assert!(refusal.unwrap().1.starts_with("most traffic is being lost: not_allowed"));
+        let status = status(&node);
+        assert!(status.warnings.len() == 1 && warns_of(&status, "allow_from"), "{status}");
+        logged(&node, "allow_from");
+    }
+}
+
+#[test]
+fn drain_fails_with_the_count_of_what_the_kernel_dropped_meanwhile() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    // At this rate the node cannot be empty, and the drain not over, until the rate is raised.
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let set_rate = |rate| std::fs::write(&file, format!("version = 1\nrate = '{rate}'")).unwrap();
+    set_rate("1kbit");
+    let config = format!("--config={}", file.path().display());
+    let node = cable.start(&[&config, "--rx-ring=256", "--feedback=none", "--max-hold=10min"]);
+    cable.deflect(&node, &flow(1, 100, 1024), 100);
+    let drain = cable.spawn(&["drain", CONTROL, "--settle=100ms", "--timeout=10min"]);
+    wait_for(&node, |status| status.state == "withdrawn");
+
+    // A frame of another protocol is no loss, though the interface counts it as dropped.
+    let lldp = Ethernet::new(cable.pair.node.mac, cable.pair.switch.mac, 0x88cc).frame(&[0; 46]);
+    (0..20).for_each(|_| cable.send(&lldp));
+    let calm = wait_for(&node, |it| it.ports[0].kernel_drops["interface_rx_dropped"] == 20);
+    assert_eq!(calm.warnings, [""; 0]);
+
+    node.signal(Signal::STOP).unwrap();
+    flow(2, 5000, 64).iter().for_each(|packet| cable.send(&cable.plain(packet)));
+    node.signal(Signal::CONT).unwrap();
+    set_rate("1Gbit");
+    node.signal(Signal::HUP).unwrap();
+    let (output, status) = (finish(drain), status(&node));
+    let lost = 5100 - status.received;
+    assert!(lost > 0 && warns_of(&status, "rx_dropped") && status.warnings.len() == 1, "{status}");
+    let [said, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(said.contains(&format!("dropped {lost};")), "{said}{error}");
+    assert!(error.contains(&format!("rx_dropped {lost}")) && !output.status.success(), "{error}");
+}
+
+#[test]
+fn frames_that_only_the_interface_has_counted_are_a_loss_too() {
+    needs_root!();
+    let cable = Cable::new(4400, 1);
+    crate::interfaces::run(&cable.pair.node, "ip link set node0 mtu 1500");
+    let node = cable.start(&["--xdp-mode=generic"]);
+    for packet in flow(1, 30, 4096) {
+        cable.socket.send(&cable.plain(&packet)).unwrap_err();
+    }
+    let status = status(&node);
+    assert_eq!(status.ports[0].interface_losses["interface_rx_dropped"], 30);
+    assert!(warns_of(&status, "interface_rx_dropped"), "{status}");
+    logged(&node, "interface_rx_dropped 30");
+}
