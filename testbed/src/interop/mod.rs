@@ -68,6 +68,8 @@ enum Variant {
     StockSpill,
     /// The router steers the whole class through a node
     StockSteered,
+    /// The router only routes the class through a node, which pings the receiver
+    StockEcho,
     /// The lab's hosts beside Soft-RoCE, under the same losses
     Hosts,
     /// The node inside guests
@@ -76,7 +78,7 @@ enum Variant {
 
 impl Variant {
     fn is_stock(self) -> bool {
-        matches!(self, Self::StockDrop | Self::StockSpill | Self::StockSteered)
+        matches!(self, Self::StockDrop | Self::StockSpill | Self::StockSteered | Self::StockEcho)
     }
 
     fn has_transfers(self) -> bool {

@@ -67,7 +67,10 @@ impl Run {
             _ if self.transfers.iter().any(|it| it.path.deflected == 0) => {
                 "a transfer never reached the node"
             }
-            Variant::Spill if !is_unharmed => "the hosts saw packets lost, doubled or out of order",
+            Variant::StockEcho if self.resent > 0 => "the sender resent packets",
+            Variant::Spill | Variant::StockEcho if !is_unharmed => {
+                "the hosts saw packets lost, doubled or out of order"
+            }
             Variant::StockSpill if self.bounced == 0 => "no packet bounced",
             Variant::StockSteered if stock_drop.is_some_and(|it| self.resent * 10 > it.resent) => {
                 "it has more than a tenth of the resends of stock-drop"

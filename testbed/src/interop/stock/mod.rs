@@ -1,4 +1,4 @@
-//! `stock-drop`, `stock-spill` and `stock-steered`: the guests, through a stock Linux router.
+//! The `stock` variants: the guests, through a stock Linux router.
 
 mod manual;
 mod router;
@@ -48,6 +48,7 @@ pub(super) fn run(
         Variant::StockSteered => {
             (&["The port", tunnel, "Steering"], Some(11), Some("A node for steering"))
         }
+        Variant::StockEcho => (&["The port", "Echo"], None, Some("A node for echo")),
         _ => (&["The port", "Dropping"], None, None),
     };
     let lab = crate::this_program()?;
@@ -68,7 +69,7 @@ pub(super) fn run(
     let counts = router.counts(mirroring)?;
     let mut path = Path { lost: counts.dropped, ..Path::default() };
     if let Some(node) = &node {
-        path.tunnel = Some(tunnel);
+        path.tunnel = mirroring.map(|_| tunnel);
         path.add_node(node);
         path.check_equal(("the node sent", node.reinjected), ("the router got", counts.from_node));
         if variant == Variant::StockSpill {
@@ -96,9 +97,11 @@ pub(super) fn run(
             );
         }
     }
-    let direct = if variant == Variant::StockSteered { 0 } else { counts.from_remote };
+    let is_steered = matches!(variant, Variant::StockSteered | Variant::StockEcho);
+    let direct = if is_steered { 0 } else { counts.from_remote };
+    let markers = node.and_then(|node| node.echo).map_or(0, |echo| echo.markers);
     path.check_equal(
-        ("the router had to forward", direct + counts.from_node),
+        ("the router had to forward", direct + counts.from_node + markers),
         ("its queue saw", counts.queued + counts.dropped),
     );
     Ok(transfer.by(path))

@@ -10,6 +10,8 @@ use spillway::{Error, Result};
 const PORTS: [&str; 4] = ["wan", "rack", "spill", "servers"];
 /// The long haul's round trip. It is all on the way back, where the router can supply it.
 const ROUND_TRIP: &str = "20ms";
+/// Where the manual's commands put the long-haul class's queue.
+const LONG_HAUL_BAND: &str = "2:2";
 
 pub(in crate::interop) struct Router(Guest);
 
@@ -63,12 +65,12 @@ impl Router {
     /// `block` is the one whose filter mirrors, if there is one.
     pub(super) fn counts(&mut self, block: Option<u32>) -> Result<Counts> {
         let qdiscs: Vec<Value> = self.0.json("tc -json -stats qdisc show dev rack")?;
-        let red = qdiscs.iter().find(|qdisc| qdisc["kind"] == "red").unwrap_or(&Value::Null);
+        let queue = qdiscs.iter().find(|it| it["parent"] == LONG_HAUL_BAND).unwrap_or(&Value::Null);
         Ok(Counts {
             from_remote: self.filtered("dev wan ingress pref 1")?,
             from_node: self.filtered("dev spill ingress pref 1")?,
-            queued: count(&red["packets"])? + count(&red["qlen"])?,
-            dropped: count(&red["drops"])?,
+            queued: count(&queue["packets"])? + count(&queue["qlen"])?,
+            dropped: count(&queue["drops"])?,
             mirrored: block.map_or(Ok(0), |block| self.filtered(&format!("block {block}")))?,
         })
     }
