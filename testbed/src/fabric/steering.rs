@@ -152,34 +152,45 @@ impl Switch {
         self.nodes.iter().map(|&node| plan.line_rate(node).bps() as f64).fold(core, f64::min)
     }
 
-    /// The routes toward the host `to`, with no node chosen yet. It is one of `all`.
+    /// The routes toward the host `to`, with no node chosen yet. This switch is one of `all`.
     fn routes_to(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> Vec<Route> {
+        let route = |from, sender: Option<usize>, load, share: f64| {
+            let share = share / self.parallel_switches(plan, sender, to, all) as f64;
+            Route { to, from, node: self.nodes[0], load, share }
+        };
         let load = self.load_to(to);
-        let share = 1.0 / self.parallel_switches(plan, to, all) as f64;
-        let route = |from, load, share| Route { to, from, node: self.nodes[0], load, share };
         // A node that heeds marks paces at the port's full rate, so it must have all of a receiver.
         if load.bps <= FULL * self.node_capacity(plan) || plan.settings.mode() != Feedback::Echo {
-            return vec![route(None, load, share)];
+            return vec![route(None, None, load, 1.0)];
         }
         // The first sender's route also takes the ACKs of hosts that send no data.
         let of_sender = |(i, (&from, &own)): (usize, (&usize, &Load))| {
-            route((i > 0).then_some(from), own, share * own.bps / load.bps)
+            route((i > 0).then_some(from), Some(from), own, own.bps / load.bps)
         };
         self.loads[&to].iter().enumerate().map(of_sender).collect()
     }
 
-    /// How many of `all` may be sending to the host `to` at once: this one, and those on equal paths.
-    fn parallel_switches(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> usize {
-        if self.load_to(to).connections == 0 {
-            return 1;
-        }
-        let loads = all.iter().filter(|it| it.distances[to] == self.distances[to]);
-        let loads = loads.filter_map(|it| it.loads.get(&to)).filter(|it| !it.is_empty());
-        let senders = BTreeMap::from_iter(loads.clone().flatten());
+    /// How many of `all` may at once carry what the host `from`, or else any, sends to the host `to`:
+    /// this switch, and those on equal paths.
+    fn parallel_switches(
+        &self,
+        plan: &Plan<'_>,
+        from: Option<usize>,
+        to: usize,
+        all: &[Self],
+    ) -> usize {
+        let peers = all.iter().filter(|it| it.distances[to] == self.distances[to]);
+        let loads = peers.filter_map(|it| it.loads.get(&to)).filter(|it| !it.is_empty());
+        let connections = match from {
+            Some(from) => self.loads[&to][&from].connections,
+            None => {
+                BTreeMap::from_iter(loads.clone().flatten()).values().map(|it| it.connections).sum()
+            }
+        };
         match plan.settings.balance {
             // A connection then keeps to one path.
-            Balance::Ecmp => loads.count().min(senders.values().map(|it| it.connections).sum()),
-            _ => loads.count(),
+            Balance::Ecmp => loads.count().min(connections).max(1),
+            _ => loads.count().max(1),
         }
     }
 

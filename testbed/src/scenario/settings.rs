@@ -7,7 +7,7 @@ use serde::Deserialize;
 use spillway::document::{Spanned, unplaced};
 use spillway::ecn::Thresholds;
 use spillway::port::Io;
-use spillway::units::{ByteCount, Span};
+use spillway::units::{ByteCount, Rate, Span};
 use spillway::wire::TunnelKind;
 use std::fmt;
 use std::ops::Range;
@@ -96,7 +96,8 @@ settings! {
     nodes_per_switch: Option<usize> = None,
     nodes_at: Option<Tier> = None,
     feedback: Feedback = Feedback::Credit,
-    window: ByteCount = ByteCount(512 << 10),
+    window: ByteCount = reinjector::Config::DEFAULT_WINDOW,
+    prefix_rate: Option<Rate> = None,
     echo_delay: Span = Span(Duration::from_micros(30)),
     echo_jitter: Span = Span::default(),
     long_haul_threshold: Span = Span(Duration::from_micros(100)),
@@ -160,9 +161,16 @@ impl Settings {
         matches!(self.mode(), Feedback::Echo | Feedback::Steered)
     }
 
-    /// The backlogs between which nodes mark, if they do.
+    /// The backlogs between which nodes mark, if they do. Under echo a backlog leaves only as fast
+    /// as the window lets it, so a switch's thresholds would keep it marked long after a burst.
     pub fn node_ecn(&self) -> Option<Thresholds> {
-        self.ecn.then(|| self.node_ecn_thresholds.unwrap_or(self.ecn_thresholds))
+        let default = match (self.mode(), self.node_pool.0) {
+            (Feedback::Echo, pool) => {
+                format!("{}..{}", pool / 4, pool / 2).parse().expect("it is a range")
+            }
+            _ => self.ecn_thresholds,
+        };
+        self.ecn.then(|| self.node_ecn_thresholds.unwrap_or(default))
     }
 
     /// Where in the file the setting `key` is, if it came from there.

@@ -53,14 +53,19 @@ fn udp(to: Address) -> Vec<u8> {
 fn markers_take_the_datas_vlan_and_class_and_their_replies_reach_any_shard() {
     let mut rig = rig(4, None);
     for (ipv6, to) in (1..=8).map(|to| (to % 2 == 0, to)) {
-        for packet in (0..WINDOWFUL as u32 + 5).map(|psn| packet(ipv6, to, psn, 1060 - 20 * usize::from(ipv6))) {
+        for packet in (0..WINDOWFUL as u32 + 5)
+            .map(|psn| packet(ipv6, to, psn, 1060 - 20 * usize::from(ipv6)))
+        {
             rig.receive(&header(OWN, SWITCH, &packet).on_vlan(7).frame(&packet));
         }
         let (data, markers) = leaving(&mut rig);
         assert_eq!(data.len(), WINDOWFUL);
         for (ethernet, ip) in markers.iter().map(|it| headers(it)) {
             assert_eq!(ethernet, headers(&data[0]).0);
-            assert_eq!((ip.source, ip.destination, ip.dscp()), (host(ipv6, 253), host(ipv6, to), 26));
+            assert_eq!(
+                (ip.source, ip.destination, ip.dscp()),
+                (host(ipv6, 253), host(ipv6, to), 26)
+            );
         }
         rig.receive(&reply_to(markers.last().unwrap()));
         assert_eq!(leaving(&mut rig).0.len(), 5);
@@ -104,7 +109,8 @@ fn other_steered_packets_go_back_whole_to_their_sender_and_never_to_the_gateway(
     let inner = packet(false, 1, 0, 64);
     let (source, destination) = (host(false, 200), host(false, 5));
     let passing = Tunnel { kind: TunnelKind::Vxlan, id: 3, source, destination };
-    let tunnel = passing.wrap(header(OWN, SWITCH, &inner), &header(OTHER, OTHER, &inner), &inner, 0);
+    let tunnel =
+        passing.wrap(header(OWN, SWITCH, &inner), &header(OTHER, OTHER, &inner), &inner, 0);
     for packet in [udp(host(false, 1)), udp(host(true, 1)), tunnel[14..].to_vec()] {
         rig.receive(&plain(&packet));
         let (data, rest) = leaving(&mut rig);
