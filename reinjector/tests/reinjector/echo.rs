@@ -162,7 +162,8 @@ fn a_host_that_has_answered_is_waited_for_even_when_probes_are_blocked_too() {
     let mut path = Path::new(echo_config());
     path.steer(1, 0..1);
     path.run_for(millis(1));
-    (path.is_blocked, path.answers) = (true, |marker| !marker.is_probe());
+    path.is_blocked = true;
+    path.answers = |marker| !marker.is_probe();
     path.steer(1, 1..5000);
     path.run_for(millis(700));
     assert!(path.rig.left.len() <= WINDOW / 1000 && path.troubles().is_empty());
@@ -179,7 +180,8 @@ fn a_silent_host_is_named_and_served_at_its_prefix_rate_until_it_answers() {
     assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::Silent)]);
     let before = path.delivered;
     path.run_for(millis(50));
-    assert!((499..=501).contains(&(path.delivered - before)), "{}", path.delivered - before);
+    let sent = path.delivered - before;
+    assert!((499..=501).contains(&sent), "{sent}");
 
     path.answers = |_| true;
     path.run_for(millis(300));
