@@ -22,7 +22,7 @@ thread_local! {
         Rig::new(&["--feedback=bounce", "--ecn=0"]),
         Rig::new(&["--feedback=credit"]),
         Rig::new(&["--feedback=steered", "--mark-tunnel=9", "--remark=26=10", "--prefix-rate=198.18.2.0/24=1G"]),
-        Rig::new(&["--feedback=echo", "--marker-source=198.18.3.1,2001:db8:3::1", "--window=1GB"]),
+        Rig::new(&["--feedback=echo", "--marker-source=198.18.3.1,2001:db8:3::1", "--window=1000GB"]),
     ]);
 }
 

@@ -157,7 +157,9 @@ impl Queue {
             None if let Some((echo, next)) = self.echo().zip(self.next(entries)) => {
                 match self.step(now, next) {
                     Step::Wait(until) => Gate::WindowFull(until),
-                    _ => Gate::OpenFrom(self.restraints.ready_at().max(next.arrived + echo.delay(now))),
+                    _ => Gate::OpenFrom(
+                        self.restraints.ready_at().max(next.arrived + echo.delay(now)),
+                    ),
                 }
             }
             None => Gate::OpenFrom(probing.max(self.restraints.ready_at())),

@@ -149,7 +149,9 @@ impl EchoControl {
             Step::Marker
         } else if len + MARKER_LEN <= self.room() || self.under_way() == 0 {
             Step::Data
-        } else if self.marked == self.confirmed || unmarked > self.window / 16 && !self.round_trips.show_queue() {
+        } else if self.marked == self.confirmed
+            || unmarked > self.window / 16 && !self.round_trips.show_queue()
+        {
             Step::Marker
         } else if now < self.retry_at {
             Step::Wait(self.retry_at)

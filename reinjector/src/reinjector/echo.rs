@@ -30,7 +30,9 @@ impl<P: Load> Reinjector<P> {
         };
         self.echo.replies += 1;
         let waited = self.waited(now, id);
-        if reply.is_marked && let Some(echo) = self.table[id].echo_mut() {
+        if reply.is_marked
+            && let Some(echo) = self.table[id].echo_mut()
+        {
             echo.on_mark(now, waited, &self.config);
         }
         self.record(id, findings);

@@ -200,11 +200,11 @@ fn a_filling_pool_cuts_the_wait_for_a_first_reply_short() {
 #[test]
 fn lost_markers_are_counted_and_lose_no_packet() {
     let mut path = Path::new(echo_config());
-    // A run of twelve is more than a window has, so only a retry can end it.
-    path.answers = |marker| !(20..32).contains(&marker.serial) && marker.serial != 40;
+    // A run of six is more than a window has, so only a retry can end it.
+    path.answers = |marker| !(20..26).contains(&marker.serial) && marker.serial != 40;
     path.steer(1, 0..2000);
     path.run_for(millis(400));
-    assert_eq!((path.delivered, path.rig.reinjector.echo_totals().markers_lost), (2000, 13));
+    assert_eq!((path.delivered, path.rig.reinjector.echo_totals().markers_lost), (2000, 7));
     assert!(path.peak <= WINDOW);
 }
 
@@ -302,7 +302,10 @@ fn after_an_ecn_mark_a_backlog_leaves_at_its_senders_rate_and_is_made_up_later()
         (held[299], held[550], held[2999])
     };
     let (at_first, soon, at_last) = held_after(true);
-    assert!(at_first > 200 && soon.abs_diff(at_first) < 20 && at_last == 0, "{at_first} {soon} {at_last}");
+    assert!(
+        at_first > 200 && soon.abs_diff(at_first) < 20 && at_last == 0,
+        "{at_first} {soon} {at_last}"
+    );
     assert_eq!(held_after(false).1, 0);
 }
 

@@ -88,7 +88,9 @@ impl Site {
         }
         let cable = Cable::new(1500, queues);
         let router = &cable.pair.switch;
-        let [sender, receiver] = [("wan", 1), ("rack", 2)].map(|(name, network)| attach(Arc::new(Namespace::new().unwrap()), router, name, network));
+        let [sender, receiver] = [("wan", 1), ("rack", 2)].map(|(name, network)| {
+            attach(Arc::new(Namespace::new().unwrap()), router, name, network)
+        });
         shell(router, ROUTER);
         shell(&cable.pair.node, "ip route add 198.18.0.0/15 via 198.18.3.254");
         Some(Self { cable, sender, receiver })
@@ -204,12 +206,22 @@ fn two_ports_share_a_window_that_reloads_and_replies_may_come_by_either() {
     shell(server, "ip route flush 198.18.0.0/15");
     attach(Arc::clone(&server.namespace), router, "switch1", 4);
     // Data goes to the second port, and the markers' source address is that of the first.
-    shell(router, "sysctl -qw net.ipv4.conf.switch1.rp_filter=0; ip route replace 198.18.2.0/24 via 198.18.4.1 table 100");
+    shell(
+        router,
+        "sysctl -qw net.ipv4.conf.switch1.rp_filter=0; ip route replace 198.18.2.0/24 via 198.18.4.1 table 100",
+    );
     let file = tempfile::NamedTempFile::new().unwrap();
-    let set_window = |size| std::fs::write(&file, format!("version = 1\nwindow = '{size}'")).unwrap();
+    let set_window =
+        |size| std::fs::write(&file, format!("version = 1\nwindow = '{size}'")).unwrap();
     set_window("1MB");
     let config = format!("--config={}", file.path().display());
-    let flags = ["--feedback=echo", "--max-hold=60s", "--iface=eth0", "--marker-source=198.18.3.1", &config];
+    let flags = [
+        "--feedback=echo",
+        "--max-hold=60s",
+        "--iface=eth0",
+        "--marker-source=198.18.3.1",
+        &config,
+    ];
     let node = site.cable.start(&flags);
     assert_eq!(echo(&status(&node)).window_bytes, 500_000);
 
@@ -231,9 +243,21 @@ fn linux_answers_every_marker_however_fast_they_come_and_copies_its_class() {
     let signer = Signer { key: 1, port: 0, shard: 0 };
     for (source, destination) in [false, true].map(Pair::endpoints) {
         let time_to_send = |mac: Mac, count: u16| {
-            let marker = Marker { destination, dscp: 26, priority: 3, count: 1, serial: 1, sent_at: Time::ZERO };
+            let marker = Marker {
+                destination,
+                dscp: 26,
+                priority: 3,
+                count: 1,
+                serial: 1,
+                sent_at: Time::ZERO,
+            };
             let mut frame = Vec::new();
-            signer.append(&marker, Ethernet::new(mac, cable.pair.switch.mac, 0), source, &mut frame);
+            signer.append(
+                &marker,
+                Ethernet::new(mac, cable.pair.switch.mac, 0),
+                source,
+                &mut frame,
+            );
             let started = Instant::now();
             (0..count).for_each(|_| cable.send(&frame));
             started.elapsed() / count.into()
