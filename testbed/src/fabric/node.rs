@@ -25,23 +25,18 @@ impl Plan<'_> {
         flags
     }
 
-    /// The node's address and window. For each receiver that it serves, its part of that window, if
-    /// it has not all of it, and of the `prefix_rate`.
+    /// The node's address, the window, and its part of that for each receiver that it shares.
     fn echo_flags(&self, node: usize) -> Vec<String> {
-        let (Settings { window, prefix_rate, ipv6, .. }, own) =
-            (self.settings, self.own_port(node));
+        let (Settings { window, ipv6, .. }, own) = (self.settings, self.own_port(node));
         let mut flags = vec![
             format!("--marker-source={}", own.address(*ipv6)),
             format!("--window={}", window.0),
         ];
-        for (host, share) in self.policies.get(&own.peer).into_iter().flat_map(|it| it.shares(node))
-        {
-            let network = self.own_port(host).prefix(*ipv6).network();
+        let shares = self.policies.get(&own.peer).into_iter().flat_map(|it| it.shares(node));
+        flags.extend(shares.filter(|(_, share)| *share < 1.0).map(|(host, share)| {
             let bytes = ((window.0 as f64 * share) as u64).max(MTU as u64);
-            let rate = prefix_rate.map(|rate| rate.times(share).bps());
-            flags.extend((share < 1.0).then(|| format!("--window={network}={bytes}")));
-            flags.extend(rate.map(|bps| format!("--prefix-rate={network}={bps}")));
-        }
+            format!("--window={}={bytes}", self.own_port(host).prefix(*ipv6).network())
+        }));
         flags
     }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use spillway::document::{Spanned, unplaced};
 use spillway::ecn::Thresholds;
 use spillway::port::Io;
-use spillway::units::{ByteCount, Rate, Span};
+use spillway::units::{ByteCount, Span};
 use spillway::wire::TunnelKind;
 use std::fmt;
 use std::ops::Range;
@@ -97,7 +97,6 @@ settings! {
     nodes_at: Option<Tier> = None,
     feedback: Feedback = Feedback::Credit,
     window: ByteCount = reinjector::Config::DEFAULT_WINDOW,
-    prefix_rate: Option<Rate> = None,
     echo_delay: Span = Span(Duration::from_micros(30)),
     echo_jitter: Span = Span::default(),
     long_haul_threshold: Span = Span(Duration::from_micros(100)),

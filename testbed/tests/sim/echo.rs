@@ -57,9 +57,40 @@ fn nodes_at_the_border_carry_training_even_with_a_small_buffer() {
 }
 
 #[test]
-fn and_with_dcqcn() {
+fn under_dcqcn_nodes_at_the_border_nearly_match_an_unlimited_buffer() {
     let dcqcn = ["--ecn", "--set=dcqcn_period=55us", "--set=ecn_thresholds=400KB..1600KB"];
     assert_matches_ideal(&compare("training", &[&HALF[..], &dcqcn].concat()), "iteration_ms", 1.03);
+}
+
+#[test]
+fn a_window_below_the_ecn_threshold_draws_no_marks_and_so_beats_an_unlimited_buffer() {
+    let scenario = r#"version = 1
+        class = [{ dscp = 26, deflect = true }, { dscp = 40, alpha = 8 }]
+        nodes_per_switch = 1
+        flow = [
+          { from = "h1", to = "h3", size = "100MB", rate = "48Gbit" },
+          { from = "h4", to = "h3", size = "128MiB", start = "5ms", dscp = 40, local = true },
+        ]
+        variant = [
+          { name = "drop", use_nodes = false },
+          { name = "ideal", use_nodes = false, unlimited_buffer = true },
+          { name = "echo", feedback = "echo", nodes_at = "borders", window = "380KB" },
+        ]
+        [topology]
+        kind = "two-datacenters"
+        leaves = 1
+        spines = 1
+        hosts_per_leaf = 2
+        rate = "400Gbit"
+        delay = "1us"
+        long_haul_delay = "4ms"
+        [settings]
+        buffer = "8MB"
+        node_pool = "256MiB"
+        ecn = true
+        ecn_thresholds = "400KB..1600KB"
+        dcqcn_period = "55us""#;
+    assert_matches_ideal(&sim_text(scenario, &[]), "fct_ms", 1.0);
 }
 
 #[test]
@@ -67,7 +98,7 @@ fn four_senders_reach_one_receiver_through_several_nodes_that_share_its_window()
     for spines in ["--set=topology.spines=1", "--set=topology.spines=2"] {
         let runs = compare("fan-in", &[spines]);
         assert_matches_ideal(&runs, "fct_ms", 1.05);
-        // Each node that has held packets has an episode.
-        assert!(runs[2]["episodes"].as_array().unwrap().len() >= 4, "{}", runs[2]);
+        // An episode for each of four nodes at the receiver's border, and for the ACKs at the other.
+        assert_eq!(runs[2]["episodes"].as_array().unwrap().len(), 4 + 4);
     }
 }
