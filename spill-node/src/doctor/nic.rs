@@ -7,10 +7,10 @@ use spillway::host::{Dcb, Driver, Interface};
 
 /// The DSCP that RoCE data has by convention.
 pub(super) const USUAL_DSCP: u8 = 26;
-/// The drivers that send all XDP traffic in traffic class 0.
-const SEND_IN_CLASS_0: [&str; 2] = ["ice", "i40e"];
-/// The longest frame that ice receives into one buffer.
-const ICE_BUFFER: usize = 3072;
+/// These drivers send all XDP traffic in traffic class 0.
+const INTEL: [&str; 2] = ["ice", "i40e"];
+/// The longest frame that they receive into one buffer.
+const INTEL_BUFFER: usize = 3072;
 
 pub(super) struct Nic<'a> {
     pub settings: &'a Settings,
@@ -66,7 +66,7 @@ impl Nic<'_> {
             false => ok(format!(
                 "PFC is off for {of_class}, so a pause from the switch does not stop the node"
             )),
-            true if SEND_IN_CLASS_0.contains(&driver) && class != 0 && !pauses_class_0 => warning(
+            true if INTEL.contains(&driver) && class != 0 && !pauses_class_0 => warning(
                 format!(
                     "{driver} sends XDP traffic in traffic class 0, so PFC for {of_class}, which is in class {class}, does not stop the node"
                 ),
@@ -101,14 +101,21 @@ impl Nic<'_> {
 
     pub fn driver_limits(&self) -> Verdict {
         let (Interface { name, mtu, .. }, xdp) = (self.interface, self.driver.xdp);
-        let is_long = self.interface.max_frame_len() + 4 > ICE_BUFFER;
+        let is_long = self.interface.max_frame_len() + 4 > INTEL_BUFFER;
         match &*self.driver.name {
-            "ice" if is_long && xdp.is_none_or(|it| !it.multi_buffer) => warning(
-                format!(
-                    "this kernel's ice has native XDP only for frames of up to {ICE_BUFFER} bytes, and the MTU is {mtu}"
-                ),
-                format!("use Linux 6.6 or later, or: ip link set {name} mtu {}", ICE_BUFFER - 26),
-            ),
+            driver
+                if INTEL.contains(&driver) && is_long && xdp.is_none_or(|it| !it.multi_buffer) =>
+            {
+                warning(
+                    format!(
+                        "this kernel's {driver} has native XDP only for frames of up to {INTEL_BUFFER} bytes, and the MTU is {mtu}"
+                    ),
+                    format!(
+                        "use Linux 6.6 or later, or: ip link set {name} mtu {}",
+                        INTEL_BUFFER - 26
+                    ),
+                )
+            }
             _ => ok("the settings are within those that are known"),
         }
     }

@@ -17,7 +17,7 @@ const MODULES: &str = "virtio_pci virtio_net crc32_generic ib_uverbs rdma_ucm rd
 
 const IMAGE: &str = "linux-image-";
 /// Debian's newer kernels have their files in these packages, and next to none in `linux-image`.
-const PARTS: [&str; 2] = ["linux-binary-", "linux-modules-"];
+const PARTS: [&str; 3] = ["linux-base-", "linux-binary-", "linux-modules-"];
 
 /// Where a kernel comes from.
 #[derive(Debug, Clone, PartialEq)]
@@ -244,7 +244,7 @@ fn first_in(directory: &Path, prefix: &str) -> Result<PathBuf> {
     let found = entries.find(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
     found.map(|entry| entry.path()).ok_or_else(|| {
         Error::new("it holds no kernel with its modules").fix(
-            "give a package like linux-image-6.1.0-50-amd64, not a meta-package, with any linux-binary and linux-modules packages that it needs beside it",
+            "give a package like linux-image-6.1.0-50-amd64, not a meta-package, with any linux-base, linux-binary and linux-modules packages that it needs beside it",
         )
     })
 }

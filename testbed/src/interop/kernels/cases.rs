@@ -1,6 +1,7 @@
 //! What a node in a guest is put through. In each case, every packet must come back in order or be
 //! counted. None depends on how fast the guest is.
 
+use super::SWITCH_MAC;
 use super::rig::Rig;
 use super::traffic::Traffic;
 use crate::Pair;
@@ -60,6 +61,8 @@ struct Accounts {
     io: String,
     workers: usize,
     counted: usize,
+    /// What only the interface has counted, which may have been the guest's own traffic.
+    by_interface: usize,
 }
 
 impl Case {
@@ -67,23 +70,32 @@ impl Case {
     pub(super) fn run(self, rig: &mut Rig, has_xdp: bool) -> Result<Finding> {
         let mut accounts = Accounts::default();
         let outcome = self.carry_out(rig, &mut accounts).and_then(|()| {
+            let Accounts { counted, by_interface, .. } = accounts;
             rig.wait_for("every packet to come back or be counted", |rig| {
-                Ok(rig.traffic.returned + rig.traffic.wrong + accounts.counted >= rig.traffic.sent)
+                Ok(rig.traffic.returned + rig.traffic.wrong + counted + by_interface
+                    >= rig.traffic.sent)
             })?;
             let Traffic { sent, returned, wrong, .. } = rig.traffic;
             expect(
                 wrong == 0,
                 format!("{wrong} packets came back changed, twice or out of order"),
             )?;
-            expect(returned + accounts.counted == sent, "more were counted than went missing")?;
+            expect(returned + counted <= sent, "more were counted than went missing")?;
             let may_lose = matches!(self, Self::LongStall | Self::Refused);
-            expect(may_lose || accounts.counted == 0, "packets were lost")?;
+            expect(may_lose || returned == sent, "packets were lost")?;
             expect(!has_xdp || accounts.io.starts_with("xdp"), "it did not run on AF_XDP")
+        });
+        let outcome = outcome.map_err(|error| {
+            let Traffic { sent, returned, .. } = rig.traffic;
+            let status = rig.status().map(|it| it.to_string()).unwrap_or_default();
+            Error::new(
+                format!("{}; {returned} of {sent} came back\n{status}", error.cause()).trim(),
+            )
         });
         let stopped = if self == Self::Replay { Ok(()) } else { rig.stop_node() };
         restore(rig)?;
         let failure = stopped.and(outcome).err().map(|error| error.cause().into());
-        let (Accounts { io, workers, counted }, Traffic { sent, returned, .. }) =
+        let (Accounts { io, workers, counted, .. }, Traffic { sent, returned, .. }) =
             (accounts, &rig.traffic);
         Ok(Finding {
             case: self,
@@ -123,12 +135,12 @@ impl Case {
         let status = wait_for_status(rig, "the node to empty", |it| {
             it.held == 0 && it.frames["sending"] == 0
         })?;
-        let (port, workers) = (&status.ports[0], status.workers);
+        let (port, io, workers) = (&status.ports[0], status.io.clone(), status.workers);
         let of_kernel = port.kernel_drops.iter().filter(|it| !it.0.starts_with("interface_"));
-        let lost: u64 =
-            of_kernel.chain(&status.dropped).chain(&port.interface_losses).map(|it| it.1).sum();
-        *accounts =
-            Accounts { io: status.io.clone(), workers, counted: (lost - port.sent_late) as usize };
+        let lost = of_kernel.chain(&status.dropped).map(|it| *it.1 as usize).sum::<usize>();
+        let by_interface = port.interface_losses.values().sum::<u64>() as usize;
+        *accounts = Accounts { io, workers, counted: lost - port.sent_late as usize, by_interface };
+        let lost = lost + by_interface;
         let is_warned = status.warnings.iter().any(|it| it.contains("have been lost"));
         expect(
             is_warned == (lost > 0),
@@ -255,10 +267,10 @@ fn replay(rig: &mut Rig, accounts: &mut Accounts) -> Result<()> {
         "spill-bench generate incast --hosts 1 -n {TX_RING} --mtu {payload} -w /tmp/capture
          until ping -c 1 -W 1 {switch}; do sleep 0.1; done"
     ))?;
-    let Report { io, failed } = rig.guest.json(
-        "spill-bench replay -i eth0 --topspeed --loop 10 --renumber --json /tmp/capture 2>/tmp/log || cat /tmp/log",
-    )?;
-    *accounts = Accounts { io, workers: 1, counted: failed };
+    let Report { io, failed } = rig.guest.json(&format!(
+        "spill-bench replay -i eth0 --dst-mac {SWITCH_MAC} --topspeed --loop 10 --renumber --json /tmp/capture 2>/tmp/log || cat /tmp/log"
+    ))?;
+    *accounts = Accounts { io, workers: 1, counted: failed, by_interface: 0 };
     Ok(())
 }
 

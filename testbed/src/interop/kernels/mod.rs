@@ -72,7 +72,10 @@ fn trial(
         io.starts_with("xdp") || mtu > 1500 && reasons.iter().any(|it| it.contains("MTU"));
     let run = |case: &Case| {
         progress(format!("MTU {mtu}, {case}"));
-        case.run(rig, io.starts_with("xdp"))
+        let finding = case.run(rig, io.starts_with("xdp"))?;
+        // The whole suite takes long, so a failure is not kept for its end.
+        finding.failure.iter().for_each(|failure| eprintln!("FAILED: {failure}"));
+        Ok(finding)
     };
     let cases = cases.iter().map(run).collect::<Result<Vec<_>>>()?;
     Ok(Trial {
