@@ -14,7 +14,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The node is paused or drained, has no carrier, or needs a restart
+          summary: The node is paused or drained, has no carrier, needs a restart, or loses most of its traffic
           description: spill-node status says which. If it cannot send, it holds packets until they expire.
       - alert: SpillwayRestarting
         expr: resets(spillway_uptime_seconds[15m]) > 2
