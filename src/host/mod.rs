@@ -1,6 +1,7 @@
 //! What the kernel knows about this machine's network: its interfaces, addresses and tunnels.
 
 mod beacon;
+mod cgroup;
 mod claims;
 mod cores;
 mod driver;
@@ -16,7 +17,7 @@ pub use claims::OwnTunnel;
 pub use cores::{allowed_cores, pin_thread};
 pub use driver::{Driver, XdpFeatures};
 pub use interface::Interface;
-pub use memory::{free_huge_pages, free_memory};
+pub use memory::{MemoryBudget, free_huge_pages, free_memory};
 pub(crate) use sources::Source;
 
 use crate::wire::{Address, Ethernet, Ip, Prefix, Roce, Tunnel, credit, ether_type};

@@ -1,6 +1,7 @@
 //! The pool's mapping.
 
 use crate::choice::choice;
+use crate::host::MemoryBudget;
 use crate::units::ByteCount;
 use crate::{Error, Result, host, sys};
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -93,10 +94,12 @@ impl Memory {
 
 /// Mapping more than there is succeeds, and populating it then calls in the out-of-memory killer.
 pub(super) fn check_available(size: ByteCount) -> Result<()> {
-    match host::free_memory().max(host::free_huge_pages()) {
-        Some(available) if available < size => {
-            Err(Error::new(format!("a pool of {size} is more than the {available} that is free"))
-                .fix("pass a smaller --pool"))
+    // Reserved huge pages are set aside already, and are charged to no control group.
+    let has_huge_pages = host::free_huge_pages().is_some_and(|free| free >= size);
+    let physical = MemoryBudget::physical().filter(|_| !has_huge_pages);
+    match physical.chain(MemoryBudget::address_space()).min() {
+        Some(budget) if budget.bytes < size => {
+            Err(budget.refusal(format!("a pool of {size} is"), "pass a smaller --pool"))
         }
         _ => Ok(()),
     }
