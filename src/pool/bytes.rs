@@ -111,14 +111,18 @@ impl Pool {
         chain.finish()
     }
 
-    /// Gives the packet's frames away. `take` gets each one's offset in the pool, its length, and
-    /// whether it is the last.
+    /// Gives the packet's frames away. `take` gets each one's offset in the pool, which lies
+    /// within that frame, its length, and whether it is the last.
     #[inline(always)]
     pub(crate) fn dismantle(&self, packet: Packet, mut take: impl FnMut(usize, usize, bool)) {
         self.take_apart(
             packet,
             #[inline(always)]
-            |it, is_last| take(it.frame as usize * self.frame_len + it.offset, it.len, is_last),
+            |it, is_last| {
+                // A segment that is stripped bare starts where the next frame does.
+                let offset = it.offset.min(self.frame_len - 1);
+                take(it.frame as usize * self.frame_len + offset, it.len, is_last)
+            },
         );
     }
 

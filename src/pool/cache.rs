@@ -102,8 +102,8 @@ impl Cache {
             self.restock();
         }
         let (count, kept) = (self.frames.len().min(limit), self.frames.len().saturating_sub(limit));
-        take(&self.frames[kept..]);
-        self.frames.truncate(kept);
+        // They leave the cache even if `take` panics, when it may have given some away.
+        take(self.frames.drain(kept..).as_slice());
         count
     }
 

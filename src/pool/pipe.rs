@@ -114,11 +114,11 @@ impl<T: Cargo> Outlet<T> {
                 .for_each(|at| prefetch(start.wrapping_byte_add(at)));
             // SAFETY: `post` moved this many values there, and the frame is now ours alone.
             out.extend((0..count).map(|i| unsafe { start.add(i).read_unaligned() }));
-            self.collected =
-                self.collected.wrapping_add(1 + out[before..].iter().map(T::frames).sum::<usize>());
-            self.oldest = slot.link();
+            (self.oldest, self.collected) = (slot.link(), self.collected.wrapping_add(1));
             // SAFETY: it has been emptied.
             unsafe { cache.put([frame].into_iter()) };
+            // This comes last, since it may panic, and the values must not be read out again.
+            self.collected = self.collected.wrapping_add(out[before..].iter().map(T::frames).sum());
         }
     }
 

@@ -1,4 +1,6 @@
 use super::*;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 fn pool() -> Arc<Pool> {
@@ -184,4 +186,56 @@ fn an_abridged_packet_keeps_its_length_and_both_its_ends_in_one_frame() {
     assert!(cache.store_abridged(&pattern(60), 60).is_none());
     [packet, second].into_iter().for_each(|packet| cache.free(packet));
     assert_eq!(cache.available(), 2);
+}
+
+#[test]
+fn a_packet_whose_first_frame_is_stripped_bare_gives_away_only_its_own_frames() {
+    let pool = pool();
+    let mut cache = Cache::new(&pool);
+    let room = pool.frame_len() - HEADROOM;
+    for len in [room, room + 1, 3 * room] {
+        let mut packet = cache.store(&pattern(len)).unwrap();
+        let own = Vec::from_iter(pool.each_segment(&packet).map(|segment| segment.frame));
+        pool.strip(&mut packet, room);
+        assert_eq!(bytes(&pool, &packet), pattern(len)[room..]);
+        let mut named = Vec::new();
+        pool.dismantle(packet, |address, _, _| named.push(pool.locate(address as u64).0));
+        assert_eq!(named, own);
+    }
+}
+
+/// Its `frames` panics while the flag is set.
+struct Faulty(Arc<AtomicBool>);
+
+impl Cargo for Faulty {
+    fn frames(&self) -> usize {
+        assert!(!self.0.load(Relaxed), "on purpose");
+        0
+    }
+}
+
+#[test]
+fn a_value_leaves_a_pipe_once_even_if_counting_its_frames_panics() {
+    let (pool, panics) = (pool(), Arc::new(AtomicBool::new(false)));
+    let (mut cache, (pipe, mut outlet)) = (Cache::new(&pool), Pipe::new(&pool));
+    pipe.post(&mut vec![Faulty(Arc::clone(&panics))], &mut cache);
+    // A value that came out twice must not be dropped twice.
+    let mut got = std::mem::ManuallyDrop::new(Vec::new());
+    panics.store(true, Relaxed);
+    assert!(catch_unwind(AssertUnwindSafe(|| outlet.collect(9, &mut got, &mut cache))).is_err());
+    panics.store(false, Relaxed);
+    outlet.collect(9, &mut got, &mut cache);
+    assert_eq!((got.len(), outlet.frames(), cache.available()), (1, 0, pool.frames()));
+}
+
+#[test]
+fn a_cache_never_hands_out_again_what_a_panicking_taker_saw() {
+    let pool = pool();
+    let (mut cache, mut seen) = (Cache::new(&pool), Vec::<u32>::new());
+    let take = |frames: &[u32]| {
+        seen.extend(frames);
+        panic!("on purpose");
+    };
+    assert!(catch_unwind(AssertUnwindSafe(|| cache.take_many(4, take))).is_err());
+    assert_eq!(cache.take_many(4, |next| assert!(next.iter().all(|it| !seen.contains(it)))), 4);
 }
