@@ -2,7 +2,7 @@
 
 use crate::control::{Command, ControlAddress, Reply};
 use crate::settings::{self, Recipe};
-use crate::{capture, daemon, doctor, drain, episodes, forward, manual, top};
+use crate::{capture, daemon, doctor, drain, episodes, forward, log, manual, top};
 use clap::{Args, CommandFactory, Parser};
 use spillway::document::Document;
 use spillway::{Error, Result};
@@ -93,7 +93,7 @@ impl Target {
 /// Runs `spill-node` with these arguments, the first of which is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     spillway::exit_code(match Cli::parse_from(arguments) {
-        Cli::Run(recipe) => return daemon::run(recipe),
+        Cli::Run(recipe) => return log::run(|| daemon::run(recipe)),
         Cli::Check { file } => check(&file),
         Cli::Doctor(flags) => doctor::run(&flags),
         Cli::Status { node, json } => node.with(|node| status(node, json)),
@@ -104,8 +104,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Cli::Reload(node) => node.with(reload),
         Cli::Pause(node) => node.with(|it| spillway::print(it.ask(Command::Pause)?.summary())),
         Cli::Resume(node) => node.with(|it| spillway::print(it.ask(Command::Resume)?.summary())),
-        Cli::Forward(settings) => forward::run(&settings),
-        Cli::Plan(flags) => forward::plan::run(&flags),
+        Cli::Forward(settings) => return log::run(|| log::exit_code(forward::run(&settings))),
+        Cli::Plan(flags) => return log::run(|| log::exit_code(forward::plan::run(&flags))),
         Cli::Manual { share } => manual::write_manual(Cli::command(), &share),
         Cli::Reference => spillway::print(manual::reference()),
     })

@@ -1,18 +1,15 @@
 //! Versioned TOML files, read as people save them, with errors that give the line.
 
+mod source;
 mod values;
 
 pub use toml::Spanned;
 
-use crate::{Context, Error, Result};
+use crate::{Error, Result};
 use serde::de::DeserializeOwned;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
-
-const MAX_LEN: u64 = 4 << 20;
 
 /// The text of a config or a scenario.
 #[derive(Debug, Default)]
@@ -22,25 +19,28 @@ pub struct Document {
 }
 
 impl Document {
-    /// Reads the file at `path`: UTF-8 or UTF-16, with or without a byte-order mark.
+    /// Reads the file at `path`: UTF-8 or UTF-16, with or without a byte-order mark. It waits for
+    /// a pipe to end, unless that has no writer.
     pub fn open(path: &Path) -> Result<Self> {
-        let (name, mut bytes) = (path.display().to_string(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MAX_LEN + 1).read_to_end(&mut bytes))
-            .context(format!("cannot read {name}"))?;
-        if bytes.len() as u64 > MAX_LEN {
-            return Err(Error::new(format!("{name} is larger than 4 MiB")).fix("name a TOML file"));
-        }
+        Ok(Self::decode(path, &source::read_any(path)?))
+    }
+
+    /// The same for a running program, which may wait for no other. It refuses a pipe or a device.
+    pub fn reopen(path: &Path) -> Result<Self> {
+        Ok(Self::decode(path, &source::read_regular(path)?))
+    }
+
+    fn decode(path: &Path, bytes: &[u8]) -> Self {
         let utf16 = |unit: fn([u8; 2]) -> u16| {
             String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
         };
-        let text = match bytes[..] {
+        let text = match bytes {
             [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
             [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
             // Names are ASCII, so another encoding can only be in a comment or a title.
-            _ => String::from_utf8_lossy(&bytes).into(),
+            _ => String::from_utf8_lossy(bytes).into(),
         };
-        Ok(Self::new(&name, &text))
+        Self::new(&path.display().to_string(), &text)
     }
 
     /// A document that errors will call `name`.

@@ -201,6 +201,7 @@ pub(crate) fn spawn_vital<T: Send + 'static>(
             let message =
                 format!("{name} failed, so the process stops; the packets that it held are lost");
             log::write(Level::Error, message);
+            log::flush();
             std::process::exit(70)
         })
     };

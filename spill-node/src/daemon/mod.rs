@@ -82,7 +82,7 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
     let is_json = supervisor.settings.json;
     let (status, outcome) =
         async_io::block_on(supervisor.run(Inputs { server, metrics, signals, changes }))?;
-    spillway::report(&status, is_json)?;
+    log::print_last(move || spillway::report(&status, is_json))?;
     outcome
 }
 

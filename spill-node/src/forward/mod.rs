@@ -33,7 +33,6 @@ pub(crate) struct Settings {
 }
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
-    let mut signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let document = Document::open(&settings.config)?;
     let config = Config::read(&document)?;
     let changes = netlink::watch().and_then(Async::new).context("cannot watch the interfaces")?;
@@ -62,6 +61,8 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 
     let (doorbell, (to_driver, requests)) = (Doorbell::new()?, async_channel::unbounded());
     let driver = Driver::new(&config, &interfaces, opened, doorbell.clone(), settings.history)?;
+    // Until here a signal ends the process, which may have been waiting to open a pipe.
+    let mut signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let driver = spawn_vital("forwarder".into(), move || driver.run(&requests))?;
     let (executor, server) = (LocalExecutor::new(), Server::bind(&control)?);
     log!("ready; control socket {control}");
@@ -89,7 +90,8 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     );
     drop(to_driver);
     doorbell.ring();
-    spillway::print(driver.join().expect("its panic ends the process")?)
+    let status = driver.join().expect("its panic ends the process")?;
+    crate::log::print_last(move || spillway::print(status))
 }
 
 /// Tells the carrier of each port, now and whenever any link changes.

@@ -1,8 +1,18 @@
 //! The log, which is standard error. Under the journal each line carries its priority.
+//!
+//! Lines go through a queue, so a reader that stalls holds up neither packets nor signals.
 
+mod queue;
+
+use queue::{Queue, WAIT_STEP, WAIT_STEPS};
+use spillway::{Context, Result};
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::Display;
-use std::io::Write;
-use std::sync::LazyLock;
+use std::io;
+use std::panic::PanicHookInfo;
+use std::process::ExitCode;
+use std::sync::{Arc, LazyLock, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 /// As syslog numbers them.
@@ -24,16 +34,70 @@ static IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
     stream.is_ok_and(|ours| std::env::var("JOURNAL_STREAM") == Ok(ours))
 });
 
-/// A log that has gone away stops nothing.
+static LOG: LazyLock<io::Result<Arc<Queue>>> = LazyLock::new(|| {
+    let notice = |count| format!("{count} lines were left out here, while nothing read the log");
+    Queue::start(io::stderr(), move |count| lines(Level::Warning, notice(count)))
+});
+
+/// Runs a command that logs. Its error and any thread's panic go through the log too, and the last
+/// lines are written before it returns, unless nothing reads them.
+pub(crate) fn run(command: impl FnOnce() -> ExitCode) -> ExitCode {
+    if let Err(error) = LOG.as_ref().context("cannot start the log's thread") {
+        return spillway::exit_code(Err(error));
+    }
+    std::panic::set_hook(Box::new(log_panic));
+    let code = command();
+    flush();
+    code
+}
+
+/// Logs the error, if there is one, and picks the exit code.
+pub(crate) fn exit_code(outcome: Result<()>) -> ExitCode {
+    let outcome = outcome.inspect_err(|error| write(Level::Error, error));
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// It never waits for the log's reader.
 pub(crate) fn write(level: Level, message: impl Display) {
+    LOG.iter().for_each(|log| log.push(lines(level, &message)));
+}
+
+/// Waits up to a second for what has been logged to be written.
+pub(crate) fn flush() {
+    LOG.iter().for_each(|log| _ = log.flush());
+}
+
+/// Has `print` write a stopping program's report to standard output, and waits for that only as
+/// long as for the log. A reader that has stalled is no error, just as one that has left is none.
+pub(crate) fn print_last(print: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    // On a terminal the report comes after the log.
+    flush();
+    let (sender, outcome) = mpsc::channel();
+    let printer = thread::Builder::new().spawn(move || sender.send(print()));
+    printer.context("cannot start a thread")?;
+    (0..WAIT_STEPS).find_map(|_| outcome.recv_timeout(WAIT_STEP).ok()).unwrap_or_else(|| {
+        write(Level::Warning, "nothing reads standard output, so the last status is left out");
+        Ok(())
+    })
+}
+
+fn lines(level: Level, message: impl Display) -> String {
     let text = match level {
         Level::Error => format!("error: {message}"),
         Level::Warning => format!("warning: {message}"),
         Level::Info => message.to_string(),
     };
     let prefix = if *IS_JOURNAL { format!("<{}>", level as u8) } else { String::new() };
-    let lines: String = text.lines().map(|line| format!("{prefix}{line}\n")).collect();
-    let _ = std::io::stderr().write_all(lines.as_bytes());
+    text.lines().map(|line| format!("{prefix}{line}\n")).collect()
+}
+
+fn log_panic(panic: &PanicHookInfo<'_>) {
+    write(Level::Error, format_args!("{} {panic}", thread::current().name().unwrap_or("a thread")));
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        write(Level::Info, backtrace);
+    }
+    flush();
 }
 
 /// Bounds the lines that events outside the node can cause, such as a link that flaps.

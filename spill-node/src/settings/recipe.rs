@@ -6,7 +6,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use spillway::document::Document;
 use spillway::{Context, Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The keys that a running node takes on. The others need a restart.
 pub(crate) const RELOADABLE: &[&str] = &[
@@ -71,7 +71,7 @@ impl Recipe {
     }
 
     pub fn settings(&self) -> Result<Settings> {
-        self.parse(self.read_file()?.into_iter().chain(self.flags.clone()).collect())
+        self.parse(self.read_file(Document::open)?.into_iter().chain(self.flags.clone()).collect())
     }
 
     /// Reads the file again, for a node that has `running`.
@@ -80,7 +80,7 @@ impl Recipe {
             return Err(Error::new("the node has no config file to read again")
                 .fix("start it with --config FILE"));
         }
-        let in_file = self.read_file()?;
+        let in_file = self.read_file(Document::reopen)?;
         let is_overridden =
             |key: &&String| in_file.get(*key).is_some_and(|it| *it != self.flags[*key]);
         let overridden = self.flags.keys().filter(is_overridden).cloned().collect();
@@ -97,8 +97,8 @@ impl Recipe {
         Ok(Reloaded { settings: self.parse(values)?, changed, deferred, overridden })
     }
 
-    fn read_file(&self) -> Result<Values> {
-        self.file.as_ref().map_or(Ok(Values::new()), |path| file::read(&Document::open(path)?))
+    fn read_file(&self, open: fn(&Path) -> Result<Document>) -> Result<Values> {
+        self.file.as_ref().map_or(Ok(Values::new()), |path| file::read(&open(path)?))
     }
 
     fn parse(&self, values: Values) -> Result<Settings> {

@@ -1,0 +1,115 @@
+//! Text on its way to a stream whose reader may stall. Only the queue's own thread waits for that.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread;
+use std::time::Duration;
+
+/// The most bytes that wait, beyond what the stream itself buffers.
+const CAPACITY: usize = 256 << 10;
+/// A wait for a reader lasts a second. It counts steps, so that a stall of this process uses up only one.
+pub(super) const WAIT_STEP: Duration = Duration::from_millis(100);
+pub(super) const WAIT_STEPS: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    texts: VecDeque<String>,
+    /// Of those texts, and of the one that is being written.
+    bytes: usize,
+    /// The lines that were dropped from the front of `texts`, and have not been reported yet.
+    left_out: usize,
+}
+
+impl Queue {
+    /// `notice` words the count of lines that were left out, which is written in their place.
+    pub fn start(
+        mut stream: impl Write + Send + 'static,
+        notice: impl Fn(usize) -> String + Send + 'static,
+    ) -> io::Result<Arc<Self>> {
+        let queue = Arc::new(Self::default());
+        let own = Arc::clone(&queue);
+        let work = move || {
+            loop {
+                let (left_out, text) = own.take();
+                let notice = if left_out > 0 { notice(left_out) } else { String::new() };
+                // A reader that has gone away stops nothing.
+                let _ = stream.write_all((notice + &text).as_bytes());
+                own.lock().bytes -= text.len();
+                own.changed.notify_all();
+            }
+        };
+        thread::Builder::new().name("output".into()).spawn(work).map(|_| queue)
+    }
+
+    /// Never waits for the stream. The oldest text makes way, so that the last words are kept.
+    pub fn push(&self, text: String) {
+        let mut state = self.lock();
+        state.bytes += text.len();
+        while state.bytes > CAPACITY
+            && let Some(oldest) = state.texts.pop_front()
+        {
+            state.bytes -= oldest.len();
+            state.left_out += oldest.lines().count();
+        }
+        state.texts.push_back(text);
+        self.changed.notify_all();
+    }
+
+    /// Waits until all has been written, or gives up. Returns whether it has been.
+    pub fn flush(&self) -> bool {
+        (0..WAIT_STEPS).any(|_| {
+            let waited = self.changed.wait_timeout_while(self.lock(), WAIT_STEP, |it| it.bytes > 0);
+            waited.is_ok_and(|(state, _)| state.bytes == 0)
+        })
+    }
+
+    /// Waits for the next text. Returns it, after the count of lines left out before it.
+    fn take(&self) -> (usize, String) {
+        let mut state = self.lock();
+        loop {
+            if let Some(text) = state.texts.pop_front() {
+                return (std::mem::take(&mut state.left_out), text);
+            }
+            state = self.changed.wait(state).expect("nothing panics under this lock");
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("nothing panics under this lock")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{BufRead, BufReader};
+
+    #[test]
+    fn a_stalled_reader_holds_nobody_up_and_then_hears_of_every_line_that_it_missed() {
+        const LINES: usize = 5000;
+        let (reader, writer) = io::pipe().unwrap();
+        let queue = Queue::start(writer, |count| format!("missed {count}\n")).unwrap();
+        (0..LINES).for_each(|number| queue.push(format!("{number:0999}\n")));
+        assert!(!queue.flush() && queue.lock().bytes <= CAPACITY);
+
+        let (mut lines, mut next, mut missed) = (BufReader::new(reader).lines(), 0, 0);
+        while next < LINES {
+            let line = lines.next().unwrap().unwrap();
+            match line.strip_prefix("missed ").map(|count| count.parse::<usize>().unwrap()) {
+                Some(count) => (next, missed) = (next + count, missed + count),
+                None => {
+                    assert_eq!(line.parse(), Ok(next));
+                    next += 1;
+                }
+            }
+        }
+        assert!(next == LINES && (1..LINES).contains(&missed), "{missed} of {next}");
+    }
+}

@@ -1,0 +1,88 @@
+//! Reading a document's bytes from a path that need not be a regular file.
+
+use crate::{Context, Error, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+const MAX_LEN: u64 = 4 << 20;
+/// How long a FIFO may be without a writer, which a script may start just after its reader.
+const WRITER_WITHIN: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+
+/// Waits for a pipe or a terminal to end, provided that something has it open for writing.
+pub(super) fn read_any(path: &Path) -> Result<Vec<u8>> {
+    let (file, doing) = (open(path)?, cannot_read(path));
+    poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&WRITER_WITHIN)).context(&doing)?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty()).context(&doing)?;
+    let bytes = read(&file, path)?;
+    if bytes.is_empty() && file.metadata().context(&doing)?.file_type().is_fifo() {
+        return Err(Error::new(format!("{} is a pipe that nothing writes to", path.display()))
+            .fix("name a regular file, or start the pipe's writer first"));
+    }
+    Ok(bytes)
+}
+
+/// Waits for no other process.
+pub(super) fn read_regular(path: &Path) -> Result<Vec<u8>> {
+    // Before it is opened, which would wake a FIFO's writer and can start a device.
+    if !path.metadata().context(cannot_read(path))?.is_file() {
+        let cause = format!("{} is not a regular file, so it cannot be read again", path.display());
+        return Err(Error::new(cause).fix("put a regular file there, or restart with one"));
+    }
+    read(&open(path)?, path)
+}
+
+/// A plain open of a FIFO waits for a writer, and that of a serial line for a carrier.
+fn open(path: &Path) -> Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    rustix::fs::open(path, flags, Mode::empty()).map(File::from).context(cannot_read(path))
+}
+
+fn read(file: &File, path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(MAX_LEN + 1).read_to_end(&mut bytes).context(cannot_read(path))?;
+    if bytes.len() as u64 > MAX_LEN {
+        let cause = format!("{} is larger than 4 MiB", path.display());
+        return Err(Error::new(cause).fix("name a TOML file"));
+    }
+    Ok(bytes)
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    #[test]
+    fn a_fifo_with_no_writer_is_refused() {
+        let directory = tempfile::tempdir().unwrap();
+        let fifo = directory.path().join("fifo");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, Mode::RWXU).unwrap();
+        assert!(read_any(&fifo).unwrap_err().cause().ends_with("nothing writes to"));
+        assert!(read_regular(&fifo).unwrap_err().cause().contains("not a regular file"));
+    }
+
+    #[test]
+    fn a_pipe_is_read_to_its_end_but_never_again() {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let path = format!("/dev/fd/{}", reader.as_raw_fd());
+        assert!(read_regular(path.as_ref()).is_err());
+        // More than a pipe holds, so that the reader finds it empty on the way.
+        std::thread::spawn(move || writer.write_all(&[b'#'; 1 << 20]));
+        assert_eq!(read_any(path.as_ref()).unwrap().len(), 1 << 20);
+    }
+
+    #[test]
+    fn an_endless_device_is_refused() {
+        assert!(read_any("/dev/zero".as_ref()).unwrap_err().cause().contains("larger than"));
+        assert!(read_regular("/dev/zero".as_ref()).unwrap_err().cause().contains("not a regular"));
+    }
+}
