@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod compare;
+mod flow_limit;
 mod generate;
 mod inspect;
 mod latency;
@@ -42,6 +43,9 @@ enum Cli {
         arguments: Vec<OsString>,
     },
 }
+
+#[global_allocator]
+static ALLOCATOR: spillway::sys::ExitingAllocator = spillway::sys::ExitingAllocator;
 
 fn main() -> ExitCode {
     spillway::exit_code(match Cli::parse() {

@@ -23,6 +23,7 @@ pub(crate) use packet::Chain;
 pub use packet::Packet;
 pub use pipe::{Cargo, Outlet, Pipe};
 
+use crate::host::MemoryBudget;
 use crate::units::ByteCount;
 use crate::{Error, Result};
 use memory::Memory;
@@ -71,7 +72,12 @@ impl Pool {
     /// [`Cache::store_abridged`]. Its memory is taken as it is used, and no port can work on it.
     pub fn abridged(packets: usize) -> Result<Arc<Self>> {
         let huge_pages = if packets < 1 << 20 { HugePages::Off } else { HugePages::Auto };
-        let size = ByteCount((packets * ABRIDGED.0) as u64);
+        let size = ByteCount(packets.saturating_mul(ABRIDGED.0) as u64);
+        if let Some(budget) = MemoryBudget::address_space().find(|budget| budget.bytes < size) {
+            let subject = format!("a simulation's pool of {packets} packets takes");
+            let fix = "simulate fewer nodes, or a smaller `node_pool`, buffers or transfers";
+            return Err(budget.refusal(subject, fix));
+        }
         Self::map(size, ABRIDGED, Placement { huge_pages, ..Placement::default() })
     }
 

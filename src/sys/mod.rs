@@ -1,10 +1,12 @@
 //! The few system calls and instructions that have no safe wrapper.
 
+mod allocator;
 mod cache_line;
 mod ethtool;
 mod read_ahead;
 mod write_behind;
 
+pub use allocator::ExitingAllocator;
 pub use cache_line::prefetch;
 pub(crate) use cache_line::{evict, fetch};
 pub(crate) use ethtool::{Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_statistics};

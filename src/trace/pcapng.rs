@@ -9,6 +9,8 @@ const OBSOLETE_PACKET_BLOCK: u32 = 2;
 const MIN_BLOCK_LEN: usize = 12;
 /// Wireshark's limit too.
 const MAX_BLOCK_LEN: usize = 16 << 20;
+/// In one section. Their descriptions are all that a reader keeps, and this many take 12 MiB.
+const MAX_INTERFACES: usize = 1 << 18;
 
 #[derive(Default)]
 pub(super) struct PcapNg {
@@ -39,6 +41,10 @@ impl PcapNg {
             input.start_record();
             match read_block(input)? {
                 SHB_MAGIC => self.interfaces.clear(),
+                IDB_MAGIC if self.interfaces.len() == MAX_INTERFACES => {
+                    let how = format!("a section describes over {MAX_INTERFACES} interfaces");
+                    return Err(input.damaged(how));
+                }
                 IDB_MAGIC => self.interfaces.push(Interface::parse(input)?),
                 SPB_MAGIC => return self.simple_packet(input),
                 kind @ (EPB_MAGIC | OBSOLETE_PACKET_BLOCK) => return self.packet(kind, input),

@@ -1,8 +1,9 @@
-//! `spill-bench inspect`. It reads a record at a time, so a capture may be of any size.
+//! `spill-bench inspect`. It reads a record at a time, so only a capture's flows take memory.
 
 mod flow;
 mod text;
 
+use crate::flow_limit::FlowLimit;
 use clap::Args;
 use flow::{FlowSummary, Trouble};
 use serde::Serialize;
@@ -13,6 +14,10 @@ use spillway::wire::{Envelope, Ethernet, Flow, Ip, Opcode, Reject, Tunnel};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
+
+/// The bytes that a flow takes while flows are sorted, and while they are printed as JSON.
+const FLOW_BYTES: u64 = 640;
+const FLOW_BYTES_IN_JSON: u64 = 1600;
 
 #[derive(Args)]
 pub(crate) struct Settings {
@@ -50,12 +55,14 @@ struct Summary {
 }
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
-    let summary = Summary::read(Reader::open(&settings.file)?)?;
+    let reader = Reader::open(&settings.file)?;
+    let limit = FlowLimit::new(if settings.json { FLOW_BYTES_IN_JSON } else { FLOW_BYTES });
+    let summary = Summary::read(reader, &limit)?;
     spillway::report(&summary, settings.json)
 }
 
 impl Summary {
-    fn read(mut reader: Reader) -> Result<Self> {
+    fn read(mut reader: Reader, limit: &FlowLimit) -> Result<Self> {
         let mut summary = Self { version: 1, file: reader.name().into(), ..Self::default() };
         let mut flows = BTreeMap::new();
         let (mut first, mut last) = (Duration::MAX, Duration::ZERO);
@@ -63,6 +70,7 @@ impl Summary {
             let record = record?;
             (first, last) = (first.min(record.time), last.max(record.time));
             summary.count(&record, &mut flows);
+            limit.check(flows.len())?;
         }
         if reader.ends_early() {
             eprintln!(

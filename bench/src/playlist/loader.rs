@@ -45,6 +45,13 @@ pub(super) struct Item {
     pub stride: u32,
 }
 
+impl Item {
+    /// Roughly what it takes, with its place in a vector and the allocator's own records.
+    pub fn memory(&self) -> u64 {
+        (self.frame.capacity() + size_of::<Self>() + 16) as u64
+    }
+}
+
 /// Reads one loop's captures, one straight after another.
 pub(super) struct Loader<'a> {
     how: &'a Preparation,

@@ -9,6 +9,7 @@ pub(crate) use loader::{Preparation, Skipped};
 use crate::pace::Progress;
 use loader::{Item, Loader};
 use renumber::Spans;
+use spillway::host::MemoryBudget;
 use spillway::trace::Reader;
 use spillway::units::ByteCount;
 use spillway::{Error, Result};
@@ -19,8 +20,6 @@ use stream::Chunk;
 
 /// The most that is loaded, if twice as much is free.
 const MAX_MEMORY: ByteCount = ByteCount(4 << 30);
-/// Roughly what a frame costs beyond its bytes.
-const ITEM_OVERHEAD: u64 = 64;
 
 pub(crate) struct Playlist {
     /// All the frames, or the chunk that is being sent.
@@ -57,8 +56,7 @@ impl Playlist {
         renumbers: bool,
         streams: bool,
     ) -> Result<Self> {
-        let limit =
-            spillway::host::free_memory().map_or(MAX_MEMORY.0, |free| MAX_MEMORY.0.min(free.0 / 2));
+        let limit = MAX_MEMORY.0.min(MemoryBudget::now().bytes.0 / 2);
         let size: u64 =
             files.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum();
         if !streams
@@ -83,7 +81,7 @@ impl Playlist {
         let (mut loader, mut items, mut memory) = (Loader::new(how), Vec::new(), 0);
         let outcome = files.iter().try_for_each(|file| {
             loader.read(Reader::open(file)?, |item, _| {
-                memory += item.frame.len() as u64 + ITEM_OVERHEAD;
+                memory += item.memory();
                 items.push(item);
                 let too_much = || {
                     Error::new(format!("the frames take more than {} of memory", ByteCount(limit)))
@@ -98,9 +96,9 @@ impl Playlist {
         }
         outcome.and_then(|()| loader.check_not_empty())?;
         if renumbers {
-            let mut spans = Spans::default();
-            items.iter().for_each(|item| spans.add(&item.frame));
-            let strides = spans.strides();
+            let mut spans = Spans::new();
+            items.iter().try_for_each(|item| spans.add(&item.frame))?;
+            let strides = spans.take_strides();
             items.iter_mut().for_each(|item| item.stride = strides.of(&item.frame));
         }
         Ok(Some(Self {

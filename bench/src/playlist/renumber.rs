@@ -1,7 +1,12 @@
 //! Moving PSNs on with each loop, so that a looped flow reads as one long flow.
 
+use crate::flow_limit::FlowLimit;
 use foldhash::HashMap;
+use spillway::Result;
 use spillway::wire::{Address, Envelope, Flow, Opcode, Psn, Roce, reseal};
+
+/// The bytes that a flow takes in all the maps that work out its stride.
+const FLOW_BYTES: u64 = 512;
 
 /// The PSNs that a flow uses in one loop.
 #[derive(Clone, Copy)]
@@ -26,23 +31,30 @@ impl Span {
 }
 
 /// The PSNs that each flow has been seen to use.
-#[derive(Default)]
-pub(super) struct Spans(HashMap<Flow, Span>);
+pub(super) struct Spans {
+    by_flow: HashMap<Flow, Span>,
+    limit: FlowLimit,
+}
 
 /// How far each flow's PSNs move on each loop.
 #[derive(Default)]
 pub(super) struct Strides(HashMap<Flow, u32>);
 
 impl Spans {
-    pub fn add(&mut self, frame: &[u8]) {
-        if let Some(roce) = numbered(frame) {
-            let one = Span { lowest: roce.psn, len: 1 };
-            self.0.entry(roce.flow()).or_insert(one).include(one);
-        }
+    pub fn new() -> Self {
+        Self { by_flow: HashMap::default(), limit: FlowLimit::new(FLOW_BYTES) }
     }
 
-    pub fn strides(self) -> Strides {
-        let mut spans = self.0;
+    pub fn add(&mut self, frame: &[u8]) -> Result<()> {
+        if let Some(roce) = numbered(frame) {
+            let one = Span { lowest: roce.psn, len: 1 };
+            self.by_flow.entry(roce.flow()).or_insert(one).include(one);
+        }
+        self.limit.check(self.by_flow.len())
+    }
+
+    pub fn take_strides(&mut self) -> Strides {
+        let mut spans = std::mem::take(&mut self.by_flow);
         // Responses carry their requests' PSNs, so both must move together. No header links the two
         // flows; they are matched by their hosts and by overlapping PSNs.
         let mut requests: HashMap<(Address, Address), Vec<Flow>> = HashMap::default();

@@ -2,6 +2,7 @@
 
 use super::loader::{Item, Loader, Preparation, Skipped};
 use super::renumber::{self, Spans};
+use spillway::host::MemoryBudget;
 use spillway::trace::Reader;
 use spillway::{Context, Error, Result};
 use std::path::PathBuf;
@@ -9,8 +10,9 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 use std::{mem, thread};
 
-const CHUNK_BYTES: usize = 1 << 20;
-const CHUNKS_AHEAD: usize = 32;
+const CHUNK_BYTES: u64 = 1 << 20;
+/// The most that is read ahead, if four times as much memory is free.
+const CHUNKS_AHEAD: u64 = 32;
 
 /// Some frames, never none. Their times count from the start of the first loop.
 pub(super) struct Chunk {
@@ -25,7 +27,8 @@ pub(super) fn start(
     how: Preparation,
     renumbers: bool,
 ) -> Result<Receiver<Result<Chunk>>> {
-    let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
+    let ahead = CHUNKS_AHEAD.min(MemoryBudget::now().bytes.0 / 4 / CHUNK_BYTES);
+    let (sender, chunks) = mpsc::sync_channel(ahead as usize);
     let work = move || {
         // With nobody left to listen there is nobody to tell.
         let _ = feed(&files, &how, renumbers, &sender).map_err(|error| sender.send(Err(error)));
@@ -41,7 +44,7 @@ fn feed(
     out: &SyncSender<Result<Chunk>>,
 ) -> Result<()> {
     let (mut start, mut skipped) = (Duration::ZERO, Skipped::default());
-    let (mut spans, mut strides) = (Spans::default(), renumber::Strides::default());
+    let (mut spans, mut strides) = (Spans::new(), renumber::Strides::default());
     let send = |items, ends_loop, skipped| {
         out.send(Ok(Chunk { items, ends_loop, skipped }))
             .map_err(|_| Error::new("the sender has finished"))
@@ -56,20 +59,20 @@ fn feed(
                 }
                 match turn {
                     _ if !renumbers => {}
-                    0 => spans.add(&item.frame),
+                    0 => spans.add(&item.frame)?,
                     _ => {
                         let step = strides.of(&item.frame).wrapping_mul(turn);
                         renumber::advance(&mut item.frame, step);
                     }
                 }
-                bytes += item.frame.len();
+                bytes += item.memory();
                 items.push(Item { at: start + item.at, ..item });
                 Ok(())
             })?;
         }
         loader.check_not_empty()?;
         if turn == 0 {
-            (skipped, strides) = (loader.skipped, mem::take(&mut spans).strides());
+            (skipped, strides) = (loader.skipped, spans.take_strides());
         }
         start += loader.period();
         send(items, true, skipped)?;

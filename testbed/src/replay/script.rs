@@ -1,7 +1,7 @@
 //! The frames of a capture that the lab can send.
 
 use crate::Pair;
-use spillway::host::Interface;
+use spillway::host::{Interface, MemoryBudget};
 use spillway::trace::{Addressing, Reader, Record};
 use spillway::units::ByteCount;
 use spillway::wire::{Envelope, Opcode, Reject};
@@ -9,6 +9,8 @@ use spillway::{Error, Result};
 use std::collections::{BTreeMap, HashSet};
 
 const MAX_BYTES: ByteCount = ByteCount(1 << 30);
+/// The bytes that a frame takes beyond its own, in the list of frames and the set of packets seen.
+const FRAME_OVERHEAD: u64 = 400;
 const USUAL_MTU: usize = 4400;
 /// Re-addressing a tunnel can make its headers longer by this much.
 const GROWTH: usize = 32;
@@ -27,6 +29,8 @@ impl Script {
     pub fn read(mut reader: Reader) -> Result<Self> {
         let mut script = Self { name: reader.name().into(), ..Self::default() };
         let (mut seen, mut bytes) = (HashSet::new(), 0);
+        let budget = MemoryBudget::now();
+        let fix = "take a part of it with `editcap -c`, or send it with `spill-bench replay`";
         for record in reader.by_ref() {
             let record = record?;
             match usable(&record) {
@@ -42,7 +46,11 @@ impl Script {
                     "{} has more than {MAX_BYTES} of RoCEv2",
                     script.name
                 ))
-                .fix("take a part of it with `editcap -c`, or send it with `spill-bench replay`"));
+                .fix(fix));
+            }
+            // A quarter is left for the node, which may be in the same control group.
+            if bytes + FRAME_OVERHEAD * script.frames.len() as u64 > budget.bytes.0 / 4 * 3 {
+                return Err(budget.refusal(format!("replaying {} takes", script.name), fix));
             }
         }
         if reader.ends_early() {

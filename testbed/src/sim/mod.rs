@@ -4,6 +4,7 @@
 mod agenda;
 mod capture;
 mod invariants;
+mod memory;
 mod node;
 #[cfg(test)]
 mod tests;
@@ -83,6 +84,7 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
             queued.push((now.as_nanos(), world.switches.iter().map(|it| it.queued_bytes()).sum()));
             held.push((now.as_nanos(), world.held));
             sample_at += step;
+            memory::check_now_and_then(plan)?;
             progress(world.workload.total(|host| host.accepted) as f64 / packets);
         }
     }

@@ -44,6 +44,7 @@ impl Server {
             MTU + Ethernet::MIN_LEN,
             plan.frame_len() + TUNNEL_LEN,
         )?;
+        super::memory::check(plan)?;
         // A batch is in the pool already when the node decides whether to keep it.
         let pool = Pool::abridged(room.min(most) + BATCH)?;
         let flags = plan.node_flags(device);
