@@ -215,7 +215,8 @@ mod tests {
     #[test]
     fn a_workers_panic_ends_the_process_visibly() {
         if std::env::var_os("BE_THE_WORKER").is_some() {
-            super::spawn_vital("worker-7".into(), || panic!("on purpose")).unwrap().join().unwrap();
+            let spawn = || super::spawn_vital("worker-7".into(), || panic!("on purpose"));
+            crate::log::run(|| spawn().unwrap().join().unwrap());
         }
         let mut again = Command::new(std::env::current_exe().unwrap());
         let output = again

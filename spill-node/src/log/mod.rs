@@ -1,6 +1,6 @@
 //! The log, which is standard error. Under the journal each line carries its priority.
 //!
-//! Lines go through a queue, so a reader that stalls holds up neither packets nor signals.
+//! A daemon's lines go through a queue, so a reader that stalls holds up neither packets nor signals.
 
 mod queue;
 
@@ -8,10 +8,10 @@ use queue::{Queue, WAIT_STEP, WAIT_STEPS};
 use spillway::{Context, Result};
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::Display;
-use std::io;
+use std::io::{self, Write};
 use std::panic::PanicHookInfo;
 use std::process::ExitCode;
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -34,17 +34,18 @@ static IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
     stream.is_ok_and(|ours| std::env::var("JOURNAL_STREAM") == Ok(ours))
 });
 
-static LOG: LazyLock<io::Result<Arc<Queue>>> = LazyLock::new(|| {
-    let notice = |count| format!("{count} lines were left out here, while nothing read the log");
-    Queue::start(io::stderr(), move |count| lines(Level::Warning, notice(count)))
-});
+/// Only a command that runs until it is stopped has one. The others write each line themselves.
+static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
 
-/// Runs a command that logs. Its error and any thread's panic go through the log too, and the last
-/// lines are written before it returns, unless nothing reads them.
+/// Runs a command that serves until it is stopped. Its error and any thread's panic go through the
+/// queue too, and the last lines are written before it returns, unless nothing reads them.
 pub(crate) fn run(command: impl FnOnce() -> ExitCode) -> ExitCode {
-    if let Err(error) = LOG.as_ref().context("cannot start the log's thread") {
-        return spillway::exit_code(Err(error));
-    }
+    let notice = |count| format!("{count} lines were left out here, while nothing read the log");
+    let queue = Queue::start(io::stderr(), move |count| lines(Level::Warning, notice(count)));
+    match queue.context("cannot start the log's thread") {
+        Ok(queue) => QUEUE.get_or_init(|| queue),
+        Err(error) => return spillway::exit_code(Err(error)),
+    };
     std::panic::set_hook(Box::new(log_panic));
     let code = command();
     flush();
@@ -57,14 +58,18 @@ pub(crate) fn exit_code(outcome: Result<()>) -> ExitCode {
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// It never waits for the log's reader.
+/// Within [`run`] it never waits for the log's reader. A log that has gone away stops nothing.
 pub(crate) fn write(level: Level, message: impl Display) {
-    LOG.iter().for_each(|log| log.push(lines(level, &message)));
+    let text = lines(level, message);
+    match QUEUE.get() {
+        Some(queue) => queue.push(text),
+        None => _ = io::stderr().write_all(text.as_bytes()),
+    }
 }
 
 /// Waits up to a second for what has been logged to be written.
 pub(crate) fn flush() {
-    LOG.iter().for_each(|log| _ = log.flush());
+    QUEUE.get().into_iter().for_each(|queue| _ = queue.flush());
 }
 
 /// Has `print` write a stopping program's report to standard output, and waits for that only as
