@@ -115,6 +115,7 @@ impl<'a> Plan<'a> {
             format!("--io={io}"),
             format!("--feedback={feedback}"),
             "--history".into(),
+            format!("--grant-timeout={}ns", self.settings.credit_timeout.0.as_nanos()),
         ];
         flags.extend(self.settings.ecn.then(|| format!("--ecn={}", self.settings.ecn_thresholds)));
         flags.extend((!self.settings.shed).then(|| "--no-shed".into()));

@@ -164,6 +164,8 @@ impl Plan<'_> {
         } else {
             Credit::Off
         };
+        deflect.timeout = self.settings.credit_timeout;
+        deflect.heartbeat = Span(deflect.timeout.0 / 10);
         (deflect.detour, deflect.node_choice) = (self.settings.detour, self.settings.node_choice);
         // Granted packets must have time to cross the node's link.
         let delays = nodes().map(|port| self.scenario.links[port.link].delay.0);

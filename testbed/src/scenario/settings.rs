@@ -80,6 +80,7 @@ settings! {
     use_nodes: bool = true,
     feedback: Feedback = Feedback::Credit,
     credit: Credit = Credit::Pooled,
+    credit_timeout: Span = millis(100),
     detour: bool = true,
     node_choice: NodeChoice = NodeChoice::Hash,
     steer: bool = false,

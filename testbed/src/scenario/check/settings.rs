@@ -74,6 +74,7 @@ fn time_out_of_range(settings: &Settings) -> Option<Objection> {
         ("time_limit", settings.time_limit, Duration::from_nanos(1)..=MAX_TIME),
         ("max_hold", settings.max_hold, millis(1)..=Duration::MAX),
         ("ack_timeout", settings.ack_timeout, millis(1)..=Duration::MAX),
+        ("credit_timeout", settings.credit_timeout, millis(1)..=MAX_TIME),
         ("plan_interval", settings.plan_interval, micros(10)..=MAX_TIME),
         ("heartbeat", settings.heartbeat, micros(10)..=MAX_TIME),
         ("pfc_watchdog", settings.pfc_watchdog, micros(10)..=MAX_TIME),
