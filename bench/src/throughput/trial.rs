@@ -1,5 +1,6 @@
 //! Sending at one rate for a while, and watching what comes back.
 
+use crate::flow_limit::FlowLimit;
 use crate::latency::Latencies;
 use crate::playlist::Playlist;
 use foldhash::HashMap;
@@ -18,6 +19,10 @@ const SAMPLE_EVERY: Duration = Duration::from_micros(20);
 const GIVE_UP_AFTER: Duration = Duration::from_millis(1200);
 /// No node takes so long to empty, unless it is not this trial's packets that keep coming.
 const LONGEST_DRAIN: Duration = Duration::from_secs(30);
+/// The bytes that a flow takes while the map of PSNs grows.
+const FLOW_BYTES: u64 = 256;
+/// The least backlog of a quarter of a trial, throughout which the sender was stalled.
+const UNSEEN: u64 = u64::MAX;
 
 pub(super) trait Source {
     fn next_frame(&mut self) -> &mut [u8];
@@ -57,6 +62,22 @@ pub(super) enum Verdict {
     BacklogGrew,
 }
 
+impl Verdict {
+    fn without_loss(backlog_growth: Option<u64>, sent: u64, is_slow: bool) -> Self {
+        match backlog_growth {
+            // Over half of the trial, this is an overload of half a per cent.
+            Some(growth) if growth > sent / 400 + 2 => Self::BacklogGrew,
+            Some(_) if !is_slow => Self::Passed,
+            _ => Self::SenderBehind,
+        }
+    }
+}
+
+/// From the second quarter's least backlog to the last one's, if both were seen.
+fn growth([_, early, _, late]: [u64; 4]) -> Option<u64> {
+    (early != UNSEEN && late != UNSEEN).then(|| late.saturating_sub(early))
+}
+
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub(super) struct Speed {
     pub pps: f64,
@@ -93,6 +114,7 @@ pub(super) struct Tester {
     packets: Vec<Packet>,
     /// The next PSN of each flow. No packet ever repeats, so a node takes none for a bounce.
     psns: HashMap<Flow, Psn>,
+    flow_limit: FlowLimit,
     timed: HashMap<(Flow, Psn), Time>,
     next_sample: Time,
     sent: Count,
@@ -110,6 +132,7 @@ impl Tester {
             cache,
             packets,
             psns,
+            flow_limit: FlowLimit::new(FLOW_BYTES),
             timed,
             next_sample: Time::ZERO,
             sent,
@@ -128,7 +151,7 @@ impl Tester {
         (self.sent, self.returned, self.latencies) = Default::default();
         let (own_drops, start) = (self.own_drops(), Time::now());
         // A stall of either end swells the backlog for a moment, so only its least is telling.
-        let (mut least_backlog, mut halfway, mut now) = ([u64::MAX; 4], None, start);
+        let (mut least_backlog, mut halfway, mut now) = ([UNSEEN; 4], None, start);
         while now < start + length {
             let allowed = rate.map_or(u64::MAX, |rate| rate.bytes_in(now - start));
             self.send(now, source, allowed)?;
@@ -144,17 +167,14 @@ impl Tester {
         self.wait_for_the_rest(source)?;
 
         let requested_mbps = rate.map(|rate| rate.bps() as f64 / 1e6);
-        let backlog_growth =
-            least_backlog[3].min(self.sent.packets).saturating_sub(least_backlog[1]);
+        let backlog_growth = growth(least_backlog);
         let verdict = match () {
             () if self.own_drops() > own_drops => Verdict::SenderBehind,
             () if self.backlog() > 0 => Verdict::Lost,
-            // Over half of the trial, this is an overload of half a per cent.
-            () if backlog_growth > self.sent.packets / 400 + 2 => Verdict::BacklogGrew,
-            () if requested_mbps.is_some_and(|mbps| offered.mbps < 0.99 * mbps) => {
-                Verdict::SenderBehind
+            () => {
+                let is_slow = requested_mbps.is_some_and(|mbps| offered.mbps < 0.99 * mbps);
+                Verdict::without_loss(backlog_growth, self.sent.packets, is_slow)
             }
-            () => Verdict::Passed,
         };
         let (sent, lost, latencies) =
             (self.sent.packets, self.backlog(), std::mem::take(&mut self.latencies));
@@ -164,7 +184,7 @@ impl Tester {
             returned,
             sent,
             lost,
-            backlog_growth,
+            backlog_growth: backlog_growth.unwrap_or(0),
             verdict,
             latencies,
         })
@@ -199,6 +219,7 @@ impl Tester {
             self.packets.push(packet);
             source.advance()?;
         }
+        self.flow_limit.check(self.psns.len())?;
         self.refused += port.send(&mut self.cache, &mut self.packets);
         Ok(())
     }
@@ -255,5 +276,20 @@ fn speed(count: Count, earlier: Count, time: Duration) -> Speed {
     Speed {
         pps: per_second(count.packets - earlier.packets),
         mbps: per_second(count.bytes - earlier.bytes) * 8e-6,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trial_passes_only_if_its_backlog_was_seen_not_to_grow() {
+        let verdict = |least, is_slow| Verdict::without_loss(growth(least), 4000, is_slow);
+        assert_eq!(verdict([0, 5, 900, 17], false), Verdict::Passed);
+        assert_eq!(verdict([0, 5, 900, 17], true), Verdict::SenderBehind);
+        assert_eq!(verdict([0, 500, 1000, 1500], false), Verdict::BacklogGrew);
+        assert_eq!(verdict([0, UNSEEN, 1000, 1500], false), Verdict::SenderBehind);
+        assert_eq!(verdict([0, 5, 5, UNSEEN], false), Verdict::SenderBehind);
     }
 }
