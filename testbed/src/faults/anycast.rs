@@ -106,15 +106,15 @@ impl Stage {
         let what =
             format!("the route by {} to {}", link.near.name, if is_used { "come" } else { "go" });
         wait_for(&what, PATIENCE, || {
-            let (before, goal) = (received()?, self.switch.lock().ledger.sent + 500);
-            wait_for("the load", PATIENCE, || Ok(self.switch.lock().ledger.sent >= goal))?;
+            let before = received()?;
+            self.sends(500)?;
             Ok((received()? - before > A_TRICKLE) == is_used)
         })
     }
 }
 
 pub(super) fn killed(stage: &mut Stage) -> Result<String> {
-    let links = stage.with_three_nodes(&["--rate=4M"])?;
+    let links = stage.with_three_nodes(&["--rate=1M"])?;
     stage.until(0, "a backlog", |it| it.held >= 1000)?;
     let (start, held) = (Instant::now(), stage.kill(0)?);
     stage.until_used(&links[0], false)?;
@@ -142,19 +142,14 @@ pub(super) fn drained(stage: &mut Stage) -> Result<String> {
 }
 
 pub(super) fn full(stage: &mut Stage) -> Result<String> {
-    let path = stage.directory.path().join("node.toml");
-    let configure = |settings: &str| {
-        fs::write(&path, format!("version = 1\n{settings}")).context("cannot write a config")
-    };
-    configure("")?;
-    let links = stage.with_three_nodes(&["--config", &path.to_string_lossy()])?;
+    let flag = stage.configure("")?;
+    let links = stage.with_three_nodes(&[&flag])?;
     stage.losing_nothing(|stage| {
-        configure(&format!("prefix_rate = '{DESTINATIONS}=1kbit'"))?;
-        stage.node(0).request(Command::Reload)?;
+        stage.unlimit_load();
+        stage.configure(&format!("prefix_rate = '{DESTINATIONS}=1kbit'"))?;
         stage.until_used(&links[0], false)?;
         let held = stage.status(0)?.held;
-        configure("")?;
-        stage.node(0).request(Command::Reload)?;
+        stage.configure("")?;
         stage.until_used(&links[0], true)?;
         Ok(format!(
             "it withdrew when it held {held} packets, came back when empty, and lost nothing"

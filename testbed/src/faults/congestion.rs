@@ -14,7 +14,8 @@ pub(super) fn pool_exhausted(stage: &mut Stage) -> Result<String> {
     let full = stage
         .until(0, "refusals", |it| it.dropped["pool_full"] + it.dropped["over_share"] >= 2000)?;
     stage.check_idle()?;
-    let held = stage.node(0).ask(Command::Resume)?.held;
+    let held = stage.status(0)?.held;
+    stage.node(0).ask(Command::Resume)?;
     ensure(held >= full.held, "arrivals displaced held packets")?;
     Ok(format!("it kept {held} packets, and refused the rest"))
 }
@@ -25,11 +26,12 @@ pub(super) fn never_clears(stage: &mut Stage) -> Result<String> {
     let before = stage.until(0, "expiry", |it| it.dropped["expired"] > 0)?;
     // The seven other destinations must not notice.
     (0..4).try_for_each(|_| stage.flows())?;
+    let after = stage.until(0, "the blocked destination to be probed and to expire", |it| {
+        it.bounced > before.bounced && it.dropped["expired"] > before.dropped["expired"]
+    })?;
     stage.check_idle()?;
-    let after = stage.status(0)?;
     let [bounced, expired] =
         [after.bounced - before.bounced, after.dropped["expired"] - before.dropped["expired"]];
-    ensure(bounced > 0 && expired > 0, "the blocked destination was neither probed nor expired")?;
     Ok(format!(
         "{bounced} probes bounced while {expired} packets expired; other destinations flowed"
     ))
@@ -37,10 +39,16 @@ pub(super) fn never_clears(stage: &mut Stage) -> Result<String> {
 
 pub(super) fn endless_pause(stage: &mut Stage) -> Result<String> {
     stage.simple(&[SHORT_HOLD])?;
+    // A ring that overflowed would count pause frames among its drops.
+    stage.limit_load();
     stage.behave(Conduct::Pause);
-    stage.until(0, "expiry", |it| it.dropped["expired"] >= 1000)?;
+    stage.until(0, "expiry", |it| it.dropped["expired"] >= 500)?;
+    stage.limit_load();
+    stage.until(0, "more expiry", |it| it.dropped["expired"] >= 1000)?;
     stage.check_idle()?;
     let load = stage.rest()?;
+    stage.behave(Conduct::Deliver);
+    stage.unlimit_load();
     stage.load(load);
     Ok("what it held expired, so that it emptied under the pause".into())
 }
@@ -49,10 +57,10 @@ pub(super) fn endless_pause(stage: &mut Stage) -> Result<String> {
 pub(super) fn routing_loop(stage: &mut Stage) -> Result<String> {
     stage.simple(&[SHORT_HOLD])?;
     stage.behave(Conduct::Loop);
-    stage.until(0, "expiry", |it| it.dropped["expired"] >= 1000)?;
+    stage.until(0, "bounces and expiry", |it| it.bounced > 0 && it.dropped["expired"] >= 1000)?;
     let (load, bounced) = (stage.rest()?, stage.status(0)?.bounced);
     stage.check_idle()?;
-    ensure(bounced > 0 && stage.status(0)?.bounced == bounced, "packets still circle")?;
+    ensure(stage.status(0)?.bounced == bounced, "packets still circle")?;
     stage.load(load);
     Ok(format!("packets came back {bounced} times, and then the loop was empty"))
 }

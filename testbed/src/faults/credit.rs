@@ -36,7 +36,7 @@ neighbour = [
   { address = "198.18.7.1", mac = "02:00:00:00:07:01" },
 ]
 class = [{ dscp = 26, alpha = 0.5, deflect = true }]
-deflect = { nodes = NODES }
+deflect = { nodes = NODES, timeout = "TIMEOUT" }
 "#;
 const NODES: [&str; 3] = ["198.18.3.1", "198.18.6.1", "198.18.7.1"];
 
@@ -128,16 +128,21 @@ impl Stage {
         self.start_forwarder(&switch)?;
         // The nodes' cables would go with it, when the forwarder ends before them.
         self.props.push(Box::new(Arc::clone(&switch)));
+        // A ring that overflowed would count grants among its drops.
+        self.limit_load();
         self.load(Some(Load { burst: BURST, ..Load::default() }));
         self.passes_through_node().map(|_| switch)
     }
 
     fn start_forwarder(&mut self, namespace: &Arc<Namespace>) -> Result<()> {
+        // Among several nodes, one that stalled for the usual timeout would lose its flows to another.
+        let timeout = if self.nodes.len() > 1 { "20s" } else { "100ms" };
         let path = self.directory.path().join("forwarder.toml");
         std::fs::write(
             &path,
             CONFIG
                 .replace("DESTINATIONS", DESTINATIONS)
+                .replace("TIMEOUT", timeout)
                 .replace("NODES", &format!("{:?}", &NODES[..self.nodes.len()])),
         )
         .context("cannot write a config")?;
@@ -153,6 +158,7 @@ impl Stage {
             |it: &forwarder::Status| it.ports.iter().map(|port| port.received).sum::<u64>();
         let mut status = forwarder.forwarder_status()?;
         wait_for("the forwarder's rings to empty", PATIENCE, || {
+            self.switch.lock().catch_up();
             // Both readings must fit between two of the other nodes' answers to heartbeats.
             let earlier = forwarder.forwarder_status()?;
             std::thread::sleep(std::time::Duration::from_millis(1));
@@ -167,6 +173,11 @@ impl Stage {
             .count("forwarder_kernel", status.ports.iter().map(|port| port.kernel_drops).sum());
         self.books.killed_at_most += status.in_transit;
         Ok(())
+    }
+
+    fn until_forwarder(&self, what: &str, is_so: fn(&forwarder::Status) -> bool) -> Result<()> {
+        let forwarder = self.forwarder.as_ref().expect("the script has started it");
+        wait_for(what, PATIENCE, || forwarder.forwarder_status().map(|status| is_so(&status)))
     }
 
     fn tamper(&self, tampering: Tampering) {
@@ -225,14 +236,10 @@ pub(super) fn restarted(stage: &mut Stage) -> Result<String> {
     stage.close_forwarder()?;
     stage.start_forwarder(&namespace)?;
     stage.tamper(Tampering::None);
+    stage.limit_load();
     stage.load(load);
     stage.passes_through_node()?;
-    let answers = stage
-        .forwarder
-        .iter()
-        .flat_map(NodeProcess::forwarder_status)
-        .any(|it| it.nodes[0].answers);
-    ensure(answers, "the new forwarder does not hear from the node")?;
+    stage.until_forwarder("the new forwarder to hear from the node", |it| it.nodes[0].answers)?;
     Ok(format!("the node held {held} packets, and took up the new epoch"))
 }
 
@@ -244,7 +251,10 @@ pub(super) fn drained(stage: &mut Stage) -> Result<String> {
     };
     stage.losing_nothing(|stage| {
         stage.node(0).tool(&stage.lab, &["drain", "--settle=300ms"])?;
+        stage.until_forwarder("the forwarder to hear of it", |it| it.nodes[0].closed)?;
+        let load = stage.rest()?;
         let before = received(stage)?;
+        stage.load(load);
         stage.flows()?;
         let gained = Vec::from_iter(
             received(stage)?.into_iter().zip(before).map(|(now, before)| now > before),

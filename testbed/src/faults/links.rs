@@ -1,11 +1,11 @@
 //! Faults of cables and interfaces.
 
-use super::stage::{A_WHILE, Link, MTU, Stage};
+use super::ledger::DESTINATIONS;
+use super::stage::{Link, MTU, Stage};
 use super::switch::Load;
 use crate::checks::ensure;
 use spill_node::{Command, Status};
 use spillway::Result;
-use std::thread::sleep;
 
 /// The node is paused as the link goes down, so that it has something to keep.
 pub(super) fn flap(stage: &mut Stage) -> Result<String> {
@@ -13,6 +13,7 @@ pub(super) fn flap(stage: &mut Stage) -> Result<String> {
     let mut kept = 0;
     for round in 0..10 {
         let (end, holds) = (if round % 2 == 0 { &link.near } else { &link.far }, round % 4 < 2);
+        stage.limit_load();
         if holds {
             stage.node(0).ask(Command::Pause)?;
             stage.until(0, "held packets", |it| it.held >= 200)?;
@@ -24,6 +25,8 @@ pub(super) fn flap(stage: &mut Stage) -> Result<String> {
             stage.check_idle()?;
         }
         end.set_up(true)?;
+        stage.until(0, "the carrier to come back", |it| it.ports[0].carrier)?;
+        stage.limit_load();
         stage.flows()?;
         stage.until(0, "the backlog to clear", |it| it.held < 100)?;
     }
@@ -40,8 +43,13 @@ pub(super) fn port_lost(stage: &mut Stage) -> Result<String> {
     stage.losing_nothing(|stage| {
         stage.node(0).ask(Command::Pause)?;
         stage.until(0, "held packets", |it| it.ports[0].held >= 300)?;
-        stage.switch.lock().cables[0].is_loaded = false;
+        // The node has all that came by the first port before any flow moves.
+        let load = stage.switch.lock().load.take();
+        stage.switch.lock().catch_up();
         let held = stage.status(0)?.held;
+        stage.switch.lock().cables[0].is_loaded = false;
+        stage.limit_load();
+        stage.load(load);
         stage.until(0, "more held packets", |it| it.held >= held + 300)?;
         first.near.set_up(false)?;
         stage.until(0, "the dead port to empty", |it| it.ports[0].held == 0)?;
@@ -58,7 +66,9 @@ pub(super) fn port_lost(stage: &mut Stage) -> Result<String> {
 
 /// It goes while it is sending, and has more to send. Then it is made again.
 pub(super) fn port_deleted(stage: &mut Stage) -> Result<String> {
-    let (first, start) = two_ports(stage, "--rate=10M")?;
+    let flag = stage.configure("")?;
+    let (first, start) = two_ports(stage, &flag)?;
+    stage.configure(&format!("prefix_rate = '{DESTINATIONS}=1M'"))?;
     stage.until(0, "a backlog", |it| it.ports[0].held >= 200)?;
     first.near.remove()?;
     let moved = stage
@@ -67,6 +77,7 @@ pub(super) fn port_deleted(stage: &mut Stage) -> Result<String> {
         })?
         .ports[1]
         .moved_in;
+    stage.configure("")?;
     let load = stage.rest()?;
 
     let link = Link::new(&stage.home, &first.far.namespace, 3)?.with_addresses()?;
@@ -115,8 +126,9 @@ pub(super) fn recreated(stage: &mut Stage) -> Result<String> {
 pub(super) fn mtu_changed(stage: &mut Stage) -> Result<String> {
     let link = stage.simple(&["--anycast=198.18.255.1"])?;
     let set = |mtu| link.near.set_mtu(mtu).and_then(|()| link.far.set_mtu(mtu));
-    stage.load(Some(Load { payload: 1024, ..Load::default() }));
+    stage.rest()?;
     stage.node(0).ask(Command::Pause)?;
+    stage.load(Some(Load { payload: 1024, ..Load::default() }));
     stage.until(0, "held packets", |it| it.held >= 500)?;
     stage.load(Some(Load::default()));
     set(1000)?;
@@ -126,7 +138,7 @@ pub(super) fn mtu_changed(stage: &mut Stage) -> Result<String> {
 
     set(2 * MTU)?;
     stage.load(Some(Load { payload: 2048, ..Load::default() }));
-    sleep(A_WHILE);
+    stage.sends(1000)?;
     stage.load(Some(Load::default()));
     let is_withdrawn = |it: &Status| it.anycast.as_ref().is_some_and(|it| !it.announced);
     stage.until(0, "it to withdraw", |it| it.ports[0].needs_restart && is_withdrawn(it))?;

@@ -1,6 +1,6 @@
 //! Signals, restarts, and rivals for the interface.
 
-use super::stage::{A_WHILE, Stage};
+use super::stage::Stage;
 use super::switch::Load;
 use crate::checks::ensure;
 use rustix::process::Signal;
@@ -9,7 +9,6 @@ use spillway::Result;
 use spillway::pool::Cache;
 use spillway::port::{self, Intake, Io, Options};
 use spillway::units::ByteCount;
-use std::thread::sleep;
 
 fn hold(stage: &Stage) -> Result<u64> {
     stage.node(0).ask(Command::Pause)?;
@@ -17,7 +16,7 @@ fn hold(stage: &Stage) -> Result<u64> {
 }
 
 pub(super) fn sigterm(stage: &mut Stage) -> Result<String> {
-    let link = stage.simple(&[])?;
+    let link = stage.simple(&["--drain-timeout=20s"])?;
     let (held, last) = (hold(stage)?, stage.terminate(0)?);
     ensure(last.dropped["abandoned"] == 0, "it did not drain")?;
     stage.start(0, &link.far, &[])?;
@@ -35,7 +34,8 @@ pub(super) fn sigkill(stage: &mut Stage) -> Result<String> {
 pub(super) fn sigstop(stage: &mut Stage) -> Result<String> {
     stage.simple(&[])?;
     stage.node(0).signal(Signal::STOP)?;
-    sleep(3 * A_WHILE);
+    // This is more than its ring holds.
+    stage.sends(4000)?;
     stage.node(0).signal(Signal::CONT)?;
     Ok("it went on where it had stopped".into())
 }

@@ -11,6 +11,9 @@ use std::time::{Duration, Instant};
 
 /// The tables' memory is touched as it is needed, a huge page at a time.
 const MAX_GROWTH: ByteCount = ByteCount(4 << 20);
+/// Enough to fill the pool, and enough to turn the table of queues over.
+const PAUSED_PACKETS: u64 = 36_000;
+const FLOWING_PACKETS: u64 = 40_000;
 const BAD: [&str; 4] = ["truncated", "malformed", "fragmented", "not_roce"];
 
 /// Four packets in 31 are spoilt, each for another of those reasons.
@@ -29,13 +32,19 @@ fn damage(serial: u64, packet: &mut Vec<u8>) {
 pub(super) fn run(stage: &mut Stage) -> Result<String> {
     stage.simple(&["--pool=64MiB", "--rate=1G", "--max-hold=1s"])?;
     let (start, mut warm) = (Instant::now(), None);
-    for round in (0..).take_while(|_| start.elapsed() < stage.soak_for) {
+    // However slow the machine, a phase lasts until so many packets have come.
+    let phase = |millis, packets| {
+        let goal = stage.status(0)?.received + packets;
+        sleep(Duration::from_millis(millis));
+        stage.until(0, "the load", |it| it.received >= goal)
+    };
+    for round in (0..).take_while(|round| *round < 5 || start.elapsed() < stage.soak_for) {
         let destinations = [8, 1 << 16, 1000][round % 3];
         stage.load(Some(Load { destinations, burst: 0, damage, ..Load::default() }));
         stage.node(0).ask(Command::Pause)?;
-        sleep(Duration::from_millis(200));
+        phase(200, PAUSED_PACKETS)?;
         stage.node(0).ask(Command::Resume)?;
-        sleep(Duration::from_millis(800));
+        phase(800, FLOWING_PACKETS)?;
         if warm.is_none() && round >= 2 && start.elapsed() >= stage.soak_for / 10 {
             warm = Some(stage.node(0).resident()?);
         }

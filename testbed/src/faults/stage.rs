@@ -23,6 +23,9 @@ pub(super) const MTU: usize = 1500;
 const DEFAULTS: [&str; 3] = ["--pool=16MiB", "--rate=100M", "--max-hold=30s"];
 /// The share of a core beyond which a node with nothing to send counts as spinning.
 const MAX_IDLE_LOAD: f64 = 0.3;
+const IDLE_SAMPLE: Duration = Duration::from_millis(100);
+/// Fewer packets than any receive ring holds, even with a burst on top.
+const WINDOW: u64 = 700;
 
 pub(super) struct Stage {
     pub lab: PathBuf,
@@ -216,6 +219,36 @@ impl Stage {
         self.switch.lock().conduct = conduct;
     }
 
+    /// From now on the load waits while a window's worth more packets are missing than are now. No
+    /// stall of a process can then overflow a ring or a pool.
+    pub fn limit_load(&self) {
+        let mut switch = self.switch.lock();
+        switch.most_missing = Some(switch.ledger.missing() + WINDOW);
+    }
+
+    pub fn unlimit_load(&self) {
+        self.switch.lock().most_missing = None;
+    }
+
+    /// Waits until the load has sent this many more packets.
+    pub fn sends(&self, packets: u64) -> Result<()> {
+        let goal = self.switch.lock().ledger.sent + packets;
+        wait_for("the load", PATIENCE, || Ok(self.switch.lock().ledger.sent >= goal))
+    }
+
+    /// Writes the first node's config file, and has it reloaded if it runs. Returns the file's flag.
+    pub fn configure(&self, settings: &str) -> Result<String> {
+        let path = self.directory.path().join("node.toml");
+        std::fs::write(&path, format!("version = 1\n{settings}"))
+            .context("cannot write a config")?;
+        self.nodes
+            .iter()
+            .flatten()
+            .take(1)
+            .try_for_each(|it| it.request(Command::Reload).map(drop))?;
+        Ok(format!("--config={}", path.display()))
+    }
+
     /// Waits for a good many more packets to be delivered.
     pub fn flows(&self) -> Result<()> {
         let goal = self.switch.lock().ledger.delivered + 1000;
@@ -226,12 +259,17 @@ impl Stage {
     pub fn rest(&self) -> Result<Option<Load>> {
         let (load, mut before) = (self.switch.lock().load.take(), None);
         wait_for("the nodes to empty", PATIENCE, || {
-            sleep(Duration::from_millis(40));
+            // Each process empties its rings before it answers, so no stall can pass for rest.
+            self.switch.lock().catch_up();
             let statuses = self.nodes.iter().flatten().map(|node| node.ask(Command::Status));
-            let held = statuses.map(|it| it.map(|it| it.held)).sum::<Result<u64>>()?;
+            let statuses = statuses.collect::<Result<Vec<_>>>()?;
+            let held: u64 = statuses.iter().map(|it| it.held).sum();
+            let received: u64 = statuses.iter().map(|it| it.received).sum();
             let in_transit =
                 self.forwarder.as_ref().map(NodeProcess::forwarder_status).transpose()?;
-            let now = Some(self.switch.lock().ledger.delivered);
+            let mut switch = self.switch.lock();
+            switch.catch_up();
+            let now = Some((switch.ledger.delivered, received));
             Ok(std::mem::replace(&mut before, now) == now
                 && held == 0
                 && in_transit.is_none_or(|it| it.in_transit == 0))
@@ -239,11 +277,12 @@ impl Stage {
         Ok(load)
     }
 
-    /// Checks that every packet that is sent while `work` runs is delivered.
+    /// Checks that every packet that is sent while `work` runs is delivered. It limits the load.
     pub fn losing_nothing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let missing = |stage: &Self| {
             let load = stage.rest()?;
             let missing = stage.switch.lock().ledger.missing();
+            stage.limit_load();
             stage.load(load);
             Ok(missing)
         };
@@ -257,11 +296,15 @@ impl Stage {
         let used =
             || self.nodes.iter().flatten().map(NodeProcess::cpu_time).collect::<Result<Vec<_>>>();
         let load = self.switch.lock().load.take();
-        let (start, before) = (Instant::now(), used()?);
-        sleep(A_WHILE);
-        let most = used()?.into_iter().zip(before).map(|(now, before)| now - before).max();
+        let sample = || {
+            let (start, before) = (Instant::now(), used()?);
+            sleep(IDLE_SAMPLE);
+            let most = used()?.into_iter().zip(before).map(|(now, before)| now - before).max();
+            Ok(most.unwrap_or_default().div_duration_f64(start.elapsed()))
+        };
+        // A virtual machine's stall counts as the time of whichever thread was running.
+        let share = sample().and_then(|it| if it < MAX_IDLE_LOAD { Ok(it) } else { sample() })?;
         self.load(load);
-        let share = most.unwrap_or_default().div_duration_f64(start.elapsed());
         ensure(
             share < MAX_IDLE_LOAD,
             format!("a node with nothing to do uses {:.0}% of a core", 100.0 * share),
@@ -286,6 +329,7 @@ impl Stage {
         });
         let closing = self.close();
         let mut switch = self.switch.lock();
+        switch.catch_up();
         switch.lost().into_iter().for_each(|(reason, count)| self.books.count(reason, count));
         self.books.judge(
             variant,

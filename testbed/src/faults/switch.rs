@@ -61,6 +61,8 @@ pub(super) enum Conduct {
 pub(super) struct State {
     pub cables: Vec<Cable>,
     pub load: Option<Load>,
+    /// While this many packets are missing, the load waits.
+    pub most_missing: Option<u64>,
     pub conduct: Conduct,
     /// If there is one, it joins the last two cables.
     pub bump: Option<Bump>,
@@ -146,6 +148,12 @@ impl State {
         *self.lost.entry(reason).or_default() += packets;
     }
 
+    /// Sends and receives what waits, in case the switch's own thread is stalled.
+    pub fn catch_up(&mut self) {
+        self.step(Time::now());
+        self.cables.iter_mut().for_each(Cable::flush);
+    }
+
     /// Returns whether it should go on at once.
     fn step(&mut self, now: Time) -> bool {
         self.generate(now);
@@ -171,7 +179,10 @@ impl State {
         let mut loaded = Vec::from_iter(self.cables.iter_mut().filter(|it| it.is_loaded));
         // A stall of this thread is not made up for.
         self.next_burst = self.next_burst.max(now - 10 * NAP);
-        while self.next_burst <= now && loaded.iter().any(|it| it.outbox.len() < OUTBOX / 4) {
+        while self.next_burst <= now
+            && self.most_missing.is_none_or(|most| self.ledger.missing() < most)
+            && loaded.iter().any(|it| it.outbox.len() < OUTBOX / 4)
+        {
             for _ in 0..load.burst.max(1) {
                 let (serial, mut packet) =
                     (self.ledger.sent, self.ledger.next(load.destinations, load.payload));

@@ -23,8 +23,10 @@ use std::time::{Duration, Instant};
 const BUILT_IN: &[u8] = include_bytes!("../../../traces/deflected-erspan2.pcap");
 /// The most packets under way at once: few enough for a socket buffer of the default size.
 const WINDOW: usize = 16;
-/// Longer than the node's `--max-hold`, after which a packet will never come.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(2);
+/// Long enough that a stall of the machine expires no packet.
+const MAX_HOLD: &str = "--max-hold=5s";
+/// Longer than that, after which a packet will never come.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(6);
 /// How long to listen for copies once all have come back.
 const AFTERMATH: Duration = Duration::from_millis(20);
 
@@ -52,7 +54,8 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 
     // The node would take a packet that the capture holds twice for a bounce, and back off.
     let feedback = if script.has_repeats { "none" } else { "bounce" };
-    let flags = ["--pool", "32MiB", "--io", &settings.io.to_string(), "--feedback", feedback];
+    let flags =
+        ["--pool=32MiB", MAX_HOLD, "--io", &settings.io.to_string(), "--feedback", feedback];
     let lab = crate::this_program()?;
     let node = NodeProcess::start(&lab, &pair.node, &flags)?;
     eprintln!("{}", node.banner());
