@@ -9,21 +9,23 @@ fn both_sides_of_each_kind_of_comparison_move_packets() {
         return;
     }
     let names = ["roundtrip-122", "engine-hot", "replay-1082", "forward-122"];
-    let report = json(&bench(&[
-        "compare",
-        "--json",
-        "--pairs=1",
-        "--duration=100ms",
-        "--only",
-        &names.join(","),
-    ]));
-    let results = report["results"].as_array().unwrap();
-    assert_eq!(Vec::from_iter(results.iter().map(|it| &it["name"])), names);
-    for result in results {
-        let [ours, peer, ratio] =
-            ["ours", "peer", "ratio"].map(|key| result[key].as_f64().unwrap());
-        assert!(ours > 0.0 && peer > 0.0 && (ours / peer - ratio).abs() < 1e-9, "{result}");
-    }
+    // A stall can take up the whole of a measurement.
+    in_one_of(3, || {
+        let flags = ["--json", "--pairs=1", "--duration=100ms", "--only", &names.join(",")];
+        let output = bench(&[&["compare"], &flags[..]].concat());
+        if !output.status.success() {
+            return Err(failure(&output));
+        }
+        let report = json(&output);
+        let results = report["results"].list();
+        assert_eq!(Vec::from_iter(results.iter().map(|it| it["name"].text())), names);
+        results.iter().try_for_each(|result| {
+            let [ours, peer] = ["ours", "peer"].map(|key| result[key].figure());
+            let moved = ours > 0.0 && peer > 0.0;
+            assert!(!moved || (ours / peer - result["ratio"].figure()).abs() < 1e-9, "{result}");
+            moved.then_some(()).ok_or(result.to_string())
+        })
+    });
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn every_pattern_makes_sound_flows_in_any_tunnel() {
             let summary = json(&bench(&["inspect", "--json", file.path().to_str().unwrap()]));
             let keys = ["roce_packets", "bad_icrcs", "psn_gaps", "resends", "malformed"];
             assert_eq!(counts(&summary, keys), [1000, 0, 0, 0, 0], "{pattern} {tunnel}");
-            assert_eq!(summary["flows"].as_array().unwrap().len(), flows, "{pattern}");
+            assert_eq!(summary["flows"].list().len(), flows, "{pattern}");
             assert!(tunnel == "none" || summary["tunnels"][tunnel] == 1000, "{summary}");
         }
     }

@@ -25,7 +25,10 @@ fn a_real_go_back_n_shows_its_nak_and_resends() {
 #[test]
 fn packets_are_counted_inside_tunnels() {
     let summary = json(&bench(&["inspect", "--json", &trace("deflected-erspan2")]));
-    assert_eq!([&summary["roce_packets"], &summary["tunnels"]["erspan2"]], [24, 24]);
+    assert_eq!(
+        [&summary["roce_packets"], &summary["tunnels"]["erspan2"]].map(Json::count),
+        [24, 24]
+    );
 }
 
 #[test]
@@ -46,7 +49,7 @@ fn gaps_and_resends_are_told_from_wraps_reads_and_acks() {
     ];
     let summary = inspect(&frames, usize::MAX);
     assert_eq!(counts(&summary, TROUBLE), [1; 4]);
-    assert_eq!(summary["flows"].as_array().unwrap().len(), 2);
+    assert_eq!(summary["flows"].list().len(), 2);
 }
 
 #[test]

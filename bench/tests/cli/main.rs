@@ -3,23 +3,25 @@
 mod compare;
 mod generate;
 mod inspect;
+mod memory;
 mod replay;
+#[path = "../../../testbed/tests/support/mod.rs"]
+mod support;
 mod throughput;
 
-use serde_json::Value;
 use spillway::trace::{Reader, Writer};
 use std::path::Path;
 use std::process::{Command, Output};
 use std::time::Duration;
+use support::{Json, in_one_of};
 use tempfile::NamedTempFile;
 
 fn bench(arguments: &[&str]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_spill-bench")).args(arguments).output().unwrap()
 }
 
-fn json(output: &Output) -> Value {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+fn json(output: &Output) -> Json {
+    Json::of(output)
 }
 
 fn failure(output: &Output) -> String {
@@ -44,10 +46,10 @@ fn capture(frames: &[Vec<u8>], snap_len: usize) -> NamedTempFile {
     writer.finish().unwrap()
 }
 
-fn inspect(frames: &[Vec<u8>], snap_len: usize) -> Value {
+fn inspect(frames: &[Vec<u8>], snap_len: usize) -> Json {
     json(&bench(&["inspect", "--json", capture(frames, snap_len).path().to_str().unwrap()]))
 }
 
-fn counts<const N: usize>(summary: &Value, keys: [&str; N]) -> [u64; N] {
-    keys.map(|key| summary[key].as_u64().unwrap_or_else(|| panic!("no {key} in {summary}")))
+fn counts<const N: usize>(summary: &Json, keys: [&str; N]) -> [u64; N] {
+    keys.map(|key| summary[key].count())
 }

@@ -38,8 +38,8 @@ fn loops_deliver_exact_counts_of_unchanged_frames() {
         let report =
             json(&cable.replay(&["--io", io, "--topspeed", "--loop", "50", &files[0], &files[1]]));
         assert_eq!(
-            (counts(&report, ["packets", "loops"]), &report["io"]),
-            ([5300, 50], &mode.into())
+            (counts(&report, ["packets", "loops"]), report["io"].text()),
+            ([5300, 50], mode)
         );
         assert!(cable.received().iter().eq(once.iter().cycle().take(5300)));
     }
@@ -48,16 +48,13 @@ fn loops_deliver_exact_counts_of_unchanged_frames() {
 #[test]
 fn a_duration_ends_an_endless_loop_at_the_requested_rate() {
     let Some(cable) = Cable::new(4400) else { return };
-    let report = json(&cable.replay(&[
-        "--pps",
-        "500",
-        "--loop",
-        "0",
-        "--duration",
-        "0.2",
-        &trace("deflected-gre"),
-    ]));
-    assert_eq!(report["requested"]["pps"].as_f64().unwrap().round(), 500.0);
+    // A stall at the start can take up the whole duration, and sending nothing is a failure.
+    let report = in_one_of(3, || {
+        let output =
+            cable.replay(&["--pps=500", "--loop=0", "--duration=0.2", &trace("deflected-gre")]);
+        output.status.success().then(|| json(&output)).ok_or_else(|| failure(&output))
+    });
+    assert_eq!(report["requested"]["pps"].figure().round(), 500.0);
     let [packets] = counts(&report, ["packets"]);
     assert!((1..=100).contains(&packets));
     assert_eq!(cable.received().len() as u64, packets);
@@ -115,7 +112,10 @@ fn what_cannot_be_sent_is_counted_and_sending_nothing_fails_with_the_reason() {
     let Some(cable) = Cable::new(1500) else { return };
     let report = json(&cable.replay(&["-t", &trace("send-write-mtu4096")]));
     let small = frames("send-write-mtu4096").iter().filter(|frame| frame.len() <= 1514).count();
-    assert_eq!([&report["packets"], &report["skipped"]["oversized"]], [small, 82 - small]);
+    assert_eq!(
+        [&report["packets"], &report["skipped"]["oversized"]].map(|it| it.count() as usize),
+        [small, 82 - small]
+    );
 
     let (big, empty, headers) =
         (trace("deflected-gre"), capture(&[], 0), capture(&frames("deflected-gre"), 96));

@@ -13,10 +13,35 @@ fn collision() {
 }
 
 #[test]
+fn the_collision_drops_or_holds_a_fifth_of_the_long_haul_packets() {
+    let [drop, spill, steered] = sim(&["collision", "--variant=drop,spill,stock-steered"]);
+    assert!((100.0..figure(&drop, "retransmitted")).contains(&figure(&drop, "lost")), "{drop}");
+    assert!(figure(&spill, "deflected") >= 100.0, "{spill}");
+    assert_zero(&spill, &["timeouts", "bounced"]);
+    // The lab counts held packets, ACKs too, apart from the node's own record of the episode.
+    let recorded = steered["episodes"].list().iter().map(|it| it["peak_bytes"].count() / 4140);
+    assert!(figure(&steered, "peak_held") >= 100.0, "{steered}");
+    assert_within(recorded.max().unwrap() as f64, 0.1, figure(&steered, "peak_held"));
+}
+
+#[test]
+fn under_bounce_only_an_out_of_order_receiver_loses_nothing_in_the_collision() {
+    let [out_of_order, go_back_n] = ["--receiver=out-of-order", "--receiver=go-back-n"]
+        .map(|receiver| sim::<1>(&["collision", "--variant=spill", "--feedback=bounce", receiver]))
+        .map(|[run]| run);
+    assert_zero(&out_of_order, &["lost", "retransmitted", "timeouts", "unfinished"]);
+    assert!(out_of_order["bounced"] != 0 && out_of_order["out_of_order"] != 0, "{out_of_order}");
+    assert_zero(&go_back_n, &["unfinished"]);
+    assert!(go_back_n["lost"] != 0 && go_back_n["warnings"].mentions("go-back-N"), "{go_back_n}");
+}
+
+#[test]
 fn incast() {
     let [drop, per_flow, pooled] = sim(&["incast"]);
+    assert!(drop["lost_by_reason"]["switch_buffer_full"].count() > 100, "{drop}");
     for run in [per_flow, pooled] {
         assert_zero(&run, &HARM);
+        assert_zero(&run, &["timeouts", "bounced"]);
         assert!(figure(&drop, "fct_ms") > 2.0 * figure(&run, "fct_ms"));
     }
 }
@@ -26,6 +51,8 @@ fn balance() {
     let [ecmp, _, spray, adaptive, planned] = sim(&["balance", "--repeat=3"]);
     assert!(figure(&ecmp, "efficiency") < 0.6);
     assert_zero(&ecmp, &HARM);
+    // Flows that share a link fill its queue, and so are paused.
+    assert!(figure(&planned, "paused_ms") < figure(&ecmp, "paused_ms"), "{planned}");
     for run in [&spray, &adaptive, &planned] {
         assert!((0.95..=1.0).contains(&figure(run, "efficiency")), "{run}");
         assert_zero(run, &["lost", "retransmitted"]);
@@ -37,7 +64,7 @@ fn failover() {
     let [fast, silent, routing] = sim(&["failover"]);
     assert!(figure(&fast, "switchover_ms") < 1.0 && figure(&fast, "detection_ms") < 1.0);
     assert!((25.0..36.0).contains(&figure(&silent, "detection_ms")));
-    assert!(figure(&routing, "switchover_ms") >= 200.0);
+    assert!(figure(&routing, "switchover_ms") >= 200.0 && figure(&silent, "switchover_ms") < 1.0);
     for key in ["outage_ms", "lost"] {
         assert!([&fast, &silent, &routing].map(|run| figure(run, key)).is_sorted_by(|a, b| a < b));
     }
@@ -50,6 +77,7 @@ fn alternatives() {
     assert!(slowdown(&spill) <= 1.05 && slowdown(&pfc) > 1.5);
     assert_zero(&spill, &HARM);
     assert_zero(&pfc, &HARM);
+    assert!(figure(&pfc, "paused_ms") > 0.0);
     assert!(figure(&cnp, "switch_cnps") > 0.0 && figure(&neighbour, "diverted") > 0.0);
 }
 

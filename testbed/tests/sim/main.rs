@@ -1,12 +1,15 @@
-//! `spill-lab sim`, `size` and `hunt`. These need no root. The times that they assert are virtual.
+//! `spill-lab sim`, `size` and `hunt`. The times that they assert are virtual.
 
 mod built_in;
 mod fabrics;
+mod memory;
 mod output;
 mod searches;
+#[path = "../support/mod.rs"]
+mod support;
 
-use serde_json::Value;
 use std::process::{Command, Output};
+use support::Json;
 
 fn lab(arguments: &[&str]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_spill-lab")).args(arguments).output().unwrap()
@@ -18,30 +21,30 @@ fn stdout(arguments: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn json(arguments: &[&str]) -> Value {
-    serde_json::from_str(&stdout(&[arguments, &["--json"]].concat())).unwrap()
+fn json(arguments: &[&str]) -> Json {
+    Json::of(&lab(&[arguments, &["--json"]].concat()))
 }
 
 /// The runs of a simulation, in each of which every packet is accounted for.
-fn sim<const N: usize>(arguments: &[&str]) -> [Value; N] {
-    let runs = json(&[&["sim"], arguments].concat())["runs"].as_array().unwrap().clone();
+fn sim<const N: usize>(arguments: &[&str]) -> [Json; N] {
+    let runs = json(&[&["sim"], arguments].concat())["runs"].list().to_vec();
     runs.iter().for_each(|run| assert_zero(run, &["unplanned_drops", "corrupt"]));
     runs.try_into().unwrap()
 }
 
-fn sim_text<const N: usize>(scenario: &str, flags: &[&str]) -> [Value; N] {
+fn sim_text<const N: usize>(scenario: &str, flags: &[&str]) -> [Json; N] {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, scenario).unwrap();
     sim(&[&[file.path().to_str().unwrap()], flags].concat())
 }
 
 #[track_caller]
-fn figure(run: &Value, key: &str) -> f64 {
-    run[key].as_f64().unwrap_or_else(|| panic!("no {key} in {run}"))
+fn figure(run: &Json, key: &str) -> f64 {
+    run[key].figure()
 }
 
 #[track_caller]
-fn assert_zero(run: &Value, keys: &[&str]) {
+fn assert_zero(run: &Json, keys: &[&str]) {
     keys.iter().for_each(|key| assert_eq!(figure(run, key), 0.0, "{key} in {run}"));
 }
 

@@ -11,7 +11,7 @@ fn a_seed_gives_the_same_bytes_in_every_file_and_another_seed_does_not() {
         let printed = stdout(&[&["sim", "failover", "--variant=fast,silent"], &flags[..]].concat());
         let mut files = Vec::from_iter(fs::read_dir(into).unwrap().map(|it| it.unwrap().path()));
         files.sort();
-        let runs = serde_json::from_str::<Value>(&printed).unwrap()["runs"].clone();
+        let runs = Json::parse(&printed)["runs"].clone();
         (runs, printed, Vec::from_iter(files.iter().map(|it| fs::read(it).unwrap())))
     };
     let first = outputs("1");
@@ -26,7 +26,7 @@ fn a_sweep_runs_each_variant_at_each_value_and_plots_them() {
     let runs: [_; 4] =
         sim(&["collision", "--variant=drop,spill", "--sweep=buffer=600KB,9MB", "--report", path]);
     let seen = runs.each_ref().map(|run| {
-        (run["value"].as_str().unwrap(), figure(run, "lost") > 0.0, figure(run, "deflected") > 0.0)
+        (run["value"].text(), figure(run, "lost") > 0.0, figure(run, "deflected") > 0.0)
     });
     let expected = [
         ("600KB", true, false),
@@ -69,7 +69,9 @@ fn a_run_whose_figures_would_mislead_says_why() {
     ];
     for (arguments, expected) in cases {
         let [run] = sim(arguments);
-        let said = run["warnings"].to_string();
-        assert!(said.contains(expected) && (said == "[]") == expected.is_empty(), "{said}");
+        let said = &run["warnings"];
+        let is_right =
+            if expected.is_empty() { said.list().is_empty() } else { said.mentions(expected) };
+        assert!(is_right, "{said}");
     }
 }

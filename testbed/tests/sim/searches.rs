@@ -47,7 +47,7 @@ fn three_hundred_seeds_break_no_invariant_and_the_worst_case_runs_again_from_its
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();
     let found = json(&["hunt", "--seeds=300", "--climb=3", "--out", path]);
-    let modes = found["modes"].as_array().unwrap();
+    let modes = found["modes"].list();
     let counts = modes.iter().map(|mode| ["seeds", "broken"].map(|key| figure(mode, key)));
     assert!(counts.eq([[60.0, 0.0]; 5]), "{found}");
     let [drop, spill, _] = sim(&[path]);

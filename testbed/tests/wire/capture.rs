@@ -1,7 +1,6 @@
 use crate::rig::*;
 use rustix::process::{Pid, Signal, kill_process};
 use spill_lab::NodeProcess;
-use spill_node::Command;
 use spillway::trace::Reader;
 use spillway::wire::TunnelKind;
 use std::io::Read;
@@ -164,8 +163,8 @@ fn a_node_that_stops_finishes_the_file_with_what_it_abandoned() {
         NamedTempFile::new().unwrap(),
     );
     let child = capture(&cable, file.path(), &["--only=dropped"]);
-    node.ask(Command::Pause).unwrap();
     cable.deflect(&node, &flow(1, 20, 1400), 20);
+    cable.expect(1);
     node.signal(Signal::TERM).unwrap();
     assert!(end(child).ends_with("the node's stop"));
     assert_eq!(frames(file.path()).len(), 19);

@@ -1,15 +1,13 @@
 use crate::rig::*;
-use serde_json::Value;
 use std::process::Command;
 
 /// Whether it succeeded, and each check's status and text.
 fn doctor(cable: &Cable) -> (bool, impl Fn(&str) -> String + use<>) {
     let output = finish(cable.spawn(&["doctor", "--iface=node0", "--json"]));
-    let json: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let json = Json::printed(&output);
     let of = move |check: &str| {
-        let findings =
-            json["findings"].as_array().unwrap().iter().filter(|it| it["check"] == check);
-        findings.map(|it| format!("{} {} {}", it["status"], it["finding"], it["fix"])).collect()
+        let findings = json["findings"].list().iter().filter(|it| it["check"] == check);
+        findings.map(|it| format!("{} {}", it["status"], it["finding"].text())).collect()
     };
     (output.status.success(), of)
 }

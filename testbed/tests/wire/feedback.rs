@@ -2,7 +2,7 @@ use crate::rig::*;
 use spillway::wire::{Draft, Ip, Opcode, Pause, Psn, TunnelKind};
 use std::time::{Duration, Instant};
 
-/// The reinjector's own tests hold it to 200 ms in virtual time. Here the time is only printed.
+/// The reinjector's own tests bound the time and the bounces, in virtual time. Here both are printed.
 #[test]
 fn a_destination_blocked_for_300_ms_gets_every_packet_once_while_another_flows() {
     needs_root!();
@@ -13,7 +13,7 @@ fn a_destination_blocked_for_300_ms_gets_every_packet_once_while_another_flows()
         let (mut to_blocked, mut to_free, mut bounces) = (Vec::new(), Vec::new(), 0);
         let mut unsent = blocked.iter().zip(&free);
         let start = Instant::now();
-        let mut block_ends = start + Duration::from_millis(300);
+        let mut block_ends = start;
         while to_blocked.len() < 2000 {
             assert!(start.elapsed() < PATIENCE, "{}", status(&node));
             let wait = unsent.next().map_or(SILENCE, |pair| {
@@ -22,15 +22,15 @@ fn a_destination_blocked_for_300_ms_gets_every_packet_once_while_another_flows()
             });
             let Some((roce, mut packet)) = cable.next(wait) else { continue };
             // The block outlasts the free flow, so finishing shows that it did not hold that up.
-            if to_free.len() < 2000 {
-                block_ends = block_ends.max(Instant::now() + SILENCE);
-            }
+            let is_blocked = to_free.len() < 2000
+                || bounces == 0
+                || start.elapsed() < Duration::from_millis(300);
             if roce.ip.destination == host(false, 2) {
                 to_free.push(packet);
-            } else if Instant::now() < block_ends {
+            } else if is_blocked {
                 Ip { ttl: roce.ip.ttl - 1, ..roce.ip }.update(&mut packet);
                 cable.send(&cable.tunnelled(TunnelKind::Gre, 0, false, &packet));
-                bounces += 1;
+                (bounces, block_ends) = (bounces + 1, Instant::now());
             } else {
                 to_blocked.push(packet);
             }
@@ -43,7 +43,6 @@ fn a_destination_blocked_for_300_ms_gets_every_packet_once_while_another_flows()
         cable.expect(0);
         to_blocked.sort_by_key(|packet| blocked.iter().position(|sent| sent == packet));
         assert!(to_blocked == blocked && to_free == free, "each arrives once, with its first TTL");
-        assert!((1..4000).contains(&bounces), "{bounces}");
         let status = settle(&node);
         assert_eq!((status.bounced, status.received), (bounces, 4000 + bounces));
     }

@@ -1,7 +1,7 @@
 //! `spill-lab interop`. The first of these to boot a guest has apt fetch a kernel.
 
-use crate::lab::json;
 use crate::rig::*;
+use crate::support::in_one_of;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -33,15 +33,32 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
     }
     let _turn = take_turn();
     let flags = ["--short", "--json", "--variant=drop,spill,stock-spill,stock-steered"];
-    let results = json(&interop(&flags).output().unwrap());
-    let [drop, spill, stock_spill, steered] = &results["runs"].as_array().unwrap()[..] else {
-        panic!("{results}")
-    };
-    let harm = ["out_of_seq_request", "duplicate_request", "completer_retry_err", "resent"];
-    assert!(harm.iter().all(|key| spill[key] == 0) && spill["deflected"] != 0, "{spill}");
-    assert!(drop["out_of_seq_request"] != 0 && drop["completer_retry_err"] != 0, "{drop}");
-    assert!(stock_spill["bounced"] != 0 && steered["marks"] != 0, "{results}");
-    assert!([drop, spill, stock_spill, steered].iter().all(|run| run["completed"] == true));
+    // A stall can make a burst miss its transfer, or run out Soft-RoCE's own ACK timer. It cannot
+    // upset the accounts or the order, so those must hold in every attempt.
+    in_one_of(3, || {
+        let output = interop(&flags).output().unwrap();
+        let results = Json::printed(&output);
+        let runs @ [drop, spill, stock_spill, steered] = results["runs"].list() else {
+            panic!("{results}")
+        };
+        for transfer in runs.iter().flat_map(|run| run["transfers"].list()) {
+            let faults = &transfer["faults"];
+            assert!(transfer["completed"] == true && faults.list().is_empty(), "{faults}");
+        }
+        assert!(spill["out_of_seq_request"] == 0, "{spill}");
+        let none = ["duplicate_request", "completer_retry_err", "resent"].map(|key| &spill[key]);
+        let some = [
+            &spill["deflected"],
+            &drop["out_of_seq_request"],
+            &drop["completer_retry_err"],
+            &stock_spill["bounced"],
+            &steered["marks"],
+        ];
+        let holds = none.iter().all(|it| it.count() == 0) && some.iter().all(|it| it.count() > 0);
+        (holds && output.status.success())
+            .then_some(())
+            .ok_or(format!("{none:?} should be none, {some:?} some; {}", results["failures"]))
+    });
 }
 
 #[test]

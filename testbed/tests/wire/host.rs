@@ -10,17 +10,15 @@ use spillway::host::netlink;
 use spillway::wire::TunnelKind;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::time::Instant;
 
 /// Sends `frame` until the node has caught up with a change to the host, and leaves it alone.
 fn send_until_ignored(cable: &Cable, node: &NodeProcess, frame: &[u8]) {
-    let deadline = Instant::now() + PATIENCE;
-    while {
+    poll("the node to leave a frame alone", || {
+        let before = status(node).received;
         cable.send(frame);
-        cable.next(SILENCE).is_some()
-    } {
-        assert!(Instant::now() < deadline, "{}", status(node));
-    }
+        let taken = status(node).received - before;
+        cable.expect(taken as usize).is_empty().then_some(())
+    });
 }
 
 #[test]

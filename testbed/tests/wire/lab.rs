@@ -1,16 +1,15 @@
 //! `spill-lab replay`, as its users run it.
 
 use crate::rig::*;
-use serde_json::Value;
+use crate::support::{refusal, under_ulimit};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Output};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-pub fn json(output: &Output) -> Value {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+pub fn json(output: &Output) -> Json {
+    Json::of(output)
 }
 
 pub fn as_nobody(arguments: &[&str]) -> Output {
@@ -46,7 +45,10 @@ fn replay_verifies_every_shipped_capture_over_af_xdp_with_no_other_program() {
                 .output()
                 .unwrap(),
         );
-        assert_eq!([&result["verified"], &result["node"]["reinjected"]], [packets; 2]);
+        assert_eq!(
+            [result["verified"].count(), result["node"]["reinjected"].count()],
+            [packets; 2]
+        );
         assert_eq!(result["node"]["io"], "xdp-native-copy");
     }
 }
@@ -57,7 +59,7 @@ fn replay_without_root_uses_packet_sockets_and_says_so() {
     let _turn = take_turn();
     let output = as_nobody(&["replay", "--json"]);
     let result = json(&output);
-    assert_eq!((&result["verified"], &result["node"]["io"]), (&24.into(), &"packet".into()));
+    assert_eq!((result["verified"].count(), result["node"]["io"].text()), (24, "packet"));
     assert!(String::from_utf8_lossy(&output.stderr).contains("not root"));
 }
 
@@ -65,32 +67,33 @@ fn replay_without_root_uses_packet_sockets_and_says_so() {
 fn a_killed_lab_takes_its_node_with_it() {
     needs_root!();
     let _turn = take_turn();
-    let mut capture =
-        spillway::trace::Writer::new(tempfile::NamedTempFile::new().unwrap()).unwrap();
-    let header = &trace("deflected-plain")[0][..14];
-    for frame in flow(1, 50_000, 4).iter().map(|packet| [header, packet].concat()) {
-        capture.write(Duration::ZERO, &frame, frame.len()).unwrap();
-    }
-    let capture = capture.finish().unwrap();
-    let mut lab = Command::new(LAB).arg("replay").arg(capture.path()).spawn().unwrap();
-    let deadline = Instant::now() + PATIENCE;
-    let poll = |found: &dyn Fn() -> Option<String>| loop {
-        assert!(Instant::now() < deadline);
-        match found() {
-            Some(it) => break it,
-            None => std::thread::sleep(Duration::from_millis(1)),
-        }
-    };
+    // It cannot finish, since nobody reads what it prints once its node has started.
+    let (_unread, full) = full_pipe();
+    let mut lab = Command::new(LAB).arg("replay").stderr(full).spawn().unwrap();
     let stat = |pid: &str| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     let parent = lab.id().to_string();
-    let node = poll(&|| {
+    let node = poll("its node", || {
         let mut pids =
             fs::read_dir("/proc").unwrap().flatten().flat_map(|it| it.file_name().into_string());
         pids.find(|pid| stat(pid).split(' ').nth(3) == Some(&parent))
     });
     lab.kill().unwrap();
     assert!(!lab.wait().unwrap().success(), "it was killed in mid-run");
-    poll(&|| matches!(stat(&node).split(' ').nth(2), None | Some("Z")).then(String::new));
+    poll("the node's end", || {
+        matches!(stat(&node).split(' ').nth(2), None | Some("Z")).then_some(())
+    });
+}
+
+#[test]
+fn replay_of_a_capture_that_memory_cannot_hold_says_so() {
+    let mut capture =
+        spillway::trace::Writer::new(tempfile::NamedTempFile::new().unwrap()).unwrap();
+    let frame = &trace("deflected-plain")[0];
+    (0..10_000).for_each(|_| capture.write(Duration::ZERO, frame, frame.len()).unwrap());
+    let capture = capture.finish().unwrap();
+    let output = under_ulimit("-d 30000", LAB).arg("replay").arg(capture.path()).output().unwrap();
+    let said = refusal(&output);
+    assert!(said.contains("`ulimit -d`, replaying") && said.contains("editcap"), "{said}");
 }
 
 #[test]

@@ -40,14 +40,16 @@ fn sigterm_drains_even_a_paused_node_then_reports() {
 }
 
 #[test]
-fn what_cannot_drain_in_time_and_what_comes_late_are_counted() {
+fn what_a_second_signal_abandons_and_what_comes_late_are_counted() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    let node = cable.start(&["--rate", "1kbit", "--max-hold", "60s", "--drain-timeout", "1s"]);
+    let node = cable.start(&["--rate", "1kbit", "--max-hold", "60s", "--drain-timeout", "60s"]);
     cable.deflect(&node, &flow(1, 100, 1400), 100);
+    cable.expect(1);
     node.signal(Signal::TERM).unwrap();
     wait_for(&node, |status| status.state == "draining");
-    flow(2, 7, 64).iter().for_each(|packet| cable.send(&cable.plain(packet)));
+    cable.deflect(&node, &flow(2, 7, 64), 7);
+    node.signal(Signal::TERM).unwrap();
     let (exit, report) = node.wait().unwrap();
     assert!(
         exit.success() && report.contains(" 99  abandoned") && report.contains(" 7  stopping"),
@@ -142,9 +144,10 @@ fn the_control_commands_work_on_a_path_despite_a_stale_socket_and_a_bad_client()
 
     assert_eq!(output(&["pause"]), "paused, holding 0 packets\n");
     flow(1, 5, 64).iter().for_each(|packet| cable.send(&cable.plain(packet)));
-    let json: serde_json::Value = serde_json::from_str(&output(&["status", "--json"])).unwrap();
+    let json = Json::parse(output(&["status", "--json"]));
     assert_eq!(
-        [&json["received"], &json["held"], &json["ports"][0]["rx_queues"][0]["packets"]],
+        [&json["received"], &json["held"], &json["ports"][0]["rx_queues"][0]["packets"]]
+            .map(Json::count),
         [5; 3]
     );
     assert!(output(&["resume"]).starts_with("running"));

@@ -1,4 +1,7 @@
 //! Real nodes on real interfaces. Every test has namespaces of its own, with no route out.
+//!
+//! They assert what a stall of the machine cannot change, such as accounts and order. What depends
+//! on time is asserted in virtual time, in `tests/sim` and in the reinjector's tests.
 
 mod agreement;
 mod capture;
@@ -19,4 +22,7 @@ mod reload;
 mod rig;
 mod scenarios;
 mod steering;
+mod streams;
+#[path = "../support/mod.rs"]
+mod support;
 mod tunnels;

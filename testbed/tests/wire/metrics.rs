@@ -84,5 +84,6 @@ fn slow_oversized_and_wrong_requests_hold_up_no_other() {
     assert_eq!((get(&cable, "/").0, get(&cable, "/healthz").0), (404, 200));
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", node.id())).unwrap().count();
     assert!(descriptors < 200, "{descriptors}");
-    assert_eq!(slow.pop().unwrap().read(&mut [0]).unwrap(), 0, "the node hangs up in the end");
+    let answer = slow.pop().unwrap().read_to_end(&mut Vec::new());
+    assert_eq!(answer.unwrap(), 0, "the node hangs up in the end");
 }

@@ -50,17 +50,22 @@ fn anycast_addresses_follow_the_nodes_health_and_go_with_its_process() {
 fn a_drain_that_cannot_finish_says_what_is_in_the_way() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    let node = cable.start(&["--rate=1kbit", "--max-hold=60s"]);
+    let (node, file) = start_with_file(&cable, "max_hold = '60s'", &["--rate=1kbit"]);
     cable.deflect(&node, &flow(1, 5, 1400), 5);
+    cable.expect(1);
     let said = cable.say(&["drain", CONTROL, "--settle=10ms", "--timeout=100ms"]);
     assert!(
         said.contains("holding 4 packets") && said.contains("it is not empty\n  fix: "),
         "{said}"
     );
-    drop(node);
-    let node = cable.start(&["--rate=1kbit", "--max-hold=1s"]);
-    cable.deflect(&node, &flow(1, 5, 1400), 5);
-    assert!(cable.say(&["drain", CONTROL, "--settle=10ms"]).contains("but 4 packets were lost"));
+
+    // The packets expire only once the second drain has begun.
+    node.ask(Command::Resume).unwrap();
+    let drain = cable.spawn(&["drain", CONTROL, "--settle=10ms"]);
+    wait_for(&node, |status| status.state == "withdrawn");
+    reload(&node, &file, "max_hold = '10ms'", "reloaded max_hold");
+    let said = String::from_utf8(finish(drain).stderr).unwrap();
+    assert!(said.contains("but 4 packets were lost"), "{said}");
 }
 
 #[test]

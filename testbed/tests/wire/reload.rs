@@ -1,30 +1,17 @@
 use crate::rig::*;
 use rustix::process::Signal;
-use spill_lab::NodeProcess;
 use spill_node::Command;
 use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{Address, Tunnel, TunnelKind};
-use tempfile::NamedTempFile;
-
-fn start(cable: &Cable, settings: &str, flags: &[&str]) -> (NodeProcess, NamedTempFile) {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("version = 1\n{settings}")).unwrap();
-    (cable.start(&[&["--config", file.path().to_str().unwrap()], flags].concat()), file)
-}
-
-fn reload(node: &NodeProcess, file: &NamedTempFile, settings: &str, expected: &str) {
-    std::fs::write(file, format!("version = 1\n{settings}")).unwrap();
-    node.signal(Signal::HUP).unwrap();
-    logged(node, expected);
-}
 
 #[test]
 fn a_bad_file_changes_nothing_and_a_good_one_frees_what_the_old_rate_held() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    let (node, file) = start(&cable, "rate = '1kbit'\nmax_hold = '60s'", &[]);
+    let (node, file) = start_with_file(&cable, "rate = '1kbit'\nmax_hold = '60s'", &[]);
     let packets = flow(1, 200, 1400);
     cable.deflect(&node, &packets, 100);
+    assert!(cable.expect(1) == packets[..1]);
 
     reload(&node, &file, "rate = '1G'\nmax_hlod = '60s'", "line 3: there is no key `max_hlod`");
     let kept = status(&node);
@@ -33,7 +20,7 @@ fn a_bad_file_changes_nothing_and_a_good_one_frees_what_the_old_rate_held() {
 
     let settings = "rate = '1G'\nmax_hold = '60s'\nbatch = 8";
     reload(&node, &file, settings, "reloaded rate; not until a restart: batch");
-    assert!(cable.expect(200) == packets);
+    assert!(cable.expect(199) == packets[1..]);
     assert_eq!(settle(&node).warnings, ["the config file has changes that need a restart: batch"]);
 }
 
@@ -42,7 +29,8 @@ fn reloads_under_load_lose_nothing() {
     needs_root!();
     let cable = Cable::new(1500, 4);
     for io in BOTH_PORTS {
-        let (node, file) = start(&cable, "", &["--io", io, "--workers=2", "--max-hold=60s"]);
+        let (node, file) =
+            start_with_file(&cable, "", &["--io", io, "--workers=2", "--max-hold=60s"]);
         let flows = (1..=8).map(|to| flow(to, 2000, 64)).collect::<Vec<_>>();
         for round in 0..40 {
             let prefixes = ["", "'198.18.2.0/30=20M'", "'198.18.2.0/24=50M', '198.18.2.0/30=9M'"];
@@ -85,7 +73,11 @@ fn only_allowed_sources_may_deflect_and_grant() {
         cable.send(&frame);
     };
     for io in BOTH_PORTS {
-        let (node, file) = start(&cable, "allow_from = ['198.18.3.128/25']", &["--io", io]);
+        let (node, file) = start_with_file(
+            &cable,
+            "allow_from = ['198.18.3.128/25']",
+            &["--io", io, "--max-hold=60s"],
+        );
         let send_all = |first: u32| {
             let sources = ["198.18.3.254", "198.18.3.127", "2001:db8:3::254"];
             sources.into_iter().zip(first..).for_each(|(source, psn)| send_from(source, psn));
@@ -98,11 +90,9 @@ fn only_allowed_sources_may_deflect_and_grant() {
         send_all(0);
         assert_eq!(counts(1), (1, 4), "{io}");
         reload(&node, &file, "allow_from = '::/0'", "reloaded allow_from");
-        status(&node);
         send_all(10);
         assert_eq!(counts(1), (2, 8), "{io}");
         reload(&node, &file, "", "reloaded allow_from");
-        status(&node);
         send_all(20);
         assert_eq!(counts(3), (5, 8), "{io}");
     }
@@ -120,7 +110,9 @@ fn a_flood_of_drops_and_of_link_changes_gets_a_few_lines() {
         cable.pair.switch.set_up(up).unwrap();
         node.ask(Command::Status).unwrap();
     }
-    let lines = Vec::from_iter(std::iter::from_fn(|| node.next_logged(SILENCE)));
+    node.signal(Signal::TERM).unwrap();
+    let lines = std::iter::from_fn(|| node.next_logged(PATIENCE));
+    let lines = Vec::from_iter(lines.take_while(|line| !line.starts_with("stopping")));
     assert_eq!(lines.iter().filter(|line| line.contains("carrier")).count(), 20, "{lines:?}");
     assert!(lines.len() < 25, "{lines:?}");
 }

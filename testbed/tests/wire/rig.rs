@@ -1,15 +1,20 @@
 //! A node on a veth pair, and a packet socket in place of its switch.
 
+pub use crate::support::Json;
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::process::Signal;
 use spill_lab::{NodeProcess, Pair};
 use spill_node::{Command, Status};
 use spillway::Result;
 use spillway::port::PacketSocket;
 use spillway::trace::Reader;
 use spillway::wire::{Address, Draft, Envelope, Ethernet, Ip, Psn, Roce, Tunnel, TunnelKind};
+use std::io::{PipeReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Output, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use tempfile::NamedTempFile;
 
 pub const LAB: &str = env!("CARGO_BIN_EXE_spill-lab");
 /// How long to wait for what must come. No test depends on its coming sooner.
@@ -49,9 +54,12 @@ impl Cable {
         Self { pair, socket, _turn }
     }
 
+    /// Unless the flags or a config file set `--max-hold`, no stall expires a packet.
     pub fn try_start(&self, flags: &[&str]) -> Result<NodeProcess> {
         let pool: &[&str] = if flags.contains(&"--pool") { &[] } else { &["--pool", "64MiB"] };
-        NodeProcess::start(Path::new(LAB), &self.pair.node, &[flags, pool].concat())
+        let sets_hold = |it: &&str| it.starts_with("--max-hold") || it.starts_with("--config");
+        let hold: &[&str] = if flags.iter().any(sets_hold) { &[] } else { &["--max-hold=60s"] };
+        NodeProcess::start(Path::new(LAB), &self.pair.node, &[flags, pool, hold].concat())
     }
 
     pub fn start(&self, flags: &[&str]) -> NodeProcess {
@@ -163,6 +171,28 @@ pub fn wait_for(node: &NodeProcess, condition: impl Fn(&Status) -> bool) -> Stat
     }
 }
 
+/// Asks until there is an answer. `what` completes "waited in vain for".
+#[track_caller]
+pub fn poll<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(Instant::now() < deadline, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// A pipe whose next writer waits until somebody reads.
+pub fn full_pipe() -> (PipeReader, PipeWriter) {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    fcntl_setfl(&writer, OFlags::NONBLOCK).unwrap();
+    while writer.write(&[b'\n'; 4096]).is_ok() {}
+    fcntl_setfl(&writer, OFlags::empty()).unwrap();
+    (reader, writer)
+}
+
 /// Waits until the node is empty, and checks that it accounts for every packet and every frame.
 pub fn settle(node: &NodeProcess) -> Status {
     wait_for(node, |status| status.held == 0 && status.frames["sending"] == 0);
@@ -187,4 +217,23 @@ pub fn finish(mut child: Child) -> Output {
 pub fn logged(node: &NodeProcess, text: &str) -> String {
     let mut lines = std::iter::from_fn(|| node.next_logged(PATIENCE));
     lines.find(|line| line.contains(text)).unwrap_or_else(|| panic!("it never logged {text:?}"))
+}
+
+/// Starts a node whose settings [`reload`] can change.
+pub fn start_with_file(
+    cable: &Cable,
+    settings: &str,
+    flags: &[&str],
+) -> (NodeProcess, NamedTempFile) {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("version = 1\n{settings}")).unwrap();
+    (cable.start(&[&["--config", file.path().to_str().unwrap()], flags].concat()), file)
+}
+
+/// Returns once the node has logged what is `expected`, and its workers have the new settings.
+pub fn reload(node: &NodeProcess, file: &NamedTempFile, settings: &str, expected: &str) {
+    std::fs::write(file, format!("version = 1\n{settings}")).unwrap();
+    node.signal(Signal::HUP).unwrap();
+    logged(node, expected);
+    status(node);
 }

@@ -1,109 +1,128 @@
-//! `spill-lab run`, `up`, `exec` and `down`. These assert counts; times are the lab's to report.
+//! `spill-lab run`, `up`, `exec` and `down`. What the built-in scenarios show depends on time, and
+//! `tests/sim` asserts it. Here each mechanism works on real interfaces, with exact accounts.
 
 use crate::lab::{as_nobody, json};
 use crate::rig::*;
-use serde_json::Value;
+use crate::support::in_one_of;
+use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Output};
+
+const OVERLOAD: &str = include_str!("overload.toml");
+/// Of each of its two long-haul flows.
+const PACKETS: u64 = 50;
+const HARM: [&str; 6] =
+    ["lost", "retransmitted", "out_of_order", "timeouts", "bounced", "unfinished"];
 
 fn lab(arguments: &[&str]) -> Output {
     Command::new(LAB).args(arguments).output().unwrap()
 }
 
-fn run(arguments: &[&str]) -> Vec<Value> {
+/// One run of each variant, in which every packet is accounted for.
+fn run<const N: usize>(arguments: &[&str]) -> [Json; N] {
     let _turn = take_turn();
-    json(&lab(&[&["run", "--json"], arguments].concat()))["runs"].as_array().unwrap().clone()
+    let results = json(&lab(&[&["run", "--json", "--repeat=1"], arguments].concat()));
+    for run in results["runs"].list() {
+        assert_zero(run, &["unplanned_drops", "corrupt"]);
+        // A flow gives up after eight timeouts in a row.
+        assert!(run["timeouts"].count() >= 8 * run["unfinished"].count(), "{run}");
+    }
+    results["runs"].list().to_vec().try_into().unwrap()
 }
 
-fn count(run: &Value, key: &str) -> u64 {
-    run[key].as_u64().unwrap_or_else(|| panic!("no {key} in {run}"))
+fn overload<const N: usize>(variants: [&str; N]) -> [Json; N] {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wire/overload.toml");
+    run(&[path, "--variant", &variants.join(",")])
 }
 
-fn assert_zero(run: &Value, keys: &[&str]) {
-    for key in keys.iter().chain(&["unplanned_drops", "unfinished", "corrupt"]) {
-        assert_eq!(count(run, key), 0, "{key} in {run}");
+#[track_caller]
+fn assert_zero(run: &Json, keys: &[&str]) {
+    keys.iter().for_each(|key| assert_eq!(run[*key].count(), 0, "{key} in {run}"));
+}
+
+fn sum<'a>(all: impl IntoIterator<Item = &'a Json>, key: &str) -> u64 {
+    all.into_iter().map(|it| it[key].count()).sum()
+}
+
+#[test]
+fn credit_carries_an_overload_that_dropping_does_not() {
+    needs_root!();
+    let [drop, ideal, pooled, per_flow] = overload(["drop", "ideal", "pooled", "per-flow"]);
+    assert!(drop["lost_by_reason"]["switch_buffer_full"] == drop["lost"], "{drop}");
+    assert!(drop["unfinished"] != 0 || drop["retransmitted"].count() >= drop["lost"].count());
+    assert_zero(&ideal, &HARM);
+    for run in [pooled, per_flow] {
+        assert_zero(&run, &HARM);
+        assert!(run["deflected"] != 0, "{run}");
     }
 }
 
-const HARM: [&str; 5] = ["lost", "retransmitted", "out_of_order", "timeouts", "bounced"];
-
 #[test]
-fn credit_and_steering_each_carry_the_collision_that_dropping_does_not() {
+fn under_steering_the_episodes_name_the_two_flows_that_the_scenario_sends() {
     needs_root!();
-    let [drop, spill, ideal, steered] = &run(&["collision"])[..] else {
-        panic!("it has four variants")
-    };
-    assert!(
-        count(drop, "lost") >= 500 / 5 && count(drop, "retransmitted") > count(drop, "lost"),
-        "{drop}"
-    );
-    assert!(count(spill, "deflected") >= 500 / 5, "{spill}");
-    assert_zero(spill, &HARM);
-    assert_zero(ideal, &HARM);
-    assert!(count(steered, "peak_held") >= 500 / 5, "{steered}");
-    assert!(count(steered, "retransmitted") <= count(drop, "retransmitted") / 10, "{steered}");
+    let [run] = overload(["steered"]);
+    assert_zero(&run, &["unfinished"]);
+    // The node gets all of both long-haul flows, and none of the burst. The rest are their ACKs.
+    let episodes =
+        || run["episodes"].list().iter().filter(|it| it["destination"] == "198.18.5.0/24");
+    let resent = run["retransmitted"].count();
+    assert!((2 * PACKETS..=2 * PACKETS + resent).contains(&sum(episodes(), "packets")), "{run}");
+    let mut bytes = BTreeMap::new();
+    for flow in episodes().flat_map(|it| it["flows"].list()) {
+        assert_zero(flow, &["error_bytes"]);
+        *bytes.entry(flow["source"].text()).or_insert(0) += flow["bytes"].count();
+    }
+    let is_whole = |bytes: &u64| (PACKETS..=PACKETS + resent).contains(&(bytes / 4140));
+    assert!(bytes.len() == 2 && bytes.values().all(is_whole), "{bytes:?}, {resent} resent");
 }
 
 #[test]
-fn under_bounce_an_out_of_order_receiver_loses_nothing() {
+fn under_bounce_an_out_of_order_receiver_loses_nothing_and_the_episodes_count_every_packet() {
     needs_root!();
-    let spill =
-        &run(&["collision", "--variant=spill", "--feedback=bounce", "--receiver=out-of-order"])[0];
-    assert_zero(spill, &["lost", "retransmitted", "timeouts"]);
-    assert!(count(spill, "bounced") > 0 && count(spill, "out_of_order") > 0, "{spill}");
-}
-
-#[test]
-fn under_bounce_a_go_back_n_receiver_is_noticed_and_its_packets_are_shed() {
-    needs_root!();
-    let spill = &run(&["collision", "--variant=spill", "--feedback=bounce", "--repeat=5"])[0];
-    assert_zero(spill, &[]);
-    assert!(
-        count(spill, "lost") > 0 && spill["warnings"].to_string().contains("go-back-N"),
-        "{spill}"
+    let [out_of_order, go_back_n] = overload(["out-of-order", "go-back-n"]);
+    assert_zero(&out_of_order, &["lost", "retransmitted", "timeouts", "unfinished"]);
+    assert!(out_of_order["deflected"] != 0 && go_back_n["deflected"] != 0);
+    assert_eq!(
+        ["packets", "bounces"].map(|key| sum(out_of_order["episodes"].list(), key)),
+        ["deflected", "bounced"].map(|key| out_of_order[key].count())
     );
 }
 
+/// Without failover the flows over the cut link never end, as `tests/sim` shows.
 #[test]
-fn credit_carries_an_incast_that_dropping_does_not() {
+fn every_flow_outlasts_a_cut_that_is_noticed_by_carrier_or_by_silence() {
     needs_root!();
-    let [drop, per_flow, pooled] = &run(&["incast"])[..] else { panic!("it has three variants") };
-    assert!(count(drop, "lost") > 100, "{drop}");
-    assert!(count(&drop["lost_by_reason"], "switch_buffer_full") > 100, "{drop}");
-    assert_zero(per_flow, &HARM);
-    assert_zero(pooled, &HARM);
-}
-
-#[test]
-fn a_cut_is_noticed_by_carrier_or_by_silence_and_every_flow_ends() {
-    needs_root!();
-    for run in run(&["failover", "--variant=fast,silent"]) {
-        assert_zero(&run, &[]);
-        assert!(run["switchover_ms"].is_number(), "{run}");
+    // The cut comes before the first packet, and 128 packets fit every ring.
+    let edits = ["--set=cut.1.at=0ms", "--set=flow.1.size=32KiB", "--set=flow.2.size=32KiB"];
+    for run in run::<2>(&[&["failover", "--variant=fast,silent"], &edits[..]].concat()) {
+        assert_zero(&run, &["unfinished"]);
     }
 }
 
 #[test]
 fn pauses_cnps_and_neighbours_work_on_real_interfaces() {
     needs_root!();
-    let [pfc, cnp, neighbour] = &run(&["alternatives", "--variant=pfc,fast-cnp,neighbour"])[..]
-    else {
-        panic!("three were asked for")
-    };
-    assert_zero(pfc, &HARM);
-    assert!(pfc["paused_ms"].as_f64() > Some(0.0), "{pfc}");
-    assert!(count(cnp, "switch_cnps") > 0 && count(neighbour, "diverted") > 0, "{cnp} {neighbour}");
+    let [pfc, cnp, neighbour] = overload(["pfc", "fast-cnp", "neighbour"]);
+    assert_zero(&pfc, &HARM);
+    assert!(pfc["paused_ms"].figure() > 0.0, "{pfc}");
+    assert!(cnp["switch_cnps"] != 0, "{cnp}");
+    assert!(neighbour["diverted"] != 0, "{neighbour}");
 }
 
 #[test]
-fn the_controller_moves_flows_on_real_switches() {
+fn real_switches_lose_nothing_while_the_controller_plans_for_them() {
     needs_root!();
-    let [ecmp, planned] = &run(&["balance", "--variant=ecmp,planned", "--repeat=1"])[..] else {
-        panic!("two were asked for")
-    };
-    assert_zero(planned, &["lost", "retransmitted"]);
-    // Flows that share a link fill its queue, and so are paused.
-    assert!(planned["paused_ms"].as_f64() < ecmp["paused_ms"].as_f64(), "{planned} {ecmp}");
+    let [planned] = run(&[
+        "balance",
+        "--variant=planned",
+        "--set=job.forward.size=384KiB",
+        "--set=job.backward.size=384KiB",
+        "--set=unlimited_buffer=true",
+        "--set=gap_delay=20s",
+        "--set=ack_timeout=20s",
+    ]);
+    assert_zero(&planned, &["lost", "retransmitted", "unfinished"]);
 }
 
 #[test]
@@ -111,37 +130,34 @@ fn a_scenario_of_ones_own_runs_over_ipv6_with_two_nodes_and_writes_its_files() {
     needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let path = |name: &str| directory.path().join(name).display().to_string();
-    let text = String::from_utf8(lab(&["show", "collision"]).stdout)
-        .unwrap()
-        .replace("Long-haul flows", "<script>alert(1)</script>")
+    let text = OVERLOAD
+        .replace("Two flows", "<script>alert(1)</script>")
         .replace("nodes = [\"node\"]", "nodes = [\"node\", \"second\"]")
         .replace(
             "link = [",
             "link = [\n{ ends = [\"second\", \"near\"], rate = \"400Mbit\", delay = \"100us\" },",
         )
-        .replace("size = \"1000KiB\" }", "size = \"125KiB\", count = 8 }");
+        .replace("size = \"200KiB\" }", "size = \"25KiB\", count = 8 }");
     fs::write(path("mine.toml"), text + "ipv6 = true\ntunnel = \"vxlan\"\n").unwrap();
     let files = ["--csv", &path("csv"), "--pcap", &path("pcap"), "--report", &path("report.html")];
-    assert_zero(
-        &run(&[&[&path("mine.toml"), "--variant=spill", "--ecn"][..], &files].concat())[0],
-        &HARM,
-    );
+    let [pooled] = run(&[&[&path("mine.toml"), "--variant=pooled", "--ecn"][..], &files].concat());
+    assert_zero(&pooled, &HARM);
 
     let page = fs::read_to_string(path("report.html")).unwrap();
     assert!(page.contains("<svg") && page.contains("alert(1)") && !page.contains("<script"));
-    let csv = fs::read_to_string(path("csv/spill.csv")).unwrap();
+    let csv = fs::read_to_string(path("csv/pooled.csv")).unwrap();
     let megabits: f64 = csv
         .lines()
         .skip(1)
         .map(|row| row.split(',').nth(1).unwrap().parse::<f64>().unwrap() / 1e3)
         .sum();
     assert!(
-        (megabits - 2000.0 * 1024.0 * 8e-6).abs() < 0.05,
+        (megabits - 400.0 * 1024.0 * 8e-6).abs() < 0.01,
         "the goodput adds up to the flows: {megabits}"
     );
     for node in ["node", "second"] {
         let capture = spillway::trace::Reader::open(
-            path(&format!("pcap/spill-near-to-{node}.pcap")).as_ref(),
+            path(&format!("pcap/pooled-near-to-{node}.pcap")).as_ref(),
         )
         .unwrap();
         let frames = capture.map(|record| record.unwrap().frame.unwrap());
@@ -156,9 +172,13 @@ fn a_scenario_of_ones_own_runs_over_ipv6_with_two_nodes_and_writes_its_files() {
 fn the_lab_runs_without_root() {
     needs_root!();
     let _turn = take_turn();
-    let result = json(&as_nobody(&["run", "collision", "--json", "--variant=spill"]));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, OVERLOAD).unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
+    let path = file.path().to_str().unwrap();
+    let result = json(&as_nobody(&["run", path, "--json", "--repeat=1", "--variant=pooled"]));
     assert_eq!(result["io"], "packet");
-    assert_zero(&result["runs"][0], &HARM);
+    assert_zero(&result["runs"][0], &[&HARM[..], &["unplanned_drops", "corrupt"]].concat());
 }
 
 /// Takes the fabric down even if the test fails.
@@ -186,18 +206,13 @@ fn ping_and_iperf3_cross_a_standing_ecmp_fabric_by_both_paths() {
             exec.args(["exec", &fabric.0, device]).args(command);
             exec
         };
-        for address in [
-            addresses[0].as_str().unwrap(),
-            addresses[1].as_str().unwrap(),
-            "198.18.1.1",
-            "2001:db8:1::1",
-        ] {
+        for address in [addresses[0].text(), addresses[1].text(), "198.18.1.1", "2001:db8:1::1"] {
             assert!(
                 on("h1", &["ping", "-c1", "-w10", address]).output().unwrap().status.success(),
                 "{address}"
             );
         }
-        let mut server = on("h2", &["iperf3", "--server", "--one-off", "--idle-timeout=20"])
+        let mut server = on("h1", &["iperf3", "--server", "--one-off", "--idle-timeout=20"])
             .stdout(std::process::Stdio::null())
             .spawn()
             .unwrap();
@@ -205,17 +220,20 @@ fn ping_and_iperf3_cross_a_standing_ecmp_fabric_by_both_paths() {
             "iperf3",
             "--json",
             "--client",
-            addresses[0].as_str().unwrap(),
+            directory["devices"][0]["addresses"][0].text(),
+            // The client then receives, and ends only when it has all the bytes.
+            "--reverse",
             "--bytes=8M",
             "--parallel=24",
             "--connect-timeout=5000",
         ];
-        let attempts = (0..50).map(|_| {
-            serde_json::from_slice::<Value>(&on("h1", &client).output().unwrap().stdout).unwrap()
+        let report = poll("the iperf3 server", || {
+            Some(Json::printed(&on("h2", &client).output().unwrap()))
+                .filter(|report| report.get("error").is_none())
         });
-        let received = attempts.filter_map(|it| it["end"]["sum_received"]["bytes"].as_u64()).next();
         server.kill().and_then(|()| server.wait()).unwrap();
-        assert!(received > Some(1 << 20), "{received:?}");
+        let received = report["end"]["sum_received"]["bytes"].count();
+        assert!(received >= 8 << 20, "{received}");
         for spine in ["spine1", "spine2"] {
             let mut status = on(spine, &[LAB, "node", "status", "--json"])
                 .stdin(std::process::Stdio::piped())
@@ -224,7 +242,7 @@ fn ping_and_iperf3_cross_a_standing_ecmp_fabric_by_both_paths() {
                 .unwrap();
             let _keeps_it_alive = status.stdin.take();
             assert!(
-                json(&status.wait_with_output().unwrap())["ports"][1]["sent"].as_u64() > Some(20),
+                json(&status.wait_with_output().unwrap())["ports"][1]["sent"].count() > 20,
                 "{spine}"
             );
         }
@@ -245,6 +263,11 @@ fn links_that_no_machine_carries_draw_a_warning() {
         topology = { kind = "leaf-spine", leaves = 1, spines = 1, hosts_per_leaf = 2, rate = "400Gbit" }
         settings = { time_limit = "300ms" }"#;
     fs::write(&file, scenario).unwrap();
-    let said = run(&[file.path().to_str().unwrap(), "--repeat=1"])[0]["warnings"].to_string();
-    assert!(said.contains("could not send at the links' rates"), "{said}");
+    let _turn = take_turn();
+    // A stall as long as the run leaves the hosts no time in which to fall behind.
+    in_one_of(5, || {
+        let results = json(&lab(&["run", "--json", "--repeat=1", file.path().to_str().unwrap()]));
+        let said = &results["runs"][0]["warnings"];
+        said.mentions("could not send at the links' rates").then_some(()).ok_or(said.to_string())
+    });
 }

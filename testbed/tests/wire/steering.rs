@@ -21,7 +21,8 @@ fn a_steering_rule_that_catches_the_nodes_own_packets_draws_a_warning() {
 
     Ip { ttl: ip.ttl - 1, ..ip }.update(&mut packet);
     cable.deflect(&node, &[packet], 1);
-    assert!(settle(&node).warnings[0].contains("steers the node's own packets back"));
+    let warnings = settle(&node).warnings.concat();
+    assert!(warnings.contains("steers the node's own packets back"), "{warnings}");
 }
 
 #[test]

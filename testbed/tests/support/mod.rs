@@ -1,0 +1,34 @@
+//! What the tests of `spill-lab` and `spill-bench` share.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+mod json;
+
+pub use json::Json;
+
+use std::process::{Command, Output};
+
+/// For what a stall of the machine can spoil, but cannot bring about: one good attempt shows it.
+#[track_caller]
+pub fn in_one_of<T>(attempts: usize, mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    let outcome = (1..attempts).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()));
+    match outcome {
+        Ok(it) => it,
+        Err(last) => panic!("all {attempts} attempts failed, the last with: {last}"),
+    }
+}
+
+/// `program` behind `ulimit`, with a `limit` such as `-v 100000`.
+pub fn under_ulimit(limit: &str, program: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!(r#"ulimit {limit} && exec "$0" "$@""#), program]);
+    command
+}
+
+/// What a program said, which must have ended with an error and its fix, and not by a signal.
+#[track_caller]
+pub fn refusal(output: &Output) -> String {
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains("fix: "), "{}: {said}", output.status);
+    said.into()
+}
