@@ -327,13 +327,13 @@ impl Supervisor {
     }
 
     fn explained(&self, place: usize, port: &PortStatus, reports: &[Report]) -> Explained {
-        let of_sockets =
-            ["rx_dropped", "rx_ring_full", "not_allowed"].map(|it| port.kernel_drops[it]);
+        let repeated = ["rx_dropped", "rx_ring_full", "not_allowed", "interface_rx_errors"]
+            .map(|it| port.kernel_drops[it]);
         let of_lane = |Report { counters, ports, .. }: &Report| {
             counters.dropped[DropReason::SendFailed as usize] + ports[0].retries
         };
         Explained {
-            rx: of_sockets.iter().sum::<u64>() + self.attachment.of_other_protocols(place),
+            rx: repeated.iter().sum::<u64>() + self.attachment.of_other_protocols(place),
             tx: reports.iter().filter(|report| report.interface == place).map(of_lane).sum(),
         }
     }

@@ -7,12 +7,12 @@ use super::share::{Budget, RingSizes, Share};
 use super::socket::Socket;
 use super::staged::StagedPort;
 use super::umems::{Demand, MAX_FRAMES, Umems};
-use crate::Error;
 use crate::host::{self, Interface};
 use crate::pool::{Cache, HugePages, Pool};
 use crate::port::open::Failure;
 use crate::port::{Attachment, Intake, Mode, Opened, Options, Port, layout, retry_while_busy};
 use crate::units::ByteCount;
+use crate::{Error, sys};
 use rustix::io::Errno;
 use rustix::net::xdp::SocketAddrXdpFlags as BindFlags;
 use std::os::fd::AsFd;
@@ -21,6 +21,9 @@ use std::sync::Arc;
 /// The most frames that a port has on their way out through a bond or a VLAN device. They wait in
 /// the queueing discipline of the NIC below, which by default drops what is beyond 1,000 packets.
 const STACKED_TX_FRAMES: u32 = 128;
+/// These drivers round a zero-copy buffer down to whole KiB. Of a frame of 2,048 bytes, less its
+/// headroom, that leaves 1,024, and a longer packet then arrives as two broken ones.
+const ROUND_BUFFERS: [&str; 3] = ["igb", "igc", "ixgbe"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Binder<'a> {
@@ -28,6 +31,8 @@ pub(super) struct Binder<'a> {
     pub options: &'a Options,
     pub max_frame_len: usize,
     pub mode: Mode,
+    /// Whether a NIC among them can use only whole KiB of a frame.
+    rounds_buffers: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -35,7 +40,9 @@ impl<'a> Binder<'a> {
     pub fn new(interfaces: &'a [Interface], options: &'a Options) -> Self {
         let max_frame_len = interfaces.iter().map(Interface::max_frame_len).max().unwrap_or(0);
         let mode = if options.intake == Intake::Nothing { Mode::XdpSend } else { Mode::XdpNative };
-        Self { interfaces, options, max_frame_len, mode }
+        let driver = |it: &Interface| sys::ethtool_driver(&it.name).unwrap_or_default().0;
+        let rounds_buffers = interfaces.iter().any(|it| ROUND_BUFFERS.contains(&&*driver(it)));
+        Self { interfaces, options, max_frame_len, mode, rounds_buffers }
     }
 
     pub fn is_multi_buffer(&self) -> bool {
@@ -45,6 +52,7 @@ impl<'a> Binder<'a> {
     /// A NIC cannot write across pages that are not contiguous, so its frames must divide a page.
     fn frame_len(&self) -> usize {
         match self.mode {
+            Mode::XdpZeroCopy if self.rounds_buffers => 4096,
             Mode::XdpZeroCopy => {
                 (self.max_frame_len + crate::pool::HEADROOM).next_power_of_two().clamp(2048, 4096)
             }

@@ -120,7 +120,8 @@ impl Negotiation<'_> {
         if wanted == ZeroCopy::Off {
             return Ok(());
         }
-        let hopeful = Binder { mode: Mode::XdpZeroCopy, ..self.binder };
+        let mut hopeful = self.binder;
+        hopeful.mode = Mode::XdpZeroCopy;
         for interface in self.binder.interfaces {
             let outcome = match self.binder.mode {
                 Mode::XdpGeneric => Err((Step::ZeroCopyInGenericMode, Errno::OPNOTSUPP)),

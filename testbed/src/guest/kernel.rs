@@ -51,7 +51,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Series(series) => f.pad(series),
-            Self::Package(path) => path.display().fmt(f),
+            Self::Package(path) => path.file_name().unwrap_or_default().display().fmt(f),
         }
     }
 }

@@ -254,7 +254,8 @@ fn measure(flags: &Flags, kernels: &[Kernel], results: &mut Results) -> Result<(
             guest.wait_until_ready()?;
             let step =
                 |doing| progress.step(format!("kernels: {} with {nic}, {doing}", kernel.source));
-            results.kernels.extend(kernels::run(guest, nic, &node_cases, &step)?);
+            let trials = kernels::run(guest, nic, &node_cases, &step, &mut results.skipped)?;
+            results.kernels.extend(trials);
         }
     }
     Ok(())

@@ -85,13 +85,12 @@ impl Case {
             expect(may_lose || returned == sent, "packets were lost")?;
             expect(!has_xdp || accounts.io.starts_with("xdp"), "it did not run on AF_XDP")
         });
-        let outcome = outcome.map_err(|error| {
+        // The whole suite takes long, so a failure is not kept for its end.
+        if let Err(error) = &outcome {
             let Traffic { sent, returned, .. } = rig.traffic;
             let status = rig.status().map(|it| it.to_string()).unwrap_or_default();
-            Error::new(
-                format!("{}; {returned} of {sent} came back\n{status}", error.cause()).trim(),
-            )
-        });
+            eprintln!("FAILED: {error}; {returned} of {sent} came back\n{status}");
+        }
         let stopped = if self == Self::Replay { Ok(()) } else { rig.stop_node() };
         restore(rig)?;
         let failure = stopped.and(outcome).err().map(|error| error.cause().into());

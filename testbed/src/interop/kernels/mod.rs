@@ -47,19 +47,24 @@ pub(super) fn run(
     nic: Nic,
     cases: &[Case],
     progress: &dyn Fn(String),
+    skipped: &mut Vec<String>,
 ) -> Result<Vec<Trial>> {
-    let mut rig = Rig::new(guest, nic)?;
-    MTUS.into_iter().map(|mtus| trial(&mut rig, mtus, cases, progress)).collect()
+    let (mut rig, mut trials) = (Rig::new(guest, nic)?, Vec::new());
+    for (mtu, rdma_mtu) in MTUS {
+        rig.set_mtu(mtu, rdma_mtu)?;
+        if rig.carries_full_frames()? {
+            trials.push(trial(&mut rig, cases, progress)?);
+        } else {
+            let kernel = rig.guest.run("uname -r")?;
+            skipped.push(format!("{nic} at MTU {mtu} on {kernel}, where even without a node a ping of that size gets no answer"));
+        }
+    }
+    Ok(trials)
 }
 
-fn trial(
-    rig: &mut Rig,
-    (mtu, rdma_mtu): (usize, usize),
-    cases: &[Case],
-    progress: &dyn Fn(String),
-) -> Result<Trial> {
+fn trial(rig: &mut Rig, cases: &[Case], progress: &dyn Fn(String)) -> Result<Trial> {
+    let mtu = rig.mtu;
     progress(format!("MTU {mtu}, tunnels"));
-    rig.set_mtu(mtu, rdma_mtu)?;
     let banner = rig.start_node("--iface eth0 --pool 32MiB")?;
     let (tunnels, io) = (tunnels::run(rig)?, rig.status()?.io);
     rig.stop_node()?;
@@ -72,10 +77,7 @@ fn trial(
         io.starts_with("xdp") || mtu > 1500 && reasons.iter().any(|it| it.contains("MTU"));
     let run = |case: &Case| {
         progress(format!("MTU {mtu}, {case}"));
-        let finding = case.run(rig, io.starts_with("xdp"))?;
-        // The whole suite takes long, so a failure is not kept for its end.
-        finding.failure.iter().for_each(|failure| eprintln!("FAILED: {failure}"));
-        Ok(finding)
+        case.run(rig, io.starts_with("xdp"))
     };
     let cases = cases.iter().map(run).collect::<Result<Vec<_>>>()?;
     Ok(Trial {

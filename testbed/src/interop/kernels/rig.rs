@@ -57,6 +57,16 @@ impl Rig {
         self.guest.run(&format!("ip link set eth0 mtu {mtu} up")).map(drop)
     }
 
+    /// Whether the emulated NIC works at this MTU at all.
+    pub fn carries_full_frames(&mut self) -> Result<bool> {
+        let (switch, size) = (Pair::endpoints(false).0, self.mtu - 28);
+        self.guest.run(&format!("until ping -c 1 -W 1 {switch}; do sleep 0.1; done"))?;
+        self.guest.begin(&format!(
+            "ping -c 1 -W 5 -s {size} {switch} || ping -c 1 -W 5 -s {size} {switch}"
+        ))?;
+        self.guest.finish().map(|outcome| outcome.succeeded)
+    }
+
     /// Starts a node whose config file, `/tmp/config`, gives it time for any stall of the machine.
     /// Returns what it has said.
     pub fn spawn_node(&mut self, flags: &str) -> Result<String> {
