@@ -302,7 +302,10 @@ fn after_an_ecn_mark_a_backlog_leaves_at_its_senders_rate_and_is_made_up_later()
         (held[299], held[550], held[2999])
     };
     let (at_first, soon, at_last) = held_after(true);
-    assert!(at_first > 200 && soon.abs_diff(at_first) < 20 && at_last == 0, "{at_first} {soon} {at_last}");
+    assert!(
+        at_first > 200 && soon.abs_diff(at_first) < 20 && at_last == 0,
+        "{at_first} {soon} {at_last}"
+    );
     assert_eq!(held_after(false).1, 0);
 }
 

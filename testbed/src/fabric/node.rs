@@ -14,6 +14,7 @@ impl Plan<'_> {
             format!("--io={io}"),
             format!("--feedback={}", self.settings.mode()),
             "--history".into(),
+            format!("--grant-timeout={}ns", self.settings.credit_timeout.0.as_nanos()),
         ];
         flags.extend(self.settings.node_ecn().map(|thresholds| format!("--ecn={thresholds}")));
         flags.extend((!self.settings.shed).then(|| "--no-shed".into()));

@@ -101,6 +101,7 @@ settings! {
     echo_jitter: Span = Span::default(),
     long_haul_threshold: Span = Span(Duration::from_micros(100)),
     credit: Credit = Credit::Pooled,
+    credit_timeout: Span = millis(100),
     detour: bool = true,
     node_choice: NodeChoice = NodeChoice::Hash,
     steer: bool = false,
