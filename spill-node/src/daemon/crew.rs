@@ -204,6 +204,7 @@ pub(crate) fn spawn_vital<T: Send + 'static>(
             let message =
                 format!("{name} failed, so the process stops; the packets that it held are lost");
             log::write(Level::Error, message);
+            log::flush();
             std::process::exit(70)
         })
     };
@@ -217,7 +218,8 @@ mod tests {
     #[test]
     fn a_workers_panic_ends_the_process_visibly() {
         if std::env::var_os("BE_THE_WORKER").is_some() {
-            super::spawn_vital("worker-7".into(), || panic!("on purpose")).unwrap().join().unwrap();
+            let spawn = || super::spawn_vital("worker-7".into(), || panic!("on purpose"));
+            crate::log::run(|| spawn().unwrap().join().unwrap());
         }
         let mut again = Command::new(std::env::current_exe().unwrap());
         let output = again

@@ -1,0 +1,156 @@
+//! The log, which is standard error. Under the journal each line carries its priority.
+//!
+//! A daemon's lines go through a queue, so a reader that stalls holds up neither packets nor signals.
+
+mod queue;
+
+use queue::{Queue, WAIT_STEP, WAIT_STEPS};
+use spillway::{Context, Result};
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::panic::PanicHookInfo;
+use std::process::ExitCode;
+use std::sync::{Arc, LazyLock, OnceLock, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// As syslog numbers them.
+#[derive(Clone, Copy)]
+pub(crate) enum Level {
+    Error = 3,
+    Warning = 4,
+    Info = 6,
+}
+
+macro_rules! log {
+    ($($text:tt)*) => { $crate::log::write($crate::log::Level::Info, format_args!($($text)*)) };
+}
+
+/// systemd names the stream that it connected. A child with another stream inherits the name.
+static IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
+    let stream =
+        rustix::fs::fstat(std::io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    stream.is_ok_and(|ours| std::env::var("JOURNAL_STREAM") == Ok(ours))
+});
+
+/// Only a command that runs until it is stopped has one. The others write each line themselves.
+static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
+
+/// Runs a command that serves until it is stopped. Its error and any thread's panic go through the
+/// queue too, and the last lines are written before it returns, unless nothing reads them.
+pub(crate) fn run(command: impl FnOnce() -> ExitCode) -> ExitCode {
+    let notice = |count| format!("{count} lines were left out here, while nothing read the log");
+    let queue = Queue::start(io::stderr(), move |count| lines(Level::Warning, notice(count)));
+    match queue.context("cannot start the log's thread") {
+        Ok(queue) => QUEUE.get_or_init(|| queue),
+        Err(error) => return spillway::exit_code(Err(error)),
+    };
+    std::panic::set_hook(Box::new(log_panic));
+    let code = command();
+    flush();
+    code
+}
+
+/// Logs the error, if there is one, and picks the exit code.
+pub(crate) fn exit_code(outcome: Result<()>) -> ExitCode {
+    let outcome = outcome.inspect_err(|error| write(Level::Error, error));
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Within [`run`] it never waits for the log's reader. A log that has gone away stops nothing.
+pub(crate) fn write(level: Level, message: impl Display) {
+    let text = lines(level, message);
+    match QUEUE.get() {
+        Some(queue) => queue.push(text),
+        None => _ = io::stderr().write_all(text.as_bytes()),
+    }
+}
+
+/// Waits up to a second for what has been logged to be written.
+pub(crate) fn flush() {
+    QUEUE.get().into_iter().for_each(|queue| _ = queue.flush());
+}
+
+/// Has `print` write a stopping program's report to standard output, and waits for that only as
+/// long as for the log. A reader that has stalled is no error, just as one that has left is none.
+pub(crate) fn print_last(print: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    // On a terminal the report comes after the log.
+    flush();
+    let (sender, outcome) = mpsc::channel();
+    let printer = thread::Builder::new().spawn(move || sender.send(print()));
+    printer.context("cannot start a thread")?;
+    (0..WAIT_STEPS).find_map(|_| outcome.recv_timeout(WAIT_STEP).ok()).unwrap_or_else(|| {
+        write(Level::Warning, "nothing reads standard output, so the last status is left out");
+        Ok(())
+    })
+}
+
+fn lines(level: Level, message: impl Display) -> String {
+    let text = match level {
+        Level::Error => format!("error: {message}"),
+        Level::Warning => format!("warning: {message}"),
+        Level::Info => message.to_string(),
+    };
+    let prefix = if *IS_JOURNAL { format!("<{}>", level as u8) } else { String::new() };
+    text.lines().map(|line| format!("{prefix}{line}\n")).collect()
+}
+
+fn log_panic(panic: &PanicHookInfo<'_>) {
+    write(Level::Error, format_args!("{} {panic}", thread::current().name().unwrap_or("a thread")));
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        write(Level::Info, backtrace);
+    }
+    flush();
+}
+
+/// Bounds the lines that events outside the node can cause, such as a link that flaps.
+#[derive(Default)]
+pub(crate) struct Throttle {
+    /// When the current period ends.
+    until: Option<Instant>,
+    lines: u64,
+}
+
+impl Throttle {
+    const PERIOD: Duration = Duration::from_secs(60);
+    const LINES: u64 = 20;
+
+    pub fn write(&mut self, level: Level, message: impl Display) {
+        if self.admits(Instant::now()) {
+            write(level, message);
+        }
+    }
+
+    fn admits(&mut self, now: Instant) -> bool {
+        self.tick(now);
+        self.until.get_or_insert(now + Self::PERIOD);
+        self.lines += 1;
+        self.lines <= Self::LINES
+    }
+
+    /// Ends the period if that is due, and says what it left out.
+    pub fn tick(&mut self, now: Instant) {
+        if self.until.take_if(|until| *until <= now).is_some()
+            && let left_out @ 1.. = std::mem::take(&mut self.lines).saturating_sub(Self::LINES)
+        {
+            write(
+                Level::Warning,
+                format_args!("{left_out} more lines were left out of the last minute's log"),
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_gets_twenty_lines_a_minute() {
+        let (mut throttle, start) = (Throttle::default(), Instant::now());
+        let times = (0..180_000).map(|millis| start + Duration::from_millis(millis));
+        assert_eq!(times.filter(|now| throttle.admits(*now)).count(), 60);
+    }
+}
