@@ -15,8 +15,9 @@ use std::time::{Duration, Instant};
 
 /// How long to wait for what must come. Emulation on a busy machine is slow.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The most packets that the guest has yet to take. Each emulated NIC's ring holds that many.
-const BURST: usize = 200;
+/// The most packets that the guest has yet to take. The smallest ring, which is igb's, holds
+/// 127 full ones, and QEMU drops what is beyond that without counting it.
+const BURST: usize = 100;
 /// How many frames from the guest can wait while the lab is busy with its console.
 const RING: usize = 12288;
 const METRICS_PORT: u16 = 9791;
@@ -48,7 +49,9 @@ impl Rig {
         let switch = End { namespace, name: "switch0".into(), mac: SWITCH_MAC };
         let _plug = guest.jacks[0].wire_to(&switch)?;
         switch.add_address(switch_address, 24)?;
-        let (port, traffic) = (RawPort::with_ring(&switch, RING)?, Traffic::new(1, 0, None));
+        // On the tap itself, since a veth can reorder what it is given on two cores.
+        let port = RawPort::with_ring(&guest.jacks[0].tap, RING)?;
+        let traffic = Traffic::new(1, 0, None);
         Ok(Self { guest, nic, switch, mtu: 0, rdma_mtu: 0, traffic, port, _plug })
     }
 
