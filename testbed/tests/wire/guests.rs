@@ -32,13 +32,13 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
         return;
     }
     let _turn = take_turn();
-    let flags = ["--short", "--json", "--variant=drop,spill,stock-spill,stock-steered"];
+    let flags = ["--short", "--json", "--variant=drop,spill,stock-spill,stock-steered,stock-echo"];
     // A stall can make a burst miss its transfer, or run out Soft-RoCE's own ACK timer. It cannot
     // upset the accounts or the order, so those must hold in every attempt.
     in_one_of(3, || {
         let output = interop(&flags).output().unwrap();
         let results = Json::printed(&output);
-        let runs @ [drop, spill, stock_spill, steered] = results["runs"].list() else {
+        let runs @ [drop, spill, stock_spill, steered, echo] = results["runs"].list() else {
             panic!("{results}")
         };
         for transfer in runs.iter().flat_map(|run| run["transfers"].list()) {
@@ -46,6 +46,7 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
             assert!(transfer["completed"] == true && faults.list().is_empty(), "{faults}");
         }
         assert!(spill["out_of_seq_request"] == 0, "{spill}");
+        assert!(echo["deflected"].count() > 0, "{echo}");
         let none = ["duplicate_request", "completer_retry_err", "resent"].map(|key| &spill[key]);
         let some = [
             &spill["deflected"],
