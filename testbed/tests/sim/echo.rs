@@ -3,18 +3,18 @@
 use crate::*;
 
 /// Runs `drop`, `ideal` and `stock-echo` of a built-in scenario.
-fn compare(scenario: &str, flags: &[&str]) -> [Value; 3] {
+fn compare(scenario: &str, flags: &[&str]) -> [Json; 3] {
     sim(&[&[scenario, "--variant=drop,ideal,stock-echo"], flags].concat())
 }
 
 /// Checks that dropping does harm, and that with nodes the time `key` is at most `limit` times the ideal.
 #[track_caller]
-fn assert_matches_ideal([drop, ideal, echo]: &[Value; 3], key: &str, limit: f64) {
+fn assert_matches_ideal([drop, ideal, echo]: &[Json; 3], key: &str, limit: f64) {
     let most = limit * figure(ideal, key);
     assert!(figure(drop, "retransmitted") > 0.0 && figure(drop, key) > most, "{drop}");
     assert_zero(echo, &HARM);
     assert!(figure(echo, key) <= most, "{} ms, against {} ms", echo[key], ideal[key]);
-    assert!(!echo["warnings"].to_string().contains("invariant"), "{}", echo["warnings"]);
+    assert!(!echo["warnings"].mentions("invariant"), "{}", echo["warnings"]);
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn the_collision_loses_nothing_with_half_the_buffer_or_over_ipv6() {
 fn a_window_that_the_queue_has_no_room_for_loses_packets_and_all_are_counted() {
     let [echo] = sim(&["collision", "--variant=stock-echo", "--set=window=400KB"]);
     assert!(figure(&echo["lost_by_reason"], "switch_buffer_full") > 0.0, "{echo}");
-    assert!(!echo["warnings"].to_string().contains("invariant"), "{}", echo["warnings"]);
+    assert!(!echo["warnings"].mentions("invariant"), "{}", echo["warnings"]);
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn hosts_that_answer_slowly_hold_a_flow_to_one_window_a_round_trip() {
 #[test]
 fn a_run_in_which_no_flow_passes_a_node_says_so() {
     let [echo] = sim(&["collision", "--variant=stock-echo", "--set=link.5.delay=1ms"]);
-    assert!(echo["warnings"].to_string().contains("no flow passes a node"), "{echo}");
+    assert!(echo["warnings"].mentions("no flow passes a node"), "{echo}");
 }
 
 /// `training` with one leaf a side, and so half as many nodes.
@@ -99,6 +99,6 @@ fn four_senders_reach_one_receiver_through_several_nodes_that_share_its_window()
         let runs = compare("fan-in", &[spines]);
         assert_matches_ideal(&runs, "fct_ms", 1.05);
         // An episode for each of four nodes at the receiver's border, and for the ACKs at the other.
-        assert_eq!(runs[2]["episodes"].as_array().unwrap().len(), 4 + 4);
+        assert_eq!(runs[2]["episodes"].list().len(), 4 + 4);
     }
 }
