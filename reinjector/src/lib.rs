@@ -28,4 +28,4 @@ pub use link::Link;
 pub use packet::{Arrival, Departure, Egress, Load, Output, Refusal};
 pub use reinjector::{Located, Reinjector};
 pub use sent::Bounce;
-pub use view::{Drain, EchoTotals, Point, QueueView, Trouble, WindowView};
+pub use view::{Drain, EchoTotals, Point, QueueLoad, QueueView, Trouble, WindowView};

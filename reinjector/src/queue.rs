@@ -34,6 +34,8 @@ pub(crate) struct Queue {
     bounced: List,
     /// Counted from the IP header on.
     pub bytes: u64,
+    /// The bytes of new packets that have come for it since they were last taken, refused ones too.
+    pub offered: u64,
     pub frames: u32,
     /// The bytes left of its turn on the link. Its last packet may overdraw them.
     pub deficit: i32,
@@ -65,6 +67,7 @@ impl Queue {
             fresh: List::EMPTY,
             bounced: List::EMPTY,
             bytes: 0,
+            offered: 0,
             frames: 0,
             deficit: 0,
             idle_since: now,

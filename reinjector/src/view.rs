@@ -93,6 +93,26 @@ pub struct QueueView {
     pub window: Option<WindowView>,
 }
 
+/// What a queue has been offered, and how it copes.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct QueueLoad {
+    /// What it waits for.
+    pub point: Point,
+    /// The frame bytes that have come for it since the last look.
+    pub offered: u64,
+    /// What it holds, counted from the IP header on.
+    pub bytes: u64,
+    /// How long its next packet has waited.
+    pub waited: Duration,
+    /// Whether its destination answers no ping.
+    pub is_silent: bool,
+    /// Whether its latest replies have shown it waiting for the window, on a path with no queue.
+    pub is_window_limited: bool,
+    /// One window in each of its shortest round trips, once a ping has been answered.
+    pub window_rate: Option<Rate>,
+}
+
 /// A queue's window, now. Bytes are frame bytes.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]

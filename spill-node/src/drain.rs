@@ -70,10 +70,10 @@ fn arrivals(status: &Status) -> u64 {
 }
 
 fn explain(status: &Status, still_receives: bool) -> Error {
-    match (still_receives, &status.anycast) {
-        (true, Some(_)) => Error::new("packets still come").fix("see whether the routing daemon has withdrawn the route"),
-        (true, None) => Error::new("packets still come").fix(
-            "point the switch elsewhere. Only anycast routes, and switches with credit and another node, follow a drain",
+    match (still_receives, status.anycast.is_some() || !status.serve.is_empty()) {
+        (true, true) => Error::new("packets still come").fix("see whether the routing daemon has withdrawn the route"),
+        (true, false) => Error::new("packets still come").fix(
+            "point the switch elsewhere. Only --serve, --anycast, and switches with credit and another node, follow a drain",
         ),
         (false, _) => Error::new("it is not empty").fix("`spill-node top` says what holds its packets back"),
     }

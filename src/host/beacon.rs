@@ -1,22 +1,19 @@
 //! Addresses that the host has only while a process is alive and keeps saying so.
 
 use super::netlink;
+use super::tun::Tun;
 use crate::wire::Address;
-use crate::{Context, Error, Result, sys};
+use crate::{Context, Result};
 use netlink_packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, CacheInfo,
 };
-use netlink_packet_route::link::{LinkFlags, LinkMessage};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
-use std::fs::File;
 use std::time::Duration;
 
 /// A device of this process's own, for a routing daemon to find addresses on. The kernel removes
 /// it when the process dies, and removes an address that is not renewed, as when the process hangs.
 pub struct Beacon {
-    _device: File,
-    name: String,
-    index: u32,
+    device: Tun,
 }
 
 impl Beacon {
@@ -25,31 +22,21 @@ impl Beacon {
 
     /// Makes a device called `spill-any0`, or the next such name, with no address.
     pub fn new() -> Result<Self> {
-        let (_device, name) = sys::make_tun("spill-any%d").map_err(|error| {
-            Error::new(format!("cannot make a device for the anycast address: {error}"))
-                .fix("run with CAP_NET_ADMIN, and with access to /dev/net/tun (modprobe tun)")
-        })?;
-        let links = netlink::links().context("cannot list the interfaces")?;
-        let own = links.iter().find(|link| super::interface::names(link).any(|it| it == name));
-        let index = own.ok_or_else(|| Error::new(format!("{name} has gone")))?.header.index;
-        Ok(Self { _device, name, index })
+        Tun::new("spill-any%d", "the anycast address").map(|device| Self { device })
     }
 
     /// The device's name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.device.name
     }
 
     /// Holds `address` for one more [lease](Self::LEASE).
     pub fn hold(&self, address: Address) -> Result<()> {
-        let mut link = LinkMessage::default();
-        (link.header.index, link.header.flags, link.header.change_mask) =
-            (self.index, LinkFlags::Up, LinkFlags::Up);
         let (mut message, mut lifetimes) = (self.message(address), CacheInfo::default());
         (lifetimes.ifa_valid, lifetimes.ifa_preferred) =
             (Self::LEASE.as_secs() as u32, Self::LEASE.as_secs() as u32);
         message.attributes.push(AddressAttribute::CacheInfo(lifetimes));
-        netlink::change(Request::SetLink(link))
+        self.device.bring_up()
             .and_then(|()| netlink::renew(Request::NewAddress(message)))
             .context(format!("cannot hold {address}"))
             .map_err(|error| error.fix("see that the host has not disabled its family, as with net.ipv6.conf.default.disable_ipv6"))
@@ -67,7 +54,7 @@ impl Beacon {
             true => (AddressFamily::Inet, 32),
             false => (AddressFamily::Inet6, 128),
         };
-        (message.header.index, message.header.flags) = (self.index, AddressHeaderFlags::Nodad);
+        (message.header.index, message.header.flags) = (self.device.index, AddressHeaderFlags::Nodad);
         message.attributes.push(AddressAttribute::Local(address.ip()));
         message
     }

@@ -10,8 +10,10 @@ mod generic;
 mod interface;
 mod memory;
 pub mod netlink;
+mod routes;
 mod sources;
 mod stacking;
+mod tun;
 
 pub use beacon::Beacon;
 pub(crate) use claims::Claim;
@@ -21,6 +23,7 @@ pub use dcb::Dcb;
 pub use driver::{Driver, XdpFeatures};
 pub use interface::Interface;
 pub use memory::{MemoryBudget, free_huge_pages, free_memory};
+pub use routes::LeasedRoutes;
 pub(crate) use sources::Source;
 
 use crate::wire::{Address, Ethernet, Ip, Mac, Prefix, Roce, Tunnel, credit, ether_type, marker};

@@ -26,7 +26,7 @@ pub(super) struct OwnAddress {
 /// Asks the kernel to make, change or delete something.
 pub fn change(request: Request) -> io::Result<()> {
     // In a request to delete, these bits mean something else.
-    let making = if matches!(request, Request::DelLink(_) | Request::DelAddress(_)) {
+    let making = if matches!(request, Request::DelLink(_) | Request::DelAddress(_) | Request::DelRoute(_)) {
         0
     } else {
         NLM_F_CREATE | NLM_F_EXCL

@@ -3,6 +3,7 @@
 mod allocator;
 mod cache_line;
 mod ethtool;
+mod lease;
 mod read_ahead;
 mod write_behind;
 
@@ -10,6 +11,7 @@ pub use allocator::ExitingAllocator;
 pub use cache_line::prefetch;
 pub(crate) use cache_line::{evict, fetch};
 pub(crate) use ethtool::{Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_statistics};
+pub(crate) use lease::DeviceLease;
 pub(crate) use read_ahead::ReadAhead;
 pub use write_behind::WriteBehind;
 

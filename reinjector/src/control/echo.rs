@@ -11,7 +11,7 @@
 
 use super::catch_up::CatchUp;
 use crate::{Config, Trouble};
-use spillway::units::Time;
+use spillway::units::{Rate, Time};
 use spillway::wire::marker::{Marker, Reply};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -289,6 +289,16 @@ impl EchoControl {
     /// The smoothed round trip of its markers.
     pub fn round_trip(&self) -> Option<Duration> {
         self.round_trips.smoothed
+    }
+
+    /// The most that it could carry, were every round trip as short as the shortest.
+    pub fn window_rate(&self) -> Option<Rate> {
+        let bps = 8.0 * self.window as f64 / self.round_trips.least.as_secs_f64();
+        self.round_trip().map(|_| Rate::from_bps(bps as u64))
+    }
+
+    pub fn is_window_limited(&self) -> bool {
+        self.limited_replies > LIMITED_REPLIES / 2
     }
 
     pub fn is_silent(&self) -> bool {

@@ -339,6 +339,7 @@ impl<P: Load> Reinjector<P> {
             }
             None => {
                 queue.on_deflected(now, &self.config);
+                queue.offered += packet.wire_len() as u64;
                 (
                     queue.frames as usize + packet.frames(),
                     spare.saturating_sub(bounce_reserve(self.pool_frames)),

@@ -1,8 +1,9 @@
 //! Telling what the queues are doing, and what they have done.
 
 use super::Reinjector;
+use crate::control::EchoControl;
 use crate::table::QueueId;
-use crate::{Drain, Episode, Gaps, Load, QueueView, WindowView};
+use crate::{Drain, Episode, Gaps, Load, QueueLoad, QueueView, WindowView};
 use spillway::units::Time;
 use std::time::Duration;
 
@@ -13,6 +14,22 @@ impl<P: Load> Reinjector<P> {
     /// Adds to `out` the episodes that it remembers, in no order. Returns what is missing from them.
     pub fn episodes(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
         self.recorder.read(now, |id| (self.table[id].bytes, self.waited(now, id)), out)
+    }
+
+    /// The queues that hold packets, or have been offered any since the last call. This looks at
+    /// every queue.
+    pub fn take_loads(&mut self, now: Time) -> impl Iterator<Item = QueueLoad> {
+        let entries = &self.entries;
+        let active = self.table.queues_mut().filter(|queue| queue.offered > 0 || !queue.is_empty());
+        active.map(move |queue| QueueLoad {
+            point: queue.key.point(),
+            offered: std::mem::take(&mut queue.offered),
+            bytes: queue.bytes,
+            waited: queue.next(entries).map_or(Duration::ZERO, |it| now - it.arrived),
+            is_silent: queue.echo().is_some_and(EchoControl::is_silent),
+            is_window_limited: queue.echo().is_some_and(EchoControl::is_window_limited),
+            window_rate: queue.echo().and_then(EchoControl::window_rate),
+        })
     }
 
     pub(super) fn waited(&self, now: Time, id: QueueId) -> Duration {

@@ -41,7 +41,10 @@ impl Supervisor {
         match command {
             Command::Status => {}
             Command::Pause => self.enter(State::Paused)?,
-            Command::Resume => self.enter(State::Running)?,
+            Command::Resume => {
+                self.enter(State::Running)?;
+                self.routes.iter_mut().for_each(|routes| routes.start_afresh(&self.settings));
+            }
             Command::Drain => self.enter(State::Withdrawn)?,
             Command::Reload => return self.reload().await.map(Reply::Reloaded),
             Command::History => {
@@ -84,7 +87,7 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn inquire(&mut self, detail: Detail) -> Result<Vec<Report>> {
+    pub(super) async fn inquire(&mut self, detail: Detail) -> Result<Vec<Report>> {
         self.crew.order(&Orders { detail, ..self.orders() }, Vec::new()).await
     }
 
@@ -114,6 +117,10 @@ impl Supervisor {
 
     fn adopt_file(&mut self) -> Result<String> {
         let reloaded = self.recipe.reload(&self.settings)?;
+        if self.routes.is_none() && !reloaded.settings.routes.serve.is_empty() {
+            return Err(Error::new("a node that started without `serve` cannot hold routes")
+                .fix("restart it"));
+        }
         self.read_host(&reloaded.settings.allow_from)?;
         let mut said = match reloaded.changed.join(", ") {
             keys if keys.is_empty() => "reloaded; the settings in force are as they were".into(),
@@ -132,6 +139,7 @@ impl Supervisor {
             said += "; anyone on the link may now deflect and grant";
         }
         (self.settings, self.reloads.needs_restart) = (reloaded.settings, reloaded.deferred);
+        self.routes.iter_mut().for_each(|routes| routes.start_afresh(&self.settings));
         Ok(said)
     }
 

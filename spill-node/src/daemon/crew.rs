@@ -5,7 +5,7 @@ use crate::capture::Tap;
 use crate::log::{self, Level};
 use crate::node::{Node, Peers, ReturnPath, Tuning};
 use crate::settings::Settings;
-use crate::worker::{Desk, Detail, Dispatch, Lane, Orders, Report, Worker};
+use crate::worker::{Desk, Detail, Dispatch, Lane, Orders, PrefixLoad, Progress, Report, Worker};
 use async_io::Timer;
 use crossbeam_queue::ArrayQueue;
 use reinjector::Link;
@@ -34,6 +34,7 @@ pub(super) struct Crew {
 struct Member {
     desk: Arc<Desk>,
     doorbell: Doorbell,
+    progress: Progress,
     /// How many sockets each of its lanes has.
     sockets: Vec<usize>,
     thread: JoinHandle<Worker>,
@@ -76,8 +77,9 @@ impl Crew {
                 Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
             let (doorbell, sockets) =
                 (worker.doorbell(), worker.lanes.iter().map(|it| it.ports.len()).collect());
+            let progress = worker.progress.clone();
             let thread = spawn(shard, settings.machine.core(shard), worker, Arc::clone(&desk))?;
-            Ok(Member { desk, doorbell, sockets, thread })
+            Ok(Member { desk, doorbell, progress, sockets, thread })
         };
         let members = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
         Ok(Self { pool: Arc::clone(pool), tuning, links, members, serial: 0 })
@@ -85,6 +87,10 @@ impl Crew {
 
     pub fn len(&self) -> usize {
         self.members.len()
+    }
+
+    pub fn progress(&self) -> Vec<Progress> {
+        self.members.iter().map(|member| member.progress.clone()).collect()
     }
 
     /// The workers take it on with their next orders.
@@ -101,9 +107,12 @@ impl Crew {
     pub async fn order(&mut self, orders: &Orders, taps: Vec<Tap>) -> Result<Vec<Report>> {
         self.serial += 1;
         let mut taps = taps.into_iter().chain(std::iter::repeat_with(Tap::default));
+        let prefixes = if let Detail::Loads(count) = orders.detail { count } else { 0 };
         for (worker, member) in self.members.iter().enumerate() {
-            let blank =
-                |(interface, sockets): (usize, &usize)| Report::blank(worker, interface, *sockets);
+            let blank = |(interface, sockets): (usize, &usize)| Report {
+                loads: vec![PrefixLoad::default(); prefixes],
+                ..Report::blank(worker, interface, *sockets)
+            };
             let reports = member.sockets.iter().enumerate().map(blank).collect();
             let taps = taps.by_ref().take(self.links.len()).collect();
             let dispatch = Dispatch { serial: self.serial, orders: orders.clone(), taps, reports };

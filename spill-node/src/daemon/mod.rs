@@ -6,6 +6,7 @@ mod banner;
 mod crew;
 mod digest;
 mod losses;
+mod routes;
 mod served;
 mod stopping;
 mod supervisor;
@@ -22,6 +23,7 @@ use crate::settings::{Recipe, Settings};
 use anycast::Anycast;
 use async_signal::{Signal, Signals};
 use crew::Crew;
+use routes::Routes;
 use spillway::host::{Interface, netlink};
 use spillway::port::{self, Mode, retry_while_busy};
 use spillway::units::ByteCount;
@@ -47,7 +49,9 @@ pub(crate) fn run(recipe: Recipe) -> ExitCode {
 
 fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
     settings.machine.try_cores()?;
-    // Both come first, so that nothing that happens during a long start-up is missed.
+    // This forks, so it comes while the process has little to copy.
+    let routes = Routes::new(&settings)?;
+    // Both come early, so that nothing that happens during a long start-up is missed.
     let signals =
         Signals::new([Signal::Term, Signal::Int, Signal::Hup]).context("cannot handle signals")?;
     let changes = netlink::watch().context("cannot watch the interfaces")?;
@@ -76,8 +80,10 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
     let address = metrics.as_ref().map(Endpoint::address).transpose()?;
     let banner = banner::describe(&settings, &served, &opened, workers, address);
     let crew = Crew::start(&settings, &served, &opened.pool, opened.ports, workers)?;
+    let lease = settings.routes.serve_timeout;
+    routes.iter().try_for_each(|it| it.renew_while_working(crew.progress(), lease))?;
     let supervisor =
-        Supervisor::new((recipe, settings), served, anycast, opened.mode, opened.attachment, crew)?;
+        Supervisor::new((recipe, settings), served, (anycast, routes), opened.mode, opened.attachment, crew)?;
 
     // The socket appears only now, so whoever finds it can send at once.
     let server = Server::bind(&control)?;

@@ -1,7 +1,7 @@
 //! Stopping in order: drain, detach, and settle the accounts.
 
 use super::supervisor::{State, Supervisor};
-use super::{anycast, systemd};
+use super::{anycast, routes, systemd};
 use crate::Status;
 use spillway::{Error, Result};
 use std::time::{Duration, Instant};
@@ -17,31 +17,30 @@ impl Supervisor {
             self.state = State::Stopped;
             return Ok(());
         }
-        systemd::stopping(self.settings.drain_timeout + Duration::from_secs(10));
+        let for_routing = if self.routes.is_some() { routes::GONE_WITHIN } else { Duration::ZERO };
+        let timeout = self.settings.drain_timeout + for_routing;
+        systemd::stopping(timeout + Duration::from_secs(10));
         // This lets every worker hand over what it has received before any stops taking it.
         let held: usize = self.dispatch().await?.iter().map(|report| report.held).sum();
-        log!(
-            "stopping: {held} packets held, and up to {:?} to reinject them",
-            self.settings.drain_timeout
-        );
+        log!("stopping: {held} packets held, and up to {timeout:?} to reinject them");
         self.state = State::Draining {
-            deadline: Instant::now() + self.settings.drain_timeout,
+            deadline: Instant::now() + timeout,
             last_busy: (Instant::now(), 0),
         };
         self.look().await.map(drop)
     }
 
-    pub(super) async fn check_drain(&mut self) -> Result<()> {
-        let (status, now) = (self.look().await?, Instant::now());
-        let State::Draining { deadline, last_busy } = &mut self.state else { return Ok(()) };
+    pub(super) fn check_drain(&mut self, status: &Status) {
+        let now = Instant::now();
+        let State::Draining { deadline, last_busy } = &mut self.state else { return };
         if status.held > 0 || status.frames["sending"] > 0 || status.reinjected != last_busy.1 {
             *last_busy = (now, status.reinjected);
         }
-        let linger = if self.anycast.is_some() { anycast::ROUTES_SETTLE } else { LINGER };
+        let is_announced = self.anycast.is_some() || self.routes.is_some();
+        let linger = if is_announced { anycast::ROUTES_SETTLE } else { LINGER };
         if now >= (*deadline).min(last_busy.0 + linger) {
             self.state = State::Stopped;
         }
-        Ok(())
     }
 
     /// Why a node that is not stopping yet should, for its service to start it again.
@@ -58,6 +57,7 @@ impl Supervisor {
     pub(super) async fn stop(&mut self) -> Result<Status> {
         self.state = State::Stopped;
         self.anycast.iter_mut().for_each(|it| it.follow(Err("stopped"), &mut self.throttle));
+        self.follow_with_routes(Err("stopped"));
         // The last status should have the interfaces' last counts, if they are still there.
         let _ = self.refresh_ports();
         self.attachment.detach();

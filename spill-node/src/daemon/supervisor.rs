@@ -5,6 +5,7 @@ use super::anycast::{self, Anycast};
 use super::crew::Crew;
 use super::digest::Digest;
 use super::losses::{Explained, Losses};
+use super::routes::{self, Routes};
 use super::served::{self, Served};
 use super::stopping::DRAIN_POLL;
 use super::systemd;
@@ -43,6 +44,7 @@ pub(super) struct Supervisor {
     pub settings: Settings,
     pub served: Vec<Served>,
     pub anycast: Option<Anycast>,
+    pub routes: Option<Routes>,
     mode: Mode,
     pub attachment: Attachment,
     host: Arc<Host>,
@@ -62,7 +64,8 @@ pub(super) enum State {
     Paused,
     /// Working as ever, but asking to be sent nothing, for maintenance.
     Withdrawn,
-    /// Reinjecting until `deadline`. It takes nothing new, unless routes to it must first go.
+    /// Reinjecting until `deadline`. It takes nothing new, unless it is steered or anycast, and so
+    /// is sent packets until the routes to it have gone.
     Draining {
         deadline: Instant,
         /// When it last had something to do, and how many it had reinjected then.
@@ -104,7 +107,7 @@ impl Supervisor {
     pub fn new(
         (recipe, settings): (Recipe, Settings),
         served: Vec<Served>,
-        anycast: Option<Anycast>,
+        (anycast, routes): (Option<Anycast>, Option<Routes>),
         mode: Mode,
         attachment: Attachment,
         crew: Crew,
@@ -115,6 +118,7 @@ impl Supervisor {
             settings,
             served,
             anycast,
+            routes,
             mode,
             attachment,
             crew,
@@ -166,6 +170,7 @@ impl Supervisor {
         let mut tick = Timer::after(period);
         self.look().await?;
         self.anycast.as_ref().and_then(|it| it.failure.clone()).map_or(Ok(()), Err)?;
+        self.routes.as_ref().and_then(|it| it.failure.clone()).map_or(Ok(()), Err)?;
         let mut outcome = Ok(());
         systemd::ready();
         while self.state != State::Stopped {
@@ -208,6 +213,7 @@ impl Supervisor {
         match self.state {
             State::Draining { .. } => Some(DRAIN_POLL),
             _ if self.anycast.is_some() => Some(anycast::CHECK_EVERY),
+            _ if self.routes.is_some() => Some(routes::SAMPLE_EVERY),
             _ => self.awaits_carrier().then_some(CARRIER_POLL),
         }
     }
@@ -220,12 +226,15 @@ impl Supervisor {
         if self.awaits_carrier() {
             self.refresh_ports()?;
         }
-        if matches!(self.state, State::Draining { .. }) {
-            return self.check_drain().await;
+        let detail = match &self.routes {
+            Some(routes) if routes.is_sample_due() => Detail::Loads(self.settings.routes.serve.len()),
+            _ => Detail::Nothing,
+        };
+        match self.look_with(detail).await {
+            status if matches!(self.state, State::Draining { .. }) => status.map(|it| self.check_drain(&it)),
+            // If a worker does not answer, that withdraws the node, and the tick logs it.
+            _ => Ok(()),
         }
-        // If a worker does not answer, that withdraws the anycast addresses, and the tick logs it.
-        let _ = self.look().await;
-        Ok(())
     }
 
     /// Feeds the watchdog if every worker answers, and logs what has gone wrong since the last time.
@@ -278,14 +287,34 @@ impl Supervisor {
         self.crew.order(&self.orders(), Vec::new()).await
     }
 
-    /// The same. Returns the node's status, once the anycast addresses have followed it.
+    /// The same. Returns the node's status, once the anycast addresses and the routes have followed it.
     pub async fn look(&mut self) -> Result<Status> {
-        let mut status = self.dispatch().await.map(|reports| self.status(&reports));
+        self.look_with(Detail::Nothing).await
+    }
+
+    async fn look_with(&mut self, detail: Detail) -> Result<Status> {
+        let mut status = self.inquire(detail).await.map(|reports| {
+            let status = self.status(&reports);
+            if let (Some(routes), Detail::Loads(_)) = (&mut self.routes, detail) {
+                routes.on_loads(&status, &reports, &self.settings);
+            }
+            status
+        });
+        self.follow_with_routes(status.as_ref().map_err(Error::cause));
+        self.routes.iter().zip(&mut status).for_each(|(routes, status)| routes.describe(status));
         if let Some(anycast) = &mut self.anycast {
             anycast.follow(status.as_ref().map_err(Error::cause), &mut self.throttle);
             status.iter_mut().for_each(|status| status.anycast = Some(anycast.status()));
         }
         status
+    }
+
+    /// `status` is the node's, or else why it has none.
+    pub fn follow_with_routes(&mut self, status: Result<&Status, &str>) {
+        if let Some(routes) = &mut self.routes {
+            let capacity = routes::capacity(&self.settings, &self.served, self.mode, self.crew.len());
+            routes.follow(status, capacity, &self.settings, &mut self.throttle);
+        }
     }
 
     pub fn orders(&self) -> Orders {
@@ -300,7 +329,7 @@ impl Supervisor {
             ports: self.served.iter().enumerate().map(port).collect(),
             takes_new: match self.state {
                 State::Running | State::Paused | State::Withdrawn => true,
-                State::Draining { .. } => self.anycast.is_some(),
+                State::Draining { .. } => self.anycast.is_some() || self.settings.feedback.is_steered(),
                 State::Stopped => false,
             },
             is_closed: self.state != State::Running,

@@ -69,8 +69,8 @@ impl Survey {
         let obstacles = [
             settings.machine.try_cores().err(),
             metrics.and_then(Result::err),
-            (!settings.anycast.is_empty() && !Path::new("/dev/net/tun").exists())
-                .then(|| Error::new("--anycast needs /dev/net/tun").fix("modprobe tun")),
+            ((!settings.anycast.is_empty() || !settings.routes.serve.is_empty()) && !Path::new("/dev/net/tun").exists())
+                .then(|| Error::new("--anycast and --serve need /dev/net/tun").fix("modprobe tun")),
             (options.check_rings(&interface).err())
                 .or_else(|| options.check_kernel_memory(&interface).err().filter(|_| has_room)),
         ];

@@ -62,6 +62,8 @@ pub(crate) struct Tuning {
     pub gateways: Vec<Option<Mac>>,
     pub allow_to: Option<PrefixMap<()>>,
     pub marker_sources: MarkerSources,
+    /// The place of each prefix under `--serve`.
+    pub served: PrefixMap<usize>,
 }
 
 /// Whether a node with this many of its pool's frames free should be sent no further flows. It

@@ -7,6 +7,7 @@ mod file;
 mod machine;
 mod parse;
 mod recipe;
+mod serve;
 mod steering;
 mod telemetry;
 #[cfg(test)]
@@ -25,6 +26,7 @@ use machine::MachineFlags;
 use parse::{parse_anycast, parse_gateway, parse_max_hold};
 use recipe::Values;
 use reinjector::{Config, Feedback};
+use serve::ServeFlags;
 use spillway::ecn::Thresholds;
 use spillway::host::{Host, Interface};
 use spillway::pool::Pool;
@@ -149,6 +151,8 @@ pub(crate) struct Settings {
     #[command(flatten)]
     pub echo: EchoFlags,
     #[command(flatten)]
+    pub routes: ServeFlags,
+    #[command(flatten)]
     pub machine: MachineFlags,
     #[command(flatten)]
     pub telemetry: TelemetryFlags,
@@ -187,6 +191,7 @@ impl Settings {
         self.port_options(&Interface::default()).check()?;
         self.steering.check()?;
         self.echo.check(&self.anycast)?;
+        self.routes.check(self.feedback, &self.steering.prefix_rate)?;
         self.machine.check(self.workers)
     }
 
@@ -248,6 +253,7 @@ impl Settings {
             allow_to: (!self.allow_to.is_empty())
                 .then(|| self.allow_to.iter().map(|it| (*it, ())).collect()),
             marker_sources: self.echo.sources(),
+            served: self.routes.serve.iter().zip(0..).map(|(it, place)| (it.0, place)).collect(),
         }
     }
 

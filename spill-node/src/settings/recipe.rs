@@ -27,8 +27,11 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "quiet",
     "rate",
     "remark",
+    "serve",
+    "serve_retry",
     "shared_by",
     "window",
+    "worker_rate",
 ];
 
 /// Settings as they were typed, by key.

@@ -42,6 +42,8 @@ pub struct Status {
     pub allow_from: Vec<String>,
     /// The `--anycast` addresses, if there are any.
     pub anycast: Option<AnycastStatus>,
+    /// The `--serve` prefixes, in their order.
+    pub serve: Vec<ServedPrefix>,
     /// How reading the config file again has gone.
     pub reloads: Reloads,
     /// Deflected packets taken in. A bounce counts each time; feedback does not count.
@@ -89,6 +91,25 @@ pub struct AnycastStatus {
     pub announced: bool,
     /// Why it does not.
     pub withdrawn_for: Option<String>,
+}
+
+/// A prefix that a node holds a route for while it can carry its traffic.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ServedPrefix {
+    /// The prefix.
+    pub prefix: String,
+    /// Its stated rate, in bits a second.
+    pub rate_bps: Option<u64>,
+    /// What came for it in the last 50 ms, in bits a second.
+    pub offered_bps: u64,
+    /// Whether the node holds its route now.
+    pub announced: bool,
+    /// Why it does not.
+    pub withdrawn_for: Option<String>,
+    /// If it has been given up, the seconds until it is tried again.
+    pub retry_in_s: Option<u64>,
 }
 
 /// Reloads since the start.

@@ -1,6 +1,6 @@
 //! The status as people read it.
 
-use super::{AnycastStatus, PortStatus, Status, WorkerStatus, meaning_of_loss};
+use super::{AnycastStatus, PortStatus, ServedPrefix, Status, WorkerStatus, meaning_of_loss};
 use spillway::units::Rate;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -64,8 +64,21 @@ impl fmt::Display for Status {
                 .iter()
                 .try_for_each(|address| writeln!(f, "  anycast     {address} is {state}"))?;
         }
+        self.serve.iter().try_for_each(|served| writeln!(f, "  serve       {served}"))?;
         self.losing.iter().try_for_each(|how| writeln!(f, "  NOT HEALTHY: {how}"))?;
         self.warnings.iter().try_for_each(|warning| writeln!(f, "  warning: {warning}"))
+    }
+}
+
+impl fmt::Display for ServedPrefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { prefix, withdrawn_for, retry_in_s, .. } = self;
+        let retry = retry_in_s.map(|it| format!(" for {it} s more")).unwrap_or_default();
+        // A warning has the fix.
+        match withdrawn_for.as_ref().and_then(|why| why.split(':').next()) {
+            Some(why) => write!(f, "{prefix} is withdrawn{retry}: {why}"),
+            None => write!(f, "{prefix} is held, and offered {:.1} Mbit/s", self.offered_bps as f64 / 1e6),
+        }
     }
 }
 

@@ -1,14 +1,17 @@
 //! A worker: the thread that drives one shard of each interface, on its share of the RX queues.
 
 mod lane;
+mod loads;
 mod orders;
 mod send_watch;
 
 pub(crate) use lane::Lane;
+pub(crate) use loads::PrefixLoad;
 pub(crate) use orders::{Desk, Detail, Dispatch, Orders, PortOrders, Report};
 
 use crate::node::Tuning;
 use crate::settings::Settings;
+use crossbeam_utils::CachePadded;
 use lane::Tools;
 use spillway::Result;
 use spillway::history::History;
@@ -16,6 +19,7 @@ use spillway::pool::Cache;
 use spillway::port::{Doorbell, MAX_BATCH, Waiter};
 use spillway::units::Time;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// Enough to empty the largest receive ring.
@@ -46,6 +50,26 @@ pub(crate) struct Moved {
     pub left: usize,
 }
 
+/// Lets another thread see whether a worker is making progress, without asking it.
+#[derive(Clone)]
+pub(crate) struct Progress {
+    steps: Arc<CachePadded<AtomicU64>>,
+    doorbell: Doorbell,
+}
+
+impl Progress {
+    /// How many steps the worker has taken. This wakes it, so that even an idle one takes another.
+    pub fn poll(&self) -> u64 {
+        let steps = self.steps.load(Relaxed);
+        self.doorbell.ring();
+        steps
+    }
+
+    fn on_step(&self) {
+        self.steps.store(self.steps.load(Relaxed) + 1, Relaxed);
+    }
+}
+
 pub(crate) struct Worker {
     shard: usize,
     /// By interface.
@@ -53,6 +77,7 @@ pub(crate) struct Worker {
     tools: Tools,
     waiter: Waiter,
     time: Timesheet,
+    pub progress: Progress,
     /// What the lanes have been tuned to.
     tuning: Arc<Tuning>,
     /// Of the number of packets held.
@@ -82,6 +107,7 @@ impl Worker {
                 max_hold: settings.max_hold,
             },
             time: Timesheet::default(),
+            progress: Progress { steps: Arc::default(), doorbell: doorbells[shard].clone() },
             tuning: Arc::clone(tuning),
             history: settings.history.then(History::default),
         })
@@ -113,6 +139,7 @@ impl Worker {
 
     /// Moves one batch through each lane.
     pub fn step(&mut self, now: Time) -> Moved {
+        self.progress.on_step();
         let mut total = Moved::default();
         for i in 0..self.lanes.len() {
             let moved = self.lanes[i].step(now, &mut self.tools);

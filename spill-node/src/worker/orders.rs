@@ -1,6 +1,6 @@
 //! What passes between the control thread and a worker.
 
-use super::{Lane, Timesheet, Worker};
+use super::{Lane, PrefixLoad, Timesheet, Worker};
 use crate::capture::Tap;
 use crate::node::{Counters, EchoReport, MarkerSources, Tuning};
 use crossbeam_queue::ArrayQueue;
@@ -38,13 +38,16 @@ pub(crate) struct PortOrders {
     pub refuge: Option<usize>,
 }
 
-/// What a report has besides the counters. Each takes the worker a moment, and an allocation.
+/// What a report has besides the counters. Each takes the worker a moment, and all but the loads an
+/// allocation.
 #[derive(Clone, Copy)]
 pub(crate) enum Detail {
     Nothing,
     History,
     Destinations,
     Episodes,
+    /// Those of this many prefixes.
+    Loads(usize),
 }
 
 /// Orders on their way to a worker, and its report on the way back. The control thread allocates
@@ -77,6 +80,7 @@ pub(crate) struct Report {
     pub destinations: Vec<QueueView>,
     pub episodes: Vec<Episode>,
     pub gaps: Gaps,
+    pub loads: Vec<PrefixLoad>,
 }
 
 impl Report {
@@ -95,7 +99,10 @@ impl Worker {
     /// Returns whether to keep running. What arrived before an order is handled under the old one.
     pub(super) fn follow_orders(&mut self, desk: &Desk, now: &mut Time) -> bool {
         while let Some(mut dispatch) = desk.to_worker.pop() {
-            self.catch_up();
+            // Loads are asked for most urgently when the worker cannot catch up.
+            if !matches!(dispatch.orders.detail, Detail::Loads(_)) {
+                self.catch_up();
+            }
             *now = self.time.book(true);
             let Dispatch { orders, taps, reports, .. } = &mut *dispatch;
             for ((lane, port), tap) in self.lanes.iter_mut().zip(&orders.ports).zip(taps) {
@@ -155,6 +162,10 @@ impl Worker {
             report.frames_in_mail = node.peers.frames_in_mail();
             match detail {
                 Detail::Nothing | Detail::History => {}
+                Detail::Loads(_) => {
+                    let queues = node.reinjector.take_loads(now);
+                    PrefixLoad::add_up(queues, &self.tuning.served, &mut report.loads)
+                }
                 Detail::Destinations => report.destinations = node.reinjector.busiest(now, BUSIEST),
                 Detail::Episodes => {
                     report.gaps = node.reinjector.episodes(now, &mut report.episodes)

@@ -1,0 +1,228 @@
+//! Holding a route for each prefix under `--serve`, only while the node can carry its traffic.
+//!
+//! A routing daemon announces the routes. What has none goes direct, as if there were no node.
+
+mod policy;
+mod sample;
+#[cfg(test)]
+mod tests;
+
+use super::{Served, spawn_vital};
+use crate::log::{Level, Throttle};
+use crate::settings::Settings;
+use crate::worker::{Progress, Report};
+use crate::{ServedPrefix, Status};
+use foldhash::HashSet;
+use policy::{Entry, HoldDown, Limits, Policy};
+use sample::Sampler;
+use spillway::host::LeasedRoutes;
+use spillway::port::Mode;
+use spillway::units::Rate;
+use spillway::wire::Prefix;
+use spillway::{Error, Result};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// How often the loads are sampled.
+pub(super) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
+/// How much longer than `--drain-timeout` a stopping node passes on what still comes.
+pub(super) const GONE_WITHIN: Duration = Duration::from_secs(10);
+/// How long the routes stay away after a first hang.
+const AFTER_HANG: Duration = Duration::from_secs(2);
+/// A packet that has waited for this long is part of a backlog, and not just passing.
+const BACKLOG: Duration = Duration::from_millis(1);
+/// How many times the workers are looked at in each lease.
+const LOOKS_PER_LEASE: u32 = 8;
+/// The packets a second that a worker is taken to carry: with zero-copy, and when the kernel copies.
+const WORKER_PACKETS: (u64, u64) = (4_000_000, 500_000);
+/// The Ethernet, IPv4, UDP and RoCE headers, and the ICRC.
+const HEADERS: usize = 58;
+
+pub(super) struct Routes {
+    kernel: Arc<LeasedRoutes>,
+    /// Those that the kernel has.
+    held: HashSet<Prefix>,
+    policy: Policy,
+    sampler: Sampler,
+    /// That of any packet, in the last sample.
+    longest_wait: Duration,
+    after_hang: HoldDown,
+    /// Since when the node has been asked to take itself out of use.
+    leaving_since: Option<Instant>,
+    /// Why it serves nothing, if that is so.
+    ailment: Option<String>,
+    /// Why a route could not be held, if one could not.
+    pub failure: Option<Error>,
+}
+
+impl Routes {
+    /// Nothing is held yet. Call this before there is a pool.
+    pub fn new(settings: &Settings) -> Result<Option<Self>> {
+        let flags = &settings.routes;
+        let with = |kernel| Self {
+            kernel: Arc::new(kernel),
+            held: HashSet::default(),
+            policy: Policy::new(&flags.serve),
+            sampler: Sampler::new(Instant::now()),
+            longest_wait: Duration::ZERO,
+            after_hang: HoldDown::default(),
+            leaving_since: None,
+            ailment: None,
+            failure: None,
+        };
+        let open = || LeasedRoutes::new(flags.serve_table, flags.serve_timeout).map(with);
+        (!flags.serve.is_empty()).then(open).transpose()
+    }
+
+    /// Starts a thread that renews the lease whenever every worker has made progress. The control
+    /// thread does not, since a slow driver can keep it waiting while the packets flow well.
+    pub fn renew_while_working(&self, workers: Vec<Progress>, lease: Duration) -> Result<()> {
+        let (kernel, mut renewed_at) = (Arc::downgrade(&self.kernel), vec![0; workers.len()]);
+        let renew = move || {
+            while kernel.strong_count() > 0 {
+                let steps = Vec::from_iter(workers.iter().map(Progress::poll));
+                if steps.iter().zip(&renewed_at).all(|(now, before)| now > before) {
+                    kernel.upgrade().inspect(|kernel| kernel.renew());
+                    renewed_at = steps;
+                }
+                std::thread::sleep(lease / LOOKS_PER_LEASE);
+            }
+        };
+        spawn_vital("lease".into(), renew).map(drop)
+    }
+
+    /// Takes on the settings' prefixes, and ends every hold-down: an operator has seen to the cause.
+    pub fn start_afresh(&mut self, settings: &Settings) {
+        (self.policy, self.after_hang) = (Policy::new(&settings.routes.serve), HoldDown::default());
+    }
+
+    pub fn is_sample_due(&self) -> bool {
+        self.sampler.taken_at.elapsed() >= SAMPLE_EVERY
+    }
+
+    /// `reports` have the loads.
+    pub fn on_loads(&mut self, status: &Status, reports: &[Report], settings: &Settings) {
+        let now = Instant::now();
+        let sample = self.sampler.take(now, status, reports);
+        self.longest_wait = sample.loads.iter().map(|it| it.longest_wait).max().unwrap_or_default();
+        if self.ailment.is_none() {
+            let limits = Limits { max_hold: settings.max_hold, retry: settings.routes.serve_retry };
+            self.policy.on_sample(now, &sample, &limits);
+        }
+    }
+
+    /// Brings the routes into line with the node's `status`, or else with why it has none.
+    pub fn follow(
+        &mut self,
+        status: Result<&Status, &str>,
+        capacity: Rate,
+        settings: &Settings,
+        log: &mut Throttle,
+    ) {
+        let now = Instant::now();
+        self.failure = self.heed_lapse(now, log).err();
+        self.policy.admit(now, capacity);
+        let inability = status.map_or_else(Some, Status::inability);
+        self.ailment = (self.failure.as_ref().map(Error::cause))
+            .or(inability)
+            .or(self.after_hang.left(now).map(|_| "it has hung"))
+            .map(String::from);
+        if status.is_ok_and(|it| self.should_empty_first(now, it, settings)) {
+            return;
+        }
+        let served = self.policy.entries.iter().filter(|it| self.why_not(it).is_none());
+        let wanted = HashSet::from_iter(served.map(|entry| entry.prefix));
+        self.withdraw_all_but(&wanted, log);
+        self.add(&wanted, log);
+    }
+
+    fn heed_lapse(&mut self, now: Instant, log: &mut Throttle) -> Result<()> {
+        if self.kernel.have_lapsed()? {
+            self.after_hang.begin(now, AFTER_HANG);
+            let why = "a worker or the whole process hung for longer than --serve-timeout";
+            log.write(Level::Warning, format!("{why}, so every route was withdrawn"));
+        }
+        Ok(())
+    }
+
+    /// Packets that go direct overtake the backlog, so a node that has time sends that first.
+    fn should_empty_first(&mut self, now: Instant, status: &Status, settings: &Settings) -> bool {
+        let is_leaving = matches!(&*status.state, "withdrawn" | "draining");
+        self.leaving_since = is_leaving.then(|| self.leaving_since.unwrap_or(now));
+        self.leaving_since.is_some_and(|since| now - since < settings.drain_timeout / 2)
+            && self.longest_wait > BACKLOG
+            && status.ports.iter().any(|port| port.carrier)
+    }
+
+    fn withdraw_all_but(&mut self, wanted: &HashSet<Prefix>, log: &mut Throttle) {
+        let gone = Vec::from_iter(self.held.extract_if(|prefix| !wanted.contains(prefix)));
+        gone.iter().for_each(|prefix| self.kernel.remove(*prefix));
+        if !gone.is_empty() {
+            let why = self.ailment.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            log.write(Level::Warning, format!("withdrew {}{why}", list(&gone)));
+        }
+    }
+
+    fn add(&mut self, wanted: &HashSet<Prefix>, log: &mut Throttle) {
+        let mut added = Vec::from_iter(wanted.difference(&self.held).copied());
+        let mut keep_failure = |error| self.failure = Some(error);
+        added.retain(|prefix| self.kernel.add(*prefix).map_err(&mut keep_failure).is_ok());
+        if !added.is_empty() {
+            log.write(Level::Info, format!("serving {}", list(&added)));
+        }
+        self.held.extend(added);
+    }
+
+    fn why_not(&self, entry: &Entry) -> Option<String> {
+        self.ailment.clone().or_else(|| entry.reason().map(|it| it.to_string()))
+    }
+
+    /// Adds the prefixes to `status`, with a warning for those that the node could not carry.
+    pub fn describe(&self, status: &mut Status) {
+        let now = Instant::now();
+        let describe = |entry: &Entry| {
+            let announced = self.held.contains(&entry.prefix);
+            let failure = || self.failure.as_ref().map(|it| it.cause().into());
+            ServedPrefix {
+                prefix: entry.prefix.to_string(),
+                rate_bps: entry.rate.map(Rate::bps),
+                offered_bps: entry.offered as u64,
+                announced,
+                withdrawn_for: self.why_not(entry).or_else(failure).filter(|_| !announced),
+                retry_in_s: entry.hold_down.left(now).map(|left| left.as_secs() + 1),
+            }
+        };
+        status.serve = self.policy.entries.iter().map(describe).collect();
+        let mut unserved = BTreeMap::<_, Vec<_>>::new();
+        for (entry, reason) in self.policy.entries.iter().filter_map(|it| Some((it, it.reason()?))) {
+            unserved.entry(reason.to_string()).or_default().push(entry.prefix);
+        }
+        let warn = |(why, prefixes): (_, Vec<_>)| format!("traffic to {} goes direct, because {why}", list(&prefixes));
+        status.warnings.extend(unserved.into_iter().map(warn));
+        status.warnings.extend(self.failure.as_ref().map(ToString::to_string));
+    }
+}
+
+/// What the live ports and the workers carry, whichever is less.
+pub(super) fn capacity(settings: &Settings, ports: &[Served], mode: Mode, workers: usize) -> Rate {
+    let live = ports.iter().filter(|port| port.now.has_carrier);
+    let links = live.map(|port| port.rate(settings).bps()).sum();
+    let mtu = ports.iter().map(|port| port.now.mtu).min().unwrap_or_default();
+    let payload = [4096, 2048, 1024, 512].into_iter().find(|it| it + HEADERS <= mtu).unwrap_or(256);
+    let packets = if mode == Mode::XdpZeroCopy { WORKER_PACKETS.0 } else { WORKER_PACKETS.1 };
+    let assumed = packets * 8 * (payload + HEADERS) as u64;
+    let each = settings.routes.worker_rate.map_or(assumed, Rate::bps);
+    Rate::from_bps(each.saturating_mul(workers as u64).min(links))
+}
+
+/// The first few, for a line of the log.
+fn list(prefixes: &[Prefix]) -> String {
+    const NAMED: usize = 4;
+    let mut names = Vec::from_iter(prefixes.iter().map(Prefix::to_string));
+    names.sort();
+    match names.len().saturating_sub(NAMED) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names[..NAMED].join(", ")),
+    }
+}

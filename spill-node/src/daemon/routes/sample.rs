@@ -1,0 +1,92 @@
+//! What the node has been offered, and has lost, in one period.
+
+use crate::Status;
+use crate::node::is_nearly_full;
+use crate::worker::{PrefixLoad, Report};
+use std::time::Instant;
+
+/// The drops that come of one destination's backlog, or of the packet itself. They say nothing of
+/// what the node can carry.
+const NOT_OF_CAPACITY: [&str; 9] = [
+    "expired",
+    "over_share",
+    "pool_full",
+    "superseded",
+    "truncated",
+    "malformed",
+    "fragmented",
+    "not_roce",
+    "not_ect",
+];
+
+#[derive(Default)]
+pub(super) struct Sample {
+    pub seconds: f64,
+    /// By prefix.
+    pub loads: Vec<PrefixLoad>,
+    /// What came for the busiest port, as a share of that port's rate.
+    pub port_use: f64,
+    pub packets: Packets,
+    pub is_pool_nearly_full: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Packets {
+    /// Those that reached a worker.
+    pub received: u64,
+    /// Those that did not, as when a receive ring was full.
+    pub missed: u64,
+    /// Those that did, and that the node could not or would not send.
+    pub refused: u64,
+}
+
+/// Turns the node's running totals into samples.
+pub(super) struct Sampler {
+    pub taken_at: Instant,
+    totals: Packets,
+}
+
+impl Sampler {
+    pub fn new(now: Instant) -> Self {
+        Self { taken_at: now, totals: Packets::default() }
+    }
+
+    pub fn take(&mut self, now: Instant, status: &Status, reports: &[Report]) -> Sample {
+        let seconds = (now - std::mem::replace(&mut self.taken_at, now)).as_secs_f64();
+        let mut loads = vec![PrefixLoad::default(); reports[0].loads.len()];
+        let mut by_port = vec![0; status.ports.len()];
+        for report in reports {
+            loads.iter_mut().zip(&report.loads).for_each(|(sum, load)| sum.add(load));
+            by_port[report.interface] += report.loads.iter().map(|it| it.offered).sum::<u64>();
+        }
+        let uses = by_port.iter().zip(&status.ports);
+        let uses = uses.map(|(bytes, port)| 8.0 * *bytes as f64 / seconds / port.rate_bps as f64);
+        let earlier = std::mem::replace(&mut self.totals, Packets::of(status));
+        Sample {
+            seconds,
+            loads,
+            port_use: uses.fold(0.0, f64::max),
+            packets: self.totals.since(earlier),
+            is_pool_nearly_full: is_nearly_full(status.frames["free"], status.pool.frames),
+        }
+    }
+}
+
+impl Packets {
+    fn of(status: &Status) -> Self {
+        let refused = status.dropped.iter().filter(|(name, _)| !NOT_OF_CAPACITY.contains(&&***name));
+        Self {
+            received: status.received,
+            missed: status.lost_on_arrival(),
+            refused: refused.map(|(_, count)| count).sum(),
+        }
+    }
+
+    fn since(self, earlier: Self) -> Self {
+        Self {
+            received: self.received.saturating_sub(earlier.received),
+            missed: self.missed.saturating_sub(earlier.missed),
+            refused: self.refused.saturating_sub(earlier.refused),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+use super::SAMPLE_EVERY;
+use super::policy::{Limits, Policy, Reason};
+use super::sample::{Packets, Sample};
+use crate::worker::PrefixLoad;
+use spillway::units::Rate;
+use std::time::{Duration, Instant};
+
+const GBIT: f64 = 1e9;
+const CAPACITY: Rate = Rate::from_mbps(100_000);
+const RETRY: Duration = Duration::from_secs(300);
+const LIMITS: Limits = Limits { max_hold: Duration::from_secs(1), retry: RETRY };
+
+/// A node with a port of 100 Gbit/s, which serves one host for each stated rate, in Gbit/s.
+struct Rig {
+    policy: Policy,
+    now: Instant,
+}
+
+impl Rig {
+    fn new(rates: &[Option<u64>]) -> Self {
+        let prefix = |host| format!("198.18.2.{host}/32").parse().unwrap();
+        let stated = rates.iter().map(|rate| rate.map(|it| Rate::from_mbps(1000 * it)));
+        let prefixes = Vec::from_iter((1..).map(prefix).zip(stated));
+        let mut rig = Self { policy: Policy::new(&prefixes), now: Instant::now() };
+        rig.wait(Duration::ZERO);
+        rig
+    }
+
+    fn wait(&mut self, time: Duration) {
+        self.now += time;
+        self.policy.admit(self.now, CAPACITY);
+    }
+
+    /// Takes `count` samples in which each prefix is offered this many Gbit/s.
+    fn offer(&mut self, count: usize, gbits: &[f64], mut change: impl FnMut(&mut Sample)) {
+        let seconds = SAMPLE_EVERY.as_secs_f64();
+        let load = |gbits: &f64| PrefixLoad {
+            offered: (gbits * GBIT * seconds / 8.0) as u64,
+            queues: (*gbits > 0.0).into(),
+            ..PrefixLoad::default()
+        };
+        for _ in 0..count {
+            let mut sample = Sample {
+                seconds,
+                loads: gbits.iter().map(load).collect(),
+                port_use: gbits.iter().sum::<f64>() * GBIT / CAPACITY.bps() as f64,
+                packets: Packets { received: 10_000, ..Packets::default() },
+                is_pool_nearly_full: false,
+            };
+            change(&mut sample);
+            self.policy.on_sample(self.now, &sample, &LIMITS);
+            self.wait(SAMPLE_EVERY);
+        }
+    }
+
+    fn reasons(&self) -> Vec<Option<Reason>> {
+        self.policy.entries.iter().map(|entry| entry.reason()).collect()
+    }
+
+    fn served(&self) -> usize {
+        self.reasons().iter().filter(|reason| reason.is_none()).count()
+    }
+}
+
+#[test]
+fn stated_rates_are_fitted_in_order_and_follow_the_capacity() {
+    let mut rig = Rig::new(&[Some(60), Some(40), None, Some(30)]);
+    assert_eq!(rig.reasons(), [None, Some(Reason::NoRoom(Rate::from_mbps(30_000))), None, None]);
+    rig.policy.admit(rig.now, Rate::from_mbps(200_000));
+    assert_eq!(rig.served(), 4);
+}
+
+#[test]
+fn a_burst_or_a_stall_gives_nothing_up() {
+    let mut rig = Rig::new(&[None; 2]);
+    for _ in 0..10 {
+        rig.offer(2, &[100.0; 2], |it| it.packets.missed = 5000);
+        rig.offer(1, &[45.0; 2], |_| {});
+    }
+    assert_eq!(rig.served(), 2);
+}
+
+#[test]
+fn twice_the_ports_rate_gives_up_the_last_busy_prefixes_once_however_slow_routing_is() {
+    let mut rig = Rig::new(&[None; 5]);
+    rig.offer(30, &[35.0, 35.0, 65.0, 65.0, 0.0], |_| {});
+    let gone = Some(Reason::Overload);
+    assert_eq!(rig.reasons(), [None, None, gone, gone, None]);
+}
+
+#[test]
+fn a_full_link_hides_the_demand_so_the_node_keeps_half() {
+    let mut rig = Rig::new(&[None; 8]);
+    rig.offer(3, &[12.2; 8], |_| {});
+    assert_eq!(rig.served(), 4);
+}
+
+#[test]
+fn workers_that_miss_half_keep_what_they_can_carry_and_a_node_that_can_send_nothing_keeps_none() {
+    let mut rig = Rig::new(&[None; 8]);
+    rig.offer(3, &[2.0; 8], |it| it.packets.missed = it.packets.received);
+    assert_eq!(rig.reasons()[2..4], [None, Some(Reason::Loss)]);
+    rig.offer(3, &[0.0; 8], |it| it.packets.refused = it.packets.received);
+    assert_eq!(rig.served(), 0);
+}
+
+#[test]
+fn a_prefix_stays_away_twice_as_long_each_time_until_it_has_been_carried_for_long() {
+    let mut rig = Rig::new(&[None]);
+    for (calm, away) in [(0, 1), (0, 2), (1, 4), (16, 1)] {
+        rig.wait(calm * RETRY);
+        rig.offer(3, &[200.0], |_| {});
+        rig.wait(away * RETRY - 2 * SAMPLE_EVERY);
+        assert_eq!(rig.served(), 0);
+        rig.wait(SAMPLE_EVERY);
+        assert_eq!(rig.served(), 1);
+    }
+}
+
+#[test]
+fn a_prefix_with_a_fault_of_its_own_goes_alone() {
+    const SLOW: Rate = Rate::from_mbps(39_000);
+    type Fault = fn(&mut Sample, u64);
+    let faults: [(Fault, Reason); 5] = [
+        (|it, _| it.loads[0].silent_queues = 1, Reason::Silent),
+        (|it, _| it.loads[0].window_rate = Some(SLOW), Reason::SmallWindow(SLOW)),
+        (|it, step| it.loads[0].held_by_window = step, Reason::BacklogForWindow),
+        (|it, _| it.loads[0].longest_wait = Duration::from_millis(750), Reason::LongWait),
+        (|it, _| (it.loads[0].held, it.is_pool_nearly_full) = (1, true), Reason::PoolFull),
+    ];
+    for (fault, reason) in faults {
+        let (mut rig, mut steps) = (Rig::new(&[Some(40); 2]), 1..);
+        rig.offer(9, &[10.0; 2], |it| fault(it, steps.next().unwrap()));
+        assert_eq!(rig.reasons(), [Some(reason), None]);
+    }
+}
+
+#[test]
+fn holding_a_backlog_and_catching_up_are_no_faults() {
+    let (mut rig, mut backlog) = (Rig::new(&[Some(40)]), 1 << 30);
+    rig.offer(12, &[40.0], |it| {
+        (it.loads[0].held, it.loads[0].longest_wait) = (backlog, Duration::from_millis(600));
+    });
+    rig.offer(12, &[40.0], |it| {
+        backlog /= 2;
+        (it.loads[0].held_by_window, it.loads[0].window_rate) = (backlog, Some(CAPACITY));
+    });
+    assert_eq!(rig.served(), 1);
+}

@@ -1,0 +1,63 @@
+//! What each prefix under `--serve` has been offered, and how its queues cope.
+
+use reinjector::{Point, QueueLoad};
+use spillway::units::Rate;
+use spillway::wire::PrefixMap;
+use std::time::Duration;
+
+/// The sum of a prefix's active queues, which are those that hold packets or have been offered any.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct PrefixLoad {
+    /// The frame bytes that have come since the last sample.
+    pub offered: u64,
+    /// The bytes that wait, and the part of them that only the window holds back.
+    pub held: u64,
+    pub held_by_window: u64,
+    pub longest_wait: Duration,
+    pub queues: u32,
+    pub silent_queues: u32,
+    /// The most that a window allows any one of its hosts.
+    pub window_rate: Option<Rate>,
+}
+
+impl PrefixLoad {
+    /// Adds each of `queues` to the load of its prefix, whose place in `loads` is in `served`.
+    pub fn add_up(
+        queues: impl Iterator<Item = QueueLoad>,
+        served: &PrefixMap<usize>,
+        loads: &mut [Self],
+    ) {
+        for queue in queues {
+            let found = match queue.point {
+                Point::Host(address, _) => served.find(address),
+                Point::Network(network, _) => served.find(network.address),
+                _ => None,
+            };
+            if let Some(load) = found.and_then(|(_, place)| loads.get_mut(*place)) {
+                load.add(&Self::of(&queue));
+            }
+        }
+    }
+
+    fn of(queue: &QueueLoad) -> Self {
+        Self {
+            offered: queue.offered,
+            held: queue.bytes,
+            held_by_window: if queue.is_window_limited { queue.bytes } else { 0 },
+            longest_wait: queue.waited,
+            queues: 1,
+            silent_queues: queue.is_silent.into(),
+            window_rate: queue.window_rate,
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.offered += other.offered;
+        self.held += other.held;
+        self.held_by_window += other.held_by_window;
+        self.longest_wait = self.longest_wait.max(other.longest_wait);
+        self.queues += other.queues;
+        self.silent_queues += other.silent_queues;
+        self.window_rate = self.window_rate.max(other.window_rate);
+    }
+}

@@ -1,0 +1,97 @@
+//! A second process that takes a network device down when this one stops renewing a lease on it.
+//!
+//! The kernel has no route that lapses within a second, and a process that is stopped, swapped out
+//! or dumping core can remove none. So the timer runs in a process of its own.
+
+use super::interface_request;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags};
+use rustix::process::{Pid, WaitOptions, setsid, waitpid};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+/// A lease is waited out in this many parts. A pause of the whole machine then uses up only one.
+const PARTS: u32 = 5;
+
+/// The parent's side. Each byte that it sends renews the lease, and each that it gets is a lapse.
+pub(crate) struct DeviceLease {
+    socket: UnixStream,
+    child: Pid,
+}
+
+impl DeviceLease {
+    /// The lease starts with its first renewal. The child has a copy of this process's memory and
+    /// descriptors, so call this before there is a pool or a port.
+    pub fn new(device: &str, length: Duration) -> io::Result<Self> {
+        let (socket, far_end) = UnixStream::pair()?;
+        let part = Timespec::try_from(length / PARTS).map_err(io::Error::other)?;
+        let no_flags = interface_request(device);
+        // SAFETY: the child makes nothing but system calls, so it needs no lock that another thread
+        // may have held, and it ends without running any destructor.
+        unsafe {
+            match libc::fork() {
+                -1 => Err(io::Error::last_os_error()),
+                0 => {
+                    drop(socket);
+                    ignore_signals();
+                    supervise(&far_end, &part, &no_flags);
+                    libc::_exit(0)
+                }
+                child => Ok(Self { socket, child: Pid::from_raw_unchecked(child) }),
+            }
+        }
+    }
+
+    pub fn renew(&self) {
+        // If the child has ended, `has_lapsed` says so.
+        let _ = net::send(&self.socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    }
+
+    /// Whether the device has been taken down since the last call. It fails if the child has ended.
+    pub fn has_lapsed(&self) -> io::Result<bool> {
+        match net::recv(&self.socket, &mut [0; 64], RecvFlags::DONTWAIT) {
+            Ok((0, _)) => Err(io::ErrorKind::BrokenPipe.into()),
+            Ok(_) => Ok(true),
+            Err(Errno::AGAIN) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Drop for DeviceLease {
+    fn drop(&mut self) {
+        // Both fail only if the child has gone already.
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
+        let _ = waitpid(Some(self.child), WaitOptions::empty());
+    }
+}
+
+/// Signals for the parent's service or terminal reach the child too, which must outlast them.
+fn ignore_signals() {
+    let _ = setsid();
+    let mut all = std::mem::MaybeUninit::uninit();
+    // SAFETY: the first call fills in the set that the second reads.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::sigprocmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+/// The child's whole life. It ends when the parent does.
+fn supervise(socket: &UnixStream, part: &Timespec, no_flags: &libc::ifreq) {
+    let take_down = || {
+        // SAFETY: this call, which any socket takes, reads an `ifreq` and follows no pointer in it.
+        unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, no_flags) };
+    };
+    let has_news = |_| poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(part)) != Ok(0);
+    while rustix::io::read(socket, &mut [0; 256]).is_ok_and(|len| len > 0) {
+        if !(0..PARTS).any(has_news) {
+            take_down();
+            let _ = net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        }
+    }
+    take_down();
+}
