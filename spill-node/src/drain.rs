@@ -28,11 +28,10 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
     let (start, before) = (Instant::now(), node.ask(Command::Drain)?);
     let (mut status, mut last_arrival) = (before.clone(), start);
     let outcome = loop {
-        let is_empty = status.held == 0 && status.frames["sending"] == 0;
         if status.state != "withdrawn" {
             break Err(Error::new(format!("the node is {} now", status.state))
                 .fix("see who else is using it"));
-        } else if is_empty && last_arrival.elapsed() >= flags.settle {
+        } else if status.is_empty() && last_arrival.elapsed() >= flags.settle {
             let losses = since(&status.losses(), &before.losses());
             break match losses.values().sum::<u64>() {
                 0 => Ok(()),
@@ -47,7 +46,7 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
         }
         std::thread::sleep(POLL);
         let earlier = std::mem::replace(&mut status, node.ask(Command::Status)?);
-        if arrivals(&status) != arrivals(&earlier) {
+        if status.arrivals() != earlier.arrivals() {
             last_arrival = Instant::now();
         }
     };
@@ -64,17 +63,13 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
     outcome
 }
 
-/// The new packets that have come, whether or not a worker has got them.
-fn arrivals(status: &Status) -> u64 {
-    status.received - status.bounced + status.lost_on_arrival()
-}
-
 fn explain(status: &Status, still_receives: bool) -> Error {
     match (still_receives, status.anycast.is_some() || !status.serve.is_empty()) {
         (true, true) => Error::new("packets still come").fix("see whether the routing daemon has withdrawn the route"),
         (true, false) => Error::new("packets still come").fix(
             "point the switch elsewhere. Only --serve, --anycast, and switches with credit and another node, follow a drain",
         ),
+        (false, _) if status.held == 0 => Error::new("the kernel has not sent its last packets").fix("see whether the NIC is paused or stalled"),
         (false, _) => Error::new("it is not empty").fix("`spill-node top` says what holds its packets back"),
     }
 }

@@ -37,6 +37,6 @@ pub use shard::Shard;
 #[doc(hidden)]
 pub use simulated::Simulated;
 pub use status::{
-    AnycastStatus, Destination, EchoStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus, ServedPrefix,
-    Reloads, Status, WorkerStatus,
+    AnycastStatus, Destination, EchoStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus,
+    Reloads, ServedPrefix, Status, WorkerStatus,
 };

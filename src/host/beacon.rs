@@ -54,7 +54,8 @@ impl Beacon {
             true => (AddressFamily::Inet, 32),
             false => (AddressFamily::Inet6, 128),
         };
-        (message.header.index, message.header.flags) = (self.device.index, AddressHeaderFlags::Nodad);
+        (message.header.index, message.header.flags) =
+            (self.device.index, AddressHeaderFlags::Nodad);
         message.attributes.push(AddressAttribute::Local(address.ip()));
         message
     }

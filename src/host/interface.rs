@@ -1,5 +1,6 @@
 //! The facts about one network interface.
 
+use super::drops::{InterfaceDrops, Reading};
 use super::{netlink, stacking};
 use crate::sys::{Ethtool, ethtool};
 use crate::units::Rate;
@@ -49,10 +50,8 @@ pub struct Interface {
     pub rx_dropped: u64,
     /// The frames that the NIC or the kernel has dropped on the way out.
     pub tx_dropped: u64,
-    /// The frames that have arrived damaged, or too long for the NIC.
-    pub rx_errors: u64,
-    /// The frames that the NIC has failed to send.
-    pub tx_errors: u64,
+    is_layer: bool,
+    drops: Reading,
 }
 
 impl Interface {
@@ -93,10 +92,14 @@ impl Interface {
             index: link.header.index,
             is_up: link.header.flags.contains(LinkFlags::Up),
             has_carrier: link.header.flags.contains(LinkFlags::LowerUp),
+            lower_devices: (stacking::lower_devices(link, all).into_iter())
+                .filter_map(|lower| names(lower).next().map(String::from))
+                .collect(),
+            is_layer: stacking::is_layer(link),
+            drops: Reading::of(link, all),
             ..Self::default()
         };
         link.attributes.iter().for_each(|attribute| this.note(attribute));
-        this.note_lower_devices(link, all);
         let addresses = netlink::addresses().context("cannot list the host's addresses")?;
         let own = addresses.iter().filter(|own| own.interface == this.index);
         this.addresses = own.map(|own| own.address).collect();
@@ -123,11 +126,6 @@ impl Interface {
                 self.rx_dropped = stats.rx_dropped + stats.rx_missed_errors;
                 self.tx_dropped = stats.tx_dropped;
                 self.rx_packets = stats.rx_packets;
-                // Not every driver adds these kinds to its total.
-                let kinds = stats.rx_length_errors + stats.rx_crc_errors + stats.rx_frame_errors;
-                self.rx_errors =
-                    stats.rx_errors.max(kinds).max(stats.rx_over_errors).max(stats.rx_fifo_errors);
-                self.tx_errors = stats.tx_errors;
             }
             LinkAttribute::Xdp(details) => {
                 self.xdp_program = details.iter().find_map(|detail| match detail {
@@ -139,27 +137,14 @@ impl Interface {
         }
     }
 
-    /// A bond counts its members' losses as its own, but a VLAN device not those of its parent.
-    /// Neither counts what the queueing discipline of a device below it drops.
-    fn note_lower_devices(&mut self, link: &LinkMessage, all: &[LinkMessage]) {
-        for lower in stacking::lower_devices(link, all) {
-            self.lower_devices.extend(names(lower).next().map(String::from));
-        }
-        if let Some(link) = stacking::parent(link, all) {
-            let mut parent = Self::default();
-            link.attributes.iter().for_each(|attribute| parent.note(attribute));
-            self.rx_errors += parent.rx_errors;
-            self.tx_errors += parent.tx_errors;
-            self.rx_dropped += stacking::missed(link);
-        }
-        if self.is_stacked() {
-            self.tx_dropped += netlink::queueing_drops(&stacking::all_below(link, all));
-        }
+    /// What it, and any devices below it, have lost since it was as in `earlier`.
+    pub fn drops_since(&self, earlier: &Self) -> InterfaceDrops {
+        self.drops.since(&earlier.drops)
     }
 
     /// Whether it is a layer on top of other devices, as a bond, a bridge or a VLAN device is.
     pub fn is_stacked(&self) -> bool {
-        !self.lower_devices.is_empty()
+        self.is_layer || !self.lower_devices.is_empty()
     }
 
     fn ask(&self, command: Ethtool) -> std::io::Result<[u32; 15]> {

@@ -26,11 +26,12 @@ pub(super) struct OwnAddress {
 /// Asks the kernel to make, change or delete something.
 pub fn change(request: Request) -> io::Result<()> {
     // In a request to delete, these bits mean something else.
-    let making = if matches!(request, Request::DelLink(_) | Request::DelAddress(_) | Request::DelRoute(_)) {
-        0
-    } else {
-        NLM_F_CREATE | NLM_F_EXCL
-    };
+    let making =
+        if matches!(request, Request::DelLink(_) | Request::DelAddress(_) | Request::DelRoute(_)) {
+            0
+        } else {
+            NLM_F_CREATE | NLM_F_EXCL
+        };
     call(request, NLM_F_ACK | making).map(drop)
 }
 
@@ -83,8 +84,8 @@ pub(super) fn addresses() -> io::Result<Vec<OwnAddress>> {
     Ok(answers.iter().filter_map(parse).collect())
 }
 
-/// How many packets the queueing disciplines of these interfaces have dropped.
-pub(super) fn queueing_drops(interfaces: &[u32]) -> u64 {
+/// How many packets the queueing discipline of each of these interfaces has dropped.
+pub(super) fn queueing_drops(interfaces: &[u32]) -> Vec<(u32, u64)> {
     /// In `struct tcmsg`: its length, and the places of the interface and of the parent.
     const MESSAGE: (usize, usize, usize) = (20, 4, 12);
     const NO_PARENT: u32 = u32::MAX;
@@ -93,14 +94,14 @@ pub(super) fn queueing_drops(interfaces: &[u32]) -> u64 {
     let word = |bytes: &[u8], at| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
     // Read by place, since each kind of discipline has options of its own that a parser may not know.
     let drops = |payload: &Vec<u8>| {
-        let is_wanted = interfaces.contains(&word(payload, MESSAGE.1)?)
-            && word(payload, MESSAGE.2)? == NO_PARENT;
+        let interface = word(payload, MESSAGE.1)?;
+        let is_wanted = interfaces.contains(&interface) && word(payload, MESSAGE.2)? == NO_PARENT;
         let statistics = super::generic::find(payload.get(MESSAGE.0..)?, STATISTICS.0).next()?;
-        word(statistics, STATISTICS.1).filter(|_| is_wanted).map(u64::from)
+        word(statistics, STATISTICS.1).filter(|_| is_wanted).map(|drops| (interface, drops.into()))
     };
     // A kernel may be built without any.
     let answers = call(Request::GetQueueDiscipline(Default::default()), NLM_F_DUMP);
-    answers.unwrap_or_default().iter().filter_map(drops).sum()
+    answers.unwrap_or_default().iter().filter_map(drops).collect()
 }
 
 /// The router through which the interface reaches `target`, unless it is on the link.

@@ -1,24 +1,46 @@
 //! Devices that are layers on top of others: bonds, bridges, VLAN devices and the like.
 
-use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
+use netlink_packet_route::link::{
+    BondPortState, InfoBondPort, InfoKind, InfoPortData, LinkAttribute, LinkInfo, LinkMessage,
+};
+
+/// The kinds of device that take a part of one parent.
+const PARTS: [InfoKind; 3] = [InfoKind::Vlan, InfoKind::MacVlan, InfoKind::IpVlan];
+
+fn infos(link: &LinkMessage) -> impl Iterator<Item = &LinkInfo> {
+    link.attributes.iter().flat_map(|attribute| match attribute {
+        LinkAttribute::LinkInfo(infos) => &infos[..],
+        _ => &[],
+    })
+}
+
+fn is_any_of(link: &LinkMessage, kinds: &[InfoKind]) -> bool {
+    infos(link).any(|info| matches!(info, LinkInfo::Kind(kind) if kinds.contains(kind)))
+}
+
+/// Whether it is a layer by its kind, even if it has no members yet.
+pub(super) fn is_layer(link: &LinkMessage) -> bool {
+    let joins = [InfoKind::Bond, InfoKind::Bridge, InfoKind::Other("team".into())];
+    is_any_of(link, &joins) || is_any_of(link, &PARTS)
+}
+
+pub(super) fn is_bond(link: &LinkMessage) -> bool {
+    is_any_of(link, &[InfoKind::Bond])
+}
+
+/// Whether it is a member of a bond that takes no traffic from it.
+pub(super) fn is_backup(link: &LinkMessage) -> bool {
+    let backup = InfoBondPort::BondPortState(BondPortState::Backup);
+    infos(link).any(|it| matches!(it, LinkInfo::PortData(InfoPortData::BondPort(data)) if data.contains(&backup)))
+}
 
 /// The device that `link` takes a part of, if it is a VLAN device or the like, and that device is
-/// in the same network namespace.
-pub(super) fn parent<'a>(link: &LinkMessage, all: &'a [LinkMessage]) -> Option<&'a LinkMessage> {
-    let (mut index, mut is_layer) = (None, false);
-    for attribute in &link.attributes {
-        match attribute {
-            LinkAttribute::Link(parent) => index = Some(*parent),
-            LinkAttribute::LinkNetNsId(_) => return None,
-            // A veth names its peer in the same way.
-            LinkAttribute::LinkInfo(infos) => {
-                let kinds = [InfoKind::Vlan, InfoKind::MacVlan, InfoKind::IpVlan];
-                is_layer = kinds.into_iter().any(|kind| infos.contains(&LinkInfo::Kind(kind)));
-            }
-            _ => {}
-        }
-    }
-    all.iter().find(|it| is_layer && Some(it.header.index) == index)
+/// in the same network namespace. A veth names its peer in the same way.
+fn parent<'a>(link: &LinkMessage, all: &'a [LinkMessage]) -> Option<&'a LinkMessage> {
+    let is_elsewhere = link.attributes.iter().any(|it| matches!(it, LinkAttribute::LinkNetNsId(_)));
+    let is_named =
+        |it: &&LinkMessage| link.attributes.contains(&LinkAttribute::Link(it.header.index));
+    all.iter().find(is_named).filter(|_| is_any_of(link, &PARTS) && !is_elsewhere)
 }
 
 /// Its parent, or its members.
@@ -31,17 +53,8 @@ pub(super) fn lower_devices<'a>(
     parent(link, all).into_iter().chain(members).collect()
 }
 
-/// The indexes of its lower devices, and of theirs. The kernel allows no cycle.
-pub(super) fn all_below(link: &LinkMessage, all: &[LinkMessage]) -> Vec<u32> {
-    let with_those_below = |it: &LinkMessage| [vec![it.header.index], all_below(it, all)].concat();
+/// Its lower devices, and theirs. The kernel allows no cycle.
+pub(super) fn all_below<'a>(link: &LinkMessage, all: &'a [LinkMessage]) -> Vec<&'a LinkMessage> {
+    let with_those_below = |it: &'a LinkMessage| [vec![it], all_below(it, all)].concat();
     lower_devices(link, all).into_iter().flat_map(with_those_below).collect()
-}
-
-/// The frames that its NIC had no buffer for.
-pub(super) fn missed(link: &LinkMessage) -> u64 {
-    let of = |attribute: &LinkAttribute| match attribute {
-        LinkAttribute::Stats64(stats) => stats.rx_missed_errors,
-        _ => 0,
-    };
-    link.attributes.iter().map(of).sum()
 }

@@ -85,6 +85,19 @@ fn pfc_stops_only_its_priority_for_its_time() {
 }
 
 #[test]
+fn a_pause_is_measured_by_the_links_latest_speed() {
+    let mut rig = Rig::new(Feedback::None, 1000);
+    rig.deflect([stub(1, 0)]);
+    rig.link.set_speed(spillway::units::Rate::from_mbps(100_000));
+    // 10,000 quanta of 512 bits last 51.2 µs at that speed.
+    rig.link.handle_pause(rig.now, &pause(3, 10_000));
+    rig.run_for(micros(51));
+    assert_eq!(rig.left.len(), 0);
+    rig.run_for(micros(1));
+    assert_eq!(rig.left.len(), 1);
+}
+
+#[test]
 fn a_pause_of_zero_resumes_at_once() {
     let mut rig = Rig::new(Feedback::None, 1000);
     rig.deflect([stub(1, 0)]);

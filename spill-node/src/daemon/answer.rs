@@ -96,6 +96,8 @@ impl Supervisor {
         if matches!(self.state, State::Draining { .. }) {
             return Err(Error::new("the node is stopping"));
         }
+        // What is due now would otherwise pass for the reload's own warnings, which it logs itself.
+        self.take_stock().await;
         systemd::reloading();
         let outcome = self.adopt_file();
         match &outcome {

@@ -160,7 +160,7 @@ fn notes(
     let queues = interface.rx_queues.min(interface.tx_queues) as usize;
     let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
     note(
-        workers < settings.workers(interface) && queues == workers,
+        workers < settings.workers(interface) && queues == workers && !interface.is_stacked(),
         format!(
             "each worker needs an RX and a TX queue, so there are {workers}; for more, first run: ethtool -L {name} combined {}",
             settings.workers(interface)

@@ -13,6 +13,7 @@ pub(super) struct Digest {
     told_at: Option<Instant>,
     drops: BTreeMap<String, u64>,
     warnings: Vec<String>,
+    was_losing: bool,
 }
 
 impl Digest {
@@ -21,6 +22,9 @@ impl Digest {
         let is_new = |warning: &&String| !self.warnings.contains(warning);
         let mut news = Vec::from_iter(status.warnings.iter().filter(is_new).cloned());
         self.warnings.clone_from(&status.warnings);
+        if std::mem::replace(&mut self.was_losing, status.losing.is_some()) != self.was_losing {
+            news.push(status.losing.clone().unwrap_or("most traffic gets through again".into()));
+        }
         if self.told_at.is_none_or(|at| now - at >= INTERVAL) {
             let drops = status.losses();
             let more = super::since(&drops, &self.drops);

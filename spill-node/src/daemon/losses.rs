@@ -13,6 +13,9 @@ const WARN_FOR: Duration = Duration::from_secs(300);
 const WINDOW: Duration = Duration::from_secs(10);
 /// Fewer losses than this are strays, even on a link that carries nothing else.
 const TOO_FEW: u64 = 10;
+/// The same for frames that only an interface has counted on their way in, which may have been for
+/// the host, or for nobody.
+const TOO_FEW_AT_INTERFACE: u64 = 100;
 /// Drivers bring their counters up to date every second or two.
 const COUNTER_LAG: Duration = Duration::from_secs(3);
 
@@ -42,6 +45,8 @@ struct Sample {
 pub(super) struct Explained {
     pub rx: u64,
     pub tx: u64,
+    /// What the node has sent. Any further drops on the way out were of the host's own frames.
+    pub sent: u64,
 }
 
 impl Losses {
@@ -53,8 +58,12 @@ impl Losses {
         {
             let counts = port.kernel_drops.iter().filter(|it| it.0.starts_with("interface_"));
             let lost = |(name, &count): (&String, &u64)| match &**name {
-                "interface_rx_dropped" => (name.clone(), rx.unexplained(now, count, explained.rx)),
-                "interface_tx_dropped" => (name.clone(), tx.unexplained(now, count, explained.tx)),
+                "interface_rx_dropped" => {
+                    (name.clone(), rx.unexplained(now, count, explained.rx, None))
+                }
+                "interface_tx_dropped" => {
+                    (name.clone(), tx.unexplained(now, count, explained.tx, Some(explained.sent)))
+                }
                 _ => (name.clone(), count),
             };
             port.interface_losses = counts.map(lost).collect();
@@ -66,7 +75,7 @@ impl Losses {
         }
         let recent = self.latest.iter().filter(|(_, (_, at))| now - *at < WARN_FOR);
         status.warnings.extend(recent.map(|(reason, _)| warning(reason)));
-        let offered = status.received + status.lost_on_arrival();
+        let offered = status.received - status.bounced + status.lost_on_arrival();
         status.losing = self.most_traffic_lost(Sample { at: Some(now), offered, lost });
     }
 
@@ -85,7 +94,10 @@ impl Losses {
         if self.samples.back().and_then(age).is_none_or(|age| age >= Duration::from_secs(1)) {
             self.samples.push_back(latest.clone());
         }
-        (total >= TOO_FEW && 2 * total > offered)
+        let at_interface = lost.iter().filter(|it| it.0.starts_with("interface_rx")).map(|it| it.1);
+        let at_interface: u64 = at_interface.sum();
+        ((total - at_interface >= TOO_FEW || at_interface >= TOO_FEW_AT_INTERFACE)
+            && 2 * total > offered)
             .then(|| format!("most traffic is being lost: {}", list(&lost)))
     }
 }
@@ -107,32 +119,52 @@ fn warning(reason: &str) -> String {
     )
 }
 
-/// Takes out of an interface's counter what other counters explain. Whether a driver counts those
-/// events is not known, so an explanation that it does not soon use lapses, and hides no later loss.
+/// Takes out of an interface's counter what other counters explain.
 #[derive(Default)]
 struct Overlap {
     counted: u64,
-    explained: u64,
-    /// Explanations that are still unused: the older, and the newer.
-    unused: [u64; 2],
-    aged_at: Option<Instant>,
+    explanations: Recent,
+    sent: Recent,
     unexplained: u64,
 }
 
 impl Overlap {
-    fn unexplained(&mut self, now: Instant, counted: u64, explained: u64) -> u64 {
-        let mut more = counted.saturating_sub(std::mem::replace(&mut self.counted, counted));
+    fn unexplained(
+        &mut self,
+        now: Instant,
+        counted: u64,
+        explained: u64,
+        sent: Option<u64>,
+    ) -> u64 {
+        let more = counted.saturating_sub(std::mem::replace(&mut self.counted, counted));
+        let more = more - self.explanations.take(now, explained, more);
+        self.unexplained += sent.map_or(more, |sent| self.sent.take(now, sent, more));
+        self.unexplained
+    }
+}
+
+/// The recent events of one kind, each of which can account for one drop. Whether a driver counts
+/// such events is not known, so one that it does not soon count lapses, and hides no later loss.
+#[derive(Default)]
+struct Recent {
+    total: u64,
+    /// Those that are still unused: the older, and the newer.
+    unused: [u64; 2],
+    aged_at: Option<Instant>,
+}
+
+impl Recent {
+    /// There have been `total` since the start. Uses up to `wanted`, and returns how many.
+    fn take(&mut self, now: Instant, total: u64, wanted: u64) -> u64 {
         if self.aged_at.is_none_or(|at| now - at >= COUNTER_LAG) {
             (self.unused, self.aged_at) = ([self.unused[1], 0], Some(now));
         }
-        self.unused[1] +=
-            explained.saturating_sub(std::mem::replace(&mut self.explained, explained));
-        for unused in &mut self.unused {
-            let used = more.min(*unused);
-            (*unused, more) = (*unused - used, more - used);
-        }
-        self.unexplained += more;
-        self.unexplained
+        self.unused[1] += total.saturating_sub(std::mem::replace(&mut self.total, total));
+        self.unused.iter_mut().fold(0, |taken, unused| {
+            let used = (wanted - taken).min(*unused);
+            *unused -= used;
+            taken + used
+        })
     }
 }
 
@@ -152,7 +184,7 @@ mod tests {
             self.0.judge(
                 self.1 + Duration::from_secs(second),
                 &mut status,
-                &[Explained { rx, tx: 0 }],
+                &[Explained { rx, tx: 0, sent: received }],
             );
             status
         }
@@ -177,6 +209,27 @@ mod tests {
             [at(31, 500, 120), at(319, 500, 120), at(320, 500, 120)],
             [(1, false), (1, false), (0, false)]
         );
+    }
+
+    #[test]
+    fn bounces_do_not_count_as_traffic_that_got_through() {
+        let dropped = [("expired".into(), 300)].into();
+        let mut status = Status { received: 1645, bounced: 1345, dropped, ..Status::default() };
+        Losses::default().judge(Instant::now(), &mut status, &[]);
+        assert_eq!(status.losing.unwrap(), "most traffic is being lost: expired 300");
+    }
+
+    #[test]
+    fn the_hosts_own_strays_leave_an_idle_node_healthy() {
+        let mut node = Node(Losses::default(), Instant::now());
+        let mut at = |second, sent, rx, tx| {
+            let drops = [("interface_rx_dropped", rx), ("interface_tx_dropped", tx)];
+            let status = node.at(second, sent, &drops, 0);
+            (status.losses()["interface_tx_dropped"], status.losing.is_some())
+        };
+        assert_eq!(at(0, 0, 99, 500), (0, false));
+        assert_eq!(at(1, 0, 100, 500), (0, true));
+        assert_eq!(at(30, 40, 100, 600), (40, true));
     }
 
     #[test]

@@ -82,8 +82,14 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
     let crew = Crew::start(&settings, &served, &opened.pool, opened.ports, workers)?;
     let lease = settings.routes.serve_timeout;
     routes.iter().try_for_each(|it| it.renew_while_working(crew.progress(), lease))?;
-    let supervisor =
-        Supervisor::new((recipe, settings), served, (anycast, routes), opened.mode, opened.attachment, crew)?;
+    let supervisor = Supervisor::new(
+        (recipe, settings),
+        served,
+        (anycast, routes),
+        opened.mode,
+        opened.attachment,
+        crew,
+    )?;
 
     // The socket appears only now, so whoever finds it can send at once.
     let server = Server::bind(&control)?;

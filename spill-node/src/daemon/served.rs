@@ -3,7 +3,7 @@
 use crate::log::{Level, Throttle};
 use crate::node::MarkerSources;
 use crate::settings::Settings;
-use spillway::host::Interface;
+use spillway::host::{Interface, InterfaceDrops};
 use spillway::port::Mode;
 use spillway::units::Rate;
 use spillway::{Error, Result};
@@ -12,12 +12,14 @@ use spillway::{Error, Result};
 const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
 
 pub(crate) struct Served {
-    pub at_start: Interface,
+    mtu_at_start: usize,
     /// How many of its RX queues have a socket, and how many of those send.
     bound_queues: usize,
     sending_queues: usize,
     /// As it was last seen. One that is gone has no carrier.
     pub now: Interface,
+    /// Since the start.
+    pub drops: InterfaceDrops,
     /// The last that it is known to have had.
     pub speed: Rate,
     /// A new interface of the same name is not served, since its queues are other ones.
@@ -26,9 +28,10 @@ pub(crate) struct Served {
 
 impl Served {
     pub fn new(interface: &Interface, bound_queues: usize, sending_queues: usize) -> Self {
-        let (at_start, now) = (interface.clone(), interface.clone());
+        let (mtu_at_start, now, drops) =
+            (interface.mtu, interface.clone(), InterfaceDrops::default());
         let speed = interface.speed.unwrap_or(ASSUMED_SPEED);
-        Self { at_start, bound_queues, sending_queues, now, speed, is_gone: false }
+        Self { mtu_at_start, bound_queues, sending_queues, now, drops, speed, is_gone: false }
     }
 
     pub fn rate(&self, settings: &Settings) -> Rate {
@@ -44,7 +47,7 @@ impl Served {
     /// What has changed so that the node may miss packets, if anything has.
     pub fn outgrown(&self, mode: Mode) -> Option<&'static str> {
         match mode {
-            _ if self.now.mtu > self.at_start.mtu => {
+            _ if self.now.mtu > self.mtu_at_start => {
                 Some("has a larger MTU, and the node may miss longer frames")
             }
             Mode::Packet => None,
@@ -78,14 +81,18 @@ impl Served {
             log.write(Level::Info, format!("{} runs at {speed}", now.name));
             self.speed = speed;
         }
+        self.drops += now.drops_since(&self.now);
         self.now = now;
         Ok(())
     }
 }
 
-/// Looks at each again. It fails once all are gone.
+/// Looks at each again. It fails once all are gone. A look that fails is no reason to give up what
+/// the node holds, so the last one then stands.
 pub(super) fn refresh(served: &mut [Served], log: &mut Throttle) -> Result<()> {
-    served.iter_mut().try_for_each(|port| port.refresh(log))?;
+    for port in &mut *served {
+        port.refresh(log).unwrap_or_else(|error| log.write(Level::Warning, error));
+    }
     match served.iter().all(|port| port.is_gone) {
         true => {
             let names = Vec::from_iter(served.iter().map(|port| &*port.now.name)).join(" and ");

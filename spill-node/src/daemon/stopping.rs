@@ -23,17 +23,15 @@ impl Supervisor {
         // This lets every worker hand over what it has received before any stops taking it.
         let held: usize = self.dispatch().await?.iter().map(|report| report.held).sum();
         log!("stopping: {held} packets held, and up to {timeout:?} to reinject them");
-        self.state = State::Draining {
-            deadline: Instant::now() + timeout,
-            last_busy: (Instant::now(), 0),
-        };
+        self.state =
+            State::Draining { deadline: Instant::now() + timeout, last_busy: (Instant::now(), 0) };
         self.look().await.map(drop)
     }
 
     pub(super) fn check_drain(&mut self, status: &Status) {
         let now = Instant::now();
         let State::Draining { deadline, last_busy } = &mut self.state else { return };
-        if status.held > 0 || status.frames["sending"] > 0 || status.reinjected != last_busy.1 {
+        if !status.is_empty() || status.reinjected != last_busy.1 {
             *last_busy = (now, status.reinjected);
         }
         let is_announced = self.anycast.is_some() || self.routes.is_some();

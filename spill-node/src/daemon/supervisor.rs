@@ -48,6 +48,8 @@ pub(super) struct Supervisor {
     mode: Mode,
     pub attachment: Attachment,
     host: Arc<Host>,
+    /// Whether the host has changed, and has yet to be read again.
+    is_host_stale: bool,
     pub crew: Crew,
     pub state: State,
     pub started: Time,
@@ -114,6 +116,7 @@ impl Supervisor {
     ) -> Result<Self> {
         let mut this = Self {
             host: Arc::default(),
+            is_host_stale: false,
             recipe,
             settings,
             served,
@@ -197,6 +200,7 @@ impl Supervisor {
                 Event::Signal(_) => self.begin_drain().await?,
                 Event::Tick => {
                     self.refresh_ports()?;
+                    self.refresh_host();
                     self.take_stock().await;
                     tick.set_after(period);
                 }
@@ -227,18 +231,22 @@ impl Supervisor {
             self.refresh_ports()?;
         }
         let detail = match &self.routes {
-            Some(routes) if routes.is_sample_due() => Detail::Loads(self.settings.routes.serve.len()),
+            Some(routes) if routes.is_sample_due() => {
+                Detail::Loads(self.settings.routes.serve.len())
+            }
             _ => Detail::Nothing,
         };
         match self.look_with(detail).await {
-            status if matches!(self.state, State::Draining { .. }) => status.map(|it| self.check_drain(&it)),
+            status if matches!(self.state, State::Draining { .. }) => {
+                status.map(|it| self.check_drain(&it))
+            }
             // If a worker does not answer, that withdraws the node, and the tick logs it.
             _ => Ok(()),
         }
     }
 
     /// Feeds the watchdog if every worker answers, and logs what has gone wrong since the last time.
-    async fn take_stock(&mut self) {
+    pub async fn take_stock(&mut self) {
         self.throttle.tick(Instant::now());
         let status = match self.look().await {
             Ok(status) => status,
@@ -259,8 +267,20 @@ impl Supervisor {
         // The messages only say that it is time to look again, so losing some does no harm.
         while matches!(rustix::io::read(changes, &mut [0; 64]), Ok(_) | Err(Errno::NOBUFS)) {}
         self.refresh_ports()?;
-        self.read_host(&self.settings.allow_from.clone())?;
-        self.look().await.map(drop)
+        self.is_host_stale = true;
+        self.refresh_host();
+        // The tick logs a worker that does not answer.
+        let _ = self.look().await;
+        Ok(())
+    }
+
+    /// If this fails, the next tick tries again.
+    fn refresh_host(&mut self) {
+        if self.is_host_stale {
+            let outcome = self.read_host(&self.settings.allow_from.clone());
+            self.is_host_stale =
+                outcome.map_err(|it| self.throttle.write(Level::Warning, it)).is_err();
+        }
     }
 
     /// Reads the interfaces again, with their counters. The workers follow with their next orders.
@@ -312,7 +332,8 @@ impl Supervisor {
     /// `status` is the node's, or else why it has none.
     pub fn follow_with_routes(&mut self, status: Result<&Status, &str>) {
         if let Some(routes) = &mut self.routes {
-            let capacity = routes::capacity(&self.settings, &self.served, self.mode, self.crew.len());
+            let capacity =
+                routes::capacity(&self.settings, &self.served, self.mode, self.crew.len());
             routes.follow(status, capacity, &self.settings, &mut self.throttle);
         }
     }
@@ -329,7 +350,9 @@ impl Supervisor {
             ports: self.served.iter().enumerate().map(port).collect(),
             takes_new: match self.state {
                 State::Running | State::Paused | State::Withdrawn => true,
-                State::Draining { .. } => self.anycast.is_some() || self.settings.feedback.is_steered(),
+                State::Draining { .. } => {
+                    self.anycast.is_some() || self.settings.feedback.is_steered()
+                }
                 State::Stopped => false,
             },
             is_closed: self.state != State::Running,
@@ -369,6 +392,7 @@ impl Supervisor {
         Explained {
             rx: repeated.iter().sum::<u64>() + self.attachment.of_other_protocols(place),
             tx: reports.iter().filter(|report| report.interface == place).map(of_lane).sum(),
+            sent: port.reinjected,
         }
     }
 }

@@ -35,8 +35,8 @@ const CHECKS: [(&str, Check); 18] = [
     ("numa", server::numa),
     ("xdp_program", network::xdp_program),
     ("rx_skew", network::skew),
-    ("pfc", |it| vec![it.nic().pfc()]),
-    ("roce_engine", |it| vec![it.nic().roce_engine()]),
+    ("pfc", |it| it.nic().of_hardware(&it.below, nic::Nic::pfc)),
+    ("roce_engine", |it| it.nic().of_hardware(&it.below, nic::Nic::roce_engine)),
     ("host_tunnels", network::tunnels),
     ("settings", server::settings),
 ];

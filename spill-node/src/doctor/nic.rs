@@ -20,21 +20,49 @@ pub(super) struct Nic<'a> {
     pub dscp: u8,
 }
 
+/// The NICs that carry the frames of `interface`, if it is a layer on top of any.
+pub(super) fn below(interface: &Interface) -> Vec<(Interface, Driver)> {
+    let nics = |lower: Interface| match lower.is_stacked() {
+        true => below(&lower),
+        false => vec![(lower.clone(), Driver::of(&lower))],
+    };
+    interface.lower_devices.iter().flat_map(|name| Interface::find(name)).flat_map(nics).collect()
+}
+
 /// What a node that starts on `interface` should say of it.
 pub(crate) fn notes(settings: &Settings, interface: &Interface) -> Vec<String> {
-    let driver = Driver::of(interface);
-    let nic = Nic { settings, interface, driver: &driver, dscp: USUAL_DSCP };
-    let pfc = Some(nic.pfc()).filter(|it| it.status != Grade::Ok || driver.dcb.is_some());
-    let others = [nic.stacking(), nic.driver_limits(), nic.roce_engine(), nic.spare_queues()];
-    let others = others.into_iter().filter(|it| it.status != Grade::Ok);
+    let (driver, below) = (Driver::of(interface), below(interface));
+    let remarked = settings.steering.remark.iter().find(|it| it.0 == USUAL_DSCP);
+    let nic =
+        Nic { settings, interface, driver: &driver, dscp: remarked.map_or(USUAL_DSCP, |it| it.1) };
+    let has_dcb = driver.dcb.is_some() || below.iter().any(|it| it.1.dcb.is_some());
+    let pfc = nic
+        .of_hardware(&below, Nic::pfc)
+        .into_iter()
+        .filter(|it| it.status != Grade::Ok || has_dcb);
+    let others = [nic.stacking(), nic.driver_limits(), nic.spare_queues()].into_iter();
+    let others = others.chain(nic.of_hardware(&below, Nic::roce_engine));
     let note = |Verdict { finding, fix, .. }| {
         let fix = fix.map(|fix| format!("; fix: {fix}")).unwrap_or_default();
         format!("{}: {finding}{fix}", interface.name)
     };
-    pfc.into_iter().chain(others).map(note).collect()
+    pfc.chain(others.filter(|it| it.status != Grade::Ok)).map(note).collect()
 }
 
-impl Nic<'_> {
+impl<'a> Nic<'a> {
+    /// Makes a `check` of each NIC `below` it, or of itself if there are none.
+    pub fn of_hardware(
+        &self,
+        below: &'a [(Interface, Driver)],
+        check: fn(&Self) -> Verdict,
+    ) -> Vec<Verdict> {
+        let of_lower = |(interface, driver): &'a (Interface, Driver)| {
+            let verdict = check(&Self { interface, driver, ..*self });
+            Verdict { finding: format!("on {}, {}", interface.name, verdict.finding), ..verdict }
+        };
+        if below.is_empty() { vec![check(self)] } else { below.iter().map(of_lower).collect() }
+    }
+
     fn is_steered(&self) -> bool {
         self.settings.feedback == Feedback::Steered
     }
@@ -86,8 +114,14 @@ impl Nic<'_> {
 
     pub fn stacking(&self) -> Verdict {
         let lower = &self.interface.lower_devices;
-        if lower.is_empty() {
+        if !self.interface.is_stacked() {
             return ok("it is no layer on top of another device");
+        }
+        if lower.is_empty() {
+            return warning(
+                "it is a layer with no device below it here, so XDP runs in generic mode, and no NIC can be checked",
+                "give it its members, and run doctor again",
+            );
         }
         let flags = Vec::from_iter(lower.iter().map(|name| format!("--iface {name}"))).join(" ");
         warning(

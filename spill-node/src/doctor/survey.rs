@@ -18,6 +18,8 @@ pub(super) struct Survey {
     pub settings: Settings,
     pub interface: Interface,
     pub driver: Driver,
+    /// The NICs under a bond or a VLAN device.
+    pub below: Vec<(Interface, Driver)>,
     /// That of the traffic that the node will send.
     pub dscp: u8,
     /// Whether a node serves the interface, and its status if this user may ask for that.
@@ -69,14 +71,16 @@ impl Survey {
         let obstacles = [
             settings.machine.try_cores().err(),
             metrics.and_then(Result::err),
-            ((!settings.anycast.is_empty() || !settings.routes.serve.is_empty()) && !Path::new("/dev/net/tun").exists())
-                .then(|| Error::new("--anycast and --serve need /dev/net/tun").fix("modprobe tun")),
+            ((!settings.anycast.is_empty() || !settings.routes.serve.is_empty())
+                && !Path::new("/dev/net/tun").exists())
+            .then(|| Error::new("--anycast and --serve need /dev/net/tun").fix("modprobe tun")),
             (options.check_rings(&interface).err())
                 .or_else(|| options.check_kernel_memory(&interface).err().filter(|_| has_room)),
         ];
         Ok(Self {
             obstacles: obstacles.into_iter().flatten().collect(),
             driver: Driver::of(&interface),
+            below: super::nic::below(&interface),
             dscp,
             is_served,
             node,

@@ -28,6 +28,7 @@ fn sound() -> Survey {
         dscp: 26,
         interface,
         driver,
+        below: Vec::new(),
         is_served: false,
         node: None,
         kernel: "6.12.38+deb13-amd64".into(),
@@ -169,4 +170,17 @@ fn each_fault_gets_one_finding_with_its_fix() {
         assert_eq!((*found, verdict.status), (check, grade));
         assert!(verdict.fix.as_ref().unwrap().contains(fix), "{verdict:?}");
     }
+}
+
+#[test]
+fn a_bond_is_judged_by_the_nics_below_it() {
+    let Survey { interface, mut driver, .. } = sound();
+    driver.enable_roce = Some(true);
+    let survey = Survey { driver: Driver::default(), below: vec![(interface, driver)], ..sound() };
+    let verdicts = survey.nic().of_hardware(&survey.below, nic::Nic::roce_engine);
+    assert!(
+        verdicts[0].finding.starts_with("on eth2, enable_roce is on"),
+        "{}",
+        verdicts[0].finding
+    );
 }

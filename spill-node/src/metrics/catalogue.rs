@@ -199,9 +199,12 @@ pub(crate) const ALL: &[Metric] = &[
         };
         it.anycast.iter().flat_map(each).collect()
     }),
-    by("spillway_prefix_announced", &["prefix"], "1 while the node holds the prefix's route.", |it| {
-        it.serve.iter().map(|it| (vec![it.prefix.clone()], it.announced.into())).collect()
-    }),
+    by(
+        "spillway_prefix_announced",
+        &["prefix"],
+        "1 while the node holds the prefix's route.",
+        |it| it.serve.iter().map(|it| (vec![it.prefix.clone()], it.announced.into())).collect(),
+    ),
     by(
         "spillway_rx_queue_packets_total",
         &["iface", "queue"],

@@ -42,15 +42,18 @@ impl ServeFlags {
                 .fix("list fewer, shorter ones"));
         }
         if !self.serve.is_empty() && !feedback.is_steered() {
-            return Err(Error::new(format!("--serve draws steered traffic, which --feedback {feedback} is not for"))
-                .fix("add --feedback echo"));
+            return Err(Error::new(format!(
+                "--serve draws steered traffic, which --feedback {feedback} is not for"
+            ))
+            .fix("add --feedback echo"));
         }
         let is_within = |inner: Prefix, outer: Prefix| {
             outer.contains(inner.address) && outer.network_bits() <= inner.network_bits()
         };
         for (place, &(prefix, _)) in self.serve.iter().enumerate() {
             let mut earlier = self.serve[..place].iter().map(|it| it.0);
-            if let Some(other) = earlier.find(|&it| is_within(prefix, it) || is_within(it, prefix)) {
+            if let Some(other) = earlier.find(|&it| is_within(prefix, it) || is_within(it, prefix))
+            {
                 return Err(Error::new(format!("--serve {other} and --serve {prefix} overlap, so neither could be given up alone"))
                     .fix("list each network once, and none inside another"));
             }

@@ -215,7 +215,7 @@ fn host_warnings(facts: &Facts<'_>) -> Vec<String> {
 }
 
 fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatus {
-    let served @ Served { now, at_start, .. } = &facts.served[place];
+    let served @ Served { now, drops, .. } = &facts.served[place];
     let lanes = || reports.iter().filter(|report| report.interface == place);
     let mut rx_queues = Vec::new();
     for &Report { worker, ref ports, .. } in lanes() {
@@ -245,12 +245,13 @@ fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatu
             over_ports(lanes(), |port| port.invalid_descriptors),
             over_ports(lanes(), |port| port.refused) + facts.attachment.refused(place),
             facts.attachment.without_socket(place),
-            now.rx_dropped.saturating_sub(at_start.rx_dropped),
-            now.rx_errors.saturating_sub(at_start.rx_errors),
-            now.tx_dropped.saturating_sub(at_start.tx_dropped),
-            now.tx_errors.saturating_sub(at_start.tx_errors),
+            drops.rx_dropped,
+            drops.rx_errors,
+            drops.tx_dropped,
+            drops.tx_errors,
         ])),
         interface_losses: BTreeMap::new(),
+        sending: lanes().map(|lane| lane.sending as u64).sum(),
         sent_late: lanes().map(|lane| lane.sent_late).sum(),
     }
 }

@@ -209,6 +209,8 @@ pub struct PortStatus {
     pub kernel_drops: BTreeMap<String, u64>,
     /// Of the interface's own counters among those, the part that no other counter explains.
     pub interface_losses: BTreeMap<String, u64>,
+    /// Packets that count as reinjected, or as `send_timeout`, and that the kernel has yet to send.
+    pub sending: u64,
     /// Packets that were counted as `send_timeout`, and that the kernel has sent since.
     pub sent_late: u64,
 }
@@ -252,6 +254,19 @@ impl Status {
     pub(crate) fn lost_on_arrival(&self) -> u64 {
         let losses = self.ports.iter().flat_map(PortStatus::losses);
         losses.filter(|(name, _)| !name.starts_with("interface_tx")).map(|it| it.1).sum()
+    }
+
+    /// The new packets that have come for the node, whether or not its rings had room for them.
+    pub(crate) fn arrivals(&self) -> u64 {
+        let drops = self.ports.iter().flat_map(|port| &port.kernel_drops);
+        let missed =
+            drops.filter(|it| matches!(&**it.0, "rx_dropped" | "rx_ring_full" | "no_socket"));
+        self.received - self.bounced + missed.map(|it| it.1).sum::<u64>()
+    }
+
+    /// Whether every packet that it has taken in has left, or has been dropped.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.held + self.frames["sending"] == 0 && self.ports.iter().all(|port| port.sending == 0)
     }
 
     /// Why it is not healthy, if it is not.

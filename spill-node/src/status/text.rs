@@ -77,7 +77,11 @@ impl fmt::Display for ServedPrefix {
         // A warning has the fix.
         match withdrawn_for.as_ref().and_then(|why| why.split(':').next()) {
             Some(why) => write!(f, "{prefix} is withdrawn{retry}: {why}"),
-            None => write!(f, "{prefix} is held, and offered {:.1} Mbit/s", self.offered_bps as f64 / 1e6),
+            None => write!(
+                f,
+                "{prefix} is held, and offered {:.1} Mbit/s",
+                self.offered_bps as f64 / 1e6
+            ),
         }
     }
 }

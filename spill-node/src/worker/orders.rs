@@ -73,6 +73,8 @@ pub(crate) struct Report {
     pub frames_cached: usize,
     pub frames_in_mail: usize,
     pub went_back: u64,
+    /// The packets that its port has been given, and has yet to send.
+    pub sending: usize,
     pub sent_late: u64,
     pub echo: Option<EchoReport>,
     pub time: Timesheet,
@@ -152,7 +154,7 @@ impl Worker {
         for (lane, report) in self.lanes.iter_mut().zip(reports) {
             lane.count_overdue(now, self.tools.max_hold);
             let Lane { node, ports, watch, .. } = lane;
-            report.sent_late = watch.sent_late;
+            (report.sending, report.sent_late) = (ports[0].unfinished(), watch.sent_late);
             report.counters.add(&node.counters);
             report.ports.extend(ports.iter_mut().map(|port| port.counters()));
             report.held = node.held();

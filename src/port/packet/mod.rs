@@ -1,5 +1,6 @@
 //! Packet sockets: slower than AF_XDP, but they work on any kernel and in a user namespace.
 
+mod in_kernel;
 mod port;
 mod ring;
 mod socket;

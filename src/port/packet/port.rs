@@ -1,6 +1,7 @@
 //! The packet-socket port. It copies each frame into the pool, and sends from where it lies.
 
 use super::PacketSocket;
+use super::in_kernel::InKernel;
 use super::ring::{ReceiveRing, Received};
 use crate::host::{Host, Verdict};
 use crate::pool::{Cache, Packet, Pool};
@@ -26,6 +27,7 @@ pub(super) struct PacketPort {
     pool: Arc<Pool>,
     receiver: Option<Receiver>,
     backlog: VecDeque<Packet>,
+    in_kernel: InKernel,
     /// How many more times the first packet of the backlog may be put off.
     attempts_left: u32,
     counters: Counters,
@@ -53,6 +55,7 @@ impl PacketPort {
             pool: Arc::clone(pool),
             receiver,
             backlog: VecDeque::with_capacity(BACKLOG),
+            in_kernel: InKernel::default(),
             attempts_left: MAX_ATTEMPTS.0,
             counters: Counters { queue, ..Counters::default() },
         };
@@ -75,7 +78,7 @@ impl PacketPort {
         match errno {
             Errno::AGAIN | Errno::INTR => true,
             // While the NIC still has earlier packets, it is only busy, or paused.
-            Errno::NOBUFS if self.socket.is_sending() => true,
+            Errno::NOBUFS if self.socket.bytes_sending() > 0 => true,
             Errno::NOBUFS if self.attempts_left > 0 => {
                 self.attempts_left -= 1;
                 true
@@ -125,7 +128,10 @@ impl Port for PacketPort {
                 self.backlog.push_front(packet);
                 break;
             }
-            refused += u64::from(outcome.is_err());
+            match outcome {
+                Ok(len) => self.in_kernel.on_sent(len),
+                Err(_) => refused += 1,
+            }
             self.attempts_left = if outcome.is_ok() { MAX_ATTEMPTS.0 } else { MAX_ATTEMPTS.1 };
             cache.free(packet);
         }
@@ -137,7 +143,7 @@ impl Port for PacketPort {
     }
 
     fn unfinished(&self) -> usize {
-        self.backlog.len()
+        self.backlog.len() + self.in_kernel.packets(|| self.socket.bytes_sending())
     }
 
     fn counters(&mut self) -> Counters {

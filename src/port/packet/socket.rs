@@ -108,12 +108,12 @@ impl PacketSocket {
         check(unsafe { libc::setsockopt(self.fd.as_raw_fd(), level, option, value, len) })
     }
 
-    /// Whether the kernel or the NIC still has a frame that was sent here.
-    pub(super) fn is_sending(&self) -> bool {
+    /// The memory of the frames that were sent here, and that the kernel or the NIC still has.
+    pub(super) fn bytes_sending(&self) -> u64 {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the call, which sockets know as `SIOCOUTQ`, writes one `int`.
         unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
-        bytes > 0
+        bytes as u64
     }
 
     /// Reads an option that is `N` words long.

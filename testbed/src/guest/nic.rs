@@ -44,6 +44,12 @@ impl Nic {
         matches!(self, Self::Virtio | Self::VirtioMq)
     }
 
+    /// Whether its driver has zero-copy in the kernel of this `release`, such as `6.12.38-amd64`.
+    pub fn has_zero_copy(self, release: &str) -> bool {
+        let numbers = release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u32>);
+        self != Self::Vmxnet3 && numbers.ge([6, 14])
+    }
+
     /// A driver uses no more queues than its guest has cores.
     pub(super) fn cores(self) -> &'static str {
         if self == Self::Virtio { "1" } else { "2" }

@@ -96,6 +96,42 @@ fn packets_that_the_kernel_does_not_send_in_time_are_counted_and_so_is_their_lat
 }
 
 #[test]
+fn drain_does_not_take_a_node_for_empty_while_the_kernel_has_its_packets() {
+    if skip_without_tools() {
+        return;
+    }
+    // The second worker's queue is staged.
+    for flags in [&["--io=packet"][..], &["--io=xdp", "--workers=2", "--direct-queues=1"]] {
+        let cable = Cable::new(1500, 1);
+        let mut bridge = cable.pair.node.clone();
+        bridge.name = "upper".into();
+        run(
+            &bridge,
+            "ip link add upper numrxqueues 2 numtxqueues 2 up type bridge mcast_snooping 0",
+        );
+        run(&bridge, "ip link set node0 master upper");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let hold =
+            |time| std::fs::write(&file, format!("version = 1\nmax_hold = '{time}'")).unwrap();
+        hold("10min");
+        let config = format!("--config={}", file.path().display());
+        let flags = [flags, &["--pool=32MiB", "--feedback=none", &config]].concat();
+        let node = NodeProcess::start(Path::new(LAB), &bridge, &flags).unwrap();
+        wait_for(&node, |status| status.ports[0].carrier);
+        run(&bridge, "tc qdisc add dev node0 root handle 1: tbf rate 64bit burst 1600 limit 1mb");
+        cable.deflect(&node, &Vec::from_iter((1..=60).flat_map(|to| flow(to, 1, 1024))), 60);
+        let stuck = wait_for(&node, |it| it.held == 0 && it.reinjected == 60).ports[0].sending;
+        assert!((50..=60).contains(&stuck), "{stuck} with {flags:?}");
+
+        let drain = finish(cable.spawn(&["drain", CONTROL, "--settle=1ms", "--timeout=200ms"]));
+        assert!(!drain.status.success(), "{flags:?}");
+        hold("100ms");
+        node.request(Command::Reload).unwrap();
+        wait_for(&node, |it| it.dropped["send_timeout"] == stuck);
+    }
+}
+
+#[test]
 fn the_one_busy_queue_of_63_rides_out_a_stall_that_an_even_share_would_not() {
     needs_root!();
     let cable = Cable::new(4400, 63);

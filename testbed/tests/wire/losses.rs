@@ -2,8 +2,8 @@
 
 use crate::metrics::{ADDRESS, get};
 use crate::rig::*;
-use rustix::process::Signal;
-use spill_node::Status;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
+use spill_node::{Command, Status};
 use spillway::wire::Ethernet;
 
 fn warns_of(status: &Status, text: &str) -> bool {
@@ -78,4 +78,19 @@ fn frames_that_only_the_interface_has_counted_are_a_loss_too() {
     assert_eq!(status.ports[0].interface_losses["interface_rx_dropped"], 30);
     assert!(warns_of(&status, "interface_rx_dropped"), "{status}");
     logged(&node, "interface_rx_dropped 30");
+}
+
+#[test]
+fn a_node_that_cannot_look_at_its_interface_for_a_while_keeps_what_it_holds() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    let (node, packets) = (cable.start(&["--max-hold=10min"]), flow(1, 50, 64));
+    node.ask(Command::Pause).unwrap();
+    cable.deflect(&node, &packets, 50);
+    let limit = |limit| prlimit(Pid::from_raw(node.id() as i32), Resource::Nofile, limit).unwrap();
+    let usual = limit(Rlimit { current: Some(8), ..getrlimit(Resource::Nofile) });
+    logged(&node, "cannot list the interfaces");
+    limit(usual);
+    node.ask(Command::Resume).unwrap();
+    assert!(cable.expect(50) == packets);
 }

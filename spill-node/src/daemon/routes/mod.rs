@@ -195,10 +195,13 @@ impl Routes {
         };
         status.serve = self.policy.entries.iter().map(describe).collect();
         let mut unserved = BTreeMap::<_, Vec<_>>::new();
-        for (entry, reason) in self.policy.entries.iter().filter_map(|it| Some((it, it.reason()?))) {
+        for (entry, reason) in self.policy.entries.iter().filter_map(|it| Some((it, it.reason()?)))
+        {
             unserved.entry(reason.to_string()).or_default().push(entry.prefix);
         }
-        let warn = |(why, prefixes): (_, Vec<_>)| format!("traffic to {} goes direct, because {why}", list(&prefixes));
+        let warn = |(why, prefixes): (_, Vec<_>)| {
+            format!("traffic to {} goes direct, because {why}", list(&prefixes))
+        };
         status.warnings.extend(unserved.into_iter().map(warn));
         status.warnings.extend(self.failure.as_ref().map(ToString::to_string));
     }

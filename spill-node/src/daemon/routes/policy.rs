@@ -50,7 +50,8 @@ pub(super) struct HoldDown {
 impl HoldDown {
     pub fn begin(&mut self, now: Instant, first: Duration) {
         let is_soon = self.until.is_some_and(|until| now < until + 4 * self.length);
-        self.length = if is_soon { (2 * self.length).min(LONGEST_HOLD_DOWN * first) } else { first };
+        self.length =
+            if is_soon { (2 * self.length).min(LONGEST_HOLD_DOWN * first) } else { first };
         self.until = Some(now + self.length);
     }
 
@@ -167,7 +168,8 @@ impl Entry {
     }
 
     fn fault(&self, load: &PrefixLoad, fills_pool: bool, limits: &Limits) -> Option<Reason> {
-        let host_bits = if self.prefix.address.is_ipv4() { 32 } else { 128 } - self.prefix.network_bits();
+        let host_bits =
+            if self.prefix.address.is_ipv4() { 32 } else { 128 } - self.prefix.network_bits();
         let windows = load.window_rate.map(|it| it.times(f64::from(host_bits.min(32)).exp2()));
         match windows {
             _ if load.queues == 0 => None,

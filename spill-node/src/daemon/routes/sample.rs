@@ -74,7 +74,8 @@ impl Sampler {
 
 impl Packets {
     fn of(status: &Status) -> Self {
-        let refused = status.dropped.iter().filter(|(name, _)| !NOT_OF_CAPACITY.contains(&&***name));
+        let refused =
+            status.dropped.iter().filter(|(name, _)| !NOT_OF_CAPACITY.contains(&&***name));
         Self {
             received: status.received,
             missed: status.lost_on_arrival(),

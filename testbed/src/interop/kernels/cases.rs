@@ -5,6 +5,7 @@ use super::SWITCH_MAC;
 use super::rig::Rig;
 use super::traffic::Traffic;
 use crate::Pair;
+use crate::guest::Nic;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use spill_node::Status;
@@ -33,7 +34,7 @@ pub(in crate::interop) enum Case {
     Carrier,
     /// Two workers are asked for, and drain a backlog of sixteen flows
     TwoWorkers,
-    /// A backlog on an active-backup bond
+    /// A backlog on an active-backup bond that gets its two members after the node starts, and fails over
     Bond,
     /// A backlog on a VLAN device
     Vlan,
@@ -83,6 +84,8 @@ impl Case {
             expect(returned + counted <= sent, "more were counted than went missing")?;
             let may_lose = matches!(self, Self::LongStall | Self::Refused);
             expect(may_lose || returned == sent, "packets were lost")?;
+            let has_queues = self == Self::TwoWorkers && rig.nic != Nic::Virtio;
+            expect(!has_queues || accounts.workers == 2, "it did not get its two workers")?;
             expect(!has_xdp || accounts.io.starts_with("xdp"), "it did not run on AF_XDP")
         });
         // The whole suite takes long, so a failure is not kept for its end.
@@ -132,7 +135,7 @@ impl Case {
             Self::Replay => return replay(rig, accounts),
         }
         let status = wait_for_status(rig, "the node to empty", |it| {
-            it.held == 0 && it.frames["sending"] == 0
+            it.held == 0 && it.frames["sending"] == 0 && it.ports[0].sending == 0
         })?;
         let (port, io, workers) = (&status.ports[0], status.io.clone(), status.workers);
         let of_kernel = port.kernel_drops.iter().filter(|it| !it.0.starts_with("interface_"));
@@ -174,7 +177,7 @@ fn restore(rig: &mut Rig) -> Result<()> {
         rig.set_stalled(false)?;
     }
     let (own, mtu) = (Pair::endpoints(false).1, rig.mtu);
-    let undo = "ip link del upper; tc qdisc del dev eth0 clsact; tc qdisc del dev eth0 root";
+    let undo = "ip link del upper; ip link del spare; tc qdisc del dev eth0 clsact; tc qdisc del dev eth0 root";
     rig.guest
         .run(&format!(
             "{undo}; ip link set eth0 mtu {mtu} up && ip address replace {own}/24 dev eth0"
@@ -242,15 +245,31 @@ fn lose_carrier(rig: &mut Rig, flags: &str) -> Result<()> {
     set_carrier(rig, true).map(drop)
 }
 
+/// The second member is a veth that leads nowhere.
 fn bond(rig: &mut Rig) -> Result<()> {
     let (own, mtu) = (Pair::endpoints(false).1, rig.mtu);
     rig.guest.run(&format!(
-        "modprobe bonding max_bonds=0
-         ip link add upper mtu {mtu} type bond mode active-backup miimon 100
-         ip address flush dev eth0; ip link set eth0 down; ip link set eth0 master upper
-         ip link set upper up; ip address add {own}/24 dev upper"
+        "modprobe bonding max_bonds=0; modprobe veth
+         ip link add upper mtu {mtu} up type bond mode active-backup miimon 100"
     ))?;
-    drain_backlog(rig, "--iface upper --pool 64MiB", 2 * TX_RING)
+    rig.spawn_node("--iface upper --pool 64MiB")?;
+    rig.guest.run(&format!(
+        "ip address flush dev eth0; ip link set eth0 down; ip link set eth0 master upper
+         until grep -q eth0 /sys/class/net/upper/bonding/active_slave; do sleep 0.1; done
+         ip link add spare mtu {mtu} type veth peer far mtu {mtu}; ip link set spare master upper
+         ip link set far up; ip address add {own}/24 dev upper"
+    ))?;
+    wait_for_status(rig, "a carrier", |it| it.ports[0].carrier)?;
+    rig.guest.run("node pause")?;
+    rig.fill(2 * TX_RING)?;
+    // Only the backup is active for a moment, while the node holds its packets.
+    rig.guest
+        .run(
+            "ip link set upper type bond active_slave spare
+         ip link set upper type bond active_slave eth0
+         node resume",
+        )
+        .map(drop)
 }
 
 fn replay(rig: &mut Rig, accounts: &mut Accounts) -> Result<()> {

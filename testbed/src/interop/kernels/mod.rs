@@ -73,15 +73,19 @@ fn trial(rig: &mut Rig, cases: &[Case], progress: &dyn Fn(String)) -> Result<Tri
     let reasons =
         Vec::from_iter(under_io.take_while(|line| !line.starts_with("pool ")).map(String::from));
     // Only long frames may put AF_XDP out of reach, and the node must then say that they do.
-    let is_mode_right =
-        io.starts_with("xdp") || mtu > 1500 && reasons.iter().any(|it| it.contains("MTU"));
+    let kernel = rig.guest.run("uname -r")?;
+    let is_mode_right = match mtu > 1500 {
+        true => io.starts_with("xdp") || reasons.iter().any(|it| it.contains("MTU")),
+        false if rig.nic.has_zero_copy(&kernel) => io == "xdp-native-zero-copy",
+        false => io.starts_with("xdp"),
+    };
     let run = |case: &Case| {
         progress(format!("MTU {mtu}, {case}"));
         case.run(rig, io.starts_with("xdp"))
     };
     let cases = cases.iter().map(run).collect::<Result<Vec<_>>>()?;
     Ok(Trial {
-        kernel: rig.guest.run("uname -r")?,
+        kernel,
         nic: rig.nic,
         driver: rig.guest.run("basename $(readlink /sys/class/net/eth0/device/driver)")?,
         mtu,
