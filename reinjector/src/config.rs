@@ -104,7 +104,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// The window unless another is set. It carries 100 Gbit/s over a round trip of 40 µs.
+    /// The window unless another is set. It carries 100 Gbit/s over a round trip of 36 µs.
     pub const DEFAULT_WINDOW: ByteCount = ByteCount(512 << 10);
 }
 

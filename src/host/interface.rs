@@ -44,6 +44,8 @@ pub struct Interface {
     pub xdp_program: Option<u32>,
     /// Its addresses.
     pub addresses: Vec<Address>,
+    /// The addresses of the VLAN devices on top of it.
+    pub vlan_addresses: Vec<Address>,
     /// The frames that it has received.
     pub rx_packets: u64,
     /// The frames that the NIC or the kernel has dropped on the way in.
@@ -103,6 +105,9 @@ impl Interface {
         let addresses = netlink::addresses().context("cannot list the host's addresses")?;
         let own = addresses.iter().filter(|own| own.interface == this.index);
         this.addresses = own.map(|own| own.address).collect();
+        let vlans = stacking::vlans_on(link, all);
+        let above = addresses.iter().filter(|it| vlans.contains(&it.interface));
+        this.vlan_addresses = above.map(|it| it.address).collect();
 
         // Netlink gives the queues that exist; fewer may be in use.
         if let Ok([_, _, _, _, rx, tx, _, combined, ..]) = this.ask(Ethtool::GetChannels) {

@@ -43,6 +43,15 @@ fn parent<'a>(link: &LinkMessage, all: &'a [LinkMessage]) -> Option<&'a LinkMess
     all.iter().find(is_named).filter(|_| is_any_of(link, &PARTS) && !is_elsewhere)
 }
 
+/// The indexes of the VLAN devices that are on top of it.
+pub(super) fn vlans_on(link: &LinkMessage, all: &[LinkMessage]) -> Vec<u32> {
+    let is_on_it = |it: &&LinkMessage| {
+        is_any_of(it, &[InfoKind::Vlan])
+            && parent(it, all).is_some_and(|parent| parent.header.index == link.header.index)
+    };
+    all.iter().filter(is_on_it).map(|it| it.header.index).collect()
+}
+
 /// Its parent, or its members.
 pub(super) fn lower_devices<'a>(
     link: &LinkMessage,

@@ -29,8 +29,11 @@ const FIRST_PATIENCE: Duration = Duration::from_millis(250);
 const LONG_BLOCKED: Duration = Duration::from_millis(100);
 /// How many more replies must show that the window is the limit than show that it is not.
 const LIMITED_REPLIES: u8 = 64;
-/// How long that finding is reported for.
-const LIMITED_FOR: Duration = Duration::from_secs(60);
+/// How long that finding, or the silence of a host that has no more traffic, is reported for.
+const REPORTED_FOR: Duration = Duration::from_secs(60);
+/// A host's delay in answering varies, so it takes this many long round trips in a row to show a
+/// standing queue.
+const STANDING: u8 = 8;
 
 /// What a queue may do next.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +50,7 @@ pub(crate) enum Step {
 enum Host {
     Unheard,
     Answers,
-    /// It answers neither markers nor probes, so its packets pass with no window.
+    /// It answers no marker, and no blocked port explains that, so its packets pass with no window.
     Silent,
 }
 
@@ -67,14 +70,18 @@ struct RoundTrips {
     least: Duration,
     smoothed: Option<Duration>,
     latest: Duration,
+    /// How many in a row have been more than twice the least.
+    long: u8,
 }
 
 impl RoundTrips {
-    const NONE: Self = Self { least: Duration::MAX, smoothed: None, latest: Duration::ZERO };
+    const NONE: Self =
+        Self { least: Duration::MAX, smoothed: None, latest: Duration::ZERO, long: 0 };
 
     fn add(&mut self, latest: Duration) {
         let smoothed = self.smoothed.map_or(latest, |earlier| (earlier * 7 + latest) / 8);
-        *self = Self { least: self.least.min(latest), smoothed: Some(smoothed), latest };
+        let long = if latest / 2 <= self.least { 0 } else { self.long.saturating_add(1) };
+        *self = Self { least: self.least.min(latest), smoothed: Some(smoothed), latest, long };
     }
 
     /// Whether the latest marker spent most of its time in a queue.
@@ -83,7 +90,7 @@ impl RoundTrips {
     }
 
     fn show_no_queue(&self) -> bool {
-        self.latest / 2 <= self.least
+        self.long < STANDING && !self.show_queue()
     }
 }
 
@@ -185,9 +192,9 @@ impl EchoControl {
         self.full_since.get_or_insert(now);
     }
 
-    /// Its queue has been empty until now.
+    /// Its queue has been empty until now, so it has nothing to catch up on.
     pub fn on_woken(&mut self) {
-        self.full_since = None;
+        (self.full_since, self.catch_up) = (None, CatchUp::default());
     }
 
     /// Counts a marker as sent. Returns its count and its serial number.
@@ -199,8 +206,15 @@ impl EchoControl {
     }
 
     /// A timeout has passed. Returns whether the retry should be a probe, and what was found.
-    /// `is_crowded` says that the pool could not bear a long wait.
-    pub fn on_retry(&mut self, now: Time, is_crowded: bool, config: &Config) -> (bool, Findings) {
+    /// The queue's next packet has `waited` so far. `is_crowded` says that the pool could not bear a
+    /// long wait.
+    pub fn on_retry(
+        &mut self,
+        now: Time,
+        waited: Duration,
+        is_crowded: bool,
+        config: &Config,
+    ) -> (bool, Findings) {
         self.stall.length += self.timeout(config);
         self.stall.retries += 1;
         let patience = match self.host {
@@ -209,12 +223,16 @@ impl EchoControl {
             _ => config.max_hold / 4 * 3,
         };
         let silence = self.stall.length - self.stall.answered_at.unwrap_or_default();
-        if self.stall.retries > FEWEST_RETRIES && silence >= patience {
+        // Something may drop ICMP in the data's class alone. By now to wait only expires packets.
+        let is_filtered = self.confirmed == 0 && self.stall.length >= config.max_hold;
+        if self.stall.retries > FEWEST_RETRIES && (silence >= patience || is_filtered) {
             self.host = Host::Silent;
+            // At the link's rate, what has piled up meanwhile would overflow the host's port.
+            self.catch_up.on_mark(now, waited, Duration::ZERO, config);
         }
         self.retry_at = now + self.timeout(config);
         let findings = Findings { blocked: self.take_blocked(now), ..Findings::default() };
-        (self.stall.retries.is_multiple_of(2), findings)
+        (self.stall.retries.is_multiple_of(2) && !self.is_silent(), findings)
     }
 
     /// Returns `None` if the reply is stale: a copy, overtaken, or meant for an earlier queue.
@@ -269,7 +287,7 @@ impl EchoControl {
         self.limited_replies =
             self.limited_replies.saturating_add_signed(change).min(LIMITED_REPLIES);
         if self.limited_replies == LIMITED_REPLIES {
-            self.limited_until = now + LIMITED_FOR;
+            self.limited_until = now + REPORTED_FOR;
         }
     }
 
@@ -307,7 +325,9 @@ impl EchoControl {
 
     pub fn trouble(&self, now: Time, has_packets: bool) -> Option<Trouble> {
         match self.stall.answered_at {
-            _ if self.is_silent() => Some(Trouble::Silent),
+            _ if self.is_silent() => {
+                (now < self.retry_at + REPORTED_FOR).then_some(Trouble::Silent)
+            }
             Some(length) if has_packets && length >= LONG_BLOCKED => Some(Trouble::Blocked),
             _ => (now < self.limited_until).then_some(Trouble::WindowLimited),
         }

@@ -63,11 +63,12 @@ impl<P: Load> Reinjector<P> {
         emit: &mut impl FnMut(Output<'_, P>),
     ) {
         let is_crowded = self.held_frames * CROWDED > self.pool_frames;
+        let waited = self.waited(now, id);
         let queue = &mut self.table[id];
         let (destination, (dscp, priority)) = (queue.key.address(), queue.key.class());
         let control = queue.echo_mut().expect("it asked for a marker");
         let (is_probe, findings) = match step {
-            Step::Retry => control.on_retry(now, is_crowded, &self.config),
+            Step::Retry => control.on_retry(now, waited, is_crowded, &self.config),
             _ => (false, Findings::default()),
         };
         let (count, serial) = if is_probe { (0, 0) } else { control.on_marker(now, &self.config) };
@@ -96,7 +97,9 @@ impl<P: Load> Reinjector<P> {
         if located.order == Order::Acknowledge && !is_behind_response {
             return Located { key: Key::bypass(located.key.class()), ..*located };
         }
-        self.responses[slot] = now;
+        if located.order == Order::Response {
+            self.responses[slot] = now;
+        }
         *located
     }
 }

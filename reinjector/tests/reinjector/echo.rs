@@ -36,6 +36,8 @@ struct Path {
     is_blocked: bool,
     answers: fn(&Marker) -> bool,
     answers_after: Duration,
+    /// Three markers in four are answered this much later still.
+    jitter: Duration,
     replies: VecDeque<(Time, Reply)>,
     markers: Vec<Marker>,
     peak: usize,
@@ -51,6 +53,7 @@ impl Path {
             is_blocked: false,
             answers: |_| true,
             answers_after: micros(50),
+            jitter: Duration::ZERO,
             replies: VecDeque::new(),
             markers: Vec::new(),
             peak: 0,
@@ -109,7 +112,11 @@ impl Path {
             self.port_free_at = self.port_free_at.max(now - TICK) + PORT.time_for(len as u64);
             self.delivered += usize::from(marker.is_none());
             let reply = marker.filter(self.answers).map(|it| reply_to(&it));
-            self.replies.extend(reply.map(|it| (now + self.answers_after, it)));
+            let delay = |it: &Reply| self.jitter * u32::from(!it.marker.serial.is_multiple_of(4));
+            if let Some(reply) = reply {
+                let at = now + self.answers_after + delay(&reply);
+                self.replies.insert(self.replies.partition_point(|it| it.0 <= at), (at, reply));
+            }
         }
     }
 
@@ -189,6 +196,32 @@ fn a_silent_host_is_named_and_served_at_its_prefix_rate_until_it_answers() {
 }
 
 #[test]
+fn what_waited_for_a_silent_host_leaves_no_faster_than_its_port_takes_it() {
+    let mut path = Path::new(echo_config());
+    path.answers = |_| false;
+    for psn in 0..20_000 {
+        path.steer(1, psn..psn + 1);
+        path.run_for(micros(40));
+    }
+    assert!(path.delivered > 19_990 && path.peak <= WINDOW, "{} {}", path.delivered, path.peak);
+    assert_eq!(path.troubles().len(), 1);
+    path.rig.now += Duration::from_secs(61);
+    assert_eq!(path.troubles(), [], "a host that has no traffic is not listed for ever");
+}
+
+#[test]
+fn a_host_that_answers_probes_and_never_a_marker_is_not_starved() {
+    let mut path = Path::new(echo_config());
+    path.answers = Marker::is_probe;
+    for psn in 0..2000 {
+        path.steer(1, psn..psn + 1);
+        path.run_for(millis(1));
+    }
+    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::Silent)]);
+    assert!(path.delivered > 1900 && path.rig.psns().last() == Some(&1999), "{}", path.delivered);
+}
+
+#[test]
 fn a_filling_pool_cuts_the_wait_for_a_first_reply_short() {
     let mut path = Path::new(echo_config());
     path.answers = |_| false;
@@ -243,6 +276,15 @@ fn a_window_that_the_round_trip_outgrows_is_reported_as_the_limit() {
 }
 
 #[test]
+fn a_host_whose_delay_varies_does_not_hide_that_the_window_is_the_limit() {
+    let mut path = Path::new(echo_config());
+    (path.answers_after, path.jitter) = (micros(500), millis(1));
+    path.steer(1, 0..4000);
+    path.run_for(millis(75));
+    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::WindowLimited)]);
+}
+
+#[test]
 fn each_host_has_its_prefixs_window_and_a_reload_changes_it() {
     let mut config = echo_config();
     config.prefix_windows = vec![("198.18.1.0/24".parse().unwrap(), ByteCount(20_000))];
@@ -284,6 +326,44 @@ fn acks_and_cnps_pass_held_data_but_no_ack_passes_a_read_response_of_its_flow() 
     path.run_for(millis(5));
     let wanted = (0..63).chain([1002, 1003]).chain(63..100).chain([1000, 1001]);
     assert_eq!(path.rig.psns(), Vec::from_iter(wanted));
+}
+
+#[test]
+fn acks_pass_held_data_again_once_the_read_response_has_left() {
+    let mut path = Path::new(echo_config());
+    let hold = |path: &mut Path, psn, opcode| {
+        let mut draft = Draft::new(host(9999), host(1), 2, Psn::new(psn));
+        draft.opcode = opcode;
+        let packet = draft.packet(&[0; 16]);
+        let roce = Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap();
+        let arrival = Arrival::new(&roce, [0; 4], 0);
+        path.rig.reinjector.hold(path.rig.now, stub(1, psn), &arrival, None, POOL).unwrap();
+    };
+    path.steer(1, 0..300);
+    hold(&mut path, 10_000, Opcode(0x10));
+    for round in 1..=100 {
+        path.run_for(micros(100));
+        path.steer(1, 300 + 15 * round..315 + 15 * round);
+        hold(&mut path, 10_000 + round, Opcode::ACKNOWLEDGE);
+    }
+    path.run_for(micros(20));
+    assert!(path.rig.reinjector.held() > 300 && path.rig.psns().contains(&10_100));
+}
+
+#[test]
+fn a_packet_that_comes_to_an_empty_queue_is_not_delayed_for_an_old_mark() {
+    let mut path = Path::new(echo_config());
+    path.is_blocked = true;
+    path.steer(1, 0..100);
+    path.run_for(millis(50));
+    path.is_blocked = false;
+    while path.delivered < 100 {
+        path.replies.iter_mut().for_each(|(_, reply)| reply.is_marked = true);
+        path.run_for(TICK);
+    }
+    path.steer(1, 100..101);
+    path.run_for(micros(50));
+    assert_eq!(path.delivered, 101);
 }
 
 #[test]

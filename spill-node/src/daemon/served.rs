@@ -40,7 +40,7 @@ impl Served {
 
     /// Its own addresses that markers could come from. Other nodes would get an anycast one's replies.
     pub fn marker_sources(&self, settings: &Settings) -> MarkerSources {
-        let addresses = self.now.addresses.iter().copied();
+        let addresses = self.now.addresses.iter().chain(&self.now.vlan_addresses).copied();
         MarkerSources::among(addresses.filter(|it| !settings.anycast.contains(it)))
     }
 

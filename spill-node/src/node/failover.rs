@@ -4,7 +4,7 @@ use super::Node;
 use reinjector::Arrival;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::Envelope;
+use spillway::wire::{Envelope, Reject};
 
 impl Node {
     /// Moves up to `most` of them here, addressed to this port's gateway. Returns how many.
@@ -26,6 +26,8 @@ impl Node {
     fn adopt(&mut self, now: Time, arrived: Time, mut packet: Packet, cache: &mut Cache) {
         let head = cache.pool().head(&packet);
         let read = Envelope::parse(head, packet.wire_len()).and_then(|it| Ok((it, it.roce(head)?)));
+        // A held packet has lost its own tunnel, so any that it has is another host's.
+        let read = read.and_then(|it| it.0.tunnel.is_none().then_some(it).ok_or(Reject::NotRoce));
         let (envelope, roce) = match read {
             Ok(headers) => headers,
             Err(reject) => {

@@ -159,7 +159,12 @@ impl Port for PacketPort {
 
     fn set_host(&mut self, host: &Arc<Host>) {
         if let Some(Receiver { host: Some(known), .. }) = &mut self.receiver {
-            *known = Arc::clone(host);
+            // A switch that steers a class sends its TCP too. After a failure the next call tries again.
+            let is_steered = !host.steered_to.is_empty();
+            if is_steered != known.steered_to.is_empty() || self.socket.take_tcp(is_steered).is_ok()
+            {
+                *known = Arc::clone(host);
+            }
         }
     }
 }

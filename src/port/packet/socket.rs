@@ -71,15 +71,20 @@ impl PacketSocket {
         }
     }
 
-    /// Starts receiving. The filter keeps the host's own traffic from crowding out the rest.
+    /// Starts receiving.
     pub(super) fn listen(&self, intake: Intake) -> io::Result<()> {
+        self.take_tcp(intake == Intake::Everything)?;
+        self.bind(libc::ETH_P_ALL as u16)
+    }
+
+    /// To leave TCP out keeps the host's own traffic from crowding out the rest.
+    pub(super) fn take_tcp(&self, is_taken: bool) -> io::Result<()> {
         let mut filter = FILTER;
-        if intake == Intake::Everything {
+        if is_taken {
             filter[TCP_TEST_START] = filter[FILTER.len() - 1];
         }
         let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-        self.set_at(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)?;
-        self.bind(libc::ETH_P_ALL as u16)
+        self.set_at(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)
     }
 
     /// Protocol 0 binds for sending only.

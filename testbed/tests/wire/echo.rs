@@ -6,13 +6,15 @@
 //! ```
 
 use crate::rig::*;
+use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use spill_lab::{End, Namespace, NodeProcess, Pair};
 use spill_node::{EchoStatus, Status};
 use spillway::port::PacketSocket;
 use spillway::units::{Rate, Time};
 use spillway::wire::marker::{Marker, Signer};
 use spillway::wire::{Address, Draft, Envelope, Ethernet, Ip, Mac, Psn};
-use std::net::UdpSocket;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::Command;
 use std::sync::Arc;
@@ -101,7 +103,7 @@ impl Site {
     fn burst(&self, node: &NodeProcess, ipv6: bool, count: u32) -> f64 {
         let open = |end: &End| end.with_interface(|it| PacketSocket::open(&it)).unwrap();
         let (sender, receiver) = (open(&self.sender), open(&self.receiver));
-        rustix::net::sockopt::set_socket_recv_buffer_size_force(&receiver, 64 << 20).unwrap();
+        sockopt::set_socket_recv_buffer_size_force(&receiver, 64 << 20).unwrap();
         // Without a listener the receiver would answer each packet with an ICMP error.
         let _listener = self.receiver.namespace.enter(|| Ok(UdpSocket::bind("[::]:4791").unwrap()));
         let from: Address = if ipv6 { "2001:db8:1::1" } else { "198.18.1.1" }.parse().unwrap();
@@ -179,6 +181,28 @@ fn the_hosts_own_pings_and_other_steered_traffic_get_through() {
     );
     let status = settle(&node);
     assert_eq!((echo(&status).other_packets, status.reinjected), (4, 4), "{status}");
+}
+
+#[test]
+fn steered_tcp_gets_through_in_both_io_modes() {
+    for io in ["--io=xdp", "--io=packet"] {
+        let Some(site) = Site::new(1) else { return };
+        let node = site.cable.start(&[&ECHO[..], &[io]].concat());
+        site.sender.with_interface(|it| it.finish_packets()).unwrap();
+        let listen = || Ok(TcpListener::bind("198.18.2.1:9000").unwrap());
+        let listener = site.receiver.namespace.enter(listen).unwrap();
+        let open = || Ok(net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap());
+        let socket = site.sender.namespace.enter(open).unwrap();
+        sockopt::set_ip_tos(&socket, DSCP << 2).unwrap();
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE)).unwrap();
+        net::connect(&socket, &listener.local_addr().unwrap()).unwrap();
+        TcpStream::from(socket).write_all(&[7; 10_000]).unwrap();
+        let mut received = Vec::new();
+        listener.accept().unwrap().0.read_to_end(&mut received).unwrap();
+        assert_eq!(received, [7; 10_000]);
+        let status = settle(&node);
+        assert!(echo(&status).other_packets >= 8 && status.dropped_total() == 0, "{status}");
+    }
 }
 
 #[test]

@@ -59,6 +59,18 @@ fn credit_carries_an_overload_that_dropping_does_not() {
 }
 
 #[test]
+fn echo_carries_the_collision_with_no_loss() {
+    needs_root!();
+    // A long stall at the start can still make the receiver look silent.
+    let edits = ["--set=ack_timeout=20s", "--set=max_hold=60s"];
+    in_one_of(3, || {
+        let [run] = run(&[&["collision", "--variant=stock-echo"], &edits[..]].concat());
+        assert!(run["deflected"].count() >= 500, "{run}");
+        HARM.iter().all(|key| run[*key] == 0).then_some(()).ok_or(run.to_string())
+    });
+}
+
+#[test]
 fn under_steering_the_episodes_name_the_two_flows_that_the_scenario_sends() {
     needs_root!();
     let [run] = overload(["steered"]);
