@@ -3,6 +3,7 @@
 mod allocator;
 mod cache_line;
 mod ethtool;
+mod freeze;
 mod lease;
 mod read_ahead;
 mod write_behind;
@@ -11,6 +12,7 @@ pub use allocator::ExitingAllocator;
 pub use cache_line::prefetch;
 pub(crate) use cache_line::{evict, fetch};
 pub(crate) use ethtool::{Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_statistics};
+pub use freeze::Frozen;
 pub(crate) use lease::DeviceLease;
 pub(crate) use read_ahead::ReadAhead;
 pub use write_behind::WriteBehind;

@@ -7,16 +7,13 @@
 //! ```
 
 use super::ledger::DESTINATIONS;
+use super::routing::{Routing, make_router};
 use super::stage::{A_WHILE, Link, PATIENCE, Stage, quiet_namespace};
 use super::switch::Load;
 use crate::checks::{ensure, wait_for};
-use crate::{Namespace, guest};
 use rustix::process::Signal;
 use spill_node::Command;
-use spillway::{Context, Result};
-use std::fs;
-use std::os::fd::{AsFd, AsRawFd};
-use std::process::{self, Child, Stdio};
+use spillway::Result;
 use std::thread::sleep;
 use std::time::Instant;
 
@@ -35,47 +32,11 @@ protocol bgp from node { neighbor 198.18.12.1 as 65101; }
 /// More than BGP and ARP bring a node in a while, and far less than its share of the load.
 const A_TRICKLE: u64 = 20;
 
-struct Bird(Child);
-
-impl Drop for Bird {
-    fn drop(&mut self) {
-        // Both fail only if it has been waited for already.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 impl Stage {
-    /// The kernel ends it with the thread that starts it, so `nsenter` takes it to its namespace.
-    fn start_bird(&mut self, namespace: &Namespace, config: &str) -> Result<()> {
-        let path = self.directory.path().join(format!("bird{}", self.props.len()));
-        fs::write(&path, config.replace("log syslog all;", "")).context("cannot write a config")?;
-        let place = format!("--net=/proc/{}/fd/{}", process::id(), namespace.as_fd().as_raw_fd());
-        let mut command = guest::command("setpriv");
-        command.args(["--pdeathsig", "KILL", "nsenter", &place]).args(guest::find("bird"));
-        command.args(["-f", "-c"]).arg(&path).arg("-s").arg(path.with_extension("socket"));
-        let child = command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .spawn()
-            .context("cannot run BIRD")?;
-        self.props.push(Box::new(Bird(child)));
-        Ok(())
-    }
-
     /// The first node gets `flags`. Returns each node's link.
     fn with_three_nodes(&mut self, flags: &[&str]) -> Result<Vec<Link>> {
         let router = quiet_namespace()?;
-        let set = |(name, value)| fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
-        let settings = [
-            ("ip_forward", "1"),
-            ("fib_multipath_hash_policy", "1"),
-            ("conf/all/rp_filter", "0"),
-            ("conf/default/rp_filter", "0"),
-        ];
-        router.enter(|| {
-            settings.into_iter().try_for_each(set).context("cannot make a router with ECMP")
-        })?;
+        make_router(&router)?;
         let uplink = Link::new(&self.home, &router, 1)?.with_addresses()?;
         uplink.far.add_route(DESTINATIONS.parse()?, uplink.address(254))?;
         let cable = uplink.toward(ANYCAST.into())?;
@@ -90,11 +51,12 @@ impl Stage {
                 &link.far,
                 &[&[FLAG][..], if place == 0 { flags } else { &[] }].concat(),
             )?;
-            self.start_bird(&server, &SHIPPED.replace("198.18.3.", &format!("198.18.{number}.")))?;
+            let config = SHIPPED.replace("198.18.3.", &format!("198.18.{number}."));
+            self.start_routing(Routing::Bird, &server, &config)?;
             links.push(link);
         }
-        self.start_bird(&router, ROUTER)?;
-        self.hosts.push(("no_route", router));
+        self.start_routing(Routing::Bird, &router, ROUTER)?;
+        self.watch_host("no_route", &router)?;
         self.load(Some(Load::default()));
         links.iter().try_for_each(|link| self.until_used(link, true))?;
         Ok(links)

@@ -6,6 +6,7 @@ use serde::Serialize;
 use spill_node::Status;
 use spillway::{Context, Result};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// One variant's outcome.
 #[derive(Serialize)]
@@ -21,6 +22,10 @@ pub(super) struct Run {
     pub counted: BTreeMap<String, u64>,
     /// What the script saw, or why it failed.
     pub found: String,
+    /// Under steering, the time from the fault until the last packet that it cost, or delayed, was sent.
+    pub outage_ms: Option<f64>,
+    /// In an upgrade, the most often that one flow was reordered as a node left, or as it returned.
+    pub most_reorders: Option<u64>,
 }
 
 #[derive(Clone, Default)]
@@ -29,6 +34,8 @@ pub(super) struct Books {
     /// The most that killed processes had with them.
     pub killed_at_most: u64,
     leaked_frames: u64,
+    pub outage: Option<Duration>,
+    pub most_reorders: Option<u64>,
 }
 
 impl Books {
@@ -78,12 +85,14 @@ impl Books {
             delivered: ledger.delivered,
             counted: self.counted,
             found: outcome.unwrap_or_else(|error| error.to_string()),
+            outage_ms: self.outage.map(|it| it.as_micros() as f64 / 1e3),
+            most_reorders: self.most_reorders,
         }
     }
 }
 
 /// What a namespace's own stack has thrown away, for want of a listener, an address or a route.
-/// The load is in VXLAN, so that is where it ends while no node takes it.
+/// That is where the load ends while no node takes it.
 pub(super) fn refused_by_host(namespace: &Namespace) -> Result<u64> {
     let read = |file| {
         std::fs::read_to_string(format!("/proc/thread-self/net/{file}"))

@@ -1,5 +1,6 @@
 //! The load's packets. Each has a serial number, by which the receiving side knows it.
 
+use spillway::units::Time;
 use spillway::wire::{Address, Draft, Psn, Roce, icrc};
 use std::collections::BTreeMap;
 
@@ -14,7 +15,10 @@ pub(super) struct Ledger {
     pub wrong: u64,
     /// Packets that came after a later one of their flow. It holds only for a load to eight destinations.
     pub reordered: u64,
-    latest: BTreeMap<u64, u64>,
+    /// By flow: the last serial number that came, and how often one has been below the one before.
+    flows: BTreeMap<u64, (u64, u64)>,
+    /// When each packet was sent, if that is kept.
+    sent_at: Option<Vec<Time>>,
     /// A bit for each serial number.
     seen: Vec<u64>,
 }
@@ -29,6 +33,7 @@ impl Ledger {
     pub fn next(&mut self, destinations: u64, payload: usize) -> Vec<u8> {
         let (serial, turn) = (self.sent, self.sent / destinations);
         self.sent += 1;
+        self.sent_at.iter_mut().for_each(|times| times.push(Time::now()));
         let to = destination((serial % destinations) as u16);
         let mut body = vec![serial as u8; payload];
         body[..8].copy_from_slice(&serial.to_be_bytes());
@@ -42,7 +47,10 @@ impl Ledger {
             serial.filter(|it| *it < self.sent && icrc::verify(roce, &packet[..roce.ip.total_len]));
         self.seen.resize(self.sent.div_ceil(64) as usize, 0);
         if let Some(serial) = serial {
-            self.reordered += u64::from(self.latest.insert(serial % 64, serial) > Some(serial));
+            let (latest, steps_back) = self.flows.entry(serial % 64).or_default();
+            let step_back = u64::from(std::mem::replace(latest, serial) > serial);
+            *steps_back += step_back;
+            self.reordered += step_back;
         }
         match serial.map(|it| (&mut self.seen[it as usize / 64], 1 << (it % 64))) {
             Some((word, bit)) if *word & bit == 0 => {
@@ -54,6 +62,29 @@ impl Ledger {
 
     pub fn missing(&self) -> u64 {
         self.sent - self.delivered
+    }
+
+    /// Call this before the first packet.
+    pub fn keep_times(&mut self) {
+        self.sent_at = Some(Vec::new());
+    }
+
+    /// How many of the latest packets have all been delivered.
+    pub fn delivered_in_a_row(&self) -> u64 {
+        let has_come = |serial: &u64| {
+            self.seen.get(*serial as usize / 64).is_some_and(|word| word >> (serial % 64) & 1 == 1)
+        };
+        (0..self.sent).rev().take_while(has_come).count() as u64
+    }
+
+    pub fn last_missing_sent_at(&self) -> Option<Time> {
+        let serial = (self.sent - self.delivered_in_a_row()).checked_sub(1)?;
+        self.sent_at.as_ref().map(|times| times[serial as usize])
+    }
+
+    /// The most often that one flow has been reordered since the last call.
+    pub fn take_most_steps_back(&mut self) -> u64 {
+        self.flows.values_mut().map(|(_, count)| std::mem::take(count)).max().unwrap_or_default()
     }
 }
 
@@ -74,5 +105,19 @@ mod tests {
             );
         }
         assert_eq!((ledger.delivered, ledger.wrong, ledger.missing()), (1, 2, 2));
+    }
+
+    #[test]
+    fn an_outage_ends_with_the_last_missing_packet_and_a_late_run_is_one_reordering() {
+        let mut ledger = Ledger::default();
+        ledger.keep_times();
+        let packets = Vec::from_iter((0..256).map(|_| ledger.next(8, 64)));
+        for packet in (200..256).chain(0..190).map(|serial| &packets[serial]) {
+            let roce = Roce::parse(ether_type::IPV4, packet, packet.len()).unwrap();
+            ledger.on_delivered(&roce, packet);
+        }
+        assert_eq!(ledger.delivered_in_a_row(), 56);
+        assert_eq!(ledger.last_missing_sent_at(), Some(ledger.sent_at.as_ref().unwrap()[199]));
+        assert_eq!([(); 2].map(|()| ledger.take_most_steps_back()), [1, 0]);
     }
 }

@@ -8,14 +8,17 @@ mod ledger;
 mod links;
 mod processes;
 mod resources;
+mod routing;
 mod soak;
 mod stage;
+mod steered;
 mod switch;
 
-use crate::{Progress, Table, guest, privilege};
+use crate::{Progress, Table, privilege};
 use books::Run;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use routing::Routing;
 use serde::Serialize;
 use spillway::units::parse_duration;
 use spillway::{Error, Result};
@@ -36,7 +39,7 @@ enum Length {
 
 use Length::{Long, Quick, Slow};
 
-const ALL: [(&str, Length, Script); 29] = [
+const ALL: [(&str, Length, Script); 35] = [
     ("link-flap", Quick, links::flap),
     ("port-lost", Quick, links::port_lost),
     ("port-deleted", Quick, links::port_deleted),
@@ -62,6 +65,12 @@ const ALL: [(&str, Length, Script); 29] = [
     ("node-drained", Quick, anycast::drained),
     ("node-full", Slow, anycast::full),
     ("node-hung", Slow, anycast::hung),
+    ("steered-killed", Slow, steered::killed),
+    ("steered-hung", Slow, steered::hung),
+    ("steered-server-hung", Slow, steered::server_hung),
+    ("steered-upgraded", Slow, steered::upgraded),
+    ("steered-pair-upgraded", Slow, steered::pair_upgraded),
+    ("steered-overloaded", Slow, steered::overloaded),
     ("disk-full", Quick, resources::disk_full),
     ("low-memlock", Quick, resources::low_memlock),
     ("no-capabilities", Quick, resources::no_capabilities),
@@ -76,6 +85,9 @@ pub(crate) struct Flags {
     /// Leave out the few that wait for a timeout, or repeat many times
     #[arg(long, conflicts_with = "variant")]
     quick: bool,
+    /// The routing daemon of the steered variants, on the switch and on the nodes
+    #[arg(long, value_enum, default_value_t = Routing::Bird)]
+    routing: Routing,
     /// How long the soak lasts
     #[arg(long, value_name = "TIME", default_value = "15min", value_parser = parse_soak)]
     duration: Duration,
@@ -96,18 +108,17 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         false => flags.variant.iter().any(|it| it == name),
     };
     let wanted = Vec::from_iter(ALL.into_iter().filter(is_wanted));
-    if wanted.iter().any(|it| it.0.starts_with("node-")) && guest::find("bird").is_none() {
-        return Err(Error::new("the variants with three nodes need BIRD, which is not installed")
-            .fix(
-                "sudo apt-get install --no-install-recommends bird2, or name others with --variant",
-            ));
+    for (family, routing) in [("node-", Routing::Bird), ("steered-", flags.routing)] {
+        if wanted.iter().any(|it| it.0.starts_with(family)) {
+            routing.check_installed()?;
+        }
     }
     privilege::leave_host_network_as_root("injecting faults")?;
 
     let progress = Progress::new(wanted.len());
     let play = |(name, _, script): (&'static str, Length, Script)| {
         progress.step(name);
-        let mut stage = Stage::new(flags.duration)?;
+        let mut stage = Stage::new(flags.duration, flags.routing)?;
         let outcome = script(&mut stage);
         Ok(stage.audit(name, outcome))
     };
@@ -144,7 +155,7 @@ impl fmt::Display for Results {
             table.add(words.into_iter().chain(counts.map(|count| count.to_string())));
         }
         writeln!(f, "{table}")?;
-        self.runs.iter().try_for_each(|Run { variant, found, counted, .. }| {
+        self.runs.iter().try_for_each(|Run { variant, found, counted, outage_ms, .. }| {
             let counted =
                 Vec::from_iter(counted.iter().map(|(reason, count)| format!("{reason} {count}")));
             let counted = if counted.is_empty() {
@@ -152,7 +163,9 @@ impl fmt::Display for Results {
             } else {
                 format!(" ({})", counted.join(", "))
             };
-            writeln!(f, "{variant}: {found}{counted}")
+            let outage =
+                outage_ms.map(|ms| format!("; the outage was {ms:.0} ms")).unwrap_or_default();
+            writeln!(f, "{variant}: {found}{outage}{counted}")
         })
     }
 }

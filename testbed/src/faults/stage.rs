@@ -1,6 +1,7 @@
 //! What a fault's script works with: cables, nodes, the load, and the books.
 
 use super::books::{Books, Run, refused_by_host};
+use super::routing::Routing;
 use super::switch::{Cable, Conduct, Load, Switch};
 use crate::checks::{ensure, wait_for};
 use crate::{End, Namespace, NodeProcess, this_program, veth};
@@ -34,13 +35,15 @@ pub(super) struct Stage {
     pub home: Arc<Namespace>,
     pub nodes: Vec<Option<NodeProcess>>,
     pub forwarder: Option<NodeProcess>,
-    /// The namespaces whose stacks get the load while nothing takes it, and the reason to count it under.
-    pub hosts: Vec<(&'static str, Arc<Namespace>)>,
+    /// The namespaces whose stacks get the load while nothing takes it: the reason to count it under,
+    /// the namespace, and what it had refused before.
+    hosts: Vec<(&'static str, Arc<Namespace>, u64)>,
     pub books: Books,
     /// Whatever else must last until the audit.
     pub props: Vec<Box<dyn Any>>,
     pub directory: TempDir,
     pub soak_for: Duration,
+    pub routing: Routing,
 }
 
 /// A cable on the network 198.18.`number`.0, from .254 at its near end to .1 at its far one.
@@ -52,13 +55,22 @@ pub(super) struct Link {
 
 impl Link {
     pub fn new(near: &Arc<Namespace>, far: &Arc<Namespace>, number: u8) -> Result<Self> {
+        Self::with_queues(near, far, number, 1)
+    }
+
+    pub fn with_queues(
+        near: &Arc<Namespace>,
+        far: &Arc<Namespace>,
+        number: u8,
+        queues: u32,
+    ) -> Result<Self> {
         let end = |namespace, name: &str, last| End {
             namespace: Arc::clone(namespace),
             name: format!("{name}{number}"),
             mac: Mac([2, 0, 0, 0, number, last]),
         };
         let link = Self { near: end(near, "near", 254), far: end(far, "far", 1), number };
-        veth::connect(&link.near, &link.far, MTU, 1).map(|()| link)
+        veth::connect(&link.near, &link.far, MTU, queues).map(|()| link)
     }
 
     pub fn with_addresses(self) -> Result<Self> {
@@ -85,7 +97,7 @@ pub(super) fn quiet_namespace() -> Result<Arc<Namespace>> {
 }
 
 impl Stage {
-    pub fn new(soak_for: Duration) -> Result<Self> {
+    pub fn new(soak_for: Duration, routing: Routing) -> Result<Self> {
         Ok(Self {
             lab: this_program()?,
             switch: Switch::start(),
@@ -97,14 +109,19 @@ impl Stage {
             props: Vec::new(),
             directory: TempDir::with_prefix("spill-lab-").context("cannot make a directory")?,
             soak_for,
+            routing,
         })
     }
 
     /// A namespace for a node.
     pub fn add_server(&mut self) -> Result<Arc<Namespace>> {
         let server = quiet_namespace()?;
-        self.hosts.push(("no_node", Arc::clone(&server)));
-        Ok(server)
+        self.watch_host("no_node", &server).map(|()| server)
+    }
+
+    /// What the stack of `host` throws away from now on is counted under `reason`.
+    pub fn watch_host(&mut self, reason: &'static str, host: &Arc<Namespace>) -> Result<()> {
+        refused_by_host(host).map(|before| self.hosts.push((reason, Arc::clone(host), before)))
     }
 
     /// A cable from the switch to `server`, which the load goes down.
@@ -313,8 +330,8 @@ impl Stage {
 
     /// Books what the hosts' stacks have got, and looks at them no more.
     pub fn close_hosts(&mut self) -> Result<()> {
-        for (reason, host) in std::mem::take(&mut self.hosts) {
-            self.books.count(reason, refused_by_host(&host)?);
+        for (reason, host, before) in std::mem::take(&mut self.hosts) {
+            self.books.count(reason, refused_by_host(&host)? - before);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use super::credit::Bump;
 use super::ledger::{Ledger, destination};
 use crate::End;
+use crate::host::reply_to_marker;
 use crate::raw_port::RawPort;
 use spillway::Result;
 use spillway::units::Time;
@@ -55,6 +56,8 @@ pub(super) enum Conduct {
     Loop,
     /// They are delivered, but the link is kept paused.
     Pause,
+    /// They are delivered, but no marker is answered.
+    IgnorePings,
 }
 
 #[derive(Default)]
@@ -201,7 +204,8 @@ impl State {
         let Ok((Envelope { start, tunnel: None, outer, .. }, mut roce)) =
             Envelope::with_roce(&frame)
         else {
-            return;
+            let reply = reply_to_marker(&frame).filter(|_| self.conduct != Conduct::IgnorePings);
+            return self.cables[place].outbox.extend(reply);
         };
         let (cable, packet) = (&mut self.cables[place], &mut frame[start..]);
         match self.conduct {

@@ -14,7 +14,7 @@ mod tests;
 
 pub(crate) use connection::Connection;
 pub(crate) use dcqcn::cnp_interval;
-pub(crate) use ping::Responder;
+pub(crate) use ping::{Responder, reply_to_marker};
 pub(crate) use receiver::Receiver;
 pub(crate) use sender::Sender;
 pub(crate) use task::Task;

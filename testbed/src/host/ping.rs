@@ -2,7 +2,7 @@
 
 use foldhash::quality::FixedState;
 use spillway::units::Time;
-use spillway::wire::{Ip, echo};
+use spillway::wire::{Ethernet, Ip, echo, marker};
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::time::Duration;
@@ -48,4 +48,14 @@ impl Responder {
     pub(super) fn take(&mut self, priority: usize) -> Option<Vec<u8>> {
         self.replies.get_mut(&priority)?.pop_front().map(|(_, reply)| reply)
     }
+}
+
+/// The frame with which a host would answer `frame` at once, if that is a node's marker.
+pub(crate) fn reply_to_marker(frame: &[u8]) -> Option<Vec<u8>> {
+    let mut ethernet = Ethernet::parse(frame).ok()?;
+    let packet = &frame[ethernet.header_len()..];
+    let reply = echo::reply(&Ip::parse(ethernet.ether_type, packet).ok()?, packet)?;
+    let ip = Ip::parse(ethernet.ether_type, &reply).ok()?;
+    std::mem::swap(&mut ethernet.source, &mut ethernet.destination);
+    marker::is_reply(&ip, &reply[ip.header_len..]).then(|| ethernet.frame(&reply))
 }

@@ -21,3 +21,31 @@ fn the_quick_faults_and_a_short_soak_leave_no_packet_or_frame_unaccounted_for() 
         assert!(output.status.success() && runs.len() == count);
     }
 }
+
+/// How long an outage lasts depends on the machine, so the manual has those figures.
+#[test]
+fn traffic_goes_around_a_steered_node_that_fails_under_bird_and_under_frr() {
+    const VARIANTS: [&str; 6] =
+        ["killed", "hung", "server-hung", "upgraded", "pair-upgraded", "overloaded"];
+    needs_root!();
+    if spill_lab::skip_without(&["bird", "vtysh", "setpriv", "nsenter", "unshare", "ip", "tc"]) {
+        return;
+    }
+    let _turn = take_turn();
+    // They mostly wait for routing, so both daemons' turns run at once.
+    let start = |routing| {
+        let variants = VARIANTS.map(|it| format!("--variant=steered-{it}"));
+        Command::new(LAB).args(["faults", "--json", routing]).args(variants).output().unwrap()
+    };
+    let outputs = std::thread::scope(|scope| {
+        let runs = ["--routing=bird", "--routing=frr"].map(|it| scope.spawn(move || start(it)));
+        runs.map(|it| it.join().unwrap())
+    });
+    for output in outputs {
+        let results = Json::printed(&output);
+        assert_eq!(results["runs"].list().len(), VARIANTS.len());
+        for run in results["runs"].list() {
+            assert!(run["passed"] == true && run["outage_ms"].figure() >= 0.0, "{run}");
+        }
+    }
+}

@@ -24,6 +24,7 @@ mod pool;
 mod reload;
 mod rig;
 mod scenarios;
+mod serve;
 mod steering;
 mod streams;
 #[path = "../support/mod.rs"]

@@ -38,6 +38,8 @@ pub(in crate::interop) enum Case {
     Bond,
     /// A backlog on a VLAN device
     Vlan,
+    /// Under --feedback echo, a tagged backlog of four rings leaves as its markers are answered
+    Echo,
     /// `spill-bench replay` sends ten rings of packets at top speed
     Replay,
 }
@@ -112,7 +114,7 @@ impl Case {
     }
 
     fn carry_out(self, rig: &mut Rig, accounts: &mut Accounts) -> Result<()> {
-        let is_on_vlan = matches!(self, Self::Vlan | Self::Refused)
+        let is_on_vlan = matches!(self, Self::Vlan | Self::Refused | Self::Echo)
             || matches!(self, Self::Stall | Self::LongStall) && !rig.nic.has_back_pressure();
         let flows = if self == Self::TwoWorkers { 16 } else { 1 };
         rig.begin(Traffic::new(flows, rig.rdma_mtu, is_on_vlan.then_some(VLAN)));
@@ -132,6 +134,7 @@ impl Case {
             }
             Self::Bond => bond(rig)?,
             Self::Vlan => drain_backlog(rig, flags, 2 * TX_RING)?,
+            Self::Echo => echo(rig)?,
             Self::Replay => return replay(rig, accounts),
         }
         let status = wait_for_status(rig, "the node to empty", |it| {
@@ -270,6 +273,14 @@ fn bond(rig: &mut Rig) -> Result<()> {
          node resume",
         )
         .map(drop)
+}
+
+/// The node is on the NIC, below the VLAN device, so that the driver runs its XDP program.
+fn echo(rig: &mut Rig) -> Result<()> {
+    drain_backlog(rig, "--iface eth0 --pool 64MiB --feedback echo --window 256KB", 4 * TX_RING)?;
+    let status = wait_for_status(rig, "the backlog to leave", |it| it.held == 0)?;
+    let echo = status.echo.unwrap_or_default();
+    expect(echo.replies > 0 && echo.forged_replies == 0, format!("its markers failed:\n{echo}"))
 }
 
 fn replay(rig: &mut Rig, accounts: &mut Accounts) -> Result<()> {

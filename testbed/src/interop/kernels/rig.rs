@@ -143,6 +143,8 @@ impl Rig {
         let (mut deadline, mut before) = (Instant::now() + PATIENCE, self.traffic.returned);
         loop {
             while self.port.receive(|frame| self.traffic.on_frame(frame)) {}
+            let mut replies = std::mem::take(&mut self.traffic.replies).into_iter();
+            self.port.send(|frame| replies.next().map(|reply| *frame = reply).is_some());
             if is_done(self)? {
                 return Ok(());
             } else if self.traffic.returned >= before + BURST {

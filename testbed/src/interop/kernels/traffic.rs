@@ -1,6 +1,7 @@
 //! Numbered packets for a node in a guest, and the check of what comes back.
 
 use super::{NODE_MAC, SWITCH_MAC};
+use crate::host::reply_to_marker;
 use spillway::wire::{Draft, Envelope, Ethernet, Psn, ether_type};
 
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub(super) struct Traffic {
     pub wrong: usize,
     /// By flow, the lowest PSN that may still come.
     next: Vec<u32>,
+    /// The receivers' replies to markers, which have yet to be sent.
+    pub replies: Vec<Vec<u8>>,
 }
 
 impl Traffic {
@@ -37,8 +40,10 @@ impl Traffic {
     }
 
     pub fn on_frame(&mut self, frame: &[u8]) {
-        // The kernels at both ends talk too.
-        let Ok((_, roce)) = Envelope::with_roce(frame) else { return };
+        let Ok((_, roce)) = Envelope::with_roce(frame) else {
+            // The kernels at both ends talk too.
+            return self.replies.extend(reply_to_marker(frame));
+        };
         let (flow, psn) = (roce.qp as usize % self.flows, roce.psn.get());
         let is_intact = self.is_foreign
             || frame
