@@ -19,6 +19,7 @@ mod queue;
 mod reinjector;
 mod scheduler;
 mod sent;
+mod spare;
 mod table;
 mod view;
 

@@ -1,4 +1,4 @@
-//! What the shards that send on one link share: its rate, and its PFC pauses.
+//! What the shards that send on one link share: its rate, its PFC pauses, and a count of what it has brought.
 
 use crossbeam_utils::CachePadded;
 use spillway::units::{Rate, Time};
@@ -15,18 +15,21 @@ pub struct Link {
     /// Until when the link is booked. Shards book it in turn, so one alone can have all of it.
     booked_until: CachePadded<AtomicU64>,
     paused_until: [AtomicU64; PRIORITIES],
+    /// Bytes. Each shard adds its own when it answers a heartbeat, not for each packet.
+    received: AtomicU64,
 }
 
 impl Link {
     /// A link of this `speed`, on which all shards together send at no more than `rate`.
     pub fn new(rate: Rate, speed: Rate) -> Self {
         let [rate, speed] = [rate, speed].map(|it| AtomicU64::new(it.bps()));
-        Self { rate, speed, booked_until: Default::default(), paused_until: Default::default() }
+        let (booked_until, paused_until, received) = Default::default();
+        Self { rate, speed, booked_until, paused_until, received }
     }
 
     /// Starts or ends pauses. Other shards must be woken, in case one has ended early.
     pub fn handle_pause(&self, now: Time, pause: &Pause) {
-        for (priority, time) in pause.times(Rate::from_bps(self.speed.load(Relaxed))) {
+        for (priority, time) in pause.times(self.speed()) {
             self.paused_until[priority].store((now + time).as_nanos(), Relaxed);
         }
     }
@@ -47,6 +50,15 @@ impl Link {
     #[inline]
     pub(crate) fn rate(&self) -> Rate {
         Rate::from_bps(self.rate.load(Relaxed))
+    }
+
+    pub(crate) fn speed(&self) -> Rate {
+        Rate::from_bps(self.speed.load(Relaxed))
+    }
+
+    /// Returns the new total.
+    pub(crate) fn add_received(&self, bytes: u64) -> u64 {
+        self.received.fetch_add(bytes, Relaxed) + bytes
     }
 
     #[inline]

@@ -135,7 +135,7 @@ impl Queue {
 
     #[inline]
     pub fn is_shedding(&self, now: Time) -> bool {
-        self.is_restrained && now < self.restraints.sheds_until
+        self.is_restrained && self.restraints.shedding.is_on(now)
     }
 
     #[inline(always)]

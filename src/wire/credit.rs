@@ -16,11 +16,14 @@ const QUEUE: usize = 8;
 const EPOCH: usize = 12;
 const UPPER: usize = 16;
 const LOWER: usize = 24;
+/// A report may end with eight more bytes, which a reader that does not know of them ignores.
+const SPARE: usize = LEN;
 
 const GRANT: u8 = 1;
 const REPORT: u8 = 2;
 const WANTS_REPORT: u8 = 1;
 const IS_CLOSED: u8 = 1;
+const HAS_SPARE: u8 = 2;
 
 /// From a switch to a node. Its counts are of IP bytes, since the epoch began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,12 +74,30 @@ impl Report {
     /// As [`Message::append`]. `is_closed` says that the node wants no further flows: it is nearly
     /// full, or is being emptied.
     pub fn append(self, is_closed: bool, source: Address, destination: Address, out: &mut Vec<u8>) {
-        Message::Report(self).append(source, destination, out);
-        let flags = out.len() - LEN + FLAGS;
-        out[flags] |= u8::from(is_closed) * IS_CLOSED;
+        Message::Report(self).write(u8::from(is_closed) * IS_CLOSED, &[], source, destination, out);
     }
 
-    /// Whether the report in `packet`, whose header is `ip`, says so.
+    /// As [`Self::append`], with the bits a second that the node could carry on top of what it has.
+    pub fn append_with_spare(
+        self,
+        is_closed: bool,
+        spare_bps: u64,
+        source: Address,
+        destination: Address,
+        out: &mut Vec<u8>,
+    ) {
+        let flags = HAS_SPARE | (u8::from(is_closed) * IS_CLOSED);
+        Message::Report(self).write(flags, &spare_bps.to_be_bytes(), source, destination, out);
+    }
+
+    /// The spare capacity that the report in `packet`, whose header is `ip`, gives, if it has one.
+    pub fn spare_bps(ip: &Ip, packet: &[u8]) -> Option<u64> {
+        let bytes = packet[..ip.total_len.min(packet.len())].get(ip.header_len + Udp::LEN..)?;
+        let spare = bytes.get(SPARE..)?.first_chunk().filter(|_| bytes[FLAGS] & HAS_SPARE != 0)?;
+        Some(u64::from_be_bytes(*spare))
+    }
+
+    /// Whether the report in `packet`, whose header is `ip`, is closed to further flows.
     pub fn says_closed(ip: &Ip, packet: &[u8]) -> bool {
         packet.get(ip.header_len + Udp::LEN + FLAGS).is_some_and(|flags| flags & IS_CLOSED != 0)
     }
@@ -106,6 +127,17 @@ impl Message {
 
     /// Adds the message to `out`, from its IP header on.
     pub fn append(&self, source: Address, destination: Address, out: &mut Vec<u8>) {
+        self.write(0, &[], source, destination, out);
+    }
+
+    fn write(
+        &self,
+        more_flags: u8,
+        tail: &[u8],
+        source: Address,
+        destination: Address,
+        out: &mut Vec<u8>,
+    ) {
         let (kind, flags, words, counts) = match *self {
             Self::Grant(it) => (
                 GRANT,
@@ -115,14 +147,15 @@ impl Message {
             ),
             Self::Report(it) => (REPORT, 0, [it.queue, it.epoch], [it.wanted, it.sent]),
         };
-        let len = Udp::LEN + LEN;
+        let len = Udp::LEN + LEN + tail.len();
         Ip { traffic_class: DSCP << 2, ..Ip::new(source, destination, protocol::UDP, len) }
             .append(0, out);
         Udp { destination_port: PORT, len }.append(PORT, out);
         out.extend(MAGIC);
-        out.extend([CURRENT_VERSION, kind, flags, 0]);
+        out.extend([CURRENT_VERSION, kind, flags | more_flags, 0]);
         out.extend(words.into_iter().flat_map(u32::to_be_bytes));
         out.extend(counts.into_iter().flat_map(u64::to_be_bytes));
+        out.extend(tail);
     }
 }
 
@@ -152,5 +185,44 @@ mod tests {
         assert_eq!(Message::parse(&ip, &packet[..59]), Err(Reject::Truncated));
         packet[28 + VERSION] = 2;
         assert_eq!(Message::parse(&ip, &packet), Err(Reject::Malformed));
+    }
+
+    const REPORTED: Report = Report { queue: 7, epoch: 0x1234_5678, wanted: 196_608, sent: 4140 };
+    /// A closed report with no spare capacity in it, as the first release writes one.
+    const SHORT_REPORT: &[u8; LEN] =
+        b"SPCR\x01\x02\x01\0\0\0\0\x07\x12\x34\x56\x78\0\0\0\0\0\x03\0\0\0\0\0\0\0\0\x10\x2c";
+    /// The same with 43 Gbit/s to spare, which is the second example in `docs/credit.md`.
+    const LONG_REPORT: &[u8; LEN + 8] =
+        b"SPCR\x01\x02\x03\0\0\0\0\x07\x12\x34\x56\x78\0\0\0\0\0\x03\0\0\0\0\0\0\0\0\x10\x2c\
+          \0\0\0\x0a\x02\xff\xee\0";
+
+    /// The report in `packet`, whether it is closed, and its spare capacity.
+    fn read(packet: &[u8]) -> (Message, bool, Option<u64>) {
+        let ip = Ip::parse(ether_type::IPV4, packet).unwrap();
+        let message = Message::parse(&ip, packet).unwrap();
+        (message, Report::says_closed(&ip, packet), Report::spare_bps(&ip, packet))
+    }
+
+    #[test]
+    fn a_report_without_spare_capacity_is_still_written_and_read() {
+        let mut packet = Vec::new();
+        REPORTED.append(true, [198, 18, 3, 1].into(), [198, 18, 3, 254].into(), &mut packet);
+        assert_eq!(&packet[28..], SHORT_REPORT);
+        assert_eq!(read(&packet), (Message::Report(REPORTED), true, None));
+        // Padding after the IP packet is not the field, whatever the flags say.
+        packet[28 + FLAGS] |= HAS_SPARE;
+        packet.extend([0; 8]);
+        assert_eq!(read(&packet).2, None);
+    }
+
+    #[test]
+    fn spare_capacity_adds_only_a_flag_and_further_bytes_which_older_switches_ignore() {
+        let (mut packet, node, switch) = (Vec::new(), [198, 18, 3, 1], [198, 18, 3, 254]);
+        REPORTED.append_with_spare(true, 43_000_000_000, node.into(), switch.into(), &mut packet);
+        assert_eq!(&packet[28..], LONG_REPORT);
+        assert_eq!(read(&packet), (Message::Report(REPORTED), true, Some(43_000_000_000)));
+        packet[28 + FLAGS] &= !HAS_SPARE;
+        assert_eq!(&packet[28..][..LEN], SHORT_REPORT);
+        assert_eq!(read(&packet).2, None);
     }
 }

@@ -109,8 +109,9 @@ impl Search<'_> {
             }
             Ok(will_do)
         })?;
-        let mode = self.with(1, AMPLE_MIB)?.settings.mode();
-        let nodes = nodes.ok_or_else(|| hopeless(most, mode, &last_failure))?;
+        let Some(nodes) = nodes else {
+            return Err(hopeless(most, &Plan::new(&self.with(most, AMPLE_MIB)?), &last_failure));
+        };
 
         let variant = self.with(nodes, AMPLE_MIB)?;
         let plan = Plan::new(&variant);
@@ -209,7 +210,12 @@ fn least(
     Ok(Some(enough))
 }
 
-fn hopeless(nodes: u64, mode: Feedback, trial: &Trial) -> Error {
+fn hopeless(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
+    let error = |cause| Error::new(format!("even with {nodes} nodes a switch, {cause}"));
+    if let Some((cause, fix)) = plan.direct_traffic().pop() {
+        return error(cause).fix(fix);
+    }
+    let mode = plan.settings.mode();
     let reason = trial.lost_by_reason.iter().max_by_key(|(_, count)| **count);
     let (cause, fix) = match reason
         .map(|(reason, count)| (format!("{count} packets are lost to {reason}"), reason.as_str()))
@@ -228,12 +234,13 @@ fn hopeless(nodes: u64, mode: Feedback, trial: &Trial) -> Error {
         }
         Some((cause, _)) => (cause, "nodes cannot prevent that; `spill-lab sim` shows more"),
     };
-    Error::new(format!("even with {nodes} nodes a switch, {cause}")).fix(fix)
+    error(cause).fix(fix)
 }
 
 /// The config file that gives a real node the flags of the simulated ones.
 fn node_config(plan: &Plan<'_>, mib: u64) -> String {
-    let Settings { max_hold, shed, window, .. } = plan.settings;
+    let Settings { max_hold, shed, .. } = plan.settings;
+    let window = plan.least_window();
     let mode = plan.settings.mode();
     let node = plan.all(Kind::Node).next().expect("there are nodes");
     let rate = plan.line_rate(node);
@@ -243,6 +250,9 @@ fn node_config(plan: &Plan<'_>, mib: u64) -> String {
         Some(format!("rate = \"{}Mbit\"", rate.bps() as f64 / 1e6)),
         Some(format!("feedback = \"{}\"", mode)),
         Some(format!("max_hold = \"{}ms\"", max_hold.0.as_micros() as f64 / 1e3)),
+        plan.capacity_of(node)
+            .filter(|_| mode == Feedback::Credit)
+            .map(|rate| format!("capacity = \"{}Mbit\"", rate.bps().div_ceil(1_000_000))),
         plan.settings.node_ecn().map(|thresholds| format!("ecn = \"{thresholds}\"")),
         (!shed).then(|| "no_shed = true".into()),
         (mode == Feedback::Echo).then(|| format!("# Nodes that share a receiver must divide this between them.\nwindow = \"{}KB\"", window.0 as f64 / 1e3)),

@@ -13,7 +13,10 @@ use crate::{Config, Drain};
 use spillway::units::{Rate, Time};
 use std::time::Duration;
 
-/// The round before any bounce has been timed.
+/// Before any bounce has been timed, a round is the link's time for this many bytes, from
+/// `MIN_ROUND` to `FIRST_ROUND`. A slow ramp costs most on a fast link: each packet that it gets to a
+/// go-back-N receiver sends the sender back again, and a fast link has many to get there.
+const FIRST_ROUND_BYTES: u64 = 1 << 20;
 const FIRST_ROUND: Duration = Duration::from_micros(500);
 const MIN_ROUND: Duration = Duration::from_micros(100);
 const MAX_ROUND: Duration = Duration::from_millis(10);
@@ -153,6 +156,9 @@ impl BounceControl {
     fn on_sent_before_ramp(&mut self, now: Time, len: u64, link_rate: Rate) {
         if let Phase::Quiet { .. } = self.phase {
             self.phase = Phase::Probing;
+            if self.loop_time.is_none() {
+                self.round = link_rate.time_for(FIRST_ROUND_BYTES).clamp(MIN_ROUND, FIRST_ROUND);
+            }
             (self.probed_at, self.ready_at) = (now, now + self.round);
             return;
         }
@@ -230,7 +236,7 @@ impl BounceControl {
     }
 
     fn shortest_round(&self) -> Duration {
-        self.loop_time.map_or(FIRST_ROUND, |time| (time + time / 2).clamp(MIN_ROUND, MAX_ROUND))
+        self.loop_time.map_or(self.round, |time| (time + time / 2).clamp(MIN_ROUND, MAX_ROUND))
     }
 }
 

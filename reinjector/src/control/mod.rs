@@ -7,6 +7,7 @@ mod credit;
 mod echo;
 mod mark;
 mod restraints;
+mod shedding;
 
 pub(crate) use bounce::BounceControl;
 pub(crate) use cnp::CnpControl;
@@ -14,3 +15,4 @@ pub(crate) use credit::CreditControl;
 pub(crate) use echo::{EchoControl, Findings, MARKER_LEN, Step};
 pub(crate) use mark::MarkControl;
 pub(crate) use restraints::{Bounds, Restraints};
+pub(crate) use shedding::Shedding;

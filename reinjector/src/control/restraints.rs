@@ -1,6 +1,6 @@
 //! All that can hold a queue back besides its own bounces. Most queues have none of it at most times.
 
-use super::{CnpControl, CreditControl, EchoControl, MarkControl};
+use super::{CnpControl, CreditControl, EchoControl, MarkControl, Shedding};
 use crate::Config;
 use crate::limits::Limit;
 use spillway::units::{Rate, Time};
@@ -20,8 +20,8 @@ pub(crate) struct Restraints {
     pub marks: MarkControl,
     /// The place of its prefix's rate, and when that lets it send again.
     limit: Option<(usize, Time)>,
-    /// Until when it drops its packets, as a switch without a node would.
-    pub sheds_until: Time,
+    /// Whether it drops its packets, as a switch without a node would.
+    pub shedding: Shedding,
     pub echo: Option<EchoControl>,
 }
 
@@ -33,7 +33,7 @@ impl Restraints {
             cnp: CnpControl::default(),
             marks: MarkControl::CLEAR,
             limit,
-            sheds_until: Time::ZERO,
+            shedding: Shedding::default(),
             echo: bounds.window.map(|window| EchoControl::new(now, window)),
         }
     }
@@ -43,7 +43,9 @@ impl Restraints {
         self.limit = bounds.limit.map(|place| (place, Time::ZERO));
         self.echo.iter_mut().zip(bounds.window).for_each(|(echo, window)| echo.window = window);
         self.credit.iter_mut().for_each(|credit| credit.timeout = config.grant_timeout);
-        self.sheds_until = if config.shed { self.sheds_until } else { Time::ZERO };
+        if !config.shed {
+            self.shedding = Shedding::default();
+        }
     }
 
     pub fn limit(&self) -> Option<usize> {
@@ -57,7 +59,8 @@ impl Restraints {
             || self.limit.is_some()
             || self.cnp.is_slowing()
             || self.marks.is_slowing()
-            || self.ready_at().max(self.sheds_until) > now
+            || self.shedding.is_on(now)
+            || self.ready_at() > now
     }
 
     /// Its credit, unless it has none or the switch has fallen silent.

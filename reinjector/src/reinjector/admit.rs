@@ -8,15 +8,12 @@ use crate::table::{Key, QueueId};
 use crate::{Arrival, Bounce, Feedback, Load, Refusal};
 use spillway::units::Time;
 use spillway::wire::{Flow, Opcode};
-use std::time::Duration;
 
 /// A queue may hold this many frames for each one that is free. One congested destination thus
 /// stops at eight ninths of the pool, which leaves room for the next.
 const SHARE_OF_SPARE: usize = 8;
 /// With less than one frame in this many free, a refusal is put down to the pool, not the queue.
 const NEARLY_FULL: usize = 64;
-/// How long a destination is shed for: past its senders' recovery, even one that takes a timeout.
-const SHED_FOR: Duration = Duration::from_secs(1);
 
 /// An [`Arrival`] whose hashes have been worked out, by [`Reinjector::locate`].
 #[derive(Debug, Clone, Copy)]
@@ -311,8 +308,9 @@ impl<P: Load> Reinjector<P> {
             || self.sent.has(identity) || holds_copy(identity, &queue.fresh, &self.entries);
         if queue.is_contended() && (queue.is_routed || !is_copy()) {
             self.went_back += 1;
-            queue.restraints().sheds_until =
-                if self.config.shed { now + SHED_FOR } else { Time::ZERO };
+            if self.config.shed {
+                queue.restraints().shedding.on_resend(now);
+            }
         }
     }
 

@@ -16,6 +16,7 @@ use crate::packet::{Held, Identity};
 use crate::queue::Gate;
 use crate::scheduler::Scheduler;
 use crate::sent::Sent;
+use crate::spare::Intake;
 use crate::table::{Hint, Key, QueueId, Table};
 use crate::{Config, Departure, EchoTotals, Egress, Link, Load, Output};
 use spillway::hash::{Keyed, keyed};
@@ -42,6 +43,7 @@ pub struct Reinjector<P> {
     sent: Sent,
     scheduler: Scheduler,
     pacer: Pacer,
+    intake: Intake,
     recorder: Recorder,
     held: usize,
     held_frames: usize,
@@ -66,6 +68,7 @@ impl<P: Load> Reinjector<P> {
             sent: Sent::new(),
             scheduler: Scheduler::new(config.max_queues, &link),
             pacer: Pacer::new(&link),
+            intake: Intake::default(),
             recorder: Recorder::new(&config),
             held: 0,
             held_frames: 0,
@@ -148,6 +151,14 @@ impl<P: Load> Reinjector<P> {
             sent,
             wanted: sent.saturating_add(queue.bytes),
         })
+    }
+
+    /// The bits a second that the port could carry on top of what it has lately received, for a
+    /// report. `received` is all the bytes that this shard has had so far.
+    pub fn spare_bps(&mut self, now: Time, received: u64) -> u64 {
+        // The speed is only assumed where a driver does not tell it, and the rate may then be higher.
+        let capacity = self.config.capacity.unwrap_or(self.link.speed().max(self.link.rate()));
+        self.intake.spare_bps(now, received, capacity, &self.link)
     }
 
     /// Passes to `depart` the packets that have expired, and up to `room` that may leave now.

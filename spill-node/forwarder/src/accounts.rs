@@ -96,6 +96,11 @@ impl Account {
         Grant { queue: self.id, epoch, limit: self.granted, used: self.used, wants_report }
     }
 
+    /// When the last heartbeat left, if they leave once in each `heartbeat`.
+    pub fn asked_at(&self, heartbeat: Duration) -> Time {
+        self.heartbeat_at - heartbeat
+    }
+
     /// When a grant is due, if news goes at most once in an `interval`.
     pub fn next_deadline(&self, interval: Duration) -> Time {
         let news =

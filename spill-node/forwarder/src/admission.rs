@@ -27,7 +27,7 @@ impl Forwarder {
             (Some(it), Some(node)) => {
                 (it.on_returned(now, node, flow, (hop, class), len, &mut self.buffers), false)
             }
-            (Some(it), None) => (false, it.has_detours() && it.away(flow).is_some()),
+            (Some(it), None) => (false, it.on_arrival(now, flow, len)),
             // Where there are nodes, they take the place of a pause.
             (None, _) if class.lossless => return self.admit_lossless(now, transit, cache),
             (None, _) => (false, false),

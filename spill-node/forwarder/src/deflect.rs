@@ -3,6 +3,7 @@
 
 use crate::accounts::Account;
 use crate::buffers::Buffers;
+use crate::capacity::{Loads, RoundTrip};
 use crate::config::{Config, Credit, Deflect, NodeChoice};
 use crate::forwarder::Class;
 use crate::routes::Hop;
@@ -21,6 +22,9 @@ const MAX_ACCOUNTS: u32 = 8192;
 /// Grants are sent at most this often, however fast room comes free, unless the port is so fast that
 /// it would run dry between two.
 const GRANT_INTERVAL: Duration = Duration::from_micros(100);
+/// A detour carries at most its queue's room in each round trip to its node. None starts if that is
+/// less than the port's rate divided by this, since a loss would then be the quicker way.
+const MOST_SLOWDOWN: u32 = 3;
 
 pub(crate) struct Node {
     pub port: usize,
@@ -28,6 +32,9 @@ pub(crate) struct Node {
     /// The switch's own address on the node's network.
     pub own: Address,
     heard_at: Time,
+    round_trip: RoundTrip,
+    /// How many flows were away at it when that was last counted.
+    flows: usize,
     pub status: NodeStatus,
 }
 
@@ -39,6 +46,8 @@ struct Ledger {
     /// The account that is first in line for the next room.
     turn: usize,
     grant_interval: Duration,
+    /// The longest round trip to a node that is of use to it.
+    reach: Duration,
 }
 
 /// A flow that has packets at a node.
@@ -55,6 +64,7 @@ pub(crate) struct Deflector {
     settings: Deflect,
     epoch: u32,
     pub nodes: Vec<Node>,
+    loads: Loads,
     ledgers: Vec<Ledger>,
     last_id: u32,
     away: HashMap<u64, Away>,
@@ -74,7 +84,15 @@ impl Deflector {
         let node = |&address: &Address| {
             let (port, own) = config.port_toward(address)?;
             let status = NodeStatus { address: address.to_string(), ..NodeStatus::default() };
-            Some(Node { port, address, own, heard_at: now, status })
+            Some(Node {
+                port,
+                address,
+                own,
+                heard_at: now,
+                round_trip: RoundTrip::default(),
+                flows: 0,
+                status,
+            })
         };
         let nodes: Vec<Node> = settings.nodes.get_ref().iter().filter_map(node).collect();
         let mut ledgers: Vec<Ledger> = Vec::new();
@@ -89,7 +107,8 @@ impl Deflector {
                         (0..nodes.len()).map(|node| Account::new(ledgers.len() as u32 + 1, node));
                     let (accounts, grant_interval) =
                         (accounts.collect(), grant_interval(config, port, class));
-                    ledgers.push(Ledger { port, class, accounts, turn: 0, grant_interval });
+                    let reach = reach(config, port, class);
+                    ledgers.push(Ledger { port, class, accounts, turn: 0, grant_interval, reach });
                 }
             }
         }
@@ -97,6 +116,7 @@ impl Deflector {
         Self {
             settings: settings.clone(),
             epoch,
+            loads: Loads::new(nodes.len()),
             nodes,
             ledgers,
             last_id,
@@ -123,32 +143,57 @@ impl Deflector {
         self.away.get(&flow).copied()
     }
 
-    pub fn has_detours(&self) -> bool {
-        self.settings.detour
+    /// A packet of `len` bytes has come, and not from a node. Returns whether its flow is on a detour.
+    pub fn on_arrival(&mut self, now: Time, flow: u64, len: u64) -> bool {
+        self.loads.on_arrival(now, flow, len);
+        self.settings.detour && self.away.contains_key(&flow)
     }
 
-    /// The account for a packet of `flow` that cannot go to `hop` now, unless that port does not deflect.
+    /// The account for a packet of `flow` that cannot go to `hop` now, unless that port does not
+    /// deflect or no node can carry the flow.
     pub fn plan(&mut self, now: Time, flow: u64, hop: Hop, class: Class) -> Option<Away> {
         if let Some(away) = self.away(flow) {
             return Some(away);
         }
         let ledger = self.ledger_of(hop, class)?;
-        let mut flows = vec![0; self.nodes.len()];
-        for away in self.away.values().take_while(|_| self.settings.node_choice == NodeChoice::Load)
-        {
-            flows[self.ledgers[away.ledger].accounts[away.account].node] += 1;
+        self.candidates(now, flow, ledger).next()?;
+        if self.settings.node_choice == NodeChoice::Load {
+            self.count_flows();
         }
         // Rendezvous hashing: each flow keeps its node when another dies, fills up or comes back.
         let weight = |&node: &usize| {
-            let (is_alive, Node { address, status, .. }) =
-                (self.is_alive(now, node), &self.nodes[node]);
-            let hash = FixedState::with_seed(flow).hash_one(address);
-            (is_alive, is_alive && !status.closed, Reverse(flows[node]), hash)
+            let Node { address, flows, .. } = self.nodes[node];
+            (Reverse(flows), FixedState::with_seed(flow).hash_one(address))
         };
-        let node = (0..self.nodes.len()).max_by_key(weight)?;
+        let node = self.candidates(now, flow, ledger).max_by_key(weight)?;
         let own =
             (self.settings.credit == Credit::PerFlow).then(|| self.open_account(ledger, node));
         Some(Away { hop, ledger, account: own.flatten().unwrap_or(node), packets: 0 })
+    }
+
+    /// The nodes that can carry `flow`, among the open ones; or else among those that answer; or else all.
+    fn candidates(&self, now: Time, flow: u64, ledger: usize) -> impl Iterator<Item = usize> {
+        let standing = move |node| {
+            let is_alive = self.is_alive(now, node);
+            (is_alive, is_alive && !self.nodes[node].status.closed)
+        };
+        let best = (0..self.nodes.len()).map(standing).max();
+        let peers = (0..self.nodes.len()).filter(move |&node| Some(standing(node)) == best);
+        peers.filter(move |&node| self.can_carry(now, node, flow, ledger))
+    }
+
+    /// A node that gets no detours takes only what would be dropped, and so needs no limit.
+    fn can_carry(&self, now: Time, node: usize, flow: u64, ledger: usize) -> bool {
+        let is_near = !self.nodes[node].round_trip.is_known_to_exceed(self.ledgers[ledger].reach);
+        let gets_detours = self.settings.detour && self.is_alive(now, node);
+        !gets_detours || is_near && self.loads.has_room(now, node, flow)
+    }
+
+    fn count_flows(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.flows = 0);
+        for away in self.away.values() {
+            self.nodes[self.ledgers[away.ledger].accounts[away.account].node].flows += 1;
+        }
     }
 
     fn ledger_of(&self, hop: Hop, class: Class) -> Option<usize> {
@@ -188,6 +233,7 @@ impl Deflector {
     pub fn on_deflected(&mut self, now: Time, flow: u64, away: Away, len: u64) {
         let node = self.ledgers[away.ledger].accounts[away.account].node;
         self.nodes[node].status.deflected += 1;
+        self.loads.on_deflected(now, flow, node, len);
         if self.is_alive(now, node) {
             self.ledgers[away.ledger].accounts[away.account].on_deflected(len);
             if self.away.len() < MAX_FLOWS || away.packets > 0 {
@@ -222,7 +268,14 @@ impl Deflector {
         was_granted
     }
 
-    pub fn on_report(&mut self, now: Time, from: Address, report: &Report, is_closed: bool) {
+    pub fn on_report(
+        &mut self,
+        now: Time,
+        from: Address,
+        report: &Report,
+        is_closed: bool,
+        spare_bps: Option<u64>,
+    ) {
         let Some(node) = self.nodes.iter().position(|node| node.address == from) else { return };
         let mut accounts = self.ledgers.iter_mut().flat_map(|ledger| &mut ledger.accounts);
         if report.epoch == self.epoch
@@ -230,7 +283,10 @@ impl Deflector {
         {
             account.on_report(report);
             self.has_strays = true;
-            (self.nodes[node].heard_at, self.nodes[node].status.closed) = (now, is_closed);
+            self.loads.on_report(now, node, spare_bps);
+            let (node, heartbeat) = (&mut self.nodes[node], self.settings.heartbeat.0);
+            node.round_trip.add(now, account.asked_at(heartbeat), heartbeat);
+            (node.heard_at, node.status.closed) = (now, is_closed);
         }
     }
 
@@ -291,6 +347,14 @@ fn grant_interval(config: &Config, port: usize, Class { alpha, .. }: Class) -> D
     let fair = config.shared_buffer.map_or(u64::MAX, |it| it.0 / config.ports.len() as u64);
     let window = (port.buffer.0.min(fair) as f64 * alpha / (1.0 + alpha)) as u64;
     port.rate.map_or(GRANT_INTERVAL, |rate| rate.time_for(window / 4).min(GRANT_INTERVAL))
+}
+
+/// The time in which the port sends the most that the queue can hold, [`MOST_SLOWDOWN`] times over.
+fn reach(config: &Config, port: usize, Class { alpha, .. }: Class) -> Duration {
+    let port = &config.ports[port];
+    let buffer = config.shared_buffer.map_or(port.buffer, |shared| shared.min(port.buffer));
+    let room = (buffer.0 as f64 * alpha / (1.0 + alpha)) as u64;
+    port.rate.map_or(Duration::MAX, |rate| rate.time_for(room) * MOST_SLOWDOWN)
 }
 
 impl Ledger {

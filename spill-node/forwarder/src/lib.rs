@@ -9,6 +9,7 @@ mod accounts;
 mod admission;
 mod balance;
 mod buffers;
+mod capacity;
 mod check;
 pub mod config;
 mod deflect;

@@ -19,6 +19,8 @@ pub(crate) struct Steering {
     pub mark_above: u64,
     /// Each node's port, and the tunnel that takes mirrored packets there.
     nodes: Vec<(usize, Tunnel)>,
+    /// The ports of the nodes whose routes are withdrawn, a bit for each.
+    withdrawn: u128,
     /// The senders that are steered, if not all are.
     senders: Option<PrefixMap<()>>,
     /// By destination. Without any, a hash picks the node.
@@ -43,13 +45,18 @@ impl Steering {
             mirrors: settings.mirror,
             mark_above: settings.mark_above.0,
             nodes: settings.nodes.get_ref().iter().filter_map(node).collect(),
+            withdrawn: 0,
             senders: (!settings.from.is_empty()).then(|| senders.collect()),
             rules: (!settings.rules.is_empty()).then(|| Rules::by_destination(config, settings)),
         }
     }
 
-    /// The way to the node for a packet of a steered class, unless the policy leaves it alone.
+    /// The way to the node for a packet of a steered class, unless it is to be routed as usual.
     pub fn hop(&self, ip: &Ip) -> Option<Hop> {
+        self.hop_by_policy(ip).filter(|hop| self.withdrawn >> hop.port & 1 == 0)
+    }
+
+    fn hop_by_policy(&self, ip: &Ip) -> Option<Hop> {
         if let Some(senders) = &self.senders {
             senders.find(ip.source)?;
         }
@@ -88,6 +95,14 @@ impl Rules {
 }
 
 impl Forwarder {
+    /// Takes away the policy routes through the nodes on `port`, as a routing protocol would, or
+    /// gives them back. Without them, their packets are routed as usual.
+    pub fn set_steered(&mut self, port: usize, is_steered: bool) {
+        if let Some(Steering { withdrawn, .. }) = &mut self.steering {
+            *withdrawn = *withdrawn & !(1 << port) | u128::from(!is_steered) << port;
+        }
+    }
+
     /// The port and the tunnel of the steering node that has this MAC on this port.
     pub(crate) fn steering_node(&self, port: usize, mac: Mac) -> Option<(usize, Tunnel)> {
         let is_it = |(at, tunnel): &(usize, Tunnel)| {

@@ -1,9 +1,12 @@
 //! A scenario's devices, cabled up in namespaces and running.
 
 mod faults;
+mod fit;
+mod load;
 mod node;
 mod plan;
 mod planner;
+mod queues;
 mod steering;
 mod switch;
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! What a plan tells each node.
 
+use super::steering::Policy;
 use super::{MTU, Plan};
 use crate::scenario::{Feedback, Kind, Settings};
 use forwarder::config::Steer;
+use spillway::units::{ByteCount, Rate};
 
 impl Plan<'_> {
     pub fn node_flags(&self, node: usize) -> Vec<String> {
@@ -21,21 +23,42 @@ impl Plan<'_> {
         match self.settings.mode() {
             Feedback::Echo => flags.extend(self.echo_flags(node)),
             Feedback::Steered => flags.extend(self.mark_flags(node)),
-            Feedback::Credit | Feedback::Bounce | Feedback::None => {}
+            Feedback::Credit => {
+                flags.extend(self.capacity_of(node).map(|it| format!("--capacity={}", it.bps())))
+            }
+            Feedback::Bounce | Feedback::None => {}
         }
         flags
     }
 
-    /// The node's address, the window, and its part of that for each receiver that it shares.
+    /// What a node's core carries in full packets, by `node_cost`.
+    pub(super) fn core_rate(&self) -> Rate {
+        let bits = 8.0 * self.frame_len() as f64;
+        Rate::from_bps((bits / self.settings.node_cost.0.as_secs_f64()) as u64)
+    }
+
+    /// The node's `--capacity`, if its core carries less than its link.
+    pub fn capacity_of(&self, node: usize) -> Option<Rate> {
+        Some(self.core_rate()).filter(|core| *core < self.line_rate(node))
+    }
+
+    /// The smallest window that any receiver has at one switch, over all its nodes together.
+    pub fn least_window(&self) -> ByteCount {
+        let least = self.policies.values().filter_map(Policy::least_window).min();
+        least.map_or(self.settings.window, ByteCount)
+    }
+
+    /// The node's address, the window, and a smaller one for each receiver that it shares or whose
+    /// queue has less room.
     fn echo_flags(&self, node: usize) -> Vec<String> {
         let (Settings { window, ipv6, .. }, own) = (self.settings, self.own_port(node));
         let mut flags = vec![
             format!("--marker-source={}", own.address(*ipv6)),
             format!("--window={}", window.0),
         ];
-        let shares = self.policies.get(&own.peer).into_iter().flat_map(|it| it.shares(node));
-        flags.extend(shares.filter(|(_, share)| *share < 1.0).map(|(host, share)| {
-            let bytes = ((window.0 as f64 * share) as u64).max(MTU as u64);
+        let windows = self.policies.get(&own.peer).into_iter().flat_map(|it| it.windows(node));
+        let windows = windows.map(|(host, bytes)| (host, (bytes.round() as u64).max(MTU as u64)));
+        flags.extend(windows.filter(|(_, bytes)| *bytes < window.0).map(|(host, bytes)| {
             format!("--window={}={bytes}", self.own_port(host).prefix(*ipv6).network())
         }));
         flags

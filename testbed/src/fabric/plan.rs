@@ -1,11 +1,12 @@
 //! One run of one variant of a scenario: who takes part, and how.
 
+use super::fit::Misfit;
 use super::steering::{self, Policy};
 use super::topology::{Port, Topology};
 use crate::Namespace;
 use crate::scenario::{Kind, Scenario, Settings, Variant};
 use spillway::units::Rate;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,6 +113,30 @@ impl<'a> Plan<'a> {
         let (device, port) =
             (&self.topology.devices[switch].name, self.topology.interface_name(switch, port));
         Some(self.captures?.join(format!("{}-{device}-{port}.pcap", self.settings.name)))
+    }
+
+    /// For each reason that keeps receivers from being steered: a sentence that names them, and the fix.
+    pub fn direct_traffic(&self) -> Vec<(String, &'static str)> {
+        let mut receivers = BTreeMap::<Misfit, BTreeSet<_>>::new();
+        for (&host, &misfit) in self.policies.values().flat_map(|policy| &policy.direct) {
+            receivers.entry(misfit).or_default().insert(host);
+        }
+        let describe = |(misfit, hosts): (Misfit, _)| {
+            let text = format!("traffic to {} goes direct: {}", self.names(&hosts), misfit.cause());
+            (text, misfit.fix())
+        };
+        receivers.into_iter().map(describe).collect()
+    }
+
+    /// Like "h1, h2, h3 and 5 more".
+    fn names(&self, devices: &BTreeSet<usize>) -> String {
+        const NAMED: usize = 3;
+        let names = devices.iter().take(NAMED).map(|&it| &self.topology.devices[it].name[..]);
+        let names = Vec::from_iter(names).join(", ");
+        match devices.len().saturating_sub(NAMED) {
+            0 => names,
+            more => format!("{names} and {more} more"),
+        }
     }
 
     /// Whether there are nodes to steer through, and no flow passes any.

@@ -3,20 +3,31 @@
 //! Long-haul links divide a fabric into sites. A switch steers what hosts of other sites send to
 //! hosts of its own, or everything if there is only one site. A stock switch cannot measure load, so
 //! its routes are worked out beforehand from the scenario's traffic, as an operator's would be.
+//! A node gets only the receivers that it can carry, and the rest go direct.
 
 use super::Plan;
+use super::fit::{self, Misfit, Way};
+use super::load::{self, Load, Loads};
+use super::queues::Queues;
 use crate::scenario::{Feedback, Kind};
 use forwarder::config::Balance;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// A receiver that would take more than this share of a node's capacity is spread over several.
 const FULL: f64 = 0.8;
+/// Idle receivers count for this share of a node, so that they are spread too.
+const IDLE: f64 = 1e-12;
+/// Shares that add up to a whole node may exceed it by this much, through rounding and idle receivers.
+const ROUNDING: f64 = 1e-6;
 
 /// One switch's policy routes. Hosts and nodes are given by their device numbers.
 pub(crate) struct Policy {
     /// The hosts whose packets are steered.
     pub senders: Vec<usize>,
     pub routes: Vec<Route>,
+    /// The receivers that no node serves, and why.
+    pub direct: BTreeMap<usize, Misfit>,
 }
 
 pub(crate) struct Route {
@@ -25,19 +36,11 @@ pub(crate) struct Route {
     pub from: Option<usize>,
     pub node: usize,
     load: Load,
-    /// The part of the receiver's window that goes with this route.
-    share: f64,
+    /// The part of a node's capacity that it takes.
+    cost: f64,
+    /// The bytes of the receiver's window that go with this route.
+    window: f64,
 }
-
-/// The most that connections offer.
-#[derive(Clone, Copy, Default)]
-struct Load {
-    bps: f64,
-    connections: usize,
-}
-
-/// By receiver, and then by sender.
-type Loads = BTreeMap<usize, BTreeMap<usize, Load>>;
 
 /// A switch that has nodes, and what passes it.
 struct Switch {
@@ -46,6 +49,8 @@ struct Switch {
     /// The number of links to each device.
     distances: Vec<Option<usize>>,
     loads: Loads,
+    /// For each receiver that has a load, its window or why it can have none.
+    windows: BTreeMap<usize, Result<u64, Misfit>>,
 }
 
 /// The site of each device.
@@ -56,10 +61,11 @@ struct Sites {
 
 /// The policy of each switch that has something to steer.
 pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
-    let sites = Sites::new(plan);
+    let (sites, queues) = (Sites::new(plan), Queues::new(plan));
     let mut switches =
         Vec::from_iter(plan.all(Kind::Switch).filter_map(|it| Switch::new(plan, it)));
-    for (to, senders) in offered_loads(plan) {
+    let is_steered = |dscp| plan.scenario.class(dscp).is_some_and(|class| class.deflect);
+    for (to, senders) in load::offered(plan, is_steered) {
         let distances = plan.topology.distances(to);
         for switch in switches.iter_mut().filter(|it| sites.is_inside(it.device, to)) {
             let passes = |(from, _): &(usize, Load)| {
@@ -68,41 +74,11 @@ pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
             let passing = senders.iter().map(|(&from, &load)| (from, load)).filter(passes);
             let passing = passing.collect();
             switch.loads.insert(to, passing);
+            switch.fit_window(plan, to, &distances, queues.room(plan, to));
         }
     }
-    let policy = |switch: &Switch| {
-        let hosts = || plan.all(Kind::Host);
-        let senders = Vec::from_iter(hosts().filter(|&it| sites.is_outside(switch.device, it)));
-        let receivers = hosts().filter(|&it| sites.is_inside(switch.device, it));
-        let routes = receivers.flat_map(|to| switch.routes_to(plan, to, &switches)).collect();
-        let routes = switch.assign_nodes(routes);
-        (!senders.is_empty() && !routes.is_empty())
-            .then_some((switch.device, Policy { senders, routes }))
-    };
+    let policy = |switch: &Switch| Some((switch.device, switch.policy(plan, &sites, &switches)?));
     switches.iter().filter_map(policy).collect()
-}
-
-/// What each host sends to each other in the steered classes, as far as its link carries it.
-fn offered_loads(plan: &Plan<'_>) -> Loads {
-    let (mut loads, mut totals) = (Loads::new(), BTreeMap::<usize, f64>::new());
-    for (from, to, demand) in plan.scenario.connections() {
-        if plan.scenario.class(demand.dscp).is_some_and(|class| class.deflect) {
-            let bps = demand.rate.unwrap_or(plan.line_rate(from)).bps() as f64;
-            let load = loads.entry(to).or_default().entry(from).or_default();
-            *load = load.plus(Load { bps, connections: 1 });
-            *totals.entry(from).or_default() += bps;
-        }
-    }
-    for (from, load) in loads.values_mut().flatten() {
-        load.bps *= (plan.line_rate(*from).bps() as f64 / totals[from]).min(1.0);
-    }
-    loads
-}
-
-impl Load {
-    fn plus(self, other: Self) -> Self {
-        Self { bps: self.bps + other.bps, connections: self.connections + other.connections }
-    }
 }
 
 impl Sites {
@@ -133,6 +109,7 @@ impl Switch {
             nodes,
             distances: plan.topology.distances(device),
             loads: Loads::new(),
+            windows: BTreeMap::new(),
         })
     }
 
@@ -141,26 +118,50 @@ impl Switch {
         self.distances[from].zip(distances[self.device]).map(|(a, b)| a + b) == distances[from]
     }
 
-    fn load_to(&self, host: usize) -> Load {
-        let loads = self.loads.get(&host).into_iter().flat_map(BTreeMap::values);
-        loads.copied().fold(Load::default(), Load::plus)
+    /// Works out the window of the host `to`, which has these `distances` and a queue of `room` bytes.
+    fn fit_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>], room: u64) {
+        let way = Way { plan, switch: self.device, nodes: &self.nodes, to, distances };
+        let (load, senders) = (load::total(&self.loads, to), self.loads[&to].keys().copied());
+        if load.connections > 0 && !plan.settings.serve_all {
+            self.windows.insert(to, way.window(load.bps, senders, room));
+        }
     }
 
-    /// What the weakest of its nodes carries, by its link and by its core, in bits a second.
-    fn node_capacity(&self, plan: &Plan<'_>) -> f64 {
-        let core = 8.0 * plan.frame_len() as f64 / plan.settings.node_cost.0.as_secs_f64();
-        self.nodes.iter().map(|&node| plan.line_rate(node).bps() as f64).fold(core, f64::min)
+    /// Its policy, unless it has nothing to steer. This switch is one of `all`.
+    fn policy(&self, plan: &Plan<'_>, sites: &Sites, all: &[Self]) -> Option<Policy> {
+        let hosts = || plan.all(Kind::Host);
+        let senders = Vec::from_iter(hosts().filter(|&it| sites.is_outside(self.device, it)));
+        let mut receivers = Vec::from_iter(hosts().filter(|&it| sites.is_inside(self.device, it)));
+        if senders.is_empty() || receivers.is_empty() {
+            return None;
+        }
+        receivers.sort_by_cached_key(|&to| Reverse(load::total(&self.loads, to).bps as u64));
+        let mut policy = Policy { senders, routes: Vec::new(), direct: BTreeMap::new() };
+        let mut used = vec![0.0; self.nodes.len()];
+        for to in receivers {
+            let window = self.windows.get(&to).copied().unwrap_or(Ok(plan.settings.window.0));
+            let routes = window.map(|window| self.routes_to(plan, to, window, all));
+            match routes.and_then(|routes| self.assign_nodes(plan, routes, &mut used)) {
+                Ok(routes) => policy.routes.extend(routes),
+                Err(misfit) => drop(policy.direct.insert(to, misfit)),
+            }
+        }
+        Some(policy)
     }
 
-    /// The routes toward the host `to`, with no node chosen yet. This switch is one of `all`.
-    fn routes_to(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> Vec<Route> {
-        let route = |from, sender: Option<usize>, load, share: f64| {
-            let share = share / self.parallel_switches(plan, sender, to, all) as f64;
-            Route { to, from, node: self.nodes[0], load, share }
+    /// The routes toward the host `to`, with no node chosen yet.
+    fn routes_to(&self, plan: &Plan<'_>, to: usize, window: u64, all: &[Self]) -> Vec<Route> {
+        let (load, capacity) =
+            (load::total(&self.loads, to), fit::capacity(plan, &self.nodes, window));
+        let route = |from, sender: Option<usize>, load: Load, share: f64| {
+            let switches = self.parallel_switches(plan, sender, to, all) as f64;
+            // A hash may send all of a load this way, where other balancers divide it.
+            let part = if plan.settings.balance == Balance::Ecmp { 1.0 } else { 1.0 / switches };
+            let (cost, window) = (part * load.bps / capacity, window as f64 * share / switches);
+            Route { to, from, node: self.nodes[0], load, cost, window }
         };
-        let load = self.load_to(to);
         // A node that heeds marks paces at the port's full rate, so it must have all of a receiver.
-        if load.bps <= FULL * self.node_capacity(plan) || plan.settings.mode() != Feedback::Echo {
+        if load.bps <= FULL * capacity || plan.settings.mode() != Feedback::Echo {
             return vec![route(None, None, load, 1.0)];
         }
         // The first sender's route also takes the ACKs of hosts that send no data.
@@ -194,32 +195,48 @@ impl Switch {
         }
     }
 
-    /// Gives each route, the heaviest first, to the node that has the least load so far.
-    fn assign_nodes(&self, mut routes: Vec<Route>) -> Vec<Route> {
-        routes.sort_by(|a, b| b.load.bps.total_cmp(&a.load.bps));
-        let mut nodes = Vec::from_iter(self.nodes.iter().map(|&node| (0, node)));
+    /// Gives each of one receiver's routes, the heaviest first, to the node that has the least load
+    /// so far, unless one does not fit. `used` is the share of each node that is taken.
+    fn assign_nodes(
+        &self,
+        plan: &Plan<'_>,
+        mut routes: Vec<Route>,
+        used: &mut Vec<f64>,
+    ) -> Result<Vec<Route>, Misfit> {
+        routes.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+        let mut after = used.clone();
         for route in &mut routes {
-            let (bps, node) = nodes.iter_mut().min().expect("the switch has a node");
-            // Idle receivers count for something, so that they are spread too.
-            *bps += (route.load.bps as u64).max(1);
-            route.node = *node;
+            let least = after.iter_mut().zip(&self.nodes).min_by(|a, b| a.0.total_cmp(b.0));
+            let (share, &node) = least.expect("the switch has a node");
+            (*share, route.node) = (*share + route.cost.max(IDLE), node);
+            if *share > 1.0 + ROUNDING && !plan.settings.serve_all {
+                return Err(Misfit::Capacity);
+            }
         }
-        routes
+        *used = after;
+        Ok(routes)
     }
 }
 
 impl Policy {
-    /// Whether any of the scenario's data takes its routes.
+    /// Whether any of the scenario's data takes its routes, or would if the nodes could carry it.
     pub fn has_load(&self) -> bool {
-        self.routes.iter().any(|route| route.load.connections > 0)
+        !self.direct.is_empty() || self.routes.iter().any(|route| route.load.connections > 0)
     }
 
-    /// The receivers that `node` serves, each with the part of its window that the node has.
-    pub fn shares(&self, node: usize) -> BTreeMap<usize, f64> {
-        let mut shares = BTreeMap::new();
+    /// The smallest of its receivers' windows.
+    pub fn least_window(&self) -> Option<u64> {
+        let mut windows = BTreeMap::<_, f64>::new();
+        self.routes.iter().for_each(|it| *windows.entry(it.to).or_default() += it.window);
+        windows.into_values().map(|bytes| bytes.round() as u64).min()
+    }
+
+    /// The receivers that `node` serves, each with the bytes of its window that the node has.
+    pub fn windows(&self, node: usize) -> BTreeMap<usize, f64> {
+        let mut windows = BTreeMap::new();
         for route in self.routes.iter().filter(|route| route.node == node) {
-            *shares.entry(route.to).or_default() += route.share;
+            *windows.entry(route.to).or_default() += route.window;
         }
-        shares
+        windows
     }
 }

@@ -161,7 +161,9 @@ impl Plan<'_> {
     }
 
     fn steer(&self, switch: usize) -> Option<Steer> {
-        let (policy, ipv6) = (self.policies.get(&switch)?, self.settings.ipv6);
+        // With no rule, a switch would steer everything.
+        let policy = self.policies.get(&switch).filter(|it| !it.routes.is_empty())?;
+        let ipv6 = self.settings.ipv6;
         let network = |host: usize| self.own_port(host).prefix(ipv6).network();
         let rule = |route: &steering::Route| {
             let node = self.own_port(route.node).address(ipv6);

@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use foldhash::quality::FixedState;
 use serde::Serialize;
+use spillway::units::Span;
 use std::hash::BuildHasher;
 
 /// More than [`Genome::scenario`] reads.
@@ -48,6 +49,8 @@ pub(super) struct Genome {
     pub mode: Mode,
     /// Whether links and nodes may fail, and nodes be too small for their load.
     pub has_faults: bool,
+    /// In place of the default setting.
+    pub withdraw_after: Option<Span>,
     pub genes: [u8; GENES],
 }
 
@@ -89,7 +92,7 @@ impl Scale {
 
 impl Genome {
     pub fn random(mode: Mode, has_faults: bool, dice: &mut Dice) -> Self {
-        Self { mode, has_faults, genes: std::array::from_fn(|_| dice.gene()) }
+        Self { mode, has_faults, withdraw_after: None, genes: std::array::from_fn(|_| dice.gene()) }
     }
 
     /// The values that gene `i` could be lowered to, lowest first.
@@ -187,10 +190,12 @@ impl Genome {
             genes.pick(["", "", "", "ecn = true\n"]),
             genes.pick(["", "obey_every_nak = true\n"]),
         ];
+        let withdrawal =
+            self.withdraw_after.map(|it| format!("withdraw_after = \"{}ns\"\n", it.0.as_nanos()));
         format!(
             "\n[settings]\n{mode}\nrdma_mtu = {}\nbuffer = {buffer}\nmax_hold = \"{max_hold}ms\"\n{}",
             scale.mtu,
-            optional.concat()
+            optional.concat() + &withdrawal.unwrap_or_default()
         )
     }
 }

@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use report::Report;
 use serde::Serialize;
 use spillway::document::Document;
+use spillway::units::Span;
 use spillway::{Context, Error, Result};
 use std::cmp::Ordering;
 use std::fs;
@@ -43,6 +44,9 @@ pub(crate) struct Flags {
     /// Leave out cuts, stalls and nodes that are too small, so that only the drain controllers are on trial
     #[arg(long)]
     no_faults: bool,
+    /// How long a steered node stalls before it loses its routes [default: that of any scenario]
+    #[arg(long, value_name = "TIME")]
+    withdraw_after: Option<Span>,
     /// What `spill` is to look worst beside
     #[arg(long, value_name = "VARIANT", default_value = "drop")]
     against: Rival,
@@ -127,9 +131,20 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let meter = Meter::new(cases.len() + flags.climb as usize + GENES);
     let try_case = |(seed, mode)| {
         let genome = Genome::random(mode, !flags.no_faults, &mut Dice(seed, 0));
+        let genome = Genome { withdraw_after: flags.withdraw_after, ..genome };
         meter.piece("random cases", |_| Outcome::of(genome, seed))
     };
     let outcomes: Vec<_> = cases.into_par_iter().map(try_case).collect::<Result<_>>()?;
+    if let Ok(dir) = std::env::var("DUMP") {
+        for o in &outcomes {
+            fs::write(
+                format!("{dir}/{:?}-{}.toml", o.genome.mode, o.seed),
+                format!("# {} {:?}\n{}", o.gap(Rival::Drop), o.times_ms, o.genome.scenario()),
+            )
+            .unwrap();
+        }
+        return spillway::report(&Report::new(flags, &outcomes, &outcomes[0]), false);
+    } // TEMP
     let worst =
         outcomes.iter().max_by(|a, b| compare(flags, a, b)).expect("there is a seed").clone();
     let worst = shrink(flags, climb(flags, worst, &meter)?, &meter)?;

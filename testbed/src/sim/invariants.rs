@@ -1,5 +1,6 @@
 //! What must hold at the end of every run, however bad its traffic and its faults were.
 
+use super::world::World;
 use crate::fabric::Plan;
 use crate::scenario::Feedback;
 use crate::trial::Accounts;
@@ -26,16 +27,17 @@ fn left_over(accounts: &Accounts) -> [(u64, &'static str); 3] {
 pub(super) fn violations(
     plan: &Plan<'_>,
     accounts: &Accounts,
-    workload: &Workload,
+    world: &World,
     leaked: usize,
 ) -> Vec<String> {
+    let workload = &world.workload;
     let missing = accounts.unaccounted(workload) - accounts.over_nodes(|node| node.held) as i64;
     let overtaken = workload.connections().map(|(.., receiver)| receiver.overtaken).sum();
     let counts = [
         (missing.max(0) as u64, "packets neither arrived nor were counted as lost"),
         (missing.min(0).unsigned_abs(), "more packets arrived or were lost than were sent"),
         (
-            if promises_order(plan, accounts) { overtaken } else { 0 },
+            if promises_order(plan, accounts) && !world.has_rerouted { overtaken } else { 0 },
             "packets were reordered or duplicated on their way through a node",
         ),
         (workload.total(|host| host.corrupt), "packets arrived changed"),

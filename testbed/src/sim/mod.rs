@@ -6,6 +6,7 @@ mod capture;
 mod invariants;
 mod memory;
 mod node;
+mod routing;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -40,7 +41,7 @@ pub(crate) fn run(plan: &Plan<'_>, progress: &dyn Fn(f64)) -> Result<Trial> {
     };
     let episodes = world.episodes(plan);
     let leaked = world.finish()?;
-    let violations = invariants::violations(plan, &accounts, &world.workload, leaked);
+    let violations = invariants::violations(plan, &accounts, &world, leaked);
     let evidence = Evidence {
         plan,
         workload: &world.workload,
@@ -60,6 +61,7 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
     let (settings, start) = (plan.settings, world.workload.start);
     let limit = start + settings.time_limit.0;
     let mut faults = plan.faults().into_iter().peekable();
+    let mut reroutes = routing::changes(plan).into_iter().peekable();
     let mut controller = Controller::new(world.switches.len());
     let mut plan_at = if settings.balance == Balance::Planned { world.now } else { Time::NEVER };
     let (step, mut sample_at) = (Series::step_for(plan), start);
@@ -68,10 +70,14 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
         world.workload.connections().map(|it| f64::from(it.1.connection.packets())).sum();
     while !world.is_over() && world.now < limit {
         let fault_at = faults.peek().map_or(Time::NEVER, |(after, _)| start + *after);
-        world.run_until(limit.min(fault_at).min(plan_at).min(sample_at), true)?;
+        let reroute_at = reroutes.peek().map_or(Time::NEVER, |change| start + change.after);
+        world.run_until(limit.min(fault_at).min(reroute_at).min(plan_at).min(sample_at), true)?;
         let now = world.now;
         while let Some((_, fault)) = faults.next_if(|(after, _)| start + *after <= now) {
             world.inject(plan, fault);
+        }
+        while let Some(change) = reroutes.next_if(|change| start + change.after <= now) {
+            world.set_steered(change.node, change.has_routes);
         }
         if now >= plan_at {
             controller.round(|switch, order| {

@@ -13,7 +13,7 @@ fn violations_after(millis: u64, spoil: impl Fn(&mut World)) -> String {
     world.run_until(BOOT + Duration::from_millis(millis), false).unwrap();
     spoil(&mut world);
     let (accounts, leaked) = (world.accounts(&plan), world.finish().unwrap());
-    invariants::violations(&plan, &accounts, &world.workload, leaked).join("; ")
+    invariants::violations(&plan, &accounts, &world, leaked).join("; ")
 }
 
 #[test]

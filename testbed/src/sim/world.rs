@@ -35,6 +35,8 @@ pub(super) struct World {
     pub held: u64,
     pub peak_held: u64,
     pub faults: Vec<(Time, Fault)>,
+    /// Whether a steered node has lost its routes at any time.
+    pub has_rerouted: bool,
     frame: Vec<u8>,
     packets: Vec<Packet>,
 }
@@ -83,6 +85,7 @@ impl World {
             held: 0,
             peak_held: 0,
             faults: Vec::new(),
+            has_rerouted: false,
             frame: Vec::new(),
             packets: Vec::new(),
         })
@@ -207,6 +210,14 @@ impl World {
             Fault::Node(node, runs) => self.set_running(node, runs),
         }
         self.faults.push((self.now, fault));
+    }
+
+    /// Takes a node's routes from its switch, or gives them back.
+    pub fn set_steered(&mut self, node: usize, has_routes: bool) {
+        let hosts = self.workload.hosts.len();
+        let (switch, port) = self.jacks[hosts + self.switches.len() + node][0].peer;
+        self.switches[switch - hosts].set_steered(port, has_routes);
+        self.has_rerouted = true;
     }
 
     pub fn resume_nodes(&mut self) {

@@ -54,6 +54,8 @@ impl Evidence<'_> {
             ),
         ];
         let own = own.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into());
-        own.chain(self.accounts.nodes.iter().flat_map(|node| node.warnings.clone())).collect()
+        let of_nodes = self.accounts.nodes.iter().flat_map(|node| node.warnings.clone());
+        let direct = self.plan.direct_traffic().into_iter();
+        own.chain(direct.map(|(what, fix)| format!("{what}; {fix}"))).chain(of_nodes).collect()
     }
 }

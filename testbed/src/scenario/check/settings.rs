@@ -88,6 +88,7 @@ fn time_out_of_range(settings: &Settings) -> Option<Objection> {
             settings.long_haul_threshold,
             Duration::from_nanos(1)..=Duration::MAX,
         ),
+        ("withdraw_after", settings.withdraw_after, Duration::ZERO..=MAX_TIME),
         ("tick", settings.tick, Duration::from_nanos(1)..=micros(100)),
         ("node_cost", settings.node_cost, Duration::ZERO..=millis(1)),
     ];

@@ -1,0 +1,123 @@
+//! Whether a node has the capacity for another flow.
+//!
+//! The detours of a burst all start between two reports, so the switch cannot wait for a node to say
+//! that it is full. It measures each flow's rate, and adds up those that it sends to each node.
+
+use spillway::units::Time;
+use std::time::Duration;
+
+/// Rates are averaged over the time in which the fastest node carries this many bytes: 240 µs at
+/// 139 Gbit/s. A shorter burst counts for less than its rate, since a receive ring absorbs it.
+const AVERAGED_BYTES: f64 = (4 << 20) as f64;
+/// The shortest time between two reports that are both heeded. Those of one round say the same.
+const REPORT_PERIOD: Duration = Duration::from_millis(1);
+/// Two flows that share a slot both seem slower than they are.
+const FLOW_SLOTS: usize = 4096;
+
+/// A count of bytes that decays exponentially. At a steady rate it is what comes in one `period`.
+#[derive(Clone, Copy, Default)]
+struct Meter {
+    bytes: f64,
+    at: Time,
+}
+
+impl Meter {
+    /// `period` is in seconds.
+    fn read(self, now: Time, period: f64) -> f64 {
+        self.bytes * (-(now - self.at).as_secs_f64() / period).exp()
+    }
+
+    fn add(&mut self, now: Time, period: f64, bytes: f64) {
+        *self = Self { bytes: self.read(now, period) + bytes, at: now };
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct NodeLoad {
+    /// The bytes a second that this switch may send to it. A node need not say.
+    budget: Option<f64>,
+    meter: Meter,
+    /// When the last report was heeded, and the bytes sent to the node since.
+    reported_at: Time,
+    sent: u64,
+}
+
+pub(crate) struct Loads {
+    /// By the flow's hash: the flow, and what it has brought that no node's meter counts.
+    flows: Box<[(u64, Meter)]>,
+    nodes: Box<[NodeLoad]>,
+    /// Of all meters, in seconds. Nothing is measured until a node has reported spare capacity.
+    period: Option<f64>,
+}
+
+impl Loads {
+    pub fn new(nodes: usize) -> Self {
+        Self {
+            flows: vec![Default::default(); FLOW_SLOTS].into(),
+            nodes: vec![NodeLoad::default(); nodes].into(),
+            period: None,
+        }
+    }
+
+    /// A packet of a class that deflects has come, and not from a node.
+    pub fn on_arrival(&mut self, now: Time, flow: u64, len: u64) {
+        let Some(period) = self.period else { return };
+        let slot = &mut self.flows[flow as usize % FLOW_SLOTS];
+        if slot.0 != flow {
+            *slot = (flow, Meter::default());
+        }
+        slot.1.add(now, period, len as f64);
+    }
+
+    /// A packet has gone to `node`, which from its first on has the whole rate of its flow.
+    pub fn on_deflected(&mut self, now: Time, flow: u64, node: usize, len: u64) {
+        self.nodes[node].sent += len;
+        let Some(period) = self.period else { return };
+        let meter = std::mem::take(&mut self.flows[flow as usize % FLOW_SLOTS].1);
+        self.nodes[node].meter.add(now, period, meter.read(now, period));
+    }
+
+    /// What is spare is what this switch and all others have left, so its own part is added back.
+    pub fn on_report(&mut self, now: Time, node: usize, spare_bps: Option<u64>) {
+        let load = &mut self.nodes[node];
+        if now - load.reported_at < REPORT_PERIOD {
+            return;
+        }
+        let own = load.sent as f64 / (now - load.reported_at).as_secs_f64();
+        load.budget = spare_bps.map(|spare| spare as f64 / 8.0 + own);
+        (load.reported_at, load.sent) = (now, 0);
+        let most = self.nodes.iter().filter_map(|it| it.budget).reduce(f64::max);
+        self.period = most.map(|budget| AVERAGED_BYTES / budget.max(1.0));
+    }
+
+    /// Whether `node` can carry `flow`, whose latest packet has just arrived, on top of what it has.
+    pub fn has_room(&self, now: Time, node: usize, flow: u64) -> bool {
+        let (NodeLoad { budget, meter, .. }, (_, more)) =
+            (self.nodes[node], self.flows[flow as usize % FLOW_SLOTS]);
+        budget.zip(self.period).is_none_or(|(budget, period)| {
+            meter.read(now, period) + more.read(now, period) <= budget * period
+        })
+    }
+}
+
+/// The shortest time from a heartbeat to a node's report.
+#[derive(Default)]
+pub(crate) struct RoundTrip {
+    /// When the first heartbeat that was answered left, and the shortest time so far.
+    first: Option<(Time, Duration)>,
+    /// Whether a later round has been timed too. One alone may have met a stall of either side.
+    is_confirmed: bool,
+}
+
+impl RoundTrip {
+    /// The heartbeat that left at `asked_at` has its report. They leave once in each `heartbeat`.
+    pub fn add(&mut self, now: Time, asked_at: Time, heartbeat: Duration) {
+        let (first_at, least) = self.first.get_or_insert((asked_at, Duration::MAX));
+        *least = (now - asked_at).min(*least);
+        self.is_confirmed |= asked_at - *first_at >= heartbeat;
+    }
+
+    pub fn is_known_to_exceed(&self, limit: Duration) -> bool {
+        self.is_confirmed && self.first.is_some_and(|(_, least)| least > limit)
+    }
+}
