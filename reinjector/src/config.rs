@@ -81,8 +81,8 @@ pub struct Config {
     pub bounce_window: Duration,
     /// How long a switch may be silent before its queues fall back to bounces.
     pub grant_timeout: Duration,
-    /// The most traffic that the port's workers carry. Without it, the link's speed counts.
-    pub capacity: Option<Rate>,
+    /// The most traffic that one shard carries. Without it, only the link limits what is spare.
+    pub shard_rate: Option<Rate>,
     /// Whether to shed a destination's packets once its senders are seen to resend them anyway.
     pub shed: bool,
     /// The lengths of a queue between which it marks packets with ECN.
@@ -119,7 +119,7 @@ impl Default for Config {
             max_quiet: Duration::from_millis(2),
             bounce_window: Duration::from_millis(50),
             grant_timeout: Duration::from_millis(100),
-            capacity: None,
+            shard_rate: None,
             shed: true,
             ecn: None,
             prefix_rates: Vec::new(),

@@ -9,6 +9,7 @@
 mod config;
 mod control;
 mod episode;
+mod intake;
 mod limits;
 mod link;
 mod list;
@@ -19,7 +20,6 @@ mod queue;
 mod reinjector;
 mod scheduler;
 mod sent;
-mod spare;
 mod table;
 mod view;
 

@@ -250,9 +250,9 @@ fn node_config(plan: &Plan<'_>, mib: u64) -> String {
         Some(format!("rate = \"{}Mbit\"", rate.bps() as f64 / 1e6)),
         Some(format!("feedback = \"{}\"", mode)),
         Some(format!("max_hold = \"{}ms\"", max_hold.0.as_micros() as f64 / 1e3)),
-        plan.capacity_of(node)
+        plan.worker_rate(node)
             .filter(|_| mode == Feedback::Credit)
-            .map(|rate| format!("capacity = \"{}Mbit\"", rate.bps().div_ceil(1_000_000))),
+            .map(|rate| format!("worker_rate = \"{}Mbit\"", rate.bps().div_ceil(1_000_000))),
         plan.settings.node_ecn().map(|thresholds| format!("ecn = \"{thresholds}\"")),
         (!shed).then(|| "no_shed = true".into()),
         (mode == Feedback::Echo).then(|| format!("# Nodes that share a receiver must divide this between them.\nwindow = \"{}KB\"", window.0 as f64 / 1e3)),

@@ -8,6 +8,7 @@ pub use admit::Located;
 
 use crate::control::Step;
 use crate::episode::{Loss, Recorder};
+use crate::intake::Intake;
 use crate::limits::Limit;
 use crate::list::Entries;
 use crate::order::Flows;
@@ -16,7 +17,6 @@ use crate::packet::{Held, Identity};
 use crate::queue::Gate;
 use crate::scheduler::Scheduler;
 use crate::sent::Sent;
-use crate::spare::Intake;
 use crate::table::{Hint, Key, QueueId, Table};
 use crate::{Config, Departure, EchoTotals, Egress, Link, Load, Output};
 use spillway::hash::{Keyed, keyed};
@@ -154,11 +154,13 @@ impl<P: Load> Reinjector<P> {
     }
 
     /// The bits a second that the port could carry on top of what it has lately received, for a
-    /// report. `received` is all the bytes that this shard has had so far.
-    pub fn spare_bps(&mut self, now: Time, received: u64) -> u64 {
+    /// report. `received` is all the bytes that this shard, one of `shards`, has had so far.
+    pub fn spare_bps(&mut self, now: Time, received: u64, shards: usize) -> u64 {
         // The speed is only assumed where a driver does not tell it, and the rate may then be higher.
-        let capacity = self.config.capacity.unwrap_or(self.link.speed().max(self.link.rate()));
-        self.intake.spare_bps(now, received, capacity, &self.link)
+        let link = self.link.speed().max(self.link.rate()).bps();
+        let cores =
+            self.config.shard_rate.map_or(link, |it| it.bps().saturating_mul(shards as u64));
+        link.min(cores).saturating_sub(self.intake.bps(now, received, &self.link))
     }
 
     /// Passes to `depart` the packets that have expired, and up to `room` that may leave now.

@@ -71,14 +71,10 @@ impl Node {
             self.return_path.answer(ethernet).append(&mut self.scratch);
             let is_closed = self.is_closed
                 || is_nearly_full(cache.available() as u64, cache.pool().frames() as u64);
-            let spare = self.reinjector.spare_bps(now, self.counters.received_bytes);
-            report.append_with_spare(
-                is_closed,
-                spare,
-                ip.destination,
-                ip.source,
-                &mut self.scratch,
-            );
+            let (received, shards) = (self.counters.received_bytes, self.peers.count());
+            let spare = self.reinjector.spare_bps(now, received, shards);
+            let (own, switch) = (ip.destination, ip.source);
+            report.append_with_spare(is_closed, spare, own, switch, &mut self.scratch);
             self.reports.extend(cache.store(&self.scratch));
         }
     }

@@ -50,6 +50,11 @@ impl Peers {
         self.own
     }
 
+    /// How many shards there are.
+    pub fn count(&self) -> usize {
+        self.shards.len()
+    }
+
     #[inline]
     pub fn is_alone(&self) -> bool {
         self.shards.len() == 1

@@ -133,11 +133,6 @@ pub(crate) struct Settings {
     /// Under credit, how long a switch may be silent before bounces take over
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_duration, help_heading = TUNING)]
     pub grant_timeout: Duration,
-    /// The most traffic that the workers carry on each port [default: the link's speed]
-    ///
-    /// Measure it with spill-bench throughput. Under credit, switches start no detour beyond it.
-    #[arg(long, value_name = "RATE", help_heading = TUNING)]
-    pub capacity: Option<Rate>,
     /// Keep a destination's packets even when its senders are seen to resend them
     #[arg(long, help_heading = TUNING)]
     pub no_shed: bool,
@@ -270,7 +265,8 @@ impl Settings {
         config.max_quiet = self.max_quiet;
         config.bounce_window = self.bounce_window;
         config.grant_timeout = self.grant_timeout;
-        config.capacity = self.capacity;
+        let ports = self.interfaces().count().max(1) as u64;
+        config.shard_rate = self.routes.worker_rate.map(|it| Rate::from_bps(it.bps() / ports));
         config.shed = !self.no_shed;
         config.ecn = self.ecn;
         config.prefix_rates.clone_from(&self.steering.prefix_rate);

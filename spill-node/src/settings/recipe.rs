@@ -22,7 +22,6 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "mark_tunnel",
     "max_hold",
     "max_quiet",
-    "capacity",
     "no_shed",
     "prefix_rate",
     "quiet",

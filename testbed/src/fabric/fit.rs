@@ -93,7 +93,11 @@ impl Way<'_> {
         let to_node = self.node_ports().map(delay).max().unwrap_or_default();
         let long_haul = self.plan.settings.long_haul_threshold.0;
         let mut paths = senders.map(|sender| self.path(sender).map(delay).sum::<Duration>());
-        paths.any(|path| path >= long_haul && to_node * std::env::var("AD").map_or(ADDED_DELAY, |it| it.parse().unwrap()) > path)
+        paths.any(|path| {
+            path >= long_haul
+                && to_node * std::env::var("AD").map_or(ADDED_DELAY, |it| it.parse().unwrap())
+                    > path
+        })
     }
 
     fn node_ports(&self) -> impl Iterator<Item = Port> {

@@ -24,7 +24,7 @@ impl Plan<'_> {
             Feedback::Echo => flags.extend(self.echo_flags(node)),
             Feedback::Steered => flags.extend(self.mark_flags(node)),
             Feedback::Credit => {
-                flags.extend(self.capacity_of(node).map(|it| format!("--capacity={}", it.bps())))
+                flags.extend(self.worker_rate(node).map(|it| format!("--worker-rate={}", it.bps())))
             }
             Feedback::Bounce | Feedback::None => {}
         }
@@ -37,8 +37,8 @@ impl Plan<'_> {
         Rate::from_bps((bits / self.settings.node_cost.0.as_secs_f64()) as u64)
     }
 
-    /// The node's `--capacity`, if its core carries less than its link.
-    pub fn capacity_of(&self, node: usize) -> Option<Rate> {
+    /// The node's `--worker-rate`, if its core carries less than its link.
+    pub fn worker_rate(&self, node: usize) -> Option<Rate> {
         Some(self.core_rate()).filter(|core| *core < self.line_rate(node))
     }
 

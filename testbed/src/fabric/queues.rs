@@ -50,7 +50,9 @@ impl Claims {
 
     /// The least that is ever free of a buffer of `size` bytes.
     fn free(&self, size: ByteCount) -> f64 {
-        if std::env::var("NR").is_ok() { return size.0 as f64 / (1.0 + self.steered); }
+        if std::env::var("NR").is_ok() {
+            return size.0 as f64 / (1.0 + self.steered);
+        }
         let by_alphas = size.0 as f64 / (1.0 + self.steered + self.others);
         by_alphas.max((size.0 as f64 - self.others_bytes) / (1.0 + self.steered))
     }

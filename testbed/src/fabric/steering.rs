@@ -18,8 +18,9 @@ use std::collections::BTreeMap;
 const FULL: f64 = 0.8;
 /// Idle receivers count for this share of a node, so that they are spread too.
 const IDLE: f64 = 1e-12;
-/// Shares that add up to a whole node may exceed it by this much, through rounding and idle receivers.
-const ROUNDING: f64 = 1e-6;
+/// A node's loads may add up to this share of its capacity, as the rates under `--serve` may. The
+/// rest is for catching up.
+const ADMITTED: f64 = 0.9;
 
 /// One switch's policy routes. Hosts and nodes are given by their device numbers.
 pub(crate) struct Policy {
@@ -209,7 +210,7 @@ impl Switch {
             let least = after.iter_mut().zip(&self.nodes).min_by(|a, b| a.0.total_cmp(b.0));
             let (share, &node) = least.expect("the switch has a node");
             (*share, route.node) = (*share + route.cost.max(IDLE), node);
-            if *share > 1.0 + ROUNDING && !plan.settings.serve_all {
+            if route.cost > 0.0 && *share > ADMITTED && !plan.settings.serve_all {
                 return Err(Misfit::Capacity);
             }
         }

@@ -101,7 +101,7 @@ settings! {
     echo_jitter: Span = Span::default(),
     long_haul_threshold: Span = Span(Duration::from_micros(100)),
     serve_all: bool = false,
-    withdraw_after: Span = millis(200),
+    withdraw_after: Span = millis(300),
     credit: Credit = Credit::Pooled,
     credit_timeout: Span = millis(100),
     detour: bool = true,

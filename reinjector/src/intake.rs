@@ -1,7 +1,7 @@
-//! How much more traffic a port could carry, which credit reports tell the switches.
+//! The rate at which a port receives, from which credit reports work out its spare capacity.
 
 use crate::Link;
-use spillway::units::{Rate, Time};
+use spillway::units::Time;
 use std::time::Duration;
 
 /// The shortest time that the port's intake is averaged over. The heartbeats of a switch's queues
@@ -20,8 +20,8 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    /// What is left of `capacity`. `received` is all the bytes that this shard has had so far.
-    pub fn spare_bps(&mut self, now: Time, received: u64, capacity: Rate, link: &Link) -> u64 {
+    /// The port's rate. `received` is all the bytes that this shard has had so far.
+    pub fn bps(&mut self, now: Time, received: u64, link: &Link) -> u64 {
         let total = link.add_received(received.saturating_sub(self.added));
         self.added = received;
         let (since, before) = *self.start.get_or_insert((now, total));
@@ -29,6 +29,6 @@ impl Intake {
             self.bps = (8.0 * (total - before) as f64 / (now - since).as_secs_f64()) as u64;
             self.start = Some((now, total));
         }
-        capacity.bps().saturating_sub(self.bps)
+        self.bps
     }
 }
