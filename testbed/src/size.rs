@@ -239,8 +239,7 @@ fn hopeless(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
 
 /// The config file that gives a real node the flags of the simulated ones.
 fn node_config(plan: &Plan<'_>, mib: u64) -> String {
-    let Settings { max_hold, shed, .. } = plan.settings;
-    let window = plan.least_window();
+    let Settings { max_hold, shed, window, .. } = plan.settings;
     let mode = plan.settings.mode();
     let node = plan.all(Kind::Node).next().expect("there are nodes");
     let rate = plan.line_rate(node);

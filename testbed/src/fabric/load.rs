@@ -7,8 +7,6 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
     pub bps: f64,
-    /// In all.
-    pub bytes: u64,
     pub connections: usize,
 }
 
@@ -21,7 +19,7 @@ pub(super) fn offered(plan: &Plan<'_>, is_counted: impl Fn(u8) -> bool) -> Loads
     for (from, to, demand) in plan.scenario.connections().filter(|it| is_counted(it.2.dscp)) {
         let bps = demand.rate.unwrap_or(plan.line_rate(from)).bps() as f64;
         let load = loads.entry(to).or_default().entry(from).or_default();
-        *load = load.plus(Load { bps, bytes: demand.transfers * demand.size, connections: 1 });
+        *load = load.plus(Load { bps, connections: 1 });
         *totals.entry(from).or_default() += bps;
     }
     for (from, load) in loads.values_mut().flatten() {
@@ -38,10 +36,6 @@ pub(super) fn total(loads: &Loads, to: usize) -> Load {
 
 impl Load {
     fn plus(self, other: Self) -> Self {
-        Self {
-            bps: self.bps + other.bps,
-            bytes: self.bytes + other.bytes,
-            connections: self.connections + other.connections,
-        }
+        Self { bps: self.bps + other.bps, connections: self.connections + other.connections }
     }
 }

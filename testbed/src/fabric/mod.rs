@@ -6,7 +6,6 @@ mod load;
 mod node;
 mod plan;
 mod planner;
-mod queues;
 mod steering;
 mod switch;
 #[cfg(test)]

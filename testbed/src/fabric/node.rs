@@ -1,10 +1,9 @@
 //! What a plan tells each node.
 
-use super::steering::Policy;
 use super::{MTU, Plan};
 use crate::scenario::{Feedback, Kind, Settings};
 use forwarder::config::Steer;
-use spillway::units::{ByteCount, Rate};
+use spillway::units::Rate;
 
 impl Plan<'_> {
     pub fn node_flags(&self, node: usize) -> Vec<String> {
@@ -42,23 +41,16 @@ impl Plan<'_> {
         Some(self.core_rate()).filter(|core| *core < self.line_rate(node))
     }
 
-    /// The smallest window that any receiver has at one switch, over all its nodes together.
-    pub fn least_window(&self) -> ByteCount {
-        let least = self.policies.values().filter_map(Policy::least_window).min();
-        least.map_or(self.settings.window, ByteCount)
-    }
-
-    /// The node's address, the window, and a smaller one for each receiver that it shares or whose
-    /// queue has less room.
+    /// The node's address, the window, and its part of that for each receiver that it shares.
     fn echo_flags(&self, node: usize) -> Vec<String> {
         let (Settings { window, ipv6, .. }, own) = (self.settings, self.own_port(node));
         let mut flags = vec![
             format!("--marker-source={}", own.address(*ipv6)),
             format!("--window={}", window.0),
         ];
-        let windows = self.policies.get(&own.peer).into_iter().flat_map(|it| it.windows(node));
-        let windows = windows.map(|(host, bytes)| (host, (bytes.round() as u64).max(MTU as u64)));
-        flags.extend(windows.filter(|(_, bytes)| *bytes < window.0).map(|(host, bytes)| {
+        let shares = self.policies.get(&own.peer).into_iter().flat_map(|it| it.shares(node));
+        flags.extend(shares.filter(|(_, share)| *share < 1.0).map(|(host, share)| {
+            let bytes = ((window.0 as f64 * share) as u64).max(MTU as u64);
             format!("--window={}={bytes}", self.own_port(host).prefix(*ipv6).network())
         }));
         flags

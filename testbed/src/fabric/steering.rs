@@ -8,11 +8,10 @@
 use super::Plan;
 use super::fit::{self, Misfit, Way};
 use super::load::{self, Load, Loads};
-use super::queues::Queues;
 use crate::scenario::{Feedback, Kind};
 use forwarder::config::Balance;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A receiver that would take more than this share of a node's capacity is spread over several.
 const FULL: f64 = 0.8;
@@ -39,8 +38,8 @@ pub(crate) struct Route {
     load: Load,
     /// The part of a node's capacity that it takes.
     cost: f64,
-    /// The bytes of the receiver's window that go with this route.
-    window: f64,
+    /// The part of the receiver's window that goes with this route.
+    share: f64,
 }
 
 /// A switch that has nodes, and what passes it.
@@ -50,8 +49,8 @@ struct Switch {
     /// The number of links to each device.
     distances: Vec<Option<usize>>,
     loads: Loads,
-    /// For each receiver that has a load, its window or why it can have none.
-    windows: BTreeMap<usize, Result<u64, Misfit>>,
+    /// The receivers whose load is more than a window carries.
+    window_limited: BTreeSet<usize>,
 }
 
 /// The site of each device.
@@ -62,7 +61,7 @@ struct Sites {
 
 /// The policy of each switch that has something to steer.
 pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
-    let (sites, queues) = (Sites::new(plan), Queues::new(plan));
+    let sites = Sites::new(plan);
     let mut switches =
         Vec::from_iter(plan.all(Kind::Switch).filter_map(|it| Switch::new(plan, it)));
     let is_steered = |dscp| plan.scenario.class(dscp).is_some_and(|class| class.deflect);
@@ -75,7 +74,7 @@ pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
             let passing = senders.iter().map(|(&from, &load)| (from, load)).filter(passes);
             let passing = passing.collect();
             switch.loads.insert(to, passing);
-            switch.fit_window(plan, to, &distances, queues.room(plan, to));
+            switch.check_window(plan, to, &distances);
         }
     }
     let policy = |switch: &Switch| Some((switch.device, switch.policy(plan, &sites, &switches)?));
@@ -110,7 +109,7 @@ impl Switch {
             nodes,
             distances: plan.topology.distances(device),
             loads: Loads::new(),
-            windows: BTreeMap::new(),
+            window_limited: BTreeSet::new(),
         })
     }
 
@@ -119,12 +118,13 @@ impl Switch {
         self.distances[from].zip(distances[self.device]).map(|(a, b)| a + b) == distances[from]
     }
 
-    /// Works out the window of the host `to`, which has these `distances` and a queue of `room` bytes.
-    fn fit_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>], room: u64) {
+    /// Notes whether a window carries the load of the host `to`, which has these `distances`.
+    fn check_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>]) {
         let way = Way { plan, switch: self.device, nodes: &self.nodes, to, distances };
-        let (load, senders) = (load::total(&self.loads, to), self.loads[&to].keys().copied());
-        if load.connections > 0 && !plan.settings.serve_all {
-            self.windows.insert(to, way.window(load.bps, senders, room));
+        let load = load::total(&self.loads, to);
+        let is_checked = plan.settings.mode() == Feedback::Echo && !plan.settings.serve_all;
+        if is_checked && load.connections > 0 && !way.window_carries(load.bps) {
+            self.window_limited.insert(to);
         }
     }
 
@@ -140,9 +140,11 @@ impl Switch {
         let mut policy = Policy { senders, routes: Vec::new(), direct: BTreeMap::new() };
         let mut used = vec![0.0; self.nodes.len()];
         for to in receivers {
-            let window = self.windows.get(&to).copied().unwrap_or(Ok(plan.settings.window.0));
-            let routes = window.map(|window| self.routes_to(plan, to, window, all));
-            match routes.and_then(|routes| self.assign_nodes(plan, routes, &mut used)) {
+            let routes = match self.window_limited.contains(&to) {
+                true => Err(Misfit::Window),
+                false => self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used),
+            };
+            match routes {
                 Ok(routes) => policy.routes.extend(routes),
                 Err(misfit) => drop(policy.direct.insert(to, misfit)),
             }
@@ -151,15 +153,14 @@ impl Switch {
     }
 
     /// The routes toward the host `to`, with no node chosen yet.
-    fn routes_to(&self, plan: &Plan<'_>, to: usize, window: u64, all: &[Self]) -> Vec<Route> {
-        let (load, capacity) =
-            (load::total(&self.loads, to), fit::capacity(plan, &self.nodes, window));
+    fn routes_to(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> Vec<Route> {
+        let (load, capacity) = (load::total(&self.loads, to), fit::capacity(plan, &self.nodes));
         let route = |from, sender: Option<usize>, load: Load, share: f64| {
             let switches = self.parallel_switches(plan, sender, to, all) as f64;
             // A hash may send all of a load this way, where other balancers divide it.
             let part = if plan.settings.balance == Balance::Ecmp { 1.0 } else { 1.0 / switches };
-            let (cost, window) = (part * load.bps / capacity, window as f64 * share / switches);
-            Route { to, from, node: self.nodes[0], load, cost, window }
+            let (cost, share) = (part * load.bps / capacity, share / switches);
+            Route { to, from, node: self.nodes[0], load, cost, share }
         };
         // A node that heeds marks paces at the port's full rate, so it must have all of a receiver.
         if load.bps <= FULL * capacity || plan.settings.mode() != Feedback::Echo {
@@ -225,19 +226,12 @@ impl Policy {
         !self.direct.is_empty() || self.routes.iter().any(|route| route.load.connections > 0)
     }
 
-    /// The smallest of its receivers' windows.
-    pub fn least_window(&self) -> Option<u64> {
-        let mut windows = BTreeMap::<_, f64>::new();
-        self.routes.iter().for_each(|it| *windows.entry(it.to).or_default() += it.window);
-        windows.into_values().map(|bytes| bytes.round() as u64).min()
-    }
-
-    /// The receivers that `node` serves, each with the bytes of its window that the node has.
-    pub fn windows(&self, node: usize) -> BTreeMap<usize, f64> {
-        let mut windows = BTreeMap::new();
+    /// The receivers that `node` serves, each with the part of its window that the node has.
+    pub fn shares(&self, node: usize) -> BTreeMap<usize, f64> {
+        let mut shares = BTreeMap::new();
         for route in self.routes.iter().filter(|route| route.node == node) {
-            *windows.entry(route.to).or_default() += route.window;
+            *shares.entry(route.to).or_default() += route.share;
         }
-        windows
+        shares
     }
 }

@@ -69,7 +69,7 @@ fn a_variant_moves_and_counts_its_own_nodes_and_the_command_line_overrides_the_c
 fn equal_loads_are_dealt_out_evenly() {
     let variant = echo_of("training", &[]);
     let plan = Plan::new(&variant);
-    let served = |node| plan.policies[&plan.own_port(node).peer].windows(node).len();
+    let served = |node| plan.policies[&plan.own_port(node).peer].shares(node).len();
     assert_eq!(Vec::from_iter(plan.all(Kind::Node).map(served)), [2; 32]);
 }
 
@@ -94,8 +94,7 @@ fn a_heavy_receiver_gets_a_node_to_itself() {
         long_haul_delay = "1ms""#;
     let variant = variant(Scenario::read(Document::new("s", text)).unwrap(), "default", &[]);
     let plan = Plan::new(&variant);
-    let served =
-        |node| plan.policies[&plan.own_port(node).peer].windows(node).into_keys().collect();
+    let served = |node| plan.policies[&plan.own_port(node).peer].shares(node).into_keys().collect();
     let served: Vec<Vec<_>> = plan.all(Kind::Node).skip(2).map(served).collect();
     assert_eq!(served, [vec![6], vec![4, 5, 7]]);
 }

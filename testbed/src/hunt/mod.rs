@@ -44,7 +44,7 @@ pub(crate) struct Flags {
     /// Leave out cuts, stalls and nodes that are too small, so that only the drain controllers are on trial
     #[arg(long)]
     no_faults: bool,
-    /// How long a steered node stalls before it loses its routes [default: that of any scenario]
+    /// How long a steered node stalls before it loses its routes [default: 300ms]
     #[arg(long, value_name = "TIME")]
     withdraw_after: Option<Span>,
     /// What `spill` is to look worst beside
@@ -135,16 +135,6 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         meter.piece("random cases", |_| Outcome::of(genome, seed))
     };
     let outcomes: Vec<_> = cases.into_par_iter().map(try_case).collect::<Result<_>>()?;
-    if let Ok(dir) = std::env::var("DUMP") {
-        for o in &outcomes {
-            fs::write(
-                format!("{dir}/{:?}-{}.toml", o.genome.mode, o.seed),
-                format!("# {} {:?}\n{}", o.gap(Rival::Drop), o.times_ms, o.genome.scenario()),
-            )
-            .unwrap();
-        }
-        return spillway::report(&Report::new(flags, &outcomes, &outcomes[0]), false);
-    } // TEMP
     let worst =
         outcomes.iter().max_by(|a, b| compare(flags, a, b)).expect("there is a seed").clone();
     let worst = shrink(flags, climb(flags, worst, &meter)?, &meter)?;
