@@ -226,9 +226,11 @@ fn hopeless(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
             cause,
             "lower `window` until it fits the queue, and link a node to a switch on their way",
         ),
-        Some((cause, "switch_buffer_full")) => {
-            (cause, "link a node to the switch that drops them, and deflect their class")
-        }
+        Some((cause, "switch_buffer_full")) => (
+            cause,
+            "link a node to the switch that drops them, and deflect their class; the node must be \
+             near, and carry a whole flow",
+        ),
         Some((cause, "switch_node_link_full" | "node_rx_ring_full")) => {
             (cause, "one flow keeps to one node: give that a faster link, or a lower `node_cost`")
         }

@@ -53,6 +53,17 @@ fn one_probe_follows_the_quiet_interval() {
 }
 
 #[test]
+fn a_fast_link_ramps_up_in_shorter_rounds() {
+    let time_to_drain = |mbps| {
+        let mut rig = Rig::new(Feedback::Bounce, mbps);
+        rig.deflect((0..100).map(|psn| stub(1, psn)));
+        rig.run_for(millis(10));
+        rig.left[99].at - rig.left[0].at
+    };
+    assert!(4 * time_to_drain(400_000) < time_to_drain(10_000));
+}
+
+#[test]
 fn steady_deflection_cannot_starve_a_queue() {
     let mut rig = Rig::new(Feedback::Bounce, 10_000);
     for psn in 0..2000 {

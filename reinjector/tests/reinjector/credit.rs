@@ -136,6 +136,49 @@ fn a_destination_is_shed_once_its_sender_resends_into_a_full_port() {
 }
 
 #[test]
+fn each_new_proof_of_go_back_n_sheds_a_destination_sixteen_times_as_long() {
+    let mut rig = Rig::new(Feedback::Bounce, 10_000);
+    let sheds_after = |rig: &mut Rig, seconds: f64, psn| {
+        rig.run_for(std::time::Duration::from_secs_f64(seconds));
+        rig.shed.clear();
+        rig.deflect([stub(1, psn)]);
+        rig.run_for(millis(5));
+        !rig.shed.is_empty()
+    };
+    // Before the last proof, two hours pass with none.
+    for (round, (calm, seconds)) in (0..).zip([(0, 1.0), (0, 16.0), (0, 256.0), (7200, 1.0)]) {
+        let first = 1000 * round;
+        rig.run_for(millis(1000 * calm + 100));
+        rig.deflect((first..first + 100).map(|psn| stub(1, psn)));
+        rig.run_for(millis(1) / 4);
+        rig.bounce(stub(1, first));
+        rig.deflect([Stub { mark: 1, ..stub(1, first + 50) }]);
+        assert!(sheds_after(&mut rig, 0.9 * seconds, first + 200), "round {round}");
+        assert!(!sheds_after(&mut rig, 0.2 * seconds, first + 201), "round {round}");
+    }
+}
+
+#[test]
+fn spare_capacity_is_the_lesser_of_link_and_workers_less_what_all_shards_receive() {
+    for (shard_mbps, capacity) in [(None, 10_000), (Some(9000), 10_000), (Some(3000), 6000)] {
+        let mut config = config(Feedback::Credit);
+        config.shard_rate = shard_mbps.map(spillway::units::Rate::from_mbps);
+        let first = Rig::with(config.clone(), 10_000);
+        let mut shards = [Rig::on(config, first.link.clone()), first];
+        // Each receives 1 Gbit/s, and answers a heartbeat every 10 ms.
+        let mut spare_mbps = |round: u64| {
+            shards.each_mut().map(|it| {
+                let now = it.now + millis(10 * round);
+                (it.reinjector.spare_bps(now, round * 1_250_000, 2) as f64 / 1e6).round() as u64
+            })
+        };
+        assert_eq!(spare_mbps(0), [capacity; 2]);
+        spare_mbps(1);
+        assert_eq!(spare_mbps(2), [capacity - 2000; 2]);
+    }
+}
+
+#[test]
 fn a_capture_replayed_in_a_loop_is_not_shed() {
     let mut rig = Rig::new(Feedback::Bounce, 10_000);
     for i in 0..2400 {

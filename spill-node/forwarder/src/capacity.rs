@@ -9,6 +9,8 @@ use std::time::Duration;
 /// Rates are averaged over the time in which the fastest node carries this many bytes: 240 µs at
 /// 139 Gbit/s. A shorter burst counts for less than its rate, since a receive ring absorbs it.
 const AVERAGED_BYTES: f64 = (4 << 20) as f64;
+/// The longest such time, in seconds, so that a slow node's flows are measured soon too.
+const LONGEST_PERIOD: f64 = 0.01;
 /// The shortest time between two reports that are both heeded. Those of one round say the same.
 const REPORT_PERIOD: Duration = Duration::from_millis(1);
 /// Two flows that share a slot both seem slower than they are.
@@ -62,19 +64,24 @@ impl Loads {
     /// A packet of a class that deflects has come, and not from a node.
     pub fn on_arrival(&mut self, now: Time, flow: u64, len: u64) {
         let Some(period) = self.period else { return };
-        let slot = &mut self.flows[flow as usize % FLOW_SLOTS];
-        if slot.0 != flow {
-            *slot = (flow, Meter::default());
-        }
-        slot.1.add(now, period, len as f64);
+        let mut meter = self.meter_of(flow);
+        meter.add(now, period, len as f64);
+        self.flows[flow as usize % FLOW_SLOTS] = (flow, meter);
     }
 
-    /// A packet has gone to `node`, which from its first on has the whole rate of its flow.
+    fn meter_of(&self, flow: u64) -> Meter {
+        let (owner, meter) = self.flows[flow as usize % FLOW_SLOTS];
+        if owner == flow { meter } else { Meter::default() }
+    }
+
+    /// A packet has gone to `node`. What its flow has brought so far moves to the node's meter, so
+    /// that the node counts the flow's whole rate from the first packet on.
     pub fn on_deflected(&mut self, now: Time, flow: u64, node: usize, len: u64) {
         self.nodes[node].sent += len;
         let Some(period) = self.period else { return };
-        let meter = std::mem::take(&mut self.flows[flow as usize % FLOW_SLOTS].1);
-        self.nodes[node].meter.add(now, period, meter.read(now, period));
+        let bytes = self.meter_of(flow).read(now, period);
+        self.flows[flow as usize % FLOW_SLOTS] = (flow, Meter::default());
+        self.nodes[node].meter.add(now, period, bytes);
     }
 
     /// What is spare is what this switch and all others have left, so its own part is added back.
@@ -87,15 +94,14 @@ impl Loads {
         load.budget = spare_bps.map(|spare| spare as f64 / 8.0 + own);
         (load.reported_at, load.sent) = (now, 0);
         let most = self.nodes.iter().filter_map(|it| it.budget).reduce(f64::max);
-        self.period = most.map(|budget| AVERAGED_BYTES / budget.max(1.0));
+        self.period = most.map(|budget| (AVERAGED_BYTES / budget).min(LONGEST_PERIOD));
     }
 
     /// Whether `node` can carry `flow`, whose latest packet has just arrived, on top of what it has.
     pub fn has_room(&self, now: Time, node: usize, flow: u64) -> bool {
-        let (NodeLoad { budget, meter, .. }, (_, more)) =
-            (self.nodes[node], self.flows[flow as usize % FLOW_SLOTS]);
+        let NodeLoad { budget, meter, .. } = self.nodes[node];
         budget.zip(self.period).is_none_or(|(budget, period)| {
-            meter.read(now, period) + more.read(now, period) <= budget * period
+            meter.read(now, period) + self.meter_of(flow).read(now, period) <= budget * period
         })
     }
 }

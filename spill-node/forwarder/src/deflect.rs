@@ -71,6 +71,8 @@ pub(crate) struct Deflector {
     /// Whether an account may have been settled while flows were still away on it.
     has_strays: bool,
     pub detours_timed_out: u64,
+    pub refused_for_capacity: u64,
+    pub refused_for_distance: u64,
 }
 
 impl Deflector {
@@ -123,6 +125,8 @@ impl Deflector {
             away: HashMap::default(),
             has_strays: false,
             detours_timed_out: 0,
+            refused_for_capacity: 0,
+            refused_for_distance: 0,
         }
     }
 
@@ -156,7 +160,12 @@ impl Deflector {
             return Some(away);
         }
         let ledger = self.ledger_of(hop, class)?;
-        self.candidates(now, flow, ledger).next()?;
+        if self.candidates(now, flow, ledger).next().is_none() {
+            let is_any_near = self.best_nodes(now).any(|node| self.is_near(node, ledger));
+            self.refused_for_capacity += u64::from(is_any_near);
+            self.refused_for_distance += u64::from(!is_any_near);
+            return None;
+        }
         if self.settings.node_choice == NodeChoice::Load {
             self.count_flows();
         }
@@ -171,22 +180,27 @@ impl Deflector {
         Some(Away { hop, ledger, account: own.flatten().unwrap_or(node), packets: 0 })
     }
 
-    /// The nodes that can carry `flow`, among the open ones; or else among those that answer; or else all.
-    fn candidates(&self, now: Time, flow: u64, ledger: usize) -> impl Iterator<Item = usize> {
+    /// The open nodes; or else those that answer; or else all.
+    fn best_nodes(&self, now: Time) -> impl Iterator<Item = usize> {
         let standing = move |node| {
             let is_alive = self.is_alive(now, node);
             (is_alive, is_alive && !self.nodes[node].status.closed)
         };
         let best = (0..self.nodes.len()).map(standing).max();
-        let peers = (0..self.nodes.len()).filter(move |&node| Some(standing(node)) == best);
-        peers.filter(move |&node| self.can_carry(now, node, flow, ledger))
+        (0..self.nodes.len()).filter(move |&node| Some(standing(node)) == best)
     }
 
-    /// A node that gets no detours takes only what would be dropped, and so needs no limit.
-    fn can_carry(&self, now: Time, node: usize, flow: u64, ledger: usize) -> bool {
-        let is_near = !self.nodes[node].round_trip.is_known_to_exceed(self.ledgers[ledger].reach);
-        let gets_detours = self.settings.detour && self.is_alive(now, node);
-        !gets_detours || is_near && self.loads.has_room(now, node, flow)
+    /// Those of them that can carry `flow`. A node that gets no detours takes only what would be
+    /// dropped, and so needs no limit.
+    fn candidates(&self, now: Time, flow: u64, ledger: usize) -> impl Iterator<Item = usize> {
+        self.best_nodes(now).filter(move |&node| {
+            let gets_detours = self.settings.detour && self.is_alive(now, node);
+            !gets_detours || self.is_near(node, ledger) && self.loads.has_room(now, node, flow)
+        })
+    }
+
+    fn is_near(&self, node: usize, ledger: usize) -> bool {
+        !self.nodes[node].round_trip.is_known_to_exceed(self.ledgers[ledger].reach)
     }
 
     fn count_flows(&mut self) {

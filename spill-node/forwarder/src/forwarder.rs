@@ -270,6 +270,8 @@ impl Forwarder {
                 .collect(),
             detours: self.deflector.as_ref().map_or(0, |it| it.flows_away() as u64),
             detours_timed_out: self.deflector.as_ref().map_or(0, |it| it.detours_timed_out),
+            refused_for_capacity: self.deflector.as_ref().map_or(0, |it| it.refused_for_capacity),
+            refused_for_distance: self.deflector.as_ref().map_or(0, |it| it.refused_for_distance),
             ports: self.ports.iter().enumerate().map(port).collect(),
             nodes: nodes.collect(),
             reroutes: self.links.iter().flat_map(|it| it.reroutes.iter().rev().cloned()).collect(),

@@ -59,6 +59,10 @@ pub struct Status {
     pub detours: u64,
     /// Detours that ended because their node was silent, or their packets did not return.
     pub detours_timed_out: u64,
+    /// Packets that started no detour, because no node had the spare capacity for their flow.
+    pub refused_for_capacity: u64,
+    /// Packets that started no detour, because every node was too far away for their queue.
+    pub refused_for_distance: u64,
     /// The ports.
     pub ports: Vec<PortStatus>,
     /// The nodes that it deflects to.
@@ -160,6 +164,13 @@ impl fmt::Display for Status {
             f,
             "forwarder on {io}: {in_transit} packets in transit; detours: {detours}, timed out: {detours_timed_out}"
         )?;
+        let refusals = [
+            (self.refused_for_capacity, "no node had the spare capacity"),
+            (self.refused_for_distance, "the nodes are too far away"),
+        ];
+        for (count, cause) in refusals.into_iter().filter(|(count, _)| *count > 0) {
+            writeln!(f, "  started no detour for {count} packets: {cause}")?;
+        }
         for (reason, count) in self.dropped.iter().filter(|(_, count)| **count > 0) {
             writeln!(f, "  dropped {count}: {reason}")?;
         }

@@ -1,6 +1,7 @@
 //! Which packets a plan steers, and through which nodes.
 
 use super::Plan;
+use super::fit::Misfit;
 use crate::scenario::{Kind, Overrides, Scenario, Variant};
 use spillway::document::Document;
 use std::path::Path;
@@ -48,7 +49,7 @@ fn a_switch_steers_what_comes_from_other_sites_to_its_own() {
 #[test]
 fn with_no_long_haul_link_it_steers_everything_even_if_its_node_is_far_away() {
     let all = "remote1 remote2 local receiver";
-    for edits in [&["long_haul_threshold=11ms"][..], &["link.3.delay=99us", "link.6.delay=1ms"]] {
+    for edits in [&["long_haul_threshold=11ms"][..], &["link.3.delay=99us", "link.6.delay=500us"]] {
         assert_eq!(steered(&echo_of("collision", edits)), [format!("near: {all} to {all}")]);
     }
 }
@@ -111,4 +112,30 @@ fn switches_on_equal_paths_divide_a_window_unless_one_flow_keeps_to_one_path() {
     let edits = ["topology.spines=2", "nodes_per_switch=16", "window=800KB", "balance=spray"];
     assert_eq!(shared_windows(&echo_of("training", &edits)), ["400000"; 2 * 64]);
     assert_eq!(shared_windows(&echo_of("training", &edits[..3])), [""; 0]);
+}
+
+/// How many receivers go direct, for want of capacity and for want of window.
+fn direct(variant: &Variant) -> [usize; 2] {
+    let plan = Plan::new(variant);
+    let misfits = || plan.policies.values().flat_map(|policy| policy.direct.values());
+    [Misfit::Capacity, Misfit::Window].map(|kind| misfits().filter(|it| **it == kind).count())
+}
+
+#[test]
+fn a_node_serves_the_receivers_that_fit_nine_tenths_of_its_link_and_of_its_core() {
+    // Each border has 32 receivers of 48 Gbit/s.
+    assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1"])), [2 * 30, 0]);
+    assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1", "node_cost=0ns"])), [2 * 25, 0]);
+    assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1", "serve_all=true"])), [0, 0]);
+    // The receiver gets 200 Mbit/s.
+    assert_eq!(direct(&echo_of("collision", &["link.6.rate=220Mbit"])), [1, 0]);
+    assert_eq!(direct(&echo_of("collision", &["link.6.rate=225Mbit"])), [0, 0]);
+}
+
+#[test]
+fn a_receiver_goes_direct_if_the_window_cannot_carry_its_rate_over_the_round_trip() {
+    for far in ["echo_delay=3ms", "link.6.delay=1500us"] {
+        assert_eq!(direct(&echo_of("collision", &[far])), [0, 1]);
+        assert_eq!(direct(&echo_of("collision", &[far, "window=128KB"])), [0, 0]);
+    }
 }

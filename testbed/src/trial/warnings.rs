@@ -48,6 +48,16 @@ impl Evidence<'_> {
                  bound for its own site; move the nodes, or raise `long_haul_threshold`",
             ),
             (
+                self.accounts.switches.iter().any(|it| it.refused_for_capacity > 0),
+                "some flows got no detour, since no node had the spare capacity; add nodes, or give \
+                 them faster links or a lower `node_cost`",
+            ),
+            (
+                self.accounts.switches.iter().any(|it| it.refused_for_distance > 0),
+                "some flows got no detour, since their queue is too small for the round trip to a \
+                 node; move the nodes closer",
+            ),
+            (
                 lag > time.mul_f64(MOST_LAG),
                 "the machine could not send at the links' rates, so these times are its own; \
                  lower the rates, or use `spill-lab sim`",

@@ -33,7 +33,12 @@ fn a_window_that_the_queue_has_no_room_for_loses_packets_and_all_are_counted() {
 
 #[test]
 fn hosts_that_answer_slowly_hold_a_flow_to_one_window_a_round_trip() {
-    let [echo] = sim(&["collision", "--variant=stock-echo", "--set=echo_delay=10ms"]);
+    let [echo] = sim(&[
+        "collision",
+        "--variant=stock-echo",
+        "--set=echo_delay=10ms",
+        "--set=serve_all=true",
+    ]);
     assert_zero(&echo, &HARM);
     // 64 KB in 10 ms is 51.2 Mbit/s.
     assert!((35.0..51.2).contains(&figure(&echo, "goodput_mbps")), "{echo}");

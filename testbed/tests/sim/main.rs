@@ -4,6 +4,7 @@ mod built_in;
 mod echo;
 mod fabrics;
 mod memory;
+mod never_worse;
 mod output;
 mod searches;
 #[path = "../support/mod.rs"]

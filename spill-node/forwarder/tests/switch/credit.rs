@@ -3,9 +3,13 @@
 use crate::rig::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use spillway::units::Time;
 use spillway::wire::credit::{Message, Report};
-use spillway::wire::{Envelope, Ip};
+use spillway::wire::{Draft, Envelope, Ip};
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+const HEARTBEAT: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 struct Account {
@@ -26,6 +30,13 @@ struct World {
     hears: bool,
     returns: bool,
     is_stalled: bool,
+    /// What each node carries, in bits a second. Without it, reports give no spare capacity.
+    capacity: Option<u64>,
+    /// When each deflected packet came, and to which node.
+    intake: Vec<(Time, usize)>,
+    report_delay: Duration,
+    /// Each report that is on its way: when it arrives, and by which port.
+    reports: VecDeque<(Time, usize, Vec<u8>)>,
 }
 
 impl World {
@@ -42,6 +53,10 @@ impl World {
             hears: true,
             returns: true,
             is_stalled: false,
+            capacity: None,
+            intake: Vec::new(),
+            report_delay: Duration::ZERO,
+            reports: VecDeque::new(),
         }
     }
 
@@ -55,6 +70,10 @@ impl World {
         for _ in 0..slots {
             self.rig.run_for(SLOT);
             std::mem::take(&mut self.rig.left).iter().for_each(|left| self.take(left));
+            while let Some((_, port, report)) = self.reports.pop_front_if(|it| it.0 <= self.rig.now)
+            {
+                self.rig.receive(port, &report);
+            }
             for (&(node, _), account) in self.accounts.iter_mut().filter(|_| !self.is_stalled) {
                 while account.sent + PACKET_LEN <= account.limit
                     && let Some(packet) = account.held.pop_front()
@@ -75,6 +94,7 @@ impl World {
 
     fn take(&mut self, left: &Left) {
         if let Ok((envelope, roce)) = Envelope::with_roce(&left.frame) {
+            self.intake.extend(envelope.tunnel.map(|_| (left.at, left.port)));
             return match envelope.tunnel {
                 Some(tunnel) => self
                     .accounts
@@ -94,10 +114,35 @@ impl World {
         (account.epoch, account.limit, account.sent) = (grant.epoch, grant.limit, sent);
         if grant.wants_report {
             let (wanted, mut packet) = (sent + account.held.len() as u64 * PACKET_LEN, Vec::new());
-            Message::Report(Report { queue: grant.queue, epoch: grant.epoch, wanted, sent })
-                .append(ip.destination, ip.source, &mut packet);
-            self.rig.receive(left.port, &packet);
+            let report = Report { queue: grant.queue, epoch: grant.epoch, wanted, sent };
+            let (node, switch) = (ip.destination, ip.source);
+            match self.spare_bps(left.port) {
+                Some(spare) => report.append_with_spare(false, spare, node, switch, &mut packet),
+                None => Message::Report(report).append(node, switch, &mut packet),
+            }
+            self.reports.push_back((self.rig.now + self.report_delay, left.port, packet));
         }
+    }
+
+    fn spare_bps(&self, node: usize) -> Option<u64> {
+        let is_recent = |&&(at, to): &&(Time, usize)| to == node && self.rig.now - at < HEARTBEAT;
+        let bits = || 8 * PACKET_LEN * self.intake.iter().filter(is_recent).count() as u64;
+        Some(self.capacity?.saturating_sub((bits() as f64 / HEARTBEAT.as_secs_f64()) as u64))
+    }
+
+    /// Three flows of 20 Mbit/s run for 80 ms, and a higher class takes their port for the last 40.
+    /// Returns how many of them arrive whole.
+    fn flows_that_survive_a_burst(&mut self) -> usize {
+        let local = packet(Draft { traffic_class: 40 << 2, ..draft(peer(RECEIVER), 9, 0) });
+        for slot in 0..800 {
+            self.send(slot % 4, u32::from(slot % 4 < 3));
+            if slot >= 400 {
+                self.rig.receive(SENDER, &local);
+            }
+            self.run(1);
+        }
+        self.run(400);
+        (0..3).filter(|qp| self.delivered[qp] == Vec::from_iter(0..200)).count()
     }
 
     fn assert_all_delivered_in_order(&self) {
@@ -186,6 +231,36 @@ fn a_restarted_switch_gets_back_what_the_nodes_hold() {
     world.is_stalled = false;
     world.run(200);
     world.assert_all_delivered_in_order();
+}
+
+#[test]
+fn two_nodes_get_only_as_many_detours_as_their_spare_capacity_carries() {
+    for (mbps, carried) in [(0, 0), (15, 0), (30, 2), (50, 3)] {
+        let mut world = World::new("pooled");
+        world.capacity = Some(mbps * 1_000_000);
+        assert_eq!(world.flows_that_survive_a_burst(), carried, "at {mbps} Mbit/s");
+        let status = world.rig.status();
+        assert_eq!(status.refused_for_capacity, world.rig.dropped("buffer_full"));
+        assert_eq!(status.to_string().contains("no node had the spare capacity"), carried < 3);
+    }
+}
+
+#[test]
+fn a_node_that_reports_no_spare_capacity_at_all_gets_every_detour() {
+    assert_eq!(World::new("pooled").flows_that_survive_a_burst(), 3);
+}
+
+#[test]
+fn a_node_gets_no_detour_while_every_report_has_taken_three_times_as_long_as_the_queue_lasts() {
+    let mut world = World::new("pooled");
+    world.report_delay = 35 * SLOT;
+    world.run(300);
+    world.send(1, 31);
+    assert_eq!((world.deflected(), world.rig.status().refused_for_distance), (0, 20));
+    world.report_delay = 25 * SLOT;
+    world.run(300);
+    world.send(2, 31);
+    assert_eq!((world.deflected(), world.rig.status().refused_for_distance), (20, 20));
 }
 
 proptest! {

@@ -219,15 +219,21 @@ fn a_grant_finds_its_queue_on_any_shard_and_a_heartbeat_is_answered() {
         packets.iter().for_each(|packet| rig.receive(&tunnel.wrap(inward, &inward, packet, 0)));
         let grant = Grant { queue, epoch: 5, limit: 200, used: 0, wants_report: true };
         rig.receive(&frame_of(Message::Grant(grant), (switch, node), inward));
-        let report = Message::Report(Report { queue, epoch: 5, wanted: 200, sent: 0 });
-        assert_eq!(
-            rig.drain(),
-            [
-                frame_of(report, (node, switch), outward),
-                outward.frame(&packets[0]),
-                outward.frame(&packets[1])
-            ]
+        let left = rig.drain();
+        let spare = Report::spare_bps(
+            &Ip::parse(outward.ether_type, &left[0][14..]).unwrap(),
+            &left[0][14..],
         );
+        assert!(spare.is_some_and(|bps| (9_999_000_000..=10_000_000_000).contains(&bps)));
+        let mut report = outward.frame(&[]);
+        Report { queue, epoch: 5, wanted: 200, sent: 0 }.append_with_spare(
+            false,
+            spare.unwrap(),
+            node,
+            switch,
+            &mut report,
+        );
+        assert_eq!(left, [report, outward.frame(&packets[0]), outward.frame(&packets[1])]);
     }
 }
 

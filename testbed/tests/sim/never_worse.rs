@@ -1,0 +1,96 @@
+//! That nodes which are too few, too slow, too far away or stalled do little harm.
+
+use crate::*;
+
+/// `training` with eight hosts a side, and switches whose buffers are smaller in proportion.
+const SMALL: [&str; 4] = [
+    "training",
+    "--set=topology.leaves=1",
+    "--set=topology.hosts_per_leaf=8",
+    "--set=shared_buffer=32MB",
+];
+
+fn training<const N: usize>(flags: &[&str]) -> [Json; N] {
+    sim(&[&SMALL, flags].concat())
+}
+
+#[test]
+fn too_few_nodes_do_not_slow_training_and_each_further_one_saves_resends() {
+    let [drop] = training(&["--variant=drop"]);
+    for variant in ["--variant=spill", "--variant=stock-echo"] {
+        let runs: [_; 3] = training(&[variant, "--sweep=nodes_per_switch=1,2,4"]);
+        let slowdown = |run| figure(run, "iteration_ms") / figure(&drop, "iteration_ms");
+        assert!(runs.iter().all(|run| slowdown(run) <= 1.05), "{runs:?}");
+        let resent = [&drop].into_iter().chain(&runs).map(|run| figure(run, "retransmitted"));
+        assert!(resent.is_sorted_by(|a, b| a > b), "{runs:?}");
+        assert!(runs[0]["warnings"].mentions("add nodes") && slowdown(&runs[2]) < 0.95);
+        assert_zero(&runs[2], &HARM);
+    }
+}
+
+#[test]
+fn bounces_do_not_slow_training_between_go_back_n_hosts() {
+    let [drop] = training(&["--variant=drop"]);
+    for run in
+        training::<2>(&["--variant=spill", "--feedback=bounce", "--sweep=nodes_per_switch=1,4"])
+    {
+        assert!(figure(&run, "deflected") > 0.0, "{run}");
+        assert!(figure(&run, "iteration_ms") <= 1.05 * figure(&drop, "iteration_ms"), "{run}");
+    }
+}
+
+#[test]
+fn traffic_that_the_window_cannot_carry_goes_direct_and_the_run_says_so() {
+    let [drop, echo] = sim(&["collision", "--variant=drop,stock-echo", "--set=echo_delay=10ms"]);
+    assert_eq!(echo["fct_ms"], drop["fct_ms"]);
+    assert!(echo["warnings"].mentions("traffic to receiver goes direct: the window"), "{echo}");
+    let size = lab(&["size", "collision", "--variant=stock-echo", "--set=echo_delay=10ms"]);
+    assert!(String::from_utf8_lossy(&size.stderr).contains("raise `window`"));
+}
+
+#[test]
+fn a_switch_starts_no_detour_through_a_node_that_is_too_far_away_and_the_run_says_so() {
+    let near = ["collision", "--variant=drop,spill", "--set=buffer=60KB"];
+    let [_, spill] = sim(&near);
+    assert_zero(&spill, &HARM);
+    let [drop, spill] = sim(&[&near[..], &["--set=link.6.delay=2ms"]].concat());
+    assert_eq!(spill["fct_ms"], drop["fct_ms"]);
+    assert!(spill["warnings"].mentions("move the nodes closer"), "{spill}");
+}
+
+#[test]
+fn traffic_flows_around_a_stalled_node_once_it_has_lost_its_routes_and_then_returns() {
+    let scenario = r#"version = 1
+        hosts = ["a", "b"]
+        switches = ["s"]
+        nodes = ["n"]
+        link = [
+          { ends = ["a", "s"], rate = "100Mbit" },
+          { ends = ["s", "b"], rate = "100Mbit" },
+          { ends = ["s", "n"], rate = "1Gbit" },
+        ]
+        class = [{ dscp = 26, deflect = true }]
+        flow = [
+          { from = "a", to = "b", size = "40KiB", start = "150ms" },
+          { from = "a", to = "b", size = "40KiB", start = "900ms", local = true },
+        ]
+        stall = [{ node = "n", at = "10ms", lasts = "250ms" }]
+        variant = [{ name = "quick", withdraw_after = "100ms" }, { name = "slow" }]
+        settings = { feedback = "echo" }"#;
+    let [quick, slow] = sim_text(scenario, &[]);
+    assert!(figure(&quick, "fct_ms") < 5.0 && figure(&slow, "fct_ms") > 110.0, "{quick} {slow}");
+    // Only the second flow has passed the node.
+    assert_eq!(2.0 * figure(&quick, "deflected"), figure(&slow, "deflected"));
+}
+
+#[test]
+fn without_faults_echo_and_credit_are_seldom_and_never_much_slower_than_dropping() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let flags = ["--no-faults", "--mode=echo,credit", "--seeds=200", "--climb=0", "--out"];
+    let found = json(&[&["hunt"], &flags[..], &[file.path().to_str().unwrap()]].concat());
+    assert_eq!(found["modes"].list().len(), 2);
+    for mode in found["modes"].list() {
+        let gaps = Vec::from_iter(mode["against_drop"].list().iter().map(Json::figure));
+        assert!(gaps[1] <= 1.05 && gaps[2] <= 5.0, "{mode}");
+    }
+}
