@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use spillway::units::Time;
 use spillway::wire::credit::{Message, Report};
-use spillway::wire::{Draft, Envelope, Ip};
+use spillway::wire::{Envelope, Ip};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -133,7 +133,9 @@ impl World {
     /// Three flows of 20 Mbit/s run for 80 ms, and a higher class takes their port for the last 40.
     /// Returns how many of them arrive whole.
     fn flows_that_survive_a_burst(&mut self) -> usize {
-        let local = packet(Draft { traffic_class: 40 << 2, ..draft(peer(RECEIVER), 9, 0) });
+        let mut local = draft(peer(RECEIVER), 9, 0);
+        local.traffic_class = 40 << 2;
+        let local = packet(local);
         for slot in 0..800 {
             self.send(slot % 4, u32::from(slot % 4 < 3));
             if slot >= 400 {
