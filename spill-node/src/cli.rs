@@ -1,8 +1,10 @@
 //! The command line.
 
 use crate::control::{Command, ControlAddress, Reply};
+use crate::remote::{Source, Sources};
 use crate::settings::{self, Recipe};
-use crate::{capture, daemon, doctor, drain, episodes, forward, log, manual, top};
+use crate::status::Overview;
+use crate::{capture, daemon, doctor, drain, episodes, forward, log, manual, top, verify};
 use clap::{Args, CommandFactory, Parser};
 use spillway::document::Document;
 use spillway::{Error, Result};
@@ -32,18 +34,20 @@ enum Cli {
     },
     /// Check that this server and interface suit a node, and say how to mend what does not
     Doctor(doctor::Flags),
-    /// Show what a running node or forwarder has received, sent, held and dropped
+    /// Test the path to some receivers with a few probes, before traffic is put on it
+    Verify(verify::Flags),
+    /// Show what a running node, a pool of nodes or a forwarder has received, sent, held and dropped
     Status {
         #[command(flatten)]
-        node: Target,
+        nodes: Sources,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Watch a running node's rates, pool, hold times, drops and busiest destinations
-    Top(WithNode<top::Flags>),
+    /// Watch the rates, drops and busiest destinations of a running node, or of several
+    Top(WithNodes<top::Flags>),
     /// List recent congestion episodes, and the flows that filled each queue
-    Episodes(WithNode<episodes::Flags>),
+    Episodes(WithNodes<episodes::Flags>),
     /// Write a running node's arriving, leaving and dropped packets as pcapng
     Capture(WithNode<capture::Flags>),
     /// Have a node read its config file again, as SIGHUP does, and say how that went
@@ -75,6 +79,14 @@ struct WithNode<T: Args> {
 }
 
 #[derive(Args)]
+struct WithNodes<T: Args> {
+    #[command(flatten)]
+    flags: T,
+    #[command(flatten)]
+    nodes: Sources,
+}
+
+#[derive(Args)]
 struct Target {
     /// The node's control socket [default: that of the only running node]
     #[arg(long, value_name = "PATH")]
@@ -96,9 +108,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Cli::Run(recipe) => return log::run(|| daemon::run(recipe)),
         Cli::Check { file } => check(&file),
         Cli::Doctor(flags) => doctor::run(&flags),
-        Cli::Status { node, json } => node.with(|node| status(node, json)),
-        Cli::Top(it) => it.node.with(|node| top::run(&it.flags, node)),
-        Cli::Episodes(it) => it.node.with(|node| episodes::run(&it.flags, node)),
+        Cli::Verify(flags) => verify::run(&flags),
+        Cli::Status { nodes, json } => nodes.with(|nodes| status(nodes, json)),
+        Cli::Top(it) => it.nodes.with(|nodes| top::run(&it.flags, nodes)),
+        Cli::Episodes(it) => it.nodes.with(|nodes| episodes::run(&it.flags, nodes)),
         Cli::Capture(it) => it.node.with(|node| capture::run(&it.flags, node)),
         Cli::Drain(it) => it.node.with(|node| drain::run(&it.flags, node)),
         Cli::Reload(node) => node.with(reload),
@@ -112,12 +125,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn check(file: &Path) -> Result<()> {
-    let (keys, caution) = settings::check(&Document::open(file)?)?;
-    let caution = caution.map(|it| format!("\nwarning: {it}")).unwrap_or_default();
-    spillway::print(format!("{} is valid; keys set: {keys}{caution}", file.display()))
+    let (keys, cautions) = settings::check(&Document::open(file)?)?;
+    let cautions = String::from_iter(cautions.iter().map(|it| format!("\nwarning: {it}")));
+    spillway::print(format!("{} is valid; keys set: {keys}{cautions}", file.display()))
 }
 
-fn status(node: &ControlAddress, json: bool) -> Result<()> {
+fn status(nodes: &[Source], json: bool) -> Result<()> {
+    let [node] = nodes else { return Overview::show(nodes, json) };
     match node.request(Command::Status)? {
         Reply::Status(status) => spillway::report(&status, json),
         Reply::Forwarder(status) => spillway::report(&status, json),

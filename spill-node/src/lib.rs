@@ -14,6 +14,7 @@ mod daemon;
 mod doctor;
 mod drain;
 mod episodes;
+mod finding;
 mod forward;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -21,11 +22,13 @@ pub mod fuzzing;
 mod manual;
 mod metrics;
 mod node;
+mod remote;
 mod settings;
 mod shard;
 mod simulated;
 mod status;
 mod top;
+mod verify;
 mod worker;
 
 pub use cli::main;

@@ -1,4 +1,4 @@
-//! Answering ping, over ICMP and ICMPv6.
+//! Asking and answering ping, over ICMP and ICMPv6.
 
 use super::{Ip, protocol};
 use etherparse::checksum::Sum16BitWords;
@@ -7,6 +7,22 @@ pub(super) const REQUEST: u8 = 8;
 pub(super) const REPLY: u8 = 0;
 pub(super) const REQUEST_V6: u8 = 128;
 pub(super) const REPLY_V6: u8 = 129;
+
+/// An echo request under the header `ip`, with as many zeros for data as that has room for.
+///
+/// # Panics
+/// If `ip` leaves less than the 8 bytes of the request's own header.
+pub fn request(ip: &Ip, identifier: u16, sequence: u16) -> Vec<u8> {
+    let mut packet = Vec::new();
+    ip.append(sequence, &mut packet);
+    packet.resize(ip.total_len, 0);
+    let message = &mut packet[ip.header_len..];
+    message[0] = if ip.protocol == protocol::ICMP { REQUEST } else { REQUEST_V6 };
+    message[4..6].copy_from_slice(&identifier.to_be_bytes());
+    message[6..8].copy_from_slice(&sequence.to_be_bytes());
+    seal(ip, message);
+    packet
+}
 
 /// The answer to `packet`, whose header is `ip`, if it is a whole echo request.
 pub fn reply(ip: &Ip, packet: &[u8]) -> Option<Vec<u8>> {

@@ -40,6 +40,11 @@ impl Prefix {
         difference.leading_zeros() >= u32::from(128 - bits(self.address) + self.len)
             && address.is_ipv4() == self.address.is_ipv4()
     }
+
+    /// Whether any address is in both networks, which is to say that one holds the other.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.contains(other.address) || other.contains(self.address)
+    }
 }
 
 #[inline]

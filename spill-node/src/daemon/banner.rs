@@ -88,8 +88,8 @@ pub(super) fn describe(
     let mut notes = Vec::from_iter(
         (0..served.len()).flat_map(|port| notes(settings, port, &served[port].now, *mode, workers)),
     );
-    notes.extend((settings.feedback == Feedback::Steered && settings.steering.mark_tunnel.is_none()).then(|| {
-        "without --mark-tunnel only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into()
+    notes.extend(settings.lack_of_feedback().map(|_| {
+        "without --mark-tunnel or --mark-address only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into()
     }));
     notes.extend(
         settings
@@ -97,7 +97,10 @@ pub(super) fn describe(
             .map(|name| format!("--gateway names {name}, which this node does not serve")),
     );
     notes.extend(
-        settings.caution().map(|it| format!("{}; {}", it.cause(), it.remedy().unwrap_or_default())),
+        settings
+            .cautions()
+            .iter()
+            .map(|it| format!("{}; {}", it.cause(), it.remedy().unwrap_or_default())),
     );
     if served.iter().any(|port| port.now.mtu != interface.mtu) {
         notes.push("the ports' MTUs differ, and none takes over from one with a larger MTU".into());
@@ -137,7 +140,9 @@ fn steering(settings: &Settings) -> impl Iterator<Item = String> {
         .map(|(to, rate)| format!("toward {} at up to {rate}", to.network()));
     let remarks = flags.remark.iter().map(|(from, to)| format!("DSCP {from} leaves as {to}"));
     let marks = flags.mark_tunnel.map(|id| format!("tunnel {id} brings copies of marked packets"));
-    rates.chain(remarks).chain(marks)
+    let by_address = (flags.mark_address)
+        .map(|it| format!("tunnels to or from {} bring copies of marked packets", it.network()));
+    rates.chain(remarks).chain(marks).chain(by_address)
 }
 
 /// The length of a full RoCE packet at this MTU, and how many bytes of those the pool can hold.

@@ -9,6 +9,7 @@ mod tests;
 
 pub(crate) use nic::notes;
 
+use crate::finding::{Finding, Grade, Verdict, ok, problem, warning};
 use crate::settings::Recipe;
 use clap::Args;
 use serde::Serialize;
@@ -60,44 +61,8 @@ pub(crate) struct Flags {
     json: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Grade {
-    Ok,
-    /// A node would run, but slowly, or would miss some traffic.
-    Warning,
-    /// A node would not start, or would get no packets.
-    Problem,
-}
-
-#[derive(Debug, Serialize)]
-struct Verdict {
-    status: Grade,
-    finding: String,
-    fix: Option<String>,
-}
-
-fn ok(finding: impl ToString) -> Verdict {
-    Verdict { status: Grade::Ok, finding: finding.to_string(), fix: None }
-}
-
-fn warning(finding: impl ToString, fix: impl ToString) -> Verdict {
-    Verdict { status: Grade::Warning, fix: Some(fix.to_string()), ..ok(finding) }
-}
-
-fn problem(finding: impl ToString, fix: impl ToString) -> Verdict {
-    Verdict { status: Grade::Problem, ..warning(finding, fix) }
-}
-
 fn or_else(verdicts: Vec<Verdict>, all_is_well: &str) -> Vec<Verdict> {
     if verdicts.is_empty() { vec![ok(all_is_well)] } else { verdicts }
-}
-
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    #[serde(flatten)]
-    verdict: Verdict,
 }
 
 #[derive(Serialize)]
@@ -136,15 +101,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
 
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Finding { check, verdict } in &self.findings {
-            let grade = match verdict.status {
-                Grade::Ok => "ok",
-                Grade::Warning => "warning",
-                Grade::Problem => "PROBLEM",
-            };
-            writeln!(f, "{grade:<8} {:<14} {}", check.replace('_', " "), verdict.finding)?;
-            verdict.fix.iter().try_for_each(|fix| writeln!(f, "{:<23} fix: {fix}", ""))?;
-        }
+        self.findings.iter().try_for_each(|finding| finding.fmt(f))?;
         let [problems, warnings] = [Grade::Problem, Grade::Warning].map(|it| self.count(it));
         writeln!(f, "\n{}: problems {problems}, warnings {warnings}", self.iface)
     }

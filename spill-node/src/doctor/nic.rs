@@ -2,7 +2,6 @@
 
 use super::{Grade, Verdict, ok, warning};
 use crate::settings::Settings;
-use reinjector::Feedback;
 use spillway::host::{Dcb, Driver, Interface};
 
 /// The DSCP that RoCE data has by convention.
@@ -64,7 +63,7 @@ impl<'a> Nic<'a> {
     }
 
     fn is_steered(&self) -> bool {
-        self.settings.feedback == Feedback::Steered
+        self.settings.feedback.is_steered()
     }
 
     /// Whether a PFC pause from the switch stops what the node sends. Most NICs keep pause frames
@@ -82,8 +81,7 @@ impl<'a> Nic<'a> {
         let (class, of_class) =
             (classes[usize::from(priority)], format!("priority {priority} (DSCP {dscp})"));
         let pauses_class_0 = (0..8).any(|it| has_pfc(it) && classes[usize::from(it)] == 0);
-        let relies_on_pfc = self.settings.feedback == Feedback::Steered
-            && self.settings.steering.mark_tunnel.is_none();
+        let relies_on_pfc = self.settings.lack_of_feedback().is_some();
         match has_pfc(priority) {
             false if relies_on_pfc => warning(
                 format!(

@@ -151,7 +151,7 @@ pub(super) fn numa(survey: &Survey) -> Vec<Verdict> {
 pub(super) fn settings(survey: &Survey) -> Vec<Verdict> {
     let verdicts =
         survey.obstacles.iter().map(|it| problem(it.cause(), it.remedy().unwrap_or_default()));
-    let caution = survey.settings.caution();
-    let caution = caution.map(|it| warning(it.cause(), it.remedy().unwrap_or_default()));
-    or_else(verdicts.chain(caution).collect(), "this server can meet them")
+    let cautions = survey.settings.cautions().into_iter();
+    let cautions = cautions.map(|it| warning(it.cause(), it.remedy().unwrap_or_default()));
+    or_else(verdicts.chain(cautions).collect(), "this server can meet them")
 }

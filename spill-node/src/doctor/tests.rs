@@ -49,7 +49,7 @@ fn sound() -> Survey {
 #[test]
 fn each_fault_gets_one_finding_with_its_fix() {
     type Fault = fn(&mut Survey);
-    let faults: [(Fault, &str, Grade, &str); 26] = [
+    let faults: [(Fault, &str, Grade, &str); 28] = [
         (|it| it.interface.tx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
         (|it| it.interface.rx_queues = 63, "queues", Grade::Warning, "ethtool -X eth2 equal 2 &&"),
         (
@@ -104,6 +104,20 @@ fn each_fault_gets_one_finding_with_its_fix() {
             "settings",
             Grade::Warning,
             "senders' networks",
+        ),
+        (
+            |it| it.settings = settings(&["--feedback=echo", "--allow-from=198.18.3.254"]),
+            "settings",
+            Grade::Warning,
+            "senders' networks",
+        ),
+        (
+            |it| {
+                (it.settings, it.driver.enable_roce) = (settings(&["--feedback=echo"]), Some(true))
+            },
+            "roce_engine",
+            Grade::Warning,
+            "devlink dev reload",
         ),
         (|it| it.kernel = "6.1.0-40".into(), "kernel", Grade::Warning, "Linux 6.6"),
         (|it| it.interface.is_up = false, "link", Grade::Problem, "ip link set eth2 up"),

@@ -1,13 +1,17 @@
 //! `spill-node episodes`. The field names are the keys of its JSON.
 
+mod merged;
+mod place;
 mod text;
 
-use crate::control::{Command, ControlAddress, Reply};
+use crate::control::{Command, Reply};
 use crate::daemon::Served;
+use crate::remote::Source;
 use crate::settings::parse_network;
 use crate::status::WallClock;
 use crate::worker::Report;
 use clap::Args;
+use place::{Evidence, Place};
 use serde::{Deserialize, Serialize};
 use spillway::units::Time;
 use spillway::wire::{Address, Prefix};
@@ -117,20 +121,45 @@ pub(crate) struct Flags {
     json: bool,
 }
 
-pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
-    let Reply::Episodes(mut all) = node.request(Command::Episodes)? else {
-        return Err(Error::new(format!("{node} is not a node")));
-    };
-    let had_any = !all.episodes.is_empty();
-    all.episodes.retain(|episode| flags.host.is_none_or(|host| episode.involves(host)));
+impl Flags {
+    fn selects(&self, episode: &Episode) -> bool {
+        self.host.is_none_or(|host| episode.involves(host))
+    }
+
+    fn most_shown(&self) -> usize {
+        self.last.unwrap_or(if self.json { usize::MAX } else { SHOWN_AS_TEXT })
+    }
+}
+
+/// What is printed of one node.
+#[derive(Serialize)]
+struct OfNode {
+    #[serde(flatten)]
+    all: Episodes,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    places: Vec<Place>,
+}
+
+pub(crate) fn run(flags: &Flags, nodes: &[Source]) -> Result<()> {
+    let [node] = nodes else { return merged::run(flags, nodes) };
+    let mut all = fetch(node)?;
+    let (had_any, evidence) = (!all.episodes.is_empty(), Evidence::new(&all.episodes));
+    all.episodes.retain(|episode| flags.selects(episode));
     if let Some(host) = flags.host.filter(|_| had_any && all.episodes.is_empty() && !flags.json) {
         let since = all.complete_since;
         return spillway::print(format!(
             "no episode since {since} has {host} as its destination, or among its largest flows"
         ));
     }
-    all.keep_last(flags.last.unwrap_or(if flags.json { usize::MAX } else { SHOWN_AS_TEXT }));
-    spillway::report(&all, flags.json)
+    all.keep_last(flags.most_shown());
+    spillway::report(&OfNode { places: evidence.places(&all.episodes), all }, flags.json)
+}
+
+fn fetch(node: &Source) -> Result<Episodes> {
+    match node.request(Command::Episodes)? {
+        Reply::Episodes(all) => Ok(*all),
+        _ => Err(Error::new(format!("{node} is not a node"))),
+    }
 }
 
 impl Episodes {
@@ -163,7 +192,7 @@ impl Episodes {
         }
     }
 
-    fn keep_last(&mut self, count: usize) {
+    pub(crate) fn keep_last(&mut self, count: usize) {
         self.omitted +=
             self.episodes.drain(..self.episodes.len().saturating_sub(count)).len() as u64;
     }
@@ -209,9 +238,13 @@ impl Episode {
         }
     }
 
+    /// The host, network or switch that its queue is for.
+    fn network(&self) -> Option<Prefix> {
+        parse_network(self.destination.split(' ').next()?).ok()
+    }
+
     fn involves(&self, host: Prefix) -> bool {
-        let overlaps = |own: Prefix| own.contains(host.address) || host.contains(own.address);
-        parse_network(self.destination.split(' ').next().unwrap_or_default()).is_ok_and(overlaps)
+        self.network().is_some_and(|own| own.overlaps(host))
             || self.flows.iter().any(|it| host.contains(it.source) || host.contains(it.destination))
     }
 }

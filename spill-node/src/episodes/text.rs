@@ -1,9 +1,16 @@
 //! Episodes as people read them.
 
-use super::{Episode, Episodes, FlowShare};
+use super::{Episode, Episodes, FlowShare, OfNode};
 use crate::status::text::{list, time};
 use spillway::units::ByteCount;
 use std::fmt;
+
+impl fmt::Display for OfNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.all.fmt(f)?;
+        self.places.iter().try_for_each(|place| writeln!(f, "{place}"))
+    }
+}
 
 impl fmt::Display for Episodes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -36,7 +43,14 @@ impl fmt::Display for Episodes {
 
 impl fmt::Display for Episode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { start, iface, destination, packets, bounces, .. } = self;
+        self.write(f, &self.iface)
+    }
+}
+
+impl Episode {
+    /// `port` names what it left by.
+    pub(super) fn write(&self, f: &mut fmt::Formatter<'_>, port: &str) -> fmt::Result {
+        let Self { start, destination, packets, bounces, .. } = self;
         let [length, hold, paused, blocked, round_trip] = [
             self.length_ms,
             self.longest_hold_ms,
@@ -49,7 +63,7 @@ impl fmt::Display for Episode {
         let dscp = self.dscp.map(|dscp| format!(", DSCP {dscp}")).unwrap_or_default();
         let so_far = if self.ongoing { " so far" } else { "" };
         let partial = if self.partial { " (it began earlier, unrecorded)" } else { "" };
-        writeln!(f, "{start}  {destination}{dscp}, by {iface}, for {length}{so_far}{partial}")?;
+        writeln!(f, "{start}  {destination}{dscp}, by {port}, for {length}{so_far}{partial}")?;
         writeln!(f, "  took {packets} packets, {bytes}; peak {peak}; longest hold {hold}")?;
         writeln!(f, "  bounces {bounces}; paused {paused}; dropped: {}", list(&self.dropped))?;
         if self.blocked_ms + self.longest_round_trip_ms > 0.0 {

@@ -1,4 +1,4 @@
-//! Just enough HTTP: one request on each connection, for one of two paths.
+//! Just enough HTTP: one request on each connection, for one of a few paths.
 
 use crate::control::{Call, Command, Reply, Request, serve_all};
 use async_channel::Sender;
@@ -12,6 +12,8 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 
 const MAX_REQUEST_LEN: usize = 8192;
+/// The control thread also renews the routes' lease, so no stranger may keep it busy for long.
+const MAX_EPISODES: usize = 2048;
 const OK: &str = "200 OK";
 const UNAVAILABLE: &str = "503 Service Unavailable";
 
@@ -68,8 +70,12 @@ async fn serve(mut client: Async<TcpStream>, source: Rc<Source>) -> io::Result<(
             Err(error) => break (false, ("400 Bad Request", format!("{error}\n"))),
         }
     };
+    let kind = match body.starts_with('{') {
+        true => "application/json",
+        false => "text/plain; version=0.0.4; charset=utf-8",
+    };
     let head = format!(
-        "HTTP/1.1 {code}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
+        "HTTP/1.1 {code}\r\nContent-Type: {kind}\r\n\
          Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
         body.len()
     );
@@ -85,21 +91,32 @@ impl Source {
         if !matches!(method, "GET" | "HEAD") {
             return Ok(("405 Method Not Allowed", "use GET\n".into()));
         }
-        if !matches!(path, "/metrics" | "/healthz") {
-            return Ok(("404 Not Found", "there are /metrics and /healthz\n".into()));
-        }
-        Ok(match Call::Command(Command::Status).make(&self.requests).await? {
+        let command = match path {
+            "/metrics" | "/healthz" | "/status" => Command::Status,
+            "/destinations" => Command::Destinations,
+            "/episodes" => Command::Episodes,
+            _ => {
+                let paths = "there are /metrics, /healthz, /status, /destinations and /episodes\n";
+                return Ok(("404 Not Found", paths.into()));
+            }
+        };
+        Ok(match Call::Command(command).make(&self.requests).await? {
             Reply::Status(mut status) if path == "/metrics" => {
                 status.reinjected = status.reinjected.max(self.most_reinjected.get());
                 self.most_reinjected.set(status.reinjected);
                 (OK, super::render(&status))
             }
-            Reply::Status(status) => match status.ailment() {
+            Reply::Status(status) if path == "/healthz" => match status.ailment() {
                 None => (OK, "ok\n".into()),
                 Some(ailment) => (UNAVAILABLE, format!("{ailment}\n")),
             },
             Reply::Error(error) => (UNAVAILABLE, error + "\n"),
-            _ => unreachable!("a node answers with its status, or with an error"),
+            mut reply => {
+                if let Reply::Episodes(episodes) = &mut reply {
+                    episodes.keep_last(MAX_EPISODES);
+                }
+                (OK, serde_json::to_string(&reply)? + "\n")
+            }
         })
     }
 }

@@ -3,8 +3,8 @@
 use super::echo::{Echo, is_routable};
 use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{
-    Address, Envelope, Ethernet, Flow, Ip, Mac, Opcode, Pause, Psn, Reject, Roce, ether_type,
-    marker,
+    Address, Envelope, Ethernet, Flow, Ip, Mac, Opcode, Pause, Prefix, Psn, Reject, Roce,
+    ether_type, marker,
 };
 
 pub(super) enum Content {
@@ -33,6 +33,7 @@ pub(super) enum Signal {
 /// What tells feedback from packets that are to go on.
 pub(super) struct Rules {
     pub mark_tunnel: Option<u32>,
+    pub mark_address: Option<Prefix>,
     /// The node's own MAC, if the switch routes packets to it.
     pub steered_to: Option<Mac>,
     pub is_echo: bool,
@@ -41,7 +42,11 @@ pub(super) struct Rules {
 impl Rules {
     #[inline(always)]
     fn is_mark(&self, envelope: &Envelope) -> bool {
-        envelope.tunnel.is_some_and(|it| Some(it.id) == self.mark_tunnel)
+        envelope.tunnel.is_some_and(|it| {
+            let has_an_end =
+                |ends: Prefix| ends.contains(it.destination) || ends.contains(it.source);
+            Some(it.id) == self.mark_tunnel || self.mark_address.is_some_and(has_an_end)
+        })
     }
 }
 

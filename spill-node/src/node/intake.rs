@@ -47,6 +47,7 @@ impl Node {
         let batch = Batch { now, origin, spare: cache.available() };
         let rules = Rules {
             mark_tunnel: self.steering.mark_tunnel,
+            mark_address: self.steering.mark_address,
             steered_to: self.feedback.is_steered().then_some(self.return_path.own),
             is_echo: self.feedback == Feedback::Echo,
         };

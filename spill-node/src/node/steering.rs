@@ -1,11 +1,13 @@
 //! What the node must know to work with a stock switch that steers traffic through it.
 
-use spillway::wire::Ip;
+use spillway::wire::{Ip, Prefix};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Steering {
     /// The key, session or VNI of the tunnel that brings copies of marked packets.
     pub mark_tunnel: Option<u32>,
+    /// The network with the outer source or destination of any other tunnel that does.
+    pub mark_address: Option<Prefix>,
     /// The DSCP that each one leaves with.
     dscps: [u8; 64],
 }
@@ -15,7 +17,7 @@ impl Steering {
     pub fn new(mark_tunnel: Option<u32>, remarks: &[(u8, u8)]) -> Self {
         let mut dscps = std::array::from_fn(|dscp| dscp as u8);
         remarks.iter().for_each(|&(from, to)| dscps[usize::from(from)] = to);
-        Self { mark_tunnel, dscps }
+        Self { mark_tunnel, mark_address: None, dscps }
     }
 
     /// Gives `ip` the DSCP to leave with. Returns whether that changed it.

@@ -8,7 +8,7 @@ use spillway::wire::{Address, Prefix};
 use spillway::{Error, Result};
 
 /// A smaller window is a mistake in its unit: it would not hold one packet of the usual MTU.
-const LEAST_WINDOW: ByteCount = ByteCount(1500);
+pub(super) const LEAST_WINDOW: ByteCount = ByteCount(1500);
 
 #[derive(Args)]
 #[command(next_help_heading = "Echo")]
@@ -72,6 +72,13 @@ impl EchoFlags {
             sharers => format!(", shared by {sharers} ports"),
         };
         format!("a window of {} for each host{others}{shared}", self.plain_window())
+    }
+
+    /// Whether any flag has been given a value of its own.
+    pub fn is_set(&self) -> bool {
+        self.window != [(None, Config::DEFAULT_WINDOW)]
+            || self.shared_by.is_some()
+            || !self.marker_source.is_empty()
     }
 
     fn plain_window(&self) -> ByteCount {

@@ -2,6 +2,7 @@
 //!
 //! Each setting is declared once, as a flag. The file's keys, the manual and the reference follow.
 
+mod conflicts;
 mod echo;
 mod file;
 mod machine;
@@ -192,6 +193,7 @@ impl Settings {
         self.steering.check()?;
         self.echo.check(&self.anycast)?;
         self.routes.check(self.feedback, &self.steering.prefix_rate)?;
+        self.refuse_conflicts()?;
         self.machine.check(self.workers)
     }
 
@@ -214,14 +216,6 @@ impl Settings {
     pub fn unused_gateways(&self) -> impl Iterator<Item = &str> {
         let names = self.gateway.iter().filter_map(|it| it.0.as_deref());
         names.filter(|name| self.interfaces().all(|own| own != *name))
-    }
-
-    /// What is allowed, but is more often a mistake than not.
-    pub fn caution(&self) -> Option<Error> {
-        (self.feedback == Feedback::Steered && !self.allow_from.is_empty()).then(|| {
-            Error::new("a steered packet has its sender's address, so allow_from discards it even if the switch is listed")
-                .fix("see that allow_from has the senders' networks too")
-        })
     }
 
     /// The number of workers wanted. AF_XDP may have queues for fewer.

@@ -19,6 +19,7 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "episodes",
     "gateway",
     "grant_timeout",
+    "mark_address",
     "mark_tunnel",
     "max_hold",
     "max_quiet",
@@ -115,12 +116,13 @@ impl Recipe {
 }
 
 /// Checks a file alone, which may leave the interface to a flag. Returns how many keys it sets,
-/// and any [caution](Settings::caution).
-pub(crate) fn check(document: &Document) -> Result<(usize, Option<Error>)> {
+/// and any [cautions](Settings::cautions).
+pub(crate) fn check(document: &Document) -> Result<(usize, Vec<Error>)> {
     let mut values = file::read(document)?;
     let count = values.len();
     values.entry("iface".into()).or_insert_with(|| vec!["any".into()]);
-    parse(&values).map(|it| (count, it.caution())).map_err(|error| document.error(error))
+    let settings = parse(&values).map_err(|error| document.error(error))?;
+    Ok((count, settings.lack_of_feedback().into_iter().chain(settings.cautions()).collect()))
 }
 
 fn parse(values: &Values) -> Result<Settings> {

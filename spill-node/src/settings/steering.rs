@@ -23,6 +23,11 @@ pub(crate) struct SteeringFlags {
     /// The GRE key, ERSPAN session or VNI under which the switch mirrors ECN-marked packets
     #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
     pub mark_tunnel: Option<u32>,
+    /// The same for a mirror that has no key: the address or network that its tunnel goes to or comes from
+    ///
+    /// Whatever a tunnel with that outer source or destination brings is a mark, and is not sent on.
+    #[arg(long, value_name = "CIDR", value_parser = super::parse_network)]
+    pub mark_address: Option<Prefix>,
 }
 
 impl SteeringFlags {
@@ -49,7 +54,14 @@ impl SteeringFlags {
     }
 
     pub fn steering(&self) -> Steering {
-        Steering::new(self.mark_tunnel, &self.remark)
+        let mut steering = Steering::new(self.mark_tunnel, &self.remark);
+        steering.mark_address = self.mark_address;
+        steering
+    }
+
+    /// Whether the node can tell a copy of a marked packet.
+    pub fn knows_marks(&self) -> bool {
+        self.mark_tunnel.is_some() || self.mark_address.is_some()
     }
 }
 

@@ -12,7 +12,8 @@ pub(crate) struct TelemetryFlags {
     /// Serve Prometheus /metrics and /healthz here, like 127.0.0.1:9791
     ///
     /// A port alone is on loopback, and :9791 is on every IPv4 address. There is no
-    /// authentication, and nothing can be changed through it.
+    /// authentication, and nothing can be changed through it. status, top and episodes read it
+    /// with --from, so it shows the addresses of flows.
     #[arg(long, value_name = "ADDR", value_parser = parse_listener)]
     pub metrics: Option<SocketAddr>,
     /// How many ended episodes each worker remembers, up to 10,000. With 0, none is recorded

@@ -75,6 +75,7 @@ impl Status {
             Vec::from_iter((0..facts.served.len()).map(|port| port_status(facts, port, reports)));
         let held = sum(|report| report.held);
         let mut accounts = Self::of_accounts(&total, facts.settings.feedback, held, went_back);
+        accounts.warnings.extend(unheard_feedback(&total, facts.settings));
         accounts.add_echo(&total, reports.iter().flat_map(|report| &report.echo));
         Self {
             state: facts.state.into(),
@@ -191,6 +192,24 @@ fn traffic_warnings(total: &Counters, feedback: Feedback, went_back: u64) -> Vec
         ));
     }
     warnings
+}
+
+/// A steered node that hears nothing cannot tell a calm port from one that drops all that it sends.
+fn unheard_feedback(total: &Counters, settings: &Settings) -> Option<String> {
+    /// Fewer packets than this may be a test of the route.
+    const TRAFFIC: u64 = 1000;
+    let is_deaf = settings.feedback == Feedback::Steered && total.marks + total.pfc == 0;
+    let check = match settings.steering.knows_marks() {
+        true => "check that the switch's mirror matches --mark-tunnel or --mark-address",
+        false => "check that the NIC's pause counters rise, since most NICs keep PFC to themselves",
+    };
+    (is_deaf && total.reinjected >= TRAFFIC).then(|| {
+        format!(
+            "the node carries steered traffic, but has never heard a mark or a PFC pause, so the \
+             switch may be dropping what it sends. If a port has been congested, {check}, or use \
+             --feedback echo"
+        )
+    })
 }
 
 fn host_warnings(facts: &Facts<'_>) -> Vec<String> {

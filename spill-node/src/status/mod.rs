@@ -4,12 +4,14 @@ mod clock;
 mod destination;
 mod echo;
 mod gather;
+mod overview;
 pub(crate) mod text;
 
 pub(crate) use clock::WallClock;
 pub use destination::Destination;
 pub use echo::EchoStatus;
 pub(crate) use gather::{Facts, KERNEL_DROPS, meaning_of_loss};
+pub(crate) use overview::Overview;
 
 use serde::{Deserialize, Serialize};
 use spillway::wire::Address;

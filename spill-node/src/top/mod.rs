@@ -1,12 +1,15 @@
 //! `spill-node top`.
 
+mod nodes;
 mod screen;
 
-use crate::control::{Command, ControlAddress, Reply};
+use crate::control::{Command, Reply};
+use crate::remote::Source;
 use crate::{Destination, Status};
 use async_signal::{Signal, Signals};
 use clap::Args;
 use futures_lite::{StreamExt, future};
+use nodes::Nodes;
 use ratatui::DefaultTerminal;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
@@ -48,14 +51,44 @@ struct Watch {
     error: Option<Error>,
 }
 
+/// What one look at a node finds.
+type Look = (Status, Vec<Destination>);
+
+fn look(node: &Source) -> Result<Look> {
+    let status = node.status()?;
+    match node.request(Command::Destinations)? {
+        Reply::Destinations(destinations) => Ok((status, destinations)),
+        _ => Ok((status, Vec::new())),
+    }
+}
+
+/// What can fill the screen: one node, or several.
+trait View {
+    fn draw(&self, area: Rect, buffer: &mut Buffer);
+
+    fn page(&self, area: Rect) -> String {
+        let mut buffer = Buffer::empty(area);
+        self.draw(area, &mut buffer);
+        let line = |cells: &[ratatui::buffer::Cell]| {
+            String::from_iter(cells.iter().map(|cell| cell.symbol())).trim_end().to_string() + "\n"
+        };
+        buffer.content.chunks(area.width.into()).map(line).collect()
+    }
+}
+
+impl View for Watch {
+    fn draw(&self, area: Rect, buffer: &mut Buffer) {
+        Screen(self).render(area, buffer);
+    }
+}
+
 impl Watch {
-    fn look(&mut self, node: &ControlAddress) -> Result<()> {
-        let status = node.ask(Command::Status)?;
-        if let Reply::Destinations(destinations) = node.request(Command::Destinations)? {
+    fn take(&mut self, look: Result<Look>) {
+        let note = |(status, destinations)| {
             self.destinations = destinations;
-        }
-        self.note(status);
-        Ok(())
+            self.note(status);
+        };
+        self.error = look.map(note).err();
     }
 
     fn note(&mut self, status: Status) {
@@ -73,28 +106,26 @@ impl Watch {
         let seconds = (self.now.uptime_s - self.before.uptime_s).max(1e-3);
         count(&self.now).saturating_sub(count(&self.before)) as f64 / seconds
     }
-
-    fn page(&self, area: Rect) -> String {
-        let mut buffer = Buffer::empty(area);
-        Screen(self).render(area, &mut buffer);
-        let line = |cells: &[ratatui::buffer::Cell]| {
-            String::from_iter(cells.iter().map(|cell| cell.symbol())).trim_end().to_string() + "\n"
-        };
-        buffer.content.chunks(area.width.into()).map(line).collect()
-    }
 }
 
-pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
+pub(crate) fn run(flags: &Flags, nodes: &[Source]) -> Result<()> {
+    let is_once = flags.once || !io::stdout().is_terminal();
+    let [node] = nodes else { return Nodes::run(nodes, flags.interval, is_once) };
     let mut watch = Watch::default();
-    watch.look(node)?;
-    if flags.once || !io::stdout().is_terminal() {
+    watch.take(Ok(look(node)?));
+    if is_once {
         std::thread::sleep(flags.interval);
-        watch.look(node)?;
+        watch.take(Ok(look(node)?));
         return spillway::print(watch.page(PAGE));
     }
+    on_terminal(watch, flags.interval, |watch| watch.take(look(node)))
+}
+
+/// Shows `view` until the operator quits, and has it updated once in each `interval`.
+fn on_terminal<V: View>(view: V, interval: Duration, update: impl FnMut(&mut V)) -> Result<()> {
     let signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let mut terminal = ratatui::try_init().context("cannot set up the terminal")?;
-    let outcome = show(&mut terminal, watch, node, flags.interval, signals);
+    let outcome = show(&mut terminal, view, update, interval, signals);
     // `restore` would print its failure, and with the terminal gone that panics.
     let _ = ratatui::try_restore();
     let _ = terminal.show_cursor();
@@ -103,24 +134,24 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
 }
 
 /// A node that goes away is waited for, so that a restart can be watched.
-fn show(
+fn show<V: View>(
     terminal: &mut DefaultTerminal,
-    mut watch: Watch,
-    node: &ControlAddress,
+    mut view: V,
+    mut update: impl FnMut(&mut V),
     interval: Duration,
     mut signals: Signals,
 ) -> io::Result<()> {
     let keyboard = File::open("/dev/tty")?;
     let mut due = Instant::now() + interval;
     while future::block_on(future::poll_once(signals.next())).is_none() {
-        terminal.draw(|frame| frame.render_widget(Screen(&watch), frame.area()))?;
+        terminal.draw(|frame| view.draw(frame.area(), frame.buffer_mut()))?;
         let wait = due.saturating_duration_since(Instant::now()).min(Duration::from_millis(250));
         if has_hung_up(&keyboard, wait) || event::poll(Duration::ZERO)? && is_quit(&event::read()?)
         {
             break;
         }
         if Instant::now() >= due {
-            watch.error = watch.look(node).err();
+            update(&mut view);
             due = Instant::now() + interval;
         }
     }
@@ -158,7 +189,7 @@ fn parse_interval(text: &str) -> Result<Duration> {
 mod tests {
     use super::*;
 
-    fn watch() -> Watch {
+    pub(super) fn watch() -> Watch {
         let mut watch = Watch::default();
         for seconds in [10, 12] {
             let mut status =

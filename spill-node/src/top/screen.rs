@@ -13,6 +13,7 @@ use ratatui::widgets::{
 };
 use spillway::units::{ByteCount, Rate};
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 /// The upper bounds of the hold times' rows, in microseconds.
@@ -61,22 +62,8 @@ impl Screen<'_> {
         let (watch, status) = (self.0, &self.0.now);
         let [arriving, leaving, bounces, pool, workers] =
             Layout::vertical([Length(1); 5]).areas(area);
-        let peak = watch.rates.iter().flatten().copied().max().unwrap_or(0).max(1);
-        let rows = [
-            ("in", watch.rate(|it| it.received), arriving),
-            ("out", watch.rate(|it| it.reinjected), leaving),
-        ];
-        for (i, (name, packets, row)) in rows.into_iter().enumerate() {
-            let [text, plot] = Layout::horizontal([Length(42), Fill(1)]).areas(row);
-            let rates = Vec::from_iter(watch.rates.iter().map(|both| both[i]));
-            Line::from(format!("{name:<8}{:>14} {:>11}pps", bits(rates[0]), scaled(packets)))
-                .render(text, buffer);
-            let line = Sparkline::default()
-                .data(rates.iter().map(|rate| (8 * rate).div_ceil(peak)))
-                .max(8)
-                .direction(RenderDirection::RightToLeft);
-            line.cyan().render(plot, buffer);
-        }
+        let packets = [watch.rate(|it| it.received), watch.rate(|it| it.reinjected)];
+        in_and_out(&watch.rates, packets, [arriving, leaving], buffer);
 
         let count = |kind: &String| watch.rate(|it| it.feedback.get(kind).copied().unwrap_or(0));
         let heard = status.feedback.keys().filter(|kind| count(kind) > 0.0);
@@ -95,8 +82,9 @@ impl Screen<'_> {
         let busy = |i: usize| {
             watch.rate(|it| it.per_worker.get(i).map_or(0, |it| (it.busy_s * 1e6) as u64)) / 1e4
         };
-        let loads =
-            Vec::from_iter((0..status.workers).map(|i| format!("{:.0}%", busy(i).min(100.0))));
+        let loads = Vec::from_iter(
+            (0..status.per_worker.len()).map(|i| format!("{:.0}%", busy(i).min(100.0))),
+        );
         Line::from(format!("workers   {} busy", loads.join(" "))).render(workers, buffer);
     }
 
@@ -169,35 +157,7 @@ impl Screen<'_> {
             ..=1 => it.destination.clone(),
             _ => format!("{} {}", it.iface, it.destination),
         };
-        let row = |it: &Destination| {
-            let rate = it.rate_bps.map(|bps| format!(" at {}", bits(bps))).unwrap_or_default();
-            let trip = it.round_trip_us.map(|us| format!(", RTT {}", time(us))).unwrap_or_default();
-            let state = Line::from(format!(" {}{rate}{trip}", it.state.replace('_', " ")));
-            Row::new([
-                name(it).into(),
-                right(it.dscp.map(|dscp| dscp.to_string()).unwrap_or_default()),
-                right(ByteCount(it.held_bytes)),
-                right(time(it.waited_us)),
-                right(if it.episode_bytes > 0 {
-                    ByteCount(it.episode_bytes).to_string()
-                } else {
-                    String::new()
-                }),
-                state,
-            ])
-        };
-        let all = &self.0.destinations;
-        let width = all.iter().map(|it| name(it).len()).fold(15, usize::max) as u16;
-        let header = [
-            "destination".into(),
-            right("DSCP"),
-            right("held"),
-            right("waited"),
-            right("episode"),
-            " drain".into(),
-        ];
-        let widths = [Length(width), Length(4), Length(11), Length(8), Length(11), Fill(1)];
-        Table::new(all.iter().map(row), widths).header(Row::new(header).dim())
+        destinations(self.0.destinations.iter().map(|it| (name(it), it)).collect())
     }
 
     fn warnings(&self) -> Vec<Line<'static>> {
@@ -216,8 +176,61 @@ impl Screen<'_> {
     }
 }
 
+/// Draws a row for each direction. `rates` are in bits a second, the latest first.
+pub(super) fn in_and_out(
+    rates: &VecDeque<[u64; 2]>,
+    packets: [f64; 2],
+    rows: [Rect; 2],
+    buffer: &mut Buffer,
+) {
+    let peak = rates.iter().flatten().copied().max().unwrap_or(0).max(1);
+    for (i, name) in ["in", "out"].into_iter().enumerate() {
+        let [text, plot] = Layout::horizontal([Length(42), Fill(1)]).areas(rows[i]);
+        let latest = bits(rates.front().map_or(0, |both| both[i]));
+        Line::from(format!("{name:<8}{latest:>14} {:>11}pps", scaled(packets[i])))
+            .render(text, buffer);
+        let line = Sparkline::default()
+            .data(rates.iter().map(|both| both[i].saturating_mul(8).div_ceil(peak)))
+            .max(8)
+            .direction(RenderDirection::RightToLeft);
+        line.cyan().render(plot, buffer);
+    }
+}
+
+/// A row for each destination, under the name that comes with it.
+pub(super) fn destinations(all: Vec<(String, &Destination)>) -> Table<'static> {
+    let row = |(name, it): (String, &Destination)| {
+        let rate = it.rate_bps.map(|bps| format!(" at {}", bits(bps))).unwrap_or_default();
+        let trip = it.round_trip_us.map(|us| format!(", RTT {}", time(us))).unwrap_or_default();
+        let state = Line::from(format!(" {}{rate}{trip}", it.state.replace('_', " ")));
+        Row::new([
+            name.into(),
+            right(it.dscp.map(|dscp| dscp.to_string()).unwrap_or_default()),
+            right(ByteCount(it.held_bytes)),
+            right(time(it.waited_us)),
+            right(if it.episode_bytes > 0 {
+                ByteCount(it.episode_bytes).to_string()
+            } else {
+                String::new()
+            }),
+            state,
+        ])
+    };
+    let width = all.iter().map(|it| it.0.len()).fold(15, usize::max) as u16;
+    let header = [
+        "destination".into(),
+        right("DSCP"),
+        right("held"),
+        right("waited"),
+        right("episode"),
+        " drain".into(),
+    ];
+    let widths = [Length(width), Length(4), Length(11), Length(8), Length(11), Fill(1)];
+    Table::new(all.into_iter().map(row), widths).header(Row::new(header).dim())
+}
+
 /// Draws a heading, and returns the room under it.
-fn section(title: &str, area: Rect, buffer: &mut Buffer) -> Rect {
+pub(super) fn section(title: &str, area: Rect, buffer: &mut Buffer) -> Rect {
     let block = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
     let inner = block.inner(area);
     block.title(format!("{title} ").bold().not_dim()).render(area, buffer);
@@ -230,16 +243,16 @@ fn bar(share: f64, width: u16, colour: Color) -> Line<'static> {
     Line::from(vec!["■".repeat(filled).fg(colour), "·".repeat(usize::from(width) - filled).dim()])
 }
 
-fn right(text: impl ToString) -> Line<'static> {
+pub(super) fn right(text: impl ToString) -> Line<'static> {
     Line::from(text.to_string()).right_aligned()
 }
 
-fn bits(bps: u64) -> String {
+pub(super) fn bits(bps: u64) -> String {
     if bps == 0 { "0 bit/s".into() } else { Rate::from_bps(bps).to_string() }
 }
 
 /// A count with a prefix, to be followed by its unit.
-fn scaled(count: f64) -> String {
+pub(super) fn scaled(count: f64) -> String {
     match count {
         ..10_000.0 => format!("{} ", count.ceil()),
         ..1e6 => format!("{:.0} k", count / 1e3),

@@ -44,12 +44,12 @@ struct Site {
     receiver: End,
 }
 
-fn shell(end: &End, script: &str) {
+pub fn shell(end: &End, script: &str) {
     end.namespace.enter(|| spill_lab::output(Command::new("sh").args(["-ec", script]))).unwrap();
 }
 
 /// Gives a host 198.18.`network`.1 on `eth0`, whose cable leads to the `router`'s port of this `name`.
-fn attach(host: Arc<Namespace>, router: &End, name: &str, network: u8) -> End {
+pub fn attach(host: Arc<Namespace>, router: &End, name: &str, network: u8) -> End {
     let mut end = router.clone();
     (end.namespace, end.name) = (host, "eth0".into());
     let namespace =

@@ -30,3 +30,5 @@ mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod tunnels;
+mod verify;
+mod view;

@@ -1,7 +1,7 @@
 //! A real node with the flags for steering.
 
 use crate::rig::*;
-use spillway::wire::{Ip, ether_type};
+use spillway::wire::{Ip, TunnelKind, ether_type};
 
 #[test]
 fn a_steering_rule_that_catches_the_nodes_own_packets_draws_a_warning() {
@@ -39,4 +39,21 @@ fn steering_flags_that_make_no_sense_are_refused_with_a_fix() {
         let error = cable.try_start(&[flag]).err().expect(flag).to_string();
         assert!(error.contains(wanted), "{error}");
     }
+}
+
+#[test]
+fn a_node_that_carries_traffic_and_hears_nothing_says_so_until_a_keyless_mirror_brings_a_mark() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    let node = cable.start(&["--feedback=steered", "--mark-address=198.18.3.1"]);
+    let packets = flow(9, 1000, 64);
+    cable.deflect(&node, &packets[..999], 100);
+    assert_eq!(settle(&node).warnings, [""; 0]);
+    cable.deflect(&node, &packets[999..], 1);
+    assert!(settle(&node).warnings.concat().contains("never heard a mark or a PFC pause"));
+    logged(&node, "never heard a mark or a PFC pause");
+
+    cable.send(&cable.tunnelled(TunnelKind::GreTap, 0, false, &packets[0]));
+    let status = wait_for(&node, |it| it.feedback["mark"] == 1);
+    assert_eq!((status.received, status.warnings.len()), (1000, 0), "{status}");
 }

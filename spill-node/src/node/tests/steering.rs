@@ -48,6 +48,28 @@ fn a_cut_copy_in_the_mark_tunnel_stops_its_whole_prefix_on_whichever_shard_and_i
 }
 
 #[test]
+fn a_mirror_with_no_key_is_told_by_either_outer_address_and_other_tunnels_still_deflect() {
+    let packet = packet(false, 1, 0, 1000);
+    for kind in [TunnelKind::GreTap, TunnelKind::Gre, TunnelKind::Erspan1] {
+        let tunnel =
+            Tunnel { kind, id: 0, source: host(false, 254), destination: host(false, 253) };
+        let whole =
+            tunnel.wrap(header(OWN, SWITCH, &packet), &header(OTHER, SWITCH, &packet), &packet, 0);
+        for (last, marks, sent_on) in [(253, 2, 0), (254, 2, 0), (252, 0, 1)] {
+            let mut rig = rig(1, &[]);
+            rig.shards[0].steering.mark_address = format!("{}/32", host(false, last)).parse().ok();
+            rig.receive(&whole);
+            rig.receive(&mirrored(kind, 0, &packet));
+            assert_eq!(
+                (rig.drain().len(), rig.counters().marks),
+                (sent_on, marks),
+                "{kind} {last}"
+            );
+        }
+    }
+}
+
+#[test]
 fn remarking_changes_the_dscp_and_nothing_that_the_icrc_covers() {
     let mut rig = rig(1, &[(26, 10)]);
     for (ipv6, dscp, wanted) in [(false, 26, 10), (true, 26, 10), (false, 27, 27)] {

@@ -1,0 +1,54 @@
+//! What `doctor` and `verify` report: a grade, what was found, and how to mend it.
+
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Grade {
+    Ok,
+    /// A node would run, but slowly, or would miss some traffic.
+    Warning,
+    /// A node would not start, or would not get its packets through.
+    Problem,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Verdict {
+    pub status: Grade,
+    pub finding: String,
+    pub fix: Option<String>,
+}
+
+pub(crate) fn ok(finding: impl ToString) -> Verdict {
+    Verdict { status: Grade::Ok, finding: finding.to_string(), fix: None }
+}
+
+pub(crate) fn warning(finding: impl ToString, fix: impl ToString) -> Verdict {
+    Verdict { status: Grade::Warning, fix: Some(fix.to_string()), ..ok(finding) }
+}
+
+pub(crate) fn problem(finding: impl ToString, fix: impl ToString) -> Verdict {
+    Verdict { status: Grade::Problem, ..warning(finding, fix) }
+}
+
+/// A verdict, and the check that came to it.
+#[derive(Serialize)]
+pub(crate) struct Finding {
+    pub check: &'static str,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { check, verdict } = self;
+        let grade = match verdict.status {
+            Grade::Ok => "ok",
+            Grade::Warning => "warning",
+            Grade::Problem => "PROBLEM",
+        };
+        writeln!(f, "{grade:<8} {:<14} {}", check.replace('_', " "), verdict.finding)?;
+        verdict.fix.iter().try_for_each(|fix| writeln!(f, "{:<23} fix: {fix}", ""))
+    }
+}
