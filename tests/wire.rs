@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 fn frames(name: &str) -> Vec<Vec<u8>> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("traces/{name}.pcap"));
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/traces/{name}.pcap"));
     Reader::open(&path).unwrap().map(|record| record.unwrap().frame.unwrap()).collect()
 }
 

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::io::{Cursor, Write};
 
-const SAMPLE: &[u8] = include_bytes!("../../traces/deflected-plain.pcap");
+const SAMPLE: &[u8] = include_bytes!("../../tests/traces/deflected-plain.pcap");
 
 fn read(bytes: &[u8]) -> Result<Vec<Record>> {
     Reader::new("test.pcap", Cursor::new(bytes.to_vec()))?.collect()

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 /// The packets of one WRITE.
 const MESSAGE: u64 = 64;
-/// Those of the switch and the node in the lab, and in `traces/`.
+/// Those of the switch and the node in the lab, and in `tests/traces/`.
 const MACS: [Mac; 2] = [Mac([2, 0, 0, 0, 3, 254]), Mac([2, 0, 0, 0, 3, 1])];
 
 #[derive(Args)]

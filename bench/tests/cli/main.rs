@@ -30,7 +30,7 @@ fn failure(output: &Output) -> String {
 }
 
 fn trace(name: &str) -> String {
-    format!("{}/../traces/{name}.pcap", env!("CARGO_MANIFEST_DIR"))
+    format!("{}/../tests/traces/{name}.pcap", env!("CARGO_MANIFEST_DIR"))
 }
 
 fn frames(name: &str) -> Vec<Vec<u8>> {

@@ -80,8 +80,8 @@ mod tests {
     #[test]
     fn the_alerts_and_the_dashboard_use_only_metrics_that_exist() {
         for file in [
-            include_str!("../../../monitoring/alerts.yml"),
-            include_str!("../../../monitoring/dashboard.json"),
+            include_str!("../../../packaging/monitoring/alerts.yml"),
+            include_str!("../../../packaging/monitoring/dashboard.json"),
         ] {
             let words = file.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
             let used = Vec::from_iter(words.filter(|word| word.starts_with("spillway_")));

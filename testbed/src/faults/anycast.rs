@@ -19,7 +19,7 @@ use std::time::Instant;
 
 const ANYCAST: [u8; 4] = [198, 18, 255, 1];
 const FLAG: &str = "--anycast=198.18.255.1";
-const SHIPPED: &str = include_str!("../../../routing/bird.conf");
+const SHIPPED: &str = include_str!("../../../packaging/routing/bird.conf");
 const ROUTER: &str = "
 router id 198.18.1.1;
 protocol device {}

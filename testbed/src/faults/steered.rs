@@ -46,12 +46,12 @@ impl Routing {
     fn configs(self, timeouts: Timeouts) -> [String; 2] {
         let configs = match self {
             Self::Bird => [
-                include_str!("../../../routing/bird-switch.conf"),
-                include_str!("../../../routing/bird-node.conf"),
+                include_str!("../../../packaging/routing/bird-switch.conf"),
+                include_str!("../../../packaging/routing/bird-node.conf"),
             ],
             Self::Frr => [
-                include_str!("../../../routing/frr-switch.conf"),
-                include_str!("../../../routing/frr-node.conf"),
+                include_str!("../../../packaging/routing/frr-switch.conf"),
+                include_str!("../../../packaging/routing/frr-node.conf"),
             ],
         };
         configs.map(|config| match timeouts {

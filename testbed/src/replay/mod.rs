@@ -20,7 +20,7 @@ use spillway::{Context, Error, Result};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-const BUILT_IN: &[u8] = include_bytes!("../../../traces/deflected-erspan2.pcap");
+const BUILT_IN: &[u8] = include_bytes!("../../../tests/traces/deflected-erspan2.pcap");
 /// The most packets under way at once: few enough for a socket buffer of the default size.
 const WINDOW: usize = 16;
 /// Long enough that a stall of the machine expires no packet.

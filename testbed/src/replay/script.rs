@@ -77,7 +77,7 @@ impl Script {
         self.frames.iter().map(|frame| frame.len() + GROWTH).fold(USUAL_MTU, usize::max)
     }
 
-    /// Points every frame at the pair's node. The captures in `traces/` do that already.
+    /// Points every frame at the pair's node. The captures in `tests/traces/` do that already.
     pub fn address_to(&mut self, pair: &Pair) {
         let mut addressing = Addressing::default();
         addressing.macs = Some((pair.switch.mac, pair.node.mac));

@@ -134,7 +134,7 @@ impl Cable {
 }
 
 pub fn trace_path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../traces/{name}.pcap"))
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/traces/{name}.pcap"))
 }
 
 pub fn trace(name: &str) -> Vec<Vec<u8>> {
