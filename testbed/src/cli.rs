@@ -1,7 +1,11 @@
 //! The command line.
 
+use crate::checks::{faults, interop, service};
+use crate::live::{process, replay, standing};
+use crate::model::scenario;
+use crate::run;
 use crate::run::Engine;
-use crate::{faults, hunt, interop, node, replay, run, scenario, service, size, standing};
+use crate::sim::{hunt, size};
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -69,6 +73,6 @@ pub fn main() -> ExitCode {
         Cli::Faults(flags) => faults::run(&flags),
         Cli::Service(flags) => service::run(&flags),
         Cli::Manual { share } => spill_node::write_manual(Cli::command(), &share),
-        Cli::Node { arguments } => return node::be_node(arguments),
+        Cli::Node { arguments } => return process::be_node(arguments),
     })
 }

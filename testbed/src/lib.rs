@@ -5,44 +5,24 @@
 
 #![forbid(unsafe_code)]
 
-mod bridge;
-mod checks;
-mod cli;
-mod fabric;
-mod faults;
-mod guest;
-mod host;
-mod hunt;
-mod interop;
-mod live;
-mod memory_file;
-mod namespace;
-mod node;
-mod pair;
-mod privilege;
-mod program;
-mod progress;
-mod raw_port;
-mod replay;
-mod run;
-mod scenario;
-mod service;
-mod sim;
-mod size;
-mod skip;
-mod standing;
-mod table;
-mod trial;
-mod veth;
-mod workload;
+// Each of these imports only from those that stand above it.
+mod model;
 
+mod report;
+
+mod live;
+mod sim;
+
+mod guest;
+
+mod checks;
+mod run;
+
+mod cli;
+
+pub use checks::skip::{skip_without, skip_without_root};
 pub use cli::main;
-pub use namespace::Namespace;
-pub use node::{NodeProcess, be_node};
-pub use pair::Pair;
-pub use privilege::leave_host_network_as_root;
-pub use program::{output, this_program};
-pub use progress::Progress;
-pub use skip::{skip_without, skip_without_root};
-pub use table::Table;
-pub use veth::End;
+pub use live::privilege::leave_host_network_as_root;
+pub use live::process::be_node;
+pub use live::{End, Namespace, NodeProcess, Pair, output, this_program};
+pub use report::{Progress, Table};

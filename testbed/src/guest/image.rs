@@ -3,8 +3,8 @@
 use super::Kernel;
 use super::archive::Archive;
 use super::programs::{self, FOR_GUESTS, RXE_DRIVER, command};
-use crate::memory_file::MemoryFile;
-use crate::output;
+use crate::live::memory_file::MemoryFile;
+use crate::live::output;
 use spillway::{Context, Error, Result};
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -1,7 +1,8 @@
 //! Where a guest's NIC meets the lab: its tap, on a bridge, in a namespace of its own.
 
-use crate::Namespace;
-use crate::veth::{self, End};
+use crate::live::End;
+use crate::live::Namespace;
+use crate::live::veth::{self};
 use spillway::Result;
 use spillway::wire::Mac;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 use super::archive::Archive;
 use super::programs::command;
-use crate::output;
+use crate::live::output;
 use spillway::{Context, Error, Result};
 use std::collections::BTreeSet;
 use std::fs::{self, File};

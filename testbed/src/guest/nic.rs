@@ -1,7 +1,7 @@
 //! The NICs that QEMU emulates and that Linux has an XDP driver for.
 
 use super::programs::{self, QEMU};
-use crate::output;
+use crate::live::output;
 use serde::Serialize;
 use spillway::wire::Mac;
 use std::fmt;

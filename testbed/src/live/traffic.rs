@@ -1,9 +1,10 @@
 //! Drives all of a scenario's hosts on real interfaces, from one thread.
 
-use crate::fabric::{Fabric, Plan};
-use crate::raw_port::RawPort;
-use crate::scenario::Kind;
-use crate::workload::Workload;
+use crate::live::Fabric;
+use crate::live::raw_port::RawPort;
+use crate::model::plan::Plan;
+use crate::model::scenario::Kind;
+use crate::model::workload::Workload;
 use spillway::Result;
 use spillway::port::{Doorbell, Waiter};
 use spillway::units::Time;

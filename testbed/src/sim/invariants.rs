@@ -1,10 +1,10 @@
 //! What must hold at the end of every run, however bad its traffic and its faults were.
 
 use super::world::World;
-use crate::fabric::Plan;
-use crate::scenario::Feedback;
-use crate::trial::Accounts;
-use crate::workload::Workload;
+use crate::model::plan::Plan;
+use crate::model::scenario::Feedback;
+use crate::model::trial::Accounts;
+use crate::model::workload::Workload;
 use forwarder::config::Balance;
 
 /// Whether every packet has ended somewhere, and nothing is waited for.

@@ -3,8 +3,8 @@
 //! Its tables and pools are touched only as packets need them, and other simulations may run beside
 //! it, so no estimate would be close. It looks at what is free as it grows instead.
 
-use crate::fabric::Plan;
-use crate::scenario::Kind;
+use crate::model::plan::Plan;
+use crate::model::scenario::Kind;
 use spillway::Result;
 use spillway::host::MemoryBudget;
 use spillway::units::ByteCount;

@@ -3,16 +3,18 @@
 
 mod agenda;
 mod capture;
+pub(crate) mod hunt;
 mod invariants;
 mod memory;
 mod node;
 mod routing;
+pub(crate) mod size;
 #[cfg(test)]
 mod tests;
 mod world;
 
-use crate::fabric::Plan;
-use crate::trial::{Evidence, Levels, Series, Trial};
+use crate::model::plan::Plan;
+use crate::model::trial::{Evidence, Levels, Series, Trial};
 use forwarder::config::Balance;
 use forwarder::plan::Controller;
 use spillway::Result;

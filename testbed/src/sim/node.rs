@@ -1,6 +1,7 @@
 //! The server around a simulated node: a receive ring, one core, and a line.
 
-use crate::fabric::{MTU, Plan};
+use crate::model::plan::Plan;
+use crate::model::scenario::MTU;
 use spill_node::Simulated;
 use spillway::Result;
 use spillway::pool::{Cache, Packet, Pool};

@@ -1,6 +1,6 @@
 //! How a routing protocol reacts to a steered node that has stalled.
 
-use crate::fabric::{Fault, Plan};
+use crate::model::plan::{Fault, Plan};
 use std::collections::HashMap;
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! That each invariant can fail. `tests/sim` has the rest.
 
 use super::*;
-use crate::scenario::{Edit, Overrides, Scenario};
+use crate::model::scenario::{Edit, Overrides, Scenario};
 use std::path::Path;
 
 /// What is said of the collision, if it is stopped after `millis` and then `spoilt`.

@@ -3,10 +3,11 @@
 use super::agenda::Agenda;
 use super::capture::Capture;
 use super::node::Server;
-use crate::fabric::{Fault, MTU, Plan};
-use crate::scenario::Kind;
-use crate::trial::Accounts;
-use crate::workload::Workload;
+use crate::model::plan::{Fault, Plan};
+use crate::model::scenario::Kind;
+use crate::model::scenario::MTU;
+use crate::model::trial::Accounts;
+use crate::model::workload::Workload;
 use forwarder::{Config, Forwarder, Wiring};
 use spill_node::Episode;
 use spillway::pool::{Cache, Packet, Pool};

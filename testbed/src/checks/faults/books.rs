@@ -1,0 +1,136 @@
+//! Setting what never arrived against what somebody has counted.
+
+use super::ledger::Ledger;
+use crate::live::Namespace;
+use serde::Serialize;
+use spill_node::Status;
+use spillway::{Context, Result};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// One variant's outcome.
+#[derive(Serialize)]
+pub(super) struct Run {
+    pub variant: &'static str,
+    pub passed: bool,
+    /// Packets that are missing and not counted, counted and not missing, or delivered wrongly.
+    pub unaccounted: u64,
+    pub leaked_frames: u64,
+    pub sent: u64,
+    pub delivered: u64,
+    /// Why the others were not delivered.
+    pub counted: BTreeMap<String, u64>,
+    /// What the script saw, or why it failed.
+    pub found: String,
+    /// Under steering, the time from the fault until the last packet that it cost, or delayed, was sent.
+    pub outage_ms: Option<f64>,
+    /// In an upgrade, the most often that one flow was reordered as a node left, or as it returned.
+    pub most_reorders: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Books {
+    counted: BTreeMap<String, u64>,
+    /// The most that killed processes had with them.
+    pub killed_at_most: u64,
+    leaked_frames: u64,
+    pub outage: Option<Duration>,
+    pub most_reorders: Option<u64>,
+}
+
+impl Books {
+    pub fn count(&mut self, reason: impl ToString, packets: u64) {
+        if packets > 0 {
+            *self.counted.entry(reason.to_string()).or_default() += packets;
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.counted.values().sum()
+    }
+
+    pub fn add_drops(&mut self, node: &Status) {
+        let of_kernel = node.ports.iter().flat_map(|port| &port.kernel_drops);
+        // An interface's own counters repeat the others, and the host's stack counts what it gets.
+        let of_kernel =
+            of_kernel.filter(|it| !it.0.starts_with("interface_") && it.0 != "no_socket");
+        let sent_late: u64 = node.ports.iter().map(|port| port.sent_late).sum();
+        for (reason, count) in node.dropped.iter().chain(of_kernel) {
+            self.count(
+                reason,
+                count.saturating_sub(if reason == "send_timeout" { sent_late } else { 0 }),
+            );
+        }
+    }
+
+    /// From the last status of a node that has stopped, in which no frame may hold a packet.
+    pub fn close_node(&mut self, last: &Status) {
+        self.add_drops(last);
+        let at_rest = ["free", "receiving", "sending"].map(|owner| last.frames[owner]);
+        self.leaked_frames += last.pool.frames.abs_diff(at_rest.iter().sum());
+    }
+
+    pub fn judge(mut self, variant: &'static str, ledger: &Ledger, outcome: Result<String>) -> Run {
+        self.count(
+            "killed",
+            ledger.missing().saturating_sub(self.total()).min(self.killed_at_most),
+        );
+        let unaccounted = ledger.missing().abs_diff(self.total()) + ledger.wrong;
+        Run {
+            variant,
+            passed: outcome.is_ok() && unaccounted == 0 && self.leaked_frames == 0,
+            unaccounted,
+            leaked_frames: self.leaked_frames,
+            sent: ledger.sent,
+            delivered: ledger.delivered,
+            counted: self.counted,
+            found: outcome.unwrap_or_else(|error| error.to_string()),
+            outage_ms: self.outage.map(|it| it.as_micros() as f64 / 1e3),
+            most_reorders: self.most_reorders,
+        }
+    }
+}
+
+/// What a namespace's own stack has thrown away, for want of a listener, an address or a route.
+/// That is where the load ends while no node takes it.
+pub(super) fn refused_by_host(namespace: &Namespace) -> Result<u64> {
+    let read = |file| {
+        std::fs::read_to_string(format!("/proc/thread-self/net/{file}"))
+            .context("cannot read the kernel's counters")
+    };
+    let text = namespace.enter(|| Ok(read("snmp")? + &read("netstat")?))?;
+    let lines = Vec::from_iter(text.lines());
+    let pairs =
+        lines.as_chunks().0.iter().flat_map(|[names, counts]| {
+            names.split(' ').zip(counts.split(' ')).map(|it| (*names, it))
+        });
+    let is_wanted = |(line, (name, _)): &(&str, (&str, &str))| {
+        matches!(
+            (line.split(':').next(), *name),
+            (Some("Udp"), "NoPorts") | (Some("Ip"), "InAddrErrors") | (Some("IpExt"), "InNoRoutes")
+        )
+    };
+    Ok(pairs.filter(is_wanted).flat_map(|(_, (_, count))| count.parse::<u64>()).sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_kill_excuses_an_uncounted_loss_and_only_up_to_what_was_held() {
+        let mut ledger = Ledger::default();
+        (ledger.sent, ledger.delivered) = (100, 90);
+        let unaccounted = |expired, killed_at_most| {
+            let mut books = Books { killed_at_most, ..Books::default() };
+            books.count("expired", expired);
+            let run = books.judge("", &ledger, Ok(String::new()));
+            assert_eq!(run.passed, run.unaccounted == 0);
+            run.unaccounted
+        };
+        assert_eq!(
+            [(10, 0), (9, 0), (11, 5), (4, 6), (4, 9), (4, 5)].map(|(a, b)| unaccounted(a, b)),
+            [0, 1, 1, 0, 0, 1]
+        );
+    }
+}

@@ -1,0 +1,172 @@
+//! `spill-lab faults`: breaks things under load, and then checks the accounts from the receiving side.
+
+mod anycast;
+mod books;
+mod congestion;
+mod credit;
+mod ledger;
+mod links;
+mod processes;
+mod resources;
+mod routing;
+mod soak;
+mod stage;
+mod steered;
+mod switch;
+
+use crate::live::privilege;
+use crate::report::{Progress, Table};
+use books::Run;
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use routing::Routing;
+use serde::Serialize;
+use spillway::units::parse_duration;
+use spillway::{Error, Result};
+use stage::Stage;
+use std::fmt;
+use std::time::Duration;
+
+/// Builds what it needs on an empty stage, and breaks it. Returns what it saw, in a few words.
+type Script = fn(&mut Stage) -> Result<String>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Length {
+    Quick,
+    Slow,
+    /// It runs only if it is named.
+    Long,
+}
+
+use Length::{Long, Quick, Slow};
+
+const ALL: [(&str, Length, Script); 35] = [
+    ("link-flap", Quick, links::flap),
+    ("port-lost", Quick, links::port_lost),
+    ("port-deleted", Quick, links::port_deleted),
+    ("interface-recreated", Quick, links::recreated),
+    ("mtu-changed", Quick, links::mtu_changed),
+    ("sigterm", Quick, processes::sigterm),
+    ("sigkill", Quick, processes::sigkill),
+    ("sigstop", Quick, processes::sigstop),
+    ("restarts", Slow, processes::restarts),
+    ("second-daemon", Slow, processes::second_daemon),
+    ("other-xdp-program", Slow, processes::other_program),
+    ("pool-exhausted", Quick, congestion::pool_exhausted),
+    ("never-clears", Quick, congestion::never_clears),
+    ("endless-pause", Quick, congestion::endless_pause),
+    ("routing-loop", Quick, congestion::routing_loop),
+    ("grants-lost", Quick, credit::lost),
+    ("grants-repeated", Quick, credit::repeated),
+    ("grants-reordered", Quick, credit::reordered),
+    ("grants-stopped", Quick, credit::stopped),
+    ("forwarder-restarted", Quick, credit::restarted),
+    ("credit-drained", Quick, credit::drained),
+    ("node-killed", Quick, anycast::killed),
+    ("node-drained", Quick, anycast::drained),
+    ("node-full", Slow, anycast::full),
+    ("node-hung", Slow, anycast::hung),
+    ("steered-killed", Slow, steered::killed),
+    ("steered-hung", Slow, steered::hung),
+    ("steered-server-hung", Slow, steered::server_hung),
+    ("steered-upgraded", Slow, steered::upgraded),
+    ("steered-pair-upgraded", Slow, steered::pair_upgraded),
+    ("steered-overloaded", Slow, steered::overloaded),
+    ("disk-full", Quick, resources::disk_full),
+    ("low-memlock", Quick, resources::low_memlock),
+    ("no-capabilities", Quick, resources::no_capabilities),
+    ("soak", Long, soak::run),
+];
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Run only this; may be repeated [default: all but soak]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(ALL.map(|it| it.0)))]
+    variant: Vec<String>,
+    /// Leave out the few that wait for a timeout, or repeat many times
+    #[arg(long, conflicts_with = "variant")]
+    quick: bool,
+    /// The routing daemon of the steered variants, on the switch and on the nodes
+    #[arg(long, value_enum, default_value_t = Routing::Bird)]
+    routing: Routing,
+    /// How long the soak lasts
+    #[arg(long, value_name = "TIME", default_value = "15min", value_parser = parse_soak)]
+    duration: Duration,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Results {
+    version: u32,
+    runs: Vec<Run>,
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<()> {
+    let is_wanted = |(name, length, _): &(&str, Length, Script)| match flags.variant.is_empty() {
+        true => *length == Quick || *length == Slow && !flags.quick,
+        false => flags.variant.iter().any(|it| it == name),
+    };
+    let wanted = Vec::from_iter(ALL.into_iter().filter(is_wanted));
+    for (family, routing) in [("node-", Routing::Bird), ("steered-", flags.routing)] {
+        if wanted.iter().any(|it| it.0.starts_with(family)) {
+            routing.check_installed()?;
+        }
+    }
+    privilege::leave_host_network_as_root("injecting faults")?;
+
+    let progress = Progress::new(wanted.len());
+    let play = |(name, _, script): (&'static str, Length, Script)| {
+        progress.step(name);
+        let mut stage = Stage::new(flags.duration, flags.routing)?;
+        let outcome = script(&mut stage);
+        Ok(stage.audit(name, outcome))
+    };
+    let results =
+        Results { version: 1, runs: wanted.into_iter().map(play).collect::<Result<_>>()? };
+    drop(progress);
+    spillway::report(&results, flags.json)?;
+    match Vec::from_iter(results.runs.iter().filter(|run| !run.passed).map(|run| run.variant))[..] {
+        [] => Ok(()),
+        ref failed => Err(Error::new(format!("these failed: {}", failed.join(", ")))),
+    }
+}
+
+fn parse_soak(text: &str) -> Result<Duration> {
+    let is_sound = |time: &Duration| (5..=6 * 3600).contains(&time.as_secs());
+    Some(parse_duration(text)?)
+        .filter(is_sound)
+        .ok_or_else(|| Error::new("that is out of range").fix("give from 5s to 6h"))
+}
+
+impl fmt::Display for Results {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut table =
+            Table::new(2, ["variant", "", "sent", "delivered", "counted", "unaccounted", "leaked"]);
+        for run in &self.runs {
+            let counts = [
+                run.sent,
+                run.delivered,
+                run.counted.values().sum(),
+                run.unaccounted,
+                run.leaked_frames,
+            ];
+            let words = [run.variant, if run.passed { "ok" } else { "FAILED" }].map(String::from);
+            table.add(words.into_iter().chain(counts.map(|count| count.to_string())));
+        }
+        writeln!(f, "{table}")?;
+        self.runs.iter().try_for_each(|Run { variant, found, counted, outage_ms, .. }| {
+            let counted =
+                Vec::from_iter(counted.iter().map(|(reason, count)| format!("{reason} {count}")));
+            let counted = if counted.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", counted.join(", "))
+            };
+            let outage =
+                outage_ms.map(|ms| format!("; the outage was {ms:.0} ms")).unwrap_or_default();
+            writeln!(f, "{variant}: {found}{outage}{counted}")
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! The lab's hosts beside Soft-RoCE: the same transfer, on the same faulty cable.
+
+mod cable;
+
+pub(super) use cable::Fault;
+
+use super::hosts::Hosts;
+use super::layout::{Place, RATE};
+use super::tool::Tool;
+use super::watch::beside;
+use crate::live::raw_port::RawPort;
+use crate::live::{End, Namespace};
+use crate::model::host::{Connection, Host};
+use cable::{ACK_TIMEOUT, Cable, Conduct, PACKETS, Side};
+use serde::Serialize;
+use spillway::port::{Doorbell, Waiter};
+use spillway::units::Time;
+use spillway::wire::{Ethernet, ether_type};
+use spillway::{Error, Result};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+const RDMA_MTU: usize = 4096;
+const SIDES: [Side; 2] = [Side::Sender, Side::Receiver];
+
+#[derive(Serialize)]
+pub(super) struct Comparison {
+    pub fault: Fault,
+    pub soft_roce: String,
+    pub lab: String,
+}
+
+impl Comparison {
+    pub fn run(hosts: &mut Hosts, fault: Fault) -> Result<Self> {
+        Ok(Self {
+            fault,
+            soft_roce: of_soft_roce(hosts, fault)?.to_string(),
+            lab: of_lab(fault).to_string(),
+        })
+    }
+}
+
+fn of_soft_roce(hosts: &mut Hosts, fault: Fault) -> Result<Conduct> {
+    hosts.set_mtu(RDMA_MTU)?;
+    let (namespace, mut ports, mut plugs) = (Arc::new(Namespace::new()?), Vec::new(), Vec::new());
+    namespace.silence_ipv6()?;
+    for ((guest, place), peer) in hosts.each().into_iter().zip([Place::Receiver, Place::Remote]) {
+        // No router is between them, so each takes the other for its gateway.
+        guest.run(&format!(
+            "ip neighbour replace {} lladdr {} dev eth0",
+            place.gateway(),
+            peer.mac()
+        ))?;
+        let end =
+            End { namespace: Arc::clone(&namespace), name: format!("{place:?}"), mac: peer.mac() };
+        plugs.push(guest.jacks[0].wire_to(&end)?);
+        ports.push(RawPort::open(&end)?);
+    }
+    let mut cable = Cable::new(fault);
+    // Soft-RoCE asks for an ACK at the end of each message, and the lab's hosts every eighth packet.
+    let flags = format!("-m {RDMA_MTU} -s {} -n {} -u 16", 8 * RDMA_MTU, PACKETS / 8);
+    let outcome = beside(
+        |is_over| {
+            let mut waiter = Waiter::new(Doorbell::new()?, ports.iter().map(RawPort::fd))?;
+            while !is_over.load(Relaxed) {
+                let now = Time::now();
+                for (port, side) in ports.iter_mut().zip(SIDES) {
+                    port.receive(|frame| cable.handle_frame(now, side, frame.into()));
+                }
+                while let Some((to, frame)) = cable.poll(now) {
+                    let mut frame = Some(frame);
+                    ports[to as usize].send(|out| frame.take().map(|frame| *out = frame).is_some());
+                }
+                waiter.wait_until(now, cable.next_deadline().min(now + Duration::from_millis(20)));
+            }
+            Ok(())
+        },
+        || Tool::Write.perftest(hosts, &flags),
+    )?;
+    hosts.run_on_both("ip neighbour flush dev eth0 nud all")?;
+    match outcome.succeeded {
+        true => Ok(cable.conduct()),
+        false => Err(Error::new(outcome.output)
+            .within(format!("with {}, perftest failed", <&str>::from(fault)))),
+    }
+}
+
+/// In virtual time.
+fn of_lab(fault: Fault) -> Conduct {
+    let (source, destination) = (Place::Remote.address(), Place::Receiver.address());
+    let connection = Connection {
+        ack_timeout: ACK_TIMEOUT,
+        ..Connection::new(source, destination, 17, u64::from(PACKETS) * RDMA_MTU as u64)
+    };
+    let header = Ethernet::new(Place::Remote.mac(), Place::Receiver.mac(), ether_type::IPV4);
+    let mut hosts = SIDES.map(|_| Host::new(header, RATE));
+    let sender = hosts[0].add_sender(connection, RATE);
+    hosts[0].post(sender, Time::ZERO);
+    hosts[1].add_receiver(connection);
+
+    let (mut cable, mut now, mut frame) = (Cable::new(fault), Time::ZERO, Vec::new());
+    while now < Time::NEVER {
+        while let Some((to, frame)) = cable.poll(now) {
+            hosts[to as usize].handle_frame(now, &frame, frame.len());
+        }
+        for (host, side) in hosts.iter_mut().zip(SIDES) {
+            host.advance(now);
+            while host.poll_transmit(now, &mut frame).is_some() {
+                cable.handle_frame(now, side, frame.clone());
+            }
+        }
+        now = hosts.iter().map(Host::next_deadline).fold(cable.next_deadline(), Time::min).max(now);
+    }
+    cable.conduct()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The texts are what `spill-lab interop --variant hosts` saw Linux 6.1 do.
+    #[test]
+    fn under_each_fault_the_labs_hosts_do_what_soft_roce_does() {
+        const ACKS: &str = "an ACK for every duplicate";
+        let soft_roce = |fault| match fault {
+            Fault::OneLost | Fault::TwoGaps => "NAK 42, back to 42 at once".into(),
+            Fault::ResendLost => "NAK 42, back to 42 at once, back to 42 on a timeout".into(),
+            Fault::LaterResendLost => {
+                "NAK 42, back to 42 at once, NAK 44, back to 44 on a timeout".into()
+            }
+            Fault::NakLost => format!("NAK 42, back to 40 on a timeout, {ACKS}"),
+            Fault::TailLost | Fault::LastAckLost => format!("back to 88 on a timeout, {ACKS}"),
+            Fault::TailLostThrice => format!(
+                "back to 88 on a timeout, back to 95 on a timeout, back to 95 on a timeout, {ACKS}"
+            ),
+            Fault::Doubled => ACKS.into(),
+            Fault::Overtaken => format!("NAK 42, NAK 43, back to 42 at once, {ACKS}"),
+        };
+        for fault in Fault::ALL {
+            assert_eq!(of_lab(fault).to_string(), soft_roce(fault), "{fault:?}");
+        }
+    }
+}

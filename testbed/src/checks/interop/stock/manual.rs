@@ -1,0 +1,17 @@
+//! The commands of `docs/switches.md`. The lab runs them from there, so that what the manual
+//! shows is what was tested.
+
+const MANUAL: &str = include_str!("../../../../../docs/switches.md");
+
+/// The rest of the code block whose first line is the comment `title`.
+pub(super) fn block(title: &str) -> &'static str {
+    let start = MANUAL.split_once(&format!("```sh\n# {title}\n"));
+    let block = start.and_then(|(_, rest)| rest.split_once("```"));
+    block.unwrap_or_else(|| panic!("docs/switches.md has no block {title:?}")).0
+}
+
+/// The flags in the block `title`, which starts a node, but for `--iface`.
+pub(super) fn node_flags(title: &str) -> Vec<&'static str> {
+    let words = block(title).split_whitespace().skip_while(|word| *word != "--iface").skip(2);
+    words.filter(|word| *word != "\\").collect()
+}

@@ -1,0 +1,116 @@
+//! The `stock` variants: the guests, through a stock Linux router.
+
+mod manual;
+mod router;
+
+pub(super) use router::Router;
+
+use super::Variant;
+use super::burst::Burst;
+use super::hosts::Hosts;
+use super::layout::Place;
+use super::transfer::{Case, Path, Transfer};
+use super::watch::watch;
+use crate::guest::Plug;
+use crate::live::{End, Namespace, NodeProcess};
+use spillway::Result;
+use spillway::wire::{Envelope, Roce};
+use std::sync::Arc;
+
+/// Transfers take these in turn.
+const TUNNELS: [&str; 3] = ["gretap", "ERSPAN", "VXLAN"];
+/// A packet that has passed the router twice, and so is back from the node, has a lower one.
+const TTL_AFTER_ROUTER: u8 = 63;
+
+/// The `number`th transfer of a variant.
+pub(super) fn run(
+    hosts: &mut Hosts,
+    router: &mut Router,
+    variant: Variant,
+    number: usize,
+    case: Case,
+) -> Result<Transfer> {
+    let _to_hosts = [
+        router.jack(Place::Remote).wire_to_guest(&hosts.remote.jacks[0])?,
+        router.jack(Place::Receiver).wire_to_guest(&hosts.receiver.jacks[0])?,
+    ];
+    let ((local, _to_local), (node, _to_node)) =
+        (attach(router, Place::Local)?, attach(router, Place::Node)?);
+    node.add_address(Place::Node.address(), 24)?;
+
+    let tunnel = TUNNELS[number % TUNNELS.len()];
+    let (blocks, mirroring, node_flags): (&[_], _, _) = match variant {
+        Variant::StockSpill => (
+            &["The port", "Dropping", tunnel, "Deflecting"],
+            Some(10),
+            Some("A node for deflecting"),
+        ),
+        Variant::StockSteered => {
+            (&["The port", tunnel, "Steering"], Some(11), Some("A node for steering"))
+        }
+        Variant::StockEcho => (&["The port", "Echo"], None, Some("A node for echo")),
+        _ => (&["The port", "Dropping"], None, None),
+    };
+    let lab = crate::live::this_program()?;
+    let node = node_flags
+        .map(|title| NodeProcess::start(&lab, &node, &manual::node_flags(title)))
+        .transpose()?;
+    router.configure(blocks)?;
+
+    let mut bounces = 0;
+    let see = |envelope: &Envelope, roce: &Roce| {
+        bounces += u64::from(envelope.tunnel.is_some() && roce.ip.ttl < TTL_AFTER_ROUTER);
+    };
+    let (transfer, node) = watch(&router.jack(Place::Node).tap, see, || {
+        let transfer = Transfer::run(hosts, &Burst::new(&local)?, case)?;
+        Ok((transfer, node.as_ref().map(NodeProcess::at_rest).transpose()?))
+    })?;
+
+    let counts = router.counts(mirroring)?;
+    let mut path = Path { lost: counts.dropped, ..Path::default() };
+    if let Some(node) = &node {
+        path.tunnel = mirroring.map(|_| tunnel);
+        path.add_node(node);
+        path.check_equal(("the node sent", node.reinjected), ("the router got", counts.from_node));
+        if variant == Variant::StockSpill {
+            path.lost -= counts.mirrored.min(counts.dropped);
+            path.check_equal(
+                ("the router refused", counts.dropped),
+                ("it mirrored", counts.mirrored),
+            );
+            path.check_equal(
+                ("the router mirrored", counts.mirrored),
+                ("the node received", node.received),
+            );
+            path.check_equal(
+                ("the router mirrored again", bounces),
+                ("the node recognised", node.bounced),
+            );
+        } else {
+            path.check_equal(
+                ("the router steered", counts.from_remote),
+                ("the node received", node.received),
+            );
+            path.check_equal(
+                ("the router marked", counts.mirrored),
+                ("the node heard of", path.marks),
+            );
+        }
+    }
+    let is_steered = matches!(variant, Variant::StockSteered | Variant::StockEcho);
+    let direct = if is_steered { 0 } else { counts.from_remote };
+    let markers = node.and_then(|node| node.echo).map_or(0, |echo| echo.markers);
+    path.check_equal(
+        ("the router had to forward", direct + counts.from_node + markers),
+        ("its queue saw", counts.queued + counts.dropped),
+    );
+    Ok(transfer.by(path))
+}
+
+/// A new namespace, with a cable to the router's port for `place`.
+fn attach(router: &Router, place: Place) -> Result<(End, Plug)> {
+    let end =
+        End { namespace: Arc::new(Namespace::new()?), name: "to-router".into(), mac: place.mac() };
+    end.namespace.silence_ipv6()?;
+    router.jack(place).wire_to(&end).map(|plug| (end, plug))
+}

@@ -1,0 +1,87 @@
+//! The guest that is a stock Linux router.
+
+use super::manual;
+use crate::checks::interop::layout::Place;
+use crate::guest::{Guest, Jack};
+use serde_json::Value;
+use spillway::{Error, Result};
+
+/// In the order of [`Place::ALL`].
+const PORTS: [&str; 4] = ["wan", "rack", "spill", "servers"];
+/// The long haul's round trip. It is all on the way back, where the router can supply it.
+const ROUND_TRIP: &str = "20ms";
+/// Where the manual's commands put the long-haul class's queue.
+const LONG_HAUL_BAND: &str = "2:2";
+
+pub(in crate::checks::interop) struct Router(Guest);
+
+/// Packets of the long-haul class, since the router was last configured.
+pub(super) struct Counts {
+    pub from_remote: u64,
+    pub from_node: u64,
+    /// What the queue toward the receiver took, and what it refused.
+    pub queued: u64,
+    pub dropped: u64,
+    pub mirrored: u64,
+}
+
+impl Router {
+    /// The guest must be ready, and have a NIC for each place.
+    pub fn set_up(mut guest: Guest) -> Result<Self> {
+        for (i, (name, place)) in PORTS.into_iter().zip(Place::ALL).enumerate() {
+            guest.run(&format!(
+                "ip link set eth{i} name {name} mtu 4400 up
+                 ip address add {}/24 dev {name}",
+                place.gateway()
+            ))?;
+        }
+        guest.run(&format!("tc qdisc add dev wan root netem delay {ROUND_TRIP} limit 10000"))?;
+        guest.run(manual::block("Routing"))?;
+        Ok(Self(guest))
+    }
+
+    pub(super) fn jack(&self, place: Place) -> &Jack {
+        &self.0.jacks[place as usize - 1]
+    }
+
+    /// Forgets the last configuration, and runs these blocks of the manual.
+    pub(super) fn configure(&mut self, blocks: &[&str]) -> Result<()> {
+        self.0.run(
+            "tc qdisc del dev rack root; tc qdisc del dev wan clsact; tc qdisc del dev spill clsact; \
+             ip link del mirror; ip rule del table 100; ip route flush table 100; ip neighbour flush all",
+        )?;
+        blocks.iter().try_for_each(|title| self.0.run(manual::block(title)).map(drop))?;
+        // These filters only count.
+        for port in ["wan", "spill"] {
+            self.0.run(&format!(
+                "tc qdisc replace dev {port} clsact
+                 tc filter add dev {port} ingress pref 1 protocol ip flower ip_tos 0x68/0xfc \
+                 ip_proto udp dst_port 4791 action continue"
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// `block` is the one whose filter mirrors, if there is one.
+    pub(super) fn counts(&mut self, block: Option<u32>) -> Result<Counts> {
+        let qdiscs: Vec<Value> = self.0.json("tc -json -stats qdisc show dev rack")?;
+        let queue = qdiscs.iter().find(|it| it["parent"] == LONG_HAUL_BAND).unwrap_or(&Value::Null);
+        Ok(Counts {
+            from_remote: self.filtered("dev wan ingress pref 1")?,
+            from_node: self.filtered("dev spill ingress pref 1")?,
+            queued: count(&queue["packets"])? + count(&queue["qlen"])?,
+            dropped: count(&queue["drops"])?,
+            mirrored: block.map_or(Ok(0), |block| self.filtered(&format!("block {block}")))?,
+        })
+    }
+
+    /// How many packets the one filter at `place` has matched.
+    fn filtered(&mut self, place: &str) -> Result<u64> {
+        let filters: Vec<Value> = self.0.json(&format!("tc -json -stats filter show {place}"))?;
+        count(&filters.last().unwrap_or(&Value::Null)["options"]["actions"][0]["stats"]["packets"])
+    }
+}
+
+fn count(value: &Value) -> Result<u64> {
+    value.as_u64().ok_or_else(|| Error::new("the router's `tc -json` lacks a counter"))
+}

@@ -1,0 +1,6 @@
+//! The commands that check the product from outside: `faults`, `interop` and `service`.
+
+pub(crate) mod faults;
+pub(crate) mod interop;
+pub(crate) mod service;
+pub(crate) mod skip;

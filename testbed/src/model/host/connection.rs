@@ -1,0 +1,170 @@
+//! What both ends of a connection agree on: its addresses, and each packet's PSN and contents.
+
+use crate::model::scenario::ReceiverKind;
+use spillway::wire::{Address, Draft, Opcode, Psn};
+use std::ops::Range;
+use std::time::Duration;
+
+/// A transfer is a series of WRITEs of this size.
+const MESSAGE: u64 = 256 << 10;
+/// Close to the wrap, so that every run crosses it.
+const FIRST_PSN: Psn = Psn::new(0xff_ff80);
+const ACK_EVERY: u32 = 8;
+const RETH_LEN: u64 = 16;
+
+/// The low 16 bits of IPv6's flow label, which the ICRC leaves out.
+pub(super) const FLOW_LABEL: Range<usize> = 2..4;
+pub(super) const CNP_DSCP: u8 = 48;
+/// An AETH syndrome: an ACK that says nothing of receive credits.
+pub(super) const ACK: u8 = 0x1f;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Connection {
+    pub source: Address,
+    pub destination: Address,
+    /// The same number at both ends.
+    pub qp: u32,
+    pub dscp: u8,
+    /// The PFC priority of that DSCP. A NIC sends a higher one first.
+    pub priority: usize,
+    /// It carries this many transfers, of `size` bytes each.
+    pub transfers: u32,
+    pub size: u64,
+    pub mtu: u64,
+    /// Whether its packets have their payload left out, as in a simulation.
+    pub is_abridged: bool,
+    pub receiver: ReceiverKind,
+    pub ack_timeout: Duration,
+    pub gap_delay: Duration,
+    /// The period of DCQCN's timers, if both ends run that.
+    pub dcqcn: Option<Duration>,
+    /// Soft-RoCE does not: once it has gone back, it waits for an ACK or a timeout.
+    pub obeys_every_nak: bool,
+}
+
+impl Connection {
+    /// One transfer of `size` bytes with the lab's usual settings, and no congestion control.
+    pub fn new(source: Address, destination: Address, qp: u32, size: u64) -> Self {
+        Self {
+            source,
+            destination,
+            qp,
+            dscp: 26,
+            priority: 3,
+            transfers: 1,
+            size,
+            mtu: 4096,
+            is_abridged: false,
+            receiver: ReceiverKind::GoBackN,
+            ack_timeout: Duration::from_nanos(4096 << 16),
+            gap_delay: Duration::ZERO,
+            dcqcn: None,
+            obeys_every_nak: false,
+        }
+    }
+
+    /// Packets are numbered from 0 up to this.
+    pub fn packets(&self) -> u32 {
+        self.packets_a_transfer() * self.transfers
+    }
+
+    pub(super) fn packets_a_transfer(&self) -> u32 {
+        self.size.div_ceil(self.mtu) as u32
+    }
+
+    /// The bytes of one transfer's frames.
+    pub fn wire_bytes(&self) -> u64 {
+        let headers = self.frame_len(0) as u64 * u64::from(self.packets_a_transfer());
+        headers + self.size.next_multiple_of(4) + RETH_LEN * self.size.div_ceil(MESSAGE)
+    }
+
+    /// The length of a frame with a `body` of this many bytes.
+    pub fn frame_len(&self, body: u64) -> usize {
+        body as usize + if self.destination.is_ipv4() { 58 } else { 78 }
+    }
+
+    pub(super) fn number_of(&self, psn: Psn) -> u32 {
+        psn.since(FIRST_PSN) as u32
+    }
+
+    /// The headers of packet `number`, and its body: a RETH if it starts a message, and its payload
+    /// unless that is left out.
+    pub(super) fn data(&self, number: u32, body: &mut Vec<u8>) -> Draft {
+        let offset = self.offset_of(number);
+        let end = offset + self.payload_len(number);
+        let (is_first, is_last) =
+            (offset.is_multiple_of(MESSAGE), end.is_multiple_of(MESSAGE) || end == self.size);
+        body.clear();
+        if is_first {
+            body.extend(offset.to_be_bytes());
+            body.extend(
+                [self.qp, MESSAGE.min(self.size - offset) as u32]
+                    .map(u32::to_be_bytes)
+                    .as_flattened(),
+            );
+        }
+        if !self.is_abridged {
+            let len = body.len() + (end - offset) as usize;
+            let word = |at: u64| {
+                (u64::from(self.qp) << 40 | (u64::from(number) * self.mtu + at)).to_be_bytes()
+            };
+            body.extend((0..end - offset).step_by(8).flat_map(word));
+            body.truncate(len);
+        }
+
+        let mut draft = self.draft(self.source, self.destination, number);
+        draft.ack_request = is_last || (number + 1).is_multiple_of(ACK_EVERY);
+        draft.opcode = match (is_first, is_last) {
+            (true, true) => Opcode::WRITE_ONLY,
+            (true, false) => Opcode::WRITE_FIRST,
+            (false, false) => Opcode::WRITE_MIDDLE,
+            (false, true) => Opcode::WRITE_LAST,
+        };
+        draft
+    }
+
+    pub(super) fn payload_len(&self, number: u32) -> u64 {
+        self.mtu.min(self.size - self.offset_of(number))
+    }
+
+    /// What packet `number` has on the wire, and not in its body.
+    pub(super) fn omitted(&self, number: u32) -> usize {
+        if self.is_abridged { self.payload_len(number).next_multiple_of(4) as usize } else { 0 }
+    }
+
+    /// IPv6 has no identification to tell the order of sending by, so a simulation borrows the flow
+    /// label. On real interfaces the kernel would hash it.
+    pub(super) fn numbers_flow_labels(&self) -> bool {
+        self.is_abridged && !self.source.is_ipv4()
+    }
+
+    /// Where in its transfer packet `number` starts.
+    fn offset_of(&self, number: u32) -> u64 {
+        u64::from(number % self.packets_a_transfer()) * self.mtu
+    }
+
+    /// An ACK or a NAK about packet `number`. `count` goes where the AETH has its message number.
+    pub(super) fn acknowledge(&self, syndrome: u8, number: u32, count: u32) -> Vec<u8> {
+        let mut draft = self.draft(self.destination, self.source, number);
+        draft.opcode = Opcode::ACKNOWLEDGE;
+        draft.packet(&(u32::from(syndrome) << 24 | count).to_be_bytes())
+    }
+
+    /// How many messages are complete once `packets` are.
+    pub(super) fn messages_in(&self, packets: u32) -> u32 {
+        let whole = u64::from(packets / self.packets_a_transfer()) * self.size.div_ceil(MESSAGE);
+        (whole + self.offset_of(packets) / MESSAGE) as u32 & 0xff_ffff
+    }
+
+    pub(super) fn cnp(&self) -> Vec<u8> {
+        let mut draft = Draft::new(self.destination, self.source, self.qp, Psn::new(0));
+        (draft.opcode, draft.traffic_class) = (Opcode::CNP, CNP_DSCP << 2);
+        draft.packet(&[0; 16])
+    }
+
+    fn draft(&self, from: Address, to: Address, number: u32) -> Draft {
+        let mut draft = Draft::new(from, to, self.qp, FIRST_PSN + number);
+        draft.traffic_class = self.dscp << 2 | draft.traffic_class & 0b11;
+        draft
+    }
+}

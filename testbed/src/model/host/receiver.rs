@@ -1,0 +1,190 @@
+//! The receiving end of a connection. It checks every byte.
+
+use super::connection::{ACK, CNP_DSCP, FLOW_LABEL};
+use super::dcqcn::cnp_interval;
+use super::{Answers, Connection, Sender};
+use crate::model::scenario::ReceiverKind;
+use spillway::units::Time;
+use spillway::wire::Roce;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
+
+/// Deliveries that are closer than this are noted as one.
+const GRAIN: Duration = Duration::from_micros(10);
+
+pub(crate) struct Receiver {
+    connection: Connection,
+    /// The first packet that has not been accepted.
+    pub(super) expected: u32,
+    /// For each packet from that one to the furthest accepted, whether it has been.
+    placed: VecDeque<bool>,
+    /// Go-back-N: whether the current gap has had its one NAK.
+    has_naked: bool,
+    /// Out of order: when to ask for what is still missing from each range.
+    gaps: BinaryHeap<Reverse<(Time, u32, u32)>>,
+    next_cnp: Time,
+    body: Vec<u8>,
+    /// Packets that came ahead of the first missing one.
+    pub out_of_order: u64,
+    /// Packets that came after one that was sent later, or came twice. Only a simulation looks at this.
+    pub overtaken: u64,
+    latest_id: u16,
+    /// When packets were accepted, and their payload bytes.
+    pub deliveries: Vec<(Time, u64)>,
+    pub delivered_at: Time,
+    /// The longest time in the middle of a transfer in which it accepted nothing.
+    longest_stall: Duration,
+    /// The other waits: for which transfer to begin, from when, and until when.
+    waits: Vec<(u32, Time, Time)>,
+}
+
+impl Receiver {
+    pub(super) fn new(connection: Connection) -> Self {
+        let (placed, gaps, body, deliveries) = Default::default();
+        Self {
+            connection,
+            placed,
+            expected: 0,
+            has_naked: false,
+            gaps,
+            next_cnp: Time::ZERO,
+            body,
+            out_of_order: 0,
+            overtaken: 0,
+            latest_id: 0,
+            deliveries,
+            delivered_at: Time::ZERO,
+            longest_stall: Duration::ZERO,
+            waits: Vec::new(),
+        }
+    }
+
+    /// How many transfers it has whole.
+    pub(super) fn completed(&self) -> u32 {
+        self.expected / self.connection.packets_a_transfer()
+    }
+
+    /// The longest that it accepted nothing while `sender` had something for it.
+    pub fn longest_stall(&self, sender: &Sender) -> Duration {
+        // Without a loss, the wait for a transfer's first packet is only the length of its way.
+        let waits = self.waits.iter().filter(|_| sender.retransmitted > 0);
+        waits
+            .map(|&(transfer, from, until)| until - from.max(sender.posted[transfer as usize]))
+            .fold(self.longest_stall, Duration::max)
+    }
+
+    /// Returns whether the packet was the one that its PSN stands for.
+    pub(super) fn on_data(
+        &mut self,
+        now: Time,
+        roce: &Roce,
+        packet: &[u8],
+        answers: &mut Answers,
+    ) -> bool {
+        let number = self.connection.number_of(roce.psn);
+        if number >= self.connection.packets()
+            || self.connection.data(number, &mut self.body).opcode != roce.opcode
+            || !roce.body(packet).starts_with(&self.body)
+        {
+            return false;
+        }
+        self.note_order(packet);
+        if let Some(period) = self.connection.dcqcn
+            && roce.ip.is_marked()
+            && now >= self.next_cnp
+        {
+            self.next_cnp = now + cnp_interval(period);
+            answers[usize::from(CNP_DSCP >> 3)].push_back(self.connection.cnp());
+        }
+        let answers = &mut answers[self.connection.priority];
+        self.out_of_order += u64::from(number > self.expected);
+        if number > self.expected && self.connection.receiver == ReceiverKind::GoBackN {
+            if !std::mem::replace(&mut self.has_naked, true) {
+                answers.push_back(self.answer(Roce::SEQUENCE_NAK, self.expected));
+            }
+            return true;
+        }
+        let before = self.expected;
+        self.place(now, number);
+        let has_closed_a_gap = self.expected > before + 1;
+        // A duplicate means that its sender has gone back, and may be waiting for any news at all.
+        let is_duplicate = number < before;
+        if (roce.ack_request || has_closed_a_gap || is_duplicate) && number < self.expected {
+            answers.push_back(self.answer(ACK, self.expected - 1));
+        }
+        true
+    }
+
+    fn note_order(&mut self, packet: &[u8]) {
+        let at = if self.connection.numbers_flow_labels() { FLOW_LABEL.start } else { 4 };
+        match u16::from_be_bytes([packet[at], packet[at + 1]]) {
+            id if id.wrapping_sub(self.latest_id) as i16 > 0 => self.latest_id = id,
+            _ => self.overtaken += 1,
+        }
+    }
+
+    fn place(&mut self, now: Time, number: u32) {
+        let Some(index) = number.checked_sub(self.expected).map(|it| it as usize) else { return };
+        let furthest = self.expected + self.placed.len() as u32;
+        if number > furthest {
+            self.gaps.push(Reverse((now + self.connection.gap_delay, furthest, number)));
+        }
+        self.placed.resize(self.placed.len().max(index + 1), false);
+        if std::mem::replace(&mut self.placed[index], true) {
+            return;
+        }
+        let is_amid = furthest > self.expected
+            || !furthest.is_multiple_of(self.connection.packets_a_transfer());
+        self.note_delivery(now, number, is_amid);
+        while self.placed.pop_front_if(|is_placed| *is_placed).is_some() {
+            self.expected += 1;
+        }
+        self.has_naked = false;
+    }
+
+    fn note_delivery(&mut self, now: Time, number: u32, is_amid_transfer: bool) {
+        let before = std::mem::replace(&mut self.delivered_at, now);
+        if is_amid_transfer {
+            self.longest_stall = self.longest_stall.max(now - before);
+        } else {
+            self.waits.push((number / self.connection.packets_a_transfer(), before, now));
+        }
+        let bytes = self.connection.payload_len(number);
+        match self.deliveries.last_mut() {
+            Some((at, sum)) if now - *at < GRAIN => *sum += bytes,
+            _ => self.deliveries.push((now, bytes)),
+        }
+    }
+
+    fn answer(&self, syndrome: u8, number: u32) -> Vec<u8> {
+        self.connection.acknowledge(syndrome, number, self.connection.messages_in(self.expected))
+    }
+
+    /// Asks for the gaps that have had their time: a NAK for each, with its length.
+    pub(super) fn advance(&mut self, now: Time, answers: &mut Answers) {
+        while self.timer() <= now
+            && let Some(Reverse((_, mut start, end))) = self.gaps.pop()
+        {
+            let again = now + self.connection.gap_delay.max(self.connection.ack_timeout / 2);
+            start = start.max(self.expected);
+            let range = (start - self.expected) as usize..(end.max(start) - self.expected) as usize;
+            for run in self.placed.make_contiguous()[range].chunk_by(|a, b| a == b) {
+                let len = run.len() as u32;
+                if !run[0] {
+                    answers[self.connection.priority].push_back(self.connection.acknowledge(
+                        Roce::SEQUENCE_NAK,
+                        start,
+                        len,
+                    ));
+                    self.gaps.push(Reverse((again, start, start + len)));
+                }
+                start += len;
+            }
+        }
+    }
+
+    pub(super) fn timer(&self) -> Time {
+        self.gaps.peek().map_or(Time::NEVER, |Reverse((due, ..))| *due)
+    }
+}

@@ -1,0 +1,199 @@
+//! The sending end of a connection.
+
+use super::Connection;
+use super::connection::FLOW_LABEL;
+use super::dcqcn::Dcqcn;
+use crate::model::scenario::ReceiverKind;
+use spillway::units::{LineClock, Rate, Time};
+use spillway::wire::{Opcode, Roce};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// Timeouts in a row after which a connection fails, as verbs allows at most.
+const RETRIES: u32 = 7;
+
+pub(crate) struct Sender {
+    pub connection: Connection,
+    full_rate: Rate,
+    dcqcn: Option<Dcqcn>,
+    clock: LineClock,
+    paced_until: Time,
+    /// Whether its host has it in line to send.
+    pub(super) is_in_line: bool,
+    /// When each transfer so far was handed to it, and when each was acknowledged.
+    pub(super) posted: Vec<Time>,
+    completed: Vec<Time>,
+    /// The first packet that is not acknowledged, the next to send, and the first never sent.
+    acked: u32,
+    next: u32,
+    fresh: u32,
+    /// Single packets that an out-of-order receiver has asked for.
+    requested: BTreeSet<u32>,
+    timer: Time,
+    retries: u32,
+    /// Whether it has gone back, and has had no ACK since.
+    is_retrying: bool,
+    ip_id: u16,
+    body: Vec<u8>,
+    pub retransmitted: u64,
+    pub timeouts: u64,
+}
+
+impl Sender {
+    pub(super) fn new(connection: Connection, rate: Rate) -> Self {
+        Self {
+            connection,
+            full_rate: rate,
+            dcqcn: connection.dcqcn.map(|period| Dcqcn::new(rate, period)),
+            clock: LineClock::default(),
+            paced_until: Time::ZERO,
+            is_in_line: false,
+            posted: Vec::new(),
+            completed: Vec::new(),
+            acked: 0,
+            next: 0,
+            fresh: 0,
+            requested: BTreeSet::new(),
+            timer: Time::NEVER,
+            retries: 0,
+            is_retrying: false,
+            ip_id: 0,
+            body: Vec::new(),
+            retransmitted: 0,
+            timeouts: 0,
+        }
+    }
+
+    /// Lets it send one more transfer, from `start` on.
+    pub(super) fn post(&mut self, start: Time) {
+        self.wake(start);
+        self.posted.push(start);
+    }
+
+    /// How many transfers have been acknowledged.
+    pub(super) fn completed(&self) -> u32 {
+        self.completed.len() as u32
+    }
+
+    /// From its first transfer's start to its last ACK.
+    pub fn completion_time(&self) -> Option<Duration> {
+        Some(*self.completed.get(self.connection.transfers as usize - 1)? - self.posted[0])
+    }
+
+    /// The same for each transfer that is complete.
+    pub fn latencies(&self) -> impl Iterator<Item = Duration> {
+        self.completed.iter().zip(&self.posted).map(|(end, start)| *end - *start)
+    }
+
+    /// Whether it has finished, or given up.
+    pub fn is_over(&self) -> bool {
+        self.completed() == self.connection.transfers || self.retries > RETRIES
+    }
+
+    pub(super) fn give_up(&mut self) {
+        (self.retries, self.timer) = (RETRIES + 1, Time::NEVER);
+    }
+
+    pub(super) fn ready_at(&self) -> Time {
+        if self.has_work() { self.paced_until } else { Time::NEVER }
+    }
+
+    pub(super) fn timer(&self) -> Time {
+        self.timer
+    }
+
+    fn has_work(&self) -> bool {
+        let posted = self.posted.len() as u32 * self.connection.packets_a_transfer();
+        !self.is_over() && (self.next < posted || !self.requested.is_empty())
+    }
+
+    /// Adds the next packet to `frame`. `start` is when it goes on the line, at or before `now`.
+    /// Returns the frame's length on the wire.
+    pub(super) fn transmit(&mut self, now: Time, start: Time, frame: &mut Vec<u8>) -> usize {
+        let number = self.requested.pop_first().unwrap_or_else(|| {
+            self.next += 1;
+            self.next - 1
+        });
+        self.retransmitted += u64::from(number < self.fresh);
+        self.fresh = self.fresh.max(number + 1);
+        let mut draft = self.connection.data(number, &mut self.body);
+        self.ip_id = self.ip_id.wrapping_add(1);
+        draft.ip_id = self.ip_id;
+        let omitted = self.connection.omitted(number);
+        let header = frame.len();
+        draft.append_abridged(&[&self.body], omitted, frame);
+        if self.connection.numbers_flow_labels() {
+            frame[header..][FLOW_LABEL].copy_from_slice(&self.ip_id.to_be_bytes());
+        }
+        let rate = self.dcqcn.as_mut().map_or(self.full_rate, |dcqcn| dcqcn.at(now));
+        self.paced_until = start + self.clock.time_for(rate, frame.len() + omitted);
+        // Only a packet that asks for an ACK can be said to have gone without one.
+        if draft.ack_request {
+            self.timer = self.timer.min(now + self.connection.ack_timeout);
+        }
+        frame.len() + omitted
+    }
+
+    /// Takes an ACK, a NAK or a CNP. Returns whether it made sense.
+    pub(super) fn on_answer(&mut self, now: Time, roce: &Roce, packet: &[u8]) -> bool {
+        if roce.opcode == Opcode::CNP {
+            self.dcqcn.iter_mut().for_each(|dcqcn| dcqcn.on_cnp(now));
+            return true;
+        }
+        let number = self.connection.number_of(roce.psn);
+        let Some(&[syndrome, a, b, c]) =
+            roce.body(packet).first_chunk().filter(|_| number < self.fresh)
+        else {
+            return false;
+        };
+        self.wake(now);
+        match (syndrome, self.connection.receiver) {
+            (Roce::SEQUENCE_NAK, ReceiverKind::OutOfOrder) => {
+                let end = number + u32::from_be_bytes([0, a, b, c]);
+                self.requested.extend(number.max(self.acked)..end.min(self.next));
+            }
+            (Roce::SEQUENCE_NAK, ReceiverKind::GoBackN) if number >= self.acked => {
+                self.acknowledge(now, number);
+                if !std::mem::replace(&mut self.is_retrying, true)
+                    || self.connection.obeys_every_nak
+                {
+                    self.next = number;
+                }
+            }
+            (Roce::SEQUENCE_NAK, ReceiverKind::GoBackN) => {}
+            _ => {
+                self.is_retrying &= number < self.acked;
+                self.acknowledge(now, number + 1);
+            }
+        }
+        true
+    }
+
+    pub(super) fn advance(&mut self, now: Time) {
+        if self.timer <= now {
+            self.wake(now);
+            self.timeouts += 1;
+            self.retries += 1;
+            (self.next, self.timer, self.is_retrying) = (self.acked, Time::NEVER, true);
+            self.requested.clear();
+        }
+    }
+
+    /// Time spent with nothing to send earns no burst.
+    fn wake(&mut self, now: Time) {
+        if !self.has_work() {
+            self.paced_until = self.paced_until.max(now);
+        }
+    }
+
+    fn acknowledge(&mut self, now: Time, packets: u32) {
+        if packets <= self.acked || self.is_over() {
+            return;
+        }
+        (self.acked, self.next, self.retries) = (packets, self.next.max(packets), 0);
+        self.requested.retain(|number| *number >= packets);
+        self.timer =
+            if packets < self.fresh { now + self.connection.ack_timeout } else { Time::NEVER };
+        self.completed.resize((packets / self.connection.packets_a_transfer()) as usize, now);
+    }
+}

@@ -1,0 +1,153 @@
+//! One run of one variant of a scenario: who takes part, and how.
+
+mod faults;
+mod fit;
+mod load;
+mod node;
+mod steering;
+mod switch;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use faults::Fault;
+
+use crate::model::scenario::{Kind, Scenario, Settings, Variant};
+use crate::model::scenario::{Port, Topology};
+use fit::Misfit;
+use spillway::units::Rate;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use steering::Policy;
+
+pub(crate) struct Plan<'a> {
+    pub scenario: &'a Scenario,
+    pub settings: &'a Settings,
+    pub topology: Topology,
+    /// Of each switch that steers.
+    pub policies: BTreeMap<usize, Policy>,
+    /// Whether hosts' kernels have addresses and routes, for people's own programs. Otherwise the
+    /// lab's hosts use the links alone, and switches are told every MAC.
+    pub is_standing: bool,
+    pub is_simulated: bool,
+    /// Whether only the bystanders send, to show their time alone.
+    pub is_for_bystanders: bool,
+    /// Which run of the variant this is, from 0. The runs take its seeds in turn.
+    pub repeat: u32,
+    /// Where switches write a capture of each port.
+    pub captures: Option<&'a Path>,
+    /// Whether the first hosts are Linux guests.
+    pub has_guests: bool,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(Variant { scenario, settings }: &'a Variant) -> Self {
+        let mut plan = Self {
+            scenario,
+            settings,
+            topology: Topology::new(scenario),
+            policies: BTreeMap::new(),
+            is_standing: false,
+            is_simulated: false,
+            is_for_bystanders: false,
+            repeat: 0,
+            captures: None,
+            has_guests: false,
+        };
+        if settings.use_nodes && settings.steers() {
+            plan.policies = steering::policies(&plan);
+        }
+        plan
+    }
+
+    pub fn kind(&self, device: usize) -> Kind {
+        self.topology.devices[device].kind
+    }
+
+    /// Whether `device` takes part in this variant.
+    pub fn includes(&self, device: usize) -> bool {
+        self.settings.use_nodes || self.kind(device) != Kind::Node
+    }
+
+    /// The devices of one kind that take part.
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = usize> {
+        (0..self.topology.devices.len())
+            .filter(move |&it| self.kind(it) == kind && self.includes(it))
+    }
+
+    /// The one port of a host or a node.
+    pub fn own_port(&self, device: usize) -> Port {
+        self.topology.devices[device].ports[0]
+    }
+
+    /// The rate of a host's or a node's link.
+    pub fn line_rate(&self, device: usize) -> Rate {
+        self.scenario.links[self.own_port(device).link].rate
+    }
+
+    /// The key of a device's hashes.
+    pub fn seed(&self, device: usize) -> u32 {
+        let Settings { seed, seeds, .. } = *self.settings;
+        (u32::from(seed) + self.repeat % u32::from(seeds)) << 16 | device as u32
+    }
+
+    /// The length of a full data packet's frame.
+    pub fn frame_len(&self) -> usize {
+        self.settings.rdma_mtu.0 + if self.settings.ipv6 { 78 } else { 58 }
+    }
+
+    /// How long after the flows' end a packet may still be on its way.
+    pub fn time_to_settle(&self) -> Duration {
+        self.settings.max_hold.0.min(self.settings.time_limit.0) + Duration::from_secs(3)
+    }
+
+    /// Whether the hosts are kernels, which answer ARP and send what they like.
+    pub(super) fn has_kernel_hosts(&self) -> bool {
+        self.is_standing || self.has_guests
+    }
+
+    pub fn ports(&self, device: usize) -> impl Iterator<Item = Port> {
+        self.topology.devices[device].ports.iter().copied().filter(|port| self.includes(port.peer))
+    }
+
+    /// The place of `link` among the ports of `device`.
+    pub fn port_number(&self, device: usize, link: usize) -> usize {
+        self.ports(device).position(|port| port.link == link).expect("the device is on the link")
+    }
+
+    pub fn capture_path(&self, switch: usize, port: Port) -> Option<PathBuf> {
+        let (device, port) =
+            (&self.topology.devices[switch].name, self.topology.interface_name(switch, port));
+        Some(self.captures?.join(format!("{}-{device}-{port}.pcap", self.settings.name)))
+    }
+
+    /// For each reason that keeps receivers from being steered: a sentence that names them, and the fix.
+    pub fn direct_traffic(&self) -> Vec<(String, &'static str)> {
+        let mut receivers = BTreeMap::<Misfit, BTreeSet<_>>::new();
+        for (&host, &misfit) in self.policies.values().flat_map(|policy| &policy.direct) {
+            receivers.entry(misfit).or_default().insert(host);
+        }
+        let describe = |(misfit, hosts): (Misfit, _)| {
+            let text = format!("traffic to {} goes direct: {}", self.names(&hosts), misfit.cause());
+            (text, misfit.fix())
+        };
+        receivers.into_iter().map(describe).collect()
+    }
+
+    /// Like "h1, h2, h3 and 5 more".
+    fn names(&self, devices: &BTreeSet<usize>) -> String {
+        const NAMED: usize = 3;
+        let names = devices.iter().take(NAMED).map(|&it| &self.topology.devices[it].name[..]);
+        let names = Vec::from_iter(names).join(", ");
+        match devices.len().saturating_sub(NAMED) {
+            0 => names,
+            more => format!("{names} and {more} more"),
+        }
+    }
+
+    /// Whether there are nodes to steer through, and no flow passes any.
+    pub fn steers_nothing(&self) -> bool {
+        let has_nodes = self.all(Kind::Node).next().is_some();
+        has_nodes && self.settings.steers() && !self.policies.values().any(Policy::has_load)
+    }
+}

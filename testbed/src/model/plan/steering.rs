@@ -1,0 +1,237 @@
+//! Which packets each switch steers, and through which of its nodes.
+//!
+//! Long-haul links divide a fabric into sites. A switch steers what hosts of other sites send to
+//! hosts of its own, or everything if there is only one site. A stock switch cannot measure load, so
+//! its routes are worked out beforehand from the scenario's traffic, as an operator's would be.
+//! A node gets only the receivers that it can carry, and the rest go direct.
+
+use super::Plan;
+use super::fit::{self, Misfit, Way};
+use super::load::{self, Load, Loads};
+use crate::model::scenario::{Feedback, Kind};
+use forwarder::config::Balance;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A receiver that would take more than this share of a node's capacity is spread over several.
+const FULL: f64 = 0.8;
+/// Idle receivers count for this share of a node, so that they are spread too.
+const IDLE: f64 = 1e-12;
+/// A node's loads may add up to this share of its capacity, as the rates under `--serve` may. The
+/// rest is for catching up.
+const ADMITTED: f64 = 0.9;
+
+/// One switch's policy routes. Hosts and nodes are given by their device numbers.
+pub(crate) struct Policy {
+    /// The hosts whose packets are steered.
+    pub senders: Vec<usize>,
+    pub routes: Vec<Route>,
+    /// The receivers that no node serves, and why.
+    pub direct: BTreeMap<usize, Misfit>,
+}
+
+pub(crate) struct Route {
+    pub to: usize,
+    /// Without one, the route is for every sender that has none of its own.
+    pub from: Option<usize>,
+    pub node: usize,
+    load: Load,
+    /// The part of a node's capacity that it takes.
+    cost: f64,
+    /// The part of the receiver's window that goes with this route.
+    share: f64,
+}
+
+/// A switch that has nodes, and what passes it.
+struct Switch {
+    device: usize,
+    nodes: Vec<usize>,
+    /// The number of links to each device.
+    distances: Vec<Option<usize>>,
+    loads: Loads,
+    /// The receivers whose load is more than a window carries.
+    window_limited: BTreeSet<usize>,
+}
+
+/// The site of each device.
+struct Sites {
+    of: Vec<Option<usize>>,
+    is_one: bool,
+}
+
+/// The policy of each switch that has something to steer.
+pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
+    let sites = Sites::new(plan);
+    let mut switches =
+        Vec::from_iter(plan.all(Kind::Switch).filter_map(|it| Switch::new(plan, it)));
+    let is_steered = |dscp| plan.scenario.class(dscp).is_some_and(|class| class.deflect);
+    for (to, senders) in load::offered(plan, is_steered) {
+        let distances = plan.topology.distances(to);
+        for switch in switches.iter_mut().filter(|it| sites.is_inside(it.device, to)) {
+            let passes = |(from, _): &(usize, Load)| {
+                sites.is_outside(switch.device, *from) && switch.is_between(*from, &distances)
+            };
+            let passing = senders.iter().map(|(&from, &load)| (from, load)).filter(passes);
+            let passing = passing.collect();
+            switch.loads.insert(to, passing);
+            switch.check_window(plan, to, &distances);
+        }
+    }
+    let policy = |switch: &Switch| Some((switch.device, switch.policy(plan, &sites, &switches)?));
+    switches.iter().filter_map(policy).collect()
+}
+
+impl Sites {
+    fn new(plan: &Plan<'_>) -> Self {
+        let is_local =
+            |link| !plan.scenario.is_long_haul(&plan.scenario.links[link], plan.settings);
+        let of = plan.topology.components_by(is_local);
+        Self { is_one: of == plan.topology.components(), of }
+    }
+
+    /// Whether `switch` steers toward `host`.
+    fn is_inside(&self, switch: usize, host: usize) -> bool {
+        self.of[switch] == self.of[host]
+    }
+
+    /// Whether `switch` steers what `host` sends.
+    fn is_outside(&self, switch: usize, host: usize) -> bool {
+        self.is_one || self.of[switch] != self.of[host]
+    }
+}
+
+impl Switch {
+    fn new(plan: &Plan<'_>, device: usize) -> Option<Self> {
+        let peers = plan.ports(device).map(|port| port.peer);
+        let nodes = Vec::from_iter(peers.filter(|&peer| plan.kind(peer) == Kind::Node));
+        (!nodes.is_empty()).then(|| Self {
+            device,
+            nodes,
+            distances: plan.topology.distances(device),
+            loads: Loads::new(),
+            window_limited: BTreeSet::new(),
+        })
+    }
+
+    /// Whether it is on a shortest path from the host `from` to the one that has these `distances`.
+    fn is_between(&self, from: usize, distances: &[Option<usize>]) -> bool {
+        self.distances[from].zip(distances[self.device]).map(|(a, b)| a + b) == distances[from]
+    }
+
+    /// Notes whether a window carries the load of the host `to`, which has these `distances`.
+    fn check_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>]) {
+        let way = Way { plan, switch: self.device, nodes: &self.nodes, to, distances };
+        let load = load::total(&self.loads, to);
+        let is_checked = plan.settings.mode() == Feedback::Echo && !plan.settings.serve_all;
+        if is_checked && load.connections > 0 && !way.window_carries(load.bps) {
+            self.window_limited.insert(to);
+        }
+    }
+
+    /// Its policy, unless it has nothing to steer. This switch is one of `all`.
+    fn policy(&self, plan: &Plan<'_>, sites: &Sites, all: &[Self]) -> Option<Policy> {
+        let hosts = || plan.all(Kind::Host);
+        let senders = Vec::from_iter(hosts().filter(|&it| sites.is_outside(self.device, it)));
+        let mut receivers = Vec::from_iter(hosts().filter(|&it| sites.is_inside(self.device, it)));
+        if senders.is_empty() || receivers.is_empty() {
+            return None;
+        }
+        receivers.sort_by_cached_key(|&to| Reverse(load::total(&self.loads, to).bps as u64));
+        let mut policy = Policy { senders, routes: Vec::new(), direct: BTreeMap::new() };
+        let mut used = vec![0.0; self.nodes.len()];
+        for to in receivers {
+            let routes = match self.window_limited.contains(&to) {
+                true => Err(Misfit::Window),
+                false => self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used),
+            };
+            match routes {
+                Ok(routes) => policy.routes.extend(routes),
+                Err(misfit) => drop(policy.direct.insert(to, misfit)),
+            }
+        }
+        Some(policy)
+    }
+
+    /// The routes toward the host `to`, with no node chosen yet.
+    fn routes_to(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> Vec<Route> {
+        let (load, capacity) = (load::total(&self.loads, to), fit::capacity(plan, &self.nodes));
+        let route = |from, sender: Option<usize>, load: Load, share: f64| {
+            let switches = self.parallel_switches(plan, sender, to, all) as f64;
+            // A hash may send all of a load this way, where other balancers divide it.
+            let part = if plan.settings.balance == Balance::Ecmp { 1.0 } else { 1.0 / switches };
+            let (cost, share) = (part * load.bps / capacity, share / switches);
+            Route { to, from, node: self.nodes[0], load, cost, share }
+        };
+        // A node that heeds marks paces at the port's full rate, so it must have all of a receiver.
+        if load.bps <= FULL * capacity || plan.settings.mode() != Feedback::Echo {
+            return vec![route(None, None, load, 1.0)];
+        }
+        // The first sender's route also takes the ACKs of hosts that send no data.
+        let of_sender = |(i, (&from, &own)): (usize, (&usize, &Load))| {
+            route((i > 0).then_some(from), Some(from), own, own.bps / load.bps)
+        };
+        self.loads[&to].iter().enumerate().map(of_sender).collect()
+    }
+
+    /// How many of `all` may at once carry what the host `from`, or else any, sends to the host `to`:
+    /// this switch, and those on equal paths.
+    fn parallel_switches(
+        &self,
+        plan: &Plan<'_>,
+        from: Option<usize>,
+        to: usize,
+        all: &[Self],
+    ) -> usize {
+        let peers = all.iter().filter(|it| it.distances[to] == self.distances[to]);
+        let loads = peers.filter_map(|it| it.loads.get(&to)).filter(|it| !it.is_empty());
+        let connections = match from {
+            Some(from) => self.loads[&to][&from].connections,
+            None => {
+                BTreeMap::from_iter(loads.clone().flatten()).values().map(|it| it.connections).sum()
+            }
+        };
+        match plan.settings.balance {
+            // A connection then keeps to one path.
+            Balance::Ecmp => loads.count().min(connections).max(1),
+            _ => loads.count().max(1),
+        }
+    }
+
+    /// Gives each of one receiver's routes, the heaviest first, to the node that has the least load
+    /// so far, unless one does not fit. `used` is the share of each node that is taken.
+    fn assign_nodes(
+        &self,
+        plan: &Plan<'_>,
+        mut routes: Vec<Route>,
+        used: &mut Vec<f64>,
+    ) -> Result<Vec<Route>, Misfit> {
+        routes.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+        let mut after = used.clone();
+        for route in &mut routes {
+            let least = after.iter_mut().zip(&self.nodes).min_by(|a, b| a.0.total_cmp(b.0));
+            let (share, &node) = least.expect("the switch has a node");
+            (*share, route.node) = (*share + route.cost.max(IDLE), node);
+            if route.cost > 0.0 && *share > ADMITTED && !plan.settings.serve_all {
+                return Err(Misfit::Capacity);
+            }
+        }
+        *used = after;
+        Ok(routes)
+    }
+}
+
+impl Policy {
+    /// Whether any of the scenario's data takes its routes, or would if the nodes could carry it.
+    pub fn has_load(&self) -> bool {
+        !self.direct.is_empty() || self.routes.iter().any(|route| route.load.connections > 0)
+    }
+
+    /// The receivers that `node` serves, each with the part of its window that the node has.
+    pub fn shares(&self, node: usize) -> BTreeMap<usize, f64> {
+        let mut shares = BTreeMap::new();
+        for route in self.routes.iter().filter(|route| route.node == node) {
+            *shares.entry(route.to).or_default() += route.share;
+        }
+        shares
+    }
+}

@@ -1,0 +1,170 @@
+//! The mistakes in a scenario that its types cannot rule out.
+
+mod settings;
+mod traffic;
+
+pub(super) use settings::check_settings;
+
+use super::{Kind, Link, Name, Scenario};
+use crate::model::scenario::Topology;
+use forwarder::config::Class;
+use spillway::document::suggest;
+use spillway::{Error, Result};
+use std::collections::HashSet;
+use std::ops::Range;
+use std::time::Duration;
+
+pub(crate) const MAX_PORTS: usize = 120;
+pub(super) const MAX_DEVICES: usize = 8192;
+/// The most devices, links and flows: in a simulation, and on real interfaces.
+const SIMULATED: [usize; 3] = [MAX_DEVICES, 16_000, 200_000];
+const REAL: [usize; 3] = [128, 500, 8192];
+const MAX_TIME: Duration = Duration::from_secs(600);
+
+/// Where a mistake is, and what.
+pub(super) type Mistake = (Range<usize>, Error);
+
+pub(super) fn mistake(
+    at: Range<usize>,
+    cause: impl std::fmt::Display,
+    fix: impl std::fmt::Display,
+) -> Result<(), Mistake> {
+    Err((at, Error::new(cause).fix(fix)))
+}
+
+pub(super) fn check(scenario: &mut Scenario) -> Result<()> {
+    check_size(scenario, SIMULATED, "")?;
+    Class::check_all(&scenario.classes, &scenario.document)?;
+    check_names(scenario.devices().map(|(name, _)| name)).map_err(|it| scenario.place(it))?;
+    traffic::resolve_jobs(scenario).map_err(|it| scenario.place(it))?;
+    // Only now are the jobs' connections known.
+    check_size(scenario, SIMULATED, "")?;
+    check_parts(scenario).map_err(|it| scenario.place(it))
+}
+
+impl Scenario {
+    /// Refuses what only a simulation can carry.
+    pub fn check_fits_the_lab(&self) -> Result<()> {
+        check_size(self, REAL, ", or use `spill-lab sim`")?;
+        match self.links.iter().find(|link| link.rate.bps() > 100_000_000_000) {
+            Some(link)
+                if self.jobs.iter().map(|job| job.demand().bytes()).sum::<u64>() > 128 << 20 =>
+            {
+                let error =
+                    Error::new(format!("real interfaces cannot carry so much at {}", link.rate));
+                Err(self.place((link.ends.span(), error.fix("use `spill-lab sim`"))))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_size(
+    scenario: &Scenario,
+    [devices, links, flows]: [usize; 3],
+    or_else: &str,
+) -> Result<()> {
+    let jobs = scenario.jobs.iter().filter(|job| !job.members.is_empty()).map(|job| job.demand());
+    let demands = scenario.flows.iter().map(|flow| flow.demand()).chain(jobs);
+    let own = (
+        scenario.devices().count(),
+        scenario.links.len(),
+        demands.map(|it| it.connections).sum::<u64>(),
+    );
+    if own.0 <= devices && (1..=links).contains(&own.1) && own.2 <= flows as u64 {
+        return Ok(());
+    }
+    let error =
+        Error::new(format!("it has {} devices, {} links and {} flows", own.0, own.1, own.2));
+    Err(scenario.document.error(error.fix(format!(
+        "give at least one link, and at most {devices} devices, {links} links and {flows} flows{or_else}"
+    ))))
+}
+
+fn check_parts(scenario: &Scenario) -> Result<(), Mistake> {
+    scenario.links.iter().try_for_each(|link| check_link(scenario, link))?;
+    let topology = Topology::new(scenario);
+    for ((name, kind), device) in scenario.devices().zip(&topology.devices) {
+        let (cause, most) = (
+            format!("`{name}` has {} links", device.ports.len()),
+            if kind == Kind::Switch { MAX_PORTS } else { 1 },
+        );
+        if !(1..=most).contains(&device.ports.len()) {
+            return mistake(
+                name.span(),
+                cause,
+                format!("give a host or a node exactly one, and a switch from 1 to {MAX_PORTS}"),
+            );
+        }
+    }
+    traffic::check_traffic(scenario, &topology)?;
+    check_variants(scenario)
+}
+
+/// Names become parts of file names, so they are kept plain.
+fn check_names<'a>(names: impl Iterator<Item = &'a Name>) -> Result<(), Mistake> {
+    let mut taken = HashSet::new();
+    for name in names {
+        let text = name.get_ref();
+        if !(1..=32).contains(&text.len())
+            || !text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        {
+            return mistake(
+                name.span(),
+                format!("{text:?} cannot be a name"),
+                "use 1 to 32 letters, digits, - and _",
+            );
+        }
+        if !taken.insert(text) {
+            return mistake(name.span(), format!("the name `{text}` is taken"), "choose another");
+        }
+    }
+    Ok(())
+}
+
+fn check_link(scenario: &Scenario, link: &Link) -> Result<(), Mistake> {
+    let [a, b] = &link.ends.get_ref()[..] else {
+        return mistake(link.ends.span(), "a link has two ends", "write ends = [\"a\", \"b\"]");
+    };
+    let kind_of = |name: &Name| {
+        let unknown = || {
+            Error::new(format!("there is no device `{name}`"))
+                .fix(suggest(name.get_ref(), scenario.devices().map(|it| it.0)))
+        };
+        scenario.find(name).map(|(_, kind)| kind).ok_or_else(|| (name.span(), unknown()))
+    };
+    match [kind_of(a)?, kind_of(b)?] {
+        _ if a == b => {
+            mistake(link.ends.span(), format!("this links `{a}` to itself"), "name another device")
+        }
+        kinds if !kinds.contains(&Kind::Switch) => {
+            mistake(link.ends.span(), "neither end is a switch", "put a switch between them")
+        }
+        _ if link.delay.0 > Duration::from_secs(1) => {
+            mistake(link.ends.span(), "this link's delay is too long", "give 1s or less")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_variants(scenario: &Scenario) -> Result<(), Mistake> {
+    if let Some(name) = &scenario.settings.name {
+        return mistake(
+            name.span(),
+            "only a variant has a name",
+            "use `title`, at the top of the file",
+        );
+    }
+    if let Some(variant) = scenario.variants.iter().find(|it| it.get_ref().name.is_none()) {
+        return mistake(variant.span(), "this variant has no name", "add `name = \"…\"`");
+    }
+    check_names(scenario.variants.iter().filter_map(|it| it.get_ref().name.as_ref()))?;
+    match scenario.nodes.first().filter(|_| !scenario.classes.iter().any(|class| class.deflect)) {
+        Some(node) => mistake(
+            node.span(),
+            "no class is deflected to the nodes",
+            "add `class = [{ dscp = 26, deflect = true }]`",
+        ),
+        None => Ok(()),
+    }
+}

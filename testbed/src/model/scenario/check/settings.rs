@@ -1,0 +1,135 @@
+//! The settings that do not fit each other, or their scenario.
+
+use super::MAX_TIME;
+use crate::model::scenario::MTU;
+use crate::model::scenario::{Demand, Failover, Feedback, Scenario, Settings};
+use forwarder::config::Credit;
+use spillway::pool::Pool;
+use spillway::units::Span;
+use spillway::{Error, Result};
+use std::time::Duration;
+
+/// A setting's key, and what to do about it.
+type Objection = (&'static str, String);
+
+/// Checks one variant as it will run, with the command line's overrides.
+pub(in crate::model::scenario) fn check_settings(
+    scenario: &Scenario,
+    settings: &Settings,
+) -> Result<()> {
+    let least = least_buffer(scenario, settings);
+    let enlarge = format!("give {least} or more, so that a packet fits its queue");
+    if let Some(link) =
+        scenario.links.iter().find(|link| link.buffer.is_some_and(|it| it.0 < least))
+    {
+        let error = Error::new("this link's buffer is too small").fix(enlarge);
+        return Err(scenario.place((link.ends.span(), error)));
+    }
+    let buffers =
+        [("shared_buffer", settings.shared_buffer), ("buffer", Some(settings.port_buffer()))];
+    let too_small = buffers.into_iter().find(|(_, size)| size.is_some_and(|it| it.0 < least));
+    let Some((key, fix)) = mismatch(scenario, settings)
+        .or_else(|| time_out_of_range(settings))
+        .or(too_small.map(|(key, _)| (key, enlarge)))
+        .or_else(|| hasty_heartbeat(scenario, settings))
+        .or_else(|| unreachable_mark(scenario, settings))
+    else {
+        return Ok(());
+    };
+    let error = Error::new(format!("the variant `{}` cannot run with this `{key}`", settings.name))
+        .fix(fix);
+    Err(match settings.place_of(key) {
+        Some(place) => scenario.place((place, error)),
+        None => scenario.document.error(error),
+    })
+}
+
+fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
+    let needs_key = settings.use_nodes
+        && !scenario.nodes.is_empty()
+        && matches!(settings.mode(), Feedback::Credit | Feedback::Steered);
+    let (key, fix) = match settings {
+        _ if needs_key && settings.tunnel.max_id() == 0 => (
+            "tunnel",
+            "credit and steering need one with a key: gre, gretap, erspan2, erspan3 or vxlan",
+        ),
+        Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
+        _ if settings.node_pool < Pool::MIN_SIZE => ("node_pool", "give 1MiB or more"),
+        _ if settings.window.0 < 2 * MTU as u64 => ("window", "give 9KB or more: two full packets"),
+        _ if !(1..=100).contains(&settings.seeds) => ("seeds", "give 1 to 100"),
+        Settings { tune_ecn: true, ecn: false, .. } => ("tune_ecn", "add `ecn = true`"),
+        Settings { switch_cnp: true, ecn: false, .. } => ("switch_cnp", "add `ecn = true`"),
+        Settings { pfc: true, .. } if scenario.classes.iter().all(|it| !it.lossless) => {
+            ("pfc", "give a class `lossless = true`")
+        }
+        Settings { deflect_to_neighbours: true, .. }
+            if scenario.classes.iter().all(|it| !it.deflect) =>
+        {
+            ("deflect_to_neighbours", "give a class `deflect = true`")
+        }
+        _ => return None,
+    };
+    Some((key, fix.into()))
+}
+
+fn time_out_of_range(settings: &Settings) -> Option<Objection> {
+    let (micros, millis) = (Duration::from_micros, Duration::from_millis);
+    let ranges = [
+        ("time_limit", settings.time_limit, Duration::from_nanos(1)..=MAX_TIME),
+        ("max_hold", settings.max_hold, millis(1)..=Duration::MAX),
+        ("ack_timeout", settings.ack_timeout, millis(1)..=Duration::MAX),
+        ("credit_timeout", settings.credit_timeout, millis(1)..=MAX_TIME),
+        ("plan_interval", settings.plan_interval, micros(10)..=MAX_TIME),
+        ("heartbeat", settings.heartbeat, micros(10)..=MAX_TIME),
+        ("pfc_watchdog", settings.pfc_watchdog, micros(10)..=MAX_TIME),
+        ("tune_period", settings.tune_period, micros(10)..=MAX_TIME),
+        ("dcqcn_period", settings.dcqcn_period, micros(10)..=MAX_TIME),
+        ("echo_delay", settings.echo_delay, Duration::ZERO..=millis(1000)),
+        ("echo_jitter", settings.echo_jitter, Duration::ZERO..=millis(1000)),
+        (
+            "long_haul_threshold",
+            settings.long_haul_threshold,
+            Duration::from_nanos(1)..=Duration::MAX,
+        ),
+        ("withdraw_after", settings.withdraw_after, Duration::ZERO..=MAX_TIME),
+        ("tick", settings.tick, Duration::from_nanos(1)..=micros(100)),
+        ("node_cost", settings.node_cost, Duration::ZERO..=millis(1)),
+    ];
+    let (key, _, range) =
+        ranges.into_iter().find(|(_, Span(time), range)| !range.contains(time))?;
+    Some(match range.into_inner() {
+        (least, Duration::MAX) => (key, format!("give {least:?} or more")),
+        (least, most) => (key, format!("give from {least:?} to {most:?}")),
+    })
+}
+
+/// A heartbeat waits for the frame ahead of it, and a wait of 2.5 heartbeats looks like a dead link.
+fn hasty_heartbeat(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
+    let is_switch = |name| scenario.is_switch(name);
+    let trunks = scenario.links.iter().filter(|it| it.ends.get_ref().iter().all(is_switch));
+    let least = trunks.map(|link| link.rate.time_for(MTU as u64) / 2).max()?;
+    (settings.failover != Failover::Off && settings.heartbeat.0 < least).then(|| {
+        ("heartbeat", format!("give {least:?} or more, so that a busy link does not seem dead"))
+    })
+}
+
+/// The smallest buffer in which each flow's queue holds one packet.
+fn least_buffer(scenario: &Scenario, settings: &Settings) -> u64 {
+    const HEADERS: usize = 160;
+    let alpha = |demand: Demand| scenario.class(demand.dscp)?.alpha;
+    let needed = |demand| {
+        (settings.rdma_mtu.0 + HEADERS) as f64 * (1.0 + 1.0 / alpha(demand).unwrap_or(1.0))
+    };
+    scenario.demands().filter(|_| !settings.unlimited_buffer).map(needed).fold(0.0, f64::max).ceil()
+        as u64
+}
+
+fn unreachable_mark(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
+    let alphas = scenario.classes.iter().filter(|it| it.deflect).map(|it| it.alpha.unwrap_or(1.0));
+    let needs_marks = settings.mode() == Feedback::Steered && !settings.unlimited_buffer;
+    let alpha = alphas.reduce(f64::max).filter(|_| needs_marks)?;
+    let buffers = scenario.links.iter().map(|link| link.buffer.unwrap_or(settings.port_buffer()).0);
+    let longest_queue = (buffers.max()? as f64 * alpha / (1.0 + alpha)) as u64;
+    (settings.mark_above.0 >= longest_queue)
+        .then(|| ("mark_above", "no queue grows that long: lower it, or enlarge `buffer`".into()))
+}

@@ -1,0 +1,154 @@
+use super::*;
+
+fn edited(from: &str, to: &str) -> (Result<Scenario>, usize) {
+    let text = built_in("collision").unwrap();
+    let line = 1 + text[..text.find(from).expect(from)].matches('\n').count();
+    (Scenario::read(Document::new("mine.toml", &text.replacen(from, to, 1))), line)
+}
+
+#[test]
+fn every_built_in_scenario_is_an_ordinary_one() {
+    for (name, text) in BUILT_IN {
+        let scenario = Scenario::read(Document::new(name, text)).unwrap();
+        assert!(scenario.demands().count() > 0);
+        assert!(scenario.variants(&Overrides::default(), &[]).unwrap().len() > 1);
+    }
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_line_and_a_suggestion() {
+    for (from, to, fix) in [
+        ("delay = ", "dealy = ", "did you mean `delay`?"),
+        ("[\"near\", \"receiver\"]", "[\"near\", \"reciever\"]", "did you mean `receiver`?"),
+        ("[\"local\", \"near\"]", "[\"local\", \"receiver\"]", "put a switch between them"),
+        ("from = \"remote2\"", "from = \"far\"", "use one of remote1, remote2"),
+        ("\"10ms\"", "10", "like 250us"),
+        ("\"go-back-n\"", "\"go-back-N\"", "did you mean `go-back-n`?"),
+        ("name = \"ideal\"", "name = \"drop\"", "choose another"),
+        ("name = \"spill\"", "name = \"../spill\"", "letters, digits"),
+        ("name = \"spill\"", "name = \"spill\", tunnel = \"ipip\"", "one with a key"),
+        ("buffer = \"600KB\"", "buffer = \"6KB\"", "a packet fits"),
+        ("feedback = \"credit\"", "max_hold = \"0ms\"", "1ms or more"),
+        ("dscp = 40, alpha", "dscp = 64, alpha", "0 to 63"),
+        ("[\"node\"]", "[\"node\", \"spare\"]", "exactly one"),
+    ] {
+        let (scenario, line) = edited(from, to);
+        let error = scenario
+            .and_then(|it| it.variants(&Overrides::default(), &[]))
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with(&format!("mine.toml, line {line}: ")) && error.contains(fix),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
+    let (scenario, _) =
+        edited("name = \"spill\"", "name = \"spill\", buffer = \"20KB\", receiver = \"go-back-n\"");
+    let flags =
+        Overrides { receiver: flag(Some(ReceiverKind::OutOfOrder)), ..Overrides::default() };
+    let variants = scenario.unwrap().variants(&flags, &[]).unwrap();
+    assert_eq!(
+        Vec::from_iter(variants.iter().map(|it| it.settings.port_buffer().0)),
+        [600_000, 20_000, 600_000, 600_000, 600_000]
+    );
+    assert!(
+        variants
+            .iter()
+            .map(|it| &it.settings)
+            .all(|it| it.receiver == ReceiverKind::OutOfOrder && it.gap_delay() > it.max_hold.0)
+    );
+}
+
+#[test]
+fn the_examples_in_the_manual_are_valid() {
+    let examples = include_str!("../../../../docs/scenarios.md").split("```toml").skip(1);
+    let read =
+        |text: &str| Scenario::read(Document::new("example", text.split("```").next().unwrap()));
+    assert!(examples.map(|text| read(text).unwrap().devices().count()).eq([4, 24]));
+}
+
+#[test]
+fn settings_are_checked_as_the_flags_leave_them() {
+    let scenario = edited("feedback = \"credit\"", "tunnel = \"ipip\"").0.unwrap();
+    let runs = |feedback, only: &[String]| {
+        scenario
+            .variants(&Overrides { feedback: flag(Some(feedback)), ..Overrides::default() }, only)
+            .is_ok()
+    };
+    assert_eq!(
+        [
+            runs(Feedback::Bounce, &["spill".into()]),
+            runs(Feedback::Credit, &[]),
+            runs(Feedback::Credit, &["drop".into()])
+        ],
+        [true, false, true]
+    );
+}
+
+fn with(name: &str, edits: &[&str]) -> Result<Scenario> {
+    Scenario::load(Path::new(name))?
+        .edited(&Vec::from_iter(edits.iter().map(|it| it.parse().unwrap())))
+}
+
+#[test]
+fn an_edit_reaches_any_value_and_a_setting_overrides_every_variant() {
+    let edits = ["job.all-to-all.size=8KiB", "job.3.size=2", "topology.leaves=3", "pfc=true"];
+    let scenario = with("training", &edits).unwrap();
+    assert!(scenario.demands().map(|it| it.size).eq([1024, 1024, 1, 1024, 1024]));
+    assert_eq!((scenario.hosts.len(), scenario.nodes.len()), (2 * 3 * 16, 2 * 3 * 8));
+    let scenario = with("alternatives", &["use_nodes=true"]).unwrap();
+    assert!(
+        scenario
+            .variants(&Overrides::default(), &[])
+            .unwrap()
+            .iter()
+            .all(|it| it.settings.use_nodes)
+    );
+}
+
+#[test]
+fn a_mistake_in_a_topology_a_job_a_fault_or_an_edit_has_its_fix() {
+    for (name, edit, fix) in [
+        ("training", "topolgy.leaves=2", "did you mean `topology`?"),
+        ("training", "job.gradient.size=1MB", "did you mean `gradients`?"),
+        ("training", "job.size=1MB", "as in job.1.size"),
+        ("training", "shared_bufer=1MB", "did you mean `shared_buffer`?"),
+        ("training", "topology.leaves=0", "from 1 to 120"),
+        ("training", "topology.kind=dragonfly", "give `groups`"),
+        ("training", "topology.kind=leaf-spine", "two-datacenters"),
+        ("training", "job.dispatch.group=7", "divides their number"),
+        ("training", "job.combine.after=[\"gradients\"]", "dispatch"),
+        ("training", "job.compute.size=1MB", "every job but a `compute`"),
+        ("training", "job.gradients.rounds=100", "to 1GiB"),
+        ("fan-in", "long_haul_threshold=3ms", "lower `long_haul_threshold`"),
+        ("ecmp", "nodes_at=leaves", "link one to any switch"),
+        ("incast-4096", "job.1.kind=all-to-all", "200000 flows"),
+        ("balance", "job.1.hosts=[\"h1..h5\", \"h2\"]", "name each once"),
+        ("failover", "cut.1.ends=[\"leaf1\", \"leaf2\"]", "two switches that a link joins"),
+    ] {
+        let error = with(name, &[edit]).unwrap_err().to_string();
+        assert!(error.contains(edit) && error.contains(fix), "{error}");
+    }
+}
+
+#[test]
+fn a_dragonfly_links_each_two_groups_once() {
+    let text = "version = 1\n[topology]\nkind = \"dragonfly\"\ngroups = 5\nleaves = 2\n\
+        hosts_per_leaf = 1\nrate = \"1Gbit\"";
+    let topology =
+        crate::model::scenario::Topology::new(&Scenario::read(Document::new("d", text)).unwrap());
+    // Each leaf has its host, its group's other leaf, and two of the four other groups.
+    assert!(topology.devices[10..].iter().map(|leaf| leaf.ports.len()).eq([4; 10]));
+}
+
+#[test]
+fn what_only_a_simulation_can_carry_is_sent_there() {
+    for name in ["training", "incast-4096"] {
+        let error = with(name, &[]).unwrap().check_fits_the_lab().unwrap_err().to_string();
+        assert!(error.contains("spill-lab sim"), "{error}");
+    }
+}

@@ -1,0 +1,111 @@
+//! Where a run's packets have gone, by the counters of its switches and nodes.
+
+use crate::model::plan::Plan;
+use crate::model::scenario::Kind;
+use crate::model::workload::Workload;
+use forwarder::{PortStatus, QueueStatus};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) struct Accounts {
+    pub switches: Vec<forwarder::Status>,
+    pub nodes: Vec<spill_node::Status>,
+    /// Drops that only the lab can see, by reason.
+    others: BTreeMap<&'static str, u64>,
+}
+
+impl Accounts {
+    pub fn new(
+        plan: &Plan<'_>,
+        switches: Vec<forwarder::Status>,
+        nodes: Vec<spill_node::Status>,
+    ) -> Self {
+        let first_switch = plan.all(Kind::Switch).next().unwrap_or(0);
+        let cut = plan.scenario.cuts.iter().filter_map(|cut| plan.scenario.link_between(&cut.ends));
+        let (mut sent, mut received) = (0, 0);
+        for link in BTreeSet::from_iter(cut) {
+            for (switch, _) in plan.topology.ends_of(link) {
+                let port = &switches[switch - first_switch].ports[plan.port_number(switch, link)];
+                (sent, received) = (sent + port.routed_out, received + port.routed_in);
+            }
+        }
+        let on_cut_links = ("cut_link", u64::saturating_sub(sent, received));
+        let others = plan.scenario.cuts.first().map(|_| on_cut_links).into_iter().collect();
+        Self { switches, nodes, others }
+    }
+
+    /// Adds the packets that found a simulated node's receive ring full.
+    pub fn with_ring_drops(mut self, packets: u64) -> Self {
+        self.others.insert("node_rx_ring_full", packets);
+        self
+    }
+
+    pub fn over_nodes(&self, count: impl Fn(&spill_node::Status) -> u64) -> u64 {
+        self.nodes.iter().map(count).sum()
+    }
+
+    fn over_echoes(&self, count: impl Fn(&spill_node::EchoStatus) -> u64) -> u64 {
+        self.over_nodes(|node| node.echo.as_ref().map_or(0, &count))
+    }
+
+    pub fn over_queues<T: std::iter::Sum>(&self, count: impl Fn(&QueueStatus) -> T) -> T {
+        self.ports().flat_map(|port| &port.queues).map(count).sum()
+    }
+
+    fn ports(&self) -> impl Iterator<Item = &PortStatus> {
+        self.switches.iter().flat_map(|switch| &switch.ports)
+    }
+
+    /// What the modelled queues, routes and links dropped, and the nodes.
+    pub fn lost(&self) -> u64 {
+        let astray =
+            self.switches.iter().map(|it| it.dropped["no_route"] + it.dropped["ttl_expired"]);
+        self.over_queues(|queue| queue.dropped)
+            + astray.chain(self.others.values().copied()).sum::<u64>()
+            + self.over_nodes(|node| node.dropped_total() - node.dropped["send_failed"])
+    }
+
+    /// The drops of switches and nodes, but for the stray frames of the kernels around them.
+    pub fn lost_by_reason(&self) -> BTreeMap<String, u64> {
+        let at_switches =
+            self.switches.iter().flat_map(|it| &it.dropped).map(|drops| ("switch", drops));
+        let at_nodes = self.nodes.iter().flat_map(|it| &it.dropped).map(|drops| ("node", drops));
+        let mut totals: BTreeMap<_, _> =
+            self.others.iter().map(|(reason, count)| (reason.to_string(), *count)).collect();
+        for (place, (reason, &count)) in
+            at_switches.chain(at_nodes).filter(|it| it.1.0 != "not_for_us")
+        {
+            *totals.entry(format!("{place}_{reason}")).or_default() += count;
+        }
+        if self.others.contains_key("cut_link") {
+            // These are the same packets, and heartbeats besides.
+            totals.retain(|reason, _| {
+                !matches!(reason.as_str(), "switch_link_down" | "switch_send_failed")
+            });
+        }
+        totals.retain(|_, count| *count > 0);
+        totals
+    }
+
+    /// Packets that were sent, and have been neither received nor lost by design. Duplicates would
+    /// make it negative.
+    pub fn unaccounted(&self, workload: &Workload) -> i64 {
+        // A switch's drop counters cannot tell pings from data, so these are counted in too.
+        let pings = self.over_echoes(|it| it.markers + it.probes);
+        let replies = self.over_echoes(|it| it.replies + it.stale_replies + it.forged_replies);
+        let sent = workload.total(|host| host.sent) + self.over_queues(|queue| queue.cnps) + pings;
+        sent as i64 - (workload.total(|host| host.received) + replies + self.lost()) as i64
+    }
+
+    pub fn under_way(&self) -> u64 {
+        self.switches.iter().map(|switch| switch.in_transit).sum::<u64>()
+            + self.over_nodes(|node| node.held)
+    }
+
+    pub fn kernel_drops(&self) -> u64 {
+        let own = |port: &spill_node::PortStatus| {
+            port.kernel_drops["rx_dropped"] + port.kernel_drops["rx_ring_full"]
+        };
+        self.ports().map(|port| port.kernel_drops).sum::<u64>()
+            + self.over_nodes(|node| node.ports.iter().map(own).sum())
+    }
+}

@@ -1,0 +1,170 @@
+//! A scenario's hosts, with all their connections and tasks. The lab and the simulator both run this.
+
+use crate::model::host::{Connection, Host, Receiver, Responder, Sender, Task};
+use crate::model::plan::Plan;
+use crate::model::scenario::{Demand, Job, Kind, Role};
+use spillway::units::Time;
+use spillway::wire::Ethernet;
+use std::time::Duration;
+
+/// From the end of setting up to the scenario's time zero.
+const LEAD_IN: Duration = Duration::from_millis(20);
+/// The lowest numbers belong to management.
+const FIRST_QP: u32 = 0x11;
+
+pub(crate) struct Workload {
+    /// By device, since hosts are numbered first.
+    pub hosts: Vec<Host>,
+    ends: Vec<Ends>,
+    /// The scenario's time zero.
+    pub start: Time,
+    /// When the last job would end if each had its hosts' links to itself, and the fabric took no time.
+    pub ideal: Duration,
+}
+
+/// A connection's hosts, each with its place there.
+struct Ends {
+    role: Role,
+    sender: (usize, usize),
+    receiver: (usize, usize),
+}
+
+/// A host's part in a job: its place among the host's tasks, and when it would ideally end.
+type Part = (usize, Duration);
+
+impl Workload {
+    pub fn new(plan: &Plan<'_>, now: Time) -> Self {
+        let hosts = plan.all(Kind::Host).map(|device| host(plan, device)).collect();
+        let mut workload =
+            Self { hosts, ends: Vec::new(), start: now + LEAD_IN, ideal: Duration::ZERO };
+        let takes_part = |demand: Demand| !plan.is_for_bystanders || demand.role == Role::Bystander;
+        for flow in plan.scenario.flows.iter().filter(|flow| takes_part(flow.demand())) {
+            let (from, to) = (plan.scenario.number(&flow.from), plan.scenario.number(&flow.to));
+            for _ in 0..flow.demand().connections {
+                let (sender, _) = workload.connect(plan, (from, to), flow.demand());
+                workload.hosts[from].post(sender, workload.start + flow.start.0);
+            }
+        }
+        let mut added: Vec<(&Job, Vec<Part>)> = Vec::new();
+        for job in plan.scenario.jobs.iter().filter(|job| takes_part(job.demand())) {
+            let awaited = added.iter().filter(|(other, _)| job.after.contains(&other.name));
+            let parts = workload.add_job(plan, job, &Vec::from_iter(awaited.map(|it| &it.1[..])));
+            added.push((job, parts));
+        }
+        workload
+    }
+
+    /// `awaited` and the result are by host.
+    fn add_job(&mut self, plan: &Plan<'_>, job: &Job, awaited: &[&[Part]]) -> Vec<Part> {
+        let mut parts = vec![Part::default(); self.hosts.len()];
+        for &host in &job.members {
+            parts[host].0 = self.hosts[host].tasks.len();
+            self.hosts[host].tasks.push(Task {
+                start: self.start + job.start.0,
+                after: awaited.iter().map(|parts| parts[host].0).collect(),
+                rounds: job.rounds(),
+                compute: job.compute.0,
+                steps_a_round: job.steps_a_round(),
+                ..Task::default()
+            });
+        }
+        for (from, to) in job.pairs() {
+            let (sender, receiver) = self.connect(plan, (from, to), job.demand());
+            self.hosts[from].tasks[parts[from].0].senders.push(sender);
+            self.hosts[to].tasks[parts[to].0].receivers.push(receiver);
+        }
+        // Each connection of a job carries the same.
+        let bytes = self
+            .connections()
+            .next_back()
+            .map_or(0, |(_, sender, _)| sender.connection.wire_bytes());
+        for &host in &job.members {
+            let task = &self.hosts[host].tasks[parts[host].0];
+            let transfers = task.senders.len().max(task.receivers.len()) as u64;
+            let paced = job
+                .demand()
+                .rate
+                .map_or(Duration::ZERO, |rate| rate.time_for(bytes * transfers.min(1)));
+            let step = plan.line_rate(host).time_for(bytes * transfers).max(paced);
+            let start = awaited.iter().map(|parts| parts[host].1).fold(job.start.0, Duration::max);
+            parts[host].1 = start + (task.compute + step * task.steps_a_round) * task.rounds;
+            self.ideal = self.ideal.max(parts[host].1);
+        }
+        parts
+    }
+
+    /// Returns the places of the sender and of the receiver.
+    fn connect(
+        &mut self,
+        plan: &Plan<'_>,
+        (from, to): (usize, usize),
+        demand: Demand,
+    ) -> (usize, usize) {
+        let settings = plan.settings;
+        let [source, destination] =
+            [from, to].map(|host| plan.own_port(host).address(settings.ipv6));
+        let connection = Connection {
+            dscp: demand.dscp,
+            priority: plan.scenario.priority(demand.dscp),
+            transfers: demand.transfers as u32,
+            mtu: settings.rdma_mtu.0 as u64,
+            is_abridged: plan.is_simulated,
+            receiver: settings.receiver,
+            ack_timeout: settings.ack_timeout.0,
+            gap_delay: settings.gap_delay(),
+            dcqcn: settings.ecn.then_some(settings.dcqcn_period.0),
+            obeys_every_nak: settings.obey_every_nak,
+            ..Connection::new(source, destination, FIRST_QP + self.ends.len() as u32, demand.size)
+        };
+        let sender =
+            self.hosts[from].add_sender(connection, demand.rate.unwrap_or(plan.line_rate(from)));
+        let receiver = self.hosts[to].add_receiver(connection);
+        self.ends.push(Ends {
+            role: demand.role,
+            sender: (from, sender),
+            receiver: (to, receiver),
+        });
+        (sender, receiver)
+    }
+
+    pub fn connections(&self) -> impl DoubleEndedIterator<Item = (Role, &Sender, &Receiver)> {
+        self.ends.iter().map(|Ends { role, sender, receiver }| {
+            (
+                *role,
+                &self.hosts[sender.0].senders[sender.1],
+                &self.hosts[receiver.0].receivers[receiver.1],
+            )
+        })
+    }
+
+    /// Ends the flows that are still going, and starts no more.
+    pub fn stop_sending(&mut self) {
+        self.hosts.iter_mut().for_each(Host::stop_sending);
+    }
+
+    /// The sum of a count over all hosts.
+    pub fn total(&self, count: impl Fn(&Host) -> u64) -> u64 {
+        self.hosts.iter().map(count).sum()
+    }
+
+    /// From time zero to the end of the last job, if there are jobs and all have ended.
+    pub fn job_time(&self) -> Option<Duration> {
+        let ends = self.hosts.iter().flat_map(|host| &host.tasks).map(Task::ended_at);
+        Some(ends.collect::<Option<Vec<_>>>()?.into_iter().max()? - self.start)
+    }
+}
+
+/// A host with no connections yet.
+fn host(plan: &Plan<'_>, device: usize) -> Host {
+    let (own, settings) = (plan.own_port(device), plan.settings);
+    let ether_type = own.address(settings.ipv6).ether_type();
+    let header = Ethernet::new(own.opposite(device).mac(), own.mac(), ether_type);
+    let mut host = Host::new(header, plan.line_rate(device));
+    host.responder = Some(Responder::new(
+        settings.echo_delay.0,
+        settings.echo_jitter.0,
+        plan.seed(device).into(),
+        std::array::from_fn(|dscp| plan.scenario.priority(dscp as u8)),
+    ));
+    host
+}

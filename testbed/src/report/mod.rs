@@ -1,0 +1,13 @@
+//! What the lab shows: tables, plots, the HTML page, and progress.
+
+pub(crate) mod page;
+mod plot;
+mod progress;
+pub(crate) mod results;
+mod svg;
+mod sweep;
+mod table;
+
+pub(crate) use progress::Meter;
+pub use progress::Progress;
+pub use table::Table;

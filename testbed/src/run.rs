@@ -1,0 +1,187 @@
+//! `spill-lab run` and `sim`: every variant of a scenario, measured and compared.
+
+use crate::live::privilege;
+use crate::model::plan::Plan;
+use crate::model::scenario::{self, Changes, Edit, Role, Scenario, Sweep, Variant};
+use crate::model::trial::Trial;
+use crate::report::Meter;
+use crate::report::page;
+use crate::report::results::{Results, Run};
+use crate::{live, sim};
+use clap::Args;
+use rayon::prelude::*;
+use spillway::{Context, Error, Result};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Simulations with more packets than this take turns, so as not to need their memory twice.
+const MAX_PACKETS_IN_PARALLEL: u64 = 30_000_000;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    #[arg(help = scenario::source_help())]
+    scenario: PathBuf,
+    /// Run only this variant; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    variant: Vec<String>,
+    /// Run each variant this many times, and report the median [default: once for each of its seeds,
+    /// and on real interfaces at least 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    repeat: Option<u32>,
+    /// Run everything once for each of these values of a key, as --set would give them
+    #[arg(long, value_name = "KEY=A,B,C", conflicts_with = "pcap")]
+    sweep: Option<Sweep>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Write each variant's time series here
+    #[arg(long, value_name = "DIR")]
+    csv: Option<PathBuf>,
+    /// Write a capture of every switch port here, from the first repeat
+    #[arg(long, value_name = "DIR")]
+    pcap: Option<PathBuf>,
+    /// Write a page with the plots; a name that ends in .svg gets the plots alone
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Engine {
+    Live,
+    Simulated,
+}
+
+/// One variant, at one value of the sweep.
+struct Case<'a> {
+    value: Option<&'a str>,
+    variant: Variant,
+}
+
+pub(crate) fn run(flags: &Flags, engine: Engine) -> Result<()> {
+    let scenarios = load(flags)?;
+    let mut cases = Vec::new();
+    for (value, scenario) in &scenarios {
+        scenario.check_has_traffic()?;
+        for variant in scenario.variants(&flags.changes.overrides(), &flags.variant)? {
+            if engine == Engine::Live {
+                variant.scenario.check_fits_the_lab()?;
+            }
+            cases.push(Case { value: *value, variant });
+        }
+    }
+    // A bad path must not cost the whole run.
+    let report_directory = flags.report.as_deref().and_then(Path::parent);
+    for directory in
+        [flags.csv.as_deref(), flags.pcap.as_deref(), report_directory].into_iter().flatten()
+    {
+        fs::create_dir_all(directory)
+            .context(format!("cannot make the directory {}", directory.display()))?;
+    }
+    if engine == Engine::Live {
+        privilege::leave_host_network()?;
+    }
+
+    let results = measure(flags, engine, &cases)?;
+    spillway::report(&results, flags.json)?;
+    save(flags, &results)?;
+    match results.runs.iter().find(|run| run.repeats.iter().any(|it| it.corrupt > 0)) {
+        Some(run) => Err(Error::new(format!(
+            "under `{}`, packets arrived with a wrong ICRC or payload",
+            run.variant
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The scenario, or one for each value of the sweep.
+fn load(flags: &Flags) -> Result<Vec<(Option<&str>, Scenario)>> {
+    let scenario = flags.changes.load(&flags.scenario)?;
+    let Some(Sweep { key, values }) = &flags.sweep else { return Ok(vec![(None, scenario)]) };
+    flags.changes.check_leaves(key)?;
+    values
+        .iter()
+        .map(|value| Ok((Some(value.as_str()), scenario.edited(&[Edit::new(key, value)])?)))
+        .collect()
+}
+
+fn measure(flags: &Flags, engine: Engine, cases: &[Case<'_>]) -> Result<Results> {
+    let least = if engine == Engine::Live { 3 } else { 1 };
+    let repeat = flags
+        .repeat
+        .unwrap_or(cases.iter().map(|it| it.variant.settings.seeds.into()).fold(least, u32::max));
+    // Variants take turns, so that a busy spell on the machine falls on all alike.
+    let mut turns = Vec::new();
+    for repeat in 0..repeat {
+        for (i, case) in cases.iter().enumerate() {
+            turns.push((i, repeat, false));
+            let has_bystanders =
+                case.variant.scenario.demands().any(|it| it.role == Role::Bystander);
+            turns.extend((has_bystanders && repeat == 0).then_some((i, repeat, true)));
+        }
+    }
+    let meter = Meter::new(turns.len());
+    let take_turn = |&(i, repeat, is_for_bystanders): &(usize, u32, bool)| {
+        let plan = Plan {
+            captures: flags.pcap.as_deref().filter(|_| repeat == 0 && !is_for_bystanders),
+            is_simulated: engine == Engine::Simulated,
+            is_for_bystanders,
+            repeat,
+            ..Plan::new(&cases[i].variant)
+        };
+        meter.piece(&plan.settings.name, |progress| match engine {
+            Engine::Live => live::run(&plan),
+            Engine::Simulated => sim::run(&plan, progress),
+        })
+    };
+    let is_small = |Case { variant, .. }: &Case<'_>| {
+        variant.scenario.packets(&variant.settings) <= MAX_PACKETS_IN_PARALLEL
+    };
+    let trials: Vec<Trial> = match engine == Engine::Simulated && cases.iter().all(is_small) {
+        true => turns.par_iter().with_max_len(1).map(take_turn).collect::<Result<_>>()?,
+        false => turns.iter().map(take_turn).collect::<Result<_>>()?,
+    };
+
+    let io = trials[0].io.clone();
+    let mut by_case = Vec::from_iter(cases.iter().map(|_| (Vec::new(), None)));
+    for (&(i, _, is_for_bystanders), trial) in turns.iter().zip(trials) {
+        match is_for_bystanders {
+            true => by_case[i].1 = trial.figures.bystander_fct_ms,
+            false => by_case[i].0.push(trial),
+        }
+    }
+    let run = |(case, (trials, bystander_alone_ms)): (&Case<'_>, _)| Run {
+        value: case.value.map(str::to_owned),
+        bystander_alone_ms,
+        ..Run::new(&case.variant.settings.name, trials)
+    };
+    Ok(Results {
+        version: 1,
+        scenario: flags.scenario.display().to_string(),
+        title: cases[0].variant.scenario.title.clone(),
+        flags: flags.changes.describe(),
+        sweep: flags.sweep.as_ref().map(|it| it.key.clone()),
+        io,
+        repeat,
+        runs: cases.iter().zip(by_case).map(run).collect(),
+    })
+}
+
+fn save(flags: &Flags, results: &Results) -> Result<()> {
+    let write = |path: &Path, text: String| {
+        fs::write(path, text).context(format!("cannot write {}", path.display()))
+    };
+    if let Some(directory) = &flags.csv {
+        for run in &results.runs {
+            let name =
+                run.label().replace(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c), "-");
+            write(&directory.join(name + ".csv"), run.series.csv())?;
+        }
+    }
+    match &flags.report {
+        Some(path) if path.extension().is_some_and(|it| it == "svg") => write(path, results.plot()),
+        Some(path) => write(path, page::Page(results).to_string()),
+        None => Ok(()),
+    }
+}
