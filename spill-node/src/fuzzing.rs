@@ -1,6 +1,6 @@
 //! The private parsers, for the targets in `fuzz/`.
 
-use crate::control::Wish;
+use crate::protocol::Wish;
 use spillway::document::Document;
 
 /// A request that is understood means the same when it is written again.

@@ -4,42 +4,32 @@
 
 #![forbid(unsafe_code)]
 
+// Each of these imports only from those that stand above it.
 #[macro_use]
 mod log;
 
-mod capture;
-mod cli;
-mod control;
+mod node;
+
+mod protocol;
+
+mod settings;
+
 mod daemon;
-mod doctor;
-mod drain;
-mod episodes;
-mod finding;
-mod forward;
+
+mod commands;
+mod embedded;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod manual;
-mod metrics;
-mod node;
-mod remote;
-mod settings;
-mod shard;
-mod simulated;
-mod status;
-mod top;
-mod verify;
-mod worker;
 
-pub use cli::main;
-pub use control::{Command, ControlAddress, Reply};
-pub use episodes::{Episode, Episodes, FlowShare};
+pub use commands::main;
 #[doc(hidden)]
-pub use manual::write_manual;
-pub use shard::Shard;
+pub use commands::write_manual;
+pub use embedded::shard::Shard;
 #[doc(hidden)]
-pub use simulated::Simulated;
-pub use status::{
-    AnycastStatus, Destination, EchoStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus,
-    Reloads, ServedPrefix, Status, WorkerStatus,
+pub use embedded::simulated::Simulated;
+pub use protocol::{
+    AnycastStatus, Command, ControlAddress, Destination, EchoStatus, Episode, Episodes, FlowShare,
+    HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Reply, ServedPrefix, Status,
+    WorkerStatus,
 };

@@ -2,11 +2,13 @@
 
 use super::supervisor::{State, Supervisor};
 use super::systemd;
-use crate::capture::{self, Order, Session};
-use crate::control::{Call, Command, Reply, Request};
+use crate::daemon::capture::{self, Session};
+use crate::daemon::server::{Call, Request};
+use crate::daemon::worker::{Detail, Orders, Report};
 use crate::log::{self, Level};
-use crate::worker::{Detail, Orders, Report};
-use crate::{Destination, Episodes};
+use crate::protocol::capture::Order;
+use crate::protocol::{Command, Reply};
+use crate::protocol::{Destination, Episodes};
 use async_channel::Sender;
 use async_executor::{LocalExecutor, Task};
 use async_io::Async;

@@ -2,7 +2,7 @@
 
 use crate::log::{Level, Throttle};
 use crate::node::is_nearly_full;
-use crate::{AnycastStatus, Status};
+use crate::protocol::{AnycastStatus, Status};
 use spillway::host::Beacon;
 use spillway::wire::Address;
 use spillway::{Error, Result};
@@ -111,7 +111,7 @@ impl Anycast {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::PortStatus;
+    use crate::protocol::PortStatus;
 
     #[test]
     fn a_full_node_returns_only_when_half_empty_and_never_at_once() {

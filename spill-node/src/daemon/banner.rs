@@ -161,7 +161,7 @@ fn notes(
     workers: usize,
 ) -> Vec<String> {
     let Interface { name, mtu, .. } = interface;
-    let mut notes = crate::doctor::notes(settings, interface);
+    let mut notes = crate::daemon::nic::notes(settings, interface);
     let queues = interface.rx_queues.min(interface.tx_queues) as usize;
     let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
     note(

@@ -1,11 +1,13 @@
 //! The worker threads, as the control thread sees them.
 
 use super::Served;
-use crate::capture::Tap;
+use crate::daemon::capture::Tap;
+use crate::daemon::worker::{
+    Desk, Detail, Dispatch, Lane, Orders, PrefixLoad, Progress, Report, Worker,
+};
 use crate::log::{self, Level};
 use crate::node::{Node, Peers, ReturnPath, Tuning};
 use crate::settings::Settings;
-use crate::worker::{Desk, Detail, Dispatch, Lane, Orders, PrefixLoad, Progress, Report, Worker};
 use async_io::Timer;
 use crossbeam_queue::ArrayQueue;
 use reinjector::Link;

@@ -1,7 +1,7 @@
 //! What the log says of traffic. It comes from the counters, so no flood of packets can add a line.
 
-use crate::Status;
-use crate::status::text::list;
+use crate::protocol::Status;
+use crate::protocol::status::text::list;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 

@@ -1,9 +1,9 @@
 //! One rule for every loss that the node can see, in its own counters, the kernel's or an
 //! interface's: it is warned of, and when most traffic goes that way, the node is not healthy.
 
-use crate::Status;
-use crate::status::meaning_of_loss;
-use crate::status::text::list;
+use crate::protocol::Status;
+use crate::protocol::status::text::list;
+use crate::protocol::status::{Counts, meaning_of_loss, since};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,6 @@ const TOO_FEW: u64 = 10;
 const TOO_FEW_AT_INTERFACE: u64 = 100;
 /// Drivers bring their counters up to date every second or two.
 const COUNTER_LAG: Duration = Duration::from_secs(3);
-
-type Counts = BTreeMap<String, u64>;
 
 #[derive(Default)]
 pub(super) struct Losses {
@@ -102,14 +100,6 @@ impl Losses {
     }
 }
 
-/// What each count has gained.
-pub(crate) fn since(now: &Counts, before: &Counts) -> Counts {
-    let gain = |(name, count): (&String, &u64)| {
-        (name.clone(), count.saturating_sub(before.get(name).copied().unwrap_or(0)))
-    };
-    now.iter().map(gain).collect()
-}
-
 /// It has no count, so that it stays the same sentence, and is logged once.
 fn warning(reason: &str) -> String {
     let minutes = WARN_FOR.as_secs() / 60;
@@ -171,7 +161,7 @@ impl Recent {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::PortStatus;
+    use crate::protocol::PortStatus;
 
     struct Node(Losses, Instant);
 

@@ -3,22 +3,29 @@
 mod answer;
 mod anycast;
 mod banner;
+pub(crate) mod capture;
+pub(crate) mod clients;
 mod crew;
 mod digest;
 mod losses;
+pub(crate) mod metrics;
+pub(crate) mod nic;
+pub(crate) mod report;
 mod routes;
 mod served;
+pub(crate) mod server;
 mod stopping;
 mod supervisor;
 mod systemd;
+pub(crate) mod worker;
 
 pub(crate) use crew::{Wiring, assemble, spawn_vital};
-pub(crate) use losses::since;
 pub(crate) use served::Served;
 
-use crate::control::{ControlAddress, Server};
+use crate::daemon::metrics::Endpoint;
+use crate::daemon::server::Server;
 use crate::log::{self, Level};
-use crate::metrics::Endpoint;
+use crate::protocol::ControlAddress;
 use crate::settings::{Recipe, Settings};
 use anycast::Anycast;
 use async_signal::{Signal, Signals};

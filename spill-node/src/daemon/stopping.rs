@@ -2,7 +2,7 @@
 
 use super::supervisor::{State, Supervisor};
 use super::{anycast, routes, systemd};
-use crate::Status;
+use crate::protocol::Status;
 use spillway::{Error, Result};
 use std::time::{Duration, Instant};
 

@@ -1,6 +1,6 @@
 //! One shard's accounts. Every packet received ends up reinjected, or dropped under a reason.
 
-use crate::capture::Tap;
+use crate::daemon::capture::Tap;
 use hdrhistogram::Histogram;
 use reinjector::Refusal;
 use spillway::pool::{Cache, Packet};

@@ -21,7 +21,7 @@ pub(crate) use peers::Peers;
 pub(crate) use return_path::ReturnPath;
 pub(crate) use steering::Steering;
 
-use crate::capture::Tap;
+use crate::daemon::capture::Tap;
 use echo::Echo;
 use intake::Staged;
 use reinjector::{Config, Departure, Feedback, Link, Output, Reinjector};

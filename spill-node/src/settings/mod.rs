@@ -19,8 +19,8 @@ pub(crate) use machine::Cores;
 pub(crate) use parse::parse_network;
 pub(crate) use recipe::{RELOADABLE, Recipe, check};
 
-use crate::control::ControlAddress;
 use crate::node::Tuning;
+use crate::protocol::ControlAddress;
 use clap::Args;
 use echo::EchoFlags;
 use machine::MachineFlags;

@@ -8,10 +8,10 @@ mod sample;
 mod tests;
 
 use super::{Served, spawn_vital};
+use crate::daemon::worker::{Progress, Report};
 use crate::log::{Level, Throttle};
+use crate::protocol::{ServedPrefix, Status};
 use crate::settings::Settings;
-use crate::worker::{Progress, Report};
-use crate::{ServedPrefix, Status};
 use foldhash::HashSet;
 use policy::{Entry, HoldDown, Limits, Policy};
 use sample::Sampler;

@@ -4,7 +4,7 @@
 //! is over. A prefix that has been given up therefore stays away for a time.
 
 use super::sample::{Packets, Sample};
-use crate::worker::PrefixLoad;
+use crate::daemon::worker::PrefixLoad;
 use spillway::units::Rate;
 use spillway::wire::Prefix;
 use std::fmt;

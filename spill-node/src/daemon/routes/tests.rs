@@ -1,7 +1,7 @@
 use super::SAMPLE_EVERY;
 use super::policy::{Limits, Policy, Reason};
 use super::sample::{Packets, Sample};
-use crate::worker::PrefixLoad;
+use crate::daemon::worker::PrefixLoad;
 use spillway::units::Rate;
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,107 @@
+//! `spill-node doctor`. It only reads: nothing is attached, sent or changed.
+
+mod network;
+mod server;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use crate::daemon::nic;
+
+use crate::protocol::finding::{Finding, Grade, Verdict, ok, problem, warning};
+use crate::settings::Recipe;
+use clap::Args;
+use serde::Serialize;
+use spillway::units::ByteCount;
+use spillway::{Error, Result};
+use std::fmt;
+use std::path::PathBuf;
+use survey::Survey;
+
+type Check = fn(&Survey) -> Vec<Verdict>;
+
+const CHECKS: [(&str, Check); 18] = [
+    ("kernel", server::kernel),
+    ("link", network::link),
+    ("driver", network::driver),
+    ("driver_limits", |it| vec![it.nic().driver_limits()]),
+    ("stacking", |it| vec![it.nic().stacking()]),
+    ("mtu", network::mtu),
+    ("queues", network::queues),
+    ("offloads", network::offloads),
+    ("capabilities", server::capabilities),
+    ("locked_memory", server::locked_memory),
+    ("huge_pages", server::huge_pages),
+    ("numa", server::numa),
+    ("xdp_program", network::xdp_program),
+    ("rx_skew", network::skew),
+    ("pfc", |it| it.nic().of_hardware(&it.below, nic::Nic::pfc)),
+    ("roce_engine", |it| it.nic().of_hardware(&it.below, nic::Nic::roce_engine)),
+    ("host_tunnels", network::tunnels),
+    ("settings", server::settings),
+];
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// The interface that faces the switch
+    #[arg(short, long, value_name = "IF", required_unless_present = "config")]
+    iface: Option<String>,
+    /// Check for a node with these settings
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check for a pool of this size [default: the file's, or the running node's, or 256MiB]
+    #[arg(long, value_name = "SIZE")]
+    pool: Option<ByteCount>,
+    /// Check the NIC's PFC for traffic of this DSCP
+    #[arg(long, value_name = "N", default_value_t = nic::USUAL_DSCP, value_parser = clap::value_parser!(u8).range(0..64))]
+    dscp: u8,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn or_else(verdicts: Vec<Verdict>, all_is_well: &str) -> Vec<Verdict> {
+    if verdicts.is_empty() { vec![ok(all_is_well)] } else { verdicts }
+}
+
+#[derive(Serialize)]
+struct Diagnosis {
+    version: u32,
+    iface: String,
+    findings: Vec<Finding>,
+}
+
+impl Diagnosis {
+    fn of(survey: &Survey) -> Self {
+        let findings = |(check, run): (&'static str, Check)| {
+            run(survey).into_iter().map(move |verdict| Finding { check, verdict })
+        };
+        let findings = CHECKS.into_iter().flat_map(findings).collect();
+        Self { version: 1, iface: survey.interface.name.clone(), findings }
+    }
+
+    fn count(&self, grade: Grade) -> usize {
+        self.findings.iter().filter(|it| it.verdict.status == grade).count()
+    }
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<()> {
+    let recipe = Recipe::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
+    let settings = recipe.with("pool", flags.pool.map(|pool| pool.0)).settings()?;
+    let is_pool_given = flags.config.is_some() || flags.pool.is_some();
+    let diagnosis = Diagnosis::of(&Survey::take(settings, is_pool_given, flags.dscp)?);
+    spillway::report(&diagnosis, flags.json)?;
+    match diagnosis.count(Grade::Problem) {
+        0 => Ok(()),
+        _ => Err(Error::new(format!("a node would not work on {}", diagnosis.iface))
+            .fix("mend each problem above")),
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.findings.iter().try_for_each(|finding| finding.fmt(f))?;
+        let [problems, warnings] = [Grade::Problem, Grade::Warning].map(|it| self.count(it));
+        writeln!(f, "\n{}: problems {problems}, warnings {warnings}", self.iface)
+    }
+}

@@ -1,0 +1,126 @@
+//! Everything that the checks go by, so that they themselves do no I/O.
+
+use crate::daemon;
+use crate::daemon::metrics::Endpoint;
+use crate::daemon::nic::{self, Nic};
+use crate::protocol::Status;
+use crate::protocol::{Command, ControlAddress};
+use crate::settings::Settings;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+use spillway::host::{self, Driver, Interface, OwnTunnel};
+use spillway::units::ByteCount;
+use spillway::{Context, Error, Result};
+use std::fs::read_to_string;
+use std::path::Path;
+
+pub(super) struct Survey {
+    pub settings: Settings,
+    pub interface: Interface,
+    pub driver: Driver,
+    /// The NICs under a bond or a VLAN device.
+    pub below: Vec<(Interface, Driver)>,
+    /// That of the traffic that the node will send.
+    pub dscp: u8,
+    /// Whether a node serves the interface, and its status if this user may ask for that.
+    pub is_served: bool,
+    pub node: Option<Status>,
+    pub kernel: String,
+    pub lacks_af_xdp: bool,
+    /// This process's. It has none that count outside a user namespace that it may be in.
+    pub capabilities: CapabilitySet,
+    pub is_in_user_namespace: bool,
+    pub memory_lock: Option<ByteCount>,
+    pub free_memory: Option<ByteCount>,
+    pub free_huge_pages: ByteCount,
+    pub has_transparent_huge_pages: bool,
+    /// Each NUMA node's number and cores, the latter as the kernel lists them.
+    pub numa_nodes: Vec<(u32, String)>,
+    pub nic_node: Option<u32>,
+    pub tunnels: Vec<OwnTunnel>,
+    /// What a start with these settings would fail on.
+    pub obstacles: Vec<Error>,
+}
+
+impl Survey {
+    /// Unless `is_pool_given`, a running node's pool is the one that counts.
+    pub fn take(mut settings: Settings, is_pool_given: bool, dscp: u8) -> Result<Self> {
+        let [name] = Vec::from_iter(settings.interfaces())[..] else {
+            return Err(
+                Error::new("doctor looks at one interface at a time").fix("name one with --iface")
+            );
+        };
+        let interface = Interface::find(name)?;
+        let is_served = daemon::is_claimed(&interface);
+        let control = settings
+            .control
+            .clone()
+            .or_else(|| ControlAddress::discover(Some(&interface.name)).ok());
+        let node = control.filter(|_| is_served).and_then(|it| it.ask(Command::Status).ok());
+        if let Some(node) = node.as_ref().filter(|_| !is_pool_given) {
+            settings.pool = ByteCount(node.pool.bytes);
+        }
+        let read = |path: &str| read_to_string(path).unwrap_or_default();
+        let transparent = read("/sys/kernel/mm/transparent_hugepage/enabled");
+        let cores = |node| read(&format!("/sys/devices/system/node/node{node}/cpulist"));
+        let users = read("/proc/self/uid_map");
+        let metrics = settings.telemetry.metrics.filter(|_| !is_served).map(Endpoint::bind);
+        let options = settings.port_options(&interface);
+        // A running node has taken its memory, and a pool that does not fit has a check of its own.
+        let has_room = !is_served && host::free_memory() >= Some(settings.pool);
+        let obstacles = [
+            settings.machine.try_cores().err(),
+            metrics.and_then(Result::err),
+            ((!settings.anycast.is_empty() || !settings.routes.serve.is_empty())
+                && !Path::new("/dev/net/tun").exists())
+            .then(|| Error::new("--anycast and --serve need /dev/net/tun").fix("modprobe tun")),
+            (options.check_rings(&interface).err())
+                .or_else(|| options.check_kernel_memory(&interface).err().filter(|_| has_room)),
+        ];
+        Ok(Self {
+            obstacles: obstacles.into_iter().flatten().collect(),
+            driver: Driver::of(&interface),
+            below: nic::below(&interface),
+            dscp,
+            is_served,
+            node,
+            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            lacks_af_xdp: !read("/proc/net/protocols").lines().any(|line| line.starts_with("XDP ")),
+            capabilities: capabilities(None)
+                .context("cannot read this process's capabilities")?
+                .effective,
+            is_in_user_namespace: users
+                .split_whitespace()
+                .nth(2)
+                .is_some_and(|it| it != "4294967295"),
+            memory_lock: getrlimit(Resource::Memlock).current.map(ByteCount),
+            free_memory: host::free_memory(),
+            free_huge_pages: host::free_huge_pages().unwrap_or_default(),
+            has_transparent_huge_pages: !transparent.is_empty() && !transparent.contains("[never]"),
+            numa_nodes: (0..64)
+                .map(|node| (node, cores(node).trim().into()))
+                .filter(|it: &(_, String)| !it.1.is_empty())
+                .collect(),
+            nic_node: interface.numa_node(),
+            tunnels: OwnTunnel::all()?,
+            settings,
+            interface,
+        })
+    }
+
+    pub fn nic(&self) -> Nic<'_> {
+        let Self { settings, interface, driver, dscp, .. } = self;
+        Nic { settings, interface, driver, dscp: *dscp }
+    }
+
+    /// The kernel's major and minor version.
+    pub fn release(&self) -> (u32, u32) {
+        let mut numbers = self.kernel.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse);
+        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+    }
+
+    /// Whether the interface's longest frames need several of XDP's buffers.
+    pub fn is_multi_buffer(&self) -> bool {
+        self.interface.max_frame_len() > spillway::port::MAX_SINGLE_BUFFER
+    }
+}

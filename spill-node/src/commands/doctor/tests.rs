@@ -1,0 +1,200 @@
+//! The checks, on a server that is made up: a sound one, with one thing wrong at a time.
+
+use super::*;
+use rustix::thread::CapabilitySet;
+use spillway::host::{Dcb, Driver, Interface, XdpFeatures};
+use spillway::units::Rate;
+
+fn settings(more: &[&str]) -> crate::settings::Settings {
+    let flags = ["-i", "eth2", "--cores=2,3"].into_iter().chain(more.iter().copied());
+    Recipe::from_flags(flags).unwrap().settings().unwrap()
+}
+
+fn sound() -> Survey {
+    let (mut interface, mut driver, mut xdp) =
+        (Interface::default(), Driver::default(), XdpFeatures::default());
+    (interface.name, interface.mtu, interface.rx_queues) = ("eth2".into(), 4400, 2);
+    (interface.is_up, interface.has_carrier, interface.speed) =
+        (true, true, Some(Rate::from_mbps(100_000)));
+    (xdp.native, xdp.multi_buffer, xdp.zero_copy_buffers) = (true, true, 8);
+    (driver.name, driver.bus, driver.xdp) = ("mlx5_core".into(), "0000:3b:00.0".into(), Some(xdp));
+    (driver.queue_packets, driver.enable_roce, driver.max_queues) =
+        (vec![6000, 4000], Some(false), 63);
+    let mut dcb = Dcb::default();
+    (dcb.pfc, dcb.classes[3], dcb.by_dscp) = (1 << 3, 1, vec![(26, 3)]);
+    (driver.dcb, interface.tx_queues) = (Some(dcb), 2);
+    Survey {
+        settings: settings(&[]),
+        dscp: 26,
+        interface,
+        driver,
+        below: Vec::new(),
+        is_served: false,
+        node: None,
+        kernel: "6.12.38+deb13-amd64".into(),
+        lacks_af_xdp: false,
+        capabilities: CapabilitySet::all() - CapabilitySet::IPC_LOCK - CapabilitySet::SYS_ADMIN,
+        is_in_user_namespace: false,
+        memory_lock: None,
+        free_memory: Some(ByteCount(8 << 30)),
+        free_huge_pages: ByteCount(0),
+        has_transparent_huge_pages: true,
+        numa_nodes: vec![(0, "0-7".into()), (1, "8-15".into())],
+        nic_node: Some(0),
+        tunnels: Vec::new(),
+        obstacles: Vec::new(),
+    }
+}
+
+#[test]
+fn each_fault_gets_one_finding_with_its_fix() {
+    type Fault = fn(&mut Survey);
+    let faults: [(Fault, &str, Grade, &str); 28] = [
+        (|it| it.interface.tx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
+        (|it| it.interface.rx_queues = 63, "queues", Grade::Warning, "ethtool -X eth2 equal 2 &&"),
+        (
+            |it| it.interface.lower_devices = vec!["a".into(), "b".into()],
+            "stacking",
+            Grade::Warning,
+            "--iface a --iface b",
+        ),
+        (
+            |it| it.driver.name = "i40e".into(),
+            "pfc",
+            Grade::Warning,
+            "dcb ets set dev eth2 prio-tc 3:0",
+        ),
+        (|it| it.dscp = 24, "pfc", Grade::Warning, "dscp-prio 24:3"),
+        (
+            |it| (it.dscp, it.settings) = (10, settings(&["--feedback=steered"])),
+            "pfc",
+            Grade::Warning,
+            "prio-pfc 1:on",
+        ),
+        (
+            |it| {
+                (it.driver.name, it.driver.dcb, it.interface.mtu) = ("ice".into(), None, 4400);
+                (it.driver.xdp, it.node) =
+                    (None, Some(crate::protocol::Status { workers: 2, ..Default::default() }));
+            },
+            "driver_limits",
+            Grade::Warning,
+            "mtu 3046",
+        ),
+        (
+            |it| {
+                (it.driver.name, it.driver.dcb, it.driver.enable_roce) =
+                    ("ice".into(), None, Some(true))
+            },
+            "roce_engine",
+            Grade::Warning,
+            "false cmode runtime",
+        ),
+        (
+            |it| {
+                (it.settings, it.driver.enable_roce) =
+                    (settings(&["--feedback=steered"]), Some(true))
+            },
+            "roce_engine",
+            Grade::Warning,
+            "devlink dev reload",
+        ),
+        (
+            |it| it.settings = settings(&["--feedback=steered", "--allow-from=198.18.3.254"]),
+            "settings",
+            Grade::Warning,
+            "senders' networks",
+        ),
+        (
+            |it| it.settings = settings(&["--feedback=echo", "--allow-from=198.18.3.254"]),
+            "settings",
+            Grade::Warning,
+            "senders' networks",
+        ),
+        (
+            |it| {
+                (it.settings, it.driver.enable_roce) = (settings(&["--feedback=echo"]), Some(true))
+            },
+            "roce_engine",
+            Grade::Warning,
+            "devlink dev reload",
+        ),
+        (|it| it.kernel = "6.1.0-40".into(), "kernel", Grade::Warning, "Linux 6.6"),
+        (|it| it.interface.is_up = false, "link", Grade::Problem, "ip link set eth2 up"),
+        (
+            |it| it.driver.xdp.as_mut().unwrap().zero_copy_buffers = 1,
+            "driver",
+            Grade::Warning,
+            "lower the MTU",
+        ),
+        (|it| it.interface.mtu = 1500, "mtu", Grade::Warning, "mtu 4400"),
+        (|it| it.interface.rx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
+        (|it| it.driver.rx_ring = (512, 8192), "queues", Grade::Warning, "ethtool -G eth2 rx 4096"),
+        (
+            |it| it.driver.offloads = vec!["rx-gro".into(), "rx-lro".into()],
+            "offloads",
+            Grade::Warning,
+            "rx-lro off",
+        ),
+        (|it| it.capabilities -= CapabilitySet::BPF, "capabilities", Grade::Warning, "as root"),
+        (|it| it.capabilities = CapabilitySet::empty(), "capabilities", Grade::Problem, "as root"),
+        (
+            |it| it.memory_lock = Some(ByteCount(8 << 20)),
+            "locked_memory",
+            Grade::Warning,
+            "ulimit -l",
+        ),
+        (
+            |it| it.free_memory = Some(ByteCount(1 << 20)),
+            "locked_memory",
+            Grade::Problem,
+            "smaller --pool",
+        ),
+        (
+            |it| it.has_transparent_huge_pages = false,
+            "huge_pages",
+            Grade::Warning,
+            "nr_hugepages=128",
+        ),
+        (|it| it.nic_node = Some(1), "numa", Grade::Warning, "some of 8-15"),
+        (
+            |it| it.interface.xdp_program = Some(7),
+            "xdp_program",
+            Grade::Problem,
+            "ip link show eth2",
+        ),
+        (|it| it.driver.queue_packets = vec![10, 9000], "rx_skew", Grade::Warning, "rx-flow-hash"),
+        (
+            |it| it.driver.enable_roce = Some(true),
+            "roce_engine",
+            Grade::Warning,
+            "pci/0000:3b:00.0 name enable_roce value false",
+        ),
+    ];
+    assert_eq!(Diagnosis::of(&sound()).count(Grade::Ok), CHECKS.len());
+    for (fault, check, grade, fix) in faults {
+        let mut survey = sound();
+        fault(&mut survey);
+        let diagnosis = Diagnosis::of(&survey);
+        let found =
+            Vec::from_iter(diagnosis.findings.iter().filter(|it| it.verdict.status != Grade::Ok));
+        let [Finding { check: found, verdict }] = found[..] else {
+            panic!("{check}:\n{diagnosis}")
+        };
+        assert_eq!((*found, verdict.status), (check, grade));
+        assert!(verdict.fix.as_ref().unwrap().contains(fix), "{verdict:?}");
+    }
+}
+
+#[test]
+fn a_bond_is_judged_by_the_nics_below_it() {
+    let Survey { interface, mut driver, .. } = sound();
+    driver.enable_roce = Some(true);
+    let survey = Survey { driver: Driver::default(), below: vec![(interface, driver)], ..sound() };
+    let verdicts = survey.nic().of_hardware(&survey.below, nic::Nic::roce_engine);
+    assert!(
+        verdicts[0].finding.starts_with("on eth2, enable_roce is on"),
+        "{}",
+        verdicts[0].finding
+    );
+}

@@ -1,0 +1,112 @@
+//! `spill-node forward`: the lab's switch on real ports.
+
+mod driver;
+pub(crate) mod plan;
+
+use crate::daemon::server::Server;
+use crate::daemon::{claim, spawn_vital};
+use crate::protocol::ControlAddress;
+use async_executor::LocalExecutor;
+use async_io::Async;
+use async_signal::{Signal, Signals};
+use clap::Args;
+use driver::{Driver, News};
+use forwarder::Config;
+use futures_lite::{FutureExt, StreamExt};
+use spillway::document::Document;
+use spillway::host::{Interface, netlink};
+use spillway::port::{self, Doorbell, Intake, Options};
+use spillway::{Context, Result};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// The ports, routes, classes and nodes, in TOML
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Where to listen for status [default: /run/spillway/IF.sock, after the first port]
+    #[arg(long, value_name = "PATH")]
+    control: Option<ControlAddress>,
+    /// Remember how the queues' length changes, for the lab's plots
+    #[arg(long, hide = true)]
+    history: bool,
+}
+
+pub(crate) fn run(settings: &Settings) -> Result<()> {
+    let document = Document::open(&settings.config)?;
+    let config = Config::read(&document)?;
+    let changes = netlink::watch().and_then(Async::new).context("cannot watch the interfaces")?;
+    let find = |port: &forwarder::config::Port| {
+        Interface::find(port.iface.get_ref())
+            .map_err(|error| document.error_at(port.iface.span(), error))
+    };
+    let interfaces = config.ports.iter().map(find).collect::<Result<Vec<_>>>()?;
+    let _claims = interfaces.iter().map(claim).collect::<Result<Vec<_>>>()?;
+    let control = settings
+        .control
+        .clone()
+        .map_or_else(|| ControlAddress::default_for(&interfaces[0].name), Ok)?;
+    control.make_way()?;
+
+    let mut options = Options::new(Intake::Everything, config.pool);
+    options.io = config.io;
+    let opened = port::open(&interfaces, &options, &mut drop)?;
+    log!(
+        "spill-node {} forwards between {} ports on {}",
+        env!("CARGO_PKG_VERSION"),
+        interfaces.len(),
+        opened.mode
+    );
+    opened.reasons.iter().for_each(|reason| log!("  {reason}"));
+
+    let (doorbell, (to_driver, requests)) = (Doorbell::new()?, async_channel::unbounded());
+    let driver = Driver::new(&config, &interfaces, opened, doorbell.clone(), settings.history)?;
+    // Until here a signal ends the process, which may have been waiting to open a pipe.
+    let mut signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
+    let driver = spawn_vital("forwarder".into(), move || driver.run(&requests))?;
+    let (executor, server) = (LocalExecutor::new(), Server::bind(&control)?);
+    log!("ready; control socket {control}");
+
+    let (sender, requests) = async_channel::bounded(1);
+    let tell = |news| {
+        // The driver ends only when the channel does.
+        let _ = to_driver.try_send(news);
+        doorbell.ring();
+    };
+    let pass_on = async {
+        while let Ok(request) = requests.recv().await {
+            tell(News::Request(request));
+        }
+    };
+    let watch = async {
+        if config.failover.is_some() {
+            watch_carriers(&changes, &interfaces, tell).await;
+        }
+        std::future::pending().await
+    };
+    let stopped = async { drop(signals.next().await) };
+    async_io::block_on(
+        executor.run(stopped.or(pass_on).or(watch).or(server.run(&executor, sender))),
+    );
+    drop(to_driver);
+    doorbell.ring();
+    let status = driver.join().expect("its panic ends the process")?;
+    crate::log::print_last(move || spillway::print(status))
+}
+
+/// Tells the carrier of each port, now and whenever any link changes.
+async fn watch_carriers(changes: &Async<OwnedFd>, interfaces: &[Interface], tell: impl Fn(News)) {
+    loop {
+        match Interface::with_carrier() {
+            Ok(live) => {
+                let news =
+                    |(port, it): (usize, &Interface)| News::Carrier(port, live.contains(&it.index));
+                interfaces.iter().enumerate().map(news).for_each(&tell);
+            }
+            Err(error) => log!("{error}"),
+        }
+        // What the message says is not needed, and an overrun is news too.
+        let _ = changes.read_with(|socket| Ok(rustix::io::read(socket, &mut [0; 1])?)).await;
+    }
+}

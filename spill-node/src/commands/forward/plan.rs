@@ -1,0 +1,35 @@
+//! `spill-node plan`: the controller for forwarders that have `balance = "planned"`.
+
+use crate::log::{Level, Throttle};
+use crate::protocol::ControlAddress;
+use clap::Args;
+use forwarder::plan::Controller;
+use spillway::Result;
+use spillway::units::parse_duration;
+use std::time::Duration;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// The control socket of every forwarder in the fabric
+    #[arg(required = true, value_name = "PATH")]
+    switches: Vec<ControlAddress>,
+    /// How often to survey them
+    #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = parse_duration)]
+    interval: Duration,
+}
+
+pub(crate) fn run(Flags { switches, interval }: &Flags) -> Result<()> {
+    let (mut controller, mut log) = (Controller::new(switches.len()), Throttle::default());
+    let mut round = || controller.round(|switch, order| switches[switch].order(&order));
+    round()?;
+    log!("planning for {} switches, until Ctrl-C", switches.len());
+    loop {
+        std::thread::sleep(*interval);
+        match round() {
+            Ok(0) => {}
+            Ok(moved) => log.write(Level::Info, format!("moved {moved} flows")),
+            // That switch gets its pins when it answers again.
+            Err(error) => log.write(Level::Warning, error.to_string()),
+        }
+    }
+}

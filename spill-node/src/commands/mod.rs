@@ -1,0 +1,150 @@
+//! The command line, and a module for each command. `run` is the [daemon](crate::daemon).
+
+mod capture;
+mod doctor;
+mod drain;
+mod episodes;
+mod forward;
+mod manual;
+mod remote;
+mod status;
+mod top;
+mod verify;
+
+pub use manual::write_manual;
+
+use crate::protocol::{Command, ControlAddress, Reply};
+use crate::settings::{self, Recipe};
+use crate::{daemon, log};
+use clap::{Args, CommandFactory, Parser};
+use remote::{Source, Sources};
+use spillway::document::Document;
+use spillway::{Error, Result};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+const MORE: &str = "\
+To start: spill-node doctor --iface eth2, then systemctl enable --now spill-node@eth2
+
+The service reads /etc/spillway/spill-node.toml, and listens on /run/spillway/IF.sock. The manual \
+begins at /usr/share/doc/spillway/docs/operations.md.
+
+It exits with 0 on success, 1 on a failure, 2 for wrong flags, 70 if a worker has failed, and 78 \
+if run is given a wrong config file.";
+
+/// Holds the RoCEv2 packets that a congested switch deflects, and reinjects them when it has room.
+#[derive(Parser)]
+#[command(name = "spill-node", version, max_term_width = 100, after_long_help = MORE)]
+enum Cli {
+    /// Serve an interface, or several, until SIGTERM or Ctrl-C
+    Run(Recipe),
+    /// Validate a config file, without touching the network
+    Check {
+        /// The file
+        file: PathBuf,
+    },
+    /// Check that this server and interface suit a node, and say how to mend what does not
+    Doctor(doctor::Flags),
+    /// Test the path to some receivers with a few probes, before traffic is put on it
+    Verify(verify::Flags),
+    /// Show what a running node, a pool of nodes or a forwarder has received, sent, held and dropped
+    Status {
+        #[command(flatten)]
+        nodes: Sources,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Watch the rates, drops and busiest destinations of a running node, or of several
+    Top(WithNodes<top::Flags>),
+    /// List recent congestion episodes, and the flows that filled each queue
+    Episodes(WithNodes<episodes::Flags>),
+    /// Write a running node's arriving, leaving and dropped packets as pcapng
+    Capture(WithNode<capture::Flags>),
+    /// Have a node read its config file again, as SIGHUP does, and say how that went
+    Reload(Target),
+    /// Stop reinjecting. The node goes on receiving, and held packets go on ageing
+    Pause(Target),
+    /// Take a node out of use for maintenance: withdraw it, end any pause, wait until it is empty, and report
+    Drain(WithNode<drain::Flags>),
+    /// Put a node back in use after a pause or a drain
+    Resume(Target),
+    /// Play the switch in a lab: route between interfaces, queue, and deflect to nodes
+    Forward(forward::Settings),
+    /// Be the controller of a lab's switches: pin their large flows to paths, so that links are evenly loaded
+    Plan(forward::plan::Flags),
+    /// Write man pages and shell completions under a package's /usr/share
+    #[command(hide = true)]
+    Manual { share: PathBuf },
+    /// Print docs/reference.md
+    #[command(hide = true)]
+    Reference,
+}
+
+#[derive(Args)]
+struct WithNode<T: Args> {
+    #[command(flatten)]
+    flags: T,
+    #[command(flatten)]
+    node: Target,
+}
+
+#[derive(Args)]
+struct WithNodes<T: Args> {
+    #[command(flatten)]
+    flags: T,
+    #[command(flatten)]
+    nodes: Sources,
+}
+
+#[derive(Args)]
+struct Target {
+    /// The node's control socket [default: that of the only running node]
+    #[arg(long, value_name = "PATH")]
+    control: Option<ControlAddress>,
+    /// Pick the node by its interface instead
+    #[arg(short, long, value_name = "IF", conflicts_with = "control")]
+    iface: Option<String>,
+}
+
+impl Target {
+    fn with(self, work: impl FnOnce(&ControlAddress) -> Result<()>) -> Result<()> {
+        work(&self.control.map_or_else(|| ControlAddress::discover(self.iface.as_deref()), Ok)?)
+    }
+}
+
+/// Runs `spill-node` with these arguments, the first of which is the program's name.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    spillway::exit_code(match Cli::parse_from(arguments) {
+        Cli::Run(recipe) => return log::run(|| daemon::run(recipe)),
+        Cli::Check { file } => check(&file),
+        Cli::Doctor(flags) => doctor::run(&flags),
+        Cli::Verify(flags) => verify::run(&flags),
+        Cli::Status { nodes, json } => nodes.with(|nodes| status::run(nodes, json)),
+        Cli::Top(it) => it.nodes.with(|nodes| top::run(&it.flags, nodes)),
+        Cli::Episodes(it) => it.nodes.with(|nodes| episodes::run(&it.flags, nodes)),
+        Cli::Capture(it) => it.node.with(|node| capture::run(&it.flags, node)),
+        Cli::Drain(it) => it.node.with(|node| drain::run(&it.flags, node)),
+        Cli::Reload(node) => node.with(reload),
+        Cli::Pause(node) => node.with(|it| spillway::print(it.ask(Command::Pause)?.summary())),
+        Cli::Resume(node) => node.with(|it| spillway::print(it.ask(Command::Resume)?.summary())),
+        Cli::Forward(settings) => return log::run(|| log::exit_code(forward::run(&settings))),
+        Cli::Plan(flags) => return log::run(|| log::exit_code(forward::plan::run(&flags))),
+        Cli::Manual { share } => manual::write_manual(Cli::command(), &share),
+        Cli::Reference => spillway::print(manual::reference()),
+    })
+}
+
+fn check(file: &Path) -> Result<()> {
+    let (keys, cautions) = settings::check(&Document::open(file)?)?;
+    let cautions = String::from_iter(cautions.iter().map(|it| format!("\nwarning: {it}")));
+    spillway::print(format!("{} is valid; keys set: {keys}{cautions}", file.display()))
+}
+
+fn reload(node: &ControlAddress) -> Result<()> {
+    match node.request(Command::Reload)? {
+        Reply::Reloaded(said) => spillway::print(said),
+        other => Err(Error::new(format!("that is no answer to a reload: {other:?}"))),
+    }
+}

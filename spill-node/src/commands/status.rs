@@ -1,0 +1,177 @@
+//! The status of several nodes as one. The field names are the keys of its JSON.
+
+use crate::commands::remote::{Source, all_answered, ask_all};
+use crate::protocol::Status;
+use crate::protocol::status::text::list;
+use crate::protocol::{Command, Reply};
+use serde::Serialize;
+use spillway::{Error, Result};
+use std::collections::BTreeMap;
+use std::fmt;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+struct Overview {
+    version: u32,
+    total: Total,
+    /// Each prefix that any node serves, and the nodes that hold its route now.
+    serve: BTreeMap<String, Vec<String>>,
+    nodes: Vec<Member>,
+}
+
+/// Of the nodes that answered.
+#[derive(Default, Serialize)]
+struct Total {
+    answering: usize,
+    healthy: usize,
+    received: u64,
+    reinjected: u64,
+    held: u64,
+    /// What the nodes, their kernels and their interfaces have dropped, by reason.
+    lost: BTreeMap<String, u64>,
+}
+
+/// It has a status or an error.
+#[derive(Serialize)]
+struct Member {
+    node: String,
+    status: Option<Status>,
+    error: Option<String>,
+}
+
+pub(crate) fn run(nodes: &[Source], json: bool) -> Result<()> {
+    let [node] = nodes else { return Overview::show(nodes, json) };
+    match node.request(Command::Status)? {
+        Reply::Status(status) => spillway::report(&status, json),
+        Reply::Forwarder(status) => spillway::report(&status, json),
+        other => Err(Error::new(format!("that is no status: {other:?}"))),
+    }
+}
+
+impl Overview {
+    /// Prints it, and fails if a node did not answer.
+    pub fn show(nodes: &[Source], json: bool) -> Result<()> {
+        let member = |(node, answer): (&Source, Result<Status>)| Member {
+            node: node.to_string(),
+            error: answer.as_ref().err().map(|error| node.excuse(error)),
+            status: answer.ok(),
+        };
+        let overview =
+            Self::of(nodes.iter().zip(ask_all(nodes, Source::status)).map(member).collect());
+        spillway::report(&overview, json)?;
+        all_answered(nodes.len() - overview.total.answering, nodes.len())
+    }
+
+    fn of(nodes: Vec<Member>) -> Self {
+        let (mut total, mut serve) = (Total::default(), BTreeMap::<_, Vec<_>>::new());
+        for Member { node, status, .. } in &nodes {
+            let Some(status) = status else { continue };
+            total.add(status);
+            for served in &status.serve {
+                let holders = serve.entry(served.prefix.clone()).or_default();
+                holders.extend(served.announced.then(|| node.clone()));
+            }
+        }
+        Self { version: VERSION, total, serve, nodes }
+    }
+}
+
+impl Total {
+    fn add(&mut self, status: &Status) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        self.answering += 1;
+        self.healthy += usize::from(status.ailment().is_none());
+        add(&mut self.received, status.received);
+        add(&mut self.reinjected, status.reinjected);
+        add(&mut self.held, status.held);
+        for (reason, count) in status.losses() {
+            add(self.lost.entry(reason).or_default(), count);
+        }
+    }
+}
+
+impl Status {
+    /// Its state in a word or two, for a table of nodes.
+    pub(crate) fn condition(&self) -> &str {
+        self.inability().unwrap_or(if self.losing.is_some() { "losing" } else { "running" })
+    }
+}
+
+impl fmt::Display for Overview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = self.nodes.iter().map(|it| it.node.chars().count()).fold(4, usize::max);
+        let mut row = |name: &str, state: &str, cells: [String; 5]| {
+            let [received, reinjected, held, lost, pool] = cells;
+            let row = format!(
+                "{name:<width$}  {state:<15} {received:>13} {reinjected:>13} {held:>9} {lost:>9} {pool:>5}"
+            );
+            writeln!(f, "{}", row.trim_end())
+        };
+        let cells = |[received, reinjected, held]: [u64; 3], lost: &BTreeMap<String, u64>, pool| {
+            let lost = lost.values().copied().fold(0, u64::saturating_add);
+            [received.to_string(), reinjected.to_string(), held.to_string(), lost.to_string(), pool]
+        };
+        row("node", "state", ["received", "reinjected", "held", "lost", "pool"].map(String::from))?;
+        for Member { node, status, .. } in &self.nodes {
+            match status {
+                Some(it) => {
+                    let pool = format!("{:.0}%", 100.0 * it.pool_fill());
+                    row(
+                        node,
+                        it.condition(),
+                        cells([it.received, it.reinjected, it.held], &it.losses(), pool),
+                    )?;
+                }
+                None => row(node, "NO ANSWER", Default::default())?,
+            }
+        }
+        let Total { healthy, received, reinjected, held, ref lost, .. } = self.total;
+        let state = format!("{healthy} of {} well", self.nodes.len());
+        row("all", &state, cells([received, reinjected, held], lost, String::new()))?;
+
+        writeln!(f, "\nlost: {}", list(lost))?;
+        for (prefix, holders) in &self.serve {
+            match holders.join(", ") {
+                names if names.is_empty() => {
+                    writeln!(f, "{prefix} is held by no node that answers")?
+                }
+                names => writeln!(f, "{prefix} is held by {names}")?,
+            }
+        }
+        for Member { node, status, error } in &self.nodes {
+            error.iter().try_for_each(|error| writeln!(f, "{node}: NO ANSWER: {error}"))?;
+            let Some(Status { losing, warnings, .. }) = status else { continue };
+            losing.iter().try_for_each(|how| writeln!(f, "{node}: NOT HEALTHY: {how}"))?;
+            warnings.iter().try_for_each(|warning| writeln!(f, "{node}: warning: {warning}"))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::ServedPrefix;
+
+    #[test]
+    fn each_prefix_has_the_nodes_that_hold_it_and_one_that_nobody_holds_stands_out() {
+        let member = |node: &str, prefixes: [(&str, bool); 2]| {
+            let serve = prefixes.map(|(prefix, announced)| ServedPrefix {
+                prefix: prefix.into(),
+                announced,
+                ..ServedPrefix::default()
+            });
+            let status = Status { serve: serve.into(), received: u64::MAX, ..Status::default() };
+            Member { node: node.into(), status: Some(status), error: None }
+        };
+        let overview = Overview::of(vec![
+            member("a", [("198.18.2.0/24", true), ("198.18.4.0/24", false)]),
+            member("b", [("198.18.2.0/24", true), ("198.18.5.0/24", true)]),
+        ]);
+        let expected = "198.18.2.0/24 is held by a, b\n\
+            198.18.4.0/24 is held by no node that answers\n\
+            198.18.5.0/24 is held by b\n";
+        assert!(overview.to_string().ends_with(expected), "{overview}");
+    }
+}

@@ -1,0 +1,316 @@
+//! The questions that `verify` asks of the path to one host, and what it makes of the answers.
+
+use super::link::{Link, Route};
+use super::probe::{Answer, Ends, Kind, Probe};
+use super::{Burst, HostReport};
+use crate::protocol::finding::{Finding, Grade, Verdict, ok, problem, warning};
+use crate::protocol::status::text::time;
+use spillway::Result;
+use spillway::units::{ByteCount, Rate};
+use spillway::wire::neighbour::Station;
+use spillway::wire::{Address, Ethernet};
+use std::time::Duration;
+
+const TTL: u8 = 64;
+/// The class in which a node asks whether a host is there at all.
+const CONTROL_DSCP: u8 = 48;
+const RDMA_MTUS: [usize; 5] = [4096, 2048, 1024, 512, 256];
+/// What the longest RoCEv2 packet has besides IP, UDP and payload: a BTH, a RETH, immediate data and the ICRC.
+const ROCE_HEADERS: usize = 12 + 16 + 4 + 4;
+/// How many copies of a probe are sent, so that one stray loss is no finding.
+const COPIES: usize = 3;
+const TIMED_PINGS: usize = 9;
+/// The share of a window that is in use when markers are as frequent as they get.
+const USABLE: f64 = 7.0 / 8.0;
+
+struct Path<'a> {
+    link: &'a mut Link,
+    route: Route,
+    dscp: u8,
+    window: ByteCount,
+    report: HostReport,
+}
+
+/// Runs the checks in their order. It leaves out those that an earlier finding has made pointless.
+pub(super) fn of_host(
+    link: &mut Link,
+    host: Address,
+    dscp: u8,
+    window: ByteCount,
+) -> Result<HostReport> {
+    let mut report = HostReport { host, ..HostReport::default() };
+    let (route, verdict) = find_route(link, host)?;
+    report.findings.push(Finding { check: "route", verdict });
+    let Some(route) = route else { return Ok(report) };
+    let mut path = Path { link, route, dscp, window, report };
+    if path.check("loop", Path::loops)? && path.check("answer", Path::answers)? {
+        path.check("class", Path::class)?;
+        path.check("mtu", Path::mtu)?;
+        path.check("rate", Path::rate)?;
+        if let Some(rdma_mtu) = path.report.rdma_mtu {
+            path.check("burst", |path| path.burst(rdma_mtu))?;
+        }
+    }
+    Ok(path.report)
+}
+
+fn find_route(link: &mut Link, host: Address) -> Result<(Option<Route>, Verdict)> {
+    let (name, next_hop) = (link.interface.name.clone(), link.interface.next_hop(host));
+    let Some(own) = link.source_for(host) else {
+        let family = if host.is_ipv4() { "IPv4" } else { "IPv6" };
+        let finding = format!("{name} has no {family} address that a receiver could answer");
+        return Ok((None, problem(finding, format!("ip address add ADDRESS/LENGTH dev {name}"))));
+    };
+    Ok(match link.resolve(own, next_hop)? {
+        Some(mac) => (
+            Some(Route { ends: Ends { own, host }, next_hop: Station { address: next_hop, mac } }),
+            ok(format!("from {own}, through {next_hop} at {mac}")),
+        ),
+        None if next_hop == host => (
+            None,
+            problem(
+                format!("{name} has no route to it through a switch, and it is not on the link"),
+                format!("ip route add {host} via SWITCH dev {name}"),
+            ),
+        ),
+        None => (
+            None,
+            problem(
+                format!("the next hop, {next_hop}, does not answer ARP or neighbour discovery"),
+                format!("check the address and the VLAN of the switch's port for {name}"),
+            ),
+        ),
+    })
+}
+
+impl Path<'_> {
+    /// Returns whether it found no problem.
+    fn check(
+        &mut self,
+        check: &'static str,
+        run: impl FnOnce(&mut Self) -> Result<Verdict>,
+    ) -> Result<bool> {
+        let verdict = run(self)?;
+        let has_passed = verdict.status != Grade::Problem;
+        self.report.findings.push(Finding { check, verdict });
+        Ok(has_passed)
+    }
+
+    fn ping(&self, data: usize) -> Probe {
+        Probe { kind: Kind::Ping(data), dscp: self.dscp, ttl: TTL }
+    }
+
+    /// The answers that came, in the order of their probes.
+    fn ask(&mut self, probes: &[Probe]) -> Result<Vec<Answer>> {
+        Ok(self.link.exchange(self.route, probes)?.answers.into_iter().flatten().collect())
+    }
+
+    /// A rule may match the DSCP alone or RoCEv2's port too, so both kinds of probe are sent.
+    ///
+    /// A running node takes a probe that comes back, and sends it out again unseen. So the first
+    /// probes have a TTL of 2, which runs out at the first router only if they pass it twice. Routers
+    /// limit such reports, so the node is asked as well.
+    fn loops(&mut self) -> Result<Verdict> {
+        let (ping, roce) = (self.ping(0), Probe { kind: Kind::Roce, ..self.ping(0) });
+        let (mut has_looped, taken_before) = (false, self.link.taken_by_node(self.route.ends));
+        for probe in [roce, ping] {
+            for answer in self.ask(&[Probe { ttl: 2, ..probe }])? {
+                has_looped |= match answer {
+                    Answer::Expired(router) => self.is_first_router(router)?,
+                    other => other == Answer::Returned,
+                };
+            }
+        }
+        let answers = if has_looped { Vec::new() } else { self.ask(&[roce, ping])? };
+        has_looped |=
+            self.link.taken_by_node(self.route.ends).is_some_and(|it| Some(it) != taken_before);
+        let (dscp, name) = (self.dscp, &self.link.interface.name);
+        if has_looped || answers.contains(&Answer::Returned) {
+            return Ok(problem(
+                format!("the switch sends what {name} sends in DSCP {dscp} back to it"),
+                "apply the steering rule to the long-haul port only, or give the node's packets another DSCP with --remark",
+            ));
+        }
+        Ok(match answers.iter().find(|it| matches!(it, Answer::Expired(_))) {
+            Some(Answer::Expired(router)) => problem(
+                format!("packets in DSCP {dscp} go round until their TTL runs out, at {router}"),
+                "look there for a route or a steering rule that leads back, to this node or to another",
+            ),
+            _ => ok(format!("neither RoCEv2 nor a ping in DSCP {dscp} comes back")),
+        })
+    }
+
+    /// A router may answer from another address than the one that routes name.
+    fn is_first_router(&mut self, router: Address) -> Result<bool> {
+        Ok(router == self.route.next_hop.address
+            || self.ask(&[Probe { ttl: 1, ..self.ping(0) }])? == [Answer::Expired(router)])
+    }
+
+    fn answers(&mut self) -> Result<Verdict> {
+        let (dscp, own) = (self.dscp, self.route.ends.own);
+        let answers = self.ask(&[self.ping(0); COPIES])?;
+        if answers.iter().any(is_reply) {
+            return Ok(ok(format!("it answers pings in DSCP {dscp}")));
+        }
+        if let Some(Answer::Unreachable(router)) = answers.first() {
+            return Ok(problem(
+                format!("{router} reports that it cannot be reached"),
+                format!(
+                    "check that the host is up, and that {router} has a route to it and no filter against ping"
+                ),
+            ));
+        }
+        let control = Probe { dscp: CONTROL_DSCP, ..self.ping(0) };
+        Ok(match self.ask(&[control; COPIES])?.iter().any(is_reply) {
+            true => problem(
+                format!(
+                    "it answers pings in DSCP {CONTROL_DSCP}, but none in DSCP {dscp}, so a node would hold its packets until they expire"
+                ),
+                format!(
+                    "look for a blocked queue, or a filter or a steering rule that takes ICMP in DSCP {dscp}"
+                ),
+            ),
+            false => problem(
+                "it answers no ping, so a node would pass its packets on with no window",
+                format!("allow ICMP echo on the host, and check its route back to {own}"),
+            ),
+        })
+    }
+
+    /// A host copies a ping's DSCP into its reply, so a change on either way shows.
+    fn class(&mut self) -> Result<Verdict> {
+        let (sent, answers) = (self.dscp, self.ask(&[self.ping(0); COPIES])?);
+        let other = answers.iter().find_map(|answer| match answer {
+            Answer::Reply { dscp } if *dscp != sent => Some(dscp),
+            _ => None,
+        });
+        Ok(match other {
+            Some(dscp) => problem(
+                format!(
+                    "pings in DSCP {sent} are answered in DSCP {dscp}, so markers may not share the data's queue"
+                ),
+                "have every switch on both ways trust DSCP, and remove any rule that remarks ICMP",
+            ),
+            None if answers.iter().any(is_reply) => ok(format!("replies are in DSCP {sent} too")),
+            None => stopped_answering(),
+        })
+    }
+
+    /// Finds the largest RDMA MTU that passes, of those that the interface could send.
+    fn mtu(&mut self) -> Result<Verdict> {
+        let (name, own_mtu) = (self.link.interface.name.clone(), self.link.interface.mtu);
+        let ends = self.route.ends;
+        let len = |rdma_mtu: usize| ends.ping_len(ROCE_HEADERS + rdma_mtu);
+        let sizes = Vec::from_iter(RDMA_MTUS.into_iter().filter(|it| len(*it) <= own_mtu));
+        let Some(&full) = sizes.first() else {
+            let finding = format!("{name} has MTU {own_mtu}, which no full RoCE packet fits");
+            return Ok(problem(finding, format!("ip link set {name} mtu 4400")));
+        };
+        let mut refusal = None;
+        for size in sizes {
+            let answers = self.ask(&[self.ping(ROCE_HEADERS + size); COPIES])?;
+            if answers.iter().any(is_reply) {
+                self.report.rdma_mtu = Some(size);
+                break;
+            }
+            refusal =
+                refusal.or(answers.into_iter().find(|it| matches!(it, Answer::TooBig { .. })));
+        }
+        let packet = format!("a packet of {} bytes, for RDMA MTU {full},", len(full));
+        let fate = match refusal {
+            Some(Answer::TooBig { router, mtu }) => {
+                format!("is refused by {router}, whose next link has MTU {mtu}")
+            }
+            _ => "is lost without a word".into(),
+        };
+        let fix = format!("raise the MTU to {} or more on every link to the host", len(full));
+        Ok(match self.report.rdma_mtu {
+            Some(size) if size == full => {
+                ok(format!("{packet} passes. That is the largest for MTU {own_mtu} on {name}"))
+            }
+            Some(size) => problem(
+                format!("{packet} {fate}. RDMA MTU {size} passes"),
+                format!("{fix}, or keep the senders to RDMA MTU {size}"),
+            ),
+            None => problem(format!("{packet} {fate}, and no smaller RDMA MTU passes"), fix),
+        })
+    }
+
+    fn rate(&mut self) -> Result<Verdict> {
+        let mut round_trips = Vec::new();
+        for _ in 0..TIMED_PINGS {
+            let outcome = self.link.exchange(self.route, &[self.ping(0)])?;
+            round_trips.extend(outcome.answers[0].filter(is_reply).map(|_| outcome.round_trip));
+        }
+        round_trips.sort();
+        let Some(&median) = round_trips.get(round_trips.len() / 2) else {
+            return Ok(stopped_answering());
+        };
+        let (window, micros) = (self.window, (median.as_micros() as u64).max(1));
+        let rate = rate_of(window.0, Duration::from_micros(micros)).times(USABLE);
+        (self.report.round_trip_us, self.report.window_rate_bps) = (Some(micros), Some(rate.bps()));
+        let finding =
+            format!("at a round trip of {}, a window of {window} allows {rate}", time(micros));
+        Ok(match self.link.interface.speed.filter(|speed| rate < *speed) {
+            Some(speed) => warning(
+                format!("{finding}, which is less than the link's {speed}"),
+                format!(
+                    "if this host is sent more, raise --window as far as the switch's queue allows. The link's rate needs {}",
+                    ByteCount((speed.bytes_in(median) as f64 / USABLE) as u64)
+                ),
+            ),
+            None => ok(finding),
+        })
+    }
+
+    fn burst(&mut self, rdma_mtu: usize) -> Result<Verdict> {
+        let data = ROCE_HEADERS + rdma_mtu;
+        let frame_len = (Ethernet::MIN_LEN + self.route.ends.ping_len(data)) as u64;
+        let frames = (self.window.0 / frame_len).max(1) as usize;
+        let outcome = self.link.exchange(self.route, &vec![self.ping(data); frames])?;
+        let has_passed = |answer: &&Option<Answer>| answer.as_ref().is_some_and(is_reply);
+        let lost = frames - outcome.answers.iter().filter(has_passed).count();
+        let size = ByteCount(frames as u64 * frame_len);
+        let rate = rate_of(size.0, outcome.sending);
+        self.report.burst = Some(Burst { frames, lost, rate_bps: rate.bps() });
+        let burst = format!("a burst of {size} in full frames, sent at {rate},");
+        if lost == 0 {
+            return Ok(ok(format!("{burst} passes. It fills no queue at a port that is faster")));
+        }
+        // Small frames take little room in a queue, but count the same against a limit on pings.
+        let small = self.ask(&vec![self.ping(0); frames])?.into_iter().filter(is_reply).count();
+        if frames - small > lost / 2 {
+            return Ok(problem(
+                format!(
+                    "{burst} loses {lost} of {frames}, and as many small pings lose {}",
+                    frames - small
+                ),
+                "lift any limit on the rate of ICMP, at the host and on the way. If a queue counts packets, lengthen it or lower --window",
+            ));
+        }
+        let passed = outcome.answers.iter().take_while(has_passed).count() as u64;
+        let room = ByteCount(passed.max(1) * frame_len);
+        Ok(problem(
+            format!("{burst} loses {lost} of {frames}, the first after {room}"),
+            format!(
+                "give the queue of DSCP {} room for {}, or lower --window to less than {room}",
+                self.dscp, self.window
+            ),
+        ))
+    }
+}
+
+fn is_reply(answer: &Answer) -> bool {
+    matches!(answer, Answer::Reply { .. })
+}
+
+fn stopped_answering() -> Verdict {
+    problem(
+        "it has stopped answering pings",
+        "lift any limit on the rate of ICMP, at the host and on the way",
+    )
+}
+
+fn rate_of(bytes: u64, time: Duration) -> Rate {
+    Rate::from_bps((8.0 * bytes as f64 / time.as_secs_f64().max(1e-9)) as u64)
+}

@@ -1,0 +1,130 @@
+//! `spill-node verify`: probes the path to each receiver. The field names are the keys of its JSON.
+
+mod checks;
+mod link;
+mod probe;
+
+use crate::node::is_routable;
+use crate::protocol::finding::{Finding, Grade};
+use clap::Args;
+use link::Link;
+use reinjector::Config;
+use serde::Serialize;
+use spillway::host::Interface;
+use spillway::units::ByteCount;
+use spillway::wire::Address;
+use spillway::{Error, Result};
+use std::fmt;
+
+const VERSION: u32 = 1;
+const MAX_HOSTS: usize = 256;
+/// The largest is under 65,536 frames at the least RDMA MTU, so each has a sequence number of its own.
+const WINDOWS: [ByteCount; 2] = [ByteCount(1500), ByteCount(16 << 20)];
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// The interface that faces the switch
+    #[arg(short, long, value_name = "IF")]
+    iface: String,
+    /// The receivers' addresses, up to 256
+    #[arg(long, value_name = "HOST", required = true, num_args = 1.., value_delimiter = ',', value_parser = parse_host)]
+    to: Vec<Address>,
+    /// The node's --window, up to 16MiB. Each host is sent a burst of this size [default: 512KiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_window)]
+    window: Option<ByteCount>,
+    /// The DSCP that packets leave the node with
+    #[arg(long, value_name = "N", default_value_t = 26, value_parser = clap::value_parser!(u8).range(0..64))]
+    dscp: u8,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Verification {
+    version: u32,
+    iface: String,
+    dscp: u8,
+    window_bytes: u64,
+    hosts: Vec<HostReport>,
+}
+
+/// A figure is `None` if an earlier check failed, so that it could not be measured.
+#[derive(Default, Serialize)]
+struct HostReport {
+    host: Address,
+    rdma_mtu: Option<usize>,
+    round_trip_us: Option<u64>,
+    window_rate_bps: Option<u64>,
+    burst: Option<Burst>,
+    findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Burst {
+    frames: usize,
+    lost: usize,
+    /// How fast it left.
+    rate_bps: u64,
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<()> {
+    if flags.to.len() > MAX_HOSTS {
+        return Err(Error::new(format!("--to has more than {MAX_HOSTS} hosts"))
+            .fix("name one host behind each kind of port, or run it several times"));
+    }
+    let (interface, window) =
+        (Interface::find(&flags.iface)?, flags.window.unwrap_or(Config::DEFAULT_WINDOW));
+    if let Some(own) = flags.to.iter().find(|host| interface.addresses.contains(host)) {
+        return Err(Error::new(format!("{own} is the address of {} itself", interface.name))
+            .fix("name a host that receives long-haul traffic"));
+    }
+    let mut link = Link::open(interface, window)?;
+    let check = |&host| checks::of_host(&mut link, host, flags.dscp, window);
+    let verification = Verification {
+        version: VERSION,
+        hosts: flags.to.iter().map(check).collect::<Result<_>>()?,
+        iface: link.interface.name,
+        dscp: flags.dscp,
+        window_bytes: window.0,
+    };
+    spillway::report(&verification, flags.json)?;
+    match verification.count(Grade::Problem) {
+        0 => Ok(()),
+        _ => Err(Error::new(format!("the path from {} is not ready for traffic", flags.iface))
+            .fix("mend each problem above")),
+    }
+}
+
+impl Verification {
+    fn count(&self, grade: Grade) -> usize {
+        let findings = self.hosts.iter().flat_map(|host| &host.findings);
+        findings.filter(|it| it.verdict.status == grade).count()
+    }
+}
+
+impl fmt::Display for Verification {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for HostReport { host, findings, .. } in &self.hosts {
+            writeln!(f, "{host}")?;
+            findings.iter().try_for_each(|finding| finding.fmt(f))?;
+            writeln!(f)?;
+        }
+        let [problems, warnings] = [Grade::Problem, Grade::Warning].map(|it| self.count(it));
+        writeln!(f, "{}: problems {problems}, warnings {warnings}", self.iface)
+    }
+}
+
+fn parse_host(text: &str) -> Result<Address> {
+    Some(text.parse()?).filter(|it| is_routable(*it)).ok_or_else(|| {
+        Error::new("no switch routes to that address").fix("give a receiver's unicast address")
+    })
+}
+
+fn parse_window(text: &str) -> Result<ByteCount> {
+    let [least, most] = WINDOWS;
+    Some(text.parse()?).filter(|size| (least..=most).contains(size)).ok_or_else(|| {
+        Error::new("that is out of range")
+            .fix(format!("give from {}B to {most}, like 512KiB", least.0))
+    })
+}

@@ -1,0 +1,143 @@
+//! The control thread's part in a capture: turning records into pcapng, within the order's bounds.
+
+use super::tap::{Record, Rings};
+use crate::daemon::clients::within;
+use crate::daemon::report::WallClock;
+use crate::protocol::capture::{Line, Order, Point};
+use async_channel::Receiver;
+use async_io::{Async, Timer};
+use futures_lite::{AsyncReadExt, AsyncWriteExt, FutureExt, future};
+use spillway::trace::Block;
+use spillway::units::Time;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+const POLL: Duration = Duration::from_millis(2);
+/// A reader that takes nothing for this long loses the capture, so that another can have one.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The longest silence, so that the client can tell a quiet node from one that hangs.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// Room for the closing block.
+const TRAILER_LEN: u64 = 64;
+
+pub(crate) struct Session {
+    order: Order,
+    rings: Rings,
+    client: Async<UnixStream>,
+    clock: WallClock,
+    said_at: Time,
+    packets: u64,
+    bytes: u64,
+    missed: u64,
+}
+
+impl Session {
+    pub fn new(order: Order, rings: Rings, client: Async<UnixStream>) -> Self {
+        Self {
+            order,
+            rings,
+            client,
+            clock: WallClock::now(),
+            said_at: Time::now(),
+            packets: 0,
+            bytes: 0,
+            missed: 0,
+        }
+    }
+
+    /// Runs until a bound is reached, the client stops writing, or `node_runs` is closed.
+    pub async fn run(mut self, interfaces: Vec<String>, node_runs: Receiver<()>) -> io::Result<()> {
+        let program = concat!("spill-node ", env!("CARGO_PKG_VERSION"));
+        let header = [Block::Section(program)]
+            .into_iter()
+            .chain(interfaces.iter().map(|it| Block::Interface(it)));
+        let header = Vec::from_iter(header.flat_map(Block::encode));
+        self.bytes = header.len() as u64;
+        self.send(&header, 0).await?;
+
+        let mut reason = "its duration";
+        let ended_by = loop {
+            let (has_ended, records) = (self.rings.has_ended(Time::now()), self.rings.collect());
+            if let Some(bound) = self.write(&records).await? {
+                break bound;
+            }
+            // What the workers had copied by the end is still written.
+            if has_ended && records.is_empty() {
+                self.missed += self.rings.missed_since();
+                break reason;
+            }
+            let patience = if records.is_empty() { POLL } else { Duration::ZERO };
+            if !self.rings.has_ended(Time::now())
+                && (node_runs.is_closed() || self.has_hung_up(patience).await)
+            {
+                reason = if node_runs.is_closed() { "the node's stop" } else { "request" };
+                self.rings.end_at(Time::now());
+            }
+            if Time::now() > self.said_at + HEARTBEAT {
+                self.send(&[], 0).await?;
+            }
+            future::yield_now().await;
+        };
+        self.send(&Block::Missed(self.clock.since_epoch(Time::now()), self.missed).encode(), 0)
+            .await?;
+        self.say(&Line::Captured { missed: self.missed, ended_by: ended_by.into() }, &[]).await
+    }
+
+    async fn has_hung_up(&self, patience: Duration) -> bool {
+        let closed = async { !matches!((&self.client).read(&mut [0; 64]).await, Ok(1..)) };
+        closed
+            .or(async {
+                Timer::after(patience).await;
+                false
+            })
+            .await
+    }
+
+    /// Returns the bound that has been reached, if one has.
+    async fn write(&mut self, records: &[Record]) -> io::Result<Option<&'static str>> {
+        let (mut blocks, before) = (Vec::new(), self.packets);
+        let bound = records.iter().find_map(|record| {
+            let block = self.encode(record);
+            if self.bytes + block.len() as u64 + TRAILER_LEN > self.order.size.0 {
+                return Some("its size");
+            }
+            blocks.extend_from_slice(&block);
+            self.bytes += block.len() as u64;
+            self.missed += record.missed_before;
+            self.packets += 1;
+            (self.packets >= self.order.count).then_some("its count")
+        });
+        if !blocks.is_empty() {
+            self.send(&blocks, self.packets - before).await?;
+        }
+        Ok(bound)
+    }
+
+    fn encode(&self, record: &Record) -> Vec<u8> {
+        let comment = record.reason.map(|(name, meaning)| format!("dropped: {name}: {meaning}"));
+        Block::Packet {
+            interface: record.interface,
+            time: self.clock.since_epoch(record.time),
+            data: &record.data,
+            wire_len: record.wire_len,
+            is_outbound: (record.point != Point::Dropped).then_some(record.point == Point::Leaving),
+            comment: &comment.unwrap_or_default(),
+        }
+        .encode()
+    }
+
+    async fn send(&mut self, blocks: &[u8], packets: u64) -> io::Result<()> {
+        self.say(&Line::Blocks { len: blocks.len(), packets }, blocks).await
+    }
+
+    async fn say(&mut self, line: &Line, bytes: &[u8]) -> io::Result<()> {
+        self.said_at = Time::now();
+        let line = serde_json::to_string(line)? + "\n";
+        within(PATIENCE, async {
+            self.client.write_all(line.as_bytes()).await?;
+            self.client.write_all(bytes).await
+        })
+        .await
+    }
+}

@@ -1,0 +1,250 @@
+//! A worker's end of a capture, and the rings that it copies into.
+
+use crate::node::DropReason;
+use crate::protocol::capture::{Order, Point};
+use rtrb::{Consumer, Producer, RingBuffer};
+use spillway::pool::{Packet, Pool};
+use spillway::units::Time;
+use spillway::wire::{Envelope, Ethernet, Ip};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Each worker's: about 2,000 full packets, or 50,000 headers.
+const RING_LEN: usize = 8 << 20;
+/// The most taken from a ring at once, so that the control thread soon sees to other things.
+const GULP: usize = 1 << 20;
+/// Five words: the time, the packets missed before it, the two lengths, and what became of it.
+const HEADER_LEN: usize = 40;
+const ARRIVING: u64 = u64::MAX;
+const LEAVING: u64 = u64::MAX - 1;
+
+/// Mostly there is no capture, and then this costs a branch for each batch.
+#[derive(Default)]
+pub(crate) struct Tap(Option<Box<Probe>>);
+
+struct Probe {
+    order: Order,
+    ring: Producer<u8>,
+    now: Time,
+    /// Since the capture began. Only this worker writes it.
+    missed: Arc<AtomicU64>,
+    until: Arc<AtomicU64>,
+}
+
+/// The other end of every worker's ring. Dropping it ends the capture.
+pub(crate) struct Rings {
+    rings: Vec<Ring>,
+    /// When the workers stop copying and counting, in nanoseconds. They go by this themselves,
+    /// since the control thread may be waiting for a slow reader then.
+    until: Arc<AtomicU64>,
+}
+
+struct Ring {
+    interface: u32,
+    bytes: Consumer<u8>,
+    /// What has been taken, and is not yet a whole record.
+    partial: Vec<u8>,
+    missed: Arc<AtomicU64>,
+    /// How many of those have been passed on with a record.
+    missed_told: u64,
+}
+
+pub(crate) struct Record {
+    pub interface: u32,
+    pub time: Time,
+    pub point: Point,
+    pub reason: Option<&'static (&'static str, &'static str)>,
+    pub wire_len: usize,
+    pub data: Vec<u8>,
+    /// The packets that found no room between its worker's last record and this one.
+    pub missed_before: u64,
+}
+
+/// One for each interface of each worker in turn.
+pub(crate) fn taps(order: Order, workers: usize, interfaces: usize) -> (Vec<Tap>, Rings) {
+    let until = order.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
+    let until = Arc::new(AtomicU64::new(until.as_nanos()));
+    let pair = |lane: usize| {
+        let ((mut ring, mut bytes), missed) = (RingBuffer::new(RING_LEN), Arc::default());
+        // This takes the page faults here, and not on the worker.
+        ring.write_chunk(RING_LEN).expect("it is empty").commit_all();
+        bytes.read_chunk(RING_LEN).expect("it is full").commit_all();
+        let probe = Probe {
+            order: order.clone(),
+            ring,
+            now: Time::ZERO,
+            missed: Arc::clone(&missed),
+            until: Arc::clone(&until),
+        };
+        (
+            Tap(Some(Box::new(probe))),
+            Ring {
+                interface: (lane % interfaces) as u32,
+                bytes,
+                partial: Vec::new(),
+                missed,
+                missed_told: 0,
+            },
+        )
+    };
+    let (taps, rings) = (0..workers * interfaces).map(pair).unzip();
+    (taps, Rings { rings, until })
+}
+
+impl Tap {
+    /// Takes `other` if that is a capture, and gives its own away if that is over.
+    pub fn exchange(&mut self, other: &mut Self) {
+        if other.0.is_some() || self.0.as_ref().is_some_and(|it| it.ring.is_abandoned()) {
+            std::mem::swap(self, other);
+        }
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, now: Time) {
+        self.0.iter_mut().for_each(|probe| probe.now = now);
+    }
+
+    #[inline]
+    pub fn on_batch(&mut self, point: Point, packets: &[Packet], pool: &Pool) {
+        if let Some(probe) = &mut self.0 {
+            let fate = if point == Point::Arriving { ARRIVING } else { LEAVING };
+            probe.see(point, fate, packets, pool);
+        }
+    }
+
+    #[inline]
+    pub fn on_dropped(&mut self, packet: &Packet, reason: DropReason, pool: &Pool) {
+        if let Some(probe) = &mut self.0 {
+            probe.see(Point::Dropped, reason as u64, std::slice::from_ref(packet), pool);
+        }
+    }
+}
+
+impl Probe {
+    #[inline(never)]
+    fn see(&mut self, point: Point, fate: u64, packets: &[Packet], pool: &Pool) {
+        if packets.is_empty()
+            || !self.order.points.contains(&point)
+            || self.now.as_nanos() > self.until.load(Relaxed)
+        {
+            return;
+        }
+        packets.iter().for_each(|packet| pool.prefetch(packet));
+        for packet in packets {
+            if self.matches(pool.head(packet), packet.wire_len()) {
+                self.copy(fate, packet, pool);
+            }
+        }
+    }
+
+    fn matches(&self, head: &[u8], len: usize) -> bool {
+        let Order { host, qp, .. } = self.order;
+        if host.is_none() && qp.is_none() {
+            return true;
+        }
+        let (addresses, found_qp) = match Envelope::usual(head, len) {
+            Some((envelope, roce)) => {
+                let outer = envelope.tunnel.map(|it| [it.source, it.destination]);
+                ([Some([roce.ip.source, roce.ip.destination]), outer], Some(roce.qp))
+            }
+            // As much as can be read counts, so that a broken packet is found by its sender.
+            None => {
+                let ends = |kind, at| {
+                    Ip::parse(kind, head.get(at..)?).ok().map(|it| [it.source, it.destination])
+                };
+                let outer =
+                    Ethernet::parse(head).ok().and_then(|it| ends(it.ether_type, it.header_len()));
+                let envelope = Envelope::parse_cut(head, len).ok();
+                let inner = envelope.and_then(|it| ends(it.inner.ether_type, it.start));
+                ([inner, outer], envelope.and_then(|it| it.roce(head).ok()).map(|it| it.qp))
+            }
+        };
+        let mut addresses = addresses.iter().flatten().flatten();
+        qp.is_none_or(|qp| found_qp == Some(qp))
+            && host.is_none_or(|host| addresses.any(|it| host.contains(*it)))
+    }
+
+    fn copy(&mut self, fate: u64, packet: &Packet, pool: &Pool) {
+        let (mut left, missed) =
+            (packet.wire_len().min(self.order.snaplen as usize), self.missed.load(Relaxed));
+        if self.ring.cached_slots() < HEADER_LEN + left && self.ring.slots() < HEADER_LEN + left {
+            return self.missed.store(missed + 1, Relaxed);
+        }
+        let header = [self.now.as_nanos(), missed, packet.wire_len() as u64, left as u64, fate];
+        let mut push = |bytes: &[u8]| self.ring.push_entire_slice(bytes).expect("there is room");
+        push(header.map(u64::to_ne_bytes).as_flattened());
+        for segment in pool.segments(packet) {
+            let kept = left.min(segment.len());
+            push(&segment[..kept]);
+            left -= kept;
+        }
+    }
+}
+
+impl Drop for Rings {
+    fn drop(&mut self) {
+        self.end_at(Time::ZERO);
+    }
+}
+
+impl Rings {
+    pub fn end_at(&self, time: Time) {
+        self.until.fetch_min(time.as_nanos(), Relaxed);
+    }
+
+    pub fn has_ended(&self, now: Time) -> bool {
+        now.as_nanos() > self.until.load(Relaxed)
+    }
+
+    /// Some of the records that are waiting, in the order of their times. It is empty only if all are.
+    pub fn collect(&mut self) -> Vec<Record> {
+        let mut records = Vec::from_iter(self.rings.iter_mut().flat_map(Ring::collect));
+        records.sort_by_key(|record| record.time);
+        records
+    }
+
+    /// Empties them unread. No worker may be running.
+    pub fn discard(&mut self) {
+        for Ring { bytes, .. } in &mut self.rings {
+            bytes.read_chunk(bytes.slots()).expect("they were counted").commit_all();
+        }
+    }
+
+    /// The packets that have been missed since each worker's last record.
+    pub fn missed_since(&self) -> u64 {
+        self.rings.iter().map(|ring| ring.missed.load(Relaxed) - ring.missed_told).sum()
+    }
+}
+
+impl Ring {
+    fn collect(&mut self) -> Vec<Record> {
+        let waiting = self.bytes.slots().min(GULP);
+        let chunk = self.bytes.read_chunk(waiting).expect("they were counted");
+        self.partial.extend_from_slice(chunk.as_slices().0);
+        self.partial.extend_from_slice(chunk.as_slices().1);
+        chunk.commit_all();
+
+        let (mut records, mut unread) = (Vec::new(), &self.partial[..]);
+        while let Some((header, rest)) = unread.split_first_chunk::<HEADER_LEN>() {
+            let [time, missed, wire_len, len, fate] =
+                std::array::from_fn(|i| u64::from_ne_bytes(header.as_chunks().0[i]));
+            let Some((data, rest)) = rest.split_at_checked(len as usize) else { break };
+            records.push(Record {
+                interface: self.interface,
+                time: Time::from_nanos(time),
+                point: match fate {
+                    ARRIVING => Point::Arriving,
+                    LEAVING => Point::Leaving,
+                    _ => Point::Dropped,
+                },
+                reason: DropReason::ALL.get(fate as usize),
+                wire_len: wire_len as usize,
+                data: data.to_vec(),
+                missed_before: missed - std::mem::replace(&mut self.missed_told, missed),
+            });
+            unread = rest;
+        }
+        self.partial.drain(..self.partial.len() - unread.len());
+        records
+    }
+}

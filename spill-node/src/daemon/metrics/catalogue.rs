@@ -1,0 +1,273 @@
+//! Every metric. No label takes its values from traffic, so the number of series is fixed at the start.
+
+use crate::protocol::{AnycastStatus, EchoStatus, HoldTimes, PortStatus, Status, WorkerStatus};
+use prometheus::proto::MetricType;
+use std::collections::BTreeMap;
+
+pub(crate) struct Metric {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub values: Values,
+}
+
+type Series = Vec<(Vec<String>, f64)>;
+
+pub(crate) enum Values {
+    One(fn(&Status) -> f64),
+    By(&'static [&'static str], fn(&Status) -> Series),
+    Times(fn(&Status) -> Option<&HoldTimes>),
+}
+
+impl Metric {
+    pub fn kind(&self) -> MetricType {
+        match self.values {
+            Values::Times(_) => MetricType::HISTOGRAM,
+            _ if self.name.ends_with("_total") => MetricType::COUNTER,
+            _ => MetricType::GAUGE,
+        }
+    }
+
+    pub fn labels(&self) -> &'static [&'static str] {
+        if let Values::By(labels, _) = self.values { labels } else { &[] }
+    }
+}
+
+const fn one(name: &'static str, help: &'static str, value: fn(&Status) -> f64) -> Metric {
+    Metric { name, help, values: Values::One(value) }
+}
+
+const fn by(
+    name: &'static str,
+    labels: &'static [&'static str],
+    help: &'static str,
+    values: fn(&Status) -> Series,
+) -> Metric {
+    Metric { name, help, values: Values::By(labels, values) }
+}
+
+pub(crate) const ALL: &[Metric] = &[
+    by(
+        "spillway_info",
+        &["version", "io", "feedback"],
+        "Always 1. The labels say what is running.",
+        |it| {
+            vec![(
+                [env!("CARGO_PKG_VERSION"), &it.io, &it.feedback_mode].map(String::from).into(),
+                1.0,
+            )]
+        },
+    ),
+    one("spillway_healthy", "1 if /healthz answers 200.", |it| it.ailment().is_none().into()),
+    by("spillway_state", &["state"], "1 for the state that the node is in.", |it| {
+        ["running", "paused", "withdrawn", "draining"]
+            .map(|state| (vec![state.into()], (it.state == state).into()))
+            .into()
+    }),
+    one("spillway_uptime_seconds", "Time since the node became ready.", |it| it.uptime_s),
+    one("spillway_warnings", "How many warnings `spill-node status` has.", |it| {
+        it.warnings.len() as f64
+    }),
+    one(
+        "spillway_received_packets_total",
+        "Deflected packets taken in. A bounce counts each time.",
+        |it| it.received as f64,
+    ),
+    one("spillway_received_bytes_total", "Their frame bytes, without tunnels.", |it| {
+        it.received_bytes as f64
+    }),
+    one("spillway_reinjected_packets_total", "Packets sent. A bounce counts each time.", |it| {
+        it.reinjected as f64
+    }),
+    one("spillway_reinjected_bytes_total", "Frame bytes handed to the port.", |it| {
+        it.reinjected_bytes as f64
+    }),
+    one(
+        "spillway_bounced_packets_total",
+        "The node's own packets that were deflected again.",
+        |it| it.bounced as f64,
+    ),
+    one("spillway_marked_packets_total", "Packets that the node marked with ECN.", |it| {
+        it.marked as f64
+    }),
+    by("spillway_dropped_packets_total", &["reason"], "Packets that the node dropped.", |it| {
+        named(&it.dropped)
+    }),
+    by(
+        "spillway_kernel_dropped_packets_total",
+        &["iface", "reason"],
+        "Packets lost outside the node's workers.",
+        |it| ports(it, |port| named(&port.kernel_drops)),
+    ),
+    by(
+        "spillway_feedback_total",
+        &["kind"],
+        "Feedback seen: bounce, cnp, grant, mark, pfc, resend or stale_grant.",
+        |it| named(&it.feedback),
+    ),
+    one("spillway_held_packets", "Packets held now.", |it| it.held as f64),
+    Metric {
+        name: "spillway_hold_time_seconds",
+        help: "From a packet's first arrival to each of its departures.",
+        values: Values::Times(|it| Some(&it.hold_time_us)),
+    },
+    by(
+        "spillway_echo_pings_total",
+        &["kind"],
+        "Under echo, pings by kind: marker, probe or unsent.",
+        |it| echo(it, |it| [("marker", it.markers), ("probe", it.probes), ("unsent", it.unsent)]),
+    ),
+    by(
+        "spillway_echo_replies_total",
+        &["outcome"],
+        "Their replies: heeded, stale or forged.",
+        |it| {
+            echo(it, |it| {
+                [("heeded", it.replies), ("stale", it.stale_replies), ("forged", it.forged_replies)]
+            })
+        },
+    ),
+    by(
+        "spillway_echo_markers_lost_total",
+        &[],
+        "Markers that had no reply by the time that a later one had.",
+        |it| of_echo(it, |it| it.markers_lost as f64),
+    ),
+    Metric {
+        name: "spillway_echo_round_trip_seconds",
+        help: "From sending a marker to its reply.",
+        values: Values::Times(|it| it.echo.as_ref().map(|it| &it.round_trip_us)),
+    },
+    by(
+        "spillway_echo_blocked_seconds_total",
+        &[],
+        "Time for which packets waited for a window, added up over the destinations.",
+        |it| of_echo(it, |it| it.blocked_s),
+    ),
+    by(
+        "spillway_echo_window_limited_seconds_total",
+        &[],
+        "The part of that time in which the path had no queue.",
+        |it| of_echo(it, |it| it.window_limited_s),
+    ),
+    by(
+        "spillway_echo_silent_destinations",
+        &[],
+        "Destinations that answer no ping, and so have no window.",
+        |it| of_echo(it, |it| it.silent_count as f64),
+    ),
+    one("spillway_max_hold_seconds", "The --max-hold in force.", |it| it.max_hold_s),
+    one(
+        "spillway_rate_limit_bytes_per_second",
+        "The --rate in force, for all ports together.",
+        |it| it.rate_bps as f64 / 8.0,
+    ),
+    one("spillway_pool_bytes", "The size of the pool.", |it| it.pool.bytes as f64),
+    one(
+        "spillway_pool_fill_ratio",
+        "Frames that hold packets, of those outside the receive rings.",
+        Status::pool_fill,
+    ),
+    by(
+        "spillway_pool_frames",
+        &["owner"],
+        "The pool's frames: free, receiving, handover, held or sending.",
+        |it| named(&it.frames),
+    ),
+    by("spillway_carrier", &["iface"], "1 if the link is up.", |it| {
+        ports(it, |port| vec![(vec![], port.carrier.into())])
+    }),
+    by(
+        "spillway_port_received_packets_total",
+        &["iface"],
+        "Deflected packets taken in, by port.",
+        |it| ports(it, |port| vec![(vec![], port.received as f64)]),
+    ),
+    by("spillway_port_held_packets", &["iface"], "Packets that wait for each port.", |it| {
+        ports(it, |port| vec![(vec![], port.held as f64)])
+    }),
+    by(
+        "spillway_port_moved_packets_total",
+        &["iface"],
+        "Held packets that another port took over when this one died.",
+        |it| ports(it, |port| vec![(vec![], port.moved_out as f64)]),
+    ),
+    by("spillway_anycast_announced", &["address"], "1 while the node holds the address.", |it| {
+        let each = |any: &AnycastStatus| {
+            Vec::from_iter(
+                any.addresses.iter().map(|it| (vec![it.to_string()], any.announced.into())),
+            )
+        };
+        it.anycast.iter().flat_map(each).collect()
+    }),
+    by(
+        "spillway_prefix_announced",
+        &["prefix"],
+        "1 while the node holds the prefix's route.",
+        |it| it.serve.iter().map(|it| (vec![it.prefix.clone()], it.announced.into())).collect(),
+    ),
+    by(
+        "spillway_rx_queue_packets_total",
+        &["iface", "queue"],
+        "Packets by RX queue, feedback included.",
+        |it| {
+            ports(it, |port| {
+                port.rx_queues
+                    .iter()
+                    .map(|it| (vec![it.queue.to_string()], it.packets as f64))
+                    .collect()
+            })
+        },
+    ),
+    by("spillway_worker_busy_seconds_total", &["worker"], "Time spent on packets.", |it| {
+        workers(it, |it| it.busy_s)
+    }),
+    by(
+        "spillway_worker_idle_seconds_total",
+        &["worker"],
+        "Time spent asleep, or polling in vain.",
+        |it| workers(it, |it| it.idle_s),
+    ),
+    by("spillway_config_reloads_total", &["outcome"], "Reloads that succeeded or failed.", |it| {
+        [("succeeded", it.reloads.succeeded), ("failed", it.reloads.failed)]
+            .map(|(name, count)| (vec![name.into()], count as f64))
+            .into()
+    }),
+    one(
+        "spillway_config_last_reload_successful",
+        "0 if the last reload left the old settings in force.",
+        |it| it.reloads.error.is_none().into(),
+    ),
+];
+
+fn named(counts: &BTreeMap<String, u64>) -> Series {
+    counts.iter().map(|(name, count)| (vec![name.clone()], *count as f64)).collect()
+}
+
+/// One series under echo, and none in other modes.
+fn of_echo(status: &Status, value: fn(&EchoStatus) -> f64) -> Series {
+    status.echo.iter().map(|echo| (vec![], value(echo))).collect()
+}
+
+/// The same for counts by one label.
+fn echo(status: &Status, counts: fn(&EchoStatus) -> [(&'static str, u64); 3]) -> Series {
+    status
+        .echo
+        .iter()
+        .flat_map(counts)
+        .map(|(name, count)| (vec![name.into()], count as f64))
+        .collect()
+}
+
+fn workers(status: &Status, value: fn(&WorkerStatus) -> f64) -> Series {
+    status.per_worker.iter().enumerate().map(|(i, it)| (vec![i.to_string()], value(it))).collect()
+}
+
+/// Each port's series, with its name as their first label.
+fn ports(status: &Status, series: fn(&PortStatus) -> Series) -> Series {
+    let named = |port: &PortStatus| {
+        let mut series = series(port);
+        series.iter_mut().for_each(|(labels, _)| labels.insert(0, port.iface.clone()));
+        series
+    };
+    status.ports.iter().flat_map(named).collect()
+}

@@ -1,0 +1,198 @@
+//! The checks on what a NIC does that no counter shows. A node logs their findings as it starts.
+
+use crate::protocol::finding::{Grade, Verdict, ok, warning};
+use crate::settings::Settings;
+use spillway::host::{Dcb, Driver, Interface};
+
+/// The DSCP that RoCE data has by convention.
+pub(crate) const USUAL_DSCP: u8 = 26;
+/// These drivers send all XDP traffic in traffic class 0.
+const INTEL: [&str; 2] = ["ice", "i40e"];
+/// The longest frame that they receive into one buffer.
+const INTEL_BUFFER: usize = 3072;
+
+pub(crate) struct Nic<'a> {
+    pub settings: &'a Settings,
+    pub interface: &'a Interface,
+    pub driver: &'a Driver,
+    /// That of the traffic that the node will send.
+    pub dscp: u8,
+}
+
+/// The NICs that carry the frames of `interface`, if it is a layer on top of any.
+pub(crate) fn below(interface: &Interface) -> Vec<(Interface, Driver)> {
+    let nics = |lower: Interface| match lower.is_stacked() {
+        true => below(&lower),
+        false => vec![(lower.clone(), Driver::of(&lower))],
+    };
+    interface.lower_devices.iter().flat_map(|name| Interface::find(name)).flat_map(nics).collect()
+}
+
+/// What a node that starts on `interface` should say of it.
+pub(crate) fn notes(settings: &Settings, interface: &Interface) -> Vec<String> {
+    let (driver, below) = (Driver::of(interface), below(interface));
+    let remarked = settings.steering.remark.iter().find(|it| it.0 == USUAL_DSCP);
+    let nic =
+        Nic { settings, interface, driver: &driver, dscp: remarked.map_or(USUAL_DSCP, |it| it.1) };
+    let has_dcb = driver.dcb.is_some() || below.iter().any(|it| it.1.dcb.is_some());
+    let pfc = nic
+        .of_hardware(&below, Nic::pfc)
+        .into_iter()
+        .filter(|it| it.status != Grade::Ok || has_dcb);
+    let others = [nic.stacking(), nic.driver_limits(), nic.spare_queues()].into_iter();
+    let others = others.chain(nic.of_hardware(&below, Nic::roce_engine));
+    let note = |Verdict { finding, fix, .. }| {
+        let fix = fix.map(|fix| format!("; fix: {fix}")).unwrap_or_default();
+        format!("{}: {finding}{fix}", interface.name)
+    };
+    pfc.chain(others.filter(|it| it.status != Grade::Ok)).map(note).collect()
+}
+
+impl<'a> Nic<'a> {
+    /// Makes a `check` of each NIC `below` it, or of itself if there are none.
+    pub fn of_hardware(
+        &self,
+        below: &'a [(Interface, Driver)],
+        check: fn(&Self) -> Verdict,
+    ) -> Vec<Verdict> {
+        let of_lower = |(interface, driver): &'a (Interface, Driver)| {
+            let verdict = check(&Self { interface, driver, ..*self });
+            Verdict { finding: format!("on {}, {}", interface.name, verdict.finding), ..verdict }
+        };
+        if below.is_empty() { vec![check(self)] } else { below.iter().map(of_lower).collect() }
+    }
+
+    fn is_steered(&self) -> bool {
+        self.settings.feedback.is_steered()
+    }
+
+    /// Whether a PFC pause from the switch stops what the node sends. Most NICs keep pause frames
+    /// to themselves, so that depends on the NIC's settings, and not on the node.
+    pub fn pfc(&self) -> Verdict {
+        let (name, driver, dscp) = (&self.interface.name, &*self.driver.name, self.dscp);
+        let Some(Dcb { pfc, classes, by_dscp, .. }) = &self.driver.dcb else {
+            return ok(
+                "the driver has no DCB settings; the node obeys any PFC frames that reach it",
+            );
+        };
+        let mapped = by_dscp.iter().find(|it| it.0 == dscp).map(|it| it.1 & 7);
+        let priority = mapped.unwrap_or(dscp >> 3);
+        let has_pfc = |priority: u8| pfc >> priority & 1 != 0;
+        let (class, of_class) =
+            (classes[usize::from(priority)], format!("priority {priority} (DSCP {dscp})"));
+        let pauses_class_0 = (0..8).any(|it| has_pfc(it) && classes[usize::from(it)] == 0);
+        let relies_on_pfc = self.settings.lack_of_feedback().is_some();
+        match has_pfc(priority) {
+            false if relies_on_pfc => warning(
+                format!(
+                    "PFC is off for {of_class}, so the NIC ignores the pauses that a steered node depends on"
+                ),
+                format!("dcb pfc set dev {name} prio-pfc {priority}:on"),
+            ),
+            false => ok(format!(
+                "PFC is off for {of_class}, so a pause from the switch does not stop the node"
+            )),
+            true if INTEL.contains(&driver) && class != 0 && !pauses_class_0 => warning(
+                format!(
+                    "{driver} sends XDP traffic in traffic class 0, so PFC for {of_class}, which is in class {class}, does not stop the node"
+                ),
+                format!("dcb ets set dev {name} prio-tc {priority}:0"),
+            ),
+            true if mapped.is_none() => warning(
+                format!(
+                    "PFC is on for priority {priority}, but the NIC gives DSCP {dscp} no priority, so untagged packets are not paused"
+                ),
+                format!(
+                    "unless the packets have VLAN tags: dcb app add dev {name} dscp-prio {dscp}:{priority}"
+                ),
+            ),
+            true => ok(format!("PFC is on for {of_class}")),
+        }
+    }
+
+    pub fn stacking(&self) -> Verdict {
+        let lower = &self.interface.lower_devices;
+        if !self.interface.is_stacked() {
+            return ok("it is no layer on top of another device");
+        }
+        if lower.is_empty() {
+            return warning(
+                "it is a layer with no device below it here, so XDP runs in generic mode, and no NIC can be checked",
+                "give it its members, and run doctor again",
+            );
+        }
+        let flags = Vec::from_iter(lower.iter().map(|name| format!("--iface {name}"))).join(" ");
+        warning(
+            format!(
+                "it is a layer on top of {}, so XDP runs in generic mode, which is slower, and a worker that moves to another core can reorder packets",
+                lower.join(" and ")
+            ),
+            format!("serve the NICs themselves with {flags}, or at least set --cores"),
+        )
+    }
+
+    pub fn driver_limits(&self) -> Verdict {
+        let (Interface { name, mtu, .. }, xdp) = (self.interface, self.driver.xdp);
+        let is_long = self.interface.max_frame_len() + 4 > INTEL_BUFFER;
+        match &*self.driver.name {
+            driver
+                if INTEL.contains(&driver) && is_long && xdp.is_none_or(|it| !it.multi_buffer) =>
+            {
+                warning(
+                    format!(
+                        "this kernel's {driver} has native XDP only for frames of up to {INTEL_BUFFER} bytes, and the MTU is {mtu}"
+                    ),
+                    format!(
+                        "use Linux 6.6 or later, or: ip link set {name} mtu {}",
+                        INTEL_BUFFER - 26
+                    ),
+                )
+            }
+            _ => ok("the settings are within those that are known"),
+        }
+    }
+
+    pub fn roce_engine(&self) -> Verdict {
+        let Driver { name, bus, enable_roce, rdma_device, .. } = self.driver;
+        let (harm, or_else) = match self.is_steered() {
+            true => ("can take steered RoCEv2 before XDP sees it", ""),
+            false => {
+                ("can take untunnelled RoCEv2 before XDP sees it", "deflect in a tunnel, or: ")
+            }
+        };
+        let when = match &**name {
+            "ice" => "runtime".into(),
+            _ => format!("driverinit && devlink dev reload pci/{bus}"),
+        };
+        match (enable_roce, rdma_device) {
+            (Some(true), _) => warning(
+                format!("enable_roce is on, so the NIC {harm}"),
+                format!(
+                    "{or_else}devlink dev param set pci/{bus} name enable_roce value false cmode {when}"
+                ),
+            ),
+            (Some(false), _) => ok("enable_roce is off"),
+            (None, Some(device)) => warning(
+                format!("the NIC is also the RDMA device {device}, and {harm}"),
+                format!("{or_else}turn RDMA off in the NIC's firmware or driver"),
+            ),
+            (None, None) => ok("the NIC shows none"),
+        }
+    }
+
+    /// A NIC starts with a queue for each core, and one switch's tunnel comes on only one of them.
+    pub fn spare_queues(&self) -> Verdict {
+        let (name, queues) = (&self.interface.name, self.interface.rx_queues as usize);
+        let workers = self.settings.workers(self.interface);
+        if queues <= 2 * workers || queues <= 4 || self.interface.is_stacked() {
+            return ok(format!("RX queues: {queues}, workers: {workers}"));
+        }
+        warning(
+            format!(
+                "{queues} RX queues for {workers} workers: each costs the kernel memory, or a copy"
+            ),
+            // The kernel refuses to remove a queue that a table that was set by hand still names.
+            format!("ethtool -X {name} equal {workers} && ethtool -L {name} combined {workers}"),
+        )
+    }
+}

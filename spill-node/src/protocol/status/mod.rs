@@ -1,0 +1,293 @@
+//! What a node reports. The field names are the keys of `spill-node status --json`.
+
+mod destination;
+mod echo;
+mod losses;
+pub(crate) mod text;
+
+pub use destination::Destination;
+pub use echo::EchoStatus;
+pub(crate) use losses::{Counts, KERNEL_DROPS, meaning_of_loss, since};
+
+use serde::{Deserialize, Serialize};
+use spillway::wire::Address;
+use std::collections::BTreeMap;
+
+/// A node's state and accounts. At rest, `received` = `reinjected` + `held` + all of `dropped`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Status {
+    /// The version of this format.
+    pub version: u32,
+    /// `running`, `paused`, `withdrawn`, `draining` or `stopped`.
+    pub state: String,
+    /// The I/O mode. It starts with `xdp` or `packet`.
+    pub io: String,
+    /// Seconds since the node became ready.
+    pub uptime_s: f64,
+    /// The number of worker threads.
+    pub workers: usize,
+    /// How each of them has spent its time.
+    pub per_worker: Vec<WorkerStatus>,
+    /// The `--feedback` in force.
+    pub feedback_mode: String,
+    /// The `--rate` in force, in bits a second, for all ports together.
+    pub rate_bps: u64,
+    /// The `--max-hold` in force, in seconds.
+    pub max_hold_s: f64,
+    /// The `--allow-from` in force.
+    pub allow_from: Vec<String>,
+    /// The `--anycast` addresses, if there are any.
+    pub anycast: Option<AnycastStatus>,
+    /// The `--serve` prefixes, in their order.
+    pub serve: Vec<ServedPrefix>,
+    /// How reading the config file again has gone.
+    pub reloads: Reloads,
+    /// Deflected packets taken in. A bounce counts each time; feedback does not count.
+    pub received: u64,
+    /// Their frame bytes, without a tunnel if that could be read.
+    pub received_bytes: u64,
+    /// Packets sent. A bounce counts each time.
+    pub reinjected: u64,
+    /// The frame bytes that have been handed to the port.
+    pub reinjected_bytes: u64,
+    /// How many of those received were the node's own, deflected again.
+    pub bounced: u64,
+    /// Packets that the node marked with ECN.
+    pub marked: u64,
+    /// Packets held now.
+    pub held: u64,
+    /// Packets dropped, by reason.
+    pub dropped: BTreeMap<String, u64>,
+    /// The time from a packet's first arrival to each of its departures.
+    pub hold_time_us: HoldTimes,
+    /// Feedback seen, by kind.
+    pub feedback: BTreeMap<String, u64>,
+    /// Markers and their replies, under `--feedback echo`.
+    pub echo: Option<EchoStatus>,
+    /// The pool's shape.
+    pub pool: PoolStatus,
+    /// The pool's frames, by owner. Each owner counts its own, so a leak would show in the sum.
+    pub frames: BTreeMap<String, u64>,
+    /// The interfaces.
+    pub ports: Vec<PortStatus>,
+    /// What an operator should know, in sentences.
+    pub warnings: Vec<String>,
+    /// How, if most of the last ten seconds' traffic has been lost.
+    pub losing: Option<String>,
+}
+
+/// The addresses that a node holds while it is healthy and has room.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AnycastStatus {
+    /// The addresses.
+    pub addresses: Vec<Address>,
+    /// Whether it holds them now.
+    pub announced: bool,
+    /// Why it does not.
+    pub withdrawn_for: Option<String>,
+}
+
+/// A prefix that a node holds a route for while it can carry its traffic.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ServedPrefix {
+    /// The prefix.
+    pub prefix: String,
+    /// Its stated rate, in bits a second.
+    pub rate_bps: Option<u64>,
+    /// What came for it in the last 50 ms, in bits a second.
+    pub offered_bps: u64,
+    /// Whether the node holds its route now.
+    pub announced: bool,
+    /// Why it does not.
+    pub withdrawn_for: Option<String>,
+    /// If it has been given up, the seconds until it is tried again.
+    pub retry_in_s: Option<u64>,
+}
+
+/// Reloads since the start.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Reloads {
+    /// Those that took effect.
+    pub succeeded: u64,
+    /// Those that left the old settings in force.
+    pub failed: u64,
+    /// Why the last one failed, if it did.
+    pub error: Option<String>,
+    /// The keys that have changed in the file, and wait for a restart.
+    pub needs_restart: Vec<String>,
+}
+
+/// One worker, since the start.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct WorkerStatus {
+    /// The core that it is pinned to.
+    pub core: Option<usize>,
+    /// Seconds spent on packets.
+    pub busy_s: f64,
+    /// Seconds spent asleep, or polling in vain.
+    pub idle_s: f64,
+    /// Packets that it holds now.
+    pub held: u64,
+}
+
+/// Percentiles since the start, in microseconds, to two significant figures.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HoldTimes {
+    /// The median.
+    pub p50: u64,
+    /// The 90th percentile.
+    pub p90: u64,
+    /// The 99th percentile.
+    pub p99: u64,
+    /// The 99.9th percentile.
+    pub p999: u64,
+    /// The longest.
+    pub max: u64,
+    /// All of them added up.
+    pub sum: u64,
+    /// How many there have been.
+    pub count: u64,
+    /// Rising bounds, each with how many were no longer than that.
+    pub buckets: Vec<(u64, u64)>,
+}
+
+/// The pool's shape.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PoolStatus {
+    /// Its size.
+    pub bytes: u64,
+    /// How many frames it has.
+    pub frames: u64,
+    /// The size of each.
+    pub frame_bytes: u64,
+}
+
+/// One interface. At rest, `received` + `moved_in` = `reinjected` + `held` + `dropped` + `moved_out`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PortStatus {
+    /// Its name.
+    pub iface: String,
+    /// Whether its link is up.
+    pub carrier: bool,
+    /// Whether its queues have changed or its MTU has grown, so that the node may miss packets.
+    pub needs_restart: bool,
+    /// The most that it reinjects, in bits a second.
+    pub rate_bps: u64,
+    /// Deflected packets that came on it.
+    pub received: u64,
+    /// Packets that left by it.
+    pub reinjected: u64,
+    /// Packets that wait for it.
+    pub held: u64,
+    /// Its packets that the node dropped, for any reason.
+    pub dropped: u64,
+    /// Packets that it took over from a dead port.
+    pub moved_in: u64,
+    /// Packets that another took over from it.
+    pub moved_out: u64,
+    /// Its RX queues; with packet sockets, each worker's socket.
+    pub rx_queues: Vec<QueueStatus>,
+    /// Packets that the kernel or the NIC dropped since the start, by counter.
+    pub kernel_drops: BTreeMap<String, u64>,
+    /// Of the interface's own counters among those, the part that no other counter explains.
+    pub interface_losses: BTreeMap<String, u64>,
+    /// Packets that count as reinjected, or as `send_timeout`, and that the kernel has yet to send.
+    pub sending: u64,
+    /// Packets that were counted as `send_timeout`, and that the kernel has sent since.
+    pub sent_late: u64,
+}
+
+/// One RX queue.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// Its number.
+    pub queue: u32,
+    /// The worker that reads it.
+    pub worker: usize,
+    /// The packets that came on it, feedback included.
+    pub packets: u64,
+}
+
+impl PortStatus {
+    fn losses(&self) -> impl Iterator<Item = (&String, &u64)> {
+        let of_kernel = self.kernel_drops.iter().filter(|it| !it.0.starts_with("interface_"));
+        of_kernel.chain(&self.interface_losses)
+    }
+}
+
+impl Status {
+    /// Packets dropped for any reason.
+    pub fn dropped_total(&self) -> u64 {
+        self.dropped.values().sum()
+    }
+
+    /// All that the node, the kernel and the interfaces have dropped, by reason, each packet once.
+    pub(crate) fn losses(&self) -> BTreeMap<String, u64> {
+        let mut losses = self.dropped.clone();
+        for (name, count) in self.ports.iter().flat_map(PortStatus::losses) {
+            *losses.entry(name.clone()).or_default() += count;
+        }
+        losses
+    }
+
+    /// Of those, the packets that never reached a worker.
+    pub(crate) fn lost_on_arrival(&self) -> u64 {
+        let losses = self.ports.iter().flat_map(PortStatus::losses);
+        losses.filter(|(name, _)| !name.starts_with("interface_tx")).map(|it| it.1).sum()
+    }
+
+    /// The new packets that have come for the node, whether or not its rings had room for them.
+    pub(crate) fn arrivals(&self) -> u64 {
+        let drops = self.ports.iter().flat_map(|port| &port.kernel_drops);
+        let missed =
+            drops.filter(|it| matches!(&**it.0, "rx_dropped" | "rx_ring_full" | "no_socket"));
+        self.received - self.bounced + missed.map(|it| it.1).sum::<u64>()
+    }
+
+    /// Whether every packet that it has taken in has left, or has been dropped.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.held + self.frames["sending"] == 0 && self.ports.iter().all(|port| port.sending == 0)
+    }
+
+    /// Why it is not healthy, if it is not.
+    pub(crate) fn ailment(&self) -> Option<&str> {
+        self.inability().or(self.losing.as_deref())
+    }
+
+    /// Why it could not buffer a packet that came now, if it could not.
+    pub(crate) fn inability(&self) -> Option<&str> {
+        match &*self.state {
+            "running" if self.ports.iter().any(|port| port.carrier && port.needs_restart) => {
+                Some("needs a restart")
+            }
+            "running" if self.ports.iter().any(|port| port.carrier) => None,
+            "running" => Some("no carrier"),
+            "withdrawn" => Some("drained"),
+            state => Some(state),
+        }
+    }
+
+    /// The share of the pool that holds packets, of what the receive rings leave.
+    pub(crate) fn pool_fill(&self) -> f64 {
+        let frames = |owner| self.frames.get(owner).copied().unwrap_or(0) as f64;
+        frames("held") / (self.pool.frames as f64 - frames("receiving")).max(1.0)
+    }
+}

@@ -1,0 +1,112 @@
+//! The status as people read it.
+
+use super::meaning_of_loss;
+use crate::protocol::{AnycastStatus, PortStatus, ServedPrefix, Status, WorkerStatus};
+use spillway::units::Rate;
+use std::collections::BTreeMap;
+use std::fmt;
+
+impl Status {
+    /// One line, for the answer to `pause` and `resume`.
+    pub(crate) fn summary(&self) -> String {
+        format!("{}, holding {} packets", self.state, self.held)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { state, uptime_s, io, feedback_mode, hold_time_us: times, .. } = self;
+        let rate = Rate::from_bps(self.rate_bps);
+        writeln!(f, "{state}, up {uptime_s:.1} s: {io}, feedback {feedback_mode}, up to {rate}")?;
+        writeln!(f, "  received    {:>12}  of which bounced: {}", self.received, self.bounced)?;
+        writeln!(f, "  reinjected  {:>12}", self.reinjected)?;
+        writeln!(f, "  held        {:>12}", self.held)?;
+        writeln!(f, "  dropped     {:>12}", self.dropped_total())?;
+        for (name, count) in self.dropped.iter().filter(|(_, count)| **count > 0) {
+            writeln!(f, "              {count:>12}  {name}: {}", meaning_of_loss(name))?;
+        }
+        if self.reinjected > 0 {
+            let [p50, p99, max] =
+                [times.p50, times.p99, times.max].map(|micros| micros as f64 / 1e3);
+            writeln!(f, "  hold time   p50 {p50:.3} ms, p99 {p99:.3} ms, max {max:.3} ms")?;
+        }
+        if self.feedback.values().any(|count| *count > 0) {
+            writeln!(f, "  feedback    {}", list(&self.feedback))?;
+        }
+        self.echo.iter().try_for_each(|echo| echo.fmt(f))?;
+        writeln!(f, "  frames      {}, of {}", list(&self.frames), self.pool.frames)?;
+        for (i, WorkerStatus { core, busy_s, idle_s, .. }) in self.per_worker.iter().enumerate() {
+            let core = core.map(|core| format!(", on core {core}")).unwrap_or_default();
+            writeln!(f, "  worker {i:<4} busy {busy_s:.3} s, idle {idle_s:.3} s{core}")?;
+        }
+        for port in &self.ports {
+            let packets: Vec<_> = port.rx_queues.iter().map(|it| it.packets.to_string()).collect();
+            let carrier = if port.carrier { "" } else { "no carrier; " };
+            writeln!(
+                f,
+                "  {:<11} {carrier}packets by RX queue: {}",
+                port.iface,
+                packets.join(", ")
+            )?;
+            if self.ports.len() > 1 {
+                let PortStatus { received, reinjected, held, dropped, moved_in, moved_out, .. } =
+                    port;
+                writeln!(
+                    f,
+                    "              received {received}, reinjected {reinjected}, held {held}, dropped {dropped}, moved in {moved_in} and out {moved_out}"
+                )?;
+            }
+            writeln!(f, "              kernel drops: {}", list(&port.kernel_drops))?;
+        }
+        if let Some(AnycastStatus { addresses, withdrawn_for, .. }) = &self.anycast {
+            let state =
+                withdrawn_for.as_ref().map_or("held".into(), |why| format!("withdrawn: {why}"));
+            addresses
+                .iter()
+                .try_for_each(|address| writeln!(f, "  anycast     {address} is {state}"))?;
+        }
+        self.serve.iter().try_for_each(|served| writeln!(f, "  serve       {served}"))?;
+        self.losing.iter().try_for_each(|how| writeln!(f, "  NOT HEALTHY: {how}"))?;
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "  warning: {warning}"))
+    }
+}
+
+impl fmt::Display for ServedPrefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { prefix, withdrawn_for, retry_in_s, .. } = self;
+        let retry = retry_in_s.map(|it| format!(" for {it} s more")).unwrap_or_default();
+        // A warning has the fix.
+        match withdrawn_for.as_ref().and_then(|why| why.split(':').next()) {
+            Some(why) => write!(f, "{prefix} is withdrawn{retry}: {why}"),
+            None => write!(
+                f,
+                "{prefix} is held, and offered {:.1} Mbit/s",
+                self.offered_bps as f64 / 1e6
+            ),
+        }
+    }
+}
+
+/// The counts that are not zero.
+pub(crate) fn list(counts: &BTreeMap<String, u64>) -> String {
+    let counts = counts.iter().filter(|(_, count)| **count > 0);
+    let items: Vec<_> = counts.map(|(name, count)| format!("{name} {count}")).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// A time to about three figures.
+pub(crate) fn time(micros: u64) -> String {
+    let (value, unit) = match micros {
+        ..1000 => return format!("{micros} µs"),
+        1000..1_000_000 => (micros as f64 / 1e3, "ms"),
+        _ => (micros as f64 / 1e6, "s"),
+    };
+    let scale = if value < 10.0 {
+        100.0
+    } else if value < 100.0 {
+        10.0
+    } else {
+        1.0
+    };
+    format!("{} {unit}", (value * scale).round() / scale)
+}
