@@ -1,5 +1,6 @@
-//! Decides which held packet leaves when.
+//! Spillway's packet path, without I/O: it decides which packets are held, and when each leaves.
 //!
+//! `engine` reads and rewrites frames, and keeps them in a [`Reinjector`], which has the queues.
 //! A [`Reinjector`] does no I/O, reads no clock, and allocates nothing for a packet. Packets and
 //! feedback go in through `hold` and the `handle_*` methods; packets come out of
 //! [`Reinjector::poll`]; [`Reinjector::next_deadline`] says when to ask again.
@@ -8,8 +9,10 @@
 
 mod config;
 mod control;
+// The daemon, the benchmarks and the simulator share it. It is no part of the stable interface.
+#[doc(hidden)]
+pub mod engine;
 mod episode;
-mod intake;
 mod limits;
 mod link;
 mod list;
@@ -17,6 +20,7 @@ mod order;
 mod pacer;
 mod packet;
 mod queue;
+mod receive_rate;
 mod reinjector;
 mod scheduler;
 mod sent;

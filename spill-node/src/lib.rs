@@ -8,8 +8,6 @@
 #[macro_use]
 mod log;
 
-mod node;
-
 mod protocol;
 
 mod settings;
@@ -17,7 +15,7 @@ mod settings;
 mod daemon;
 
 mod commands;
-mod embedded;
+mod compat;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -25,9 +23,10 @@ pub mod fuzzing;
 pub use commands::main;
 #[doc(hidden)]
 pub use commands::write_manual;
-pub use embedded::shard::Shard;
 #[doc(hidden)]
-pub use embedded::simulated::Simulated;
+#[allow(deprecated)]
+pub use compat::Simulated;
+pub use daemon::worker::Shard;
 pub use protocol::{
     AnycastStatus, Command, ControlAddress, Destination, EchoStatus, Episode, Episodes, FlowShare,
     HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Reply, ServedPrefix, Status,

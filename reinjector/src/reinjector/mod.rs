@@ -8,13 +8,13 @@ pub use admit::Located;
 
 use crate::control::Step;
 use crate::episode::{Loss, Recorder};
-use crate::intake::Intake;
 use crate::limits::Limit;
 use crate::list::Entries;
 use crate::order::Flows;
 use crate::pacer::Pacer;
 use crate::packet::{Held, Identity};
 use crate::queue::Gate;
+use crate::receive_rate::ReceiveRate;
 use crate::scheduler::Scheduler;
 use crate::sent::Sent;
 use crate::table::{Hint, Key, QueueId, Table};
@@ -43,7 +43,7 @@ pub struct Reinjector<P> {
     sent: Sent,
     scheduler: Scheduler,
     pacer: Pacer,
-    intake: Intake,
+    receive_rate: ReceiveRate,
     recorder: Recorder,
     held: usize,
     held_frames: usize,
@@ -68,7 +68,7 @@ impl<P: Load> Reinjector<P> {
             sent: Sent::new(),
             scheduler: Scheduler::new(config.max_queues, &link),
             pacer: Pacer::new(&link),
-            intake: Intake::default(),
+            receive_rate: ReceiveRate::default(),
             recorder: Recorder::new(&config),
             held: 0,
             held_frames: 0,
@@ -160,7 +160,7 @@ impl<P: Load> Reinjector<P> {
         let link = self.link.speed().max(self.link.rate()).bps();
         let cores =
             self.config.shard_rate.map_or(link, |it| it.bps().saturating_mul(shards as u64));
-        link.min(cores).saturating_sub(self.intake.bps(now, received, &self.link))
+        link.min(cores).saturating_sub(self.receive_rate.bps(now, received, &self.link))
     }
 
     /// Passes to `depart` the packets that have expired, and up to `room` that may leave now.

@@ -1,12 +1,12 @@
 //! Documents that come from the code: man pages, completions, and the reference.
 
 use crate::daemon::metrics;
-use crate::node::DropReason;
 use crate::protocol::status::KERNEL_DROPS;
 use crate::settings::{self, RELOADABLE};
 use clap::{Arg, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
+use reinjector::engine::DropReason;
 use spillway::{Context, Result};
 use std::fs;
 use std::path::Path;

@@ -1,8 +1,8 @@
 //! Holding the anycast addresses only while the node should be sent more.
 
 use crate::log::{Level, Throttle};
-use crate::node::is_nearly_full;
 use crate::protocol::{AnycastStatus, Status};
+use reinjector::engine::is_nearly_full;
 use spillway::host::Beacon;
 use spillway::wire::Address;
 use spillway::{Error, Result};

@@ -1,20 +1,18 @@
 //! The worker threads, as the control thread sees them.
 
 use super::Served;
-use crate::daemon::capture::Tap;
 use crate::daemon::worker::{
-    Desk, Detail, Dispatch, Lane, Orders, PrefixLoad, Progress, Report, Worker,
+    Desk, Detail, Dispatch, Orders, PrefixLoad, Progress, Report, Wiring, Worker,
 };
 use crate::log::{self, Level};
-use crate::node::{Node, Peers, ReturnPath, Tuning};
-use crate::settings::Settings;
+use crate::settings::{Settings, WorkerConfig};
 use async_io::Timer;
 use crossbeam_queue::ArrayQueue;
 use reinjector::Link;
-use spillway::pool::{Cache, Pool};
+use reinjector::engine::Tap;
+use spillway::pool::Pool;
 use spillway::port::{Doorbell, Port};
 use spillway::units::Time;
-use spillway::wire::Mac;
 use spillway::{Context, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -26,7 +24,7 @@ const POLL: Duration = Duration::from_micros(200);
 
 pub(super) struct Crew {
     pub pool: Arc<Pool>,
-    pub tuning: Arc<Tuning>,
+    pub config: Arc<WorkerConfig>,
     /// By interface.
     links: Vec<Arc<Link>>,
     members: Vec<Member>,
@@ -40,13 +38,6 @@ struct Member {
     /// How many sockets each of its lanes has.
     sockets: Vec<usize>,
     thread: JoinHandle<Worker>,
-}
-
-/// What the workers need of one interface.
-pub(crate) struct Wiring {
-    pub mac: Mac,
-    pub link: Arc<Link>,
-    pub ports: Vec<Box<dyn Port>>,
 }
 
 impl Crew {
@@ -66,14 +57,9 @@ impl Crew {
             link: Arc::clone(&links[i]),
             ports,
         };
-        let tuning = Arc::new(settings.tuning());
-        let workers = assemble(
-            settings,
-            &tuning,
-            pool,
-            ports.into_iter().enumerate().map(wire).collect(),
-            count,
-        )?;
+        let config = Arc::new(settings.worker_config());
+        let workers =
+            Worker::all(&config, pool, ports.into_iter().enumerate().map(wire).collect(), count)?;
         let start = |(shard, worker): (usize, Worker)| {
             let desk =
                 Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
@@ -84,7 +70,7 @@ impl Crew {
             Ok(Member { desk, doorbell, progress, sockets, thread })
         };
         let members = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
-        Ok(Self { pool: Arc::clone(pool), tuning, links, members, serial: 0 })
+        Ok(Self { pool: Arc::clone(pool), config, links, members, serial: 0 })
     }
 
     pub fn len(&self) -> usize {
@@ -97,7 +83,7 @@ impl Crew {
 
     /// The workers take it on with their next orders.
     pub fn retune(&mut self, settings: &Settings, served: &[Served]) {
-        self.tuning = Arc::new(settings.tuning());
+        self.config = Arc::new(settings.worker_config());
         for (link, port) in self.links.iter().zip(served) {
             link.set_rate(port.rate(settings));
             link.set_speed(port.speed);
@@ -106,9 +92,9 @@ impl Crew {
 
     /// Gives every worker `orders`. Returns their reports, made once the orders were in force.
     /// `taps` has one for each lane of each worker in turn, or none.
-    pub async fn order(&mut self, orders: &Orders, taps: Vec<Tap>) -> Result<Vec<Report>> {
+    pub async fn order(&mut self, orders: &Orders, taps: Vec<Box<dyn Tap>>) -> Result<Vec<Report>> {
         self.serial += 1;
-        let mut taps = taps.into_iter().chain(std::iter::repeat_with(Tap::default));
+        let mut taps = taps.into_iter().map(Some).chain(std::iter::repeat_with(|| None));
         let prefixes = if let Detail::Loads(count) = orders.detail { count } else { 0 };
         for (worker, member) in self.members.iter().enumerate() {
             let blank = |(interface, sockets): (usize, &usize)| Report {
@@ -157,35 +143,6 @@ impl Crew {
         };
         workers.iter_mut().flat_map(report).collect()
     }
-}
-
-/// Makes `count` workers, and deals each interface's ports out to them in turn.
-pub(crate) fn assemble(
-    settings: &Settings,
-    tuning: &Arc<Tuning>,
-    pool: &Arc<Pool>,
-    interfaces: Vec<Wiring>,
-    count: usize,
-) -> Result<Vec<Worker>> {
-    let mut lanes: Vec<Vec<Lane>> = (0..count).map(|_| Vec::new()).collect();
-    for Wiring { mac, link, ports } in interfaces {
-        let mut hands: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
-        ports.into_iter().enumerate().for_each(|(i, port)| hands[i % count].push(port));
-        // With one seed, a destination has the same worker on every interface.
-        let peers = Peers::all(pool, count, tuning.config.seed);
-        for ((lanes, ports), peers) in lanes.iter_mut().zip(hands).zip(peers) {
-            let return_path = ReturnPath { own: mac, gateway: None };
-            lanes.push(Lane::new(
-                Node::new(tuning.config.clone(), &link, peers, return_path, pool.frames()),
-                ports,
-            ));
-        }
-    }
-    let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
-    let make = |(shard, lanes)| {
-        Worker::new(shard, lanes, (settings, tuning), Cache::new(pool), &doorbells)
-    };
-    lanes.into_iter().enumerate().map(make).collect()
 }
 
 fn spawn(

@@ -19,7 +19,7 @@ mod supervisor;
 mod systemd;
 pub(crate) mod worker;
 
-pub(crate) use crew::{Wiring, assemble, spawn_vital};
+pub(crate) use crew::spawn_vital;
 pub(crate) use served::Served;
 
 use crate::daemon::metrics::Endpoint;

@@ -1,8 +1,8 @@
 //! The interfaces that a node serves, and following what becomes of them.
 
 use crate::log::{Level, Throttle};
-use crate::node::MarkerSources;
 use crate::settings::Settings;
+use reinjector::engine::MarkerSources;
 use spillway::host::{Interface, InterfaceDrops};
 use spillway::port::Mode;
 use spillway::units::Rate;

@@ -15,7 +15,6 @@ use crate::daemon::report::Facts;
 use crate::daemon::server::{Request, Server};
 use crate::daemon::worker::{Detail, Orders, PortOrders, Report};
 use crate::log::{Level, Throttle};
-use crate::node::DropReason;
 use crate::protocol::{PortStatus, Reloads, Status};
 use crate::settings::{Recipe, Settings};
 use async_channel::Receiver;
@@ -24,6 +23,7 @@ use async_io::{Async, Timer};
 use async_signal::{Signal, Signals};
 use futures_lite::{FutureExt, StreamExt, future};
 use reinjector::Feedback;
+use reinjector::engine::{Admission, DropReason};
 use rustix::io::Errno;
 use spillway::host::Host;
 use spillway::port::{Attachment, Mode};
@@ -350,18 +350,21 @@ impl Supervisor {
         };
         Orders {
             ports: self.served.iter().enumerate().map(port).collect(),
-            takes_new: match self.state {
-                State::Running | State::Paused | State::Withdrawn => true,
-                State::Draining { .. } => {
-                    self.anycast.is_some() || self.settings.feedback.is_steered()
+            admission: match self.state {
+                State::Running => Admission::Open,
+                State::Paused | State::Withdrawn => Admission::NoNewFlows,
+                // Packets keep coming by routing until the routes to this node have gone.
+                State::Draining { .. }
+                    if self.anycast.is_some() || self.settings.feedback.is_steered() =>
+                {
+                    Admission::NoNewFlows
                 }
-                State::Stopped => false,
+                State::Draining { .. } | State::Stopped => Admission::BouncesOnly,
             },
-            is_closed: self.state != State::Running,
             keep_running: self.state != State::Stopped,
             detail: Detail::Nothing,
             host: Arc::clone(&self.host),
-            tuning: Arc::clone(&self.crew.tuning),
+            config: Arc::clone(&self.crew.config),
         }
     }
 

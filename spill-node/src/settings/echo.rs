@@ -1,8 +1,8 @@
 //! The flags of `--feedback echo`.
 
-use crate::node::{MarkerSources, is_routable};
 use clap::Args;
 use reinjector::Config;
+use reinjector::engine::{MarkerSources, is_routable};
 use spillway::units::ByteCount;
 use spillway::wire::{Address, Prefix};
 use spillway::{Error, Result};

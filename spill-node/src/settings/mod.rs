@@ -13,20 +13,21 @@ mod steering;
 mod telemetry;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 pub(crate) use file::keys;
 pub(crate) use machine::Cores;
 pub(crate) use parse::parse_network;
 pub(crate) use recipe::{RELOADABLE, Recipe, check};
+pub(crate) use worker::WorkerConfig;
 
-use crate::node::Tuning;
 use crate::protocol::ControlAddress;
 use clap::Args;
 use echo::EchoFlags;
 use machine::MachineFlags;
 use parse::{parse_anycast, parse_gateway, parse_max_hold};
 use recipe::Values;
-use reinjector::{Config, Feedback};
+use reinjector::Feedback;
 use serve::ServeFlags;
 use spillway::ecn::Thresholds;
 use spillway::host::{Host, Interface};
@@ -35,7 +36,6 @@ use spillway::port::{Intake, Io, Options, XdpMode, ZeroCopy};
 use spillway::units::{ByteCount, Rate, parse_duration};
 use spillway::wire::{Address, Mac, Prefix};
 use spillway::{Error, Result};
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 use steering::SteeringFlags;
 use telemetry::TelemetryFlags;
@@ -237,37 +237,5 @@ impl Settings {
         options.allow_from.clone_from(&self.allow_from);
         self.machine.apply(interface, &mut options);
         options
-    }
-
-    pub fn tuning(&self) -> Tuning {
-        Tuning {
-            config: self.reinjector(),
-            steering: self.steering.steering(),
-            gateways: (0..self.interfaces().count()).map(|port| self.gateway(port)).collect(),
-            allow_to: (!self.allow_to.is_empty())
-                .then(|| self.allow_to.iter().map(|it| (*it, ())).collect()),
-            marker_sources: self.echo.sources(),
-            served: self.routes.serve.iter().zip(0..).map(|(it, place)| (it.0, place)).collect(),
-        }
-    }
-
-    fn reinjector(&self) -> Config {
-        let mut config = Config::default();
-        config.feedback = self.feedback;
-        config.max_hold = self.max_hold;
-        config.quiet = self.quiet;
-        config.max_quiet = self.max_quiet;
-        config.bounce_window = self.bounce_window;
-        config.grant_timeout = self.grant_timeout;
-        let ports = self.interfaces().count().max(1) as u64;
-        config.shard_rate = self.routes.worker_rate.map(|it| Rate::from_bps(it.bps() / ports));
-        config.shed = !self.no_shed;
-        config.ecn = self.ecn;
-        config.prefix_rates.clone_from(&self.steering.prefix_rate);
-        self.echo.apply(self.interfaces().count(), &mut config);
-        config.episodes = self.telemetry.episodes.into();
-        config.episode_gap = self.telemetry.episode_gap;
-        config.seed = RandomState::new().hash_one(());
-        config
     }
 }

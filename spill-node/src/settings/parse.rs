@@ -1,6 +1,6 @@
 //! Reading the settings that are more than a plain value.
 
-use crate::node::is_routable;
+use reinjector::engine::is_routable;
 use spillway::units::parse_duration;
 use spillway::wire::{Address, Mac, Prefix};
 use spillway::{Error, Result};

@@ -1,6 +1,5 @@
 //! The flags for a stock switch that steers traffic through the node.
 
-use crate::node::Steering;
 use clap::Args;
 use spillway::units::Rate;
 use spillway::wire::Prefix;
@@ -51,12 +50,6 @@ impl SteeringFlags {
             }
         }
         Ok(())
-    }
-
-    pub fn steering(&self) -> Steering {
-        let mut steering = Steering::new(self.mark_tunnel, &self.remark);
-        steering.mark_address = self.mark_address;
-        steering
     }
 
     /// Whether the node can tell a copy of a marked packet.

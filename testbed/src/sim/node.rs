@@ -2,13 +2,16 @@
 
 use crate::model::plan::Plan;
 use crate::model::scenario::MTU;
-use spill_node::Simulated;
+use reinjector::Link;
+use reinjector::engine::Engine;
+use spill_node::Status;
 use spillway::Result;
 use spillway::pool::{Cache, Packet, Pool};
 use spillway::port::{self, BATCH};
 use spillway::units::{LineClock, Rate, Time};
 use spillway::wire::{Envelope, Ethernet, ether_type};
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 const TRANSMIT_RING: usize = 2048;
@@ -16,7 +19,10 @@ const TRANSMIT_RING: usize = 2048;
 const TUNNEL_LEN: usize = 80;
 
 pub(super) struct Server {
-    pub node: Simulated,
+    pub engine: Engine,
+    /// The node's own pool.
+    cache: Cache,
+    polled_at: Time,
     pub is_running: bool,
     pub ring_drops: u64,
     /// Its packets are still of the fabric's pool, as are those on the line.
@@ -48,10 +54,12 @@ impl Server {
         super::memory::check(plan)?;
         // A batch is in the pool already when the node decides whether to keep it.
         let pool = Pool::abridged(room.min(most) + BATCH)?;
-        let flags = plan.node_flags(device);
-        let flags = Vec::from_iter(flags.iter().map(String::as_str));
+        let rate = plan.line_rate(device);
+        let (config, link) = (plan.engine_config(device), Arc::new(Link::new(rate, rate)));
         Ok(Self {
-            node: Simulated::new(&flags, own.mac(), &pool, plan.seed(device).into())?,
+            engine: Engine::shards(&config, (0, own.mac()), &link, &pool, 1).remove(0),
+            cache: Cache::new(&pool),
+            polled_at: Time::ZERO,
             is_running: true,
             ring_drops: 0,
             ring: VecDeque::new(),
@@ -62,7 +70,7 @@ impl Server {
             core_free_at: Time::ZERO,
             line: VecDeque::new(),
             line_free_at: Time::ZERO,
-            rate: plan.scenario.links[own.link].rate,
+            rate,
             clock: LineClock::default(),
             batch: Vec::new(),
             bytes: Vec::new(),
@@ -88,11 +96,13 @@ impl Server {
     pub fn advance(&mut self, now: Time, fabric: &mut Cache) -> Option<()> {
         while self.is_running && self.core_free_at <= now {
             let taken = self.take_batch(now, fabric);
-            self.node.poll_transmit(
+            self.engine.poll_transmit(
                 now,
                 BATCH.min(TRANSMIT_RING - self.line.len()),
                 &mut self.batch,
+                &mut self.cache,
             );
+            self.polled_at = now;
             let handled = (taken + self.batch.len()) as u32;
             if handled == 0 {
                 break;
@@ -102,7 +112,7 @@ impl Server {
             for packet in self.batch.drain(..) {
                 let time = self.clock.time_for(self.rate, packet.wire_len());
                 self.line_free_at = self.line_free_at.max(self.core_free_at) + time;
-                let packet = transfer(packet, &mut self.node.cache, fabric, &mut self.bytes)?;
+                let packet = transfer(packet, &mut self.cache, fabric, &mut self.bytes)?;
                 self.line.push_back((self.line_free_at, packet));
             }
         }
@@ -110,12 +120,12 @@ impl Server {
     }
 
     fn take_batch(&mut self, now: Time, fabric: &mut Cache) -> usize {
-        let count = self.ring.len().min(BATCH).min(self.node.cache.available());
+        let count = self.ring.len().min(BATCH).min(self.cache.available());
         let arrivals = self.ring.drain(..count);
         self.batch.extend(
-            arrivals.filter_map(|it| transfer(it, fabric, &mut self.node.cache, &mut self.bytes)),
+            arrivals.filter_map(|it| transfer(it, fabric, &mut self.cache, &mut self.bytes)),
         );
-        self.node.handle_frames(now, &mut self.batch);
+        self.engine.handle_frames(now, &mut self.batch, &mut self.cache);
         count
     }
 
@@ -128,9 +138,13 @@ impl Server {
         let work = match (self.is_running, self.ring.is_empty()) {
             (false, _) => Time::NEVER,
             (true, false) => Time::ZERO,
-            (true, true) => self.node.next_deadline(self.line.len() < TRANSMIT_RING),
+            (true, true) => self.engine.next_deadline(self.line.len() < TRANSMIT_RING),
         };
         work.max(self.core_free_at).min(self.line.front().map_or(Time::NEVER, |(due, _)| *due))
+    }
+
+    pub fn status(&self) -> Status {
+        Status::of_engine(&self.engine, self.polled_at)
     }
 
     /// How many packets of the fabric's pool it has.
@@ -140,7 +154,7 @@ impl Server {
 
     /// How many frames of its own pool are neither free nor held.
     pub fn leaked(&self) -> usize {
-        self.node.cache.pool().frames() - self.node.cache.available() - self.node.held()
+        self.cache.pool().frames() - self.cache.available() - self.engine.held()
     }
 }
 

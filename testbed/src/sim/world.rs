@@ -148,9 +148,9 @@ impl World {
 
     fn run_node(&mut self, device: usize, node: usize) -> Result<Time> {
         let server = &mut self.servers[node];
-        self.held -= server.node.held() as u64;
+        self.held -= server.engine.held() as u64;
         server.advance(self.now, &mut self.cache).ok_or_else(too_many)?;
-        self.held += server.node.held() as u64;
+        self.held += server.engine.held() as u64;
         self.peak_held = self.peak_held.max(self.held);
         self.packets.extend(std::iter::from_fn(|| server.poll_transmit(self.now)));
         let deadline = server.next_deadline();
@@ -236,7 +236,7 @@ impl World {
             status.io = "sim".into();
             status
         };
-        let nodes = self.servers.iter().map(|it| it.node.status()).collect();
+        let nodes = self.servers.iter().map(|it| it.status()).collect();
         Accounts::new(plan, self.switches.iter().map(switch).collect(), nodes)
             .with_ring_drops(self.servers.iter().map(|it| it.ring_drops).sum())
     }
@@ -245,7 +245,7 @@ impl World {
         let of_node = |(device, server): (usize, &mut Server)| {
             let iface =
                 plan.topology.interface_name(device, plan.topology.devices[device].ports[0]);
-            server.node.episodes(self.now, &iface)
+            Episode::all_of_engine(&mut server.engine, self.now, &iface)
         };
         plan.all(Kind::Node).zip(&mut self.servers).flat_map(of_node).collect()
     }

@@ -8,12 +8,14 @@ pub(super) use telemetry::Telemetry;
 
 use super::Bench;
 use super::frames::{self, Template};
+use reinjector::engine::EngineConfig;
 use spill_node::Shard;
 use spillway::host::pin_thread;
 use spillway::pool::HugePages;
 use spillway::port::{BATCH, InMemory, Intake, MemoryNic, Options};
-use spillway::units::{ByteCount, Time};
+use spillway::units::{ByteCount, Rate, Time};
 use spillway::{Error, Result};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst, fence};
 use std::thread;
 use std::time::Duration;
@@ -22,8 +24,16 @@ use std::time::Duration;
 const ROUND: usize = 256;
 const HEAD_LEN: usize = 128;
 const FULL_FRAME: usize = 4170;
-/// Default settings, but for a link so fast that pacing is done and yet never waits.
-const FLAGS: [&str; 3] = ["--rate=100Tbit", "--max-hold=60s", "--busy-poll"];
+/// A link so fast that the pacer does its work and yet never waits.
+const LINK_RATE: Rate = Rate::from_mbps(100_000_000);
+
+/// The daemon's default settings, but no packet expires.
+fn config() -> EngineConfig {
+    let mut config = EngineConfig::default();
+    config.queues.max_hold = Duration::from_secs(60);
+    config.queues.seed = RandomState::new().hash_one(());
+    config
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Work {
@@ -66,7 +76,7 @@ impl Work {
             let (template, psns) = (template.clone(), vec![0; self.flows as usize]);
             Lane { work: self, number, shard, nic, template, psns, random: 1 + number as u64 }
         };
-        Ok(Shard::all(&FLAGS, frames::NODE, &pool, ports)?
+        Ok(Shard::with_config(config(), LINK_RATE, frames::NODE, &pool, ports)?
             .into_iter()
             .zip(nics)
             .enumerate()

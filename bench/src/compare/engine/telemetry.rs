@@ -3,7 +3,7 @@
 //! A few percent are less than the machine drifts between two runs. So one engine is switched on
 //! and off many times, and the two sides share its memory, its core and the weather.
 
-use super::{Bench, FLAGS, Lane, ROUND, Work};
+use super::{Bench, Lane, ROUND, Work, config};
 use spillway::Result;
 use spillway::units::Time;
 use spillway::wire::Prefix;
@@ -53,8 +53,11 @@ struct Side {
 
 impl Side {
     fn take_turn(&mut self, lane: &mut Lane, telemetry: Option<Telemetry>) -> Result<()> {
-        let off: &[&str] = if telemetry.is_some() { &[] } else { &["--episodes=0"] };
-        lane.shard.retune(Time::now(), &[&FLAGS, off].concat())?;
+        let mut config = config();
+        if telemetry.is_none() {
+            config.queues.episodes = 0;
+        }
+        lane.shard.reconfigure(Time::now(), config);
         let mut capture = match telemetry {
             Some(Telemetry::Capturing(network)) => {
                 Some(lane.shard.capture(network.parse::<Prefix>()?, HEADERS))

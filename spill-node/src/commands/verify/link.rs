@@ -4,9 +4,9 @@
 //! reach this socket whether or not there is a node.
 
 use super::probe::{Answer, Ends, Kind, Probe, QP};
-use crate::node::MarkerSources;
 use crate::protocol::{Command, ControlAddress, Reply};
 use pnet_datalink::{Channel, Config, DataLinkReceiver, DataLinkSender};
+use reinjector::engine::MarkerSources;
 use rustix::io::Errno;
 use rustix::net::sockopt;
 use spillway::host::Interface;

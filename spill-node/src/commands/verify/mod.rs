@@ -4,11 +4,11 @@ mod checks;
 mod link;
 mod probe;
 
-use crate::node::is_routable;
 use crate::protocol::finding::{Finding, Grade};
 use clap::Args;
 use link::Link;
 use reinjector::Config;
+use reinjector::engine::is_routable;
 use serde::Serialize;
 use spillway::host::Interface;
 use spillway::units::ByteCount;

@@ -12,4 +12,4 @@ mod session;
 mod tap;
 
 pub(crate) use session::Session;
-pub(crate) use tap::{Tap, taps};
+pub(crate) use tap::taps;

@@ -1,7 +1,7 @@
 //! A worker's end of a capture, and the rings that it copies into.
 
-use crate::node::DropReason;
 use crate::protocol::capture::{Order, Point};
+use reinjector::engine::{DropReason, Seen, Tap};
 use rtrb::{Consumer, Producer, RingBuffer};
 use spillway::pool::{Packet, Pool};
 use spillway::units::Time;
@@ -18,14 +18,9 @@ const HEADER_LEN: usize = 40;
 const ARRIVING: u64 = u64::MAX;
 const LEAVING: u64 = u64::MAX - 1;
 
-/// Mostly there is no capture, and then this costs a branch for each batch.
-#[derive(Default)]
-pub(crate) struct Tap(Option<Box<Probe>>);
-
 struct Probe {
     order: Order,
     ring: Producer<u8>,
-    now: Time,
     /// Since the capture began. Only this worker writes it.
     missed: Arc<AtomicU64>,
     until: Arc<AtomicU64>,
@@ -61,7 +56,7 @@ pub(crate) struct Record {
 }
 
 /// One for each interface of each worker in turn.
-pub(crate) fn taps(order: Order, workers: usize, interfaces: usize) -> (Vec<Tap>, Rings) {
+pub(crate) fn taps(order: Order, workers: usize, interfaces: usize) -> (Vec<Box<dyn Tap>>, Rings) {
     let until = order.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
     let until = Arc::new(AtomicU64::new(until.as_nanos()));
     let pair = |lane: usize| {
@@ -72,12 +67,11 @@ pub(crate) fn taps(order: Order, workers: usize, interfaces: usize) -> (Vec<Tap>
         let probe = Probe {
             order: order.clone(),
             ring,
-            now: Time::ZERO,
             missed: Arc::clone(&missed),
             until: Arc::clone(&until),
         };
         (
-            Tap(Some(Box::new(probe))),
+            Box::new(probe) as Box<dyn Tap>,
             Ring {
                 interface: (lane % interfaces) as u32,
                 bytes,
@@ -91,52 +85,30 @@ pub(crate) fn taps(order: Order, workers: usize, interfaces: usize) -> (Vec<Tap>
     (taps, Rings { rings, until })
 }
 
-impl Tap {
-    /// Takes `other` if that is a capture, and gives its own away if that is over.
-    pub fn exchange(&mut self, other: &mut Self) {
-        if other.0.is_some() || self.0.as_ref().is_some_and(|it| it.ring.is_abandoned()) {
-            std::mem::swap(self, other);
-        }
-    }
-
-    #[inline]
-    pub fn set_time(&mut self, now: Time) {
-        self.0.iter_mut().for_each(|probe| probe.now = now);
-    }
-
-    #[inline]
-    pub fn on_batch(&mut self, point: Point, packets: &[Packet], pool: &Pool) {
-        if let Some(probe) = &mut self.0 {
-            let fate = if point == Point::Arriving { ARRIVING } else { LEAVING };
-            probe.see(point, fate, packets, pool);
-        }
-    }
-
-    #[inline]
-    pub fn on_dropped(&mut self, packet: &Packet, reason: DropReason, pool: &Pool) {
-        if let Some(probe) = &mut self.0 {
-            probe.see(Point::Dropped, reason as u64, std::slice::from_ref(packet), pool);
-        }
-    }
-}
-
-impl Probe {
-    #[inline(never)]
-    fn see(&mut self, point: Point, fate: u64, packets: &[Packet], pool: &Pool) {
-        if packets.is_empty()
-            || !self.order.points.contains(&point)
-            || self.now.as_nanos() > self.until.load(Relaxed)
-        {
+impl Tap for Probe {
+    fn on_packets(&mut self, now: Time, seen: Seen, packets: &[Packet], pool: &Pool) {
+        let (point, fate) = match seen {
+            Seen::Arriving => (Point::Arriving, ARRIVING),
+            Seen::Leaving => (Point::Leaving, LEAVING),
+            Seen::Dropped(reason) => (Point::Dropped, reason as u64),
+        };
+        if !self.order.points.contains(&point) || now.as_nanos() > self.until.load(Relaxed) {
             return;
         }
         packets.iter().for_each(|packet| pool.prefetch(packet));
         for packet in packets {
             if self.matches(pool.head(packet), packet.wire_len()) {
-                self.copy(fate, packet, pool);
+                self.copy(now, fate, packet, pool);
             }
         }
     }
 
+    fn is_finished(&self) -> bool {
+        self.ring.is_abandoned()
+    }
+}
+
+impl Probe {
     fn matches(&self, head: &[u8], len: usize) -> bool {
         let Order { host, qp, .. } = self.order;
         if host.is_none() && qp.is_none() {
@@ -164,13 +136,13 @@ impl Probe {
             && host.is_none_or(|host| addresses.any(|it| host.contains(*it)))
     }
 
-    fn copy(&mut self, fate: u64, packet: &Packet, pool: &Pool) {
+    fn copy(&mut self, now: Time, fate: u64, packet: &Packet, pool: &Pool) {
         let (mut left, missed) =
             (packet.wire_len().min(self.order.snaplen as usize), self.missed.load(Relaxed));
         if self.ring.cached_slots() < HEADER_LEN + left && self.ring.slots() < HEADER_LEN + left {
             return self.missed.store(missed + 1, Relaxed);
         }
-        let header = [self.now.as_nanos(), missed, packet.wire_len() as u64, left as u64, fate];
+        let header = [now.as_nanos(), missed, packet.wire_len() as u64, left as u64, fate];
         let mut push = |bytes: &[u8]| self.ring.push_entire_slice(bytes).expect("there is room");
         push(header.map(u64::to_ne_bytes).as_flattened());
         for segment in pool.segments(packet) {

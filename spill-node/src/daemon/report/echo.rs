@@ -1,8 +1,8 @@
 //! Adding up what the workers report of markers, and the warnings that follow from it.
 
 use super::histogram;
-use crate::node::{Counters, EchoReport, Troubled};
 use crate::protocol::EchoStatus;
+use reinjector::engine::{Counters, EchoReport, Troubled};
 
 impl EchoStatus {
     /// Adds up the shards' reports. Returns the warnings too.

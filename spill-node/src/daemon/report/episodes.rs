@@ -4,6 +4,7 @@ use super::WallClock;
 use crate::daemon::Served;
 use crate::daemon::worker::Report;
 use crate::protocol::{Episode, Episodes, FlowShare};
+use reinjector::engine::Engine;
 use spillway::units::Time;
 use std::time::Duration;
 
@@ -42,7 +43,16 @@ impl Episodes {
 }
 
 impl Episode {
-    pub(crate) fn new(episode: &reinjector::Episode, iface: &str, clock: &WallClock) -> Self {
+    /// The episodes of an engine in a simulation, on a calendar that starts with its clock.
+    #[doc(hidden)]
+    pub fn all_of_engine(engine: &mut Engine, now: Time, iface: &str) -> Vec<Self> {
+        let mut episodes = Vec::new();
+        engine.reinjector.episodes(now, &mut episodes);
+        episodes.sort_by_key(|episode| episode.start);
+        episodes.iter().map(|it| Self::new(it, iface, &WallClock::default())).collect()
+    }
+
+    fn new(episode: &reinjector::Episode, iface: &str, clock: &WallClock) -> Self {
         let millis = |time: Duration| time.as_micros() as f64 / 1e3;
         let share = |it: &reinjector::Share| FlowShare {
             source: it.flow.source,

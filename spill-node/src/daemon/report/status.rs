@@ -3,16 +3,17 @@
 use crate::daemon::Served;
 use crate::daemon::report::histogram;
 use crate::daemon::worker::Report;
-use crate::node::{Counters, DropReason, EchoReport};
 use crate::protocol::status::KERNEL_DROPS;
 use crate::protocol::{
     AnycastStatus, EchoStatus, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus,
 };
 use crate::settings::Settings;
 use reinjector::Feedback;
+use reinjector::engine::{Counters, DropReason, EchoReport, Engine};
 use spillway::host::Interface;
 use spillway::pool::Pool;
 use spillway::port::{self, Attachment, Mode};
+use spillway::units::Time;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -78,13 +79,17 @@ impl Status {
         }
     }
 
+    /// The status of an engine in a simulation. What only a daemon has, such as ports, is left empty.
+    #[doc(hidden)]
+    pub fn of_engine(engine: &Engine, now: Time) -> Self {
+        let (counters, held) = (&engine.counters, engine.held() as u64);
+        let mut status = Self::of_accounts(counters, engine.feedback(), held, engine.went_back());
+        status.add_echo(counters, engine.echo_report(now).iter());
+        status
+    }
+
     /// The part that follows from the packets alone.
-    pub(crate) fn of_accounts(
-        total: &Counters,
-        feedback: Feedback,
-        held: u64,
-        went_back: u64,
-    ) -> Self {
+    fn of_accounts(total: &Counters, feedback: Feedback, held: u64, went_back: u64) -> Self {
         Self {
             version: VERSION,
             feedback_mode: feedback.to_string(),
@@ -112,11 +117,7 @@ impl Status {
     }
 
     /// Adds what the shards report of markers, if they run under echo.
-    pub(crate) fn add_echo<'a>(
-        &mut self,
-        total: &Counters,
-        reports: impl Iterator<Item = &'a EchoReport>,
-    ) {
+    fn add_echo<'a>(&mut self, total: &Counters, reports: impl Iterator<Item = &'a EchoReport>) {
         let mut reports = reports.peekable();
         if reports.peek().is_some() {
             let (echo, warnings) = EchoStatus::gather(total, reports);

@@ -1,8 +1,8 @@
 //! What the node has been offered, and has lost, in one period.
 
 use crate::daemon::worker::{PrefixLoad, Report};
-use crate::node::is_nearly_full;
 use crate::protocol::Status;
+use reinjector::engine::is_nearly_full;
 use std::time::Instant;
 
 /// The drops that come of one destination's backlog, or of the packet itself. They say nothing of

@@ -2,15 +2,14 @@
 
 use super::Moved;
 use super::send_watch::SendWatch;
-use crate::node::{DropReason, Node, Origin};
-use crate::protocol::capture::Point;
+use reinjector::engine::{DropReason, Engine};
 use spillway::pool::{Cache, Packet};
 use spillway::port::{Doorbell, Port};
 use spillway::units::Time;
 use std::time::Duration;
 
 pub(crate) struct Lane {
-    pub node: Node,
+    pub engine: Engine,
     /// It receives on all of these, and sends on the first.
     pub ports: Vec<Box<dyn Port>>,
     pub may_send: bool,
@@ -32,14 +31,13 @@ pub(super) struct Tools {
 }
 
 impl Lane {
-    pub fn new(node: Node, ports: Vec<Box<dyn Port>>) -> Self {
-        Self { node, ports, may_send: true, refuge: None, watch: SendWatch::new() }
+    pub fn new(engine: Engine, ports: Vec<Box<dyn Port>>) -> Self {
+        Self { engine, ports, may_send: true, refuge: None, watch: SendWatch::new() }
     }
 
     /// Moves one batch through each stage.
     #[inline]
     pub(super) fn step(&mut self, now: Time, tools: &mut Tools) -> Moved {
-        self.node.tap.set_time(now);
         let arrived = self.receive(now, tools);
         // As many may leave as could come, or a busy worker would fill its pool by itself.
         let left = self.send(now, arrived.max(1), tools);
@@ -51,15 +49,15 @@ impl Lane {
 
     pub(super) fn count_overdue(&mut self, now: Time, max_hold: Duration) {
         let overdue = self.watch.look(now, max_hold, self.ports[0].unfinished());
-        self.node.counters.on_not_sent(overdue, DropReason::SendTimeout);
+        self.engine.counters.on_not_sent(overdue, DropReason::SendTimeout);
     }
 
     /// Drops what is still held, and counts what the port could not finish sending.
     pub(super) fn abandon(&mut self, now: Time, tools: &mut Tools) {
-        self.node.abandon(now, &mut tools.cache);
+        self.engine.abandon(now, &mut tools.cache);
         self.count_overdue(now, tools.max_hold);
         let unsent = self.watch.uncounted(self.ports[0].counters().unsent as u64);
-        self.node.counters.on_not_sent(unsent, DropReason::SendFailed);
+        self.engine.counters.on_not_sent(unsent, DropReason::SendFailed);
     }
 
     #[inline]
@@ -70,17 +68,16 @@ impl Lane {
             port.receive(cache, packets);
             if !packets.is_empty() {
                 arrived += packets.len();
-                self.node.tap.on_batch(Point::Arriving, packets, cache.pool());
-                self.node.handle_frames(now, Origin::Port, packets, cache);
+                self.engine.handle_frames(now, packets, cache);
             }
         }
         // A worker that never sleeps needs no waking, which would cost a system call.
-        for shard in self.node.peers.sleepers().filter(|_| !*never_sleeps) {
+        for shard in self.engine.shards_to_wake().filter(|_| !*never_sleeps) {
             doorbells[shard].ring();
         }
         // As much mail as all the other workers can have received, or it could pile up unchecked.
         for _ in 0..(doorbells.len() - 1) * (self.ports.len() + 1) {
-            match self.node.handle_mail(now, *batch, packets, cache) {
+            match self.engine.handle_handovers(now, *batch, packets, cache) {
                 0 => break,
                 count => arrived += count,
             }
@@ -91,7 +88,7 @@ impl Lane {
     /// Takes the reply to one of its markers, which came in by another interface.
     pub(super) fn take_reply(&mut self, now: Time, reply: Packet, tools: &mut Tools) {
         tools.packets.push(reply);
-        self.node.handle_frames(now, Origin::OtherShard, &mut tools.packets, &mut tools.cache);
+        self.engine.handle_stray_reply(now, &mut tools.packets, &mut tools.cache);
     }
 
     /// Sends whole batches, until `wanted` packets have left or a batch falls short.
@@ -104,11 +101,10 @@ impl Lane {
     ) -> usize {
         let mut left = 0;
         while left < wanted {
-            self.node.poll_transmit(now, self.room().min(*batch), packets, cache);
+            self.engine.poll_transmit(now, self.room().min(*batch), packets, cache);
             let count = packets.len();
-            self.node.tap.on_batch(Point::Leaving, packets, cache.pool());
             let refused = self.watch.on_send(count, self.ports[0].send(cache, packets));
-            self.node.counters.on_not_sent(refused, DropReason::SendFailed);
+            self.engine.counters.on_not_sent(refused, DropReason::SendFailed);
             left += count;
             if count < *batch {
                 break;
@@ -123,6 +119,6 @@ impl Lane {
 
     pub(super) fn next_deadline(&self, now: Time) -> Time {
         let retry = self.ports[0].retry_in().map_or(Time::NEVER, |time| now + time);
-        self.node.next_deadline(self.room() > 0).min(retry)
+        self.engine.next_deadline(self.room() > 0).min(retry)
     }
 }

@@ -4,20 +4,24 @@ mod lane;
 mod loads;
 mod orders;
 mod send_watch;
+mod shard;
 
 pub(crate) use lane::Lane;
 pub(crate) use loads::PrefixLoad;
 pub(crate) use orders::{Desk, Detail, Dispatch, Orders, PortOrders, Report};
+pub use shard::Shard;
 
-use crate::node::Tuning;
-use crate::settings::Settings;
+use crate::settings::WorkerConfig;
 use crossbeam_utils::CachePadded;
 use lane::Tools;
+use reinjector::Link;
+use reinjector::engine::Engine;
 use spillway::Result;
 use spillway::history::History;
-use spillway::pool::Cache;
-use spillway::port::{Doorbell, MAX_BATCH, Waiter};
+use spillway::pool::{Cache, Pool};
+use spillway::port::{Doorbell, MAX_BATCH, Port, Waiter};
 use spillway::units::Time;
+use spillway::wire::Mac;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -70,6 +74,13 @@ impl Progress {
     }
 }
 
+/// What the workers need of one interface.
+pub(crate) struct Wiring {
+    pub mac: Mac,
+    pub link: Arc<Link>,
+    pub ports: Vec<Box<dyn Port>>,
+}
+
 pub(crate) struct Worker {
     shard: usize,
     /// By interface.
@@ -78,21 +89,41 @@ pub(crate) struct Worker {
     waiter: Waiter,
     time: Timesheet,
     pub progress: Progress,
-    /// What the lanes have been tuned to.
-    tuning: Arc<Tuning>,
+    /// The settings that the lanes have now.
+    config: Arc<WorkerConfig>,
     /// Of the number of packets held.
     history: Option<History>,
 }
 
 impl Worker {
-    pub fn new(
+    /// Makes `count` workers, and deals each interface's ports out to them in turn.
+    pub fn all(
+        config: &Arc<WorkerConfig>,
+        pool: &Arc<Pool>,
+        interfaces: Vec<Wiring>,
+        count: usize,
+    ) -> Result<Vec<Self>> {
+        let mut lanes: Vec<Vec<Lane>> = (0..count).map(|_| Vec::new()).collect();
+        for (number, Wiring { mac, link, ports }) in interfaces.into_iter().enumerate() {
+            let mut shares: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
+            ports.into_iter().enumerate().for_each(|(i, port)| shares[i % count].push(port));
+            let engines = Engine::shards(&config.engine, (number, mac), &link, pool, count);
+            for ((lanes, ports), engine) in lanes.iter_mut().zip(shares).zip(engines) {
+                lanes.push(Lane::new(engine, ports));
+            }
+        }
+        let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
+        let make = |(shard, lanes)| Self::new(shard, lanes, config, Cache::new(pool), &doorbells);
+        lanes.into_iter().enumerate().map(make).collect()
+    }
+
+    fn new(
         shard: usize,
-        mut lanes: Vec<Lane>,
-        (settings, tuning): (&Settings, &Arc<Tuning>),
+        lanes: Vec<Lane>,
+        config: &Arc<WorkerConfig>,
         cache: Cache,
         doorbells: &[Doorbell],
     ) -> Result<Self> {
-        lanes.iter_mut().enumerate().for_each(|(port, lane)| lane.node.set_rules(tuning, port));
         let sockets = lanes.iter().flat_map(|lane| &lane.ports).map(|port| port.as_fd());
         Ok(Self {
             shard,
@@ -102,14 +133,14 @@ impl Worker {
                 cache,
                 packets: Vec::with_capacity(MAX_BATCH),
                 doorbells: doorbells.to_vec(),
-                batch: settings.machine.batch.into(),
-                never_sleeps: settings.machine.busy_poll,
-                max_hold: settings.max_hold,
+                batch: config.batch,
+                never_sleeps: config.busy_poll,
+                max_hold: config.engine.queues.max_hold,
             },
             time: Timesheet::default(),
             progress: Progress { steps: Arc::default(), doorbell: doorbells[shard].clone() },
-            tuning: Arc::clone(tuning),
-            history: settings.history.then(History::default),
+            config: Arc::clone(config),
+            history: config.history.then(History::default),
         })
     }
 
@@ -146,12 +177,12 @@ impl Worker {
             total.arrived +=
                 moved.arrived + self.lanes[i].refuge.map_or(0, |to| self.evacuate(now, i, to));
             total.left += moved.left;
-            while let Some((port, reply)) = self.lanes[i].node.echo.for_other_ports.pop_front() {
+            while let Some((port, reply)) = self.lanes[i].engine.poll_stray_reply() {
                 self.lanes[port].take_reply(now, reply, &mut self.tools);
             }
         }
         if let Some(history) = &mut self.history {
-            history.record(now, self.lanes.iter().map(|lane| lane.node.held() as u64).sum());
+            history.record(now, self.lanes.iter().map(|lane| lane.engine.held() as u64).sum());
         }
         total
     }
@@ -160,7 +191,7 @@ impl Worker {
     fn evacuate(&mut self, now: Time, from: usize, to: usize) -> usize {
         let [dead, live] =
             self.lanes.get_disjoint_mut([from, to]).expect("no lane is its own refuge");
-        live.node.take_over(now, &mut dead.node, MAX_BATCH, &mut self.tools.cache)
+        live.engine.take_over(now, &mut dead.engine, MAX_BATCH, &mut self.tools.cache)
     }
 
     /// Deals with all that has arrived so far, unless more keeps coming.

@@ -1,9 +1,9 @@
 //! What passes between the control thread and a worker.
 
 use super::{Lane, PrefixLoad, Timesheet, Worker};
-use crate::daemon::capture::Tap;
-use crate::node::{Counters, EchoReport, MarkerSources, Tuning};
+use crate::settings::WorkerConfig;
 use crossbeam_queue::ArrayQueue;
+use reinjector::engine::{Admission, Counters, EchoReport, MarkerSources, Tap};
 use reinjector::{Episode, Gaps, QueueView};
 use spillway::history::{History, Sample};
 use spillway::host::Host;
@@ -21,12 +21,11 @@ const BUSIEST: usize = 32;
 pub(crate) struct Orders {
     /// By interface.
     pub ports: Vec<PortOrders>,
-    pub takes_new: bool,
-    pub is_closed: bool,
+    pub admission: Admission,
     pub keep_running: bool,
     pub detail: Detail,
     pub host: Arc<Host>,
-    pub tuning: Arc<Tuning>,
+    pub config: Arc<WorkerConfig>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +55,7 @@ pub(crate) struct Dispatch {
     pub serial: u64,
     pub orders: Orders,
     /// By interface: on the way there a capture to start, and on the way back one that is over.
-    pub taps: Vec<Tap>,
+    pub taps: Vec<Option<Box<dyn Tap>>>,
     /// By interface.
     pub reports: Vec<Report>,
 }
@@ -109,14 +108,12 @@ impl Worker {
             let Dispatch { orders, taps, reports, .. } = &mut *dispatch;
             for ((lane, port), tap) in self.lanes.iter_mut().zip(&orders.ports).zip(taps) {
                 (lane.may_send, lane.refuge) = (port.may_send, port.refuge);
-                (lane.node.takes_new, lane.node.is_closed) = (orders.takes_new, orders.is_closed);
-                lane.node.return_path.own = port.mac;
-                lane.node.echo.of_interface = port.addresses;
-                lane.node.echo.host = Arc::clone(&orders.host);
-                lane.node.tap.exchange(tap);
+                lane.engine.admission = orders.admission;
+                lane.engine.set_interface(port.mac, port.addresses, &orders.host);
+                lane.engine.exchange_tap(tap);
                 lane.ports.iter_mut().for_each(|port| port.set_host(&orders.host));
             }
-            self.retune(*now, &orders.tuning);
+            self.reconfigure(*now, &orders.config);
             self.report(*now, orders.detail, reports);
             let keep_running = orders.keep_running;
             desk.from_worker.force_push(dispatch);
@@ -127,13 +124,11 @@ impl Worker {
         true
     }
 
-    pub fn retune(&mut self, now: Time, tuning: &Arc<Tuning>) {
-        if !Arc::ptr_eq(&self.tuning, tuning) {
-            (self.tuning, self.tools.max_hold) = (Arc::clone(tuning), tuning.config.max_hold);
-            for (port, Lane { node, .. }) in self.lanes.iter_mut().enumerate() {
-                node.reinjector.reconfigure(now, &tuning.config);
-                node.set_rules(tuning, port);
-            }
+    pub fn reconfigure(&mut self, now: Time, config: &Arc<WorkerConfig>) {
+        if !Arc::ptr_eq(&self.config, config) {
+            (self.config, self.tools.max_hold) =
+                (Arc::clone(config), config.engine.queues.max_hold);
+            self.lanes.iter_mut().for_each(|lane| lane.engine.reconfigure(now, &config.engine));
         }
     }
 
@@ -153,24 +148,26 @@ impl Worker {
         }
         for (lane, report) in self.lanes.iter_mut().zip(reports) {
             lane.count_overdue(now, self.tools.max_hold);
-            let Lane { node, ports, watch, .. } = lane;
+            let Lane { engine, ports, watch, .. } = lane;
             (report.sending, report.sent_late) = (ports[0].unfinished(), watch.sent_late);
-            report.counters.add(&node.counters);
+            report.counters.add(&engine.counters);
             report.ports.extend(ports.iter_mut().map(|port| port.counters()));
-            report.held = node.held();
-            report.frames_held = node.held_frames();
-            report.went_back = node.went_back();
-            report.echo = node.echo_report(now);
-            report.frames_in_mail = node.peers.frames_in_mail();
+            report.held = engine.held();
+            report.frames_held = engine.held_frames();
+            report.went_back = engine.went_back();
+            report.echo = engine.echo_report(now);
+            report.frames_in_mail = engine.frames_in_handover();
             match detail {
                 Detail::Nothing | Detail::History => {}
                 Detail::Loads(_) => {
-                    let queues = node.reinjector.take_loads(now);
-                    PrefixLoad::add_up(queues, &self.tuning.served, &mut report.loads)
+                    let queues = engine.reinjector.take_loads(now);
+                    PrefixLoad::add_up(queues, &self.config.served, &mut report.loads)
                 }
-                Detail::Destinations => report.destinations = node.reinjector.busiest(now, BUSIEST),
+                Detail::Destinations => {
+                    report.destinations = engine.reinjector.busiest(now, BUSIEST)
+                }
                 Detail::Episodes => {
-                    report.gaps = node.reinjector.episodes(now, &mut report.episodes)
+                    report.gaps = engine.reinjector.episodes(now, &mut report.episodes)
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! The reasons under which a status counts lost packets.
 
-use crate::node::DropReason;
+use reinjector::engine::DropReason;
 use std::collections::BTreeMap;
 
 /// Numbers of packets, by the reason for their loss.

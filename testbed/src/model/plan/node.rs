@@ -4,30 +4,66 @@ use super::Plan;
 use crate::model::scenario::MTU;
 use crate::model::scenario::{Feedback, Kind, Settings};
 use forwarder::config::Steer;
-use spillway::units::Rate;
+use reinjector::engine::{EngineConfig, MarkerSources};
+use spillway::units::{ByteCount, Rate};
+use spillway::wire::Prefix;
 
 impl Plan<'_> {
-    pub fn node_flags(&self, node: usize) -> Vec<String> {
-        let Settings { node_pool, max_hold, io, .. } = self.settings;
-        let mut flags = vec![
-            format!("--pool={}", node_pool.0),
-            format!("--rate={}", self.line_rate(node).bps()),
-            format!("--max-hold={}ns", max_hold.0.as_nanos()),
-            format!("--io={io}"),
-            format!("--feedback={}", self.settings.mode()),
-            "--history".into(),
-            format!("--grant-timeout={}ns", self.settings.credit_timeout.0.as_nanos()),
-        ];
-        flags.extend(self.settings.node_ecn().map(|thresholds| format!("--ecn={thresholds}")));
-        flags.extend((!self.settings.shed).then(|| "--no-shed".into()));
-        match self.settings.mode() {
-            Feedback::Echo => flags.extend(self.echo_flags(node)),
-            Feedback::Steered => flags.extend(self.mark_flags(node)),
-            Feedback::Credit => {
-                flags.extend(self.worker_rate(node).map(|it| format!("--worker-rate={}", it.bps())))
+    /// The settings of a node's engine. The simulator uses them as they are.
+    pub fn engine_config(&self, node: usize) -> EngineConfig {
+        let (settings, own) = (self.settings, self.own_port(node));
+        let mut config = EngineConfig::default();
+        let queues = &mut config.queues;
+        queues.feedback = settings.mode().into();
+        queues.max_hold = settings.max_hold.0;
+        queues.grant_timeout = settings.credit_timeout.0;
+        queues.ecn = settings.node_ecn();
+        queues.shed = settings.shed;
+        queues.seed = self.seed(node).into();
+        match settings.mode() {
+            Feedback::Echo => {
+                queues.window = settings.window;
+                queues.prefix_windows = self.shared_windows(node);
+                config.marker_sources = MarkerSources::among([own.address(settings.ipv6)]);
             }
+            Feedback::Steered => {
+                queues.prefix_rates = self.host_rates(own.peer);
+                config.mark_tunnel = Some(Steer::MARK_TUNNEL);
+            }
+            Feedback::Credit => queues.shard_rate = self.worker_rate(node),
             Feedback::Bounce | Feedback::None => {}
         }
+        config
+    }
+
+    /// The flags that give a real node those settings, and its pool and rate.
+    pub fn node_flags(&self, node: usize) -> Vec<String> {
+        let EngineConfig { queues, mark_tunnel, marker_sources, .. } = self.engine_config(node);
+        let mut flags = vec![
+            format!("--pool={}", self.settings.node_pool.0),
+            format!("--rate={}", self.line_rate(node).bps()),
+            format!("--max-hold={}ns", queues.max_hold.as_nanos()),
+            format!("--io={}", self.settings.io),
+            format!("--feedback={}", queues.feedback),
+            "--history".into(),
+            format!("--grant-timeout={}ns", queues.grant_timeout.as_nanos()),
+        ];
+        flags.extend(queues.ecn.map(|thresholds| format!("--ecn={thresholds}")));
+        flags.extend((!queues.shed).then(|| "--no-shed".into()));
+        flags.extend(queues.shard_rate.map(|rate| format!("--worker-rate={}", rate.bps())));
+        flags.extend(mark_tunnel.map(|id| format!("--mark-tunnel={id}")));
+        if let Some(source) = marker_sources.of_family(!self.settings.ipv6) {
+            flags.extend([
+                format!("--marker-source={source}"),
+                format!("--window={}", queues.window.0),
+            ]);
+        }
+        let window =
+            |(network, size): &(Prefix, ByteCount)| format!("--window={network}={}", size.0);
+        let rate =
+            |(network, rate): &(Prefix, Rate)| format!("--prefix-rate={network}={}", rate.bps());
+        flags.extend(queues.prefix_windows.iter().map(window));
+        flags.extend(queues.prefix_rates.iter().map(rate));
         flags
     }
 
@@ -42,28 +78,21 @@ impl Plan<'_> {
         Some(self.core_rate()).filter(|core| *core < self.line_rate(node))
     }
 
-    /// The node's address, the window, and its part of that for each receiver that it shares.
-    fn echo_flags(&self, node: usize) -> Vec<String> {
-        let (Settings { window, ipv6, .. }, own) = (self.settings, self.own_port(node));
-        let mut flags = vec![
-            format!("--marker-source={}", own.address(*ipv6)),
-            format!("--window={}", window.0),
-        ];
-        let shares = self.policies.get(&own.peer).into_iter().flat_map(|it| it.shares(node));
-        flags.extend(shares.filter(|(_, share)| *share < 1.0).map(|(host, share)| {
+    /// The node's part of the window of each receiver that it shares with other nodes.
+    fn shared_windows(&self, node: usize) -> Vec<(Prefix, ByteCount)> {
+        let Settings { window, ipv6, .. } = *self.settings;
+        let policy = self.policies.get(&self.own_port(node).peer);
+        let shares = policy.into_iter().flat_map(|it| it.shares(node));
+        let part = |(host, share): (usize, f64)| {
             let bytes = ((window.0 as f64 * share) as u64).max(MTU as u64);
-            format!("--window={}={bytes}", self.own_port(host).prefix(*ipv6).network())
-        }));
-        flags
+            (self.own_port(host).prefix(ipv6).network(), ByteCount(bytes))
+        };
+        shares.filter(|(_, share)| *share < 1.0).map(part).collect()
     }
 
-    /// The tunnel of mirrored marks, and the rate of each host of the node's switch.
-    fn mark_flags(&self, node: usize) -> impl Iterator<Item = String> {
-        let ports = self.ports(self.own_port(node).peer);
-        let rates = ports.filter(|port| self.kind(port.peer) == Kind::Host).map(|port| {
-            let network = port.prefix(self.settings.ipv6).network();
-            format!("--prefix-rate={network}={}", self.line_rate(port.peer).bps())
-        });
-        rates.chain([format!("--mark-tunnel={}", Steer::MARK_TUNNEL)])
+    /// The network and the link rate of each host of a switch.
+    fn host_rates(&self, switch: usize) -> Vec<(Prefix, Rate)> {
+        let hosts = self.ports(switch).filter(|port| self.kind(port.peer) == Kind::Host);
+        hosts.map(|it| (it.prefix(self.settings.ipv6).network(), self.line_rate(it.peer))).collect()
     }
 }

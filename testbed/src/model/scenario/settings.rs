@@ -28,6 +28,18 @@ pub(crate) enum Feedback {
     None,
 }
 
+impl From<Feedback> for reinjector::Feedback {
+    fn from(feedback: Feedback) -> Self {
+        match feedback {
+            Feedback::Echo => Self::Echo,
+            Feedback::Credit => Self::Credit,
+            Feedback::Steered => Self::Steered,
+            Feedback::Bounce => Self::Bounce,
+            Feedback::None => Self::None,
+        }
+    }
+}
+
 impl fmt::Display for Feedback {
     /// As `spill-node run --feedback` takes it.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

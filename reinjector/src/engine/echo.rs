@@ -1,8 +1,8 @@
 //! Sending markers, and bringing each reply to the shard and port that wait for it.
 
 use super::counters::EchoCounters;
-use super::{EchoReport, Node};
-use reinjector::Feedback;
+use super::{EchoReport, Engine, Origin};
+use crate::Feedback;
 use spillway::host::Host;
 use spillway::pool::{Cache, Packet};
 use spillway::port::MAX_BATCH;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 /// The addresses that markers come from: at most one of each family.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct MarkerSources([Option<Address>; 2]);
+pub struct MarkerSources([Option<Address>; 2]);
 
 impl MarkerSources {
     /// The first of each family among `addresses` that a host beyond the link could answer.
@@ -33,14 +33,14 @@ impl MarkerSources {
 }
 
 /// Whether it is the address of one host, and has a meaning beyond its own link.
-pub(crate) fn is_routable(address: Address) -> bool {
+pub fn is_routable(address: Address) -> bool {
     let ip = address.ip();
     let is_link_local = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     !(address.is_group() || ip.is_unspecified() || ip.is_loopback() || is_link_local)
 }
 
 /// What a shard needs to make markers, and to know their replies.
-pub(crate) struct Echo {
+pub(super) struct Echo {
     pub(super) signer: Signer,
     /// Those of `--marker-source`, which go before the interface's own.
     pub(super) given: MarkerSources,
@@ -104,7 +104,7 @@ impl Echo {
     }
 }
 
-impl Node {
+impl Engine {
     /// `None` unless it runs under echo.
     pub fn echo_report(&self, now: Time) -> Option<EchoReport> {
         let echo = Some(&self.echo).filter(|_| self.feedback == Feedback::Echo)?;
@@ -118,6 +118,18 @@ impl Node {
         };
         self.reinjector.troubles(now).for_each(|(point, trouble)| report.note(point, trouble));
         Some(report)
+    }
+
+    /// A reply that came in by this port, with the number of the port that sent its marker. The
+    /// caller passes it to [`Self::handle_stray_reply`] of the same shard of that port.
+    #[inline]
+    pub fn poll_stray_reply(&mut self) -> Option<(usize, Packet)> {
+        self.echo.for_other_ports.pop_front()
+    }
+
+    /// Empties `reply`, which holds the reply to one of its markers that came in by another port.
+    pub fn handle_stray_reply(&mut self, now: Time, reply: &mut Vec<Packet>, cache: &mut Cache) {
+        self.take_frames(now, Origin::OtherShard, reply, cache);
     }
 
     /// `packet` claims to answer a marker. Its IP header is `ip`, and starts at `start`.

@@ -1,10 +1,10 @@
 //! What a shard tells the control thread of its markers. Making one allocates nothing.
 
-use reinjector::{EchoTotals, Point, Trouble};
+use crate::{EchoTotals, Point, Trouble};
 use spillway::units::ByteCount;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct EchoReport {
+pub struct EchoReport {
     pub window: ByteCount,
     pub totals: EchoTotals,
     pub silent: Troubled,
@@ -16,7 +16,7 @@ pub(crate) struct EchoReport {
 
 /// How many queues have one kind of trouble, and the first few.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Troubled {
+pub struct Troubled {
     pub count: u64,
     pub named: [Option<Point>; 8],
 }

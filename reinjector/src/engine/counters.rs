@@ -1,8 +1,8 @@
 //! One shard's accounts. Every packet received ends up reinjected, or dropped under a reason.
 
-use crate::daemon::capture::Tap;
+use super::tap::{Seen, TapSlot};
+use crate::Refusal;
 use hdrhistogram::Histogram;
-use reinjector::Refusal;
 use spillway::pool::{Cache, Packet};
 use spillway::wire::Reject;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use std::time::Duration;
 macro_rules! drop_reasons {
     ($($variant:ident $name:literal $meaning:literal,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub(crate) enum DropReason {
+        pub enum DropReason {
             $($variant),*
         }
 
@@ -60,7 +60,7 @@ impl From<Refusal> for DropReason {
     }
 }
 
-pub(crate) struct Counters {
+pub struct Counters {
     pub received: u64,
     pub received_bytes: u64,
     pub reinjected: u64,
@@ -84,8 +84,8 @@ pub(crate) struct Counters {
     pub echo: EchoCounters,
 }
 
-/// What the node counts of markers, besides the reinjector's [totals](reinjector::EchoTotals).
-pub(crate) struct EchoCounters {
+/// What the node counts of markers, besides the reinjector's [totals](crate::EchoTotals).
+pub struct EchoCounters {
     pub markers: u64,
     pub probes: u64,
     /// Markers and probes for which there was no source address, or no frame.
@@ -114,7 +114,7 @@ impl Default for EchoCounters {
 }
 
 impl EchoCounters {
-    pub fn on_round_trip(&mut self, time: Duration) {
+    pub(super) fn on_round_trip(&mut self, time: Duration) {
         self.round_trips.saturating_record(time.as_micros() as u64);
         self.round_trip_sum += time.as_micros() as u64;
     }
@@ -163,20 +163,20 @@ impl Default for Counters {
 impl Counters {
     /// The only way in which a node frees a deflected packet without sending it.
     #[inline(never)]
-    pub fn discard(
+    pub(super) fn discard(
         &mut self,
         packet: Packet,
         reason: DropReason,
         cache: &mut Cache,
-        tap: &mut Tap,
+        tap: &mut TapSlot,
     ) {
         self.dropped[reason as usize] += 1;
-        tap.on_dropped(&packet, reason, cache.pool());
+        tap.show(Seen::Dropped(reason), std::slice::from_ref(&packet), cache.pool());
         cache.free(packet);
     }
 
     #[inline]
-    pub fn on_reinjected(&mut self, (held_for, packets): (Duration, u64)) {
+    pub(super) fn on_reinjected(&mut self, (held_for, packets): (Duration, u64)) {
         if packets > 0 {
             self.reinjected += packets;
             let micros = held_for.as_secs() * 1_000_000 + u64::from(held_for.subsec_micros());

@@ -3,7 +3,7 @@
 use spillway::wire::{Ip, Prefix};
 
 #[derive(Debug, Clone)]
-pub(crate) struct Steering {
+pub(super) struct Steering {
     /// The key, session or VNI of the tunnel that brings copies of marked packets.
     pub mark_tunnel: Option<u32>,
     /// The network with the outer source or destination of any other tunnel that does.

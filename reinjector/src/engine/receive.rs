@@ -2,8 +2,8 @@
 //! work on others: the first reads and rewrites headers, and the second queues.
 
 use super::classify::{Content, EchoContent, Rules, classify, classify_for_echo, usual};
-use super::{DropReason, Node, Origin, decapsulation};
-use reinjector::{Arrival, Bounce, Egress, Feedback, Located};
+use super::{Admission, DropReason, Engine, Origin, Seen, decapsulation};
+use crate::{Arrival, Bounce, Egress, Feedback, Located};
 use spillway::pool::{Cache, Cargo, Packet};
 use spillway::units::Time;
 use spillway::wire::{Address, Envelope, Ethernet, Flow, Ip, Roce};
@@ -33,9 +33,15 @@ struct Batch {
     spare: usize,
 }
 
-impl Node {
+impl Engine {
     /// Empties `arrived`. Each frame is held, handed to its shard, heeded as feedback, or dropped.
-    pub fn handle_frames(
+    pub fn handle_frames(&mut self, now: Time, arrived: &mut Vec<Packet>, cache: &mut Cache) {
+        self.tap.now = now;
+        self.tap.show(Seen::Arriving, arrived, cache.pool());
+        self.take_frames(now, Origin::Port, arrived, cache);
+    }
+
+    pub(super) fn take_frames(
         &mut self,
         now: Time,
         origin: Origin,
@@ -73,7 +79,7 @@ impl Node {
 
     /// Takes about `limit` of each kind of thing that other shards have handed over. `packets` must
     /// be empty, and is left so. Returns how many there were.
-    pub fn handle_mail(
+    pub fn handle_handovers(
         &mut self,
         now: Time,
         limit: usize,
@@ -85,7 +91,8 @@ impl Node {
         self.peers.inbox.collect(limit, packets);
         let count = self.staged.len() + packets.len();
         if count > 0 {
-            self.handle_frames(now, Origin::OtherShard, packets, cache);
+            self.tap.now = now;
+            self.take_frames(now, Origin::OtherShard, packets, cache);
         }
         count
     }
@@ -239,7 +246,7 @@ impl Node {
         self.counters.received += staged.len() as u64;
         for Staged { packet, located, was_routed } in &mut staged {
             let bounce = self.reinjector.recognise_at(now, located);
-            let is_taken = self.takes_new || bounce.is_some();
+            let is_taken = self.admission != Admission::BouncesOnly || bounce.is_some();
             let should_mark = is_taken && self.reinjector.should_mark_at(located);
             if (should_mark || bounce.is_some())
                 && let Some(packet) = packet

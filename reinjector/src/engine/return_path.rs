@@ -3,7 +3,7 @@
 use spillway::wire::{Envelope, Ethernet, Mac};
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct ReturnPath {
+pub(super) struct ReturnPath {
     pub own: Mac,
     pub gateway: Option<Mac>,
 }

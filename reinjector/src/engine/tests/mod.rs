@@ -5,7 +5,7 @@ mod echo;
 mod steering;
 
 use super::*;
-use spillway::pool::Pool;
+use crate::Config;
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::credit::{Grant, Message, Report};
 use spillway::wire::{
@@ -18,7 +18,7 @@ const SWITCH: Mac = Mac([2, 0, 0, 0, 0, 2]);
 const OTHER: Mac = Mac([2, 0, 0, 0, 0, 3]);
 
 struct Rig {
-    shards: Vec<Node>,
+    shards: Vec<Engine>,
     cache: Cache,
     now: Time,
 }
@@ -33,10 +33,9 @@ impl Rig {
     fn with(config: Config, shards: usize, gateway: Option<Mac>) -> Self {
         let pool = Pool::new(ByteCount(4 << 20), 2368).unwrap();
         let link = Arc::new(Link::new(Rate::from_mbps(10_000), Rate::from_mbps(10_000)));
-        let path = ReturnPath { own: OWN, gateway };
-        let node = |peers| Node::new(config.clone(), &link, peers, path, pool.frames());
+        let config = EngineConfig { queues: config, gateways: vec![gateway], ..Default::default() };
         Self {
-            shards: Peers::all(&pool, shards, 1).into_iter().map(node).collect(),
+            shards: Engine::shards(&config, (0, OWN), &link, &pool, shards),
             cache: Cache::new(&pool),
             now: Time::ZERO,
         }
@@ -45,9 +44,9 @@ impl Rig {
     /// Gives `frame` to the first shard, and delivers what that hands over.
     fn receive(&mut self, frame: &[u8]) {
         let mut arrived = vec![self.cache.store(frame).unwrap()];
-        self.shards[0].handle_frames(self.now, Origin::Port, &mut arrived, &mut self.cache);
+        self.shards[0].handle_frames(self.now, &mut arrived, &mut self.cache);
         for node in &mut self.shards {
-            node.handle_mail(self.now, 1, &mut arrived, &mut self.cache);
+            node.handle_handovers(self.now, 1, &mut arrived, &mut self.cache);
         }
     }
 
@@ -191,7 +190,7 @@ fn a_stopping_node_takes_back_its_own_packets_and_no_others() {
     let mut own = packet(true, 1, 0, 64);
     rig.receive(&plain(&own));
     let first = rig.drain();
-    rig.shards[0].takes_new = false;
+    rig.shards[0].admission = Admission::BouncesOnly;
     own[7] -= 1;
     rig.receive(&plain(&own));
     rig.receive(&plain(&packet(true, 1, 1, 64)));

@@ -1,11 +1,11 @@
 //! A node's workers without the daemon around them.
 
-use crate::daemon::capture::{self};
-use crate::daemon::worker::{Detail, Worker};
-use crate::daemon::{self, Wiring};
+use super::{Detail, Wiring, Worker};
+use crate::daemon::capture;
 use crate::protocol::capture::Order;
-use crate::settings::{Recipe, Settings};
+use crate::settings::WorkerConfig;
 use reinjector::Link;
+use reinjector::engine::EngineConfig;
 use spillway::Result;
 use spillway::pool::Pool;
 use spillway::port::Port;
@@ -13,24 +13,33 @@ use spillway::units::{Rate, Time};
 use spillway::wire::{Mac, Prefix};
 use std::sync::Arc;
 
-/// One worker of a node, which its caller drives. It is the daemon's own packet path, for
+/// One worker of a engine, which its caller drives. It is the daemon's own packet path, for
 /// benchmarks and tests on [in-memory ports](spillway::port::InMemory).
 pub struct Shard(Worker);
 
 impl Shard {
-    /// A shard for each port. `flags` are those of `spill-node run`; the ones that choose an
-    /// interface or shape its ports have no effect.
-    pub fn all(
-        flags: &[&str],
-        own: Mac,
+    /// A shard for each of `ports`. They are queues of one interface, which has this `mac` and `rate`.
+    #[doc(hidden)]
+    pub fn with_config(
+        config: EngineConfig,
+        rate: Rate,
+        mac: Mac,
         pool: &Arc<Pool>,
         ports: Vec<Box<dyn Port>>,
     ) -> Result<Vec<Self>> {
-        let settings = settings(flags)?;
-        let (speed, count) = (settings.rate.unwrap_or(Rate::from_mbps(400_000)), ports.len());
-        let wiring = Wiring { mac: own, link: Arc::new(Link::new(speed, speed)), ports };
-        let workers =
-            daemon::assemble(&settings, &Arc::new(settings.tuning()), pool, vec![wiring], count)?;
+        Self::of_workers(WorkerConfig::never_sleeping(config), rate, mac, pool, ports)
+    }
+
+    pub(crate) fn of_workers(
+        config: WorkerConfig,
+        rate: Rate,
+        mac: Mac,
+        pool: &Arc<Pool>,
+        ports: Vec<Box<dyn Port>>,
+    ) -> Result<Vec<Self>> {
+        let count = ports.len();
+        let wiring = Wiring { mac, link: Arc::new(Link::new(rate, rate)), ports };
+        let workers = Worker::all(&Arc::new(config), pool, vec![wiring], count)?;
         Ok(workers.into_iter().map(Self).collect())
     }
 
@@ -39,9 +48,10 @@ impl Shard {
         self.0.step(now).arrived > 0
     }
 
-    /// Takes on other flags, as on a reload, but for the link's rate.
-    pub fn retune(&mut self, now: Time, flags: &[&str]) -> Result<()> {
-        settings(flags).map(|settings| self.0.retune(now, &Arc::new(settings.tuning())))
+    /// Takes on other settings, as on a reload.
+    #[doc(hidden)]
+    pub fn reconfigure(&mut self, now: Time, config: EngineConfig) {
+        self.0.reconfigure(now, &Arc::new(WorkerConfig::never_sleeping(config)));
     }
 
     /// Does a worker's part in one scrape and in one refresh of `top`.
@@ -57,7 +67,7 @@ impl Shard {
     pub fn capture(&mut self, host: Prefix, snaplen: u32) -> impl FnMut() + use<> {
         let (mut taps, mut rings) =
             capture::taps(Order { host: Some(host), snaplen, ..Order::default() }, 1, 1);
-        self.0.lanes[0].node.tap.exchange(&mut taps[0]);
+        self.0.lanes[0].engine.exchange_tap(&mut taps.pop());
         move || rings.discard()
     }
 
@@ -68,15 +78,11 @@ impl Shard {
 
     /// How many packets it holds.
     pub fn held(&self) -> usize {
-        self.0.lanes[0].node.held()
+        self.0.lanes[0].engine.held()
     }
 
     /// How many packets it has dropped, for any reason.
     pub fn dropped(&self) -> u64 {
-        self.0.lanes[0].node.counters.dropped.iter().sum()
+        self.0.lanes[0].engine.counters.dropped.iter().sum()
     }
-}
-
-fn settings(flags: &[&str]) -> Result<Settings> {
-    Recipe::from_flags(["--iface=memory"].iter().chain(flags).copied())?.settings()
 }

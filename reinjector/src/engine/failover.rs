@@ -1,12 +1,12 @@
 //! Taking over the held packets of a port that has died.
 
-use super::Node;
-use reinjector::Arrival;
+use super::Engine;
+use crate::Arrival;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
 use spillway::wire::{Envelope, Reject};
 
-impl Node {
+impl Engine {
     /// Moves up to `most` of them here, addressed to this port's gateway. Returns how many.
     pub fn take_over(
         &mut self,
@@ -15,6 +15,7 @@ impl Node {
         most: usize,
         cache: &mut Cache,
     ) -> usize {
+        self.tap.now = now;
         let count = dead.held().min(most);
         dead.reinjector
             .evacuate(now, most, |packet, arrived| self.adopt(now, arrived, packet, cache));

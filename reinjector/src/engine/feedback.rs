@@ -1,14 +1,14 @@
 //! Bringing each kind of feedback to the shards that it concerns.
 
 use super::classify::Signal;
-use super::{Node, Origin, is_nearly_full};
-use reinjector::{Egress, Feedback};
+use super::{Admission, Engine, Origin, is_nearly_full};
+use crate::{Egress, Feedback};
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
 use spillway::wire::credit::Grant;
 use spillway::wire::{Ethernet, Ip};
 
-impl Node {
+impl Engine {
     #[inline(never)]
     pub(super) fn handle_feedback(
         &mut self,
@@ -69,7 +69,7 @@ impl Node {
         if grant.wants_report && self.reports.len() < self.reports.capacity() {
             self.scratch.clear();
             self.return_path.answer(ethernet).append(&mut self.scratch);
-            let is_closed = self.is_closed
+            let is_closed = self.admission != Admission::Open
                 || is_nearly_full(cache.available() as u64, cache.pool().frames() as u64);
             let (received, shards) = (self.counters.received_bytes, self.peers.count());
             let spare = self.reinjector.spare_bps(now, received, shards);

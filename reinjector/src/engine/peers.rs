@@ -1,13 +1,13 @@
 //! A shard's view of the others: who owns a destination, and what is on its way to and from them.
 
-use super::intake::Staged;
+use super::receive::Staged;
 use spillway::hash::{Keyed, keyed};
 use spillway::pool::{Cache, Inbox, Mailbox, Outlet, Packet, Pipe, Pool};
 use spillway::port::MAX_BATCH;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-pub(crate) struct Peers {
+pub(super) struct Peers {
     own: usize,
     hasher: Keyed,
     /// Every shard, this one included.

@@ -10,7 +10,7 @@ const PERIOD: Duration = Duration::from_millis(1);
 
 /// One shard's view of what all the shards of its port receive.
 #[derive(Default)]
-pub(crate) struct Intake {
+pub(crate) struct ReceiveRate {
     /// The shard's own count of bytes, as far as it has been added to the link's.
     added: u64,
     /// When the current period began, and the link's count then.
@@ -19,7 +19,7 @@ pub(crate) struct Intake {
     bps: u64,
 }
 
-impl Intake {
+impl ReceiveRate {
     /// The port's rate. `received` is all the bytes that this shard has had so far.
     pub fn bps(&mut self, now: Time, received: u64, link: &Link) -> u64 {
         let total = link.add_received(received.saturating_sub(self.added));

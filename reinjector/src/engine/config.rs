@@ -1,0 +1,38 @@
+//! An engine's settings. The daemon makes them from its flags, and the simulator from a scenario.
+
+use super::MarkerSources;
+use crate::Config;
+use spillway::wire::{Mac, Prefix};
+
+/// The settings that all the engines of a node share. The default is that of `spill-node run`.
+#[derive(Debug, Clone)]
+pub struct EngineConfig {
+    /// How packets are queued and paced.
+    pub queues: Config,
+    /// The GRE key, ERSPAN session or VNI of the tunnel that brings copies of marked packets.
+    pub mark_tunnel: Option<u32>,
+    /// The network that has the outer source or destination of any other tunnel that brings them.
+    pub mark_address: Option<Prefix>,
+    /// Pairs of DSCPs: one that a packet arrives with, and the one that it then leaves with.
+    pub remarks: Vec<(u8, u8)>,
+    /// For each port, the MAC to send to. A port without one sends each packet back to its sender.
+    pub gateways: Vec<Option<Mac>>,
+    /// The networks that packets may be sent toward. If there are none, any may.
+    pub allow_to: Vec<Prefix>,
+    /// The addresses that markers come from, in preference to the interface's own.
+    pub marker_sources: MarkerSources,
+}
+
+impl Default for EngineConfig {
+    fn default() -> Self {
+        Self {
+            queues: Config { episodes: 1024, ..Config::default() },
+            mark_tunnel: None,
+            mark_address: None,
+            remarks: Vec::new(),
+            gateways: Vec::new(),
+            allow_to: Vec::new(),
+            marker_sources: MarkerSources::default(),
+        }
+    }
+}

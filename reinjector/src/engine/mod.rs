@@ -1,0 +1,239 @@
+//! The whole packet path of one shard, without I/O. Frames and the time go in; frames and a deadline
+//! come out. The daemon's workers, the benchmarks and the simulator all drive this same [`Engine`].
+//!
+//! | Step | Where |
+//! |---|---|
+//! | Tell data from feedback | `classify.rs` |
+//! | Hand a packet to the shard that owns its destination | `peers.rs` |
+//! | Remove its tunnel, and write the header that it will leave with | `receive.rs`, `decapsulation.rs`, `return_path.rs` |
+//! | Admit it to a queue | `../reinjector/admit.rs` |
+//! | Bring feedback to that queue's controller | `feedback.rs`, `echo.rs`, `../control/` |
+//! | Send it when the controller, the scheduler and the pacer allow | [`Engine::poll_transmit`] |
+
+mod classify;
+mod config;
+mod counters;
+mod decapsulation;
+mod echo;
+mod echo_report;
+mod failover;
+mod feedback;
+mod peers;
+mod receive;
+mod return_path;
+mod steering;
+mod tap;
+#[cfg(test)]
+mod tests;
+
+pub use config::EngineConfig;
+pub use counters::{Counters, DropReason, EchoCounters};
+pub use echo::{MarkerSources, is_routable};
+pub use echo_report::{EchoReport, Troubled};
+pub use tap::{Seen, Tap};
+
+use crate::{Departure, Feedback, Link, Output, Reinjector};
+use echo::Echo;
+use peers::Peers;
+use receive::Staged;
+use return_path::ReturnPath;
+use spillway::host::Host;
+use spillway::pool::{Cache, Packet, Pipe, Pool};
+use spillway::port::{BATCH, MAX_BATCH};
+use spillway::units::Time;
+use spillway::wire::{Mac, PrefixMap};
+use std::sync::Arc;
+use std::time::Duration;
+use steering::Steering;
+use tap::TapSlot;
+
+/// One shard of one port. A port's destinations are divided among its shards by a hash.
+pub struct Engine {
+    /// Its queues, for reports on them.
+    pub reinjector: Reinjector<Packet>,
+    pub counters: Counters,
+    pub admission: Admission,
+    /// The number of its port among the node's.
+    port: usize,
+    link: Arc<Link>,
+    peers: Peers,
+    return_path: ReturnPath,
+    tap: TapSlot,
+    steering: Steering,
+    echo: Echo,
+    /// Where it may send. If `None`, anywhere.
+    allow_to: Option<PrefixMap<()>>,
+    feedback: Feedback,
+    /// Credit reports that wait for room in the port.
+    reports: Vec<Packet>,
+    staged: Vec<Staged>,
+    scratch: Vec<u8>,
+}
+
+/// Which packets an engine takes in, and asks for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Admission {
+    /// It takes all, and asks switches for more flows while its pool has room.
+    Open,
+    /// It takes all, but its credit reports ask switches to start no further detours.
+    NoNewFlows,
+    /// It takes back only its own packets, because the node is stopping.
+    BouncesOnly,
+}
+
+/// Whether a node with this many of its pool's frames free should be sent no further flows. The last
+/// quarter is for what is still under way until the switches have heard.
+pub fn is_nearly_full(free: u64, frames: u64) -> bool {
+    free < frames / 4
+}
+
+/// Where a batch of frames came from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Port,
+    OtherShard,
+}
+
+impl Engine {
+    /// The `count` shards of the node's port number `port`, which has this `mac` and sends on `link`.
+    /// With the same seed, a destination has the same shard on every port.
+    pub fn shards(
+        config: &EngineConfig,
+        (port, mac): (usize, Mac),
+        link: &Arc<Link>,
+        pool: &Arc<Pool>,
+        count: usize,
+    ) -> Vec<Self> {
+        let queues = &config.queues;
+        let shard = |peers: Peers| {
+            let mut engine = Self {
+                reinjector: Reinjector::new(queues.clone(), Arc::clone(link), pool.frames()),
+                counters: Counters::default(),
+                admission: Admission::Open,
+                port,
+                link: Arc::clone(link),
+                return_path: ReturnPath { own: mac, gateway: None },
+                tap: TapSlot::default(),
+                steering: Steering::new(None, &[]),
+                echo: Echo::new(queues.seed, peers.own()),
+                peers,
+                allow_to: None,
+                feedback: queues.feedback,
+                reports: Vec::with_capacity(4 * BATCH),
+                staged: Vec::with_capacity(2 * MAX_BATCH + Pipe::<Staged>::LOAD),
+                scratch: Vec::with_capacity(u16::MAX.into()),
+            };
+            engine.set_rules(config);
+            engine
+        };
+        Peers::all(pool, count, queues.seed).into_iter().map(shard).collect()
+    }
+
+    /// Takes on `config` and keeps every packet. See [`Reinjector::reconfigure`] for what stays.
+    pub fn reconfigure(&mut self, now: Time, config: &EngineConfig) {
+        self.reinjector.reconfigure(now, &config.queues);
+        self.set_rules(config);
+    }
+
+    fn set_rules(&mut self, config: &EngineConfig) {
+        self.steering = Steering::new(config.mark_tunnel, &config.remarks);
+        self.steering.mark_address = config.mark_address;
+        let networks = config.allow_to.iter().map(|network| (*network, ()));
+        self.allow_to = (!config.allow_to.is_empty()).then(|| networks.collect());
+        self.return_path.gateway = config.gateways.get(self.port).copied().flatten();
+        (self.echo.given, self.echo.signer.port) = (config.marker_sources, self.port as u8);
+        self.echo.window = config.queues.window;
+    }
+
+    /// Follows a change to the interface's MAC or its `addresses`, or to the `host`'s other addresses.
+    pub fn set_interface(&mut self, mac: Mac, addresses: MarkerSources, host: &Arc<Host>) {
+        self.return_path.own = mac;
+        self.echo.of_interface = addresses;
+        self.echo.host = Arc::clone(host);
+    }
+
+    /// The kind of feedback that it was made with.
+    pub fn feedback(&self) -> Feedback {
+        self.feedback
+    }
+
+    /// The other shards that it has had news for since the last call. Their workers may be asleep.
+    pub fn shards_to_wake(&mut self) -> impl Iterator<Item = usize> {
+        self.peers.sleepers()
+    }
+
+    /// The frames that other shards have handed to it, and that it has yet to take.
+    pub fn frames_in_handover(&self) -> usize {
+        self.peers.frames_in_mail()
+    }
+
+    /// Adds up to `room` packets and markers to `leaving`, and drops those that have expired.
+    pub fn poll_transmit(
+        &mut self,
+        now: Time,
+        room: usize,
+        leaving: &mut Vec<Packet>,
+        cache: &mut Cache,
+    ) {
+        self.tap.now = now;
+        let (first, reports) = (leaving.len(), self.reports.len().min(room));
+        leaving.extend(self.reports.drain(..reports));
+        // Packets that came together mostly leave together, so their hold times are recorded in runs.
+        let mut run = (Duration::ZERO, 0);
+        self.reinjector.poll_with_markers(
+            now,
+            room - reports,
+            #[inline(always)]
+            |output| match output {
+                Output::Departure(Departure::Reinject(packet, held_for)) => {
+                    if held_for != run.0 {
+                        self.counters.on_reinjected(std::mem::replace(&mut run, (held_for, 0)));
+                    }
+                    run.1 += 1;
+                    self.counters.reinjected_bytes += packet.wire_len() as u64;
+                    leaving.push(packet);
+                }
+                Output::Departure(Departure::Superseded(packet)) => {
+                    self.counters.discard(packet, DropReason::Superseded, cache, &mut self.tap)
+                }
+                Output::Marker(marker, data) => {
+                    let (own, counters) = (self.return_path.own, &mut self.counters.echo);
+                    leaving.extend(self.echo.make(&marker, data, own, counters, cache));
+                }
+                Output::Departure(Departure::Expired(packet)) => {
+                    self.counters.discard(packet, DropReason::Expired, cache, &mut self.tap)
+                }
+            },
+        );
+        self.counters.on_reinjected(run);
+        self.tap.show(Seen::Leaving, &leaving[first..], cache.pool());
+    }
+
+    pub fn next_deadline(&self, can_send: bool) -> Time {
+        if can_send && !self.reports.is_empty() {
+            Time::ZERO
+        } else {
+            self.reinjector.next_deadline(can_send)
+        }
+    }
+
+    /// Drops all that it holds, because time has run out.
+    pub fn abandon(&mut self, now: Time, cache: &mut Cache) {
+        self.tap.now = now;
+        self.reinjector.abandon(now, |packet| {
+            self.counters.discard(packet, DropReason::Abandoned, cache, &mut self.tap)
+        });
+    }
+
+    pub fn held(&self) -> usize {
+        self.reinjector.held()
+    }
+
+    pub fn held_frames(&self) -> usize {
+        self.reinjector.held_frames() + self.reports.len()
+    }
+
+    pub fn went_back(&self) -> u64 {
+        self.reinjector.went_back()
+    }
+}

@@ -1,0 +1,69 @@
+//! The settings that the workers need, as types.
+
+use super::Settings;
+use reinjector::Config;
+use reinjector::engine::EngineConfig;
+use spillway::port::BATCH;
+use spillway::units::Rate;
+use spillway::wire::PrefixMap;
+use std::hash::{BuildHasher, RandomState};
+
+/// What every worker of a node is told. A running worker takes on a new `engine` and `served`.
+pub(crate) struct WorkerConfig {
+    pub engine: EngineConfig,
+    /// The position of each prefix in `--serve`.
+    pub served: PrefixMap<usize>,
+    /// The most packets that one call to a port moves.
+    pub batch: usize,
+    pub busy_poll: bool,
+    /// Whether to remember how the number of held packets changes.
+    pub history: bool,
+}
+
+impl WorkerConfig {
+    /// For a worker that its caller drives, and that therefore never has to be woken.
+    pub fn never_sleeping(engine: EngineConfig) -> Self {
+        let served = PrefixMap::default();
+        Self { engine, served, batch: BATCH, busy_poll: true, history: false }
+    }
+}
+
+impl Settings {
+    pub fn worker_config(&self) -> WorkerConfig {
+        WorkerConfig {
+            engine: EngineConfig {
+                queues: self.queues(),
+                mark_tunnel: self.steering.mark_tunnel,
+                mark_address: self.steering.mark_address,
+                remarks: self.steering.remark.clone(),
+                gateways: (0..self.interfaces().count()).map(|port| self.gateway(port)).collect(),
+                allow_to: self.allow_to.clone(),
+                marker_sources: self.echo.sources(),
+            },
+            served: self.routes.serve.iter().zip(0..).map(|(it, place)| (it.0, place)).collect(),
+            batch: self.machine.batch.into(),
+            busy_poll: self.machine.busy_poll,
+            history: self.history,
+        }
+    }
+
+    fn queues(&self) -> Config {
+        let mut config = Config::default();
+        config.feedback = self.feedback;
+        config.max_hold = self.max_hold;
+        config.quiet = self.quiet;
+        config.max_quiet = self.max_quiet;
+        config.bounce_window = self.bounce_window;
+        config.grant_timeout = self.grant_timeout;
+        let ports = self.interfaces().count().max(1) as u64;
+        config.shard_rate = self.routes.worker_rate.map(|it| Rate::from_bps(it.bps() / ports));
+        config.shed = !self.no_shed;
+        config.ecn = self.ecn;
+        config.prefix_rates.clone_from(&self.steering.prefix_rate);
+        self.echo.apply(self.interfaces().count(), &mut config);
+        config.episodes = self.telemetry.episodes.into();
+        config.episode_gap = self.telemetry.episode_gap;
+        config.seed = RandomState::new().hash_one(());
+        config
+    }
+}
