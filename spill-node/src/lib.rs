@@ -5,8 +5,7 @@
 #![forbid(unsafe_code)]
 
 // Each of these imports only from those that stand above it.
-#[macro_use]
-mod log;
+mod logging;
 
 mod protocol;
 

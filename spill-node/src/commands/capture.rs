@@ -94,7 +94,7 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
             .fix("name a file in a directory that this user may write to")
     })?;
     stop_on_signal(stream.get_ref())?;
-    log!("capturing up to {} packets and {}; Ctrl-C stops", flags.count, flags.size);
+    log::info!("capturing up to {} packets and {}; Ctrl-C stops", flags.count, flags.size);
 
     let mut captured = 0;
     let outcome = loop {
@@ -111,9 +111,11 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
     let size = ByteCount(out.written());
     match outcome {
         Ok((missed, ended_by)) => {
-            log!("captured {captured} packets in {size}, missed {missed}; ended by {ended_by}");
+            log::info!(
+                "captured {captured} packets in {size}, missed {missed}; ended by {ended_by}"
+            );
             if missed > 0 {
-                log!(
+                log::info!(
                     "the writer fell behind; to miss fewer, pass --snaplen 160, --only, --host or --qp"
                 );
             }

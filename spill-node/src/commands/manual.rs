@@ -101,7 +101,7 @@ fn flag_row(flag: &Arg) -> String {
 }
 
 fn metric_row(metric: &metrics::Metric) -> String {
-    let kind = format!("{:?}", metric.kind()).to_lowercase();
+    let kind = metric.kind();
     format!("| `{}` | {kind} | {} | {} |\n", metric.name, metric.labels().join(", "), metric.help)
 }
 

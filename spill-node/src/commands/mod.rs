@@ -15,7 +15,7 @@ pub use manual::write_manual;
 
 use crate::protocol::{Command, ControlAddress, Reply};
 use crate::settings::{self, Recipe};
-use crate::{daemon, log};
+use crate::{daemon, logging};
 use clap::{Args, CommandFactory, Parser};
 use remote::{Source, Sources};
 use spillway::document::Document;
@@ -116,8 +116,9 @@ impl Target {
 
 /// Runs `spill-node` with these arguments, the first of which is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    logging::install();
     spillway::exit_code(match Cli::parse_from(arguments) {
-        Cli::Run(recipe) => return log::run(|| daemon::run(recipe)),
+        Cli::Run(recipe) => return logging::run(|| daemon::run(recipe)),
         Cli::Check { file } => check(&file),
         Cli::Doctor(flags) => doctor::run(&flags),
         Cli::Verify(flags) => verify::run(&flags),
@@ -129,8 +130,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Cli::Reload(node) => node.with(reload),
         Cli::Pause(node) => node.with(|it| spillway::print(it.ask(Command::Pause)?.summary())),
         Cli::Resume(node) => node.with(|it| spillway::print(it.ask(Command::Resume)?.summary())),
-        Cli::Forward(settings) => return log::run(|| log::exit_code(forward::run(&settings))),
-        Cli::Plan(flags) => return log::run(|| log::exit_code(forward::plan::run(&flags))),
+        Cli::Forward(settings) => {
+            return logging::run(|| logging::exit_code(forward::run(&settings)));
+        }
+        Cli::Plan(flags) => return logging::run(|| logging::exit_code(forward::plan::run(&flags))),
         Cli::Manual { share } => manual::write_manual(Cli::command(), &share),
         Cli::Reference => spillway::print(manual::reference()),
     })

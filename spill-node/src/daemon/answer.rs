@@ -5,13 +5,13 @@ use super::systemd;
 use crate::daemon::capture::{self, Session};
 use crate::daemon::server::{Call, Request};
 use crate::daemon::worker::{Detail, Orders, Report};
-use crate::log::{self, Level};
 use crate::protocol::capture::Order;
 use crate::protocol::{Command, Reply};
 use crate::protocol::{Destination, Episodes};
 use async_channel::Sender;
 use async_executor::{LocalExecutor, Task};
 use async_io::Async;
+use log::Level;
 use spillway::{Context, Error, Result};
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -104,11 +104,11 @@ impl Supervisor {
         let outcome = self.adopt_file();
         match &outcome {
             Ok(said) => {
-                log!("{said}");
+                log::info!("{said}");
                 (self.reloads.succeeded, self.reloads.error) = (self.reloads.succeeded + 1, None);
             }
             Err(error) => {
-                log::write(Level::Error, error.clone().within("the old settings stay in force"));
+                log::error!("{}", error.clone().within("the old settings stay in force"));
                 self.reloads.failed += 1;
                 self.reloads.error = self.recipe.file.as_ref().map(|_| error.cause().into());
             }

@@ -1,7 +1,8 @@
 //! Holding the anycast addresses only while the node should be sent more.
 
-use crate::log::{Level, Throttle};
+use crate::logging::Throttle;
 use crate::protocol::{AnycastStatus, Status};
+use log::Level;
 use reinjector::engine::is_nearly_full;
 use spillway::host::Beacon;
 use spillway::wire::Address;
@@ -72,7 +73,7 @@ impl Anycast {
             if self.renewed_at.take().is_some() {
                 self.addresses.iter().for_each(|address| self.beacon.release(*address));
                 let why = self.status().withdrawn_for.unwrap_or_default();
-                log.write(Level::Warning, format!("withdrew {}: {why}", self.list()));
+                log.write(Level::Warn, format!("withdrew {}: {why}", self.list()));
             }
         } else if self.renewed_at.is_none_or(|at| now - at >= RENEW_EVERY) {
             // Somebody may have removed the device.

@@ -4,7 +4,7 @@ use super::Served;
 use crate::daemon::worker::{
     Desk, Detail, Dispatch, Orders, PrefixLoad, Progress, Report, Wiring, Worker,
 };
-use crate::log::{self, Level};
+use crate::logging;
 use crate::settings::{Settings, WorkerConfig};
 use async_io::Timer;
 use crossbeam_queue::ArrayQueue;
@@ -153,7 +153,7 @@ fn spawn(
 ) -> Result<JoinHandle<Worker>> {
     spawn_vital(format!("worker-{shard}"), move || {
         if let Some(Err(error)) = core.map(spillway::host::pin_thread) {
-            log::write(Level::Warning, format!("worker {shard} is not pinned: {error}"));
+            log::warn!("worker {shard} is not pinned: {error}");
         }
         worker.run(&desk);
         worker
@@ -169,10 +169,8 @@ pub(crate) fn spawn_vital<T: Send + 'static>(
     let builder = thread::Builder::new().name(name.clone());
     let guarded = move || {
         catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
-            let message =
-                format!("{name} failed, so the process stops; the packets that it held are lost");
-            log::write(Level::Error, message);
-            log::flush();
+            log::error!("{name} failed, so the process stops; the packets that it held are lost");
+            logging::flush();
             std::process::exit(70)
         })
     };
@@ -187,7 +185,7 @@ mod tests {
     fn a_workers_panic_ends_the_process_visibly() {
         if std::env::var_os("BE_THE_WORKER").is_some() {
             let spawn = || super::spawn_vital("worker-7".into(), || panic!("on purpose"));
-            crate::log::run(|| spawn().unwrap().join().unwrap());
+            crate::logging::run(|| spawn().unwrap().join().unwrap());
         }
         let mut again = Command::new(std::env::current_exe().unwrap());
         let output = again

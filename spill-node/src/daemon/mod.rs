@@ -24,7 +24,7 @@ pub(crate) use served::Served;
 
 use crate::daemon::metrics::Endpoint;
 use crate::daemon::server::Server;
-use crate::log::{self, Level};
+use crate::logging;
 use crate::protocol::ControlAddress;
 use crate::settings::{Recipe, Settings};
 use anycast::Anycast;
@@ -49,9 +49,7 @@ pub(crate) fn run(recipe: Recipe) -> ExitCode {
         Err(error) if recipe.file.is_some() => (Err(error), BAD_FILE),
         settings => (settings.and_then(|settings| serve(recipe, settings)), 1),
     };
-    outcome
-        .inspect_err(|error| log::write(Level::Error, error))
-        .map_or(code.into(), |()| ExitCode::SUCCESS)
+    outcome.inspect_err(|error| log::error!("{error}")).map_or(code.into(), |()| ExitCode::SUCCESS)
 }
 
 fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
@@ -100,11 +98,11 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
 
     // The socket appears only now, so whoever finds it can send at once.
     let server = Server::bind(&control)?;
-    log!("{banner}ready; control socket {control}");
+    log::info!("{banner}ready; control socket {control}");
     let is_json = supervisor.settings.json;
     let (status, outcome) =
         async_io::block_on(supervisor.run(Inputs { server, metrics, signals, changes }))?;
-    log::print_last(move || spillway::report(&status, is_json))?;
+    logging::print_last(move || spillway::report(&status, is_json))?;
     outcome
 }
 
@@ -134,7 +132,7 @@ fn claim_address(interface: &Interface) -> std::io::Result<SocketAddr> {
 fn progress(pool: ByteCount) -> impl FnMut(ByteCount) {
     move |done| {
         if done.0.is_multiple_of(1 << 30) && done < pool {
-            log!("preparing the pool: {done} of {pool}");
+            log::info!("preparing the pool: {done} of {pool}");
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The interfaces that a node serves, and following what becomes of them.
 
-use crate::log::{Level, Throttle};
+use crate::logging::Throttle;
 use crate::settings::Settings;
+use log::Level;
 use reinjector::engine::MarkerSources;
 use spillway::host::{Interface, InterfaceDrops};
 use spillway::port::Mode;
@@ -74,7 +75,7 @@ impl Served {
         };
         match (self.now.has_carrier, now.has_carrier) {
             (false, true) => log.write(Level::Info, format!("{} has a carrier", now.name)),
-            (true, false) => log.write(Level::Warning, format!("{} has no carrier", now.name)),
+            (true, false) => log.write(Level::Warn, format!("{} has no carrier", now.name)),
             _ => {}
         }
         if let Some(speed) = now.speed.filter(|speed| *speed != self.speed) {
@@ -91,7 +92,7 @@ impl Served {
 /// the node holds, so the last one then stands.
 pub(super) fn refresh(served: &mut [Served], log: &mut Throttle) -> Result<()> {
     for port in &mut *served {
-        port.refresh(log).unwrap_or_else(|error| log.write(Level::Warning, error));
+        port.refresh(log).unwrap_or_else(|error| log.write(Level::Warn, error));
     }
     match served.iter().all(|port| port.is_gone) {
         true => {

@@ -22,7 +22,7 @@ impl Supervisor {
         systemd::stopping(timeout + Duration::from_secs(10));
         // This lets every worker hand over what it has received before any stops taking it.
         let held: usize = self.dispatch().await?.iter().map(|report| report.held).sum();
-        log!("stopping: {held} packets held, and up to {timeout:?} to reinject them");
+        log::info!("stopping: {held} packets held, and up to {timeout:?} to reinject them");
         self.state =
             State::Draining { deadline: Instant::now() + timeout, last_busy: (Instant::now(), 0) };
         self.look().await.map(drop)

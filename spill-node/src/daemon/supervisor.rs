@@ -14,7 +14,7 @@ use crate::daemon::metrics::Endpoint;
 use crate::daemon::report::Facts;
 use crate::daemon::server::{Request, Server};
 use crate::daemon::worker::{Detail, Orders, PortOrders, Report};
-use crate::log::{Level, Throttle};
+use crate::logging::Throttle;
 use crate::protocol::{PortStatus, Reloads, Status};
 use crate::settings::{Recipe, Settings};
 use async_channel::Receiver;
@@ -22,6 +22,7 @@ use async_executor::LocalExecutor;
 use async_io::{Async, Timer};
 use async_signal::{Signal, Signals};
 use futures_lite::{FutureExt, StreamExt, future};
+use log::Level;
 use reinjector::Feedback;
 use reinjector::engine::{Admission, DropReason};
 use rustix::io::Errno;
@@ -261,7 +262,7 @@ impl Supervisor {
             status.summary()
         ));
         for warning in self.digest.news(Instant::now(), &status) {
-            crate::log::write(Level::Warning, warning);
+            log::warn!("{warning}");
         }
     }
 
@@ -281,7 +282,7 @@ impl Supervisor {
         if self.is_host_stale {
             let outcome = self.read_host(&self.settings.allow_from.clone());
             self.is_host_stale =
-                outcome.map_err(|it| self.throttle.write(Level::Warning, it)).is_err();
+                outcome.map_err(|it| self.throttle.write(Level::Warn, it)).is_err();
         }
     }
 

@@ -52,13 +52,13 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     let mut options = Options::new(Intake::Everything, config.pool);
     options.io = config.io;
     let opened = port::open(&interfaces, &options, &mut drop)?;
-    log!(
+    log::info!(
         "spill-node {} forwards between {} ports on {}",
         env!("CARGO_PKG_VERSION"),
         interfaces.len(),
         opened.mode
     );
-    opened.reasons.iter().for_each(|reason| log!("  {reason}"));
+    opened.reasons.iter().for_each(|reason| log::info!("  {reason}"));
 
     let (doorbell, (to_driver, requests)) = (Doorbell::new()?, async_channel::unbounded());
     let driver = Driver::new(&config, &interfaces, opened, doorbell.clone(), settings.history)?;
@@ -66,7 +66,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     let mut signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let driver = spawn_vital("forwarder".into(), move || driver.run(&requests))?;
     let (executor, server) = (LocalExecutor::new(), Server::bind(&control)?);
-    log!("ready; control socket {control}");
+    log::info!("ready; control socket {control}");
 
     let (sender, requests) = async_channel::bounded(1);
     let tell = |news| {
@@ -92,7 +92,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     drop(to_driver);
     doorbell.ring();
     let status = driver.join().expect("its panic ends the process")?;
-    crate::log::print_last(move || spillway::print(status))
+    crate::logging::print_last(move || spillway::print(status))
 }
 
 /// Tells the carrier of each port, now and whenever any link changes.
@@ -104,7 +104,7 @@ async fn watch_carriers(changes: &Async<OwnedFd>, interfaces: &[Interface], tell
                     |(port, it): (usize, &Interface)| News::Carrier(port, live.contains(&it.index));
                 interfaces.iter().enumerate().map(news).for_each(&tell);
             }
-            Err(error) => log!("{error}"),
+            Err(error) => log::info!("{error}"),
         }
         // What the message says is not needed, and an overrun is news too.
         let _ = changes.read_with(|socket| Ok(rustix::io::read(socket, &mut [0; 1])?)).await;

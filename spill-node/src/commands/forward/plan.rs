@@ -1,9 +1,10 @@
 //! `spill-node plan`: the controller for forwarders that have `balance = "planned"`.
 
-use crate::log::{Level, Throttle};
+use crate::logging::Throttle;
 use crate::protocol::ControlAddress;
 use clap::Args;
 use forwarder::plan::Controller;
+use log::Level;
 use spillway::Result;
 use spillway::units::parse_duration;
 use std::time::Duration;
@@ -22,14 +23,14 @@ pub(crate) fn run(Flags { switches, interval }: &Flags) -> Result<()> {
     let (mut controller, mut log) = (Controller::new(switches.len()), Throttle::default());
     let mut round = || controller.round(|switch, order| switches[switch].order(&order));
     round()?;
-    log!("planning for {} switches, until Ctrl-C", switches.len());
+    log::info!("planning for {} switches, until Ctrl-C", switches.len());
     loop {
         std::thread::sleep(*interval);
         match round() {
             Ok(0) => {}
             Ok(moved) => log.write(Level::Info, format!("moved {moved} flows")),
             // That switch gets its pins when it answers again.
-            Err(error) => log.write(Level::Warning, error.to_string()),
+            Err(error) => log.write(Level::Warn, error.to_string()),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Every metric. No label takes its values from traffic, so the number of series is fixed at the start.
 
 use crate::protocol::{AnycastStatus, EchoStatus, HoldTimes, PortStatus, Status, WorkerStatus};
-use prometheus::proto::MetricType;
 use std::collections::BTreeMap;
 
 pub(crate) struct Metric {
@@ -19,11 +18,12 @@ pub(crate) enum Values {
 }
 
 impl Metric {
-    pub fn kind(&self) -> MetricType {
+    /// Its type, as Prometheus names it.
+    pub fn kind(&self) -> &'static str {
         match self.values {
-            Values::Times(_) => MetricType::HISTOGRAM,
-            _ if self.name.ends_with("_total") => MetricType::COUNTER,
-            _ => MetricType::GAUGE,
+            Values::Times(_) => "histogram",
+            _ if self.name.ends_with("_total") => "counter",
+            _ => "gauge",
         }
     }
 

@@ -14,7 +14,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 
 const MAX_REQUEST_LEN: usize = 8192;
-/// The control thread also renews the routes' lease, so no stranger may keep it busy for long.
+/// Anyone who reaches the port may ask, so one answer must not keep the control thread busy for long.
 const MAX_EPISODES: usize = 2048;
 const OK: &str = "200 OK";
 const UNAVAILABLE: &str = "503 Service Unavailable";
@@ -30,6 +30,8 @@ struct Source {
 
 impl Endpoint {
     pub fn bind(address: SocketAddr) -> Result<Self> {
+        // The exporter calibrates a clock when it is first used, for up to 200 ms. No scrape should wait for that.
+        super::render(&Default::default());
         TcpListener::bind(address).and_then(Async::new).map(Self).map_err(|error| {
             Error::new(format!("cannot serve metrics on {address}: {error}"))
                 .fix("pass --metrics with an address of this host, and a free port above 1023")

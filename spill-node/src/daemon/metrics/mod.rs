@@ -8,61 +8,103 @@ pub(crate) use http::Endpoint;
 
 use crate::protocol::{HoldTimes, Status};
 use catalogue::Values;
-use prometheus::TextEncoder;
-use prometheus::proto::{self, LabelPair, MetricFamily};
+use metrics::Label;
+use metrics_exporter_prometheus::formatting::{
+    write_help_line, write_metric_line, write_type_line,
+};
+use metrics_exporter_prometheus::{LabelSet, PrometheusBuilder};
 
 /// Every metric, in Prometheus's text format.
+///
+/// Each scrape fills a recorder of its own, so the workers share nothing with it, and a series that
+/// a reload has removed is gone from the next scrape.
 fn render(status: &Status) -> String {
-    let family = |metric: &Metric| {
-        let mut family = MetricFamily::default();
-        family.set_name(metric.name.into());
-        family.set_help(metric.help.into());
-        family.set_field_type(metric.kind());
-        family.set_metric(match metric.values {
-            Values::One(value) => vec![sample(metric, &[], value(status))],
-            Values::By(_, values) => values(status)
-                .iter()
-                .map(|(labels, value)| sample(metric, labels, *value))
-                .collect(),
-            Values::Times(times) => times(status).map(histogram).into_iter().collect(),
-        });
-        family
-    };
-    let families = Vec::from_iter(ALL.iter().map(family).filter(|it| !it.get_metric().is_empty()));
-    TextEncoder::new().encode_to_string(&families).expect("each family has a name and a sample")
+    let (recorder, mut text) = (PrometheusBuilder::new().build_recorder(), String::new());
+    metrics::with_local_recorder(&recorder, || {
+        ALL.iter().for_each(|metric| publish(metric, status, &mut text));
+    });
+    text += &recorder.handle().render();
+    // The exporter's order changes from one scrape to the next.
+    let mut families = Vec::from_iter(text.split_terminator("\n\n"));
+    families.sort_unstable();
+    families.join("\n") + "\n"
 }
 
-fn sample(metric: &Metric, labels: &[String], value: f64) -> proto::Metric {
-    let pair = |(name, value): (&&str, &String)| {
-        let mut pair = LabelPair::default();
-        pair.set_name((*name).into());
-        pair.set_value(value.clone());
-        pair
+/// Gives the metric to the current recorder, if that can hold it. A recorder's counters are whole
+/// numbers, and its histograms take single samples. So counters of seconds, and the histograms that
+/// the workers have filled already, go to `text` through the exporter's formatter.
+fn publish(metric: &Metric, status: &Status, text: &mut String) {
+    let Metric { name, help, .. } = *metric;
+    let series = match metric.values {
+        Values::One(value) => vec![(Vec::new(), value(status))],
+        Values::By(_, values) => values(status),
+        Values::Times(times) => {
+            return times(status).into_iter().for_each(|it| write_histogram(text, metric, it));
+        }
     };
-    let mut sample =
-        proto::Metric::from_label(metric.labels().iter().zip(labels).map(pair).collect());
-    // The encoder reads whichever of the two its family's type names.
-    let (mut counter, mut gauge) = (proto::Counter::default(), proto::Gauge::default());
-    counter.set_value(value);
-    gauge.set_value(value);
-    sample.set_counter(counter);
-    sample.set_gauge(gauge);
-    sample
+    let series = series.into_iter().map(|(values, value)| (labels(metric, &values), value));
+    if name.ends_with("_seconds_total") {
+        return write_seconds(text, metric, series.collect());
+    }
+    for (labels, value) in series {
+        if metric.kind() == "counter" {
+            metrics::describe_counter!(name, help);
+            metrics::counter!(name, labels).absolute(value as u64);
+        } else {
+            metrics::describe_gauge!(name, help);
+            metrics::gauge!(name, labels).set(value);
+        }
+    }
 }
 
-fn histogram(times: &HoldTimes) -> proto::Metric {
-    let bucket = |&(micros, count): &(u64, u64)| {
-        let mut bucket = proto::Bucket::default();
-        bucket.set_upper_bound(micros as f64 / 1e6);
-        bucket.set_cumulative_count(count);
-        bucket
+fn labels(metric: &Metric, values: &[String]) -> Vec<Label> {
+    // The exporter takes a backslash to start an escape that its caller has made.
+    let label =
+        |(name, value): (&&'static str, &String)| Label::new(*name, value.replace('\\', r"\\"));
+    metric.labels().iter().zip(values).map(label).collect()
+}
+
+fn write_seconds(text: &mut String, metric: &Metric, series: Vec<(Vec<Label>, f64)>) {
+    if !series.is_empty() {
+        write_heading(text, metric);
+        for (labels, seconds) in series {
+            write_metric_line::<&str, _>(
+                text,
+                metric.name,
+                None,
+                &label_set(labels),
+                None,
+                seconds,
+                None,
+            );
+        }
+        text.push('\n');
+    }
+}
+
+fn write_histogram(text: &mut String, metric: &Metric, times: &HoldTimes) {
+    write_heading(text, metric);
+    let no_labels = label_set(Vec::new());
+    let mut line = |suffix, bound: Option<String>, value: f64| {
+        let bound = bound.map(|bound| ("le", bound));
+        write_metric_line(text, metric.name, Some(suffix), &no_labels, bound, value, None);
     };
-    let (mut sample, mut histogram) = (proto::Metric::default(), proto::Histogram::default());
-    histogram.set_sample_count(times.count);
-    histogram.set_sample_sum(times.sum as f64 / 1e6);
-    histogram.set_bucket(times.buckets.iter().map(bucket).collect());
-    sample.set_histogram(histogram);
-    sample
+    for &(micros, count) in &times.buckets {
+        line("bucket", Some((micros as f64 / 1e6).to_string()), count as f64);
+    }
+    line("bucket", Some("+Inf".into()), times.count as f64);
+    line("sum", None, times.sum as f64 / 1e6);
+    line("count", None, times.count as f64);
+    text.push('\n');
+}
+
+fn write_heading(text: &mut String, metric: &Metric) {
+    write_help_line(text, metric.name, None, None, metric.help);
+    write_type_line(text, metric.name, None, None, metric.kind());
+}
+
+fn label_set(labels: Vec<Label>) -> LabelSet {
+    LabelSet::from_key_and_global(&metrics::Key::from_parts("", labels), &Default::default())
 }
 
 #[cfg(test)]
@@ -75,6 +117,28 @@ mod tests {
         let port = PortStatus { iface: "a\"}\\".into(), ..PortStatus::default() };
         let text = render(&Status { ports: vec![port], ..Status::default() });
         assert!(text.contains("\nspillway_carrier{iface=\"a\\\"}\\\\\"} 0\n"), "{text}");
+    }
+
+    #[test]
+    fn seconds_keep_their_fractions_and_histograms_their_buckets() {
+        let worker = crate::WorkerStatus { busy_s: 0.25, ..Default::default() };
+        let hold_time_us =
+            HoldTimes { buckets: vec![(20, 3)], count: 4, sum: 1500, ..Default::default() };
+        let text = render(&Status {
+            per_worker: vec![worker],
+            hold_time_us,
+            received: 7,
+            ..Status::default()
+        });
+        for lines in [
+            "_total counter\nspillway_worker_busy_seconds_total{worker=\"0\"} 0.25\n",
+            "_total counter\nspillway_received_packets_total 7\n",
+            " histogram\nspillway_hold_time_seconds_bucket{le=\"0.00002\"} 3\n\
+             spillway_hold_time_seconds_bucket{le=\"+Inf\"} 4\n\
+             spillway_hold_time_seconds_sum 0.0015\nspillway_hold_time_seconds_count 4\n",
+        ] {
+            assert!(text.contains(lines), "{lines}");
+        }
     }
 
     #[test]

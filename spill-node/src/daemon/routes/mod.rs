@@ -9,10 +9,11 @@ mod tests;
 
 use super::{Served, spawn_vital};
 use crate::daemon::worker::{Progress, Report};
-use crate::log::{Level, Throttle};
+use crate::logging::Throttle;
 use crate::protocol::{ServedPrefix, Status};
 use crate::settings::Settings;
 use foldhash::HashSet;
+use log::Level;
 use policy::{Entry, HoldDown, Limits, Policy};
 use sample::Sampler;
 use spillway::host::LeasedRoutes;
@@ -141,7 +142,7 @@ impl Routes {
         if self.kernel.have_lapsed()? {
             self.after_hang.begin(now, AFTER_HANG);
             let why = "a worker or the whole process hung for longer than --serve-timeout";
-            log.write(Level::Warning, format!("{why}, so every route was withdrawn"));
+            log.write(Level::Warn, format!("{why}, so every route was withdrawn"));
         }
         Ok(())
     }
@@ -160,7 +161,7 @@ impl Routes {
         gone.iter().for_each(|prefix| self.kernel.remove(*prefix));
         if !gone.is_empty() {
             let why = self.ailment.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-            log.write(Level::Warning, format!("withdrew {}{why}", list(&gone)));
+            log.write(Level::Warn, format!("withdrew {}{why}", list(&gone)));
         }
     }
 

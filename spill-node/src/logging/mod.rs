@@ -4,6 +4,7 @@
 
 mod queue;
 
+use log::{Level, LevelFilter, Log, Metadata, Record};
 use queue::{Queue, WAIT_STEP, WAIT_STEPS};
 use spillway::{Context, Result};
 use std::backtrace::{Backtrace, BacktraceStatus};
@@ -14,18 +15,6 @@ use std::process::ExitCode;
 use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
-
-/// As syslog numbers them.
-#[derive(Clone, Copy)]
-pub(crate) enum Level {
-    Error = 3,
-    Warning = 4,
-    Info = 6,
-}
-
-macro_rules! log {
-    ($($text:tt)*) => { $crate::log::write($crate::log::Level::Info, format_args!($($text)*)) };
-}
 
 /// systemd names the stream that it connected. A child with another stream inherits the name.
 static IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
@@ -40,8 +29,9 @@ static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
 /// Runs a command that serves until it is stopped. Its error and any thread's panic go through the
 /// queue too, and the last lines are written before it returns, unless nothing reads them.
 pub(crate) fn run(command: impl FnOnce() -> ExitCode) -> ExitCode {
+    install();
     let notice = |count| format!("{count} lines were left out here, while nothing read the log");
-    let queue = Queue::start(io::stderr(), move |count| lines(Level::Warning, notice(count)));
+    let queue = Queue::start(io::stderr(), move |count| lines(Level::Warn, notice(count)));
     match queue.context("cannot start the log's thread") {
         Ok(queue) => QUEUE.get_or_init(|| queue),
         Err(error) => return spillway::exit_code(Err(error)),
@@ -54,16 +44,38 @@ pub(crate) fn run(command: impl FnOnce() -> ExitCode) -> ExitCode {
 
 /// Logs the error, if there is one, and picks the exit code.
 pub(crate) fn exit_code(outcome: Result<()>) -> ExitCode {
-    let outcome = outcome.inspect_err(|error| write(Level::Error, error));
+    let outcome = outcome.inspect_err(|error| log::error!("{error}"));
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Within [`run`] it never waits for the log's reader. A log that has gone away stops nothing.
-pub(crate) fn write(level: Level, message: impl Display) {
-    let text = lines(level, message);
-    match QUEUE.get() {
-        Some(queue) => queue.push(text),
-        None => _ = io::stderr().write_all(text.as_bytes()),
+/// Has the `log` crate's macros write here, unless the program has a logger of its own already.
+pub(crate) fn install() {
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(LevelFilter::Info);
+    }
+}
+
+struct Logger;
+
+impl Log for Logger {
+    /// Other crates' lines are left out: they are no use to an operator, and are not rate-limited.
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        ["spill", "reinjector", "forwarder"].iter().any(|own| metadata.target().starts_with(own))
+    }
+
+    /// Within [`run`] it never waits for the log's reader. A log that has gone away stops nothing.
+    fn log(&self, record: &Record<'_>) {
+        if self.enabled(record.metadata()) {
+            let text = lines(record.level(), record.args());
+            match QUEUE.get() {
+                Some(queue) => queue.push(text),
+                None => _ = io::stderr().write_all(text.as_bytes()),
+            }
+        }
+    }
+
+    fn flush(&self) {
+        flush();
     }
 }
 
@@ -81,26 +93,27 @@ pub(crate) fn print_last(print: impl FnOnce() -> Result<()> + Send + 'static) ->
     let printer = thread::Builder::new().spawn(move || sender.send(print()));
     printer.context("cannot start a thread")?;
     (0..WAIT_STEPS).find_map(|_| outcome.recv_timeout(WAIT_STEP).ok()).unwrap_or_else(|| {
-        write(Level::Warning, "nothing reads standard output, so the last status is left out");
+        log::warn!("nothing reads standard output, so the last status is left out");
         Ok(())
     })
 }
 
 fn lines(level: Level, message: impl Display) -> String {
-    let text = match level {
-        Level::Error => format!("error: {message}"),
-        Level::Warning => format!("warning: {message}"),
-        Level::Info => message.to_string(),
+    // The numbers are syslog's priorities.
+    let (priority, text) = match level {
+        Level::Error => (3, format!("error: {message}")),
+        Level::Warn => (4, format!("warning: {message}")),
+        _ => (6, message.to_string()),
     };
-    let prefix = if *IS_JOURNAL { format!("<{}>", level as u8) } else { String::new() };
+    let prefix = if *IS_JOURNAL { format!("<{priority}>") } else { String::new() };
     text.lines().map(|line| format!("{prefix}{line}\n")).collect()
 }
 
 fn log_panic(panic: &PanicHookInfo<'_>) {
-    write(Level::Error, format_args!("{} {panic}", thread::current().name().unwrap_or("a thread")));
+    log::error!("{} {panic}", thread::current().name().unwrap_or("a thread"));
     let backtrace = Backtrace::capture();
     if backtrace.status() == BacktraceStatus::Captured {
-        write(Level::Info, backtrace);
+        log::info!("{backtrace}");
     }
     flush();
 }
@@ -119,7 +132,7 @@ impl Throttle {
 
     pub fn write(&mut self, level: Level, message: impl Display) {
         if self.admits(Instant::now()) {
-            write(level, message);
+            log::log!(level, "{message}");
         }
     }
 
@@ -135,10 +148,7 @@ impl Throttle {
         if self.until.take_if(|until| *until <= now).is_some()
             && let left_out @ 1.. = std::mem::take(&mut self.lines).saturating_sub(Self::LINES)
         {
-            write(
-                Level::Warning,
-                format_args!("{left_out} more lines were left out of the last minute's log"),
-            );
+            log::warn!("{left_out} more lines were left out of the last minute's log");
         }
     }
 }
