@@ -72,14 +72,26 @@ impl Interface {
             return Err(Error::new(format!("{name} does not carry Ethernet frames"))
                 .fix("name the Ethernet port that faces the switch"));
         }
-        Self::read(link, &links)
+        let addresses = netlink::addresses().context("cannot list the host's addresses")?;
+        Ok(Self::read(link, &links, &addresses))
     }
 
     /// Looks the same interface up again. `None` means that it is gone.
     pub fn refresh(&self) -> Result<Option<Self>> {
+        Ok(Self::refresh_all([self])?.remove(0))
+    }
+
+    /// Does as [`Self::refresh`] for several, with one listing of the kernel's links and addresses.
+    pub fn refresh_all<'a>(
+        interfaces: impl IntoIterator<Item = &'a Self>,
+    ) -> Result<Vec<Option<Self>>> {
         let links = netlink::links().context("cannot list the interfaces")?;
-        let link = links.iter().find(|link| link.header.index == self.index);
-        link.map(|link| Self::read(link, &links)).transpose()
+        let addresses = netlink::addresses().context("cannot list the host's addresses")?;
+        let refresh = |known: &Self| {
+            let link = links.iter().find(|link| link.header.index == known.index)?;
+            Some(Self::read(link, &links, &addresses))
+        };
+        Ok(interfaces.into_iter().map(refresh).collect())
     }
 
     /// The indexes of all interfaces that have a carrier. It is quicker than looking each one up.
@@ -89,7 +101,7 @@ impl Interface {
         Ok(live.map(|link| link.header.index).collect())
     }
 
-    fn read(link: &LinkMessage, all: &[LinkMessage]) -> Result<Self> {
+    fn read(link: &LinkMessage, all: &[LinkMessage], addresses: &[netlink::OwnAddress]) -> Self {
         let mut this = Self {
             index: link.header.index,
             is_up: link.header.flags.contains(LinkFlags::Up),
@@ -102,7 +114,6 @@ impl Interface {
             ..Self::default()
         };
         link.attributes.iter().for_each(|attribute| this.note(attribute));
-        let addresses = netlink::addresses().context("cannot list the host's addresses")?;
         let own = addresses.iter().filter(|own| own.interface == this.index);
         this.addresses = own.map(|own| own.address).collect();
         let vlans = stacking::vlans_on(link, all);
@@ -117,7 +128,7 @@ impl Interface {
         this.speed = this.ask(Ethtool::GetSettings).ok().and_then(speed);
         this.strips_vlan_tags =
             this.ask(Ethtool::GetFlags).is_ok_and(|[flags, ..]| flags & STRIPS_VLAN_TAGS != 0);
-        Ok(this)
+        this
     }
 
     fn note(&mut self, attribute: &LinkAttribute) {

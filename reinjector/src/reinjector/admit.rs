@@ -219,11 +219,7 @@ impl<P: Load> Reinjector<P> {
             Some(flows) => flows.add(located.identity.flow, located.ip_len, || name(&packet)),
             None => {}
         }
-        self.held += 1;
-        self.held_frames += packet.frames();
-        let Located { identity, ip_len, ttl, .. } = *located;
-        let held =
-            Held { packet, identity, arrived: now, rank: 0, ip_len, ttl, has_bounced: false };
+        let held = self.count_in(packet, located, now);
         match bounce {
             Some(bounce @ Bounce { arrived, ticket, .. }) => {
                 let held =
@@ -246,7 +242,7 @@ impl<P: Load> Reinjector<P> {
         arrival: &Arrival,
         arrived: Time,
     ) -> Result<(), (P, Refusal)> {
-        let located @ Located { identity, ip_len, ttl, priority, .. } = self.locate(arrival);
+        let located @ Located { identity, ip_len, priority, .. } = self.locate(arrival);
         let id = match self.admit(now, &packet, &located, None, u32::MAX as usize) {
             Ok(id) => id,
             Err(refusal) => return Err((packet, refusal)),
@@ -260,13 +256,20 @@ impl<P: Load> Reinjector<P> {
         if located.order == Order::Response {
             self.place_response(now, &located);
         }
-        self.held += 1;
-        self.held_frames += packet.frames();
-        let rank = self.sent.distant_ticket();
-        let held = Held { packet, identity, arrived, rank, ip_len, ttl, has_bounced: false };
+        let held =
+            Held { rank: self.sent.distant_ticket(), ..self.count_in(packet, &located, arrived) };
         self.table[id].push_adopted(held, &mut self.entries);
         self.schedule(id, priority);
         Ok(())
+    }
+
+    /// Counts an admitted packet as held, and makes its entry.
+    #[inline(always)]
+    fn count_in(&mut self, packet: P, located: &Located, arrived: Time) -> Held<P> {
+        self.held += 1;
+        self.held_frames += packet.frames();
+        let Located { identity, ip_len, ttl, .. } = *located;
+        Held { packet, identity, arrived, rank: 0, ip_len, ttl, has_bounced: false }
     }
 
     #[inline(always)]

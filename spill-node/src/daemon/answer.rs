@@ -1,6 +1,7 @@
 //! What the control thread does for each request.
 
-use super::supervisor::{State, Supervisor};
+use super::state::State;
+use super::supervisor::Supervisor;
 use super::systemd;
 use crate::daemon::capture::{self, Session};
 use crate::daemon::server::{Call, Request};
@@ -80,9 +81,7 @@ impl Supervisor {
     }
 
     fn enter(&mut self, state: State) -> Result<()> {
-        if matches!(self.state, State::Draining { .. }) {
-            return Err(Error::new("the node is stopping"));
-        }
+        self.state.refuse_if_stopping()?;
         if std::mem::replace(&mut self.state, state) != state {
             self.throttle.write(Level::Info, format!("{} on request", state.name()));
         }
@@ -95,9 +94,7 @@ impl Supervisor {
 
     /// Reads the config file again, and logs how that went.
     pub(super) async fn reload(&mut self) -> Result<String> {
-        if matches!(self.state, State::Draining { .. }) {
-            return Err(Error::new("the node is stopping"));
-        }
+        self.state.refuse_if_stopping()?;
         // What is due now would otherwise pass for the reload's own warnings, which it logs itself.
         self.take_stock().await;
         systemd::reloading();

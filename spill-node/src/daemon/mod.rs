@@ -14,6 +14,7 @@ pub(crate) mod report;
 mod routes;
 mod served;
 pub(crate) mod server;
+mod state;
 mod stopping;
 mod supervisor;
 mod systemd;

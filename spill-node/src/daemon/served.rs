@@ -67,11 +67,10 @@ impl Served {
         self.is_gone && Interface::find(&self.now.name).is_ok_and(|it| it.is_up)
     }
 
-    fn refresh(&mut self, log: &mut Throttle) -> Result<()> {
-        let found = if self.is_gone { None } else { self.now.refresh()? };
-        let Some(now) = found else {
+    fn update(&mut self, found: Option<Interface>, log: &mut Throttle) {
+        let Some(now) = found.filter(|_| !self.is_gone) else {
             (self.is_gone, self.now.has_carrier) = (true, false);
-            return Ok(());
+            return;
         };
         match (self.now.has_carrier, now.has_carrier) {
             (false, true) => log.write(Level::Info, format!("{} has a carrier", now.name)),
@@ -84,15 +83,15 @@ impl Served {
         }
         self.drops += now.drops_since(&self.now);
         self.now = now;
-        Ok(())
     }
 }
 
 /// Looks at each again. It fails once all are gone. A look that fails is no reason to give up what
 /// the node holds, so the last one then stands.
 pub(super) fn refresh(served: &mut [Served], log: &mut Throttle) -> Result<()> {
-    for port in &mut *served {
-        port.refresh(log).unwrap_or_else(|error| log.write(Level::Warn, error));
+    match Interface::refresh_all(served.iter().map(|port| &port.now)) {
+        Ok(found) => served.iter_mut().zip(found).for_each(|(port, found)| port.update(found, log)),
+        Err(error) => log.write(Level::Warn, error),
     }
     match served.iter().all(|port| port.is_gone) {
         true => {

@@ -1,6 +1,7 @@
 //! Stopping in order: drain, detach, and settle the accounts.
 
-use super::supervisor::{State, Supervisor};
+use super::state::State;
+use super::supervisor::Supervisor;
 use super::{anycast, routes, systemd};
 use crate::protocol::Status;
 use spillway::{Error, Result};
@@ -13,7 +14,7 @@ const LINGER: Duration = Duration::from_millis(25);
 impl Supervisor {
     /// The first signal starts the drain; a second ends it.
     pub(super) async fn begin_drain(&mut self) -> Result<()> {
-        if matches!(self.state, State::Draining { .. }) {
+        if self.state.is_stopping() {
             self.state = State::Stopped;
             return Ok(());
         }
@@ -43,8 +44,7 @@ impl Supervisor {
 
     /// Why a node that is not stopping yet should, for its service to start it again.
     pub(super) fn cause_to_restart(&self) -> Option<Error> {
-        let is_stopping = matches!(self.state, State::Draining { .. } | State::Stopped);
-        let port = self.served.iter().find(|port| !is_stopping && port.is_back())?;
+        let port = self.served.iter().find(|port| !self.state.is_stopping() && port.is_back())?;
         let cause = format!(
             "{} has been made again, and this process cannot serve the new one",
             port.now.name

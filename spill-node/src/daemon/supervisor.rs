@@ -7,6 +7,7 @@ use super::digest::Digest;
 use super::losses::{Explained, Losses};
 use super::routes::{self, Routes};
 use super::served::{self, Served};
+use super::state::State;
 use super::stopping::DRAIN_POLL;
 use super::systemd;
 use crate::daemon::clients::within;
@@ -24,7 +25,7 @@ use async_signal::{Signal, Signals};
 use futures_lite::{FutureExt, StreamExt, future};
 use log::Level;
 use reinjector::Feedback;
-use reinjector::engine::{Admission, DropReason};
+use reinjector::engine::DropReason;
 use rustix::io::Errno;
 use spillway::host::Host;
 use spillway::port::{Attachment, Mode};
@@ -61,34 +62,6 @@ pub(super) struct Supervisor {
     pub throttle: Throttle,
     pub digest: Digest,
     losses: Losses,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum State {
-    Running,
-    Paused,
-    /// Working as ever, but asking to be sent nothing, for maintenance.
-    Withdrawn,
-    /// Reinjecting until `deadline`. It takes nothing new, unless it is steered or anycast, and so
-    /// is sent packets until the routes to it have gone.
-    Draining {
-        deadline: Instant,
-        /// When it last had something to do, and how many it had reinjected then.
-        last_busy: (Instant, u64),
-    },
-    Stopped,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Paused => "paused",
-            Self::Withdrawn => "withdrawn",
-            Self::Draining { .. } => "draining",
-            Self::Stopped => "stopped",
-        }
-    }
 }
 
 /// What the control thread listens to.
@@ -218,7 +191,7 @@ impl Supervisor {
 
     fn check_every(&self) -> Option<Duration> {
         match self.state {
-            State::Draining { .. } => Some(DRAIN_POLL),
+            state if state.is_stopping() => Some(DRAIN_POLL),
             _ if self.anycast.is_some() => Some(anycast::CHECK_EVERY),
             _ if self.routes.is_some() => Some(routes::SAMPLE_EVERY),
             _ => self.awaits_carrier().then_some(CARRIER_POLL),
@@ -240,9 +213,7 @@ impl Supervisor {
             _ => Detail::Nothing,
         };
         match self.look_with(detail).await {
-            status if matches!(self.state, State::Draining { .. }) => {
-                status.map(|it| self.check_drain(&it))
-            }
+            status if self.state.is_stopping() => status.map(|it| self.check_drain(&it)),
             // If a worker does not answer, that withdraws the node, and the tick logs it.
             _ => Ok(()),
         }
@@ -341,27 +312,22 @@ impl Supervisor {
         }
     }
 
+    /// Whether packets come by routes to this node, which take time to go.
+    pub fn is_routed_to(&self) -> bool {
+        self.anycast.is_some() || self.settings.feedback.is_steered()
+    }
+
     pub fn orders(&self) -> Orders {
         let port = |(i, port): (usize, &Served)| PortOrders {
             mac: port.now.mac,
             addresses: port.marker_sources(&self.settings),
             // Without a carrier the kernel would drop each packet; held, it has a chance.
-            may_send: port.now.has_carrier && !matches!(self.state, State::Paused | State::Stopped),
+            may_send: port.now.has_carrier && self.state.may_send(),
             refuge: served::refuge(&self.served, i, &self.settings),
         };
         Orders {
             ports: self.served.iter().enumerate().map(port).collect(),
-            admission: match self.state {
-                State::Running => Admission::Open,
-                State::Paused | State::Withdrawn => Admission::NoNewFlows,
-                // Packets keep coming by routing until the routes to this node have gone.
-                State::Draining { .. }
-                    if self.anycast.is_some() || self.settings.feedback.is_steered() =>
-                {
-                    Admission::NoNewFlows
-                }
-                State::Draining { .. } | State::Stopped => Admission::BouncesOnly,
-            },
+            admission: self.state.admission(self.is_routed_to()),
             keep_running: self.state != State::Stopped,
             detail: Detail::Nothing,
             host: Arc::clone(&self.host),
