@@ -1,5 +1,6 @@
 //! For how long a queue drops its packets, once its senders have been seen to resend them anyway.
 
+use crate::Feedback;
 use spillway::units::Time;
 use std::time::Duration;
 
@@ -25,13 +26,32 @@ impl Shedding {
     }
 
     /// A sender has gone back. All the resends that come while it sheds count as one proof.
-    pub fn on_resend(&mut self, now: Time) {
-        if now - self.until > LONGEST {
+    pub fn on_resend(&mut self, now: Time, feedback: Feedback) {
+        // Under credit the grants may return, and the switch then sends whole flows to this queue.
+        if now - self.until > LONGEST || feedback != Feedback::Bounce {
             self.length = Duration::ZERO;
         }
-        if !self.is_on(now) {
+        if !self.is_on(now) || self.length.is_zero() {
             self.length = (self.length * GROWTH).clamp(FIRST, LONGEST);
         }
         self.until = now + self.length;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_grows_under_bounce_and_never_under_credit() {
+        for (feedback, seconds) in [(Feedback::Bounce, [1, 16, 256]), (Feedback::Credit, [1; 3])] {
+            let mut shedding = Shedding::default();
+            let lengths = seconds.map(|_| {
+                let now = shedding.until;
+                shedding.on_resend(now, feedback);
+                (shedding.until - now).as_secs()
+            });
+            assert_eq!(lengths, seconds);
+        }
     }
 }

@@ -312,7 +312,7 @@ impl<P: Load> Reinjector<P> {
         if queue.is_contended() && (queue.is_routed || !is_copy()) {
             self.went_back += 1;
             if self.config.shed {
-                queue.restraints().shedding.on_resend(now);
+                queue.restraints().shedding.on_resend(now, self.config.feedback);
             }
         }
     }

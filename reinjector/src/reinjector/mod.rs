@@ -156,8 +156,7 @@ impl<P: Load> Reinjector<P> {
     /// The bits a second that the port could carry on top of what it has lately received, for a
     /// report. `received` is all the bytes that this shard, one of `shards`, has had so far.
     pub fn spare_bps(&mut self, now: Time, received: u64, shards: usize) -> u64 {
-        // The speed is only assumed where a driver does not tell it, and the rate may then be higher.
-        let link = self.link.speed().max(self.link.rate()).bps();
+        let link = self.link.rate().bps();
         let cores =
             self.config.shard_rate.map_or(link, |it| it.bps().saturating_mul(shards as u64));
         link.min(cores).saturating_sub(self.receive_rate.bps(now, received, &self.link))

@@ -1,6 +1,7 @@
 //! The worker threads, as the control thread sees them.
 
 use super::Served;
+use super::capacity::Capacity;
 use crate::daemon::worker::{
     Desk, Detail, Dispatch, Orders, PrefixLoad, Progress, Report, Wiring, Worker,
 };
@@ -11,8 +12,8 @@ use crossbeam_queue::ArrayQueue;
 use reinjector::Link;
 use reinjector::engine::Tap;
 use spillway::pool::Pool;
-use spillway::port::{Doorbell, Port};
-use spillway::units::Time;
+use spillway::port::{Doorbell, Mode, Port};
+use spillway::units::{Rate, Time};
 use spillway::{Context, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub(super) struct Crew {
     /// By interface.
     links: Vec<Arc<Link>>,
     members: Vec<Member>,
+    mode: Mode,
     serial: u64,
 }
 
@@ -47,7 +49,7 @@ impl Crew {
         served: &[Served],
         pool: &Arc<Pool>,
         ports: Vec<Vec<Box<dyn Port>>>,
-        count: usize,
+        (mode, count): (Mode, usize),
     ) -> Result<Self> {
         let links = Vec::from_iter(
             served.iter().map(|it| Arc::new(Link::new(it.rate(settings), it.speed))),
@@ -57,7 +59,7 @@ impl Crew {
             link: Arc::clone(&links[i]),
             ports,
         };
-        let config = Arc::new(settings.worker_config());
+        let config = worker_config(settings, served, mode);
         let workers =
             Worker::all(&config, pool, ports.into_iter().enumerate().map(wire).collect(), count)?;
         let start = |(shard, worker): (usize, Worker)| {
@@ -70,7 +72,7 @@ impl Crew {
             Ok(Member { desk, doorbell, progress, sockets, thread })
         };
         let members = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
-        Ok(Self { pool: Arc::clone(pool), config, links, members, serial: 0 })
+        Ok(Self { pool: Arc::clone(pool), config, links, members, mode, serial: 0 })
     }
 
     pub fn len(&self) -> usize {
@@ -83,7 +85,7 @@ impl Crew {
 
     /// The workers take it on with their next orders.
     pub fn retune(&mut self, settings: &Settings, served: &[Served]) {
-        self.config = Arc::new(settings.worker_config());
+        self.config = worker_config(settings, served, self.mode);
         for (link, port) in self.links.iter().zip(served) {
             link.set_rate(port.rate(settings));
             link.set_speed(port.speed);
@@ -143,6 +145,14 @@ impl Crew {
         };
         workers.iter_mut().flat_map(report).collect()
     }
+}
+
+/// Without `--worker-rate`, credit reports go by the same estimate of a worker as `--serve` does.
+fn worker_config(settings: &Settings, served: &[Served], mode: Mode) -> Arc<WorkerConfig> {
+    let (mut config, rate) =
+        (settings.worker_config(), Capacity::of(settings, served, mode, 1).of_worker);
+    config.engine.queues.shard_rate = Some(Rate::from_bps(rate.bps() / served.len() as u64));
+    Arc::new(config)
 }
 
 fn spawn(

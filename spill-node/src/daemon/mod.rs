@@ -3,6 +3,7 @@
 mod answer;
 mod anycast;
 mod banner;
+mod capacity;
 pub(crate) mod capture;
 pub(crate) mod clients;
 mod crew;
@@ -85,7 +86,7 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
     let served = Vec::from_iter(interfaces.iter().zip(&opened.ports).map(serve));
     let address = metrics.as_ref().map(Endpoint::address).transpose()?;
     let banner = banner::describe(&settings, &served, &opened, workers, address);
-    let crew = Crew::start(&settings, &served, &opened.pool, opened.ports, workers)?;
+    let crew = Crew::start(&settings, &served, &opened.pool, opened.ports, (opened.mode, workers))?;
     let lease = settings.routes.serve_timeout;
     routes.iter().try_for_each(|it| it.renew_while_working(crew.progress(), lease))?;
     let supervisor = Supervisor::new(

@@ -31,12 +31,11 @@ impl Supervisor {
 
     pub(super) fn check_drain(&mut self, status: &Status) {
         let now = Instant::now();
+        let linger = if self.is_routed_to() { anycast::ROUTES_SETTLE } else { LINGER };
         let State::Draining { deadline, last_busy } = &mut self.state else { return };
         if !status.is_empty() || status.reinjected != last_busy.1 {
             *last_busy = (now, status.reinjected);
         }
-        let is_announced = self.anycast.is_some() || self.routes.is_some();
-        let linger = if is_announced { anycast::ROUTES_SETTLE } else { LINGER };
         if now >= (*deadline).min(last_busy.0 + linger) {
             self.state = State::Stopped;
         }

@@ -2,6 +2,7 @@
 
 use super::answer::Capture;
 use super::anycast::{self, Anycast};
+use super::capacity::Capacity;
 use super::crew::Crew;
 use super::digest::Digest;
 use super::losses::{Explained, Losses};
@@ -306,8 +307,7 @@ impl Supervisor {
     /// `status` is the node's, or else why it has none.
     pub fn follow_with_routes(&mut self, status: Result<&Status, &str>) {
         if let Some(routes) = &mut self.routes {
-            let capacity =
-                routes::capacity(&self.settings, &self.served, self.mode, self.crew.len());
+            let capacity = Capacity::of(&self.settings, &self.served, self.mode, self.crew.len());
             routes.follow(status, capacity, &self.settings, &mut self.throttle);
         }
     }

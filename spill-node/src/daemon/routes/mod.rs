@@ -2,12 +2,14 @@
 //!
 //! A routing daemon announces the routes. What has none goes direct, as if there were no node.
 
+mod overload;
 mod policy;
 mod sample;
 #[cfg(test)]
 mod tests;
 
-use super::{Served, spawn_vital};
+use super::capacity::Capacity;
+use super::spawn_vital;
 use crate::daemon::worker::{Progress, Report};
 use crate::logging::Throttle;
 use crate::protocol::{ServedPrefix, Status};
@@ -17,7 +19,6 @@ use log::Level;
 use policy::{Entry, HoldDown, Limits, Policy};
 use sample::Sampler;
 use spillway::host::LeasedRoutes;
-use spillway::port::Mode;
 use spillway::units::Rate;
 use spillway::wire::Prefix;
 use spillway::{Error, Result};
@@ -35,11 +36,6 @@ const AFTER_HANG: Duration = Duration::from_secs(2);
 const BACKLOG: Duration = Duration::from_millis(1);
 /// How many times the workers are looked at in each lease.
 const LOOKS_PER_LEASE: u32 = 8;
-/// The packets a second that a worker is taken to carry: with zero-copy, and when the kernel copies.
-const WORKER_PACKETS: (u64, u64) = (4_000_000, 500_000);
-/// The Ethernet, IPv4, UDP and RoCE headers, and the ICRC.
-const HEADERS: usize = 58;
-
 pub(super) struct Routes {
     kernel: Arc<LeasedRoutes>,
     /// Those that the kernel has.
@@ -117,7 +113,7 @@ impl Routes {
     pub fn follow(
         &mut self,
         status: Result<&Status, &str>,
-        capacity: Rate,
+        capacity: Capacity,
         settings: &Settings,
         log: &mut Throttle,
     ) {
@@ -206,18 +202,6 @@ impl Routes {
         status.warnings.extend(unserved.into_iter().map(warn));
         status.warnings.extend(self.failure.as_ref().map(ToString::to_string));
     }
-}
-
-/// What the live ports and the workers carry, whichever is less.
-pub(super) fn capacity(settings: &Settings, ports: &[Served], mode: Mode, workers: usize) -> Rate {
-    let live = ports.iter().filter(|port| port.now.has_carrier);
-    let links = live.map(|port| port.rate(settings).bps()).sum();
-    let mtu = ports.iter().map(|port| port.now.mtu).min().unwrap_or_default();
-    let payload = [4096, 2048, 1024, 512].into_iter().find(|it| it + HEADERS <= mtu).unwrap_or(256);
-    let packets = if mode == Mode::XdpZeroCopy { WORKER_PACKETS.0 } else { WORKER_PACKETS.1 };
-    let assumed = packets * 8 * (payload + HEADERS) as u64;
-    let each = settings.routes.worker_rate.map_or(assumed, Rate::bps);
-    Rate::from_bps(each.saturating_mul(workers as u64).min(links))
 }
 
 /// The first few, for a line of the log.

@@ -3,7 +3,9 @@
 //! Once a route has gone the node no longer sees that traffic, so nothing can show it that the cause
 //! is over. A prefix that has been given up therefore stays away for a time.
 
-use super::sample::{Packets, Sample};
+use super::overload::Overload;
+use super::sample::Sample;
+use crate::daemon::capacity::Capacity;
 use crate::daemon::worker::PrefixLoad;
 use spillway::units::Rate;
 use spillway::wire::Prefix;
@@ -11,17 +13,9 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 /// In how many samples in a row a fault must show. One stall or burst shows in at most two.
-const LASTING: u8 = 3;
+pub(super) const LASTING: u8 = 3;
 /// The stated rates may add up to this share of the capacity. The rest is for catching up.
 const ADMITTED: f64 = 0.9;
-/// A port is overloaded from this share of its rate on.
-const OVERLOADED: f64 = 0.95;
-/// The share of its capacity that an overloaded node keeps.
-const KEPT: f64 = 0.8;
-/// The share that it keeps if its link is full, since it cannot see what the switch is dropping.
-const KEPT_OF_FULL_LINK: f64 = 0.5;
-/// Losing more than one packet in this many is overload.
-const LOSS_ONE_IN: u64 = 100;
 /// A hold-down doubles up to this many times its first length.
 const LONGEST_HOLD_DOWN: u32 = 256;
 
@@ -30,13 +24,15 @@ const LONGEST_HOLD_DOWN: u32 = 256;
 pub(super) enum Reason {
     /// Its stated rate is more than what is left of the capacity, which is this.
     NoRoom(Rate),
+    /// Its stated rate is more than one worker for each of its addresses carries. This is one worker's.
+    OneWorker(Rate),
     Overload,
     Loss,
     PoolFull,
     LongWait,
     Silent,
     BacklogForWindow,
-    /// Its stated rate is more than the windows of all its addresses carry, which is this.
+    /// Its windows carry only this: less than its stated rate, or than one of its hosts is offered.
     SmallWindow(Rate),
 }
 
@@ -82,8 +78,7 @@ pub(super) struct Limits {
 pub(super) struct Policy {
     /// The most important first.
     pub entries: Vec<Entry>,
-    /// In how many samples in a row the node has been overloaded.
-    overloads: u8,
+    overload: Overload,
 }
 
 impl Policy {
@@ -98,18 +93,23 @@ impl Policy {
             faults: 0,
             held_by_window: 0,
         };
-        Self { entries: prefixes.iter().map(entry).collect(), overloads: 0 }
+        Self { entries: prefixes.iter().map(entry).collect(), overload: Overload::default() }
     }
 
     /// Ends the hold-downs that are over, and fits the stated rates into the capacity, in order. A
     /// prefix that has been given up keeps its room, or another would overload the node in its place.
-    pub fn admit(&mut self, now: Instant, capacity: Rate) {
-        let mut room = (ADMITTED * capacity.bps() as f64) as u64;
+    pub fn admit(&mut self, now: Instant, capacity: Capacity) {
+        let mut room = (ADMITTED * capacity.total.bps() as f64) as u64;
         for entry in &mut self.entries {
             entry.given_up_for.take_if(|_| entry.hold_down.left(now).is_none());
-            let rest = room.checked_sub(entry.rate.map_or(0, Rate::bps));
-            entry.no_room = rest.is_none().then(|| Reason::NoRoom(Rate::from_bps(room)));
-            room = rest.unwrap_or(room);
+            let rate = entry.rate.map_or(0, Rate::bps);
+            let of_workers = ADMITTED * capacity.of_worker.bps() as f64 * entry.addresses();
+            entry.no_room = match rate {
+                _ if rate > room => Some(Reason::NoRoom(Rate::from_bps(room))),
+                _ if rate as f64 > of_workers => Some(Reason::OneWorker(capacity.of_worker)),
+                _ => None,
+            };
+            room -= if entry.no_room.is_none() { rate } else { 0 };
         }
     }
 
@@ -118,17 +118,18 @@ impl Policy {
         for (entry, load) in self.entries.iter_mut().zip(&sample.loads) {
             entry.offered = 8.0 * load.offered as f64 / sample.seconds;
         }
-        let overload = overload(sample);
-        self.overloads = if overload.is_some() { self.overloads + 1 } else { 0 };
-        if let Some((reason, share)) = overload.filter(|_| self.overloads == LASTING) {
+        if let Some((reason, share)) = self.overload.on_sample(sample) {
             return self.keep_only(now, share, reason, limits);
         }
         let most_held = sample.loads.iter().map(|load| load.held).max();
         for (entry, load) in self.entries.iter_mut().zip(&sample.loads) {
             let fills_pool = sample.is_pool_nearly_full && Some(load.held) == most_held;
-            let fault = entry.fault(load, fills_pool, limits).filter(|_| entry.reason().is_none());
+            let fault = entry
+                .fault(load, sample.seconds, fills_pool, limits)
+                .filter(|_| entry.reason().is_none());
             // Under overload every prefix looks ill, though only some need go.
-            entry.faults = if fault.is_some() && overload.is_none() { entry.faults + 1 } else { 0 };
+            let is_own = fault.is_some() && !self.overload.is_suspected();
+            entry.faults = if is_own { entry.faults + 1 } else { 0 };
             entry.held_by_window = load.held_by_window;
             if let Some(reason) = fault.filter(|_| entry.faults == LASTING) {
                 entry.give_up(now, reason, limits);
@@ -146,19 +147,7 @@ impl Policy {
                 false => entry.give_up(now, reason, limits),
             }
         }
-        self.overloads = 0;
     }
-}
-
-/// If the node is overloaded: how that shows, and the share of its present load that it can keep.
-fn overload(&Sample { packets, port_use, .. }: &Sample) -> Option<(Reason, f64)> {
-    let Packets { received, missed, refused } = packets;
-    let (came, lost) = (received + missed, missed + refused);
-    let by_loss = (lost * LOSS_ONE_IN > came && lost > 1)
-        .then(|| (Reason::Loss, KEPT * came.saturating_sub(lost) as f64 / came.max(1) as f64));
-    let kept = if port_use <= 1.0 / OVERLOADED { KEPT_OF_FULL_LINK } else { KEPT };
-    let by_rate = (port_use >= OVERLOADED).then_some((Reason::Overload, kept / port_use));
-    [by_loss, by_rate].into_iter().flatten().min_by(|a, b| a.1.total_cmp(&b.1))
 }
 
 impl Entry {
@@ -167,14 +156,28 @@ impl Entry {
         self.no_room.or(self.given_up_for)
     }
 
-    fn fault(&self, load: &PrefixLoad, fills_pool: bool, limits: &Limits) -> Option<Reason> {
-        let host_bits =
+    /// How many hosts its prefix can have, up to 2^32.
+    fn addresses(&self) -> f64 {
+        let bits =
             if self.prefix.address.is_ipv4() { 32 } else { 128 } - self.prefix.network_bits();
-        let windows = load.window_rate.map(|it| it.times(f64::from(host_bits.min(32)).exp2()));
+        f64::from(bits.min(32)).exp2()
+    }
+
+    /// `load` is that of the last `seconds`.
+    fn fault(
+        &self,
+        load: &PrefixLoad,
+        seconds: f64,
+        fills_pool: bool,
+        limits: &Limits,
+    ) -> Option<Reason> {
+        let windows = load.window_rate.map(|it| it.times(self.addresses()));
+        let outrun = load.tightest_window.filter(|(time, _)| time.as_secs_f64() > seconds);
         match windows {
             _ if load.queues == 0 => None,
             _ if load.silent_queues == load.queues => Some(Reason::Silent),
             Some(most) if self.rate > Some(most) => Some(Reason::SmallWindow(most)),
+            _ if let Some((_, most)) = outrun => Some(Reason::SmallWindow(most)),
             _ if load.held_by_window > self.held_by_window => Some(Reason::BacklogForWindow),
             _ if load.longest_wait >= limits.max_hold / 4 * 3 => Some(Reason::LongWait),
             _ => fills_pool.then_some(Reason::PoolFull),
@@ -192,8 +195,9 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoRoom(room) => write!(f, "its rate does not fit into the {room} that the node's links and workers have left: add a node, a port or workers"),
+            Self::OneWorker(rate) => write!(f, "one worker serves each host, and is taken to carry {rate}: use zero-copy, or set --worker-rate to what you have measured"),
             Self::Overload => f.write_str("more came than the port's rate carries: add a node or a port"),
-            Self::Loss => f.write_str("the node kept losing packets: see its drops, and add workers if its receive rings were full"),
+            Self::Loss => f.write_str("the node kept losing packets: `spill-node status` names the reason, and full receive rings call for more workers"),
             Self::PoolFull => f.write_str("its backlog filled the pool: raise --pool"),
             Self::LongWait => f.write_str("its packets waited for most of --max-hold: see `spill-node episodes`"),
             Self::Silent => f.write_str("its hosts answered no ping: run `spill-node verify`"),

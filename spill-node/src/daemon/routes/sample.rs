@@ -19,6 +19,9 @@ const NOT_OF_CAPACITY: [&str; 9] = [
     "not_ect",
 ];
 
+/// The bytes that a frame takes on the wire besides its own: preamble, checksum and gap.
+const FRAMING: u64 = 24;
+
 #[derive(Default)]
 pub(super) struct Sample {
     pub seconds: f64,
@@ -44,23 +47,29 @@ pub(super) struct Packets {
 pub(super) struct Sampler {
     pub taken_at: Instant,
     totals: Packets,
+    /// What each port has received, with the framing.
+    wire_bytes: Vec<u64>,
 }
 
 impl Sampler {
     pub fn new(now: Instant) -> Self {
-        Self { taken_at: now, totals: Packets::default() }
+        Self { taken_at: now, totals: Packets::default(), wire_bytes: Vec::new() }
     }
 
     pub fn take(&mut self, now: Instant, status: &Status, reports: &[Report]) -> Sample {
         let seconds = (now - std::mem::replace(&mut self.taken_at, now)).as_secs_f64();
         let mut loads = vec![PrefixLoad::default(); reports[0].loads.len()];
         let mut by_port = vec![0; status.ports.len()];
-        for report in reports {
+        for report @ Report { counters, .. } in reports {
             loads.iter_mut().zip(&report.loads).for_each(|(sum, load)| sum.add(load));
-            by_port[report.interface] += report.loads.iter().map(|it| it.offered).sum::<u64>();
+            by_port[report.interface] += counters.received_bytes + FRAMING * counters.received;
         }
-        let uses = by_port.iter().zip(&status.ports);
-        let uses = uses.map(|(bytes, port)| 8.0 * *bytes as f64 / seconds / port.rate_bps as f64);
+        self.wire_bytes.resize(by_port.len(), 0);
+        let new_bytes = by_port.into_iter().zip(&mut self.wire_bytes);
+        let new_bytes = new_bytes.map(|(now, before)| now - std::mem::replace(before, now));
+        let uses = new_bytes
+            .zip(&status.ports)
+            .map(|(bytes, port)| 8.0 * bytes as f64 / seconds / port.rate_bps as f64);
         let earlier = std::mem::replace(&mut self.totals, Packets::of(status));
         Sample {
             seconds,
@@ -80,6 +89,18 @@ impl Packets {
             received: status.received,
             missed: status.lost_on_arrival(),
             refused: refused.map(|(_, count)| count).sum(),
+        }
+    }
+
+    pub fn lost(self) -> u64 {
+        self.missed + self.refused
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            received: self.received + other.received,
+            missed: self.missed + other.missed,
+            refused: self.refused + other.refused,
         }
     }
 

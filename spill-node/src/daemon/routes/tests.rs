@@ -1,6 +1,7 @@
 use super::SAMPLE_EVERY;
 use super::policy::{Limits, Policy, Reason};
 use super::sample::{Packets, Sample};
+use crate::daemon::capacity::Capacity;
 use crate::daemon::worker::PrefixLoad;
 use spillway::units::Rate;
 use std::time::{Duration, Instant};
@@ -28,7 +29,7 @@ impl Rig {
 
     fn wait(&mut self, time: Duration) {
         self.now += time;
-        self.policy.admit(self.now, CAPACITY);
+        self.policy.admit(self.now, Capacity { total: CAPACITY, of_worker: CAPACITY });
     }
 
     /// Takes `count` samples in which each prefix is offered this many Gbit/s.
@@ -66,8 +67,12 @@ impl Rig {
 fn stated_rates_are_fitted_in_order_and_follow_the_capacity() {
     let mut rig = Rig::new(&[Some(60), Some(40), None, Some(30)]);
     assert_eq!(rig.reasons(), [None, Some(Reason::NoRoom(Rate::from_mbps(30_000))), None, None]);
-    rig.policy.admit(rig.now, Rate::from_mbps(200_000));
+    let total = Rate::from_mbps(200_000);
+    rig.policy.admit(rig.now, Capacity { total, of_worker: CAPACITY });
     assert_eq!(rig.served(), 4);
+    let of_worker = Rate::from_mbps(50_000);
+    rig.policy.admit(rig.now, Capacity { total, of_worker });
+    assert_eq!(rig.reasons(), [Some(Reason::OneWorker(of_worker)), None, None, None]);
 }
 
 #[test]
@@ -75,9 +80,38 @@ fn a_burst_or_a_stall_gives_nothing_up() {
     let mut rig = Rig::new(&[None; 2]);
     for _ in 0..10 {
         rig.offer(2, &[100.0; 2], |it| it.packets.missed = 5000);
-        rig.offer(1, &[45.0; 2], |_| {});
+        rig.offer(120, &[45.0; 2], |_| {});
     }
     assert_eq!(rig.served(), 2);
+}
+
+#[test]
+fn stray_frames_on_an_idle_link_give_nothing_up() {
+    let mut rig = Rig::new(&[None; 2]);
+    rig.offer(500, &[0.0; 2], |it| it.packets = Packets { missed: 9, ..Packets::default() });
+    assert_eq!(rig.served(), 2);
+}
+
+#[test]
+fn a_link_that_is_full_in_every_burst_is_overloaded_although_it_has_pauses() {
+    let mut rig = Rig::new(&[None; 8]);
+    for _ in 0..10 {
+        assert_eq!(rig.served(), 8);
+        rig.offer(2, &[12.2; 8], |_| {});
+        rig.offer(4, &[0.0; 8], |_| {});
+    }
+    assert_eq!(rig.served(), 4);
+}
+
+#[test]
+fn losses_that_a_driver_reports_only_every_two_seconds_are_overload() {
+    let mut rig = Rig::new(&[None; 8]);
+    for _ in 0..3 {
+        rig.offer(39, &[2.0; 8], |_| {});
+        assert_eq!(rig.served(), 8);
+        rig.offer(1, &[2.0; 8], |it| it.packets.missed = 40 * it.packets.received);
+    }
+    assert_eq!(rig.reasons()[2..4], [None, Some(Reason::Loss)]);
 }
 
 #[test]
@@ -121,9 +155,13 @@ fn a_prefix_stays_away_twice_as_long_each_time_until_it_has_been_carried_for_lon
 fn a_prefix_with_a_fault_of_its_own_goes_alone() {
     const SLOW: Rate = Rate::from_mbps(39_000);
     type Fault = fn(&mut Sample, u64);
-    let faults: [(Fault, Reason); 5] = [
+    let faults: [(Fault, Reason); 6] = [
         (|it, _| it.loads[0].silent_queues = 1, Reason::Silent),
         (|it, _| it.loads[0].window_rate = Some(SLOW), Reason::SmallWindow(SLOW)),
+        (
+            |it, _| it.loads[0].tightest_window = Some((2 * SAMPLE_EVERY, SLOW)),
+            Reason::SmallWindow(SLOW),
+        ),
         (|it, step| it.loads[0].held_by_window = step, Reason::BacklogForWindow),
         (|it, _| it.loads[0].longest_wait = Duration::from_millis(750), Reason::LongWait),
         (|it, _| (it.loads[0].held, it.is_pool_nearly_full) = (1, true), Reason::PoolFull),

@@ -5,6 +5,9 @@ use spillway::units::Rate;
 use spillway::wire::PrefixMap;
 use std::time::Duration;
 
+/// The share of a window that each round trip carries. The data after its last marker is confirmed late.
+const USABLE: f64 = 7.0 / 8.0;
+
 /// The sum of a prefix's active queues, which are those that hold packets or have been offered any.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct PrefixLoad {
@@ -18,6 +21,8 @@ pub(crate) struct PrefixLoad {
     pub silent_queues: u32,
     /// The most that a window allows any one of its hosts.
     pub window_rate: Option<Rate>,
+    /// Of the host whose window needs the longest for what it was offered: that time, and the window's rate.
+    pub tightest_window: Option<(Duration, Rate)>,
 }
 
 impl PrefixLoad {
@@ -40,6 +45,7 @@ impl PrefixLoad {
     }
 
     fn of(queue: &QueueLoad) -> Self {
+        let window_rate = queue.window_rate.map(|rate| rate.times(USABLE));
         Self {
             offered: queue.offered,
             held: queue.bytes,
@@ -47,7 +53,8 @@ impl PrefixLoad {
             longest_wait: queue.waited,
             queues: 1,
             silent_queues: queue.is_silent.into(),
-            window_rate: queue.window_rate,
+            window_rate,
+            tightest_window: window_rate.map(|rate| (rate.time_for(queue.offered), rate)),
         }
     }
 
@@ -59,5 +66,6 @@ impl PrefixLoad {
         self.queues += other.queues;
         self.silent_queues += other.silent_queues;
         self.window_rate = self.window_rate.max(other.window_rate);
+        self.tightest_window = self.tightest_window.max(other.tightest_window);
     }
 }

@@ -245,6 +245,10 @@ fn upgrade(stage: &mut Stage, nodes: u8) -> Result<String> {
     stage.load(load);
     let [leaving, returning] = most;
     stage.books.most_reorders = Some(leaving.max(returning));
+    let too_often = format!(
+        "a flow was reordered {leaving} times as a node left, and {returning} as it returned"
+    );
+    ensure(leaving.max(returning) <= 1, too_often)?;
     Ok(format!(
         "nothing was lost; the most that a flow was reordered was {leaving} times as a node left, \
          and {returning} as it returned"

@@ -1,0 +1,34 @@
+//! How much traffic a node can carry, by its links and by its workers.
+
+use super::Served;
+use crate::settings::Settings;
+use spillway::port::Mode;
+use spillway::units::Rate;
+
+/// The packets a second that a worker is taken to carry: with zero-copy, and when the kernel copies.
+const WORKER_PACKETS: (u64, u64) = (4_000_000, 500_000);
+/// The Ethernet, IPv4, UDP and RoCE headers, and the ICRC.
+const HEADERS: usize = 58;
+
+#[derive(Clone, Copy)]
+pub(super) struct Capacity {
+    /// What the live ports and the workers carry, whichever is less.
+    pub total: Rate,
+    /// What one worker carries, on all ports together. One host's packets all go to one worker.
+    pub of_worker: Rate,
+}
+
+impl Capacity {
+    pub fn of(settings: &Settings, ports: &[Served], mode: Mode, workers: usize) -> Self {
+        let live = ports.iter().filter(|port| port.now.has_carrier);
+        let links = live.map(|port| port.rate(settings).bps()).sum();
+        let mtu = ports.iter().map(|port| port.now.mtu).min().unwrap_or_default();
+        let payload =
+            [4096, 2048, 1024, 512].into_iter().find(|it| it + HEADERS <= mtu).unwrap_or(256);
+        let packets = if mode == Mode::XdpZeroCopy { WORKER_PACKETS.0 } else { WORKER_PACKETS.1 };
+        let assumed = packets * 8 * (payload + HEADERS) as u64;
+        let of_worker = settings.routes.worker_rate.unwrap_or(Rate::from_bps(assumed));
+        let total = Rate::from_bps(of_worker.bps().saturating_mul(workers as u64).min(links));
+        Self { total, of_worker }
+    }
+}

@@ -1,0 +1,82 @@
+//! Telling a node that is lastingly overloaded from one that has met a burst or a stall.
+
+use super::policy::{LASTING, Reason};
+use super::sample::{Packets, Sample};
+use std::collections::VecDeque;
+
+/// A port is full from this share of its rate on.
+const FULL: f64 = 0.95;
+/// The share of its capacity that an overloaded node keeps.
+const KEPT: f64 = 0.8;
+/// The share that it keeps if its link is full, since it cannot see what the switch is dropping.
+const KEPT_OF_FULL_LINK: f64 = 0.5;
+/// Losing more than one packet in this many is overload.
+const LOSS_ONE_IN: u64 = 100;
+/// Fewer losses than this in a sample are strays, even on a link that carries nothing else.
+const STRAYS: u64 = 10;
+/// How many samples are remembered, which is 6 s. Training traffic overloads a node only in its
+/// bursts, and drivers bring their counts of drops up to date only every second or two.
+const REMEMBERED: usize = 120;
+/// A port that was full in this many of those is overloaded, although it had pauses.
+const OFTEN_FULL: usize = REMEMBERED / 6;
+
+/// How overload shows, and the share of its present load that the node can keep.
+type Finding = Option<(Reason, f64)>;
+
+#[derive(Default)]
+pub(super) struct Overload {
+    /// Each sample's packets and use of the busiest port, the latest first.
+    recent: VecDeque<(Packets, f64)>,
+}
+
+impl Overload {
+    /// Takes in a sample. Returns a finding if the overload has lasted, or keeps coming back.
+    pub fn on_sample(&mut self, sample: &Sample) -> Finding {
+        self.recent.truncate(REMEMBERED - 1);
+        self.recent.push_front((sample.packets, sample.port_use));
+        let finding = self.in_a_row().or_else(|| self.recurring());
+        // What follows is judged without the prefixes that are now given up.
+        finding.inspect(|_| self.recent.clear())
+    }
+
+    /// Whether the latest sample showed overload that may yet last.
+    pub fn is_suspected(&self) -> bool {
+        self.recent.front().and_then(of_sample).is_some()
+    }
+
+    fn in_a_row(&self) -> Finding {
+        let count = self.recent.iter().map_while(of_sample).count();
+        of_sample(&self.recent[0]).filter(|_| count >= LASTING.into())
+    }
+
+    fn recurring(&self) -> Finding {
+        let (latest, port_use) = self.recent[0];
+        let lossy = self.recent.iter().filter(|(packets, _)| packets.lost() >= STRAYS).count();
+        let full = self.recent.iter().filter(|(_, port_use)| *port_use >= FULL).count();
+        let all = self.recent.iter().fold(Packets::default(), |sum, it| sum.plus(it.0));
+        let keeps_losing = by_loss(latest).is_some() && lossy >= LASTING.into();
+        worse(
+            by_loss(all).filter(|_| keeps_losing),
+            by_rate(port_use).filter(|_| full >= OFTEN_FULL),
+        )
+    }
+}
+
+fn of_sample(&(packets, port_use): &(Packets, f64)) -> Finding {
+    worse(by_loss(packets), by_rate(port_use))
+}
+
+fn by_loss(packets: Packets) -> Finding {
+    let (came, lost) = (packets.received + packets.missed, packets.lost());
+    (lost * LOSS_ONE_IN > came && lost >= STRAYS)
+        .then(|| (Reason::Loss, KEPT * came.saturating_sub(lost) as f64 / came.max(1) as f64))
+}
+
+fn by_rate(port_use: f64) -> Finding {
+    let kept = if port_use <= 1.0 / FULL { KEPT_OF_FULL_LINK } else { KEPT };
+    (port_use >= FULL).then_some((Reason::Overload, kept / port_use))
+}
+
+fn worse(a: Finding, b: Finding) -> Finding {
+    [a, b].into_iter().flatten().min_by(|a, b| a.1.total_cmp(&b.1))
+}
