@@ -6,7 +6,7 @@ use spill_node::Shard;
 use spillway::port::{InMemory, Intake, MemoryNic, Options};
 use spillway::units::{ByteCount, Time};
 use spillway::wire::marker::{Marker, Signer};
-use spillway::wire::{Envelope, Ethernet, Ip, Mac, echo, neighbour};
+use spillway::wire::{Encapsulation, Ethernet, Ip, Mac, echo, neighbour};
 use std::cell::RefCell;
 use std::time::Duration;
 
@@ -61,12 +61,12 @@ impl Rig {
         // Under echo it may also be any other packet, unchanged and on its way back to its sender.
         if self.is_echo && !left.is_empty() && left.get(12..) == frame.get(12..) {
             assert!(left[..6] == frame[6..12] || left == frame);
-        } else if let Ok((envelope, roce)) = Envelope::with_roce(&left) {
-            let came = Envelope::with_roce(frame).unwrap();
+        } else if let Ok((encap, roce)) = Encapsulation::with_roce(&left) {
+            let came = Encapsulation::with_roce(frame).unwrap();
             let transport = |frame: &[u8], start: usize| {
                 frame[start..][roce.ip.header_len..roce.ip.total_len].to_vec()
             };
-            assert_eq!(transport(&left, envelope.start), transport(frame, came.0.start));
+            assert_eq!(transport(&left, encap.start), transport(frame, came.0.start));
         } else {
             assert!(left.is_empty() || left.windows(4).any(|it| it == b"SPCR"));
         }
@@ -91,8 +91,8 @@ fn check_marker(ip: &Ip, payload: &[u8]) {
 }
 
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
-    if let Some(usual) = Envelope::usual(frame, frame.len()) {
-        assert_eq!(Envelope::with_roce(frame), Ok(usual));
+    if let Some(usual) = Encapsulation::usual(frame, frame.len()) {
+        assert_eq!(Encapsulation::with_roce(frame), Ok(usual));
     }
     neighbour::Message::parse(frame);
     if let Ok(ethernet) = Ethernet::parse(frame)

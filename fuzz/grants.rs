@@ -2,10 +2,10 @@
 
 #![no_main]
 
-use reinjector::{Arrival, Config, Departure, Egress, Feedback, Link, Load, Reinjector};
+use reinjector::{Arrival, Config, Departure, Egress, Feedback, Holdable, Link, Reinjector};
 use spillway::units::{Rate, Time};
 use spillway::wire::credit::{Grant, Message};
-use spillway::wire::{Address, Draft, Ip, Psn, Roce, ether_type};
+use spillway::wire::{Address, Ip, Psn, Roce, RoceBuilder, ether_type};
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const NOTHING: Grant = Grant { queue: 0, epoch: 0, limit: 0, used: 0, wants_repo
 
 struct Held;
 
-impl Load for Held {
+impl Holdable for Held {
     fn wire_len(&self) -> usize {
         LEN as usize
     }
@@ -45,7 +45,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
 fn play(reinjector: &mut Reinjector<Held>, switch: Address, mut now: Time, input: &[u8]) {
     for psn in 0..HELD {
-        let packet = Draft::new(switch, switch, 1, Psn::new(psn)).packet(&[0; LEN as usize - 44]);
+        let packet =
+            RoceBuilder::new(switch, switch, 1, Psn::new(psn)).packet(&[0; LEN as usize - 44]);
         let mut arrival =
             Arrival::new(&Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap(), [0; 4], 0);
         arrival.egress = Some(Egress { switch, queue: 0 });

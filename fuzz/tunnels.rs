@@ -2,7 +2,9 @@
 
 #![no_main]
 
-use spillway::wire::{Address, Envelope, Ethernet, Ip, Mac, Tunnel, TunnelKind, protocol, reseal};
+use spillway::wire::{
+    Address, Encapsulation, Ethernet, Ip, Mac, Tunnel, TunnelKind, protocol, reseal,
+};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choice, cut, payload @ ..] = input else { return };
@@ -17,21 +19,19 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     frame.extend_from_slice(payload);
     // A packet's first frame may have only a part of it.
     let head = &frame[..frame.len().saturating_sub((*cut).into())];
-    for envelope in [Envelope::parse(head, frame.len()), Envelope::parse_cut(head, head.len())]
-        .into_iter()
-        .flatten()
+    for encap in
+        [Encapsulation::parse(head, frame.len()), Encapsulation::parse_cut(head, head.len())]
+            .into_iter()
+            .flatten()
     {
-        assert!(envelope.start <= envelope.end.min(head.len()));
+        assert!(encap.start <= encap.end.min(head.len()));
         assert!(
-            envelope
-                .roce(head)
-                .ok()
-                .is_none_or(|it| envelope.start + it.ip.total_len <= frame.len())
+            encap.roce(head).ok().is_none_or(|it| encap.start + it.ip.total_len <= frame.len())
         );
     }
-    if let Ok((envelope, roce)) = Envelope::with_roce(&frame) {
-        reseal(&envelope, &roce, &mut frame);
-        assert_eq!(Envelope::with_roce(&frame), Ok((envelope, roce)));
+    if let Ok((encap, roce)) = Encapsulation::with_roce(&frame) {
+        reseal(&encap, &roce, &mut frame);
+        assert_eq!(Encapsulation::with_roce(&frame), Ok((encap, roce)));
     }
 
     let kind = TunnelKind::ALL[usize::from(choice >> 2) % TunnelKind::ALL.len()];
@@ -42,6 +42,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         destination: address,
     };
     let frame = tunnel.wrap(header, &header, payload, 0);
-    let envelope = Envelope::parse(&frame, frame.len()).unwrap();
-    assert_eq!((envelope.tunnel, &frame[envelope.start..envelope.end]), (Some(tunnel), payload));
+    let encap = Encapsulation::parse(&frame, frame.len()).unwrap();
+    assert_eq!((encap.tunnel, &frame[encap.start..encap.end]), (Some(tunnel), payload));
 });

@@ -1,5 +1,7 @@
 //! Deciding which packets to mark with ECN, for the node and the forwarder alike.
 
+#[allow(deprecated)]
+pub use crate::compat::Marker;
 use crate::units::ByteCount;
 use crate::{Error, Result};
 use std::{fmt, str::FromStr};
@@ -27,11 +29,11 @@ impl Thresholds {
 
 /// Spreads marks evenly instead of at random, so that a run can be repeated.
 #[derive(Debug, Default)]
-pub struct Marker {
+pub struct EcnMarker {
     owed: f64,
 }
 
-impl Marker {
+impl EcnMarker {
     /// Whether to mark a packet that joins a queue of `queued` bytes.
     #[inline]
     pub fn should_mark(&mut self, Thresholds { min, max }: Thresholds, queued: u64) -> bool {
@@ -68,7 +70,7 @@ mod tests {
 
     #[test]
     fn the_share_marked_rises_between_the_thresholds() {
-        let (thresholds, mut marker) = ("1KB..5KB".parse().unwrap(), Marker::default());
+        let (thresholds, mut marker) = ("1KB..5KB".parse().unwrap(), EcnMarker::default());
         let marked = [1000, 2000, 5000, 9000]
             .map(|queued| (0..100).filter(|_| marker.should_mark(thresholds, queued)).count());
         assert_eq!(marked, [0, 25, 100, 100]);

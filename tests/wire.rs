@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use spillway::trace::Reader;
 use spillway::wire::{
-    Address, Draft, Envelope, Ethernet, Ip, Mac, Opcode, Pause, Psn, Reject, Tunnel, TunnelKind,
-    icrc, protocol, reseal,
+    Address, Encapsulation, Ethernet, Ip, Mac, Opcode, Pause, Psn, Reject, RoceBuilder, Tunnel,
+    TunnelKind, icrc, protocol, reseal,
 };
 use std::net::IpAddr;
 use std::path::Path;
@@ -17,8 +17,8 @@ fn frames(name: &str) -> Vec<Vec<u8>> {
 }
 
 fn inner_packet(frame: &[u8]) -> Result<&[u8], Reject> {
-    let (envelope, roce) = Envelope::with_roce(frame)?;
-    Ok(&frame[envelope.start..][..roce.ip.total_len])
+    let (encap, roce) = Encapsulation::with_roce(frame)?;
+    Ok(&frame[encap.start..][..roce.ip.total_len])
 }
 
 fn address(ipv6: bool, last: u8) -> Address {
@@ -31,7 +31,7 @@ fn ethernet(packet: &[u8]) -> Ethernet {
 }
 
 fn packet(ipv6: bool) -> Vec<u8> {
-    Draft::new(address(ipv6, 1), address(ipv6, 2), 17, Psn::new(5)).packet(&[7; 64])
+    RoceBuilder::new(address(ipv6, 1), address(ipv6, 2), 17, Psn::new(5)).packet(&[7; 64])
 }
 
 /// A frame with `parts` in an outer IPv4 header, for tunnel options that Spillway never writes.
@@ -51,7 +51,10 @@ fn every_linux_tunnel_opens_to_the_same_packets() {
         assert_eq!(wrapped.len(), 24);
         for (wrapped, plain) in wrapped.iter().zip(&plain) {
             assert_eq!(inner_packet(wrapped), Ok(&plain[14..]));
-            assert_eq!(Envelope::with_roce(wrapped).unwrap().0.tunnel.unwrap().kind.name(), kind);
+            assert_eq!(
+                Encapsulation::with_roce(wrapped).unwrap().0.tunnel.unwrap().kind.name(),
+                kind
+            );
         }
     }
 }
@@ -59,7 +62,7 @@ fn every_linux_tunnel_opens_to_the_same_packets() {
 #[test]
 fn soft_roce_icrcs_verify_and_survive_only_what_routers_change() {
     for mut frame in frames("send-write-mtu4096") {
-        let (_, mut roce) = Envelope::with_roce(&frame).unwrap();
+        let (_, mut roce) = Encapsulation::with_roce(&frame).unwrap();
         (roce.ip.ttl, roce.ip.traffic_class) = (3, 0xff);
         roce.ip.update(&mut frame[14..]);
         assert!(icrc::verify(&roce, &frame[14..]));
@@ -83,7 +86,7 @@ fn gre_options_and_erspan_3_forms_are_stepped_over() {
         outer(protocol::GRE, &[&erspan_3(2 << 10), &packet]),
     ] {
         assert_eq!(inner_packet(&wrapped), Ok(&packet[..]));
-        assert_eq!(Envelope::with_roce(&wrapped).unwrap().0.tunnel.unwrap().id, 9);
+        assert_eq!(Encapsulation::with_roce(&wrapped).unwrap().0.tunnel.unwrap().id, 9);
     }
 }
 
@@ -123,11 +126,11 @@ fn each_fault_has_its_own_reason() {
 
 #[test]
 fn a_datagrams_source_is_never_read_from_its_icrc_or_its_padding() {
-    let mut draft = Draft::new(address(false, 1), address(false, 2), 17, Psn::new(5));
-    draft.opcode = Opcode(0x64);
+    let mut builder = RoceBuilder::new(address(false, 1), address(false, 2), 17, Psn::new(5));
+    builder.opcode = Opcode(0x64);
     for (body, expected) in [(0, Some(Reject::Malformed)), (4, Some(Reject::Malformed)), (8, None)]
     {
-        let packet = draft.packet(&vec![0; body]);
+        let packet = builder.packet(&vec![0; body]);
         let padded = [ethernet(&packet).frame(&packet), vec![9; 16]].concat();
         assert_eq!(inner_packet(&padded).err(), expected);
     }
@@ -136,10 +139,10 @@ fn a_datagrams_source_is_never_read_from_its_icrc_or_its_padding() {
 #[test]
 fn resealing_mends_the_icrc_and_the_gre_checksum() {
     let mut frame = outer(protocol::GRE, &[&[0x80, 0, 0x08, 0, 0, 0, 0, 0], &packet(false)]);
-    let (envelope, mut roce) = Envelope::with_roce(&frame).unwrap();
-    roce.set_psn(Psn::new(99), &mut frame[envelope.start..]);
-    reseal(&envelope, &roce, &mut frame);
-    let expected = Draft::new(address(false, 1), address(false, 2), 17, Psn::new(99));
+    let (encap, mut roce) = Encapsulation::with_roce(&frame).unwrap();
+    roce.set_psn(Psn::new(99), &mut frame[encap.start..]);
+    reseal(&encap, &roce, &mut frame);
+    let expected = RoceBuilder::new(address(false, 1), address(false, 2), 17, Psn::new(99));
     assert_eq!(inner_packet(&frame).unwrap(), expected.packet(&[7; 64]));
     let sum: u32 =
         frame[34..].chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
@@ -149,10 +152,10 @@ fn resealing_mends_the_icrc_and_the_gre_checksum() {
 #[test]
 fn requests_responses_and_each_datagram_source_are_separate_flows() {
     let flow = |opcode, source_qp| {
-        let mut draft = Draft::new(address(false, 1), address(false, 2), 17, Psn::new(5));
-        draft.opcode = Opcode(opcode);
-        let packet = draft.packet(&[0, 0, 0, 0, 0, 0, 0, source_qp]);
-        Envelope::with_roce(&ethernet(&packet).frame(&packet)).unwrap().1.flow()
+        let mut builder = RoceBuilder::new(address(false, 1), address(false, 2), 17, Psn::new(5));
+        builder.opcode = Opcode(opcode);
+        let packet = builder.packet(&[0, 0, 0, 0, 0, 0, 0, source_qp]);
+        Encapsulation::with_roce(&ethernet(&packet).frame(&packet)).unwrap().1.flow()
     };
     assert_eq!(flow(0x06, 1), flow(0x0c, 2));
     assert_ne!(flow(0x06, 1), flow(0x0e, 1));
@@ -233,8 +236,8 @@ proptest! {
         let len = frame.len();
         damage.into_iter().for_each(|(at, byte)| frame[at % len] = byte);
         frame.truncate(cut.unwrap_or(len));
-        let ours = Envelope::with_roce(&frame).ok().map(|(envelope, roce)| {
-            let transport = &frame[envelope.start..][roce.body_start() - 12..roce.ip.total_len];
+        let ours = Encapsulation::with_roce(&frame).ok().map(|(encap, roce)| {
+            let transport = &frame[encap.start..][roce.body_start() - 12..roce.ip.total_len];
             assert_eq!(roce.opcode.0, transport[0]);
             assert_eq!(roce.qp.to_be_bytes()[1..], transport[5..8]);
             assert_eq!(roce.psn.get().to_be_bytes()[1..], transport[9..12]);
@@ -258,15 +261,15 @@ proptest! {
         let header = ethernet(&packet);
         let mut frame = tunnel.map_or(header.frame(&packet), |it| it.wrap(header, &header, &packet, 1));
         let is_usual = !matches!(kind, Some(TunnelKind::Erspan1 | TunnelKind::Erspan3 | TunnelKind::IpIp));
-        prop_assert_eq!(Envelope::usual(&frame, frame.len()).is_some(), is_usual);
+        prop_assert_eq!(Encapsulation::usual(&frame, frame.len()).is_some(), is_usual);
 
         let len = frame.len();
         for (at, byte, is_one_bit) in damage {
             frame[at % len] ^= if is_one_bit { 1 << (byte % 8) } else { byte };
         }
         frame.truncate(cut.unwrap_or(len));
-        if let Some(read) = Envelope::usual(&frame, frame.len()) {
-            prop_assert_eq!(Ok(read), Envelope::with_roce(&frame));
+        if let Some(read) = Encapsulation::usual(&frame, frame.len()) {
+            prop_assert_eq!(Ok(read), Encapsulation::with_roce(&frame));
         }
     }
 
@@ -277,15 +280,15 @@ proptest! {
         ipv6: bool, tagged: bool, id: u32,
         damage: (prop::sample::Index, u8),
     ) {
-        let (envelope, _) = Envelope::with_roce(&frame).unwrap();
-        let packet = &frame[envelope.start..];
+        let (encap, _) = Encapsulation::with_roce(&frame).unwrap();
+        let packet = &frame[encap.start..];
         let (source, destination) = (address(ipv6, 8), address(ipv6, 9));
         let tunnel = Tunnel { kind, id: id & kind.max_id(), source, destination };
         let outer = if tagged { ethernet(packet).on_vlan(9) } else { ethernet(packet) };
-        let mut wrapped = tunnel.wrap(outer, &envelope.inner, packet, 1);
+        let mut wrapped = tunnel.wrap(outer, &encap.inner, packet, 1);
 
         prop_assert_eq!(inner_packet(&wrapped), Ok(packet));
-        prop_assert_eq!(Envelope::with_roce(&wrapped).unwrap().0.tunnel, Some(tunnel));
+        prop_assert_eq!(Encapsulation::with_roce(&wrapped).unwrap().0.tunnel, Some(tunnel));
         if let Some(NetSlice::Ipv4(ip)) = SlicedPacket::from_ethernet(&wrapped).unwrap().net {
             prop_assert_eq!(ip.header().header_checksum(), ip.header().to_header().calc_header_checksum());
         }

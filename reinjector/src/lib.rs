@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod compat;
 mod config;
 mod control;
 // The daemon, the benchmarks and the simulator share it. It is no part of the stable interface.
@@ -27,10 +28,12 @@ mod sent;
 mod table;
 mod view;
 
+#[allow(deprecated)]
+pub use compat::{Load, Point};
 pub use config::{Config, Feedback};
 pub use episode::{Episode, Gaps, Losses, Share};
 pub use link::Link;
-pub use packet::{Arrival, Departure, Egress, Load, Output, Refusal};
+pub use packet::{Arrival, Departure, Egress, Holdable, Output, Refusal};
 pub use reinjector::{Located, Reinjector};
 pub use sent::Bounce;
-pub use view::{Drain, EchoTotals, Point, QueueLoad, QueueView, Trouble, WindowView};
+pub use view::{CongestionPoint, Drain, EchoTotals, QueueLoad, QueueView, Trouble, WindowView};

@@ -7,14 +7,14 @@ use spillway::wire::{Address, Flow, Ip, Opcode, Psn, Roce};
 use std::time::Duration;
 
 /// Something that can be held. The reinjector never looks at its bytes.
-pub trait Load {
+pub trait Holdable {
     /// What it costs on the link.
     fn wire_len(&self) -> usize;
     /// What it costs in the pool.
     fn frames(&self) -> usize;
 }
 
-impl Load for Packet {
+impl Holdable for Packet {
     #[inline]
     fn wire_len(&self) -> usize {
         self.wire_len()

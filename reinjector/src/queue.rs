@@ -4,10 +4,10 @@ use crate::control::{BounceControl, Bounds, CreditControl, EchoControl, Restrain
 use crate::episode::Slot;
 use crate::limits::Limit;
 use crate::list::{Entries, Index, List};
-use crate::packet::{Held, Load};
+use crate::packet::{Held, Holdable};
 use crate::table::Key;
 use crate::{Bounce, Config, Drain};
-use spillway::ecn::Marker;
+use spillway::ecn::EcnMarker;
 use spillway::sys::prefetch;
 use spillway::units::{Rate, Time};
 use std::mem;
@@ -54,7 +54,7 @@ pub(crate) struct Queue {
     /// False only if `restraints` need not be looked at.
     is_restrained: bool,
     bounce: Option<BounceControl>,
-    pub marker: Marker,
+    pub marker: EcnMarker,
     restraints: Restraints,
 }
 
@@ -79,7 +79,7 @@ impl Queue {
             is_routed: false,
             is_restrained: restraints.apply(now),
             bounce: config.feedback.expects_bounces().then(|| BounceControl::new(now, config)),
-            marker: Marker::default(),
+            marker: EcnMarker::default(),
             restraints,
         }
     }
@@ -120,7 +120,7 @@ impl Queue {
 
     /// What its window lets it do about `next`, its next packet.
     #[inline(always)]
-    pub fn step<P: Load>(&self, now: Time, next: &Held<P>) -> Step {
+    pub fn step<P: Holdable>(&self, now: Time, next: &Held<P>) -> Step {
         match &self.restraints.echo {
             _ if !self.is_restrained => Step::Data,
             Some(echo) => echo.step(now, next.packet.wire_len() as u64),
@@ -139,7 +139,7 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub fn gate<P: Load>(&self, now: Time, entries: &Entries<Held<P>>) -> Gate {
+    pub fn gate<P: Holdable>(&self, now: Time, entries: &Entries<Held<P>>) -> Gate {
         let probing = self.bounce.as_ref().map_or(Time::ZERO, BounceControl::ready_at);
         match self.is_empty() {
             true => Gate::Empty,
@@ -149,7 +149,7 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn restrained_gate<P: Load>(
+    fn restrained_gate<P: Holdable>(
         &self,
         now: Time,
         probing: Time,
@@ -174,7 +174,12 @@ impl Queue {
     }
 
     /// What holds it back, PFC aside.
-    pub fn drain<P: Load>(&self, now: Time, entries: &Entries<Held<P>>, limits: &[Limit]) -> Drain {
+    pub fn drain<P: Holdable>(
+        &self,
+        now: Time,
+        entries: &Entries<Held<P>>,
+        limits: &[Limit],
+    ) -> Drain {
         let by_bounces = self.bounce.as_ref().filter(|_| !self.has_live_credit(now));
         match (self.gate(now, entries), by_bounces.and_then(BounceControl::drain)) {
             (Gate::Empty, _) => Drain::Idle,
@@ -204,7 +209,7 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub fn push_fresh<P: Load>(
+    pub fn push_fresh<P: Holdable>(
         &mut self,
         held: Held<P>,
         before: Option<Index>,
@@ -219,7 +224,7 @@ impl Queue {
 
     /// Bounces mostly come in the order of their tickets, except for a probe, which goes first.
     #[inline(always)]
-    pub fn push_bounced<P: Load>(&mut self, held: Held<P>, entries: &mut Entries<Held<P>>) {
+    pub fn push_bounced<P: Holdable>(&mut self, held: Held<P>, entries: &mut Entries<Held<P>>) {
         let is_later =
             |(_, other): &(Index, &Held<P>)| other.rank.wrapping_sub(held.rank) as i32 > 0;
         let first = entries.front(&self.bounced).filter(is_later);
@@ -233,25 +238,25 @@ impl Queue {
     }
 
     /// It goes ahead of all that is fresh, and after every bounce.
-    pub fn push_adopted<P: Load>(&mut self, held: Held<P>, entries: &mut Entries<Held<P>>) {
+    pub fn push_adopted<P: Holdable>(&mut self, held: Held<P>, entries: &mut Entries<Held<P>>) {
         self.count_in(&held);
         entries.push_back(&mut self.bounced, held);
     }
 
     #[inline]
-    fn count_in<P: Load>(&mut self, held: &Held<P>) {
+    fn count_in<P: Holdable>(&mut self, held: &Held<P>) {
         self.frames += held.packet.frames() as u32;
         self.bytes += u64::from(held.ip_len);
     }
 
     /// Takes the packet whose turn it is.
     #[inline(always)]
-    pub fn pop<P: Load>(&mut self, now: Time, entries: &mut Entries<Held<P>>) -> Option<P> {
+    pub fn pop<P: Holdable>(&mut self, now: Time, entries: &mut Entries<Held<P>>) -> Option<P> {
         self.pop_from(self.bounced.is_empty(), now, entries)
     }
 
     #[inline(always)]
-    fn pop_from<P: Load>(
+    fn pop_from<P: Holdable>(
         &mut self,
         is_fresh: bool,
         now: Time,
@@ -267,7 +272,7 @@ impl Queue {
 
     /// Takes a packet that arrived before `cutoff`, with its time of arrival. The first of each list is
     /// its oldest, give or take one that was overtaken on its way here.
-    pub fn pop_expired<P: Load>(
+    pub fn pop_expired<P: Holdable>(
         &mut self,
         now: Time,
         cutoff: Time,

@@ -6,7 +6,7 @@
 
 use crate::link::{Link, PRIORITIES};
 use crate::list::Entries;
-use crate::packet::{Held, Load};
+use crate::packet::{Held, Holdable};
 use crate::queue::{Gate, Queue};
 use crate::table::{QueueId, Table};
 use spillway::units::Time;
@@ -89,7 +89,7 @@ impl Scheduler {
 
     /// The queue whose turn it is. It has a packet, and nothing but the pacer holds that back.
     #[inline]
-    pub fn next<P: Load>(
+    pub fn next<P: Holdable>(
         &mut self,
         now: Time,
         table: &mut Table,

@@ -2,7 +2,7 @@
 
 use crate::control::Bounds;
 use crate::queue::Queue;
-use crate::{Arrival, Config, Egress, Feedback, Point};
+use crate::{Arrival, Config, CongestionPoint, Egress, Feedback};
 use spillway::hash::{Keyed, keyed};
 use spillway::units::{ByteCount, Time};
 use spillway::wire::{Address, Prefix, PrefixMap};
@@ -63,13 +63,15 @@ impl Key {
         (self.detail as u16).to_le_bytes().into()
     }
 
-    pub fn point(self) -> Point {
+    pub fn point(self) -> CongestionPoint {
         let (address, [dscp, _, bits, ..]) = (self.address(), self.detail.to_le_bytes());
         match self.detail & (Self::NAMED | Self::NETWORK | Self::BYPASS) {
-            Self::BYPASS => Point::Bypass(dscp),
-            Self::NAMED => Point::Egress(Egress { switch: address, queue: self.detail as u32 }),
-            Self::NETWORK => Point::Network(Prefix::new(address, bits), dscp),
-            _ => Point::Host(address, dscp),
+            Self::BYPASS => CongestionPoint::Bypass(dscp),
+            Self::NAMED => {
+                CongestionPoint::Egress(Egress { switch: address, queue: self.detail as u32 })
+            }
+            Self::NETWORK => CongestionPoint::Network(Prefix::new(address, bits), dscp),
+            _ => CongestionPoint::Host(address, dscp),
         }
     }
 }
@@ -131,10 +133,10 @@ impl Table {
 
     fn bounds_of(&self, key: Key, config: &Config) -> Bounds {
         match key.point() {
-            Point::Network(prefix, _) => {
+            CongestionPoint::Network(prefix, _) => {
                 Bounds { limit: self.networks.get(prefix).copied(), window: None }
             }
-            Point::Host(host, _) if self.has_windows => Bounds {
+            CongestionPoint::Host(host, _) if self.has_windows => Bounds {
                 limit: self.networks.find(host).map(|(_, place)| *place),
                 window: Some(self.windows.find(host).map_or(config.window, |(_, size)| *size).0),
             },

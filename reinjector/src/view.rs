@@ -9,7 +9,7 @@ use std::time::Duration;
 /// The congestion point that a queue waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Point {
+pub enum CongestionPoint {
     /// The port that leads to this host, for this DSCP.
     Host(Address, u8),
     /// The same for a network that has a rate of its own.
@@ -20,7 +20,7 @@ pub enum Point {
     Bypass(u8),
 }
 
-impl Point {
+impl CongestionPoint {
     /// The DSCP of its packets, unless the switch has named it.
     pub fn dscp(self) -> Option<u8> {
         match self {
@@ -30,7 +30,7 @@ impl Point {
     }
 }
 
-impl fmt::Display for Point {
+impl fmt::Display for CongestionPoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Host(address, _) => address.fmt(f),
@@ -80,7 +80,7 @@ pub enum Drain {
 #[non_exhaustive]
 pub struct QueueView {
     /// What it waits for.
-    pub point: Point,
+    pub point: CongestionPoint,
     /// What it holds.
     pub bytes: u64,
     /// How long its next packet has waited.
@@ -98,7 +98,7 @@ pub struct QueueView {
 #[non_exhaustive]
 pub struct QueueLoad {
     /// What it waits for.
-    pub point: Point,
+    pub point: CongestionPoint,
     /// The frame bytes that have come for it since the last look.
     pub offered: u64,
     /// What it holds, counted from the IP header on.

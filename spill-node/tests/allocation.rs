@@ -4,7 +4,9 @@ use spill_node::Shard;
 use spillway::port::{InMemory, Intake, Options};
 use spillway::units::{ByteCount, Time};
 use spillway::wire::credit::{Grant, Message};
-use spillway::wire::{Address, Draft, Ethernet, Ip, Mac, Opcode, Pause, Psn, Tunnel, TunnelKind};
+use spillway::wire::{
+    Address, Ethernet, Ip, Mac, Opcode, Pause, Psn, RoceBuilder, Tunnel, TunnelKind,
+};
 use std::time::Duration;
 
 const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
@@ -22,9 +24,9 @@ fn frames() -> Vec<Vec<u8>> {
             format!("198.19.{high}.{low}")
         };
         let to: Address = to.parse().unwrap();
-        let mut draft = Draft::new(to, to, 17, Psn::new(i % 1000));
-        draft.opcode = if i.is_multiple_of(101) { Opcode::CNP } else { draft.opcode };
-        let packet = draft.packet(&vec![0; if i.is_multiple_of(64) { 4096 } else { 64 }]);
+        let mut builder = RoceBuilder::new(to, to, 17, Psn::new(i % 1000));
+        builder.opcode = if i.is_multiple_of(101) { Opcode::CNP } else { builder.opcode };
+        let packet = builder.packet(&vec![0; if i.is_multiple_of(64) { 4096 } else { 64 }]);
         let header = Ethernet::new(OWN, SWITCH, Ip::ether_type_of(&packet));
         let tunnel = |kind| Tunnel { kind, id: 1 + i % 9, source: switch, destination: node };
         match i % 257 {
@@ -135,7 +137,7 @@ fn a_million_flows_get_counted_refusals_and_no_memory() {
             destination.0[12..].copy_from_slice(&flow.to_be_bytes());
             frame.clear();
             Ethernet::new(OWN, SWITCH, source.ether_type()).append(&mut frame);
-            Draft::new(source, destination, flow, Psn::new(0)).append(&[], &mut frame);
+            RoceBuilder::new(source, destination, flow, Psn::new(0)).append(&[], &mut frame);
             assert!(nics[0].deliver(&frame, &[], frame.len()));
             if flow % 64 == 63 {
                 shard.step(Time::from_nanos(flow.into()));

@@ -1,6 +1,6 @@
 //! What the kernel knows about this machine's network: its interfaces, addresses and tunnels.
 
-mod beacon;
+mod addresses;
 mod cgroup;
 mod claims;
 mod cores;
@@ -16,7 +16,9 @@ mod sources;
 mod stacking;
 mod tun;
 
-pub use beacon::Beacon;
+#[allow(deprecated)]
+pub use crate::compat::Beacon;
+pub use addresses::LeasedAddresses;
 pub(crate) use claims::Claim;
 pub use claims::OwnTunnel;
 pub use cores::{allowed_cores, pin_thread};

@@ -37,7 +37,7 @@ impl Cache {
     /// How many frames it could hand out now.
     #[inline]
     pub fn available(&self) -> usize {
-        self.cached() + self.pool.in_stock()
+        self.cached() + self.pool.free_frames()
     }
 
     /// Copies `frame`, of at most 65,535 bytes, into the pool, unless the pool is empty.

@@ -16,12 +16,14 @@ mod stock;
 #[cfg(test)]
 mod tests;
 
+#[allow(deprecated)]
+pub use crate::compat::{Cargo, Outlet};
 pub use cache::Cache;
 pub use mailbox::{Inbox, Mailbox};
 pub use memory::{HugePages, Placement};
 pub(crate) use packet::Chain;
 pub use packet::Packet;
-pub use pipe::{Cargo, Outlet, Pipe};
+pub use pipe::{OwnsFrames, Pipe, PipeReceiver};
 
 use crate::host::MemoryBudget;
 use crate::units::ByteCount;
@@ -145,7 +147,7 @@ impl Pool {
 
     /// How many frames are in the shared stock.
     #[inline]
-    pub fn in_stock(&self) -> usize {
+    pub fn free_frames(&self) -> usize {
         self.stock.len()
     }
 

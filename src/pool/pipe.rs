@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Where any worker can leave values for the one that has the [`Outlet`]. Values that are never
+/// Where any worker can leave values for the one that has the [`PipeReceiver`]. Values that are never
 /// collected are leaked.
 pub struct Pipe<T>(Arc<Shared>, PhantomData<fn(T) -> T>);
 
@@ -25,7 +25,7 @@ struct Shared {
 }
 
 /// The receiving end of a [`Pipe`]. Each sender's values come out in the order it posted them.
-pub struct Outlet<T> {
+pub struct PipeReceiver<T> {
     pipe: Pipe<T>,
     /// The oldest frame that has left the chute but has not been unloaded.
     oldest: u32,
@@ -33,7 +33,7 @@ pub struct Outlet<T> {
 }
 
 /// A value that a [`Pipe`] can carry.
-pub trait Cargo: Send {
+pub trait OwnsFrames: Send {
     /// How many frames it owns.
     fn frames(&self) -> usize;
 }
@@ -44,7 +44,7 @@ impl<T> Clone for Pipe<T> {
     }
 }
 
-impl<T: Cargo> Pipe<T> {
+impl<T: OwnsFrames> Pipe<T> {
     /// The most values in one frame.
     pub const LOAD: usize = {
         assert!(
@@ -55,14 +55,14 @@ impl<T: Cargo> Pipe<T> {
     };
 
     /// Both ends of a new pipe.
-    pub fn new(pool: &Arc<Pool>) -> (Self, Outlet<T>) {
+    pub fn new(pool: &Arc<Pool>) -> (Self, PipeReceiver<T>) {
         let shared = Shared {
             pool: Arc::clone(pool),
             chute: Chute::new().into(),
             posted: Default::default(),
         };
         let pipe = Self(Arc::new(shared), PhantomData);
-        (pipe.clone(), Outlet { pipe, oldest: NONE, collected: 0 })
+        (pipe.clone(), PipeReceiver { pipe, oldest: NONE, collected: 0 })
     }
 
     /// Moves `values` into the pipe, but for any that the pool has no frame to carry. Returns
@@ -96,7 +96,7 @@ fn start_of<T>(pool: &Pool, frame: u32) -> *mut T {
     pool.start_of(Segment { frame, offset: 0, len: 0 }).cast()
 }
 
-impl<T: Cargo> Outlet<T> {
+impl<T: OwnsFrames> PipeReceiver<T> {
     /// Moves values to `out` until it has `limit`, or up to a [`Pipe::LOAD`] more.
     #[inline]
     pub fn collect(&mut self, limit: usize, out: &mut Vec<T>, cache: &mut Cache) {

@@ -52,7 +52,7 @@ fn one_shard_can_use_the_whole_pool() {
     assert_eq!(packets.len(), pool.frames());
     packets.into_iter().for_each(|packet| cache.free(packet));
     drop(cache);
-    assert_eq!(pool.in_stock(), pool.frames());
+    assert_eq!(pool.free_frames(), pool.frames());
 }
 
 #[test]
@@ -96,12 +96,12 @@ fn packets_handed_between_threads_keep_their_bytes_and_order() {
             }
         }
     });
-    assert_eq!((pool.in_stock(), inbox.frames()), (pool.frames(), 0));
+    assert_eq!((pool.free_frames(), inbox.frames()), (pool.frames(), 0));
 }
 
 struct Numbered(u32, Packet);
 
-impl Cargo for Numbered {
+impl OwnsFrames for Numbered {
     fn frames(&self) -> usize {
         self.1.frames()
     }
@@ -111,7 +111,7 @@ impl Cargo for Numbered {
 fn a_pipe_keeps_order_across_threads_and_gives_every_frame_back() {
     const COUNT: u32 = 20_000;
     let pool = pool();
-    let (pipe, mut outlet) = Pipe::<Numbered>::new(&pool);
+    let (pipe, mut pipe_receiver) = Pipe::<Numbered>::new(&pool);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let (mut cache, mut batch, mut next) = (Cache::new(&pool), Vec::new(), 0);
@@ -130,7 +130,7 @@ fn a_pipe_keeps_order_across_threads_and_gives_every_frame_back() {
         });
         let (mut cache, mut got, mut next) = (Cache::new(&pool), Vec::new(), 0);
         while next < COUNT {
-            outlet.collect(10, &mut got, &mut cache);
+            pipe_receiver.collect(10, &mut got, &mut cache);
             for Numbered(number, packet) in got.drain(..) {
                 assert_eq!((number, pool.head(&packet)), (next, &next.to_be_bytes()[..]));
                 cache.free(packet);
@@ -138,7 +138,7 @@ fn a_pipe_keeps_order_across_threads_and_gives_every_frame_back() {
             }
         }
     });
-    assert_eq!((pool.in_stock(), outlet.frames()), (pool.frames(), 0));
+    assert_eq!((pool.free_frames(), pipe_receiver.frames()), (pool.frames(), 0));
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn a_packet_whose_first_frame_is_stripped_bare_gives_away_only_its_own_frames() 
 /// Its `frames` panics while the flag is set.
 struct Faulty(Arc<AtomicBool>);
 
-impl Cargo for Faulty {
+impl OwnsFrames for Faulty {
     fn frames(&self) -> usize {
         assert!(!self.0.load(Relaxed), "on purpose");
         0
@@ -217,15 +217,17 @@ impl Cargo for Faulty {
 #[test]
 fn a_value_leaves_a_pipe_once_even_if_counting_its_frames_panics() {
     let (pool, panics) = (pool(), Arc::new(AtomicBool::new(false)));
-    let (mut cache, (pipe, mut outlet)) = (Cache::new(&pool), Pipe::new(&pool));
+    let (mut cache, (pipe, mut pipe_receiver)) = (Cache::new(&pool), Pipe::new(&pool));
     pipe.post(&mut vec![Faulty(Arc::clone(&panics))], &mut cache);
     // A value that came out twice must not be dropped twice.
     let mut got = std::mem::ManuallyDrop::new(Vec::new());
     panics.store(true, Relaxed);
-    assert!(catch_unwind(AssertUnwindSafe(|| outlet.collect(9, &mut got, &mut cache))).is_err());
+    assert!(
+        catch_unwind(AssertUnwindSafe(|| pipe_receiver.collect(9, &mut got, &mut cache))).is_err()
+    );
     panics.store(false, Relaxed);
-    outlet.collect(9, &mut got, &mut cache);
-    assert_eq!((got.len(), outlet.frames(), cache.available()), (1, 0, pool.frames()));
+    pipe_receiver.collect(9, &mut got, &mut cache);
+    assert_eq!((got.len(), pipe_receiver.frames(), cache.available()), (1, 0, pool.frames()));
 }
 
 #[test]

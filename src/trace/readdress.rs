@@ -1,6 +1,6 @@
 //! Addressing captured frames to a node, as its switch would.
 
-use crate::wire::{Address, Envelope, Ethernet, Mac, Tunnel, TunnelKind, ether_type};
+use crate::wire::{Address, Encapsulation, Ethernet, Mac, Tunnel, TunnelKind, ether_type};
 
 /// Whether a frame travels in a tunnel.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -36,25 +36,25 @@ impl Addressing {
         let mut outer = self.vlan.map_or(captured, |id| captured.on_vlan(id));
         (outer.source, outer.destination) = self.macs.unwrap_or((outer.source, outer.destination));
         let unchanged_within = || Some(outer.frame(&frame[captured.header_len()..]));
-        let Ok(envelope) = Envelope::parse(frame, frame.len()) else { return unchanged_within() };
+        let Ok(encap) = Encapsulation::parse(frame, frame.len()) else { return unchanged_within() };
 
-        let (inner, packet) = (envelope.inner, &frame[envelope.start..envelope.end]);
-        let (kind, id, (source, destination)) =
-            match (self.wrapping, envelope.tunnel, self.endpoints) {
-                (Wrapping::In(kind, id), _, Some(ends)) => (kind, id, ends),
-                (Wrapping::AsCaptured, Some(old), Some(ends)) if old.destination != ends.1 => {
-                    (old.kind, old.id, ends)
-                }
-                (Wrapping::Plain, Some(_), _) => {
-                    outer.ether_type = inner.ether_type;
-                    return Some(outer.frame(packet));
-                }
-                _ => return unchanged_within(),
-            };
+        let (inner, packet) = (encap.inner, &frame[encap.start..encap.end]);
+        let (kind, id, (source, destination)) = match (self.wrapping, encap.tunnel, self.endpoints)
+        {
+            (Wrapping::In(kind, id), _, Some(ends)) => (kind, id, ends),
+            (Wrapping::AsCaptured, Some(old), Some(ends)) if old.destination != ends.1 => {
+                (old.kind, old.id, ends)
+            }
+            (Wrapping::Plain, Some(_), _) => {
+                outer.ether_type = inner.ether_type;
+                return Some(outer.frame(packet));
+            }
+            _ => return unchanged_within(),
+        };
         let is_ip = matches!(inner.ether_type, ether_type::IPV4 | ether_type::IPV6);
         // Tags that the packet had in the capture are not the tunnel's.
         let outer =
-            if envelope.tunnel.is_none() && self.vlan.is_none() { outer.untagged() } else { outer };
+            if encap.tunnel.is_none() && self.vlan.is_none() { outer.untagged() } else { outer };
         let tunnel = Tunnel { kind, id, source, destination };
         (is_ip || kind.carries_ethernet()).then(|| tunnel.wrap(outer, &inner, packet, sequence))
     }

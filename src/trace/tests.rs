@@ -1,6 +1,6 @@
 use super::*;
 use crate::Result;
-use crate::wire::{Envelope, Ethernet, Mac, ether_type};
+use crate::wire::{Encapsulation, Ethernet, Mac, ether_type};
 use flate2::{Compression, write::GzEncoder};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -97,8 +97,8 @@ fn cooked_raw_and_loopback_links_give_the_same_packet() {
     {
         let file = LITTLE.pcap(0xa1b2_c3d4, link_type, &[&header, packet].concat());
         let frame = read(&file).unwrap().remove(0).frame.unwrap();
-        let (envelope, _) = Envelope::with_roce(&frame).unwrap();
-        assert_eq!(&frame[envelope.start..], packet, "link type {link_type}");
+        let (encap, _) = Encapsulation::with_roce(&frame).unwrap();
+        assert_eq!(&frame[encap.start..], packet, "link type {link_type}");
     }
 }
 

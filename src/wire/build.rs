@@ -2,12 +2,12 @@
 
 use super::gre::Gre;
 use super::roce::{BTH_LEN, PORT};
-use super::{Address, Envelope, Ip, Opcode, Psn, Roce, Udp, icrc, protocol};
+use super::{Address, Encapsulation, Ip, Opcode, Psn, Roce, Udp, icrc, protocol};
 
 /// The header fields of a RoCEv2 packet to be made.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
-pub struct Draft {
+pub struct RoceBuilder {
     /// The sender.
     pub source: Address,
     /// The receiver.
@@ -28,7 +28,7 @@ pub struct Draft {
     pub ack_request: bool,
 }
 
-impl Draft {
+impl RoceBuilder {
     /// The middle of a WRITE, with DSCP 26 and ECN capability, as RoCE is usually deployed.
     pub fn new(source: Address, destination: Address, qp: u32, psn: Psn) -> Self {
         Self {
@@ -85,14 +85,14 @@ impl Draft {
 
 /// Mends a whole `frame` whose RoCEv2 packet was changed. The ICRC and a GRE checksum are
 /// computed again. UDP checksums become zero, which RoCEv2 and VXLAN both allow.
-pub fn reseal(envelope: &Envelope, roce: &Roce, frame: &mut [u8]) {
-    let packet = &mut frame[envelope.start..][..roce.ip.total_len];
+pub fn reseal(encap: &Encapsulation, roce: &Roce, frame: &mut [u8]) {
+    let packet = &mut frame[encap.start..][..roce.ip.total_len];
     packet[roce.ip.header_len..][Udp::CHECKSUM].fill(0);
     let (covered, icrc) = packet.split_at_mut(roce.icrc_start());
     icrc.copy_from_slice(&icrc::compute(&roce.ip, covered));
 
-    let outer = &mut frame[envelope.outer.header_len()..envelope.end];
-    let (Some(_), Ok(ip)) = (envelope.tunnel, Ip::parse(envelope.outer.ether_type, outer)) else {
+    let outer = &mut frame[encap.outer.header_len()..encap.end];
+    let (Some(_), Ok(ip)) = (encap.tunnel, Ip::parse(encap.outer.ether_type, outer)) else {
         return;
     };
     let payload = &mut outer[ip.header_len..];

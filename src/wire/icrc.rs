@@ -15,7 +15,7 @@ pub fn verify(roce: &Roce, packet: &[u8]) -> bool {
     packet[at..at + LEN] == compute(&roce.ip, &packet[..at])
 }
 
-/// The same for all that is kept of an [abridged](super::Draft::append_abridged) packet.
+/// The same for all that is kept of an [abridged](super::RoceBuilder::append_abridged) packet.
 pub fn verify_abridged(roce: &Roce, kept: &[u8]) -> bool {
     let parts = kept.split_last_chunk().filter(|(covered, _)| covered.len() >= roce.body_start());
     parts.is_some_and(|(covered, icrc)| *icrc == compute(&roce.ip, covered))

@@ -1,6 +1,6 @@
 //! Packet formats, one protocol a file.
 //!
-//! A frame is read in two steps: [`Envelope`] gets past Ethernet and any tunnel, and [`Roce`]
+//! A frame is read in two steps: [`Encapsulation`] gets past Ethernet and any tunnel, and [`Roce`]
 //! reads what is inside. Both look at headers only, so they take the frame's first bytes and its
 //! length apart.
 
@@ -8,7 +8,7 @@ mod address;
 mod build;
 pub mod credit;
 pub mod echo;
-mod envelope;
+mod encapsulation;
 mod erspan;
 mod ethernet;
 mod gre;
@@ -26,9 +26,11 @@ mod udp;
 mod usual;
 pub(crate) mod vxlan;
 
+#[allow(deprecated)]
+pub use crate::compat::{Draft, Envelope};
 pub use address::{Address, Mac};
-pub use build::{Draft, reseal};
-pub use envelope::Envelope;
+pub use build::{RoceBuilder, reseal};
+pub use encapsulation::Encapsulation;
 pub use ethernet::{Ethernet, ether_type};
 pub use ip::{Fragment, Ip, protocol};
 pub use pause::Pause;

@@ -3,7 +3,9 @@
 //! instructions. This one rejects nothing; what it does not know is left to them.
 
 use super::roce::{BTH_LEN, PORT};
-use super::{Envelope, Ethernet, Fragment, Ip, Mac, Opcode, Psn, Roce, Tunnel, TunnelKind, Udp};
+use super::{
+    Encapsulation, Ethernet, Fragment, Ip, Mac, Opcode, Psn, Roce, Tunnel, TunnelKind, Udp,
+};
 use super::{be16, be24, be32, ether_type, field, gre, icrc, protocol, vxlan};
 
 const ETHERNET: usize = Ethernet::MIN_LEN;
@@ -11,8 +13,8 @@ const IP: usize = 20;
 /// From an IP header to the end of the BTH, which is also to the end of any tunnel's own headers.
 const HEADERS: usize = IP + Udp::LEN + BTH_LEN;
 
-impl Envelope {
-    /// What [`Envelope::parse`] and [`Envelope::roce`] would give, if the frame is of a usual kind.
+impl Encapsulation {
+    /// What [`Encapsulation::parse`] and [`Encapsulation::roce`] would give, if the frame is of a usual kind.
     #[inline(always)]
     pub fn usual(head: &[u8], len: usize) -> Option<(Self, Roce)> {
         let outer = ethernet(head.first_chunk()?)?;

@@ -1,7 +1,9 @@
 //! The frames that the benchmarks send.
 
 use spill_lab::Pair;
-use spillway::wire::{Draft, Envelope, Ethernet, Mac, Psn, Tunnel, TunnelKind, ether_type, reseal};
+use spillway::wire::{
+    Encapsulation, Ethernet, Mac, Psn, RoceBuilder, Tunnel, TunnelKind, ether_type, reseal,
+};
 
 /// The two ends of a [`Pair`].
 pub(super) const SWITCH: Mac = Mac([2, 0, 0, 0, 3, 254]);
@@ -76,13 +78,13 @@ impl Template {
 
     /// The same, with a sound ICRC.
     pub fn sealed(&mut self, number: u64) -> &[u8] {
-        let (envelope, roce) = Envelope::with_roce(self.nth(number)).expect("it is RoCEv2");
-        reseal(&envelope, &roce, &mut self.frame);
+        let (encap, roce) = Encapsulation::with_roce(self.nth(number)).expect("it is RoCEv2");
+        reseal(&encap, &roce, &mut self.frame);
         &self.frame
     }
 }
 
 fn packet(frame_len: usize) -> Vec<u8> {
-    Draft::new([198, 18, 1, 2].into(), [198, 19, 0, 0].into(), 0x11, Psn::new(0))
+    RoceBuilder::new([198, 18, 1, 2].into(), [198, 19, 0, 0].into(), 0x11, Psn::new(0))
         .packet(&vec![0xa5; frame_len - OVERHEAD])
 }

@@ -9,7 +9,7 @@ use pattern::{Pattern, Turn};
 use spill_lab::Pair;
 use spillway::trace::{Addressing, Wrapping, Writer};
 use spillway::units::{ByteCount, Rate, parse_duration};
-use spillway::wire::{Draft, Ethernet, Mac, Opcode, Psn};
+use spillway::wire::{Ethernet, Mac, Opcode, Psn, RoceBuilder};
 use spillway::{Context, Error, Result};
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -138,14 +138,14 @@ fn write(settings: &Settings, out: impl Write) -> io::Result<(u64, Duration)> {
 
 /// A packet of an RC WRITE, as a switch would mirror it to a node.
 fn frame(turn: &Turn, dscp: u8, payload: &[u8]) -> Vec<u8> {
-    let mut draft =
-        Draft::new(turn.source, turn.destination, turn.qp, Psn::new(turn.number as u32));
-    (draft.traffic_class, draft.ip_id) =
-        (dscp << 2 | draft.traffic_class & 0b11, turn.number as u16);
+    let mut builder =
+        RoceBuilder::new(turn.source, turn.destination, turn.qp, Psn::new(turn.number as u32));
+    (builder.traffic_class, builder.ip_id) =
+        (dscp << 2 | builder.traffic_class & 0b11, turn.number as u16);
     let mut reth = Vec::new();
     match turn.number % MESSAGE {
         0 => {
-            draft.opcode = Opcode::WRITE_FIRST;
+            builder.opcode = Opcode::WRITE_FIRST;
             reth.extend((turn.number * payload.len() as u64).to_be_bytes());
             reth.extend(
                 [turn.qp, MESSAGE as u32 * payload.len() as u32]
@@ -154,12 +154,12 @@ fn frame(turn: &Turn, dscp: u8, payload: &[u8]) -> Vec<u8> {
             );
         }
         place if place == MESSAGE - 1 => {
-            (draft.opcode, draft.ack_request) = (Opcode::WRITE_LAST, true)
+            (builder.opcode, builder.ack_request) = (Opcode::WRITE_LAST, true)
         }
         _ => {}
     }
     let mut frame = Ethernet::new(MACS[1], MACS[0], turn.destination.ether_type()).frame(&[]);
-    draft.append(&[&reth, payload], &mut frame);
+    builder.append(&[&reth, payload], &mut frame);
     frame
 }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 use spillway::Result;
 use spillway::host::Interface;
 use spillway::trace::{Reader, Record};
-use spillway::wire::{Envelope, Ethernet, Flow, Ip, Opcode, Reject, Tunnel};
+use spillway::wire::{Encapsulation, Ethernet, Flow, Ip, Opcode, Reject, Tunnel};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -99,7 +99,9 @@ impl Summary {
         if let Some(tunnel) = tunnel_of(frame) {
             *self.tunnels.entry(tunnel.kind.name()).or_default() += 1;
         }
-        match Envelope::parse(frame, len).and_then(|it| Ok((it.roce(frame)?, &frame[it.start..]))) {
+        match Encapsulation::parse(frame, len)
+            .and_then(|it| Ok((it.roce(frame)?, &frame[it.start..])))
+        {
             Ok((roce, packet)) => {
                 self.roce_packets += 1;
                 self.cnps += u64::from(roce.opcode == Opcode::CNP);

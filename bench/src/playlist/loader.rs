@@ -3,7 +3,7 @@
 use serde::Serialize;
 use spillway::host::Interface;
 use spillway::trace::{Addressing, Reader, Record};
-use spillway::wire::{Envelope, Ethernet, Opcode, reseal};
+use spillway::wire::{Encapsulation, Ethernet, Opcode, reseal};
 use spillway::{Error, Result};
 use std::fmt;
 use std::time::Duration;
@@ -110,7 +110,7 @@ impl<'a> Loader<'a> {
                 return skip(&mut self.skipped.not_ip);
             };
             let is_returnable =
-                || Envelope::with_roce(&frame).is_ok_and(|it| it.1.opcode != Opcode::CNP);
+                || Encapsulation::with_roce(&frame).is_ok_and(|it| it.1.opcode != Opcode::CNP);
             if how.only_returnable && !is_returnable() {
                 return skip(&mut self.skipped.not_roce);
             }
@@ -152,8 +152,8 @@ impl<'a> Loader<'a> {
 fn pad(frame: &mut Vec<u8>, len: usize) {
     if len > frame.len() {
         frame.resize(len, 0);
-        if let Ok((envelope, roce)) = Envelope::with_roce(frame) {
-            reseal(&envelope, &roce, frame);
+        if let Ok((encap, roce)) = Encapsulation::with_roce(frame) {
+            reseal(&encap, &roce, frame);
         }
     }
 }

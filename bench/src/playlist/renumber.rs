@@ -3,7 +3,7 @@
 use crate::flow_limit::FlowLimit;
 use foldhash::HashMap;
 use spillway::Result;
-use spillway::wire::{Address, Envelope, Flow, Opcode, Psn, Roce, reseal};
+use spillway::wire::{Address, Encapsulation, Flow, Opcode, Psn, Roce, reseal};
 
 /// The bytes that a flow takes in all the maps that work out its stride.
 const FLOW_BYTES: u64 = 512;
@@ -90,13 +90,16 @@ impl Strides {
 /// Moves the frame's PSN on.
 pub(super) fn advance(frame: &mut [u8], step: u32) {
     if step > 0
-        && let Ok((envelope, mut roce)) = Envelope::with_roce(frame)
+        && let Ok((encap, mut roce)) = Encapsulation::with_roce(frame)
     {
-        roce.set_psn(roce.psn + step, &mut frame[envelope.start..]);
-        reseal(&envelope, &roce, frame);
+        roce.set_psn(roce.psn + step, &mut frame[encap.start..]);
+        reseal(&encap, &roce, frame);
     }
 }
 
 fn numbered(frame: &[u8]) -> Option<Roce> {
-    Envelope::with_roce(frame).ok().map(|(_, roce)| roce).filter(|roce| roce.opcode != Opcode::CNP)
+    Encapsulation::with_roce(frame)
+        .ok()
+        .map(|(_, roce)| roce)
+        .filter(|roce| roce.opcode != Opcode::CNP)
 }

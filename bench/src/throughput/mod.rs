@@ -14,7 +14,7 @@ use report::Report;
 use spillway::host::Interface;
 use spillway::port::{self, Intake, Io, Options};
 use spillway::units::{ByteCount, Rate};
-use spillway::wire::{Draft, Envelope};
+use spillway::wire::{Encapsulation, RoceBuilder};
 use spillway::{Error, Result};
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -108,14 +108,14 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 
 /// A frame of the same flow, class and tunnel as `frame`, but about a fifth shorter or half longer.
 fn other_size(frame: &[u8], mtu: usize) -> Vec<u8> {
-    let (envelope, roce) = Envelope::with_roce(frame).expect("only RoCEv2 was loaded");
+    let (encap, roce) = Encapsulation::with_roce(frame).expect("only RoCEv2 was loaded");
     let len = roce.ip.total_len;
     let wanted = if frame.len() + len / 2 <= mtu { len * 3 / 2 } else { len * 4 / 5 };
-    let mut draft = Draft::new(roce.ip.source, roce.ip.destination, roce.qp, roce.psn);
-    draft.traffic_class = roce.ip.traffic_class;
-    let packet = draft.packet(&vec![0; wanted.saturating_sub(roce.body_start() + 4)]);
-    match envelope.tunnel {
-        Some(tunnel) => tunnel.wrap(envelope.outer, &envelope.inner, &packet, 0),
-        None => envelope.outer.frame(&packet),
+    let mut builder = RoceBuilder::new(roce.ip.source, roce.ip.destination, roce.qp, roce.psn);
+    builder.traffic_class = roce.ip.traffic_class;
+    let packet = builder.packet(&vec![0; wanted.saturating_sub(roce.body_start() + 4)]);
+    match encap.tunnel {
+        Some(tunnel) => tunnel.wrap(encap.outer, &encap.inner, &packet, 0),
+        None => encap.outer.frame(&packet),
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use spillway::pool::{Cache, Packet};
 use spillway::port::{BATCH, Opened};
 use spillway::units::{Rate, Time};
-use spillway::wire::{Envelope, Flow, Psn, Roce, reseal};
+use spillway::wire::{Encapsulation, Flow, Psn, Roce, reseal};
 use spillway::{Error, Result};
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -204,10 +204,11 @@ impl Tester {
         let port = &mut self.opened.ports[0][0];
         while self.packets.len() < port.room().min(BATCH) && self.sent.bytes < allowed {
             let frame = source.next_frame();
-            let (envelope, mut roce) = Envelope::with_roce(frame).expect("only RoCEv2 was loaded");
+            let (encap, mut roce) =
+                Encapsulation::with_roce(frame).expect("only RoCEv2 was loaded");
             let psn = self.psns.entry(roce.flow()).or_insert(roce.psn);
-            roce.set_psn(*psn, &mut frame[envelope.start..]);
-            reseal(&envelope, &roce, frame);
+            roce.set_psn(*psn, &mut frame[encap.start..]);
+            reseal(&encap, &roce, frame);
             let Some(packet) = self.cache.store(frame) else { break };
             *psn = *psn + 1;
             if now >= self.next_sample {
@@ -262,7 +263,7 @@ impl Tester {
 }
 
 fn read(head: &[u8], len: usize) -> Option<Roce> {
-    Envelope::parse(head, len).ok()?.roce(head).ok()
+    Encapsulation::parse(head, len).ok()?.roce(head).ok()
 }
 
 impl Count {

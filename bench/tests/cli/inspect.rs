@@ -1,12 +1,13 @@
 use crate::*;
-use spillway::wire::{Draft, Ethernet, Mac, Opcode, Psn, ether_type};
+use spillway::wire::{Ethernet, Mac, Opcode, Psn, RoceBuilder, ether_type};
 
 const TROUBLE: [&str; 4] = ["bad_icrcs", "psn_gaps", "resends", "naks"];
 
 fn frame(opcode: u8, psn: u32, body: &[u8]) -> Vec<u8> {
-    let mut draft = Draft::new([198, 18, 1, 1].into(), [198, 18, 2, 1].into(), 7, Psn::new(psn));
-    draft.opcode = Opcode(opcode);
-    Ethernet::new(Mac([2; 6]), Mac([4; 6]), ether_type::IPV4).frame(&draft.packet(body))
+    let mut builder =
+        RoceBuilder::new([198, 18, 1, 1].into(), [198, 18, 2, 1].into(), 7, Psn::new(psn));
+    builder.opcode = Opcode(opcode);
+    Ethernet::new(Mac([2; 6]), Mac([4; 6]), ether_type::IPV4).frame(&builder.packet(body))
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use crate::*;
 use spill_lab::{Pair, skip_without_root};
 use spillway::port::PacketSocket;
-use spillway::wire::{Envelope, TunnelKind};
+use spillway::wire::{Encapsulation, TunnelKind};
 
 /// A veth pair with a listener on the node's end.
 struct Cable {
@@ -25,7 +25,7 @@ impl Cable {
     fn received(&self) -> Vec<Vec<u8>> {
         let frames =
             std::iter::from_fn(|| self.listener.receive(Duration::from_millis(50)).unwrap());
-        frames.filter(|frame| Envelope::with_roce(frame).is_ok()).collect()
+        frames.filter(|frame| Encapsulation::with_roce(frame).is_ok()).collect()
     }
 }
 
@@ -77,11 +77,11 @@ fn each_tunnel_reaches_a_node_found_by_arp_or_ndp() {
         let received = cable.received();
         assert_eq!(received.len(), 24);
         for (frame, plain) in received.iter().zip(&plain) {
-            let (envelope, _) = Envelope::with_roce(frame).unwrap();
-            let tunnel = envelope.tunnel.unwrap();
+            let (encap, _) = Encapsulation::with_roce(frame).unwrap();
+            let tunnel = encap.tunnel.unwrap();
             assert_eq!((tunnel.kind, tunnel.source, tunnel.destination), (kind, from, to));
-            assert_eq!(envelope.outer.destination, cable.pair.node.mac);
-            assert!(frame[envelope.start..] == plain[14..]);
+            assert_eq!(encap.outer.destination, cable.pair.node.mac);
+            assert!(frame[encap.start..] == plain[14..]);
         }
     }
 }

@@ -3,12 +3,12 @@
 use super::echo::{Echo, is_routable};
 use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{
-    Address, Envelope, Ethernet, Flow, Ip, Mac, Opcode, Pause, Prefix, Psn, Reject, Roce,
+    Address, Encapsulation, Ethernet, Flow, Ip, Mac, Opcode, Pause, Prefix, Psn, Reject, Roce,
     ether_type, marker,
 };
 
 pub(super) enum Content {
-    Deflected(Envelope, Roce),
+    Deflected(Encapsulation, Roce),
     Feedback(Signal),
 }
 
@@ -41,8 +41,8 @@ pub(super) struct Rules {
 
 impl Rules {
     #[inline(always)]
-    fn is_mark(&self, envelope: &Envelope) -> bool {
-        envelope.tunnel.is_some_and(|it| {
+    fn is_mark(&self, encap: &Encapsulation) -> bool {
+        encap.tunnel.is_some_and(|it| {
             let has_an_end =
                 |ends: Prefix| ends.contains(it.destination) || ends.contains(it.source);
             Some(it.id) == self.mark_tunnel || self.mark_address.is_some_and(has_an_end)
@@ -52,10 +52,10 @@ impl Rules {
 
 /// The headers of a deflected packet of a usual kind, without the cost of [`classify`].
 #[inline(always)]
-pub(super) fn usual(head: &[u8], len: usize, rules: &Rules) -> Option<(Envelope, Roce)> {
-    Envelope::usual(head, len).filter(|(envelope, roce)| {
+pub(super) fn usual(head: &[u8], len: usize, rules: &Rules) -> Option<(Encapsulation, Roce)> {
+    Encapsulation::usual(head, len).filter(|(encap, roce)| {
         // Under echo a tunnel may be another host's, and only passing through.
-        let is_doubtful = envelope.tunnel.is_some() && (rules.is_echo || rules.is_mark(envelope));
+        let is_doubtful = encap.tunnel.is_some() && (rules.is_echo || rules.is_mark(encap));
         roce.opcode != Opcode::CNP && !is_doubtful
     })
 }
@@ -85,25 +85,24 @@ pub(super) fn classify_for_echo(
 }
 
 pub(super) fn classify(head: &[u8], len: usize, rules: &Rules) -> Result<Content, Reject> {
-    let envelope = match Envelope::parse(head, len) {
-        Ok(envelope) => envelope,
+    let encap = match Encapsulation::parse(head, len) {
+        Ok(encap) => encap,
         Err(reject) => {
-            Envelope::parse_cut(head, len).ok().filter(|it| rules.is_mark(it)).ok_or(reject)?
+            Encapsulation::parse_cut(head, len).ok().filter(|it| rules.is_mark(it)).ok_or(reject)?
         }
     };
-    if rules.is_mark(&envelope) {
-        return mark(envelope.inner.ether_type, &head[envelope.start..]).map(Content::Feedback);
+    if rules.is_mark(&encap) {
+        return mark(encap.inner.ether_type, &head[encap.start..]).map(Content::Feedback);
     }
-    let is_steered =
-        || envelope.tunnel.is_none() && Some(envelope.outer.destination) == rules.steered_to;
-    match envelope.roce(head) {
+    let is_steered = || encap.tunnel.is_none() && Some(encap.outer.destination) == rules.steered_to;
+    match encap.roce(head) {
         // A steered CNP is no copy: its sender's peer is waiting for it.
         Ok(roce) if roce.opcode == Opcode::CNP && !is_steered() => {
             Ok(Content::Feedback(Signal::Cnp(roce.ip.source)))
         }
-        Ok(roce) => Ok(Content::Deflected(envelope, roce)),
-        Err(Reject::NotRoce) if envelope.tunnel.is_none() => {
-            signal(envelope.outer, &head[envelope.start..]).map(Content::Feedback)
+        Ok(roce) => Ok(Content::Deflected(encap, roce)),
+        Err(Reject::NotRoce) if encap.tunnel.is_none() => {
+            signal(encap.outer, &head[encap.start..]).map(Content::Feedback)
         }
         Err(reject) => Err(reject),
     }

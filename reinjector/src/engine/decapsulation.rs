@@ -1,6 +1,6 @@
 //! What a packet takes over from its tunnel, and what it must not.
 
-use spillway::wire::{Envelope, Ethernet, Ip, ether_type};
+use spillway::wire::{Encapsulation, Ethernet, Ip, ether_type};
 
 /// The values of the ECN field. ECT means that the sender heeds marks, and CE is a mark.
 const NOT_ECT: u8 = 0b00;
@@ -11,12 +11,12 @@ const CE: u8 = 0b11;
 /// The traffic class with which the packet under `ip` leaves its tunnel, by RFC 6040, section 4.2.
 /// `None` means that it must be dropped: the tunnel was marked, and this sender heeds only loss.
 #[inline(always)]
-pub(super) fn traffic_class(head: &[u8], envelope: &Envelope, ip: &Ip) -> Option<u8> {
-    if envelope.tunnel.is_none() {
+pub(super) fn traffic_class(head: &[u8], encap: &Encapsulation, ip: &Ip) -> Option<u8> {
+    if encap.tunnel.is_none() {
         return Some(ip.traffic_class);
     }
-    let second_byte = head[envelope.outer.header_len() + 1];
-    let is_ipv4 = envelope.outer.ether_type == ether_type::IPV4;
+    let second_byte = head[encap.outer.header_len() + 1];
+    let is_ipv4 = encap.outer.ether_type == ether_type::IPV4;
     let outer = (if is_ipv4 { second_byte } else { second_byte >> 4 }) & CE;
     match (ip.traffic_class & CE, outer) {
         (NOT_ECT, CE) => None,
@@ -28,11 +28,11 @@ pub(super) fn traffic_class(head: &[u8], envelope: &Envelope, ip: &Ip) -> Option
 /// Gives the VLAN tags in `header` the packet's own priority, in place of its tunnel's. That is the
 /// priority of the tag that it had inside the tunnel, or else the top three bits of its DSCP.
 #[inline(always)]
-pub(super) fn with_own_priority(header: Ethernet, envelope: &Envelope, ip: &Ip) -> Ethernet {
+pub(super) fn with_own_priority(header: Ethernet, encap: &Encapsulation, ip: &Ip) -> Ethernet {
     let is_tagged = |header: &Ethernet| header.header_len() > Ethernet::MIN_LEN;
-    match envelope.tunnel {
-        Some(_) if is_tagged(&header) && is_tagged(&envelope.inner) => {
-            header.with_priority(envelope.inner.priority())
+    match encap.tunnel {
+        Some(_) if is_tagged(&header) && is_tagged(&encap.inner) => {
+            header.with_priority(encap.inner.priority())
         }
         Some(_) if is_tagged(&header) => header.with_priority(ip.dscp() >> 3),
         _ => header,

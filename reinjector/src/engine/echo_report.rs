@@ -1,6 +1,6 @@
 //! What a shard tells the control thread of its markers. Making one allocates nothing.
 
-use crate::{EchoTotals, Point, Trouble};
+use crate::{CongestionPoint, EchoTotals, Trouble};
 use spillway::units::ByteCount;
 
 #[derive(Clone, Copy, Default)]
@@ -18,11 +18,11 @@ pub struct EchoReport {
 #[derive(Clone, Copy, Default)]
 pub struct Troubled {
     pub count: u64,
-    pub named: [Option<Point>; 8],
+    pub named: [Option<CongestionPoint>; 8],
 }
 
 impl Troubled {
-    fn add(&mut self, count: u64, points: impl IntoIterator<Item = Point>) {
+    fn add(&mut self, count: u64, points: impl IntoIterator<Item = CongestionPoint>) {
         self.count += count;
         let free = self.named.iter_mut().filter(|place| place.is_none());
         free.zip(points).for_each(|(place, point)| *place = Some(point));
@@ -34,7 +34,7 @@ impl Troubled {
 }
 
 impl EchoReport {
-    pub(super) fn note(&mut self, point: Point, trouble: Trouble) {
+    pub(super) fn note(&mut self, point: CongestionPoint, trouble: Trouble) {
         let troubled = match trouble {
             Trouble::Silent => &mut self.silent,
             Trouble::Blocked => &mut self.blocked,

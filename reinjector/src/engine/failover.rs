@@ -4,7 +4,7 @@ use super::Engine;
 use crate::Arrival;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::{Envelope, Reject};
+use spillway::wire::{Encapsulation, Reject};
 
 impl Engine {
     /// Moves up to `most` of them here, addressed to this port's gateway. Returns how many.
@@ -26,18 +26,19 @@ impl Engine {
 
     fn adopt(&mut self, now: Time, arrived: Time, mut packet: Packet, cache: &mut Cache) {
         let head = cache.pool().head(&packet);
-        let read = Envelope::parse(head, packet.wire_len()).and_then(|it| Ok((it, it.roce(head)?)));
+        let read =
+            Encapsulation::parse(head, packet.wire_len()).and_then(|it| Ok((it, it.roce(head)?)));
         // A held packet has lost its own tunnel, so any that it has is another host's.
         let read = read.and_then(|it| it.0.tunnel.is_none().then_some(it).ok_or(Reject::NotRoce));
-        let (envelope, roce) = match read {
+        let (encap, roce) = match read {
             Ok(headers) => headers,
             Err(reject) => {
                 return self.counters.discard(packet, reject.into(), cache, &mut self.tap);
             }
         };
-        let icrc = cache.pool().read(&packet, envelope.start + roce.icrc_start());
-        let arrival = Arrival::new(&roce, icrc, envelope.outer.priority());
-        self.return_path.answer(envelope.outer).write(cache.pool().head_mut(&mut packet));
+        let icrc = cache.pool().read(&packet, encap.start + roce.icrc_start());
+        let arrival = Arrival::new(&roce, icrc, encap.outer.priority());
+        self.return_path.answer(encap.outer).write(cache.pool().head_mut(&mut packet));
         if let Err((packet, refusal)) = self.reinjector.adopt(now, packet, &arrival, arrived) {
             self.counters.discard(packet, refusal.into(), cache, &mut self.tap);
         }

@@ -2,7 +2,7 @@
 
 use super::receive::Staged;
 use spillway::hash::{Keyed, keyed};
-use spillway::pool::{Cache, Inbox, Mailbox, Outlet, Packet, Pipe, Pool};
+use spillway::pool::{Cache, Inbox, Mailbox, Packet, Pipe, PipeReceiver, Pool};
 use spillway::port::MAX_BATCH;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub(super) struct Peers {
     /// Whole frames: feedback, and packets under credit. Posting these cannot fail.
     pub inbox: Inbox,
     /// Packets whose headers have been dealt with.
-    pub(super) outlet: Outlet<Staged>,
+    pub(super) pipe_receiver: PipeReceiver<Staged>,
 }
 
 struct Peer {
@@ -30,7 +30,7 @@ impl Peers {
     /// The view of each of `count` shards.
     pub fn all(pool: &Arc<Pool>, count: usize, seed: u64) -> Vec<Self> {
         let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| Mailbox::new(pool)).unzip();
-        let (pipes, outlets): (Vec<_>, Vec<_>) = (0..count).map(|_| Pipe::new(pool)).unzip();
+        let (pipes, pipe_receivers): (Vec<_>, Vec<_>) = (0..count).map(|_| Pipe::new(pool)).unzip();
         let peer = |(mailbox, pipe): (&Mailbox, &Pipe<_>)| Peer {
             mailbox: mailbox.clone(),
             pipe: pipe.clone(),
@@ -38,11 +38,11 @@ impl Peers {
             staged: Vec::with_capacity(MAX_BATCH),
             needs_waking: false,
         };
-        let view = |(own, (inbox, outlet))| {
+        let view = |(own, (inbox, pipe_receiver))| {
             let shards = mailboxes.iter().zip(&pipes).map(peer).collect();
-            Self { own, hasher: keyed(!seed), shards, inbox, outlet }
+            Self { own, hasher: keyed(!seed), shards, inbox, pipe_receiver }
         };
-        inboxes.into_iter().zip(outlets).enumerate().map(view).collect()
+        inboxes.into_iter().zip(pipe_receivers).enumerate().map(view).collect()
     }
 
     /// This shard's number.
@@ -111,6 +111,6 @@ impl Peers {
 
     /// The frames that are on their way to this shard.
     pub fn frames_in_mail(&self) -> usize {
-        self.inbox.frames() + self.outlet.frames()
+        self.inbox.frames() + self.pipe_receiver.frames()
     }
 }

@@ -4,9 +4,9 @@
 use super::classify::{Content, EchoContent, Rules, classify, classify_for_echo, usual};
 use super::{Admission, DropReason, Engine, Origin, Seen, decapsulation};
 use crate::{Arrival, Bounce, Egress, Feedback, Located};
-use spillway::pool::{Cache, Cargo, Packet};
+use spillway::pool::{Cache, OwnsFrames, Packet};
 use spillway::units::Time;
-use spillway::wire::{Address, Envelope, Ethernet, Flow, Ip, Roce};
+use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce};
 
 /// How many packets ahead headers are fetched: about one trip to memory.
 const LOOKAHEAD: usize = 16;
@@ -19,7 +19,7 @@ pub(super) struct Staged {
     was_routed: bool,
 }
 
-impl Cargo for Staged {
+impl OwnsFrames for Staged {
     fn frames(&self) -> usize {
         self.packet.as_ref().map_or(0, Packet::frames)
     }
@@ -64,7 +64,7 @@ impl Engine {
                 cache.pool().prefetch(later);
             }
             match usual(cache.pool().head(&packet), packet.wire_len(), &rules) {
-                Some((envelope, roce)) => self.take(&batch, packet, &envelope, roce, cache),
+                Some((encap, roce)) => self.take(&batch, packet, &encap, roce, cache),
                 None => self.handle_unusual(&batch, packet, &rules, cache),
             }
         }
@@ -86,7 +86,7 @@ impl Engine {
         packets: &mut Vec<Packet>,
         cache: &mut Cache,
     ) -> usize {
-        self.peers.outlet.collect(limit, &mut self.staged, cache);
+        self.peers.pipe_receiver.collect(limit, &mut self.staged, cache);
         self.staged.iter().for_each(|it| self.reinjector.prefetch_flow(&it.located));
         self.peers.inbox.collect(limit, packets);
         let count = self.staged.len() + packets.len();
@@ -110,9 +110,7 @@ impl Engine {
             None => {}
         }
         match classify(head, len, rules) {
-            Ok(Content::Deflected(envelope, roce)) => {
-                self.take(batch, packet, &envelope, roce, cache)
-            }
+            Ok(Content::Deflected(encap, roce)) => self.take(batch, packet, &encap, roce, cache),
             Ok(Content::Feedback(signal)) => {
                 self.hold_staged(batch, cache);
                 self.handle_feedback(batch.now, batch.origin, packet, signal, cache);
@@ -126,19 +124,19 @@ impl Engine {
         &mut self,
         batch: &Batch,
         packet: Packet,
-        envelope: &Envelope,
+        encap: &Encapsulation,
         roce: Roce,
         cache: &mut Cache,
     ) {
         if self.forbids(roce.ip.destination) {
             return self.refuse(packet, DropReason::Forbidden, cache);
         }
-        match self.owner(batch.origin, envelope, &roce) {
+        match self.owner(batch.origin, encap, &roce) {
             // A stalled shard must not soak up the frames that this one needs to receive.
             Some(_) if batch.spare == 0 => self.refuse(packet, DropReason::PoolFull, cache),
             // The owner of a named queue must see the destination, to find the queue for a CNP.
-            Some(shard) if self.egress(envelope).is_some() => self.peers.hand_over(shard, packet),
-            owner => self.stage(owner, packet, envelope, roce, cache),
+            Some(shard) if self.egress(encap).is_some() => self.peers.hand_over(shard, packet),
+            owner => self.stage(owner, packet, encap, roce, cache),
         }
     }
 
@@ -178,14 +176,14 @@ impl Engine {
 
     /// The egress queue that the packet's tunnel names, if the node goes by credit.
     #[inline(always)]
-    fn egress(&self, envelope: &Envelope) -> Option<Egress> {
-        let tunnel = envelope.tunnel.filter(|_| self.feedback == Feedback::Credit)?;
+    fn egress(&self, encap: &Encapsulation) -> Option<Egress> {
+        let tunnel = encap.tunnel.filter(|_| self.feedback == Feedback::Credit)?;
         Some(Egress { switch: tunnel.source, queue: tunnel.id })
     }
 
     #[inline(always)]
-    fn owner(&self, origin: Origin, envelope: &Envelope, roce: &Roce) -> Option<usize> {
-        match self.egress(envelope) {
+    fn owner(&self, origin: Origin, encap: &Encapsulation, roce: &Roce) -> Option<usize> {
+        match self.egress(encap) {
             _ if origin == Origin::OtherShard || self.peers.is_alone() => None,
             Some(egress) => self.peers.other_owner(egress),
             None => self.owner_toward(roce.ip.destination),
@@ -203,33 +201,32 @@ impl Engine {
         &mut self,
         owner: Option<usize>,
         mut packet: Packet,
-        envelope: &Envelope,
+        encap: &Encapsulation,
         mut roce: Roce,
         cache: &mut Cache,
     ) {
-        let class = decapsulation::traffic_class(cache.pool().head(&packet), envelope, &roce.ip);
+        let class = decapsulation::traffic_class(cache.pool().head(&packet), encap, &roce.ip);
         let Some(class) = class else { return self.refuse(packet, DropReason::NotEct, cache) };
         let is_remarked = (std::mem::replace(&mut roce.ip.traffic_class, class) != class)
             | self.steering.remark(&mut roce.ip);
-        let header = self.return_path.header(envelope);
-        let header = decapsulation::with_own_priority(header, envelope, &roce.ip);
-        let icrc = cache.pool().read(&packet, envelope.start + roce.icrc_start());
+        let header = self.return_path.header(encap);
+        let header = decapsulation::with_own_priority(header, encap, &roce.ip);
+        let icrc = cache.pool().read(&packet, encap.start + roce.icrc_start());
         let mut arrival = Arrival::new(&roce, icrc, header.priority());
-        arrival.egress = self.egress(envelope);
+        arrival.egress = self.egress(encap);
         let located = self.reinjector.locate(&arrival);
 
-        if envelope.start + roce.ip.total_len < packet.wire_len() {
-            packet = without_padding(packet, envelope.start + roce.ip.total_len, cache);
+        if encap.start + roce.ip.total_len < packet.wire_len() {
+            packet = without_padding(packet, encap.start + roce.ip.total_len, cache);
         }
-        cache.pool().strip(&mut packet, envelope.start - header.header_len());
+        cache.pool().strip(&mut packet, encap.start - header.header_len());
         let frame = cache.pool().head_mut(&mut packet);
         header.write(frame);
         if is_remarked {
             let class = roce.ip.traffic_class;
             amend(frame, move |ip| ip.traffic_class = class);
         }
-        let was_routed =
-            envelope.tunnel.is_none() && envelope.outer.destination == self.return_path.own;
+        let was_routed = encap.tunnel.is_none() && encap.outer.destination == self.return_path.own;
         let staged = match owner {
             Some(shard) => self.peers.staged_for(shard),
             None => {
@@ -312,5 +309,5 @@ fn amend(frame: &mut [u8], change: impl FnOnce(&mut Ip)) {
 /// The flow of a frame of `len` bytes that is ready to leave.
 #[inline(never)]
 fn flow_of(head: &[u8], len: usize) -> Option<Flow> {
-    Envelope::parse(head, len).and_then(|it| it.roce(head)).ok().map(|roce| roce.flow())
+    Encapsulation::parse(head, len).and_then(|it| it.roce(head)).ok().map(|roce| roce.flow())
 }

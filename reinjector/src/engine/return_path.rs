@@ -1,6 +1,6 @@
 //! Where a reinjected frame is addressed.
 
-use spillway::wire::{Envelope, Ethernet, Mac};
+use spillway::wire::{Encapsulation, Ethernet, Mac};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct ReturnPath {
@@ -9,14 +9,14 @@ pub(super) struct ReturnPath {
 }
 
 impl ReturnPath {
-    /// The Ethernet header that the packet in `envelope` leaves under. It keeps the frame's VLAN
+    /// The Ethernet header that the packet in `encap` leaves under. It keeps the frame's VLAN
     /// tags, so it always fits where the headers that it replaces were.
     #[inline(always)]
-    pub fn header(&self, envelope: &Envelope) -> Ethernet {
-        let mut header = envelope.outer;
-        header.ether_type = envelope.inner.ether_type;
+    pub fn header(&self, encap: &Encapsulation) -> Ethernet {
+        let mut header = encap.outer;
+        header.ether_type = encap.inner.ether_type;
         // A plain frame for another MAC is a mirrored copy, already addressed to its next hop.
-        if envelope.tunnel.is_some() || header.destination == self.own {
+        if encap.tunnel.is_some() || header.destination == self.own {
             self.answer(header)
         } else {
             header

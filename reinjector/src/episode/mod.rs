@@ -9,7 +9,7 @@ mod sketch;
 
 pub(crate) use recorder::{Loss, Recorder, Slot};
 
-use crate::Point;
+use crate::CongestionPoint;
 use spillway::units::Time;
 use spillway::wire::Flow;
 use std::time::Duration;
@@ -22,7 +22,7 @@ const LISTED: usize = 8;
 #[non_exhaustive]
 pub struct Episode {
     /// Whose queue it was.
-    pub point: Point,
+    pub point: CongestionPoint,
     /// When its first packet came.
     pub start: Time,
     /// When its last packet left, or else now.

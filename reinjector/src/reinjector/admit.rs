@@ -5,7 +5,7 @@ use crate::episode::Loss;
 use crate::order::{Place, holds_copy};
 use crate::packet::{Held, Identity};
 use crate::table::{Key, QueueId};
-use crate::{Arrival, Bounce, Feedback, Load, Refusal};
+use crate::{Arrival, Bounce, Feedback, Holdable, Refusal};
 use spillway::units::Time;
 use spillway::wire::{Flow, Opcode};
 
@@ -61,7 +61,7 @@ fn sort_for_echo(opcode: Option<Opcode>, key: Key) -> (Key, Order) {
     }
 }
 
-impl<P: Load> Reinjector<P> {
+impl<P: Holdable> Reinjector<P> {
     /// Works out what the `_at` methods need. To locate a whole batch, then prefetch it, and only
     /// then hold it, hides most cache misses. Unless the packet names an egress queue, any shard
     /// with the same config may use the result.

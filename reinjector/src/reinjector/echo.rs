@@ -5,7 +5,7 @@ use super::Reinjector;
 use super::admit::{Located, Order};
 use crate::control::{Findings, MARKER_LEN, Step};
 use crate::table::{Hint, Key, QueueId};
-use crate::{EchoTotals, Load, Output, Point, Trouble};
+use crate::{CongestionPoint, EchoTotals, Holdable, Output, Trouble};
 use spillway::units::Time;
 use spillway::wire::marker::{Marker, Reply};
 use std::time::Duration;
@@ -15,7 +15,7 @@ pub(super) const RESPONSE_SLOTS: usize = 4096;
 /// A shard that holds more than one frame in this many cannot wait long for a first reply.
 const CROWDED: usize = 3;
 
-impl<P: Load> Reinjector<P> {
+impl<P: Holdable> Reinjector<P> {
     /// Takes in the reply to one of its markers. Returns the marker's round trip, unless the reply
     /// is stale or answers a probe.
     pub fn handle_reply(&mut self, now: Time, reply: &Reply) -> Option<Duration> {
@@ -46,7 +46,7 @@ impl<P: Load> Reinjector<P> {
     }
 
     /// The destinations that an operator should know of. This looks at every queue.
-    pub fn troubles(&self, now: Time) -> impl Iterator<Item = (Point, Trouble)> {
+    pub fn troubles(&self, now: Time) -> impl Iterator<Item = (CongestionPoint, Trouble)> {
         let queues = (0..).map_while(|position| self.table.nth(position)).map(|id| &self.table[id]);
         queues.filter_map(move |queue| {
             Some((queue.key.point(), queue.echo()?.trouble(now, !queue.is_empty())?))

@@ -3,14 +3,14 @@
 use super::Reinjector;
 use crate::control::EchoControl;
 use crate::table::QueueId;
-use crate::{Drain, Episode, Gaps, Load, QueueLoad, QueueView, WindowView};
+use crate::{Drain, Episode, Gaps, Holdable, QueueLoad, QueueView, WindowView};
 use spillway::units::Time;
 use std::time::Duration;
 
 /// How long an empty queue is still of interest.
 const RECENT: Duration = Duration::from_secs(5);
 
-impl<P: Load> Reinjector<P> {
+impl<P: Holdable> Reinjector<P> {
     /// Adds to `out` the episodes that it remembers, in no order. Returns what is missing from them.
     pub fn episodes(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
         self.recorder.read(now, |id| (self.table[id].bytes, self.waited(now, id)), out)

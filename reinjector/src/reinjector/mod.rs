@@ -18,7 +18,7 @@ use crate::receive_rate::ReceiveRate;
 use crate::scheduler::Scheduler;
 use crate::sent::Sent;
 use crate::table::{Hint, Key, QueueId, Table};
-use crate::{Config, Departure, EchoTotals, Egress, Link, Load, Output};
+use crate::{Config, Departure, EchoTotals, Egress, Holdable, Link, Output};
 use spillway::hash::{Keyed, keyed};
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Report};
@@ -57,7 +57,7 @@ pub struct Reinjector<P> {
     evacuating: usize,
 }
 
-impl<P: Load> Reinjector<P> {
+impl<P: Holdable> Reinjector<P> {
     /// A shard that sends on `link`, and may come to hold all of a pool of `pool_frames`.
     pub fn new(config: Config, link: Arc<Link>, pool_frames: usize) -> Self {
         Self {

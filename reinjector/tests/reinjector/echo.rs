@@ -1,10 +1,10 @@
 //! The window, against a switch port with a host behind it.
 
 use crate::rig::*;
-use reinjector::{Arrival, Config, Departure, Feedback, Output, Point, Trouble};
+use reinjector::{Arrival, Config, CongestionPoint, Departure, Feedback, Output, Trouble};
 use spillway::units::{ByteCount, Rate, Time};
 use spillway::wire::marker::{Marker, Reply, Signer};
-use spillway::wire::{Draft, Ethernet, Ip, Opcode, Psn, Roce, echo, ether_type};
+use spillway::wire::{Ethernet, Ip, Opcode, Psn, Roce, RoceBuilder, echo, ether_type};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -120,7 +120,7 @@ impl Path {
         }
     }
 
-    fn troubles(&self) -> Vec<(Point, Trouble)> {
+    fn troubles(&self) -> Vec<(CongestionPoint, Trouble)> {
         self.rig.reinjector.troubles(self.rig.now).collect()
     }
 }
@@ -156,7 +156,7 @@ fn a_port_that_is_blocked_for_long_gets_no_more_data_and_is_not_taken_for_silent
     path.steer(1, 0..1000);
     path.run_for(millis(900));
     assert!(path.rig.left.len() < WINDOW / 1000 && path.markers.len() < 50);
-    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::Blocked)]);
+    assert_eq!(path.troubles(), [(CongestionPoint::Host(host(1), 26), Trouble::Blocked)]);
     assert!(path.rig.reinjector.echo_totals().blocked > millis(800));
 
     path.is_blocked = false;
@@ -184,7 +184,7 @@ fn a_silent_host_is_named_and_served_at_its_prefix_rate_until_it_answers() {
     path.answers = |_| false;
     path.steer(1, 0..3000);
     path.run_for(millis(400));
-    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::Silent)]);
+    assert_eq!(path.troubles(), [(CongestionPoint::Host(host(1), 26), Trouble::Silent)]);
     let before = path.delivered;
     path.run_for(millis(50));
     let sent = path.delivered - before;
@@ -217,7 +217,7 @@ fn a_host_that_answers_probes_and_never_a_marker_is_not_starved() {
         path.steer(1, psn..psn + 1);
         path.run_for(millis(1));
     }
-    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::Silent)]);
+    assert_eq!(path.troubles(), [(CongestionPoint::Host(host(1), 26), Trouble::Silent)]);
     assert!(path.delivered > 1900 && path.rig.psns().last() == Some(&1999), "{}", path.delivered);
 }
 
@@ -271,7 +271,7 @@ fn a_window_that_the_round_trip_outgrows_is_reported_as_the_limit() {
     path.steer(1, 0..2000);
     path.run_for(millis(75));
     assert_eq!(path.delivered, 2000, "seven eighths of the window are of use");
-    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::WindowLimited)]);
+    assert_eq!(path.troubles(), [(CongestionPoint::Host(host(1), 26), Trouble::WindowLimited)]);
     assert!(path.rig.reinjector.echo_totals().window_limited > millis(40));
 }
 
@@ -281,7 +281,7 @@ fn a_host_whose_delay_varies_does_not_hide_that_the_window_is_the_limit() {
     (path.answers_after, path.jitter) = (micros(500), millis(1));
     path.steer(1, 0..4000);
     path.run_for(millis(75));
-    assert_eq!(path.troubles(), [(Point::Host(host(1), 26), Trouble::WindowLimited)]);
+    assert_eq!(path.troubles(), [(CongestionPoint::Host(host(1), 26), Trouble::WindowLimited)]);
 }
 
 #[test]
@@ -314,9 +314,9 @@ fn acks_and_cnps_pass_held_data_but_no_ack_passes_a_read_response_of_its_flow() 
         (1, 1002, Opcode::ACKNOWLEDGE),
         (2, 1003, Opcode::CNP),
     ] {
-        let mut draft = Draft::new(host(9999), host(1), qp, Psn::new(psn));
-        draft.opcode = opcode;
-        let packet = draft.packet(&[0; 16]);
+        let mut builder = RoceBuilder::new(host(9999), host(1), qp, Psn::new(psn));
+        builder.opcode = opcode;
+        let packet = builder.packet(&[0; 16]);
         let roce = Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap();
         let (arrival, stub) = (Arrival::new(&roce, [0; 4], 0), stub(1, psn));
         path.rig.reinjector.hold(path.rig.now, stub, &arrival, None, POOL).unwrap();
@@ -332,9 +332,9 @@ fn acks_and_cnps_pass_held_data_but_no_ack_passes_a_read_response_of_its_flow() 
 fn acks_pass_held_data_again_once_the_read_response_has_left() {
     let mut path = Path::new(echo_config());
     let hold = |path: &mut Path, psn, opcode| {
-        let mut draft = Draft::new(host(9999), host(1), 2, Psn::new(psn));
-        draft.opcode = opcode;
-        let packet = draft.packet(&[0; 16]);
+        let mut builder = RoceBuilder::new(host(9999), host(1), 2, Psn::new(psn));
+        builder.opcode = opcode;
+        let packet = builder.packet(&[0; 16]);
         let roce = Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap();
         let arrival = Arrival::new(&roce, [0; 4], 0);
         path.rig.reinjector.hold(path.rig.now, stub(1, psn), &arrival, None, POOL).unwrap();

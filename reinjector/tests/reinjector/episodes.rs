@@ -1,7 +1,7 @@
 use crate::rig::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use reinjector::{Drain, Episode, Feedback, Gaps, Point};
+use reinjector::{CongestionPoint, Drain, Episode, Feedback, Gaps};
 use spillway::wire::Pause;
 use std::collections::BTreeMap;
 
@@ -35,7 +35,7 @@ fn an_episode_has_its_times_peak_bounces_and_flows() {
     let last = rig.left.last().unwrap();
     assert_eq!(
         (episode.point, episode.start, episode.end),
-        (Point::Host(host(1), 26), start, last.at)
+        (CongestionPoint::Host(host(1), 26), start, last.at)
     );
     assert_eq!((episode.packets, episode.bytes, episode.peak_bytes), (40, 35_000, 35_000));
     assert_eq!(
@@ -69,7 +69,12 @@ fn pfc_counts_only_for_its_priority_and_never_twice() {
     rig.run_with_room(millis(1), 0);
     rig.run_for(millis(100));
     let paused = |to, dscp| {
-        read(&rig).0.iter().find(|it| it.point == Point::Host(host(to), dscp)).unwrap().paused
+        read(&rig)
+            .0
+            .iter()
+            .find(|it| it.point == CongestionPoint::Host(host(to), dscp))
+            .unwrap()
+            .paused
     };
     assert_eq!((paused(1, 26), paused(2, 10)), (micros(2048), millis(1)));
 }
@@ -120,7 +125,7 @@ fn packets_beyond_the_recorders_room_are_counted_and_a_late_start_is_marked() {
     }
     let (episodes, gaps) = read(&rig);
     let late = episodes.last().unwrap();
-    assert!(late.is_partial && late.point == Point::Host(host(4999), 26));
+    assert!(late.is_partial && late.point == CongestionPoint::Host(host(4999), 26));
     assert_eq!(late.packets + gaps.unrecorded_packets, 5000 - 1024 + 19);
 }
 

@@ -1,8 +1,10 @@
 //! A reinjector with a clock, a pool that is only a number, and a record of what left.
 
-use reinjector::{Arrival, Config, Departure, Egress, Feedback, Link, Load, Refusal, Reinjector};
+use reinjector::{
+    Arrival, Config, Departure, Egress, Feedback, Holdable, Link, Refusal, Reinjector,
+};
 use spillway::units::{Rate, Time};
-use spillway::wire::{Address, Draft, Psn, Roce, ether_type};
+use spillway::wire::{Address, Psn, Roce, RoceBuilder, ether_type};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,15 +41,15 @@ pub fn stub(to: u16, psn: u32) -> Stub {
 
 impl Stub {
     pub fn arrival(self) -> Arrival {
-        let mut draft = Draft::new(host(9999), host(self.to), self.qp, Psn::new(self.psn));
-        draft.traffic_class = self.dscp << 2;
-        let packet = draft.packet(&[]);
+        let mut builder = RoceBuilder::new(host(9999), host(self.to), self.qp, Psn::new(self.psn));
+        builder.traffic_class = self.dscp << 2;
+        let packet = builder.packet(&[]);
         let roce = Roce::parse(ether_type::IPV4, &packet, packet.len()).unwrap();
         Arrival::new(&roce, self.mark.to_le_bytes(), self.vlan_priority)
     }
 }
 
-impl Load for Stub {
+impl Holdable for Stub {
     fn wire_len(&self) -> usize {
         self.len
     }

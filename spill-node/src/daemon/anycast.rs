@@ -4,7 +4,7 @@ use crate::logging::Throttle;
 use crate::protocol::{AnycastStatus, Status};
 use log::Level;
 use reinjector::engine::is_nearly_full;
-use spillway::host::Beacon;
+use spillway::host::LeasedAddresses;
 use spillway::wire::Address;
 use spillway::{Error, Result};
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ const HOLD_DOWN: Duration = Duration::from_secs(2);
 const FULL: &str = "the pool is nearly full";
 
 pub(super) struct Anycast {
-    beacon: Beacon,
+    lease: LeasedAddresses,
     addresses: Vec<Address>,
     policy: Policy,
     /// `None` while the addresses are not held.
@@ -56,14 +56,14 @@ impl Policy {
 impl Anycast {
     /// Nothing is announced yet.
     pub fn new(addresses: &[Address]) -> Result<Option<Self>> {
-        let with = |beacon| Self {
-            beacon,
+        let with = |lease| Self {
+            lease,
             addresses: addresses.into(),
             policy: Policy::default(),
             renewed_at: None,
             failure: None,
         };
-        (!addresses.is_empty()).then(|| Beacon::new().map(with)).transpose()
+        (!addresses.is_empty()).then(|| LeasedAddresses::new().map(with)).transpose()
     }
 
     /// `status` is the node's, or else why it has none.
@@ -71,29 +71,29 @@ impl Anycast {
         let now = Instant::now();
         if !self.policy.allows(now, status) {
             if self.renewed_at.take().is_some() {
-                self.addresses.iter().for_each(|address| self.beacon.release(*address));
+                self.addresses.iter().for_each(|address| self.lease.release(*address));
                 let why = self.status().withdrawn_for.unwrap_or_default();
                 log.write(Level::Warn, format!("withdrew {}: {why}", self.list()));
             }
         } else if self.renewed_at.is_none_or(|at| now - at >= RENEW_EVERY) {
             // Somebody may have removed the device.
-            let outcome = self
-                .hold()
-                .or_else(|_| Beacon::new().map(|new| self.beacon = new).and_then(|()| self.hold()));
+            let outcome = self.hold().or_else(|_| {
+                LeasedAddresses::new().map(|new| self.lease = new).and_then(|()| self.hold())
+            });
             self.failure = outcome.err();
             match self.failure.clone() {
                 Some(error) => self.follow(Err(error.cause()), log),
                 None if self.renewed_at.replace(now).is_some() => {}
                 None => log.write(
                     Level::Info,
-                    format!("holding {} on {}", self.list(), self.beacon.name()),
+                    format!("holding {} on {}", self.list(), self.lease.name()),
                 ),
             }
         }
     }
 
     fn hold(&self) -> Result<()> {
-        self.addresses.iter().try_for_each(|address| self.beacon.hold(*address))
+        self.addresses.iter().try_for_each(|address| self.lease.hold(*address))
     }
 
     pub fn status(&self) -> AnycastStatus {

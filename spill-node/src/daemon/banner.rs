@@ -150,7 +150,7 @@ fn capacity(pool: &Pool, mtu: usize) -> (usize, u64) {
     const IP_TO_ICRC: usize = 44;
     let payload = [4096, 2048, 1024, 512].into_iter().find(|payload| payload + 96 <= mtu);
     let len = 14 + IP_TO_ICRC + payload.unwrap_or(256);
-    (len, (pool.in_stock() / pool.frames_for(len) * len) as u64)
+    (len, (pool.free_frames() / pool.frames_for(len) * len) as u64)
 }
 
 fn notes(

@@ -9,7 +9,7 @@ use spillway::Result;
 use spillway::pool::{Cache, Packet, Pool};
 use spillway::port::{self, BATCH};
 use spillway::units::{LineClock, Rate, Time};
-use spillway::wire::{Envelope, Ethernet, ether_type};
+use spillway::wire::{Encapsulation, Ethernet, ether_type};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,7 +84,7 @@ impl Server {
         let head = fabric.pool().head(&packet);
         // Grants, pauses and mirrored marks are no host's packets.
         let is_from_host =
-            Envelope::parse(head, packet.wire_len()).is_ok_and(|it| match self.is_steered {
+            Encapsulation::parse(head, packet.wire_len()).is_ok_and(|it| match self.is_steered {
                 true => it.tunnel.is_none() && it.outer.ether_type != ether_type::MAC_CONTROL,
                 false => it.tunnel.is_some() && it.roce(head).is_ok(),
             });

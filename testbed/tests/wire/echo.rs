@@ -12,7 +12,7 @@ use spill_node::{EchoStatus, Status};
 use spillway::port::PacketSocket;
 use spillway::units::{Rate, Time};
 use spillway::wire::marker::{Marker, Signer};
-use spillway::wire::{Address, Draft, Envelope, Ethernet, Ip, Mac, Psn};
+use spillway::wire::{Address, Encapsulation, Ethernet, Ip, Mac, Psn, RoceBuilder};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
@@ -108,15 +108,15 @@ impl Site {
         let _listener = self.receiver.namespace.enter(|| Ok(UdpSocket::bind("[::]:4791").unwrap()));
         let from: Address = if ipv6 { "2001:db8:1::1" } else { "198.18.1.1" }.parse().unwrap();
         let frame = |psn| {
-            let mut draft = Draft::new(from, host(ipv6, 1), 7, Psn::new(psn));
-            draft.traffic_class = DSCP << 2;
+            let mut builder = RoceBuilder::new(from, host(ipv6, 1), 7, Psn::new(psn));
+            builder.traffic_class = DSCP << 2;
             Ethernet::new(WAN, Mac([2, 0, 0, 0, 1, 1]), from.ether_type())
-                .frame(&draft.packet(&[0; 1024]))
+                .frame(&builder.packet(&[0; 1024]))
         };
         let next_psn = || loop {
             let frame = receiver.receive(PATIENCE).unwrap();
             let frame = frame.unwrap_or_else(|| panic!("a packet is missing:\n{}", status(node)));
-            if let Ok((_, roce)) = Envelope::with_roce(&frame) {
+            if let Ok((_, roce)) = Encapsulation::with_roce(&frame) {
                 break roce.psn.get();
             }
         };

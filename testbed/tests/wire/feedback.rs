@@ -1,5 +1,5 @@
 use crate::rig::*;
-use spillway::wire::{Draft, Ip, Opcode, Pause, Psn, TunnelKind};
+use spillway::wire::{Ip, Opcode, Pause, Psn, RoceBuilder, TunnelKind};
 use std::time::{Duration, Instant};
 
 /// The reinjector's own tests bound the time and the bounces, in virtual time. Here both are printed.
@@ -52,7 +52,7 @@ fn a_destination_blocked_for_300_ms_gets_every_packet_once_while_another_flows()
 fn pauses_and_cnps_are_counted_and_never_reinjected() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    let mut cnp = Draft::new(host(false, 1), host(false, 200), 7, Psn::new(0));
+    let mut cnp = RoceBuilder::new(host(false, 1), host(false, 200), 7, Psn::new(0));
     cnp.opcode = Opcode::CNP;
     let cnp = cnp.packet(&[0; 16]);
     for io in BOTH_PORTS {

@@ -8,7 +8,9 @@ use spill_node::{Command, Status};
 use spillway::Result;
 use spillway::port::PacketSocket;
 use spillway::trace::Reader;
-use spillway::wire::{Address, Draft, Envelope, Ethernet, Ip, Psn, Roce, Tunnel, TunnelKind};
+use spillway::wire::{
+    Address, Encapsulation, Ethernet, Ip, Psn, Roce, RoceBuilder, Tunnel, TunnelKind,
+};
 use std::io::{PipeReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Output, Stdio};
@@ -116,9 +118,9 @@ impl Cable {
         loop {
             let frame =
                 self.socket.receive(deadline.saturating_duration_since(Instant::now())).unwrap()?;
-            if let Ok((envelope, roce)) = Envelope::with_roce(&frame) {
-                assert_eq!(envelope.tunnel, None);
-                return Some((roce, frame[envelope.start..].to_vec()));
+            if let Ok((encap, roce)) = Encapsulation::with_roce(&frame) {
+                assert_eq!(encap.tunnel, None);
+                return Some((roce, frame[encap.start..].to_vec()));
             }
         }
     }
@@ -147,7 +149,7 @@ pub fn host(ipv6: bool, last: u8) -> Address {
 
 pub fn packet(to: Address, qp: u32, psn: u32, len: usize) -> Vec<u8> {
     let body: Vec<u8> = (0..len as u32).map(|i| (i ^ psn) as u8).collect();
-    Draft::new(host(!to.is_ipv4(), 200), to, qp, Psn::new(psn)).packet(&body)
+    RoceBuilder::new(host(!to.is_ipv4(), 200), to, qp, Psn::new(psn)).packet(&body)
 }
 
 /// One flow to IPv4 host `to`, whose PSNs wrap after its first ten packets.

@@ -174,7 +174,9 @@ fn a_scenario_of_ones_own_runs_over_ipv6_with_two_nodes_and_writes_its_files() {
         .unwrap();
         let frames = capture.map(|record| record.unwrap().frame.unwrap());
         assert!(
-            frames.filter_map(|it| spillway::wire::Envelope::with_roce(&it).ok()?.0.tunnel).count()
+            frames
+                .filter_map(|it| spillway::wire::Encapsulation::with_roce(&it).ok()?.0.tunnel)
+                .count()
                 > 0
         );
     }

@@ -30,7 +30,7 @@ fn leaving(rig: &mut Rig) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
         rig.cache.free(packet);
         frame
     };
-    packets.into_iter().map(take).partition(|frame| Envelope::with_roce(frame).is_ok())
+    packets.into_iter().map(take).partition(|frame| Encapsulation::with_roce(frame).is_ok())
 }
 
 fn headers(frame: &[u8]) -> (Ethernet, Ip) {

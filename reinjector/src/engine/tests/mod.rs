@@ -9,7 +9,7 @@ use crate::Config;
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::credit::{Grant, Message, Report};
 use spillway::wire::{
-    Address, Draft, Envelope, Ethernet, Ip, Mac, Opcode, Psn, Tunnel, TunnelKind,
+    Address, Encapsulation, Ethernet, Ip, Mac, Opcode, Psn, RoceBuilder, Tunnel, TunnelKind,
 };
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ fn host(ipv6: bool, last: u8) -> Address {
 
 fn packet(ipv6: bool, to: u8, psn: u32, len: usize) -> Vec<u8> {
     let body: Vec<u8> = (0..len).map(|i| (i % 253) as u8).collect();
-    Draft::new(host(ipv6, 200), host(ipv6, to), 7, Psn::new(psn)).packet(&body)
+    RoceBuilder::new(host(ipv6, 200), host(ipv6, to), 7, Psn::new(psn)).packet(&body)
 }
 
 fn header(to: Mac, from: Mac, packet: &[u8]) -> Ethernet {
@@ -174,7 +174,7 @@ fn bad_frames_are_counted_by_reason_and_displace_nothing() {
 fn destinations_spread_over_the_shards_and_each_cnp_counts_once() {
     let mut rig = Rig::new(2, None);
     for to in 1..=40 {
-        let mut cnp = Draft::new(host(false, to), host(false, 200), 7, Psn::new(0));
+        let mut cnp = RoceBuilder::new(host(false, to), host(false, 200), 7, Psn::new(0));
         cnp.opcode = Opcode::CNP;
         rig.receive(&plain(&packet(false, to, 0, 64)));
         rig.receive(&plain(&cnp.packet(&[0; 16])));
@@ -243,7 +243,7 @@ fn a_growing_queue_marks_its_packets_and_their_icrcs_still_verify() {
     let mut rig = Rig::with(config, 1, None);
     (0..5).for_each(|psn| rig.receive(&plain(&packet(false, 1, psn, 400))));
     let is_marked = |frame: &Vec<u8>| {
-        let (_, roce) = Envelope::with_roce(frame).unwrap();
+        let (_, roce) = Encapsulation::with_roce(frame).unwrap();
         assert!(spillway::wire::icrc::verify(&roce, &frame[14..]));
         roce.ip.is_marked()
     };

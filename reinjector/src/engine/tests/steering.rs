@@ -74,9 +74,9 @@ fn remarking_changes_the_dscp_and_nothing_that_the_icrc_covers() {
     let mut rig = rig(1, &[(26, 10)]);
     for (ipv6, dscp, wanted) in [(false, 26, 10), (true, 26, 10), (false, 27, 27)] {
         let with_dscp = |dscp: u8| {
-            let mut draft = Draft::new(host(ipv6, 200), host(ipv6, 1), 7, Psn::new(1));
-            draft.traffic_class = dscp << 2 | 0b10;
-            draft.packet(b"payload!")
+            let mut builder = RoceBuilder::new(host(ipv6, 200), host(ipv6, 1), 7, Psn::new(1));
+            builder.traffic_class = dscp << 2 | 0b10;
+            builder.packet(b"payload!")
         };
         rig.receive(&plain(&with_dscp(dscp)));
         assert_eq!(rig.drain()[0][14..], with_dscp(wanted));
@@ -86,9 +86,9 @@ fn remarking_changes_the_dscp_and_nothing_that_the_icrc_covers() {
 #[test]
 fn a_cnp_that_is_steered_goes_on_and_one_that_is_mirrored_is_feedback() {
     let mut rig = rig(1, &[]);
-    let mut draft = Draft::new(host(false, 1), host(false, 2), 7, Psn::new(0));
-    draft.opcode = Opcode::CNP;
-    let cnp = draft.packet(&[0; 16]);
+    let mut builder = RoceBuilder::new(host(false, 1), host(false, 2), 7, Psn::new(0));
+    builder.opcode = Opcode::CNP;
+    let cnp = builder.packet(&[0; 16]);
     rig.receive(&plain(&cnp));
     rig.receive(&header(OTHER, SWITCH, &cnp).frame(&cnp));
     assert_eq!((rig.drain().len(), rig.counters().cnp), (1, 1));

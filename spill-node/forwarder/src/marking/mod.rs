@@ -5,10 +5,10 @@ mod tuner;
 use crate::Forwarder;
 use crate::config::{Config, PRIORITIES};
 use crate::egress::{Charge, Egress};
-use spillway::ecn::{Marker, Thresholds};
+use spillway::ecn::{EcnMarker, Thresholds};
 use spillway::pool::Cache;
 use spillway::units::Time;
-use spillway::wire::{Draft, Ethernet, Ip, Opcode, Psn};
+use spillway::wire::{Ethernet, Ip, Opcode, Psn, RoceBuilder};
 use std::time::Duration;
 use tuner::Tuner;
 
@@ -20,7 +20,7 @@ pub(crate) struct Marking {
     thresholds: Thresholds,
     tune_every: Option<Duration>,
     /// By port and priority.
-    queues: Vec<[(Marker, Tuner); PRIORITIES]>,
+    queues: Vec<[(EcnMarker, Tuner); PRIORITIES]>,
     /// Where the switch sends CNPs: their interval, and for each slot of flows when it may have the next.
     cnps: Option<(Duration, Box<[Time]>)>,
 }
@@ -70,9 +70,9 @@ impl Forwarder {
     ) -> Option<()> {
         let hop = self.routes.find(ip.source).filter(|it| !it.usable.is_empty())?.by_hash(flow);
         let header = self.header_toward(now, hop.port, hop.gateway.unwrap_or(ip.source))?;
-        let mut draft = Draft::new(ip.destination, ip.source, qp, Psn::new(0));
-        (draft.opcode, draft.traffic_class) = (Opcode::CNP, CNP_DSCP << 2);
-        let (packet, class) = (draft.packet(&[0; 16]), self.classes[usize::from(CNP_DSCP)]);
+        let mut builder = RoceBuilder::new(ip.destination, ip.source, qp, Psn::new(0));
+        (builder.opcode, builder.traffic_class) = (Opcode::CNP, CNP_DSCP << 2);
+        let (packet, class) = (builder.packet(&[0; 16]), self.classes[usize::from(CNP_DSCP)]);
         if self.buffers.room(hop.port, class.priority, class.alpha) < packet.len() as u64 {
             return None;
         }

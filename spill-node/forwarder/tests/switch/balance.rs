@@ -43,7 +43,7 @@ fn adaptive_fills_unequal_paths_in_proportion() {
     let config = with_rate(&two_paths("balance = \"adaptive\""), &[2], "20.28Mbit");
     let mut rig = Rig::new(&with_rate(&config, &[3], "60.84Mbit"));
     for psn in 0..1000 {
-        rig.receive(SENDER, &packet(draft(FAR.parse().unwrap(), 1, psn)));
+        rig.receive(SENDER, &packet(builder(FAR.parse().unwrap(), 1, psn)));
         rig.run_for(SLOT);
     }
     rig.run_for(100 * SLOT);

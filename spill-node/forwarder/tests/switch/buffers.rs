@@ -4,7 +4,7 @@ use crate::rig::*;
 fn a_full_queue_leaves_less_of_a_shared_buffer_to_the_next() {
     let mut rig = Rig::new(&with_rate(&config("shared_buffer = 16000", ""), &[2], "81.12Mbit"));
     for port in [RECEIVER, 2] {
-        (0..30).for_each(|psn| rig.receive(SENDER, &packet(draft(peer(port), 1, psn))));
+        (0..30).for_each(|psn| rig.receive(SENDER, &packet(builder(peer(port), 1, psn))));
     }
     assert_eq!([RECEIVER, 2].map(|port| rig.queue(port).queued_bytes), [8000, 4000]);
 }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use spillway::units::Time;
 use spillway::wire::credit::{Message, Report};
-use spillway::wire::{Envelope, Ip};
+use spillway::wire::{Encapsulation, Ip};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -93,15 +93,15 @@ impl World {
     }
 
     fn take(&mut self, left: &Left) {
-        if let Ok((envelope, roce)) = Envelope::with_roce(&left.frame) {
-            self.intake.extend(envelope.tunnel.map(|_| (left.at, left.port)));
-            return match envelope.tunnel {
+        if let Ok((encap, roce)) = Encapsulation::with_roce(&left.frame) {
+            self.intake.extend(encap.tunnel.map(|_| (left.at, left.port)));
+            return match encap.tunnel {
                 Some(tunnel) => self
                     .accounts
                     .entry((left.port, tunnel.id))
                     .or_default()
                     .held
-                    .push_back(left.frame[envelope.start..].to_vec()),
+                    .push_back(left.frame[encap.start..].to_vec()),
                 None => self.delivered.entry(roce.qp).or_default().push(roce.psn.get()),
             };
         }
@@ -133,7 +133,7 @@ impl World {
     /// Three flows of 20 Mbit/s run for 80 ms, and a higher class takes their port for the last 40.
     /// Returns how many of them arrive whole.
     fn flows_that_survive_a_burst(&mut self) -> usize {
-        let mut local = draft(peer(RECEIVER), 9, 0);
+        let mut local = builder(peer(RECEIVER), 9, 0);
         local.traffic_class = 40 << 2;
         let local = packet(local);
         for slot in 0..800 {

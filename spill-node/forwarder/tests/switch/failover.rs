@@ -1,6 +1,6 @@
 use crate::rig::*;
 use spillway::wire::credit::{Message, Report};
-use spillway::wire::{Envelope, Ip};
+use spillway::wire::{Encapsulation, Ip};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -33,7 +33,9 @@ fn deflections(rig: &mut Rig, nodes: [Node; 3]) -> BTreeMap<u32, usize> {
     (0..100).for_each(|qp| rig.receive(SENDER, &to_receiver(qp, 0)));
     rig.run_for(SLOT);
     let deflected = rig.left.iter().filter(|it| it.port != RECEIVER);
-    deflected.filter_map(|it| Some((Envelope::with_roce(&it.frame).ok()?.1.qp, it.port))).collect()
+    deflected
+        .filter_map(|it| Some((Encapsulation::with_roce(&it.frame).ok()?.1.qp, it.port)))
+        .collect()
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn a_pause_stops_its_own_priority_for_its_time_and_is_counted() {
     // 1,584 quanta of 512 bits are 10 ms on this port.
     rig.receive_frame(RECEIVER, &pause(1584));
     burst(&mut rig, 5);
-    let mut other = draft(peer(RECEIVER), 2, 0);
+    let mut other = builder(peer(RECEIVER), 2, 0);
     other.traffic_class = 0;
     rig.receive(SENDER, &packet(other));
     rig.run_for(99 * SLOT);

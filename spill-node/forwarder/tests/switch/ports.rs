@@ -1,5 +1,5 @@
 use crate::rig::*;
-use spillway::wire::{Envelope, TunnelKind};
+use spillway::wire::{Encapsulation, TunnelKind};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ fn a_port_has_its_rate_and_its_delays() {
 fn a_full_queue_drops_yet_leaves_room_for_a_higher_one_that_goes_first() {
     let mut rig = Rig::new(&config("", ""));
     (0..30).for_each(|psn| rig.receive(SENDER, &to_receiver(1, psn)));
-    let mut urgent = draft(peer(RECEIVER), 2, 99);
+    let mut urgent = builder(peer(RECEIVER), 2, 99);
     urgent.traffic_class = 40 << 2;
     rig.receive(SENDER, &packet(urgent));
     rig.run_for(100 * SLOT);
@@ -54,15 +54,15 @@ fn only_the_chosen_class_is_deflected_in_any_tunnel_and_each_flow_to_one_node() 
         );
         let mut rig = Rig::new(&config("", &deflect));
         (0..211).for_each(|i| rig.receive(SENDER, &to_receiver(i % 20, i)));
-        let mut other_class = draft(peer(RECEIVER), 1, 0);
+        let mut other_class = builder(peer(RECEIVER), 1, 0);
         other_class.traffic_class = 24 << 2;
         rig.receive(SENDER, &packet(other_class));
 
         let mut node_of = BTreeMap::new();
         for left in &rig.left {
-            let (envelope, roce) = Envelope::with_roce(&left.frame).unwrap();
+            let (encap, roce) = Encapsulation::with_roce(&left.frame).unwrap();
             assert_eq!(
-                envelope.tunnel.map(|it| (it.kind, it.destination)),
+                encap.tunnel.map(|it| (it.kind, it.destination)),
                 Some((kind, peer(left.port)))
             );
             assert_eq!(*node_of.entry(roce.qp).or_insert(left.port), left.port);

@@ -4,7 +4,7 @@ use forwarder::{Config, Forwarder, QueueStatus, Status, Wiring};
 use spillway::document::Document;
 use spillway::pool::{Cache, Pool};
 use spillway::units::{ByteCount, Time};
-use spillway::wire::{Address, Draft, Envelope, Ethernet, Ip, Mac, Psn, Roce};
+use spillway::wire::{Address, Encapsulation, Ethernet, Ip, Mac, Psn, Roce, RoceBuilder};
 use std::time::Duration;
 
 pub const SENDER: usize = 0;
@@ -52,17 +52,17 @@ pub fn peer(port: usize) -> Address {
     [198, 18, port as u8, 2].into()
 }
 
-pub fn draft(to: Address, qp: u32, psn: u32) -> Draft {
+pub fn builder(to: Address, qp: u32, psn: u32) -> RoceBuilder {
     let from = if to.is_ipv4() { peer(SENDER) } else { "2001:db8::2".parse().unwrap() };
-    Draft::new(from, to, qp, Psn::new(psn))
+    RoceBuilder::new(from, to, qp, Psn::new(psn))
 }
 
-pub fn packet(draft: Draft) -> Vec<u8> {
-    draft.packet(&[0; PACKET_LEN as usize - 44])
+pub fn packet(builder: RoceBuilder) -> Vec<u8> {
+    builder.packet(&[0; PACKET_LEN as usize - 44])
 }
 
 pub fn to_receiver(qp: u32, psn: u32) -> Vec<u8> {
-    packet(draft(peer(RECEIVER), qp, psn))
+    packet(builder(peer(RECEIVER), qp, psn))
 }
 
 pub struct Left {
@@ -73,7 +73,7 @@ pub struct Left {
 
 impl Left {
     pub fn roce(&self) -> Option<Roce> {
-        Envelope::with_roce(&self.frame).ok().map(|(_, roce)| roce)
+        Encapsulation::with_roce(&self.frame).ok().map(|(_, roce)| roce)
     }
 }
 
@@ -142,7 +142,7 @@ impl Rig {
     /// Sends one packet. Returns the port that it has left by at once, if any.
     pub fn port_taken(&mut self, to: &str, qp: u32) -> Option<usize> {
         let before = self.left.len();
-        self.receive(SENDER, &packet(draft(to.parse().unwrap(), qp, 0)));
+        self.receive(SENDER, &packet(builder(to.parse().unwrap(), qp, 0)));
         self.left.drain(before..).find(|left| left.roce().is_some()).map(|left| left.port)
     }
 

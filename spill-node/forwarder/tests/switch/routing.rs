@@ -26,7 +26,7 @@ fn the_longest_prefix_wins_and_families_do_not_mix() {
 #[test]
 fn forwarding_changes_only_the_macs_and_the_ttl() {
     let mut rig = Rig::new(&config("", ""));
-    let mut packet = packet(draft(peer(4), 1, 0));
+    let mut packet = packet(builder(peer(4), 1, 0));
     rig.receive(SENDER, &packet);
     let (left, roce) = (&rig.left[0], rig.left[0].roce().unwrap());
     assert_eq!(Ethernet::parse(&left.frame), Ok(Ethernet::new(peer_mac(4), own_mac(4), 0x0800)));
@@ -46,8 +46,8 @@ fn packets_wait_for_an_unknown_neighbour_but_not_for_ever() {
             [own, known, silent].map(|text| text.parse::<Address>().unwrap());
         let (mut rig, switch) =
             (Rig::new(&config("", "")), Station { address: own, mac: own_mac(4) });
-        (0..3).for_each(|psn| rig.receive(SENDER, &packet(draft(known, 1, psn))));
-        rig.receive(SENDER, &packet(draft(silent, 1, 0)));
+        (0..3).for_each(|psn| rig.receive(SENDER, &packet(builder(known, 1, psn))));
+        rig.receive(SENDER, &packet(builder(silent, 1, 0)));
         assert_eq!(Message::parse(&rig.left[0].frame), Some(Message::Question(switch, known)));
 
         rig.receive_frame(
@@ -70,11 +70,11 @@ fn a_neighbour_in_use_is_asked_for_again_and_its_new_mac_is_taken() {
     rig.receive_frame(4, &neighbour::answer(Station { address, mac: peer_mac(8) }, switch));
     rig.run_for(Duration::from_secs(3));
     for psn in 0..100 {
-        rig.receive(SENDER, &packet(draft(address, 1, psn)));
+        rig.receive(SENDER, &packet(builder(address, 1, psn)));
         rig.run_for(Duration::from_millis(1));
     }
     assert_eq!(rig.left.iter().filter(|left| Message::parse(&left.frame).is_some()).count(), 1);
     rig.receive_frame(4, &neighbour::answer(Station { address, mac: peer_mac(9) }, switch));
-    rig.receive(SENDER, &packet(draft(address, 1, 100)));
+    rig.receive(SENDER, &packet(builder(address, 1, 100)));
     assert_eq!((rig.left.len(), &rig.left[101].frame[..6]), (102, &peer_mac(9).0[..]));
 }

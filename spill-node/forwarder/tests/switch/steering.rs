@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 use forwarder::config::Steer;
-use spillway::wire::{Draft, Envelope, Ip, Psn, ether_type};
+use spillway::wire::{Encapsulation, Ip, Psn, RoceBuilder, ether_type};
 
 const STEER: &str =
     "[[class]]\ndscp = 26\ndeflect = true\n[steer]\nnodes = [\"198.18.2.2\"]\nmark_above = 2500\n";
@@ -10,7 +10,7 @@ const STEER: &str =
 #[test]
 fn the_class_goes_to_the_node_and_only_what_comes_from_there_goes_on() {
     let mut rig = Rig::new(&config("", STEER));
-    let mut other = draft(peer(RECEIVER), 1, 0);
+    let mut other = builder(peer(RECEIVER), 1, 0);
     other.traffic_class = 40 << 2;
     rig.receive(SENDER, &to_receiver(1, 0));
     rig.receive(NODES[0], &to_receiver(1, 1));
@@ -29,10 +29,10 @@ fn a_packet_that_joins_a_long_queue_is_marked_and_its_start_is_mirrored() {
     assert_eq!(marked, [false, false, false, false, true, true]);
     assert_eq!(at(NODES[0]).count(), 2);
     for copy in at(NODES[0]) {
-        let envelope = Envelope::parse(&copy.frame, copy.frame.len()).unwrap();
-        let inner = Ip::parse(ether_type::IPV4, &copy.frame[envelope.start..]).unwrap();
+        let encap = Encapsulation::parse(&copy.frame, copy.frame.len()).unwrap();
+        let inner = Ip::parse(ether_type::IPV4, &copy.frame[encap.start..]).unwrap();
         assert_eq!(
-            (envelope.tunnel.unwrap().id, inner.destination),
+            (encap.tunnel.unwrap().id, inner.destination),
             (Steer::MARK_TUNNEL, peer(RECEIVER))
         );
     }
@@ -74,8 +74,8 @@ fn rules_pick_the_node_by_receiver_and_sender_and_leave_the_rest_alone() {
         ("198.19.1.1", 4, 4),
     ] {
         let mut rig = Rig::new(&config("", policy));
-        let draft = Draft::new(from.parse().unwrap(), peer(to), 1, Psn::new(0));
-        rig.receive(SENDER, &packet(draft));
+        let builder = RoceBuilder::new(from.parse().unwrap(), peer(to), 1, Psn::new(0));
+        rig.receive(SENDER, &packet(builder));
         rig.run_for(SLOT * 2);
         assert_eq!(Vec::from_iter(rig.left.iter().map(|it| it.port)), [expected], "{from} {to}");
     }

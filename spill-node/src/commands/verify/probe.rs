@@ -3,7 +3,7 @@
 //! Probes go in numbered batches. A ping has the batch as its identifier, and its place in the batch
 //! as its sequence number. A RoCEv2 probe is always the first, and has the batch as its source port.
 
-use spillway::wire::{Address, Draft, Ethernet, Fragment, Ip, Psn, echo, protocol};
+use spillway::wire::{Address, Ethernet, Fragment, Ip, Psn, RoceBuilder, echo, protocol};
 
 /// As on markers, so that a queue that marks does not drop a probe instead.
 const ECT_0: u8 = 0b10;
@@ -72,9 +72,9 @@ impl Ends {
             }
             Kind::Roce => {
                 // A running node would take the same PSN twice for a bounce.
-                let mut draft = Draft::new(self.own, self.host, QP, Psn::new(batch.into()));
-                draft.source_port = batch;
-                draft.packet(&[])
+                let mut builder = RoceBuilder::new(self.own, self.host, QP, Psn::new(batch.into()));
+                builder.source_port = batch;
+                builder.packet(&[])
             }
         };
         let ip = Ip::parse(self.host.ether_type(), &packet).expect("it has just been made");

@@ -5,7 +5,7 @@ use reinjector::engine::{DropReason, Seen, Tap};
 use rtrb::{Consumer, Producer, RingBuffer};
 use spillway::pool::{Packet, Pool};
 use spillway::units::Time;
-use spillway::wire::{Envelope, Ethernet, Ip};
+use spillway::wire::{Encapsulation, Ethernet, Ip};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -114,9 +114,9 @@ impl Probe {
         if host.is_none() && qp.is_none() {
             return true;
         }
-        let (addresses, found_qp) = match Envelope::usual(head, len) {
-            Some((envelope, roce)) => {
-                let outer = envelope.tunnel.map(|it| [it.source, it.destination]);
+        let (addresses, found_qp) = match Encapsulation::usual(head, len) {
+            Some((encap, roce)) => {
+                let outer = encap.tunnel.map(|it| [it.source, it.destination]);
                 ([Some([roce.ip.source, roce.ip.destination]), outer], Some(roce.qp))
             }
             // As much as can be read counts, so that a broken packet is found by its sender.
@@ -126,9 +126,9 @@ impl Probe {
                 };
                 let outer =
                     Ethernet::parse(head).ok().and_then(|it| ends(it.ether_type, it.header_len()));
-                let envelope = Envelope::parse_cut(head, len).ok();
-                let inner = envelope.and_then(|it| ends(it.inner.ether_type, it.start));
-                ([inner, outer], envelope.and_then(|it| it.roce(head).ok()).map(|it| it.qp))
+                let encap = Encapsulation::parse_cut(head, len).ok();
+                let inner = encap.and_then(|it| ends(it.inner.ether_type, it.start));
+                ([inner, outer], encap.and_then(|it| it.roce(head).ok()).map(|it| it.qp))
             }
         };
         let mut addresses = addresses.iter().flatten().flatten();

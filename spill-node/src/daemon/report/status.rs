@@ -68,7 +68,7 @@ impl Status {
                 frame_bytes: facts.pool.frame_len() as u64,
             },
             frames: named([
-                ("free", facts.pool.in_stock() as u64 + sum(|report| report.frames_cached)),
+                ("free", facts.pool.free_frames() as u64 + sum(|report| report.frames_cached)),
                 ("receiving", over_ports(reports, |port| port.frames_receiving as u64)),
                 ("handover", sum(|report| report.frames_in_mail)),
                 ("held", sum(|report| report.frames_held)),

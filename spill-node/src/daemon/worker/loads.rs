@@ -1,6 +1,6 @@
 //! What each prefix under `--serve` has been offered, and how its queues cope.
 
-use reinjector::{Point, QueueLoad};
+use reinjector::{CongestionPoint, QueueLoad};
 use spillway::units::Rate;
 use spillway::wire::PrefixMap;
 use std::time::Duration;
@@ -34,8 +34,8 @@ impl PrefixLoad {
     ) {
         for queue in queues {
             let found = match queue.point {
-                Point::Host(address, _) => served.find(address),
-                Point::Network(network, _) => served.find(network.address),
+                CongestionPoint::Host(address, _) => served.find(address),
+                CongestionPoint::Network(network, _) => served.find(network.address),
                 _ => None,
             };
             if let Some(load) = found.and_then(|(_, place)| loads.get_mut(*place)) {

@@ -1,7 +1,7 @@
 //! The program under the kernel's test facility, which can put a frame's headers in any buffer.
 
 use super::*;
-use crate::wire::{Address, Draft, Ethernet, Psn, Tunnel, TunnelKind};
+use crate::wire::{Address, Ethernet, Psn, RoceBuilder, Tunnel, TunnelKind};
 use aya::programs::{TestRun, TestRunOptions};
 
 const XDP_DROP: u32 = 1;
@@ -15,7 +15,7 @@ fn frames() -> Vec<Vec<u8>> {
     let mut frames = Vec::new();
     for (ipv6, to) in [(false, 1), (false, 2), (true, 1), (true, 2)] {
         let (source, destination) = (address(ipv6, 9), address(ipv6, to));
-        let packet = Draft::new(source, destination, 7, Psn::new(0)).packet(&[0; 4096]);
+        let packet = RoceBuilder::new(source, destination, 7, Psn::new(0)).packet(&[0; 4096]);
         let inner = Ethernet::new(Default::default(), Default::default(), source.ether_type());
         for outer in [inner, inner.on_vlan(7)] {
             let wrap =

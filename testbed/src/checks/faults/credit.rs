@@ -12,7 +12,7 @@ use crate::live::wait::{ensure, wait_for};
 use crate::live::{Namespace, NodeProcess};
 use spill_node::{Command, Status};
 use spillway::wire::credit::Message;
-use spillway::wire::{Envelope, Ethernet, Ip};
+use spillway::wire::{Encapsulation, Ethernet, Ip};
 use spillway::{Context, Result};
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ impl State {
         };
         match (is_from_node, bump.tampering) {
             (true, Tampering::SwitchDown) => {
-                self.count("switch_down", Envelope::with_roce(&frame).is_ok().into())
+                self.count("switch_down", Encapsulation::with_roce(&frame).is_ok().into())
             }
             (true, _) => to_forwarder.outbox.push_back(frame),
             (false, _) if is_grant(&frame) => to_node.outbox.extend(bump.tamper(frame)),

@@ -1,7 +1,7 @@
 //! The load's packets. Each has a serial number, by which the receiving side knows it.
 
 use spillway::units::Time;
-use spillway::wire::{Address, Draft, Psn, Roce, icrc};
+use spillway::wire::{Address, Psn, Roce, RoceBuilder, icrc};
 use std::collections::BTreeMap;
 
 pub(super) const DESTINATIONS: &str = "198.19.0.0/16";
@@ -37,7 +37,7 @@ impl Ledger {
         let to = destination((serial % destinations) as u16);
         let mut body = vec![serial as u8; payload];
         body[..8].copy_from_slice(&serial.to_be_bytes());
-        Draft::new(SENDER.into(), to, 0x11 + (turn % 8) as u32, Psn::new((turn / 8) as u32))
+        RoceBuilder::new(SENDER.into(), to, 0x11 + (turn % 8) as u32, Psn::new((turn / 8) as u32))
             .packet(&body)
     }
 

@@ -7,7 +7,7 @@ use crate::live::raw_port::RawPort;
 use crate::model::host::reply_to_marker;
 use spillway::Result;
 use spillway::units::Time;
-use spillway::wire::{Envelope, Ethernet, Pause, Roce, Tunnel};
+use spillway::wire::{Encapsulation, Ethernet, Pause, Roce, Tunnel};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
@@ -201,8 +201,8 @@ impl State {
         if self.bump.is_some() && place + 2 >= self.cables.len() {
             return self.cross_bump(place, frame);
         }
-        let Ok((Envelope { start, tunnel: None, outer, .. }, mut roce)) =
-            Envelope::with_roce(&frame)
+        let Ok((Encapsulation { start, tunnel: None, outer, .. }, mut roce)) =
+            Encapsulation::with_roce(&frame)
         else {
             let reply = reply_to_marker(&frame).filter(|_| self.conduct != Conduct::IgnorePings);
             return self.cables[place].outbox.extend(reply);

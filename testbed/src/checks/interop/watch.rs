@@ -2,7 +2,7 @@
 
 use crate::live::End;
 use spillway::port::PacketSocket;
-use spillway::wire::{Envelope, Roce};
+use spillway::wire::{Encapsulation, Roce};
 use spillway::{Context, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use std::{panic, thread};
 /// Runs `work`, and meanwhile shows `see` each RoCEv2 packet that arrives on `end`.
 pub(super) fn watch<T>(
     end: &End,
-    mut see: impl FnMut(&Envelope, &Roce) + Send,
+    mut see: impl FnMut(&Encapsulation, &Roce) + Send,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let socket = end.with_interface(|interface| PacketSocket::open(&interface))?;
@@ -20,7 +20,9 @@ pub(super) fn watch<T>(
     beside(
         |is_over| loop {
             match socket.receive(Duration::from_millis(20)).context("cannot watch a guest")? {
-                Some(frame) => Envelope::with_roce(&frame).iter().for_each(|it| see(&it.0, &it.1)),
+                Some(frame) => {
+                    Encapsulation::with_roce(&frame).iter().for_each(|it| see(&it.0, &it.1))
+                }
                 None if is_over.load(Relaxed) => return Ok(()),
                 None => {}
             }

@@ -7,7 +7,7 @@ use crate::live::wait::{ensure, wait_for};
 use crate::live::{Pair, replay};
 use spill_node::Status;
 use spillway::port::PacketSocket;
-use spillway::wire::{Envelope, TunnelKind};
+use spillway::wire::{Encapsulation, TunnelKind};
 use spillway::{Context, Result};
 use std::time::Duration;
 
@@ -172,7 +172,7 @@ impl Server {
         let returned =
             std::iter::from_fn(|| self.switch.receive(Duration::from_millis(200)).ok()?);
         let returned =
-            returned.take(1000).filter(|frame| Envelope::with_roce(frame).is_ok()).count();
+            returned.take(1000).filter(|frame| Encapsulation::with_roce(frame).is_ok()).count();
         let found = format!(
             "{returned} of 50 held packets left; the result is {}",
             self.property("Result")?

@@ -1,7 +1,7 @@
 //! Checks what comes back against what was sent.
 
 use serde::Serialize;
-use spillway::wire::{Envelope, Flow, Ip, Mac, Psn};
+use spillway::wire::{Encapsulation, Flow, Ip, Mac, Psn};
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Tally {
@@ -54,9 +54,9 @@ impl Ledger {
 
     pub fn on_returned(&mut self, frame: &[u8]) {
         // The kernels at both ends talk too, in ARP and ICMP.
-        let Some((envelope, returned)) = self.read(frame) else { return };
-        let is_well_formed = envelope.tunnel.is_none()
-            && (envelope.outer.source, envelope.outer.destination) == self.macs;
+        let Some((encap, returned)) = self.read(frame) else { return };
+        let is_well_formed =
+            encap.tunnel.is_none() && (encap.outer.source, encap.outer.destination) == self.macs;
         match self.under_way.iter().position(|sent| is_well_formed && *sent == returned) {
             Some(position) => {
                 let is_due_first =
@@ -74,28 +74,28 @@ impl Ledger {
         Tally { missing: self.under_way.len() as u64, ..self.tally }
     }
 
-    fn read(&self, frame: &[u8]) -> Option<(Envelope, Sent)> {
-        let (envelope, roce) = Envelope::with_roce(frame).ok()?;
-        let mut packet = frame[envelope.start..][..roce.ip.total_len].to_vec();
+    fn read(&self, frame: &[u8]) -> Option<(Encapsulation, Sent)> {
+        let (encap, roce) = Encapsulation::with_roce(frame).ok()?;
+        let mut packet = frame[encap.start..][..roce.ip.total_len].to_vec();
         if self.ignores_ttl {
             Ip { ttl: 0, ..roce.ip }.update(&mut packet);
         }
-        Some((envelope, Sent { flow: roce.flow(), psn: roce.psn, packet }))
+        Some((encap, Sent { flow: roce.flow(), psn: roce.psn, packet }))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use spillway::wire::{Draft, Ethernet, ether_type};
+    use spillway::wire::{Ethernet, RoceBuilder, ether_type};
 
     #[test]
     fn each_way_of_coming_back_wrong_is_counted() {
         let (node, switch) = (Mac([2; 6]), Mac([4; 6]));
         let frame = |psn, to| {
-            let draft =
-                Draft::new([198, 18, 1, 1].into(), [198, 18, 2, 1].into(), 1, Psn::new(psn));
-            Ethernet::new(to, node, ether_type::IPV4).frame(&draft.packet(b"payload!"))
+            let builder =
+                RoceBuilder::new([198, 18, 1, 1].into(), [198, 18, 2, 1].into(), 1, Psn::new(psn));
+            Ethernet::new(to, node, ether_type::IPV4).frame(&builder.packet(b"payload!"))
         };
         let mut ledger = Ledger::new((node, switch), false);
         (0..4).for_each(|psn| ledger.on_sent(&frame(psn, node)));

@@ -4,7 +4,7 @@ use crate::live::Pair;
 use spillway::host::{Interface, MemoryBudget};
 use spillway::trace::{Addressing, Reader, Record};
 use spillway::units::ByteCount;
-use spillway::wire::{Envelope, Opcode, Reject};
+use spillway::wire::{Encapsulation, Opcode, Reject};
 use spillway::{Error, Result};
 use std::collections::{BTreeMap, HashSet};
 
@@ -91,9 +91,9 @@ impl Script {
 /// The record's frame and what identifies its packet, or why a node would not send it back.
 fn usable(record: &Record) -> Result<(&[u8], impl std::hash::Hash + Eq + use<>), &'static str> {
     let frame = record.frame.as_deref().ok_or("not_roce")?;
-    let parsed = Envelope::parse(frame, frame.len() + record.missing)
+    let parsed = Encapsulation::parse(frame, frame.len() + record.missing)
         .and_then(|it| Ok((it, it.roce(frame)?)));
-    let (envelope, roce) = parsed.map_err(|reject| match reject {
+    let (encap, roce) = parsed.map_err(|reject| match reject {
         Reject::NotRoce => "not_roce",
         Reject::Truncated => "cut_short",
         Reject::Malformed | Reject::Fragmented => "malformed",
@@ -104,12 +104,12 @@ fn usable(record: &Record) -> Result<(&[u8], impl std::hash::Hash + Eq + use<>),
         1.. => Err("cut_short"),
         _ if frame.len() + GROWTH > Interface::MAX_MTU => Err("oversized"),
         _ if roce.opcode == Opcode::CNP => Err("cnp"),
-        _ if envelope.tunnel.is_none() && (is_nodes_own || roce.ip.destination.is_group()) => {
+        _ if encap.tunnel.is_none() && (is_nodes_own || roce.ip.destination.is_group()) => {
             Err("for_the_host")
         }
         _ => Ok((
             frame,
-            (roce.flow(), roce.psn, frame[envelope.start + roce.icrc_start()..][..4].to_vec()),
+            (roce.flow(), roce.psn, frame[encap.start + roce.icrc_start()..][..4].to_vec()),
         )),
     }
 }

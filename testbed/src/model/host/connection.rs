@@ -1,7 +1,7 @@
 //! What both ends of a connection agree on: its addresses, and each packet's PSN and contents.
 
 use crate::model::scenario::ReceiverKind;
-use spillway::wire::{Address, Draft, Opcode, Psn};
+use spillway::wire::{Address, Opcode, Psn, RoceBuilder};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -89,7 +89,7 @@ impl Connection {
 
     /// The headers of packet `number`, and its body: a RETH if it starts a message, and its payload
     /// unless that is left out.
-    pub(super) fn data(&self, number: u32, body: &mut Vec<u8>) -> Draft {
+    pub(super) fn data(&self, number: u32, body: &mut Vec<u8>) -> RoceBuilder {
         let offset = self.offset_of(number);
         let end = offset + self.payload_len(number);
         let (is_first, is_last) =
@@ -112,15 +112,15 @@ impl Connection {
             body.truncate(len);
         }
 
-        let mut draft = self.draft(self.source, self.destination, number);
-        draft.ack_request = is_last || (number + 1).is_multiple_of(ACK_EVERY);
-        draft.opcode = match (is_first, is_last) {
+        let mut builder = self.builder(self.source, self.destination, number);
+        builder.ack_request = is_last || (number + 1).is_multiple_of(ACK_EVERY);
+        builder.opcode = match (is_first, is_last) {
             (true, true) => Opcode::WRITE_ONLY,
             (true, false) => Opcode::WRITE_FIRST,
             (false, false) => Opcode::WRITE_MIDDLE,
             (false, true) => Opcode::WRITE_LAST,
         };
-        draft
+        builder
     }
 
     pub(super) fn payload_len(&self, number: u32) -> u64 {
@@ -145,9 +145,9 @@ impl Connection {
 
     /// An ACK or a NAK about packet `number`. `count` goes where the AETH has its message number.
     pub(super) fn acknowledge(&self, syndrome: u8, number: u32, count: u32) -> Vec<u8> {
-        let mut draft = self.draft(self.destination, self.source, number);
-        draft.opcode = Opcode::ACKNOWLEDGE;
-        draft.packet(&(u32::from(syndrome) << 24 | count).to_be_bytes())
+        let mut builder = self.builder(self.destination, self.source, number);
+        builder.opcode = Opcode::ACKNOWLEDGE;
+        builder.packet(&(u32::from(syndrome) << 24 | count).to_be_bytes())
     }
 
     /// How many messages are complete once `packets` are.
@@ -157,14 +157,14 @@ impl Connection {
     }
 
     pub(super) fn cnp(&self) -> Vec<u8> {
-        let mut draft = Draft::new(self.destination, self.source, self.qp, Psn::new(0));
-        (draft.opcode, draft.traffic_class) = (Opcode::CNP, CNP_DSCP << 2);
-        draft.packet(&[0; 16])
+        let mut builder = RoceBuilder::new(self.destination, self.source, self.qp, Psn::new(0));
+        (builder.opcode, builder.traffic_class) = (Opcode::CNP, CNP_DSCP << 2);
+        builder.packet(&[0; 16])
     }
 
-    fn draft(&self, from: Address, to: Address, number: u32) -> Draft {
-        let mut draft = Draft::new(from, to, self.qp, FIRST_PSN + number);
-        draft.traffic_class = self.dscp << 2 | draft.traffic_class & 0b11;
-        draft
+    fn builder(&self, from: Address, to: Address, number: u32) -> RoceBuilder {
+        let mut builder = RoceBuilder::new(from, to, self.qp, FIRST_PSN + number);
+        builder.traffic_class = self.dscp << 2 | builder.traffic_class & 0b11;
+        builder
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use task::Task;
 use foldhash::HashMap;
 use line::Line;
 use spillway::units::{Rate, Time};
-use spillway::wire::{Envelope, Ethernet, Ip, Opcode, Pause, Roce, ether_type, icrc};
+use spillway::wire::{Encapsulation, Ethernet, Ip, Opcode, Pause, Roce, ether_type, icrc};
 use std::collections::VecDeque;
 use std::time::Duration;
 use task::State;
@@ -120,13 +120,13 @@ impl Host {
 
     /// Takes what is `kept` of a frame of `len` bytes, which outside a simulation is all of it.
     pub fn handle_frame(&mut self, now: Time, kept: &[u8], len: usize) {
-        let Ok(envelope) = Envelope::parse(kept, len) else { return };
-        let packet = &kept[envelope.start..];
-        if envelope.outer.ether_type == ether_type::MAC_CONTROL {
+        let Ok(encap) = Encapsulation::parse(kept, len) else { return };
+        let packet = &kept[encap.start..];
+        if encap.outer.ether_type == ether_type::MAC_CONTROL {
             return Pause::parse(packet).iter().for_each(|pause| self.line.pause(now, pause));
         }
-        let Ok(roce) = envelope.roce(kept) else {
-            return self.handle_ping(now, envelope.outer.ether_type, packet);
+        let Ok(roce) = encap.roce(kept) else {
+            return self.handle_ping(now, encap.outer.ether_type, packet);
         };
         let verify = if kept.len() < len { icrc::verify_abridged } else { icrc::verify };
         self.received += 1;

@@ -116,19 +116,19 @@ impl Sender {
         });
         self.retransmitted += u64::from(number < self.fresh);
         self.fresh = self.fresh.max(number + 1);
-        let mut draft = self.connection.data(number, &mut self.body);
+        let mut builder = self.connection.data(number, &mut self.body);
         self.ip_id = self.ip_id.wrapping_add(1);
-        draft.ip_id = self.ip_id;
+        builder.ip_id = self.ip_id;
         let omitted = self.connection.omitted(number);
         let header = frame.len();
-        draft.append_abridged(&[&self.body], omitted, frame);
+        builder.append_abridged(&[&self.body], omitted, frame);
         if self.connection.numbers_flow_labels() {
             frame[header..][FLOW_LABEL].copy_from_slice(&self.ip_id.to_be_bytes());
         }
         let rate = self.dcqcn.as_mut().map_or(self.full_rate, |dcqcn| dcqcn.at(now));
         self.paced_until = start + self.clock.time_for(rate, frame.len() + omitted);
         // Only a packet that asks for an ACK can be said to have gone without one.
-        if draft.ack_request {
+        if builder.ack_request {
             self.timer = self.timer.min(now + self.connection.ack_timeout);
         }
         frame.len() + omitted

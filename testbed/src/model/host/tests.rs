@@ -53,7 +53,7 @@ fn transfer(
         for (from, host) in hosts.iter_mut().enumerate() {
             host.advance(now);
             while host.poll_transmit(now, &mut frame).is_some() {
-                let (_, mut roce) = Envelope::with_roce(&frame).unwrap();
+                let (_, mut roce) = Encapsulation::with_roce(&frame).unwrap();
                 count += u32::from(from == 0);
                 if from == 1 || cable(count - 1, &mut roce, &mut frame[14..]) {
                     under_way.push_back((now + DELAY, 1 - from, frame.clone()));
@@ -119,7 +119,7 @@ fn a_changed_payload_is_caught_even_under_a_good_icrc() {
             packet[2000] ^= 1;
             let mut frame =
                 Ethernet::new(Mac::default(), Mac::default(), ether_type::IPV4).frame(packet);
-            spillway::wire::reseal(&Envelope::with_roce(&frame).unwrap().0, roce, &mut frame);
+            spillway::wire::reseal(&Encapsulation::with_roce(&frame).unwrap().0, roce, &mut frame);
             packet.copy_from_slice(&frame[14..]);
         }
         true
@@ -171,7 +171,7 @@ fn ping(count: u8, gap: Duration, priority: Option<usize>) -> Vec<(Duration, Vec
             sent += 1;
         }
         while host.poll_transmit(now, &mut frame).is_some() {
-            if Envelope::with_roce(&frame).is_err() {
+            if Encapsulation::with_roce(&frame).is_err() {
                 let asked_at = Time::ZERO + gap * frame[41].into();
                 replies.push((now - asked_at, frame[14..].to_vec()));
             }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use spillway::units::Time;
-use spillway::wire::{Envelope, Psn, Roce};
+use spillway::wire::{Encapsulation, Psn, Roce};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
@@ -217,9 +217,9 @@ impl Cable {
 
     /// A packet of the transfer: its number, its headers, and whether it is a NAK.
     fn read(&mut self, frame: &[u8]) -> Option<(u32, Roce, bool)> {
-        let (envelope, roce) = Envelope::with_roce(frame).ok()?;
+        let (encap, roce) = Encapsulation::with_roce(frame).ok()?;
         let number = roce.psn.since(*self.first.get_or_insert(roce.psn)) as u32;
-        let is_nak = roce.syndrome(&frame[envelope.start..]) == Some(Roce::SEQUENCE_NAK);
+        let is_nak = roce.syndrome(&frame[encap.start..]) == Some(Roce::SEQUENCE_NAK);
         (number < PACKETS).then_some((number, roce, is_nak))
     }
 }

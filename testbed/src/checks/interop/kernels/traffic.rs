@@ -2,7 +2,7 @@
 
 use super::{NODE_MAC, SWITCH_MAC};
 use crate::model::host::reply_to_marker;
-use spillway::wire::{Draft, Envelope, Ethernet, Psn, ether_type};
+use spillway::wire::{Encapsulation, Ethernet, Psn, RoceBuilder, ether_type};
 
 #[derive(Default)]
 pub(super) struct Traffic {
@@ -40,7 +40,7 @@ impl Traffic {
     }
 
     pub fn on_frame(&mut self, frame: &[u8]) {
-        let Ok((_, roce)) = Envelope::with_roce(frame) else {
+        let Ok((_, roce)) = Encapsulation::with_roce(frame) else {
             // The kernels at both ends talk too.
             return self.replies.extend(reply_to_marker(frame));
         };
@@ -57,9 +57,9 @@ impl Traffic {
 
     fn frame(&self, header: Ethernet, flow: usize, psn: u32) -> Vec<u8> {
         let [from, to] = [1, 2].map(|network| [198, 18, network, 1 + flow as u8].into());
-        let draft = Draft::new(from, to, (self.flows + flow) as u32, Psn::new(psn));
+        let builder = RoceBuilder::new(from, to, (self.flows + flow) as u32, Psn::new(psn));
         let header = self.vlan.map_or(header, |id| header.on_vlan(id));
-        header.frame(&draft.packet(&psn.to_be_bytes().repeat(self.payload / 4)))
+        header.frame(&builder.packet(&psn.to_be_bytes().repeat(self.payload / 4)))
     }
 }
 

@@ -6,7 +6,7 @@ use crate::guest::Guest;
 use crate::live::Pair;
 use crate::live::replay::{self, Tally};
 use spillway::port::PacketSocket;
-use spillway::wire::{Address, Draft, Ethernet, Psn, Tunnel, TunnelKind};
+use spillway::wire::{Address, Ethernet, Psn, RoceBuilder, Tunnel, TunnelKind};
 use spillway::{Context, Result};
 
 /// Enough to take every ring round.
@@ -66,7 +66,8 @@ pub(crate) fn deflected(
 ) -> Vec<u8> {
     let body = Vec::from_iter((0..payload as u32).map(|i| (i ^ psn) as u8));
     let packet =
-        Draft::new([198, 18, 1, 2].into(), [198, 18, 2, 2].into(), 17, Psn::new(psn)).packet(&body);
+        RoceBuilder::new([198, 18, 1, 2].into(), [198, 18, 2, 2].into(), 17, Psn::new(psn))
+            .packet(&body);
     let header = Ethernet::new(NODE_MAC, SWITCH_MAC, spillway::wire::ether_type::IPV4);
     let Some((kind, source, id)) = tunnel else { return header.frame(&packet) };
     let tunnel =

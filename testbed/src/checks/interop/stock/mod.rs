@@ -14,7 +14,7 @@ use super::watch::watch;
 use crate::guest::Plug;
 use crate::live::{End, Namespace, NodeProcess};
 use spillway::Result;
-use spillway::wire::{Envelope, Roce};
+use spillway::wire::{Encapsulation, Roce};
 use std::sync::Arc;
 
 /// Transfers take these in turn.
@@ -58,8 +58,8 @@ pub(super) fn run(
     router.configure(blocks)?;
 
     let mut bounces = 0;
-    let see = |envelope: &Envelope, roce: &Roce| {
-        bounces += u64::from(envelope.tunnel.is_some() && roce.ip.ttl < TTL_AFTER_ROUTER);
+    let see = |encap: &Encapsulation, roce: &Roce| {
+        bounces += u64::from(encap.tunnel.is_some() && roce.ip.ttl < TTL_AFTER_ROUTER);
     };
     let (transfer, node) = watch(&router.jack(Place::Node).tap, see, || {
         let transfer = Transfer::run(hosts, &Burst::new(&local)?, case)?;

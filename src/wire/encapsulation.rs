@@ -5,7 +5,7 @@ use super::{Ethernet, Ip, Reject, Roce, Tunnel, rest};
 
 /// A frame's Ethernet header and tunnel, and where the packet inside them lies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Envelope {
+pub struct Encapsulation {
     /// The frame's own Ethernet header.
     pub outer: Ethernet,
     /// The tunnel, if there is one. Only one level is opened.
@@ -19,7 +19,7 @@ pub struct Envelope {
     pub end: usize,
 }
 
-impl Envelope {
+impl Encapsulation {
     /// Reads a frame of `len` bytes that starts with `head`.
     #[inline]
     pub fn parse(head: &[u8], len: usize) -> Result<Self, Reject> {
@@ -58,7 +58,7 @@ impl Envelope {
         Ok(Self { outer, tunnel: Some(tunnel), inner, start, end: end.min(plain.end) })
     }
 
-    /// Reads the packet inside as RoCEv2. `head` is what [`Envelope::parse`] was given.
+    /// Reads the packet inside as RoCEv2. `head` is what [`Encapsulation::parse`] was given.
     #[inline]
     pub fn roce(&self, head: &[u8]) -> Result<Roce, Reject> {
         Roce::parse(self.inner.ether_type, &head[self.start..], self.end - self.start)
@@ -66,7 +66,7 @@ impl Envelope {
 
     /// Both steps at once, for a frame that lies in one piece.
     pub fn with_roce(frame: &[u8]) -> Result<(Self, Roce), Reject> {
-        let envelope = Self::parse(frame, frame.len())?;
-        Ok((envelope, envelope.roce(frame)?))
+        let encap = Self::parse(frame, frame.len())?;
+        Ok((encap, encap.roce(frame)?))
     }
 }

@@ -12,11 +12,11 @@ use std::time::Duration;
 
 /// A device of this process's own, for a routing daemon to find addresses on. The kernel removes
 /// it when the process dies, and removes an address that is not renewed, as when the process hangs.
-pub struct Beacon {
+pub struct LeasedAddresses {
     device: Tun,
 }
 
-impl Beacon {
+impl LeasedAddresses {
     /// How long an address lasts. The kernel may take a second more to notice.
     pub const LEASE: Duration = Duration::from_secs(3);
 
