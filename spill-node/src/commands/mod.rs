@@ -17,7 +17,7 @@ use crate::protocol::{Command, ControlAddress, Reply};
 use crate::settings::{self, Recipe};
 use crate::{daemon, logging};
 use clap::{Args, CommandFactory, Parser};
-use remote::{Source, Sources};
+use remote::Sources;
 use spillway::document::Document;
 use spillway::{Error, Result};
 use std::ffi::OsString;

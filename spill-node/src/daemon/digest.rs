@@ -1,7 +1,7 @@
 //! What the log says of traffic. It comes from the counters, so no flood of packets can add a line.
 
 use crate::protocol::Status;
-use crate::protocol::status::text::list;
+use crate::protocol::status::{since, text::list};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -27,7 +27,7 @@ impl Digest {
         }
         if self.told_at.is_none_or(|at| now - at >= INTERVAL) {
             let drops = status.losses();
-            let more = super::since(&drops, &self.drops);
+            let more = since(&drops, &self.drops);
             if let total @ 1.. = more.values().sum::<u64>() {
                 news.push(format!("dropped {total} packets: {}", list(&more)));
                 (self.told_at, self.drops) = (Some(now), drops);

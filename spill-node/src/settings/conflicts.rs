@@ -81,7 +81,7 @@ impl Settings {
     }
 
     fn window_out_of_range(&self) -> Option<Error> {
-        let config = (self.feedback == Feedback::Echo).then(|| self.reinjector())?;
+        let config = (self.feedback == Feedback::Echo).then(|| self.queues())?;
         let shares = config.prefix_windows.iter().map(|it| it.1).chain([config.window]);
         shares.min().filter(|share| *share < LEAST_WINDOW).map(|share| {
             Error::new(format!(

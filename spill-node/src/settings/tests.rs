@@ -73,7 +73,7 @@ fn a_mistake_gets_its_line_its_cause_and_its_fix() {
 fn ports_share_each_window_and_a_prefixs_own_leaves_the_default_to_the_rest() {
     let windows = |flags: &[&str]| {
         let flags = [flags, &["--iface=eth2:eth3", "--window=198.18.2.7/24=1MB"]].concat();
-        let config = Recipe::from_flags(flags).unwrap().settings().unwrap().tuning().config;
+        let config = Recipe::from_flags(flags).unwrap().settings().unwrap().queues();
         (config.window.0, config.prefix_windows[0].1.0)
     };
     assert_eq!(windows(&[]), (256 << 10, 500_000));

@@ -23,7 +23,7 @@ pub(crate) struct WorkerConfig {
 impl WorkerConfig {
     /// For a worker that its caller drives, and that therefore never has to be woken.
     pub fn never_sleeping(engine: EngineConfig) -> Self {
-        let served = PrefixMap::default();
+        let served = PrefixMap::from_iter([]);
         Self { engine, served, batch: BATCH, busy_poll: true, history: false }
     }
 }
@@ -47,7 +47,7 @@ impl Settings {
         }
     }
 
-    fn queues(&self) -> Config {
+    pub(super) fn queues(&self) -> Config {
         let mut config = Config::default();
         config.feedback = self.feedback;
         config.max_hold = self.max_hold;

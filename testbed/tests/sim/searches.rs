@@ -27,6 +27,7 @@ fn what_size_finds_loses_nothing_and_less_of_either_does() {
 }
 
 #[test]
+#[expect(deprecated, reason = "it reads a config as a node does, with no interface")]
 fn size_prints_a_config_that_a_node_takes() {
     let config = tempfile::NamedTempFile::new().unwrap();
     for variant in ["spill", "stock-echo"] {

@@ -25,9 +25,7 @@ struct Rig {
 
 impl Rig {
     fn new(shards: usize, gateway: Option<Mac>) -> Self {
-        let mut config = Config::default();
-        config.feedback = Feedback::None;
-        Self::with(config, shards, gateway)
+        Self::with(Config { feedback: Feedback::None, ..Config::default() }, shards, gateway)
     }
 
     fn with(config: Config, shards: usize, gateway: Option<Mac>) -> Self {
@@ -238,8 +236,7 @@ fn a_grant_finds_its_queue_on_any_shard_and_a_heartbeat_is_answered() {
 
 #[test]
 fn a_growing_queue_marks_its_packets_and_their_icrcs_still_verify() {
-    let mut config = Config::default();
-    config.ecn = Some("1000".parse().unwrap());
+    let config = Config { ecn: Some("1000".parse().unwrap()), ..Config::default() };
     let mut rig = Rig::with(config, 1, None);
     (0..5).for_each(|psn| rig.receive(&plain(&packet(false, 1, psn, 400))));
     let is_marked = |frame: &Vec<u8>| {

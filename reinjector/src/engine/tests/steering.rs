@@ -5,9 +5,8 @@ use super::*;
 const MARK_TUNNEL: u32 = 7;
 
 fn rig(shards: usize, remarks: &[(u8, u8)]) -> Rig {
-    let mut config = Config::default();
-    config.feedback = Feedback::Steered;
-    config.prefix_rates = vec![("198.18.0.0/24".parse().unwrap(), Rate::from_mbps(1000))];
+    let prefix_rates = vec![("198.18.0.0/24".parse().unwrap(), Rate::from_mbps(1000))];
+    let config = Config { feedback: Feedback::Steered, prefix_rates, ..Config::default() };
     let mut rig = Rig::with(config, shards, None);
     rig.shards
         .iter_mut()
