@@ -1,4 +1,4 @@
-//! Any text as a config file.
+//! Reads arbitrary text as a node's config file.
 
 #![no_main]
 

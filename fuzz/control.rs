@@ -1,4 +1,4 @@
-//! Any bytes as a request on the control socket.
+//! Reads arbitrary bytes as a request on the control socket.
 
 #![no_main]
 

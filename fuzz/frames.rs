@@ -1,4 +1,5 @@
-//! Any bytes as a frame, through every parser and through a real node, which must account for it.
+//! Passes arbitrary bytes as a frame through every parser and through a real shard, which must
+//! account for the frame.
 
 #![no_main]
 
@@ -10,7 +11,7 @@ use spillway::wire::{Encapsulation, Ethernet, Ip, Mac, echo, neighbour};
 use std::cell::RefCell;
 use std::time::Duration;
 
-struct Rig {
+struct Harness {
     shard: Shard,
     nic: MemoryNic,
     is_echo: bool,
@@ -18,15 +19,15 @@ struct Rig {
 }
 
 thread_local! {
-    static RIGS: RefCell<[Rig; 4]> = RefCell::new([
-        Rig::new(&["--feedback=bounce", "--ecn=0"]),
-        Rig::new(&["--feedback=credit"]),
-        Rig::new(&["--feedback=steered", "--mark-tunnel=9", "--remark=26=10", "--prefix-rate=198.18.2.0/24=1G"]),
-        Rig::new(&["--feedback=echo", "--marker-source=198.18.3.1,2001:db8:3::1", "--window=1000GB"]),
+    static HARNESSES: RefCell<[Harness; 4]> = RefCell::new([
+        Harness::new(&["--feedback=bounce", "--ecn=0"]),
+        Harness::new(&["--feedback=credit"]),
+        Harness::new(&["--feedback=steered", "--mark-tunnel=9", "--remark=26=10", "--prefix-rate=198.18.2.0/24=1G"]),
+        Harness::new(&["--feedback=echo", "--marker-source=198.18.3.1,2001:db8:3::1", "--window=1000GB"]),
     ]);
 }
 
-impl Rig {
+impl Harness {
     fn new(flags: &[&str]) -> Self {
         let options = Options::new(Intake::Deflected, ByteCount(2 << 20));
         let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 4400).unwrap();
@@ -40,7 +41,8 @@ impl Rig {
         }
     }
 
-    /// A leak would soon leave the small pool without a frame for the next.
+    /// Passes `frame` through the shard. The pool is small, so a leak would soon make delivery
+    /// fail.
     fn pass(&mut self, frame: &[u8]) {
         assert!(self.nic.deliver(frame, &[], frame.len()));
         let (dropped, mut left) = (self.shard.dropped(), Vec::new());
@@ -57,8 +59,8 @@ impl Rig {
             });
         }
         assert!(self.shard.dropped() - dropped + u64::from(!left.is_empty()) <= 1);
-        // Whatever leaves is the RoCEv2 that came, or the answer to a grant.
-        // Under echo it may also be any other packet, unchanged and on its way back to its sender.
+        // Whatever leaves is the RoCEv2 packet that arrived, or the answer to a grant. In echo mode
+        // it may also be any other packet, unchanged and on its way back to its sender.
         if self.is_echo && !left.is_empty() && left.get(12..) == frame.get(12..) {
             assert!(left[..6] == frame[6..12] || left == frame);
         } else if let Ok((encap, roce)) = Encapsulation::with_roce(&left) {
@@ -73,7 +75,8 @@ impl Rig {
     }
 }
 
-/// No bytes pass for a reply, and the true reply to a marker that is made from them does.
+/// Checks that arbitrary bytes never verify as a marker's reply, and that the real reply to a
+/// marker built from those bytes does.
 fn check_marker(ip: &Ip, payload: &[u8]) {
     let signer = Signer { key: 0x5eed, port: ip.ttl, shard: ip.protocol };
     assert_eq!(Signer { key: 1, ..signer }.verify(ip, payload), None);
@@ -103,6 +106,8 @@ libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
         check_marker(&ip, &packet[ip.header_len..]);
     }
     if (1..=4400).contains(&frame.len()) {
-        RIGS.with_borrow_mut(|rigs| rigs.iter_mut().for_each(|rig| rig.pass(frame)));
+        HARNESSES.with_borrow_mut(|harnesses| {
+            harnesses.iter_mut().for_each(|harness| harness.pass(frame))
+        });
     }
 });

@@ -1,4 +1,5 @@
-//! Any series of credit messages, to a queue that must never send more than one of them allows.
+//! Sends an arbitrary series of credit messages to a queue, which must never send more than the
+//! grants allow.
 
 #![no_main]
 
@@ -27,7 +28,8 @@ impl Holdable for Held {
 }
 
 thread_local! {
-    /// Making one is slow, so each input gets only a queue of its own, under a new switch's address.
+    /// Making a reinjector is slow, so all inputs share one. Each input uses a new switch address,
+    /// and so gets a queue of its own.
     static SHARD: RefCell<(Reinjector<Held>, u32)> = {
         let (mut config, rate) = (Config::default(), Rate::from_mbps(400_000));
         (config.feedback, config.grant_timeout, config.max_queues) = (Feedback::Credit, Duration::from_secs(1), 128);

@@ -1,4 +1,5 @@
-//! Any bytes as what follows a sound outer IP header, and as the packet in a sound tunnel.
+//! Parses arbitrary bytes as the payload of a valid outer IP header, and as the packet in a valid
+//! tunnel.
 
 #![no_main]
 
@@ -17,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     Ip::new(address, address, protocols[usize::from(choice & 3)], payload.len())
         .append(0, &mut frame);
     frame.extend_from_slice(payload);
-    // A packet's first frame may have only a part of it.
+    // The parser sees only a packet's first pool frame, which may hold only part of the packet.
     let head = &frame[..frame.len().saturating_sub((*cut).into())];
     for encap in
         [Encapsulation::parse(head, frame.len()), Encapsulation::parse_cut(head, head.len())]

@@ -1,4 +1,5 @@
-//! Any text as each kind of value. What is refused gets a fix, and what is taken can be shown and read again.
+//! Reads arbitrary text as each kind of value. Every error must suggest a fix, and every value must
+//! be readable again after it is printed.
 
 #![no_main]
 
@@ -9,8 +10,8 @@ use spillway::wire::{Address, Mac, Prefix, TunnelKind};
 use std::fmt::Display;
 use std::str::FromStr;
 
-/// The value, and what it is read as after being shown.
-fn twice<T: FromStr<Err = Error> + Display>(text: &str) -> Option<(T, T)> {
+/// The value that `text` parses to, and the result of printing that value and parsing it again.
+fn round_trip<T: FromStr<Err = Error> + Display>(text: &str) -> Option<(T, T)> {
     let value =
         text.parse::<T>().inspect_err(|it| assert!(it.to_string().contains("fix: "))).ok()?;
     let again = value.to_string().parse().unwrap();
@@ -18,16 +19,18 @@ fn twice<T: FromStr<Err = Error> + Display>(text: &str) -> Option<(T, T)> {
 }
 
 fn exact<T: FromStr<Err = Error> + Display + PartialEq>(text: &str) {
-    assert!(twice::<T>(text).is_none_or(|(value, again)| value == again));
+    assert!(round_trip::<T>(text).is_none_or(|(value, again)| value == again));
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let is_near = |a: u64, b: u64| a.abs_diff(b) <= a / 100;
-    assert!(twice::<ByteCount>(text).is_none_or(|(a, b)| is_near(a.0, b.0)));
-    assert!(twice::<Rate>(text).is_none_or(|(a, b)| is_near(a.bps(), b.bps())));
+    assert!(round_trip::<ByteCount>(text).is_none_or(|(a, b)| is_near(a.0, b.0)));
+    assert!(round_trip::<Rate>(text).is_none_or(|(a, b)| is_near(a.bps(), b.bps())));
     assert!(parse_duration(text).ok().is_none_or(|time| time.as_nanos() <= 1 << 60));
-    assert!(twice::<Prefix>(text).is_none_or(|(a, b)| a == b && a.network().contains(a.address)));
-    twice::<Thresholds>(text);
+    assert!(
+        round_trip::<Prefix>(text).is_none_or(|(a, b)| a == b && a.network().contains(a.address))
+    );
+    round_trip::<Thresholds>(text);
     exact::<Mac>(text);
     exact::<Address>(text);
     exact::<TunnelKind>(text);

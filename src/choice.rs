@@ -1,4 +1,4 @@
-//! Settings that are `auto` unless an operator forces them.
+//! The `choice!` macro defines an enum for a setting that is `auto` unless an operator sets it.
 
 macro_rules! choice {
     ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $text:literal),* }) => {
@@ -6,7 +6,7 @@ macro_rules! choice {
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub enum $name {
-            /// The best that works.
+            /// Use the best choice that works.
             #[default]
             Auto,
             $($(#[$about])* $variant),*

@@ -1,4 +1,4 @@
-//! Deciding which packets to mark with ECN, for the node and the forwarder alike.
+//! Decides which packets to mark with ECN. The node and the forwarder both use it.
 
 #[allow(deprecated)]
 pub use crate::compat::Marker;
@@ -6,7 +6,8 @@ use crate::units::ByteCount;
 use crate::{Error, Result};
 use std::{fmt, str::FromStr};
 
-/// The share of packets marked rises from none at a queue of `min` to all at `max`.
+/// The share of packets that are marked rises linearly, from none at a queue length of `min` to all
+/// at `max`. With `1KB..5KB`, a queue of 2 KB marks one packet in four.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Thresholds {
     min: ByteCount,
@@ -19,7 +20,7 @@ impl Thresholds {
         self.min
     }
 
-    /// Both ends times `factor`.
+    /// These thresholds, each multiplied by `factor`.
     #[must_use]
     pub fn times(self, factor: f64) -> Self {
         let [min, max] = [self.min, self.max].map(|it| ByteCount((it.0 as f64 * factor) as u64));
@@ -30,16 +31,18 @@ impl Thresholds {
 /// Spreads marks evenly instead of at random, so that a run can be repeated.
 #[derive(Debug, Default)]
 pub struct EcnMarker {
-    owed: f64,
+    /// The sum of the packets' marking probabilities, less 1 for each mark made.
+    accumulated: f64,
 }
 
 impl EcnMarker {
     /// Whether to mark a packet that joins a queue of `queued` bytes.
     #[inline]
     pub fn should_mark(&mut self, Thresholds { min, max }: Thresholds, queued: u64) -> bool {
-        self.owed += (queued.saturating_sub(min.0) as f64 / (max.0 - min.0).max(1) as f64).min(1.0);
-        let is_due = self.owed >= 1.0;
-        self.owed -= f64::from(u8::from(is_due));
+        self.accumulated +=
+            (queued.saturating_sub(min.0) as f64 / (max.0 - min.0).max(1) as f64).min(1.0);
+        let is_due = self.accumulated >= 1.0;
+        self.accumulated -= f64::from(u8::from(is_due));
         is_due
     }
 }
@@ -47,7 +50,7 @@ impl EcnMarker {
 impl FromStr for Thresholds {
     type Err = Error;
 
-    /// Reads `MIN..MAX`, or one size for a step.
+    /// Reads `MIN..MAX`. A single size means that every packet is marked above that queue length.
     fn from_str(text: &str) -> Result<Self> {
         let (min, max) = text.split_once("..").unwrap_or((text, text));
         match (min.parse(), max.parse()) {

@@ -1,4 +1,4 @@
-//! Errors for people: what went wrong, and what to do next.
+//! The error type that operators see. It says what went wrong, and what to do next.
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ impl Error {
         Self { cause: cause.to_string(), fix: None }
     }
 
-    /// Says what the operator can do about it.
+    /// Adds advice on what the operator can do about the error.
     #[must_use]
     pub fn fix(self, fix: impl Display) -> Self {
         Self { fix: Some(fix.to_string()), ..self }
@@ -67,7 +67,7 @@ impl<T, E: Display> Context<T> for Result<T, E> {
 /// Ends a program: prints the error, if there is one, and picks the exit code.
 pub fn exit_code(outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // With standard error gone too, the exit code is all that is left to say it.
+    // If standard error is closed too, only the exit code reports the failure.
     let _ = writeln!(io::stderr(), "error: {error}");
     ExitCode::FAILURE
 }
@@ -81,7 +81,8 @@ pub fn report(result: &(impl Display + serde::Serialize), json: bool) -> Result<
     }
 }
 
-/// Prints a program's result. A reader that has left early, as `head` does, is no error.
+/// Prints a program's result. It is not an error if the reader closes the pipe early, as `head`
+/// does.
 pub fn print(result: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{}", result.to_string().trim_end()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -1,4 +1,4 @@
-//! Hashing what comes off the wire.
+//! A keyed hasher for values that come from packets, which a sender could choose so as to collide.
 
 use foldhash::SharedSeed;
 use foldhash::quality::FixedState;
@@ -10,12 +10,12 @@ pub use foldhash::fast::SeedableRandomState as Keyed;
 
 /// A hasher all of whose constants follow from `seed`, so that a run can be repeated.
 ///
-/// Foldhash's plain seeded state will not do. One of its factors is public, and keys that cancel that
-/// one collide under every seed.
+/// Foldhash's plain seeded state is not enough. One of its multiplication factors is a public
+/// constant, and inputs that cancel that constant collide under every seed.
 pub fn keyed(seed: u64) -> Keyed {
     static SHARED: Mutex<BTreeMap<u64, &SharedSeed>> = Mutex::new(BTreeMap::new());
     let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-    // Small seeds, as tests and simulations have, would make for poor factors.
+    // Tests and simulations use small seeds, which would make poor factors, so hash the seed first.
     let [own, factors] = [1u8, 2].map(|part| FixedState::with_seed(seed).hash_one(part));
     let shared =
         shared.entry(seed).or_insert_with(|| Box::leak(SharedSeed::from_u64(factors).into()));

@@ -1,4 +1,5 @@
-//! How a level, such as the length of a queue, has changed: the source of the lab's plots.
+//! Records how a level, such as the length of a queue, changes over time. The lab plots these
+//! records.
 
 use crate::units::Time;
 use std::collections::VecDeque;
@@ -6,7 +7,7 @@ use std::collections::VecDeque;
 const NANOS_A_SAMPLE: u64 = 250_000;
 const SAMPLES: usize = 1 << 17;
 
-/// The latest changes of one level, at most four a millisecond. Recording never allocates.
+/// The latest 131,072 changes of one level, at most four a millisecond. Recording never allocates.
 pub struct History(VecDeque<Sample>);
 
 /// Nanoseconds on the monotonic clock, and the level from then on.
@@ -28,7 +29,7 @@ impl History {
         }
     }
 
-    /// All that it remembers, oldest first.
+    /// All the samples that are kept, oldest first.
     pub fn samples(&self) -> Vec<Sample> {
         self.0.iter().copied().collect()
     }

@@ -1,4 +1,5 @@
-//! What the Spillway programs share: packet formats, the frame pool, ports and captures.
+//! The library that the Spillway programs share: packet formats, the frame pool, ports and
+//! captures.
 //!
 //! `unsafe` is confined to [`pool`], [`port`] and [`sys`].
 

@@ -6,23 +6,23 @@ use loom::sync::{Arc, atomic};
 use loom::thread;
 
 #[allow(dead_code)]
-#[path = "../src/pool/chute.rs"]
-mod chute;
+#[path = "../src/pool/free_list.rs"]
+mod free_list;
+#[allow(dead_code)]
+#[path = "../src/pool/mpsc_list.rs"]
+mod mpsc_list;
 #[allow(dead_code)]
 #[path = "../src/pool/slots.rs"]
 mod slots;
-#[allow(dead_code)]
-#[path = "../src/pool/stock.rs"]
-mod stock;
 
-use chute::Chute;
+use free_list::FreeList;
+use mpsc_list::MpscList;
 use slots::{NONE, Slots};
-use stock::Stock;
 
 struct World {
     slots: Slots,
-    stock: Stock,
-    chute: Chute,
+    free_list: FreeList,
+    mpsc_list: MpscList,
     /// Stands for each frame's bytes. Loom fails any two accesses that nothing orders.
     bytes: Vec<UnsafeCell<()>>,
 }
@@ -30,7 +30,12 @@ struct World {
 impl World {
     fn new(frames: u32) -> Self {
         let bytes = (0..frames).map(|_| UnsafeCell::new(())).collect();
-        Self { slots: Slots::new(frames), stock: Stock::empty(), chute: Chute::new(), bytes }
+        Self {
+            slots: Slots::new(frames),
+            free_list: FreeList::empty(),
+            mpsc_list: MpscList::new(),
+            bytes,
+        }
     }
 
     fn write(&self, frame: u32) {
@@ -39,30 +44,30 @@ impl World {
 
     fn take(&self) -> Vec<u32> {
         let mut batch = Vec::new();
-        self.stock.take(&self.slots, &mut batch);
+        self.free_list.take(&self.slots, &mut batch);
         batch.iter().for_each(|&frame| self.write(frame));
         batch
     }
 
     fn put(&self, batch: &[u32]) {
         if !batch.is_empty() {
-            self.stock.put(&self.slots, batch);
+            self.free_list.put(&self.slots, batch);
         }
     }
 
     fn collect(&self) -> Vec<u32> {
         let listed = |frame: u32| (frame != NONE).then_some(frame);
-        let oldest = listed(self.chute.take_all(&self.slots, drop));
+        let oldest = listed(self.mpsc_list.take_all(&self.slots, drop));
         std::iter::successors(oldest, |&frame| listed(self.slots.get(frame).link()))
             .inspect(|&frame| self.write(frame))
             .collect()
     }
 }
 
-/// One thread takes two batches and puts the first back while the other is in mid-take: the
-/// history in which a stack without a change count hands out a batch twice.
+/// One thread takes two batches and puts the first back while the other thread is in the middle of
+/// a take. In that interleaving, a stack without a change count would hand out a batch twice.
 #[test]
-fn stock_never_gives_one_frame_to_two_owners() {
+fn free_list_never_gives_one_frame_to_two_owners() {
     loom::model(|| {
         let world = Arc::new(World::new(4));
         [&[0][..], &[1], &[2, 3]].iter().for_each(|batch| world.put(batch));
@@ -76,7 +81,7 @@ fn stock_never_gives_one_frame_to_two_owners() {
         });
         let mut frames = world.take();
         frames.extend(other.join().unwrap());
-        assert_eq!(world.stock.len(), 4 - frames.len());
+        assert_eq!(world.free_list.len(), 4 - frames.len());
         frames.extend((0..3).flat_map(|_| world.take()));
         frames.sort_unstable();
         assert_eq!(frames, [0, 1, 2, 3]);
@@ -84,18 +89,21 @@ fn stock_never_gives_one_frame_to_two_owners() {
 }
 
 #[test]
-fn chute_delivers_each_frame_once_in_its_senders_order_and_loses_no_wake_up() {
+fn mpsc_list_delivers_each_frame_once_in_its_senders_order_and_loses_no_wake_up() {
     loom::model(|| {
         let world = Arc::new(World::new(4));
         let senders = [[0, 1], [2, 3]].map(|frames| {
             let world = world.clone();
             thread::spawn(move || {
                 frames.iter().for_each(|&frame| world.write(frame));
-                world.chute.add(&world.slots, frames.into_iter())
+                world.mpsc_list.add(&world.slots, frames.into_iter())
             })
         });
         let early = world.collect();
-        let wake_ups = senders.into_iter().flat_map(|sender| sender.join()).filter(|&rang| rang);
+        let wake_ups = senders
+            .into_iter()
+            .flat_map(|sender| sender.join())
+            .filter(|&needs_waking| needs_waking);
         let wake_ups = wake_ups.count();
         let late = world.collect();
         assert_eq!(wake_ups, usize::from(!early.is_empty()) + usize::from(!late.is_empty()));

@@ -1,4 +1,4 @@
-//! The fast parser, against etherparse and against packets from real stacks.
+//! Checks the packet parsers against etherparse, and against packets captured from real stacks.
 
 use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice, VlanId};
 use proptest::prelude::*;
@@ -137,7 +137,7 @@ fn a_datagrams_source_is_never_read_from_its_icrc_or_its_padding() {
 }
 
 #[test]
-fn resealing_mends_the_icrc_and_the_gre_checksum() {
+fn resealing_recomputes_the_icrc_and_the_gre_checksum() {
     let mut frame = outer(protocol::GRE, &[&[0x80, 0, 0x08, 0, 0, 0, 0, 0], &packet(false)]);
     let (encap, mut roce) = Encapsulation::with_roce(&frame).unwrap();
     roce.set_psn(Psn::new(99), &mut frame[encap.start..]);
@@ -228,7 +228,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 20_000, ..Default::default() })]
 
     #[test]
-    fn parser_agrees_with_etherparse_on_sound_and_damaged_frames(
+    fn parser_agrees_with_etherparse_on_valid_and_damaged_frames(
         mut frame in foreign_frame(),
         damage in prop::collection::vec((12..72usize, any::<u8>()), 0..3),
         cut in prop::option::weighted(0.2, 0..300usize),
@@ -250,7 +250,7 @@ proptest! {
     }
 
     #[test]
-    fn the_shortcut_knows_the_usual_frames_and_never_differs_from_the_parsers(
+    fn the_fast_path_recognises_common_frames_and_agrees_with_the_general_parsers(
         kind in prop::option::of(prop::sample::select(TunnelKind::ALL)),
         id in prop::sample::select(&[0, 7, 1023][..]),
         damage in prop::collection::vec((12..108usize, any::<u8>(), any::<bool>()), 0..3),
@@ -293,7 +293,7 @@ proptest! {
             prop_assert_eq!(ip.header().header_checksum(), ip.header().to_header().calc_header_checksum());
         }
         let at = damage.0.index(wrapped.len());
-        // Until its first word is whole, GRE could be a version that is no tunnel of ours.
+        // Until its first four bytes are there, the header could be of another version of GRE.
         let gre_at = outer.header_len() + if ipv6 { 40 } else { 20 };
         let may_be_foreign = !matches!(kind, TunnelKind::Vxlan | TunnelKind::IpIp) && (gre_at..gre_at + 4).contains(&at);
         let reason = if may_be_foreign { Reject::NotRoce } else { Reject::Truncated };

@@ -1,4 +1,4 @@
-//! Versioned TOML files, read as people save them, with errors that give the line.
+//! Reads versioned TOML files in the encodings that editors save, with errors that give the line.
 
 mod source;
 mod values;
@@ -19,13 +19,14 @@ pub struct Document {
 }
 
 impl Document {
-    /// Reads the file at `path`: UTF-8 or UTF-16, with or without a byte-order mark. It waits for
-    /// a pipe to end, unless that has no writer.
+    /// Reads the file at `path`: UTF-8 or UTF-16, with or without a byte-order mark. If `path` is a
+    /// pipe, this waits until the writer closes it, and fails if no writer appears.
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self::decode(path, &source::read_any(path)?))
     }
 
-    /// The same for a running program, which may wait for no other. It refuses a pipe or a device.
+    /// Like [`Document::open`], for a program that is already running and must not wait for another
+    /// process. It refuses a pipe or a device.
     pub fn reopen(path: &Path) -> Result<Self> {
         Ok(Self::decode(path, &source::read_regular(path)?))
     }
@@ -37,7 +38,7 @@ impl Document {
         let text = match bytes {
             [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
             [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-            // Names are ASCII, so another encoding can only be in a comment or a title.
+            // Names are ASCII, so bytes in another encoding can only be in a comment or a title.
             _ => String::from_utf8_lossy(bytes).into(),
         };
         Self::new(&path.display().to_string(), &text)
@@ -53,17 +54,17 @@ impl Document {
         Self { name: name.into(), text: Vec::from_iter(text.split('\n').map(line)).join("\n") }
     }
 
-    /// What errors call it.
+    /// The name that errors use for the document.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its text, as it is parsed.
+    /// The document's text, as the parser sees it.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// Reads it as a `T`, provided that its `version` key is `version`.
+    /// Parses the document as a `T`. Fails unless its `version` key equals `version`.
     pub fn parse<T: DeserializeOwned>(&self, version: u32) -> Result<T> {
         #[derive(serde::Deserialize)]
         struct Header {
@@ -92,30 +93,31 @@ impl Document {
         })
     }
 
-    /// Says that `error` is in this document.
+    /// Prefixes `error` with the document's name.
     pub fn error(&self, error: Error) -> Error {
         error.within(&self.name)
     }
 
-    /// Says that `error` is at these bytes of this document.
+    /// Prefixes `error` with the document's name and the line on which the bytes `span` start.
     pub fn error_at(&self, span: Range<usize>, error: Error) -> Error {
         let line = 1 + self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
         error.within(format!("{}, line {line}", self.name))
     }
 }
 
-/// A value that came from no file: a default, a flag, or a program.
+/// Wraps a value that has no position in any file, because a default, a flag or a program set it.
 pub fn unplaced<T>(value: T) -> Spanned<T> {
     Spanned::new(0..0, value)
 }
 
-/// The fix for a `name` that is none of the `known`: the nearest one, or else the list.
+/// The fix to suggest when `name` is not among the `known` names: the most similar name, or the
+/// list of names if none is similar.
 pub fn suggest(name: &str, known: impl IntoIterator<Item = impl Display>) -> String {
     let known: Vec<String> = known.into_iter().map(|it| it.to_string()).collect();
-    let likeness =
+    let similarity =
         |other: &&String| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(&nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+    match known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(nearest) if similarity(&nearest) > 0.8 => format!("did you mean `{nearest}`?"),
         Some(_) => format!("use one of {}", known[..known.len().min(50)].join(", ")),
         None => "define one first".into(),
     }
@@ -141,12 +143,12 @@ mod tests {
 
     #[derive(Debug, PartialEq, serde::Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Link {
+    struct Example {
         version: u32,
         rate: Rate,
     }
 
-    fn read(bytes: &[u8]) -> Result<Link> {
+    fn read(bytes: &[u8]) -> Result<Example> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
         Document::open(file.path())?.parse(1)
@@ -162,7 +164,7 @@ mod tests {
             b"```toml\nversion = 1\nrate = '10G'\n```",
             b"version = 1\rrate = 10_000_000_000 # caf\xe9",
         ] {
-            assert_eq!(read(bytes), Ok(Link { version: 1, rate: Rate::from_mbps(10_000) }));
+            assert_eq!(read(bytes), Ok(Example { version: 1, rate: Rate::from_mbps(10_000) }));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Reading a document's bytes from a path that need not be a regular file.
+//! Reads a document's bytes from a path, which may be a regular file, a pipe or a terminal.
 
 use crate::{Context, Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -9,13 +9,14 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 const MAX_LEN: u64 = 4 << 20;
-/// How long a FIFO may be without a writer, which a script may start just after its reader.
-const WRITER_WITHIN: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+/// How long to wait for a FIFO's writer, since a script may start the writer just after the reader.
+const WRITER_TIMEOUT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
-/// Waits for a pipe or a terminal to end, provided that something has it open for writing.
+/// Reads any kind of file to its end. A pipe or a terminal is waited for, provided that some
+/// process has it open for writing.
 pub(super) fn read_any(path: &Path) -> Result<Vec<u8>> {
     let (file, doing) = (open(path)?, cannot_read(path));
-    poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&WRITER_WITHIN)).context(&doing)?;
+    poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&WRITER_TIMEOUT)).context(&doing)?;
     rustix::fs::fcntl_setfl(&file, OFlags::empty()).context(&doing)?;
     let bytes = read(&file, path)?;
     if bytes.is_empty() && file.metadata().context(&doing)?.file_type().is_fifo() {
@@ -25,9 +26,9 @@ pub(super) fn read_any(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Waits for no other process.
+/// Reads a regular file and refuses any other kind, so it never waits for another process.
 pub(super) fn read_regular(path: &Path) -> Result<Vec<u8>> {
-    // Before it is opened, which would wake a FIFO's writer and can start a device.
+    // Check before opening, because opening would wake a FIFO's writer and can start a device.
     if !path.metadata().context(cannot_read(path))?.is_file() {
         let cause = format!("{} is not a regular file, so it cannot be read again", path.display());
         return Err(Error::new(cause).fix("put a regular file there, or restart with one"));
@@ -35,7 +36,8 @@ pub(super) fn read_regular(path: &Path) -> Result<Vec<u8>> {
     read(&open(path)?, path)
 }
 
-/// A plain open of a FIFO waits for a writer, and that of a serial line for a carrier.
+/// Opens without blocking. A blocking open waits for a writer on a FIFO, and for a carrier on a
+/// serial line.
 fn open(path: &Path) -> Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     rustix::fs::open(path, flags, Mode::empty()).map(File::from).context(cannot_read(path))
@@ -71,11 +73,11 @@ mod tests {
     }
 
     #[test]
-    fn a_pipe_is_read_to_its_end_but_never_again() {
+    fn a_pipe_is_read_to_its_end_at_start_but_refused_on_reload() {
         let (reader, mut writer) = std::io::pipe().unwrap();
         let path = format!("/dev/fd/{}", reader.as_raw_fd());
         assert!(read_regular(path.as_ref()).is_err());
-        // More than a pipe holds, so that the reader finds it empty on the way.
+        // Write more than a pipe holds, so that the reader finds the pipe empty before the end.
         std::thread::spawn(move || writer.write_all(&[b'#'; 1 << 20]));
         assert_eq!(read_any(path.as_ref()).unwrap().len(), 1 << 20);
     }

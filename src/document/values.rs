@@ -32,7 +32,7 @@ impl<T: FromStr<Err = crate::Error>> de::Visitor<'_> for Text<T> {
     }
 }
 
-/// Each type, and how to write a value of it without rounding.
+/// Implements serde for each type. The expression after a type writes its value without rounding.
 macro_rules! as_text {
     ($($type:ty: $exact:expr,)*) => {$(
         impl<'de> Deserialize<'de> for $type {

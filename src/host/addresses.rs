@@ -1,4 +1,4 @@
-//! Addresses that the host has only while a process is alive and keeps saying so.
+//! IP addresses that the server keeps only while this process is alive and renews them.
 
 use super::netlink;
 use super::tun::Tun;
@@ -10,8 +10,9 @@ use netlink_packet_route::address::{
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
 use std::time::Duration;
 
-/// A device of this process's own, for a routing daemon to find addresses on. The kernel removes
-/// it when the process dies, and removes an address that is not renewed, as when the process hangs.
+/// Addresses on a tun device that this process owns, for a routing daemon to announce. The kernel
+/// removes the device when the process dies. It also removes an address that is not renewed, as
+/// when the process hangs.
 pub struct LeasedAddresses {
     device: Tun,
 }
@@ -30,7 +31,7 @@ impl LeasedAddresses {
         &self.device.name
     }
 
-    /// Holds `address` for one more [lease](Self::LEASE).
+    /// Adds `address`, or renews it, for one [lease](Self::LEASE) from now.
     pub fn hold(&self, address: Address) -> Result<()> {
         let (mut message, mut lifetimes) = (self.message(address), CacheInfo::default());
         (lifetimes.ifa_valid, lifetimes.ifa_preferred) =
@@ -42,9 +43,9 @@ impl LeasedAddresses {
             .map_err(|error| error.fix("see that the host has not disabled its family, as with net.ipv6.conf.default.disable_ipv6"))
     }
 
-    /// Gives `address` up now.
+    /// Removes `address` now.
     pub fn release(&self, address: Address) {
-        // It may have run out already, and otherwise soon will.
+        // If this fails, the address has already expired or soon will.
         let _ = netlink::change(Request::DelAddress(self.message(address)));
     }
 

@@ -1,4 +1,4 @@
-//! The memory limits of a process's control group, and of those above it.
+//! Finds how much memory is left under the limits of the process's control group and its ancestors.
 
 use super::memory::number_after;
 use std::fs;
@@ -9,11 +9,13 @@ const NO_LIMIT: u64 = 1 << 62;
 
 /// Where one version of control groups keeps its figures.
 struct Hierarchy {
-    /// Its controller in `/proc/self/cgroup`, which is also the directory that it is mounted on.
+    /// The controller's name in `/proc/self/cgroup`, which is also the directory that it is mounted
+    /// on.
     controller: &'static str,
     limit: &'static str,
     usage: &'static str,
-    /// The keys in `memory.stat` of what the kernel frees before it kills a process.
+    /// The keys in `memory.stat` that count memory which the kernel frees before it kills a
+    /// process.
     reclaimable: &'static [&'static str],
 }
 

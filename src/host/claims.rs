@@ -1,4 +1,5 @@
-//! Which tunnelled packets the host's own tunnel devices are waiting for.
+//! Finds which tunnelled packets belong to the server's own tunnel devices, so that the node leaves
+//! them alone. The set of packets that one device takes is called its claim.
 
 use crate::wire::{Address, Tunnel, TunnelKind, vxlan};
 use crate::{Context, Result};
@@ -12,9 +13,10 @@ use std::net::IpAddr;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub(crate) struct Claim {
-    /// The outer source, or zero for any.
+    /// The outer source address, or zero to match any source.
     remote: Address,
-    /// One bit: the kernel keeps a table of devices for each.
+    /// One bit for the class of device, such as GRE or VXLAN. The kernel keeps a table of devices
+    /// for each class.
     pub class: u32,
     id: u32,
     /// 1 if the device takes every key, session or VNI.
@@ -34,7 +36,7 @@ impl Claim {
         Self { remote: remote.unwrap_or_default(), class, id: id.unwrap_or(0), any_id }
     }
 
-    /// The claims that would each cover a packet of `tunnel`.
+    /// The three claims that would cover a packet of `tunnel`, from the most specific to the least.
     pub fn matching(tunnel: &Tunnel) -> [Self; 3] {
         let (source, id) = (Some(tunnel.source), Some(tunnel.id));
         [(source, id), (None, id), (None, None)].map(|(from, id)| Self::new(tunnel.kind, from, id))
@@ -51,7 +53,7 @@ struct Device {
     takes_all: bool,
 }
 
-/// One of the host's tunnel devices that is up, and so keeps some packets from a node.
+/// A tunnel device of the server that is up. The node does not get the packets that it takes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OwnTunnel {
@@ -59,12 +61,12 @@ pub struct OwnTunnel {
     pub name: String,
     /// Its kind. An ERSPAN device of any version counts as type II.
     pub kind: TunnelKind,
-    /// The key, session or VNI that it takes, unless it takes every one, from anywhere.
+    /// The key, session or VNI that the device takes. `None` means every id, from any source.
     pub id: Option<u32>,
 }
 
 impl OwnTunnel {
-    /// All those of the calling thread's network namespace.
+    /// All such devices in the calling thread's network namespace.
     pub fn all() -> Result<Vec<Self>> {
         let tunnel = |link| {
             let (kind, _, claim) = read_link(link)?;
@@ -76,7 +78,8 @@ impl OwnTunnel {
     }
 }
 
-/// The local address that `link` is bound to, if any, and its claim, if it is a tunnel that is up.
+/// If `link` is a tunnel device that is up: the local address that it is bound to, if any, and its
+/// claim.
 pub(super) fn of_link(link: &LinkMessage) -> Option<(Option<Address>, Claim)> {
     read_link(link).map(|(_, local, claim)| (local, claim))
 }
@@ -106,8 +109,8 @@ fn read(data: &InfoData) -> Option<(TunnelKind, Device)> {
     macro_rules! read_gre {
         ($options:expr, $info:ident) => {
             $options.iter().fold(Device::default(), |device, option| match *option {
-                $info::Local(ip) => Device { local: given(ip.into()), ..device },
-                $info::Remote(ip) => Device { remote: given(ip.into()), ..device },
+                $info::Local(ip) => Device { local: endpoint(ip.into()), ..device },
+                $info::Remote(ip) => Device { remote: endpoint(ip.into()), ..device },
                 $info::IKey(id) => Device { id, ..device },
                 $info::CollectMetadata => Device { takes_all: true, ..device },
                 _ => device,
@@ -131,8 +134,8 @@ fn read(data: &InfoData) -> Option<(TunnelKind, Device)> {
 
 fn read_ipip(options: &[InfoIpTunnel]) -> Device {
     options.iter().fold(Device::default(), |device, option| match *option {
-        InfoIpTunnel::Local(ip) => Device { local: given(ip), ..device },
-        InfoIpTunnel::Remote(ip) => Device { remote: given(ip), ..device },
+        InfoIpTunnel::Local(ip) => Device { local: endpoint(ip), ..device },
+        InfoIpTunnel::Remote(ip) => Device { remote: endpoint(ip), ..device },
         InfoIpTunnel::CollectMetadata => Device { takes_all: true, ..device },
         _ => device,
     })
@@ -147,7 +150,8 @@ fn read_vxlan(options: &[InfoVxlan]) -> Device {
     })
 }
 
-fn given(ip: IpAddr) -> Option<Address> {
+/// The address, unless it is unspecified or multicast and so names no single endpoint.
+fn endpoint(ip: IpAddr) -> Option<Address> {
     (!ip.is_unspecified() && !ip.is_multicast()).then(|| ip.into())
 }
 

@@ -1,4 +1,4 @@
-//! The cores that this process may run on.
+//! Lists the cores that a thread may run on, and pins a thread to one.
 
 use crate::{Context, Result};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -9,7 +9,7 @@ pub fn allowed_cores() -> Vec<usize> {
     (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect()
 }
 
-/// Keeps the calling thread, and all that it starts from now on, on `core`.
+/// Pins the calling thread to `core`. Threads and processes that it starts afterwards inherit this.
 pub fn pin_thread(core: usize) -> Result<()> {
     let mut set = CpuSet::new();
     (core < CpuSet::MAX_CPU).then(|| set.set(core));

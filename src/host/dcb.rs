@@ -23,11 +23,12 @@ const BY_DSCP: u8 = 5;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Dcb {
-    /// A bit for each priority for which it obeys PFC.
+    /// One bit for each priority on which the NIC obeys PFC.
     pub pfc: u8,
     /// The traffic class of each priority. A pause stops a whole class.
     pub classes: [u8; 8],
-    /// Pairs of a DSCP and the priority that it gives. With none, it goes by VLAN tags alone.
+    /// Pairs of a DSCP and the priority that it maps to. If there are none, the NIC takes
+    /// priorities from VLAN tags alone.
     pub by_dscp: Vec<(u8, u8)>,
 }
 

@@ -1,4 +1,5 @@
-//! What an interface's driver says of itself. Asking changes nothing.
+//! Queries an interface's driver for its features, settings and counters, without changing
+//! anything.
 
 use super::{Dcb, Interface, generic};
 use crate::sys::{Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_statistics};
@@ -18,23 +19,23 @@ const DEVLINK_VALUES: u16 = 84;
 const DEVLINK_VALUE: u16 = 85;
 const DEVLINK_DATA: u16 = 86;
 
-/// An interface's driver. What it does not tell is empty, zero or `None`.
+/// An interface's driver. A field that the driver does not report is empty, zero or `None`.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Driver {
-    /// Like `mlx5_core`.
+    /// The driver's name, such as `mlx5_core`.
     pub name: String,
-    /// The NIC's place on its bus, like `0000:3b:00.0`.
+    /// The NIC's bus address, such as `0000:3b:00.0`.
     pub bus: String,
-    /// Kernels tell this from Linux 6.3 on.
+    /// The driver's XDP features. Kernels report them from Linux 6.3 on.
     pub xdp: Option<XdpFeatures>,
     /// The most RX queues that it can have.
     pub max_queues: u32,
-    /// The size of its own receive rings, and the most that they can have.
+    /// The present size of the NIC's own receive rings, and their largest possible size.
     pub rx_ring: (u32, u32),
     /// The offloads that are on, by the kernel's names, like `rx-lro`.
     pub offloads: Vec<String>,
-    /// The packets that each RX queue has had.
+    /// How many packets each RX queue has received.
     pub queue_packets: Vec<u64>,
     /// Its devlink parameter `enable_roce`.
     pub enable_roce: Option<bool>,
@@ -48,11 +49,11 @@ pub struct Driver {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct XdpFeatures {
-    /// It runs programs that redirect.
+    /// Whether it runs XDP programs that redirect, in native mode.
     pub native: bool,
-    /// Also for frames in several buffers.
+    /// Whether it also does so for frames that span several buffers.
     pub multi_buffer: bool,
-    /// The most buffers that a frame can have in zero-copy mode. It is 0 without that mode.
+    /// The most buffers that a frame can span in zero-copy mode, or 0 if there is no zero-copy.
     pub zero_copy_buffers: u32,
 }
 
@@ -101,7 +102,8 @@ fn enable_roce(bus: &str) -> Option<bool> {
     read_flag(&generic::ask("devlink", DEVLINK_GET_PARAMETER, &question)?)
 }
 
-/// Devlink says that a parameter is true by giving its value any data at all.
+/// Reads a boolean devlink parameter. It is true if its value has a data attribute, even an empty
+/// one.
 fn read_flag(answer: &[u8]) -> Option<bool> {
     let path = [DEVLINK_PARAMETER, DEVLINK_VALUES, DEVLINK_VALUE];
     let value =
@@ -109,7 +111,8 @@ fn read_flag(answer: &[u8]) -> Option<bool> {
     Some(generic::find(value, DEVLINK_DATA).next().is_some())
 }
 
-/// Drivers name a queue's counter as they like. These are the usual spellings, with `#` for its number.
+/// Finds each RX queue's packet count among a driver's counters. Drivers name these counters
+/// differently, so it tries the usual spellings, in which `#` is the queue's number.
 fn by_queue(statistics: &[(String, u64)]) -> Vec<u64> {
     const SPELLINGS: [&str; 9] = [
         "rx#_packets",

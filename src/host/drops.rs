@@ -1,4 +1,4 @@
-//! What an interface, and the devices below it, have counted as lost.
+//! Adds up the frames that an interface, and the devices below it, have counted as lost.
 
 use super::{netlink, stacking};
 use netlink_packet_route::link::{LinkAttribute, LinkMessage};
@@ -7,32 +7,34 @@ use netlink_packet_route::link::{LinkAttribute, LinkMessage};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InterfaceDrops {
-    /// Those that the NIC or the kernel dropped on the way in.
+    /// Frames that the NIC or the kernel dropped on the way in.
     pub rx_dropped: u64,
-    /// Those that arrived damaged, or too long for the NIC.
+    /// Frames that arrived damaged, or were too long for the NIC.
     pub rx_errors: u64,
-    /// Those that the NIC, the kernel or a queueing discipline dropped on the way out.
+    /// Frames that the NIC, the kernel or a queueing discipline dropped on the way out.
     pub tx_dropped: u64,
-    /// Those that the NIC failed to send.
+    /// Frames that the NIC failed to send.
     pub tx_errors: u64,
 }
 
-/// Which device's counters, by its index. Each may be reset, or come and go, by itself.
+/// Where a set of counters comes from, with the device's index. Each source may be reset, appear or
+/// disappear independently of the others.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Source {
+enum CounterSource {
     Driver(u32),
-    /// A bond's member counts for less while it is a backup.
+    /// A bond's member while it is a backup. The kernel's receive drops are then left out.
     Backup(u32),
     Queueing(u32),
 }
 
-/// The counters that bear on one interface, at one moment.
+/// The drop counters of one interface and of the devices below it, at one moment.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Reading(Vec<(Source, InterfaceDrops)>);
+pub(super) struct DropCounters(Vec<(CounterSource, InterfaceDrops)>);
 
-impl Reading {
-    /// A layer does not count what the NICs below it, or their queueing disciplines, lose. A bond
-    /// does add up its members' counters, but with the LLDP frames that reach a backup among them.
+impl DropCounters {
+    /// A stacked device does not count what the NICs below it, or their queueing disciplines, lose,
+    /// so those are read too. A bond does add up its members' counters, but its sum includes the
+    /// LLDP frames that a backup member drops, so the members are read one by one instead.
     pub fn of(link: &LinkMessage, all: &[LinkMessage]) -> Self {
         let (own, below) = (InterfaceDrops::of(link, true), stacking::all_below(link, all));
         let is_bond = stacking::is_bond(link);
@@ -40,16 +42,20 @@ impl Reading {
             true => InterfaceDrops { tx_dropped: own.tx_dropped, ..InterfaceDrops::default() },
             false => own,
         };
-        let mut counters = vec![(Source::Driver(link.header.index), own)];
+        let mut counters = vec![(CounterSource::Driver(link.header.index), own)];
         for nic in below.iter().filter(|it| stacking::lower_devices(it, all).is_empty()) {
             let is_backup = stacking::is_backup(nic);
-            let source = if is_backup { Source::Backup } else { Source::Driver };
-            // What it drops for want of a taker may have been for another layer.
+            let source = if is_backup { CounterSource::Backup } else { CounterSource::Driver };
+            // A frame that the kernel dropped because nothing wanted it may have been for another
+            // device on the same NIC. So such drops count only for a bond's active members.
             let drops = InterfaceDrops::of(nic, is_bond && !is_backup);
             counters.push((source(nic.header.index), InterfaceDrops { tx_dropped: 0, ..drops }));
         }
         let of_queueing = |(index, tx_dropped)| {
-            (Source::Queueing(index), InterfaceDrops { tx_dropped, ..InterfaceDrops::default() })
+            (
+                CounterSource::Queueing(index),
+                InterfaceDrops { tx_dropped, ..InterfaceDrops::default() },
+            )
         };
         if !below.is_empty() {
             let indexes = Vec::from_iter(below.iter().map(|it| it.header.index));
@@ -58,8 +64,8 @@ impl Reading {
         Self(counters)
     }
 
-    /// What has been lost since the `earlier` reading. A device that has joined starts from its
-    /// present counts, and a counter that has fallen has been reset.
+    /// The frames lost since the `earlier` counters were read. A device that has joined since then
+    /// starts from its present counts. A counter that has fallen is taken to have been reset.
     pub fn since(&self, earlier: &Self) -> InterfaceDrops {
         let mut total = InterfaceDrops::default();
         for (source, now) in &self.0 {
@@ -78,9 +84,9 @@ impl InterfaceDrops {
         }) else {
             return Self::default();
         };
-        // Drivers count a full ring under any of these, and some under two.
+        // Drivers count a full ring under any of these three counters, and some under two at once.
         let missed = stats.rx_missed_errors.max(stats.rx_fifo_errors).max(stats.rx_over_errors);
-        // Not every driver adds these kinds to its total.
+        // Not every driver adds these errors to `rx_errors`.
         let damaged = stats.rx_length_errors + stats.rx_crc_errors + stats.rx_frame_errors;
         Self {
             rx_dropped: missed + if with_kernels_drops { stats.rx_dropped } else { 0 },
@@ -111,10 +117,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_reset_hides_no_loss_and_a_new_member_brings_none() {
+    fn drops_after_a_reset_are_counted_and_a_new_members_old_drops_are_not() {
         let reading = |counts: &[(u32, u64)]| {
             let drops = |tx_dropped| InterfaceDrops { tx_dropped, ..InterfaceDrops::default() };
-            Reading(counts.iter().map(|it| (Source::Queueing(it.0), drops(it.1))).collect())
+            DropCounters(
+                counts.iter().map(|it| (CounterSource::Queueing(it.0), drops(it.1))).collect(),
+            )
         };
         let before = reading(&[(1, 500), (2, 10), (3, 70)]);
         assert_eq!(reading(&[(1, 198), (2, 12), (4, 9000)]).since(&before).tx_dropped, 200);

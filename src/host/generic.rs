@@ -11,7 +11,8 @@ const GET_FAMILY: u8 = 3;
 const FAMILY_ID: u16 = 1;
 const FAMILY_NAME: u16 = 2;
 
-/// The attributes of the answer, unless the kernel has no such family or refuses.
+/// Sends `command` to a netlink family, and returns the answer's attributes. Returns `None` if the
+/// kernel has no such family or refuses the command.
 pub(super) fn ask(family: &str, command: u8, attributes: &[(u16, &[u8])]) -> Option<Vec<u8>> {
     let found = call(CONTROLLER, GET_FAMILY, &[(FAMILY_NAME, &text(family))])?;
     let id = u16::from_ne_bytes(*find(&found, FAMILY_ID).next()?.first_chunk()?);

@@ -1,6 +1,7 @@
-//! The facts about one network interface.
+//! Looks up a network interface's settings and counters, and changes the few offloads that get in
+//! the way.
 
-use super::drops::{InterfaceDrops, Reading};
+use super::drops::{DropCounters, InterfaceDrops};
 use super::{netlink, stacking};
 use crate::sys::{Ethtool, ethtool};
 use crate::units::Rate;
@@ -30,7 +31,7 @@ pub struct Interface {
     pub rx_queues: u32,
     /// How many TX queues are in use.
     pub tx_queues: u32,
-    /// The devices that it is a layer on top of: a bond's members, or a VLAN device's parent.
+    /// The devices that it is stacked on: a bond's members, or a VLAN device's parent.
     pub lower_devices: Vec<String>,
     /// The link's speed, if the driver knows it.
     pub speed: Option<Rate>,
@@ -52,8 +53,8 @@ pub struct Interface {
     pub rx_dropped: u64,
     /// The frames that the NIC or the kernel has dropped on the way out.
     pub tx_dropped: u64,
-    is_layer: bool,
-    drops: Reading,
+    is_stacked_kind: bool,
+    drops: DropCounters,
 }
 
 impl Interface {
@@ -81,7 +82,8 @@ impl Interface {
         Ok(Self::refresh_all([self])?.remove(0))
     }
 
-    /// Does as [`Self::refresh`] for several, with one listing of the kernel's links and addresses.
+    /// Like [`Self::refresh`] for several interfaces, but lists the kernel's links and addresses
+    /// only once.
     pub fn refresh_all<'a>(
         interfaces: impl IntoIterator<Item = &'a Self>,
     ) -> Result<Vec<Option<Self>>> {
@@ -109,8 +111,8 @@ impl Interface {
             lower_devices: (stacking::lower_devices(link, all).into_iter())
                 .filter_map(|lower| names(lower).next().map(String::from))
                 .collect(),
-            is_layer: stacking::is_layer(link),
-            drops: Reading::of(link, all),
+            is_stacked_kind: stacking::is_stacked_kind(link),
+            drops: DropCounters::of(link, all),
             ..Self::default()
         };
         link.attributes.iter().for_each(|attribute| this.note(attribute));
@@ -153,31 +155,34 @@ impl Interface {
         }
     }
 
-    /// What it, and any devices below it, have lost since it was as in `earlier`.
+    /// The frames that the interface, and any devices below it, have lost since `earlier` was
+    /// looked up.
     pub fn drops_since(&self, earlier: &Self) -> InterfaceDrops {
         self.drops.since(&earlier.drops)
     }
 
-    /// Whether it is a layer on top of other devices, as a bond, a bridge or a VLAN device is.
+    /// Whether it is stacked on other devices, as a bond, a bridge or a VLAN device is.
     pub fn is_stacked(&self) -> bool {
-        self.is_layer || !self.lower_devices.is_empty()
+        self.is_stacked_kind || !self.lower_devices.is_empty()
     }
 
     fn ask(&self, command: Ethtool) -> std::io::Result<[u32; 15]> {
         ethtool(&self.name, command, 0)
     }
 
-    /// The longest frame that it can bring: the MTU, an Ethernet header and two tags.
+    /// The longest frame that it can receive, in bytes: the MTU, an Ethernet header and two VLAN
+    /// tags.
     pub fn max_frame_len(&self) -> usize {
         self.mtu.min(Self::MAX_MTU) + Ethernet::MAX_LEN
     }
 
-    /// The NUMA node that its NIC is attached to, where there is such a thing.
+    /// The NUMA node that its NIC is attached to, if the kernel reports one.
     pub fn numa_node(&self) -> Option<u32> {
         read_to_string(self.device()?.join("numa_node")).ok()?.trim().parse().ok()
     }
 
-    /// Its NIC's directory under `/sys`, unless that belongs to another network namespace.
+    /// Its NIC's directory under `/sys`. `None` if `/sys` shows another network namespace's
+    /// interfaces.
     pub(super) fn device(&self) -> Option<PathBuf> {
         let own = Path::new("/sys/class/net").join(&self.name);
         (read_to_string(own.join("address")).ok()?.parse() == Ok(self.mac))
@@ -189,8 +194,9 @@ impl Interface {
         netlink::gateway(self.index, target).unwrap_or(target)
     }
 
-    /// Makes the kernel finish each packet that it sends here: checksums filled in, segments cut.
-    /// A veth otherwise leaves both to its peer, which a forwarder is not. It outlives the process.
+    /// Turns off transmit checksum offload, so that the kernel fills in checksums and cuts segments
+    /// itself. A veth otherwise leaves both jobs to its peer, and the forwarder does neither. The
+    /// setting outlives the process.
     pub fn finish_packets(&self) -> Result<()> {
         ethtool(&self.name, Ethtool::SetTxChecksum, 0)
             .map(drop)
@@ -208,7 +214,7 @@ impl Interface {
     }
 }
 
-/// Its name, then its alternative names.
+/// The link's name, then its alternative names.
 pub(super) fn names(link: &LinkMessage) -> impl Iterator<Item = &str> {
     link.attributes.iter().flat_map(|attribute| match attribute {
         LinkAttribute::IfName(name) => vec![name.as_str()],

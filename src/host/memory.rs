@@ -1,4 +1,4 @@
-//! How much memory the machine has to spare, and how much of it this process may take.
+//! Finds how much memory the machine has free, and how much of that this process may take.
 
 use super::cgroup;
 use crate::Error;
@@ -6,12 +6,14 @@ use crate::units::ByteCount;
 use rustix::process::{Resource, getrlimit};
 use std::fmt::Display;
 
-/// Each limit on a process's mappings, what counts against it, and the command that sets it.
+/// Each limit on a process's mappings: the resource, the line of `/proc/self/status` that counts
+/// against it, and the command that sets it.
 const RESOURCE_LIMITS: [(Resource, &str, &str); 2] =
     [(Resource::As, "VmSize:", "`ulimit -v`"), (Resource::Data, "VmData:", "`ulimit -d`")];
 
-/// What could be used without swapping, and within the limits of the process's control groups, if
-/// the kernel says. It covers what the kernel allocates for the process, which `ulimit` does not.
+/// The memory that could be used without swapping and within the limits of the process's control
+/// groups, if the kernel reports it. Unlike `ulimit`, this bound also applies to what the kernel
+/// allocates for the process.
 pub fn free_memory() -> Option<ByteCount> {
     MemoryBudget::physical().min().map(|budget| budget.bytes)
 }
@@ -26,15 +28,15 @@ pub fn free_huge_pages() -> Option<ByteCount> {
 pub struct MemoryBudget {
     /// The amount.
     pub bytes: ByteCount,
-    /// The setting that bounds it, unless that is the machine's memory.
+    /// The setting that imposes the bound. `None` if the bound is the machine's free memory.
     limit: Option<String>,
 }
 
 impl MemoryBudget {
-    /// The budget at this moment. It is endless if the kernel tells of no bound.
+    /// The budget at this moment. It is `u64::MAX` bytes if the kernel reports no bound.
     pub fn now() -> Self {
-        let endless = Self { bytes: ByteCount(u64::MAX), limit: None };
-        Self::physical().chain(Self::address_space()).min().unwrap_or(endless)
+        let unlimited = Self { bytes: ByteCount(u64::MAX), limit: None };
+        Self::physical().chain(Self::address_space()).min().unwrap_or(unlimited)
     }
 
     /// The error for something that does not fit. `subject` is like "the frames take", and
@@ -48,7 +50,7 @@ impl MemoryBudget {
         }
     }
 
-    /// What the machine has left, and what the control groups have.
+    /// The machine's free memory, and the memory left in the process's control groups.
     pub(crate) fn physical() -> impl Iterator<Item = Self> {
         let machine = meminfo("MemAvailable:").map(|kib| (kib * 1024, None));
         let group = cgroup::memory_left().map(|(left, file)| (left, Some(file)));
@@ -58,7 +60,8 @@ impl MemoryBudget {
         })
     }
 
-    /// What each `ulimit` leaves. A mapping counts against these even while it is untouched.
+    /// The memory left under each `ulimit`. A mapping counts against these even while it is
+    /// untouched.
     pub(crate) fn address_space() -> impl Iterator<Item = Self> {
         RESOURCE_LIMITS.into_iter().filter_map(|(resource, key, command)| {
             let (limit, used) = (getrlimit(resource).current?, read("/proc/self/status", key)?);

@@ -1,4 +1,8 @@
-//! What the kernel knows about this machine's network: its interfaces, addresses and tunnels.
+//! Queries and configures the buffer server's own kernel: interfaces, addresses, routes, tunnel
+//! devices, cores and memory.
+//!
+//! In this module's names, "host" means the server that the node runs on, and not an RDMA sender or
+//! receiver.
 
 mod addresses;
 mod cgroup;
@@ -34,23 +38,24 @@ use crate::wire::{Address, Ethernet, Ip, Mac, Prefix, Roce, Tunnel, credit, ethe
 use crate::{Context, Result};
 use foldhash::{HashMap, HashSet};
 
-/// The host's own addresses and tunnel devices: the traffic that a node must leave alone.
+/// The server's own addresses and tunnel devices, which define the traffic that a node must leave
+/// alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Host {
     /// Each address, with a bit for each class of tunnel device that listens on it.
     pub(crate) addresses: HashMap<Address, u32>,
     pub(crate) claims: HashSet<Claim>,
-    /// Who may send to the node. If there is none, anyone may.
+    /// The networks that may send to the node. If the list is empty, any may.
     pub(crate) sources: Vec<Source>,
     pub(crate) steered_to: Vec<Mac>,
 }
 
-/// Whose a frame is.
+/// Who gets a frame: the server's own network stack (`Host`), the node, or nobody.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Host,
     Node,
-    /// It would be the node's, had it come from an allowed source.
+    /// The frame is of a kind that the node takes, but its source is not allowed.
     Refused,
 }
 
@@ -63,7 +68,7 @@ impl Host {
         Self::read_with(&[])
     }
 
-    /// The same, as if the host also had these addresses.
+    /// Like [`Host::read`], as if the server also had the addresses in `more`.
     pub fn read_with(more: &[Address]) -> Result<Self> {
         let links = netlink::links().context("cannot list the interfaces")?;
         let addresses = netlink::addresses().context("cannot list the host's addresses")?;
@@ -91,21 +96,22 @@ impl Host {
         host
     }
 
-    /// The same host, on which the node takes only what comes from these networks, if any is given.
-    /// The outermost IP header counts. Pause frames have none, and are always taken.
+    /// Makes the node take only packets whose outermost IP header has a source in `networks`. An
+    /// empty list allows every source. Pause frames have no IP header, and are always taken.
     #[must_use]
     pub fn allowing(self, networks: &[Prefix]) -> Self {
         Self { sources: networks.iter().copied().map(Source::new).collect(), ..self }
     }
 
-    /// The same host, whose node runs under echo on the interfaces with these MACs. Of the frames for
-    /// those, it also takes the replies to its markers, and every packet that is for another host.
+    /// Selects echo mode on the interfaces with these MACs. Of the frames sent to those MACs, the
+    /// node then also takes the replies to its markers, and every packet whose IP destination is
+    /// not the server.
     #[must_use]
     pub fn steered_to(self, macs: impl IntoIterator<Item = Mac>) -> Self {
         Self { steered_to: macs.into_iter().collect(), ..self }
     }
 
-    /// Whether `address` is one of the host's own.
+    /// Whether `address` is one of the server's own.
     pub fn has(&self, address: Address) -> bool {
         self.addresses.contains_key(&address)
     }
@@ -115,7 +121,8 @@ impl Host {
         self.verdict(frame) == Verdict::Node
     }
 
-    /// This is the rule of the XDP program, `port/xdp/select.c`. Change both together.
+    /// Decides who gets `frame`. The XDP program, `port/xdp/select.c`, has the same rule, so change
+    /// both together.
     pub(crate) fn verdict(&self, frame: &[u8]) -> Verdict {
         let Ok(ethernet) = Ethernet::parse(frame) else { return Verdict::Host };
         let packet = &frame[ethernet.header_len()..];
@@ -128,7 +135,7 @@ impl Host {
             (&packet[ip.header_len..], self.steered_to.contains(&ethernet.destination));
         match self.is_for_node(&ip, payload, is_steered) {
             _ if ip.destination.is_group() => Verdict::Host,
-            // Replies come from the receivers, which are not among the sources.
+            // Replies come from the receivers, which need not be among the allowed sources.
             _ if is_steered && self.has(ip.destination) && marker::is_reply(&ip, payload) => {
                 Verdict::Node
             }

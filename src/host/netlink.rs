@@ -16,7 +16,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 
-/// One of the host's addresses.
+/// One of the server's addresses.
 pub(super) struct OwnAddress {
     pub interface: u32,
     pub address: Address,
@@ -25,7 +25,7 @@ pub(super) struct OwnAddress {
 
 /// Asks the kernel to make, change or delete something.
 pub fn change(request: Request) -> io::Result<()> {
-    // In a request to delete, these bits mean something else.
+    // In a request to delete, the bits of `NLM_F_CREATE` and `NLM_F_EXCL` mean something else.
     let making =
         if matches!(request, Request::DelLink(_) | Request::DelAddress(_) | Request::DelRoute(_)) {
             0
@@ -53,7 +53,7 @@ pub(super) fn links() -> io::Result<Vec<LinkMessage>> {
     let parse = |payload: &Vec<u8>| {
         let mut link = LinkMessage::default();
         link.header = LinkHeader::parse(payload).ok()?;
-        // One by one, so that an attribute from a newer kernel costs only itself.
+        // Parse each attribute separately, so that one from a newer kernel does not spoil the rest.
         link.attributes = NlasIterator::new(&payload[HEADER_LEN..])
             .map_while(Result::ok)
             .filter_map(|nla| LinkAttribute::parse_with_param(&nla, AddressFamily::Unspec).ok())
@@ -86,25 +86,28 @@ pub(super) fn addresses() -> io::Result<Vec<OwnAddress>> {
 
 /// How many packets the queueing discipline of each of these interfaces has dropped.
 pub(super) fn queueing_drops(interfaces: &[u32]) -> Vec<(u32, u64)> {
-    /// In `struct tcmsg`: its length, and the places of the interface and of the parent.
+    /// The length of `struct tcmsg`, and the offsets in it of the interface and of the parent.
     const MESSAGE: (usize, usize, usize) = (20, 4, 12);
     const NO_PARENT: u32 = u32::MAX;
-    /// The attribute with `struct tc_stats`, and the place of the drops in that.
+    /// The attribute that holds `struct tc_stats`, and the offset of the drop count in that
+    /// structure.
     const STATISTICS: (u16, usize) = (3, 12);
     let word = |bytes: &[u8], at| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
-    // Read by place, since each kind of discipline has options of its own that a parser may not know.
+    // Read by offset, since each kind of discipline has options of its own that a parser may not
+    // know.
     let drops = |payload: &Vec<u8>| {
         let interface = word(payload, MESSAGE.1)?;
         let is_wanted = interfaces.contains(&interface) && word(payload, MESSAGE.2)? == NO_PARENT;
         let statistics = super::generic::find(payload.get(MESSAGE.0..)?, STATISTICS.0).next()?;
         word(statistics, STATISTICS.1).filter(|_| is_wanted).map(|drops| (interface, drops.into()))
     };
-    // A kernel may be built without any.
+    // A kernel may be built without queueing disciplines, and then the request fails.
     let answers = call(Request::GetQueueDiscipline(Default::default()), NLM_F_DUMP);
     answers.unwrap_or_default().iter().filter_map(drops).collect()
 }
 
-/// The router through which the interface reaches `target`, unless it is on the link.
+/// The router through which the interface reaches `target`. `None` if `target` is on the link, or
+/// has no route.
 pub(super) fn gateway(interface: u32, target: Address) -> Option<Address> {
     let mut route = RouteMessage::default();
     let (family, prefix_len, destination) = match target.ip() {

@@ -1,4 +1,4 @@
-//! Routes that the host has only while a process is alive and keeps saying so.
+//! Routes that the server keeps only while this process is alive and renews them.
 
 use super::netlink;
 use super::tun::Tun;
@@ -11,8 +11,8 @@ use netlink_packet_route::route::{
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
 use std::time::Duration;
 
-/// Routes for a routing daemon to announce. They lead to a device of this process's own, and all go
-/// with it: when the process dies, and when it lets their lease lapse.
+/// Routes for a routing daemon to announce. They point to a tun device that this process owns, so
+/// they all disappear when the process dies or lets its lease lapse.
 pub struct LeasedRoutes {
     lease: DeviceLease,
     device: Tun,
@@ -20,7 +20,8 @@ pub struct LeasedRoutes {
 }
 
 impl LeasedRoutes {
-    /// The metric of every route, by which a routing daemon can tell them from the host's others.
+    /// The metric of every route, by which a routing daemon can distinguish them from the server's
+    /// other routes.
     pub const METRIC: u32 = 4791;
 
     /// Makes a device called `spill-route0`, or the next such name, for routes in this `table`.
@@ -69,7 +70,7 @@ impl LeasedRoutes {
             false => (AddressFamily::Inet6, RouteScope::Universe),
         };
         route.header.destination_prefix_length = prefix.network_bits();
-        // FRR takes routes of this protocol, as from `ip route add`, for the kernel's own.
+        // FRR treats routes of this protocol, which `ip route add` also uses, as kernel routes.
         (route.header.kind, route.header.protocol) = (RouteType::Unicast, RouteProtocol::Boot);
         route.attributes = vec![
             RouteAttribute::Destination(prefix.address.ip().into()),

@@ -1,11 +1,11 @@
-//! The networks that may deflect to a node, and grant it credit.
+//! The networks that may deflect packets to a node and grant it credit (`--allow-from`).
 
 use crate::wire::{Address, Prefix};
 
 /// The data of `struct source` in `select.c`: an EtherType, an address and padding.
 pub(crate) type Bytes = [u8; 20];
 
-/// One network, as the XDP program's trie has it.
+/// One allowed network, as a key of the XDP program's longest-prefix trie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Source {
     pub bits: u32,
@@ -42,7 +42,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_source_has_its_network_and_nothing_of_the_other_family() {
+    fn a_source_matches_its_network_and_no_address_of_the_other_family() {
         for (prefix, address, expected) in [
             ("198.18.3.9/25", "198.18.3.127", true),
             ("198.18.3.9/25", "198.18.3.128", false),

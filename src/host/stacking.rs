@@ -1,11 +1,11 @@
-//! Devices that are layers on top of others: bonds, bridges, VLAN devices and the like.
+//! Finds how devices are stacked on others, as bonds, bridges and VLAN devices are.
 
 use netlink_packet_route::link::{
     BondPortState, InfoBondPort, InfoKind, InfoPortData, LinkAttribute, LinkInfo, LinkMessage,
 };
 
-/// The kinds of device that take a part of one parent.
-const PARTS: [InfoKind; 3] = [InfoKind::Vlan, InfoKind::MacVlan, InfoKind::IpVlan];
+/// The kinds of device that are subinterfaces of one parent device.
+const SUBINTERFACE_KINDS: [InfoKind; 3] = [InfoKind::Vlan, InfoKind::MacVlan, InfoKind::IpVlan];
 
 fn infos(link: &LinkMessage) -> impl Iterator<Item = &LinkInfo> {
     link.attributes.iter().flat_map(|attribute| match attribute {
@@ -18,32 +18,32 @@ fn is_any_of(link: &LinkMessage, kinds: &[InfoKind]) -> bool {
     infos(link).any(|info| matches!(info, LinkInfo::Kind(kind) if kinds.contains(kind)))
 }
 
-/// Whether it is a layer by its kind, even if it has no members yet.
-pub(super) fn is_layer(link: &LinkMessage) -> bool {
-    let joins = [InfoKind::Bond, InfoKind::Bridge, InfoKind::Other("team".into())];
-    is_any_of(link, &joins) || is_any_of(link, &PARTS)
+/// Whether `link` is of a kind that is stacked on other devices, even if it has no members yet.
+pub(super) fn is_stacked_kind(link: &LinkMessage) -> bool {
+    let aggregates = [InfoKind::Bond, InfoKind::Bridge, InfoKind::Other("team".into())];
+    is_any_of(link, &aggregates) || is_any_of(link, &SUBINTERFACE_KINDS)
 }
 
 pub(super) fn is_bond(link: &LinkMessage) -> bool {
     is_any_of(link, &[InfoKind::Bond])
 }
 
-/// Whether it is a member of a bond that takes no traffic from it.
+/// Whether `link` is a backup member of a bond, from which the bond takes no traffic.
 pub(super) fn is_backup(link: &LinkMessage) -> bool {
     let backup = InfoBondPort::BondPortState(BondPortState::Backup);
     infos(link).any(|it| matches!(it, LinkInfo::PortData(InfoPortData::BondPort(data)) if data.contains(&backup)))
 }
 
-/// The device that `link` takes a part of, if it is a VLAN device or the like, and that device is
-/// in the same network namespace. A veth names its peer in the same way.
+/// The parent of `link`, if `link` is a subinterface and the parent is in the same network
+/// namespace. The kind is checked because a veth names its peer with the same attribute.
 fn parent<'a>(link: &LinkMessage, all: &'a [LinkMessage]) -> Option<&'a LinkMessage> {
     let is_elsewhere = link.attributes.iter().any(|it| matches!(it, LinkAttribute::LinkNetNsId(_)));
     let is_named =
         |it: &&LinkMessage| link.attributes.contains(&LinkAttribute::Link(it.header.index));
-    all.iter().find(is_named).filter(|_| is_any_of(link, &PARTS) && !is_elsewhere)
+    all.iter().find(is_named).filter(|_| is_any_of(link, &SUBINTERFACE_KINDS) && !is_elsewhere)
 }
 
-/// The indexes of the VLAN devices that are on top of it.
+/// The indexes of the VLAN devices that are on top of `link`.
 pub(super) fn vlans_on(link: &LinkMessage, all: &[LinkMessage]) -> Vec<u32> {
     let is_on_it = |it: &&LinkMessage| {
         is_any_of(it, &[InfoKind::Vlan])
@@ -52,7 +52,7 @@ pub(super) fn vlans_on(link: &LinkMessage, all: &[LinkMessage]) -> Vec<u32> {
     all.iter().filter(is_on_it).map(|it| it.header.index).collect()
 }
 
-/// Its parent, or its members.
+/// The devices directly below `link`: its parent, or its members.
 pub(super) fn lower_devices<'a>(
     link: &LinkMessage,
     all: &'a [LinkMessage],
@@ -62,7 +62,7 @@ pub(super) fn lower_devices<'a>(
     parent(link, all).into_iter().chain(members).collect()
 }
 
-/// Its lower devices, and theirs. The kernel allows no cycle.
+/// The devices at every level below `link`. The kernel allows no cycle, so the recursion ends.
 pub(super) fn all_below<'a>(link: &LinkMessage, all: &'a [LinkMessage]) -> Vec<&'a LinkMessage> {
     let with_those_below = |it: &'a LinkMessage| [vec![it], all_below(it, all)].concat();
     lower_devices(link, all).into_iter().flat_map(with_those_below).collect()

@@ -1,4 +1,4 @@
-//! Reaching a packet's bytes.
+//! Reading and editing the bytes of a packet that is in the pool.
 
 use super::packet::Segment;
 use super::{Chain, Packet, Pool};
@@ -13,7 +13,7 @@ impl Pool {
         unsafe { self.bytes(self.first_segment(packet)) }
     }
 
-    /// The same, to write to.
+    /// Like [`Pool::head`], but the bytes can be written.
     #[inline(always)]
     pub fn head_mut<'a>(&'a self, packet: &'a mut Packet) -> &'a mut [u8] {
         let segment = self.first_segment(packet);
@@ -21,7 +21,7 @@ impl Pool {
         unsafe { slice::from_raw_parts_mut(self.start_of(segment), segment.len) }
     }
 
-    /// All the packet's bytes, a frame at a time.
+    /// All the packet's bytes, as one slice for each frame.
     #[inline]
     pub fn segments<'a>(&'a self, packet: &'a Packet) -> impl Iterator<Item = &'a [u8]> {
         // SAFETY: as in `head`.
@@ -34,7 +34,7 @@ impl Pool {
         self.segments(packet).for_each(|segment| out.extend_from_slice(segment));
     }
 
-    /// The `N` bytes at `offset`, which may straddle frames. Any past the end read as zero.
+    /// The `N` bytes at `offset`, which may straddle frames. Bytes past the end read as zero.
     #[inline(always)]
     pub fn read<const N: usize>(&self, packet: &Packet, offset: usize) -> [u8; N] {
         // SAFETY: as in `head`.
@@ -55,7 +55,8 @@ impl Pool {
         packet.move_start(len.min(u16::MAX.into()) as isize);
     }
 
-    /// Puts `bytes` before the packet, in its headroom. A packet arrives with 256 bytes of that.
+    /// Puts `bytes` in front of the packet, in its headroom. A packet arrives with 256 bytes of
+    /// headroom.
     pub fn prepend(&self, packet: &mut Packet, bytes: &[u8]) {
         packet.move_start(-(bytes.len() as isize));
         self.head_mut(packet)[..bytes.len()].copy_from_slice(bytes);
@@ -74,8 +75,9 @@ impl Pool {
         }
     }
 
-    /// Copies `parts`, which have `left` bytes together, into frames from `frames`, as the kernel
-    /// would. Returns `None`, and takes nothing, if `frames` has too few.
+    /// Copies `parts`, whose lengths add up to `left` bytes, into frames taken from `frames`, laid
+    /// out as the kernel lays out a received packet. Returns `None`, and takes nothing, if `frames`
+    /// has too few.
     ///
     /// # Safety
     /// The caller owns every frame in `frames`.
@@ -111,15 +113,21 @@ impl Pool {
         chain.finish()
     }
 
-    /// Gives the packet's frames away. `take` gets each one's offset in the pool, which lies
-    /// within that frame, its length, and whether it is the last.
+    /// Consumes the packet and passes its frames to `take`, in order. For each frame, `take` gets
+    /// the offset of its bytes in the pool, their length, and whether the frame is the last. The
+    /// offset always lies within that frame.
     #[inline(always)]
-    pub(crate) fn dismantle(&self, packet: Packet, mut take: impl FnMut(usize, usize, bool)) {
-        self.take_apart(
+    pub(crate) fn split_into_descriptors(
+        &self,
+        packet: Packet,
+        mut take: impl FnMut(usize, usize, bool),
+    ) {
+        self.split_into_segments(
             packet,
             #[inline(always)]
             |it, is_last| {
-                // A segment that is stripped bare starts where the next frame does.
+                // If every byte up to the frame's end was stripped, the offset points into the next
+                // frame. The kernel would then complete the wrong frame, so clamp the offset.
                 let offset = it.offset.min(self.frame_len - 1);
                 take(it.frame as usize * self.frame_len + offset, it.len, is_last)
             },

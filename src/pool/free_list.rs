@@ -1,35 +1,37 @@
-//! The shared stock of free frames: a lock-free stack of batches.
+//! The free list holds the free frames that all workers share, as a lock-free stack of batches.
 //!
-//! A stack threaded through the side table needs no memory of its own, and unlike a ring it has
-//! no half-written state in which a preempted worker could hold up the others.
+//! The stack is linked through the frames' slots, so it needs no memory of its own. Unlike a ring,
+//! it has no half-written state in which a preempted worker could hold up the others.
 
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicU64, AtomicUsize};
 use super::slots::{NONE, Slots};
 use crossbeam_utils::CachePadded;
 
-/// The most frames that move between a cache and the stock at once.
+/// The most frames that move between a cache and the free list at once.
 pub(super) const BATCH: usize = 64;
 
-pub(super) struct Stock {
-    /// A count of changes, then the top batch's first frame. The count makes a stale exchange
-    /// fail when the same batch has been taken and put back over a different one.
+pub(super) struct FreeList {
+    /// Bits 63..32: a count of changes. Bits 31..0: the top batch's first frame. The count prevents
+    /// the ABA problem: a compare-and-swap fails if the top batch has meanwhile been taken and put
+    /// back on top of a different one.
     top: CachePadded<AtomicU64>,
-    /// Raised before a put and lowered after a take, so it never runs below zero.
+    /// The number of frames. It is raised before a put and lowered after a take, so it never falls
+    /// below zero.
     len: CachePadded<AtomicUsize>,
 }
 
-impl Stock {
+impl FreeList {
     pub fn empty() -> Self {
         Self { top: AtomicU64::new(NONE.into()).into(), len: AtomicUsize::new(0).into() }
     }
 
-    /// A stock of every frame, which hands them out from the lowest address up.
+    /// A list of every frame, which hands them out from the lowest address up.
     pub fn full(slots: &Slots) -> Self {
-        let stock = Self::empty();
+        let free_list = Self::empty();
         let frames: Vec<u32> = (0..slots.len() as u32).rev().collect();
-        frames.chunks(BATCH).for_each(|batch| stock.put(slots, batch));
-        stock
+        frames.chunks(BATCH).for_each(|batch| free_list.put(slots, batch));
+        free_list
     }
 
     #[inline]
@@ -37,7 +39,7 @@ impl Stock {
         self.len.load(Relaxed)
     }
 
-    /// Takes over `batch`, which holds from one to [`BATCH`] frames.
+    /// Takes ownership of `batch`, which holds from one to [`BATCH`] frames.
     pub fn put(&self, slots: &Slots, batch: &[u32]) {
         for (i, &frame) in batch.iter().enumerate() {
             slots.get(frame).set_next(batch.get(i + 1).copied().unwrap_or(NONE));
@@ -46,7 +48,7 @@ impl Stock {
         let mut top = self.top.load(Relaxed);
         loop {
             slots.get(batch[0]).set_link(top as u32);
-            match self.top.compare_exchange_weak(top, changed(top, batch[0]), Release, Relaxed) {
+            match self.top.compare_exchange_weak(top, new_top(top, batch[0]), Release, Relaxed) {
                 Ok(_) => return,
                 Err(current) => top = current,
             }
@@ -58,7 +60,7 @@ impl Stock {
         let mut top = self.top.load(Acquire);
         while top as u32 != NONE {
             let below = slots.get(top as u32).link();
-            match self.top.compare_exchange_weak(top, changed(top, below), Acquire, Acquire) {
+            match self.top.compare_exchange_weak(top, new_top(top, below), Acquire, Acquire) {
                 Ok(_) => break,
                 Err(current) => top = current,
             }
@@ -71,6 +73,6 @@ impl Stock {
     }
 }
 
-fn changed(top: u64, first: u32) -> u64 {
+fn new_top(top: u64, first: u32) -> u64 {
     (top >> 32).wrapping_add(1) << 32 | u64::from(first)
 }

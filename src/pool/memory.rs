@@ -1,4 +1,4 @@
-//! The pool's mapping.
+//! Maps the pool's memory, on the requested kind of page and NUMA node.
 
 use crate::choice::choice;
 use crate::host::MemoryBudget;
@@ -10,9 +10,10 @@ const HUGE_PAGE_BITS: u8 = 21;
 const POPULATE_STEP: usize = 64 << 20;
 
 choice! {
-    /// Whether a pool is on huge pages. `Auto` takes reserved ones, or else transparent ones.
+    /// Whether a pool is on huge pages. `Auto` uses reserved huge pages if enough are free, and
+    /// otherwise asks for transparent ones.
     HugePages {
-        /// Reserved ones, or fail.
+        /// Use reserved huge pages, or fail.
         On = "on",
         /// Ordinary pages.
         Off = "off"
@@ -28,7 +29,7 @@ pub(super) struct Memory {
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Placement {
-    /// Which pages.
+    /// Whether to use huge pages.
     pub huge_pages: HugePages,
     /// The NUMA node to prefer.
     pub numa_node: Option<u32>,
@@ -63,7 +64,7 @@ impl Memory {
             Error::new(format!("cannot map {} for the pool: {error}", ByteCount(len as u64)))
                 .fix("pass a smaller --pool")
         })?;
-        // Only speed depends on this, and a kernel may be built without it.
+        // A kernel built without transparent huge pages refuses this, which costs only speed.
         let _ =
             map.advise(if pages == HugePages::Off { Advice::NoHugePage } else { Advice::HugePage });
         Ok(Self { map: map.into(), is_huge: false })
@@ -92,7 +93,8 @@ impl Memory {
     }
 }
 
-/// Mapping more than there is succeeds, and populating it then calls in the out-of-memory killer.
+/// Refuses a pool that is larger than the free memory. Mapping such a pool would succeed, and
+/// touching its pages would then trigger the kernel's out-of-memory killer.
 pub(super) fn check_available(size: ByteCount) -> Result<()> {
     // Reserved huge pages are set aside already, and are charged to no control group.
     let has_huge_pages = host::free_huge_pages().is_some_and(|free| free >= size);

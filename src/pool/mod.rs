@@ -1,18 +1,21 @@
-//! The frame pool: the one place where packet bytes live, and the AF_XDP UMEM.
+//! The pool is a node's packet memory. It is cut into equal buffers called frames, and it is also
+//! the memory that is registered with the kernel for AF_XDP (the UMEM). A packet longer than one
+//! frame takes up several.
 //!
-//! Each frame has one owner at a time: the shared stock, a worker's [`Cache`], a port's ring, a
-//! [`Mailbox`], a [`Pipe`], or a [`Packet`]. Only a `Packet` reaches a frame's bytes, and it cannot
-//! be copied, so the borrow checker rules out a double send and a double free.
+//! Each frame has one owner at a time: the shared free list, a worker's [`Cache`], a port's ring, a
+//! [`Mailbox`], a [`Pipe`], or a [`Packet`]. A packet's bytes can be reached only through its
+//! `Packet`, which cannot be copied, so the borrow checker rules out a double send and a double
+//! free.
 
 mod bytes;
 mod cache;
-mod chute;
+mod free_list;
 mod mailbox;
 mod memory;
+mod mpsc_list;
 mod packet;
 mod pipe;
 mod slots;
-mod stock;
 #[cfg(test)]
 mod tests;
 
@@ -28,30 +31,31 @@ pub use pipe::{OwnsFrames, Pipe, PipeReceiver};
 use crate::host::MemoryBudget;
 use crate::units::ByteCount;
 use crate::{Error, Result};
+use free_list::FreeList;
 use memory::Memory;
 use slots::Slots;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic; // The loom tests swap this import for loom's.
-use stock::Stock;
 
 /// The space that the kernel leaves before the packet in every frame.
 pub(crate) const HEADROOM: usize = 256;
 
-/// In a simulation's pool: a frame, and its headroom, which takes the longest tunnel header.
+/// The frame length and the headroom of a simulation's pool, in bytes. The headroom has room for
+/// the longest tunnel header.
 const ABRIDGED: (usize, usize) = (192, 80);
 
 /// Equal frames in one mapping, shared by all workers.
 pub struct Pool {
-    /// Tells this pool's packets from another's.
+    /// Every packet carries its pool's id, so that a packet of another pool is detected.
     id: NonZeroU32,
     memory: Memory,
     frame_len: usize,
     headroom: usize,
-    /// 2⁶⁴ ÷ `frame_len`, rounded up, since dividing is slow.
-    per_frame: u64,
+    /// 2⁶⁴ ÷ `frame_len`, rounded up. `locate` multiplies by it, because division is slow.
+    frame_len_reciprocal: u64,
     slots: Slots,
-    stock: Stock,
+    free_list: FreeList,
 }
 
 impl Pool {
@@ -63,15 +67,16 @@ impl Pool {
         Self::placed(size, frame_len, Placement::default())
     }
 
-    /// The same, on memory of a certain kind.
+    /// Like [`Pool::new`], with a choice of huge pages and NUMA node.
     pub fn placed(size: ByteCount, frame_len: usize, placement: Placement) -> Result<Arc<Self>> {
         assert!((2048..=4096).contains(&frame_len), "AF_XDP has no frames of {frame_len} bytes");
         Self::check_size(size)?;
         Self::map(size, (frame_len, HEADROOM), placement)
     }
 
-    /// A pool for a simulation, with room for the headers of this many packets and no more. See
-    /// [`Cache::store_abridged`]. Its memory is taken as it is used, and no port can work on it.
+    /// A pool for a simulation, with room for only the headers of this many packets. See
+    /// [`Cache::store_abridged`]. Its pages are allocated when first used. No port can use this
+    /// pool.
     pub fn abridged(packets: usize) -> Result<Arc<Self>> {
         let huge_pages = if packets < 1 << 20 { HugePages::Off } else { HugePages::Auto };
         let size = ByteCount(packets.saturating_mul(ABRIDGED.0) as u64);
@@ -93,11 +98,19 @@ impl Pool {
             .map_err(|_| Error::new(format!("a pool of {size} has too many frames to number")))?;
         let memory = Memory::map(size.0 as usize, placement)?;
         let slots = Slots::new(frames);
-        let stock = Stock::full(&slots);
+        let free_list = FreeList::full(&slots);
         let id = NonZeroU32::new(NEXT_ID.fetch_add(1, atomic::Ordering::Relaxed))
             .expect("a process makes fewer than 2^32 pools");
-        let per_frame = u64::MAX / frame_len as u64 + 1;
-        Ok(Arc::new(Self { id, memory, frame_len, headroom, per_frame, slots, stock }))
+        let frame_len_reciprocal = u64::MAX / frame_len as u64 + 1;
+        Ok(Arc::new(Self {
+            id,
+            memory,
+            frame_len,
+            headroom,
+            frame_len_reciprocal,
+            slots,
+            free_list,
+        }))
     }
 
     #[inline]
@@ -114,7 +127,8 @@ impl Pool {
         memory::check_available(size)
     }
 
-    /// Faults every page in, so that no packet has to. Calls `progress` with the bytes done.
+    /// Faults every page in now, so that no packet waits for a page fault. Calls `progress` with
+    /// the number of bytes done so far.
     pub(crate) fn populate(&self, progress: &mut dyn FnMut(ByteCount)) {
         self.memory.populate(progress);
     }
@@ -141,14 +155,14 @@ impl Pool {
     /// The frame that holds the byte at `offset` in the pool, and the byte's offset in that frame.
     #[inline]
     pub(crate) fn locate(&self, offset: u64) -> (u32, usize) {
-        let frame = ((u128::from(offset) * u128::from(self.per_frame)) >> 64) as usize;
+        let frame = ((u128::from(offset) * u128::from(self.frame_len_reciprocal)) >> 64) as usize;
         (frame as u32, offset as usize - frame * self.frame_len)
     }
 
-    /// How many frames are in the shared stock.
+    /// How many frames are on the shared free list. Free frames in workers' caches are not counted.
     #[inline]
     pub fn free_frames(&self) -> usize {
-        self.stock.len()
+        self.free_list.len()
     }
 
     /// Whether the memory is on reserved huge pages, rather than ordinary or transparent ones.
@@ -156,7 +170,7 @@ impl Pool {
         self.memory.is_huge()
     }
 
-    /// The mapping, for the kernel.
+    /// The address and the length of the mapping, for registering it with the kernel.
     pub(crate) fn region(&self) -> (*mut u8, usize) {
         (self.memory.start(), self.memory.len())
     }

@@ -1,22 +1,24 @@
-//! A lock-free list that many threads add to and one empties, threaded through the side table.
+//! A lock-free multi-producer, single-consumer (MPSC) list of frames. `Mailbox` and `Pipe` are both
+//! built on it.
 //!
-//! It cannot fill up, so a hand-over between shards never drops a packet. The reader always takes
-//! the whole list, which leaves no room for a stale exchange.
+//! The links are kept in the frames' slots, so the list cannot fill up and never drops a packet.
+//! The consumer always takes the whole list at once, which rules out the ABA problem.
 
 use super::atomic::AtomicU32;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::slots::{NONE, Slots};
 
-pub(super) struct Chute {
+pub(super) struct MpscList {
     newest: AtomicU32,
 }
 
-impl Chute {
+impl MpscList {
     pub fn new() -> Self {
         Self { newest: AtomicU32::new(NONE) }
     }
 
-    /// Adds `frames` in one step. Returns whether they are the only ones waiting.
+    /// Adds `frames` in one atomic step. Returns whether they are the only frames waiting, in which
+    /// case the consumer may need waking.
     pub fn add(&self, slots: &Slots, mut frames: impl Iterator<Item = u32>) -> bool {
         let Some(oldest) = frames.next() else { return false };
         let newest = frames.fold(oldest, |older, frame| {
@@ -38,12 +40,12 @@ impl Chute {
         self.newest.load(Relaxed) == NONE
     }
 
-    /// Takes all that is waiting. Returns the oldest frame, linked to the others in order.
-    /// `see` gets each frame as it is found.
-    pub fn take_all(&self, slots: &Slots, mut see: impl FnMut(u32)) -> u32 {
+    /// Empties the list. Returns the oldest frame, whose slot links to the next oldest, and so on,
+    /// or `NONE` if the list was empty. `visit` is called for each frame, newest first.
+    pub fn take_all(&self, slots: &Slots, mut visit: impl FnMut(u32)) -> u32 {
         let (mut frame, mut newer) = (self.newest.swap(NONE, Acquire), NONE);
         while frame != NONE {
-            see(frame);
+            visit(frame);
             let older = slots.get(frame).link();
             slots.get(frame).set_link(newer);
             (frame, newer) = (older, frame);

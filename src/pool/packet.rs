@@ -1,33 +1,36 @@
-//! The handle that owns a packet, and says where its bytes lie.
+//! A [`Packet`] is the handle that owns a packet's frames and records where its bytes lie.
 //!
-//! A packet of one frame, or of two as the kernel fills them, is described by its handle alone.
-//! Only other chains use the side table, whose lines are cold, and are shared between cores.
+//! The handle alone describes a packet of one frame, or of two frames as the kernel fills them. Any
+//! other packet also uses its frames' slots (see `slots.rs`). That is slower, because slots are
+//! rarely in the CPU's cache and their cache lines are shared between cores.
 
 use super::slots::NONE;
 use super::{HEADROOM, Pool};
 use std::num::NonZeroU32;
 
-/// In [`Packet::size`]: the frames after the first are described by their slots.
-const LISTED: u32 = 1 << 31;
+/// A flag in [`Packet::size`]: the frames after the first are described by their slots.
+const IN_SLOTS: u32 = 1 << 31;
 const ONE_FRAME: u32 = 1 << 16;
 
 /// A packet in a [`Pool`]: a short chain of frames.
 ///
-/// It must end in a port or in [`Cache::free`](super::Cache::free). Dropping it leaks its frames.
+/// Every packet must be given to a port or to [`Cache::free`](super::Cache::free). Dropping it
+/// leaks its frames.
 #[derive(Debug)]
 #[must_use = "a packet that is neither sent nor freed leaks its frames"]
 pub struct Packet {
-    // All are words: a load that spans two narrower stores would stall the processor.
+    // Every field is 32 bits wide: a load that spans two narrower stores would stall the processor.
     pool: NonZeroU32,
     first: u32,
     second: u32,
-    /// Where the first frame's bytes start, and below that how many there are.
+    /// Bits 31..16: the offset of the bytes in the first frame. Bits 15..0: their length there.
     head: u32,
-    /// [`LISTED`], the number of frames, and below that the length.
+    /// Bit 31: [`IN_SLOTS`]. Bits 30..16: the number of frames. Bits 15..0: the length on the wire.
     size: u32,
 }
 
-/// The bytes of a packet that are in one frame. Both lie within the pool, and within that frame.
+/// The part of a packet that is in one frame. The frame lies within the pool, and the `len` bytes
+/// at `offset` lie within that frame.
 #[derive(Clone, Copy)]
 pub(super) struct Segment {
     pub frame: u32,
@@ -45,7 +48,7 @@ impl Packet {
     /// How many frames it takes up.
     #[inline(always)]
     pub fn frames(&self) -> usize {
-        ((self.size & !LISTED) >> 16) as usize
+        ((self.size & !IN_SLOTS) >> 16) as usize
     }
 
     #[inline(always)]
@@ -57,7 +60,7 @@ impl Packet {
         }
     }
 
-    /// The second segment of a packet that has two and is not listed.
+    /// The second segment of a packet that has two frames and does not use slots.
     #[inline(always)]
     fn second_segment(&self) -> Segment {
         Segment {
@@ -67,13 +70,14 @@ impl Packet {
         }
     }
 
-    /// The same packet of one frame, but longer on the wire than it is in the pool.
-    pub(super) fn stretched_to(self, wire_len: usize) -> Self {
+    /// Makes a packet of one frame report `wire_len`, which is at least the length that is stored.
+    pub(super) fn with_wire_len(self, wire_len: usize) -> Self {
         assert!(self.second == NONE && (self.wire_len()..=0xffff).contains(&wire_len));
         Self { size: ONE_FRAME | wire_len as u32, ..self }
     }
 
-    /// Moves its start within the first frame: on, or with a negative number back.
+    /// Moves the packet's start within its first frame. A positive `by` strips bytes, and a
+    /// negative one extends the packet into its headroom.
     #[inline(always)]
     pub(super) fn move_start(&mut self, by: isize) {
         let Segment { offset, len, .. } = self.first_segment();
@@ -120,7 +124,7 @@ impl Chain {
         self.last = frame;
     }
 
-    /// The packet so far. The chain starts afresh.
+    /// Returns the packet built so far, and leaves the chain empty.
     #[inline(always)]
     pub fn finish(&mut self) -> Option<Packet> {
         self.packet.take()
@@ -128,7 +132,8 @@ impl Chain {
 }
 
 impl Pool {
-    /// Every use of a handle passes through here, so one from another pool reaches nothing.
+    /// Every use of a handle calls this first, so a handle from another pool panics before it can
+    /// reach any memory.
     #[inline(always)]
     pub(super) fn first_segment(&self, packet: &Packet) -> Segment {
         assert!(packet.pool == self.id, "the packet belongs to another pool");
@@ -139,30 +144,31 @@ impl Pool {
     pub(super) fn last_segment(&self, packet: &Packet) -> Segment {
         match self.first_segment(packet) {
             first if packet.second == NONE => first,
-            _ if packet.size & LISTED == 0 => packet.second_segment(),
-            first => self.listed(packet.second).last().unwrap_or(first),
+            _ if packet.size & IN_SLOTS == 0 => packet.second_segment(),
+            first => self.segments_in_slots(packet.second).last().unwrap_or(first),
         }
     }
 
-    /// Each segment is looked up before the one before it is yielded, so that may be given away.
+    /// The packet's segments, in order. The next segment is looked up before the current one is
+    /// yielded, so the caller may give the current frame away.
     #[inline(always)]
     pub(super) fn each_segment(&self, packet: &Packet) -> impl Iterator<Item = Segment> + use<'_> {
-        let is_listed = packet.size & LISTED != 0;
-        let second = (!is_listed && packet.second != NONE).then(|| packet.second_segment());
-        [self.first_segment(packet)].into_iter().chain(second).chain(self.listed(if is_listed {
-            packet.second
-        } else {
-            NONE
-        }))
+        let is_in_slots = packet.size & IN_SLOTS != 0;
+        let second = (!is_in_slots && packet.second != NONE).then(|| packet.second_segment());
+        [self.first_segment(packet)]
+            .into_iter()
+            .chain(second)
+            .chain(self.segments_in_slots(if is_in_slots { packet.second } else { NONE }))
     }
 
-    /// Gives the packet's frames away. `take` gets each segment, and whether it is the last.
+    /// Consumes the packet and gives its frames away. `take` gets each segment, and whether it is
+    /// the last.
     #[inline(always)]
-    pub(super) fn take_apart(&self, packet: Packet, mut take: impl FnMut(Segment, bool)) {
+    pub(super) fn split_into_segments(&self, packet: Packet, mut take: impl FnMut(Segment, bool)) {
         take(self.first_segment(&packet), packet.second == NONE);
-        if packet.size & LISTED != 0 {
+        if packet.size & IN_SLOTS != 0 {
             (2..)
-                .zip(self.listed(packet.second))
+                .zip(self.segments_in_slots(packet.second))
                 .for_each(|(count, it)| take(it, count == packet.frames()));
         } else if packet.second != NONE {
             take(packet.second_segment(), true);
@@ -184,12 +190,12 @@ impl Pool {
         *packet = chain.finish().expect("its first frame stays");
     }
 
-    /// Adds `segment` after the frame `last`, and lists the packet if it is not listed yet.
+    /// Adds `segment` after the frame `last`. From then on the packet is described by slots.
     #[inline(always)]
     fn append(&self, packet: Packet, last: u32, segment: Segment) -> Packet {
         assert!(packet.wire_len() + segment.len <= 0xffff, "no frame is that long");
         if packet.second != NONE {
-            if packet.size & LISTED == 0 {
+            if packet.size & IN_SLOTS == 0 {
                 self.slots.get(last).set_span(HEADROOM, packet.second_segment().len);
             }
             self.slots.get(last).set_next(segment.frame);
@@ -197,11 +203,11 @@ impl Pool {
         self.slots.get(segment.frame).set_span(segment.offset, segment.len);
         self.slots.get(segment.frame).set_next(NONE);
         let second = if packet.second == NONE { segment.frame } else { packet.second };
-        Packet { second, size: (packet.size + ONE_FRAME + segment.len as u32) | LISTED, ..packet }
+        Packet { second, size: (packet.size + ONE_FRAME + segment.len as u32) | IN_SLOTS, ..packet }
     }
 
     #[inline]
-    fn listed(&self, first: u32) -> impl Iterator<Item = Segment> {
+    fn segments_in_slots(&self, first: u32) -> impl Iterator<Item = Segment> {
         self.slots.chain(first).map(|frame| {
             let (offset, len) = self.slots.get(frame).span();
             Segment { frame, offset, len }

@@ -1,9 +1,14 @@
-//! Handing values from any workers to one, a frame of the pool at a time.
+//! A [`Pipe`] hands values from any worker to one other. A value is typically a packet's handle
+//! together with its parsed headers.
 //!
-//! With a packet's handle can go all that has been read from its headers. Then the other core need
-//! not touch the packet, and what does cross between the cores lies in a row and can be prefetched.
+//! Each batch of values is written into a free frame of the pool, called a carrier. The receiving
+//! core need not touch the packets, and the values are contiguous, so it can prefetch them.
+//!
+//! [`Mailbox`](super::Mailbox) exists as well because a pipe cannot take values while the pool has
+//! no free frame. A mailbox needs none, so posting to it cannot fail, but it carries only packets'
+//! handles and not their parsed headers.
 
-use super::chute::Chute;
+use super::mpsc_list::MpscList;
 use super::packet::Segment;
 use super::slots::NONE;
 use super::{Cache, Pool};
@@ -13,28 +18,29 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Where any worker can leave values for the one that has the [`PipeReceiver`]. Values that are never
-/// collected are leaked.
+/// The sending end of a pipe. Any worker can post values here for the worker that has the
+/// [`PipeReceiver`]. Values that are never collected are leaked.
 pub struct Pipe<T>(Arc<Shared>, PhantomData<fn(T) -> T>);
 
 struct Shared {
     pool: Arc<Pool>,
-    chute: CachePadded<Chute>,
-    /// Frames since the start: those that carry values, and those that senders say the values own.
+    list: CachePadded<MpscList>,
+    /// How many frames have ever been posted: the carriers, and the frames that the values own.
     posted: CachePadded<AtomicUsize>,
 }
 
-/// The receiving end of a [`Pipe`]. Each sender's values come out in the order it posted them.
+/// The receiving end of a [`Pipe`]. Each sender's values come out in the order that they were
+/// posted.
 pub struct PipeReceiver<T> {
     pipe: Pipe<T>,
-    /// The oldest frame that has left the chute but has not been unloaded.
+    /// The oldest carrier that has been taken off the list but not yet read, or `NONE`.
     oldest: u32,
     collected: usize,
 }
 
 /// A value that a [`Pipe`] can carry.
 pub trait OwnsFrames: Send {
-    /// How many frames it owns.
+    /// How many pool frames the value owns.
     fn frames(&self) -> usize;
 }
 
@@ -45,7 +51,7 @@ impl<T> Clone for Pipe<T> {
 }
 
 impl<T: OwnsFrames> Pipe<T> {
-    /// The most values in one frame.
+    /// The most values that one carrier frame holds.
     pub const LOAD: usize = {
         assert!(
             size_of::<T>() > 0 && size_of::<T>() <= 2048,
@@ -58,24 +64,25 @@ impl<T: OwnsFrames> Pipe<T> {
     pub fn new(pool: &Arc<Pool>) -> (Self, PipeReceiver<T>) {
         let shared = Shared {
             pool: Arc::clone(pool),
-            chute: Chute::new().into(),
+            list: MpscList::new().into(),
             posted: Default::default(),
         };
         let pipe = Self(Arc::new(shared), PhantomData);
         (pipe.clone(), PipeReceiver { pipe, oldest: NONE, collected: 0 })
     }
 
-    /// Moves `values` into the pipe, but for any that the pool has no frame to carry. Returns
-    /// whether its reader may need waking.
+    /// Moves `values` into the pipe. If the pool has too few free frames to carry them all, the
+    /// rest stay in `values`. Returns whether the receiver may need waking.
     pub fn post(&self, values: &mut Vec<T>, cache: &mut Cache) -> bool {
         assert!(!cache.pool().is_abridged(), "these frames are too small to carry a batch");
-        let Shared { pool, chute, posted } = &*self.0;
-        cache.assert_draws_on(pool);
-        let count = values.len().min(cache.gather(values.len().div_ceil(Self::LOAD)) * Self::LOAD);
+        let Shared { pool, list, posted } = &*self.0;
+        cache.assert_same_pool(pool);
+        let count =
+            values.len().min(cache.ensure_cached(values.len().div_ceil(Self::LOAD)) * Self::LOAD);
         let owned: usize = values[..count].iter().map(T::frames).sum();
         posted.fetch_add(owned + count.div_ceil(Self::LOAD), Relaxed);
         let mut values = values.drain(..count);
-        let load = || {
+        let pack = || {
             let mut frame = NONE;
             cache.take_many(values.len().min(1), |frames| {
                 frame = frames.first().copied().unwrap_or(NONE)
@@ -88,7 +95,7 @@ impl<T: OwnsFrames> Pipe<T> {
                 .set_next(values.by_ref().take(Self::LOAD).enumerate().map(write).count() as u32);
             Some(frame)
         };
-        chute.add(&pool.slots, std::iter::from_fn(load))
+        list.add(&pool.slots, std::iter::from_fn(pack))
     }
 }
 
@@ -97,17 +104,18 @@ fn start_of<T>(pool: &Pool, frame: u32) -> *mut T {
 }
 
 impl<T: OwnsFrames> PipeReceiver<T> {
-    /// Moves values to `out` until it has `limit`, or up to a [`Pipe::LOAD`] more.
+    /// Moves values to `out` until it has `limit` or the pipe is empty. Carriers are read whole, so
+    /// `out` may end up with as many as [`Pipe::LOAD`] more than `limit`.
     #[inline]
     pub fn collect(&mut self, limit: usize, out: &mut Vec<T>, cache: &mut Cache) {
-        let Shared { pool, chute, .. } = &*self.pipe.0;
-        if self.oldest == NONE && !chute.is_empty() {
-            self.oldest = chute.take_all(&pool.slots, drop);
+        let Shared { pool, list, .. } = &*self.pipe.0;
+        if self.oldest == NONE && !list.is_empty() {
+            self.oldest = list.take_all(&pool.slots, drop);
         }
         while self.oldest != NONE && out.len() < limit {
-            cache.assert_draws_on(pool);
+            cache.assert_same_pool(pool);
             let (frame, slot, before) = (self.oldest, pool.slots.get(self.oldest), out.len());
-            // A carrier's slot counts its values where another's names the next frame.
+            // In a carrier's slot, `next` holds the number of values instead of a frame number.
             let (start, count) = (start_of::<T>(pool, frame), slot.next() as usize);
             (0..count * size_of::<T>())
                 .step_by(64)
@@ -117,7 +125,7 @@ impl<T: OwnsFrames> PipeReceiver<T> {
             (self.oldest, self.collected) = (slot.link(), self.collected.wrapping_add(1));
             // SAFETY: it has been emptied.
             unsafe { cache.put([frame].into_iter()) };
-            // This comes last, since it may panic, and the values must not be read out again.
+            // `T::frames` may panic, so it is called last: the values must not be read out again.
             self.collected = self.collected.wrapping_add(out[before..].iter().map(T::frames).sum());
         }
     }

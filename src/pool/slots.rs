@@ -1,4 +1,5 @@
-//! The side table: two dense words for each frame, so that moving a frame never touches it.
+//! Each frame has a slot: two 32-bit words in a dense table beside the pool. Lists of frames are
+//! linked through the slots, so that moving a frame never touches the frame's own memory.
 //!
 //! A slot belongs to its frame's owner. The fields are atomics only so that owners on different
 //! threads can share the table; whatever hands the frame over provides the ordering.
@@ -10,10 +11,12 @@ pub(super) const NONE: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct Slot {
-    /// The next frame of the same packet, or of the same batch in the stock.
+    /// The next frame of the same packet, or of the same batch on the free list. In a pipe's
+    /// carrier, the number of values.
     next: AtomicU32,
-    /// In a first frame: the next batch in the stock, or the next carrier in a mailbox. In a later
-    /// frame of a packet: where its bytes start, and how many there are.
+    /// In a batch's first frame, the next batch on the free list. In a carrier, the next carrier in
+    /// the `MpscList`. In a packet's later frames, bits 31..16 are the offset of the packet's bytes
+    /// and bits 15..0 are their length.
     link: AtomicU32,
 }
 

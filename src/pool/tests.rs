@@ -45,7 +45,7 @@ fn editing_the_ends_moves_no_payload_and_frees_emptied_frames() {
 }
 
 #[test]
-fn one_shard_can_use_the_whole_pool() {
+fn one_cache_can_use_the_whole_pool() {
     let pool = pool();
     let mut cache = Cache::new(&pool);
     let packets: Vec<_> = std::iter::from_fn(|| cache.store(b"x")).collect();
@@ -57,7 +57,7 @@ fn one_shard_can_use_the_whole_pool() {
 
 #[test]
 #[should_panic(expected = "another pool")]
-fn a_packet_reaches_nothing_in_another_pool() {
+fn reading_a_packet_through_another_pool_panics() {
     let packet = Cache::new(&pool()).store(b"x").unwrap();
     pool().head(&packet);
 }
@@ -116,7 +116,7 @@ fn a_pipe_keeps_order_across_threads_and_gives_every_frame_back() {
         scope.spawn(|| {
             let (mut cache, mut batch, mut next) = (Cache::new(&pool), Vec::new(), 0);
             while next < COUNT || !batch.is_empty() {
-                // Some frames stay free, to carry the rest.
+                // Leave some frames free, to be the pipe's carriers.
                 while next < COUNT
                     && batch.len() <= next as usize % 100
                     && cache.available() > 8
@@ -142,9 +142,9 @@ fn a_pipe_keeps_order_across_threads_and_gives_every_frame_back() {
 }
 
 #[test]
-fn a_pipe_leaves_with_the_sender_what_an_empty_pool_cannot_carry() {
+fn values_stay_with_the_sender_when_no_frame_is_free_to_carry_them() {
     let pool = pool();
-    let (mut cache, (pipe, _outlet)) = (Cache::new(&pool), Pipe::new(&pool));
+    let (mut cache, (pipe, _receiver)) = (Cache::new(&pool), Pipe::new(&pool));
     let mut all =
         Vec::from_iter(std::iter::from_fn(|| cache.store(b"x")).map(|it| Numbered(0, it)));
     cache.free(all.pop().unwrap().1);
@@ -189,7 +189,7 @@ fn an_abridged_packet_keeps_its_length_and_both_its_ends_in_one_frame() {
 }
 
 #[test]
-fn a_packet_whose_first_frame_is_stripped_bare_gives_away_only_its_own_frames() {
+fn descriptors_name_only_the_packets_own_frames_after_its_first_is_fully_stripped() {
     let pool = pool();
     let mut cache = Cache::new(&pool);
     let room = pool.frame_len() - HEADROOM;
@@ -199,7 +199,9 @@ fn a_packet_whose_first_frame_is_stripped_bare_gives_away_only_its_own_frames() 
         pool.strip(&mut packet, room);
         assert_eq!(bytes(&pool, &packet), pattern(len)[room..]);
         let mut named = Vec::new();
-        pool.dismantle(packet, |address, _, _| named.push(pool.locate(address as u64).0));
+        pool.split_into_descriptors(packet, |address, _, _| {
+            named.push(pool.locate(address as u64).0)
+        });
         assert_eq!(named, own);
     }
 }
@@ -231,7 +233,7 @@ fn a_value_leaves_a_pipe_once_even_if_counting_its_frames_panics() {
 }
 
 #[test]
-fn a_cache_never_hands_out_again_what_a_panicking_taker_saw() {
+fn frames_given_to_a_callback_that_panics_are_not_handed_out_again() {
     let pool = pool();
     let (mut cache, mut seen) = (Cache::new(&pool), Vec::<u32>::new());
     let take = |frames: &[u32]| {

@@ -1,17 +1,17 @@
-//! How a pool is cut into frames, and how many of them the receive rings get.
+//! Chooses the size of a pool's frames, and how many frames each receive ring gets.
 
 use super::{Intake, Options};
 use crate::pool::HEADROOM;
 use crate::units::ByteCount;
 use crate::{Error, Result};
 
-/// The longest frame that a driver gives to a program without multi-buffer: a page, less the
-/// headroom and the kernel's bookkeeping.
+/// The longest Ethernet frame, in bytes, that a driver gives to an XDP program without multi-buffer
+/// support: a page, less the headroom and the kernel's bookkeeping.
 pub const MAX_SINGLE_BUFFER: usize = 3498;
-/// The most frames that a receive ring gets, unless it is asked to have more.
+/// The most frames that a receive ring gets, unless `--rx-ring` asks for more.
 pub(super) const MAX_RING: usize = 16384;
 
-/// The frame size that wastes least on packets of up to `max_len` bytes.
+/// The frame size that wastes the least memory on packets of up to `max_len` bytes.
 pub(super) fn frame_len_for(max_len: usize) -> usize {
     /// Two of these hold a 4,096-byte RoCE payload with its headers and a tunnel's.
     const HALF_A_FULL_PACKET: usize = 2368;
@@ -21,8 +21,10 @@ pub(super) fn frame_len_for(max_len: usize) -> usize {
     }
 }
 
-/// How many frames each of `queues` receive rings gets, to ride out a stall of its worker.
-/// Together they take an eighth of the pool's `frames`, or up to a quarter of a small one.
+/// How many frames each of `queues` receive rings gets. They hold the packets that arrive while the
+/// ring's worker is stalled. Together the rings take an eighth of the pool's `frames`, or up to a
+/// quarter if an eighth would give a ring fewer than 2,048. For example, the one ring on a 256 MiB
+/// pool of 113,359 frames gets 14,169.
 pub(super) fn receive_frames(
     frames: usize,
     frame_len: usize,
@@ -40,8 +42,9 @@ pub(super) fn receive_frames(
     Ok(options.rx_ring.unwrap_or(quarter.min(2048).max(quarter / 2).min(MAX_RING)))
 }
 
-/// How many packets of `len` bytes fit in a node with one RX queue, on an interface whose frames have
-/// up to `max_len`: in its receive ring, and in the rest of its pool.
+/// How many packets of `len` bytes fit in a node with one RX queue, on an interface whose Ethernet
+/// frames are up to `max_len` bytes long. Returns the number in the receive ring, and the number in
+/// the rest of the pool.
 pub fn capacity(pool: ByteCount, max_len: usize, len: usize) -> Result<(usize, usize)> {
     let frame_len = frame_len_for(max_len);
     let (frames, each) = (pool.0 as usize / frame_len, len.div_ceil(frame_len - HEADROOM));
@@ -49,8 +52,9 @@ pub fn capacity(pool: ByteCount, max_len: usize, len: usize) -> Result<(usize, u
     Ok((ring / each, (frames - ring) / each))
 }
 
-/// How many frames a ring of `full` keeps when a pool of `frames` is nearly used up. The frames in
-/// a ring hold no packets, and the kernel never gives them back.
-pub(super) fn lean_frames(frames: usize, queues: usize, full: usize) -> usize {
+/// How many frames a ring that normally has `full` keeps while a pool of `frames` is nearly used
+/// up. The ring shrinks then, because the node cannot hold packets in frames that wait in a ring,
+/// and the kernel never gives unused frames back.
+pub(super) fn frames_when_pool_low(frames: usize, queues: usize, full: usize) -> usize {
     (frames / queues / 64).max(1024).min(full)
 }

@@ -22,10 +22,10 @@ use std::time::{Duration, Instant};
 
 /// The most packets that one call receives, unless [`Options::batch`] says otherwise.
 pub const BATCH: usize = 64;
-/// The most that it may say.
+/// The largest allowed [`Options::batch`].
 pub const MAX_BATCH: usize = 256;
 
-/// One queue of an interface, for one thread. Nothing here blocks, locks or allocates.
+/// One queue of an interface, used by one thread. No method blocks, locks or allocates.
 pub trait Port: AsFd + Send {
     /// Adds a batch of packets to `arrived`, and replaces their frames from `cache`.
     ///
@@ -36,15 +36,17 @@ pub trait Port: AsFd + Send {
     /// How many packets [`Port::send`] can take now.
     fn room(&self) -> usize;
 
-    /// Takes all of `leaving`, which must fit [`Port::room`], pushes on with earlier packets, and
-    /// frees the finished ones. Returns how many packets the kernel refused for good.
+    /// Takes all of `leaving`, which must fit [`Port::room`]. It also retries earlier packets that
+    /// are still waiting, and frees the packets that have left. Returns how many packets the kernel
+    /// refused permanently.
     fn send(&mut self, cache: &mut Cache, leaving: &mut Vec<Packet>) -> u64;
 
-    /// How soon [`Port::send`] must be called again, even with nothing new. `None` if all is done.
+    /// How soon [`Port::send`] must be called again, even with no new packets. `None` means that no
+    /// packet is waiting to finish.
     fn retry_in(&self) -> Option<Duration>;
 
-    /// How many of the packets that it was given have neither left nor been refused. This may
-    /// look at each of them, so it is not for every batch.
+    /// How many of the packets given to the port have neither left nor been refused. This may look
+    /// at each of them, so do not call it for every batch.
     fn unfinished(&self) -> usize {
         0
     }
@@ -52,7 +54,8 @@ pub trait Port: AsFd + Send {
     /// Its counters. This makes a system call.
     fn counters(&mut self) -> Counters;
 
-    /// Tells a port that picks out deflected traffic itself about the host's new addresses.
+    /// Gives the port the server's new addresses. Only a port that selects deflected traffic
+    /// itself, without an XDP program, needs them.
     fn set_host(&mut self, _host: &Arc<Host>) {}
 }
 
@@ -60,19 +63,20 @@ pub trait Port: AsFd + Send {
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Which RX queue it serves. Packet sockets, which share all queues, are just numbered.
+    /// The RX queue that the port serves. Packet sockets share all queues, so they are numbered
+    /// from 0 instead.
     pub queue: u32,
     /// Packets received.
     pub received: u64,
-    /// Packets that the kernel dropped for want of a free frame, or for their length.
+    /// Packets that the kernel dropped because no frame was free, or because they were too long.
     pub rx_dropped: u64,
     /// Packets that the kernel dropped because the receive ring was full.
     pub rx_ring_full: u64,
     /// Descriptors that the kernel found invalid.
     pub invalid_descriptors: u64,
-    /// Packets that a packet socket passed over for their source.
+    /// Packets that a packet socket ignored because their source is not allowed.
     pub refused: u64,
-    /// Packets that it was given to send, and that the kernel has yet to take.
+    /// Packets that the port was given to send, and that the kernel has not yet taken.
     pub unsent: usize,
     /// Sends that a packet socket tried again. An interface may count each as a drop.
     pub retries: u64,
@@ -102,7 +106,8 @@ fn set_send_buffer(socket: BorrowedFd<'_>, frames: usize) {
 
 /// Repeats `attempt` for a bounded time while it fails with an error that `is_busy` accepts.
 ///
-/// The kernel lets go of a dead process's queues and program a little after its death.
+/// The kernel releases a dead process's queues and XDP program shortly after the process dies, so a
+/// node that has just restarted may find them busy.
 pub fn retry_while_busy<T, E>(
     is_busy: impl Fn(&E) -> bool,
     mut attempt: impl FnMut() -> Result<T, E>,

@@ -1,4 +1,5 @@
-//! Opening ports: the best mode that the kernel and the driver allow, and the pool to suit it.
+//! Opens ports in the best mode that the kernel and the driver allow, with a pool to suit that
+//! mode.
 
 use super::{BATCH, Port, layout, packet, xdp};
 use crate::choice::choice;
@@ -13,9 +14,9 @@ use std::sync::Arc;
 choice! {
     /// Which kind of socket to use.
     Io {
-        /// AF_XDP, or fail.
+        /// Use AF_XDP, or fail.
         Xdp = "xdp",
-        /// Packet sockets.
+        /// Use packet sockets.
         Packet = "packet"
     }
 }
@@ -23,9 +24,9 @@ choice! {
 choice! {
     /// Where the XDP program runs.
     XdpMode {
-        /// In the driver, or fail.
+        /// Run it in the driver, or fail.
         Native = "native",
-        /// In the kernel's stack.
+        /// Run it in the kernel's network stack.
         Generic = "generic"
     }
 }
@@ -33,7 +34,7 @@ choice! {
 choice! {
     /// Whether the NIC writes straight into the pool.
     ZeroCopy {
-        /// It does, or opening fails.
+        /// Use zero-copy, or fail.
         On = "on",
         /// The kernel copies.
         Off = "off"
@@ -44,11 +45,11 @@ choice! {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Intake {
-    /// Deflected traffic and feedback. The rest goes to the host.
+    /// Deflected traffic and feedback. The rest goes to the server's own network stack.
     Deflected,
-    /// All of them.
+    /// Every frame.
     Everything,
-    /// None: there is one port, and it only sends.
+    /// No frames. Each interface gets one port, which only sends.
     Nothing,
 }
 
@@ -74,25 +75,26 @@ pub struct Options {
     pub placement: Placement,
     /// The most packets that one call receives: from 1 to [`MAX_BATCH`](super::MAX_BATCH).
     pub batch: usize,
-    /// The frames in each receive ring, in place of a share of the pool.
+    /// The number of frames in each receive ring. By default, a ring gets a share of the pool.
     pub rx_ring: Option<usize>,
-    /// The most frames that one AF_XDP port may have on their way out.
+    /// The most frames that one AF_XDP port may have waiting to be sent or completed.
     pub tx_ring: usize,
-    /// How many AF_XDP queues use the pool itself. Others copy through a small UMEM of their own.
-    /// By default, all in zero-copy mode, and else as many as cost the kernel under a quarter of the
-    /// pool; in both cases fewer, if the memory that is free demands it.
+    /// How many AF_XDP queues are bound to the pool itself. The others copy through a small UMEM of
+    /// their own. In zero-copy mode the default is all queues. In copy mode it is as many as keep
+    /// the kernel's bookkeeping under a quarter of the pool's size. Either default is lowered if
+    /// too little memory is free.
     pub direct_queues: Option<usize>,
-    /// How many ports of each interface, from its first on, will be used to send. By default, all.
-    /// Those that only receive can share their memory better.
+    /// How many ports of each interface, from its first on, will be used to send. The default is
+    /// all. Ports that only receive can share a UMEM, which uses its memory better.
     pub sending_queues: usize,
-    /// Whether an AF_XDP port that finds nothing runs the driver itself, instead of an interrupt.
+    /// Whether an idle AF_XDP port polls the driver itself, instead of waiting for an interrupt.
     pub busy_poll: bool,
-    /// The networks that deflected traffic and feedback may come from. If empty, all.
+    /// The networks that deflected traffic and feedback may come from. An empty list allows all.
     pub allow_from: Vec<Prefix>,
 }
 
 impl Options {
-    /// The best mode that works, with a pool of this size.
+    /// Options that choose the best mode that works, with a pool of this size.
     pub fn new(intake: Intake, pool: ByteCount) -> Self {
         Self {
             intake,
@@ -113,7 +115,7 @@ impl Options {
         }
     }
 
-    /// Finds the options that contradict each other.
+    /// Fails if any options contradict each other.
     pub fn check(&self) -> Result<()> {
         match self.io == Io::Packet && self.insists_on_xdp() {
             true => Err(Error::new("packet sockets have no XDP mode and no zero-copy")
@@ -122,7 +124,7 @@ impl Options {
         }
     }
 
-    /// Whether the pool has room for a receive ring for each queue of `interface`.
+    /// Fails unless the pool has room for a receive ring for each queue of `interface`.
     pub fn check_rings(&self, interface: &Interface) -> Result<()> {
         let frame_len = layout::frame_len_for(interface.max_frame_len());
         let queues =
@@ -130,7 +132,8 @@ impl Options {
         layout::receive_frames(self.pool.0 as usize / frame_len, frame_len, queues, self).map(drop)
     }
 
-    /// Whether enough memory is free for the kernel to bind each queue of `interface` to the pool.
+    /// Fails unless enough memory is free for the kernel to bind each queue of `interface` to the
+    /// pool.
     pub fn check_kernel_memory(&self, interface: &Interface) -> Result<()> {
         if self.io == Io::Packet { Ok(()) } else { xdp::check_memory(interface, self) }
     }
@@ -140,7 +143,7 @@ impl Options {
     }
 }
 
-/// The mode that opening came to.
+/// How the ports that were opened move packets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
@@ -177,18 +180,19 @@ pub struct Opened {
     pub ports: Vec<Vec<Box<dyn Port>>>,
     /// The mode.
     pub mode: Mode,
-    /// Why it is not a better one: a sentence for each step down.
+    /// Why the mode is not a faster one: one sentence for each fallback that was taken.
     pub reasons: Vec<String>,
-    /// Keeps frames coming to the ports.
+    /// Frames reach the ports only while this is kept.
     pub attachment: Attachment,
-    /// How many queues copy through a UMEM of their own. Those come out of the pool's size.
+    /// How many queues copy through a UMEM of their own. The pool is smaller by the size of those
+    /// UMEMs.
     pub staged_queues: usize,
-    /// About how much the kernel uses to track the frames.
+    /// An estimate of the memory that the kernel uses to track the frames.
     pub kernel_memory: ByteCount,
 }
 
-/// The XDP programs and the promiscuous mode. The kernel undoes both when this is dropped, and
-/// equally when the process is killed.
+/// The attached XDP programs, and the interfaces' promiscuous mode. The kernel undoes both when
+/// this is dropped, and also when the process is killed.
 #[derive(Default)]
 pub struct Attachment {
     pub(super) programs: Vec<xdp::Program>,
@@ -196,29 +200,33 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    /// Tells the XDP programs about the host's new addresses and tunnels.
+    /// Tells the XDP programs about the server's new addresses and tunnels.
     pub fn set_host(&mut self, host: &Host) -> Result<()> {
         self.programs.iter_mut().try_for_each(|program| program.set_host(host))
     }
 
-    /// Undoes both now. What the programs have counted can still be read.
+    /// Detaches the programs and ends promiscuous mode now. The programs' counters can still be
+    /// read.
     pub fn detach(&mut self) {
         self.programs.iter_mut().for_each(xdp::Program::detach);
         self.promiscuous.clear();
     }
 
-    /// How many frames the XDP program of the interface in this place has dropped for their source.
+    /// How many frames the XDP program has dropped because their source is not allowed. `interface`
+    /// is a position in the list that was given to [`open`].
     pub fn refused(&self, interface: usize) -> u64 {
         self.count(interface, xdp::Counter::Refused)
     }
 
-    /// How many frames for the node it has left to the host, since their RX queue had no socket.
+    /// How many frames for the node the XDP program has passed to the server's network stack,
+    /// because their RX queue had no socket.
     pub fn without_socket(&self, interface: usize) -> u64 {
         self.count(interface, xdp::Counter::NoSocket)
     }
 
-    /// How many frames it has left to the host that are neither IP nor ARP, such as LLDP. Where no
-    /// program on the host wants them, the interface counts them as dropped.
+    /// How many frames that are neither IP nor ARP, such as LLDP, the XDP program has passed to the
+    /// server's network stack. If no program there wants them, the interface counts them as
+    /// dropped.
     pub fn of_other_protocols(&self, interface: usize) -> u64 {
         self.count(interface, xdp::Counter::OtherProtocol)
     }
@@ -230,14 +238,14 @@ impl Attachment {
 
 /// Why AF_XDP did not open.
 pub(super) enum Failure {
-    /// It cannot work here, but packet sockets might.
+    /// AF_XDP cannot work here, but packet sockets might.
     Unavailable(Error),
     /// Packet sockets would not help.
     Fatal(Error),
 }
 
-/// Opens every RX queue of each of `interfaces`, in one mode and on one pool.
-/// `progress` hears how much of the pool is ready, which for a large one takes seconds.
+/// Opens every RX queue of each of `interfaces`, in one mode and on one pool. Preparing a large
+/// pool takes seconds, so `progress` is called with the number of bytes that are ready.
 pub fn open(
     interfaces: &[Interface],
     options: &Options,

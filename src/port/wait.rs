@@ -1,4 +1,4 @@
-//! Sleeping until a packet, a message or a deadline comes.
+//! Lets a thread sleep until a packet arrives, another thread wakes it, or a deadline passes.
 
 use crate::units::Time;
 use crate::{Context, Result};
@@ -20,7 +20,8 @@ impl Doorbell {
 
     /// Ends the current wait, or else the next one.
     pub fn ring(&self) {
-        // This fails only when the counter is full, and then the bell is ringing already.
+        // The write fails only if the eventfd's counter is full, and then a wake-up is already
+        // pending.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 }
@@ -47,9 +48,10 @@ impl Waiter {
         Ok(Self { doorbell, sockets, polled })
     }
 
-    /// Stops the kernel from adding its default 50 µs to each of the calling thread's waits.
+    /// Cuts the calling thread's timer slack to 1 µs. By default the kernel may add 50 µs to each
+    /// wait.
     pub fn sharpen_timers() {
-        // Pacing works without it, only in larger steps.
+        // If this fails, pacing still works, but in larger steps.
         let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1000));
     }
 
@@ -66,7 +68,8 @@ impl Waiter {
         if unsafe { libc::ppoll(fds, count, &raw const timeout, std::ptr::null()) } <= 0 {
             return;
         }
-        // Each of these would end every later wait at once, if it were left unread.
+        // Clear socket errors and the doorbell. If left unread, they would end every later wait at
+        // once.
         for (socket, polled) in self.sockets.iter().zip(&self.polled) {
             if polled.revents & libc::POLLERR != 0 {
                 let _ = rustix::net::sockopt::socket_error(socket);

@@ -1,4 +1,5 @@
-//! Ending with an error, and not with an abort, when an allocation fails.
+//! An allocator that ends the program with an error message, instead of an abort, when memory runs
+//! out.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -39,7 +40,8 @@ unsafe impl GlobalAlloc for ExitingAllocator {
     }
 }
 
-/// It may not allocate, take a lock or run exit handlers.
+/// Exits if `memory` is null. This runs inside the allocator, so it must not allocate, take a lock
+/// or run exit handlers.
 #[inline]
 fn or_exit(memory: *mut u8) -> *mut u8 {
     if memory.is_null() {

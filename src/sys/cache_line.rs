@@ -1,6 +1,7 @@
-//! Hints to the processor's caches. Where it has no such instruction they do nothing.
+//! Moves memory into and out of the processor's caches. On a processor without the instruction for
+//! a hint, that hint does nothing.
 
-/// Starts to fetch the cache line that `address` is in. Any address will do.
+/// Starts to fetch the cache line that `address` is in. The address need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
@@ -16,7 +17,8 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// Brings `bytes` into the cache. It reads them, since a processor drops hints when it has many.
+/// Brings `bytes` into the cache by reading them. Prefetch hints would not do, because a processor
+/// drops hints when too many are outstanding.
 #[inline]
 pub(crate) fn fetch(bytes: &[u8]) {
     let (lines, rest) = bytes.as_chunks::<64>();

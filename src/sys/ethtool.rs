@@ -1,4 +1,4 @@
-//! The `SIOCETHTOOL` call.
+//! Reads and changes a NIC's settings with the `SIOCETHTOOL` ioctl, as `ethtool` does.
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use std::io;
@@ -12,8 +12,9 @@ const GET_FEATURES: u32 = 0x3a;
 const STATISTICS_SET: u32 = 1;
 const FEATURES_SET: u32 = 4;
 const STRING_WORDS: usize = 8;
-/// The kernel writes a whole set, however much room there is, and a set can grow after it has been
-/// counted. This many more entries is beyond what the most queues could add.
+/// The kernel writes a whole set of names or counters without checking the buffer's size, and a set
+/// can grow after it has been counted. So buffers get this many spare entries, which is more than
+/// the largest number of queues could add.
 const SPARE_ENTRIES: usize = 1 << 18;
 
 /// An `ETHTOOL_*` command whose structure is a few 32-bit words.
@@ -28,14 +29,15 @@ pub(crate) enum Ethtool {
     GetChannels = 0x3c,
 }
 
-/// Runs `command` with `value` as its first argument. Returns the words after the command's own.
+/// Runs `command` with `value` as its first argument. Returns the words of the structure that
+/// follow the command word.
 pub(crate) fn ethtool(interface: &str, command: Ethtool, value: u32) -> io::Result<[u32; 15]> {
     // SAFETY: no `Ethtool` has a longer structure.
     let words = unsafe { call(interface, &[command as u32, value], 16) }?;
     Ok(std::array::from_fn(|i| words[i + 1]))
 }
 
-/// The driver's name, and the NIC's place on its bus.
+/// The driver's name, and the NIC's bus address.
 pub(crate) fn ethtool_driver(interface: &str) -> io::Result<(String, String)> {
     // SAFETY: `struct ethtool_drvinfo` has 196 bytes.
     let words = unsafe { call(interface, &[GET_DRIVER], 49) }?;

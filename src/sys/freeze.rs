@@ -1,14 +1,15 @@
-//! Freezing one thread of another process, which no signal can do.
+//! Freezes one thread of another process, for fault tests. It uses ptrace, because a signal would
+//! stop every thread.
 
 use crate::{Context, Error, Result};
 use std::{fs, io};
 
-/// A thread that a fault test has stopped. It runs again when this is dropped, which the thread that
-/// made it must do.
+/// A thread that a fault test has stopped. The thread runs again when this value is dropped. Only
+/// the thread that created the value may drop it, as ptrace requires.
 pub struct Frozen(libc::pid_t);
 
 impl Frozen {
-    /// `process` is a child of this one, and `name` that of one of its threads.
+    /// Freezes the thread called `name` in `process`, which must be a child of this process.
     pub fn new(process: u32, name: &str) -> Result<Self> {
         let threads =
             fs::read_dir(format!("/proc/{process}/task")).context("cannot list the threads")?;
@@ -35,7 +36,7 @@ impl Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        // It fails only if the thread has ended, or was never frozen.
+        // Detaching fails only if the thread has ended, or was never frozen.
         let _ = self.trace(libc::PTRACE_DETACH as _);
     }
 }

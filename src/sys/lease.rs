@@ -1,7 +1,7 @@
-//! A second process that takes a network device down when this one stops renewing a lease on it.
+//! A watchdog process takes a network device down when this process stops renewing a lease on it.
 //!
-//! The kernel has no route that lapses within a second, and a process that is stopped, swapped out
-//! or dumping core can remove none. So the timer runs in a process of its own.
+//! The kernel cannot expire a route within a second, and a process that is stopped, swapped out or
+//! dumping core cannot remove its own routes. So the timer runs in a process of its own.
 
 use super::interface_request;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -13,10 +13,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-/// A lease is waited out in this many parts. A pause of the whole machine then uses up only one.
-const PARTS: u32 = 5;
+/// The watchdog waits for a renewal in this many equal polls. If the whole machine is paused, only
+/// one of them times out, so the lease survives.
+const POLLS_PER_LEASE: u32 = 5;
 
-/// The parent's side. Each byte that it sends renews the lease, and each that it gets is a lapse.
+/// The parent's end of the lease. Each byte that it sends to the watchdog renews the lease, and
+/// each byte that it receives reports that the lease has lapsed.
 pub(crate) struct DeviceLease {
     socket: UnixStream,
     child: Pid,
@@ -26,8 +28,9 @@ impl DeviceLease {
     /// The lease starts with its first renewal. The child has a copy of this process's memory and
     /// descriptors, so call this before there is a pool or a port.
     pub fn new(device: &str, length: Duration) -> io::Result<Self> {
-        let (socket, far_end) = UnixStream::pair()?;
-        let part = Timespec::try_from(length / PARTS).map_err(io::Error::other)?;
+        let (socket, child_end) = UnixStream::pair()?;
+        let poll_timeout =
+            Timespec::try_from(length / POLLS_PER_LEASE).map_err(io::Error::other)?;
         let no_flags = interface_request(device);
         // SAFETY: the child makes nothing but system calls, so it needs no lock that another thread
         // may have held, and it ends without running any destructor.
@@ -37,7 +40,7 @@ impl DeviceLease {
                 0 => {
                     drop(socket);
                     ignore_signals();
-                    supervise(&far_end, &part, &no_flags);
+                    supervise(&child_end, &poll_timeout, &no_flags);
                     libc::_exit(0)
                 }
                 child => Ok(Self { socket, child: Pid::from_raw_unchecked(child) }),
@@ -50,7 +53,7 @@ impl DeviceLease {
         let _ = net::send(&self.socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
     }
 
-    /// Whether the device has been taken down since the last call. It fails if the child has ended.
+    /// Whether the device has been taken down since the last call. Fails if the child has ended.
     pub fn has_lapsed(&self) -> io::Result<bool> {
         match net::recv(&self.socket, &mut [0; 64], RecvFlags::DONTWAIT) {
             Ok((0, _)) => Err(io::ErrorKind::BrokenPipe.into()),
@@ -69,7 +72,8 @@ impl Drop for DeviceLease {
     }
 }
 
-/// Signals for the parent's service or terminal reach the child too, which must outlast them.
+/// Signals sent to the parent's service or terminal reach the child too. The child blocks them,
+/// because it must outlive the parent to take the device down.
 fn ignore_signals() {
     let _ = setsid();
     let mut all = std::mem::MaybeUninit::uninit();
@@ -80,15 +84,16 @@ fn ignore_signals() {
     }
 }
 
-/// The child's whole life. It ends when the parent does.
-fn supervise(socket: &UnixStream, part: &Timespec, no_flags: &libc::ifreq) {
+/// The child's main loop. When the parent ends, it takes the device down and returns.
+fn supervise(socket: &UnixStream, poll_timeout: &Timespec, no_flags: &libc::ifreq) {
     let take_down = || {
         // SAFETY: this call, which any socket takes, reads an `ifreq` and follows no pointer in it.
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, no_flags) };
     };
-    let has_news = |_| poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(part)) != Ok(0);
+    let is_readable =
+        |_| poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(poll_timeout)) != Ok(0);
     while rustix::io::read(socket, &mut [0; 256]).is_ok_and(|len| len > 0) {
-        if !(0..PARTS).any(has_news) {
+        if !(0..POLLS_PER_LEASE).any(is_readable) {
             take_down();
             let _ = net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }

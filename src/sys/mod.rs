@@ -1,4 +1,4 @@
-//! The few system calls and instructions that have no safe wrapper.
+//! Safe wrappers for the few system calls and processor instructions that no dependency wraps.
 
 mod allocator;
 mod cache_line;
@@ -22,8 +22,8 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-/// Makes a tun device, which lasts as long as the descriptor does. The kernel puts a free number in
-/// place of `%d` in its name, which is returned.
+/// Makes a tun device, which lasts as long as the returned file is open. The kernel puts a free
+/// number in place of `%d` in `pattern`, and the resulting name is returned too.
 pub(crate) fn make_tun(pattern: &str) -> io::Result<(File, String)> {
     let file = OpenOptions::new().read(true).write(true).open("/dev/net/tun")?;
     let mut request = interface_request(pattern);
@@ -36,7 +36,7 @@ pub(crate) fn make_tun(pattern: &str) -> io::Result<(File, String)> {
     Ok((file, name.map(|byte| char::from(*byte as u8)).collect()))
 }
 
-/// Its name is cut to fit, and ends in a NUL.
+/// An empty ioctl request for the interface `name`. The name is cut to fit, and ends in a NUL.
 fn interface_request(name: &str) -> libc::ifreq {
     let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_data: std::ptr::null_mut() };
     let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru };
@@ -73,7 +73,8 @@ pub(crate) fn set_option(
     }
 }
 
-/// Has the pages of a mapping that are not yet in memory come from this NUMA node, if it has any free.
+/// Asks the kernel to take the mapping's pages from this NUMA node, while the node has free memory.
+/// Pages that are already in memory do not move.
 pub(crate) fn prefer_numa_node(start: *mut u8, len: usize, node: u32) -> io::Result<()> {
     let mut nodes = [0u64; 16];
     *nodes.get_mut(node as usize / 64).ok_or(io::ErrorKind::InvalidInput)? = 1 << (node % 64);
@@ -87,7 +88,8 @@ pub(crate) fn prefer_numa_node(start: *mut u8, len: usize, node: u32) -> io::Res
     }
 }
 
-/// An empty vector that will be read all over, and so is on transparent huge pages where it can be.
+/// An empty vector for a table that is read at random. It is put on transparent huge pages where
+/// possible, which saves TLB misses.
 pub fn large_table<T>(capacity: usize) -> Vec<T> {
     let table = Vec::<T>::with_capacity(capacity);
     let (page, start) = (rustix::param::page_size(), table.as_ptr().addr());

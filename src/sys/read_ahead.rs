@@ -1,4 +1,4 @@
-//! Reading a file through io_uring, several blocks ahead of the reader.
+//! Reads a file through io_uring, keeping several blocks ahead of the caller.
 
 use io_uring::{IoUring, opcode, types::Fd};
 use std::fs::File;
@@ -11,10 +11,11 @@ const DEPTH: usize = 8;
 pub(crate) struct ReadAhead {
     ring: IoUring,
     file: File,
-    /// Used in turn. The kernel owns the bytes of each whose outcome is `None`.
+    /// The blocks are used in rotation. While a block's `outcome` is `None`, the kernel owns its
+    /// bytes.
     blocks: Vec<Block>,
     current: usize,
-    /// How much of the current block has been passed on.
+    /// How many bytes of the current block the caller has read.
     taken: usize,
     next_offset: u64,
 }
@@ -26,7 +27,8 @@ struct Block {
 }
 
 impl ReadAhead {
-    /// Gives the file back where io_uring is missing or forbidden, or the file has no offsets.
+    /// Returns the file as the error if io_uring is missing or forbidden, or the file is not a
+    /// regular one.
     pub fn new(file: File) -> Result<Self, File> {
         let is_regular = file.metadata().is_ok_and(|it| it.is_file());
         let Some(ring) = IoUring::new(DEPTH as u32).ok().filter(|_| is_regular) else {
@@ -95,7 +97,7 @@ impl Read for ReadAhead {
                 done => self.request(self.current, end, BLOCK - done),
             }
             self.taken = 0;
-            // Whatever this fails to submit, the next wait will.
+            // If this submission fails, the next wait submits the request instead.
             let _ = self.ring.submit();
         }
         Ok(len)
@@ -105,7 +107,7 @@ impl Read for ReadAhead {
 impl Drop for ReadAhead {
     fn drop(&mut self) {
         if (0..DEPTH).any(|block| self.wait_for(block).is_err()) {
-            // The kernel may yet write to them.
+            // The kernel may still write to the blocks, so they must not be freed.
             std::mem::forget(std::mem::take(&mut self.blocks));
         }
     }

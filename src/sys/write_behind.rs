@@ -1,43 +1,44 @@
-//! Writing a file through io_uring, while the writer goes on to fill the next block.
+//! Writes a file through io_uring, so that the caller can fill the next block in the meantime.
 
 use io_uring::{IoUring, opcode, types::Fd};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 
-/// A file that takes whole blocks. If a write fails, as on a full disk, it is cut back to the end of
-/// the last block that was written in full.
+/// A file that is written in whole blocks. If a write fails, as on a full disk, the file is
+/// truncated to the end of the last block that was written in full.
 pub struct WriteBehind {
-    /// `None` where io_uring is missing or forbidden, or the file has no offsets.
+    /// `None` if io_uring is missing or forbidden, or the file is not a regular one.
     ring: Option<IoUring>,
     file: File,
-    can_be_cut: bool,
-    /// The kernel owns its bytes while it is here.
+    can_truncate: bool,
+    /// The block that is being written. The kernel owns its bytes while it is here.
     in_flight: Option<Vec<u8>>,
-    /// The length of the blocks that have been written.
-    whole: u64,
+    /// The total length of the blocks that have been written in full, in bytes.
+    written_len: u64,
 }
 
 impl WriteBehind {
-    /// `file` must be empty, or else no regular file.
+    /// If `file` is a regular file, it must be empty.
     pub fn new(file: File) -> Self {
         let mut this = Self::plain(file);
-        this.can_be_cut = this.file.metadata().is_ok_and(|it| it.is_file());
-        this.ring = this.can_be_cut.then(|| IoUring::new(2).ok()).flatten();
+        this.can_truncate = this.file.metadata().is_ok_and(|it| it.is_file());
+        this.ring = this.can_truncate.then(|| IoUring::new(2).ok()).flatten();
         this
     }
 
-    /// For a file that is written where it stands, like standard output.
+    /// Writes at the file's current position, without io_uring, and never truncates. This suits
+    /// standard output.
     pub fn plain(file: File) -> Self {
-        Self { ring: None, file, can_be_cut: false, in_flight: None, whole: 0 }
+        Self { ring: None, file, can_truncate: false, in_flight: None, written_len: 0 }
     }
 
-    /// Waits for the block before, and starts on this one.
+    /// Waits until the previous block has been written, and then starts writing `block`.
     pub fn write(&mut self, block: Vec<u8>) -> io::Result<()> {
         self.flush()?;
         if self.ring.is_none() {
             let outcome = self.file.write_all(&block);
-            return self.settle(block.len(), outcome);
+            return self.finish_block(block.len(), outcome);
         }
         self.in_flight = Some(block);
         self.submit(0)
@@ -58,21 +59,21 @@ impl WriteBehind {
                 }
             };
             self.in_flight = None;
-            self.settle(len, outcome)?;
+            self.finish_block(len, outcome)?;
         }
         Ok(())
     }
 
     /// The length of the blocks that have been written in full.
     pub fn written(&self) -> u64 {
-        self.whole
+        self.written_len
     }
 
-    fn settle(&mut self, len: usize, outcome: io::Result<()>) -> io::Result<()> {
+    fn finish_block(&mut self, len: usize, outcome: io::Result<()>) -> io::Result<()> {
         match outcome {
-            Ok(()) => self.whole += len as u64,
-            // Should this fail too, the first error is the one to tell.
-            Err(_) if self.can_be_cut => drop(self.file.set_len(self.whole)),
+            Ok(()) => self.written_len += len as u64,
+            // If truncating fails too, the write's error is still the one to report.
+            Err(_) if self.can_truncate => drop(self.file.set_len(self.written_len)),
             Err(_) => {}
         }
         outcome
@@ -83,7 +84,7 @@ impl WriteBehind {
         let rest = &block[from..];
         let write = opcode::Write::new(Fd(self.file.as_raw_fd()), rest.as_ptr(), rest.len() as u32);
         // SAFETY: the block is neither touched nor freed until `flush` has seen the outcome.
-        unsafe { ring.submission().push(&write.offset(self.whole + from as u64).build()) }
+        unsafe { ring.submission().push(&write.offset(self.written_len + from as u64).build()) }
             .expect("only one write is ever in the ring");
         ring.submit().map(drop)
     }
@@ -105,7 +106,7 @@ impl WriteBehind {
 impl Drop for WriteBehind {
     fn drop(&mut self) {
         if self.flush().is_err() {
-            // If there still is a block, the kernel may yet read it.
+            // If a block is still in flight, the kernel may still read it, so it must not be freed.
             std::mem::forget(self.in_flight.take());
         }
     }

@@ -1,4 +1,4 @@
-//! Writing pcapng, a block at a time, with nanosecond times.
+//! Encodes the blocks of a pcapng file, with times in nanoseconds.
 
 use pcap_parser::{
     EnhancedPacketBlock, InterfaceDescriptionBlock, InterfaceStatisticsBlock, Linktype, OptionCode,
@@ -16,26 +16,27 @@ const DROPPED_BY_CAPTURE: u16 = 7;
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub enum Block<'a> {
-    /// The file's first, with the name of the program that wrote it.
+    /// The file's first block, with the name of the program that wrote the file.
     Section(&'a str),
-    /// An Ethernet interface, by its name. They are numbered in order from 0.
+    /// An Ethernet interface, by its name. Interfaces are numbered from 0, in the order written.
     Interface(&'a str),
     /// A frame.
     Packet {
         /// The number of its interface.
         interface: u32,
-        /// Since the Unix epoch.
+        /// When it was captured, since the Unix epoch.
         time: Duration,
-        /// What was kept of it.
+        /// The bytes that were captured, which may be only the start of the frame.
         data: &'a [u8],
-        /// Its whole length.
+        /// The frame's length on the wire.
         wire_len: usize,
         /// Whether it was going out or coming in, if either.
         is_outbound: Option<bool>,
-        /// A remark, unless empty.
+        /// A comment on the frame. An empty one is left out.
         comment: &'a str,
     },
-    /// How many packets the capture had missed by this time. It is put down to interface 0.
+    /// How many packets the capture had missed by this time. The count is recorded against
+    /// interface 0.
     Missed(Duration, u64),
 }
 

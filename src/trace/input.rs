@@ -1,9 +1,9 @@
-//! The bytes of a capture, taken in one record at a time.
+//! Buffers the bytes of a capture file, one record at a time.
 
 use crate::Error;
 use std::io::{self, Read};
 
-/// Why no record came.
+/// Why no further record could be read.
 pub(super) enum Stop {
     /// The file ends where a record would start.
     End,
@@ -16,7 +16,7 @@ pub(super) struct Input {
     source: Box<dyn Read + Send>,
     /// The current record, as far as it has been read.
     record: Vec<u8>,
-    /// Where it starts, in uncompressed bytes.
+    /// The offset at which the current record starts, in uncompressed bytes.
     offset: u64,
     big_endian: bool,
 }

@@ -1,4 +1,4 @@
-//! Turning the packets of each kind of link into Ethernet frames.
+//! Converts the packets of each pcap link type into Ethernet frames.
 
 use crate::Error;
 use crate::wire::{Ethernet, Ip, Mac};
@@ -8,21 +8,22 @@ const DESTINATION: Mac = Mac([2, 0, 0, 0, 0, 2]);
 const SOURCE: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
 #[derive(Clone, Copy)]
-pub(super) enum Link {
+pub(super) enum LinkType {
     Ethernet,
     /// An IP packet after a header of this length.
     Ip(usize),
-    /// A header of this length, with an EtherType at that offset: what `tcpdump -i any` writes.
+    /// A Linux cooked header of `len` bytes, with an EtherType at `ether_type_at`. `tcpdump -i any`
+    /// writes these.
     Cooked {
         len: usize,
         ether_type_at: usize,
     },
-    /// A cooked capture of the kernel's own messages. It can be counted, but holds no frames.
+    /// A cooked capture of netlink messages. Its records can be counted, but they hold no frames.
     Netlink,
 }
 
-impl Link {
-    pub fn from_type(link_type: u16) -> Option<Self> {
+impl LinkType {
+    pub fn from_number(link_type: u16) -> Option<Self> {
         Some(match link_type {
             1 => Self::Ethernet,
             0 | 108 => Self::Ip(4),

@@ -1,9 +1,8 @@
-//! Captures: reading pcap and pcapng as people really save them, writing them, and
-//! addressing captured frames to a node.
+//! Reads and writes pcap and pcapng captures, and addresses captured frames to a node.
 
 mod blocks;
 mod input;
-mod link;
+mod link_type;
 mod pcap;
 mod pcapng;
 mod readdress;
@@ -25,14 +24,14 @@ use std::time::Duration;
 pub struct Record {
     /// When it was captured, since the Unix epoch.
     pub time: Duration,
-    /// What was captured of it, as an Ethernet frame. A packet from another kind of link is given
-    /// an Ethernet header; one from a link that cannot carry IP is `None`.
+    /// The captured bytes, as an Ethernet frame. A packet from another type of link is given an
+    /// Ethernet header. This is `None` if the link type cannot carry IP.
     pub frame: Option<Vec<u8>>,
-    /// How many more bytes it had on the wire.
+    /// How many of the packet's bytes were not captured.
     pub missing: usize,
 }
 
-/// A record as a file format gives it.
+/// A record as it is in the file, before conversion to Ethernet.
 struct RawRecord<'a> {
     time: Duration,
     link_type: u16,

@@ -1,11 +1,11 @@
-//! The classic pcap format.
+//! Reads the classic pcap format.
 
 use super::RawRecord;
 use super::input::{Input, Stop};
 use std::time::Duration;
 
 const FILE_HEADER_LEN: usize = 24;
-/// No interface hands over more at once, even with offloads.
+/// The longest record, in bytes. No interface delivers a longer packet, even with offloads.
 const MAX_CAPTURED: usize = 1 << 20;
 
 pub(super) struct Pcap {

@@ -1,4 +1,4 @@
-//! The pcapng format. Blocks other than sections, interfaces and packets are stepped over unread.
+//! Reads the pcapng format. Blocks other than sections, interfaces and packets are skipped.
 
 use super::RawRecord;
 use super::input::{Input, Stop};
@@ -7,9 +7,10 @@ use std::time::Duration;
 
 const OBSOLETE_PACKET_BLOCK: u32 = 2;
 const MIN_BLOCK_LEN: usize = 12;
-/// Wireshark's limit too.
+/// The longest block, in bytes. Wireshark has the same limit.
 const MAX_BLOCK_LEN: usize = 16 << 20;
-/// In one section. Their descriptions are all that a reader keeps, and this many take 12 MiB.
+/// The most interfaces in one section. Their descriptions are all that a reader keeps in memory,
+/// and this many take 12 MiB.
 const MAX_INTERFACES: usize = 1 << 18;
 
 #[derive(Default)]

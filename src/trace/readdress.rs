@@ -1,16 +1,16 @@
-//! Addressing captured frames to a node, as its switch would.
+//! Rewrites captured frames so that they reach a node as if its switch had sent them.
 
 use crate::wire::{Address, Encapsulation, Ethernet, Mac, Tunnel, TunnelKind, ether_type};
 
 /// Whether a frame travels in a tunnel.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Wrapping {
-    /// As it did in the capture.
+    /// Keep the tunnel that the frame had in the capture, if it had one.
     #[default]
     AsCaptured,
-    /// In none.
+    /// Use no tunnel.
     Plain,
-    /// In a tunnel of this kind and id, instead of any that it was in.
+    /// Use a tunnel of this kind and id, instead of any that the frame was in.
     In(TunnelKind, u32),
 }
 
@@ -22,15 +22,17 @@ pub struct Addressing {
     pub macs: Option<(Mac, Mac)>,
     /// The VLAN to send on.
     pub vlan: Option<u16>,
-    /// The source and the destination of tunnels. Without them no frame is wrapped anew.
+    /// The source and the destination of tunnels. If this is `None`, no frame is put in a new
+    /// tunnel.
     pub endpoints: Option<(Address, Address)>,
     /// Which tunnel to use.
     pub wrapping: Wrapping,
 }
 
 impl Addressing {
-    /// `frame` as it is to be sent, as number `sequence`. A frame whose headers cannot be followed
-    /// changes only in its Ethernet header. `None` if it has none, or the tunnel cannot carry it.
+    /// Returns `frame` as it is to be sent. `sequence` is its number, for ERSPAN headers. If the
+    /// frame's headers cannot be parsed, only its Ethernet header changes. Returns `None` if the
+    /// frame has no Ethernet header, or the tunnel cannot carry it.
     pub fn apply(&self, frame: &[u8], sequence: u32) -> Option<Vec<u8>> {
         let captured = Ethernet::parse(frame).ok()?;
         let mut outer = self.vlan.map_or(captured, |id| captured.on_vlan(id));
@@ -52,7 +54,7 @@ impl Addressing {
             _ => return unchanged_within(),
         };
         let is_ip = matches!(inner.ether_type, ether_type::IPV4 | ether_type::IPV6);
-        // Tags that the packet had in the capture are not the tunnel's.
+        // VLAN tags that an untunnelled packet had in the capture do not go on the outer header.
         let outer =
             if encap.tunnel.is_none() && self.vlan.is_none() { outer.untagged() } else { outer };
         let tunnel = Tunnel { kind, id, source, destination };

@@ -1,8 +1,8 @@
-//! Reading a capture of any supported format, a record at a time.
+//! Reads a capture of any supported format, one record at a time.
 
 use super::Record;
 use super::input::{Input, Stop};
-use super::link::Link;
+use super::link_type::LinkType;
 use super::pcap::Pcap;
 use super::pcapng::PcapNg;
 use crate::sys::ReadAhead;
@@ -12,11 +12,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-/// A longer file is read through io_uring, where that is allowed.
+/// A file longer than this many bytes is read through io_uring, where that is allowed.
 const READ_AHEAD_FROM: u64 = 16 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// The records of one capture. The format is told from the content, not from the file's name.
+/// The records of one capture. The format is identified by the content, not by the file's name.
 pub struct Reader {
     name: String,
     input: Input,
@@ -77,7 +77,7 @@ impl Reader {
         })
     }
 
-    /// What errors call the capture.
+    /// The name that errors use for the capture.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -87,9 +87,9 @@ impl Reader {
         self.ends_early
     }
 
-    /// Why some records have had no frame, if any have.
+    /// If any record so far had a link type that holds no frames, the error that names that type.
     pub fn unusable_link(&self) -> Option<Error> {
-        self.unusable_link_type.map(|link_type| Link::unusable(link_type).within(&self.name))
+        self.unusable_link_type.map(|link_type| LinkType::unusable(link_type).within(&self.name))
     }
 
     fn read(&mut self) -> Result<Record, Stop> {
@@ -97,7 +97,7 @@ impl Reader {
             Format::Pcap(pcap) => pcap.next(&mut self.input)?,
             Format::PcapNg(pcapng) => pcapng.next(&mut self.input)?,
         };
-        let link = Link::from_type(raw.link_type);
+        let link = LinkType::from_number(raw.link_type);
         let frame = link.and_then(|link| link.to_ethernet(raw.bytes));
         self.has_known_link |= link.is_some();
         if frame.is_none() {
@@ -117,7 +117,7 @@ impl Iterator for Reader {
         };
         self.format.take()?;
         self.ends_early |= matches!(stop, Stop::CutShort);
-        // A pcapng file may mix links, so only its end shows that none was usable.
+        // A pcapng file may mix link types, so only at its end is it known that none was usable.
         let unusable = self.unusable_link().filter(|_| !self.has_known_link);
         let error = match stop {
             Stop::Failed(error) => error.within(&self.name),
@@ -138,9 +138,9 @@ impl Format {
             return Err(Stop::Failed(not_a_capture(magic)));
         }
         let pcap = Pcap::open(input)?;
-        match Link::from_type(pcap.link_type()) {
+        match LinkType::from_number(pcap.link_type()) {
             Some(_) => Ok(Self::Pcap(pcap)),
-            None => Err(Stop::Failed(Link::unusable(pcap.link_type()))),
+            None => Err(Stop::Failed(LinkType::unusable(pcap.link_type()))),
         }
     }
 }

@@ -24,14 +24,14 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// Writes files by hand, in either byte order.
 #[derive(Clone, Copy)]
-struct Order {
+struct ByteOrder {
     big: bool,
 }
 
-const ORDERS: [Order; 2] = [Order { big: false }, Order { big: true }];
-const LITTLE: Order = ORDERS[0];
+const ORDERS: [ByteOrder; 2] = [ByteOrder { big: false }, ByteOrder { big: true }];
+const LITTLE: ByteOrder = ORDERS[0];
 
-impl Order {
+impl ByteOrder {
     fn words(self, words: &[u32]) -> Vec<u8> {
         words
             .iter()
@@ -105,7 +105,7 @@ fn cooked_raw_and_loopback_links_give_the_same_packet() {
 #[test]
 fn pcapng_follows_each_interfaces_link_and_clock_through_several_sections() {
     let frame = frame();
-    let section = |order: Order| {
+    let section = |order: ByteOrder| {
         [
             order.section(),
             order.interface(1, 9),

@@ -1,4 +1,4 @@
-//! Writing Ethernet frames as pcap, with nanosecond times.
+//! Writes Ethernet frames as a pcap file, with times in nanoseconds.
 
 use pcap_parser::{LegacyPcapBlock, PcapHeader, ToVec};
 use std::io::{self, Write};

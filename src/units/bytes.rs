@@ -1,3 +1,5 @@
+//! Sizes in bytes, and how they are read and shown.
+
 use super::{parse_quantity, prefix_power, scaled};
 use crate::{Error, Result};
 use std::{fmt, str::FromStr};

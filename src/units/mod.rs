@@ -1,4 +1,4 @@
-//! Sizes, rates and times: as types, and as people type them.
+//! Types for sizes, rates and times, with parsers for the ways in which people write them.
 
 mod bytes;
 mod rate;
@@ -10,7 +10,7 @@ pub use time::{Span, Time, parse_duration};
 
 use crate::{Error, Result};
 
-/// Reads a number and a unit, such as `1.5 GiB`. `scale` gives the worth of each known unit.
+/// Reads a number and a unit, such as `1.5 GiB`. `scale` gives the multiplier of each known unit.
 fn parse_quantity(
     text: &str,
     kind: &str,
@@ -38,7 +38,7 @@ fn parse_quantity(
     }
 }
 
-/// The power that a lower-case prefix such as `k` stands for.
+/// The power that a lower-case prefix stands for: 1 for `k`, 2 for `m`, and so on.
 fn prefix_power(prefix: &str) -> Option<i32> {
     ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).map(|power| power as i32)
 }

@@ -1,8 +1,11 @@
+//! Bit rates, and the time that bytes take at a given rate.
+
 use super::{parse_quantity, prefix_power, scaled};
 use crate::{Error, Result};
 use std::{fmt, str::FromStr, time::Duration};
 
-/// A bit rate, never zero. It counts frame bytes: no preamble, gap or frame check sequence.
+/// A bit rate, which is never zero. It counts the bytes of Ethernet frames, without the preamble,
+/// the gap between frames or the frame check sequence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rate(u64);
 
@@ -41,8 +44,9 @@ impl Rate {
     }
 }
 
-/// Times frames that are sent in a row. It carries the fractions of a nanosecond over, which at
-/// 400 Gbit/s are a few percent of a frame.
+/// Computes the transmission times of frames that are sent back to back. It carries fractions of a
+/// nanosecond over to the next frame, since at 400 Gbit/s they can be a few percent of a frame's
+/// time.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LineClock {
     carry: u64,
@@ -52,9 +56,9 @@ impl LineClock {
     /// How long the next frame, of `len` bytes, takes at `rate`.
     #[inline]
     pub fn time_for(&mut self, rate: Rate, len: usize) -> Duration {
-        let owed = (len as u64).saturating_mul(8_000_000_000).saturating_add(self.carry);
-        self.carry = owed % rate.0;
-        Duration::from_nanos(owed / rate.0)
+        let bit_nanos = (len as u64).saturating_mul(8_000_000_000).saturating_add(self.carry);
+        self.carry = bit_nanos % rate.0;
+        Duration::from_nanos(bit_nanos / rate.0)
     }
 }
 

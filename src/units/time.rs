@@ -1,3 +1,5 @@
+//! Moments on a monotonic clock, and lengths of time as people write them.
+
 use super::parse_quantity;
 use crate::Result;
 use rustix::time::{ClockId, clock_gettime};
@@ -9,9 +11,9 @@ use std::time::Duration;
 pub struct Time(u64);
 
 impl Time {
-    /// Before everything.
+    /// The earliest moment.
     pub const ZERO: Self = Self(0);
-    /// After everything: the deadline of what waits for nothing.
+    /// The latest moment. As a deadline, it means that there is no deadline.
     pub const NEVER: Self = Self(u64::MAX);
 
     /// Reads the machine's monotonic clock, which all its processes share.

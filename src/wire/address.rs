@@ -55,12 +55,12 @@ impl Address {
         u128::from_be_bytes(self.0) >> 32 == 0xffff
     }
 
-    /// The EtherType of a packet to it.
+    /// The EtherType of a packet sent to this address.
     pub fn ether_type(self) -> u16 {
         if self.is_ipv4() { ether_type::IPV4 } else { ether_type::IPV6 }
     }
 
-    /// Whether it names a group or the whole link rather than one host.
+    /// Whether it is a multicast address or the broadcast address, and not that of one host.
     pub fn is_group(self) -> bool {
         match self.ip() {
             IpAddr::V4(ip) => ip.octets()[0] >= 224,
@@ -68,7 +68,7 @@ impl Address {
         }
     }
 
-    /// The standard library's form.
+    /// The address as the standard library's [`IpAddr`].
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
     }

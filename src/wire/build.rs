@@ -1,4 +1,4 @@
-//! Making RoCEv2 packets, and mending the checksums of changed ones.
+//! Builds RoCEv2 packets, and recomputes the checksums of packets that have been changed.
 
 use super::gre::Gre;
 use super::roce::{BTH_LEN, PORT};
@@ -29,7 +29,8 @@ pub struct RoceBuilder {
 }
 
 impl RoceBuilder {
-    /// The middle of a WRITE, with DSCP 26 and ECN capability, as RoCE is usually deployed.
+    /// A middle packet of an RDMA WRITE, with DSCP 26 and ECN capability, as RoCE is usually
+    /// deployed.
     pub fn new(source: Address, destination: Address, qp: u32, psn: Psn) -> Self {
         Self {
             source,
@@ -50,8 +51,9 @@ impl RoceBuilder {
         self.append_abridged(body, 0, out);
     }
 
-    /// The same for a simulation, where `omitted` more bytes, a multiple of four, follow `body` on the
-    /// wire. The lengths count them, and the ICRC does not.
+    /// Like [`Self::append`], for a simulation that does not store payloads. On the wire, `omitted`
+    /// more bytes follow `body`, and `omitted` must be a multiple of four. The length fields count
+    /// those bytes, but the ICRC does not cover them.
     pub fn append_abridged(&self, body: &[&[u8]], omitted: usize, out: &mut Vec<u8>) {
         const DEFAULT_PARTITION: u8 = 0xff;
         const BECN: u8 = 0x40;
@@ -75,7 +77,7 @@ impl RoceBuilder {
         out.extend(icrc);
     }
 
-    /// The packet on its own.
+    /// Like [`Self::append`], but returns the packet in a new vector.
     pub fn packet(&self, body: &[u8]) -> Vec<u8> {
         let mut packet = Vec::new();
         self.append(&[body], &mut packet);
@@ -83,8 +85,8 @@ impl RoceBuilder {
     }
 }
 
-/// Mends a whole `frame` whose RoCEv2 packet was changed. The ICRC and a GRE checksum are
-/// computed again. UDP checksums become zero, which RoCEv2 and VXLAN both allow.
+/// Fixes the checksums of a whole `frame` after its RoCEv2 packet was changed. The ICRC and any GRE
+/// checksum are recomputed. UDP checksums become zero, which RoCEv2 and VXLAN both allow.
 pub fn reseal(encap: &Encapsulation, roce: &Roce, frame: &mut [u8]) {
     let packet = &mut frame[encap.start..][..roce.ip.total_len];
     packet[roce.ip.header_len..][Udp::CHECKSUM].fill(0);
@@ -98,7 +100,7 @@ pub fn reseal(encap: &Encapsulation, roce: &Roce, frame: &mut [u8]) {
     let payload = &mut outer[ip.header_len..];
     match (ip.protocol, Gre::parse(payload)) {
         (protocol::UDP, _) => payload[Udp::CHECKSUM].fill(0),
-        (protocol::GRE, Some(gre)) => gre.mend_checksum(payload),
+        (protocol::GRE, Some(gre)) => gre.update_checksum(payload),
         _ => {}
     }
 }

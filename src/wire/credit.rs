@@ -1,4 +1,5 @@
-//! The credit protocol's two messages. `docs/credit.md` specifies them.
+//! Reads and writes the credit protocol's two messages, the grant and the report. `docs/credit.md`
+//! specifies them.
 
 use super::{Address, Fragment, Ip, Reject, Udp, be32, field, header, protocol};
 
@@ -6,7 +7,8 @@ const PORT: u16 = 14791;
 const LEN: usize = 32;
 const MAGIC: [u8; 4] = *b"SPCR";
 const CURRENT_VERSION: u8 = 1;
-/// Network control, so that a congested class cannot delay its own feedback.
+/// The messages travel in a network control class, so that a congested class cannot delay its own
+/// feedback.
 const DSCP: u8 = 56;
 
 const VERSION: usize = 4;
@@ -14,9 +16,11 @@ const KIND: usize = 5;
 const FLAGS: usize = 6;
 const QUEUE: usize = 8;
 const EPOCH: usize = 12;
-const UPPER: usize = 16;
-const LOWER: usize = 24;
-/// A report may end with eight more bytes, which a reader that does not know of them ignores.
+/// The offsets of the two 64-bit counts: a grant's `limit` and `used`, or a report's `wanted` and
+/// `sent`.
+const FIRST_COUNT: usize = 16;
+const SECOND_COUNT: usize = 24;
+/// A report may end with eight bytes of spare capacity at this offset. Older readers ignore them.
 const SPARE: usize = LEN;
 
 const GRANT: u8 = 1;
@@ -25,31 +29,31 @@ const WANTS_REPORT: u8 = 1;
 const IS_CLOSED: u8 = 1;
 const HAS_SPARE: u8 = 2;
 
-/// From a switch to a node. Its counts are of IP bytes, since the epoch began.
+/// A switch's permission for a node to send. Its counts are in IP bytes, since the epoch began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Grant {
     /// The egress queue, as the tunnel's key names it.
     pub queue: u32,
     /// Changes whenever the switch starts counting from zero.
     pub epoch: u32,
-    /// The node may send until its count reaches this.
+    /// The node may send until its count of bytes sent reaches this limit.
     pub limit: u64,
-    /// What the switch has seen come back, or has written off.
+    /// The bytes that the switch has seen come back from the node, or has given up as lost.
     pub used: u64,
-    /// Whether this is a heartbeat, which the node answers.
+    /// Whether this grant is a heartbeat, which the node answers with a [`Report`].
     pub wants_report: bool,
 }
 
-/// From a node to a switch, in answer to a heartbeat.
+/// A node's answer to a switch's heartbeat.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Report {
-    /// As in the grant.
+    /// The egress queue, copied from the grant.
     pub queue: u32,
-    /// As in the grant.
+    /// The epoch, copied from the grant.
     pub epoch: u32,
-    /// The limit that would let all that is held leave.
+    /// The limit that would let the node send everything that it holds for the queue.
     pub wanted: u64,
-    /// The node's count.
+    /// The node's count of bytes sent.
     pub sent: u64,
 }
 
@@ -71,13 +75,14 @@ pub(crate) fn is_carried_by(ip: &Ip, payload: &[u8]) -> bool {
 }
 
 impl Report {
-    /// As [`Message::append`]. `is_closed` says that the node wants no further flows: it is nearly
-    /// full, or is being emptied.
+    /// Like [`Message::append`]. `is_closed` says that the node wants no further flows, because it
+    /// is nearly full or is being emptied.
     pub fn append(self, is_closed: bool, source: Address, destination: Address, out: &mut Vec<u8>) {
         Message::Report(self).write(u8::from(is_closed) * IS_CLOSED, &[], source, destination, out);
     }
 
-    /// As [`Self::append`], with the bits a second that the node could carry on top of what it has.
+    /// Like [`Self::append`], and also reports `spare_bps`: the bits a second that the node could
+    /// carry on top of its present traffic.
     pub fn append_with_spare(
         self,
         is_closed: bool,
@@ -90,14 +95,16 @@ impl Report {
         Message::Report(self).write(flags, &spare_bps.to_be_bytes(), source, destination, out);
     }
 
-    /// The spare capacity that the report in `packet`, whose header is `ip`, gives, if it has one.
+    /// The spare capacity in bits a second, if the report in `packet` gives one. `ip` is the
+    /// packet's header.
     pub fn spare_bps(ip: &Ip, packet: &[u8]) -> Option<u64> {
         let bytes = packet[..ip.total_len.min(packet.len())].get(ip.header_len + Udp::LEN..)?;
         let spare = bytes.get(SPARE..)?.first_chunk().filter(|_| bytes[FLAGS] & HAS_SPARE != 0)?;
         Some(u64::from_be_bytes(*spare))
     }
 
-    /// Whether the report in `packet`, whose header is `ip`, is closed to further flows.
+    /// Whether the report in `packet` says that the node wants no further flows. `ip` is the
+    /// packet's header.
     pub fn says_closed(ip: &Ip, packet: &[u8]) -> bool {
         packet.get(ip.header_len + Udp::LEN + FLAGS).is_some_and(|flags| flags & IS_CLOSED != 0)
     }
@@ -112,14 +119,15 @@ impl Message {
         let bytes =
             header::<LEN>(&packet[..ip.total_len.min(packet.len())], ip.header_len + Udp::LEN)?;
         let (queue, epoch) = (be32(bytes, QUEUE), be32(bytes, EPOCH));
-        let [upper, lower] = [UPPER, LOWER].map(|at| u64::from_be_bytes(field(bytes, at)));
+        let [first, second] =
+            [FIRST_COUNT, SECOND_COUNT].map(|at| u64::from_be_bytes(field(bytes, at)));
         match (field(bytes, 0), bytes[VERSION], bytes[KIND]) {
             (MAGIC, CURRENT_VERSION, GRANT) => {
                 let wants_report = bytes[FLAGS] & WANTS_REPORT != 0;
-                Ok(Self::Grant(Grant { queue, epoch, limit: upper, used: lower, wants_report }))
+                Ok(Self::Grant(Grant { queue, epoch, limit: first, used: second, wants_report }))
             }
             (MAGIC, CURRENT_VERSION, REPORT) => {
-                Ok(Self::Report(Report { queue, epoch, wanted: upper, sent: lower }))
+                Ok(Self::Report(Report { queue, epoch, wanted: first, sent: second }))
             }
             _ => Err(Reject::Malformed),
         }
@@ -191,7 +199,7 @@ mod tests {
     /// A closed report with no spare capacity in it, as the first release writes one.
     const SHORT_REPORT: &[u8; LEN] =
         b"SPCR\x01\x02\x01\0\0\0\0\x07\x12\x34\x56\x78\0\0\0\0\0\x03\0\0\0\0\0\0\0\0\x10\x2c";
-    /// The same with 43 Gbit/s to spare, which is the second example in `docs/credit.md`.
+    /// The same report with 43 Gbit/s to spare, which is the second example in `docs/credit.md`.
     const LONG_REPORT: &[u8; LEN + 8] =
         b"SPCR\x01\x02\x03\0\0\0\0\x07\x12\x34\x56\x78\0\0\0\0\0\x03\0\0\0\0\0\0\0\0\x10\x2c\
           \0\0\0\x0a\x02\xff\xee\0";

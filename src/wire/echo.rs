@@ -1,4 +1,4 @@
-//! Asking and answering ping, over ICMP and ICMPv6.
+//! Builds ping requests and replies, over ICMP and ICMPv6.
 
 use super::{Ip, protocol};
 use etherparse::checksum::Sum16BitWords;
@@ -8,10 +8,10 @@ pub(super) const REPLY: u8 = 0;
 pub(super) const REQUEST_V6: u8 = 128;
 pub(super) const REPLY_V6: u8 = 129;
 
-/// An echo request under the header `ip`, with as many zeros for data as that has room for.
+/// An echo request with the header `ip`. Its data is zeros, up to the length that `ip` gives.
 ///
 /// # Panics
-/// If `ip` leaves less than the 8 bytes of the request's own header.
+/// If `ip` leaves less than 8 bytes of payload, which the ICMP header needs.
 pub fn request(ip: &Ip, identifier: u16, sequence: u16) -> Vec<u8> {
     let mut packet = Vec::new();
     ip.append(sequence, &mut packet);
@@ -20,7 +20,7 @@ pub fn request(ip: &Ip, identifier: u16, sequence: u16) -> Vec<u8> {
     message[0] = if ip.protocol == protocol::ICMP { REQUEST } else { REQUEST_V6 };
     message[4..6].copy_from_slice(&identifier.to_be_bytes());
     message[6..8].copy_from_slice(&sequence.to_be_bytes());
-    seal(ip, message);
+    set_checksum(ip, message);
     packet
 }
 
@@ -35,14 +35,14 @@ pub fn reply(ip: &Ip, packet: &[u8]) -> Option<Vec<u8>> {
     };
     let (ip, mut reply) =
         (Ip::new(ip.destination, ip.source, ip.protocol, message.len()), Vec::new());
-    seal(&ip, &mut message);
+    set_checksum(&ip, &mut message);
     ip.append(0, &mut reply);
     reply.extend(message);
     Some(reply)
 }
 
 /// Fills in the checksum of an ICMP or ICMPv6 `message` that will travel under `ip`.
-pub(super) fn seal(ip: &Ip, message: &mut [u8]) {
+pub(super) fn set_checksum(ip: &Ip, message: &mut [u8]) {
     let mut sum = Sum16BitWords::new();
     if ip.protocol == protocol::ICMPV6 {
         let [high, low] = (message.len() as u16).to_be_bytes();

@@ -1,4 +1,4 @@
-//! Everything in a frame that comes before the packet it carries.
+//! Parses everything in a frame that comes before the packet it carries: Ethernet and any tunnel.
 
 use super::tunnel::Inner;
 use super::{Ethernet, Ip, Reject, Roce, Tunnel, rest};
@@ -10,12 +10,13 @@ pub struct Encapsulation {
     pub outer: Ethernet,
     /// The tunnel, if there is one. Only one level is opened.
     pub tunnel: Option<Tunnel>,
-    /// The Ethernet header that the packet travelled under. Where the tunnel carries none, it is
-    /// the outer one without tags, with the packet's EtherType.
+    /// The packet's own Ethernet header. If the tunnel carries no Ethernet header, this is the
+    /// outer header without its tags, and with the packet's EtherType.
     pub inner: Ethernet,
     /// The packet's offset in the frame.
     pub start: usize,
-    /// Where the room for the packet ends. Padding or a frame check sequence may be included.
+    /// The offset at which the space for the packet ends. That space may include padding or a frame
+    /// check sequence.
     pub end: usize,
 }
 
@@ -26,13 +27,13 @@ impl Encapsulation {
         Self::read(head, len, false)
     }
 
-    /// The same, for a mirrored copy that the switch may have cut short.
+    /// Like [`Encapsulation::parse`], for a mirrored copy that the switch may have truncated.
     pub fn parse_cut(head: &[u8], len: usize) -> Result<Self, Reject> {
         Self::read(head, len, true)
     }
 
     #[inline]
-    fn read(head: &[u8], len: usize, may_be_cut: bool) -> Result<Self, Reject> {
+    fn read(head: &[u8], len: usize, may_be_truncated: bool) -> Result<Self, Reject> {
         let outer = Ethernet::parse(head)?;
         let start = outer.header_len();
         let plain = Self { outer, tunnel: None, inner: outer, start, end: len.max(start) };
@@ -40,8 +41,8 @@ impl Encapsulation {
         let payload = &head[start + ip.header_len..];
         let Some(tunnel) = Tunnel::identify(&ip, payload) else { return Ok(plain) };
 
-        ip.check_whole(if may_be_cut { usize::MAX } else { plain.end - start })?;
-        let (tunnel_len, carried) = tunnel.open(&ip, payload, may_be_cut)?;
+        ip.check_whole(if may_be_truncated { usize::MAX } else { plain.end - start })?;
+        let (tunnel_len, carried) = tunnel.open(&ip, payload, may_be_truncated)?;
         let (inner, inner_len) = match carried {
             Inner::EtherType(ether_type) => {
                 (Ethernet::new(outer.destination, outer.source, ether_type), 0)
@@ -64,7 +65,8 @@ impl Encapsulation {
         Roce::parse(self.inner.ether_type, &head[self.start..], self.end - self.start)
     }
 
-    /// Both steps at once, for a frame that lies in one piece.
+    /// Calls [`Encapsulation::parse`] and then [`Encapsulation::roce`], for a frame that is in one
+    /// slice.
     pub fn with_roce(frame: &[u8]) -> Result<(Self, Roce), Reject> {
         let encap = Self::parse(frame, frame.len())?;
         Ok((encap, encap.roce(frame)?))

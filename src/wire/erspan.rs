@@ -1,4 +1,4 @@
-//! The headers of ERSPAN II and III. Type I has none.
+//! Reads and writes the headers of ERSPAN types II and III. Type I has no header.
 
 use super::{Reject, be16, header};
 
@@ -18,7 +18,7 @@ const IP_PACKET: u16 = 2;
 pub(super) struct Erspan {
     pub len: usize,
     pub carries_ethernet: bool,
-    pub is_cut: bool,
+    pub is_truncated: bool,
 }
 
 impl Erspan {
@@ -30,19 +30,19 @@ impl Erspan {
 
     #[inline]
     pub fn parse_2(bytes: &[u8]) -> Result<Self, Reject> {
-        let is_cut = is_cut(header::<LEN_2>(bytes, 0)?, 1)?;
-        Ok(Self { len: LEN_2, carries_ethernet: true, is_cut })
+        let is_truncated = is_truncated(header::<LEN_2>(bytes, 0)?, 1)?;
+        Ok(Self { len: LEN_2, carries_ethernet: true, is_truncated })
     }
 
     #[inline]
     pub fn parse_3(bytes: &[u8]) -> Result<Self, Reject> {
         let header = header::<LEN_3>(bytes, 0)?;
-        let is_cut = is_cut(header, 2)?;
+        let is_truncated = is_truncated(header, 2)?;
         let format = be16(header, FORMAT_WORD);
         let len = if format & HAS_SUBHEADER == 0 { LEN_3 } else { LEN_3 + SUBHEADER_LEN };
         match format >> 10 & 0x1f {
-            ETHERNET_FRAME => Ok(Self { len, carries_ethernet: true, is_cut }),
-            IP_PACKET => Ok(Self { len, carries_ethernet: false, is_cut }),
+            ETHERNET_FRAME => Ok(Self { len, carries_ethernet: true, is_truncated }),
+            IP_PACKET => Ok(Self { len, carries_ethernet: false, is_truncated }),
             _ => Err(Reject::NotRoce),
         }
     }
@@ -59,7 +59,7 @@ impl Erspan {
 
 /// Whether the header, which must be of this `version`, has its truncation bit set.
 #[inline]
-fn is_cut(header: &[u8], version: u8) -> Result<bool, Reject> {
+fn is_truncated(header: &[u8], version: u8) -> Result<bool, Reject> {
     if header[0] >> 4 != version {
         return Err(Reject::Malformed);
     }

@@ -21,18 +21,18 @@ pub mod ether_type {
     pub const MAC_CONTROL: u16 = 0x8808;
     /// An 802.1ad tag.
     pub const SERVICE_VLAN: u16 = 0x88a8;
-    /// The same, as switches from before that standard write it.
+    /// An outer tag, as switches that predate 802.1ad write it.
     pub const OLD_SERVICE_VLAN: u16 = 0x9100;
 }
 
 /// An Ethernet header.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Ethernet {
-    /// Who the frame is for.
+    /// The destination MAC address.
     pub destination: Mac,
-    /// Who sent it.
+    /// The source MAC address.
     pub source: Mac,
-    /// What follows the tags.
+    /// The EtherType that follows the VLAN tags.
     pub ether_type: u16,
     tags: [[u8; TAG_LEN]; 2],
     tag_count: u8,

@@ -19,7 +19,8 @@ pub(super) struct Gre {
 }
 
 impl Gre {
-    /// Reads the fixed part. Other versions, such as PPTP's, are not our business.
+    /// Reads the fixed part of the header. Returns `None` for other versions of GRE, such as
+    /// PPTP's.
     #[inline]
     pub fn parse(packet: &[u8]) -> Option<Self> {
         let header = header::<WORD>(packet, 0).ok()?;
@@ -32,7 +33,8 @@ impl Gre {
         self.flags & HAS_SEQUENCE != 0
     }
 
-    /// Source routing is obsolete, and would put a list of unknown length before the payload.
+    /// Rejects source routing, which is obsolete and would put a list of unknown length before the
+    /// payload.
     #[inline]
     pub fn check(&self) -> Result<(), Reject> {
         if self.flags & HAS_ROUTING == 0 { Ok(()) } else { Err(Reject::Malformed) }
@@ -55,7 +57,7 @@ impl Gre {
     }
 
     /// Recomputes the checksum of `packet`, if it has one.
-    pub fn mend_checksum(&self, packet: &mut [u8]) {
+    pub fn update_checksum(&self, packet: &mut [u8]) {
         if self.flags & HAS_CHECKSUM != 0 {
             packet[WORD..WORD + 2].fill(0);
             let sum = checksum(packet);

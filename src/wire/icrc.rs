@@ -1,9 +1,10 @@
-//! RoCEv2's invariant CRC: CRC-32 over all of a packet that routers must not change.
+//! Computes RoCEv2's invariant CRC (ICRC): a CRC-32 over the parts of a packet that routers must
+//! not change.
 
 use super::roce::{BTH_LEN, CONGESTION};
 use super::{Ip, Roce, Udp};
 
-/// Its length. It ends the packet, least significant byte first.
+/// The ICRC's length in bytes. The ICRC ends the packet, least significant byte first.
 pub const LEN: usize = 4;
 
 /// Stands in for InfiniBand's local route header, which RoCE lacks.
@@ -15,7 +16,8 @@ pub fn verify(roce: &Roce, packet: &[u8]) -> bool {
     packet[at..at + LEN] == compute(&roce.ip, &packet[..at])
 }
 
-/// The same for all that is kept of an [abridged](super::RoceBuilder::append_abridged) packet.
+/// Like [`verify`], for the bytes that are `kept` of an
+/// [abridged](super::RoceBuilder::append_abridged) packet.
 pub fn verify_abridged(roce: &Roce, kept: &[u8]) -> bool {
     let parts = kept.split_last_chunk().filter(|(covered, _)| covered.len() >= roce.body_start());
     parts.is_some_and(|(covered, icrc)| *icrc == compute(&roce.ip, covered))

@@ -1,4 +1,4 @@
-//! IPv4 and IPv6, behind one view.
+//! Reads and writes IPv4 and IPv6 headers, through one type for both.
 
 use super::{Address, Reject, be16, checksum, ether_type, field, header};
 use foldhash::quality::FixedState;
@@ -32,7 +32,7 @@ mod v6 {
     pub const HOP_BY_HOP: u8 = 0;
     pub const FRAGMENT: u8 = 44;
     pub const DESTINATION_OPTIONS: u8 = 60;
-    /// As many as the XDP program steps over.
+    /// The most extension headers that are skipped. The XDP program has the same limit.
     pub const MAX_EXTENSIONS: usize = 3;
 }
 
@@ -57,11 +57,11 @@ pub mod protocol {
 /// Which part of a datagram a packet is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fragment {
-    /// All of it.
+    /// The packet is not fragmented.
     Whole,
-    /// The part with the next protocol's header.
+    /// The first fragment, which has the next protocol's header.
     First,
-    /// A part without it.
+    /// A later fragment, which lacks that header.
     Later,
 }
 
@@ -116,7 +116,7 @@ impl Ip {
         }
     }
 
-    /// Reads the header at the start of `packet`, which the layer below calls `ether_type`.
+    /// Reads the header at the start of `packet`. `ether_type` comes from the layer below.
     #[inline]
     pub fn parse(ether_type: u16, packet: &[u8]) -> Result<Self, Reject> {
         let ip = match ether_type {
@@ -127,7 +127,8 @@ impl Ip {
         if ip.header_len > packet.len() { Err(Reject::Truncated) } else { Ok(ip) }
     }
 
-    /// The EtherType for a packet that comes without one.
+    /// The EtherType that matches the IP version of `packet`, for links and tunnels that carry
+    /// none.
     pub fn ether_type_of(packet: &[u8]) -> u16 {
         match packet.first().map(|byte| byte >> 4) {
             Some(6) => ether_type::IPV6,
@@ -192,7 +193,7 @@ impl Ip {
         Ok(ip)
     }
 
-    /// Checks that the packet is no fragment, and that it fits the `len` bytes that carry it.
+    /// Checks that the packet is not a fragment, and that it fits the `len` bytes that carry it.
     #[inline]
     pub fn check_whole(&self, len: usize) -> Result<(), Reject> {
         match self {
@@ -215,7 +216,8 @@ impl Ip {
         self.traffic_class & ECN == ECN
     }
 
-    /// Marks it so, if its sender understands ECN. Returns whether that changed anything.
+    /// Sets the congestion mark (CE), if the packet is ECN-capable. Returns whether that changed
+    /// anything.
     #[inline]
     pub fn mark(&mut self) -> bool {
         let can_mark = self.traffic_class & ECN != 0 && !self.is_marked();

@@ -1,10 +1,11 @@
-//! Markers: the pings that a node sends behind its data. `docs/echo.md` describes their use.
+//! Builds markers and verifies their replies. A marker is a ping that a node sends behind its data.
+//! `docs/echo.md` describes their use. The ICMP message has these fields, by byte offset:
 //!
 //! ```text
 //!  0    type, code, checksum    an ICMP or ICMPv6 echo request
 //!  4    port, shard             the identifier: which part of the node sent it
 //!  6    serial                  the sequence number
-//!  8    "Spillway"              what tells its reply from those to the host's own pings
+//!  8    "Spillway"              distinguishes its reply from replies to the server's own pings
 //! 16    count                   the bytes sent to this destination and class so far
 //! 24    sent at                 the node's clock, in nanoseconds
 //! 32    DSCP, priority          the class of the data
@@ -29,12 +30,14 @@ const COOKIE: usize = 34;
 const LEN: usize = 42;
 
 const SPILLWAY: [u8; 8] = *b"Spillway";
-/// CS6. RoCE fabrics carry their CNPs in it, and serve it before any data.
+/// The DSCP of probes, CS6. RoCE fabrics carry their congestion notifications (CNPs) in this class,
+/// and serve it before any data.
 const PROBE_DSCP: u8 = 48;
-/// A switch marks an ECN-capable packet where it would drop any other.
+/// Markers are ECN-capable, because a congested switch marks such a packet where it would drop
+/// another.
 const ECT_0: u8 = 0b10;
 
-/// What a marker says, and what its reply says back.
+/// The contents of a marker, which its reply echoes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Marker {
     /// The host that it is sent to.
@@ -43,33 +46,34 @@ pub struct Marker {
     pub dscp: u8,
     /// The PFC priority of that data.
     pub priority: u8,
-    /// The bytes sent so far, its own included. A probe has 0.
+    /// The bytes sent to this destination and class so far, the marker's own included. A probe has
+    /// 0.
     pub count: u64,
-    /// One more than that of the marker before it. It wraps.
+    /// The marker's number, which is one more than the previous marker's. It wraps.
     pub serial: u16,
-    /// When it left.
+    /// When the marker was sent.
     pub sent_at: Time,
 }
 
 impl Marker {
-    /// The length of its longest frame, which is IPv6 under two VLAN tags.
+    /// The length of a marker's longest frame, which is IPv6 under two VLAN tags.
     pub const MAX_LEN: usize = Ethernet::MAX_LEN + 40 + LEN;
 
-    /// Whether it is a probe, which travels in the network's control class and so passes the data.
-    /// Its reply shows only that the host answers.
+    /// Whether the marker is a probe. A probe travels in the network's control class and overtakes
+    /// the data, so its reply shows only that the host answers.
     pub fn is_probe(&self) -> bool {
         self.count == 0
     }
 }
 
-/// The part of a node that sends markers, and the node's secret.
+/// Signs the markers of one shard with a cookie, and verifies the cookies in replies.
 #[derive(Clone, Copy)]
 pub struct Signer {
-    /// The key of the cookies. All parts of a node have the same one.
+    /// The secret key of the cookies. All shards of a node have the same key.
     pub key: u64,
-    /// The place of its interface among the node's.
+    /// The position of the shard's interface among the node's interfaces.
     pub port: u8,
-    /// The number of its worker.
+    /// The number of the shard's worker.
     pub shard: u8,
 }
 
@@ -110,7 +114,7 @@ impl Signer {
         (message[DSCP], message[PRIORITY]) = (marker.dscp, marker.priority);
         let cookie = self.cookie(marker.destination, &message);
         message[COOKIE..].copy_from_slice(&cookie.to_be_bytes());
-        echo::seal(&ip, &mut message);
+        echo::set_checksum(&ip, &mut message);
 
         ethernet.append(out);
         ip.append(0, out);
@@ -144,7 +148,8 @@ impl Signer {
     }
 }
 
-/// Whether the packet with header `ip` and this `payload` claims to answer a marker.
+/// Whether the packet with header `ip` and this `payload` looks like a marker's reply. The cookie
+/// is not checked.
 pub fn is_reply(ip: &Ip, payload: &[u8]) -> bool {
     ip.fragment != Fragment::Later
         && header::<COUNT>(payload, 0).is_ok_and(|start| {

@@ -1,8 +1,8 @@
-//! Packet formats, one protocol a file.
+//! Parsers and builders for packet formats, with one protocol in each file.
 //!
 //! A frame is read in two steps: [`Encapsulation`] gets past Ethernet and any tunnel, and [`Roce`]
-//! reads what is inside. Both look at headers only, so they take the frame's first bytes and its
-//! length apart.
+//! reads what is inside. Both look only at headers, so they take the frame's first bytes and its
+//! whole length as separate arguments.
 
 mod address;
 mod build;
@@ -50,7 +50,7 @@ pub enum Reject {
     Malformed,
     /// It is an IP fragment.
     Fragmented,
-    /// It is something else.
+    /// It belongs to another protocol.
     NotRoce,
 }
 

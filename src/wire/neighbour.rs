@@ -1,4 +1,5 @@
-//! ARP and IPv6 neighbour discovery, as one question and one answer.
+//! Reads and writes ARP and IPv6 neighbour discovery (NDP). Both are treated as a question (who has
+//! this address?) and an answer.
 
 use super::{Address, Ethernet, Ip, Mac, be16, ether_type, field, header, protocol};
 
@@ -38,7 +39,7 @@ pub struct Station {
 pub enum Message {
     /// The station asks who has the address.
     Question(Station, Address),
-    /// The station says where it is.
+    /// The station announces the MAC for its address.
     Answer(Station),
 }
 
@@ -94,7 +95,7 @@ pub fn question(asker: Station, target: Address) -> Vec<u8> {
     ndp_frame([ndp::SOLICITATION, 0, ndp::SOURCE_MAC_OPTION], target, asker, solicited_nodes)
 }
 
-/// The frame in which `owner` tells `asker` where it is.
+/// The frame in which `owner` gives its MAC to `asker`.
 pub fn answer(owner: Station, asker: Station) -> Vec<u8> {
     if owner.address.is_ipv4() {
         return arp_frame(arp::REPLY, owner, asker);
@@ -122,7 +123,7 @@ fn ndp_frame(
     let mut message =
         [&[kind, 0, 0, 0, flags, 0, 0, 0], &target.0[..], &[option, 1], &from.mac.0].concat();
     let mut ip = Ip::new(from.address, to.address, protocol::ICMPV6, message.len());
-    super::echo::seal(&ip, &mut message);
+    super::echo::set_checksum(&ip, &mut message);
     // Receivers take any other hop limit as proof that the message came from off the link.
     ip.ttl = 255;
     let mut frame = Ethernet::new(to.mac, from.mac, ether_type::IPV6).frame(&[]);

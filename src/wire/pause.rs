@@ -33,13 +33,13 @@ impl Pause {
         Ok(Self { quanta })
     }
 
-    /// Each named priority, and how long it must rest on a link of this `speed`.
+    /// Each priority that the frame names, and how long it is paused on a link of this `speed`.
     pub fn times(&self, speed: Rate) -> impl Iterator<Item = (usize, Duration)> {
         let time = move |quanta: u16| speed.time_for(u64::from(quanta) * QUANTUM_BYTES);
         self.quanta.into_iter().enumerate().filter_map(move |(i, quanta)| Some((i, time(quanta?))))
     }
 
-    /// The PFC frame that says this.
+    /// Builds the PFC frame for this request.
     pub fn frame(&self, source: Mac) -> Vec<u8> {
         let named = (0..8).filter(|&i| self.quanta[i].is_some()).map(|i| 1u16 << i).sum();
         let words = [PAUSE_BY_PRIORITY, named].into_iter();

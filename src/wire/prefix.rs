@@ -7,13 +7,13 @@ use std::{fmt, str::FromStr};
 /// An address and the length of its network part, as in `198.18.3.1/24`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Prefix {
-    /// The address, host part and all.
+    /// The address, including its host part.
     pub address: Address,
     len: u8,
 }
 
 impl Prefix {
-    /// `len` counts in the address's own family, and is cut down to what that has.
+    /// `len` is in bits of the address's own family, and is capped at 32 for IPv4 and 128 for IPv6.
     pub fn new(address: Address, len: u8) -> Self {
         Self { address, len: len.min(bits(address)) }
     }
@@ -23,7 +23,7 @@ impl Prefix {
         self.len
     }
 
-    /// The same with the host part cleared.
+    /// This prefix with the host part cleared.
     #[must_use]
     pub fn network(self) -> Self {
         let mask = u128::MAX.checked_shl((bits(self.address) - self.len).into()).unwrap_or(0);
@@ -41,7 +41,7 @@ impl Prefix {
             && address.is_ipv4() == self.address.is_ipv4()
     }
 
-    /// Whether any address is in both networks, which is to say that one holds the other.
+    /// Whether any address is in both networks, which means that one network contains the other.
     pub fn overlaps(self, other: Self) -> bool {
         self.contains(other.address) || other.contains(self.address)
     }

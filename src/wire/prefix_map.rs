@@ -3,11 +3,11 @@
 use super::{Address, Prefix};
 use foldhash::HashMap;
 
-/// A value for each of some networks. A look-up costs a hash for each prefix length in use.
+/// A map from networks to values. A look-up costs one hash for each prefix length in use.
 #[derive(Debug, Clone)]
 pub struct PrefixMap<T> {
     values: HashMap<Prefix, T>,
-    /// Longest first.
+    /// The prefix lengths in use, longest first.
     lengths: Vec<u8>,
 }
 
@@ -15,7 +15,7 @@ impl<T> PrefixMap<T> {
     /// The most specific network that `address` is in, and its value.
     #[inline(always)]
     pub fn find(&self, address: Address) -> Option<(Prefix, &T)> {
-        // As a number, it is passed in registers.
+        // The address is passed as a `u128`, so that it travels in registers.
         if self.lengths.is_empty() { None } else { self.search(u128::from_ne_bytes(address.0)) }
     }
 
@@ -32,7 +32,7 @@ impl<T> PrefixMap<T> {
     }
 }
 
-/// Of two values for one network, the later counts.
+/// If a network is given twice, the later value wins.
 impl<T> FromIterator<(Prefix, T)> for PrefixMap<T> {
     fn from_iter<I: IntoIterator<Item = (Prefix, T)>>(entries: I) -> Self {
         let values: HashMap<_, _> =

@@ -2,7 +2,8 @@
 
 use std::ops::Add;
 
-/// A packet sequence number: 24 bits, on a circle. It has no total order, so it is not `Ord`.
+/// A packet sequence number (PSN). It has 24 bits and wraps, so it has no total order and is not
+/// `Ord`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Psn(u32);
 
@@ -19,7 +20,7 @@ impl Psn {
         self.0
     }
 
-    /// How far this lies after `other`, the short way round. Negative means before.
+    /// How far this PSN is after `other`, the shorter way round the wrap. Negative means before.
     #[inline]
     pub const fn since(self, other: Self) -> i32 {
         (self.0.wrapping_sub(other.0) << 8) as i32 >> 8

@@ -42,7 +42,7 @@ impl Opcode {
         matches!(self.0 >> 5, 0 | 2 | 5).then_some(self.0 & 0x1f)
     }
 
-    /// Whether it answers a request, and so counts in the other side's PSNs.
+    /// Whether the packet answers a request, and so carries a PSN from the requester's sequence.
     #[inline]
     pub fn is_response(self) -> bool {
         matches!(self.reliable_operation(), Some(0x0d..=0x12))
@@ -71,7 +71,7 @@ impl Opcode {
     }
 }
 
-/// The packets that count in one sequence of PSNs.
+/// A flow: the packets that share one sequence of PSNs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Flow {
     /// The sending host.
@@ -106,7 +106,7 @@ impl Roce {
     /// The AETH syndrome of a NAK for a gap in the sequence.
     pub const SEQUENCE_NAK: u8 = 0x60;
 
-    /// Reads an IP packet that starts with `head` and has `room` bytes to lie in.
+    /// Reads an IP packet that starts with `head`, and that can be at most `room` bytes long.
     #[inline]
     pub fn parse(ether_type: u16, head: &[u8], room: usize) -> Result<Self, Reject> {
         let ip = Ip::parse(ether_type, head)?;
@@ -169,7 +169,7 @@ impl Roce {
         self.ip.total_len - icrc::LEN
     }
 
-    /// As much as `packet` has of what lies between the BTH and the ICRC.
+    /// The bytes between the BTH and the ICRC, or as many of them as `packet` has.
     pub fn body<'a>(&self, packet: &'a [u8]) -> &'a [u8] {
         &packet[self.body_start()..self.icrc_start().min(packet.len())]
     }
@@ -185,7 +185,7 @@ impl Roce {
         (self.opcode == Opcode::READ_REQUEST).then(|| be32(reth, RETH_DMA_LEN))
     }
 
-    /// Stores `psn` in `packet`. The ICRC is then wrong until it is sealed again.
+    /// Stores `psn` in `packet`. The ICRC is then wrong until [`reseal`](super::reseal) is called.
     pub fn set_psn(&mut self, psn: Psn, packet: &mut [u8]) {
         self.psn = psn;
         let bth = &mut packet[self.ip.header_len + Udp::LEN..][..BTH_LEN];

@@ -1,4 +1,4 @@
-//! The tunnels that a switch may deflect into: telling them apart, opening and making them.
+//! Identifies, parses and builds the tunnels that a switch may deflect packets into.
 
 use super::erspan::{self, Erspan};
 use super::gre::{self, Gre};
@@ -108,7 +108,7 @@ pub(super) enum Inner {
 
 impl Tunnel {
     /// Which tunnel the packet with header `ip` and this `payload` belongs to, if any.
-    /// It asks no more of the headers than the XDP program does.
+    /// It checks no more of the headers than the XDP program does, so that the two always agree.
     #[inline]
     pub fn identify(ip: &Ip, payload: &[u8]) -> Option<Self> {
         let (kind, id) = match ip.protocol {
@@ -142,7 +142,7 @@ impl Tunnel {
         &self,
         ip: &Ip,
         payload: &[u8],
-        may_be_cut: bool,
+        may_be_truncated: bool,
     ) -> Result<(usize, Inner), Reject> {
         match (self.kind, ip.protocol) {
             (TunnelKind::IpIp, protocol::IPV4) => Ok((0, Inner::EtherType(ether_type::IPV4))),
@@ -151,12 +151,12 @@ impl Tunnel {
                 vxlan::check(rest(payload, Udp::LEN))?;
                 Ok((Udp::LEN + vxlan::LEN, Inner::Ethernet))
             }
-            _ => self.open_gre(payload, may_be_cut),
+            _ => self.open_gre(payload, may_be_truncated),
         }
     }
 
     #[inline]
-    fn open_gre(&self, payload: &[u8], may_be_cut: bool) -> Result<(usize, Inner), Reject> {
+    fn open_gre(&self, payload: &[u8], may_be_truncated: bool) -> Result<(usize, Inner), Reject> {
         let gre = Gre::parse(payload).ok_or(Reject::Malformed)?;
         gre.check()?;
         let erspan = match self.kind {
@@ -167,14 +167,14 @@ impl Tunnel {
         };
         let len = gre.len() + erspan.len;
         match erspan.carries_ethernet {
-            _ if erspan.is_cut && !may_be_cut => Err(Reject::Truncated),
+            _ if erspan.is_truncated && !may_be_truncated => Err(Reject::Truncated),
             true => Ok((len, Inner::Ethernet)),
             false => Ok((len, Inner::EtherType(Ip::ether_type_of(rest(payload, len))))),
         }
     }
 
-    /// Adds to `out` all that goes between the outer Ethernet header and an inner packet of
-    /// `len` bytes, which travelled under the header `inner`.
+    /// Adds to `out` the headers that go between the outer Ethernet header and an inner packet of
+    /// `len` bytes. `inner` is that packet's own Ethernet header.
     ///
     /// `sequence` numbers ERSPAN packets. `entropy` should be the same for all packets of a
     /// flow: it picks VXLAN's source port, and so the RX queue.
@@ -232,8 +232,8 @@ impl Tunnel {
         protocol::GRE
     }
 
-    /// The frame that carries `packet`, which travelled under `inner`, through this tunnel.
-    /// `outer` gives the addresses and tags.
+    /// Builds the frame that carries `packet` through this tunnel. `inner` is the packet's own
+    /// Ethernet header, and `outer` gives the frame's MAC addresses and VLAN tags.
     pub fn wrap(&self, outer: Ethernet, inner: &Ethernet, packet: &[u8], sequence: u32) -> Vec<u8> {
         let mut outer = outer;
         outer.ether_type = self.destination.ether_type();

@@ -1,6 +1,7 @@
-//! The shortcut through the headers for the commonest packets: IPv4 without options or VLAN tags,
-//! plain or in the usual form of a tunnel. The general parsers give the same, in four times the
-//! instructions. This one rejects nothing; what it does not know is left to them.
+//! The fast path of parsing, for the commonest frames: IPv4 without options or VLAN tags, either
+//! plain or in the usual form of a tunnel. The general parsers give the same result in four times
+//! the instructions. The fast path rejects nothing, and leaves any frame that it does not recognise
+//! to them.
 
 use super::roce::{BTH_LEN, PORT};
 use super::{
@@ -10,11 +11,13 @@ use super::{be16, be24, be32, ether_type, field, gre, icrc, protocol, vxlan};
 
 const ETHERNET: usize = Ethernet::MIN_LEN;
 const IP: usize = 20;
-/// From an IP header to the end of the BTH, which is also to the end of any tunnel's own headers.
+/// The bytes from the start of an IP header to the end of the BTH. They also cover the headers of
+/// every tunnel that is recognised here.
 const HEADERS: usize = IP + Udp::LEN + BTH_LEN;
 
 impl Encapsulation {
-    /// What [`Encapsulation::parse`] and [`Encapsulation::roce`] would give, if the frame is of a usual kind.
+    /// The results of [`Encapsulation::parse`] and [`Encapsulation::roce`], if the frame is of a
+    /// common kind. `None` means that the caller must use those two instead.
     #[inline(always)]
     pub fn usual(head: &[u8], len: usize) -> Option<(Self, Roce)> {
         let outer = ethernet(head.first_chunk()?)?;
@@ -42,7 +45,8 @@ fn ethernet(header: &[u8; ETHERNET]) -> Option<Ethernet> {
         .then(|| Ethernet::new(Mac(field(header, 0)), Mac(field(header, 6)), ether_type::IPV4))
 }
 
-/// A whole packet that fits `room`.
+/// Reads the header of an IPv4 packet that has no options, is not a fragment, and fits `room`
+/// bytes.
 #[inline(always)]
 fn ipv4(header: &[u8; HEADERS], room: usize) -> Option<Ip> {
     let total_len = be16(header, 2).into();
@@ -64,12 +68,12 @@ fn is_roce(headers: &[u8; HEADERS]) -> bool {
     headers[9] == protocol::UDP && be16(headers, IP + 2) == PORT
 }
 
-/// Its kind, its id, and the length of its own headers.
+/// The tunnel's kind, its id, and the length of its own headers.
 #[inline(always)]
 fn tunnel(ip: &Ip, headers: &[u8; HEADERS]) -> Option<(TunnelKind, u32, usize)> {
     const KEY: u16 = 0x2000;
     const SEQUENCE: u16 = 0x1000;
-    /// Of ERSPAN's first word: the version, and the truncation bit.
+    /// A mask for ERSPAN's version and truncation bit, and their value in an untruncated type II.
     const ERSPAN: (u32, u32) = (0xf000_0400, 0x1000_0000);
     Some(match (ip.protocol, be16(headers, IP), be16(headers, IP + 2)) {
         (protocol::GRE, KEY, ether_type::IPV4) => (TunnelKind::Gre, be32(headers, IP + 4), 8),
@@ -92,10 +96,10 @@ fn tunnel(ip: &Ip, headers: &[u8; HEADERS]) -> Option<(TunnelKind, u32, usize)> 
 fn roce(ip: Ip, headers: &[u8; HEADERS]) -> Option<Roce> {
     const BTH: usize = IP + Udp::LEN;
     let (opcode, udp_len) = (Opcode(headers[BTH]), usize::from(be16(headers, IP + 4)));
-    let is_sound = udp_len + IP == ip.total_len
+    let is_valid = udp_len + IP == ip.total_len
         && ip.total_len >= HEADERS + icrc::LEN
         && headers[BTH + 1] & 0x0f == 0;
-    (is_sound && !opcode.is_datagram()).then(|| Roce {
+    (is_valid && !opcode.is_datagram()).then(|| Roce {
         ip,
         opcode,
         qp: be32(headers, BTH + 4) & 0xff_ffff,

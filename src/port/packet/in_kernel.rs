@@ -1,15 +1,18 @@
-//! How many of a packet socket's packets the kernel still has.
+//! Estimates how many of the packets sent on a packet socket are still in the kernel.
 //!
-//! The kernel tells only how many bytes it has charged to the socket, so the number is an estimate.
+//! The kernel reports only the bytes that it has charged to the socket, so the estimate divides
+//! those by the average charge for a packet.
 
 use std::cell::Cell;
 
-/// What the kernel adds to a frame before it rounds up, the least that it takes, and an `sk_buff`.
+/// The kernel's charge for a frame, in bytes: it adds `OVERHEAD` to the length, rounds up to a
+/// power of two, takes at least `LEAST`, and adds `SK_BUFF` for its `sk_buff`.
 const OVERHEAD: usize = 384;
 const LEAST: usize = 704;
 const SK_BUFF: usize = 256;
 
-/// The packets sent since the kernel was last seen to have none, and about what it charged for them.
+/// The number of packets sent since the kernel was last seen to have none, and the estimated bytes
+/// that it charged for them.
 #[derive(Default)]
 pub(super) struct InKernel(Cell<(u64, u64)>);
 
@@ -21,7 +24,8 @@ impl InKernel {
         *charged += ((len + OVERHEAD).next_power_of_two().max(LEAST) + SK_BUFF) as u64;
     }
 
-    /// `charged_now` is asked only if the kernel may have any.
+    /// The estimate. `charged_now` returns the bytes that are charged to the socket, and is called
+    /// only if the kernel may still have packets.
     pub fn packets(&self, charged_now: impl FnOnce() -> u64) -> usize {
         let (packets, charged) = self.0.get();
         let bytes = if packets == 0 { 0 } else { charged_now() };

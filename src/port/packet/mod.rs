@@ -1,4 +1,5 @@
-//! Packet sockets: slower than AF_XDP, but they work on any kernel and in a user namespace.
+//! Opens ports on packet sockets. They are slower than AF_XDP, but they work on any kernel and in a
+//! user namespace.
 
 mod in_kernel;
 mod port;
@@ -25,18 +26,18 @@ pub(super) fn open(
     host: &Arc<Host>,
     progress: &mut dyn FnMut(ByteCount),
 ) -> Result<Opened> {
-    // Without the privilege for this, fail before the pool's memory is touched.
+    // If the process may not open packet sockets, fail before the pool's memory is touched.
     interfaces.iter().try_for_each(|interface| PacketSocket::unbound(interface).map(drop))?;
     let max_frame_len = interfaces.iter().map(Interface::max_frame_len).max().unwrap_or(0);
     let pool = Pool::placed(options.pool, frame_len_for(max_frame_len), options.placement)?;
     pool.populate(progress);
-    let share = receive_frames(
+    let ring_frames = receive_frames(
         pool.frames(),
         pool.frame_len(),
         interfaces.len() * options.packet_sockets,
         options,
     )?;
-    let setup = Setup { pool: &pool, host, options, max_frame_len, share };
+    let setup = Setup { pool: &pool, host, options, max_frame_len, ring_frames };
     let ports = interfaces.iter().map(|interface| setup.ports(interface)).collect::<Result<_>>()?;
     Ok(Opened {
         pool,
@@ -54,8 +55,9 @@ struct Setup<'a> {
     host: &'a Arc<Host>,
     options: &'a Options,
     max_frame_len: usize,
-    /// The frames that an AF_XDP ring would get. A ring here has as many slots.
-    share: usize,
+    /// How many frames an AF_XDP receive ring would get. A packet socket's ring gets as many slots,
+    /// within 1,024 to 8,192.
+    ring_frames: usize,
 }
 
 impl Setup<'_> {
@@ -75,7 +77,8 @@ impl Setup<'_> {
         socket: &PacketSocket,
         group: &mut Option<u32>,
     ) -> io::Result<Option<Receiver>> {
-        // Past the queueing discipline, a full driver queue is an error that we see, not a drop.
+        // Bypass the queueing discipline, so that a full driver queue gives an error and not a
+        // silent drop.
         socket.set(libc::PACKET_QDISC_BYPASS, &1)?;
         set_send_buffer(socket.as_fd(), BATCH * 2);
         if self.options.intake == Intake::Nothing {
@@ -83,7 +86,7 @@ impl Setup<'_> {
         }
         let ring = ReceiveRing::new(
             socket,
-            self.options.rx_ring.unwrap_or(self.share.clamp(1024, 8192)),
+            self.options.rx_ring.unwrap_or(self.ring_frames.clamp(1024, 8192)),
             self.max_frame_len,
         )?;
         socket.listen(self.options.intake)?;
@@ -92,13 +95,15 @@ impl Setup<'_> {
         }
         // A slot may hold a few bytes more than the MTU allows.
         let frames_per_packet = self.pool.frames_for(self.max_frame_len + 64);
-        let reserve = Vec::with_capacity(self.share.min(self.options.batch * frames_per_packet));
+        let reserve =
+            Vec::with_capacity(self.ring_frames.min(self.options.batch * frames_per_packet));
         let host = (self.options.intake == Intake::Deflected).then(|| Arc::clone(self.host));
         Ok(Some(Receiver { ring, host, reserve, frames_per_packet, batch: self.options.batch }))
     }
 }
 
-/// Joins `group`, or a new one, in which the kernel gives each flow to one socket.
+/// Joins the fanout `group`, or starts a new one, and returns its id. The kernel gives each flow to
+/// one socket of the group.
 fn share_by_flow(socket: &PacketSocket, group: Option<u32>) -> io::Result<u32> {
     let flags = group.map_or(libc::PACKET_FANOUT_FLAG_UNIQUEID, |_| 0);
     let request = (libc::PACKET_FANOUT_HASH | flags) << 16 | group.unwrap_or(0);

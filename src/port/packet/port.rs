@@ -1,4 +1,5 @@
-//! The packet-socket port. It copies each frame into the pool, and sends from where it lies.
+//! The port for a packet socket. It copies each received packet into the pool, and sends packets
+//! straight from the pool.
 
 use super::PacketSocket;
 use super::in_kernel::InKernel;
@@ -15,10 +16,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const BACKLOG: usize = 2 * BATCH;
-/// More than a packet at the largest MTU takes up.
+/// More frames than a packet at the largest MTU takes up.
 const MAX_SEGMENTS: usize = 8;
-/// The kernel gives the same error for a queue that others have filled and for a frame that it will
-/// never take. This is how often a packet is tried, and how often once the one before it has failed.
+/// The kernel gives the same error (`ENOBUFS`) for a queue that other senders have filled and for a
+/// packet that it will never take. So a packet is retried only this often: the first number
+/// normally, and the second if the packet before it was refused.
 const MAX_ATTEMPTS: (u32, u32) = (1000, 20);
 const MAC_PAIR_LEN: usize = 12;
 
@@ -28,16 +30,18 @@ pub(super) struct PacketPort {
     receiver: Option<Receiver>,
     backlog: VecDeque<Packet>,
     in_kernel: InKernel,
-    /// How many more times the first packet of the backlog may be put off.
+    /// How many more times the first packet of the backlog may be retried.
     attempts_left: u32,
     counters: Counters,
 }
 
 pub(super) struct Receiver {
     pub ring: ReceiveRing,
-    /// Whose traffic to leave alone, unless the port takes everything.
+    /// Decides which traffic belongs to the server and is ignored. `None` if the port takes
+    /// everything.
     pub host: Option<Arc<Host>>,
-    /// Frames set aside for arrivals, as a fill ring would hold them. Its capacity is the target.
+    /// Frames set aside for arriving packets, like those in an AF_XDP fill ring. The port refills
+    /// it to its capacity.
     pub reserve: Vec<u32>,
     pub frames_per_packet: usize,
     pub batch: usize,
@@ -90,7 +94,7 @@ impl PacketPort {
 
 impl Port for PacketPort {
     fn receive(&mut self, cache: &mut Cache, arrived: &mut Vec<Packet>) {
-        cache.assert_draws_on(&self.pool);
+        cache.assert_same_pool(&self.pool);
         let Some(receiver) = &mut self.receiver else { return };
         let Receiver { ring, host, reserve, frames_per_packet, batch } = receiver;
         for _ in 0..*batch {
@@ -159,7 +163,8 @@ impl Port for PacketPort {
 
     fn set_host(&mut self, host: &Arc<Host>) {
         if let Some(Receiver { host: Some(known), .. }) = &mut self.receiver {
-            // A switch that steers a class sends its TCP too. After a failure the next call tries again.
+            // A switch that steers a traffic class sends that class's TCP too, so the filter must
+            // follow the mode. If changing the filter fails, the next call tries again.
             let is_steered = !host.steered_to.is_empty();
             if is_steered != known.steered_to.is_empty() || self.socket.take_tcp(is_steered).is_ok()
             {

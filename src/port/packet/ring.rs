@@ -48,7 +48,8 @@ impl ReceiveRing {
         Ok(Self { map, slot_len, slots_per_block, slots, next: 0 })
     }
 
-    /// Lends the oldest frame to `take`, then returns its slot. False if there was none.
+    /// Lends the oldest frame to `take`, then gives its slot back to the kernel. Returns false if
+    /// the ring was empty.
     pub fn consume(&mut self, take: impl FnOnce(Received<'_>)) -> bool {
         let (block, slot) = (self.next / self.slots_per_block, self.next % self.slots_per_block);
         let start = self.map.as_mut_ptr().wrapping_add(block * BLOCK_LEN + slot * self.slot_len);

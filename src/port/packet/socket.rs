@@ -20,7 +20,7 @@ impl PacketSocket {
     /// A socket that receives every frame that arrives on `interface`, except TCP.
     pub fn open(interface: &Interface) -> Result<Self> {
         let socket = Self::unbound(interface)?;
-        // As much as the system allows: asking for more is no error.
+        // The kernel caps the size at what the system allows, so asking for more is not an error.
         let _ = sockopt::set_socket_recv_buffer_size(&socket.fd, 16 << 20);
         socket.listen(Intake::Deflected).context(format!("cannot listen on {}", interface.name))?;
         Ok(socket)
@@ -31,7 +31,7 @@ impl PacketSocket {
         Ok(net::send(&self.fd, frame, SendFlags::empty()).map(drop)?)
     }
 
-    /// The next frame, without its outer VLAN tag, unless none comes within `timeout`.
+    /// The next frame, without its outer VLAN tag. Returns `None` if none comes within `timeout`.
     pub fn receive(&self, timeout: Duration) -> io::Result<Option<Vec<u8>>> {
         // To the kernel a timeout of zero means for ever.
         let timeout = timeout.max(Duration::from_micros(1));
@@ -77,7 +77,8 @@ impl PacketSocket {
         self.bind(libc::ETH_P_ALL as u16)
     }
 
-    /// To leave TCP out keeps the host's own traffic from crowding out the rest.
+    /// Attaches the filter, with or without its TCP test. Leaving TCP out keeps the server's own
+    /// traffic from crowding out the rest.
     pub(super) fn take_tcp(&self, is_taken: bool) -> io::Result<()> {
         let mut filter = FILTER;
         if is_taken {
@@ -113,7 +114,8 @@ impl PacketSocket {
         check(unsafe { libc::setsockopt(self.fd.as_raw_fd(), level, option, value, len) })
     }
 
-    /// The memory of the frames that were sent here, and that the kernel or the NIC still has.
+    /// The bytes of kernel memory used by frames that were sent on this socket and have not yet
+    /// left the NIC.
     pub(super) fn bytes_sending(&self) -> u64 {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the call, which sockets know as `SIOCOUTQ`, writes one `int`.
@@ -142,10 +144,10 @@ fn check(status: i32) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Where [`FILTER`] has dealt with outgoing frames.
+/// The index in [`FILTER`] of the first instruction after the test for outgoing frames.
 const TCP_TEST_START: usize = 2;
 
-/// Classic BPF, which needs no privilege: refuses outgoing frames and TCP.
+/// A classic BPF filter that rejects outgoing frames and TCP. Unlike eBPF, it needs no privilege.
 const FILTER: [libc::sock_filter; 11] = {
     const fn step(code: u32, k: u32, jt: u8, jf: u8) -> libc::sock_filter {
         libc::sock_filter { code: code as u16, jt, jf, k }

@@ -1,12 +1,12 @@
-//! A socket for every RX queue, in a mode that has been settled.
+//! Creates the pool and binds an AF_XDP socket to every RX queue, once the mode has been chosen.
 
 use super::explain::{self, Step};
 use super::is_busy;
 use super::port::{Plan, XdpPort};
-use super::share::{Budget, RingSizes, Share};
+use super::share::{RingBudget, RingShare, RingSizes};
 use super::socket::Socket;
 use super::staged::StagedPort;
-use super::umems::{Demand, MAX_FRAMES, Umems};
+use super::umems::{MAX_FRAMES, UmemLayout, UmemRequest};
 use crate::host::{self, Interface};
 use crate::pool::{Cache, HugePages, Pool};
 use crate::port::open::Failure;
@@ -18,12 +18,12 @@ use rustix::net::xdp::SocketAddrXdpFlags as BindFlags;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-/// The most frames that a port has on their way out through a bond or a VLAN device. They wait in
-/// the queueing discipline of the NIC below, which by default drops what is beyond 1,000 packets.
+/// The most frames that a port may have in flight through a bond or a VLAN device. They wait in the
+/// queueing discipline of the NIC below, which by default drops packets beyond the first 1,000.
 const STACKED_TX_FRAMES: u32 = 128;
-/// These drivers round a zero-copy buffer down to whole KiB. Of a frame of 2,048 bytes, less its
-/// headroom, that leaves 1,024, and a longer packet then arrives as two broken ones.
-const ROUND_BUFFERS: [&str; 3] = ["igb", "igc", "ixgbe"];
+/// These drivers round a zero-copy buffer down to whole KiB. A frame of 2,048 bytes has 1,792 after
+/// its headroom, so they use 1,024, and a longer packet then arrives as two broken ones.
+const DRIVERS_THAT_ROUND_BUFFERS: [&str; 3] = ["igb", "igc", "ixgbe"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Binder<'a> {
@@ -31,17 +31,18 @@ pub(super) struct Binder<'a> {
     pub options: &'a Options,
     pub max_frame_len: usize,
     pub mode: Mode,
-    /// Whether a NIC among them can use only whole KiB of a frame.
+    /// Whether any of the interfaces has a driver that uses only whole KiB of a frame.
     rounds_buffers: bool,
 }
 
 impl<'a> Binder<'a> {
-    /// In copy mode, until something better or worse is found.
+    /// Starts in copy mode. The caller changes `mode` once it knows what the driver supports.
     pub fn new(interfaces: &'a [Interface], options: &'a Options) -> Self {
         let max_frame_len = interfaces.iter().map(Interface::max_frame_len).max().unwrap_or(0);
         let mode = if options.intake == Intake::Nothing { Mode::XdpSend } else { Mode::XdpNative };
         let driver = |it: &Interface| sys::ethtool_driver(&it.name).unwrap_or_default().0;
-        let rounds_buffers = interfaces.iter().any(|it| ROUND_BUFFERS.contains(&&*driver(it)));
+        let rounds_buffers =
+            interfaces.iter().any(|it| DRIVERS_THAT_ROUND_BUFFERS.contains(&&*driver(it)));
         Self { interfaces, options, max_frame_len, mode, rounds_buffers }
     }
 
@@ -49,7 +50,8 @@ impl<'a> Binder<'a> {
         self.max_frame_len > layout::MAX_SINGLE_BUFFER
     }
 
-    /// A NIC cannot write across pages that are not contiguous, so its frames must divide a page.
+    /// The size of the pool's frames. In zero-copy mode it must divide a page, because a NIC cannot
+    /// write across pages that are not contiguous.
     fn frame_len(&self) -> usize {
         match self.mode {
             Mode::XdpZeroCopy if self.rounds_buffers => 4096,
@@ -60,8 +62,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Binds the first queue of `interface` to a tiny pool, and lets it go again.
-    pub fn try_out(&self, interface: &Interface) -> crate::Result<Result<(), (Step, Errno)>> {
+    /// Tests the mode: binds the first queue of `interface` to a tiny pool, and releases it again.
+    pub fn test_mode(&self, interface: &Interface) -> crate::Result<Result<(), (Step, Errno)>> {
         let pool = Pool::new(Pool::MIN_SIZE, self.frame_len())?;
         let plan = Plan::new(
             &pool,
@@ -72,8 +74,8 @@ impl<'a> Binder<'a> {
         Ok(self.bind(&pool, interface, &plan, None).map(drop))
     }
 
-    /// The queues to bind, each by its interface's place and its own number. Those that send come
-    /// first, so that they are the last to be staged.
+    /// The queues to bind, each as its interface's position in the list and its queue number.
+    /// Queues that send come first, so that they are the last to be staged.
     fn queues(&self) -> Vec<(usize, u32)> {
         let receives = self.options.intake != Intake::Nothing;
         let of = |(i, it): (usize, &Interface)| {
@@ -84,13 +86,13 @@ impl<'a> Binder<'a> {
         queues
     }
 
-    /// Counts the memory, before any of it is taken.
-    pub fn choose_umems(&self) -> Result<Umems, Failure> {
+    /// Chooses the UMEMs and checks that they fit the free memory, before any memory is allocated.
+    pub fn choose_umems(&self) -> Result<UmemLayout, Failure> {
         let (options, frame_len) = (self.options, self.frame_len());
         let is_on_huge_pages = options.placement.huge_pages != HugePages::Off
             && host::free_huge_pages() >= Some(options.pool);
         let taken = if is_on_huge_pages { 0 } else { options.pool.0 };
-        let demand = Demand {
+        let request = UmemRequest {
             options,
             frame_len,
             is_zero_copy: self.mode == Mode::XdpZeroCopy,
@@ -102,7 +104,7 @@ impl<'a> Binder<'a> {
             free: host::free_memory().map(|free| ByteCount(free.0.saturating_sub(taken))),
         };
         let (umems, most) =
-            (demand.choose().map_err(Failure::Fatal)?, MAX_FRAMES * frame_len as u64);
+            (request.choose().map_err(Failure::Fatal)?, MAX_FRAMES * frame_len as u64);
         if umems.pool.0 > most {
             let cause = format!("the kernel binds no queue to a pool of over {}", ByteCount(most));
             return Err(Failure::Unavailable(Error::new(cause).fix("pass a smaller --pool")));
@@ -145,12 +147,12 @@ impl<'a> Binder<'a> {
         }
         let mut ports: Vec<Vec<Box<dyn Port>>> = self.interfaces.iter().map(|_| vec![]).collect();
         queues.iter().zip(bound).for_each(|(&(i, _), port)| ports[i].push(port));
-        let cramped = "too little memory is free for the kernel to bind more queues to the pool";
+        let limited = "too little memory is free for the kernel to bind more queues to the pool";
         Ok(Opened {
             pool,
             ports,
             mode: self.mode,
-            reasons: Vec::from_iter(umems.is_cramped.then(|| cramped.into())),
+            reasons: Vec::from_iter(umems.is_memory_limited.then(|| limited.into())),
             attachment: Attachment::default(),
             staged_queues: queues.len() - umems.direct,
             kernel_memory: umems.kernel_memory,
@@ -168,29 +170,29 @@ impl<'a> Binder<'a> {
         queues: &[(usize, u32)],
         plan: Plan,
     ) -> Result<Vec<XdpPort>, Failure> {
-        let (budget, mut ports) = (Budget::new(plan.receive), Vec::<XdpPort>::new());
+        let (budget, mut ports) = (RingBudget::new(plan.receive), Vec::<XdpPort>::new());
         for &(i, queue) in queues {
             let (interface, plan) = (&self.interfaces[i], Plan { queue, ..plan });
             let socket =
                 self.bind(umem, interface, &plan, ports.first()).map_err(|(step, errno)| {
                     explain::failure(step, errno, interface, self.is_multi_buffer())
                 })?;
-            ports.push(XdpPort::new(socket, umem, plan, Share::of(&budget)));
+            ports.push(XdpPort::new(socket, umem, plan, RingShare::of(&budget)));
         }
         Ok(ports)
     }
 
-    /// `beside` is a port that has registered `pool` already.
+    /// `first_port` is a port that has already registered `pool`, if there is one.
     fn bind(
         &self,
         pool: &Pool,
         interface: &Interface,
         plan: &Plan,
-        beside: Option<&XdpPort>,
+        first_port: Option<&XdpPort>,
     ) -> Result<Socket, (Step, Errno)> {
         let socket = Socket::new(plan).map_err(|errno| (Step::Socket, errno))?;
-        if let Some(first) = beside {
-            let bind = || socket.bind_beside(first.as_fd(), interface.index, plan.queue);
+        if let Some(first) = first_port {
+            let bind = || socket.bind_shared(first.as_fd(), interface.index, plan.queue);
             return retry_while_busy(is_busy, bind)
                 .map(|()| socket)
                 .map_err(|errno| (Step::Bind, errno));

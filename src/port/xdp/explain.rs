@@ -1,4 +1,5 @@
-//! What each of the kernel's refusals means, and what an operator can do about it.
+//! Turns each error that the kernel gives while AF_XDP is set up into a cause and a fix for the
+//! operator.
 
 use crate::Error;
 use crate::host::Interface;
@@ -23,7 +24,8 @@ pub(super) enum Step {
 pub(super) fn failure(step: Step, errno: Errno, on: &Interface, multi_buffer: bool) -> Failure {
     let error = error(step, errno, on, multi_buffer);
     match step {
-        // The other program sees every frame first, and may keep the ones that we are here for.
+        // Packet sockets would not help: the other program sees every frame first, and may take the
+        // node's frames.
         Step::Attach | Step::AttachNative if super::is_busy(&errno) => Failure::Fatal(error),
         _ => Failure::Unavailable(error),
     }

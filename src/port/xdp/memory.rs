@@ -1,8 +1,9 @@
-//! The in-memory port: the AF_XDP port itself, on rings whose other ends are a [`MemoryNic`].
+//! The in-memory port, for tests and benchmarks. It runs the real AF_XDP port's code, with a
+//! [`MemoryNic`] in place of the kernel at the other end of each ring.
 
 use super::port::{Plan, XdpPort};
 use super::ring::{Consumer, Producer, Ring};
-use super::share::{Budget, Share};
+use super::share::{RingBudget, RingShare};
 use super::socket::Socket;
 use crate::pool::{HEADROOM, Pool};
 use crate::port::layout::frame_len_for;
@@ -18,25 +19,25 @@ use std::sync::Arc;
 
 const CONTINUED: XdpDescOptions = XdpDescOptions::XDP_PKT_CONTD;
 
-/// Ports that reach no network, for measuring and testing all that lies above the kernel.
+/// Ports that reach no network, for measuring and testing everything above the kernel.
 #[non_exhaustive]
 pub struct InMemory {
     /// The pool that they share.
     pub pool: Arc<Pool>,
-    /// One for each queue. None of them ever wakes a [`Waiter`](crate::port::Waiter).
+    /// One port for each queue. None of them ever wakes a [`Waiter`](crate::port::Waiter).
     pub ports: Vec<Box<dyn Port>>,
-    /// The other side of each.
+    /// The NIC at the other end of each port, in the same order.
     pub nics: Vec<MemoryNic>,
 }
 
-/// Plays the NIC for one in-memory port. It may be on another thread.
+/// Acts as the NIC for one in-memory port. It may run on another thread.
 pub struct MemoryNic {
     pool: Arc<Pool>,
     fill: Consumer<u64>,
     rx: Producer<XdpDesc>,
     tx: Consumer<XdpDesc>,
     completion: Producer<u64>,
-    /// Whether what it writes is then pushed out of the processor's caches, as DMA would leave it.
+    /// Whether delivered bytes are evicted from the processor's caches, as they would be after DMA.
     pub leaves_cold: bool,
 }
 
@@ -46,9 +47,9 @@ impl InMemory {
         let pool = Pool::placed(options.pool, frame_len_for(max_frame_len), options.placement)?;
         pool.populate(&mut drop);
         let plan = Plan { zero_copy: true, ..Plan::new(&pool, options, queues, max_frame_len)? };
-        let budget = Budget::new(plan.receive);
+        let budget = RingBudget::new(plan.receive);
         let open = |queue| {
-            pair(&pool, Plan { queue, ..plan }, Share::of(&budget))
+            pair(&pool, Plan { queue, ..plan }, RingShare::of(&budget))
                 .context("cannot make an in-memory port")
         };
         let (ports, nics) = (0..queues as u32).map(open).collect::<Result<_>>()?;
@@ -56,7 +57,7 @@ impl InMemory {
     }
 }
 
-fn pair(pool: &Arc<Pool>, plan: Plan, share: Share) -> io::Result<(Box<dyn Port>, MemoryNic)> {
+fn pair(pool: &Arc<Pool>, plan: Plan, share: RingShare) -> io::Result<(Box<dyn Port>, MemoryNic)> {
     let rx_size = (plan.receive.most as u32).next_power_of_two();
     let ((fill, nic_fill), (nic_rx, rx)) = (ring(rx_size)?, ring(rx_size)?);
     let ((tx, nic_tx), (nic_completion, completion)) = (ring(plan.tx_size)?, ring(plan.tx_size)?);
@@ -82,8 +83,9 @@ fn ring<T: Copy>(size: u32) -> io::Result<(Producer<T>, Consumer<T>)> {
 }
 
 impl MemoryNic {
-    /// Delivers a frame of `len` bytes, of which only the first and the last are written: `head`,
-    /// and `tail`, which must lie in its last buffer. Returns whether the port had buffers for it.
+    /// Delivers an Ethernet frame of `len` bytes. Only its first bytes, `head`, and its last bytes,
+    /// `tail`, are written, and `tail` must lie in the last buffer. Returns whether the port had
+    /// buffers for the frame.
     pub fn deliver(&mut self, head: &[u8], tail: &[u8], len: usize) -> bool {
         let (frames, room) = (self.pool.frames_for(len), self.pool.frame_len() - HEADROOM);
         if (self.fill.available() as usize) < frames {
@@ -110,7 +112,8 @@ impl MemoryNic {
         true
     }
 
-    /// Completes all that the port has sent. `see` gets each buffer, and whether it ends a frame.
+    /// Completes everything that the port has sent. `see` gets each buffer, and whether that buffer
+    /// ends an Ethernet frame.
     pub fn complete(&mut self, mut see: impl FnMut(&[u8], bool)) {
         self.tx.consume(u32::MAX, |XdpDesc { addr, len, options }| {
             // SAFETY: the port has lent this frame, and gets it back only by `publish`.

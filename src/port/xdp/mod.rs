@@ -1,4 +1,5 @@
-//! AF_XDP: agreeing on a mode with the kernel and the driver, and a socket for every RX queue.
+//! Opens AF_XDP ports: finds the best mode that the kernel and the driver support, attaches the XDP
+//! program, and binds a socket to every RX queue.
 
 mod bind;
 mod explain;
@@ -25,10 +26,10 @@ use bind::Binder;
 use explain::Step;
 use rustix::io::Errno;
 
-/// The smallest receive buffer that a driver is known to have: that of ice with `legacy-rx`.
+/// The smallest receive buffer that any driver is known to use, in bytes (ice with `legacy-rx`).
 const SMALLEST_BUFFER: usize = 1664;
 
-/// One attempt to open AF_XDP, and what it has settled so far.
+/// One attempt to open AF_XDP: the mode chosen so far, and the reasons for each fallback.
 struct Negotiation<'a> {
     binder: Binder<'a>,
     reasons: Vec<String>,
@@ -43,13 +44,14 @@ pub(super) fn open(
     let mut this = Negotiation { binder: Binder::new(interfaces, options), reasons: Vec::new() };
     let mut attachment = Attachment::default();
     if options.intake != Intake::Nothing {
-        // Until it is given sockets, a program passes every frame to the host.
+        // Until it is given sockets, a program passes every frame to the server.
         attachment.programs =
             interfaces.iter().map(|on| this.attach(on, host)).collect::<Result<_, _>>()?;
     }
-    // Given a program, virtio-net adds queues, and may then receive on them.
-    let look_again = |it: &Interface| Ok(it.refresh()?.unwrap_or_else(|| it.clone()));
-    let interfaces = interfaces.iter().map(look_again).collect::<crate::Result<Vec<_>>>();
+    // Read the interfaces again: virtio-net adds queues when a program is attached, and may then
+    // receive on them.
+    let refresh = |it: &Interface| Ok(it.refresh()?.unwrap_or_else(|| it.clone()));
+    let interfaces = interfaces.iter().map(refresh).collect::<crate::Result<Vec<_>>>();
     let interfaces = interfaces.map_err(Failure::Fatal)?;
     this.binder.interfaces = &interfaces;
 
@@ -64,7 +66,7 @@ pub(super) fn open(
     Ok(Opened { reasons: this.reasons, attachment, ..opened })
 }
 
-/// Whether the kernel would have the memory to bind every queue of `interface`, in copy mode.
+/// Fails unless the kernel would have the memory to bind every queue of `interface`, in copy mode.
 pub(super) fn check_memory(interface: &Interface, options: &Options) -> crate::Result<()> {
     let umems = Binder::new(std::slice::from_ref(interface), options).choose_umems();
     umems.map(drop).map_err(|(Failure::Unavailable(error) | Failure::Fatal(error))| error)
@@ -77,7 +79,7 @@ impl Negotiation<'_> {
         let load = |multi_buffer| {
             let mut program = Program::load(options.intake, multi_buffer)
                 .map_err(|errno| fail(Step::Load, errno))?;
-            // Without its sources it would refuse everything.
+            // Until its `sources` map is filled, the program would refuse everything.
             program.set_host(host).map(|()| program).map_err(Failure::Unavailable)
         };
         let attach = |program: &mut Program, mode| {
@@ -86,8 +88,9 @@ impl Negotiation<'_> {
         let mut program = load(multi_buffer)?;
         let (step, errno) = match options.xdp_mode {
             XdpMode::Generic => (None, Errno::OPNOTSUPP),
-            // A bond would accept the program, and hand it on to its members. The kernel would then
-            // drop each frame that it picks out, since the sockets are not those members'.
+            // A bond would accept the program and pass it on to its members. The kernel would then
+            // drop every frame that the program selects, since the sockets are bound to the bond
+            // and not to the members.
             _ if interface.is_stacked() => (Some(Step::NativeOnStacked), Errno::OPNOTSUPP),
             _ => match attach(&mut program, XdpMode::Native) {
                 Ok(()) => return Ok(program),
@@ -95,7 +98,8 @@ impl Negotiation<'_> {
                 Err(errno) => (Some(Step::AttachNative), errno),
             },
         };
-        // A driver whose buffers are under a page, such as ice, needs several for shorter frames too.
+        // A driver whose buffers are smaller than a page, such as ice, needs multi-buffer support
+        // even for frames under the usual limit. So try again with the multi-buffer program.
         if step == Some(Step::AttachNative)
             && (SMALLEST_BUFFER..=MAX_SINGLE_BUFFER).contains(&self.binder.max_frame_len)
             && let Ok(mut program) = load(true)
@@ -114,18 +118,19 @@ impl Negotiation<'_> {
         Ok(program)
     }
 
-    /// Zero-copy needs another frame size, so it is tried on a tiny pool before the real one is made.
+    /// Switches to zero-copy if every interface supports it. Zero-copy needs a different frame
+    /// size, so it is tested on a tiny pool before the real pool is made.
     fn try_zero_copy(&mut self) -> Result<(), Failure> {
         let (wanted, multi_buffer) = (self.binder.options.zero_copy, self.binder.is_multi_buffer());
         if wanted == ZeroCopy::Off {
             return Ok(());
         }
-        let mut hopeful = self.binder;
-        hopeful.mode = Mode::XdpZeroCopy;
+        let mut zero_copy_binder = self.binder;
+        zero_copy_binder.mode = Mode::XdpZeroCopy;
         for interface in self.binder.interfaces {
             let outcome = match self.binder.mode {
                 Mode::XdpGeneric => Err((Step::ZeroCopyInGenericMode, Errno::OPNOTSUPP)),
-                _ => hopeful.try_out(interface).map_err(Failure::Fatal)?,
+                _ => zero_copy_binder.test_mode(interface).map_err(Failure::Fatal)?,
             };
             let Err((step, errno)) = outcome else { continue };
             if wanted == ZeroCopy::On || is_busy(&errno) {
@@ -134,12 +139,13 @@ impl Negotiation<'_> {
             self.reasons.push(explain::error(step, errno, interface, multi_buffer).cause().into());
             return Ok(());
         }
-        self.binder = hopeful;
+        self.binder = zero_copy_binder;
         Ok(())
     }
 }
 
-/// The kernel says `EEXIST` where the other program is attached in the other mode.
+/// Whether another program or socket is in the way. The kernel says `EEXIST` instead of `EBUSY` if
+/// the other program is attached in the other mode (native or generic).
 fn is_busy(errno: &Errno) -> bool {
     matches!(*errno, Errno::BUSY | Errno::EXIST)
 }

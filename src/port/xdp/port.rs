@@ -1,6 +1,7 @@
-//! The AF_XDP port: lends pool frames to the kernel, and takes them back.
+//! The AF_XDP port lends pool frames to the kernel, for receiving and for sending, and takes them
+//! back.
 
-use super::share::{RingSizes, Share};
+use super::share::{RingShare, RingSizes};
 use super::socket::Socket;
 use crate::Result;
 use crate::pool::{Cache, Chain, Packet, Pool};
@@ -16,32 +17,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const CONTINUED: XdpDescOptions = XdpDescOptions::XDP_PKT_CONTD;
-/// With less than one frame in this many free, a ring is let run down to its lean size.
-const SCARCE: usize = 32;
+/// The pool counts as low when less than 1/32 of its frames are free. A receive ring is then
+/// refilled only to `RingSizes::when_pool_low`.
+const LOW_POOL_DIVISOR: usize = 32;
 /// In copy mode, the most descriptors that one call sends before Linux 6.17.
 const FRAMES_PER_CALL: usize = 32;
-/// After this many calls of `send` in which nothing has left, the port looks only every millisecond.
-const PATIENT_AFTER: u32 = 500;
+/// After this many calls of `send` in a row in which nothing has left, the port asks to be called
+/// only every millisecond.
+const SLOW_POLL_AFTER: u32 = 500;
 
-/// What one port is to do.
+/// The settings of one port.
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
     pub queue: u32,
     pub receive: RingSizes,
-    /// The most frames that may be on their way out.
+    /// The most frames that may be waiting to be sent or completed.
     pub tx_size: u32,
     pub batch: usize,
     /// The most frames that a packet for this interface can take up.
     pub frames_per_packet: usize,
     pub zero_copy: bool,
     pub busy_poll: bool,
-    /// Whether to fetch what is sent. The kernel copies one packet after another, and would wait
-    /// for memory at each, where a whole batch can be fetched at once.
+    /// Whether to bring packets into the CPU's cache before sending them. The kernel copies one
+    /// packet after another and would wait for memory at each, whereas the port can fetch a whole
+    /// batch at once.
     pub prefetches: bool,
 }
 
 impl Plan {
-    /// For the first of `queues`, in copy mode.
+    /// The settings for queue 0 of `queues`, in copy mode.
     pub fn new(
         pool: &Pool,
         options: &Options,
@@ -53,7 +57,8 @@ impl Plan {
             receive: RingSizes::on_pool(pool.frames(), pool.frame_len(), queues, options)?,
             tx_size: options.tx_ring.next_power_of_two() as u32,
             batch: options.batch,
-            // One more frame a packet allows for drivers that fill frames less than the kernel does.
+            // The extra frame allows for drivers that put fewer bytes in a frame than the kernel
+            // does.
             frames_per_packet: pool.frames_for(max_frame_len) + 1,
             zero_copy: false,
             busy_poll: options.busy_poll,
@@ -67,10 +72,11 @@ pub(super) struct XdpPort {
     socket: Socket,
     pool: Arc<Pool>,
     plan: Plan,
-    /// A batch can end in the middle of a packet; its start waits here for the next.
+    /// A batch can end in the middle of a packet. That packet's first frames wait here for the
+    /// rest.
     partial: Chain,
     counters: Counters,
-    share: Share,
+    share: RingShare,
     is_link_down: bool,
     /// How many calls of `send` in a row have seen no frame finish.
     stalled_for: u32,
@@ -78,7 +84,7 @@ pub(super) struct XdpPort {
 
 impl XdpPort {
     /// `socket` must be bound, with `pool` as its UMEM.
-    pub fn new(socket: Socket, pool: &Arc<Pool>, plan: Plan, share: Share) -> Self {
+    pub fn new(socket: Socket, pool: &Arc<Pool>, plan: Plan, share: RingShare) -> Self {
         let mut port = Self {
             socket,
             pool: Arc::clone(pool),
@@ -100,7 +106,7 @@ impl XdpPort {
     /// As [`Port::receive`], but takes no more than `limit` packets.
     #[inline]
     pub fn receive_up_to(&mut self, limit: usize, cache: &mut Cache, arrived: &mut Vec<Packet>) {
-        cache.assert_draws_on(&self.pool);
+        cache.assert_same_pool(&self.pool);
         let (pool, before) = (&*self.pool, arrived.len());
         let (mut partial, end) =
             (std::mem::take(&mut self.partial), before + limit.min(self.plan.batch));
@@ -124,8 +130,9 @@ impl XdpPort {
     }
 
     fn refill(&mut self, cache: &mut Cache) {
-        let is_scarce = cache.available() < self.pool.frames() / SCARCE;
-        let target = if is_scarce { self.plan.receive.lean } else { self.share.frames() };
+        let is_pool_low = cache.available() < self.pool.frames() / LOW_POOL_DIVISOR;
+        let target =
+            if is_pool_low { self.plan.receive.when_pool_low } else { self.share.frames() };
         let mut wanted = target.saturating_sub(self.counters.frames_receiving);
         if wanted == 0 {
             return;
@@ -145,7 +152,8 @@ impl XdpPort {
         }
     }
 
-    /// The call never has data, and a later one repeats it, so its outcome does not matter.
+    /// This `recv` never returns data, and a later call repeats the wake-up, so its result is
+    /// ignored.
     fn wake_driver(&self) {
         let _ = net::recv(&self.socket.fd, &mut [0u8; 0], RecvFlags::DONTWAIT);
     }
@@ -175,24 +183,25 @@ impl XdpPort {
     /// drivers also report what they have sent only while they are awake.
     fn wake_for_sending(&mut self) {
         if self.plan.busy_poll || self.socket.tx.needs_wakeup() {
-            // The next call of `send` repeats it.
+            // If the kick fails, the next call of `send` repeats it.
             let _ = self.kick();
         }
     }
 
-    /// In copy mode, has the kernel send what is in the ring, of which `added` frames are new.
-    /// Returns how many packets it dropped instead.
-    fn copy_out(&mut self, added: usize) -> u64 {
+    /// Makes the kernel send what is in the transmit ring, in copy mode. `added` of the frames
+    /// there are new. Returns how many packets the kernel dropped instead of sending.
+    fn send_in_copy_mode(&mut self, added: usize) -> u64 {
         let progress = |socket: &Socket| (socket.tx.backlog(), socket.completion.available());
-        // A call that has sent its limit fails just as one that has found the driver busy, and
-        // neither ring need show a difference. So the new frames get their calls in any case.
-        let (mut calls_on_trust, mut refused) = (added / FRAMES_PER_CALL, 0);
+        // The kernel returns `EAGAIN` both when a call has sent its limit and when the driver is
+        // busy, and the rings may look the same in both cases. So make as many calls as the new
+        // frames need, even if no progress shows.
+        let (mut calls_without_progress, mut refused) = (added / FRAMES_PER_CALL, 0);
         while let before @ (1.., _) = progress(&self.socket) {
             match self.kick() {
                 // The driver dropped the last packet taken. Its frames complete like any others.
                 Err(Errno::BUSY) => refused += 1,
                 Err(Errno::AGAIN) if progress(&self.socket) != before => {}
-                Err(Errno::AGAIN) if calls_on_trust > 0 => calls_on_trust -= 1,
+                Err(Errno::AGAIN) if calls_without_progress > 0 => calls_without_progress -= 1,
                 _ => break,
             }
         }
@@ -200,7 +209,7 @@ impl XdpPort {
     }
 
     /// Takes back up to `limit` frames that have been sent.
-    fn reap(&mut self, limit: usize, cache: &mut Cache) {
+    fn reclaim_completed(&mut self, limit: usize, cache: &mut Cache) {
         let pool = &*self.pool;
         self.counters.frames_sending -=
             self.socket.completion.consume_all(limit as u32, |addresses| {
@@ -228,7 +237,7 @@ impl Port for XdpPort {
     }
 
     fn send(&mut self, cache: &mut Cache, leaving: &mut Vec<Packet>) -> u64 {
-        cache.assert_draws_on(&self.pool);
+        cache.assert_same_pool(&self.pool);
         if leaving.is_empty() && self.counters.frames_sending == 0 {
             return 0;
         }
@@ -246,7 +255,7 @@ impl Port for XdpPort {
             if self.plan.prefetches {
                 pool.segments(&packet).for_each(sys::fetch);
             }
-            pool.dismantle(
+            pool.split_into_descriptors(
                 packet,
                 #[inline(always)]
                 |address, len, is_last| {
@@ -260,11 +269,12 @@ impl Port for XdpPort {
         self.socket.tx.publish();
         if self.plan.zero_copy {
             self.wake_for_sending();
-            // Taken back about as fast as they are sent, frames go from the cache straight to the fill ring.
-            self.reap(added.max(self.plan.batch) * 9 / 8, cache);
+            // Reclaim frames about as fast as they are sent. They then go from the cache straight
+            // to the fill ring, and not through the free list.
+            self.reclaim_completed(added.max(self.plan.batch) * 9 / 8, cache);
         } else {
-            refused += self.copy_out(added);
-            self.reap(sending, cache);
+            refused += self.send_in_copy_mode(added);
+            self.reclaim_completed(sending, cache);
         }
         let is_stalled = self.counters.frames_sending == sending;
         self.stalled_for = if is_stalled { self.stalled_for.saturating_add(1) } else { 0 };
@@ -276,7 +286,7 @@ impl Port for XdpPort {
             _ if self.counters.frames_sending == 0 => return None,
             _ if self.socket.completion.available() > 0 => 0,
             _ if self.is_link_down => 10_000,
-            _ if self.stalled_for >= PATIENT_AFTER => 1000,
+            _ if self.stalled_for >= SLOW_POLL_AFTER => 1000,
             0 if self.room() >= self.plan.batch => 1000,
             _ => 20,
         };

@@ -1,4 +1,4 @@
-//! Loading and attaching the XDP program, and keeping its maps current.
+//! Loads and attaches the XDP program, and keeps its maps up to date.
 
 use crate::host::{Claim, Host, Interface, Source};
 use crate::port::{Intake, XdpMode};
@@ -18,7 +18,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("select.o");
 // SAFETY: a `Claim` is `repr(C)` integers without padding, and any bits are a valid one.
 unsafe impl Pod for Claim {}
 
-/// More RX queues than any driver has. Some add queues when a program is attached.
+/// The size of the socket map. It is more than any driver's number of RX queues, because some
+/// drivers add queues when a program is attached.
 const MAX_QUEUES: u32 = 4096;
 
 /// What the program counts, in the order of `enum counter` in `select.c`.
@@ -26,20 +27,21 @@ const MAX_QUEUES: u32 = 4096;
 pub(in crate::port) enum Counter {
     /// Frames that it dropped, since their source is not allowed.
     Refused,
-    /// Frames for the node that went to the host, since their RX queue has no socket.
+    /// Frames for the node that went to the server, since their RX queue has no socket.
     NoSocket,
-    /// Frames for the host that are neither IP nor ARP.
+    /// Frames for the server that are neither IP nor ARP.
     OtherProtocol,
 }
 
 /// The program on one interface.
 pub(in crate::port) struct Program {
-    /// A `bpf_link`: the kernel detaches the program when this descriptor closes, however that
-    /// comes about.
+    /// A `bpf_link`. The kernel detaches the program when this descriptor closes, even if the
+    /// process crashes.
     link: Option<FdLink>,
     ebpf: Ebpf,
     name: &'static str,
-    /// The frames that went to the host while the sockets were being made.
+    /// How many frames found no socket while the sockets were still being made. `count` leaves them
+    /// out.
     missed_at_start: u64,
 }
 
@@ -141,7 +143,7 @@ impl Program {
     }
 }
 
-/// The system error at the bottom of one of aya's.
+/// The system error that caused one of aya's errors, or `EINVAL` if there is none.
 fn errno(error: &(dyn std::error::Error + 'static)) -> Errno {
     std::iter::successors(Some(error), |error| error.source())
         .find_map(|error| Errno::from_io_error(error.downcast_ref()?))

@@ -1,7 +1,7 @@
 //! The single-producer, single-consumer rings that an AF_XDP socket shares with the kernel.
 //!
-//! Both cursors run freely and wrap at 2³². Each side keeps its own in a field, and touches the
-//! shared ones once a batch.
+//! The producer's and the consumer's cursors only count up, and wrap at 2³². Each side keeps a
+//! private copy of its own cursor, and touches the shared cursors once a batch.
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::net::xdp::{XdpRingFlags, XdpRingOffset};
@@ -47,7 +47,8 @@ impl<T: Copy> Ring<T> {
         self.view()(cursor)
     }
 
-    /// Finds entries without looking at `self` again, so that a loop can keep all in registers.
+    /// A function from a cursor to its entry. It does not read `self` again, so a loop can keep its
+    /// state in registers.
     #[inline]
     fn view(&self) -> impl Fn(u32) -> *mut T + use<T> {
         let entries = self.map.as_mut_ptr().wrapping_add(self.offsets.desc as usize).cast::<T>();
@@ -68,8 +69,9 @@ impl<T: Copy> Producer<T> {
         Self { ring, cursor }
     }
 
-    /// How many entries the other side has yet to take, as far as it has said. Before Linux 6.17
-    /// the kernel says so late in copy mode: only once it has taken all that it had seen.
+    /// How many entries the other side has not yet taken, according to its shared cursor. Before
+    /// Linux 6.17 the kernel updates that cursor late in copy mode: only once it has taken every
+    /// entry that it had seen.
     #[inline]
     pub fn backlog(&self) -> u32 {
         self.cursor.wrapping_sub(self.ring.word(self.ring.offsets.consumer).load(Acquire))
@@ -169,7 +171,8 @@ impl<T: Copy> Consumer<T> {
         })
     }
 
-    /// The same, in at most two runs.
+    /// Like [`Consumer::consume`], but passes the entries as two slices, split where the ring
+    /// wraps.
     #[inline]
     pub fn consume_all(&mut self, limit: u32, mut take: impl FnMut(&[T])) -> usize {
         let count = self.available().min(limit).min(self.ring.size);
@@ -202,8 +205,9 @@ impl<T: Copy> Consumer<T> {
     }
 }
 
-/// The entries that have been handed out. They are released even if their taker panics: each
-/// stands for the ownership of a frame, and so must never be handed out twice.
+/// Counts the entries that have been handed out, and releases them when dropped, even if the
+/// callback panics. Each entry stands for the ownership of a frame, so it must never be handed out
+/// twice.
 struct Taken<'a, T: Copy> {
     owner: &'a mut Consumer<T>,
     count: u32,
@@ -278,7 +282,7 @@ mod tests {
     }
 
     #[test]
-    fn no_entry_is_handed_out_again_after_its_taker_has_panicked() {
+    fn no_entry_is_handed_out_again_after_the_callback_has_panicked() {
         let (mut producer, mut consumer) = ends(4);
         (0..6).for_each(|entry| producer.push(entry));
         producer.publish();

@@ -1,5 +1,5 @@
 // The XDP program: sends deflected traffic and feedback to the node's AF_XDP sockets, and leaves
-// everything else to the host. `Host::verdict` is the same rule in Rust.
+// everything else to the server's stack. `Host::verdict` is the same rule in Rust.
 //
 // select.o is built from this file by .ci/xdp-object, and is checked in so that users need no
 // clang.
@@ -23,7 +23,7 @@ enum class { CLASS_GRE = 1, CLASS_GRETAP = 2, CLASS_ERSPAN = 4, CLASS_VXLAN = 8,
 enum counter { REFUSED, NO_SOCKET, OTHER_PROTOCOL, COUNTERS };
 // The longest header that is read at once, which is IPv6's.
 enum { LONGEST_READ = 40 };
-// A first buffer of this many bytes has all the headers that the node goes by.
+// A first buffer of this many bytes has all the headers that the program reads.
 enum { ROOM_FOR_HEADERS = 512 };
 
 // IPv4 is mapped into IPv6.
@@ -35,7 +35,7 @@ struct mac {
     __u8 bytes[6];
 };
 
-// The packets that one of the host's tunnel devices takes.
+// The packets that one of the server's tunnel devices takes.
 struct claim {
     struct address remote;
     __u32 class;
@@ -55,12 +55,12 @@ struct map {
     __u32 type, key_size, value_size, max_entries, flags;
 };
 
-// By RX queue. The loader sets the size.
+// The AF_XDP socket of each RX queue. The loader sets the size.
 struct map sockets SECTION("maps") = {BPF_MAP_TYPE_XSKMAP, 4, 4, 1, 0};
-// The host's addresses, each with the classes of the tunnel devices that listen on it.
+// The server's addresses, each with the classes of the tunnel devices that listen on it.
 struct map addresses SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct address), 4, 16384, 0};
 struct map claims SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct claim), 4, 16384, 0};
-// Under `--feedback echo`, the MACs that switches steer to. It is empty in every other mode.
+// In echo mode, the MACs that switches steer to. It is empty in every other mode.
 struct map steered SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct mac), 4, 64, 0};
 
 // The networks that may deflect and grant. With no list, one entry matches everything.
@@ -79,7 +79,7 @@ struct packet {
     struct xdp_md *frame;
     // The header that is being read, and the end of the frame's first buffer.
     const __u8 *at, *end;
-    // Unless this is null, each header is copied here from `offset` in the frame, and read here.
+    // If not null, each header is first copied to this buffer from `offset` in the frame.
     __u8 *copy;
     __u32 offset;
     struct address source, destination;
@@ -104,7 +104,7 @@ INLINE void skip(struct packet *p, __u32 len) {
 INLINE __u32 be16(const __u8 *at) { return at[0] << 8 | at[1]; }
 INLINE __u32 be32(const __u8 *at) { return be16(at) << 16 | be16(at + 2); }
 
-// Each `read_` steps over one header. False means that the frame is not for the node.
+// Each `read_` function steps over one header, and returns false if the frame is not for the node.
 
 INLINE bool read_ethernet(struct packet *p, __u32 *type) {
     if (!has(p, 14))
@@ -226,7 +226,7 @@ INLINE bool is_marker_reply(struct packet *p) {
            be32(p->at + 8) == 0x5370696c && be32(p->at + 12) == 0x6c776179;
 }
 
-// `classes` is null unless the destination is one of the host's addresses.
+// `classes` is null unless the destination is one of the server's addresses.
 INLINE bool is_for_node(struct packet *p, const __u32 *classes) {
     if (!classes)
         return is_udp_to(p, ROCE_PORT) || is_steered(p);
@@ -273,7 +273,7 @@ INLINE int verdict(struct xdp_md *frame, __u8 *copy) {
         return XDP_PASS;
     struct address destination = p.destination;
     const __u32 *classes = lookup(&addresses, &destination);
-    // Replies come from the receivers, which are not among the sources.
+    // Replies come from the receivers, which need not be among the allowed sources.
     if (classes && is_marker_reply(&p) && is_steered(&p))
         return to_socket(frame);
     if (!is_for_node(&p, classes))
@@ -286,8 +286,8 @@ INLINE int verdict(struct xdp_md *frame, __u8 *copy) {
 
 SECTION("xdp") int deflected(struct xdp_md *frame) { return verdict(frame, 0); }
 
-// The same for frames in several buffers, which old kernels refuse to load. A driver need not put
-// the headers in the first buffer: at a large MTU, mlx5 leaves that one empty.
+// The same program for frames that span several buffers. Old kernels refuse to load it. A driver
+// need not put the headers in the first buffer: at a large MTU, mlx5 leaves that buffer empty.
 SECTION("xdp.frags") int deflected_frags(struct xdp_md *frame) {
     __u64 first = (const __u8 *)(long)frame->data_end - (const __u8 *)(long)frame->data;
     if (first >= ROOM_FOR_HEADERS || first == length_of(frame))
@@ -296,6 +296,6 @@ SECTION("xdp.frags") int deflected_frags(struct xdp_md *frame) {
     return verdict(frame, copy);
 }
 
-// For the lab's forwarder, which is the whole of the device that it runs on.
+// For the lab's forwarder, which takes every frame of the interface that it runs on.
 SECTION("xdp") int everything(struct xdp_md *frame) { return to_socket(frame); }
 SECTION("xdp.frags") int everything_frags(struct xdp_md *frame) { return to_socket(frame); }

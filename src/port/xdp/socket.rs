@@ -32,7 +32,8 @@ impl Socket {
     pub fn new(plan: &Plan) -> Result<Self> {
         let fd = net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
         let rx_size = (plan.receive.most as u32).next_power_of_two();
-        // The kernel reports late what it has taken from these two rings, so they get slack.
+        // The kernel reports late what it has taken from these two rings, so they are twice the
+        // size.
         let (fill_size, tx_size) = (2 * rx_size, 2 * plan.tx_size);
         sockopt::set_xdp_umem_fill_ring_size(&fd, fill_size)?;
         sockopt::set_xdp_rx_ring_size(&fd, rx_size)?;
@@ -97,7 +98,7 @@ impl Socket {
     }
 
     /// Binds a further socket, which takes its pool and its mode from `first`.
-    pub fn bind_beside(&self, first: BorrowedFd<'_>, interface: u32, queue: u32) -> Result<()> {
+    pub fn bind_shared(&self, first: BorrowedFd<'_>, interface: u32, queue: u32) -> Result<()> {
         let addr = SocketAddrXdp::new(BindFlags::XDP_SHARED_UMEM, interface, queue);
         net::bind(&self.fd, &SocketAddrXdpWithSharedUmem { addr, shared_umem_fd: first })
     }

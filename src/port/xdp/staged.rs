@@ -1,4 +1,5 @@
-//! A queue on a small UMEM, which copies to and from the pool. `umems.rs` says why.
+//! A staged port receives and sends on a small UMEM, and copies packets to and from the pool.
+//! `umems.rs` explains why some queues are staged.
 
 use super::port::XdpPort;
 use crate::pool::{Cache, Packet, Pool};
@@ -10,7 +11,7 @@ use std::time::Duration;
 pub(super) struct StagedPort {
     inner: XdpPort,
     pool: Arc<Pool>,
-    /// Of the small UMEM.
+    /// The free frames of the small UMEM.
     staging: Cache,
     staged: Vec<Packet>,
     /// Frames of the pool that are set aside for one batch, so that a full pool still receives.
@@ -39,7 +40,7 @@ impl StagedPort {
 
 impl Port for StagedPort {
     fn receive(&mut self, cache: &mut Cache, arrived: &mut Vec<Packet>) {
-        cache.assert_draws_on(&self.pool);
+        cache.assert_same_pool(&self.pool);
         let limit = self.reserve.len() / self.frames_per_packet;
         self.inner.receive_up_to(limit, &mut self.staging, &mut self.staged);
         for packet in self.staged.drain(..) {

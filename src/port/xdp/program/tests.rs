@@ -1,4 +1,5 @@
-//! The program under the kernel's test facility, which can put a frame's headers in any buffer.
+//! Runs the XDP program under the kernel's test facility, which can put a frame's headers in any
+//! buffer.
 
 use super::*;
 use crate::wire::{Address, Ethernet, Psn, RoceBuilder, Tunnel, TunnelKind};
@@ -10,7 +11,7 @@ fn address(ipv6: bool, last: u8) -> Address {
     if ipv6 { format!("2001:db8::{last}") } else { format!("198.18.0.{last}") }.parse().unwrap()
 }
 
-/// Full packets for the node at address 1, for the host, and for a neighbour.
+/// Full packets for the node at address 1, for the server, and for a neighbour.
 fn frames() -> Vec<Vec<u8>> {
     let mut frames = Vec::new();
     for (ipv6, to) in [(false, 1), (false, 2), (true, 1), (true, 2)] {
