@@ -1,5 +1,5 @@
-//! Each frame has a slot: two 32-bit words in a dense table beside the pool. Lists of frames are
-//! linked through the slots, so that moving a frame never touches the frame's own memory.
+//! The side table has one slot for each frame: two 32-bit words, kept densely beside the pool.
+//! Lists of frames are linked through the slots, so moving a frame never touches its own memory.
 //!
 //! A slot belongs to its frame's owner. The fields are atomics only so that owners on different
 //! threads can share the table; whatever hands the frame over provides the ordering.
