@@ -1,4 +1,4 @@
-//! The node under load on Debian's own kernels, in guests. The first run has apt fetch them.
+//! Tests the node under load on Debian's kernels, in guests. The first run makes apt fetch them.
 
 use serde::Deserialize;
 use std::process::Command;
@@ -36,7 +36,8 @@ fn trials(flags: &[&str]) -> Vec<Trial> {
     let results: Results =
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{last_lines:#?}"));
     assert_eq!(results.failures, [""; 0]);
-    // Only a run of this package's tests alone has no spill-bench.
+    // A case is skipped if spill-bench is not built, which happens only when this package's tests
+    // run alone.
     assert!(results.skipped.is_empty() || std::env::var("CI").is_err(), "{:?}", results.skipped);
     results.skipped.iter().for_each(|what| eprintln!("SKIPPED: {what}"));
     results.kernels

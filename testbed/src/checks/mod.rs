@@ -1,4 +1,4 @@
-//! The commands that check the product from outside: `faults`, `interop` and `service`.
+//! These commands check the product from outside: `faults`, `interop` and `service`.
 
 pub(crate) mod faults;
 pub(crate) mod interop;

@@ -1,4 +1,5 @@
-//! For tests that cannot run everywhere. Each says so when it skips, and under `CI=true` panics.
+//! Lets a test skip itself where it cannot run. A skip is printed, and with `CI=true` it is a
+//! panic.
 
 use crate::live::Namespace;
 use std::io::{self, Write};
@@ -23,7 +24,8 @@ fn skip_unless(is_met: bool, need: &str) -> bool {
             env::var("CI").as_deref() != Ok("true"),
             "{test} needs {need}, and CI may not skip"
         );
-        // Straight to the stream: the harness would swallow `eprintln!` from a test that passes.
+        // This writes directly to standard error, because the test harness hides the `eprintln!`
+        // output of a test that passes.
         let _ = writeln!(io::stderr(), "SKIPPED {test}: it needs {need}");
     }
     !is_met

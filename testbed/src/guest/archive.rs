@@ -1,4 +1,4 @@
-//! Writing an initramfs.
+//! Writes the cpio archives that make up a guest's initramfs.
 
 use cpio::newc::{self, Builder};
 use spillway::{Context, Result};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 const DIRECTORY: u32 = 0o040_755;
 const FILE: u32 = 0o100_755;
 
-/// A cpio archive. The kernel unpacks several, one after another, as one.
+/// A cpio archive. The kernel unpacks several concatenated archives into one file system.
 pub(super) struct Archive<W> {
     out: W,
     entries: BTreeSet<PathBuf>,

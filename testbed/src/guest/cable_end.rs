@@ -1,4 +1,5 @@
-//! Where a guest's NIC meets the lab: its tap, on a bridge, in a namespace of its own.
+//! Connects a guest's NIC to the lab. The NIC's tap is a port of a bridge, in a namespace of its
+//! own, and the lab adds a veth to that bridge as the cable.
 
 use crate::live::End;
 use crate::live::Namespace;
@@ -7,28 +8,30 @@ use spillway::Result;
 use spillway::wire::Mac;
 use std::sync::Arc;
 
-const BRIDGE: &str = "jack";
-const LEAD: &str = "lead";
-/// For the jack's own interfaces, which must not have the guest's.
-const ANONYMOUS: Mac = Mac([2, 0xff, 0, 0, 0, 1]);
+const BRIDGE: &str = "bridge0";
+const NEAR_END: &str = "veth0";
+/// The address of the tap and of the bridge's other ports, which must differ from the guest's.
+const PLACEHOLDER_MAC: Mac = Mac([2, 0xff, 0, 0, 0, 1]);
 
-pub(crate) struct Jack {
+/// The place where a cable is connected to one of a guest's NICs.
+pub(crate) struct CableEnd {
     /// Frames from the guest arrive here.
     pub tap: End,
     mtu: usize,
 }
 
-impl Jack {
+impl CableEnd {
     /// Takes over the tap called `name`, which is in the calling thread's namespace.
     pub(super) fn adopt(name: &str, mtu: usize) -> Result<Self> {
         let namespace = Arc::new(Namespace::new()?);
-        namespace.silence_ipv6()?;
-        let tap = End { namespace, name: name.into(), mac: ANONYMOUS };
-        tap.fetch(mtu)?;
+        namespace.disable_ipv6()?;
+        let tap = End { namespace, name: name.into(), mac: PLACEHOLDER_MAC };
+        tap.move_into_namespace(mtu)?;
         End { name: BRIDGE.into(), ..tap.clone() }.make_bridge()?;
-        tap.join(BRIDGE, ANONYMOUS)?;
-        // Where bridges go through the firewall, that frees a frame from the tap's account, and a
-        // full queue then no longer holds the guest back. The setting is this namespace's own.
+        tap.join_bridge(BRIDGE, PLACEHOLDER_MAC)?;
+        // If bridged frames pass through the firewall, they stop counting against the tap's send
+        // buffer, and a full queue then no longer slows the guest down. The setting applies only to
+        // this namespace.
         tap.namespace.enter(|| {
             let _ = std::fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0");
             Ok(())
@@ -40,35 +43,35 @@ impl Jack {
         &self.tap.namespace
     }
 
-    /// Connects the guest to `end`, which is in the jack's namespace, until the plug is dropped.
-    pub fn plug(&self, end: End) -> Result<Plug> {
-        end.join(BRIDGE, ANONYMOUS).map(|()| Plug(end))
+    /// Connects the guest to `end`, which must be in this namespace, until the result is dropped.
+    pub fn add_port(&self, end: End) -> Result<BridgePort> {
+        end.join_bridge(BRIDGE, PLACEHOLDER_MAC).map(|()| BridgePort(end))
     }
 
-    /// Makes `far`, as one end of a cable to the guest.
-    pub fn wire_to(&self, far: &End) -> Result<Plug> {
-        let near = self.lead();
+    /// Creates a veth pair from the guest's bridge to `far`.
+    pub fn connect_to(&self, far: &End) -> Result<BridgePort> {
+        let near = self.near_end();
         veth::connect(&near, far, self.mtu, 1)?;
-        self.plug(near)
+        self.add_port(near)
     }
 
-    /// Lays a cable to another guest.
-    pub fn wire_to_guest(&self, other: &Self) -> Result<[Plug; 2]> {
-        Ok([self.wire_to(&other.lead())?, other.plug(other.lead())?])
+    /// Creates a veth pair from this guest's bridge to another guest's bridge.
+    pub fn connect_to_guest(&self, other: &Self) -> Result<[BridgePort; 2]> {
+        Ok([self.connect_to(&other.near_end())?, other.add_port(other.near_end())?])
     }
 
-    /// The near end of the cable that [`Jack::wire_to`] lays.
-    pub fn lead(&self) -> End {
-        End { name: LEAD.into(), ..self.tap.clone() }
+    /// The guest's end of the veth pair that [`CableEnd::connect_to`] creates.
+    pub fn near_end(&self) -> End {
+        End { name: NEAR_END.into(), ..self.tap.clone() }
     }
 }
 
-/// Dropping it removes its cable.
-pub(crate) struct Plug(End);
+/// A veth that is a port of a guest's bridge. Dropping this value deletes the veth pair.
+pub(crate) struct BridgePort(End);
 
-impl Drop for Plug {
+impl Drop for BridgePort {
     fn drop(&mut self) {
-        // It is gone already if the other end went first.
+        // This fails if the pair has already been deleted from its other end.
         let _ = self.0.remove();
     }
 }

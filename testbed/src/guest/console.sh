@@ -1,7 +1,7 @@
 #!/bin/dash
 # shellcheck shell=dash
-# Runs each line that comes in on the console, and then prints "@@" and the exit status. It begins
-# with the status that it is given.
+# Runs each line that comes in on the console, and then prints "@@" and the exit status. It first
+# prints its argument in the same way, as the status of the boot.
 
 exec </dev/ttyS0 >/dev/ttyS0 2>&1
 stty raw -echo

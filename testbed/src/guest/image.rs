@@ -1,4 +1,4 @@
-//! A guest's root file system: a kernel's modules, and programs as they are installed here.
+//! Builds a guest's root file system from a kernel's modules and this machine's own programs.
 
 use super::Kernel;
 use super::archive::Archive;
@@ -10,7 +10,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// libibverbs loads its provider by name, and glibc loads the unwinder, so `ldd` lists neither.
+/// libibverbs loads its provider at run time, and glibc does the same with the unwinder, so `ldd`
+/// lists neither.
 const PROVIDERS: &str = "/usr/lib/x86_64-linux-gnu/libibverbs";
 const UNWINDER: &str = "/lib/x86_64-linux-gnu/libgcc_s.so.1";
 
@@ -53,7 +54,7 @@ impl Image {
 /// Adds a file, and the libraries that it needs.
 fn add_program(archive: &mut Archive<impl Write>, file: &Path, path: &Path) -> Result<()> {
     archive.copy(file, path)?;
-    // `ldd` fails on a file that needs none.
+    // `ldd` fails on a file that needs no libraries.
     let libraries = output(command("ldd").arg(file)).unwrap_or_default();
     let mut libraries =
         libraries.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);

@@ -10,7 +10,7 @@ mount -t proc proc /proc
 mount -t sysfs sys /sys
 exec </dev/ttyS0 >/dev/ttyS0 2>&1
 
-# The lab ends its guests. This is for one that it has somehow lost.
+# The lab normally ends its guests. If it fails to, this powers the guest off after an hour.
 (sleep 3600 && poweroff -f) &
 
 echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6

@@ -1,4 +1,5 @@
-//! Debian's kernels: fetched and unpacked, never installed, and cached with only the modules needed.
+//! Fetches Debian's kernels and unpacks them, without installing them. The cache keeps each kernel
+//! with only the modules that guests need.
 
 use super::archive::Archive;
 use super::programs::command;
@@ -10,19 +11,19 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{env, fmt, io};
 
-/// Those that a kernel has built in, or lacks, are left out.
+/// The modules that guests need. A module that a kernel has built in, or lacks, is skipped.
 const MODULES: &str = "virtio_pci virtio_net crc32_generic ib_uverbs rdma_ucm rdma_rxe sch_tbf \
     sch_prio sch_red sch_netem sch_ingress cls_flower cls_matchall act_gact act_mirred act_skbedit \
     ip_gre ipip tun veth vxlan vmxnet3 igb bonding 8021q";
 
 const IMAGE: &str = "linux-image-";
-/// Debian's newer kernels have their files in these packages, and next to none in `linux-image`.
+/// Debian's newer kernels have their files in these packages, and almost none in `linux-image`.
 const PARTS: [&str; 3] = ["linux-base-", "linux-binary-", "linux-modules-"];
 
 /// Where a kernel comes from.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Source {
-    /// The newest that apt has of a series, like 6.1.
+    /// The newest kernel that apt has in a series, such as 6.1.
     Series(String),
     Package(PathBuf),
 }
@@ -69,8 +70,9 @@ impl Kernel {
         base.or_else(in_home).unwrap_or_else(env::temp_dir).join("spillway")
     }
 
-    /// Takes it from `cache`, or puts it there. `None` means that apt has no such series.
-    /// This may use the network, so it must come before the lab leaves it.
+    /// Takes the kernel from `cache`, and first adds it there if necessary. `None` means that apt
+    /// has no such series. This may use the network, so call it before the lab leaves the machine's
+    /// network.
     pub fn get(source: &Source, cache: &Path, progress: &dyn Fn(String)) -> Result<Option<Self>> {
         let mut key = crc32fast::Hasher::new();
         key.update(MODULES.as_bytes());
@@ -85,8 +87,9 @@ impl Kernel {
         if entry.is_dir() {
             return Ok(Some(Self { source: source.clone(), entry }));
         }
-        // Built aside and then renamed, so that an interrupted run leaves no half of an entry.
-        let work = Workplace::claim(cache).map_err(|error| {
+        // The entry is built in another directory and then renamed, so that an interrupted run
+        // leaves no partial entry.
+        let work = UnpackDirectory::claim(cache).map_err(|error| {
             Error::new(format!("cannot write to {}: {error}", cache.display()))
                 .fix("name another directory with --cache")
         })?;
@@ -102,7 +105,7 @@ impl Kernel {
         let built =
             unpack(&packages, &work.path).map_err(|error| error.within(packages[0].display()))?;
         match fs::rename(built, &entry) {
-            // Another lab may have been quicker.
+            // Another lab process may have created the entry first.
             Err(error) if !entry.is_dir() => {
                 Err(error).context(format!("cannot make {}", entry.display()))
             }
@@ -119,14 +122,14 @@ impl Kernel {
     }
 }
 
-/// The one directory of a cache in which kernels are unpacked. Whoever claims it next clears away
-/// what a killed run has left.
-struct Workplace {
+/// The directory of a cache in which kernels are unpacked, locked for one process at a time. The
+/// next process to claim it removes whatever a killed run has left there.
+struct UnpackDirectory {
     path: PathBuf,
     _lock: File,
 }
 
-impl Workplace {
+impl UnpackDirectory {
     fn claim(cache: &Path) -> io::Result<Self> {
         fs::create_dir_all(cache)?;
         let (lock, path) = (File::open(cache)?, cache.join("unpacking-kernel"));
@@ -136,7 +139,7 @@ impl Workplace {
     }
 }
 
-impl Drop for Workplace {
+impl Drop for UnpackDirectory {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
     }
@@ -148,7 +151,7 @@ fn newest(series: &str) -> Result<Option<String>> {
     Ok(pick(&list).map(String::from))
 }
 
-/// The newest ordinary kernel in what `apt-cache search` prints.
+/// The newest kernel in the output of `apt-cache search`, other than cloud and real-time kernels.
 fn pick(list: &str) -> Option<&str> {
     let numbers = |name: &&str| {
         Vec::from_iter(
@@ -172,7 +175,7 @@ pub(crate) fn newest_series() -> Result<Option<String>> {
     Ok(pick(&list).and_then(series))
 }
 
-/// A `linux-image` package, and those of its [`PARTS`] that lie beside it.
+/// A `linux-image` package, and those of its [`PARTS`] that are in the same directory.
 fn with_parts(image: &Path) -> Vec<PathBuf> {
     let name = image.file_name().unwrap_or_default().to_string_lossy();
     let parts = PARTS.iter().map(|part| image.with_file_name(name.replacen(IMAGE, part, 1)));
@@ -211,7 +214,8 @@ fn unpack(packages: &[PathBuf], work: &Path) -> Result<PathBuf> {
         fs::read_to_string(tree.join("modules.dep")).context("cannot read modules.dep")?;
     let (all, needed) =
         (index_file.lines().filter_map(|line| line.split(':').next()), needed(&index_file));
-    // A second index, of only what is kept, is one that a guest can search quickly.
+    // The modules that are not needed are removed and the index is rebuilt, so that a guest can
+    // search it quickly.
     (all.filter(|file| !needed.contains(file)))
         .try_for_each(|file| fs::remove_file(tree.join(file)))
         .context("cannot remove a module")?;

@@ -1,14 +1,17 @@
-//! Linux guests under QEMU, built from Debian's packages, and driven through their consoles.
+//! Runs Linux guests under QEMU. They are built from Debian's packages, and driven through their
+//! serial consoles.
 
 mod archive;
+mod cable_end;
+mod flags;
 mod image;
-mod jack;
 mod kernel;
 mod nic;
 mod programs;
 
+pub(crate) use cable_end::{BridgePort, CableEnd};
+pub(crate) use flags::GuestFlags;
 pub(crate) use image::Image;
-pub(crate) use jack::{Jack, Plug};
 pub(crate) use kernel::{Kernel, Source, newest_series};
 pub(crate) use nic::Nic;
 pub(crate) use programs::{check_installed, command, find};
@@ -26,22 +29,23 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// For booting, and for any one command. Emulation on a busy machine is slow.
-const PATIENCE: Duration = Duration::from_secs(150);
-/// Room for a full RDMA packet in any tunnel.
+/// The longest that booting, or any one command, may take. Emulation on a busy machine is slow.
+const TIMEOUT: Duration = Duration::from_secs(150);
+/// This MTU fits a full RDMA packet in any tunnel.
 const MTU: usize = 4400;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Accelerator {
-    /// The processor's own virtualisation
+    /// Hardware virtualisation
     Kvm,
-    /// Emulation
+    /// Software emulation
     Tcg,
 }
 
 impl Accelerator {
-    /// A `/dev/kvm` on a processor without VMX or SVM opens, and then hangs on an ordinary kernel.
+    /// KVM if it is usable, and otherwise emulation. On a processor without VMX or SVM, `/dev/kvm`
+    /// may open, but a guest with an ordinary kernel then hangs.
     pub fn best() -> Self {
         let processor = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let is_capable = processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
@@ -57,25 +61,26 @@ impl Accelerator {
     }
 }
 
-/// A running guest. It ends when it is dropped, and when the lab ends, however that comes about.
+/// A running guest. It ends when this value is dropped, and when the lab ends for any reason.
 pub(crate) struct Guest {
     name: &'static str,
     qemu: Child,
     console: Receiver<String>,
     taps: Vec<String>,
-    /// One for each NIC, once it is ready.
-    pub jacks: Vec<Jack>,
+    /// One cable end for each NIC. [`Guest::wait_until_ready`] fills this in.
+    pub cable_ends: Vec<CableEnd>,
 }
 
-/// How a command went.
+/// The result of a command that ran in a guest.
 pub(crate) struct Outcome {
     pub succeeded: bool,
     pub output: String,
 }
 
 impl Guest {
-    /// Starts it, with a NIC for each MAC. Call this on the main thread, since the kernel ends QEMU
-    /// with the thread that started it, and only once the lab has left the machine's network.
+    /// Starts a guest with a NIC for each of `macs`. Call this on the main thread, because the
+    /// kernel kills QEMU when the thread that started it ends. Call it only after the lab has left
+    /// the machine's network.
     pub fn start(
         name: &'static str,
         image: &Image,
@@ -85,7 +90,7 @@ impl Guest {
         Self::start_with(name, image, accelerator, macs, Nic::Virtio)
     }
 
-    /// The same, with NICs of this kind.
+    /// Like [`Guest::start`], with NICs of the kind `nic`.
     pub fn start_with(
         name: &'static str,
         image: &Image,
@@ -103,7 +108,8 @@ impl Guest {
         for (tap, mac) in taps.iter().zip(macs) {
             qemu.args(nic.arguments(tap, *mac));
         }
-        // An abstract socket, which only the lab's own network namespace can reach.
+        // QEMU's monitor listens on an abstract socket, which only the lab's own network namespace
+        // can reach.
         let monitor =
             format!("socket,id=monitor,path={name}-monitor,abstract=on,server=on,wait=off");
         qemu.args(["-smp", nic.cores(), "-chardev", &monitor, "-mon", "chardev=monitor"]);
@@ -118,10 +124,10 @@ impl Guest {
         thread::spawn(move || {
             lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).trim_end().into()))
         });
-        Ok(Self { name, qemu, console, taps, jacks: Vec::new() })
+        Ok(Self { name, qemu, console, taps, cable_ends: Vec::new() })
     }
 
-    /// Waits until it has booted, and gives each NIC its jack.
+    /// Waits until the guest has booted, and creates a cable end for each NIC.
     pub fn wait_until_ready(&mut self) -> Result<()> {
         let booted = self.finish().and_then(|outcome| self.expect_success("booting", outcome));
         booted.map_err(|error| match error.cause() {
@@ -130,32 +136,34 @@ impl Guest {
             }
             _ => error.fix("if the guests ran on KVM, try --accel tcg"),
         })?;
-        self.jacks = self.taps.iter().map(|tap| Jack::adopt(tap, MTU)).collect::<Result<_>>()?;
+        self.cable_ends =
+            self.taps.iter().map(|tap| CableEnd::adopt(tap, MTU)).collect::<Result<_>>()?;
         Ok(())
     }
 
-    /// Plugs its first NIC's cable in, or pulls it. The guest notices a little later.
+    /// Sets the carrier of the guest's first NIC, as if its cable were plugged in or pulled. The
+    /// guest notices a little later.
     pub fn set_link(&self, is_up: bool) -> Result<()> {
-        let order = format!("set_link nic-{} {}\n", self.taps[0], if is_up { "on" } else { "off" });
-        let tell = || {
+        let line = format!("set_link nic-{} {}\n", self.taps[0], if is_up { "on" } else { "off" });
+        let send = || {
             let address = SocketAddr::from_abstract_name(format!("{}-monitor", self.name))?;
             let mut monitor = UnixStream::connect_addr(&address)?;
-            monitor.set_read_timeout(Some(PATIENCE))?;
-            monitor.write_all(order.as_bytes())?;
-            // It prompts once on connecting, and again when it has obeyed.
+            monitor.set_read_timeout(Some(TIMEOUT))?;
+            monitor.write_all(line.as_bytes())?;
+            // The monitor prints its `(qemu)` prompt on connecting, and again after the command.
             BufReader::new(monitor).split(b')').take(2).try_for_each(|text| text.map(drop))
         };
-        tell().context("QEMU's monitor does not answer")
+        send().context("QEMU's monitor does not answer")
     }
 
-    /// Gives it one line of shell, without waiting. [`Guest::finish`] does that.
+    /// Sends the guest one line of shell. [`Guest::finish`] waits for the result.
     pub fn begin(&mut self, command: &str) -> Result<()> {
         let console = self.qemu.stdin.as_mut().expect("it was piped");
         writeln!(console, "{command}").context(format!("the guest `{}` has stopped", self.name))
     }
 
     pub fn finish(&mut self) -> Result<Outcome> {
-        let (deadline, mut output) = (Instant::now() + PATIENCE, String::new());
+        let (deadline, mut output) = (Instant::now() + TIMEOUT, String::new());
         let problem = loop {
             match self.console.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) => match line.strip_prefix("@@ ") {
@@ -174,7 +182,8 @@ impl Guest {
         Err(Error::new(format!("the guest `{}` {problem}\n{output}", self.name).trim()))
     }
 
-    /// Runs each line of `script`, which may be continued with `\`. Returns what the last printed.
+    /// Runs each line of `script`. A line may be continued with `\`. Returns the last line's
+    /// output.
     pub fn run(&mut self, script: &str) -> Result<String> {
         script.replace("\\\n", " ").lines().try_fold(String::new(), |_, line| {
             self.begin(line)?;
@@ -207,7 +216,7 @@ impl Guest {
 
 impl Drop for Guest {
     fn drop(&mut self) {
-        // Both fail only if it has been waited for already.
+        // Both calls fail only if QEMU has been waited for already.
         let _ = self.qemu.kill();
         let _ = self.qemu.wait();
     }

@@ -1,4 +1,4 @@
-//! The NICs that QEMU emulates and that Linux has an XDP driver for.
+//! Describes the NICs that QEMU emulates and for which Linux has an XDP driver.
 
 use super::programs::{self, QEMU};
 use crate::live::output;
@@ -6,8 +6,9 @@ use serde::Serialize;
 use spillway::wire::Mac;
 use std::fmt;
 
-/// Frames cross the lab whole and with their checksums, as on a cable. With an IOMMU the driver
-/// maps memory for DMA, as it must for zero-copy.
+/// Options for virtio-net. Offloads are off, so that frames cross the lab whole and with their
+/// checksums, as on a cable. The IOMMU option makes the driver map memory for DMA, which zero-copy
+/// needs.
 const VIRTIO: &str = "csum=off,gso=off,host_tso4=off,host_tso6=off,host_ecn=off,\
     host_ufo=off,guest_csum=off,guest_tso4=off,guest_tso6=off,guest_ecn=off,guest_ufo=off,\
     rx_queue_size=1024,disable-legacy=on,iommu_platform=on";
@@ -21,7 +22,7 @@ pub(crate) enum Nic {
     VirtioMq,
     /// VMware's NIC
     Vmxnet3,
-    /// Intel's 82576, which QEMU has from version 8.0 on
+    /// Intel's 82576, which needs QEMU 8.0 or later
     Igb,
 }
 
@@ -39,7 +40,7 @@ impl Nic {
             .is_ok_and(|options| options.contains("netdev"))
     }
 
-    /// Whether it stops taking frames from the guest when its tap is full. The others go on.
+    /// Whether the NIC stops taking frames from the guest when its tap is full.
     pub fn has_back_pressure(self) -> bool {
         matches!(self, Self::Virtio | Self::VirtioMq)
     }
@@ -50,12 +51,12 @@ impl Nic {
         self != Self::Vmxnet3 && numbers.ge([6, 14])
     }
 
-    /// A driver uses no more queues than its guest has cores.
+    /// The number of cores for the guest. A driver uses no more queues than the guest has cores.
     pub(super) fn cores(self) -> &'static str {
         if self == Self::Virtio { "1" } else { "2" }
     }
 
-    /// QEMU's arguments for one of these, on a tap that it makes. The device is called `nic-TAP`.
+    /// QEMU's arguments for this NIC, on a tap that QEMU creates. The device is called `nic-TAP`.
     pub(super) fn arguments(self, tap: &str, mac: Mac) -> [String; 4] {
         let (of_tap, of_device) = match self {
             Self::Virtio => (",sndbuf=262144", format!(",{VIRTIO}")),

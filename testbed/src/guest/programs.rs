@@ -1,4 +1,5 @@
-//! The programs of this machine that guests are made of and made with, and their Debian packages.
+//! Finds the installed programs that build guests or run inside them, and names the Debian packages
+//! of those that are missing.
 
 use spillway::{Error, Result};
 use std::collections::BTreeSet;
@@ -7,12 +8,12 @@ use std::path::PathBuf;
 use std::process::Command;
 
 /// A program's name or a file's path, and its package.
-type Need = (&'static str, &'static str);
+type Requirement = (&'static str, &'static str);
 
 pub(super) const QEMU: &str = "qemu-system-x86_64";
 pub(super) const RXE_DRIVER: &str = "/etc/libibverbs.d/rxe.driver";
 
-const FOR_BUILDING: [Need; 5] = [
+const FOR_BUILDING: [Requirement; 5] = [
     (QEMU, "qemu-system-x86"),
     ("depmod", "kmod"),
     ("ldd", "libc-bin"),
@@ -20,7 +21,7 @@ const FOR_BUILDING: [Need; 5] = [
     (RXE_DRIVER, "ibverbs-providers"),
 ];
 
-pub(super) const FOR_GUESTS: [Need; 9] = [
+pub(super) const FOR_GUESTS: [Requirement; 9] = [
     ("busybox", "busybox-static"),
     ("dash", "dash"),
     ("ip", "iproute2"),
@@ -32,7 +33,8 @@ pub(super) const FOR_GUESTS: [Need; 9] = [
     ("rstream", "rdmacm-utils"),
 ];
 
-/// Fails with the one command that installs all that is missing.
+/// Checks that every required program is installed. The error gives one command that installs all
+/// that are missing.
 pub(crate) fn check_installed() -> Result<()> {
     if env::consts::ARCH != "x86_64" || find("apt-get").is_none() {
         return Err(Error::new(
@@ -49,7 +51,8 @@ pub(crate) fn check_installed() -> Result<()> {
     }
 }
 
-/// Looks in `PATH`, and where Debian keeps what only root's `PATH` has.
+/// Looks for a program in `PATH`, and then in the `sbin` directories, which on Debian are only in
+/// root's `PATH`.
 pub(crate) fn find(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let directories = env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);

@@ -1,4 +1,4 @@
-//! Bridges, and moving interfaces onto them.
+//! Creates Linux bridges, moves interfaces between namespaces, and makes them ports of a bridge.
 
 use crate::live::End;
 use netlink_packet_route::RouteNetlinkMessage as Request;
@@ -19,15 +19,18 @@ impl End {
         self.set_up(true)
     }
 
-    /// Brings the interface of this name here, from the calling thread's namespace.
-    pub(crate) fn fetch(&self, mtu: usize) -> Result<()> {
+    /// Moves the interface of this name from the calling thread's namespace into this end's
+    /// namespace, and sets its MTU.
+    pub(crate) fn move_into_namespace(&self, mtu: usize) -> Result<()> {
         let namespace = LinkAttribute::NetNsFd(self.namespace.as_fd().as_raw_fd());
         netlink::change(Request::SetLink(self.message([namespace, LinkAttribute::Mtu(mtu as u32)])))
             .context(format!("cannot move {}", self.name))
     }
 
-    /// Makes it a port of `bridge`. It takes `mac`, since a bridge keeps the frames for its ports.
-    pub(crate) fn join(&self, bridge: &str, mac: Mac) -> Result<()> {
+    /// Makes the interface a port of `bridge`, and changes its address to `mac`. A bridge does not
+    /// forward frames that are addressed to one of its own ports, so a port must not have the
+    /// address of the host behind it.
+    pub(crate) fn join_bridge(&self, bridge: &str, mac: Mac) -> Result<()> {
         self.namespace.enter(|| {
             let bridge = LinkAttribute::Controller(Interface::find(bridge)?.index);
             netlink::change(Request::SetLink(
@@ -38,7 +41,7 @@ impl End {
         self.set_up(true)
     }
 
-    /// Deletes it, and with it the other end.
+    /// Deletes the interface. Deleting one end of a veth pair deletes the other end too.
     pub(crate) fn remove(&self) -> Result<()> {
         let request = Request::DelLink(self.message([]));
         self.namespace

@@ -1,4 +1,5 @@
-//! A scenario's devices, cabled up in namespaces and running.
+//! Builds a scenario's fabric: a namespace for each device, a veth pair for each link, and a
+//! process for each node and switch.
 
 use super::planner::Planner;
 use crate::live::End;
@@ -16,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) struct Fabric {
-    /// By device.
+    /// Each device's namespace, indexed by device.
     pub namespaces: Vec<Arc<Namespace>>,
     pub nodes: Vec<NodeProcess>,
     pub switches: Vec<NodeProcess>,
@@ -28,7 +29,8 @@ impl Fabric {
         Self::build_around(plan, &[])
     }
 
-    /// Builds a fabric whose first hosts are guests, which have these namespaces already.
+    /// Builds a fabric whose first hosts are QEMU guests. `guests` are those hosts' namespaces,
+    /// which exist already.
     pub fn build_around(plan: &Plan<'_>, guests: &[Arc<Namespace>]) -> Result<Self> {
         let devices = || (0..plan.topology.devices.len()).filter(|&device| plan.includes(device));
         let others =
@@ -42,7 +44,7 @@ impl Fabric {
         };
         for device in devices() {
             if plan.kind(device) == Kind::Switch || !plan.is_standing && !plan.settings.ipv6 {
-                fabric.namespaces[device].silence_ipv6()?;
+                fabric.namespaces[device].disable_ipv6()?;
             }
             for port in plan.ports(device).filter(|port| port.peer < device) {
                 let far = fabric.end(plan, port.peer, port.opposite(device));
@@ -101,7 +103,7 @@ impl Fabric {
         Ok(())
     }
 
-    /// What does `fault`, on any thread.
+    /// Returns a function that injects `fault`, and that may be called on any thread.
     pub fn prepare(
         &self,
         plan: &Plan<'_>,
@@ -109,7 +111,7 @@ impl Fabric {
     ) -> Box<dyn Fn() -> Result<()> + Send + '_> {
         match fault {
             Fault::Link(link, is_up) => {
-                // The other end then loses its carrier.
+                // Taking one end down makes the other end lose its carrier.
                 let (device, port) = plan.topology.ends_of(link).last().expect("a link has ends");
                 let end = self.end(plan, device, port);
                 Box::new(move || end.set_up(is_up))
@@ -120,7 +122,7 @@ impl Fabric {
         }
     }
 
-    /// Stops the switches in good order, so that their captures are whole.
+    /// Stops the switches with SIGTERM and waits for them, so that their captures are complete.
     pub fn finish(self) -> Result<()> {
         self.planner.map(Planner::finish).transpose()?;
         self.switches.iter().try_for_each(|switch| switch.signal(Signal::TERM))?;
@@ -142,7 +144,7 @@ fn set_up_host(end: &End, port: Port, device: usize) -> Result<()> {
         let (own, lab): (_, Prefix) = (port.prefix(ipv6), lab.parse()?);
         let added = end.add_address(own.address, own.network_bits());
         let added = added.and_then(|()| end.add_route(lab, port.opposite(device).address(ipv6)));
-        // A kernel may be without IPv6.
+        // The kernel may have no IPv6, so only a failure for IPv4 is an error.
         added.or_else(|error| if ipv6 { Ok(()) } else { Err(error) })?;
     }
     Ok(())

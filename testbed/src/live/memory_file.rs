@@ -1,4 +1,4 @@
-//! Files that child processes can open by name, and that leave nothing on disk.
+//! Makes files in memory, which child processes can open by name and which leave nothing on disk.
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use spillway::{Context, Result};

@@ -1,4 +1,5 @@
-//! The lab on a real kernel: network namespaces, veth pairs, and the processes that run in them.
+//! Runs the lab on a real kernel, with network namespaces, veth pairs, and the processes that run
+//! in them.
 
 mod bridge;
 mod fabric;

@@ -1,4 +1,4 @@
-//! The smallest lab: a node, and one cable to where its switch would be.
+//! Builds the smallest lab: one veth pair, with an end for a node and an end for its switch.
 
 use crate::live::End;
 use crate::live::Namespace;
@@ -10,14 +10,14 @@ use std::sync::Arc;
 /// Two namespaces joined by a veth pair, with the addresses of the captures in `tests/traces/`.
 #[non_exhaustive]
 pub struct Pair {
-    /// The end that deflects, at 198.18.3.254 and 2001:db8:3::254.
+    /// The switch's end, at 198.18.3.254 and 2001:db8:3::254.
     pub switch: End,
     /// The end that a node runs on, at 198.18.3.1 and 2001:db8:3::1.
     pub node: End,
 }
 
 impl Pair {
-    /// A pair with this MTU, and this many queues each way.
+    /// Creates a pair with this MTU, and with `queues` receive and transmit queues at each end.
     pub fn new(mtu: usize, queues: u32) -> Result<Self> {
         let end = |name: &str, last: u8| {
             let (namespace, mac) = (Arc::new(Namespace::new()?), Mac([2, 0, 0, 0, 3, last]));
@@ -29,7 +29,7 @@ impl Pair {
             let (switch_address, node_address) = Self::endpoints(ipv6);
             let added = (switch.add_address(switch_address, prefix_len))
                 .and_then(|()| node.add_address(node_address, prefix_len));
-            // A kernel may be without IPv6, and most of the lab works even so.
+            // The kernel may have no IPv6. Most of the lab works without it.
             added.or_else(|error| if ipv6 { Ok(()) } else { Err(error) })?;
         }
         Ok(Self { switch, node })

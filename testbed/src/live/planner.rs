@@ -1,4 +1,4 @@
-//! The controller of a fabric whose balancer is `planned`, on a thread of its own.
+//! Runs the controller of a fabric whose load balancer is `planned`, on a thread of its own.
 
 use crate::live::Namespace;
 use crate::live::process::CONTROL;
@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// It runs until this is dropped.
+/// The controller's thread, which runs until this value is dropped.
 pub(super) struct Planner {
     running: Sender<()>,
     thread: JoinHandle<Result<()>>,
@@ -33,7 +33,7 @@ impl Planner {
         Self { running, thread }
     }
 
-    /// Says whether it ran to the end.
+    /// Stops the controller. Returns the error that ended it early, if there was one.
     pub fn finish(self) -> Result<()> {
         drop(self.running);
         self.thread

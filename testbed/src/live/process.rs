@@ -1,4 +1,4 @@
-//! Nodes as child processes of the lab.
+//! Runs nodes and forwarders as child processes of the lab.
 
 use crate::live::wait::wait_for;
 use crate::live::{End, Namespace};
@@ -16,12 +16,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(30);
-/// `spill-node status` finds this by itself, from inside the namespace.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The control socket of every process that the lab starts. Inside the process's namespace,
+/// `spill-node status` finds this socket without a flag.
 pub(crate) const CONTROL: &str = "@spillway/lab";
 
-/// The child's side of a [`NodeProcess`], for a program's `node` command. The parent holds the other end of standard input, and the kernel closes it
-/// however the parent ends.
+/// Runs `spill-node` as the child of a [`NodeProcess`]. A program calls this from its `node`
+/// subcommand. The child exits when its standard input closes. The parent holds the other end of
+/// that pipe, so the child ends with the parent, however the parent ends.
 pub fn be_node(arguments: Vec<OsString>) -> ExitCode {
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -47,11 +49,12 @@ impl NodeProcess {
 
     /// Starts `spill-node` with these arguments, and waits until it is ready.
     pub fn launch(lab: &Path, namespace: &Arc<Namespace>, arguments: &[&str]) -> Result<Self> {
-        Self::launch_behind(&[], lab, namespace, arguments)
+        Self::launch_wrapped(&[], lab, namespace, arguments)
     }
 
-    /// The same, through a `wrapper` that replaces itself with its arguments.
-    pub(crate) fn launch_behind(
+    /// Like [`NodeProcess::launch`], but through `wrapper`: a command, such as `prlimit`, that
+    /// executes its arguments in its own process.
+    pub(crate) fn launch_wrapped(
         wrapper: &[&str],
         lab: &Path,
         namespace: &Arc<Namespace>,
@@ -71,7 +74,7 @@ impl NodeProcess {
     }
 
     fn wait_until_ready(&mut self) -> Result<()> {
-        while let Some(line) = self.next_logged(PATIENCE) {
+        while let Some(line) = self.next_logged(TIMEOUT) {
             if line.starts_with("ready") {
                 return Ok(());
             }
@@ -81,34 +84,35 @@ impl NodeProcess {
         Err(Error::new(said).within("spill-node did not start"))
     }
 
-    /// Its process id.
+    /// The process id.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    /// What the node said as it started.
+    /// The lines that the node logged before it was ready.
     pub fn banner(&self) -> &str {
         &self.banner
     }
 
-    /// The next line of its log, unless none comes within `timeout`.
+    /// The next line of the process's log, or `None` if no line comes within `timeout`.
     pub fn next_logged(&self, timeout: Duration) -> Option<String> {
         self.log.lock().ok()?.recv_timeout(timeout).ok()
     }
 
-    /// Sends it a command, and returns its status afterwards.
+    /// Sends the node a command, and returns the node's status afterwards.
     pub fn ask(&self, command: Command) -> Result<Status> {
         self.namespace.enter(|| self.control.ask(command))
     }
 
-    /// Sends it a command, and returns whatever it answers.
+    /// Sends the process a command, and returns its reply, of whatever kind.
     pub fn request(&self, command: Command) -> Result<Reply> {
         self.namespace.enter(|| self.control.request(command))
     }
 
-    /// A node's status, once it holds nothing and nothing more comes.
-    pub(crate) fn at_rest(&self) -> Result<Status> {
-        let (deadline, mut status) = (Instant::now() + PATIENCE, self.ask(Command::Status)?);
+    /// Waits until the node holds nothing and has received nothing for 100 ms, and returns its
+    /// status. After `TIMEOUT` it returns the latest status anyway.
+    pub(crate) fn status_when_idle(&self) -> Result<Status> {
+        let (deadline, mut status) = (Instant::now() + TIMEOUT, self.ask(Command::Status)?);
         loop {
             thread::sleep(Duration::from_millis(100));
             let earlier = std::mem::replace(&mut status, self.ask(Command::Status)?);
@@ -126,10 +130,11 @@ impl NodeProcess {
         }
     }
 
-    /// Runs one of `spill-node`'s commands on it. Returns what that printed, which must be little.
-    pub(crate) fn tool(&self, lab: &Path, arguments: &[&str]) -> Result<String> {
+    /// Runs a `spill-node` subcommand against this node, and returns what the subcommand printed.
+    /// The output must fit in a pipe, because it is read only after the subcommand has ended.
+    pub(crate) fn run_command(&self, lab: &Path, arguments: &[&str]) -> Result<String> {
         let mut child = spawn(&[], lab, &self.namespace, arguments)?;
-        wait_for(arguments[0], PATIENCE, || {
+        wait_for(arguments[0], TIMEOUT, || {
             child.try_wait().map(|it| it.is_some()).context("cannot wait")
         })?;
         let output = child.wait_with_output().context("cannot read what it printed")?;
@@ -139,7 +144,7 @@ impl NodeProcess {
         }
     }
 
-    /// How long all its threads have run.
+    /// The processor time that all of the process's threads have used.
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
         let of = |thread: fs::DirEntry| {
             fs::read_to_string(thread.path().join("schedstat"))
@@ -159,7 +164,7 @@ impl NodeProcess {
             .ok_or_else(|| Error::new("the kernel keeps no scheduler statistics"))
     }
 
-    pub(crate) fn resident(&self) -> Result<ByteCount> {
+    pub(crate) fn resident_memory(&self) -> Result<ByteCount> {
         let pages = fs::read_to_string(format!("/proc/{}/statm", self.id()))
             .context("cannot read a node's memory")?;
         let pages: u64 = pages
@@ -171,14 +176,14 @@ impl NodeProcess {
         Ok(ByteCount(pages * rustix::param::page_size() as u64))
     }
 
-    /// Sends it a signal.
+    /// Sends the process a signal.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         kill_process(Pid::from_child(&self.child), signal).context("cannot signal the node")
     }
 
-    /// Waits for it to end. Returns how it did, and its closing report.
+    /// Waits for the process to end. Returns its exit status and the report that it printed.
     pub fn wait(mut self) -> Result<(ExitStatus, String)> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while Instant::now() < deadline {
             if let Some(status) = self.child.try_wait().context("cannot wait for the node")? {
                 let (mut stdout, mut report) =
@@ -188,7 +193,7 @@ impl NodeProcess {
             }
             thread::sleep(Duration::from_millis(2));
         }
-        Err(Error::new(format!("the node was still running after {PATIENCE:?}")))
+        Err(Error::new(format!("the node was still running after {TIMEOUT:?}")))
     }
 }
 
@@ -202,7 +207,7 @@ fn spawn(wrapper: &[&str], lab: &Path, namespace: &Namespace, arguments: &[&str]
 
 impl Drop for NodeProcess {
     fn drop(&mut self) {
-        // Both fail only if it has been waited for already.
+        // Both calls fail only if the child has been waited for already.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

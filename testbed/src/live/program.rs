@@ -1,4 +1,4 @@
-//! Running programs: this one again, and others for what they print.
+//! Finds this program's own file, and runs other programs to collect their output.
 
 use spillway::{Context, Error, Result};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ pub fn this_program() -> Result<PathBuf> {
     std::env::current_exe().context("cannot find this program's own file")
 }
 
-/// What `command` prints, if it succeeds.
+/// Runs `command` and returns its standard output. If it fails, the error has its standard error.
 pub fn output(command: &mut Command) -> Result<String> {
     let name =
         Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();

@@ -1,4 +1,4 @@
-//! A port for one of the lab's own devices, which deals in whole frames as bytes.
+//! Gives the lab's own hosts and switches a port that sends and receives whole frames as bytes.
 
 use crate::live::End;
 use spillway::Result;
@@ -23,16 +23,17 @@ impl RawPort {
         Self::open_with(end, Options::new(Intake::Everything, POOL))
     }
 
-    /// One that keeps this many frames while nobody reads it.
+    /// Opens a port whose receive ring holds `frames` frames until they are read.
     pub fn with_ring(end: &End, frames: usize) -> Result<Self> {
-        // A ring may have a quarter of the pool's frames, which have 4 KiB at most.
+        // A ring may use a quarter of the pool's frames, and a frame is at most 4 KiB.
         let mut options = Options::new(Intake::Everything, ByteCount(frames as u64 * 4 * 4096));
         options.rx_ring = Some(frames);
         Self::open_with(end, options)
     }
 
     fn open_with(end: &End, mut options: Options) -> Result<Self> {
-        // Such a device has little to do, and packet sockets are quicker to open and close.
+        // These devices handle little traffic, and packet sockets open and close faster than AF_XDP
+        // sockets do.
         options.io = Io::Packet;
         let mut opened = end.with_interface(|it| port::open(&[it], &options, &mut drop))?;
         let (port, cache) = (opened.ports.remove(0).remove(0), Cache::new(&opened.pool));
@@ -60,17 +61,17 @@ impl RawPort {
         self.refused += self.port.send(&mut self.cache, &mut self.packets);
     }
 
-    /// How soon [`RawPort::send`] must be called again, if it has a backlog.
+    /// How soon [`RawPort::send`] must be called again, if the port has a backlog.
     pub fn retry_in(&self) -> Option<Duration> {
         self.port.retry_in()
     }
 
-    /// What the kernel lost, either way.
+    /// The packets that the kernel dropped, on sending or on receiving.
     pub fn kernel_drops(&mut self) -> u64 {
         self.refused + self.port.counters().kernel_drops()
     }
 
-    /// What waits for the interface to take it.
+    /// The packets that are still waiting for the interface to take them.
     pub fn unsent(&mut self) -> u64 {
         self.port.counters().unsent as u64
     }

@@ -11,7 +11,7 @@ use spillway::units::Time;
 
 pub(super) struct Traffic {
     pub workload: Workload,
-    /// By host.
+    /// Each host's port, indexed by host.
     ports: Vec<RawPort>,
     waiter: Waiter,
 }
@@ -25,7 +25,7 @@ impl Traffic {
         Ok(Self { workload: Workload::new(plan, Time::now()), ports, waiter })
     }
 
-    /// Runs until `deadline`, or until `is_done` says so.
+    /// Runs the hosts until `deadline`, or until `is_done` returns true.
     pub fn run(&mut self, deadline: Time, is_done: impl Fn(&Workload) -> bool) {
         Waiter::sharpen_timers();
         let mut now = Time::now();
@@ -45,7 +45,7 @@ impl Traffic {
         }
     }
 
-    /// What the kernel lost at the hosts.
+    /// The packets that the kernel dropped at the hosts' ports.
     pub fn kernel_drops(&mut self) -> u64 {
         self.ports.iter_mut().map(RawPort::kernel_drops).sum()
     }

@@ -1,4 +1,4 @@
-//! One run of one variant on real interfaces, from building its fabric to reading every counter.
+//! Runs one variant once on real interfaces, from building its fabric to reading every counter.
 
 use super::traffic::Traffic;
 use crate::live::Fabric;
@@ -36,7 +36,8 @@ pub(crate) fn run(plan: &Plan<'_>) -> Result<Trial> {
     fabric.finish().map(|()| trial)
 }
 
-/// Returns when the traffic ended, and the faults that had been done by then.
+/// Runs the traffic. Returns the time at which it ended, and the faults that had been injected by
+/// then.
 fn run_with_faults(
     plan: &Plan<'_>,
     fabric: &Fabric,
@@ -54,7 +55,8 @@ fn run_with_faults(
                     done.push((Time::now(), fault));
                     inject()?;
                 } else if let Fault::Node(_, true) = fault {
-                    // A stopped node could not give its accounts.
+                    // The traffic is over, but a stopped node must still be resumed, so that it can
+                    // report its counters.
                     inject()?;
                 }
             }
@@ -69,7 +71,7 @@ fn run_with_faults(
     })
 }
 
-/// Lets copies and stragglers arrive, so that every packet can be accounted for.
+/// Waits for duplicates and late packets to arrive, so that every packet can be accounted for.
 fn settle(plan: &Plan<'_>, fabric: &Fabric, traffic: &mut Traffic) -> Result<Accounts> {
     let deadline = Time::now() + plan.time_to_settle();
     loop {

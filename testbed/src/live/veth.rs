@@ -1,4 +1,4 @@
-//! Veth pairs between namespaces, made over netlink.
+//! Creates veth pairs between namespaces, and configures their ends, over netlink.
 
 use crate::live::Namespace;
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
@@ -17,11 +17,11 @@ use std::sync::Arc;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct End {
-    /// Where it is.
+    /// The namespace that the interface is in.
     pub namespace: Arc<Namespace>,
-    /// Its name there.
+    /// The interface's name in that namespace.
     pub name: String,
-    /// Its Ethernet address.
+    /// The interface's Ethernet address.
     pub mac: Mac,
 }
 
@@ -57,7 +57,7 @@ impl End {
         link
     }
 
-    /// Runs `work` in its namespace, on the interface as it is now.
+    /// Runs `work` in this end's namespace, and passes it the interface's current state.
     pub fn with_interface<T: Send>(
         &self,
         work: impl FnOnce(Interface) -> Result<T> + Send,
@@ -65,7 +65,7 @@ impl End {
         self.namespace.enter(|| work(Interface::find(&self.name)?))
     }
 
-    /// Brings it up, or takes it down.
+    /// Brings the interface up, or takes it down.
     pub fn set_up(&self, up: bool) -> Result<()> {
         self.with_interface(|interface| {
             let mut link = LinkMessage::default();
@@ -85,7 +85,7 @@ impl End {
         })
     }
 
-    /// Routes `prefix` through `gateway`, which is on its link.
+    /// Routes `prefix` through `gateway`, which must be on this interface's link.
     pub fn add_route(&self, prefix: Prefix, gateway: Address) -> Result<()> {
         let mut route = RouteMessage::default();
         route.header.address_family = family(gateway);
@@ -102,7 +102,8 @@ impl End {
         })
     }
 
-    /// Gives it an address, usable at once.
+    /// Gives the interface an address. Duplicate address detection is off, so the address is usable
+    /// at once.
     pub fn add_address(&self, address: Address, prefix_len: u8) -> Result<()> {
         self.with_interface(|interface| {
             let mut message = AddressMessage::default();

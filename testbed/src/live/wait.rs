@@ -1,4 +1,4 @@
-//! Failing with a reason, and waiting with a deadline.
+//! These helpers turn a false condition into an error, and wait for a condition with a timeout.
 
 use spillway::{Error, Result};
 use std::time::{Duration, Instant};
@@ -7,15 +7,15 @@ pub(crate) fn ensure(holds: bool, otherwise: impl std::fmt::Display) -> Result<(
     if holds { Ok(()) } else { Err(Error::new(otherwise)) }
 }
 
-/// Asks until the answer is yes. `what` completes "waited in vain for".
+/// Polls `condition` until it is true. `what` names the awaited event in the timeout's error.
 pub(crate) fn wait_for(
     what: &str,
-    patience: Duration,
-    mut is_so: impl FnMut() -> Result<bool>,
+    timeout: Duration,
+    mut condition: impl FnMut() -> Result<bool>,
 ) -> Result<()> {
-    let deadline = Instant::now() + patience;
-    while !is_so()? {
-        ensure(Instant::now() < deadline, format!("waited {patience:?} in vain for {what}"))?;
+    let deadline = Instant::now() + timeout;
+    while !condition()? {
+        ensure(Instant::now() < deadline, format!("waited {timeout:?} in vain for {what}"))?;
         std::thread::sleep(Duration::from_millis(10));
     }
     Ok(())

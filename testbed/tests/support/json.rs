@@ -1,4 +1,4 @@
-//! JSON in which a missing key fails the test, and which prints in a few lines.
+//! Wraps JSON for tests: a missing key fails the test, and a value prints in a few lines.
 
 use serde_json::Value;
 use std::fmt;
@@ -11,10 +11,10 @@ const MAX_NESTED: usize = 200;
 
 #[derive(Clone)]
 pub struct Json {
-    /// Like `.runs[0].lost`.
+    /// Where this value is in the document, such as `.runs[0].lost`.
     path: String,
     value: Value,
-    /// In the order of `value`'s own.
+    /// The members of `value`, in the same order.
     members: Vec<Json>,
 }
 
@@ -24,14 +24,14 @@ impl Json {
         Self::new(String::new(), serde_json::from_slice(text.as_ref()).unwrap())
     }
 
-    /// What a program printed, however it ended.
+    /// Parses a program's output, whether or not the program succeeded.
     #[track_caller]
     pub fn printed(output: &Output) -> Self {
         assert!(!output.stdout.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
         Self::parse(&output.stdout)
     }
 
-    /// What a program printed, which must have succeeded.
+    /// Parses a program's output, and checks that the program succeeded.
     #[track_caller]
     pub fn of(output: &Output) -> Self {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -114,7 +114,7 @@ impl Deref for Json {
     }
 }
 
-/// A null is neither equal nor unequal to a number, text or a flag: the comparison fails the test.
+/// Comparing a null with a number, a string or a boolean fails the test, with `==` and with `!=`.
 impl<T> PartialEq<T> for Json
 where
     Value: PartialEq<T>,

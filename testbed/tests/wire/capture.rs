@@ -1,3 +1,5 @@
+//! Tests `spill-node capture` on a running node.
+
 use crate::rig::*;
 use rustix::process::{Pid, Signal, kill_process};
 use spill_lab::NodeProcess;
@@ -17,7 +19,7 @@ fn capture(cable: &Cable, file: &Path, flags: &[&str]) -> Child {
     child
 }
 
-/// Its closing line.
+/// Waits for a capture to end, and returns its closing line.
 fn end(child: Child) -> String {
     let output = finish(child);
     let said = String::from_utf8(output.stderr).unwrap();
@@ -44,7 +46,7 @@ fn a_capture_has_each_packet_as_it_came_left_or_was_dropped() {
     let cable = Cable::new(4400, 1);
     let (node, file) = start(&cable);
     let child = capture(&cable, file.path(), &[]);
-    assert!(cable.say(&["capture", CONTROL, "-w", "-"]).contains("another capture"));
+    assert!(cable.output_of(&["capture", CONTROL, "-w", "-"]).contains("another capture"));
     let packet = &flow(1, 1, 4096)[0];
     let (whole, cut) =
         (cable.tunnelled(TunnelKind::Vxlan, 5, true, packet), cable.plain(&packet[..60]));
@@ -77,7 +79,7 @@ fn a_capture_has_each_packet_as_it_came_left_or_was_dropped() {
 }
 
 #[test]
-fn filters_and_bounds_each_keep_what_they_say() {
+fn each_capture_filter_and_limit_keeps_the_expected_packets() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let (node, file) = start(&cable);
@@ -114,7 +116,7 @@ fn filters_and_bounds_each_keep_what_they_say() {
 }
 
 #[test]
-fn a_reader_that_stalls_costs_the_capture_packets_and_the_node_none() {
+fn a_stalled_reader_makes_the_capture_miss_packets_but_the_node_loses_none() {
     needs_root!();
     let cable = Cable::new(4400, 1);
     let (node, file) = start(&cable);
@@ -135,7 +137,7 @@ fn a_reader_that_stalls_costs_the_capture_packets_and_the_node_none() {
 }
 
 #[test]
-fn what_was_missed_is_told_even_if_traffic_outlasts_the_capture() {
+fn missed_packets_are_reported_even_if_traffic_outlasts_the_capture() {
     needs_root!();
     let cable = Cable::new(4400, 1);
     let (node, _) = start(&cable);

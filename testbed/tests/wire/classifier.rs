@@ -1,4 +1,5 @@
-//! The XDP program, as the kernel runs it, against the same rule in Rust.
+//! Checks that the XDP program, as the kernel runs it, takes the same frames as the classifier in
+//! Rust.
 
 use crate::rig::*;
 use spill_lab::Pair;
@@ -15,13 +16,13 @@ use std::time::Instant;
 
 const FRAMES: u32 = 200_000;
 const BATCH: u32 = 200;
-/// Bytes that mean something in some header.
-const TELLING: [u8; 24] = [
+/// Byte values that have a meaning in some header, such as protocol numbers and EtherTypes.
+const HEADER_BYTES: [u8; 24] = [
     0, 1, 4, 6, 8, 17, 41, 44, 47, 60, 77, 0x12, 0x20, 0x45, 0x4f, 0x60, 0x81, 0x86, 0x88, 0xb0,
     0xb5, 0xb7, 0xe0, 0xff,
 ];
 
-/// Sound frames of every kind, for the node and not.
+/// Valid frames of every kind, both those that the node takes and those that it leaves to the host.
 fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
     let mut seeds = vec![Pause::default().frame(cable.pair.switch.mac)];
     for ipv6 in [false, true] {
@@ -64,7 +65,8 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
         frame[38..54].copy_from_slice(&Address::from([198, 18, 3, 1]).0);
         seeds.push(frame);
     }
-    // Under echo the node takes more of what comes to its own MAC than of what does not.
+    // In echo mode the node takes more kinds of frame if they are addressed to its own MAC, so the
+    // seeds are repeated with another MAC.
     let mirrored = |frame: &Vec<u8>| [&Mac([2, 0, 0, 0, 3, 9]).0, &frame[6..]].concat();
     seeds.extend(Vec::from_iter(seeds[1..].iter().map(mirrored)));
     seeds
@@ -102,19 +104,22 @@ fn the_xdp_program_and_the_rust_classifier_take_the_same_frames() {
             let mut frame = seeds[random(seeds.len())].clone();
             for _ in 0..random(4) {
                 let at = 12 + random(frame.len().min(90) - 12);
-                frame[at] =
-                    if random(3) == 0 { random(256) as u8 } else { TELLING[random(TELLING.len())] };
+                frame[at] = if random(3) == 0 {
+                    random(256) as u8
+                } else {
+                    HEADER_BYTES[random(HEADER_BYTES.len())]
+                };
             }
             frame.truncate(if random(5) == 0 { 18 + random(90) } else { usize::MAX });
-            // Neither reads the source MAC, so it can tell the frames apart.
+            // Neither classifier reads the source MAC, so a number there makes each frame unique.
             frame[8..12].copy_from_slice(&number.to_be_bytes());
             frame
         };
-        // Both take a sound pause frame, which therefore marks the batch's end.
+        // Both classifiers take a valid pause frame, so one marks the end of the batch.
         let frames =
             Vec::from_iter((first..first + BATCH).map(&mut generate).chain([seeds[0].clone()]));
         frames.iter().for_each(|frame| cable.send(frame));
-        let (mut taken, deadline) = (BTreeSet::new(), Instant::now() + PATIENCE);
+        let (mut taken, deadline) = (BTreeSet::new(), Instant::now() + TIMEOUT);
         while !taken.contains(&seeds[0]) {
             assert!(Instant::now() < deadline);
             opened.ports[0][0].receive(&mut cache, &mut packets);

@@ -1,7 +1,10 @@
+//! Tests `spill-node doctor` on real interfaces.
+
 use crate::rig::*;
 use std::process::Command;
 
-/// Whether it succeeded, and each check's status and text.
+/// Runs `doctor`. Returns whether it succeeded, and a function that gives a check's status and
+/// text.
 fn doctor(cable: &Cable) -> (bool, impl Fn(&str) -> String + use<>) {
     let output = finish(cable.spawn(&["doctor", "--iface=node0", "--json"]));
     let json = Json::printed(&output);
@@ -13,7 +16,7 @@ fn doctor(cable: &Cable) -> (bool, impl Fn(&str) -> String + use<>) {
 }
 
 #[test]
-fn the_doctor_sees_a_real_interface_its_node_and_what_is_in_the_way() {
+fn doctor_reports_the_interface_a_running_node_and_another_xdp_program() {
     needs_root!();
     if spill_lab::skip_without(&["ip"]) {
         return;
@@ -26,7 +29,8 @@ fn the_doctor_sees_a_real_interface_its_node_and_what_is_in_the_way() {
     let settings =
         "version = 1\ncores = 999\nnuma_node = 63\nmetrics = '198.18.9.9:1'\nrx_ring = 32768";
     std::fs::write(&file, settings).unwrap();
-    let said = cable.say(&["doctor", "--iface=node0", "--config", file.path().to_str().unwrap()]);
+    let said =
+        cable.output_of(&["doctor", "--iface=node0", "--config", file.path().to_str().unwrap()]);
     assert_eq!(said.matches("PROBLEM").count(), 4, "{said}");
 
     let node = cable.start(&[]);

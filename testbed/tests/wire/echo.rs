@@ -1,4 +1,4 @@
-//! A real node under echo, between a Linux router and a Linux receiver.
+//! Tests a real node in echo mode, with a Linux router and a Linux receiver.
 //!
 //! ```text
 //! sender ── wan ─ router ─ rack ── receiver, 198.18.2.1
@@ -48,7 +48,8 @@ pub fn shell(end: &End, script: &str) {
     end.namespace.enter(|| spill_lab::output(Command::new("sh").args(["-ec", script]))).unwrap();
 }
 
-/// Gives a host 198.18.`network`.1 on `eth0`, whose cable leads to the `router`'s port of this `name`.
+/// Gives a host the address 198.18.`network`.1 on `eth0`, and connects that interface to a new port
+/// of the `router`, called `name`.
 pub fn attach(host: Arc<Namespace>, router: &End, name: &str, network: u8) -> End {
     let mut end = router.clone();
     (end.namespace, end.name) = (host, "eth0".into());
@@ -98,8 +99,8 @@ impl Site {
         Some(Self { cable, sender, receiver })
     }
 
-    /// Sends a burst of full packets, and checks that all arrive in order. Returns the share of the
-    /// time until the last arrived for which they kept the port busy.
+    /// Sends a burst of full packets, and checks that all arrive in order. Returns how busy they
+    /// kept the router's port until the last one arrived, as a fraction of the time.
     fn burst(&self, node: &NodeProcess, ipv6: bool, count: u32) -> f64 {
         let open = |end: &End| end.with_interface(|it| PacketSocket::open(&it)).unwrap();
         let (sender, receiver) = (open(&self.sender), open(&self.receiver));
@@ -114,7 +115,7 @@ impl Site {
                 .frame(&builder.packet(&[0; 1024]))
         };
         let next_psn = || loop {
-            let frame = receiver.receive(PATIENCE).unwrap();
+            let frame = receiver.receive(TIMEOUT).unwrap();
             let frame = frame.unwrap_or_else(|| panic!("a packet is missing:\n{}", status(node)));
             if let Ok((_, roce)) = Encapsulation::with_roce(&frame) {
                 break roce.psn.get();
@@ -124,7 +125,7 @@ impl Site {
         let started = Instant::now();
         for psn in 0..count {
             sender.send(&frame(psn)).unwrap();
-            // This waits for the workers, so that no stall can overflow a receive ring.
+            // A status request waits for the workers, so that no stall can overflow a receive ring.
             if psn % 100 == 99 {
                 status(node);
             }
@@ -154,7 +155,7 @@ fn a_burst_arrives_in_order(ipv6: bool, flags: &[&str]) {
 }
 
 #[test]
-fn a_burst_of_seventeen_queuefuls_arrives_in_order() {
+fn a_burst_of_seventeen_times_the_routers_queue_arrives_in_order() {
     a_burst_arrives_in_order(false, &["--io=xdp", "--workers=1"]);
 }
 
@@ -174,7 +175,7 @@ fn the_hosts_own_pings_and_other_steered_traffic_get_through() {
     let node = site.cable.start(&[&ECHO[..], &["--io=xdp"]].concat());
     shell(&site.cable.pair.node, "ping -c1 -W20 198.18.2.1; ping -c1 -W20 2001:db8:3::254");
     assert_eq!(status(&node).received, 0);
-    // Each of these is two fragments.
+    // Each of these pings is sent as two fragments.
     shell(
         &site.sender,
         "for to in 198.18.2.1 2001:db8:2::1; do ping -c1 -W20 -Q0x10 -s2000 $to; done",
@@ -194,7 +195,7 @@ fn steered_tcp_gets_through_in_both_io_modes() {
         let open = || Ok(net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap());
         let socket = site.sender.namespace.enter(open).unwrap();
         sockopt::set_ip_tos(&socket, DSCP << 2).unwrap();
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE)).unwrap();
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(TIMEOUT)).unwrap();
         net::connect(&socket, &listener.local_addr().unwrap()).unwrap();
         TcpStream::from(socket).write_all(&[7; 10_000]).unwrap();
         let mut received = Vec::new();
@@ -210,7 +211,7 @@ fn a_receiver_that_ignores_pings_gets_its_packets_and_is_named_until_it_answers(
     let Some(site) = Site::new(1) else { return };
     shell(&site.receiver, "sysctl -qw net.ipv4.icmp_echo_ignore_all=1");
     let node = site.cable.start(&ECHO);
-    // That is more than the window, and less than the router's queue.
+    // 70 packets are more than the window, and less than the router's queue.
     site.burst(&node, false, 70);
     let status = settle(&node);
     assert_eq!(echo(&status).silent, ["198.18.2.1"]);
@@ -257,8 +258,9 @@ fn two_ports_share_a_window_that_reloads_and_replies_may_come_by_either() {
     assert_eq!(Vec::from_iter(status.ports.iter().map(|it| it.received)), [0, 300]);
 }
 
-/// On veth the receiver's kernel runs inside the sender's system call. So this also prints what a
-/// marker costs it: the time to send one, less that to send one which it ignores for its MAC.
+/// On veth the receiver's kernel runs inside the sender's system call. So this test also prints
+/// what a marker costs the receiver: the time to send a marker, less the time to send one that the
+/// receiver ignores because of its MAC address.
 #[test]
 fn linux_answers_every_marker_however_fast_they_come_and_copies_its_class() {
     const BATCH: u16 = 1000;
@@ -287,7 +289,7 @@ fn linux_answers_every_marker_however_fast_they_come_and_copies_its_class() {
             started.elapsed() / count.into()
         };
         let expect_replies = |count: u16| {
-            let frames = std::iter::from_fn(|| cable.socket.receive(PATIENCE).unwrap());
+            let frames = std::iter::from_fn(|| cable.socket.receive(TIMEOUT).unwrap());
             let dscps = frames.filter_map(|frame| {
                 let ip = Ip::parse(source.ether_type(), &frame[Ethernet::MIN_LEN..]).ok()?;
                 signer.verify(&ip, &frame[Ethernet::MIN_LEN + ip.header_len..]).map(|_| ip.dscp())

@@ -1,14 +1,18 @@
+//! Tests the episodes that a real node records.
+
 use crate::rig::*;
 use spill_node::{Command, Episodes};
 
 #[test]
-fn an_episode_has_its_drops_and_overwritten_history_is_owned_up_to() {
+fn an_episode_records_its_drops_and_overwritten_episodes_are_reported() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let (node, file) =
         start_with_file(&cable, "max_hold = '60s'", &["--episodes=2", "--episode-gap=10ms"]);
-    let read =
-        || serde_json::from_str::<Episodes>(&cable.say(&["episodes", CONTROL, "--json"])).unwrap();
+    let read = || {
+        serde_json::from_str::<Episodes>(&cable.output_of(&["episodes", CONTROL, "--json"]))
+            .unwrap()
+    };
     node.ask(Command::Pause).unwrap();
     cable.deflect(&node, &flow(1, 40, 956), 40);
     reload(&node, &file, "max_hold = '100ms'", "reloaded max_hold");
@@ -38,7 +42,7 @@ fn an_episode_has_its_drops_and_overwritten_history_is_owned_up_to() {
         all.overwritten == 3
             && (episode.start..all.episodes[0].start.clone()).contains(&all.complete_since)
     );
-    let text = cable.say(&["episodes", CONTROL, "--host=198.18.2.5"]);
+    let text = cable.output_of(&["episodes", CONTROL, "--host=198.18.2.5"]);
     assert!(
         text.starts_with("3 episodes up to")
             && text.contains("QP 0x000007")

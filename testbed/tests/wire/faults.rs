@@ -1,3 +1,5 @@
+//! Runs the variants of `spill-lab faults`, and checks their results.
+
 use crate::rig::*;
 use std::process::Command;
 
@@ -7,7 +9,7 @@ fn the_quick_faults_and_a_short_soak_leave_no_packet_or_frame_unaccounted_for() 
     if spill_lab::skip_without(&["bird", "setpriv", "prlimit", "nsenter"]) {
         return;
     }
-    let _turn = take_turn();
+    let _lock = serial_lock();
     for (flags, count) in [(&["--quick"][..], 23), (&["--variant=soak", "--duration=6s"], 1)] {
         let output = Command::new(LAB).args(["faults", "--json"]).args(flags).output().unwrap();
         let results = Json::printed(&output);
@@ -22,7 +24,8 @@ fn the_quick_faults_and_a_short_soak_leave_no_packet_or_frame_unaccounted_for() 
     }
 }
 
-/// How long an outage lasts depends on the machine, so the manual has those figures.
+/// The length of an outage depends on the machine, so it is not asserted. The manual has those
+/// figures.
 #[test]
 fn traffic_goes_around_a_steered_node_that_fails_under_bird_and_under_frr() {
     const VARIANTS: [&str; 6] =
@@ -31,8 +34,8 @@ fn traffic_goes_around_a_steered_node_that_fails_under_bird_and_under_frr() {
     if spill_lab::skip_without(&["bird", "vtysh", "setpriv", "nsenter", "unshare", "ip", "tc"]) {
         return;
     }
-    let _turn = take_turn();
-    // They mostly wait for routing, so both daemons' turns run at once.
+    let _lock = serial_lock();
+    // The variants mostly wait for routing, so the runs with BIRD and with FRR go in parallel.
     let start = |routing| {
         let variants = VARIANTS.map(|it| format!("--variant=steered-{it}"));
         Command::new(LAB).args(["faults", "--json", routing]).args(variants).output().unwrap()

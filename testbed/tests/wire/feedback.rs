@@ -1,13 +1,16 @@
+//! Tests how a real node handles bounces, PFC pauses and CNPs.
+
 use crate::rig::*;
 use spillway::wire::{Ip, Opcode, Pause, Psn, RoceBuilder, TunnelKind};
 use std::time::{Duration, Instant};
 
-/// The reinjector's own tests bound the time and the bounces, in virtual time. Here both are printed.
+/// The reinjector's own tests put bounds on the time and the bounces, in virtual time. This test
+/// only prints both.
 #[test]
 fn a_destination_blocked_for_300_ms_gets_every_packet_once_while_another_flows() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let node = cable.start(&["--io", io, "--max-hold", "60s"]);
         let (blocked, free) = (flow(1, 2000, 1024), flow(2, 2000, 1024));
         let (mut to_blocked, mut to_free, mut bounces) = (Vec::new(), Vec::new(), 0);
@@ -15,13 +18,14 @@ fn a_destination_blocked_for_300_ms_gets_every_packet_once_while_another_flows()
         let start = Instant::now();
         let mut block_ends = start;
         while to_blocked.len() < 2000 {
-            assert!(start.elapsed() < PATIENCE, "{}", status(&node));
-            let wait = unsent.next().map_or(SILENCE, |pair| {
+            assert!(start.elapsed() < TIMEOUT, "{}", status(&node));
+            let wait = unsent.next().map_or(QUIET_TIME, |pair| {
                 [pair.0, pair.1].iter().for_each(|packet| cable.send(&cable.plain(packet)));
                 Duration::ZERO
             });
             let Some((roce, mut packet)) = cable.next(wait) else { continue };
-            // The block outlasts the free flow, so finishing shows that it did not hold that up.
+            // The block lasts until the free flow has arrived, so the test can finish only if the
+            // block does not hold up that flow.
             let is_blocked = to_free.len() < 2000
                 || bounces == 0
                 || start.elapsed() < Duration::from_millis(300);
@@ -55,7 +59,7 @@ fn pauses_and_cnps_are_counted_and_never_reinjected() {
     let mut cnp = RoceBuilder::new(host(false, 1), host(false, 200), 7, Psn::new(0));
     cnp.opcode = Opcode::CNP;
     let cnp = cnp.packet(&[0; 16]);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let node = cable.start(&["--io", io]);
         cable.send(&Pause { quanta: [Some(u16::MAX); 8] }.frame(cable.pair.switch.mac));
         cable.send(&cable.plain(&cnp));

@@ -1,4 +1,4 @@
-//! What a node needs to be one of several: anycast, draining, and limits on where it sends.
+//! Tests what a node needs in a group of nodes: anycast, draining, and limits on where it sends.
 
 use crate::rig::*;
 use spill_node::Command;
@@ -23,7 +23,9 @@ fn anycast_addresses_follow_the_nodes_health_and_go_with_its_process() {
     let node = cable.start(&["--anycast=198.18.255.1,2001:db8:ff::1"]);
     assert!(status(&node).anycast.unwrap().announced && held() == [true; 2]);
 
-    assert!(cable.say(&["drain", CONTROL, "--settle=50ms"]).starts_with("withdrawn, holding 0"));
+    assert!(
+        cable.output_of(&["drain", CONTROL, "--settle=50ms"]).starts_with("withdrawn, holding 0")
+    );
     assert_eq!(held(), [false; 2]);
     // A packet that was on its way is still taken.
     let (packet, source) = (&flow(1, 1, 64)[0], spill_lab::Pair::endpoints(false).0);
@@ -47,13 +49,13 @@ fn anycast_addresses_follow_the_nodes_health_and_go_with_its_process() {
 }
 
 #[test]
-fn a_drain_that_cannot_finish_says_what_is_in_the_way() {
+fn a_drain_that_cannot_finish_says_why() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let (node, file) = start_with_file(&cable, "max_hold = '60s'", &["--rate=1kbit"]);
     cable.deflect(&node, &flow(1, 5, 1400), 5);
     cable.expect(1);
-    let said = cable.say(&["drain", CONTROL, "--settle=10ms", "--timeout=100ms"]);
+    let said = cable.output_of(&["drain", CONTROL, "--settle=10ms", "--timeout=100ms"]);
     assert!(
         said.contains("holding 4 packets") && said.contains("it is not empty\n  fix: "),
         "{said}"

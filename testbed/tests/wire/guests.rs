@@ -1,4 +1,4 @@
-//! `spill-lab interop`. The first of these to boot a guest has apt fetch a kernel.
+//! Tests `spill-lab interop`. The first test that boots a guest makes apt fetch a kernel.
 
 use crate::rig::*;
 use crate::support::in_one_of;
@@ -31,10 +31,10 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
     if skip_without_guests() {
         return;
     }
-    let _turn = take_turn();
+    let _lock = serial_lock();
     let flags = ["--short", "--json", "--variant=drop,spill,stock-spill,stock-steered,stock-echo"];
-    // A stall can make a burst miss its transfer, or run out Soft-RoCE's own ACK timer. It cannot
-    // upset the accounts or the order, so those must hold in every attempt.
+    // A stall can make a burst miss its transfer, or make Soft-RoCE's own ACK timer expire. It
+    // cannot change the packet counts or the order, so those must be right in every attempt.
     in_one_of(3, || {
         let output = interop(&flags).output().unwrap();
         let results = Json::printed(&output);
@@ -67,11 +67,11 @@ fn guests_end_with_a_lab_that_is_killed() {
     if skip_without_guests() {
         return;
     }
-    let _turn = take_turn();
+    let _lock = serial_lock();
     let mut lab = interop(&["--short"]).stderr(Stdio::piped()).spawn().unwrap();
     let mut progress = BufReader::new(lab.stderr.take().unwrap()).lines();
     assert!(progress.any(|line| line.unwrap().contains("drop:")));
-    // Its guests are the processes that name its image.
+    // The lab's guests are the QEMU processes whose command lines name its image.
     let image = format!("/proc/{}/fd/", lab.id());
     let guests = || {
         let processes = fs::read_dir("/proc").unwrap().flatten();
@@ -81,7 +81,7 @@ fn guests_end_with_a_lab_that_is_killed() {
     };
     assert_eq!(guests(), 2);
     lab.kill().and_then(|()| lab.wait()).unwrap();
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while guests() > 0 {
         assert!(Instant::now() < deadline, "a guest has outlived its lab");
         thread::sleep(Duration::from_millis(20));

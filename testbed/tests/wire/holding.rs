@@ -1,3 +1,5 @@
+//! Tests that a real node holds packets and returns them complete and in order.
+
 use crate::rig::*;
 use spill_node::Command;
 use spillway::wire::{Pause, Roce, ether_type};
@@ -7,7 +9,7 @@ fn a_hundred_thousand_paused_packets_come_back_complete_and_in_order() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let packets = flow(1, 100_000, 256);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let node = cable.start(&["--io", io, "--pool", "320MiB", "--max-hold", "120s"]);
         node.ask(Command::Pause).unwrap();
         cable.deflect(&node, &packets, 4000);
@@ -23,13 +25,14 @@ fn bursts_followed_by_silence_come_back_whole() {
     needs_root!();
     const TX_RING: usize = 1024;
     let cable = Cable::new(4400, 1);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let node = cable.start(&["--io", io, "--feedback", "none", "--max-hold", "60s"]);
         let rx_ring = status(&node).frames["receiving"] as usize;
         for (count, len) in
             [(1, 4096), (33, 4096), (TX_RING + 1, 64), (TX_RING + 1, 4096), (rx_ring + 1, 64)]
         {
-            // Held first, so that it all reaches the port at once, with nothing behind it.
+            // The burst is held first, so that it reaches the port all at once, with nothing behind
+            // it.
             let packets = flow(1, count, len);
             node.ask(Command::Pause).unwrap();
             cable.deflect(&node, &packets, 1000);
@@ -66,7 +69,7 @@ fn four_queues_and_two_workers_return_every_flow_in_order() {
 fn a_full_pool_keeps_what_it_holds_counts_the_rest_and_still_hears_feedback() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let node = cable.start(&["--io", io, "--pool", "4MiB", "--max-hold", "60s"]);
         node.ask(Command::Pause).unwrap();
         let greedy = flow(1, 3000, 64);

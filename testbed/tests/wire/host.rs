@@ -1,4 +1,4 @@
-//! The host goes on working on the node's interface.
+//! Tests that the server's own network stack keeps working on the node's interface.
 
 use crate::rig::*;
 use netlink_packet_route::RouteNetlinkMessage;
@@ -11,7 +11,7 @@ use spillway::wire::TunnelKind;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 
-/// Sends `frame` until the node has caught up with a change to the host, and leaves it alone.
+/// Sends `frame` until the node has noticed a change to the host, and no longer takes the frame.
 fn send_until_ignored(cable: &Cable, node: &NodeProcess, frame: &[u8]) {
     poll("the node to leave a frame alone", || {
         let before = status(node).received;
@@ -24,7 +24,7 @@ fn send_until_ignored(cable: &Cable, node: &NodeProcess, frame: &[u8]) {
 #[test]
 fn neighbour_discovery_tcp_and_roce_for_the_host_reach_the_host() {
     needs_root!();
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let cable = Cable::new(1500, 1);
         let node = cable.start(&["--io", io]);
         for ipv6 in [false, true] {
@@ -34,7 +34,7 @@ fn neighbour_discovery_tcp_and_roce_for_the_host_reach_the_host() {
             };
             let (bgp, roce) = cable.pair.node.namespace.enter(listen).unwrap();
             let call = || {
-                TcpStream::connect_timeout(&(own, 179).into(), PATIENCE)
+                TcpStream::connect_timeout(&(own, 179).into(), TIMEOUT)
                     .unwrap()
                     .write_all(b"open")
                     .unwrap();
@@ -44,7 +44,7 @@ fn neighbour_discovery_tcp_and_roce_for_the_host_reach_the_host() {
             cable.pair.switch.namespace.enter(call).unwrap();
             let mut heard = String::new();
             bgp.accept().unwrap().0.read_to_string(&mut heard).unwrap();
-            roce.set_read_timeout(Some(PATIENCE)).unwrap();
+            roce.set_read_timeout(Some(TIMEOUT)).unwrap();
             assert_eq!((heard.as_str(), roce.recv(&mut [0; 64]).unwrap()), ("open", 32));
         }
         assert_eq!(status(&node).received, 0, "{io}");
@@ -54,7 +54,7 @@ fn neighbour_discovery_tcp_and_roce_for_the_host_reach_the_host() {
 #[test]
 fn an_address_or_a_tunnel_that_the_host_gains_is_left_to_it() {
     needs_root!();
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let cable = Cable::new(1500, 1);
         let node = cable.start(&["--io", io, "--feedback", "none"]);
         let packet = packet(host(false, 1), 7, 0, 64);

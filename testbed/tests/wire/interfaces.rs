@@ -1,4 +1,4 @@
-//! Interfaces that are not like a plain veth: with other queues, other speeds, or layers.
+//! Tests a node on interfaces that differ from a plain veth in their queues, speed or layering.
 
 use crate::rig::*;
 use rustix::process::Signal;
@@ -96,11 +96,11 @@ fn packets_that_the_kernel_does_not_send_in_time_are_counted_and_so_is_their_lat
 }
 
 #[test]
-fn drain_does_not_take_a_node_for_empty_while_the_kernel_has_its_packets() {
+fn drain_does_not_finish_while_the_kernel_still_has_the_nodes_packets() {
     if skip_without_tools() {
         return;
     }
-    // The second worker's queue is staged.
+    // Under AF_XDP, the second worker's queue is not a direct one, so its packets are copied.
     for flags in [&["--io=packet"][..], &["--io=xdp", "--workers=2", "--direct-queues=1"]] {
         let cable = Cable::new(1500, 1);
         let mut bridge = cable.pair.node.clone();
@@ -132,13 +132,14 @@ fn drain_does_not_take_a_node_for_empty_while_the_kernel_has_its_packets() {
 }
 
 #[test]
-fn the_one_busy_queue_of_63_rides_out_a_stall_that_an_even_share_would_not() {
+fn the_one_busy_queue_of_63_gets_enough_frames_to_survive_a_stall() {
     needs_root!();
     let cable = Cable::new(4400, 63);
     let node = cable.start(&["--pool", "256MiB", "--workers=1", "--max-hold=10min"]);
     assert!(node.banner().contains("ethtool -X node0 equal 1"), "{}", node.banner());
     node.ask(Command::Pause).unwrap();
-    // An even share is 449 frames.
+    // An even share of the frames would be 449 for each queue, which the 1,500 packets that arrive
+    // during the stall would overflow.
     let packets = flow(1, 2500, 64);
     cable.deflect(&node, &packets[..1000], 100);
     node.signal(Signal::STOP).unwrap();

@@ -1,4 +1,4 @@
-//! `spill-lab replay`, as its users run it.
+//! Tests `spill-lab replay`, as its users run it.
 
 use crate::rig::*;
 use crate::support::{refusal, under_ulimit};
@@ -17,7 +17,8 @@ pub fn as_nobody(arguments: &[&str]) -> Output {
     let directory = tempfile::tempdir().unwrap();
     fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
     let program = directory.path().join("spill-lab");
-    // By another process, so that no child of ours can inherit the file open for writing.
+    // Another process makes the copy, so that no child of this process can inherit the file while
+    // it is open for writing.
     assert!(Command::new("cp").arg(LAB).arg(&program).status().unwrap().success());
     Command::new(program).args(arguments).uid(NOBODY).gid(NOBODY).current_dir("/").output().unwrap()
 }
@@ -25,7 +26,7 @@ pub fn as_nobody(arguments: &[&str]) -> Output {
 #[test]
 fn replay_verifies_every_shipped_capture_over_af_xdp_with_no_other_program() {
     needs_root!();
-    let _turn = take_turn();
+    let _lock = serial_lock();
     let named = [
         ("deflected-vxlan", 24),
         ("deflected-plain", 24),
@@ -56,7 +57,7 @@ fn replay_verifies_every_shipped_capture_over_af_xdp_with_no_other_program() {
 #[test]
 fn replay_without_root_uses_packet_sockets_and_says_so() {
     needs_root!();
-    let _turn = take_turn();
+    let _lock = serial_lock();
     let output = as_nobody(&["replay", "--json"]);
     let result = json(&output);
     assert_eq!((result["verified"].count(), result["node"]["io"].text()), (24, "packet"));
@@ -64,10 +65,10 @@ fn replay_without_root_uses_packet_sockets_and_says_so() {
 }
 
 #[test]
-fn a_killed_lab_takes_its_node_with_it() {
+fn killing_the_lab_ends_its_node() {
     needs_root!();
-    let _turn = take_turn();
-    // It cannot finish, since nobody reads what it prints once its node has started.
+    let _lock = serial_lock();
+    // The lab cannot finish, because nobody reads what it prints once its node has started.
     let (_unread, full) = full_pipe();
     let mut lab = Command::new(LAB).arg("replay").stderr(full).spawn().unwrap();
     let stat = |pid: &str| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
@@ -110,7 +111,7 @@ fn where_namespaces_are_refused_the_setting_is_named() {
     if spill_lab::skip_without(&["unshare"]) {
         return;
     }
-    // The limit belongs to the new user namespace, and goes with it.
+    // The limit belongs to the new user namespace, and ends with that namespace.
     let script = r#"echo 0 > /proc/sys/user/max_net_namespaces && exec "$0" replay"#;
     let output = Command::new("unshare").args(["-Ur", "sh", "-c", script, LAB]).output().unwrap();
     let error = String::from_utf8_lossy(&output.stderr);

@@ -1,3 +1,5 @@
+//! Tests how a real node starts, stops, restarts and answers on its control socket.
+
 use crate::rig::*;
 use rustix::process::Signal;
 use spill_node::Command;
@@ -14,7 +16,7 @@ fn has_xdp_program(cable: &Cable) -> bool {
 fn sigterm_drains_even_a_paused_node_then_reports() {
     needs_root!();
     let cable = Cable::new(1500, 4);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let node = cable.start(&[
             "--io",
             io,
@@ -40,7 +42,7 @@ fn sigterm_drains_even_a_paused_node_then_reports() {
 }
 
 #[test]
-fn what_a_second_signal_abandons_and_what_comes_late_are_counted() {
+fn packets_abandoned_on_a_second_signal_or_arriving_during_a_stop_are_counted() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let node = cable.start(&["--rate", "1kbit", "--max-hold", "60s", "--drain-timeout", "60s"]);
@@ -83,7 +85,7 @@ fn packets_are_held_while_the_link_is_down() {
     cable.deflect(&node, &flow(1, 50, 64), 50);
     cable.pair.switch.set_up(false).unwrap();
     node.ask(Command::Resume).unwrap();
-    std::thread::sleep(SILENCE);
+    std::thread::sleep(QUIET_TIME);
     assert_eq!((status(&node).held, status(&node).ports[0].carrier), (50, false));
     cable.pair.switch.set_up(true).unwrap();
     assert_eq!(settle(&node).reinjected, 50);
@@ -130,7 +132,7 @@ fn the_control_commands_work_on_a_path_despite_a_stale_socket_and_a_bad_client()
         String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap()
     };
     let mut node = spawn(&["run", "--iface", "node0", "--pool", "8MiB", "--max-hold", "60s"]);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let _silent_client = std::iter::repeat_with(|| {
         UnixStream::connect(&path).inspect_err(|_| std::thread::sleep(Duration::from_millis(5)))
     })

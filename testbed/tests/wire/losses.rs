@@ -1,4 +1,5 @@
-//! Every loss that the node can see is warned of and logged, and counts for `drain` and for health.
+//! Tests that a node warns of and logs every loss that it can see, and that `drain` and the health
+//! check take the loss into account.
 
 use crate::metrics::{ADDRESS, get};
 use crate::rig::*;
@@ -13,14 +14,15 @@ fn warns_of(status: &Status, text: &str) -> bool {
 #[test]
 fn a_steered_node_that_allows_only_its_switch_says_so_and_is_not_healthy() {
     needs_root!();
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let cable = Cable::new(1500, 1);
         let flags =
             ["--io", io, "--feedback=steered", "--allow-from=198.18.3.254", "--metrics", ADDRESS];
         let node = cable.start(&flags);
         assert!(node.banner().contains("the senders' networks"), "{}", node.banner());
         assert_eq!((get(&cable, "/healthz").0, status(&node).warnings.len()), (200, 0));
-        // Health goes by the last ten seconds, so the traffic goes on until it has been seen.
+        // The health check looks at the last ten seconds, so traffic is sent until the check has
+        // noticed the loss.
         let refusal = (0..100).find_map(|_| {
             cable.deflect(&node, &flow(1, 50, 64), 50);
             Some(get(&cable, "/healthz")).filter(|it| it.0 == 503)
@@ -36,7 +38,7 @@ fn a_steered_node_that_allows_only_its_switch_says_so_and_is_not_healthy() {
 fn drain_fails_with_the_count_of_what_the_kernel_dropped_meanwhile() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    // At this rate the node cannot be empty, and the drain not over, until the rate is raised.
+    // At this rate the node cannot empty, so the drain lasts until the rate is raised.
     let file = tempfile::NamedTempFile::new().unwrap();
     let set_rate = |rate| std::fs::write(&file, format!("version = 1\nrate = '{rate}'")).unwrap();
     set_rate("1kbit");

@@ -1,4 +1,4 @@
-//! The flags that fit a node to its server.
+//! Tests the flags that fit a node to its server: cores, NUMA node, rings and queues.
 
 use crate::rig::*;
 use spill_node::Command;

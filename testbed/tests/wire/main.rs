@@ -1,15 +1,17 @@
-//! Real nodes on real interfaces. Every test has namespaces of its own, with no route out.
+//! Tests real nodes on real interfaces. Every test has namespaces of its own, with no route out.
 //!
-//! They assert what a stall of the machine cannot change, such as accounts and order. What depends
-//! on time is asserted in virtual time, in `tests/sim` and in the reinjector's tests.
+//! These tests assert only what a stall of the machine cannot change, such as packet counts and
+//! order. Anything that depends on time is asserted in virtual time, in `tests/sim` and in the
+//! reinjector's tests.
 
-mod agreement;
 mod capture;
+mod classifier;
 mod doctor;
 mod echo;
 mod episodes;
 mod faults;
 mod feedback;
+mod group;
 mod guests;
 mod holding;
 mod host;
@@ -19,8 +21,8 @@ mod lifecycle;
 mod losses;
 mod machine;
 mod metrics;
+mod monitoring;
 mod plan;
-mod pool;
 mod reload;
 mod rig;
 mod scenarios;
@@ -31,4 +33,3 @@ mod streams;
 mod support;
 mod tunnels;
 mod verify;
-mod view;

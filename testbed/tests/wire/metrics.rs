@@ -1,3 +1,5 @@
+//! Tests a real node's metrics and health endpoints.
+
 use crate::rig::*;
 use spill_lab::NodeProcess;
 use spill_node::Command;
@@ -11,11 +13,11 @@ fn start(cable: &Cable) -> NodeProcess {
     cable.start(&["--metrics", ADDRESS, "--max-hold=60s", "--workers=2"])
 }
 
-/// From the switch's side, so that it passes the XDP program.
+/// Connects from the switch's side, so that the connection passes through the XDP program.
 fn connect(cable: &Cable) -> TcpStream {
     let stream =
         cable.pair.switch.namespace.enter(|| Ok(TcpStream::connect(ADDRESS).unwrap())).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
@@ -42,7 +44,7 @@ fn metrics_agree_with_the_traffic_and_do_not_grow_with_it() {
     cable.deflect(&node, &[flow(1, 1, 64)[0][..50].to_vec()], 1);
     assert_eq!(get(&cable, "/healthz"), (503, "paused\n".into()));
     assert!(get(&cable, "/metrics").1.contains("\nspillway_held_packets 199\n"));
-    assert!(cable.say(&["top", CONTROL, "-d", "0.1"]).contains("199 packets"));
+    assert!(cable.output_of(&["top", CONTROL, "-d", "0.1"]).contains("199 packets"));
     node.ask(Command::Resume).unwrap();
     cable.expect(199);
 

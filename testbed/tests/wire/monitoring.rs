@@ -1,4 +1,4 @@
-//! `status`, `top` and `episodes` over two real nodes and a dead one.
+//! Tests `status`, `top` and `episodes` over two real nodes and a dead one.
 //!
 //! One node is read by its control socket, and the other by its metrics endpoint.
 
@@ -16,13 +16,13 @@ const FAR: &str = "--from=http://198.18.4.1:9791/metrics";
 const DEAD: &str = "--from=198.18.4.1:9";
 const ECHO: [&str; 4] = ["--feedback=echo", "--window=8KB", "--max-hold=60s", "--rate=1G"];
 
-struct Pool {
+struct Group {
     nodes: [NodeProcess; 2],
     far: End,
     cable: Cable,
 }
 
-impl Pool {
+impl Group {
     /// Two nodes on one router. `None` if the test must be skipped.
     fn new(flags: &[&str]) -> Option<Self> {
         if spill_lab::skip_without_root() || spill_lab::skip_without(&["ip", "tc", "sysctl"]) {
@@ -71,19 +71,19 @@ impl Pool {
 
 #[test]
 fn status_and_top_add_up_the_nodes_and_name_the_one_that_is_missing() {
-    let Some(pool) = Pool::new(&["--max-hold=60s"]) else { return };
-    pool.nodes.iter().for_each(|node| drop(node.ask(Command::Pause).unwrap()));
-    pool.send([host(false, 1), host(false, 2)], 20);
+    let Some(group) = Group::new(&["--max-hold=60s"]) else { return };
+    group.nodes.iter().for_each(|node| drop(node.ask(Command::Pause).unwrap()));
+    group.send([host(false, 1), host(false, 2)], 20);
 
-    let (text, code) = pool.run(&["status", CONTROL, FAR, "--json"]);
+    let (text, code) = group.run(&["status", CONTROL, FAR, "--json"]);
     let status = Json::parse(text);
     assert!(
         code == 0 && status["total"]["held"] == 40 && status["total"]["healthy"] == 0,
         "{status}"
     );
-    assert!(status["nodes"][1]["status"]["ports"][0]["iface"] == pool.far.name, "{status}");
+    assert!(status["nodes"][1]["status"]["ports"][0]["iface"] == group.far.name, "{status}");
 
-    let (text, code) = pool.run(&["status", CONTROL, FAR, DEAD]);
+    let (text, code) = group.run(&["status", CONTROL, FAR, DEAD]);
     let row = |name| {
         Vec::from_iter(text.lines().find(|it| it.starts_with(name)).unwrap().split_whitespace())
     };
@@ -91,22 +91,24 @@ fn status_and_top_add_up_the_nodes_and_name_the_one_that_is_missing() {
     assert_eq!(row("all")[1..8], ["0", "of", "3", "well", "40", "0", "40"]);
     assert!(code == 1 && text.contains("198.18.4.1:9: NO ANSWER: Connection refused"), "{text}");
 
-    let (text, code) = pool.run(&["top", "-d0.1", CONTROL, FAR, DEAD]);
+    let (text, code) = group.run(&["top", "-d0.1", CONTROL, FAR, DEAD]);
     for expected in ["1 with no answer", "#1 198.18.2.1", "#2 198.18.2.2", "#3: Connection refused"]
     {
         assert!(code == 1 && text.contains(expected), "{expected} in\n{text}");
     }
 
-    // One endpoint alone is shown as one socket is.
-    assert!(Json::parse(pool.run(&["status", FAR, "--json"]).0)["held"] == 20);
-    assert!(pool.run(&["top", "-d0.1", FAR]).0.contains("20 packets"));
-    assert!(pool.cable.say(&["status", FAR, "--from=198.18.4.1:9791"]).contains("named twice"));
+    // A single metrics endpoint is shown in the same format as a single control socket.
+    assert!(Json::parse(group.run(&["status", FAR, "--json"]).0)["held"] == 20);
+    assert!(group.run(&["top", "-d0.1", FAR]).0.contains("20 packets"));
+    assert!(
+        group.cable.output_of(&["status", FAR, "--from=198.18.4.1:9791"]).contains("named twice")
+    );
 }
 
 #[test]
 fn episodes_name_the_rack_whose_port_held_up_the_hosts_of_two_nodes() {
-    let Some(pool) = Pool::new(&ECHO) else { return };
-    let router = &pool.cable.pair.switch;
+    let Some(group) = Group::new(&ECHO) else { return };
+    let router = &group.cable.pair.switch;
     let rack = attach(Arc::new(Namespace::new().unwrap()), router, "rack", 2);
     shell(&rack, "ip address add 198.18.2.129/24 dev eth0");
     shell(
@@ -114,15 +116,15 @@ fn episodes_name_the_rack_whose_port_held_up_the_hosts_of_two_nodes() {
         "ip neighbour add 198.18.2.129 lladdr 02:00:00:00:02:01 dev rack
         tc qdisc add dev rack root tbf rate 1mbit burst 2kb limit 96000",
     );
-    pool.send([host(false, 1), host(false, 129)], 100);
-    pool.nodes.iter().for_each(|node| drop(settle(node)));
+    group.send([host(false, 1), host(false, 129)], 100);
+    group.nodes.iter().for_each(|node| drop(settle(node)));
 
-    let all = Json::parse(pool.run(&["episodes", CONTROL, FAR, "--json"]).0);
+    let all = Json::parse(group.run(&["episodes", CONTROL, FAR, "--json"]).0);
     let [place] = all["places"].list() else { panic!("{all}") };
     assert!(place["prefix"] == "198.18.2.0/24" && place["likely"] == true, "{all}");
     assert!(place["doubts"].mentions("nearer to the nodes"), "{all}");
 
-    let (text, code) = pool.run(&["episodes", CONTROL, FAR, DEAD, "--host=198.18.2.129"]);
+    let (text, code) = group.run(&["episodes", CONTROL, FAR, DEAD, "--host=198.18.2.129"]);
     for expected in [
         "by eth0 of 198.18.4.1:9791",
         "the way into 198.18.2.0/24",

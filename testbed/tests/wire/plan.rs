@@ -1,4 +1,4 @@
-//! `spill-node plan` as a program of its own, beside a real forwarder.
+//! Tests `spill-node plan` as a separate process, beside a real forwarder.
 
 use crate::rig::*;
 use spill_lab::NodeProcess;
@@ -9,7 +9,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 const SOCKET: &str = "@spillway/lab";
-/// Two ways to the hosts, of which one is too slow to be worth any of 16 flows.
+/// A switch with two paths to the hosts. One path is so slow that none of the 16 flows should use
+/// it.
 const SWITCH: &str = r#"
 version = 1
 balance = "planned"
@@ -45,7 +46,7 @@ fn the_controller_moves_flows_and_outlives_its_switch() {
     let lines = BufReader::new(controller.stderr.take().unwrap()).lines();
     std::thread::spawn(move || lines.map(Result::unwrap).try_for_each(|line| sender.send(line)));
     let send_until_it_logs = |text: &str| {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !log.recv_timeout(Duration::from_millis(5)).is_ok_and(|line| line.contains(text)) {
             assert!(Instant::now() < deadline, "it never logged {text:?}");
             (1..=16).for_each(|to| cable.send(&cable.plain(&flow(to, 1, 200)[0])));
@@ -64,9 +65,9 @@ fn the_controller_moves_flows_and_outlives_its_switch() {
 fn the_controller_refuses_a_socket_that_is_missing_or_is_a_nodes() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    let said = cable.say(&["plan", SOCKET]);
+    let said = cable.output_of(&["plan", SOCKET]);
     assert!(said.starts_with("error") && said.contains(SOCKET), "{said}");
     let _node = cable.start(&[]);
-    let said = cable.say(&["plan", SOCKET]);
+    let said = cable.output_of(&["plan", SOCKET]);
     assert!(said.starts_with("error") && said.contains("forwarder"), "{said}");
 }

@@ -1,3 +1,5 @@
+//! Tests reloading a real node's config file, and the limits on its log.
+
 use crate::rig::*;
 use rustix::process::Signal;
 use spill_node::Command;
@@ -5,7 +7,7 @@ use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{Address, Tunnel, TunnelKind};
 
 #[test]
-fn a_bad_file_changes_nothing_and_a_good_one_frees_what_the_old_rate_held() {
+fn a_bad_reload_changes_nothing_and_a_higher_rate_releases_the_backlog() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let (node, file) = start_with_file(&cable, "rate = '1kbit'\nmax_hold = '60s'", &[]);
@@ -28,7 +30,7 @@ fn a_bad_file_changes_nothing_and_a_good_one_frees_what_the_old_rate_held() {
 fn reloads_under_load_lose_nothing() {
     needs_root!();
     let cable = Cable::new(1500, 4);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let (node, file) =
             start_with_file(&cable, "", &["--io", io, "--workers=2", "--max-hold=60s"]);
         let flows = (1..=8).map(|to| flow(to, 2000, 64)).collect::<Vec<_>>();
@@ -72,7 +74,7 @@ fn only_allowed_sources_may_deflect_and_grant() {
         Message::Grant(grant).append(source, destination, &mut frame);
         cable.send(&frame);
     };
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let (node, file) = start_with_file(
             &cable,
             "allow_from = ['198.18.3.128/25']",
@@ -99,7 +101,7 @@ fn only_allowed_sources_may_deflect_and_grant() {
 }
 
 #[test]
-fn a_flood_of_drops_and_of_link_changes_gets_a_few_lines() {
+fn a_flood_of_drops_and_of_link_changes_logs_only_a_few_lines() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let node = cable.start(&[]);
@@ -111,7 +113,7 @@ fn a_flood_of_drops_and_of_link_changes_gets_a_few_lines() {
         node.ask(Command::Status).unwrap();
     }
     node.signal(Signal::TERM).unwrap();
-    let lines = std::iter::from_fn(|| node.next_logged(PATIENCE));
+    let lines = std::iter::from_fn(|| node.next_logged(TIMEOUT));
     let lines = Vec::from_iter(lines.take_while(|line| !line.starts_with("stopping")));
     assert_eq!(lines.iter().filter(|line| line.contains("carrier")).count(), 20, "{lines:?}");
     assert!(lines.len() < 25, "{lines:?}");

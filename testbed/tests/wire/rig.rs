@@ -1,4 +1,5 @@
-//! A node on a veth pair, and a packet socket in place of its switch.
+//! Provides what the tests share: a node on a veth pair, and a packet socket in place of its
+//! switch.
 
 pub use crate::support::Json;
 use rustix::fs::{OFlags, fcntl_setfl};
@@ -19,11 +20,11 @@ use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
 
 pub const LAB: &str = env!("CARGO_BIN_EXE_spill-lab");
-/// How long to wait for what must come. No test depends on its coming sooner.
-pub const PATIENCE: Duration = Duration::from_secs(20);
-/// How long to wait for what must not come.
-pub const SILENCE: Duration = Duration::from_millis(60);
-pub const BOTH_PORTS: [&str; 2] = ["xdp", "packet"];
+/// How long to wait for an expected event. No test depends on the event coming sooner.
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+/// How long to wait before concluding that no further packet is coming.
+pub const QUIET_TIME: Duration = Duration::from_millis(60);
+pub const BOTH_IO_MODES: [&str; 2] = ["xdp", "packet"];
 
 /// Ends the test early, and says so, where there is no root.
 macro_rules! needs_root {
@@ -35,28 +36,29 @@ macro_rules! needs_root {
 }
 pub(crate) use needs_root;
 
-/// One test at a time, so that they do not starve each other's workers.
-pub fn take_turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+/// Makes the tests run one at a time, so that they do not starve each other's workers.
+pub fn serial_lock() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Cable {
     pub pair: Pair,
     pub socket: PacketSocket,
-    _turn: MutexGuard<'static, ()>,
+    _lock: MutexGuard<'static, ()>,
 }
 
 impl Cable {
     pub fn new(mtu: usize, queues: u32) -> Self {
-        let _turn = take_turn();
+        let _lock = serial_lock();
         let pair = Pair::new(mtu, queues).unwrap();
         let socket = pair.switch.with_interface(|it| PacketSocket::open(&it)).unwrap();
         rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 512 << 20).unwrap();
-        Self { pair, socket, _turn }
+        Self { pair, socket, _lock }
     }
 
-    /// Unless the flags or a config file set `--max-hold`, no stall expires a packet.
+    /// Starts a node. Unless `flags` has `--max-hold` or `--config`, the hold time is 60 s, so that
+    /// no stall expires a packet.
     pub fn try_start(&self, flags: &[&str]) -> Result<NodeProcess> {
         let pool: &[&str] = if flags.contains(&"--pool") { &[] } else { &["--pool", "64MiB"] };
         let sets_hold = |it: &&str| it.starts_with("--max-hold") || it.starts_with("--config");
@@ -68,7 +70,8 @@ impl Cable {
         self.try_start(flags).unwrap()
     }
 
-    /// Starts `spill-node` beside the node. It lives while its standard input is kept.
+    /// Starts `spill-node` in the node's namespace. The process runs until its standard input
+    /// closes.
     pub fn spawn(&self, arguments: &[&str]) -> Child {
         let mut command = process::Command::new(LAB);
         command.arg("node").args(arguments);
@@ -76,8 +79,9 @@ impl Cable {
         self.pair.node.namespace.enter(|| Ok(command.spawn().unwrap())).unwrap()
     }
 
-    /// What `spill-node` prints, when it is run beside the node.
-    pub fn say(&self, arguments: &[&str]) -> String {
+    /// Runs `spill-node` in the node's namespace, and returns its standard output and standard
+    /// error.
+    pub fn output_of(&self, arguments: &[&str]) -> String {
         let Output { stdout, stderr, .. } = finish(self.spawn(arguments));
         String::from_utf8([stdout, stderr].concat()).unwrap()
     }
@@ -104,7 +108,8 @@ impl Cable {
         self.socket.send(frame).unwrap();
     }
 
-    /// Deflects `packets`, never more at once than `burst`, which a receive ring must hold.
+    /// Deflects `packets` in groups of `burst`, and waits for the node after each group. A receive
+    /// ring must be able to hold one group.
     pub fn deflect(&self, node: &NodeProcess, packets: &[Vec<u8>], burst: usize) {
         for burst in packets.chunks(burst) {
             burst.iter().for_each(|packet| self.send(&self.plain(packet)));
@@ -125,12 +130,12 @@ impl Cable {
         }
     }
 
-    /// Exactly `count` packets, and then silence.
+    /// Receives exactly `count` packets, and checks that no more follow.
     pub fn expect(&self, count: usize) -> Vec<Vec<u8>> {
         let next =
-            |i| self.next(PATIENCE).unwrap_or_else(|| panic!("only {i} of {count} came back")).1;
+            |i| self.next(TIMEOUT).unwrap_or_else(|| panic!("only {i} of {count} came back")).1;
         let packets = (0..count).map(next).collect();
-        assert!(self.next(SILENCE).is_none(), "more than {count} came back");
+        assert!(self.next(QUIET_TIME).is_none(), "more than {count} came back");
         packets
     }
 }
@@ -163,7 +168,7 @@ pub fn status(node: &NodeProcess) -> Status {
 }
 
 pub fn wait_for(node: &NodeProcess, condition: impl Fn(&Status) -> bool) -> Status {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         match status(node) {
             status if condition(&status) => return status,
@@ -173,10 +178,10 @@ pub fn wait_for(node: &NodeProcess, condition: impl Fn(&Status) -> bool) -> Stat
     }
 }
 
-/// Asks until there is an answer. `what` completes "waited in vain for".
+/// Calls `ask` until it returns a value. `what` names the awaited event in the timeout's message.
 #[track_caller]
 pub fn poll<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(answer) = ask() {
             return answer;
@@ -186,7 +191,7 @@ pub fn poll<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// A pipe whose next writer waits until somebody reads.
+/// A pipe that is full, so that the next write blocks until somebody reads.
 pub fn full_pipe() -> (PipeReader, PipeWriter) {
     let (reader, mut writer) = std::io::pipe().unwrap();
     fcntl_setfl(&writer, OFlags::NONBLOCK).unwrap();
@@ -207,7 +212,7 @@ pub fn settle(node: &NodeProcess) -> Status {
     status
 }
 
-/// Names the node that a [`Cable`] starts.
+/// The flag that names the control socket of the node that a [`Cable`] starts.
 pub const CONTROL: &str = "--control=@spillway/lab";
 
 pub fn finish(mut child: Child) -> Output {
@@ -217,7 +222,7 @@ pub fn finish(mut child: Child) -> Output {
 
 /// Waits for a line of the node's log that has `text`.
 pub fn logged(node: &NodeProcess, text: &str) -> String {
-    let mut lines = std::iter::from_fn(|| node.next_logged(PATIENCE));
+    let mut lines = std::iter::from_fn(|| node.next_logged(TIMEOUT));
     lines.find(|line| line.contains(text)).unwrap_or_else(|| panic!("it never logged {text:?}"))
 }
 
@@ -232,7 +237,8 @@ pub fn start_with_file(
     (cable.start(&[&["--config", file.path().to_str().unwrap()], flags].concat()), file)
 }
 
-/// Returns once the node has logged what is `expected`, and its workers have the new settings.
+/// Rewrites the config file and sends SIGHUP. Returns once the node has logged `expected`, and its
+/// workers have the new settings.
 pub fn reload(node: &NodeProcess, file: &NamedTempFile, settings: &str, expected: &str) {
     std::fs::write(file, format!("version = 1\n{settings}")).unwrap();
     node.signal(Signal::HUP).unwrap();

@@ -1,5 +1,6 @@
-//! `spill-lab run`, `up`, `exec` and `down`. What the built-in scenarios show depends on time, and
-//! `tests/sim` asserts it. Here each mechanism works on real interfaces, with exact accounts.
+//! Tests `spill-lab run`, `up`, `exec` and `down`. The results of the built-in scenarios depend on
+//! time, so `tests/sim` asserts them. These tests check that each mechanism works on real
+//! interfaces, and that every packet is accounted for.
 
 use crate::lab::{as_nobody, json};
 use crate::rig::*;
@@ -10,7 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Output};
 
 const OVERLOAD: &str = include_str!("overload.toml");
-/// Of each of its two long-haul flows.
+/// The packets in each of the two long-haul flows of `overload.toml`.
 const PACKETS: u64 = 50;
 const HARM: [&str; 6] =
     ["lost", "retransmitted", "out_of_order", "timeouts", "bounced", "unfinished"];
@@ -19,9 +20,9 @@ fn lab(arguments: &[&str]) -> Output {
     Command::new(LAB).args(arguments).output().unwrap()
 }
 
-/// One run of each variant, in which every packet is accounted for.
+/// Runs each variant once, and checks that every packet is accounted for.
 fn run<const N: usize>(arguments: &[&str]) -> [Json; N] {
-    let _turn = take_turn();
+    let _lock = serial_lock();
     let results = json(&lab(&[&["run", "--json", "--repeat=1"], arguments].concat()));
     for run in results["runs"].list() {
         assert_zero(run, &["unplanned_drops", "corrupt"]);
@@ -75,7 +76,8 @@ fn under_steering_the_episodes_name_the_two_flows_that_the_scenario_sends() {
     needs_root!();
     let [run] = overload(["steered"]);
     assert_zero(&run, &["unfinished"]);
-    // The node gets all of both long-haul flows, and none of the burst. The rest are their ACKs.
+    // The node gets all of both long-haul flows, and none of the burst. The other episodes are for
+    // those flows' ACKs.
     let episodes =
         || run["episodes"].list().iter().filter(|it| it["destination"] == "198.18.5.0/24");
     let resent = run["retransmitted"].count();
@@ -113,7 +115,7 @@ fn every_flow_outlasts_a_cut_that_is_noticed_by_carrier_or_by_silence() {
 }
 
 #[test]
-fn pauses_cnps_and_neighbours_work_on_real_interfaces() {
+fn pfc_switch_cnps_and_deflection_to_neighbours_work_on_real_interfaces() {
     needs_root!();
     let [pfc, cnp, neighbour] = overload(["pfc", "fast-cnp", "neighbour"]);
     assert_zero(&pfc, &HARM);
@@ -185,7 +187,7 @@ fn a_scenario_of_ones_own_runs_over_ipv6_with_two_nodes_and_writes_its_files() {
 #[test]
 fn the_lab_runs_without_root() {
     needs_root!();
-    let _turn = take_turn();
+    let _lock = serial_lock();
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, OVERLOAD).unwrap();
     fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
@@ -196,9 +198,9 @@ fn the_lab_runs_without_root() {
 }
 
 /// Takes the fabric down even if the test fails.
-struct Standing(String);
+struct FabricGuard(String);
 
-impl Drop for Standing {
+impl Drop for FabricGuard {
     fn drop(&mut self) {
         lab(&["down", &self.0]);
     }
@@ -210,11 +212,11 @@ fn ping_and_iperf3_cross_a_standing_ecmp_fabric_by_both_paths() {
     if spill_lab::skip_without(&["ping", "iperf3"]) {
         return;
     }
-    let _turn = take_turn();
-    for io in BOTH_PORTS {
-        let fabric = Standing(format!("--name=test-{}", std::process::id()));
-        let directory = json(&lab(&["up", "ecmp", "--json", "--io", io, &fabric.0]));
-        let addresses = &directory["devices"][1]["addresses"];
+    let _lock = serial_lock();
+    for io in BOTH_IO_MODES {
+        let fabric = FabricGuard(format!("--name=test-{}", std::process::id()));
+        let info = json(&lab(&["up", "ecmp", "--json", "--io", io, &fabric.0]));
+        let addresses = &info["devices"][1]["addresses"];
         let on = |device: &str, command: &[&str]| {
             let mut exec = Command::new(LAB);
             exec.args(["exec", &fabric.0, device]).args(command);
@@ -234,7 +236,7 @@ fn ping_and_iperf3_cross_a_standing_ecmp_fabric_by_both_paths() {
             "iperf3",
             "--json",
             "--client",
-            directory["devices"][0]["addresses"][0].text(),
+            info["devices"][0]["addresses"][0].text(),
             // The client then receives, and ends only when it has all the bytes.
             "--reverse",
             "--bytes=8M",
@@ -269,7 +271,7 @@ fn ping_and_iperf3_cross_a_standing_ecmp_fabric_by_both_paths() {
 }
 
 #[test]
-fn links_that_no_machine_carries_draw_a_warning() {
+fn links_too_fast_for_the_machine_cause_a_warning() {
     needs_root!();
     let file = tempfile::NamedTempFile::new().unwrap();
     let scenario = r#"version = 1
@@ -277,7 +279,7 @@ fn links_that_no_machine_carries_draw_a_warning() {
         topology = { kind = "leaf-spine", leaves = 1, spines = 1, hosts_per_leaf = 2, rate = "400Gbit" }
         settings = { time_limit = "300ms" }"#;
     fs::write(&file, scenario).unwrap();
-    let _turn = take_turn();
+    let _lock = serial_lock();
     // A stall as long as the run leaves the hosts no time in which to fall behind.
     in_one_of(5, || {
         let results = json(&lab(&["run", "--json", "--repeat=1", file.path().to_str().unwrap()]));

@@ -1,4 +1,5 @@
-//! The routes that a node holds under `--serve`. `spill-lab faults` has routing daemons announce them.
+//! Tests the routes that a node holds under `--serve`. `spill-lab faults` tests that routing
+//! daemons announce them.
 
 use crate::rig::*;
 use rustix::process::Signal;

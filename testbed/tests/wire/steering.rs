@@ -1,4 +1,4 @@
-//! A real node with the flags for steering.
+//! Tests a real node with the flags for steered mode.
 
 use crate::rig::*;
 use spillway::wire::{Ip, TunnelKind, ether_type};
@@ -42,7 +42,7 @@ fn steering_flags_that_make_no_sense_are_refused_with_a_fix() {
 }
 
 #[test]
-fn a_node_that_carries_traffic_and_hears_nothing_says_so_until_a_keyless_mirror_brings_a_mark() {
+fn a_steered_node_without_feedback_warns_until_a_mark_comes_by_a_keyless_mirror() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let node = cable.start(&["--feedback=steered", "--mark-address=198.18.3.1"]);

@@ -1,4 +1,4 @@
-//! Nothing that the node reads or writes may keep it from answering, or from stopping.
+//! Tests that no file or pipe that the node reads or writes can keep it from answering or stopping.
 
 use crate::rig::*;
 use rustix::fs::{CWD, Mode, mkfifoat};
@@ -55,7 +55,7 @@ fn a_node_and_a_forwarder_whose_output_nobody_reads_answer_and_stop() {
 }
 
 #[test]
-fn a_log_that_moves_again_says_how_many_lines_it_left_out() {
+fn a_blocked_log_reports_the_lines_it_left_out_once_it_is_read_again() {
     needs_root!();
     let (cable, (file, flag)) = (Cable::new(1500, 1), config("version = 1"));
     let (mut node, log) = spawn_unread(&cable, &[&RUN[..], &[&flag]].concat());

@@ -1,3 +1,5 @@
+//! Tests a real node with packets in every kind of tunnel, on VLANs, and with damaged headers.
+
 use crate::rig::*;
 use spillway::pool::Cache;
 use spillway::port::{self, Intake, Io, Options};
@@ -30,7 +32,7 @@ fn every_tunnel_works_in_both_families_from_the_smallest_packet_to_mtu_9000() {
     needs_root!();
     for (mtu, largest) in [(1500, 1024), (3000, 2048), (9000, 8800)] {
         let cable = Cable::new(mtu, 1);
-        for io in BOTH_PORTS {
+        for io in BOTH_IO_MODES {
             let node = cable.start(&["--io", io, "--feedback", "none"]);
             let mut sent = Vec::new();
             for &kind in TunnelKind::ALL {
@@ -43,7 +45,7 @@ fn every_tunnel_works_in_both_families_from_the_smallest_packet_to_mtu_9000() {
                     let packet = packet(host(inner_ipv6, 1), 7, sent.len() as u32, len);
                     cable.send(&cable.tunnelled(kind, 0, outer_ipv6, &packet));
                     assert!(
-                        cable.next(PATIENCE).unwrap().1 == packet,
+                        cable.next(TIMEOUT).unwrap().1 == packet,
                         "{kind} over {io} at MTU {mtu}"
                     );
                     sent.push(packet);
@@ -58,18 +60,18 @@ fn every_tunnel_works_in_both_families_from_the_smallest_packet_to_mtu_9000() {
 fn a_tagged_frame_returns_on_its_vlan_to_the_gateway() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    // A plain packet socket never shows a tag, and a port does.
+    // A plain packet socket never shows a VLAN tag, so the test receives through a port, which
+    // does.
     let mut options = Options::new(Intake::Deflected, ByteCount(2 << 20));
     options.io = Io::Packet;
     let mut tap =
         cable.pair.switch.with_interface(|it| port::open(&[it], &options, &mut drop)).unwrap();
     let mut cache = Cache::new(&tap.pool);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let _node = cable.start(&["--io", io, "--gateway", "02:00:00:00:00:09"]);
         let packet = packet(host(true, 1), 7, 0, 256);
         cable.send(&cable.header(&packet).on_vlan(42).frame(&packet));
-        let (mut arrived, mut frame, deadline) =
-            (Vec::new(), Vec::new(), Instant::now() + PATIENCE);
+        let (mut arrived, mut frame, deadline) = (Vec::new(), Vec::new(), Instant::now() + TIMEOUT);
         while arrived.is_empty() && Instant::now() < deadline {
             tap.ports[0][0].receive(&mut cache, &mut arrived);
         }
@@ -83,7 +85,7 @@ fn a_tagged_frame_returns_on_its_vlan_to_the_gateway() {
 fn bad_payloads_are_counted_by_reason_among_good_ones() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let node = cable.start(&["--io", io]);
         let good = flow(1, 4, 256);
         for (i, (at, byte)) in [(2, 9), (25, 1), (6, 0x20), (9, 6)].into_iter().enumerate() {

@@ -1,4 +1,5 @@
-//! `spill-node verify`, on a path through a Linux router to a Linux receiver, with each fault made for real.
+//! Tests `spill-node verify` on a path through a Linux router to a Linux receiver. Each fault is
+//! really configured on that path.
 //!
 //! ```text
 //! node0 ── switch0 ─ router ─ rack ── receiver, 198.18.2.1 and 2001:db8:2::1
@@ -55,7 +56,8 @@ impl Site {
         ));
     }
 
-    /// The report on each host. It checks that the exit code and the fixes go with the findings.
+    /// Runs `verify`, and returns its report on each host. Also checks that the exit code and the
+    /// fixes agree with the findings.
     fn verify(&self, hosts: &[&str], flags: &[&str]) -> Vec<Json> {
         let window: &[&str] = if flags.is_empty() { &["--window=128KB"] } else { flags };
         let arguments = [&["verify", "--iface=node0", "--json"], window, &["--to"], hosts].concat();
@@ -72,7 +74,8 @@ impl Site {
         hosts
     }
 
-    /// Checks that each family's host has one problem, which this `check` finds, with these words.
+    /// Checks that the IPv4 host and the IPv6 host each have exactly one problem, which `check`
+    /// finds and describes with these `words`.
     fn expect(&self, check: &str, words: &str) -> Vec<Json> {
         let hosts = self.verify(&HOSTS, &[]);
         hosts.iter().for_each(|host| assert_one_problem(host, check, words));
@@ -94,7 +97,7 @@ fn assert_one_problem(host: &Json, check: &str, words: &str) {
 }
 
 #[test]
-fn a_clean_path_passes_without_a_node_and_beside_one_which_takes_none_of_it() {
+fn a_clean_path_passes_with_or_without_a_node_and_the_node_takes_no_probe() {
     let Some(site) = Site::new() else { return };
     let passes = || {
         for host in site.verify(&HOSTS, &[]) {
@@ -106,7 +109,7 @@ fn a_clean_path_passes_without_a_node_and_beside_one_which_takes_none_of_it() {
         }
     };
     passes();
-    for io in BOTH_PORTS {
+    for io in BOTH_IO_MODES {
         let node = site.cable.start(&["--feedback=echo", "--io", io]);
         passes();
         let status = status(&node);
@@ -118,7 +121,7 @@ fn a_clean_path_passes_without_a_node_and_beside_one_which_takes_none_of_it() {
 fn a_window_that_is_too_small_for_the_link_is_only_a_warning() {
     let Some(site) = Site::new() else { return };
     // To fill a veth's 10 Gbit/s with this window, the round trip would have to be a microsecond.
-    let text = site.cable.say(&["verify", "-i", "node0", "--window=1500", "--to", HOSTS[0]]);
+    let text = site.cable.output_of(&["verify", "-i", "node0", "--window=1500", "--to", HOSTS[0]]);
     assert!(
         text.contains("\nwarning  rate ") && text.contains("fix: if this host is sent more"),
         "{text}"
@@ -127,7 +130,7 @@ fn a_window_that_is_too_small_for_the_link_is_only_a_warning() {
 }
 
 #[test]
-fn a_silent_host_is_told_from_a_class_that_is_dropped() {
+fn a_silent_host_is_distinguished_from_a_dropped_class() {
     let Some(site) = Site::new() else { return };
     site.filter("ip dscp 26 drop; iifname switch0 ip6 dscp 26 drop");
     site.expect("answer", "in DSCP 48, but none in DSCP 26");
@@ -188,7 +191,8 @@ fn a_rule_that_steers_the_nodes_own_packets_is_found_without_a_node() {
     }
 }
 
-/// The node records nothing, so only the router can tell: by a redirect, or by a TTL that runs out.
+/// The node records no episodes, so only the router can reveal the loop: by a redirect, or by a TTL
+/// that runs out.
 #[test]
 fn beside_a_node_that_takes_the_probes_a_loop_is_found_by_what_the_router_reports() {
     for (rule, redirects) in [(STEER_ROCE, 1), (STEER_ROCE, 0), (STEER_PINGS, 1)] {
@@ -212,7 +216,7 @@ fn behind_a_router_that_reports_nothing_a_loop_is_found_by_asking_the_node() {
     );
     let _node = site.cable.start(&["--feedback=echo", "--io=xdp", "--max-hold=1s"]);
     site.expect("loop", "back to it");
-    // What the node remembers of that is no finding, once the rule is mended.
+    // Once the rule is fixed, the node's record of the earlier loop must not cause a finding.
     site.filter("accept");
     assert!(problems(&site.verify(&HOSTS[..1], &[])[0]).is_empty());
 }
@@ -220,7 +224,8 @@ fn behind_a_router_that_reports_nothing_a_loop_is_found_by_asking_the_node() {
 #[test]
 fn a_shallow_queue_loses_a_burst_and_passes_a_window_that_fits() {
     let Some(site) = Site::new() else { return };
-    // The port needs over a second for the burst, so no slow sender lets the queue keep up.
+    // The port needs over a second for the burst, so the queue overflows even if the sender is
+    // slow.
     site.on_router("tc qdisc add dev rack root tbf rate 800kbit burst 5kb limit 30000");
     for host in site.expect("burst", "the first after") {
         assert!((1..30).contains(&host["burst"]["lost"].count()), "{host}");
@@ -249,11 +254,11 @@ fn what_cannot_be_probed_is_refused_with_a_fix_and_nothing_is_sent() {
         ("--window=48", "from 1500B"),
         (&many, "more than 256 hosts"),
     ] {
-        let said = cable.say(&["verify", "--iface=node0", "--to=198.18.3.254", flag]);
+        let said = cable.output_of(&["verify", "--iface=node0", "--to=198.18.3.254", flag]);
         assert!(said.contains(expected) && said.contains("fix: "), "{said}");
     }
-    assert!(cable.next(SILENCE).is_none());
+    assert!(cable.next(QUIET_TIME).is_none());
     cable.pair.switch.set_up(false).unwrap();
-    let said = cable.say(&["verify", "--iface=node0", "--to=198.18.3.254"]);
+    let said = cable.output_of(&["verify", "--iface=node0", "--to=198.18.3.254"]);
     assert!(said.contains("no carrier"), "{said}");
 }

@@ -1,6 +1,6 @@
-//! Setting what never arrived against what somebody has counted.
+//! Checks that every missing packet appears in a drop counter.
 
-use super::ledger::Ledger;
+use super::tracker::DeliveryTracker;
 use crate::live::Namespace;
 use serde::Serialize;
 use spill_node::Status;
@@ -13,32 +13,37 @@ use std::time::Duration;
 pub(super) struct Run {
     pub variant: &'static str,
     pub passed: bool,
-    /// Packets that are missing and not counted, counted and not missing, or delivered wrongly.
+    /// The packets that are missing but not counted, counted but not missing, or delivered wrongly.
     pub unaccounted: u64,
     pub leaked_frames: u64,
     pub sent: u64,
     pub delivered: u64,
-    /// Why the others were not delivered.
+    /// The packets that drop counters account for, by reason.
     pub counted: BTreeMap<String, u64>,
     /// What the script saw, or why it failed.
     pub found: String,
-    /// Under steering, the time from the fault until the last packet that it cost, or delayed, was sent.
+    /// In the steered variants, the time from the fault until the load sent the last packet that
+    /// the fault lost or delayed.
     pub outage_ms: Option<f64>,
-    /// In an upgrade, the most often that one flow was reordered as a node left, or as it returned.
+    /// In an upgrade, the largest number of times that one flow was reordered as a node left, or as
+    /// it returned.
     pub most_reorders: Option<u64>,
 }
 
+/// The losses that the nodes, the forwarder, the kernels and the switch have counted in one
+/// variant.
 #[derive(Clone, Default)]
-pub(super) struct Books {
+pub(super) struct LossCounts {
     counted: BTreeMap<String, u64>,
-    /// The most that killed processes had with them.
+    /// An upper bound on the packets that were inside processes when they were killed. No counter
+    /// records those.
     pub killed_at_most: u64,
     leaked_frames: u64,
     pub outage: Option<Duration>,
     pub most_reorders: Option<u64>,
 }
 
-impl Books {
+impl LossCounts {
     pub fn count(&mut self, reason: impl ToString, packets: u64) {
         if packets > 0 {
             *self.counted.entry(reason.to_string()).or_default() += packets;
@@ -51,7 +56,8 @@ impl Books {
 
     pub fn add_drops(&mut self, node: &Status) {
         let of_kernel = node.ports.iter().flat_map(|port| &port.kernel_drops);
-        // An interface's own counters repeat the others, and the host's stack counts what it gets.
+        // Two kinds of counter are left out. An interface's own counters repeat the others, and
+        // `no_socket` packets go to the server's network stack, which counts them itself.
         let of_kernel =
             of_kernel.filter(|it| !it.0.starts_with("interface_") && it.0 != "no_socket");
         let sent_late: u64 = node.ports.iter().map(|port| port.sent_late).sum();
@@ -63,26 +69,32 @@ impl Books {
         }
     }
 
-    /// From the last status of a node that has stopped, in which no frame may hold a packet.
+    /// Adds the drops in the last status of a node that has stopped. Any frame that still holds a
+    /// packet in that status counts as leaked.
     pub fn close_node(&mut self, last: &Status) {
         self.add_drops(last);
-        let at_rest = ["free", "receiving", "sending"].map(|owner| last.frames[owner]);
-        self.leaked_frames += last.pool.frames.abs_diff(at_rest.iter().sum());
+        let idle_frames = ["free", "receiving", "sending"].map(|owner| last.frames[owner]);
+        self.leaked_frames += last.pool.frames.abs_diff(idle_frames.iter().sum());
     }
 
-    pub fn judge(mut self, variant: &'static str, ledger: &Ledger, outcome: Result<String>) -> Run {
+    pub fn into_run(
+        mut self,
+        variant: &'static str,
+        tracker: &DeliveryTracker,
+        outcome: Result<String>,
+    ) -> Run {
         self.count(
             "killed",
-            ledger.missing().saturating_sub(self.total()).min(self.killed_at_most),
+            tracker.missing().saturating_sub(self.total()).min(self.killed_at_most),
         );
-        let unaccounted = ledger.missing().abs_diff(self.total()) + ledger.wrong;
+        let unaccounted = tracker.missing().abs_diff(self.total()) + tracker.wrong;
         Run {
             variant,
             passed: outcome.is_ok() && unaccounted == 0 && self.leaked_frames == 0,
             unaccounted,
             leaked_frames: self.leaked_frames,
-            sent: ledger.sent,
-            delivered: ledger.delivered,
+            sent: tracker.sent,
+            delivered: tracker.delivered,
             counted: self.counted,
             found: outcome.unwrap_or_else(|error| error.to_string()),
             outage_ms: self.outage.map(|it| it.as_micros() as f64 / 1e3),
@@ -91,8 +103,8 @@ impl Books {
     }
 }
 
-/// What a namespace's own stack has thrown away, for want of a listener, an address or a route.
-/// That is where the load ends while no node takes it.
+/// The packets that a namespace's own network stack has discarded, because they had no listener,
+/// address or route. The load ends up there while no node takes it.
 pub(super) fn refused_by_host(namespace: &Namespace) -> Result<u64> {
     let read = |file| {
         std::fs::read_to_string(format!("/proc/thread-self/net/{file}"))
@@ -119,12 +131,12 @@ mod tests {
 
     #[test]
     fn only_a_kill_excuses_an_uncounted_loss_and_only_up_to_what_was_held() {
-        let mut ledger = Ledger::default();
-        (ledger.sent, ledger.delivered) = (100, 90);
+        let mut tracker = DeliveryTracker::default();
+        (tracker.sent, tracker.delivered) = (100, 90);
         let unaccounted = |expired, killed_at_most| {
-            let mut books = Books { killed_at_most, ..Books::default() };
-            books.count("expired", expired);
-            let run = books.judge("", &ledger, Ok(String::new()));
+            let mut losses = LossCounts { killed_at_most, ..LossCounts::default() };
+            losses.count("expired", expired);
+            let run = losses.into_run("", &tracker, Ok(String::new()));
             assert_eq!(run.passed, run.unaccounted == 0);
             run.unaccounted
         };

@@ -1,40 +1,42 @@
-//! `spill-lab faults`: breaks things under load, and then checks the accounts from the receiving side.
+//! `spill-lab faults` breaks links, nodes and switches under load, and then checks that every
+//! packet was either delivered or counted as lost.
 
 mod anycast;
-mod books;
 mod congestion;
 mod credit;
-mod ledger;
+mod fixture;
 mod links;
+mod loss_counts;
 mod processes;
 mod resources;
 mod routing;
 mod soak;
-mod stage;
 mod steered;
 mod switch;
+mod tracker;
 
 use crate::live::privilege;
 use crate::report::{Progress, Table};
-use books::Run;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use fixture::Fixture;
+use loss_counts::Run;
 use routing::Routing;
 use serde::Serialize;
 use spillway::units::parse_duration;
 use spillway::{Error, Result};
-use stage::Stage;
 use std::fmt;
 use std::time::Duration;
 
-/// Builds what it needs on an empty stage, and breaks it. Returns what it saw, in a few words.
-type Script = fn(&mut Stage) -> Result<String>;
+/// One variant's script. It builds what it needs in an empty fixture, injects its fault, and
+/// returns a few words on what it saw.
+type Script = fn(&mut Fixture) -> Result<String>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Length {
     Quick,
     Slow,
-    /// It runs only if it is named.
+    /// The variant runs only if `--variant` names it.
     Long,
 }
 
@@ -80,16 +82,16 @@ const ALL: [(&str, Length, Script); 35] = [
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// Run only this; may be repeated [default: all but soak]
+    /// Run only this variant; may be repeated [default: all but soak]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(ALL.map(|it| it.0)))]
     variant: Vec<String>,
-    /// Leave out the few that wait for a timeout, or repeat many times
+    /// Skip the slow variants, which wait for a timeout or repeat many times
     #[arg(long, conflicts_with = "variant")]
     quick: bool,
-    /// The routing daemon of the steered variants, on the switch and on the nodes
+    /// The routing daemon that the steered variants run, on the switch and on the buffer servers
     #[arg(long, value_enum, default_value_t = Routing::Bird)]
     routing: Routing,
-    /// How long the soak lasts
+    /// How long the soak variant runs, from 5s to 6h
     #[arg(long, value_name = "TIME", default_value = "15min", value_parser = parse_soak)]
     duration: Duration,
     /// Print JSON
@@ -117,14 +119,14 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     privilege::leave_host_network_as_root("injecting faults")?;
 
     let progress = Progress::new(wanted.len());
-    let play = |(name, _, script): (&'static str, Length, Script)| {
+    let run_variant = |(name, _, script): (&'static str, Length, Script)| {
         progress.step(name);
-        let mut stage = Stage::new(flags.duration, flags.routing)?;
-        let outcome = script(&mut stage);
-        Ok(stage.audit(name, outcome))
+        let mut fixture = Fixture::new(flags.duration, flags.routing)?;
+        let outcome = script(&mut fixture);
+        Ok(fixture.audit(name, outcome))
     };
     let results =
-        Results { version: 1, runs: wanted.into_iter().map(play).collect::<Result<_>>()? };
+        Results { version: 1, runs: wanted.into_iter().map(run_variant).collect::<Result<_>>()? };
     drop(progress);
     spillway::report(&results, flags.json)?;
     match Vec::from_iter(results.runs.iter().filter(|run| !run.passed).map(|run| run.variant))[..] {

@@ -1,6 +1,6 @@
 //! Real routing daemons, and the kernel router that they program.
 
-use super::stage::Stage;
+use super::fixture::Fixture;
 use crate::guest;
 use crate::live::{Namespace, output};
 use clap::ValueEnum;
@@ -39,7 +39,7 @@ impl Drop for Daemon {
     }
 }
 
-impl Stage {
+impl Fixture {
     /// The kernel ends it with the thread that starts it, so `nsenter` takes it to its namespace.
     pub fn start_routing(
         &mut self,
@@ -47,7 +47,7 @@ impl Stage {
         namespace: &Namespace,
         config: &str,
     ) -> Result<()> {
-        let path = self.directory.path().join(format!("routing{}", self.props.len()));
+        let path = self.directory.path().join(format!("routing{}", self.keep_alive.len()));
         fs::write(&path, config.replace("log syslog all;", "")).context("cannot write a config")?;
         let place = format!("--net=/proc/{}/fd/{}", process::id(), namespace.as_fd().as_raw_fd());
         let mut command = guest::command("setpriv");
@@ -61,7 +61,7 @@ impl Stage {
                 .stderr(Stdio::null()),
         };
         let child = command.arg(&path).stdin(Stdio::null()).stdout(Stdio::null()).spawn();
-        self.props.push(Box::new(Daemon(child.context("cannot run the routing daemon")?)));
+        self.keep_alive.push(Box::new(Daemon(child.context("cannot run the routing daemon")?)));
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
-//! A long run at full rate, with bad frames among the good.
+//! Runs the soak: a long test at full rate, with damaged frames among the good ones.
 
-use super::stage::Stage;
+use super::fixture::Fixture;
 use super::switch::Load;
 use crate::live::wait::ensure;
 use spill_node::Command;
@@ -9,14 +9,16 @@ use spillway::units::ByteCount;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// The tables' memory is touched as it is needed, a huge page at a time.
+/// How much the node's resident memory may grow after the warm-up. Its tables' memory is touched
+/// only as it is needed, a huge page at a time.
 const MAX_GROWTH: ByteCount = ByteCount(4 << 20);
-/// Enough to fill the pool, and enough to turn the table of queues over.
+/// The packets in a paused phase are enough to fill the pool. Those in a flowing phase are enough
+/// to replace the entries in the table of queues.
 const PAUSED_PACKETS: u64 = 36_000;
 const FLOWING_PACKETS: u64 = 40_000;
 const BAD: [&str; 4] = ["truncated", "malformed", "fragmented", "not_roce"];
 
-/// Four packets in 31 are spoilt, each for another of those reasons.
+/// Damages four packets in every 31, one for each of the drop reasons in [`BAD`].
 fn damage(serial: u64, packet: &mut Vec<u8>) {
     match serial % 31 {
         0 => packet.truncate(20 + serial as usize % 200),
@@ -27,29 +29,30 @@ fn damage(serial: u64, packet: &mut Vec<u8>) {
     }
 }
 
-/// The load changes between few flows and half a million, and the node is paused now and then, so
-/// that its pool fills and its tables turn over.
-pub(super) fn run(stage: &mut Stage) -> Result<String> {
-    stage.simple(&["--pool=64MiB", "--rate=1G", "--max-hold=1s"])?;
+/// The load alternates between a few flows and half a million, and the node is paused in each
+/// round, so that its pool fills and the entries in its tables are replaced.
+pub(super) fn run(fixture: &mut Fixture) -> Result<String> {
+    fixture.start_one_node(&["--pool=64MiB", "--rate=1G", "--max-hold=1s"])?;
     let (start, mut warm) = (Instant::now(), None);
-    // However slow the machine, a phase lasts until so many packets have come.
+    // However slow the machine is, a phase lasts until the node has received `packets` more
+    // packets.
     let phase = |millis, packets| {
-        let goal = stage.status(0)?.received + packets;
+        let goal = fixture.status(0)?.received + packets;
         sleep(Duration::from_millis(millis));
-        stage.until(0, "the load", |it| it.received >= goal)
+        fixture.wait_for_status(0, "the load", |it| it.received >= goal)
     };
-    for round in (0..).take_while(|round| *round < 5 || start.elapsed() < stage.soak_for) {
+    for round in (0..).take_while(|round| *round < 5 || start.elapsed() < fixture.soak_for) {
         let destinations = [8, 1 << 16, 1000][round % 3];
-        stage.load(Some(Load { destinations, burst: 0, damage, ..Load::default() }));
-        stage.node(0).ask(Command::Pause)?;
+        fixture.set_load(Some(Load { destinations, burst: 0, damage, ..Load::default() }));
+        fixture.node(0).ask(Command::Pause)?;
         phase(200, PAUSED_PACKETS)?;
-        stage.node(0).ask(Command::Resume)?;
+        fixture.node(0).ask(Command::Resume)?;
         phase(800, FLOWING_PACKETS)?;
-        if warm.is_none() && round >= 2 && start.elapsed() >= stage.soak_for / 10 {
-            warm = Some(stage.node(0).resident()?);
+        if warm.is_none() && round >= 2 && start.elapsed() >= fixture.soak_for / 10 {
+            warm = Some(fixture.node(0).resident_memory()?);
         }
     }
-    let (last, status) = (stage.node(0).resident()?, stage.status(0)?);
+    let (last, status) = (fixture.node(0).resident_memory()?, fixture.status(0)?);
     let warm = warm.unwrap_or(last);
     let found = format!(
         "{:.0} s at {:.0} packets a second; resident memory went from {warm} to {last}",

@@ -6,10 +6,10 @@
 //!          └──── node
 //! ```
 
-use super::ledger::{DESTINATIONS, destination};
+use super::fixture::{FAULT_DURATION, Fixture, TIMEOUT, VethPair};
 use super::routing::{Routing, make_router, run_in};
-use super::stage::{A_WHILE, Link, PATIENCE, Stage};
-use super::switch::{Cable, Conduct, Load, PACKETS_A_SECOND};
+use super::switch::{Behaviour, Load, PACKETS_A_SECOND, SwitchPort};
+use super::tracker::{DESTINATIONS, destination};
 use crate::live::Namespace;
 use crate::live::wait::{ensure, wait_for};
 use rustix::process::Signal;
@@ -37,7 +37,7 @@ enum Timeouts {
 
 struct Site {
     router: Arc<Namespace>,
-    links: Vec<Link>,
+    veths: Vec<VethPair>,
     flags: Vec<String>,
 }
 
@@ -63,12 +63,12 @@ impl Routing {
 
 impl Site {
     /// Returns once the load flows through the `nodes`.
-    fn new(stage: &mut Stage, nodes: u8, timeouts: Timeouts, flags: &[&str]) -> Result<Self> {
-        let (routing, router) = (stage.routing, Arc::new(Namespace::new()?));
+    fn new(fixture: &mut Fixture, nodes: u8, timeouts: Timeouts, flags: &[&str]) -> Result<Self> {
+        let (routing, router) = (fixture.routing, Arc::new(Namespace::new()?));
         let [of_switch, of_node] = routing.configs(timeouts);
         make_router(&router)?;
-        let wan = Link::new(&stage.home, &router, 1)?.with_addresses()?;
-        let rack = Link::new(&stage.home, &router, 2)?.with_addresses()?;
+        let wan = VethPair::new(&fixture.switch_namespace, &router, 1)?.with_addresses()?;
+        let rack = VethPair::new(&fixture.switch_namespace, &router, 2)?.with_addresses()?;
         rack.far.add_route(DESTINATIONS.parse()?, rack.address(254))?;
         let neighbour =
             format!("{} lladdr {} dev {}", rack.address(254), rack.near.mac, rack.far.name);
@@ -76,59 +76,59 @@ impl Site {
         for rule in of_switch.lines().filter(|line| line.contains(" rule add ")) {
             run_in(&router, &rule[1..].replace("wan", &wan.far.name))?;
         }
-        for (link, is_loaded) in [(&wan, true), (&rack, false)] {
-            let cable = Cable::new(&link.near, &link.far, None, is_loaded)?;
-            stage.switch.lock().cables.push(cable);
+        for (veth, is_loaded) in [(&wan, true), (&rack, false)] {
+            let port = SwitchPort::new(&veth.near, &veth.far, None, is_loaded)?;
+            fixture.switch.lock().ports.push(port);
         }
-        stage.switch.lock().ledger.keep_times();
+        fixture.switch.lock().tracker.keep_times();
 
         let served = (0..PREFIXES as u16).map(|it| format!("--serve={}/32", destination(it)));
         let mut all = vec!["--feedback=echo".into(), format!("--serve={IPV6_PREFIX}")];
         all.extend(served.chain(flags.iter().map(ToString::to_string)));
         all.extend((routing == Routing::Frr).then(|| "--serve-table=254".into()));
         all.extend((timeouts == Timeouts::Long).then(|| "--serve-timeout=20s".into()));
-        let mut site = Self { router, links: Vec::new(), flags: all };
+        let mut site = Self { router, veths: Vec::new(), flags: all };
         for number in FIRST_LINK..FIRST_LINK + nodes {
-            site.add_node(stage, number, &of_node)?;
+            site.add_node(fixture, number, &of_node)?;
         }
-        stage.start_routing(routing, &site.router, &of_switch)?;
-        (0..site.links.len()).try_for_each(|place| site.until_routed(place, true))?;
-        for link in &site.links {
-            stage.watch_host("no_node", &link.far.namespace)?;
+        fixture.start_routing(routing, &site.router, &of_switch)?;
+        (0..site.veths.len()).try_for_each(|index| site.until_routed(index, true))?;
+        for veth in &site.veths {
+            fixture.watch_host("no_node", &veth.far.namespace)?;
         }
-        stage.load(Some(Load { payload: 64, ..Load::default() }));
-        stage.until(0, "steered packets", |it| it.reinjected >= 500)?;
+        fixture.set_load(Some(Load { payload: 64, ..Load::default() }));
+        fixture.wait_for_status(0, "steered packets", |it| it.reinjected >= 500)?;
         Ok(site)
     }
 
-    fn add_node(&mut self, stage: &mut Stage, number: u8, config: &str) -> Result<()> {
+    fn add_node(&mut self, fixture: &mut Fixture, number: u8, config: &str) -> Result<()> {
         let server = Arc::new(Namespace::new()?);
-        let link = Link::with_queues(&self.router, &server, number, 2)?.with_addresses()?;
-        for (end, last) in [(&link.near, 254), (&link.far, 1)] {
+        let veth = VethPair::with_queues(&self.router, &server, number, 2)?.with_addresses()?;
+        for (end, last) in [(&veth.near, 254), (&veth.far, 1)] {
             end.add_address(format!("2001:db8:{number}::{last}").parse()?, 64)?;
         }
         let neighbour =
-            format!("{} lladdr {} dev {}", link.address(1), link.far.mac, link.near.name);
+            format!("{} lladdr {} dev {}", veth.address(1), veth.far.mac, veth.near.name);
         run_in(&self.router, &format!("ip neighbour add {neighbour}"))?;
-        self.links.push(link);
-        self.start(stage, self.links.len() - 1)?;
+        self.veths.push(veth);
+        self.start(fixture, self.veths.len() - 1)?;
         let config = config.replace("198.18.3.", &format!("198.18.{number}."));
-        stage.start_routing(stage.routing, &server, &config)
+        fixture.start_routing(fixture.routing, &server, &config)
     }
 
-    fn start(&self, stage: &mut Stage, place: usize) -> Result<()> {
+    fn start(&self, fixture: &mut Fixture, index: usize) -> Result<()> {
         let flags = Vec::from_iter(self.flags.iter().map(String::as_str));
-        stage.start(place, &self.links[place].far, &flags)
+        fixture.start(index, &self.veths[index].far, &flags)
     }
 
     /// How many prefixes the router steers to this node.
-    fn routes(&self, place: usize) -> Result<usize> {
+    fn routes(&self, index: usize) -> Result<usize> {
         let mut count = 0;
         for family in ["-4", "-6"] {
             let routes = run_in(&self.router, &format!("ip {family} -json route show table all"))?;
             let routes: Vec<serde_json::Value> =
                 serde_json::from_str(&routes).context("cannot read the router's routes")?;
-            let name = &self.links[place].near.name;
+            let name = &self.veths[index].near.name;
             let is_steered =
                 |it: &&serde_json::Value| it["table"] == "100" && it.to_string().contains(name);
             count += routes.iter().filter(is_steered).count();
@@ -136,115 +136,119 @@ impl Site {
         Ok(count)
     }
 
-    fn until_routed(&self, place: usize, is_routed: bool) -> Result<()> {
+    fn until_routed(&self, index: usize, is_routed: bool) -> Result<()> {
         let (change, wanted) = if is_routed { ("come", PREFIXES + 1) } else { ("go", 0) };
-        wait_for(&format!("the routes by node {place} to {change}"), PATIENCE, || {
+        wait_for(&format!("the routes by node {index} to {change}"), TIMEOUT, || {
             // To ask costs time that the load and the routing daemons need.
-            sleep(A_WHILE / 3);
-            Ok(self.routes(place)? == wanted)
+            sleep(FAULT_DURATION / 3);
+            Ok(self.routes(index)? == wanted)
         })
     }
 
     /// Waits until traffic flows around the first node, and notes how long after `fault` that began.
-    fn until_bypassed(&self, stage: &mut Stage, fault: Time) -> Result<()> {
-        wait_for("traffic to flow around the node", PATIENCE, || {
-            let mut switch = stage.switch.lock();
+    fn until_bypassed(&self, fixture: &mut Fixture, fault: Time) -> Result<()> {
+        wait_for("traffic to flow around the node", TIMEOUT, || {
+            let mut switch = fixture.switch.lock();
             switch.catch_up();
-            Ok(switch.ledger.delivered_in_a_row() >= 2000)
+            Ok(switch.tracker.delivered_in_a_row() >= 2000)
         })?;
-        let load = stage.switch.lock().load.take();
+        let load = fixture.switch.lock().load.take();
         self.until_routed(0, false)?;
-        stage.note_outage(fault);
-        stage.load(load);
+        fixture.note_outage(fault);
+        fixture.set_load(load);
         Ok(())
     }
 }
 
-impl Stage {
+impl Fixture {
     /// The outage lasts from `fault` until the last packet that is still missing was sent. Call this
     /// with the load at rest.
     fn note_outage(&mut self, fault: Time) {
         let mut switch = self.switch.lock();
         switch.catch_up();
-        self.books.outage = Some(switch.ledger.last_missing_sent_at().unwrap_or(fault) - fault);
+        self.losses.outage = Some(switch.tracker.last_missing_sent_at().unwrap_or(fault) - fault);
     }
 }
 
-pub(super) fn killed(stage: &mut Stage) -> Result<String> {
-    let site = Site::new(stage, 1, Timeouts::Shipped, &[])?;
+pub(super) fn killed(fixture: &mut Fixture) -> Result<String> {
+    let site = Site::new(fixture, 1, Timeouts::Shipped, &[])?;
     let fault = Time::now();
-    stage.kill(0)?;
-    site.until_bypassed(stage, fault)?;
-    stage.losing_nothing(|stage| site.start(stage, 0).and_then(|()| site.until_routed(0, true)))?;
+    fixture.kill(0)?;
+    site.until_bypassed(fixture, fault)?;
+    fixture.losing_nothing(|fixture| {
+        site.start(fixture, 0).and_then(|()| site.until_routed(0, true))
+    })?;
     Ok("traffic went around the dead node, and came back to a new one with no loss".into())
 }
 
-pub(super) fn hung(stage: &mut Stage) -> Result<String> {
-    let site = Site::new(stage, 1, Timeouts::Shipped, &["--workers=2"])?;
+pub(super) fn hung(fixture: &mut Fixture) -> Result<String> {
+    let site = Site::new(fixture, 1, Timeouts::Shipped, &["--workers=2"])?;
     // A ring that overflowed would count the replies to markers among its drops.
-    stage.behave(Conduct::IgnorePings);
-    let (fault, frozen) = (Time::now(), Frozen::new(stage.node(0).id(), "worker-1")?);
-    site.until_bypassed(stage, fault)?;
+    fixture.set_behaviour(Behaviour::IgnorePings);
+    let (fault, frozen) = (Time::now(), Frozen::new(fixture.node(0).id(), "worker-1")?);
+    site.until_bypassed(fixture, fault)?;
     drop(frozen);
     site.until_routed(0, true)?;
     Ok("the routes went while one worker of two was frozen, and came back after it".into())
 }
 
 /// Neither the node nor its routing daemon can say anything, and the link stays up. That leaves BFD.
-pub(super) fn server_hung(stage: &mut Stage) -> Result<String> {
-    let site = Site::new(stage, 1, Timeouts::Shipped, &[])?;
-    let server = &site.links[0].far.namespace;
+pub(super) fn server_hung(fixture: &mut Fixture) -> Result<String> {
+    let site = Site::new(fixture, 1, Timeouts::Shipped, &[])?;
+    let server = &site.veths[0].far.namespace;
     // BFD starts slowly, with one packet a second.
-    stage.sends(3 * u64::from(PACKETS_A_SECOND))?;
-    stage.behave(Conduct::IgnorePings);
+    fixture.wait_for_sent(3 * u64::from(PACKETS_A_SECOND))?;
+    fixture.set_behaviour(Behaviour::IgnorePings);
     run_in(server, "ip rule add priority 1 iif lo blackhole")?;
     let fault = Time::now();
-    stage.node(0).signal(Signal::STOP)?;
-    site.until_bypassed(stage, fault)?;
+    fixture.node(0).signal(Signal::STOP)?;
+    site.until_bypassed(fixture, fault)?;
     run_in(server, "ip rule delete priority 1")?;
-    stage.node(0).signal(Signal::CONT)?;
+    fixture.node(0).signal(Signal::CONT)?;
     site.until_routed(0, true)?;
     Ok("BFD took the routes of a silent server away, and they came back after it".into())
 }
 
-pub(super) fn upgraded(stage: &mut Stage) -> Result<String> {
-    upgrade(stage, 1)
+pub(super) fn upgraded(fixture: &mut Fixture) -> Result<String> {
+    upgrade(fixture, 1)
 }
 
-pub(super) fn pair_upgraded(stage: &mut Stage) -> Result<String> {
-    upgrade(stage, 2)
+pub(super) fn pair_upgraded(fixture: &mut Fixture) -> Result<String> {
+    upgrade(fixture, 2)
 }
 
 /// Restarts each node in turn as `systemctl try-restart` does: SIGTERM, a wait, and a new start.
-fn upgrade(stage: &mut Stage, nodes: u8) -> Result<String> {
-    let site = Site::new(stage, nodes, Timeouts::Long, &["--window=16KB", "--drain-timeout=20s"])?;
+fn upgrade(fixture: &mut Fixture, nodes: u8) -> Result<String> {
+    let site =
+        Site::new(fixture, nodes, Timeouts::Long, &["--window=16KB", "--drain-timeout=20s"])?;
     let (fault, mut most) = (Time::now(), [0; 2]);
-    stage.losing_nothing(|stage| {
-        for place in 0..nodes.into() {
-            stage.behave(Conduct::IgnorePings);
-            stage.until(place, "a backlog", |it| it.held >= 100)?;
-            sleep(A_WHILE);
-            stage.switch.lock().ledger.take_most_steps_back();
-            stage.node(place).signal(Signal::TERM)?;
-            let stopping = stage.until(place, "the drain to begin", |it| it.state == "draining")?;
+    fixture.losing_nothing(|fixture| {
+        for index in 0..nodes.into() {
+            fixture.set_behaviour(Behaviour::IgnorePings);
+            fixture.wait_for_status(index, "a backlog", |it| it.held >= 100)?;
+            sleep(FAULT_DURATION);
+            fixture.switch.lock().tracker.take_most_reorders();
+            fixture.node(index).signal(Signal::TERM)?;
+            let stopping = fixture
+                .wait_for_status(index, "the drain to begin", |it| it.state == "draining")?;
             let is_served = stopping.serve.iter().all(|it| it.announced);
             ensure(is_served, "it withdrew with a backlog, which later packets would overtake")?;
-            stage.behave(Conduct::Deliver);
-            let (code, _) = stage.collect(place)?;
+            fixture.set_behaviour(Behaviour::Deliver);
+            let (code, _) = fixture.wait_for_exit(index)?;
             ensure(code == Some(0), format!("after SIGTERM the node exited with {code:?}"))?;
-            most[0] = most[0].max(stage.switch.lock().ledger.take_most_steps_back());
-            site.start(stage, place)?;
-            site.until_routed(place, true)?;
-            stage.flows()?;
-            most[1] = most[1].max(stage.switch.lock().ledger.take_most_steps_back());
+            most[0] = most[0].max(fixture.switch.lock().tracker.take_most_reorders());
+            site.start(fixture, index)?;
+            site.until_routed(index, true)?;
+            fixture.wait_for_delivery()?;
+            most[1] = most[1].max(fixture.switch.lock().tracker.take_most_reorders());
         }
         Ok(())
     })?;
-    let load = stage.rest()?;
-    stage.note_outage(fault);
-    stage.load(load);
+    let load = fixture.quiesce()?;
+    fixture.note_outage(fault);
+    fixture.set_load(load);
     let [leaving, returning] = most;
-    stage.books.most_reorders = Some(leaving.max(returning));
+    fixture.losses.most_reorders = Some(leaving.max(returning));
     let too_often = format!(
         "a flow was reordered {leaving} times as a node left, and {returning} as it returned"
     );
@@ -256,11 +260,11 @@ fn upgrade(stage: &mut Stage, nodes: u8) -> Result<String> {
 }
 
 /// The node's link is the limit, so the router drops the excess, and the node cannot see how much.
-pub(super) fn overloaded(stage: &mut Stage) -> Result<String> {
+pub(super) fn overloaded(fixture: &mut Fixture) -> Result<String> {
     /// With this the load is 40 Mbit/s.
     const PAYLOAD: usize = 444;
-    let site = Site::new(stage, 1, Timeouts::Long, &["--rate=20M"])?;
-    let port = &site.links[0].near.name;
+    let site = Site::new(fixture, 1, Timeouts::Long, &["--rate=20M"])?;
+    let port = &site.veths[0].near.name;
     // As on a switch, BGP and BFD have a queue of their own.
     for line in [
         "qdisc add dev PORT root handle 1: htb default 1",
@@ -272,9 +276,9 @@ pub(super) fn overloaded(stage: &mut Stage) -> Result<String> {
         run_in(&site.router, &format!("tc {}", line.replace("PORT", port)))?;
     }
     let fault = Time::now();
-    stage.load(Some(Load { payload: PAYLOAD, ..Load::default() }));
-    let kept = |stage: &Stage| -> Result<usize> {
-        Ok(stage
+    fixture.set_load(Some(Load { payload: PAYLOAD, ..Load::default() }));
+    let kept = |fixture: &Fixture| -> Result<usize> {
+        Ok(fixture
             .status(0)?
             .serve
             .iter()
@@ -282,19 +286,19 @@ pub(super) fn overloaded(stage: &mut Stage) -> Result<String> {
             .count())
     };
     let mut counts = vec![PREFIXES];
-    wait_for("the node to give up half of its load", PATIENCE, || {
-        stage.sends(PACKETS_A_SECOND.into())?;
-        counts.push(kept(stage)?);
+    wait_for("the node to give up half of its load", TIMEOUT, || {
+        fixture.wait_for_sent(PACKETS_A_SECOND.into())?;
+        counts.push(kept(fixture)?);
         Ok(counts.len() > 3
             && counts.ends_with(&[site.routes(0)? - 1])
-            && 2 * kept(stage)? <= PREFIXES)
+            && 2 * kept(fixture)? <= PREFIXES)
     })?;
     ensure(counts.is_sorted_by(|a, b| a >= b), "a prefix that was given up came back")?;
-    let (kept, load) = (kept(stage)?, stage.rest()?);
-    stage.note_outage(fault);
-    stage.books.count("router_queue", queue_drops(&site.router, port)?);
+    let (kept, load) = (kept(fixture)?, fixture.quiesce()?);
+    fixture.note_outage(fault);
+    fixture.losses.count("router_queue", queue_drops(&site.router, port)?);
     run_in(&site.router, &format!("tc qdisc delete dev {port} root"))?;
-    stage.load(load);
+    fixture.set_load(load);
     Ok(format!("it kept {kept} of {PREFIXES} prefixes, and the rest went direct"))
 }
 

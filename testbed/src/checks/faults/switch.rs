@@ -1,7 +1,8 @@
-//! The far end of every cable: a thread that sends the load, receives it, and misbehaves to order.
+//! Stands in for the switch in the fault tests. One thread sends the load, receives what the nodes
+//! send back, and misbehaves as a script asks.
 
-use super::credit::Bump;
-use super::ledger::{Ledger, destination};
+use super::credit::GrantFilter;
+use super::tracker::{DeliveryTracker, destination};
 use crate::live::End;
 use crate::live::raw_port::RawPort;
 use crate::model::host::reply_to_marker;
@@ -14,15 +15,15 @@ use std::thread;
 use std::time::Duration;
 
 pub(super) const PACKETS_A_SECOND: u32 = 10_000;
-/// The most of the load that waits for a cable, and so the longest burst.
+/// The most packets of the load that wait at one port, and so the longest burst.
 const OUTBOX: usize = 512;
-const NAP: Duration = Duration::from_micros(200);
-/// A full pause frame lasts 3.3 ms at veth's speed.
+const IDLE_SLEEP: Duration = Duration::from_micros(200);
+/// The longest PFC pause lasts 3.3 ms at a veth's 10 Gbit/s, so the switch repeats it sooner.
 const PAUSE_EVERY: Duration = Duration::from_millis(1);
 
-pub(super) struct Cable {
-    port: RawPort,
-    /// What packets are sent under.
+pub(super) struct SwitchPort {
+    raw: RawPort,
+    /// The Ethernet header of the frames that this port sends.
     header: Ethernet,
     tunnel: Option<Tunnel>,
     pub outbox: VecDeque<Vec<u8>>,
@@ -33,9 +34,9 @@ pub(super) struct Cable {
 pub(super) struct Load {
     pub destinations: u64,
     pub payload: usize,
-    /// How many packets are sent together. With 0, as many as the cables take.
+    /// How many packets are sent together. With 0, the load is as fast as the ports can take it.
     pub burst: u32,
-    /// What is done to each packet, by its serial number.
+    /// Changes a packet before it is sent. The first argument is the packet's serial number.
     pub damage: fn(u64, &mut Vec<u8>),
 }
 
@@ -45,38 +46,38 @@ impl Default for Load {
     }
 }
 
-/// What becomes of the packets that nodes send.
+/// What the switch does with the packets that nodes send.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Conduct {
+pub(super) enum Behaviour {
     #[default]
     Deliver,
-    /// Those for the first destination are deflected again.
+    /// Packets for the first destination are deflected again, and the rest are delivered.
     BlockOne,
-    /// All are routed back.
+    /// All packets are routed back to the node.
     Loop,
-    /// They are delivered, but the link is kept paused.
+    /// Packets are delivered, but the switch keeps the link paused with PFC.
     Pause,
-    /// They are delivered, but no marker is answered.
+    /// Packets are delivered, but no marker is answered.
     IgnorePings,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    pub cables: Vec<Cable>,
+    pub ports: Vec<SwitchPort>,
     pub load: Option<Load>,
     /// While this many packets are missing, the load waits.
-    pub most_missing: Option<u64>,
-    pub conduct: Conduct,
-    /// If there is one, it joins the last two cables.
-    pub bump: Option<Bump>,
-    pub ledger: Ledger,
-    /// What this side has lost, by reason.
+    pub max_missing: Option<u64>,
+    pub behaviour: Behaviour,
+    /// The grant filter, if there is one, relays frames between the last two ports.
+    pub grant_filter: Option<GrantFilter>,
+    pub tracker: DeliveryTracker,
+    /// The packets that the switch itself has lost, by reason.
     lost: BTreeMap<&'static str, u64>,
     next_burst: Time,
     next_pause: Time,
 }
 
-/// The thread ends when this is dropped.
+/// A handle to the switch's thread, which ends when the handle is dropped.
 pub(super) struct Switch(Arc<Mutex<State>>);
 
 impl Switch {
@@ -88,7 +89,7 @@ impl Switch {
                 weak.upgrade().and_then(|it| Some(it.lock().ok()?.step(Time::now())))
             {
                 // Even the shortest sleep lets the script have the lock.
-                thread::sleep(if is_busy { Duration::from_nanos(1) } else { NAP });
+                thread::sleep(if is_busy { Duration::from_nanos(1) } else { IDLE_SLEEP });
             }
         });
         Self(state)
@@ -99,11 +100,11 @@ impl Switch {
     }
 }
 
-impl Cable {
-    /// From `near` to `far`.
+impl SwitchPort {
+    /// Opens a port on `near`, whose frames are addressed to `far`.
     pub fn new(near: &End, far: &End, tunnel: Option<Tunnel>, is_loaded: bool) -> Result<Self> {
         let header = Ethernet::new(far.mac, near.mac, spillway::wire::ether_type::IPV4);
-        Ok(Self { port: RawPort::open(near)?, header, tunnel, outbox: VecDeque::new(), is_loaded })
+        Ok(Self { raw: RawPort::open(near)?, header, tunnel, outbox: VecDeque::new(), is_loaded })
     }
 
     fn deflect(&mut self, packet: &[u8]) {
@@ -114,108 +115,107 @@ impl Cable {
     fn flush(&mut self) {
         loop {
             let before = self.outbox.len();
-            self.port.send(|frame| self.outbox.pop_front().map(|next| *frame = next).is_some());
+            self.raw.send(|frame| self.outbox.pop_front().map(|next| *frame = next).is_some());
             if self.outbox.len() == before {
                 break;
             }
         }
     }
 
-    /// What it has refused or not yet sent, and what it had no room to receive.
+    /// The packets that this port failed to send, has not sent yet, or had no room to receive.
     fn lost(&mut self) -> u64 {
-        self.port.kernel_drops() + self.port.unsent() + self.outbox.len() as u64
+        self.raw.kernel_drops() + self.raw.unsent() + self.outbox.len() as u64
     }
 }
 
 impl State {
-    pub fn replace_cable(&mut self, place: usize, cable: Cable) {
-        let lost = std::mem::replace(&mut self.cables[place], cable).lost();
+    pub fn replace_port(&mut self, index: usize, port: SwitchPort) {
+        let lost = std::mem::replace(&mut self.ports[index], port).lost();
         self.count("switch_cable", lost);
     }
 
     pub fn lost(&mut self) -> BTreeMap<&'static str, u64> {
         let mut lost = self.lost.clone();
         *lost.entry("switch_cable").or_default() +=
-            self.cables.iter_mut().map(Cable::lost).sum::<u64>();
+            self.ports.iter_mut().map(SwitchPort::lost).sum::<u64>();
         lost
     }
 
-    /// How many of the load's packets have left, or fewer.
-    pub fn handed_over(&mut self) -> u64 {
+    /// A lower bound on how many of the load's packets have left the switch.
+    pub fn transmitted(&mut self) -> u64 {
         let waiting: u64 =
-            self.cables.iter_mut().map(|it| it.port.unsent() + it.outbox.len() as u64).sum();
-        self.ledger.sent.saturating_sub(waiting)
+            self.ports.iter_mut().map(|it| it.raw.unsent() + it.outbox.len() as u64).sum();
+        self.tracker.sent.saturating_sub(waiting)
     }
 
     pub fn count(&mut self, reason: &'static str, packets: u64) {
         *self.lost.entry(reason).or_default() += packets;
     }
 
-    /// Sends and receives what waits, in case the switch's own thread is stalled.
+    /// Sends and receives the frames that are waiting, in case the switch's own thread is stalled.
     pub fn catch_up(&mut self) {
         self.step(Time::now());
-        self.cables.iter_mut().for_each(Cable::flush);
+        self.ports.iter_mut().for_each(SwitchPort::flush);
     }
 
-    /// Returns whether it should go on at once.
+    /// Sends and receives once. Returns whether the next step should follow without a pause.
     fn step(&mut self, now: Time) -> bool {
         self.generate(now);
-        if self.conduct == Conduct::Pause && now >= self.next_pause {
-            let cable = &mut self.cables[0];
-            cable
-                .outbox
-                .push_front(Pause { quanta: [Some(u16::MAX); 8] }.frame(cable.header.source));
+        if self.behaviour == Behaviour::Pause && now >= self.next_pause {
+            let port = &mut self.ports[0];
+            port.outbox.push_front(Pause { quanta: [Some(u16::MAX); 8] }.frame(port.header.source));
             self.next_pause = now + PAUSE_EVERY;
         }
-        self.cables.iter_mut().for_each(Cable::flush);
+        self.ports.iter_mut().for_each(SwitchPort::flush);
         let mut frames = Vec::new();
-        for (place, cable) in self.cables.iter_mut().enumerate() {
-            (0..OUTBOX).all(|_| cable.port.receive(|frame| frames.push((place, frame.to_vec()))));
+        for (index, port) in self.ports.iter_mut().enumerate() {
+            (0..OUTBOX).all(|_| port.raw.receive(|frame| frames.push((index, frame.to_vec()))));
         }
-        frames.into_iter().for_each(|(place, frame)| self.handle(place, frame));
+        frames.into_iter().for_each(|(index, frame)| self.handle(index, frame));
         self.load.is_some_and(|load| load.burst == 0)
     }
 
     fn generate(&mut self, now: Time) {
         let Some(load) = self.load else { return };
         let gap = Duration::from_secs(load.burst.into()) / PACKETS_A_SECOND;
-        let mut loaded = Vec::from_iter(self.cables.iter_mut().filter(|it| it.is_loaded));
-        // A stall of this thread is not made up for.
-        self.next_burst = self.next_burst.max(now - 10 * NAP);
+        let mut loaded = Vec::from_iter(self.ports.iter_mut().filter(|it| it.is_loaded));
+        // After a stall of this thread, the load does not catch up on the packets that it missed.
+        self.next_burst = self.next_burst.max(now - 10 * IDLE_SLEEP);
         while self.next_burst <= now
-            && self.most_missing.is_none_or(|most| self.ledger.missing() < most)
+            && self.max_missing.is_none_or(|most| self.tracker.missing() < most)
             && loaded.iter().any(|it| it.outbox.len() < OUTBOX / 4)
         {
             for _ in 0..load.burst.max(1) {
                 let (serial, mut packet) =
-                    (self.ledger.sent, self.ledger.next(load.destinations, load.payload));
+                    (self.tracker.sent, self.tracker.next(load.destinations, load.payload));
                 (load.damage)(serial, &mut packet);
-                let cable = serial as usize % loaded.len();
-                loaded[cable].deflect(&packet);
+                let port = serial as usize % loaded.len();
+                loaded[port].deflect(&packet);
             }
             self.next_burst += gap;
         }
     }
 
-    fn handle(&mut self, place: usize, mut frame: Vec<u8>) {
-        if self.bump.is_some() && place + 2 >= self.cables.len() {
-            return self.cross_bump(place, frame);
+    fn handle(&mut self, index: usize, mut frame: Vec<u8>) {
+        if self.grant_filter.is_some() && index + 2 >= self.ports.len() {
+            return self.relay(index, frame);
         }
         let Ok((Encapsulation { start, tunnel: None, outer, .. }, mut roce)) =
             Encapsulation::with_roce(&frame)
         else {
-            let reply = reply_to_marker(&frame).filter(|_| self.conduct != Conduct::IgnorePings);
-            return self.cables[place].outbox.extend(reply);
+            let reply =
+                reply_to_marker(&frame).filter(|_| self.behaviour != Behaviour::IgnorePings);
+            return self.ports[index].outbox.extend(reply);
         };
-        let (cable, packet) = (&mut self.cables[place], &mut frame[start..]);
-        match self.conduct {
-            _ if outer.destination != cable.header.source => self.ledger.wrong += 1,
-            Conduct::BlockOne if roce.ip.destination == destination(0) => {
-                cable.deflect(route(&mut roce, packet))
+        let (port, packet) = (&mut self.ports[index], &mut frame[start..]);
+        match self.behaviour {
+            _ if outer.destination != port.header.source => self.tracker.wrong += 1,
+            Behaviour::BlockOne if roce.ip.destination == destination(0) => {
+                port.deflect(route(&mut roce, packet))
             }
-            Conduct::Loop if roce.ip.ttl <= 1 => self.count("switch_ttl_expired", 1),
-            Conduct::Loop => cable.outbox.push_back(cable.header.frame(route(&mut roce, packet))),
-            _ => self.ledger.on_delivered(&roce, packet),
+            Behaviour::Loop if roce.ip.ttl <= 1 => self.count("switch_ttl_expired", 1),
+            Behaviour::Loop => port.outbox.push_back(port.header.frame(route(&mut roce, packet))),
+            _ => self.tracker.on_delivered(&roce, packet),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The load's packets. Each has a serial number, by which the receiving side knows it.
+//! Generates the load's packets, and tracks which of them are delivered. Each packet carries a
+//! serial number that identifies it.
 
 use spillway::units::Time;
 use spillway::wire::{Address, Psn, Roce, RoceBuilder, icrc};
@@ -8,18 +9,20 @@ pub(super) const DESTINATIONS: &str = "198.19.0.0/16";
 pub(super) const SENDER: [u8; 4] = [198, 18, 1, 2];
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct DeliveryTracker {
     pub sent: u64,
     pub delivered: u64,
     /// Packets that came twice or changed, or that were never sent.
     pub wrong: u64,
-    /// Packets that came after a later one of their flow. It holds only for a load to eight destinations.
+    /// Packets that came after a later packet of their flow. This count is valid only for a load
+    /// with eight destinations.
     pub reordered: u64,
-    /// By flow: the last serial number that came, and how often one has been below the one before.
+    /// For each flow: the serial number that came last, and how often a serial number was lower
+    /// than the one before it.
     flows: BTreeMap<u64, (u64, u64)>,
-    /// When each packet was sent, if that is kept.
+    /// When each packet was sent, if [`DeliveryTracker::keep_times`] has been called.
     sent_at: Option<Vec<Time>>,
-    /// A bit for each serial number.
+    /// One bit for each serial number, which is set when that packet is delivered.
     seen: Vec<u64>,
 }
 
@@ -28,8 +31,9 @@ pub(super) fn destination(number: u16) -> Address {
     [198, 19, high, low].into()
 }
 
-impl Ledger {
-    /// The next packet. They go round `destinations`, and then round eight queue pairs of each.
+impl DeliveryTracker {
+    /// Builds the next packet. Successive packets go to each of the `destinations` in turn, and
+    /// each such round uses the next of eight queue pairs.
     pub fn next(&mut self, destinations: u64, payload: usize) -> Vec<u8> {
         let (serial, turn) = (self.sent, self.sent / destinations);
         self.sent += 1;
@@ -47,10 +51,10 @@ impl Ledger {
             serial.filter(|it| *it < self.sent && icrc::verify(roce, &packet[..roce.ip.total_len]));
         self.seen.resize(self.sent.div_ceil(64) as usize, 0);
         if let Some(serial) = serial {
-            let (latest, steps_back) = self.flows.entry(serial % 64).or_default();
-            let step_back = u64::from(std::mem::replace(latest, serial) > serial);
-            *steps_back += step_back;
-            self.reordered += step_back;
+            let (latest, reorders) = self.flows.entry(serial % 64).or_default();
+            let reorder = u64::from(std::mem::replace(latest, serial) > serial);
+            *reorders += reorder;
+            self.reordered += reorder;
         }
         match serial.map(|it| (&mut self.seen[it as usize / 64], 1 << (it % 64))) {
             Some((word, bit)) if *word & bit == 0 => {
@@ -64,12 +68,12 @@ impl Ledger {
         self.sent - self.delivered
     }
 
-    /// Call this before the first packet.
+    /// Starts recording when each packet is sent. Call this before the first packet.
     pub fn keep_times(&mut self) {
         self.sent_at = Some(Vec::new());
     }
 
-    /// How many of the latest packets have all been delivered.
+    /// How many of the most recently sent packets have been delivered without a gap.
     pub fn delivered_in_a_row(&self) -> u64 {
         let has_come = |serial: &u64| {
             self.seen.get(*serial as usize / 64).is_some_and(|word| word >> (serial % 64) & 1 == 1)
@@ -82,8 +86,8 @@ impl Ledger {
         self.sent_at.as_ref().map(|times| times[serial as usize])
     }
 
-    /// The most often that one flow has been reordered since the last call.
-    pub fn take_most_steps_back(&mut self) -> u64 {
+    /// The largest number of times that one flow has been reordered since the last call.
+    pub fn take_most_reorders(&mut self) -> u64 {
         self.flows.values_mut().map(|(_, count)| std::mem::take(count)).max().unwrap_or_default()
     }
 }
@@ -95,29 +99,29 @@ mod tests {
 
     #[test]
     fn a_copy_and_a_changed_packet_are_wrong_and_a_lost_one_is_missing() {
-        let mut ledger = Ledger::default();
-        let [whole, mut changed, _lost] = [(); 3].map(|()| ledger.next(8, 64));
+        let mut tracker = DeliveryTracker::default();
+        let [whole, mut changed, _lost] = [(); 3].map(|()| tracker.next(8, 64));
         changed[60] ^= 1;
         for packet in [&whole, &whole, &changed] {
-            ledger.on_delivered(
+            tracker.on_delivered(
                 &Roce::parse(ether_type::IPV4, packet, packet.len()).unwrap(),
                 packet,
             );
         }
-        assert_eq!((ledger.delivered, ledger.wrong, ledger.missing()), (1, 2, 2));
+        assert_eq!((tracker.delivered, tracker.wrong, tracker.missing()), (1, 2, 2));
     }
 
     #[test]
-    fn an_outage_ends_with_the_last_missing_packet_and_a_late_run_is_one_reordering() {
-        let mut ledger = Ledger::default();
-        ledger.keep_times();
-        let packets = Vec::from_iter((0..256).map(|_| ledger.next(8, 64)));
+    fn an_outage_ends_at_the_last_missing_packet_and_a_late_batch_counts_as_one_reorder() {
+        let mut tracker = DeliveryTracker::default();
+        tracker.keep_times();
+        let packets = Vec::from_iter((0..256).map(|_| tracker.next(8, 64)));
         for packet in (200..256).chain(0..190).map(|serial| &packets[serial]) {
             let roce = Roce::parse(ether_type::IPV4, packet, packet.len()).unwrap();
-            ledger.on_delivered(&roce, packet);
+            tracker.on_delivered(&roce, packet);
         }
-        assert_eq!(ledger.delivered_in_a_row(), 56);
-        assert_eq!(ledger.last_missing_sent_at(), Some(ledger.sent_at.as_ref().unwrap()[199]));
-        assert_eq!([(); 2].map(|()| ledger.take_most_steps_back()), [1, 0]);
+        assert_eq!(tracker.delivered_in_a_row(), 56);
+        assert_eq!(tracker.last_missing_sent_at(), Some(tracker.sent_at.as_ref().unwrap()[199]));
+        assert_eq!([(); 2].map(|()| tracker.take_most_reorders()), [1, 0]);
     }
 }

@@ -1,6 +1,6 @@
-//! The local burst: datagrams of a higher priority, which take the receiver's port for a while.
+//! Sends the local burst: high-priority datagrams that fill the receiver's port for 250 ms.
 
-use super::layout::{Place, RATE};
+use super::layout::{Device, RATE};
 use crate::live::End;
 use spillway::units::Time;
 use spillway::{Context, Result};
@@ -19,11 +19,11 @@ pub(super) struct Burst(UdpSocket);
 impl Burst {
     /// Gives `end` the local host's address and route.
     pub fn new(end: &End) -> Result<Self> {
-        end.add_address(Place::Local.address(), 24)?;
-        end.add_route("198.18.0.0/15".parse()?, Place::Local.gateway())?;
+        end.add_address(Device::Local.address(), 24)?;
+        end.add_route("198.18.0.0/15".parse()?, Device::Local.gateway())?;
         end.with_interface(|interface| {
             interface.finish_packets()?;
-            let socket = UdpSocket::bind((Place::Local.address().ip(), 0))
+            let socket = UdpSocket::bind((Device::Local.address().ip(), 0))
                 .context("cannot make a socket")?;
             rustix::net::sockopt::set_ip_tos(&socket, DSCP << 2).context("cannot set a DSCP")?;
             Ok(Self(socket))
@@ -32,7 +32,7 @@ impl Burst {
 
     /// Sends one datagram, so that no burst has to wait for ARP.
     pub fn send_one(&self) -> Result<()> {
-        let to = (Place::Receiver.address().ip(), DISCARD_PORT);
+        let to = (Device::Receiver.address().ip(), DISCARD_PORT);
         self.0.send_to(&[0; PAYLOAD], to).map(drop).context("cannot send the local burst")
     }
 

@@ -1,13 +1,13 @@
-//! The two guests that run Linux's Soft-RoCE.
+//! Sets up the two guests that run Linux's Soft-RoCE, and runs programs on them.
 
-use super::layout::{Place, RATE};
+use super::layout::{Device, RATE};
 use crate::guest::{Guest, Outcome};
 use serde::{Deserialize, Serialize};
 use spillway::{Context, Result};
 
-/// DSCP 26, and able to take an ECN mark.
+/// DSCP 26, with the ECN bits set to ECT(0) so that a switch can mark the packet.
 pub(super) const TRAFFIC_CLASS: u8 = 26 << 2 | 0b10;
-/// No tool runs for longer.
+/// The longest that any tool may run, in seconds.
 const TIME_LIMIT_S: u32 = 90;
 
 pub(super) struct Hosts {
@@ -43,9 +43,9 @@ impl Hosts {
     /// Both guests must be ready.
     pub fn set_up(remote: Guest, receiver: Guest) -> Result<Self> {
         let mut hosts = Self { remote, receiver };
-        for (guest, place) in hosts.each() {
-            let (address, gateway) = (place.address(), place.gateway());
-            // With `tbf` as its line rate a guest cannot send faster than a NIC could.
+        for (guest, device) in hosts.each() {
+            let (address, gateway) = (device.address(), device.gateway());
+            // `tbf` limits the guest to its line rate, as a real NIC would.
             guest.run(&format!(
                 "ip address add {address}/24 dev eth0
                  ip link set eth0 up
@@ -64,15 +64,16 @@ impl Hosts {
         Ok(hosts)
     }
 
-    pub fn each(&mut self) -> [(&mut Guest, Place); 2] {
-        [(&mut self.remote, Place::Remote), (&mut self.receiver, Place::Receiver)]
+    pub fn each(&mut self) -> [(&mut Guest, Device); 2] {
+        [(&mut self.remote, Device::Remote), (&mut self.receiver, Device::Receiver)]
     }
 
     pub fn run_on_both(&mut self, script: &str) -> Result<()> {
         self.each().into_iter().try_for_each(|(guest, _)| guest.run(script).map(drop))
     }
 
-    /// Soft-RoCE takes the largest RDMA MTU that its interface has room for.
+    /// Sets the RDMA MTU through the interface's MTU. Soft-RoCE uses the largest RDMA MTU that fits
+    /// its interface.
     pub fn set_mtu(&mut self, rdma_mtu: usize) -> Result<()> {
         self.run_on_both(&format!("ip link set eth0 mtu {}", (rdma_mtu + 104).max(1500)))
     }
@@ -87,16 +88,17 @@ impl Hosts {
             .sum()
     }
 
-    /// Runs `server` at one place and, once `is_listening` succeeds there, `client` at the other.
-    /// Returns how the client went; it has succeeded only if the server has too.
+    /// Runs `server` on the guest `at`. Once the command `is_listening` succeeds there, runs
+    /// `client` on the other guest. Returns the client's outcome, which counts as a success only if
+    /// the server succeeded too.
     pub fn run_pair(
         &mut self,
-        at: Place,
+        at: Device,
         [server, is_listening, client]: [&str; 3],
     ) -> Result<Outcome> {
         let [(first, _), (second, _)] = self.each();
         let (serving, calling) =
-            if at == Place::Remote { (first, second) } else { (second, first) };
+            if at == Device::Remote { (first, second) } else { (second, first) };
         serving.run(&format!(
             "timeout {TIME_LIMIT_S} {server} >/tmp/server 2>&1 &
              while kill -0 $! && ! {is_listening}; do sleep 0.05; done"

@@ -1,21 +1,22 @@
-//! The addresses and rates that all variants share. `fabric.toml` and `docs/switches.md` have the same.
+//! Defines the addresses and rates that all variants share. They must match `fabric.toml` and
+//! `docs/switches.md`.
 
 use spillway::units::Rate;
 use spillway::wire::{Address, Mac};
 
-/// Of the sender's NIC, and of the port toward the receiver.
+/// The rate of the sender's NIC, and of the switch's port toward the receiver.
 pub(super) const RATE: Rate = Rate::from_mbps(16);
 
-/// A device, as the number of its link to the switch.
+/// A device on the switch. Its value is the number N of its link, whose network is 198.18.N.0/24.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Device {
     Remote = 1,
     Receiver = 2,
     Node = 3,
     Local = 4,
 }
 
-impl Place {
+impl Device {
     pub const ALL: [Self; 4] = [Self::Remote, Self::Receiver, Self::Node, Self::Local];
 
     pub fn address(self) -> Address {

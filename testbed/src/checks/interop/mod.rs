@@ -1,11 +1,12 @@
-//! `spill-lab interop`: Spillway against hosts, a switch and kernels that are not its own.
+//! `spill-lab interop` tests Spillway against software that is not its own: Soft-RoCE hosts, a
+//! stock Linux router, and Debian's kernels.
 
 mod burst;
-mod conduct;
 mod forwarded;
 mod hosts;
 mod kernels;
 mod layout;
+mod recovery;
 mod results;
 mod stock;
 mod tool;
@@ -14,13 +15,13 @@ mod watch;
 
 pub(crate) use kernels::{NODE_MAC, SWITCH_MAC, deflected};
 
-use crate::guest::{self, Accelerator, Guest, Image, Kernel, Nic, Source};
+use crate::guest::{self, Accelerator, Guest, GuestFlags, Image, Kernel, Nic, Source};
 use crate::live::privilege;
 use crate::report::Progress;
 use clap::{Args, ValueEnum};
-use conduct::{Comparison, Fault};
 use hosts::Hosts;
-use layout::Place;
+use layout::Device;
+use recovery::{Comparison, Fault};
 use results::{Results, Run};
 use serde::Serialize;
 use spillway::{Error, Result};
@@ -28,34 +29,32 @@ use std::fmt;
 use std::path::PathBuf;
 use stock::Router;
 use tool::Tool;
-use transfer::Case;
+use transfer::TransferCase;
 
 const SERIES: [&str; 2] = ["6.1", "6.12"];
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// Run only this; may be repeated
+    /// Run only this variant; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     variant: Vec<Variant>,
-    /// Run two transfers of each variant, not eight. Without --variant, only drop and spill
+    /// Run two transfers of each variant instead of eight. Without --variant, also run only the
+    /// variants drop and spill
     #[arg(long)]
     short: bool,
-    /// A series that apt has, or a linux-image .deb; may be repeated. The node runs on each, and
-    /// the hosts and the router on the first [default: 6.1, 6.12, and the newest that apt has]
+    /// A kernel series that apt has, or a linux-image .deb; may be repeated. The node runs on each
+    /// kernel, and the hosts and the router run on the first [default: 6.1, 6.12, and the newest
+    /// that apt has]
     #[arg(long, value_name = "SERIES|FILE")]
     kernel: Vec<Source>,
-    /// Under the variant kernels, only this NIC; may be repeated [default: all that QEMU has]
+    /// In the variant `kernels`, test only this NIC; may be repeated [default: all that QEMU has]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     nic: Vec<Nic>,
-    /// Under the variant kernels, only this case; may be repeated
+    /// In the variant `kernels`, run only this case; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     case: Vec<kernels::Case>,
-    /// What runs the guests [default: kvm where it works]
-    #[arg(long, value_name = "KIND")]
-    accel: Option<Accelerator>,
-    /// Where unpacked kernels are kept [default: ~/.cache/spillway]
-    #[arg(long, value_name = "DIR")]
-    cache: Option<PathBuf>,
+    #[command(flatten)]
+    guests: GuestFlags,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -66,19 +65,19 @@ pub(crate) struct Flags {
 enum Variant {
     /// Soft-RoCE through the forwarder, with no node
     Drop,
-    /// The same with a node, under credit and a detour
+    /// Soft-RoCE through the forwarder, with a node in credit mode
     Spill,
     /// Soft-RoCE through a stock Linux router, with no node
     StockDrop,
-    /// The router mirrors what it drops to a node
+    /// The router mirrors the packets that it drops to a node
     StockSpill,
     /// The router steers the whole class through a node
     StockSteered,
-    /// The router only routes the class through a node, which pings the receiver
+    /// The router only routes the class through a node in echo mode, which pings the receiver
     StockEcho,
-    /// The lab's hosts beside Soft-RoCE, under the same losses
+    /// Compare the lab's hosts with Soft-RoCE under the same losses
     Hosts,
-    /// The node inside guests
+    /// Run the node inside guests, on each kernel and NIC
     Kernels,
 }
 
@@ -107,14 +106,15 @@ impl Flags {
         Variant::value_variants().iter().copied().filter(is_wanted).collect()
     }
 
-    fn cases(&self) -> Vec<Case> {
+    fn cases(&self) -> Vec<TransferCase> {
         match self.short {
             true => vec![(Tool::Write, 4096), (Tool::Verify, 1024)],
             false => Tool::ALL.into_iter().flat_map(|tool| [(tool, 1024), (tool, 4096)]).collect(),
         }
     }
 
-    /// The NICs that can be had. One that was not asked for by name may be skipped.
+    /// The wanted NICs that QEMU has. A missing NIC is an error if `--nic` names it, and is skipped
+    /// otherwise.
     fn nics(&self, skipped: &mut Vec<String>) -> Result<Vec<Nic>> {
         let wanted = if self.nic.is_empty() { Nic::value_variants() } else { &self.nic };
         let (present, missing): (Vec<Nic>, _) = wanted.iter().partition(|nic| nic.is_in_qemu());
@@ -130,7 +130,8 @@ impl Flags {
         Ok(present)
     }
 
-    /// The cases for the node in a guest, and `spill-bench` if one of them needs it.
+    /// The cases for the node in a guest, and the path of `spill-bench` if it is beside this
+    /// program.
     fn node_cases(
         &self,
         skipped: &mut Vec<String>,
@@ -147,14 +148,14 @@ impl Flags {
         Ok((cases, bench))
     }
 
-    /// The kernels that are needed and can be had. One that was not asked for by name may be skipped.
+    /// The kernels that are needed and available. A missing kernel is an error if `--kernel` names
+    /// it, and is skipped otherwise.
     fn kernels(&self, skipped: &mut Vec<String>) -> Result<Vec<Kernel>> {
         const FIX: &str = "run `sudo apt-get update`, or pass --kernel with a linux-image .deb";
         let newest = guest::newest_series()?.filter(|it| !SERIES.contains(&&**it));
         let defaults =
             Vec::from_iter(SERIES.map(String::from).into_iter().chain(newest).map(Source::Series));
-        let (cache, mut kernels) =
-            (self.cache.clone().unwrap_or_else(Kernel::default_cache), Vec::new());
+        let (cache, mut kernels) = (self.guests.cache(), Vec::new());
         for source in if self.kernel.is_empty() { &defaults[..] } else { &self.kernel[..] } {
             let missing = format!("apt knows no Debian kernel of the series {source}");
             match Kernel::get(source, &cache, &|doing| eprintln!("{doing}"))? {
@@ -180,7 +181,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let kernels = flags.kernels(&mut skipped)?;
     privilege::leave_host_network()?;
 
-    let accelerator = flags.accel.unwrap_or_else(Accelerator::best);
+    let accelerator = flags.guests.accelerator();
     if accelerator == Accelerator::Kvm && Accelerator::best() != accelerator {
         eprintln!(
             "note: there is no usable /dev/kvm with VMX or SVM here, so guests may never boot"
@@ -263,7 +264,7 @@ fn measure(flags: &Flags, kernels: &[Kernel], results: &mut Results) -> Result<(
     Ok(())
 }
 
-/// Boots the guests side by side.
+/// Boots the guests in parallel.
 fn boot(
     kernel: &Kernel,
     accelerator: Accelerator,
@@ -271,10 +272,10 @@ fn boot(
 ) -> Result<(Hosts, Option<Router>)> {
     let image = Image::build(kernel, &[])?;
     let start = |name, macs: &[_]| Guest::start(name, &image, accelerator, macs);
-    let mut remote = start("remote", &[Place::Remote.mac()])?;
-    let mut receiver = start("receiver", &[Place::Receiver.mac()])?;
+    let mut remote = start("remote", &[Device::Remote.mac()])?;
+    let mut receiver = start("receiver", &[Device::Receiver.mac()])?;
     let mut router =
-        with_router.then(|| start("router", &Place::ALL.map(Place::gateway_mac))).transpose()?;
+        with_router.then(|| start("router", &Device::ALL.map(Device::gateway_mac))).transpose()?;
     [&mut remote, &mut receiver]
         .into_iter()
         .chain(&mut router)

@@ -1,9 +1,10 @@
-//! What `spill-lab interop` found, and whether it is what Spillway claims.
+//! Collects the results of `spill-lab interop`, checks them against Spillway's claims, and prints
+//! them.
 
 use super::Variant;
-use super::conduct::Comparison;
 use super::hosts::Counters;
 use super::kernels::Trial;
+use super::recovery::Comparison;
 use super::transfer::Transfer;
 use crate::guest::Accelerator;
 use crate::report::Table;
@@ -14,7 +15,7 @@ use std::fmt;
 pub(super) struct Results {
     pub version: u32,
     pub accelerator: Accelerator,
-    /// Of the hosts and the router.
+    /// The kernel release that the hosts and the router ran.
     pub kernel: Option<String>,
     pub runs: Vec<Run>,
     pub hosts: Vec<Comparison>,
@@ -56,8 +57,9 @@ impl Run {
         }
     }
 
-    /// The claim about this variant that does not hold. `stock_drop` is the baseline for steering.
-    fn unmet(&self, stock_drop: Option<&Self>) -> Option<String> {
+    /// Describes the claim about this variant that does not hold, if there is one. `stock_drop` is
+    /// the baseline for `stock-steered`.
+    fn unmet_claim(&self, stock_drop: Option<&Self>) -> Option<String> {
         let is_unharmed = self.counters == Counters::default();
         let text = match self.variant {
             Variant::Drop | Variant::StockDrop if is_unharmed => {
@@ -92,7 +94,8 @@ impl Run {
 impl Results {
     pub fn find_failures(&mut self) {
         let stock_drop = self.runs.iter().find(|run| run.variant == Variant::StockDrop);
-        let of_runs = self.runs.iter().flat_map(|run| run.faults().chain(run.unmet(stock_drop)));
+        let of_runs =
+            self.runs.iter().flat_map(|run| run.faults().chain(run.unmet_claim(stock_drop)));
         let of_hosts = (self.hosts.iter().filter(|it| it.lab != it.soft_roce)).map(|it| {
             format!("with {}, the lab's hosts differ: {}", <&str>::from(it.fault), it.lab)
         });

@@ -1,16 +1,16 @@
-//! The RDMA programs that the guests run, as Debian ships them.
+//! Runs Debian's own RDMA programs in the guests.
 
 use super::hosts::{Hosts, TRAFFIC_CLASS};
-use super::layout::Place;
+use super::layout::Device;
 use crate::guest::Outcome;
 use serde::Serialize;
 use spillway::Result;
 
-/// 4.096 µs × 2¹⁸, or 1.07 s, which is above the node's `--max-hold`, as it must be.
+/// The ACK timeout is 4.096 µs × 2¹⁸, or 1.07 s. It must be longer than the node's `--max-hold`.
 const ACK_TIMEOUT_EXPONENT: u8 = 18;
 const MESSAGE: usize = 64 << 10;
 const QUEUE_PAIRS: usize = 2;
-/// What each transfer carries from `remote` to `receiver`.
+/// The bytes that each transfer carries from `remote` to `receiver`.
 pub(super) const BYTES: usize = 3 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -19,7 +19,7 @@ pub(super) enum Tool {
     Write,
     Send,
     Read,
-    /// It checks every byte, and sends as much back.
+    /// `rstream`, which checks every byte and sends the same amount back.
     Verify,
 }
 
@@ -46,16 +46,16 @@ impl Tool {
         }
         let server =
             format!("rstream -T verify -T blocking -I 1 -S {MESSAGE} -C {}", BYTES / MESSAGE);
-        let client = format!("{server} -s {}", Place::Receiver.address());
+        let client = format!("{server} -s {}", Device::Receiver.address());
         hosts.run_pair(
-            Place::Receiver,
+            Device::Receiver,
             [&server, "rdma resource show cm_id | grep -q LISTEN", &client],
         )
     }
 
     pub fn perftest(self, hosts: &mut Hosts, flags: &str) -> Result<Outcome> {
         // A READ's data comes from the server.
-        let at = if self == Self::Read { Place::Remote } else { Place::Receiver };
+        let at = if self == Self::Read { Device::Remote } else { Device::Receiver };
         let server = format!(
             "{} -F -N -x 1 --tclass {TRAFFIC_CLASS} --report_gbits {flags}",
             <&str>::from(self)
@@ -65,7 +65,7 @@ impl Tool {
     }
 }
 
-/// The average in perftest's table, in Mbit/s.
+/// The average bandwidth in perftest's table, in Mbit/s.
 pub(super) fn goodput(output: &str) -> Option<f64> {
     let row = output.lines().skip_while(|line| !line.contains("BW average")).nth(1)?;
     let gigabits: f64 = row.split_whitespace().nth(3)?.parse().ok()?;

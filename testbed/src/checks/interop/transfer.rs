@@ -1,9 +1,10 @@
-//! One tool's run from `remote` to `receiver`, with a local burst in its way.
+//! Runs one RDMA tool from `remote` to `receiver`, while a local burst competes for the receiver's
+//! port.
 
 use super::burst::Burst;
 use super::hosts::{Counters, Hosts};
 use super::tool::{self, Tool};
-use super::watch::{beside, watch};
+use super::watch::{watch, with_helper_thread};
 use serde::Serialize;
 use spillway::Result;
 use spillway::wire::{Flow, Psn, Roce};
@@ -11,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::mpsc;
 
 /// A tool, and the RDMA MTU to run it at.
-pub(super) type Case = (Tool, usize);
+pub(super) type TransferCase = (Tool, usize);
 
 #[derive(Serialize)]
 pub(super) struct Transfer {
@@ -22,19 +23,19 @@ pub(super) struct Transfer {
     pub counters: Counters,
     /// Packets that `remote` sent again, seen on its tap.
     pub resent: u64,
-    /// What perftest reports.
+    /// The goodput that perftest reports.
     pub goodput_mbps: Option<f64>,
     #[serde(flatten)]
-    pub path: Path,
+    pub path: PathCounts,
     /// What went wrong, in sentences.
     pub faults: Vec<String>,
 }
 
 /// What the switch and the node did with a transfer.
 #[derive(Default, Serialize)]
-pub(super) struct Path {
+pub(super) struct PathCounts {
     pub tunnel: Option<&'static str>,
-    /// Dropped for good, by the switch or the node.
+    /// The packets that the switch or the node dropped, and that no node sent on.
     pub lost: u64,
     pub deflected: u64,
     pub bounced: u64,
@@ -43,7 +44,7 @@ pub(super) struct Path {
     pub faults: Vec<String>,
 }
 
-/// What has been seen to leave the sender.
+/// A record of the packets that have left the sender.
 #[derive(Default)]
 struct Sent {
     newest: HashMap<Flow, Psn>,
@@ -53,8 +54,8 @@ struct Sent {
 }
 
 impl Sent {
-    fn see(&mut self, roce: &Roce) {
-        // Connection management uses datagrams.
+    fn on_packet(&mut self, roce: &Roce) {
+        // ACKs carry no data, and datagrams belong to connection management.
         if roce.opcode.is_acknowledge() || roce.opcode.is_datagram() {
             return;
         }
@@ -70,23 +71,23 @@ impl Sent {
 }
 
 impl Transfer {
-    /// The burst starts once a quarter of the bytes have left.
-    pub fn run(hosts: &mut Hosts, burst: &Burst, (tool, rdma_mtu): Case) -> Result<Self> {
+    /// Runs the transfer. The burst starts once a quarter of the bytes have left the sender.
+    pub fn run(hosts: &mut Hosts, burst: &Burst, (tool, rdma_mtu): TransferCase) -> Result<Self> {
         hosts.set_mtu(rdma_mtu)?;
         burst.send_one()?;
         let before = hosts.counters()?;
-        let (tap, mut sent) = (hosts.remote.jacks[0].tap.clone(), Sent::default());
+        let (tap, mut sent) = (hosts.remote.cable_ends[0].tap.clone(), Sent::default());
         let (trigger, triggered) = mpsc::channel();
-        let see = |_: &_, roce: &Roce| {
-            sent.see(roce);
+        let on_packet = |_: &_, roce: &Roce| {
+            sent.on_packet(roce);
             if sent.bytes >= tool::BYTES / 4 {
                 let _ = trigger.send(true);
             }
         };
-        let outcome = beside(
+        let outcome = with_helper_thread(
             move |_| if triggered.recv() == Ok(true) { burst.send() } else { Ok(()) },
             || {
-                let outcome = watch(&tap, see, || tool.run(hosts, rdma_mtu));
+                let outcome = watch(&tap, on_packet, || tool.run(hosts, rdma_mtu));
                 let _ = trigger.send(false);
                 outcome
             },
@@ -104,19 +105,19 @@ impl Transfer {
             counters: hosts.counters()?.since(before),
             resent: sent.resent,
             goodput_mbps: tool::goodput(&outcome.output),
-            path: Path::default(),
+            path: PathCounts::default(),
             faults,
         })
     }
 
-    pub fn by(mut self, mut path: Path) -> Self {
+    pub fn with_path(mut self, mut path: PathCounts) -> Self {
         self.faults.append(&mut path.faults);
         Self { path, ..self }
     }
 }
 
-impl Path {
-    /// Takes the figures of a node that was started for this transfer, and has come to rest.
+impl PathCounts {
+    /// Adds the counts of a node that was started for this transfer and is now idle.
     pub fn add_node(&mut self, node: &spill_node::Status) {
         self.lost += node.dropped_total();
         (self.deflected, self.bounced) = (node.received - node.bounced, node.bounced);

@@ -1,4 +1,4 @@
-//! Looking at the RoCEv2 that a guest sends, while a transfer runs.
+//! Observes the RoCEv2 packets that a guest sends while a transfer runs.
 
 use crate::live::End;
 use spillway::port::PacketSocket;
@@ -8,20 +8,21 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{panic, thread};
 
-/// Runs `work`, and meanwhile shows `see` each RoCEv2 packet that arrives on `end`.
+/// Runs `work`, and meanwhile calls `on_packet` for each RoCEv2 packet that arrives on `end`.
 pub(super) fn watch<T>(
     end: &End,
-    mut see: impl FnMut(&Encapsulation, &Roce) + Send,
+    mut on_packet: impl FnMut(&Encapsulation, &Roce) + Send,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let socket = end.with_interface(|interface| PacketSocket::open(&interface))?;
-    // Without root the buffer is small, and a stall of the lab could then cost a few counts.
+    // Without root the buffer stays small, and a stall of the lab can then make it miss a few
+    // packets.
     let _ = rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 32 << 20);
-    beside(
+    with_helper_thread(
         |is_over| loop {
             match socket.receive(Duration::from_millis(20)).context("cannot watch a guest")? {
                 Some(frame) => {
-                    Encapsulation::with_roce(&frame).iter().for_each(|it| see(&it.0, &it.1))
+                    Encapsulation::with_roce(&frame).iter().for_each(|it| on_packet(&it.0, &it.1))
                 }
                 None if is_over.load(Relaxed) => return Ok(()),
                 None => {}
@@ -31,8 +32,9 @@ pub(super) fn watch<T>(
     )
 }
 
-/// Runs `work`, and `helper` on another thread, which must end once it is told that `work` is over.
-pub(super) fn beside<T>(
+/// Runs `work` on this thread and `helper` on another. The flag that `helper` gets is set when
+/// `work` is over, and `helper` must then return.
+pub(super) fn with_helper_thread<T>(
     helper: impl FnOnce(&AtomicBool) -> Result<()> + Send,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {

@@ -1,11 +1,11 @@
-//! `spill-lab service`: the package, installed in a guest that systemd runs.
+//! `spill-lab service` installs the Debian package in a guest that runs systemd, and tests it.
 //!
-//! Hardening options break AF_XDP in ways that only a running unit shows.
+//! The unit's hardening options can break AF_XDP in ways that show only when the unit runs.
 
 mod root;
 mod steps;
 
-use crate::guest::{self, Accelerator, Guest, Image, Kernel, Source};
+use crate::guest::{self, Guest, GuestFlags, Image, Kernel, Source};
 use crate::live::memory_file::MemoryFile;
 use crate::live::{End, Namespace, privilege};
 use crate::report::{Progress, Table};
@@ -20,18 +20,14 @@ use steps::{STEPS, Server};
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// The package, as packaging/build-deb makes it
+    /// The Debian package to test, as packaging/build-deb builds it
     #[arg(value_name = "DEB")]
     package: PathBuf,
-    /// A series that apt has, or a linux-image .deb
+    /// The guest's kernel: a series that apt has, or a linux-image .deb
     #[arg(long, value_name = "SERIES|FILE", default_value = "6.1")]
     kernel: Source,
-    /// What runs the guest [default: kvm where it works]
-    #[arg(long, value_name = "KIND")]
-    accel: Option<Accelerator>,
-    /// Where the kernel and the guest's Debian are kept [default: ~/.cache/spillway]
-    #[arg(long, value_name = "DIR")]
-    cache: Option<PathBuf>,
+    #[command(flatten)]
+    guests: GuestFlags,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -59,7 +55,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         return Err(Error::new("a guest's taps need root").fix("run it with sudo"));
     }
     guest::check_installed()?;
-    let cache = flags.cache.clone().unwrap_or_else(Kernel::default_cache);
+    let cache = flags.guests.cache();
     let kernel =
         Kernel::get(&flags.kernel, &cache, &|doing| eprintln!("{doing}"))?.ok_or_else(|| {
             Error::new(format!("apt has no Linux {}", flags.kernel))
@@ -75,7 +71,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
 
     let progress = Progress::new(STEPS.len() + 1);
     progress.step("boot");
-    let accelerator = flags.accel.unwrap_or_else(Accelerator::best);
+    let accelerator = flags.guests.accelerator();
     let mut guest = Guest::start("server", &image, accelerator, &[steps::NODE_MAC])?;
     guest.wait_until_ready()?;
     guest.run("exec boot")?;
@@ -84,12 +80,12 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         name: "switch0".into(),
         mac: steps::SWITCH_MAC,
     };
-    let _plug = guest.jacks[0].wire_to(&switch)?;
+    let _bridge_port = guest.cable_ends[0].connect_to(&switch)?;
     let mut server =
         Server { guest, switch: switch.with_interface(|it| PacketSocket::open(&it))?, sent: 0 };
 
     let mut results = Results { version: 1, steps: Vec::new() };
-    // Each builds on those before it.
+    // Each step depends on the steps before it, so the first failure ends the run.
     let outcome = STEPS.into_iter().try_for_each(|(step, work)| {
         progress.step(step);
         let outcome = work(&mut server);

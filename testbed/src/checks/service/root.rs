@@ -1,4 +1,4 @@
-//! The smallest Debian that has systemd, made once and kept.
+//! Builds the smallest Debian root file system that has systemd, and keeps it in the cache.
 
 use crate::guest::{command, find};
 use crate::live::output;
@@ -6,8 +6,9 @@ use spillway::{Context, Error, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// A tar file of this machine's release, so that a package built here installs. Making it uses the
-/// network, so this must come before the lab leaves that.
+/// Returns the path of a tar file of the root file system. It has this machine's Debian release, so
+/// that a package that was built here installs. Building it uses the network, so call this before
+/// the lab leaves the machine's network.
 pub(super) fn get(cache: &Path) -> Result<PathBuf> {
     let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
     let suite = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));

@@ -1,4 +1,4 @@
-//! What an operator would do with the package, and what must then be so.
+//! Defines the steps that an operator would take with the package, and checks the result of each.
 
 use crate::checks::interop::deflected;
 pub(super) use crate::checks::interop::{NODE_MAC, SWITCH_MAC};
@@ -14,7 +14,7 @@ use std::time::Duration;
 const UNIT: &str = "spill-node@eth0";
 const CONFIG: &str = "/etc/spillway/spill-node.toml";
 const MAX_EXPOSURE: f64 = 3.0;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Step = fn(&mut Server) -> Result<String>;
 
@@ -23,7 +23,7 @@ pub(super) const STEPS: [(&str, Step); 12] = [
     ("verify", Server::verify),
     ("security", Server::security),
     ("start", Server::start),
-    ("packets", |server| server.pass(5000)),
+    ("packets", |server| server.pass_packets(5000)),
     ("reload", Server::reload),
     ("settings", Server::settings),
     ("operator", Server::operator),
@@ -36,7 +36,7 @@ pub(super) const STEPS: [(&str, Step); 12] = [
 pub(super) struct Server {
     pub guest: Guest,
     pub switch: PacketSocket,
-    /// The packets so far, each of which has had a PSN of its own.
+    /// The number of packets sent so far. Each has had a PSN of its own.
     pub sent: u32,
 }
 
@@ -65,7 +65,7 @@ impl Server {
             .collect()
     }
 
-    fn pass(&mut self, count: u32) -> Result<String> {
+    fn pass_packets(&mut self, count: u32) -> Result<String> {
         let frames = self.frames(count);
         let tally = replay::verify(&self.switch, (NODE_MAC, SWITCH_MAC), false, &frames)?;
         let io = self.status()?.io;
@@ -86,7 +86,7 @@ impl Server {
         ))
     }
 
-    /// The guest has no `man`, so the pages that the unit names were looked for above.
+    /// The guest has no `man`, so the `install` step checks for the man pages instead.
     fn verify(&mut self) -> Result<String> {
         let said = self.guest.run(&format!("systemd-analyze verify --man=no {UNIT}.service"))?;
         ensure(said.is_empty(), said).map(|()| "systemd-analyze verify says nothing".into())
@@ -102,7 +102,7 @@ impl Server {
 
     fn start(&mut self) -> Result<String> {
         self.guest.run(&format!("systemctl enable --now {UNIT}"))?;
-        // Being of type notify, it must answer as soon as it counts as started.
+        // The unit is of type notify, so the node must answer as soon as the unit has started.
         let (state, pid) = (self.status()?.state, self.property("MainPID")?);
         let user = self.guest.run(&format!("stat -c %U /proc/{pid}"))?;
         let found = format!("{state}, as {user}");
@@ -119,11 +119,11 @@ impl Server {
              sed -i /^rtae/d {CONFIG}"
         ))?;
         ensure(self.status()?.rate_bps == 2_000_000_000, "the new rate is not in force")?;
-        self.pass(100)
+        self.pass_packets(100)
             .map(|_| "a good file is taken on; a bad one is refused, and logged as an error".into())
     }
 
-    /// Each of these takes a system call or an address family that the defaults do not.
+    /// Each of these settings needs a system call or an address family that the defaults do not.
     fn settings(&mut self) -> Result<String> {
         self.guest.run(&format!(
             "printf 'metrics = 9791\\ncores = 0\\nnuma_node = 0\\nhuge_pages = \"on\"\\npool = \"32MiB\"\\n' >>{CONFIG}
@@ -132,7 +132,7 @@ impl Server {
              systemctl restart {UNIT}
              ip address show spill-any0 | grep 198.18.255.1"
         ))?;
-        self.pass(100)?;
+        self.pass_packets(100)?;
         let scrape = r#"bash -c 'exec 3<>/dev/tcp/127.0.0.1/9791; printf "GET /metrics HTTP/1.0\r\n\r\n" >&3; cat <&3'"#;
         self.guest.run(&format!("{scrape} | grep -x 'spillway_received_packets_total 100'"))?;
         Ok("metrics, anycast, a pinned core, a NUMA node and huge pages work under the unit".into())
@@ -148,7 +148,8 @@ impl Server {
         Ok("the group spillway may ask and capture, and others may not".into())
     }
 
-    /// Only the worker is frozen. The control thread goes on, and must not feed the watchdog alone.
+    /// Freezes only the worker. The control thread keeps running, and must stop notifying systemd's
+    /// watchdog.
     fn watchdog(&mut self) -> Result<String> {
         let pid = self.property("MainPID")?;
         self.guest.run(&format!(
@@ -156,10 +157,10 @@ impl Server {
              grep -l worker-0 /proc/{pid}/task/*/comm | cut -d/ -f5 >/tmp/ice/box/tasks
              echo FROZEN >/tmp/ice/box/freezer.state"
         ))?;
-        wait_for("the watchdog", PATIENCE, || Ok(self.property("SubState")? == "stop-watchdog"))?;
+        wait_for("the watchdog", TIMEOUT, || Ok(self.property("SubState")? == "stop-watchdog"))?;
         self.guest.run("echo THAWED >/tmp/ice/box/freezer.state")?;
-        wait_for("a restart", PATIENCE, || Ok(self.property("SubState")? == "running"))?;
-        self.pass(100)
+        wait_for("a restart", TIMEOUT, || Ok(self.property("SubState")? == "running"))?;
+        self.pass_packets(100)
             .map(|_| "a frozen worker has the node restarted, and packets pass again".into())
     }
 
@@ -167,7 +168,7 @@ impl Server {
         self.guest.run("spill-node pause")?;
         let frames = self.frames(50);
         frames.iter().try_for_each(|frame| self.switch.send(frame)).context("the cable failed")?;
-        wait_for("50 held packets", PATIENCE, || Ok(self.status()?.held == 50))?;
+        wait_for("50 held packets", TIMEOUT, || Ok(self.status()?.held == 50))?;
         self.guest.run(&format!("systemctl stop {UNIT}"))?;
         let returned =
             std::iter::from_fn(|| self.switch.receive(Duration::from_millis(200)).ok()?);
@@ -200,7 +201,7 @@ impl Server {
         self.guest.run(&format!(
             "rm -r {directory}; systemctl daemon-reload; systemctl restart {UNIT}"
         ))?;
-        self.pass(100).map(|_| format!("AF_XDP needs each of {granted}"))
+        self.pass_packets(100).map(|_| format!("AF_XDP needs each of {granted}"))
     }
 
     fn purge(&mut self) -> Result<String> {

@@ -1,4 +1,4 @@
-//! The frames of a capture that the lab can send.
+//! Reads a capture into memory, and keeps the frames that the lab can send through a node.
 
 use crate::live::Pair;
 use spillway::host::{Interface, MemoryBudget};
@@ -9,25 +9,26 @@ use spillway::{Error, Result};
 use std::collections::{BTreeMap, HashSet};
 
 const MAX_BYTES: ByteCount = ByteCount(1 << 30);
-/// The bytes that a frame takes beyond its own, in the list of frames and the set of packets seen.
+/// The bytes of memory that each frame needs besides its content, in the list of frames and in the
+/// set of packets seen.
 const FRAME_OVERHEAD: u64 = 400;
 const USUAL_MTU: usize = 4400;
-/// Re-addressing a tunnel can make its headers longer by this much.
-const GROWTH: usize = 32;
+/// Re-addressing a tunnel can make its headers longer by this many bytes.
+const MAX_HEADER_GROWTH: usize = 32;
 
 #[derive(Default)]
-pub(super) struct Script {
+pub(super) struct Capture {
     pub name: String,
     pub frames: Vec<Vec<u8>>,
-    /// Records that are not sent, by reason.
+    /// The number of records that are not sent, by reason.
     pub skipped: BTreeMap<&'static str, u64>,
     /// Whether the same packet occurs twice, as when it was captured on two interfaces.
     pub has_repeats: bool,
 }
 
-impl Script {
+impl Capture {
     pub fn read(mut reader: Reader) -> Result<Self> {
-        let mut script = Self { name: reader.name().into(), ..Self::default() };
+        let mut capture = Self { name: reader.name().into(), ..Self::default() };
         let (mut seen, mut bytes) = (HashSet::new(), 0);
         let budget = MemoryBudget::now();
         let fix = "take a part of it with `editcap -c`, or send it with `spill-bench replay`";
@@ -35,36 +36,36 @@ impl Script {
             let record = record?;
             match usable(&record) {
                 Ok((frame, identity)) => {
-                    script.has_repeats |= !seen.insert(identity);
-                    script.frames.push(frame.to_vec());
+                    capture.has_repeats |= !seen.insert(identity);
+                    capture.frames.push(frame.to_vec());
                     bytes += frame.len() as u64;
                 }
-                Err(reason) => *script.skipped.entry(reason).or_default() += 1,
+                Err(reason) => *capture.skipped.entry(reason).or_default() += 1,
             }
             if bytes > MAX_BYTES.0 {
                 return Err(Error::new(format!(
                     "{} has more than {MAX_BYTES} of RoCEv2",
-                    script.name
+                    capture.name
                 ))
                 .fix(fix));
             }
-            // A quarter is left for the node, which may be in the same control group.
-            if bytes + FRAME_OVERHEAD * script.frames.len() as u64 > budget.bytes.0 / 4 * 3 {
-                return Err(budget.refusal(format!("replaying {} takes", script.name), fix));
+            // A quarter of the memory is left for the node, which may be in the same control group.
+            if bytes + FRAME_OVERHEAD * capture.frames.len() as u64 > budget.bytes.0 / 4 * 3 {
+                return Err(budget.refusal(format!("replaying {} takes", capture.name), fix));
             }
         }
         if reader.ends_early() {
-            *script.skipped.entry("cut_short").or_default() += 1;
+            *capture.skipped.entry("cut_short").or_default() += 1;
         }
-        if script.frames.is_empty() {
+        if capture.frames.is_empty() {
             return Err(Error::new(format!(
                 "{} has no whole RoCEv2 packet (skipped: {})",
-                script.name,
-                script.skips()
+                capture.name,
+                capture.skips()
             ))
             .fix("capture UDP port 4791 in full, as with `tcpdump -s0 -w FILE`"));
         }
-        Ok(script)
+        Ok(capture)
     }
 
     pub fn skips(&self) -> String {
@@ -74,7 +75,7 @@ impl Script {
     }
 
     pub fn mtu(&self) -> usize {
-        self.frames.iter().map(|frame| frame.len() + GROWTH).fold(USUAL_MTU, usize::max)
+        self.frames.iter().map(|frame| frame.len() + MAX_HEADER_GROWTH).fold(USUAL_MTU, usize::max)
     }
 
     /// Points every frame at the pair's node. The captures in `tests/traces/` do that already.
@@ -88,7 +89,8 @@ impl Script {
     }
 }
 
-/// The record's frame and what identifies its packet, or why a node would not send it back.
+/// Returns the record's frame and a key that identifies its packet, or the reason why a node would
+/// not send the packet back.
 fn usable(record: &Record) -> Result<(&[u8], impl std::hash::Hash + Eq + use<>), &'static str> {
     let frame = record.frame.as_deref().ok_or("not_roce")?;
     let parsed = Encapsulation::parse(frame, frame.len() + record.missing)
@@ -102,7 +104,7 @@ fn usable(record: &Record) -> Result<(&[u8], impl std::hash::Hash + Eq + use<>),
         [false, true].map(|ipv6| Pair::endpoints(ipv6).1).contains(&roce.ip.destination);
     match record.missing {
         1.. => Err("cut_short"),
-        _ if frame.len() + GROWTH > Interface::MAX_MTU => Err("oversized"),
+        _ if frame.len() + MAX_HEADER_GROWTH > Interface::MAX_MTU => Err("oversized"),
         _ if roce.opcode == Opcode::CNP => Err("cnp"),
         _ if encap.tunnel.is_none() && (is_nodes_own || roce.ip.destination.is_group()) => {
             Err("for_the_host")

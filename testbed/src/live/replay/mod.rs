@@ -1,17 +1,16 @@
-//! `spill-lab replay`: a capture through a real node, and back.
+//! `spill-lab replay` sends a capture through a real node, and verifies what comes back.
 
-mod ledger;
+mod capture;
 mod report;
-mod script;
+mod verifier;
 
-pub(crate) use ledger::Tally;
+pub(crate) use verifier::Tally;
 
 use crate::live::privilege;
 use crate::live::{NodeProcess, Pair};
+use capture::Capture;
 use clap::Args;
-use ledger::Ledger;
 use report::Report;
-use script::Script;
 use spill_node::Command;
 use spillway::port::{Io, PacketSocket};
 use spillway::trace::Reader;
@@ -19,22 +18,24 @@ use spillway::wire::Mac;
 use spillway::{Context, Error, Result};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+use verifier::Verifier;
 
 const BUILT_IN: &[u8] = include_bytes!("../../../../tests/traces/deflected-erspan2.pcap");
-/// The most packets under way at once: few enough for a socket buffer of the default size.
+/// The most packets in flight at once. This many fit in a socket buffer of the default size.
 const WINDOW: usize = 16;
 /// Long enough that a stall of the machine expires no packet.
 const MAX_HOLD: &str = "--max-hold=5s";
-/// Longer than that, after which a packet will never come.
+/// This is longer than `MAX_HOLD`, so a packet that has not come back by then never will.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(6);
-/// How long to listen for copies once all have come back.
-const AFTERMATH: Duration = Duration::from_millis(20);
+/// How long to listen for duplicates after every packet has come back.
+const DUPLICATE_WAIT: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
 pub(crate) struct Settings {
-    /// A pcap or pcapng capture with RoCEv2 in it [default: 24 packets that a Linux router deflected]
+    /// A pcap or pcapng capture that contains RoCEv2 [default: 24 packets that a Linux router
+    /// deflected]
     file: Option<PathBuf>,
-    /// The node's I/O: auto, xdp or packet
+    /// How the node sends and receives packets: auto, xdp or packet
     #[arg(long, value_name = "KIND", default_value_t)]
     io: Io,
     /// Print JSON
@@ -47,13 +48,14 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
         Some(path) => Reader::open(path)?,
         None => Reader::new("deflected-erspan2.pcap (built in)", BUILT_IN)?,
     };
-    let mut script = Script::read(reader)?;
+    let mut capture = Capture::read(reader)?;
     privilege::leave_host_network()?;
-    let pair = Pair::new(script.mtu(), 1)?;
-    script.address_to(&pair);
+    let pair = Pair::new(capture.mtu(), 1)?;
+    capture.address_to(&pair);
 
-    // The node would take a packet that the capture holds twice for a bounce, and back off.
-    let feedback = if script.has_repeats { "none" } else { "bounce" };
+    // In bounce mode the node would mistake a packet that is twice in the capture for a bounce, and
+    // slow down.
+    let feedback = if capture.has_repeats { "none" } else { "bounce" };
     let flags =
         ["--pool=32MiB", MAX_HOLD, "--io", &settings.io.to_string(), "--feedback", feedback];
     let lab = crate::live::this_program()?;
@@ -62,8 +64,8 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 
     let socket = pair.switch.with_interface(|interface| PacketSocket::open(&interface))?;
     let tally =
-        verify(&socket, (pair.node.mac, pair.switch.mac), script.has_repeats, &script.frames)?;
-    let report = Report::new(script, tally, node.ask(Command::Status)?);
+        verify(&socket, (pair.node.mac, pair.switch.mac), capture.has_repeats, &capture.frames)?;
+    let report = Report::new(capture, tally, node.ask(Command::Status)?);
     spillway::report(&report, settings.json)?;
     match report.passed {
         true => Ok(()),
@@ -73,35 +75,39 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     }
 }
 
-/// Plays the switch: deflects each frame, and checks what the node sends. `macs` are the node's
-/// and the switch's.
+/// Acts as the switch: deflects each frame to the node, and checks what the node sends back. `macs`
+/// are the node's address and the switch's address, in that order.
 pub(crate) fn verify(
     socket: &PacketSocket,
     macs: (Mac, Mac),
     ignores_ttl: bool,
     frames: &[Vec<u8>],
 ) -> Result<Tally> {
-    let mut ledger = Ledger::new(macs, ignores_ttl);
-    exchange(socket, frames, &mut ledger).context("the lab's cable failed")?;
-    Ok(ledger.close())
+    let mut verifier = Verifier::new(macs, ignores_ttl);
+    exchange(socket, frames, &mut verifier).context("the lab's cable failed")?;
+    Ok(verifier.close())
 }
 
-fn exchange(socket: &PacketSocket, frames: &[Vec<u8>], ledger: &mut Ledger) -> std::io::Result<()> {
-    let listen = |ledger: &mut Ledger, time: Duration, until: fn(&Ledger) -> bool| {
+fn exchange(
+    socket: &PacketSocket,
+    frames: &[Vec<u8>],
+    verifier: &mut Verifier,
+) -> std::io::Result<()> {
+    let listen = |verifier: &mut Verifier, time: Duration, until: fn(&Verifier) -> bool| {
         let deadline = Instant::now() + time;
-        while !until(ledger) && Instant::now() < deadline {
+        while !until(verifier) && Instant::now() < deadline {
             let frame = socket.receive(deadline.saturating_duration_since(Instant::now()))?;
-            frame.iter().for_each(|frame| ledger.on_returned(frame));
+            frame.iter().for_each(|frame| verifier.on_returned(frame));
         }
-        std::io::Result::Ok(until(ledger))
+        std::io::Result::Ok(until(verifier))
     };
     for frame in frames {
-        if !listen(ledger, GIVE_UP_AFTER, |ledger| ledger.outstanding() < WINDOW)? {
+        if !listen(verifier, GIVE_UP_AFTER, |verifier| verifier.outstanding() < WINDOW)? {
             return Ok(());
         }
         socket.send(frame)?;
-        ledger.on_sent(frame);
+        verifier.on_sent(frame);
     }
-    listen(ledger, GIVE_UP_AFTER, |ledger| ledger.outstanding() == 0)?;
-    listen(ledger, AFTERMATH, |_| false).map(drop)
+    listen(verifier, GIVE_UP_AFTER, |verifier| verifier.outstanding() == 0)?;
+    listen(verifier, DUPLICATE_WAIT, |_| false).map(drop)
 }

@@ -1,7 +1,7 @@
-//! The result of `spill-lab replay`.
+//! Formats the result of `spill-lab replay`, as text or JSON.
 
-use super::ledger::Tally;
-use super::script::Script;
+use super::capture::Capture;
+use super::verifier::Tally;
 use serde::Serialize;
 use spill_node::Status;
 use std::collections::BTreeMap;
@@ -21,10 +21,18 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub fn new(script: Script, tally: Tally, node: Status) -> Self {
-        let passed = tally.is_clean(script.frames.len() as u64);
-        let skips = script.skips();
-        Self { version: 1, file: script.name, passed, tally, skipped: script.skipped, node, skips }
+    pub fn new(capture: Capture, tally: Tally, node: Status) -> Self {
+        let passed = tally.is_clean(capture.frames.len() as u64);
+        let skips = capture.skips();
+        Self {
+            version: 1,
+            file: capture.name,
+            passed,
+            tally,
+            skipped: capture.skipped,
+            node,
+            skips,
+        }
     }
 }
 

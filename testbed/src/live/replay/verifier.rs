@@ -1,4 +1,4 @@
-//! Checks what comes back against what was sent.
+//! Checks the packets that come back from the node against those that were sent.
 
 use serde::Serialize;
 use spillway::wire::{Encapsulation, Flow, Ip, Mac, Psn};
@@ -6,11 +6,12 @@ use spillway::wire::{Encapsulation, Flow, Ip, Mac, Psn};
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Tally {
     pub sent: u64,
-    /// Came back once, unwrapped, addressed to the switch, and the same from the IP header on.
+    /// Packets that came back once, out of their tunnel, addressed to the switch, and unchanged
+    /// from the IP header on.
     pub verified: u64,
-    /// Of those, how many overtook a packet of their flow with an earlier PSN.
+    /// The verified packets that overtook a packet of their flow with an earlier PSN.
     pub out_of_order: u64,
-    /// RoCEv2 frames that match nothing that was under way: altered packets, and copies.
+    /// RoCEv2 frames that match no packet in flight: altered packets and duplicates.
     pub unexpected: u64,
     pub missing: u64,
 }
@@ -22,12 +23,13 @@ impl Tally {
     }
 }
 
-pub(super) struct Ledger {
-    /// The source and destination that a returned frame must have.
+pub(super) struct Verifier {
+    /// The source and destination MAC addresses that a returned frame must have.
     macs: (Mac, Mac),
-    /// A packet that is sent twice with different TTLs comes back twice with the higher one.
+    /// Whether TTLs are left out of the comparison. A packet that is sent twice with different TTLs
+    /// comes back twice with the higher TTL.
     ignores_ttl: bool,
-    under_way: Vec<Sent>,
+    in_flight: Vec<Sent>,
     tally: Tally,
 }
 
@@ -38,40 +40,40 @@ struct Sent {
     packet: Vec<u8>,
 }
 
-impl Ledger {
+impl Verifier {
     pub fn new(macs: (Mac, Mac), ignores_ttl: bool) -> Self {
-        Self { macs, ignores_ttl, under_way: Vec::new(), tally: Tally::default() }
+        Self { macs, ignores_ttl, in_flight: Vec::new(), tally: Tally::default() }
     }
 
     pub fn outstanding(&self) -> usize {
-        self.under_way.len()
+        self.in_flight.len()
     }
 
     pub fn on_sent(&mut self, frame: &[u8]) {
         self.tally.sent += 1;
-        self.under_way.extend(self.read(frame).map(|(_, sent)| sent));
+        self.in_flight.extend(self.read(frame).map(|(_, sent)| sent));
     }
 
     pub fn on_returned(&mut self, frame: &[u8]) {
-        // The kernels at both ends talk too, in ARP and ICMP.
+        // Frames that are not RoCEv2 are ignored: the kernels at both ends send ARP and ICMP.
         let Some((encap, returned)) = self.read(frame) else { return };
         let is_well_formed =
             encap.tunnel.is_none() && (encap.outer.source, encap.outer.destination) == self.macs;
-        match self.under_way.iter().position(|sent| is_well_formed && *sent == returned) {
+        match self.in_flight.iter().position(|sent| is_well_formed && *sent == returned) {
             Some(position) => {
                 let is_due_first =
                     |sent: &Sent| sent.flow == returned.flow && sent.psn.since(returned.psn) < 0;
                 self.tally.out_of_order +=
-                    u64::from(self.under_way[..position].iter().any(is_due_first));
+                    u64::from(self.in_flight[..position].iter().any(is_due_first));
                 self.tally.verified += 1;
-                self.under_way.remove(position);
+                self.in_flight.remove(position);
             }
             None => self.tally.unexpected += 1,
         }
     }
 
     pub fn close(self) -> Tally {
-        Tally { missing: self.under_way.len() as u64, ..self.tally }
+        Tally { missing: self.in_flight.len() as u64, ..self.tally }
     }
 
     fn read(&self, frame: &[u8]) -> Option<(Encapsulation, Sent)> {
@@ -97,17 +99,17 @@ mod tests {
                 RoceBuilder::new([198, 18, 1, 1].into(), [198, 18, 2, 1].into(), 1, Psn::new(psn));
             Ethernet::new(to, node, ether_type::IPV4).frame(&builder.packet(b"payload!"))
         };
-        let mut ledger = Ledger::new((node, switch), false);
-        (0..4).for_each(|psn| ledger.on_sent(&frame(psn, node)));
+        let mut verifier = Verifier::new((node, switch), false);
+        (0..4).for_each(|psn| verifier.on_sent(&frame(psn, node)));
         let mut altered = frame(2, switch);
         altered[56] ^= 1;
         for returned in
             [frame(1, switch), frame(0, switch), frame(0, switch), altered, frame(3, node)]
         {
-            ledger.on_returned(&returned);
+            verifier.on_returned(&returned);
         }
         assert_eq!(
-            ledger.close(),
+            verifier.close(),
             Tally { sent: 4, verified: 2, out_of_order: 1, unexpected: 3, missing: 2 }
         );
     }

@@ -1,6 +1,7 @@
-//! The process that holds a standing fabric.
+//! The background process that `spill-lab up` leaves running owns the fabric's namespaces and
+//! processes, and answers `exec` and `down`.
 
-use super::{DOWN, Device, Directory, Up};
+use super::{DOWN, Device, FabricInfo, Up};
 use crate::live::Fabric;
 use crate::live::privilege::{self, Privilege};
 use crate::model::plan::Plan;
@@ -12,7 +13,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
-/// The line that tells `up` that it may leave.
+/// The background process prints this line when the fabric is built, and `up` then exits.
 pub(super) const READY: &str = "ready";
 
 pub(crate) fn keep(flags: &Up) -> Result<()> {
@@ -20,7 +21,8 @@ pub(crate) fn keep(flags: &Up) -> Result<()> {
     let variants = scenario.variants(&flags.changes.overrides(), flags.variant.as_slice())?;
     let variant = variants.iter().find(|it| it.settings.use_nodes).unwrap_or(&variants[0]);
     variant.scenario.check_fits_the_lab()?;
-    // Bound before leaving the machine's namespace, since that is where callers are.
+    // An abstract socket belongs to a network namespace. Clients are in the machine's namespace, so
+    // the socket is bound before this process leaves it.
     let listener = UnixListener::bind_addr(&flags.which.address()?).map_err(|error| {
         Error::new(format!("cannot claim the name `{}`: {error}", flags.which.name))
             .fix("end that fabric with `spill-lab down`, or pass another --name")
@@ -28,27 +30,27 @@ pub(crate) fn keep(flags: &Up) -> Result<()> {
     let privilege = privilege::leave_host_network()?;
     let plan = Plan { is_standing: true, ..Plan::new(variant) };
     let fabric = Fabric::build(&plan)?;
-    let directory = serde_json::to_string(&describe(flags, &plan, &fabric, privilege)?)
+    let info = serde_json::to_string(&describe(flags, &plan, &fabric, privilege)?)
         .context("cannot write JSON")?;
     eprintln!("{READY}");
 
-    let asks_for_down = |caller: &UnixStream| serve(caller, &directory).unwrap_or(false);
-    let last_caller = listener.incoming().flatten().find(asks_for_down);
+    let asks_for_down = |client: &UnixStream| serve(client, &info).unwrap_or(false);
+    let last_client = listener.incoming().flatten().find(asks_for_down);
     drop((fabric, listener));
-    drop(last_caller);
+    drop(last_client);
     Ok(())
 }
 
-/// Tells the caller what there is. Returns whether it wants the fabric down.
-fn serve(mut caller: &UnixStream, directory: &str) -> io::Result<bool> {
-    if rustix::net::sockopt::socket_peercred(caller)?.uid != geteuid() {
+/// Sends the client the fabric's description. Returns whether the client asks to end the fabric.
+fn serve(mut client: &UnixStream, info: &str) -> io::Result<bool> {
+    if rustix::net::sockopt::socket_peercred(client)?.uid != geteuid() {
         return Ok(false);
     }
-    caller.set_read_timeout(Some(Duration::from_secs(1)))?;
-    caller.set_write_timeout(Some(Duration::from_secs(1)))?;
-    writeln!(caller, "{directory}")?;
+    client.set_read_timeout(Some(Duration::from_secs(1)))?;
+    client.set_write_timeout(Some(Duration::from_secs(1)))?;
+    writeln!(client, "{info}")?;
     let mut request = [0; DOWN.len()];
-    caller.read_exact(&mut request)?;
+    client.read_exact(&mut request)?;
     Ok(request == DOWN.as_bytes())
 }
 
@@ -57,7 +59,7 @@ fn describe(
     plan: &Plan<'_>,
     fabric: &Fabric,
     privilege: Privilege,
-) -> Result<Directory> {
+) -> Result<FabricInfo> {
     let pid = std::process::id();
     let device = |i: usize| Device {
         name: plan.topology.devices[i].name.clone(),
@@ -73,7 +75,7 @@ fn describe(
             Some(Reply::Forwarder(status)) => status.io,
             _ => String::new(),
         };
-    Ok(Directory {
+    Ok(FabricInfo {
         version: 1,
         name: flags.which.name.clone(),
         pid,

@@ -1,11 +1,12 @@
-//! `spill-lab up`, `exec` and `down`: a fabric that stays, for people's own programs.
+//! `spill-lab up`, `exec` and `down` manage a standing fabric: one that keeps running, so that
+//! users can run their own programs on it.
 //!
-//! A keeper process holds the namespaces and the switches, and listens on an abstract socket.
-//! When it ends, so does the fabric.
+//! A background process owns the namespaces and the switches, and listens on an abstract socket.
+//! When that process ends, so does the fabric.
 
-mod keeper;
+mod background;
 
-pub(crate) use keeper::keep;
+pub(crate) use background::keep;
 
 use crate::model::scenario::Changes;
 use clap::Args;
@@ -26,15 +27,15 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const DOWN: &str = "down\n";
 
 #[derive(Args)]
 pub(crate) struct Up {
-    /// A built-in scenario or a file. Its flows, jobs and faults are not run
+    /// The name of a built-in scenario, or a scenario file. Its flows, jobs and faults are not run
     #[arg(default_value = "ecmp")]
     scenario: PathBuf,
-    /// The variant to build [default: the first that uses the nodes]
+    /// The variant to build [default: the first variant that uses nodes]
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
     #[command(flatten)]
@@ -50,7 +51,7 @@ pub(crate) struct Up {
 pub(crate) struct Exec {
     #[command(flatten)]
     which: Which,
-    /// The host, switch or node to run it on
+    /// The host, switch or node on which to run the program
     device: String,
     /// The program and its arguments
     #[arg(required = true, allow_hyphen_values = true, trailing_var_arg = true)]
@@ -59,17 +60,17 @@ pub(crate) struct Exec {
 
 #[derive(Args)]
 pub(crate) struct Which {
-    /// The fabric's name, where more than one is to stand
+    /// The fabric's name. Give each fabric its own name to run several at once
     #[arg(long, default_value = "default")]
     name: String,
 }
 
-/// What a keeper tells each caller.
+/// The description of the fabric that the background process sends to each client.
 #[derive(Serialize, Deserialize)]
-struct Directory {
+struct FabricInfo {
     version: u32,
     name: String,
-    /// The keeper's.
+    /// The id of the background process.
     pid: u32,
     io: String,
     in_user_namespace: bool,
@@ -81,7 +82,7 @@ struct Device {
     name: String,
     kind: String,
     addresses: Vec<String>,
-    /// A path to its network namespace, for `nsenter --net`.
+    /// A path to the device's network namespace, for `nsenter --net`.
     namespace: PathBuf,
 }
 
@@ -89,32 +90,31 @@ pub(crate) fn up(flags: &Up) -> Result<()> {
     let mut command = Command::new(crate::live::this_program()?);
     command.arg("keep").args(std::env::args_os().skip(2)).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-    let mut keeper = command.spawn().context("cannot start the fabric's keeper")?;
+    let mut child = command.spawn().context("cannot start the fabric's background process")?;
     let mut said = Vec::new();
-    for line in BufReader::new(keeper.stderr.take().expect("it was piped"))
-        .lines()
-        .map_while(io::Result::ok)
+    for line in
+        BufReader::new(child.stderr.take().expect("it was piped")).lines().map_while(io::Result::ok)
     {
-        if line == keeper::READY {
+        if line == background::READY {
             said.iter().for_each(|line| eprintln!("{line}"));
-            return spillway::report(&flags.which.call()?.1, flags.json);
+            return spillway::report(&flags.which.connect()?.1, flags.json);
         }
         said.push(line);
     }
-    keeper.wait().context("cannot wait for the fabric's keeper")?;
+    child.wait().context("cannot wait for the fabric's background process")?;
     Err(Error::new(said.join("\n").replacen("error: ", "", 1)))
 }
 
 pub(crate) fn exec(flags: &Exec) -> Result<()> {
-    let (_, directory) = flags.which.call()?;
-    let Some(device) = directory.devices.iter().find(|device| device.name == flags.device) else {
-        let fix = suggest(&flags.device, directory.devices.iter().map(|device| &device.name));
+    let (_, info) = flags.which.connect()?;
+    let Some(device) = info.devices.iter().find(|device| device.name == flags.device) else {
+        let fix = suggest(&flags.device, info.devices.iter().map(|device| &device.name));
         return Err(Error::new(format!("the fabric has no device `{}`", flags.device)).fix(fix));
     };
     let enter = || -> io::Result<()> {
         let network = File::open(&device.namespace)?;
-        if directory.in_user_namespace {
-            let user = File::open(format!("/proc/{}/ns/user", directory.pid))?;
+        if info.in_user_namespace {
+            let user = File::open(format!("/proc/{}/ns/user", info.pid))?;
             move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
         }
         Ok(move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?)
@@ -126,14 +126,14 @@ pub(crate) fn exec(flags: &Exec) -> Result<()> {
 }
 
 pub(crate) fn down(which: &Which) -> Result<()> {
-    let (keeper, _) = which.call()?;
-    // The keeper hangs up only when all is gone.
-    let ask = |()| io::copy(&mut &keeper, &mut io::sink());
-    (&keeper)
+    let (stream, _) = which.connect()?;
+    // The background process closes the connection only after it has removed the whole fabric.
+    let ask = |()| io::copy(&mut &stream, &mut io::sink());
+    (&stream)
         .write_all(DOWN.as_bytes())
         .and_then(ask)
         .map(drop)
-        .context("the fabric's keeper does not answer")
+        .context("the fabric's background process does not answer")
 }
 
 impl Which {
@@ -142,7 +142,7 @@ impl Which {
             .map_err(|_| Error::new("the fabric's name is too long").fix("use 80 bytes or fewer"))
     }
 
-    fn call(&self) -> Result<(UnixStream, Directory)> {
+    fn connect(&self) -> Result<(UnixStream, FabricInfo)> {
         let is_own = |stream: &UnixStream| {
             rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == geteuid())
         };
@@ -150,18 +150,18 @@ impl Which {
             return Err(Error::new(format!("you have no fabric called `{}`", self.name))
                 .fix("start one with `spill-lab up`, as the same user"));
         };
-        let read = || -> io::Result<Directory> {
+        let read = || -> io::Result<FabricInfo> {
             let mut line = String::new();
-            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.set_read_timeout(Some(TIMEOUT))?;
             BufReader::new(&stream).read_line(&mut line)?;
             Ok(serde_json::from_str(&line)?)
         };
-        let directory = read().context("the fabric's keeper does not answer")?;
-        Ok((stream, directory))
+        let info = read().context("the fabric's background process does not answer")?;
+        Ok((stream, info))
     }
 }
 
-impl fmt::Display for Directory {
+impl fmt::Display for FabricInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "the fabric is up, on {}", self.io)?;
         let width = self.devices.iter().map(|device| device.name.len()).max().unwrap_or(0);

@@ -1,5 +1,5 @@
-//! What a node in a guest is put through. In each case, every packet must come back in order or be
-//! counted. None depends on how fast the guest is.
+//! Defines the test cases for a node in a guest. In each case, every packet must come back in order
+//! or be counted as lost. No case depends on how fast the guest is.
 
 use super::SWITCH_MAC;
 use super::rig::Rig;
@@ -13,34 +13,36 @@ use spillway::{Error, Result};
 use std::fmt;
 use std::time::Duration;
 
-/// The frames in a node's transmit ring, by default.
+/// The default number of frames in a node's transmit ring.
 const TX_RING: usize = 1024;
 const VLAN: u16 = 7;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub(in crate::checks::interop) enum Case {
-    /// A paused node takes ten transmit rings of packets, and is resumed
+    /// A paused node takes in ten times as many packets as its transmit ring holds, and is resumed
     Backlog,
-    /// Ten rings of packets pass as fast as the guest can go
+    /// Ten times as many packets as the transmit ring holds pass as fast as the guest can go
     Sustained,
-    /// The NIC stops sending for a second, with a backlog
+    /// The NIC stops sending for a second while the node has a backlog
     Stall,
     /// The NIC stops sending for longer than --max-hold
     LongStall,
     /// The kernel refuses every packet that the node sends
     Refused,
-    /// The node starts without a carrier, and loses it again with a backlog
+    /// The node starts without a carrier, and loses the carrier again while it has a backlog
     Carrier,
-    /// Two workers are asked for, and drain a backlog of sixteen flows
+    /// The node is started with two workers, and drains a backlog of sixteen flows
     TwoWorkers,
-    /// A backlog on an active-backup bond that gets its two members after the node starts, and fails over
+    /// The node holds a backlog on an active-backup bond, which gets its two members after the node
+    /// starts and then fails over
     Bond,
-    /// A backlog on a VLAN device
+    /// The node drains a backlog on a VLAN device
     Vlan,
-    /// Under --feedback echo, a tagged backlog of four rings leaves as its markers are answered
+    /// In echo mode, a VLAN-tagged backlog of four transmit rings leaves as the node's markers are
+    /// answered
     Echo,
-    /// `spill-bench replay` sends ten rings of packets at top speed
+    /// `spill-bench replay` sends ten times as many packets as a transmit ring holds, at top speed
     Replay,
 }
 
@@ -50,30 +52,31 @@ pub(in crate::checks::interop) struct Finding {
     pub io: String,
     pub workers: usize,
     pub sent: usize,
-    /// Those that came back unchanged and in order.
+    /// The packets that came back unchanged and in order.
     pub returned: usize,
-    /// Those that the node counted as lost, and did not send late either.
+    /// The packets that the node counted as lost, less those that it then sent late.
     pub counted: usize,
     pub passed: bool,
     pub failure: Option<String>,
 }
 
-/// What a case has seen of the node's last status, or of the replay's report.
+/// The counts that a case took from the node's last status, or from the replay's report.
 #[derive(Default)]
-struct Accounts {
+struct NodeCounts {
     io: String,
     workers: usize,
     counted: usize,
-    /// What only the interface has counted, which may have been the guest's own traffic.
+    /// Drops that only the interface has counted. They may have been the guest's own traffic.
     by_interface: usize,
 }
 
 impl Case {
-    /// It fails only if the guest can run no further case. `has_xdp` is whether AF_XDP is to be had.
+    /// Runs the case. A case that fails is reported in the `Finding`; an error means that the guest
+    /// can run no further case. `has_xdp` says whether AF_XDP is available.
     pub(super) fn run(self, rig: &mut Rig, has_xdp: bool) -> Result<Finding> {
-        let mut accounts = Accounts::default();
-        let outcome = self.carry_out(rig, &mut accounts).and_then(|()| {
-            let Accounts { counted, by_interface, .. } = accounts;
+        let mut counts = NodeCounts::default();
+        let outcome = self.carry_out(rig, &mut counts).and_then(|()| {
+            let NodeCounts { counted, by_interface, .. } = counts;
             rig.wait_for("every packet to come back or be counted", |rig| {
                 Ok(rig.traffic.returned + rig.traffic.wrong + counted + by_interface
                     >= rig.traffic.sent)
@@ -87,10 +90,10 @@ impl Case {
             let may_lose = matches!(self, Self::LongStall | Self::Refused);
             expect(may_lose || returned == sent, "packets were lost")?;
             let has_queues = self == Self::TwoWorkers && rig.nic != Nic::Virtio;
-            expect(!has_queues || accounts.workers == 2, "it did not get its two workers")?;
-            expect(!has_xdp || accounts.io.starts_with("xdp"), "it did not run on AF_XDP")
+            expect(!has_queues || counts.workers == 2, "it did not get its two workers")?;
+            expect(!has_xdp || counts.io.starts_with("xdp"), "it did not run on AF_XDP")
         });
-        // The whole suite takes long, so a failure is not kept for its end.
+        // The whole suite takes a long time, so a failure is also printed at once.
         if let Err(error) = &outcome {
             let Traffic { sent, returned, .. } = rig.traffic;
             let status = rig.status().map(|it| it.to_string()).unwrap_or_default();
@@ -99,8 +102,8 @@ impl Case {
         let stopped = if self == Self::Replay { Ok(()) } else { rig.stop_node() };
         restore(rig)?;
         let failure = stopped.and(outcome).err().map(|error| error.cause().into());
-        let (Accounts { io, workers, counted, .. }, Traffic { sent, returned, .. }) =
-            (accounts, &rig.traffic);
+        let (NodeCounts { io, workers, counted, .. }, Traffic { sent, returned, .. }) =
+            (counts, &rig.traffic);
         Ok(Finding {
             case: self,
             io,
@@ -113,7 +116,7 @@ impl Case {
         })
     }
 
-    fn carry_out(self, rig: &mut Rig, accounts: &mut Accounts) -> Result<()> {
+    fn carry_out(self, rig: &mut Rig, counts: &mut NodeCounts) -> Result<()> {
         let is_on_vlan = matches!(self, Self::Vlan | Self::Refused | Self::Echo)
             || matches!(self, Self::Stall | Self::LongStall) && !rig.nic.has_back_pressure();
         let flows = if self == Self::TwoWorkers { 16 } else { 1 };
@@ -135,7 +138,7 @@ impl Case {
             Self::Bond => bond(rig)?,
             Self::Vlan => drain_backlog(rig, flags, 2 * TX_RING)?,
             Self::Echo => echo(rig)?,
-            Self::Replay => return replay(rig, accounts),
+            Self::Replay => return replay(rig, counts),
         }
         let status = wait_for_status(rig, "the node to empty", |it| {
             it.held == 0 && it.frames["sending"] == 0 && it.ports[0].sending == 0
@@ -144,7 +147,7 @@ impl Case {
         let of_kernel = port.kernel_drops.iter().filter(|it| !it.0.starts_with("interface_"));
         let lost = of_kernel.chain(&status.dropped).map(|it| *it.1 as usize).sum::<usize>();
         let by_interface = port.interface_losses.values().sum::<u64>() as usize;
-        *accounts = Accounts { io, workers, counted: lost - port.sent_late as usize, by_interface };
+        *counts = NodeCounts { io, workers, counted: lost - port.sent_late as usize, by_interface };
         let lost = lost + by_interface;
         let is_warned = status.warnings.iter().any(|it| it.contains("have been lost"));
         expect(
@@ -154,8 +157,8 @@ impl Case {
     }
 }
 
-fn expect(is_so: bool, otherwise: impl fmt::Display) -> Result<()> {
-    is_so.then_some(()).ok_or_else(|| Error::new(otherwise))
+fn expect(condition: bool, otherwise: impl fmt::Display) -> Result<()> {
+    condition.then_some(()).ok_or_else(|| Error::new(otherwise))
 }
 
 fn wait_for_status(
@@ -165,7 +168,7 @@ fn wait_for_status(
 ) -> Result<Status> {
     let mut status = Status::default();
     rig.wait_for(what, |rig| {
-        // Asking takes the guest's time, which the node needs.
+        // Each status request uses processor time in the guest, which the node needs.
         std::thread::sleep(Duration::from_millis(100));
         status = rig.status()?;
         Ok(is_wanted(&status))
@@ -248,7 +251,7 @@ fn lose_carrier(rig: &mut Rig, flags: &str) -> Result<()> {
     set_carrier(rig, true).map(drop)
 }
 
-/// The second member is a veth that leads nowhere.
+/// The bond's second member is a veth that leads nowhere.
 fn bond(rig: &mut Rig) -> Result<()> {
     let (own, mtu) = (Pair::endpoints(false).1, rig.mtu);
     rig.guest.run(&format!(
@@ -265,7 +268,7 @@ fn bond(rig: &mut Rig) -> Result<()> {
     wait_for_status(rig, "a carrier", |it| it.ports[0].carrier)?;
     rig.guest.run("node pause")?;
     rig.fill(2 * TX_RING)?;
-    // Only the backup is active for a moment, while the node holds its packets.
+    // Fail over to the backup member and back, while the node holds its packets.
     rig.guest
         .run(
             "ip link set upper type bond active_slave spare
@@ -283,14 +286,14 @@ fn echo(rig: &mut Rig) -> Result<()> {
     expect(echo.replies > 0 && echo.forged_replies == 0, format!("its markers failed:\n{echo}"))
 }
 
-fn replay(rig: &mut Rig, accounts: &mut Accounts) -> Result<()> {
+fn replay(rig: &mut Rig, counts: &mut NodeCounts) -> Result<()> {
     #[derive(Deserialize)]
     struct Report {
         io: String,
         failed: usize,
     }
     let (packets, payload) = (10 * TX_RING, rig.rdma_mtu);
-    rig.begin(Traffic::foreign(packets));
+    rig.begin(Traffic::external(packets));
     let switch = Pair::endpoints(false).0;
     rig.guest.run(&format!(
         "spill-bench generate incast --hosts 1 -n {TX_RING} --mtu {payload} -w /tmp/capture
@@ -299,7 +302,7 @@ fn replay(rig: &mut Rig, accounts: &mut Accounts) -> Result<()> {
     let Report { io, failed } = rig.guest.json(&format!(
         "spill-bench replay -i eth0 --dst-mac {SWITCH_MAC} --topspeed --loop 10 --renumber --json /tmp/capture 2>/tmp/log || cat /tmp/log"
     ))?;
-    *accounts = Accounts { io, workers: 1, counted: failed, by_interface: 0 };
+    *counts = NodeCounts { io, workers: 1, counted: failed, by_interface: 0 };
     Ok(())
 }
 

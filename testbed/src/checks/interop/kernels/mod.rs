@@ -1,4 +1,4 @@
-//! The node itself inside a guest, to see what other kernels and drivers make of it under load.
+//! Runs the node inside a guest, to test it under load on other kernels and drivers.
 
 mod cases;
 mod rig;
@@ -21,7 +21,7 @@ pub(crate) const SWITCH_MAC: Mac = Mac([2, 0, 0, 0, 3, 254]);
 /// Each interface MTU, and the RDMA MTU that fits it under any tunnel.
 pub(super) const MTUS: [(usize, usize); 2] = [(1500, 1024), (4200, 4096)];
 
-/// One kernel, with one NIC, at one MTU.
+/// The results for one kernel, with one NIC, at one MTU.
 #[derive(Serialize)]
 pub(super) struct Trial {
     pub kernel: String,
@@ -29,10 +29,10 @@ pub(super) struct Trial {
     pub driver: String,
     pub mtu: usize,
     pub io: String,
-    /// Why the mode is no better, as the node said at its start.
+    /// The reasons that the node gave at its start for not using a faster I/O mode.
     pub reasons: Vec<String>,
     pub huge_pages: bool,
-    /// Of the packets in every kind of tunnel.
+    /// The counts from sending packets through the node in every kind of tunnel.
     #[serde(flatten)]
     pub tally: Tally,
     /// Whether each of the guest's own tunnel devices got the packet that was meant for it.
@@ -41,7 +41,8 @@ pub(super) struct Trial {
     pub completed: bool,
 }
 
-/// The guest must be ready, and have this program. `progress` hears of each step before it is taken.
+/// Runs a trial at each MTU. The guest must be ready, and its image must contain `spill-lab`.
+/// `progress` is called before each step.
 pub(super) fn run(
     guest: Guest,
     nic: Nic,
@@ -72,7 +73,8 @@ fn trial(rig: &mut Rig, cases: &[Case], progress: &dyn Fn(String)) -> Result<Tri
         banner.lines().map(str::trim).skip_while(|line| !line.starts_with("io ")).skip(1);
     let reasons =
         Vec::from_iter(under_io.take_while(|line| !line.starts_with("pool ")).map(String::from));
-    // Only long frames may put AF_XDP out of reach, and the node must then say that they do.
+    // Only a large MTU may keep the node from using AF_XDP, and the node must then give the MTU as
+    // the reason.
     let kernel = rig.guest.run("uname -r")?;
     let is_mode_right = match mtu > 1500 {
         true => io.starts_with("xdp") || reasons.iter().any(|it| it.contains("MTU")),

@@ -1,8 +1,8 @@
-//! A guest that runs a node, and the lab's end of the cable to it.
+//! Controls a guest that runs a node, and the lab's end of the cable to that guest.
 
 use super::SWITCH_MAC;
 use super::traffic::Traffic;
-use crate::guest::{self, Guest, Nic, Plug};
+use crate::guest::{self, BridgePort, Guest, Nic};
 use crate::live::raw_port::RawPort;
 use crate::live::{End, Namespace, Pair, output};
 use spill_node::Status;
@@ -13,12 +13,12 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How long to wait for what must come. Emulation on a busy machine is slow.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// The most packets that the guest has yet to take. The smallest ring, which is igb's, holds
-/// 127 full ones, and QEMU drops what is beyond that without counting it.
+/// How long to wait for an expected event. Emulation on a busy machine is slow.
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The most packets that may be sent and not yet taken in by the guest. The smallest receive ring,
+/// which is igb's, holds 127 full packets, and QEMU drops any more without counting them.
 const BURST: usize = 100;
-/// How many frames from the guest can wait while the lab is busy with its console.
+/// How many frames from the guest can wait while the lab is busy with the guest's console.
 const RING: usize = 12288;
 const METRICS_PORT: u16 = 9791;
 
@@ -30,7 +30,7 @@ pub(super) struct Rig {
     pub rdma_mtu: usize,
     pub traffic: Traffic,
     port: RawPort,
-    _plug: Plug,
+    _bridge_port: BridgePort,
 }
 
 impl Rig {
@@ -42,17 +42,19 @@ impl Rig {
              echo 24 > /proc/sys/vm/nr_hugepages
              mkfifo /tmp/lifeline"
         ))?;
-        // `spill-lab node` lives while its input is open, and a FIFO that it also writes to always is.
+        // `spill-lab node` exits when its standard input closes. A FIFO that it opens for both
+        // reading and writing never closes.
         guest.run("node() { spill-lab node \"$@\" <>/tmp/lifeline; }")?;
         let namespace = Arc::new(Namespace::new()?);
-        namespace.silence_ipv6()?;
+        namespace.disable_ipv6()?;
         let switch = End { namespace, name: "switch0".into(), mac: SWITCH_MAC };
-        let _plug = guest.jacks[0].wire_to(&switch)?;
+        let _bridge_port = guest.cable_ends[0].connect_to(&switch)?;
         switch.add_address(switch_address, 24)?;
-        // On the tap itself, since a veth can reorder what it is given on two cores.
-        let port = RawPort::with_ring(&guest.jacks[0].tap, RING)?;
+        // The port is on the tap itself, because a veth can reorder frames that it gets from two
+        // cores.
+        let port = RawPort::with_ring(&guest.cable_ends[0].tap, RING)?;
         let traffic = Traffic::new(1, 0, None);
-        Ok(Self { guest, nic, switch, mtu: 0, rdma_mtu: 0, traffic, port, _plug })
+        Ok(Self { guest, nic, switch, mtu: 0, rdma_mtu: 0, traffic, port, _bridge_port })
     }
 
     pub fn set_mtu(&mut self, mtu: usize, rdma_mtu: usize) -> Result<()> {
@@ -70,8 +72,8 @@ impl Rig {
         self.guest.finish().map(|outcome| outcome.succeeded)
     }
 
-    /// Starts a node whose config file, `/tmp/config`, gives it time for any stall of the machine.
-    /// Returns what it has said.
+    /// Starts a node, and returns what it logged at its start. Its config file, `/tmp/config`, sets
+    /// a `max_hold` that outlasts any stall of the machine.
     pub fn spawn_node(&mut self, flags: &str) -> Result<String> {
         self.guest.run(&format!(
             "printf 'version = 1\\nmax_hold = \"10min\"\\n' >/tmp/config; : >/tmp/log
@@ -82,14 +84,15 @@ impl Rig {
         ))
     }
 
-    /// The same, and waits until the link works, since a driver may reset it to take the program.
+    /// Like [`Rig::spawn_node`], but also waits until the link works. A driver may reset the link
+    /// when an XDP program is attached.
     pub fn start_node(&mut self, flags: &str) -> Result<String> {
         let banner = self.spawn_node(flags)?;
         self.wait_for("a carrier", |rig| Ok(rig.metric("spillway_healthy") == Some(1)))?;
         Ok(banner)
     }
 
-    /// It fails if the node has ended by itself.
+    /// Stops the node. This fails if the node has already ended by itself.
     pub fn stop_node(&mut self) -> Result<()> {
         self.guest.run("kill $!; wait $! || { tail -n 5 /tmp/log; false; }").map(drop)
     }
@@ -98,7 +101,7 @@ impl Rig {
         self.guest.json("node status --json")
     }
 
-    /// Forgets what has come so far.
+    /// Starts new traffic, and discards the frames that have arrived so far.
     pub fn begin(&mut self, traffic: Traffic) {
         while self.port.receive(|_| {}) {}
         self.port.kernel_drops();
@@ -134,13 +137,14 @@ impl Rig {
         }
     }
 
-    /// Checks what comes back until `is_done`. It gives up when next to nothing has come for long.
+    /// Checks the packets that come back, until `is_done` returns true. Gives up when fewer than
+    /// `BURST` packets have come back within `TIMEOUT`.
     pub fn wait_for(
         &mut self,
         what: &str,
         mut is_done: impl FnMut(&mut Self) -> Result<bool>,
     ) -> Result<()> {
-        let (mut deadline, mut before) = (Instant::now() + PATIENCE, self.traffic.returned);
+        let (mut deadline, mut before) = (Instant::now() + TIMEOUT, self.traffic.returned);
         loop {
             while self.port.receive(|frame| self.traffic.on_frame(frame)) {}
             let mut replies = std::mem::take(&mut self.traffic.replies).into_iter();
@@ -148,7 +152,7 @@ impl Rig {
             if is_done(self)? {
                 return Ok(());
             } else if self.traffic.returned >= before + BURST {
-                (deadline, before) = (Instant::now() + PATIENCE, self.traffic.returned);
+                (deadline, before) = (Instant::now() + TIMEOUT, self.traffic.returned);
             } else if Instant::now() > deadline {
                 return Err(Error::new(format!("waited in vain for {what}")));
             }
@@ -156,7 +160,8 @@ impl Rig {
         }
     }
 
-    /// One of the node's metrics, if it answers. That is many times quicker than the console.
+    /// Scrapes one of the node's metrics, which is many times faster than using the console.
+    /// Returns `None` if the node does not answer.
     fn metric(&self, name: &str) -> Option<usize> {
         let address = SocketAddr::new(Pair::endpoints(false).1.ip(), METRICS_PORT);
         let scrape = || {
@@ -170,23 +175,26 @@ impl Rig {
         text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
     }
 
-    /// What the node says to a health check from inside the guest.
+    /// The node's answer to a health check that is made from inside the guest.
     pub fn health(&mut self) -> Result<String> {
         self.guest.run(&format!(
             "printf 'GET /healthz HTTP/1.1\\r\\n\\r\\n' | nc 127.0.0.1 {METRICS_PORT}"
         ))
     }
 
-    /// Stops the guest's frames from leaving, or lets them go on. They wait, and none is lost.
+    /// Stops the guest's frames from leaving, or lets them leave again. Stalled frames wait, and
+    /// none is lost.
     ///
-    /// virtio-net is stopped from outside, so that its own ring fills. The other NICs cannot be, so
-    /// their frames wait in a queueing discipline, which only those of a VLAN device pass through.
+    /// virtio-net is stalled from outside the guest, so that its own ring fills. The other NICs
+    /// cannot be stalled that way, so their frames wait in a queueing discipline inside the guest.
+    /// The node's frames pass through that discipline only if the node is on a VLAN device.
     pub fn set_stalled(&mut self, is_stalled: bool) -> Result<()> {
         let rate = if is_stalled { "rate 1kbit burst 5000" } else { "rate 10gbit burst 1mb" };
         let tc = |device: &str| {
             format!("qdisc replace dev {device} root handle 1: tbf {rate} limit 100mb")
         };
-        // A changed discipline looks at its queue again only when another frame comes.
+        // A changed discipline looks at its queue again only when another frame comes, so both
+        // branches send one.
         if !self.nic.has_back_pressure() {
             let switch = Pair::endpoints(false).0;
             return self
@@ -194,9 +202,9 @@ impl Rig {
                 .run(&format!("tc {}; echo | nc -w 1 {switch} 9 || true", tc("eth0")))
                 .map(drop);
         }
-        self.guest.jacks[0].lead().with_interface(|lead| {
-            output(guest::command("tc").args(tc(&lead.name).split(' ')))?;
-            PacketSocket::open(&lead)?.send(&[0; 60]).context("the lab's cable failed")
+        self.guest.cable_ends[0].near_end().with_interface(|near_end| {
+            output(guest::command("tc").args(tc(&near_end.name).split(' ')))?;
+            PacketSocket::open(&near_end)?.send(&[0; 60]).context("the lab's cable failed")
         })
     }
 }

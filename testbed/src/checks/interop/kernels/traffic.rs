@@ -1,4 +1,4 @@
-//! Numbered packets for a node in a guest, and the check of what comes back.
+//! Generates numbered packets for a node in a guest, and checks the packets that come back.
 
 use super::{NODE_MAC, SWITCH_MAC};
 use crate::model::host::reply_to_marker;
@@ -10,26 +10,27 @@ pub(super) struct Traffic {
     payload: usize,
     vlan: Option<u16>,
     /// Whether another program makes the packets, so that only their order can be checked.
-    is_foreign: bool,
+    is_external: bool,
     pub sent: usize,
     pub returned: usize,
-    /// Those that came back changed, twice, or after a later one of their flow.
+    /// The packets that came back changed, twice, or after a later packet of their flow.
     pub wrong: usize,
-    /// By flow, the lowest PSN that may still come.
+    /// For each flow, the lowest PSN that may still come.
     next: Vec<u32>,
     /// The receivers' replies to markers, which have yet to be sent.
     pub replies: Vec<Vec<u8>>,
 }
 
 impl Traffic {
-    /// Flows that take turns, each from and to hosts of its own, so that a NIC spreads them.
+    /// Traffic whose flows take turns. Each flow has its own pair of hosts, so that a NIC spreads
+    /// the flows over its queues.
     pub fn new(flows: usize, payload: usize, vlan: Option<u16>) -> Self {
         Self { flows, payload, vlan, next: vec![0; flows], ..Self::default() }
     }
 
-    /// One flow that is under way already.
-    pub fn foreign(sent: usize) -> Self {
-        Self { is_foreign: true, sent, ..Self::new(1, 0, None) }
+    /// One flow of `sent` packets, which another program sends.
+    pub fn external(sent: usize) -> Self {
+        Self { is_external: true, sent, ..Self::new(1, 0, None) }
     }
 
     /// The next frame, as a switch would route it to the node.
@@ -41,11 +42,11 @@ impl Traffic {
 
     pub fn on_frame(&mut self, frame: &[u8]) {
         let Ok((_, roce)) = Encapsulation::with_roce(frame) else {
-            // The kernels at both ends talk too.
+            // Markers get a reply. Other frames are from the kernels, and are ignored.
             return self.replies.extend(reply_to_marker(frame));
         };
         let (flow, psn) = (roce.qp as usize % self.flows, roce.psn.get());
-        let is_intact = self.is_foreign
+        let is_intact = self.is_external
             || frame
                 == self.frame(Ethernet::new(SWITCH_MAC, NODE_MAC, ether_type::IPV4), flow, psn);
         if is_intact && psn >= self.next[flow] {
@@ -68,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_gap_is_allowed_but_no_copy_no_change_and_no_step_back() {
+    fn a_gap_is_allowed_but_duplicated_changed_and_reordered_packets_are_wrong() {
         let mut traffic = Traffic::new(2, 64, Some(7));
         let mut frames = Vec::from_iter((0..8).map(|_| traffic.next_frame()));
         traffic.on_frame(&frames[0]);

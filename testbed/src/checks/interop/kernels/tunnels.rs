@@ -1,4 +1,5 @@
-//! Every kind of tunnel through the node, while the guest's own tunnel devices keep their packets.
+//! Sends packets through the node in every kind of tunnel, and checks that the guest's own tunnel
+//! devices still get their packets.
 
 use super::rig::Rig;
 use super::{NODE_MAC, SWITCH_MAC};
@@ -9,7 +10,7 @@ use spillway::port::PacketSocket;
 use spillway::wire::{Address, Ethernet, Psn, RoceBuilder, Tunnel, TunnelKind};
 use spillway::{Context, Result};
 
-/// Enough to take every ring round.
+/// This many packets make every ring wrap around.
 const PACKETS: u32 = 5000;
 /// The far end of the guest's own tunnels, whose packets the node must leave alone.
 const PEER: [u8; 4] = [198, 18, 3, 77];
@@ -33,7 +34,7 @@ pub(super) fn run(rig: &mut Rig) -> Result<Outcome> {
     for (i, (_, kind)) in OWN_TUNNELS.iter().enumerate() {
         rig.guest.run(&format!("ip link add own{i} up type {kind} local {own} remote {peer}"))?;
     }
-    // By the time of its answer, the node has heard of them.
+    // Once the node has answered a status request, it knows of the new tunnel devices.
     rig.status()?;
     let socket = rig.switch.with_interface(|interface| PacketSocket::open(&interface))?;
     for (kind, _) in OWN_TUNNELS {
@@ -58,7 +59,8 @@ fn own_tunnels_got(guest: &mut Guest) -> Result<Vec<u64>> {
     (0..OWN_TUNNELS.len()).map(read).collect()
 }
 
-/// A deflected packet, in a tunnel of this kind, source and id, or plain.
+/// Builds the frame of a deflected packet. `tunnel` gives the tunnel's kind, source address and id,
+/// or is `None` for a plain frame.
 pub(crate) fn deflected(
     tunnel: Option<(TunnelKind, Address, u32)>,
     psn: u32,

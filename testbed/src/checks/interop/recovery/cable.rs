@@ -1,4 +1,5 @@
-//! A cable with a delay, which does one scripted harm to a transfer and notes what the ends do.
+//! Models a cable with a delay. It injects one scripted fault into a transfer, and records how the
+//! sender and the receiver recover.
 
 use serde::Serialize;
 use spillway::units::Time;
@@ -8,12 +9,12 @@ use std::fmt;
 use std::time::Duration;
 
 const DELAY: Duration = Duration::from_millis(10);
-/// Of the transfer. An ACK is asked for with every eighth.
+/// The number of packets in the transfer. Every eighth packet asks for an ACK.
 pub(super) const PACKETS: u32 = 96;
-/// 4.096 µs × 2¹⁶.
+/// 4.096 µs × 2¹⁶, or 268 ms.
 pub(super) const ACK_TIMEOUT: Duration = Duration::from_nanos(4096 << 16);
-/// The packet that most faults strike. It is in the middle of a message.
-const VICTIM: u32 = 42;
+/// The number of the packet that most faults affect. It is in the middle of a message.
+const TARGET_PACKET: u32 = 42;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(into = "&str")]
@@ -47,10 +48,14 @@ impl Fault {
     /// Whether data packet `number` is lost on its `attempt`, counting from 1.
     fn loses_data(self, number: u32, attempt: u32) -> bool {
         match self {
-            Self::OneLost | Self::NakLost => number == VICTIM && attempt == 1,
-            Self::TwoGaps => (number == VICTIM || number == VICTIM + 2) && attempt == 1,
-            Self::ResendLost => number == VICTIM && attempt <= 2,
-            Self::LaterResendLost => [(VICTIM, 1), (VICTIM + 2, 2)].contains(&(number, attempt)),
+            Self::OneLost | Self::NakLost => number == TARGET_PACKET && attempt == 1,
+            Self::TwoGaps => {
+                (number == TARGET_PACKET || number == TARGET_PACKET + 2) && attempt == 1
+            }
+            Self::ResendLost => number == TARGET_PACKET && attempt <= 2,
+            Self::LaterResendLost => {
+                [(TARGET_PACKET, 1), (TARGET_PACKET + 2, 2)].contains(&(number, attempt))
+            }
             Self::TailLost => number == PACKETS - 1 && attempt == 1,
             Self::TailLostThrice => number == PACKETS - 1 && attempt <= 3,
             Self::LastAckLost | Self::Doubled | Self::Overtaken => false,
@@ -83,37 +88,37 @@ pub(super) enum Side {
 
 /// What the two ends did, in terms that do not depend on their speed.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Conduct {
-    /// NAKs, and each time that the sender went back.
+pub(super) struct Recovery {
+    /// Each NAK, and each time that the sender went back to resend, in order.
     steps: Vec<String>,
     /// Packets that reached the receiver after it had accepted them.
     duplicates: u32,
-    /// ACKs beyond those that accepted packets asked for.
+    /// The number of ACKs beyond those that the accepted packets asked for.
     extra_acks: i32,
     is_complete: bool,
 }
 
-pub(super) struct Cable {
+pub(super) struct FaultyCable {
     fault: Fault,
     first: Option<Psn>,
     attempts: [u32; PACKETS as usize],
-    /// The packet that the sender sent last, and the one that the receiver needs next.
+    /// The packet that the sender sent last. `expected` is the one that the receiver needs next.
     previous: Option<u32>,
     expected: u32,
     has_lost_an_answer: bool,
-    /// The frame that waits to be overtaken.
+    /// The frame that is held back, so that later frames overtake it.
     late: Option<Vec<u8>>,
-    /// A NAK that the sender has got and not yet acted on.
+    /// The packet number in a NAK that the sender has received and not yet acted on.
     nak: Option<u32>,
     /// When the sender last got an answer or timed out.
     timer_from: Time,
-    /// By when they arrive, and then in order.
-    under_way: BTreeMap<(Time, u64), (Side, Vec<u8>)>,
+    /// The frames on the cable, keyed by arrival time and then by the order of sending.
+    in_flight: BTreeMap<(Time, u64), (Side, Vec<u8>)>,
     serial: u64,
-    conduct: Conduct,
+    recovery: Recovery,
 }
 
-impl Cable {
+impl FaultyCable {
     pub fn new(fault: Fault) -> Self {
         Self {
             fault,
@@ -125,9 +130,9 @@ impl Cable {
             late: None,
             nak: None,
             timer_from: Time::ZERO,
-            under_way: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             serial: 0,
-            conduct: Conduct::default(),
+            recovery: Recovery::default(),
         }
     }
 
@@ -146,19 +151,20 @@ impl Cable {
         self.attempts[number as usize] += 1;
         match (self.fault, number, self.attempts[number as usize]) {
             (fault, _, attempt) if fault.loses_data(number, attempt) => {}
-            (Fault::Overtaken, VICTIM, 1) => self.late = Some(frame),
-            (Fault::Doubled, VICTIM, 1) => {
+            (Fault::Overtaken, TARGET_PACKET, 1) => self.late = Some(frame),
+            (Fault::Doubled, TARGET_PACKET, 1) => {
                 [frame.clone(), frame].into_iter().for_each(|it| self.carry(now, Side::Sender, it))
             }
             _ => self.carry(now, Side::Sender, frame),
         }
-        if let Some(late) = self.late.take_if(|_| number == VICTIM + 4) {
+        if let Some(late) = self.late.take_if(|_| number == TARGET_PACKET + 4) {
             self.carry(now, Side::Sender, late);
         }
     }
 
-    /// InfiniBand lets a timeout take from one to four times its nominal length. The sender's
-    /// own queue delays what the cable sees, so there is some slack.
+    /// Records that the sender went back to packet `number`, and why. InfiniBand lets a timeout
+    /// take from one to four times its nominal length. The sender's own queue delays what the cable
+    /// sees, so 0.75 of that length already counts as a timeout.
     fn note_going_back(&mut self, now: Time, number: u32) {
         let timeouts = (now - self.timer_from).div_duration_f64(ACK_TIMEOUT);
         let (cause, timer_from) = match self.nak.take() {
@@ -166,14 +172,14 @@ impl Cable {
             _ if (0.75..4.0).contains(&timeouts) => ("on a timeout".into(), now),
             _ => (format!("after {timeouts:.1} timeouts"), now),
         };
-        self.conduct.steps.push(format!("back to {number} {cause}"));
+        self.recovery.steps.push(format!("back to {number} {cause}"));
         self.timer_from = timer_from;
     }
 
     fn loses_answer(&mut self, number: u32, is_nak: bool) -> bool {
         match is_nak {
-            true => self.conduct.steps.push(format!("NAK {number}")),
-            false => self.conduct.extra_acks += 1,
+            true => self.recovery.steps.push(format!("NAK {number}")),
+            false => self.recovery.extra_acks += 1,
         }
         let is_target = match self.fault {
             Fault::NakLost => is_nak,
@@ -186,21 +192,21 @@ impl Cable {
     fn carry(&mut self, now: Time, from: Side, frame: Vec<u8>) {
         let to = if from == Side::Sender { Side::Receiver } else { Side::Sender };
         self.serial += 1;
-        self.under_way.insert((now + DELAY, self.serial), (to, frame));
+        self.in_flight.insert((now + DELAY, self.serial), (to, frame));
     }
 
-    /// A frame that has reached an end.
+    /// Returns the next frame that has arrived by `now`, with the side that it arrives at.
     pub fn poll(&mut self, now: Time) -> Option<(Side, Vec<u8>)> {
-        let (to, frame) = self.under_way.first_entry().filter(|it| it.key().0 <= now)?.remove();
+        let (to, frame) = self.in_flight.first_entry().filter(|it| it.key().0 <= now)?.remove();
         match (to, self.read(&frame)) {
             (Side::Receiver, Some((number, roce, _))) => {
-                self.conduct.duplicates += u32::from(number < self.expected);
-                self.conduct.extra_acks -= i32::from(number == self.expected && roce.ack_request);
+                self.recovery.duplicates += u32::from(number < self.expected);
+                self.recovery.extra_acks -= i32::from(number == self.expected && roce.ack_request);
                 self.expected += u32::from(number == self.expected);
             }
             (Side::Sender, Some((number, _, is_nak))) => {
                 (self.timer_from, self.nak) = (now, self.nak.or(is_nak.then_some(number)));
-                self.conduct.is_complete |= !is_nak && number == PACKETS - 1;
+                self.recovery.is_complete |= !is_nak && number == PACKETS - 1;
             }
             (_, None) => {}
         }
@@ -208,14 +214,15 @@ impl Cable {
     }
 
     pub fn next_deadline(&self) -> Time {
-        self.under_way.first_key_value().map_or(Time::NEVER, |((due, _), _)| *due)
+        self.in_flight.first_key_value().map_or(Time::NEVER, |((due, _), _)| *due)
     }
 
-    pub fn conduct(self) -> Conduct {
-        self.conduct
+    pub fn recovery(self) -> Recovery {
+        self.recovery
     }
 
-    /// A packet of the transfer: its number, its headers, and whether it is a NAK.
+    /// If `frame` belongs to the transfer, returns its number, its headers, and whether it is a
+    /// NAK.
     fn read(&mut self, frame: &[u8]) -> Option<(u32, Roce, bool)> {
         let (encap, roce) = Encapsulation::with_roce(frame).ok()?;
         let number = roce.psn.since(*self.first.get_or_insert(roce.psn)) as u32;
@@ -224,7 +231,7 @@ impl Cable {
     }
 }
 
-impl fmt::Display for Conduct {
+impl fmt::Display for Recovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let duplicates = match (self.duplicates, self.extra_acks) {
             (0, 0) => None,

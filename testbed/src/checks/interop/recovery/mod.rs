@@ -1,17 +1,18 @@
-//! The lab's hosts beside Soft-RoCE: the same transfer, on the same faulty cable.
+//! Compares the loss recovery of the lab's hosts with that of Soft-RoCE. Both run the same transfer
+//! over the same faulty cable.
 
 mod cable;
 
 pub(super) use cable::Fault;
 
 use super::hosts::Hosts;
-use super::layout::{Place, RATE};
+use super::layout::{Device, RATE};
 use super::tool::Tool;
-use super::watch::beside;
+use super::watch::with_helper_thread;
 use crate::live::raw_port::RawPort;
 use crate::live::{End, Namespace};
 use crate::model::host::{Connection, Host};
-use cable::{ACK_TIMEOUT, Cable, Conduct, PACKETS, Side};
+use cable::{ACK_TIMEOUT, FaultyCable, PACKETS, Recovery, Side};
 use serde::Serialize;
 use spillway::port::{Doorbell, Waiter};
 use spillway::units::Time;
@@ -41,26 +42,29 @@ impl Comparison {
     }
 }
 
-fn of_soft_roce(hosts: &mut Hosts, fault: Fault) -> Result<Conduct> {
+fn of_soft_roce(hosts: &mut Hosts, fault: Fault) -> Result<Recovery> {
     hosts.set_mtu(RDMA_MTU)?;
-    let (namespace, mut ports, mut plugs) = (Arc::new(Namespace::new()?), Vec::new(), Vec::new());
-    namespace.silence_ipv6()?;
-    for ((guest, place), peer) in hosts.each().into_iter().zip([Place::Receiver, Place::Remote]) {
-        // No router is between them, so each takes the other for its gateway.
+    let (namespace, mut ports, mut bridge_ports) =
+        (Arc::new(Namespace::new()?), Vec::new(), Vec::new());
+    namespace.disable_ipv6()?;
+    for ((guest, device), peer) in hosts.each().into_iter().zip([Device::Receiver, Device::Remote])
+    {
+        // There is no router between the guests, so each uses the other as its gateway.
         guest.run(&format!(
             "ip neighbour replace {} lladdr {} dev eth0",
-            place.gateway(),
+            device.gateway(),
             peer.mac()
         ))?;
         let end =
-            End { namespace: Arc::clone(&namespace), name: format!("{place:?}"), mac: peer.mac() };
-        plugs.push(guest.jacks[0].wire_to(&end)?);
+            End { namespace: Arc::clone(&namespace), name: format!("{device:?}"), mac: peer.mac() };
+        bridge_ports.push(guest.cable_ends[0].connect_to(&end)?);
         ports.push(RawPort::open(&end)?);
     }
-    let mut cable = Cable::new(fault);
-    // Soft-RoCE asks for an ACK at the end of each message, and the lab's hosts every eighth packet.
+    let mut cable = FaultyCable::new(fault);
+    // Soft-RoCE asks for an ACK at the end of each message, and the lab's hosts ask on every eighth
+    // packet. Messages of eight packets make the two alike.
     let flags = format!("-m {RDMA_MTU} -s {} -n {} -u 16", 8 * RDMA_MTU, PACKETS / 8);
-    let outcome = beside(
+    let outcome = with_helper_thread(
         |is_over| {
             let mut waiter = Waiter::new(Doorbell::new()?, ports.iter().map(RawPort::fd))?;
             while !is_over.load(Relaxed) {
@@ -80,26 +84,26 @@ fn of_soft_roce(hosts: &mut Hosts, fault: Fault) -> Result<Conduct> {
     )?;
     hosts.run_on_both("ip neighbour flush dev eth0 nud all")?;
     match outcome.succeeded {
-        true => Ok(cable.conduct()),
+        true => Ok(cable.recovery()),
         false => Err(Error::new(outcome.output)
             .within(format!("with {}, perftest failed", <&str>::from(fault)))),
     }
 }
 
-/// In virtual time.
-fn of_lab(fault: Fault) -> Conduct {
-    let (source, destination) = (Place::Remote.address(), Place::Receiver.address());
+/// Runs the transfer between two of the lab's hosts, in virtual time.
+fn of_lab(fault: Fault) -> Recovery {
+    let (source, destination) = (Device::Remote.address(), Device::Receiver.address());
     let connection = Connection {
         ack_timeout: ACK_TIMEOUT,
         ..Connection::new(source, destination, 17, u64::from(PACKETS) * RDMA_MTU as u64)
     };
-    let header = Ethernet::new(Place::Remote.mac(), Place::Receiver.mac(), ether_type::IPV4);
+    let header = Ethernet::new(Device::Remote.mac(), Device::Receiver.mac(), ether_type::IPV4);
     let mut hosts = SIDES.map(|_| Host::new(header, RATE));
     let sender = hosts[0].add_sender(connection, RATE);
     hosts[0].post(sender, Time::ZERO);
     hosts[1].add_receiver(connection);
 
-    let (mut cable, mut now, mut frame) = (Cable::new(fault), Time::ZERO, Vec::new());
+    let (mut cable, mut now, mut frame) = (FaultyCable::new(fault), Time::ZERO, Vec::new());
     while now < Time::NEVER {
         while let Some((to, frame)) = cable.poll(now) {
             hosts[to as usize].handle_frame(now, &frame, frame.len());
@@ -112,14 +116,14 @@ fn of_lab(fault: Fault) -> Conduct {
         }
         now = hosts.iter().map(Host::next_deadline).fold(cable.next_deadline(), Time::min).max(now);
     }
-    cable.conduct()
+    cable.recovery()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The texts are what `spill-lab interop --variant hosts` saw Linux 6.1 do.
+    /// The expected texts are what `spill-lab interop --variant hosts` recorded for Linux 6.1.
     #[test]
     fn under_each_fault_the_labs_hosts_do_what_soft_roce_does() {
         const ACKS: &str = "an ACK for every duplicate";

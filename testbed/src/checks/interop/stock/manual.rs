@@ -1,5 +1,5 @@
-//! The commands of `docs/switches.md`. The lab runs them from there, so that what the manual
-//! shows is what was tested.
+//! Reads the commands in `docs/switches.md`. The lab runs them from that page, so that the manual
+//! shows exactly what was tested.
 
 const MANUAL: &str = include_str!("../../../../../docs/switches.md");
 
@@ -10,7 +10,7 @@ pub(super) fn block(title: &str) -> &'static str {
     block.unwrap_or_else(|| panic!("docs/switches.md has no block {title:?}")).0
 }
 
-/// The flags in the block `title`, which starts a node, but for `--iface`.
+/// The flags of the node that the block `title` starts, without `--iface`.
 pub(super) fn node_flags(title: &str) -> Vec<&'static str> {
     let words = block(title).split_whitespace().skip_while(|word| *word != "--iface").skip(2);
     words.filter(|word| *word != "\\").collect()

@@ -1,4 +1,4 @@
-//! The `stock` variants: the guests, through a stock Linux router.
+//! Runs the `stock` variants, in which the guests' traffic crosses a stock Linux router.
 
 mod manual;
 mod router;
@@ -8,35 +8,36 @@ pub(super) use router::Router;
 use super::Variant;
 use super::burst::Burst;
 use super::hosts::Hosts;
-use super::layout::Place;
-use super::transfer::{Case, Path, Transfer};
+use super::layout::Device;
+use super::transfer::{PathCounts, Transfer, TransferCase};
 use super::watch::watch;
-use crate::guest::Plug;
+use crate::guest::BridgePort;
 use crate::live::{End, Namespace, NodeProcess};
 use spillway::Result;
 use spillway::wire::{Encapsulation, Roce};
 use std::sync::Arc;
 
-/// Transfers take these in turn.
+/// Successive transfers use these tunnels in turn.
 const TUNNELS: [&str; 3] = ["gretap", "ERSPAN", "VXLAN"];
-/// A packet that has passed the router twice, and so is back from the node, has a lower one.
+/// A packet's TTL after it has passed the router once. A packet with a lower TTL has passed twice,
+/// and so has come back from the node.
 const TTL_AFTER_ROUTER: u8 = 63;
 
-/// The `number`th transfer of a variant.
+/// Runs one transfer. `number` is its index within the variant, and selects the tunnel.
 pub(super) fn run(
     hosts: &mut Hosts,
     router: &mut Router,
     variant: Variant,
     number: usize,
-    case: Case,
+    case: TransferCase,
 ) -> Result<Transfer> {
     let _to_hosts = [
-        router.jack(Place::Remote).wire_to_guest(&hosts.remote.jacks[0])?,
-        router.jack(Place::Receiver).wire_to_guest(&hosts.receiver.jacks[0])?,
+        router.cable_end(Device::Remote).connect_to_guest(&hosts.remote.cable_ends[0])?,
+        router.cable_end(Device::Receiver).connect_to_guest(&hosts.receiver.cable_ends[0])?,
     ];
     let ((local, _to_local), (node, _to_node)) =
-        (attach(router, Place::Local)?, attach(router, Place::Node)?);
-    node.add_address(Place::Node.address(), 24)?;
+        (attach(router, Device::Local)?, attach(router, Device::Node)?);
+    node.add_address(Device::Node.address(), 24)?;
 
     let tunnel = TUNNELS[number % TUNNELS.len()];
     let (blocks, mirroring, node_flags): (&[_], _, _) = match variant {
@@ -58,16 +59,16 @@ pub(super) fn run(
     router.configure(blocks)?;
 
     let mut bounces = 0;
-    let see = |encap: &Encapsulation, roce: &Roce| {
+    let on_packet = |encap: &Encapsulation, roce: &Roce| {
         bounces += u64::from(encap.tunnel.is_some() && roce.ip.ttl < TTL_AFTER_ROUTER);
     };
-    let (transfer, node) = watch(&router.jack(Place::Node).tap, see, || {
+    let (transfer, node) = watch(&router.cable_end(Device::Node).tap, on_packet, || {
         let transfer = Transfer::run(hosts, &Burst::new(&local)?, case)?;
-        Ok((transfer, node.as_ref().map(NodeProcess::at_rest).transpose()?))
+        Ok((transfer, node.as_ref().map(NodeProcess::status_when_idle).transpose()?))
     })?;
 
     let counts = router.counts(mirroring)?;
-    let mut path = Path { lost: counts.dropped, ..Path::default() };
+    let mut path = PathCounts { lost: counts.dropped, ..PathCounts::default() };
     if let Some(node) = &node {
         path.tunnel = mirroring.map(|_| tunnel);
         path.add_node(node);
@@ -104,13 +105,13 @@ pub(super) fn run(
         ("the router had to forward", direct + counts.from_node + markers),
         ("its queue saw", counts.queued + counts.dropped),
     );
-    Ok(transfer.by(path))
+    Ok(transfer.with_path(path))
 }
 
-/// A new namespace, with a cable to the router's port for `place`.
-fn attach(router: &Router, place: Place) -> Result<(End, Plug)> {
+/// A new namespace, with a cable to the router's port for `device`.
+fn attach(router: &Router, device: Device) -> Result<(End, BridgePort)> {
     let end =
-        End { namespace: Arc::new(Namespace::new()?), name: "to-router".into(), mac: place.mac() };
-    end.namespace.silence_ipv6()?;
-    router.jack(place).wire_to(&end).map(|plug| (end, plug))
+        End { namespace: Arc::new(Namespace::new()?), name: "to-router".into(), mac: device.mac() };
+    end.namespace.disable_ipv6()?;
+    router.cable_end(device).connect_to(&end).map(|bridge_port| (end, bridge_port))
 }

@@ -1,38 +1,39 @@
-//! The guest that is a stock Linux router.
+//! Configures the guest that acts as a stock Linux router, and reads its counters.
 
 use super::manual;
-use crate::checks::interop::layout::Place;
-use crate::guest::{Guest, Jack};
+use crate::checks::interop::layout::Device;
+use crate::guest::{CableEnd, Guest};
 use serde_json::Value;
 use spillway::{Error, Result};
 
-/// In the order of [`Place::ALL`].
+/// The names of the router's ports, in the order of [`Device::ALL`].
 const PORTS: [&str; 4] = ["wan", "rack", "spill", "servers"];
-/// The long haul's round trip. It is all on the way back, where the router can supply it.
+/// The round-trip time of the long-haul link. The whole delay is on the way back, where the router
+/// can add it.
 const ROUND_TRIP: &str = "20ms";
 /// Where the manual's commands put the long-haul class's queue.
 const LONG_HAUL_BAND: &str = "2:2";
 
 pub(in crate::checks::interop) struct Router(Guest);
 
-/// Packets of the long-haul class, since the router was last configured.
+/// Counts of packets in the long-haul class, since the router was last configured.
 pub(super) struct Counts {
     pub from_remote: u64,
     pub from_node: u64,
-    /// What the queue toward the receiver took, and what it refused.
+    /// The packets that the queue toward the receiver accepted. `dropped` counts those it refused.
     pub queued: u64,
     pub dropped: u64,
     pub mirrored: u64,
 }
 
 impl Router {
-    /// The guest must be ready, and have a NIC for each place.
+    /// The guest must be ready, and have a NIC for each of [`Device::ALL`].
     pub fn set_up(mut guest: Guest) -> Result<Self> {
-        for (i, (name, place)) in PORTS.into_iter().zip(Place::ALL).enumerate() {
+        for (i, (name, device)) in PORTS.into_iter().zip(Device::ALL).enumerate() {
             guest.run(&format!(
                 "ip link set eth{i} name {name} mtu 4400 up
                  ip address add {}/24 dev {name}",
-                place.gateway()
+                device.gateway()
             ))?;
         }
         guest.run(&format!("tc qdisc add dev wan root netem delay {ROUND_TRIP} limit 10000"))?;
@@ -40,11 +41,11 @@ impl Router {
         Ok(Self(guest))
     }
 
-    pub(super) fn jack(&self, place: Place) -> &Jack {
-        &self.0.jacks[place as usize - 1]
+    pub(super) fn cable_end(&self, device: Device) -> &CableEnd {
+        &self.0.cable_ends[device as usize - 1]
     }
 
-    /// Forgets the last configuration, and runs these blocks of the manual.
+    /// Removes the last configuration, and runs these blocks of the manual.
     pub(super) fn configure(&mut self, blocks: &[&str]) -> Result<()> {
         self.0.run(
             "tc qdisc del dev rack root; tc qdisc del dev wan clsact; tc qdisc del dev spill clsact; \
@@ -62,7 +63,8 @@ impl Router {
         Ok(())
     }
 
-    /// `block` is the one whose filter mirrors, if there is one.
+    /// Reads the counters. `block` is the number of the `tc` filter block that mirrors packets, if
+    /// there is one.
     pub(super) fn counts(&mut self, block: Option<u32>) -> Result<Counts> {
         let qdiscs: Vec<Value> = self.0.json("tc -json -stats qdisc show dev rack")?;
         let queue = qdiscs.iter().find(|it| it["parent"] == LONG_HAUL_BAND).unwrap_or(&Value::Null);
@@ -75,9 +77,10 @@ impl Router {
         })
     }
 
-    /// How many packets the one filter at `place` has matched.
-    fn filtered(&mut self, place: &str) -> Result<u64> {
-        let filters: Vec<Value> = self.0.json(&format!("tc -json -stats filter show {place}"))?;
+    /// How many packets the only filter at `location` has matched.
+    fn filtered(&mut self, location: &str) -> Result<u64> {
+        let filters: Vec<Value> =
+            self.0.json(&format!("tc -json -stats filter show {location}"))?;
         count(&filters.last().unwrap_or(&Value::Null)["options"]["actions"][0]["stats"]["packets"])
     }
 }
