@@ -1,4 +1,4 @@
-//! A bound on tables that have an entry for each flow of a capture.
+//! Limits the flows of a capture to the number whose table entries fit in free memory.
 
 use spillway::Result;
 use spillway::host::MemoryBudget;
@@ -9,7 +9,8 @@ pub(crate) struct FlowLimit {
 }
 
 impl FlowLimit {
-    /// For a table that takes `bytes_per_flow` at its peak, out of the memory that is free now.
+    /// Sets the limit from the memory that is free now, for a table that takes `bytes_per_flow` at
+    /// its peak.
     pub fn new(bytes_per_flow: u64) -> Self {
         let budget = MemoryBudget::now();
         Self { most: budget.bytes.0 / bytes_per_flow, budget }

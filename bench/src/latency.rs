@@ -1,14 +1,14 @@
-//! A histogram of round trips.
+//! Records round-trip times in a histogram, and reports their percentiles.
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
 use std::time::Duration;
 
-/// In nanoseconds.
+/// A histogram of times in nanoseconds.
 #[derive(Clone)]
 pub(crate) struct Latencies(Histogram<u64>);
 
-/// In microseconds.
+/// Percentiles of time, in microseconds.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub(crate) struct Percentiles {
     pub p50: f64,
@@ -40,7 +40,8 @@ impl Latencies {
         Percentiles { p50, p99, p999, max }
     }
 
-    /// Each is twice as wide as the one before. They run from the first that has a packet to the last.
+    /// Returns buckets that each are twice as wide as the one before, from the first that has a
+    /// packet to the last.
     pub fn buckets(&self) -> Vec<Bucket> {
         let mut counts = [0; 32];
         for value in self.0.iter_recorded() {

@@ -1,4 +1,4 @@
-//! `spill-bench`: makes and sends captures, says what is in them, and measures nodes.
+//! `spill-bench` generates, replays and inspects RoCEv2 captures, and measures nodes.
 
 #![forbid(unsafe_code)]
 
@@ -36,7 +36,7 @@ enum Cli {
     /// Write man pages and shell completions under a package's /usr/share
     #[command(hide = true)]
     Manual { share: PathBuf },
-    /// Be `spill-node`, for as long as standard input is open
+    /// Run as `spill-node` until standard input is closed
     #[command(hide = true, disable_help_flag = true)]
     Node {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]

@@ -1,4 +1,5 @@
-//! When each packet is due. Every time is counted from the start, so errors never add up.
+//! Calculates when each packet of a replay is due. Every time is counted from the start, so timing
+//! errors never add up.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ pub(crate) enum Pace {
     TopSpeed,
 }
 
-/// How far a replay has come, by each measure that a pace can go by.
+/// How far a replay has come, in each of the units that a pace can use.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Progress {
     pub packets: u64,

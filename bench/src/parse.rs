@@ -1,4 +1,4 @@
-//! Values of flags, as people type them.
+//! Parses the values of command-line flags.
 
 use spillway::units::parse_duration;
 use spillway::{Error, Result};

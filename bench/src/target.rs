@@ -1,4 +1,4 @@
-//! Working out where frames go: the node's MAC, and the ends of its tunnel.
+//! Works out how frames are addressed: the node's MAC, and the endpoints of the tunnel to it.
 
 use clap::{Args, value_parser};
 use spillway::host::Interface;
@@ -36,7 +36,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// This asks the link for the node's MAC, where that is needed.
+    /// Builds the addressing. If the node's MAC is needed and not given, it is found by ARP or NDP.
     pub fn addressing(&self, interface: &Interface) -> Result<Addressing> {
         let mut addressing = Addressing::default();
         addressing.vlan = self.vlan;
@@ -47,7 +47,7 @@ impl Target {
             addressing.endpoints = Some((from, to));
             mac = Some(mac.map_or_else(|| resolve(interface, from, to, self.vlan), Ok)?);
         }
-        // From the interface's own MAC, so that what the node sends back finds its way here.
+        // The source is the interface's own MAC, so that the node's returned frames arrive here.
         addressing.macs = mac.map(|mac| (interface.mac, mac));
         Ok(addressing)
     }
@@ -75,8 +75,9 @@ pub(crate) fn parse_wrapping(text: &str) -> Result<Wrapping> {
     }
 }
 
-/// The address nearest to `to` among the interface's. With none, it is the unspecified address,
-/// which a node on the same link accepts.
+/// Returns `given`, or else the interface's address that shares the longest prefix with `to`. If
+/// the interface has none, it returns the unspecified address, which a node on the same link
+/// accepts.
 fn source(given: Option<Address>, interface: &Interface, to: Address) -> Result<Address> {
     let distance = |own: &Address| u128::from_be_bytes(own.0) ^ u128::from_be_bytes(to.0);
     let own = interface.addresses.iter().copied().filter(|own| own.is_ipv4() == to.is_ipv4());
@@ -88,7 +89,8 @@ fn source(given: Option<Address>, interface: &Interface, to: Address) -> Result<
     }
 }
 
-/// Asks on the link itself, not the kernel, so that it works on a VLAN that the host is not on.
+/// Finds the next hop's MAC. It sends ARP or NDP itself, and does not ask the kernel, so that it
+/// works on a VLAN that this machine has no interface on.
 fn resolve(interface: &Interface, from: Address, to: Address, vlan: Option<u16>) -> Result<Mac> {
     let (socket, neighbour) = (PacketSocket::open(interface)?, interface.next_hop(to));
     let mut tagging = Addressing::default();

@@ -1,4 +1,4 @@
-//! The command line.
+//! Defines the `spill-lab` command line, and dispatches to each subcommand.
 
 use crate::checks::{faults, interop, service};
 use crate::live::{process, replay, standing};
@@ -17,24 +17,25 @@ use std::process::ExitCode;
 enum Cli {
     /// Run each variant of a scenario, and compare them
     Run(run::Flags),
-    /// The same in virtual time, at any speed and scale, and with no privilege
+    /// Simulate each variant of a scenario in virtual time, at any speed and scale, without
+    /// privilege
     Sim(run::Flags),
     /// Find the fewest nodes and the least memory with which a scenario loses nothing
     Size(size::Flags),
     /// Search simulated workloads and faults for a broken invariant, or a case where nodes do badly
     Hunt(hunt::Flags),
-    /// Print a built-in scenario, to start one of your own from
+    /// Print a built-in scenario, as a starting point for your own
     Show {
         #[arg(help = scenario::built_in_names().join(", "))]
         name: String,
     },
-    /// Build a scenario's fabric, and leave it standing
+    /// Build a scenario's fabric, and leave it running for your own programs
     Up(standing::Up),
-    /// Run a program on a device of the standing fabric
+    /// Run a program on a device of the fabric that `up` built
     Exec(standing::Exec),
-    /// End the standing fabric
+    /// Remove the fabric that `up` built
     Down(standing::Which),
-    /// Be the keeper that `up` leaves running
+    /// Run as the background process that `up` starts to keep its fabric alive
     #[command(hide = true)]
     Keep(standing::Up),
     /// Send a capture through a real node, and verify every packet that comes back
@@ -43,12 +44,12 @@ enum Cli {
     Interop(interop::Flags),
     /// Break links, nodes and switches under load, and account for every packet
     Faults(faults::Flags),
-    /// Install the Debian package in a systemd guest, and put its service to work
+    /// Install the Debian package in a systemd guest, and test its service
     Service(service::Flags),
     /// Write man pages and shell completions under a package's /usr/share
     #[command(hide = true)]
     Manual { share: PathBuf },
-    /// Be `spill-node`, for as long as standard input is open
+    /// Run as `spill-node` until standard input is closed
     #[command(hide = true, disable_help_flag = true)]
     Node {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]

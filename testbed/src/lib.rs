@@ -1,11 +1,12 @@
-//! The Spillway lab: real nodes in network namespaces of their own.
+//! The Spillway lab runs real nodes in network namespaces of their own, or simulates them in
+//! virtual time.
 //!
-//! Namespaces here have no names and control sockets have no files, so whatever ends the lab's
-//! process also ends all that it made.
+//! The namespaces have no names and the control sockets have no files, so everything that the lab
+//! creates disappears with its process, however that ends.
 
 #![forbid(unsafe_code)]
 
-// Each of these imports only from those that stand above it.
+// Each module imports only from the modules listed above it.
 mod model;
 
 mod report;

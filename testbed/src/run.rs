@@ -1,4 +1,5 @@
-//! `spill-lab run` and `sim`: every variant of a scenario, measured and compared.
+//! Implements `spill-lab run` and `spill-lab sim`, which measure and compare the variants of a
+//! scenario.
 
 use crate::live::privilege;
 use crate::model::plan::Plan;
@@ -14,7 +15,7 @@ use spillway::{Context, Error, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Simulations with more packets than this take turns, so as not to need their memory twice.
+/// Simulations with more packets than this run one at a time, to limit their memory.
 const MAX_PACKETS_IN_PARALLEL: u64 = 30_000_000;
 
 #[derive(Args)]
@@ -28,7 +29,7 @@ pub(crate) struct Flags {
     /// and on real interfaces at least 3]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
     repeat: Option<u32>,
-    /// Run everything once for each of these values of a key, as --set would give them
+    /// Run everything once for each of these values of a key, applying each as --set would
     #[arg(long, value_name = "KEY=A,B,C", conflicts_with = "pcap")]
     sweep: Option<Sweep>,
     /// Print JSON
@@ -40,7 +41,7 @@ pub(crate) struct Flags {
     /// Write a capture of every switch port here, from the first repeat
     #[arg(long, value_name = "DIR")]
     pcap: Option<PathBuf>,
-    /// Write a page with the plots; a name that ends in .svg gets the plots alone
+    /// Write an HTML page with the plots, or only the plots if the name ends in .svg
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
     #[command(flatten)]
@@ -71,7 +72,7 @@ pub(crate) fn run(flags: &Flags, engine: Engine) -> Result<()> {
             cases.push(Case { value: *value, variant });
         }
     }
-    // A bad path must not cost the whole run.
+    // Create the directories first, so that a bad path fails before the run and not after it.
     let report_directory = flags.report.as_deref().and_then(Path::parent);
     for directory in
         [flags.csv.as_deref(), flags.pcap.as_deref(), report_directory].into_iter().flatten()
@@ -111,7 +112,7 @@ fn measure(flags: &Flags, engine: Engine, cases: &[Case<'_>]) -> Result<Results>
     let repeat = flags
         .repeat
         .unwrap_or(cases.iter().map(|it| it.variant.settings.seeds.into()).fold(least, u32::max));
-    // Variants take turns, so that a busy spell on the machine falls on all alike.
+    // The variants are interleaved, so that a busy period on the machine affects all alike.
     let mut turns = Vec::new();
     for repeat in 0..repeat {
         for (i, case) in cases.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Every benchmark, with its target, and how each kind is run.
+//! Lists every benchmark with its target, and runs each kind of benchmark.
 
 use super::engine::{Mempool, Telemetry, Work};
 use super::peers::Peer;
@@ -9,20 +9,20 @@ use crate::latency::{Latencies, Percentiles};
 use spillway::Result;
 use std::process::Command;
 
-/// The peers spin, so a node that is measured beside them does too.
+/// The peers busy-poll, so a node that is compared with them does too.
 const SPINNING: &[&str] = &["--busy-poll"];
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    /// Each of these four has a frame length.
+    /// This variant and the next three hold a frame length in bytes.
     Roundtrip(usize),
     Drain(usize, Buffers),
     Replay(usize),
     Forward(usize),
     Engine(Work),
-    /// The first work against the second, which is described.
+    /// Compares the first workload with the second. The string describes the second.
     Growth(Work, Work, &'static str),
-    /// The work with this telemetry, against the same without any.
+    /// Compares a workload with this telemetry against the same workload with none.
     Watched(Work, Telemetry),
     Figures(fn(&Bench) -> Result<Vec<Figure>>),
     Latency,
@@ -145,7 +145,7 @@ impl Benchmark {
     }
 }
 
-/// No peer takes frames of this size.
+/// Measures Spillway alone with 4,170-byte frames, which no peer can handle.
 fn full_size(bench: &Bench) -> Result<Vec<Figure>> {
     let median = |name, run: &dyn Fn() -> Result<f64>| {
         let rates = (0..bench.pairs).map(|_| run()).collect::<Result<Vec<_>>>()?;

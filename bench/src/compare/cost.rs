@@ -1,4 +1,4 @@
-//! What a running node costs in memory and idle time, and how well it keeps its rate.
+//! Measures a running node's memory and idle CPU time, and how accurately it keeps its rate.
 
 use super::Bench;
 use super::results::Figure;
@@ -14,8 +14,8 @@ const POOL: f64 = (1u64 << 30) as f64;
 const POOL_FLAGS: [&str; 2] = ["--pool=1GiB", "--max-hold=60s"];
 const MIB: f64 = (1 << 20) as f64;
 
-/// Fills a pool from one of two RX queues, at the largest RDMA MTU and then at the usual one,
-/// where it holds the most packets.
+/// Fills a pool from one of two RX queues. It does so at the largest RDMA MTU, and then at the
+/// usual MTU of 1024, where the pool holds the most packets.
 pub(super) fn memory(bench: &Bench) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     for len in [4170, 1082] {
@@ -38,7 +38,8 @@ pub(super) fn memory(bench: &Bench) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// The kernel's own counters are the machine's, so other activity blurs this.
+/// Measures the kernel memory that a node causes. The counters cover the whole machine, so other
+/// activity adds noise.
 pub(super) fn kernel_memory(bench: &Bench) -> Result<Vec<Figure>> {
     let used = || {
         let keys = ["VmallocUsed:", "SUnreclaim:", "PageTables:"];
@@ -55,7 +56,7 @@ pub(super) fn kernel_memory(bench: &Bench) -> Result<Vec<Figure>> {
     [1, 16].into_iter().map(of).collect()
 }
 
-/// From 10 Mbit/s up to most of what the port carries.
+/// Measures the pacer's accuracy at rates from 10 Mbit/s up to 80% of what the port carries.
 pub(super) fn pacing(bench: &Bench) -> Result<Vec<Figure>> {
     const LEN: usize = 1082;
     let most = wire::drain(bench, &[], LEN)? * LEN as f64 * 8.0 * 0.8;

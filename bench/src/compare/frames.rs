@@ -1,21 +1,22 @@
-//! The frames that the benchmarks send.
+//! Builds the frames that the benchmarks send.
 
 use spill_lab::Pair;
 use spillway::wire::{
     Encapsulation, Ethernet, Mac, Psn, RoceBuilder, Tunnel, TunnelKind, ether_type, reseal,
 };
 
-/// The two ends of a [`Pair`].
+/// The MACs of the two ends of a [`Pair`].
 pub(super) const SWITCH: Mac = Mac([2, 0, 0, 0, 3, 254]);
 pub(super) const NODE: Mac = Mac([2, 0, 0, 0, 3, 1]);
-/// Nobody's. It is where `testpmd` sends to, and a node leaves a frame for it as it is.
+/// A MAC that no interface has. `testpmd` sends to it, and a node does not rewrite a frame that is
+/// addressed to it.
 pub(super) const ELSEWHERE: Mac = Mac([2, 0, 0, 0, 0, 0]);
-/// Destinations count up from its first address.
+/// Destination addresses count up from the first address of this network.
 pub(super) const DESTINATIONS: &str = "198.19.0.0/16";
 
-/// Ethernet, IPv4, UDP, BTH and ICRC.
+/// The bytes of the Ethernet, IPv4, UDP and BTH headers, and of the ICRC.
 const OVERHEAD: usize = 58;
-/// From the IP header.
+/// The offsets of three fields, in bytes from the start of the IP header.
 const DESTINATION_LOW: usize = 18;
 const QP: usize = 33;
 const PSN: usize = 37;
@@ -33,7 +34,7 @@ impl Template {
         Self { frame, start: Ethernet::MIN_LEN }
     }
 
-    /// In GRE, around what would be a plain frame of `len`.
+    /// A frame in a GRE tunnel. Without the tunnel, it would be `len` bytes long.
     pub fn tunnelled(len: usize, is_tagged: bool) -> Self {
         let ((source, destination), packet) = (Pair::endpoints(false), packet(len));
         let header = Ethernet::new(NODE, SWITCH, ether_type::IPV4);
@@ -50,7 +51,7 @@ impl Template {
         self.frame.len()
     }
 
-    /// The ICRC is then stale, which nothing that is measured here looks at.
+    /// Sets the frame's flow and PSN. This leaves the ICRC stale, but no measured device checks it.
     #[inline]
     pub fn set(&mut self, destination: u32, qp: u32, psn: u32) -> &[u8] {
         let packet = &mut self.frame[self.start..];
@@ -58,7 +59,8 @@ impl Template {
             u16::from_be_bytes([packet[DESTINATION_LOW], packet[DESTINATION_LOW + 1]]),
             destination as u16,
         ];
-        // RFC 1624: a kernel that forwards does look at the header's checksum.
+        // Update the IP header's checksum as in RFC 1624, because a forwarding kernel does check
+        // it.
         let sum = u32::from(!u16::from_be_bytes([packet[10], packet[11]]))
             + u32::from(!old)
             + u32::from(new);
@@ -76,7 +78,7 @@ impl Template {
         self.set(number as u32 % 16, 0, (number / 16) as u32)
     }
 
-    /// The same, with a sound ICRC.
+    /// Like `nth`, but with a correct ICRC.
     pub fn sealed(&mut self, number: u64) -> &[u8] {
         let (encap, roce) = Encapsulation::with_roce(self.nth(number)).expect("it is RoCEv2");
         reseal(&encap, &roce, &mut self.frame);

@@ -1,4 +1,5 @@
-//! `spill-bench compare`. `docs/performance.md` gives the method.
+//! Implements `spill-bench compare`, which measures Spillway beside other programs, called its
+//! peers. `docs/performance.md` gives the method.
 
 mod catalogue;
 mod cost;
@@ -22,13 +23,13 @@ use tempfile::TempDir;
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// Run only these
+    /// Run only these benchmarks
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(catalogue::ALL.map(|it| it.name)))]
     only: Vec<String>,
-    /// How often Spillway and its peer take turns
+    /// How many pairs of runs to make, each with one run of Spillway and one of its peer
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=100))]
     pairs: u16,
-    /// The length of each turn, in seconds or with a unit
+    /// The length of each run, in seconds or with a unit
     #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = parse::seconds)]
     duration: Duration,
     /// Print JSON
@@ -36,19 +37,20 @@ pub(crate) struct Flags {
     json: bool,
 }
 
-/// What all benchmarks go by.
+/// The settings that all benchmarks share.
 struct Bench {
-    /// The producer's, and that of what is measured.
+    /// The core of the traffic producer, and the core of the program that is measured.
     cores: [usize; 2],
     pairs: usize,
     length: Duration,
-    /// This program.
+    /// The path of this executable.
     program: PathBuf,
     scratch: TempDir,
 }
 
 impl Bench {
-    /// Ours and the peer's rate, in turns. The peer has whichever of `settings` did best in a pilot run.
+    /// Measures Spillway and its peer alternately, and returns each pair of rates. The peer uses
+    /// whichever of `settings` did best in a pilot run.
     fn pairs<S: Copy>(
         &self,
         ours: impl Fn() -> Result<f64>,
@@ -90,7 +92,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let (progress, mut failures) = (Progress::new(benchmarks.len()), Vec::new());
     for benchmark in benchmarks {
         progress.step(benchmark.name);
-        // One that fails must not cost the others' minutes.
+        // A benchmark that fails must not discard the results of the others.
         let outcome = benchmark.run(&bench, &mut results);
         failures.extend(outcome.err().map(|error| error.within(benchmark.name).to_string()));
     }

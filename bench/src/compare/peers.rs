@@ -1,4 +1,4 @@
-//! The programs that Spillway is measured beside.
+//! Names the programs that Spillway is compared with, and checks that they are installed.
 
 use super::Bench;
 use spill_lab::output;
@@ -23,7 +23,7 @@ impl Peer {
         }
     }
 
-    /// The command that would install it, unless it is installed.
+    /// Returns the command that installs the peer, or `None` if it is installed.
     pub fn missing(self) -> Option<String> {
         let runs = |program: &str, flag: &str| Command::new(program).arg(flag).output().is_ok();
         let (is_there, packages) = match self {

@@ -1,4 +1,4 @@
-//! What `spill-bench compare` found.
+//! Presents the results of `spill-bench compare` as JSON and as tables.
 
 use crate::latency::Percentiles;
 use serde::Serialize;
@@ -13,10 +13,10 @@ pub(super) struct Results {
     pub results: Vec<Comparison>,
     /// Spillway beside itself, under a heavier load or with more to work with.
     pub growth: Vec<Comparison>,
-    /// What has no peer.
+    /// Measurements that have no peer to compare with.
     pub figures: Vec<Figure>,
     pub latency: Vec<Latency>,
-    /// Peers that are not installed, in sentences.
+    /// A sentence for each peer that is not installed.
     pub missing: Vec<String>,
 }
 
@@ -26,11 +26,11 @@ pub(super) struct Comparison {
     ours: f64,
     peer: f64,
     unit: &'static str,
-    /// Of the medians.
+    /// The ratio of the two medians.
     ratio: f64,
     target: Option<f64>,
     peer_name: String,
-    /// The least and the most, of each side and of the ratios within pairs.
+    /// The minimum and the maximum of each side's rates, and of the ratios within pairs.
     ours_range: [f64; 2],
     peer_range: [f64; 2],
     ratio_range: [f64; 2],
@@ -45,7 +45,8 @@ pub(super) struct Figure {
     pub at_most: Option<f64>,
 }
 
-/// A round trip, less two crossings of the bare cable at their median.
+/// The latency that a device adds: its round trip, minus twice the median crossing of the bare
+/// cable.
 #[derive(Serialize)]
 pub(super) struct Latency {
     pub name: &'static str,
@@ -53,7 +54,7 @@ pub(super) struct Latency {
 }
 
 impl Comparison {
-    /// `pairs` are ours and the peer's, in millions of packets a second.
+    /// Each of `pairs` is Spillway's rate and the peer's, in millions of packets a second.
     pub fn new(
         name: &'static str,
         peer_name: String,
@@ -92,7 +93,7 @@ impl Figure {
     }
 }
 
-/// The median, and the least and the most.
+/// Returns the median, and the minimum and the maximum.
 pub(super) fn spread(values: impl Iterator<Item = f64>) -> (f64, [f64; 2]) {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);

@@ -1,4 +1,4 @@
-//! `spill-bench generate`.
+//! Implements `spill-bench generate`, which writes a capture of synthetic RoCEv2 traffic.
 
 mod pattern;
 
@@ -16,25 +16,25 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// The packets of one WRITE.
+/// The number of packets in one WRITE message.
 const MESSAGE: u64 = 64;
-/// Those of the switch and the node in the lab, and in `tests/traces/`.
+/// The MACs of the switch and the node, as in the lab and in `tests/traces/`.
 const MACS: [Mac; 2] = [Mac([2, 0, 0, 0, 3, 254]), Mac([2, 0, 0, 0, 3, 1])];
 
 #[derive(Args)]
 pub(crate) struct Settings {
-    /// Who sends to whom
+    /// The traffic pattern
     pattern: Pattern,
     /// The pcap file to write; - is standard output
     #[arg(short = 'w', long, short_alias = 'o', value_name = "FILE")]
     output: PathBuf,
-    /// How many packets
+    /// How many packets to write
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u64).range(1..=1 << 40))]
     packets: u64,
     /// How many hosts send
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..=64_000))]
     hosts: u32,
-    /// The queue pairs between two hosts
+    /// How many queue pairs each sender has to each of its receivers
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=65_536))]
     qps: u32,
     /// The payload of each packet: an RDMA MTU, or any multiple of 4 up to 8192
@@ -49,10 +49,10 @@ pub(crate) struct Settings {
     /// The silence between bursts
     #[arg(long, value_name = "TIME", default_value = "4ms", value_parser = parse_duration)]
     gap: Duration,
-    /// The traffic class
+    /// The DSCP of every packet
     #[arg(long, value_name = "N", default_value_t = 26, value_parser = value_parser!(u8).range(0..64))]
     dscp: u8,
-    /// Use IPv6, inside a tunnel and for it
+    /// Use IPv6, both for the packets and for their tunnel
     #[arg(long)]
     ipv6: bool,
     /// Wrap frames as a switch would: gre, gretap, erspan1, erspan2, erspan3, vxlan, ipip, or none
@@ -90,7 +90,8 @@ fn create(path: &Path, at_least: u64) -> Result<Box<dyn Write>> {
             false => Ok(Box::new(io::stdout())),
         };
     }
-    // Before the file is emptied, so that a refusal loses nothing.
+    // Check the free space before truncating the file, so that a refusal leaves the old file
+    // intact.
     let directory = path.parent().filter(|it| *it != "").unwrap_or(Path::new("."));
     let old = path.metadata().ok();
     let free =
@@ -109,7 +110,7 @@ fn create(path: &Path, at_least: u64) -> Result<Box<dyn Write>> {
     Ok(Box::new(File::create(path).context(format!("cannot create {}", path.display()))?))
 }
 
-/// Returns the frames' bytes, and the time that they span.
+/// Writes the capture. Returns the total bytes of its frames, and the time that they span.
 fn write(settings: &Settings, out: impl Write) -> io::Result<(u64, Duration)> {
     let mut addressing = Addressing::default();
     addressing.endpoints = Some(Pair::endpoints(settings.ipv6));

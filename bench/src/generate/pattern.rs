@@ -1,11 +1,11 @@
-//! Who sends to whom, and when.
+//! Decides the sender, receiver and timing of each generated packet.
 
 use super::Settings;
 use clap::ValueEnum;
 use spillway::wire::Address;
 use std::time::Duration;
 
-/// The lowest numbers belong to management.
+/// The lowest queue pair numbers are reserved for management.
 const FIRST_QP: u32 = 0x11;
 const MAX_QP: u32 = 0xff_ffff;
 
@@ -19,14 +19,14 @@ pub(super) enum Pattern {
     Bursts,
 }
 
-/// One packet to be made.
+/// Describes one packet to generate.
 pub(super) struct Turn {
     pub source: Address,
     pub destination: Address,
     pub qp: u32,
-    /// How many its flow has sent before.
+    /// The number of packets that its flow has sent before it.
     pub number: u64,
-    /// The silence before it.
+    /// The idle time before the packet.
     pub gap: Duration,
 }
 
@@ -36,7 +36,7 @@ impl Settings {
         u64::from(self.hosts) * u64::from(peers) * u64::from(self.qps)
     }
 
-    /// Packet `index` of the capture, where a burst has `per_burst` of them.
+    /// Describes packet `index` of the capture. A burst has `per_burst` packets.
     pub(super) fn turn(&self, index: u64, per_burst: u64) -> Turn {
         let (hosts, qps) = (u64::from(self.hosts), u64::from(self.qps));
         let (flow, number, gap) = match self.pattern {

@@ -1,14 +1,15 @@
-//! Following one flow's PSNs.
+//! Follows one flow's PSNs, and counts its gaps, resends, NAKs and bad ICRCs.
 
 use serde::Serialize;
 use spillway::wire::{Flow, Opcode, Psn, Roce, icrc};
 
-/// The smallest RDMA MTU. A READ takes a PSN for each packet of its response, so at most this many.
+/// The smallest RDMA MTU. A READ uses one PSN for each packet of its response, so its length
+/// divided by this is the most PSNs that it can use.
 const MIN_PAYLOAD: u32 = 256;
 
 #[derive(Default, Serialize)]
 pub(super) struct Trouble {
-    /// Among packets that were captured whole.
+    /// Bad ICRCs among the packets that were captured whole.
     pub bad_icrcs: u64,
     /// Places where a flow skips PSNs.
     pub psn_gaps: u64,
@@ -35,11 +36,11 @@ pub(super) struct FlowSummary {
     /// `request` or `response`.
     pub kind: &'static str,
     pub packets: u64,
-    /// From the IP header on.
+    /// The packets' bytes, counted from the IP header on.
     pub bytes: u64,
     #[serde(flatten)]
     pub trouble: Trouble,
-    /// The highest PSN so far, and how many that packet may stand for.
+    /// The highest PSN so far, and the most PSNs that its packet can use.
     #[serde(skip)]
     highest: Option<(Psn, u32)>,
 }
@@ -77,7 +78,7 @@ impl FlowSummary {
 
     fn follow(&mut self, roce: &Roce, packet: &[u8]) {
         if let Some((highest, span)) = self.highest {
-            // Between two responses lie the PSNs of requests that get none.
+            // Responses skip the PSNs of requests that get no response, so that is not a gap.
             let follows_on = !roce.opcode.is_response() || roce.opcode.continues_read_response();
             match roce.psn.since(highest) {
                 ..=0 => return self.trouble.resends += 1,

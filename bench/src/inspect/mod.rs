@@ -1,4 +1,5 @@
-//! `spill-bench inspect`. It reads a record at a time, so only a capture's flows take memory.
+//! Implements `spill-bench inspect`, which summarises a capture. It reads one record at a time, so
+//! only the capture's flows take memory.
 
 mod flow;
 mod text;
@@ -34,7 +35,7 @@ struct Summary {
     file: String,
     packets: u64,
     roce_packets: u64,
-    /// On the wire.
+    /// The packets' bytes on the wire.
     bytes: u64,
     duration_s: f64,
     /// Records that hold only the start of their packet, or that the file ends in.
@@ -50,7 +51,7 @@ struct Summary {
     trouble: Trouble,
     /// Packets by kind of tunnel, whatever they carry.
     tunnels: BTreeMap<&'static str, u64>,
-    /// The largest first.
+    /// The flows, largest first.
     flows: Vec<FlowSummary>,
 }
 

@@ -1,4 +1,4 @@
-//! The summary as people read it.
+//! Formats a capture's summary as text.
 
 use super::Summary;
 use spillway::units::ByteCount;

@@ -1,4 +1,4 @@
-//! Turning a capture's records into frames to send.
+//! Turns a capture's records into frames to send, and counts the records that it must skip.
 
 use serde::Serialize;
 use spillway::host::Interface;
@@ -8,12 +8,12 @@ use spillway::{Error, Result};
 use std::fmt;
 use std::time::Duration;
 
-/// How records become frames.
+/// The options for turning records into frames.
 #[derive(Clone, Default)]
 pub(crate) struct Preparation {
     pub addressing: Addressing,
     pub pad: bool,
-    /// Whether to leave out all that a node would not send back.
+    /// Whether to skip the frames that a node would not send back.
     pub only_returnable: bool,
     pub interface: String,
     pub mtu: usize,
@@ -31,22 +31,23 @@ pub(crate) struct Skipped {
     pub cut_short: u64,
     pub oversized: u64,
     pub unusable_link: u64,
-    /// Where the tunnel carries only IP.
+    /// Frames that are not IP, when the tunnel carries only IP.
     pub not_ip: u64,
-    /// Where only what a node sends back is wanted.
+    /// Frames that a node would not send back, when `only_returnable` is set.
     pub not_roce: u64,
 }
 
 pub(super) struct Item {
     pub frame: Vec<u8>,
-    /// Since the first frame.
+    /// The frame's time, counted from the first frame.
     pub at: Duration,
-    /// How far its PSN moves on each loop.
+    /// The amount that is added to the frame's PSN on each loop.
     pub stride: u32,
 }
 
 impl Item {
-    /// Roughly what it takes, with its place in a vector and the allocator's own records.
+    /// The item's approximate memory in bytes, including its vector slot and the allocator's
+    /// overhead.
     pub fn memory(&self) -> u64 {
         (self.frame.capacity() + size_of::<Self>() + 16) as u64
     }
@@ -68,7 +69,8 @@ impl<'a> Loader<'a> {
         Self { how, skipped: Skipped::default(), longest_skipped: 0, count: 0, at: Duration::ZERO }
     }
 
-    /// `take` gets each frame, and what has been skipped so far.
+    /// Reads one capture. `take` is called with each frame, and the counts of records skipped so
+    /// far.
     pub fn read(
         &mut self,
         mut reader: Reader,

@@ -1,4 +1,5 @@
-//! The frames to send: loaded and prepared before the clock starts, or streamed if they are too many.
+//! Supplies the frames to send. They are loaded and prepared before the clock starts, or streamed
+//! if they do not fit in memory.
 
 mod loader;
 mod renumber;
@@ -18,7 +19,7 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 use stream::Chunk;
 
-/// The most that is loaded, if twice as much is free.
+/// The most memory for loaded frames. Half of the free memory is the limit if that is less.
 const MAX_MEMORY: ByteCount = ByteCount(4 << 30);
 
 pub(crate) struct Playlist {
@@ -29,7 +30,7 @@ pub(crate) struct Playlist {
     pub skipped: Skipped,
     pub loops_done: u64,
     pub progress: Progress,
-    /// Why there are no more frames, once there are none.
+    /// The error that ended the supply of frames, if any.
     pub failure: Option<Error>,
 }
 
@@ -49,7 +50,8 @@ pub(crate) fn check_rereadable(files: &[PathBuf]) -> Result<()> {
 }
 
 impl Playlist {
-    /// `renumbers` moves PSNs on with each loop. `streams` forgoes loading however small the files are.
+    /// Opens the captures. `renumbers` advances PSNs on each loop, and `streams` forces streaming
+    /// however small the files are.
     pub fn open(
         files: &[PathBuf],
         how: &Preparation,
@@ -71,7 +73,8 @@ impl Playlist {
         playlist.failure.take().map_or(Ok(playlist), Err)
     }
 
-    /// `None` if they take more than `limit` bytes, as a compressed file can.
+    /// Loads the captures. Returns `None` if they take more than `limit` bytes, as a compressed
+    /// file can.
     fn load(
         files: &[PathBuf],
         how: &Preparation,
@@ -150,7 +153,7 @@ impl Playlist {
         self.progress.captured += next_at.saturating_sub(at);
     }
 
-    /// Takes the next chunk. If there is none it keeps the last, and notes why.
+    /// Takes the next chunk. If there is none, it keeps the last chunk and records the error.
     fn fetch(&mut self) {
         self.position = 0;
         let Source::Stream { chunks, ends_loop } = &mut self.source else { return };

@@ -1,11 +1,11 @@
-//! Moving PSNs on with each loop, so that a looped flow reads as one long flow.
+//! Advances PSNs on each loop of a replay, so that a looped flow looks like one long flow.
 
 use crate::flow_limit::FlowLimit;
 use foldhash::HashMap;
 use spillway::Result;
 use spillway::wire::{Address, Encapsulation, Flow, Opcode, Psn, Roce, reseal};
 
-/// The bytes that a flow takes in all the maps that work out its stride.
+/// The bytes that one flow takes in all the maps that calculate its PSN step.
 const FLOW_BYTES: u64 = 512;
 
 /// The PSNs that a flow uses in one loop.
@@ -36,7 +36,7 @@ pub(super) struct Spans {
     limit: FlowLimit,
 }
 
-/// How far each flow's PSNs move on each loop.
+/// The amount that is added to each flow's PSNs on each loop.
 #[derive(Default)]
 pub(super) struct Strides(HashMap<Flow, u32>);
 
@@ -87,7 +87,7 @@ impl Strides {
     }
 }
 
-/// Moves the frame's PSN on.
+/// Adds `step` to the frame's PSN, and recalculates its ICRC.
 pub(super) fn advance(frame: &mut [u8], step: u32) {
     if step > 0
         && let Ok((encap, mut roce)) = Encapsulation::with_roce(frame)

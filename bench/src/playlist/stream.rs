@@ -1,4 +1,5 @@
-//! Captures that are too large to load: a thread reads them, loop after loop, just ahead of the sender.
+//! Streams captures that are too large to load. A thread reads them, loop after loop, just ahead of
+//! the sender.
 
 use super::loader::{Item, Loader, Preparation, Skipped};
 use super::renumber::{self, Spans};
@@ -11,14 +12,14 @@ use std::time::Duration;
 use std::{mem, thread};
 
 const CHUNK_BYTES: u64 = 1 << 20;
-/// The most that is read ahead, if four times as much memory is free.
+/// The most chunks to read ahead. A quarter of the free memory is the limit if that is less.
 const CHUNKS_AHEAD: u64 = 32;
 
-/// Some frames, never none. Their times count from the start of the first loop.
+/// One or more frames. Their times count from the start of the first loop.
 pub(super) struct Chunk {
     pub items: Vec<Item>,
     pub ends_loop: bool,
-    /// In the first loop, so far.
+    /// The records skipped so far, counting only the first loop.
     pub skipped: Skipped,
 }
 
@@ -30,7 +31,7 @@ pub(super) fn start(
     let ahead = CHUNKS_AHEAD.min(MemoryBudget::now().bytes.0 / 4 / CHUNK_BYTES);
     let (sender, chunks) = mpsc::sync_channel(ahead as usize);
     let work = move || {
-        // With nobody left to listen there is nobody to tell.
+        // If the channel is closed the replay has ended, so the error need not be reported.
         let _ = feed(&files, &how, renumbers, &sender).map_err(|error| sender.send(Err(error)));
     };
     thread::Builder::new().name("reader".into()).spawn(work).context("cannot start a thread")?;

@@ -1,4 +1,4 @@
-//! `spill-bench replay`.
+//! Implements `spill-bench replay`, which sends captures out of an interface.
 
 mod player;
 mod report;
@@ -81,7 +81,8 @@ fn open(settings: &Settings, interface: &Interface) -> Result<Opened> {
     Ok(opened)
 }
 
-/// Ctrl-C ends the replay with its report. A second ends it at once, even while a pipe is silent.
+/// The first Ctrl-C ends the replay and prints its report. A second ends the process at once, even
+/// while it is blocked on a pipe.
 fn stop_on_signals() -> Result<Arc<AtomicBool>> {
     let interrupted = Arc::default();
     for signal in [SIGINT, SIGTERM] {
@@ -92,8 +93,8 @@ fn stop_on_signals() -> Result<Arc<AtomicBool>> {
     Ok(interrupted)
 }
 
-/// A bar where the number of packets can be foreseen, and a counter where not. Neither is drawn
-/// unless standard error is a terminal.
+/// Returns a bar if the number of packets is known in advance, and otherwise a counter. Neither is
+/// drawn unless standard error is a terminal.
 fn progress_bar(settings: &Settings, playlist: &Playlist) -> ProgressBar {
     let foreseen = playlist.one_loop().and_then(|one_loop| {
         let by_loops =

@@ -1,4 +1,4 @@
-//! The sending loop.
+//! Sends a playlist's frames at the requested pace.
 
 use crate::pace::Pace;
 use crate::playlist::Playlist;
@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// The longest sleep, which bounds how late Ctrl-C and the progress bar are seen to.
+/// The longest sleep, which bounds the delay in noticing Ctrl-C and in updating the progress bar.
 const TICK: Duration = Duration::from_millis(50);
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 
@@ -53,7 +53,8 @@ impl Player<'_> {
         Ok(last_sent)
     }
 
-    /// A paced packet that was due just before the end still goes, so that counts are exact.
+    /// Extra time after `duration`, so that a paced packet that was due just before the end is
+    /// still sent and the count is exact.
     fn grace(&self) -> Duration {
         if self.pace == Pace::TopSpeed { Duration::ZERO } else { TICK }
     }

@@ -1,4 +1,4 @@
-//! What a replay did.
+//! Reports what a replay sent, and how fast.
 
 use crate::pace::Pace;
 use crate::playlist::{Playlist, Skipped};
@@ -15,17 +15,17 @@ pub(super) struct Report {
     io: String,
     /// Packets that the interface took.
     pub packets: u64,
-    /// Packets that it refused.
+    /// Packets that the interface refused.
     pub failed: u64,
-    /// Of both kinds.
+    /// The bytes of the accepted and the refused packets together.
     bytes: u64,
-    /// Complete ones.
+    /// The number of complete loops.
     loops: u64,
     seconds: f64,
     /// `None` at top speed.
     requested: Option<Speed>,
     achieved: Option<Speed>,
-    /// Records of the captures, counted once however many loops there were.
+    /// The records that were skipped, counted once however many loops there were.
     skipped: Skipped,
 }
 

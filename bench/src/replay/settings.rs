@@ -1,4 +1,4 @@
-//! The flags of `spill-bench replay`. Those that tcpreplay has too are spelt as it spells them.
+//! Defines the flags of `spill-bench replay`. Flags that tcpreplay also has use its spelling.
 
 use crate::pace::Pace;
 use crate::parse;
@@ -24,35 +24,36 @@ pub(crate) struct Settings {
     /// Stop after this long, in seconds or with a unit; add --loop 0 to fill the time
     #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
     pub duration: Option<Duration>,
-    /// Advance each flow's PSNs on every loop, so that no packet repeats, and mend the ICRCs
+    /// Advance each flow's PSNs on every loop, so that no packet repeats, and recalculate the ICRCs
     #[arg(long)]
     pub renumber: bool,
-    /// Fill packets that were captured in part to their wire length, and mend the ICRCs
+    /// Pad packets that were captured in part to their wire length, and recalculate the ICRCs
     #[arg(long)]
     pub pad: bool,
-    /// Read the captures while sending, as is done anyway with those too large to load
+    /// Read the captures while sending. Captures that are too large to load are always read this
+    /// way
     #[arg(long)]
     pub stream: bool,
-    /// auto, xdp or packet
+    /// The packet I/O: auto, xdp or packet
     #[arg(long, value_name = "KIND", default_value_t)]
     pub io: Io,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// Captures are loaded first in any case
+    /// Accepted for compatibility with tcpreplay. Captures are preloaded by default
     #[arg(short = 'K', long = "preload-pcap", hide = true)]
     _preload: bool,
 
-    /// As fast as possible
+    /// Send as fast as possible
     #[arg(short, long, group = "pace", help_heading = PACE)]
     topspeed: bool,
-    /// At this many packets a second
+    /// Send this many packets a second
     #[arg(short, long, value_name = "N", group = "pace", value_parser = parse::positive, help_heading = PACE)]
     pps: Option<f64>,
-    /// At this many megabits a second
+    /// Send this many megabits a second
     #[arg(short = 'M', long, value_name = "N", group = "pace", value_parser = parse::positive, help_heading = PACE)]
     mbps: Option<f64>,
-    /// At this many times the captured speed
+    /// Send at this many times the captured speed
     #[arg(short = 'x', long, value_name = "N", group = "pace", value_parser = parse::positive, help_heading = PACE)]
     multiplier: Option<f64>,
 

@@ -1,6 +1,8 @@
-//! `spill-bench throughput`: the highest rate that a node sustains, found much as in RFC 2544.
+//! Implements `spill-bench throughput`, which searches for the highest rate that a node sustains,
+//! much as RFC 2544 does.
 //!
-//! That method looks only for loss, which a node's pool would hide for the length of any trial.
+//! RFC 2544 looks only for loss, but a node's pool can absorb an overload for a whole trial. So a
+//! trial here also fails if the backlog grows.
 
 mod report;
 mod search;
@@ -21,7 +23,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use trial::{Tester, Verdict};
 
-/// Enough of the captures to keep their mix of destinations.
+/// The frames in the trial with resized packets: enough to keep the captures' mix of destinations.
 const PROBE_FRAMES: usize = 4096;
 const POOL: ByteCount = ByteCount(256 << 20);
 
@@ -42,16 +44,17 @@ pub(crate) struct Settings {
     /// How closely to find the rate, in per cent
     #[arg(long, value_name = "N", default_value_t = 1.0, value_parser = parse::positive)]
     resolution: f64,
-    /// The most to offer [default: as much as can be sent]
+    /// The highest rate to offer [default: as much as can be sent]
     #[arg(long, value_name = "RATE")]
     max_rate: Option<Rate>,
-    /// Fill packets that were captured in part to their wire length
+    /// Pad packets that were captured in part to their wire length
     #[arg(long)]
     pad: bool,
-    /// Read the captures while sending, as is done anyway with those too large to load
+    /// Read the captures while sending. Captures that are too large to load are always read this
+    /// way
     #[arg(long)]
     stream: bool,
-    /// auto, xdp or packet
+    /// The packet I/O: auto, xdp or packet
     #[arg(long, value_name = "KIND", default_value_t)]
     io: Io,
     /// Print JSON

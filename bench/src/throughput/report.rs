@@ -1,4 +1,4 @@
-//! What a search found.
+//! Reports the result of a throughput search.
 
 use super::search::Limit;
 use super::trial::{Speed, Trial, Verdict};
@@ -11,7 +11,7 @@ use std::fmt;
 pub(super) struct Report {
     version: u32,
     io: String,
-    /// As offered in the best trial that passed.
+    /// The offered rate of the fastest trial that passed.
     #[serde(flatten)]
     speed: Speed,
     limit: Limit,

@@ -1,4 +1,4 @@
-//! Choosing the rates to try, and telling what set the limit.
+//! Chooses the rates to try, and identifies what limited the throughput.
 
 use super::trial::{Trial, Verdict};
 use serde::Serialize;
@@ -7,7 +7,7 @@ use spillway::units::Rate;
 
 const MAX_TRIALS: usize = 24;
 const LOWEST_MBPS: f64 = 0.1;
-/// How exactly a pacer keeps its rate, with some room for the measuring.
+/// The relative error of a pacer's rate, including some room for measurement error.
 const PACER_TOLERANCE: f64 = 0.025;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -16,12 +16,13 @@ pub(super) enum Limit {
     /// The node carried all that `--max-rate` allows.
     MaxRate,
     Sender,
-    /// Or the link: a limit in bits, whatever the packets' size.
+    /// The node's pacer or its link: a limit in bits a second, whatever the packets' size.
     Pacer,
     Node,
 }
 
-/// All the trials of a search, in order. `run` makes one; `None` is top speed.
+/// Runs a search, and returns its trials in order. `run` runs one trial at the given rate, where
+/// `None` is top speed.
 pub(super) fn search(
     most: Option<Rate>,
     resolution: f64,
@@ -47,7 +48,8 @@ pub(super) fn search(
     Ok(trials)
 }
 
-/// `probe` is a trial like the first, but with packets of another size.
+/// Identifies what limited the throughput. `probe` runs a trial like the first, but with packets of
+/// another size.
 pub(super) fn limit(trials: &[Trial], probe: impl FnOnce() -> Result<Trial>) -> Result<Limit> {
     let failed = trials.iter().filter(|trial| trial.verdict != Verdict::Passed);
     let Some(lowest) = failed.min_by(|a, b| a.offered.mbps.total_cmp(&b.offered.mbps)) else {
@@ -56,7 +58,8 @@ pub(super) fn limit(trials: &[Trial], probe: impl FnOnce() -> Result<Trial>) -> 
     if trials.iter().all(|trial| matches!(trial.verdict, Verdict::Passed | Verdict::SenderBehind)) {
         return Ok(Limit::Sender);
     }
-    // A pacer gives the same bits a second whatever the packets. A processor gives about the same packets.
+    // Whatever the packets' size, a pacer sends the same bits a second, and a processor sends about
+    // the same packets a second.
     let (overloaded, probe) = (trials[0].returned.mbps, probe()?);
     let is_paced = (probe.returned.mbps / overloaded - 1.0).abs() < PACER_TOLERANCE;
     Ok(match lowest.verdict {

@@ -1,4 +1,4 @@
-//! Sending at one rate for a while, and watching what comes back.
+//! Runs one trial: sends at one rate for a fixed time, and counts and times what comes back.
 
 use crate::flow_limit::FlowLimit;
 use crate::latency::Latencies;
@@ -15,13 +15,13 @@ use std::time::Duration;
 
 /// The shortest time between two packets whose round trips are timed.
 const SAMPLE_EVERY: Duration = Duration::from_micros(20);
-/// After the last packet, so long a silence means that the rest are lost.
+/// If nothing comes back for this long after the last packet, the rest are lost.
 const GIVE_UP_AFTER: Duration = Duration::from_millis(1200);
-/// No node takes so long to empty, unless it is not this trial's packets that keep coming.
+/// No node takes this long to empty, so packets that still arrive are not from this trial.
 const LONGEST_DRAIN: Duration = Duration::from_secs(30);
 /// The bytes that a flow takes while the map of PSNs grows.
 const FLOW_BYTES: u64 = 256;
-/// The least backlog of a quarter of a trial, throughout which the sender was stalled.
+/// Marks a quarter of a trial in which no backlog was sampled, because the sender was stalled.
 const UNSEEN: u64 = u64::MAX;
 
 pub(super) trait Source {
@@ -40,7 +40,7 @@ impl Source for Playlist {
     }
 }
 
-/// Some frames, over and over.
+/// Repeats a fixed list of frames.
 impl Source for VecDeque<Vec<u8>> {
     fn next_frame(&mut self) -> &mut [u8] {
         &mut self[0]
@@ -65,7 +65,7 @@ pub(super) enum Verdict {
 impl Verdict {
     fn without_loss(backlog_growth: Option<u64>, sent: u64, is_slow: bool) -> Self {
         match backlog_growth {
-            // Over half of the trial, this is an overload of half a per cent.
+            // The growth is measured over half of the trial, so this is an overload of 0.5%.
             Some(growth) if growth > sent / 400 + 2 => Self::BacklogGrew,
             Some(_) if !is_slow => Self::Passed,
             _ => Self::SenderBehind,
@@ -73,7 +73,8 @@ impl Verdict {
     }
 }
 
-/// From the second quarter's least backlog to the last one's, if both were seen.
+/// The growth of the backlog from its minimum in the second quarter of a trial to its minimum in
+/// the last, if both were sampled.
 fn growth([_, early, _, late]: [u64; 4]) -> Option<u64> {
     (early != UNSEEN && late != UNSEEN).then(|| late.saturating_sub(early))
 }
@@ -89,11 +90,11 @@ pub(super) struct Trial {
     /// `None` at top speed.
     pub requested_mbps: Option<f64>,
     pub offered: Speed,
-    /// Over the second half of the time in which packets were sent. Returned frames have no tunnel.
+    /// The rate that came back during the second half of the trial. Returned frames have no tunnel.
     pub returned: Speed,
     pub sent: u64,
     pub lost: u64,
-    /// How many more were under way toward the end than early on.
+    /// How many more packets were outstanding toward the end of the trial than early in it.
     pub backlog_growth: u64,
     pub verdict: Verdict,
     #[serde(skip)]
@@ -108,11 +109,12 @@ struct Count {
 
 /// The ports, and all that lasts from one trial to the next.
 pub(super) struct Tester {
-    /// It sends on the first port of the first interface, and receives on all.
+    /// The tester sends on the first port of the first interface, and receives on all ports.
     opened: Opened,
     cache: Cache,
     packets: Vec<Packet>,
-    /// The next PSN of each flow. No packet ever repeats, so a node takes none for a bounce.
+    /// The next PSN of each flow. No packet ever repeats, so a node never mistakes one for a
+    /// bounce.
     psns: HashMap<Flow, Psn>,
     flow_limit: FlowLimit,
     timed: HashMap<(Flow, Psn), Time>,
@@ -150,7 +152,7 @@ impl Tester {
     ) -> Result<Trial> {
         (self.sent, self.returned, self.latencies) = Default::default();
         let (own_drops, start) = (self.own_drops(), Time::now());
-        // A stall of either end swells the backlog for a moment, so only its least is telling.
+        // A stall at either end briefly swells the backlog, so only its minimum is meaningful.
         let (mut least_backlog, mut halfway, mut now) = ([UNSEEN; 4], None, start);
         while now < start + length {
             let allowed = rate.map_or(u64::MAX, |rate| rate.bytes_in(now - start));
@@ -227,7 +229,7 @@ impl Tester {
 
     fn receive(&mut self) {
         for port in self.opened.ports.iter_mut().flatten() {
-            // Twice, so that a backlog in this ring shrinks even at top speed.
+            // Receive twice, so that a backlog in this ring shrinks even at top speed.
             (0..2).for_each(|_| port.receive(&mut self.cache, &mut self.packets));
             let now = Time::now();
             for packet in self.packets.drain(..) {

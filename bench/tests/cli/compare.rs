@@ -1,4 +1,4 @@
-//! That each kind of comparison runs. How fast either side is, is for `spill-bench compare` to report.
+//! Tests that each kind of comparison runs. These tests do not check how fast either side is.
 
 use crate::*;
 use spill_lab::{skip_without, skip_without_root};

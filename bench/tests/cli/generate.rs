@@ -1,3 +1,5 @@
+//! Tests `spill-bench generate`.
+
 use crate::*;
 
 pub fn generate(arguments: &[&str]) -> NamedTempFile {

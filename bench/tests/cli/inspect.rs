@@ -1,3 +1,5 @@
+//! Tests `spill-bench inspect`.
+
 use crate::*;
 use spillway::wire::{Ethernet, Mac, Opcode, Psn, RoceBuilder, ether_type};
 

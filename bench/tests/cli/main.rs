@@ -1,4 +1,4 @@
-//! `spill-bench`, as its users run it.
+//! Tests `spill-bench` through its command line.
 
 mod compare;
 mod generate;

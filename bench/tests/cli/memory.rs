@@ -1,4 +1,4 @@
-//! Captures that would take more memory than `ulimit -v` allows.
+//! Tests captures that would take more memory than `ulimit` allows.
 
 use crate::generate::generate;
 use crate::support::{refusal, under_ulimit};
@@ -8,14 +8,14 @@ use spill_lab::{Pair, skip_without_root};
 use spillway::trace::Block;
 use std::io::Write;
 
-/// Runs with this many MiB to allocate.
+/// Runs `spill-bench` on `file`, with the `ulimit` option `limit` set to `mib` MiB.
 fn within(limit: &str, mib: usize, arguments: &[&str], file: &NamedTempFile) -> Output {
     let mut command =
         under_ulimit(&format!("{limit} {}", mib << 10), env!("CARGO_BIN_EXE_spill-bench"));
     command.args(arguments).arg(file.path()).output().unwrap()
 }
 
-/// A gzip file that expands to `start`, and then `body` so many `times`.
+/// A gzip file that expands to `start`, followed by `times` copies of `body`.
 fn expanding(start: &[u8], body: &[u8], times: usize) -> NamedTempFile {
     let [start, body] = [start, body].map(|bytes| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());

@@ -1,3 +1,5 @@
+//! Tests `spill-bench replay` on a veth pair.
+
 use crate::*;
 use spill_lab::{Pair, skip_without_root};
 use spillway::port::PacketSocket;

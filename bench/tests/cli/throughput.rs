@@ -1,4 +1,5 @@
-//! These assert bounds that no slowness of the machine can break.
+//! Tests `spill-bench throughput`. The tests assert only bounds that hold however slow the machine
+//! is.
 
 use crate::generate::generate;
 use crate::*;
@@ -32,7 +33,7 @@ fn a_rate_that_only_the_pool_absorbs_does_not_pass() {
     let flags = ["--max-rate=60Mbit", "--to=198.18.3.1", "--encap=gre"];
     let (output, node) = throughput(Some(&["--rate=30Mbit", "--max-hold=60s"]), &flags);
     let (report, node) = (json(&output), node.unwrap());
-    // The tests of the verdict say which of the two it is, on made-up counts.
+    // Either verdict is possible here. The unit tests of `Verdict` separate them with fixed counts.
     let first = &report["trials"][0];
     assert!(["backlog_grew", "sender_behind"].contains(&first["verdict"].text()), "{first}");
     assert!(first["lost"] == 0 && report["mbps"].figure() < 32.0, "{report}");

@@ -1,5 +1,5 @@
-//! What the lab runs, apart from how it is run: a scenario, the plan for one of its variants, the
-//! hosts' traffic, and the figures of a finished run. Nothing here does I/O on a network.
+//! The parts of the lab that live runs and simulations share: a scenario, the plan for one of its
+//! variants, the hosts' traffic, and the figures of a finished run. Nothing here does network I/O.
 
 pub(crate) mod host;
 pub(crate) mod plan;

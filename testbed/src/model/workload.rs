@@ -1,4 +1,5 @@
-//! A scenario's hosts, with all their connections and tasks. The lab and the simulator both run this.
+//! Builds a scenario's hosts, with all their connections and tasks. Live runs and simulations both
+//! use them.
 
 use crate::model::host::{Connection, Host, Receiver, Responder, Sender, Task};
 use crate::model::plan::Plan;
@@ -7,29 +8,30 @@ use spillway::units::Time;
 use spillway::wire::Ethernet;
 use std::time::Duration;
 
-/// From the end of setting up to the scenario's time zero.
+/// The time from the end of setup to the scenario's time zero.
 const LEAD_IN: Duration = Duration::from_millis(20);
-/// The lowest numbers belong to management.
+/// The lowest queue pair numbers are reserved for management.
 const FIRST_QP: u32 = 0x11;
 
 pub(crate) struct Workload {
-    /// By device, since hosts are numbered first.
+    /// Indexed by device number, since hosts are numbered first.
     pub hosts: Vec<Host>,
     ends: Vec<Ends>,
     /// The scenario's time zero.
     pub start: Time,
-    /// When the last job would end if each had its hosts' links to itself, and the fabric took no time.
+    /// The time that the jobs would take if each had its hosts' links to itself, and the fabric
+    /// added no delay.
     pub ideal: Duration,
 }
 
-/// A connection's hosts, each with its place there.
+/// A connection's two ends. Each is a host, and an index among that host's senders or receivers.
 struct Ends {
     role: Role,
     sender: (usize, usize),
     receiver: (usize, usize),
 }
 
-/// A host's part in a job: its place among the host's tasks, and when it would ideally end.
+/// A host's part in a job: its index among the host's tasks, and when it would ideally end.
 type Part = (usize, Duration);
 
 impl Workload {
@@ -54,7 +56,8 @@ impl Workload {
         workload
     }
 
-    /// `awaited` and the result are by host.
+    /// Adds a job that starts after the jobs in `awaited`. Each of those, and the result, is
+    /// indexed by host.
     fn add_job(&mut self, plan: &Plan<'_>, job: &Job, awaited: &[&[Part]]) -> Vec<Part> {
         let mut parts = vec![Part::default(); self.hosts.len()];
         for &host in &job.members {
@@ -73,7 +76,7 @@ impl Workload {
             self.hosts[from].tasks[parts[from].0].senders.push(sender);
             self.hosts[to].tasks[parts[to].0].receivers.push(receiver);
         }
-        // Each connection of a job carries the same.
+        // All connections of a job carry the same number of bytes.
         let bytes = self
             .connections()
             .next_back()
@@ -93,7 +96,7 @@ impl Workload {
         parts
     }
 
-    /// Returns the places of the sender and of the receiver.
+    /// Adds a connection. Returns the indexes of its sender and its receiver within their hosts.
     fn connect(
         &mut self,
         plan: &Plan<'_>,
@@ -147,7 +150,7 @@ impl Workload {
         self.hosts.iter().map(count).sum()
     }
 
-    /// From time zero to the end of the last job, if there are jobs and all have ended.
+    /// The time from time zero to the end of the last job, if there are jobs and all have ended.
     pub fn job_time(&self) -> Option<Duration> {
         let ends = self.hosts.iter().flat_map(|host| &host.tasks).map(Task::ended_at);
         Some(ends.collect::<Option<Vec<_>>>()?.into_iter().max()? - self.start)

@@ -1,4 +1,4 @@
-//! What the lab shows: tables, plots, the HTML page, and progress.
+//! Presents the lab's output: tables, plots, the HTML page, and progress bars.
 
 pub(crate) mod page;
 mod plot;

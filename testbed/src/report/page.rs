@@ -1,4 +1,4 @@
-//! The report: one page that needs no other file, and runs no script.
+//! Writes the HTML report, a single page that needs no other file and runs no script.
 
 use super::results::Results;
 use super::svg::Text;

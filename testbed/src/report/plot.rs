@@ -1,5 +1,5 @@
-//! The plot of a run over time: a column for each variant and a row for each measure, all on the
-//! same axes.
+//! Plots runs over time as SVG, with a column for each variant and a row for each measure. All
+//! variants share the same axes.
 
 use super::results::{self, Results, Run};
 use super::svg::{self, Text};
@@ -10,12 +10,12 @@ const LEFT: f64 = 64.0;
 const TOP: f64 = 84.0;
 const PANEL: (f64, f64) = (270.0, 100.0);
 const GAP: (f64, f64) = (24.0, 40.0);
-/// More variants than this go on in a further band.
+/// Variants beyond this many wrap to a further band of panels below.
 const MAX_COLUMNS: usize = 4;
 /// Goodput comes a packet at a time, so it is averaged over about this many steps.
 const GOODPUT_STEPS: usize = 48;
 
-/// From the bottom up.
+/// The roles with their labels and colours, in the order that they are stacked from the bottom.
 const ROLES: [(Role, &str, &str); 3] = [
     (Role::Main, "measured flows", "#2b6cb0"),
     (Role::Local, "local", "#f0a04b"),
@@ -26,13 +26,13 @@ const ROLES: [(Role, &str, &str); 3] = [
 struct Row {
     label: String,
     legend: String,
-    /// By variant: its layers, back to front.
+    /// For each variant, its layers from back to front.
     layers: Vec<Vec<Layer>>,
     highest: f64,
     unit: f64,
 }
 
-/// One area of a panel.
+/// One filled area of a panel.
 struct Layer {
     colour: &'static str,
     values: Vec<f64>,
@@ -105,7 +105,7 @@ impl Plot<'_> {
         Row { label: format!("{label}{name}"), legend: String::new(), layers, highest, unit }
     }
 
-    /// Draws at the origin.
+    /// Draws one measure of one variant at the origin.
     fn panel(
         &self,
         f: &mut Formatter<'_>,

@@ -1,25 +1,26 @@
-//! Saying how far a long job has got.
+//! Shows the progress of long jobs on standard error.
 
 use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::Cell;
 use std::sync::Mutex;
 use std::time::Duration;
 
-/// A bar on a terminal, and a line for each step elsewhere. Both go to standard error.
+/// The progress of a job with sequential steps, on standard error. It draws a bar on a terminal,
+/// and otherwise prints a line for each step.
 pub struct Progress {
     bar: ProgressBar,
     step: Cell<u64>,
 }
 
 impl Progress {
-    /// For a job of this many steps.
+    /// Creates a bar for a job of this many steps.
     pub fn new(steps: usize) -> Self {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
         let bar = ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"));
         Self { bar, step: Cell::new(0) }
     }
 
-    /// For a search, which cannot know its steps beforehand.
+    /// Creates a spinner for a search, whose number of steps is not known in advance.
     pub(crate) fn open_ended() -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
         let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
@@ -44,19 +45,19 @@ impl Drop for Progress {
     }
 }
 
-/// The same for work that is done in fractions, on any threads. Without a terminal it writes a line
-/// every ten seconds.
+/// The progress of jobs that may run in parallel, and that report the fraction they have done. It
+/// draws a bar on a terminal, and otherwise prints a line every ten seconds.
 pub(crate) struct Meter {
     bar: ProgressBar,
     said_at: Mutex<Duration>,
 }
 
 impl Meter {
-    /// The steps in each piece of work.
+    /// The steps of the bar for each job.
     const STEPS: u64 = 1000;
     const QUIET: Duration = Duration::from_secs(10);
 
-    /// For this many pieces of work.
+    /// Creates a bar for this many jobs.
     pub fn new(pieces: usize) -> Self {
         let style = ProgressStyle::with_template("{bar:30} {percent}% {elapsed} {wide_msg}");
         let bar = ProgressBar::new(pieces as u64 * Self::STEPS);
@@ -66,7 +67,7 @@ impl Meter {
         }
     }
 
-    /// Does one piece. `work` may say what share of it is done.
+    /// Runs one job. `work` may call its argument with the fraction of the job that is done.
     pub fn piece<T>(&self, name: &str, work: impl FnOnce(&dyn Fn(f64)) -> T) -> T {
         let counted = Cell::new(0);
         let report = |share: f64| {

@@ -1,4 +1,4 @@
-//! The results of all variants, as JSON and as a table.
+//! Collects the results of all variants, and presents them as JSON and as a table.
 
 use super::plot::Plot;
 use super::sweep::SweepPlot;
@@ -24,11 +24,11 @@ pub(crate) struct Results {
     pub runs: Vec<Run>,
 }
 
-/// One variant.
+/// The results of one variant, over all its repeats.
 #[derive(Serialize)]
 pub(crate) struct Run {
     pub variant: String,
-    /// Of the key that was swept.
+    /// The value of the swept key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
     #[serde(flatten)]
@@ -62,7 +62,8 @@ impl Run {
             .swap_remove(repeats.iter().position(|it| it.fct_ms == median.fct_ms).unwrap_or(0));
         let (mut warnings, mut flagged) = (Vec::from_iter(from_trials), false);
         let Trial { lost_by_reason, episodes, series, .. } = typical;
-        // A full buffer or a cut is what a scenario is about, and a node explains its own shedding.
+        // Losses to a full buffer or a cut are what a scenario studies, and a node warns about its
+        // own shedding, so these need no warning here.
         let is_expected = |reason: &str| match reason {
             "switch_no_route" => median.detection_ms.is_some(),
             _ => matches!(reason, "switch_buffer_full" | "cut_link" | "node_superseded"),
@@ -92,7 +93,7 @@ impl Run {
         }
     }
 
-    /// Its variant, and its value in a sweep.
+    /// The variant's name, followed by the swept value if there is one.
     pub fn label(&self) -> String {
         self.value
             .as_ref()
@@ -100,7 +101,7 @@ impl Run {
     }
 }
 
-/// A heading, and each run's cell. A column in which no run has one is left out.
+/// A heading, and a function that gives a run's cell. A column with no cells is left out.
 type Column = (&'static str, fn(&Run) -> Option<String>);
 
 const COLUMNS: [Column; 22] = [
@@ -164,12 +165,12 @@ impl Results {
         table
     }
 
-    /// As SVG.
+    /// Draws the results as SVG.
     pub fn plot(&self) -> String {
         if self.sweep.is_some() { SweepPlot(self).to_string() } else { Plot(self).to_string() }
     }
 
-    /// How the figures came about.
+    /// Describes how the figures were measured: the command, the repeats and the I/O.
     pub fn method(&self) -> String {
         let command = [std::slice::from_ref(&self.scenario), &self.flags[..]].concat().join(" ");
         match (self.io.as_str(), self.repeat) {

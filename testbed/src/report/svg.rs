@@ -1,8 +1,8 @@
-//! What the plots have in common.
+//! SVG drawing helpers that both plots use.
 
 use std::fmt::{self, Formatter, Write};
 
-/// Someone's own words, written so that they stay words.
+/// Text from the user, displayed with escapes so that it cannot be read as markup.
 pub(super) struct Text<'a>(pub &'a str);
 
 impl fmt::Display for Text<'_> {
@@ -15,7 +15,7 @@ impl fmt::Display for Text<'_> {
     }
 }
 
-/// Opens a white picture.
+/// Writes the opening `<svg>` tag, the title and a white background.
 pub(super) fn begin(
     f: &mut Formatter<'_>,
     (width, height): (f64, f64),
@@ -29,7 +29,7 @@ pub(super) fn begin(
     writeln!(f, r#"<title>{}</title><rect width="100%" height="100%" fill="white"/>"#, Text(title))
 }
 
-/// A panel's level lines, from 0 at its foot to `highest` at its head.
+/// Draws a panel's horizontal grid lines, from 0 at the bottom to `highest` at the top.
 pub(super) fn grid(
     f: &mut Formatter<'_>,
     (width, height): (f64, f64),
@@ -51,7 +51,8 @@ pub(super) fn centred(f: &mut Formatter<'_>, (x, y): (f64, f64), text: &str) -> 
     write!(f, r#"<text x="{x:.1}" y="{y}" text-anchor="middle">{}</text>"#, Text(text))
 }
 
-/// Of `units`, which rise by thousands, the one in which `highest` is short, and its size.
+/// Picks the unit in which `highest` has few digits, and returns its name and size. Each of `units`
+/// is 1,000 times the one before.
 pub(super) fn unit_for<'a>(highest: f64, units: &[&'a str]) -> (&'a str, f64) {
     let power = (((highest / 3.0).log10() / 3.0) as usize).min(units.len() - 1);
     (units[power], 1000f64.powi(power as i32))

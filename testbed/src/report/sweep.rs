@@ -1,4 +1,4 @@
-//! The plot of a sweep: a panel for each figure, and a line for each variant.
+//! Plots a sweep as SVG, with a panel for each figure and a line for each variant.
 
 use super::results::Results;
 use super::svg::{self, Text};
@@ -34,7 +34,7 @@ fn colour(variant: usize) -> &'static str {
 pub(super) struct SweepPlot<'a>(pub &'a Results);
 
 impl SweepPlot<'_> {
-    /// The runs are in order of value, and within that of variant.
+    /// The number of variants. The runs are sorted by swept value, and then by variant.
     fn variants(&self) -> usize {
         self.0.runs.iter().take_while(|run| run.value == self.0.runs[0].value).count()
     }
@@ -50,7 +50,7 @@ impl SweepPlot<'_> {
         (format!(r#"stroke="{}" stroke-width="1.8""#, colour(variant)), 1.5 + 9.0 * left)
     }
 
-    /// Draws at the origin.
+    /// Draws one measure's panel at the origin.
     fn panel(&self, f: &mut Formatter<'_>, measure: &Measure) -> fmt::Result {
         let ((label, units, figure), (width, height)) = (measure, PANEL);
         let (highest, runs) = (self.highest(measure) * 1.05, &self.0.runs);

@@ -1,4 +1,4 @@
-//! Tables for the terminal.
+//! Formats tables for the terminal.
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ impl Table {
         self.rows.push(cells.into_iter().map(|cell| cell.to_string()).collect());
     }
 
-    /// Whether it has only its headings.
+    /// Whether the table has no rows besides its headings.
     pub fn is_empty(&self) -> bool {
         self.rows.len() == 1
     }

@@ -1,7 +1,7 @@
-//! Which device runs next.
+//! The simulator's event queue, which decides which device runs next.
 //!
-//! Time moves in ticks, so that a device takes a batch of packets at a time, as a real one does. Within
-//! a tick devices run in the order of their numbers, each at most once.
+//! Time moves in ticks, so that a device handles a batch of packets at a time, as a real one does.
+//! Within a tick, devices run in the order of their numbers, each at most once.
 
 use spillway::units::Time;
 use std::cmp::Reverse;
@@ -9,10 +9,11 @@ use std::collections::BinaryHeap;
 use std::time::Duration;
 
 pub(super) struct Agenda {
+    /// The length of a tick, in nanoseconds.
     tick: u64,
-    /// Earliest first. An entry is stale unless `due` agrees with it.
+    /// Times and device numbers, earliest first. An entry is stale unless it matches `due`.
     calls: BinaryHeap<Reverse<(Time, usize)>>,
-    /// By device.
+    /// When each device runs next.
     due: Vec<Time>,
     /// The last entry that was taken.
     running: (Time, usize),
@@ -24,7 +25,7 @@ impl Agenda {
         Self { tick, calls: BinaryHeap::new(), due, running: (Time::ZERO, 0) }
     }
 
-    /// Has `device` run at its first turn from `at` on, unless it is to run sooner.
+    /// Schedules `device` for the first possible tick at or after `at`, unless it is due sooner.
     pub fn wake(&mut self, device: usize, at: Time) {
         if at >= self.due[device] {
             return;
@@ -39,7 +40,7 @@ impl Agenda {
         }
     }
 
-    /// The next device whose turn comes before `end`, and when.
+    /// Removes and returns the next event before `end`: its time, and its device.
     pub fn next_before(&mut self, end: Time) -> Option<(Time, usize)> {
         loop {
             let Reverse((at, device)) = *self.calls.peek().filter(|Reverse((at, _))| *at < end)?;

@@ -1,4 +1,5 @@
-//! `--pcap` in a simulation, where packets have no payload to write.
+//! Writes `--pcap` captures in a simulation. Simulated packets have no payload, so only their
+//! headers are written.
 
 use spillway::pool::{Packet, Pool};
 use spillway::trace::Writer;
@@ -9,7 +10,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::path::PathBuf;
 
-/// One port's traffic, both ways.
+/// A capture of one port's traffic in both directions.
 pub(super) struct Capture {
     path: PathBuf,
     writer: Writer<BufWriter<File>>,

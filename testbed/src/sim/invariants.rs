@@ -1,4 +1,5 @@
-//! What must hold at the end of every run, however bad its traffic and its faults were.
+//! Checks the invariants that must hold at the end of every simulation, whatever its traffic and
+//! faults were.
 
 use super::world::World;
 use crate::model::plan::Plan;
@@ -7,7 +8,7 @@ use crate::model::trial::Accounts;
 use crate::model::workload::Workload;
 use forwarder::config::Balance;
 
-/// Whether every packet has ended somewhere, and nothing is waited for.
+/// Whether every packet has been received or lost, and no detour or grant is outstanding.
 pub(super) fn is_at_rest(accounts: &Accounts, workload: &Workload) -> bool {
     accounts.unaccounted(workload) == 0 && left_over(accounts).iter().all(|(count, _)| *count == 0)
 }
@@ -47,7 +48,8 @@ pub(super) fn violations(
     broken.map(|(count, what)| format!("{count} {what}")).collect()
 }
 
-/// Whether each flow has kept to one path, and each detour has run its course.
+/// Whether packets must have arrived in order: the mode keeps order, each flow stayed on one path,
+/// and no detour timed out.
 fn promises_order(plan: &Plan<'_>, accounts: &Accounts) -> bool {
     let keeps_order = match plan.settings.mode() {
         Feedback::Credit => plan.settings.detour,

@@ -1,7 +1,8 @@
-//! Stopping a simulation before it runs out of memory.
+//! Stops a simulation with an error before it runs out of memory.
 //!
-//! Its tables and pools are touched only as packets need them, and other simulations may run beside
-//! it, so no estimate would be close. It looks at what is free as it grows instead.
+//! A simulation touches its tables and pools only as packets need them, and other simulations may
+//! run beside it, so its memory cannot be estimated in advance. It checks the free memory as it
+//! runs instead.
 
 use crate::model::plan::Plan;
 use crate::model::scenario::Kind;
@@ -11,9 +12,10 @@ use spillway::units::ByteCount;
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// More than a node's tables take, and than a simulation touches from one look to the next.
+/// The memory to keep free. It is more than a node's tables take, and more than a simulation
+/// touches between two checks.
 const RESERVE: ByteCount = ByteCount(32 << 20);
-/// In real time. A look takes about 0.1 ms.
+/// The wall-clock time between checks. A check takes about 0.1 ms.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 /// Fails if memory is nearly used up.
@@ -30,7 +32,7 @@ pub(super) fn check(plan: &Plan<'_>) -> Result<()> {
     ))
 }
 
-/// The same, unless this thread has looked a moment ago.
+/// Calls `check`, unless this thread has done so within `CHECK_INTERVAL`.
 pub(super) fn check_now_and_then(plan: &Plan<'_>) -> Result<()> {
     thread_local!(static LOOKED_AT: Cell<Instant> = Cell::new(Instant::now()));
     if LOOKED_AT.get().elapsed() < LOOK_EVERY {

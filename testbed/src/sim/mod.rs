@@ -1,5 +1,6 @@
-//! One run of one variant in virtual time. The hosts, switches and nodes are the real ones' state
-//! machines; only their ports and their clock are made up.
+//! Simulates one run of one variant in virtual time. The hosts, switches and nodes run the same
+//! state machines as in a live run, and only their ports and their clock are simulated. A simulated
+//! node has one worker.
 
 mod agenda;
 mod capture;
@@ -22,11 +23,13 @@ use spillway::units::Time;
 use std::time::Duration;
 use world::World;
 
-/// When the devices start. Their timers take zero to mean long ago.
+/// The time at which the devices start. It is not zero, because their timers treat zero as long
+/// ago.
 const BOOT: Time = Time::from_nanos(1_000_000_000);
 const SETTLE_STEP: Duration = Duration::from_millis(10);
 
-/// `progress` hears now and then what share of the traffic has arrived.
+/// Simulates `plan`. `progress` is called periodically with the share of the traffic that has
+/// arrived.
 pub(crate) fn run(plan: &Plan<'_>, progress: &dyn Fn(f64)) -> Result<Trial> {
     let mut world = World::new(plan, BOOT)?;
     let levels = run_traffic(plan, &mut world, progress)?;
@@ -58,7 +61,8 @@ pub(crate) fn run(plan: &Plan<'_>, progress: &dyn Fn(f64)) -> Result<Trial> {
     Ok(Trial { violations, ..evidence.into_trial() })
 }
 
-/// Runs until the hosts are done or the time is up, stopping for each fault, plan and sample.
+/// Runs until the hosts are done or the time is up. It pauses for each fault, route change, round
+/// of the planning controller, and sample.
 fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Result<Levels> {
     let (settings, start) = (plan.settings, world.workload.start);
     let limit = start + settings.time_limit.0;

@@ -1,4 +1,5 @@
-//! The server around a simulated node: a receive ring, one core, and a line.
+//! Models the buffer server around a simulated node's engine: a receive ring, one worker on one
+//! core, and a link.
 
 use crate::model::plan::Plan;
 use crate::model::scenario::MTU;
@@ -25,15 +26,15 @@ pub(super) struct Server {
     polled_at: Time,
     pub is_running: bool,
     pub ring_drops: u64,
-    /// Its packets are still of the fabric's pool, as are those on the line.
+    /// The receive ring. Its packets belong to the fabric's pool, as do those in `line`.
     ring: VecDeque<Packet>,
     ring_len: usize,
     is_steered: bool,
-    /// Of taking a packet in, and again of sending it.
+    /// Half of `node_cost`. The core spends this once to receive a packet, and once to send it.
     half_cost: Duration,
     tick: Duration,
     core_free_at: Time,
-    /// Each packet, and when its last bit leaves.
+    /// The packets being transmitted, each with the time at which its last bit leaves.
     line: VecDeque<(Time, Packet)>,
     line_free_at: Time,
     rate: Rate,
@@ -43,7 +44,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// It can never have use for room for more than `most` packets.
+    /// `most` is the most packets that the run can send, so the pool need never be larger.
     pub fn new(plan: &Plan<'_>, device: usize, most: usize) -> Result<Self> {
         let (settings, own) = (plan.settings, plan.topology.devices[device].ports[0]);
         let (ring_len, room) = port::capacity(
@@ -82,7 +83,7 @@ impl Server {
             return self.ring.push_back(packet);
         }
         let head = fabric.pool().head(&packet);
-        // Grants, pauses and mirrored marks are no host's packets.
+        // Only hosts' packets count as drops, and not grants, pauses or mirrored marks.
         let is_from_host =
             Encapsulation::parse(head, packet.wire_len()).is_ok_and(|it| match self.is_steered {
                 true => it.tunnel.is_none() && it.outer.ether_type != ether_type::MAC_CONTROL,
@@ -92,7 +93,8 @@ impl Server {
         fabric.free(packet);
     }
 
-    /// Works for as long as the core is free by `now`. `None` if the fabric's pool has run out.
+    /// Handles batches until the core is busy beyond `now`, or has nothing to do. Returns `None` if
+    /// the fabric's pool has run out.
     pub fn advance(&mut self, now: Time, fabric: &mut Cache) -> Option<()> {
         while self.is_running && self.core_free_at <= now {
             let taken = self.take_batch(now, fabric);
@@ -107,7 +109,7 @@ impl Server {
             if handled == 0 {
                 break;
             }
-            // What is left of the last tick was there to be used.
+            // The core may have started this work at any time during the last tick.
             self.core_free_at = self.core_free_at.max(now - self.tick) + self.half_cost * handled;
             for packet in self.batch.drain(..) {
                 let time = self.clock.time_for(self.rate, packet.wire_len());
@@ -147,12 +149,13 @@ impl Server {
         Status::of_engine(&self.engine, self.polled_at)
     }
 
-    /// How many packets of the fabric's pool it has.
+    /// The number of packets from the fabric's pool that are in the receive ring or being
+    /// transmitted.
     pub fn in_rings(&self) -> usize {
         self.ring.len() + self.line.len()
     }
 
-    /// How many frames of its own pool are neither free nor held.
+    /// The number of frames in the node's own pool that are neither free nor held.
     pub fn leaked(&self) -> usize {
         self.cache.pool().frames() - self.cache.available() - self.engine.held()
     }

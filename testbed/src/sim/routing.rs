@@ -1,20 +1,20 @@
-//! How a routing protocol reacts to a steered node that has stalled.
+//! Models how a routing protocol withdraws and restores the routes of a steered node that stalls.
 
 use crate::model::plan::{Fault, Plan};
 use std::collections::HashMap;
 use std::time::Duration;
 
-/// A node loses its routes, or has them back.
+/// A node loses its routes, or gets them back.
 pub(super) struct Change {
-    /// From the scenario's start.
+    /// The time from the scenario's start.
     pub after: Duration,
-    /// The node's place among the nodes.
+    /// The node's index among the nodes.
     pub node: usize,
     pub has_routes: bool,
 }
 
-/// In the order of time. A node loses its routes once it has stalled for `withdraw_after`, and has
-/// them back once it has run for as long.
+/// Lists the route changes, sorted by time. A node loses its routes once it has stalled for
+/// `withdraw_after`, and gets them back once it has run for as long.
 pub(super) fn changes(plan: &Plan<'_>) -> Vec<Change> {
     let delay = plan.settings.withdraw_after.0;
     let of_node = |(at, fault)| match fault {

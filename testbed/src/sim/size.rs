@@ -1,4 +1,5 @@
-//! `spill-lab size`: the fewest nodes, and then the least memory, with which a scenario loses nothing.
+//! Implements `spill-lab size`, which finds the fewest nodes, and then the least memory, with which
+//! a scenario loses nothing.
 
 use crate::model::plan::Plan;
 use crate::model::scenario::{
@@ -16,7 +17,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 const MAX_NODES: u64 = 64;
-/// The pool with which nodes are counted.
+/// The pool size used while searching for the number of nodes, so that memory is not the limit.
 const AMPLE_MIB: u64 = 16 << 10;
 
 #[derive(Args)]
@@ -26,7 +27,7 @@ pub(crate) struct Flags {
     /// The variant to size [default: the first that uses the nodes]
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
-    /// How much more memory to give a node than the least that will do
+    /// How much memory to add to the smallest pool that loses nothing
     #[arg(long, value_name = "PERCENT", default_value_t = 25, value_parser = percent)]
     margin: u64,
     /// Print JSON
@@ -48,20 +49,21 @@ struct Sizing {
     version: u32,
     scenario: String,
     variant: String,
-    /// Beside each switch that has any in the scenario. With 0, the keys below are empty.
+    /// The nodes at each switch that has any in the scenario. If it is 0, no node is needed, and
+    /// the fields below are empty except for `time_ms`.
     nodes_per_switch: u64,
     nodes: usize,
     lost_with_one_fewer: u64,
     least_pool_bytes: u64,
     margin_percent: u64,
     pool_bytes: u64,
-    /// With those nodes and that pool.
+    /// The most that all nodes together hold, with the recommended nodes and pool.
     peak_held_bytes: u64,
     time_ms: Option<f64>,
     node_config: String,
 }
 
-/// Simulates one variant with other nodes.
+/// Simulates one variant with different numbers of nodes and pool sizes.
 struct Search<'a> {
     flags: &'a Flags,
     scenario: Scenario,
@@ -119,7 +121,8 @@ impl Search<'_> {
         let guess = ((peak / sizing.nodes as u64) >> 20).max(1);
         let least_mib = least(guess, AMPLE_MIB, |mib| Ok(is_clean(&self.worst(nodes, mib)?)))?
             .unwrap_or(AMPLE_MIB);
-        // More memory nearly always loses less, but what is printed must have been seen to work.
+        // More memory nearly always loses less, but not always, so the recommended size is
+        // simulated too.
         let mut mib = (least_mib * (100 + self.flags.margin)).div_ceil(100);
         let mut trial = self.worst(nodes, mib)?;
         while !is_clean(&trial) && mib < AMPLE_MIB {
@@ -139,7 +142,7 @@ impl Search<'_> {
         })
     }
 
-    /// The most nodes that every switch with any has ports for.
+    /// The most nodes per switch for which every switch that has nodes has enough ports.
     fn room_for_nodes(&self) -> Result<u64> {
         let variant = self.with(1, AMPLE_MIB)?;
         let plan = Plan::new(&variant);
@@ -160,7 +163,7 @@ impl Search<'_> {
         Ok(variants.remove(0))
     }
 
-    /// The run that loses the most, of one for each seed.
+    /// Runs once for each seed, and returns the run that loses the most.
     fn worst(&self, nodes: u64, mib: u64) -> Result<Trial> {
         self.progress.step(format!("nodes a switch: {nodes}, of {mib} MiB"));
         let variant = self.with(nodes, mib)?;
@@ -189,8 +192,9 @@ fn is_clean(trial: &Trial) -> bool {
     trial.figures.lost == 0 && trial.figures.unfinished == 0
 }
 
-/// The least number from 1 to `most` that `will_do`, to within a 32nd: by doubling from `guess`, then
-/// halving the gap. The last number that it finds wanting is the highest such.
+/// Finds the smallest number from 1 to `most` for which `is_enough` is true, to within 1/32. It
+/// doubles from `guess`, and then bisects. The last number that fails is also the highest that
+/// fails, which the caller relies on.
 fn least(
     guess: u64,
     most: u64,
@@ -210,6 +214,7 @@ fn least(
     Ok(Some(enough))
 }
 
+/// Explains why even `nodes` nodes per switch lose packets, and what to change.
 fn hopeless(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
     let error = |cause| Error::new(format!("even with {nodes} nodes a switch, {cause}"));
     if let Some((cause, fix)) = plan.direct_traffic().pop() {

@@ -1,10 +1,10 @@
-//! That each invariant can fail. `tests/sim` has the rest.
+//! Tests that the check of each invariant can fail. `tests/sim` has the simulator's other tests.
 
 use super::*;
 use crate::model::scenario::{Edit, Overrides, Scenario};
 use std::path::Path;
 
-/// What is said of the collision, if it is stopped after `millis` and then `spoilt`.
+/// Runs `collision` for `millis` ms, applies `corrupt`, and returns the violations that are found.
 fn violations_after(millis: u64, spoil: impl Fn(&mut World)) -> String {
     let scenario = Scenario::load(Path::new("collision")).unwrap();
     let variant = &scenario.variants(&Overrides::default(), &["spill".into()]).unwrap()[0];

@@ -1,4 +1,4 @@
-//! A scenario's devices, and the cables that carry packets between them.
+//! Holds a simulation's devices, and carries packets over the cables between them.
 
 use super::agenda::Agenda;
 use super::capture::Capture;
@@ -25,14 +25,14 @@ pub(super) struct World {
     pub workload: Workload,
     pub switches: Vec<Forwarder>,
     servers: Vec<Server>,
-    /// By device and port.
+    /// Indexed by device, and then by port.
     jacks: Vec<Vec<Jack>>,
     agenda: Agenda,
     pub cache: Cache,
-    /// The hosts that have work left.
+    /// Whether each host has work left.
     is_busy: Vec<bool>,
     busy_hosts: usize,
-    /// Packets in all nodes: now, and at most.
+    /// The packets that all nodes hold now. `peak_held` is the most so far.
     pub held: u64,
     pub peak_held: u64,
     pub faults: Vec<(Time, Fault)>,
@@ -66,7 +66,8 @@ impl World {
         let jacks = devices.map(|it| jacks(plan, it)).collect::<Result<Vec<_>>>()?;
         let mut agenda = Agenda::new(jacks.len(), plan.settings.tick.0);
         (0..jacks.len()).for_each(|device| agenda.wake(device, now));
-        // A sender goes back at most a few times before it gives up.
+        // This bounds the packets of a run, since a sender retries only a few times before it gives
+        // up.
         let most = 8 * plan.scenario.packets(plan.settings) as usize + SPARE_PACKETS;
         let servers = plan
             .all(Kind::Node)
@@ -96,7 +97,7 @@ impl World {
         self.busy_hosts == 0
     }
 
-    /// Runs until `end`. If it `may_stop`, it does once the hosts are done.
+    /// Runs until `end`. With `may_stop`, it returns early once the hosts are done.
     pub fn run_until(&mut self, end: Time, may_stop: bool) -> Result<()> {
         while let Some((now, device)) = self.agenda.next_before(end) {
             self.now = now;
@@ -123,7 +124,7 @@ impl World {
         }
     }
 
-    /// Like the two below, it returns when the device is to run again.
+    /// Runs a host. Like `run_switch` and `run_node`, it returns when the device should run next.
     fn run_host(&mut self, device: usize) -> Result<Time> {
         let host = &mut self.workload.hosts[device];
         host.advance(self.now);
@@ -157,7 +158,7 @@ impl World {
         self.send(device, 0).map(|()| deadline)
     }
 
-    /// Hands `self.packets` to whoever is at the other end of a device's port.
+    /// Delivers `self.packets` to the device at the other end of a port.
     fn send(&mut self, device: usize, port: usize) -> Result<()> {
         if self.packets.is_empty() {
             return Ok(());
@@ -213,7 +214,7 @@ impl World {
         self.faults.push((self.now, fault));
     }
 
-    /// Takes a node's routes from its switch, or gives them back.
+    /// Withdraws a node's routes from its switch, or restores them.
     pub fn set_steered(&mut self, node: usize, has_routes: bool) {
         let hosts = self.workload.hosts.len();
         let (switch, port) = self.jacks[hosts + self.switches.len() + node][0].peer;
@@ -250,7 +251,7 @@ impl World {
         plan.all(Kind::Node).zip(&mut self.servers).flat_map(of_node).collect()
     }
 
-    /// Closes the captures and empties the cables. Returns how many frames nobody owns.
+    /// Closes the captures and empties the cables. Returns the number of leaked frames.
     pub fn finish(&mut self) -> Result<usize> {
         self.jacks
             .iter_mut()
@@ -281,13 +282,14 @@ fn jacks(plan: &Plan<'_>, device: usize) -> Result<Vec<Jack>> {
     plan.ports(device).map(jack).collect()
 }
 
-/// How many packets the fabric must have room for: all that fit in it, but no more than `most`.
+/// The number of packets that the fabric's pool needs: as many as its buffers and cables can hold,
+/// but no more than `most`, plus spares.
 fn pool_for(plan: &Plan<'_>, switches: &[Config], most: usize, nodes: usize) -> usize {
     let mtu = plan.settings.rdma_mtu.0;
     let shortest =
         plan.scenario.demands().map(|it| it.bytes() / it.packets(mtu)).min().unwrap_or(1);
     let bytes = switches.iter().map(Plan::capacity).fold(0, u64::saturating_add);
-    // Each may be a duplicate, and draw an ACK.
+    // The factor of two is because each packet may be a duplicate, which causes an ACK.
     let fitting = 2 * (bytes / shortest.max(64)) as usize;
     (fitting.min(most) + (nodes + switches.len()) * SPARE_PACKETS).min(MAX_PACKETS)
 }

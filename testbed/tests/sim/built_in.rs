@@ -1,4 +1,4 @@
-//! That each built-in scenario shows what the manual says of it.
+//! Tests that each built-in scenario shows what the manual says about it.
 
 use crate::*;
 
@@ -18,7 +18,8 @@ fn the_collision_drops_or_holds_a_fifth_of_the_long_haul_packets() {
     assert!((100.0..figure(&drop, "retransmitted")).contains(&figure(&drop, "lost")), "{drop}");
     assert!(figure(&spill, "deflected") >= 100.0, "{spill}");
     assert_zero(&spill, &["timeouts", "bounced"]);
-    // The lab counts held packets, ACKs too, apart from the node's own record of the episode.
+    // The lab's count of held packets, which includes ACKs, is independent of the node's own record
+    // of the episode.
     let recorded = steered["episodes"].list().iter().map(|it| it["peak_bytes"].count() / 4140);
     assert!(figure(&steered, "peak_held") >= 100.0, "{steered}");
     assert_within(recorded.max().unwrap() as f64, 0.1, figure(&steered, "peak_held"));

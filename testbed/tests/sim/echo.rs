@@ -1,4 +1,4 @@
-//! That nodes behind plain policy routing match an unlimited buffer, and where they do not.
+//! Tests that nodes in echo mode match an unlimited buffer, and shows where they do not.
 
 use crate::*;
 

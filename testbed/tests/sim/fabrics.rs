@@ -1,4 +1,4 @@
-//! Fabrics whose outcome can be worked out by hand.
+//! Tests the simulator on fabrics whose outcome can be calculated by hand.
 
 use crate::*;
 

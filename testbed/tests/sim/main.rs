@@ -1,4 +1,4 @@
-//! `spill-lab sim`, `size` and `hunt`. The times that they assert are virtual.
+//! Tests `spill-lab sim`, `size` and `hunt`. The times that these tests assert are virtual.
 
 mod built_in;
 mod echo;
@@ -27,7 +27,7 @@ fn json(arguments: &[&str]) -> Json {
     Json::of(&lab(&[arguments, &["--json"]].concat()))
 }
 
-/// The runs of a simulation, in each of which every packet is accounted for.
+/// Runs a simulation and returns its runs. Asserts that each accounts for every packet.
 fn sim<const N: usize>(arguments: &[&str]) -> [Json; N] {
     let runs = json(&[&["sim"], arguments].concat())["runs"].list().to_vec();
     runs.iter().for_each(|run| assert_zero(run, &["unplanned_drops", "corrupt"]));
@@ -55,4 +55,5 @@ fn assert_within(value: f64, share: f64, of: f64) {
     assert!((value / of - 1.0).abs() <= share, "{value} is not within {share} of {of}");
 }
 
+/// The figures that are all zero when a run has done no harm.
 const HARM: [&str; 4] = ["lost", "retransmitted", "out_of_order", "unfinished"];

@@ -1,4 +1,5 @@
-//! What does not fit in memory is refused, with the limit that is in the way.
+//! Tests that a simulation which does not fit in memory is refused, and that the error names the
+//! limit.
 
 use crate::support::{refusal, under_ulimit};
 use crate::*;
@@ -39,7 +40,7 @@ fn every_command_that_simulates_heeds_its_control_group() {
     if spill_lab::skip_without_root() || spill_lab::skip_without(&["unshare", "mount"]) {
         return;
     }
-    // In a mount namespace of its own, the root group of either version has 16 MiB left.
+    // In a private mount namespace, this fakes a root cgroup (v1 and v2) with 16 MiB left.
     let script = r#"mount -t tmpfs groups /sys/fs/cgroup && cd /sys/fs/cgroup && mkdir memory &&
         echo 16777216 | tee memory.max > memory/memory.limit_in_bytes &&
         echo 0 | tee memory.current > memory/memory.usage_in_bytes && exec "$0" "$@""#;

@@ -1,4 +1,4 @@
-//! That nodes which are too few, too slow, too far away or stalled do little harm.
+//! Tests that nodes which are too few, too slow, too far away or stalled do little harm.
 
 use crate::*;
 

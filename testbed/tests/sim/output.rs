@@ -1,3 +1,5 @@
+//! Tests the files, plots and warnings that a simulation produces.
+
 use crate::*;
 use std::fs;
 

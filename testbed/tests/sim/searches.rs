@@ -1,3 +1,5 @@
+//! Tests `spill-lab size` and `spill-lab hunt`.
+
 use crate::*;
 use spillway::pool::Pool;
 use spillway::wire::Mac;

@@ -1,4 +1,4 @@
-//! The node's whole packet path on in-memory ports, with no kernel in the way.
+//! Measures the node's whole packet path on in-memory ports, without the kernel.
 
 mod peer;
 mod telemetry;
@@ -20,7 +20,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst, fence};
 use std::thread;
 use std::time::Duration;
 
-/// The packets that are produced, and then passed through, in turn. Only the second half is timed.
+/// The packets in one round. A round first produces them and then passes them through the engine,
+/// and only the passing is timed.
 const ROUND: usize = 256;
 const HEAD_LEN: usize = 128;
 const FULL_FRAME: usize = 4170;
@@ -42,10 +43,10 @@ pub(super) struct Work {
     pub destinations: u32,
     pub flows: u32,
     pub workers: usize,
-    /// Whether headers arrive in memory, and not in a cache.
+    /// Whether arriving headers are flushed from the CPU caches, so that they are read from memory.
     pub is_cold: bool,
     pub on_huge_pages: bool,
-    /// A VLAN tag takes a frame off the shortcut through the headers, as IPv6 would.
+    /// Whether frames have a VLAN tag, which takes them off the parser's fast path, as IPv6 would.
     pub is_tagged: bool,
 }
 
@@ -84,7 +85,7 @@ impl Work {
             .collect())
     }
 
-    /// Millions of packets a second.
+    /// Runs the workload, and returns millions of packets a second.
     pub fn run(self, bench: &Bench) -> Result<f64> {
         let barrier = &Barrier {
             threads: self.workers,
@@ -94,13 +95,14 @@ impl Work {
         thread::scope(|scope| {
             let start = |mut lane: Lane| {
                 scope.spawn(move || {
-                    // Cores come from those allowed, and a failure here would strand the other lane.
+                    // The core is an allowed one, so pinning should succeed. Returning an error
+                    // here would leave the other worker waiting at the barrier.
                     let _ = pin_thread(bench.cores[1 - lane.number]);
                     lane.measure(barrier, bench.length)
                 })
             };
             let lanes = Vec::from_iter(self.lanes()?.into_iter().map(start));
-            // All the packets, over the time of the slowest lane.
+            // The rate is all workers' packets, divided by the time of the slowest worker.
             let add =
                 |(packets, time): (u64, Duration),
                  lane: thread::ScopedJoinHandle<'_, Result<(u64, Duration)>>| {
@@ -126,7 +128,7 @@ struct Lane {
 }
 
 impl Lane {
-    /// The packets that left, and the time that they took.
+    /// Runs rounds for `length` after the warm-up. Returns the packets that left, and their time.
     fn measure(&mut self, barrier: &Barrier, length: Duration) -> Result<(u64, Duration)> {
         let (mut packets, mut time, mut end) = (0, Duration::ZERO, Time::NEVER);
         for round in 0.. {
@@ -161,7 +163,8 @@ impl Lane {
         }
         let time = Time::now() - start;
         self.nic.complete(|_, ends_frame| packets += u64::from(ends_frame));
-        // What a controller has kept back, as it ramps up, leaves without being timed or counted.
+        // A controller that is still ramping up keeps packets back. These leave untimed and
+        // uncounted.
         while self.shard.held() > depth + depth / 100 + BATCH {
             self.shard.set_paused(false);
             self.shard.step(Time::now());
@@ -180,7 +183,8 @@ impl Lane {
         }
     }
 
-    /// Flows come at random. As under RSS, each keeps to one queue, whoever owns its destination.
+    /// Delivers a round of packets from random flows. As under RSS, each flow stays on one RX
+    /// queue, whichever worker owns its destination.
     fn produce(&mut self) {
         for _ in 0..ROUND {
             self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -194,7 +198,8 @@ impl Lane {
     }
 }
 
-/// Starts every lane's timed half together. It spins, since waking a thread takes longer than a round.
+/// Starts the timed half of a round on all workers together. It spins, since waking a thread takes
+/// longer than a round.
 struct Barrier {
     threads: usize,
     arrivals: AtomicUsize,
@@ -202,7 +207,7 @@ struct Barrier {
 }
 
 impl Barrier {
-    /// Returns whether to stop, which is the same for all lanes.
+    /// Waits for all workers. Returns whether to stop, which is the same for all of them.
     fn wait(&self, round: usize, wants_to_stop: bool) -> bool {
         if wants_to_stop {
             self.stop_at.fetch_min(round, SeqCst);

@@ -94,7 +94,7 @@ static void pass_burst(struct bench *b, struct rte_mbuf **burst) {
     check(rte_pktmbuf_alloc_bulk(b->pool, burst, b->burst) == 0, "take buffers");
 }
 
-// Returns the cycles that the round took, without its producing.
+// Returns the cycles that the round took, not counting `produce`.
 static uint64_t round_trip(struct bench *b) {
     produce(b);
     uint64_t start = rte_rdtsc_precise();

@@ -1,4 +1,4 @@
-//! Building and running `peer.c`.
+//! Builds and runs `peer.c`, the DPDK program that the engine is compared with.
 
 use super::Work;
 use crate::compare::Bench;
@@ -26,7 +26,7 @@ impl Mempool {
         output(&mut cc).map(|_| Self(program))
     }
 
-    /// Millions of packets a second.
+    /// Runs the peer, and returns millions of packets a second.
     pub fn run(&self, bench: &Bench, work: Work, burst: usize) -> Result<f64> {
         let mut command = peers::dpdk(&self.0, bench, &format!("0@{}", bench.cores[1]));
         let arguments = [

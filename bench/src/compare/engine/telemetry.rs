@@ -1,7 +1,8 @@
-//! What being watched costs the engine.
+//! Measures how much telemetry slows the engine.
 //!
-//! A few percent are less than the machine drifts between two runs. So one engine is switched on
-//! and off many times, and the two sides share its memory, its core and the weather.
+//! The cost is a few percent, which is less than the machine's speed drifts between two runs. So
+//! telemetry is switched on and off many times in one engine, and both sides of the comparison
+//! share the same memory, core and background load.
 
 use super::{Bench, Lane, ROUND, Work, config};
 use spillway::Result;
@@ -9,9 +10,11 @@ use spillway::units::Time;
 use spillway::wire::Prefix;
 use std::time::Duration;
 
-/// The least rounds after a switch that are not counted. Twice as many then are.
+/// The fewest rounds to discard after telemetry is switched on or off. Twice as many rounds as were
+/// discarded are then counted.
 const SETTLING: usize = 64;
-/// Ten times as often as `top` looks, and 150 times as often as Prometheus usually does.
+/// The time between scrapes. They come ten times as often as those of `top`, and 150 times as often
+/// as is usual for Prometheus.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const HEADERS: u32 = 160;
 
@@ -19,12 +22,12 @@ const HEADERS: u32 = 160;
 pub(in crate::compare) enum Telemetry {
     /// The flight recorder, scrapes and `top`.
     Standing,
-    /// Those, and a capture of the headers of packets toward this network.
+    /// The same, and also a capture of the headers of packets toward this network.
     Capturing(&'static str),
 }
 
 impl Telemetry {
-    /// Millions of packets a second, with it and without, for each pair.
+    /// For each pair, returns millions of packets a second with this telemetry and without it.
     pub fn pairs(self, work: Work, bench: &Bench) -> Result<Vec<[f64; 2]>> {
         let mut lane = work.lanes()?.remove(0);
         for _ in 0..lane.warm_up() {
@@ -64,12 +67,13 @@ impl Side {
             }
             _ => None,
         };
-        // A switch starts every episode afresh, and each flow is then named once.
+        // Reconfiguring restarts every episode, and the recorder then identifies each flow once
+        // more.
         let settling = SETTLING.max(2 * lane.work.flows as usize / ROUND);
         for round in 0..3 * settling {
             lane.produce();
             let (packets, time) = lane.pass();
-            // The control thread does this, on another core.
+            // In a real node the control thread does this on another core, so it is not timed.
             capture.iter_mut().for_each(|discard| discard());
             if round >= settling {
                 (self.packets, self.time) = (self.packets + packets, self.time + time);

@@ -1,4 +1,4 @@
-//! A veth pair, and the programs that can be put at its far end.
+//! Sets up a veth pair, and starts the device under test at its far end.
 
 use crate::compare::{Bench, frames, peers};
 use spill_lab::{NodeProcess, Pair};
@@ -29,19 +29,19 @@ impl Tuning {
     ];
 }
 
-/// What `testpmd` sends from.
+/// Which buffers `testpmd` sends from.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::compare) enum Buffers {
-    /// The same few, which stay in the processor's caches.
+    /// The same few buffers, which stay in the processor's caches.
     Reused,
-    /// A pool as large as the node's, from end to end.
+    /// Every buffer in turn of a pool as large as the node's.
     Cold,
 }
 
-/// What sends frames back.
+/// The device under test, which sends frames back.
 #[derive(Clone, Copy)]
 pub(in crate::compare) enum Device<'a> {
-    /// With these flags, besides those that [`Cable::node`] gives.
+    /// A node with these flags, besides those that [`Cable::node`] gives.
     Node(&'a [&'a str]),
     Testpmd(Tuning),
     Forwarder,
@@ -76,8 +76,8 @@ impl<'a> Cable<'a> {
         Ok(Self { pair: Pair::new(if len <= 1514 { 1500 } else { 4400 }, queues)?, bench })
     }
 
-    /// A node on the second core, with no feedback and a pacer that is out of the way, unless
-    /// `flags` say otherwise.
+    /// Starts a node on the second core. Unless `flags` say otherwise, it has no feedback, and a
+    /// rate so high that its pacer never waits.
     pub fn node(&self, flags: &[&str]) -> Result<NodeProcess> {
         let cores = format!("--cores={}", self.bench.cores[1]);
         let is_given = |default: &&str| {
@@ -105,7 +105,7 @@ impl<'a> Cable<'a> {
         Ok(Running { _node: node, child: None })
     }
 
-    /// It reads its standard input, and so ends with this process.
+    /// Starts `testpmd`. It reads its standard input, and so exits when this process does.
     pub(super) fn testpmd(
         &self,
         Tuning { burst, busy_budget }: Tuning,
@@ -154,7 +154,7 @@ impl<'a> Cable<'a> {
         })
     }
 
-    /// Spillway's forwarder as a router with one port.
+    /// Starts Spillway's forwarder as a router with one port.
     fn forwarder(&self) -> Result<NodeProcess> {
         let ((switch, node), path) =
             (Pair::endpoints(false), self.bench.scratch.path().join("forwarder.toml"));
@@ -176,7 +176,7 @@ impl<'a> Cable<'a> {
         })
     }
 
-    /// The kernel as the same router.
+    /// Configures the kernel to route as `forwarder` does.
     fn route(&self) -> Result<()> {
         let end = &self.pair.node;
         end.add_route(frames::DESTINATIONS.parse()?, Pair::endpoints(false).0)?;
@@ -192,7 +192,7 @@ impl<'a> Cable<'a> {
         })
     }
 
-    /// Millions of frames a second that reach the near end, once some have begun to.
+    /// Waits until frames arrive at the near end, and returns their rate in millions a second.
     pub fn arrival_rate(&self, length: Duration) -> Result<f64> {
         let read = || self.pair.switch.with_interface(|it| Ok((it.rx_packets, Time::now())));
         let (deadline, (before, _)) = (Time::now() + STARTUP, read()?);

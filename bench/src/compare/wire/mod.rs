@@ -1,4 +1,5 @@
-//! Measurements through the kernel, on veth. The producer has the first core, and the device the second.
+//! Measures devices through the kernel, on veth. The traffic producer has the first core, and the
+//! device has the second.
 
 mod cable;
 mod source;
@@ -21,7 +22,8 @@ use std::time::Duration;
 
 /// Frames under way in a closed loop: enough for both cores always to have a batch waiting.
 const WINDOW: usize = 512;
-/// Between two frames whose latency is timed. It is long enough for a node to go to sleep.
+/// The idle time between two frames whose latency is timed. It is long enough for a node to go to
+/// sleep.
 const GAP: Duration = Duration::from_micros(50);
 
 /// Millions of round trips a second.
@@ -33,7 +35,8 @@ pub(super) fn roundtrip(bench: &Bench, device: Device<'_>, len: usize) -> Result
     source.closed_loop(WINDOW, bench.length)
 }
 
-/// Adds round trips through `device` to `into`; or without one, single crossings of the cable.
+/// Records round trips through `device` in `into`. With no device, it records single crossings of
+/// the cable.
 pub(super) fn latency(
     bench: &Bench,
     device: Option<Device<'_>>,
@@ -47,7 +50,7 @@ pub(super) fn latency(
     open(&cable.pair.switch)?.time_singly(far.as_mut(), GAP, bench.length, into)
 }
 
-/// Pauses `node`, and deflects frames of `len` to it until it has `most` or refuses them.
+/// Pauses `node`, and deflects frames of `len` bytes to it until it holds `most` or drops them.
 pub(super) fn fill(cable: &Cable<'_>, node: &NodeProcess, len: usize, most: u64) -> Result<Status> {
     const BURST: usize = 256;
     let mut source =
@@ -73,7 +76,7 @@ pub(super) fn drain(bench: &Bench, flags: &[&str], len: usize) -> Result<f64> {
         || cable.pair.switch.with_interface(|it| Ok((it.rx_packets, std::time::Instant::now())));
     let first = read()?;
     node.ask(Order::Resume)?;
-    // The time ends at the last look before it is empty.
+    // The measurement ends at the last sample before the pool is empty.
     let mut last = read()?;
     loop {
         std::thread::sleep(Duration::from_millis(10));
@@ -92,7 +95,7 @@ pub(super) fn txonly(bench: &Bench, tuning: Tuning, buffers: Buffers, len: usize
     let cable = Cable::new(bench, len, 1)?;
     let _running =
         cable.testpmd(tuning, buffers, &["--forward-mode=txonly", &format!("--txpkts={len}")])?;
-    // It must have been through its buffers once, or it would still be faulting their pages in.
+    // `testpmd` must first use every buffer once, or page faults would slow the measurement.
     cable.arrival_rate(Duration::from_secs(u64::from(buffers == Buffers::Cold)))?;
     cable.arrival_rate(bench.length)
 }

@@ -1,4 +1,5 @@
-//! What plays the switch: the same producer for every device.
+//! The traffic producer, which takes the place of the switch. Every device is measured with the
+//! same producer.
 
 use crate::compare::frames::Template;
 use crate::latency::Latencies;
@@ -10,7 +11,7 @@ use spillway::{Error, Result};
 use std::time::Duration;
 
 const HEADERS: usize = 64;
-/// After so long a silence the frames under way count as lost, and others are sent.
+/// If nothing comes back for this long, the frames in flight count as lost, and new ones are sent.
 const LOST_AFTER: Duration = Duration::from_millis(100);
 const WARM_UP: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -46,13 +47,13 @@ impl Source {
         self.opened.ports[0][0].send(&mut self.cache, &mut self.packets);
     }
 
-    /// Takes a batch, and frees it. Returns how many there were.
+    /// Receives a batch and frees it. Returns the number of frames.
     pub fn receive(&mut self) -> usize {
         self.opened.ports[0][0].receive(&mut self.cache, &mut self.packets);
         self.packets.drain(..).map(|packet| self.cache.free(packet)).count()
     }
 
-    /// Sends again what has come back, under new headers. Returns how many that was.
+    /// Resends the frames that have come back, with new headers. Returns their number.
     fn turn_around(&mut self) -> usize {
         self.opened.ports[0][0].receive(&mut self.cache, &mut self.packets);
         for packet in &mut self.packets {
@@ -65,7 +66,7 @@ impl Source {
         count
     }
 
-    /// Sends single frames until one comes back, and lets any others come too.
+    /// Sends single frames until one comes back, and then discards any others that come back.
     fn wait_for_the_device(&mut self) -> Result<()> {
         let deadline = Time::now() + PATIENCE;
         while self.receive() == 0 {
@@ -99,7 +100,8 @@ impl Source {
         Ok(count as f64 / length.as_secs_f64() / 1e6)
     }
 
-    /// Times one frame after another, each `gap` after the last came. `far` takes them, if they do not come back.
+    /// Times frames one by one, sending each `gap` after the last arrived. `far` receives them if
+    /// it is given, and otherwise they come back to this source.
     pub fn time_singly(
         &mut self,
         mut far: Option<&mut Self>,

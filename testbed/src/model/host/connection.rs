@@ -1,13 +1,14 @@
-//! What both ends of a connection agree on: its addresses, and each packet's PSN and contents.
+//! Describes one RDMA connection: its addresses, and the PSN and contents of each packet. The
+//! sender builds packets from this description, and the receiver checks them against it.
 
 use crate::model::scenario::ReceiverKind;
 use spillway::wire::{Address, Opcode, Psn, RoceBuilder};
 use std::ops::Range;
 use std::time::Duration;
 
-/// A transfer is a series of WRITEs of this size.
+/// A transfer is a series of RDMA WRITE messages of this many bytes.
 const MESSAGE: u64 = 256 << 10;
-/// Close to the wrap, so that every run crosses it.
+/// The first PSN is close to the 24-bit limit, so that every run tests the wrap-around.
 const FIRST_PSN: Psn = Psn::new(0xff_ff80);
 const ACK_EVERY: u32 = 8;
 const RETH_LEN: u64 = 16;
@@ -15,30 +16,31 @@ const RETH_LEN: u64 = 16;
 /// The low 16 bits of IPv6's flow label, which the ICRC leaves out.
 pub(super) const FLOW_LABEL: Range<usize> = 2..4;
 pub(super) const CNP_DSCP: u8 = 48;
-/// An AETH syndrome: an ACK that says nothing of receive credits.
+/// The AETH syndrome of an ACK that carries no count of receive credits.
 pub(super) const ACK: u8 = 0x1f;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Connection {
     pub source: Address,
     pub destination: Address,
-    /// The same number at both ends.
+    /// The queue pair number, which is the same at both ends.
     pub qp: u32,
     pub dscp: u8,
-    /// The PFC priority of that DSCP. A NIC sends a higher one first.
+    /// The PFC priority of `dscp`. A NIC sends higher priorities first.
     pub priority: usize,
-    /// It carries this many transfers, of `size` bytes each.
+    /// The connection carries this many transfers, of `size` bytes each.
     pub transfers: u32,
     pub size: u64,
     pub mtu: u64,
-    /// Whether its packets have their payload left out, as in a simulation.
+    /// Whether packets leave out their payload, as they do in a simulation.
     pub is_abridged: bool,
     pub receiver: ReceiverKind,
     pub ack_timeout: Duration,
     pub gap_delay: Duration,
-    /// The period of DCQCN's timers, if both ends run that.
+    /// The period of DCQCN's timers, or `None` if the connection does not run DCQCN.
     pub dcqcn: Option<Duration>,
-    /// Soft-RoCE does not: once it has gone back, it waits for an ACK or a timeout.
+    /// Whether the sender goes back on every NAK. Soft-RoCE does not: once it has gone back, it
+    /// ignores NAKs until an ACK arrives.
     pub obeys_every_nak: bool,
 }
 
@@ -63,7 +65,7 @@ impl Connection {
         }
     }
 
-    /// Packets are numbered from 0 up to this.
+    /// The number of data packets in all transfers. Packets are numbered from 0.
     pub fn packets(&self) -> u32 {
         self.packets_a_transfer() * self.transfers
     }
@@ -72,7 +74,7 @@ impl Connection {
         self.size.div_ceil(self.mtu) as u32
     }
 
-    /// The bytes of one transfer's frames.
+    /// The total length of one transfer's frames, in bytes.
     pub fn wire_bytes(&self) -> u64 {
         let headers = self.frame_len(0) as u64 * u64::from(self.packets_a_transfer());
         headers + self.size.next_multiple_of(4) + RETH_LEN * self.size.div_ceil(MESSAGE)
@@ -87,8 +89,8 @@ impl Connection {
         psn.since(FIRST_PSN) as u32
     }
 
-    /// The headers of packet `number`, and its body: a RETH if it starts a message, and its payload
-    /// unless that is left out.
+    /// Returns the headers of packet `number`, and writes its body to `body`. The body is a RETH if
+    /// the packet starts a message, and then the payload unless the connection is abridged.
     pub(super) fn data(&self, number: u32, body: &mut Vec<u8>) -> RoceBuilder {
         let offset = self.offset_of(number);
         let end = offset + self.payload_len(number);
@@ -127,18 +129,19 @@ impl Connection {
         self.mtu.min(self.size - self.offset_of(number))
     }
 
-    /// What packet `number` has on the wire, and not in its body.
+    /// The bytes of packet `number` that count toward its wire length but are not stored.
     pub(super) fn omitted(&self, number: u32) -> usize {
         if self.is_abridged { self.payload_len(number).next_multiple_of(4) as usize } else { 0 }
     }
 
-    /// IPv6 has no identification to tell the order of sending by, so a simulation borrows the flow
-    /// label. On real interfaces the kernel would hash it.
+    /// Whether the IPv6 flow label carries a packet counter. The receiver detects reordering by
+    /// IPv4's identification field, which IPv6 lacks, so a simulation uses the flow label instead.
+    /// A live run cannot, because the kernel would hash the label.
     pub(super) fn numbers_flow_labels(&self) -> bool {
         self.is_abridged && !self.source.is_ipv4()
     }
 
-    /// Where in its transfer packet `number` starts.
+    /// The byte offset of packet `number` within its transfer.
     fn offset_of(&self, number: u32) -> u64 {
         u64::from(number % self.packets_a_transfer()) * self.mtu
     }
@@ -150,7 +153,7 @@ impl Connection {
         builder.packet(&(u32::from(syndrome) << 24 | count).to_be_bytes())
     }
 
-    /// How many messages are complete once `packets` are.
+    /// The number of complete messages in the first `packets` packets, modulo 2^24.
     pub(super) fn messages_in(&self, packets: u32) -> u32 {
         let whole = u64::from(packets / self.packets_a_transfer()) * self.size.div_ceil(MESSAGE);
         (whole + self.offset_of(packets) / MESSAGE) as u32 & 0xff_ffff

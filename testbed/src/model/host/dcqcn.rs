@@ -8,11 +8,11 @@ use std::time::Duration;
 
 const GAIN: f64 = 1.0 / 256.0;
 const FAST_RECOVERY_PERIODS: u32 = 5;
-/// As shares of the full rate.
+/// This and `FLOOR`, the lowest rate, are fractions of the full rate.
 const ADDITIVE_INCREASE: f64 = 0.01;
 const FLOOR: f64 = 0.01;
 
-/// A flow is sent at most one CNP in this time.
+/// The shortest time between two CNPs for one flow: 50 µs for a period of 55 µs.
 pub(crate) fn cnp_interval(period: Duration) -> Duration {
     period * 10 / 11
 }

@@ -1,5 +1,5 @@
-//! Whose turn it is on a host's link: the highest priority that is not paused, and within that the
-//! sender that has waited longest.
+//! Chooses which sender transmits next on a host's link. The highest priority that is not paused
+//! goes first, and within a priority the sender that has waited longest.
 
 use super::{PRIORITIES, Sender};
 use spillway::units::{LineClock, Rate, Time};
@@ -8,17 +8,18 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-/// A real NIC never stalls, so a stall of up to this long is made up for afterwards.
+/// The lab's process can stall, which a real NIC never does. After a stall of up to this long, the
+/// host sends faster until it has caught up.
 const CATCH_UP: Duration = Duration::from_millis(8);
 
 pub(super) struct Line {
     rate: Rate,
     clock: LineClock,
     free_at: Time,
-    /// By priority: the senders that have work, each with a time that it is not ready before.
+    /// For each priority, the senders that have data, each with the earliest time that it may send.
     waiting: [BinaryHeap<Reverse<(Time, usize)>>; PRIORITIES],
     paused_until: [Time; PRIORITIES],
-    /// The time of longer stalls, which is not made up for.
+    /// The link time that was lost to stalls longer than `CATCH_UP`.
     pub lag: Duration,
 }
 
@@ -34,11 +35,12 @@ impl Line {
             .for_each(|(priority, time)| self.paused_until[priority] = now + time);
     }
 
+    /// The time at which the PFC pause of `priority` ends.
     pub fn open_from(&self, priority: usize) -> Time {
         self.paused_until[priority]
     }
 
-    /// Puts a sender in line, if it has work and is not there yet.
+    /// Queues sender `index`, if it has data to send and is not queued yet.
     pub fn join(&mut self, place: usize, senders: &mut [Sender]) {
         let sender = &mut senders[place];
         if !sender.is_in_line && sender.ready_at() < Time::NEVER {
@@ -47,7 +49,7 @@ impl Line {
         }
     }
 
-    /// Takes the sender whose turn has come by `now` out of line. Also returns when its frame starts.
+    /// Dequeues the next sender that is due by `now`. Returns its index, and when its frame starts.
     pub fn next(&mut self, now: Time, senders: &mut [Sender]) -> Option<(usize, Time)> {
         loop {
             let (due, Reverse(priority)) = self.first().filter(|(due, _)| *due <= now)?;
@@ -62,14 +64,15 @@ impl Line {
         }
     }
 
-    /// When a frame that is ready at `ready_at` can start, unless a sender comes first: one that is
-    /// due sooner, or as soon and in a higher priority.
+    /// Returns when a frame that is ready at `ready_at` can start. Returns `None` if a queued
+    /// sender goes first, because it is due sooner, or at the same time in a higher priority.
     pub fn turn_of(&self, ready_at: Time, priority: usize) -> Option<Time> {
         let start = ready_at.max(self.paused_until[priority]).max(self.free_at);
         self.first().is_none_or(|first| (start, Reverse(priority)) <= first).then_some(start)
     }
 
-    /// Books the time for a frame: from `start`, or else straight after the last.
+    /// Reserves the link for a frame of `len` bytes, from `start` or else right after the last
+    /// frame.
     pub fn occupy(&mut self, start: Option<Time>, len: usize) {
         self.free_at = start.unwrap_or(self.free_at) + self.clock.time_for(self.rate, len);
     }

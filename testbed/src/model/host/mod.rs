@@ -1,6 +1,7 @@
-//! The lab's hosts: RoCEv2 NICs that WRITE over reliable connections. They know nothing of nodes.
+//! Models the lab's hosts as RoCEv2 NICs that send WRITEs over reliable connections. Hosts are
+//! unaware of nodes.
 //!
-//! Like the node, a [`Host`] does no I/O and reads no clock.
+//! Like the node's engine, a [`Host`] does no I/O and reads no clock.
 
 mod connection;
 mod dcqcn;
@@ -29,7 +30,8 @@ use task::State;
 
 const PRIORITIES: usize = 8;
 
-/// ACKs, NAKs and CNPs by priority, from the IP header on. They are small, and wait for no data.
+/// A queue of ACKs, NAKs and CNPs for each priority, stored from the IP header on. These packets
+/// are small, and are sent ahead of all data.
 type Answers = [VecDeque<Vec<u8>>; PRIORITIES];
 
 pub(crate) struct Host {
@@ -38,17 +40,17 @@ pub(crate) struct Host {
     pub senders: Vec<Sender>,
     pub receivers: Vec<Receiver>,
     pub tasks: Vec<Task>,
-    /// Each queue pair's place among the senders, or else the receivers.
+    /// Maps each queue pair number to an index in `senders` or `receivers`.
     places: HashMap<u32, End>,
     answers: Answers,
-    /// Without one, it ignores ping.
+    /// Answers ping. A host with no responder ignores ping.
     pub responder: Option<Responder>,
-    /// No timer of a connection is due before this, and no task before that.
+    /// No connection's timer is due before `timers_at`, and no task is due before `tasks_at`.
     timers_at: Time,
     tasks_at: Time,
     pub sent: u64,
     pub received: u64,
-    /// Data packets that it has, with all before them.
+    /// The data packets received so far, not counting those beyond a gap.
     pub accepted: u64,
     /// Packets with a wrong ICRC or payload.
     pub corrupt: u64,
@@ -61,7 +63,7 @@ enum End {
 }
 
 impl Host {
-    /// Every frame leaves under `header`.
+    /// The host puts `header` on every frame that it sends.
     pub fn new(header: Ethernet, line_rate: Rate) -> Self {
         let (senders, receivers, tasks, places, answers) = Default::default();
         Self {
@@ -82,7 +84,7 @@ impl Host {
         }
     }
 
-    /// Returns its place among the senders. It sends at up to `rate`, once it has been posted to.
+    /// Adds a sender and returns its index. It sends at up to `rate` once a transfer is posted.
     pub fn add_sender(&mut self, connection: Connection, rate: Rate) -> usize {
         self.places.insert(connection.qp, End::Sender(self.senders.len()));
         self.senders.push(Sender::new(connection, rate));
@@ -101,13 +103,13 @@ impl Host {
         self.line.join(sender, &mut self.senders);
     }
 
-    /// Whether its senders have finished or given up, and its tasks have ended.
+    /// Whether every sender has finished or given up, and every task has ended.
     pub fn is_over(&self) -> bool {
         self.tasks.iter().rev().all(|task| task.ended_at().is_some())
             && self.senders.iter().all(Sender::is_over)
     }
 
-    /// How much time on its link it has lost by not being run.
+    /// The link time that the host has lost because its process was stalled.
     pub fn lag(&self) -> Duration {
         self.line.lag
     }
@@ -118,7 +120,8 @@ impl Host {
         self.tasks.iter_mut().filter(|task| task.ended_at().is_none()).for_each(Task::abandon);
     }
 
-    /// Takes what is `kept` of a frame of `len` bytes, which outside a simulation is all of it.
+    /// Handles a received frame of `len` bytes, of which `kept` are stored. Only a simulation
+    /// stores less than the whole frame.
     pub fn handle_frame(&mut self, now: Time, kept: &[u8], len: usize) {
         let Ok(encap) = Encapsulation::parse(kept, len) else { return };
         let packet = &kept[encap.start..];
@@ -139,8 +142,8 @@ impl Host {
         }
     }
 
-    /// When the next reply to a ping can leave, and its priority. Unlike an ACK, it waits for the
-    /// data of higher classes.
+    /// Returns when the next reply to a ping can leave, and its priority. Unlike an ACK, a reply
+    /// waits behind data of higher priorities.
     fn next_reply(&self) -> Option<(Time, usize)> {
         let turn = |(ready_at, priority)| Some((self.line.turn_of(ready_at, priority)?, priority));
         self.responder.as_ref()?.waiting().filter_map(turn).min()
@@ -156,7 +159,7 @@ impl Host {
         })
     }
 
-    /// Returns whether the packet made sense.
+    /// Passes a packet to its queue pair. Returns whether the packet was valid.
     fn deliver(&mut self, now: Time, roce: &Roce, packet: &[u8]) -> bool {
         let (is_sound, has_completed, timer) = match (roce.opcode, self.places.get(&roce.qp)) {
             (Opcode::CNP | Opcode::ACKNOWLEDGE, Some(&End::Sender(place))) => {

@@ -1,4 +1,4 @@
-//! A host's kernel, as far as it answers ping.
+//! Models how a host's kernel answers ping.
 
 use foldhash::quality::FixedState;
 use spillway::units::Time;
@@ -7,16 +7,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::time::Duration;
 
-/// Answers each echo request after a delay, in the order of the requests and in their class.
+/// Answers each echo request after a delay. A reply has its request's traffic class, and the
+/// replies of one class keep their order.
 pub(crate) struct Responder {
     delay: Duration,
-    /// Each answer takes up to this much longer, evenly spread.
+    /// Each reply is delayed by up to this much more, drawn uniformly.
     jitter: Duration,
     random: FixedState,
     answered: u64,
-    /// By DSCP.
+    /// The priority of each DSCP.
     priorities: [usize; 64],
-    /// By priority: each reply from its IP header on, and when it is ready to leave.
+    /// For each priority, the waiting replies: when each is ready, and its bytes from the IP header
+    /// on.
     replies: BTreeMap<usize, VecDeque<(Time, Vec<u8>)>>,
 }
 
@@ -29,7 +31,7 @@ impl Responder {
     /// Returns whether `packet`, whose header is `ip`, is an echo request.
     pub(super) fn on_packet(&mut self, now: Time, ip: &Ip, packet: &[u8]) -> bool {
         let Some(mut reply) = echo::reply(ip, packet) else { return false };
-        // Like Linux, it returns the request's DSCP and ECN bits.
+        // As in Linux, the reply has the request's DSCP and ECN bits.
         let header = Ip::parse(ip.ether_type, &reply).expect("the reply has just been made");
         Ip { traffic_class: ip.traffic_class, ..header }.update(&mut reply);
         self.answered += 1;
@@ -40,7 +42,8 @@ impl Responder {
         true
     }
 
-    /// For each priority that has a reply, when the first is ready.
+    /// For each priority with a waiting reply, yields when its first reply is ready, and the
+    /// priority.
     pub(super) fn waiting(&self) -> impl Iterator<Item = (Time, usize)> {
         self.replies.iter().filter_map(|(&priority, replies)| Some((replies.front()?.0, priority)))
     }
@@ -50,7 +53,7 @@ impl Responder {
     }
 }
 
-/// The frame with which a host would answer `frame` at once, if that is a node's marker.
+/// If `frame` is a node's marker, returns the frame that a host would reply with.
 pub(crate) fn reply_to_marker(frame: &[u8]) -> Option<Vec<u8>> {
     let mut ethernet = Ethernet::parse(frame).ok()?;
     let packet = &frame[ethernet.header_len()..];

@@ -1,4 +1,5 @@
-//! The receiving end of a connection. It checks every byte.
+//! The receiving end of a connection. It checks every byte that arrives, and sends ACKs, NAKs and
+//! CNPs.
 
 use super::connection::{ACK, CNP_DSCP, FLOW_LABEL};
 use super::dcqcn::cnp_interval;
@@ -10,32 +11,33 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-/// Deliveries that are closer than this are noted as one.
+/// Deliveries that are closer together than this are recorded as one.
 const GRAIN: Duration = Duration::from_micros(10);
 
 pub(crate) struct Receiver {
     connection: Connection,
     /// The first packet that has not been accepted.
     pub(super) expected: u32,
-    /// For each packet from that one to the furthest accepted, whether it has been.
+    /// Whether each packet has been accepted, from `expected` to the highest accepted one.
     placed: VecDeque<bool>,
-    /// Go-back-N: whether the current gap has had its one NAK.
+    /// For a go-back-N receiver: whether the one NAK for the current gap has been sent.
     has_naked: bool,
-    /// Out of order: when to ask for what is still missing from each range.
+    /// For an out-of-order receiver: when to NAK each gap, and the gap's start and end.
     gaps: BinaryHeap<Reverse<(Time, u32, u32)>>,
     next_cnp: Time,
     body: Vec<u8>,
-    /// Packets that came ahead of the first missing one.
+    /// Packets that arrived while an earlier packet was missing.
     pub out_of_order: u64,
-    /// Packets that came after one that was sent later, or came twice. Only a simulation looks at this.
+    /// Packets that arrived after one that was sent later, or arrived twice. Only a simulation uses
+    /// this count.
     pub overtaken: u64,
     latest_id: u16,
     /// When packets were accepted, and their payload bytes.
     pub deliveries: Vec<(Time, u64)>,
     pub delivered_at: Time,
-    /// The longest time in the middle of a transfer in which it accepted nothing.
+    /// The longest time in the middle of a transfer during which no packet was accepted.
     longest_stall: Duration,
-    /// The other waits: for which transfer to begin, from when, and until when.
+    /// The waits between transfers: the number of the next transfer, and the wait's start and end.
     waits: Vec<(u32, Time, Time)>,
 }
 
@@ -60,21 +62,21 @@ impl Receiver {
         }
     }
 
-    /// How many transfers it has whole.
+    /// The number of transfers that have been received in full.
     pub(super) fn completed(&self) -> u32 {
         self.expected / self.connection.packets_a_transfer()
     }
 
-    /// The longest that it accepted nothing while `sender` had something for it.
+    /// The longest time during which no packet was accepted although `sender` had data to send.
     pub fn longest_stall(&self, sender: &Sender) -> Duration {
-        // Without a loss, the wait for a transfer's first packet is only the length of its way.
+        // If nothing was resent, the wait for a transfer's first packet is only the path's delay.
         let waits = self.waits.iter().filter(|_| sender.retransmitted > 0);
         waits
             .map(|&(transfer, from, until)| until - from.max(sender.posted[transfer as usize]))
             .fold(self.longest_stall, Duration::max)
     }
 
-    /// Returns whether the packet was the one that its PSN stands for.
+    /// Handles a data packet. Returns whether its opcode and contents are right for its PSN.
     pub(super) fn on_data(
         &mut self,
         now: Time,
@@ -108,7 +110,7 @@ impl Receiver {
         let before = self.expected;
         self.place(now, number);
         let has_closed_a_gap = self.expected > before + 1;
-        // A duplicate means that its sender has gone back, and may be waiting for any news at all.
+        // A duplicate means that the sender has gone back, and may be waiting for any ACK at all.
         let is_duplicate = number < before;
         if (roce.ack_request || has_closed_a_gap || is_duplicate) && number < self.expected {
             answers.push_back(self.answer(ACK, self.expected - 1));
@@ -161,7 +163,7 @@ impl Receiver {
         self.connection.acknowledge(syndrome, number, self.connection.messages_in(self.expected))
     }
 
-    /// Asks for the gaps that have had their time: a NAK for each, with its length.
+    /// Sends a NAK for each gap whose delay has passed. The NAK carries the gap's length.
     pub(super) fn advance(&mut self, now: Time, answers: &mut Answers) {
         while self.timer() <= now
             && let Some(Reverse((_, mut start, end))) = self.gaps.pop()

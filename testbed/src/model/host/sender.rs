@@ -1,4 +1,4 @@
-//! The sending end of a connection.
+//! The sending end of a connection. It paces packets, and resends them after a NAK or a timeout.
 
 use super::Connection;
 use super::connection::FLOW_LABEL;
@@ -9,7 +9,8 @@ use spillway::wire::{Opcode, Roce};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// Timeouts in a row after which a connection fails, as verbs allows at most.
+/// The most retries after consecutive timeouts, which is the highest count that verbs allows. One
+/// more timeout ends the connection.
 const RETRIES: u32 = 7;
 
 pub(crate) struct Sender {
@@ -18,12 +19,13 @@ pub(crate) struct Sender {
     dcqcn: Option<Dcqcn>,
     clock: LineClock,
     paced_until: Time,
-    /// Whether its host has it in line to send.
+    /// Whether the sender is queued in its host's link scheduler.
     pub(super) is_in_line: bool,
-    /// When each transfer so far was handed to it, and when each was acknowledged.
+    /// When each transfer so far was posted. `completed` has when each was acknowledged.
     pub(super) posted: Vec<Time>,
     completed: Vec<Time>,
-    /// The first packet that is not acknowledged, the next to send, and the first never sent.
+    /// `acked` is the first unacknowledged packet, `next` is the next to send, and `first_unsent`
+    /// is the first that has never been sent.
     acked: u32,
     next: u32,
     fresh: u32,
@@ -31,7 +33,7 @@ pub(crate) struct Sender {
     requested: BTreeSet<u32>,
     timer: Time,
     retries: u32,
-    /// Whether it has gone back, and has had no ACK since.
+    /// Whether the sender has gone back to resend, and has had no ACK since.
     is_retrying: bool,
     ip_id: u16,
     body: Vec<u8>,
@@ -64,7 +66,7 @@ impl Sender {
         }
     }
 
-    /// Lets it send one more transfer, from `start` on.
+    /// Posts one more transfer, which may begin at `start`.
     pub(super) fn post(&mut self, start: Time) {
         self.wake(start);
         self.posted.push(start);
@@ -75,17 +77,17 @@ impl Sender {
         self.completed.len() as u32
     }
 
-    /// From its first transfer's start to its last ACK.
+    /// The time from the start of the first transfer to the ACK of the last, if that has arrived.
     pub fn completion_time(&self) -> Option<Duration> {
         Some(*self.completed.get(self.connection.transfers as usize - 1)? - self.posted[0])
     }
 
-    /// The same for each transfer that is complete.
+    /// The time from posting to the final ACK, for each completed transfer.
     pub fn latencies(&self) -> impl Iterator<Item = Duration> {
         self.completed.iter().zip(&self.posted).map(|(end, start)| *end - *start)
     }
 
-    /// Whether it has finished, or given up.
+    /// Whether the sender has finished or given up.
     pub fn is_over(&self) -> bool {
         self.completed() == self.connection.transfers || self.retries > RETRIES
     }
@@ -127,14 +129,14 @@ impl Sender {
         }
         let rate = self.dcqcn.as_mut().map_or(self.full_rate, |dcqcn| dcqcn.at(now));
         self.paced_until = start + self.clock.time_for(rate, frame.len() + omitted);
-        // Only a packet that asks for an ACK can be said to have gone without one.
+        // The ACK timer runs only for packets that request an ACK.
         if builder.ack_request {
             self.timer = self.timer.min(now + self.connection.ack_timeout);
         }
         frame.len() + omitted
     }
 
-    /// Takes an ACK, a NAK or a CNP. Returns whether it made sense.
+    /// Handles an ACK, a NAK or a CNP. Returns whether it was valid.
     pub(super) fn on_answer(&mut self, now: Time, roce: &Roce, packet: &[u8]) -> bool {
         if roce.opcode == Opcode::CNP {
             self.dcqcn.iter_mut().for_each(|dcqcn| dcqcn.on_cnp(now));
@@ -179,7 +181,7 @@ impl Sender {
         }
     }
 
-    /// Time spent with nothing to send earns no burst.
+    /// Moves an idle sender's pacer up to `now`, so that idle time does not allow a burst later.
     fn wake(&mut self, now: Time) {
         if !self.has_work() {
             self.paced_until = self.paced_until.max(now);

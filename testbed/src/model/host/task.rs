@@ -1,7 +1,9 @@
-//! One host's part in a job: rounds of computing, each followed by steps of sending and receiving.
+//! A task is one host's part in a job. It has rounds, and each round is a time of computing
+//! followed by steps of sending and receiving.
 //!
-//! A step starts when the one before has brought all that it was to. A round ends when its own
-//! transfers have been acknowledged too. Hosts know nothing of each other but what they receive.
+//! A step starts when the host has received all the transfers of the step before. A round ends when
+//! the host's own transfers have been acknowledged too. Hosts synchronise only through the packets
+//! that they receive.
 
 use super::{Receiver, Sender};
 use spillway::units::Time;
@@ -25,9 +27,9 @@ pub(crate) struct Task {
 pub(crate) enum State {
     #[default]
     Waiting,
-    /// Until then, after this many steps.
+    /// Holds when the computing ends, and the number of steps done so far.
     Computing(Time, u32),
-    /// In this step, counting from 1 across all rounds.
+    /// Holds the current step, counting from 1 across all rounds.
     Exchanging(u32),
     Ended(Time),
     Abandoned,
@@ -42,7 +44,7 @@ impl Task {
         self.state = State::Abandoned;
     }
 
-    /// Its next state, if that is due. `tasks` are all of the host's.
+    /// Returns the task's next state, if the task can move on. `tasks` are all the host's tasks.
     pub(super) fn next(
         &self,
         now: Time,
@@ -79,7 +81,7 @@ impl Task {
         }
     }
 
-    /// When it can go on without any packet's coming.
+    /// When the task can move on without waiting for a packet.
     pub(super) fn timer(&self, now: Time) -> Time {
         match self.state {
             State::Waiting if self.start > now => self.start,

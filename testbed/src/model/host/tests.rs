@@ -1,4 +1,4 @@
-//! Two hosts on a cable that may lose or change packets, in virtual time.
+//! Tests two hosts in virtual time, on a cable that may lose or change packets.
 
 use super::*;
 use crate::model::scenario::ReceiverKind::{self, GoBackN, OutOfOrder};
@@ -17,7 +17,8 @@ struct Outcome {
     corrupt: u64,
 }
 
-/// `cable` gets each data packet with how many came before it, and says whether it arrives.
+/// Runs one transfer. `cable` is called with each data packet and the number sent before it, and
+/// returns whether the packet arrives.
 fn transfer(
     receiver: ReceiverKind,
     mut cable: impl FnMut(u32, &mut Roce, &mut [u8]) -> bool,
@@ -66,7 +67,8 @@ fn transfer(
 }
 
 impl Outcome {
-    /// Retransmitted, timeouts, and milliseconds taken. Every byte must have been delivered once.
+    /// Returns the packets resent, the timeouts, and the milliseconds taken. Asserts that every
+    /// byte was delivered once.
     fn figures(&self) -> (u64, u64, u128) {
         assert_eq!(self.receiver.deliveries.iter().map(|it| it.1).sum::<u64>(), SIZE);
         (
@@ -145,8 +147,8 @@ fn ecn_marks_slow_the_sender_and_it_recovers() {
 const ECHO_DELAY: Duration = Duration::from_micros(30);
 const ECHO_JITTER: Duration = Duration::from_micros(70);
 
-/// A host that has had `count` pings with DSCP 26 and an ECN mark, one each `gap`, while it sends
-/// ten packets in `priority`, if that is given. Returns its replies, each with the time it took.
+/// Sends a host `count` pings with DSCP 26 and an ECN mark, one every `gap`. If `priority` is
+/// given, the host sends ten data packets in it meanwhile. Returns each reply with its delay.
 fn ping(count: u8, gap: Duration, priority: Option<usize>) -> Vec<(Duration, Vec<u8>)> {
     let (node, own) = ([198, 18, 1, 2].into(), [198, 18, 2, 2].into());
     let header = Ethernet::new(Mac([2; 6]), Mac([4; 6]), ether_type::IPV4);

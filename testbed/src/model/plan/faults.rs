@@ -1,4 +1,4 @@
-//! A scenario's faults in the order of time.
+//! Turns a scenario's cuts and stalls into a list of events, sorted by time.
 
 use super::Plan;
 use crate::model::scenario::Kind;
@@ -8,14 +8,14 @@ use std::time::Duration;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fault {
-    /// A link, and whether it is up from now on.
+    /// A link's index, and whether the link is up from now on.
     Link(usize, bool),
-    /// A node's place among the nodes, and whether it runs from now on.
+    /// A node's index among the nodes, and whether the node runs from now on.
     Node(usize, bool),
 }
 
 impl Plan<'_> {
-    /// Each with its time from the scenario's start.
+    /// Returns the start and the end of every fault, each with its time from the scenario's start.
     pub fn faults(&self) -> Vec<(Duration, Fault)> {
         let mut faults = Vec::new();
         for cut in &self.scenario.cuts {
@@ -32,7 +32,7 @@ impl Plan<'_> {
             }
         }
         faults.sort_by_key(|(at, _)| *at);
-        // Faults that overlap are one, from the first start to the last end.
+        // Overlapping faults of one link or node merge, from the first start to the last end.
         let mut depths = HashMap::new();
         faults.retain(|(_, fault)| {
             let (Fault::Link(which, ends) | Fault::Node(which, ends)) = *fault;

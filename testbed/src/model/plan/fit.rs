@@ -1,18 +1,19 @@
-//! Whether a switch's nodes can carry a receiver's traffic. A real node measures this, and the lab
-//! works it out from the scenario.
+//! Decides whether a switch's nodes can carry a receiver's traffic. A real node measures this, and
+//! the lab calculates it from the scenario.
 
 use super::Plan;
 use crate::model::scenario::Port;
 use crate::model::scenario::{Feedback, Settings};
 use std::time::Duration;
 
-/// The most markers that a node sends for each window. The data after the last is confirmed late,
-/// so a window carries only the rest in a round trip.
+/// The most markers that a node sends for each window of data. Data sent after the latest marker is
+/// confirmed only by the next one, so a round trip carries 7/8 of a window.
 const MARKERS: f64 = 8.0;
-/// Replies leave a host in order, so they tend toward the slow end of its jitter.
+/// The fraction of a host's jitter that counts toward a round trip. It is above a half because
+/// replies leave in order, so a slow reply delays those behind it.
 const JITTER_COUNTED: f64 = 0.75;
 
-/// Why a receiver's traffic goes direct.
+/// Why a receiver's traffic goes direct, and not through a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Misfit {
     Capacity,
@@ -35,7 +36,8 @@ impl Misfit {
     }
 }
 
-/// The way to one receiver through the nodes of one switch. It goes by the farthest of those nodes.
+/// The path to one receiver through the nodes of one switch. Round trips are calculated for the
+/// farthest of those nodes.
 pub(super) struct Way<'a> {
     pub plan: &'a Plan<'a>,
     pub switch: usize,
@@ -46,7 +48,8 @@ pub(super) struct Way<'a> {
 }
 
 impl Way<'_> {
-    /// Whether the window carries `bps`, or as much of that as the receiver's port does.
+    /// Whether the window is large enough for `bps`, or for the receiver's link rate if that is
+    /// lower.
     pub fn window_carries(&self, bps: f64) -> bool {
         let bps = bps.min(self.plan.line_rate(self.to).bps() as f64);
         let under_way = bps / 8.0 * self.ping_time().as_secs_f64();
@@ -54,7 +57,7 @@ impl Way<'_> {
         needed <= self.plan.settings.window.0 as f64
     }
 
-    /// A marker's round trip, when no queue on its way has anything else.
+    /// A marker's round trip when every queue on its path is empty.
     fn ping_time(&self) -> Duration {
         let Settings { echo_delay, echo_jitter, .. } = *self.plan.settings;
         let to_nodes = self.nodes.iter().map(|&node| self.round_trip(self.plan.own_port(node)));
@@ -79,8 +82,8 @@ impl Way<'_> {
     }
 }
 
-/// What the weakest of `nodes` carries, by its link and by its core, in bits a second. Under echo
-/// each marker and its reply cost the core as much as a packet.
+/// The rate that the slowest of `nodes` can carry, in bit/s, as limited by its link and its core.
+/// In echo mode, a marker and its reply together cost the core as much as one packet.
 pub(super) fn capacity(plan: &Plan<'_>, nodes: &[usize]) -> f64 {
     let packets = plan.settings.window.0 as f64 / plan.frame_len() as f64;
     let markers = if plan.settings.mode() == Feedback::Echo { MARKERS } else { 0.0 };

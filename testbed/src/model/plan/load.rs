@@ -1,19 +1,21 @@
-//! What a scenario's hosts offer each other, as far as an operator can know that beforehand.
+//! Estimates the load that a scenario's hosts offer each other, from what an operator could know in
+//! advance.
 
 use super::Plan;
 use std::collections::BTreeMap;
 
-/// The most that connections offer.
+/// The peak rate of a set of connections, and their number.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
     pub bps: f64,
     pub connections: usize,
 }
 
-/// By receiver, and then by sender.
+/// Loads indexed by receiver, and then by sender.
 pub(super) type Loads = BTreeMap<usize, BTreeMap<usize, Load>>;
 
-/// What each host sends to each other with a DSCP that `is_counted`, as far as its link carries it.
+/// The load between each pair of hosts, over the DSCPs for which `is_counted` is true. A sender's
+/// loads are scaled down to fit its link.
 pub(super) fn offered(plan: &Plan<'_>, is_counted: impl Fn(u8) -> bool) -> Loads {
     let (mut loads, mut totals) = (Loads::new(), BTreeMap::<usize, f64>::new());
     for (from, to, demand) in plan.scenario.connections().filter(|it| is_counted(it.2.dscp)) {
@@ -28,7 +30,7 @@ pub(super) fn offered(plan: &Plan<'_>, is_counted: impl Fn(u8) -> bool) -> Loads
     loads
 }
 
-/// What all senders together offer the host `to`.
+/// The load that all senders together offer the host `to`.
 pub(super) fn total(loads: &Loads, to: usize) -> Load {
     let senders = loads.get(&to).into_iter().flat_map(BTreeMap::values);
     senders.copied().fold(Load::default(), Load::plus)

@@ -1,4 +1,4 @@
-//! One run of one variant of a scenario: who takes part, and how.
+//! Plans one run of one variant of a scenario: which devices take part, and how each is configured.
 
 mod faults;
 mod fit;
@@ -24,15 +24,16 @@ pub(crate) struct Plan<'a> {
     pub scenario: &'a Scenario,
     pub settings: &'a Settings,
     pub topology: Topology,
-    /// Of each switch that steers.
+    /// The policy routes of each switch that steers, by device number.
     pub policies: BTreeMap<usize, Policy>,
-    /// Whether hosts' kernels have addresses and routes, for people's own programs. Otherwise the
-    /// lab's hosts use the links alone, and switches are told every MAC.
+    /// Whether this is a fabric for `spill-lab up`, where the hosts' kernels have addresses and
+    /// routes for the user's own programs. Otherwise the lab's hosts send raw frames, and switches
+    /// are configured with every neighbour's MAC.
     pub is_standing: bool,
     pub is_simulated: bool,
-    /// Whether only the bystanders send, to show their time alone.
+    /// Whether only the bystander flows send, to measure their time with no other traffic.
     pub is_for_bystanders: bool,
-    /// Which run of the variant this is, from 0. The runs take its seeds in turn.
+    /// The number of this run of the variant, from 0. Successive runs cycle through the seeds.
     pub repeat: u32,
     /// Where switches write a capture of each port.
     pub captures: Option<&'a Path>,
@@ -85,7 +86,7 @@ impl<'a> Plan<'a> {
         self.scenario.links[self.own_port(device).link].rate
     }
 
-    /// The key of a device's hashes.
+    /// The seed of a device's hash functions.
     pub fn seed(&self, device: usize) -> u32 {
         let Settings { seed, seeds, .. } = *self.settings;
         (u32::from(seed) + self.repeat % u32::from(seeds)) << 16 | device as u32
@@ -110,7 +111,7 @@ impl<'a> Plan<'a> {
         self.topology.devices[device].ports.iter().copied().filter(|port| self.includes(port.peer))
     }
 
-    /// The place of `link` among the ports of `device`.
+    /// The index of `link` among the ports of `device`.
     pub fn port_number(&self, device: usize, link: usize) -> usize {
         self.ports(device).position(|port| port.link == link).expect("the device is on the link")
     }
@@ -121,7 +122,8 @@ impl<'a> Plan<'a> {
         Some(self.captures?.join(format!("{}-{device}-{port}.pcap", self.settings.name)))
     }
 
-    /// For each reason that keeps receivers from being steered: a sentence that names them, and the fix.
+    /// For each reason that some receivers are not steered, returns a sentence that names them, and
+    /// the fix.
     pub fn direct_traffic(&self) -> Vec<(String, &'static str)> {
         let mut receivers = BTreeMap::<Misfit, BTreeSet<_>>::new();
         for (&host, &misfit) in self.policies.values().flat_map(|policy| &policy.direct) {
@@ -134,7 +136,7 @@ impl<'a> Plan<'a> {
         receivers.into_iter().map(describe).collect()
     }
 
-    /// Like "h1, h2, h3 and 5 more".
+    /// Lists device names, as in "h1, h2, h3 and 5 more".
     fn names(&self, devices: &BTreeSet<usize>) -> String {
         const NAMED: usize = 3;
         let names = devices.iter().take(NAMED).map(|&it| &self.topology.devices[it].name[..]);
@@ -145,7 +147,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Whether there are nodes to steer through, and no flow passes any.
+    /// Whether the variant steers and has nodes, and yet no flow passes through a node.
     pub fn steers_nothing(&self) -> bool {
         let has_nodes = self.all(Kind::Node).next().is_some();
         has_nodes && self.settings.steers() && !self.policies.values().any(Policy::has_load)

@@ -1,4 +1,4 @@
-//! What a plan tells each node.
+//! Derives each node's configuration from a plan.
 
 use super::Plan;
 use crate::model::scenario::MTU;
@@ -36,7 +36,7 @@ impl Plan<'_> {
         config
     }
 
-    /// The flags that give a real node those settings, and its pool and rate.
+    /// The flags that give a real node the settings of `engine_config`, and its pool size and rate.
     pub fn node_flags(&self, node: usize) -> Vec<String> {
         let EngineConfig { queues, mark_tunnel, marker_sources, .. } = self.engine_config(node);
         let mut flags = vec![
@@ -67,7 +67,7 @@ impl Plan<'_> {
         flags
     }
 
-    /// What a node's core carries in full packets, by `node_cost`.
+    /// The rate of full packets that one core can carry, given `node_cost` for each packet.
     pub(super) fn core_rate(&self) -> Rate {
         let bits = 8.0 * self.frame_len() as f64;
         Rate::from_bps((bits / self.settings.node_cost.0.as_secs_f64()) as u64)
@@ -78,7 +78,7 @@ impl Plan<'_> {
         Some(self.core_rate()).filter(|core| *core < self.line_rate(node))
     }
 
-    /// The node's part of the window of each receiver that it shares with other nodes.
+    /// For each receiver that the node shares with other nodes, the node's part of the window.
     fn shared_windows(&self, node: usize) -> Vec<(Prefix, ByteCount)> {
         let Settings { window, ipv6, .. } = *self.settings;
         let policy = self.policies.get(&self.own_port(node).peer);

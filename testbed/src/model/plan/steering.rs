@@ -1,9 +1,9 @@
-//! Which packets each switch steers, and through which of its nodes.
+//! Decides which packets each switch steers, and through which of its nodes.
 //!
-//! Long-haul links divide a fabric into sites. A switch steers what hosts of other sites send to
-//! hosts of its own, or everything if there is only one site. A stock switch cannot measure load, so
-//! its routes are worked out beforehand from the scenario's traffic, as an operator's would be.
-//! A node gets only the receivers that it can carry, and the rest go direct.
+//! Long-haul links divide a fabric into sites. A switch steers traffic from hosts of other sites to
+//! hosts of its own site, or all traffic if there is only one site. A stock switch cannot measure
+//! load, so its routes are calculated in advance from the scenario's traffic, as an operator would
+//! do. A node gets only the receivers that it can carry, and traffic to the rest goes direct.
 
 use super::Plan;
 use super::fit::{self, Misfit, Way};
@@ -15,10 +15,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A receiver that would take more than this share of a node's capacity is spread over several.
 const FULL: f64 = 0.8;
-/// Idle receivers count for this share of a node, so that they are spread too.
+/// An idle receiver costs this share of a node's capacity, so that idle receivers are spread over
+/// the nodes too.
 const IDLE: f64 = 1e-12;
-/// A node's loads may add up to this share of its capacity, as the rates under `--serve` may. The
-/// rest is for catching up.
+/// A node's loads may add up to this share of its capacity, the same limit as for the rates of
+/// `--serve`. The rest is for draining a backlog.
 const ADMITTED: f64 = 0.9;
 
 /// One switch's policy routes. Hosts and nodes are given by their device numbers.
@@ -32,17 +33,17 @@ pub(crate) struct Policy {
 
 pub(crate) struct Route {
     pub to: usize,
-    /// Without one, the route is for every sender that has none of its own.
+    /// The sender that the route matches. `None` matches every sender with no route of its own.
     pub from: Option<usize>,
     pub node: usize,
     load: Load,
-    /// The part of a node's capacity that it takes.
+    /// The share of a node's capacity that this route takes.
     cost: f64,
     /// The part of the receiver's window that goes with this route.
     share: f64,
 }
 
-/// A switch that has nodes, and what passes it.
+/// A switch that has nodes, and the loads that pass through it.
 struct Switch {
     device: usize,
     nodes: Vec<usize>,
@@ -113,12 +114,14 @@ impl Switch {
         })
     }
 
-    /// Whether it is on a shortest path from the host `from` to the one that has these `distances`.
+    /// Whether the switch is on a shortest path from the host `from` to a receiver. `distances` are
+    /// the numbers of links from each device to that receiver.
     fn is_between(&self, from: usize, distances: &[Option<usize>]) -> bool {
         self.distances[from].zip(distances[self.device]).map(|(a, b)| a + b) == distances[from]
     }
 
-    /// Notes whether a window carries the load of the host `to`, which has these `distances`.
+    /// Adds the host `to` to `window_limited` if a window cannot carry its load. `distances` are
+    /// the numbers of links from each device to that host.
     fn check_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>]) {
         let way = Way { plan, switch: self.device, nodes: &self.nodes, to, distances };
         let load = load::total(&self.loads, to);
@@ -128,7 +131,7 @@ impl Switch {
         }
     }
 
-    /// Its policy, unless it has nothing to steer. This switch is one of `all`.
+    /// Returns the switch's policy, unless it has nothing to steer. `all` includes this switch.
     fn policy(&self, plan: &Plan<'_>, sites: &Sites, all: &[Self]) -> Option<Policy> {
         let hosts = || plan.all(Kind::Host);
         let senders = Vec::from_iter(hosts().filter(|&it| sites.is_outside(self.device, it)));
@@ -157,12 +160,13 @@ impl Switch {
         let (load, capacity) = (load::total(&self.loads, to), fit::capacity(plan, &self.nodes));
         let route = |from, sender: Option<usize>, load: Load, share: f64| {
             let switches = self.parallel_switches(plan, sender, to, all) as f64;
-            // A hash may send all of a load this way, where other balancers divide it.
+            // ECMP may hash a whole load onto this switch, whereas other balancers divide it.
             let part = if plan.settings.balance == Balance::Ecmp { 1.0 } else { 1.0 / switches };
             let (cost, share) = (part * load.bps / capacity, share / switches);
             Route { to, from, node: self.nodes[0], load, cost, share }
         };
-        // A node that heeds marks paces at the port's full rate, so it must have all of a receiver.
+        // Only echo mode can split a receiver. In steered mode a node paces at the port's full
+        // rate, so one node must have all of the receiver's traffic.
         if load.bps <= FULL * capacity || plan.settings.mode() != Feedback::Echo {
             return vec![route(None, None, load, 1.0)];
         }
@@ -173,8 +177,9 @@ impl Switch {
         self.loads[&to].iter().enumerate().map(of_sender).collect()
     }
 
-    /// How many of `all` may at once carry what the host `from`, or else any, sends to the host `to`:
-    /// this switch, and those on equal paths.
+    /// Counts the switches in `all` that may carry traffic to the host `to` at the same time: this
+    /// switch, and those on equal paths. Only traffic from the host `from` counts, if that is
+    /// given.
     fn parallel_switches(
         &self,
         plan: &Plan<'_>,
@@ -191,14 +196,15 @@ impl Switch {
             }
         };
         match plan.settings.balance {
-            // A connection then keeps to one path.
+            // Under ECMP each connection stays on one path.
             Balance::Ecmp => loads.count().min(connections).max(1),
             _ => loads.count().max(1),
         }
     }
 
-    /// Gives each of one receiver's routes, the heaviest first, to the node that has the least load
-    /// so far, unless one does not fit. `used` is the share of each node that is taken.
+    /// Assigns one receiver's routes, the heaviest first, each to the least loaded node. `used` is
+    /// the share of each node's capacity that is taken. If any route does not fit, none is
+    /// assigned.
     fn assign_nodes(
         &self,
         plan: &Plan<'_>,

@@ -1,4 +1,4 @@
-//! What a plan tells each switch.
+//! Derives each switch's configuration from a plan.
 
 use super::Plan;
 use super::steering;
@@ -13,7 +13,7 @@ use spillway::wire::Address;
 use std::time::Duration;
 
 const BASE_POOL: u64 = 32 << 20;
-/// Stands for no limit, and is more than any pool.
+/// Represents an unlimited buffer. It is larger than any pool.
 const UNLIMITED: ByteCount = ByteCount(1 << 40);
 /// How long a real process may take to act on a pause.
 const PAUSE_SLACK: Duration = Duration::from_millis(20);
@@ -51,7 +51,7 @@ impl Plan<'_> {
         config
     }
 
-    /// ECN and PFC.
+    /// Configures the congestion signals: ECN, CNPs and PFC.
     fn set_signals(&self, config: &mut Config) {
         let settings = self.settings;
         config.ecn = settings.ecn.then_some(settings.ecn_thresholds);
@@ -115,7 +115,7 @@ impl Plan<'_> {
         buffers.min(config.shared_buffer.map_or(u64::MAX, |it| it.0)) + others
     }
 
-    /// Enough for its capacity, or else to hold all the traffic twice.
+    /// Sizes a switch's pool for its capacity, or for twice the scenario's traffic if that is less.
     fn pool_for(&self, config: &Config) -> ByteCount {
         let capacity = Self::capacity(config);
         let traffic: u64 = self.scenario.demands().map(|demand| demand.bytes()).sum();
@@ -136,7 +136,7 @@ impl Plan<'_> {
                 .ports(switch)
                 .filter(|port| distances[port.peer] < distances[switch])
                 .collect();
-            // A link between two switches is reached by way of the first.
+            // A link between two switches is routed through the one with the lower number.
             let own_links = self.ports(owner).filter(|port| {
                 port.peer != switch && (self.kind(port.peer) != Kind::Switch || port.peer > owner)
             });

@@ -1,4 +1,4 @@
-//! Which packets a plan steers, and through which nodes.
+//! Tests which packets a plan steers, and through which nodes.
 
 use super::Plan;
 use super::fit::Misfit;
@@ -114,7 +114,7 @@ fn switches_on_equal_paths_divide_a_window_unless_one_flow_keeps_to_one_path() {
     assert_eq!(shared_windows(&echo_of("training", &edits[..3])), [""; 0]);
 }
 
-/// How many receivers go direct, for want of capacity and for want of window.
+/// Counts the receivers that go direct: for lack of capacity, and because the window is too small.
 fn direct(variant: &Variant) -> [usize; 2] {
     let plan = Plan::new(variant);
     let misfits = || plan.policies.values().flat_map(|policy| policy.direct.values());

@@ -1,4 +1,4 @@
-//! What the command line changes in a scenario.
+//! The command-line flags that override a scenario's values.
 
 use super::edit::plain_key;
 use super::{Edit, Feedback, Overrides, ReceiverKind, Scenario, flag};
@@ -12,22 +12,22 @@ use std::path::Path;
 #[derive(Args)]
 #[command(next_help_heading = "Overriding the scenario")]
 pub(crate) struct Changes {
-    /// How nodes learn when to send
+    /// The mode: how nodes learn when they may send
     #[arg(long)]
     feedback: Option<Feedback>,
-    /// What receivers do about a gap
+    /// How receivers handle a gap in the packet sequence
     #[arg(long)]
     receiver: Option<ReceiverKind>,
-    /// How long an out-of-order receiver waits before it asks for a gap
+    /// How long an out-of-order receiver waits before it asks for missing packets
     #[arg(long, value_name = "TIME")]
     gap_delay: Option<Span>,
     /// Let switches and nodes mark with ECN, so that senders run DCQCN
     #[arg(long)]
     ecn: bool,
-    /// The I/O of real switches and nodes: auto, xdp or packet
+    /// The packet I/O of real switches and nodes: auto, xdp or packet
     #[arg(long, value_name = "KIND")]
     io: Option<Io>,
-    /// The first key of the switches' hashes
+    /// The seed of the switches' hashes in the first run
     #[arg(long, value_name = "N")]
     seed: Option<u16>,
     /// Change any value, like buffer=2MB or topology.leaves=8; may be repeated
@@ -36,7 +36,7 @@ pub(crate) struct Changes {
 }
 
 impl Changes {
-    /// Reads a built-in scenario or a file, as `--set` leaves it.
+    /// Reads a built-in scenario or a file, and applies each `--set` to it.
     pub fn load(&self, source: &Path) -> Result<Scenario> {
         Scenario::load(source)?.edited(&self.set)
     }
@@ -54,7 +54,7 @@ impl Changes {
         }
     }
 
-    /// Refuses a sweep of a value that another flag gives too.
+    /// Refuses a sweep over `key` if another flag also sets that key.
     pub fn check_leaves(&self, key: &str) -> Result<()> {
         let key = plain_key(key);
         if let Some(edit) = self.set.iter().find(|edit| plain_key(&edit.key) == key) {
@@ -70,7 +70,7 @@ impl Changes {
         }
     }
 
-    /// As flags.
+    /// The changes as command-line flags, for the report. `--io` is left out.
     pub fn describe(&self) -> Vec<String> {
         fn choice(flag: &str, value: Option<impl ValueEnum>) -> Option<String> {
             Some(format!("--{flag} {}", value?.to_possible_value()?.get_name()))

@@ -1,4 +1,4 @@
-//! Changing a scenario's values from the command line, as if in its file.
+//! Applies `--set` and `--sweep` by editing the text of the scenario file.
 
 use spillway::document::{Document, suggest};
 use spillway::{Context, Error, Result};
@@ -6,10 +6,11 @@ use std::fmt;
 use std::str::FromStr;
 use toml_edit::{DocumentMut, Item, TableLike, Value};
 
-/// The values at the top of a file. Any other key without a dot is a setting.
+/// The top-level keys of a file. Any other key without a dot belongs to `[settings]`.
 const TOP_LEVEL: [&str; 2] = ["title", "nodes_per_switch"];
 
-/// `KEY=VALUE`. In a list of tables, a part of the key picks by number, `name` or `kind`.
+/// One `KEY=VALUE`. Within a list of tables, a part of the key selects tables by number, `name` or
+/// `kind`, as in `link.3.delay` or `job.gradients.size`.
 #[derive(Debug, Clone)]
 pub(crate) struct Edit {
     pub key: String,
@@ -21,10 +22,10 @@ impl Edit {
         Self { key: key.trim().into(), value: value.to_string().trim().into() }
     }
 
-    /// The document as the edit leaves it.
+    /// Returns a copy of `document` with this edit applied.
     pub(super) fn apply(&self, document: &Document) -> Result<Document> {
         let mut file: DocumentMut = document.text().parse().context("cannot read the scenario")?;
-        // Units and choices need no quotes.
+        // A value that is not valid TOML, such as `2MB` or `echo`, is taken as a string.
         let value = self.value.parse().unwrap_or_else(|_| Value::from(&self.value));
         let key = plain_key(&self.key);
         // The command line overrides the variants too.
@@ -32,7 +33,7 @@ impl Edit {
             variant.remove(key);
         }
         if key.contains('.') || TOP_LEVEL.contains(&key) {
-            // `nodes_per_switch` may also stand among the settings, where it would come first.
+            // `nodes_per_switch` may also be in `[settings]`, where it would take precedence.
             if let Some(settings) = file.get_mut("settings").and_then(Item::as_table_like_mut) {
                 settings.remove(key);
             }
@@ -46,7 +47,7 @@ impl Edit {
     }
 }
 
-/// A setting may be named with its table or without.
+/// Removes the optional `settings.` prefix from a key.
 pub(super) fn plain_key(key: &str) -> &str {
     key.strip_prefix("settings.").unwrap_or(key)
 }

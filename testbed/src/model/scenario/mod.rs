@@ -1,4 +1,4 @@
-//! Scenario files. `docs/scenarios.md` describes them.
+//! Reads scenario files, which `docs/scenarios.md` describes.
 
 mod changes;
 mod check;
@@ -86,7 +86,7 @@ pub(crate) struct Scenario {
 /// One variant of a scenario.
 #[derive(Debug)]
 pub(crate) struct Variant {
-    /// With the nodes where this variant has them.
+    /// The scenario, with its nodes placed as this variant asks.
     pub scenario: Scenario,
     pub settings: Settings,
 }
@@ -96,7 +96,7 @@ pub(crate) struct Variant {
 pub(crate) struct Link {
     pub ends: Spanned<Vec<Name>>,
     pub rate: Rate,
-    /// One way.
+    /// The one-way delay.
     #[serde(default)]
     pub delay: Span,
     pub buffer: Option<ByteCount>,
@@ -160,7 +160,7 @@ impl Scenario {
         Self::read_with(document, &Overrides::default())
     }
 
-    /// Reads it with the nodes where `variant` has them.
+    /// Reads the scenario, and places its nodes as `variant` asks.
     fn read_with(document: Document, variant: &Overrides) -> Result<Self> {
         let parsed = document.parse(VERSION)?;
         let mut scenario = Self { document, ..parsed };
@@ -173,7 +173,7 @@ impl Scenario {
         Ok(scenario)
     }
 
-    /// The scenario that its file would be with these changes.
+    /// Returns the scenario that results from applying `edits` to this one's file.
     pub fn edited(&self, edits: &[Edit]) -> Result<Self> {
         Self::read(edits.iter().try_fold(self.source(), |document, edit| edit.apply(&document))?)
     }
@@ -195,7 +195,7 @@ impl Scenario {
         self.document.error_at(at, error)
     }
 
-    /// Hosts, then switches, then nodes. A device's place in this list is its number.
+    /// Lists the hosts, then the switches, then the nodes. A device's number is its index here.
     pub fn devices(&self) -> impl Iterator<Item = (&Name, Kind)> {
         let lists =
             [(&self.hosts, Kind::Host), (&self.switches, Kind::Switch), (&self.nodes, Kind::Node)];
@@ -230,7 +230,7 @@ impl Scenario {
         self.links.iter().position(|link| joins(link.ends.get_ref()))
     }
 
-    /// What each flow sends, and each job that sends anything.
+    /// The demand of each flow, and of each job that sends anything.
     pub fn demands(&self) -> impl Iterator<Item = Demand> {
         let all = self.flows.iter().map(Flow::demand).chain(self.jobs.iter().map(Job::demand));
         all.filter(|demand| demand.connections > 0)
@@ -254,17 +254,18 @@ impl Scenario {
         self.classes.iter().find(|class| *class.dscp.get_ref() == dscp)
     }
 
-    /// The queue that `dscp` takes, at switches and at hosts.
+    /// The priority, and so the queue, of `dscp` at switches and at hosts.
     pub fn priority(&self, dscp: u8) -> usize {
         self.class(dscp).and_then(|class| class.priority).unwrap_or(dscp >> 3).into()
     }
 
-    /// How many data packets its traffic takes, if none is sent twice.
+    /// The number of data packets in the scenario's traffic, if none is resent.
     pub fn packets(&self, settings: &Settings) -> u64 {
         self.demands().map(|demand| demand.packets(settings.rdma_mtu.0)).sum()
     }
 
-    /// Each variant named in `only`, or all, with `flags` on top.
+    /// Returns the variants named in `only`, or all if it is empty. `flags` override their
+    /// settings.
     pub fn variants(&self, flags: &Overrides, only: &[String]) -> Result<Vec<Variant>> {
         let default = Overrides::default();
         let own = self.variants.iter().map(Spanned::get_ref);

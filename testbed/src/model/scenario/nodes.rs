@@ -1,4 +1,5 @@
-//! `nodes_per_switch` and `nodes_at`: how many nodes a variant has, and at which switches.
+//! Applies `nodes_per_switch` and `nodes_at`, which set how many nodes a variant has and at which
+//! switches.
 
 use super::check::{Mistake, mistake};
 use super::{Link, Name, Scenario, Settings};
@@ -11,16 +12,16 @@ use std::ops::Range;
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Tier {
-    /// Those that have hosts.
+    /// Switches that have hosts.
     Leaves,
-    /// Those that have none, and are linked to a leaf.
+    /// Switches that have no hosts, and are linked to a leaf.
     Spines,
-    /// Those at the ends of long-haul links.
+    /// Switches at the ends of long-haul links.
     Borders,
 }
 
 impl Scenario {
-    /// How many nodes each switch with any is to have, unless the file's own are to stay as they are.
+    /// The number of nodes for each switch that has any. `None` keeps the file's own nodes.
     pub(super) fn node_count(&self, settings: &Settings) -> Option<Spanned<usize>> {
         let placed = |key, count| Spanned::new(settings.place_of(key).unwrap_or_default(), count);
         let of_variant = settings.nodes_per_switch.map(|count| placed("nodes_per_switch", count));
@@ -85,7 +86,8 @@ impl Scenario {
         self.nodes.push(node);
     }
 
-    /// Replaces the nodes by one like the first at each of `switches`. The first takes over all stalls.
+    /// Replaces all nodes with one node at each of `switches`, linked like the first old node. All
+    /// stalls move to the first new node.
     fn move_nodes(&mut self, switches: &[Name], at: Range<usize>) -> Result<(), Mistake> {
         if switches.is_empty() {
             let fix = "name another kind, or for \"borders\" lower `long_haul_threshold`";
@@ -104,7 +106,8 @@ impl Scenario {
         Ok(())
     }
 
-    /// Gives each switch that has a node `count` like its first. They take over the old ones' stalls.
+    /// Replaces the nodes of each switch with `count` nodes, linked like its first old node. The
+    /// old nodes' stalls move to the new ones.
     fn copy_nodes(&mut self, count: usize, at: Range<usize>) -> Result<(), Mistake> {
         let (nodes, links) = self.take_nodes();
         // For each switch, the new nodes and how many of the old have been seen.

@@ -1,4 +1,5 @@
-//! The settings of a scenario, which each variant, and then the command line, may override.
+//! Defines a scenario's settings and their defaults. A variant overrides `[settings]`, and the
+//! command line overrides both.
 
 use super::nodes::Tier;
 use clap::ValueEnum;
@@ -16,15 +17,15 @@ use std::time::Duration;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Feedback {
-    /// The switch only routes through the node, which paces itself by pinging the receivers
+    /// The switch steers traffic through the node, which paces itself by pinging the receivers
     Echo,
-    /// The switch grants room, and keeps each flow in order with a detour
+    /// The switch grants the node room in its queue, and detours a flow to keep it in order
     Credit,
-    /// The switch routes through the node, and mirrors its ECN marks to it
+    /// The switch steers traffic through the node, and mirrors its ECN marks to the node
     Steered,
-    /// The switch only deflects
+    /// The switch only deflects, and the node slows down when its packets are deflected again
     Bounce,
-    /// The switch only deflects, and the node sends at its link's rate whatever comes back
+    /// The switch only deflects, and the node sends at its link's rate even if packets bounce
     None,
 }
 
@@ -50,9 +51,9 @@ impl fmt::Display for Feedback {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum ReceiverKind {
-    /// Discards whatever overtakes a gap
+    /// Discards every packet that arrives after a gap, until the gap is filled
     GoBackN,
-    /// Places each packet as it comes
+    /// Accepts packets in any order
     OutOfOrder,
 }
 
@@ -62,18 +63,18 @@ pub(crate) enum ReceiverKind {
 pub(crate) enum Failover {
     Off,
     Fast,
-    /// The same, after the time that a routing protocol takes.
+    /// Reroutes as `Fast` does, but only after a routing protocol's convergence time.
     Routing,
 }
 
 macro_rules! settings {
     ($($key:ident: $type:ty = $default:expr,)*) => {
-        /// What one run goes by.
+        /// The settings of one run, after all overrides.
         #[derive(Debug, Clone)]
         pub(crate) struct Settings {
-            /// The variant's.
+            /// The variant's name.
             pub name: String,
-            /// Where in the file each setting that came from there is.
+            /// The byte range of each setting that came from the file.
             places: Vec<(&'static str, Range<usize>)>,
             $(pub $key: $type,)*
         }
@@ -161,7 +162,7 @@ settings! {
 }
 
 impl Settings {
-    /// The nodes' feedback. `steer = true` makes that marks, unless it is echo.
+    /// The nodes' mode. `steer = true` selects steered mode, unless `feedback` is echo.
     pub fn mode(&self) -> Feedback {
         match self.feedback {
             Feedback::Echo => Feedback::Echo,
@@ -175,8 +176,9 @@ impl Settings {
         matches!(self.mode(), Feedback::Echo | Feedback::Steered)
     }
 
-    /// The backlogs between which nodes mark, if they do. Under echo a backlog leaves only as fast
-    /// as the window lets it, so a switch's thresholds would keep it marked long after a burst.
+    /// The nodes' ECN thresholds, or `None` if ECN is off. In echo mode they default to a quarter
+    /// and a half of the pool. There a backlog drains only as fast as the window allows, so with a
+    /// switch's thresholds the node would go on marking long after a burst.
     pub fn node_ecn(&self) -> Option<Thresholds> {
         let default = match (self.mode(), self.node_pool.0) {
             (Feedback::Echo, pool) => {
@@ -187,18 +189,18 @@ impl Settings {
         self.ecn.then(|| self.node_ecn_thresholds.unwrap_or(default))
     }
 
-    /// Where in the file the setting `key` is, if it came from there.
+    /// The byte range of the setting `key`, if it came from the file.
     pub fn place_of(&self, key: &str) -> Option<Range<usize>> {
         self.places.iter().find(|(known, _)| *known == key).map(|(_, place)| place.clone())
     }
 
-    /// The buffer of a port whose link names none.
+    /// The buffer size of a port whose link does not set one.
     pub fn port_buffer(&self) -> ByteCount {
         self.buffer.or(self.shared_buffer).unwrap_or(ByteCount(1 << 20))
     }
 
-    /// How long an out-of-order receiver waits for a gap to fill: by default, a little longer than
-    /// a node may hold a packet.
+    /// How long an out-of-order receiver waits for a gap to fill. The default is 1.1 times
+    /// `max_hold`, a little longer than a node may hold a packet.
     pub fn gap_delay(&self) -> Duration {
         self.gap_delay.map_or(self.max_hold.0 + self.max_hold.0 / 10, |delay| delay.0)
     }
@@ -208,7 +210,7 @@ const fn millis(count: u64) -> Span {
     Span(Duration::from_millis(count))
 }
 
-/// The payload of a full packet.
+/// The payload of a full packet, in bytes.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "usize")]
 pub(crate) struct RdmaMtu(pub usize);

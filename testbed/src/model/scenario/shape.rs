@@ -1,4 +1,4 @@
-//! `[topology]`: the devices and links of a regular fabric, from a few numbers.
+//! Generates the devices and links of a regular fabric from a scenario's `[topology]` table.
 
 use super::check::{MAX_DEVICES, Mistake, mistake};
 use super::{Link, Name, Scenario, Settings};
@@ -13,7 +13,8 @@ enum Kind {
     LeafSpine,
     /// Two leaf-spines, whose spines are linked in pairs.
     TwoDatacenters,
-    /// Groups of leaves. A link joins each two leaves of a group, and each two groups.
+    /// Groups of leaves. Every pair of leaves in a group has a link, and so does every pair of
+    /// groups.
     Dragonfly,
 }
 
@@ -21,7 +22,7 @@ enum Kind {
 #[serde(deny_unknown_fields)]
 pub(super) struct Shape {
     kind: Kind,
-    /// In each datacenter or group, as are the spines.
+    /// The leaves in each datacenter or group. `spines` is counted in the same way.
     leaves: u16,
     spines: Option<u16>,
     groups: Option<u16>,
@@ -34,14 +35,14 @@ pub(super) struct Shape {
     long_haul_delay: Option<Span>,
 }
 
-/// Adds devices and links, all of which have one place in the file.
+/// Adds devices and links to a scenario. Errors about any of them point at the byte range `at`.
 struct Builder<'a> {
     scenario: &'a mut Scenario,
     at: Range<usize>,
 }
 
 impl Scenario {
-    /// Adds what `[topology]`, `nodes_per_switch` and `nodes_at` stand for.
+    /// Adds the devices and links that `[topology]`, `nodes_per_switch` and `nodes_at` describe.
     pub(super) fn generate(&mut self, settings: &Settings) -> Result<(), Mistake> {
         let count = self.node_count(settings);
         if let Some(shape) = self.topology.take() {
@@ -153,7 +154,7 @@ impl Builder<'_> {
                     .iter()
                     .for_each(|other| self.link([leaf, other], local, shape.delay));
             }
-            // A group's leaves take its links to the other groups in turn.
+            // A group's links to other groups are spread round-robin over its leaves.
             for (h, other) in groups.iter().enumerate().skip(g + 1) {
                 self.link(
                     [&group[(h - 1) % group.len()], &other[g % other.len()]],

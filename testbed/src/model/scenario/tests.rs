@@ -1,3 +1,5 @@
+//! Tests reading, checking and editing scenarios.
+
 use super::*;
 
 fn edited(from: &str, to: &str) -> (Result<Scenario>, usize) {

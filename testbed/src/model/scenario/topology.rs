@@ -1,4 +1,4 @@
-//! A scenario as a graph, with its addresses and its shortest paths.
+//! Represents a scenario as a graph, and derives its addresses and shortest paths.
 
 use crate::model::scenario::{Kind, Scenario};
 use spillway::wire::{Address, Mac, Prefix};
@@ -24,12 +24,12 @@ pub(crate) struct Device {
 /// counting from 1. Its first switch is host 1 on them, and the other end is host 2.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Port {
-    /// Its place among the scenario's links.
+    /// The link's index among the scenario's links.
     pub link: usize,
     /// The device at the other end.
     pub peer: usize,
     host: u8,
-    /// Whether its IPv4 network is a /30 instead, as in a large simulation.
+    /// Whether the link's IPv4 network is a /30 and not a /24, as in a large simulation.
     is_narrow: bool,
 }
 
@@ -63,7 +63,7 @@ impl Port {
         Mac([2, 0, 0, high, low, self.host])
     }
 
-    /// The other end of its link, as seen from `device`, which has this one.
+    /// Returns the port at the other end of the link. `device` is the device that has this port.
     pub fn opposite(self, device: usize) -> Self {
         Self { peer: device, host: 3 - self.host, ..self }
     }
@@ -113,7 +113,8 @@ impl Topology {
         distances
     }
 
-    /// For each device, a number that it shares with those that it has a path to.
+    /// Labels each device with its connected component: devices with a path between them get the
+    /// same number.
     pub fn components(&self) -> Vec<Option<usize>> {
         self.components_by(|_| true)
     }
@@ -139,7 +140,8 @@ impl Topology {
         self.devices.iter().enumerate().filter_map(end)
     }
 
-    /// What `device` calls the interface at `port`: after its peer, where that is short and unique.
+    /// The name of the interface of `device` at `port`: `to-PEER` if that fits in 15 characters and
+    /// is unique, and otherwise `linkN`.
     pub fn interface_name(&self, device: usize, port: Port) -> String {
         let name = format!("to-{}", self.devices[port.peer].name);
         let parallel = self.devices[device].ports.iter().filter(|it| it.peer == port.peer).count();

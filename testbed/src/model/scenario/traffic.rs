@@ -1,4 +1,4 @@
-//! What a scenario's hosts send: single flows, and jobs whose steps wait for each other.
+//! Describes what a scenario's hosts send: single flows, and jobs whose steps wait for each other.
 
 use super::check::Mistake;
 use super::{Name, Scenario};
@@ -57,7 +57,7 @@ pub(crate) struct Job {
     local: bool,
     #[serde(default)]
     bystander: bool,
-    /// Its hosts, by number.
+    /// The device numbers of the job's hosts.
     #[serde(skip)]
     pub members: Vec<usize>,
 }
@@ -74,7 +74,7 @@ pub(crate) enum Role {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Demand {
     pub connections: u64,
-    /// Each carries this many transfers, of `size` bytes each.
+    /// Each connection carries this many transfers, of `size` bytes each.
     pub transfers: u64,
     pub size: u64,
     pub dscp: u8,
@@ -116,7 +116,7 @@ impl Flow {
 }
 
 impl Job {
-    /// The numbers of the hosts that it names. `a..b` stands for those two and all between.
+    /// The device numbers of the job's hosts. `a..b` means those two and all hosts between them.
     pub(super) fn find_members(&self, scenario: &Scenario) -> Result<Vec<usize>, Mistake> {
         let Some(names) = &self.hosts else { return Ok((0..scenario.hosts.len()).collect()) };
         let mut members = Vec::new();
@@ -126,7 +126,7 @@ impl Job {
             let number = |text: &str| scenario.host(&Spanned::new(name.span(), text.trim().into()));
             let (first, last) = (number(first)?, number(last)?);
             members.extend((first..=last).chain((last..=first).rev().filter(|_| last < first)));
-            // The check then finds the host that is named twice.
+            // A list this long must repeat a host, which `check_job` then reports.
             members.truncate(scenario.hosts.len() + 1);
         }
         Ok(members)

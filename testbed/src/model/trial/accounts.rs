@@ -1,4 +1,4 @@
-//! Where a run's packets have gone, by the counters of its switches and nodes.
+//! Accounts for a run's packets, using the counters of its switches and nodes.
 
 use crate::model::plan::Plan;
 use crate::model::scenario::Kind;
@@ -55,7 +55,7 @@ impl Accounts {
         self.switches.iter().flat_map(|switch| &switch.ports)
     }
 
-    /// What the modelled queues, routes and links dropped, and the nodes.
+    /// The packets dropped by the modelled queues, routes and links, and by the nodes.
     pub fn lost(&self) -> u64 {
         let astray =
             self.switches.iter().map(|it| it.dropped["no_route"] + it.dropped["ttl_expired"]);
@@ -64,7 +64,7 @@ impl Accounts {
             + self.over_nodes(|node| node.dropped_total() - node.dropped["send_failed"])
     }
 
-    /// The drops of switches and nodes, but for the stray frames of the kernels around them.
+    /// The drops by reason. Stray frames from the kernels around the devices are left out.
     pub fn lost_by_reason(&self) -> BTreeMap<String, u64> {
         let at_switches =
             self.switches.iter().flat_map(|it| &it.dropped).map(|drops| ("switch", drops));
@@ -77,7 +77,7 @@ impl Accounts {
             *totals.entry(format!("{place}_{reason}")).or_default() += count;
         }
         if self.others.contains_key("cut_link") {
-            // These are the same packets, and heartbeats besides.
+            // These reasons count the same packets as `cut_link`, and heartbeats as well.
             totals.retain(|reason, _| {
                 !matches!(reason.as_str(), "switch_link_down" | "switch_send_failed")
             });
@@ -86,16 +86,17 @@ impl Accounts {
         totals
     }
 
-    /// Packets that were sent, and have been neither received nor lost by design. Duplicates would
-    /// make it negative.
+    /// The packets that were sent, and have been neither received nor counted as lost. Duplicates
+    /// would make the result negative.
     pub fn unaccounted(&self, workload: &Workload) -> i64 {
-        // A switch's drop counters cannot tell pings from data, so these are counted in too.
+        // A switch's drop counters do not separate pings from data, so pings are counted here too.
         let pings = self.over_echoes(|it| it.markers + it.probes);
         let replies = self.over_echoes(|it| it.replies + it.stale_replies + it.forged_replies);
         let sent = workload.total(|host| host.sent) + self.over_queues(|queue| queue.cnps) + pings;
         sent as i64 - (workload.total(|host| host.received) + replies + self.lost()) as i64
     }
 
+    /// The packets that are still inside switches or held by nodes.
     pub fn under_way(&self) -> u64 {
         self.switches.iter().map(|switch| switch.in_transit).sum::<u64>()
             + self.over_nodes(|node| node.held)

@@ -1,4 +1,4 @@
-//! The numbers that a run comes down to.
+//! Defines the figures that summarise a run, and their median over several runs.
 
 use serde::Serialize;
 
@@ -6,7 +6,7 @@ macro_rules! figures {
     (times: $($time:ident),*; gains: $($gain:ident),*; counts: $($count:ident),*) => {
         #[derive(Debug, Clone, Default, Serialize)]
         pub(crate) struct Figures {
-            // These are `None` where the scenario has no such thing, or it did not finish.
+            // A figure is `None` if it does not apply to the scenario, or the run did not finish.
             $(pub $time: Option<f64>,)*
             $(pub $gain: Option<f64>,)*
             $(pub $count: u64,)*
@@ -35,7 +35,7 @@ figures! {
 }
 
 impl Figures {
-    /// The time that a run is known by.
+    /// The run's headline time: the iteration's, or else the slowest main or local flow's.
     pub fn time_ms(&self) -> Option<f64> {
         self.iteration_ms.or(self.fct_ms).or(self.local_fct_ms).filter(|_| self.unfinished == 0)
     }

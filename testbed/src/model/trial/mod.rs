@@ -1,4 +1,4 @@
-//! What one run of one variant comes down to, whether it was real or simulated.
+//! Calculates the results of one run of one variant, whether live or simulated.
 
 mod accounts;
 mod figures;
@@ -25,11 +25,11 @@ pub(crate) struct Trial {
     pub episodes: Vec<Episode>,
     pub io: String,
     pub warnings: Vec<String>,
-    /// The invariants that it broke. Only a simulation can be sure of these.
+    /// The invariants that the run broke. Only a simulation can check them exactly.
     pub violations: Vec<String>,
 }
 
-/// All that a run has left, once its last packets have arrived.
+/// The raw records of a run, collected once its last packets have arrived.
 pub(crate) struct Evidence<'a> {
     pub plan: &'a Plan<'a>,
     pub workload: &'a Workload,
@@ -37,11 +37,11 @@ pub(crate) struct Evidence<'a> {
     pub levels: Levels,
     /// When the last flow ended, or was stopped.
     pub end: Time,
-    /// The faults that were done, and when.
+    /// The faults that were injected, and when.
     pub faults: Vec<(Time, Fault)>,
-    /// What the kernel lost at the hosts.
+    /// The packets that the kernel dropped at the hosts.
     pub host_drops: u64,
-    /// The most that nodes held, if that is known better than `levels` has it.
+    /// The most packets that the nodes held at once, if known more exactly than from `levels`.
     pub peak_held: Option<u64>,
     pub episodes: Vec<Episode>,
 }
@@ -70,7 +70,8 @@ impl Evidence<'_> {
         let sum = |count: fn(&Sender, &Receiver) -> u64| {
             workload.connections().map(|it| count(it.1, it.2)).sum()
         };
-        // Counters can miss a loss, and the sums can miss a lost grant, so both are consulted.
+        // Drop counters can miss a loss, and the packet totals can miss a lost grant, so
+        // `unplanned_drops` takes the larger of the two.
         let vanished =
             (accounts.unaccounted(workload).max(0) as u64).saturating_sub(accounts.under_way());
         let (detection_ms, switchover_ms) = self.first_failover().unzip();
@@ -117,7 +118,7 @@ impl Evidence<'_> {
         times.collect::<Option<Vec<_>>>()?.into_iter().max().map(millis)
     }
 
-    /// Of the bystanders' transfers, if they are many enough to have a tail.
+    /// The 99th percentile of the bystanders' transfer times in ms, if there are at least 100.
     fn p99_latency(&self) -> Option<f64> {
         let mut latencies =
             Vec::from_iter(self.of_role(Role::Bystander).flat_map(|it| it.0.latencies()));
@@ -126,7 +127,7 @@ impl Evidence<'_> {
         Some(millis(latencies[(latencies.len() * 99).div_ceil(100) - 1]))
     }
 
-    /// Of the main flows together, from their first delivery to their last.
+    /// The goodput of all main flows in Mbit/s, from their first delivery to their last.
     fn goodput(&self) -> Option<f64> {
         let receivers = || self.of_role(Role::Main).map(|(_, receiver)| receiver);
         let first = receivers().filter_map(|it| it.deliveries.first()).map(|(at, _)| *at).min()?;
@@ -136,7 +137,7 @@ impl Evidence<'_> {
         Some(rounded(bytes as f64 * 8e-6 / time.as_secs_f64()))
     }
 
-    /// From the first cut to the next change of any link.
+    /// The time from the first cut to the next change of any link.
     fn first_cut(&self) -> Option<std::ops::Range<Time>> {
         let mut changes = self.faults.iter().filter_map(|&(at, fault)| match fault {
             Fault::Link(_, is_up) => Some((at, is_up)),
@@ -148,8 +149,9 @@ impl Evidence<'_> {
         Some(start..next.map_or(Time::NEVER, |(at, _)| at))
     }
 
-    /// How long the first cut's slower end took to notice it, and the longest from an end's noticing
-    /// to a change of routes that this caused. Together they bound the whole failover.
+    /// Returns two times in ms for the first cut. Detection is how long the slower end took to
+    /// notice the cut. Switchover is the longest time from a detection to a route change that it
+    /// caused. Their sum bounds the whole failover.
     fn first_failover(&self) -> Option<(f64, f64)> {
         let cut = self.first_cut()?;
         let reroutes = self.accounts.switches.iter().flat_map(|switch| &switch.reroutes);

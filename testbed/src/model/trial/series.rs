@@ -1,4 +1,4 @@
-//! A run's course in time.
+//! Builds a run's time series of goodput, queue lengths and held packets.
 
 use crate::model::plan::Plan;
 use crate::model::scenario::Role;
@@ -11,7 +11,7 @@ use std::time::Duration;
 pub(crate) struct Series {
     /// The time from one value to the next.
     pub step: Duration,
-    /// By [`Role`]: payload that receivers accepted for the first time, in Mbit/s.
+    /// For each [`Role`], the payload that receivers accepted for the first time, in Mbit/s.
     pub goodput: [Vec<f64>; 3],
     /// Bytes in all switches' queues.
     pub queued: Vec<f64>,
@@ -19,7 +19,8 @@ pub(crate) struct Series {
     pub held: Vec<f64>,
 }
 
-/// How the switches' queues and the nodes' holdings have changed. The parts of each add up.
+/// Samples over time of the bytes queued in switches and the packets held in nodes. Each field has
+/// several histories, whose sum is the total.
 #[derive(Default)]
 pub(crate) struct Levels {
     pub queued: Vec<Vec<Sample>>,
@@ -27,7 +28,7 @@ pub(crate) struct Levels {
 }
 
 impl Series {
-    /// A millisecond, or less where much can happen in one.
+    /// The sampling step: 1 ms, or 100 µs in a simulation with a link of 10 Gbit/s or more.
     pub fn step_for(plan: &Plan<'_>) -> Duration {
         let is_fast = plan.scenario.links.iter().any(|link| link.rate.bps() >= 10_000_000_000);
         Duration::from_micros(if is_fast && plan.is_simulated { 100 } else { 1000 })
@@ -51,7 +52,7 @@ impl Series {
         Self { step, goodput, queued: total(&levels.queued), held: total(&levels.held) }
     }
 
-    /// When value number `i` begins.
+    /// The time in ms at which value number `i` begins.
     pub fn ms_at(&self, i: usize) -> f64 {
         (self.step * i as u32).as_micros() as f64 / 1e3
     }

@@ -1,10 +1,11 @@
-//! What a reader must know of a run so as not to be misled by its figures.
+//! Produces warnings for a run whose figures could mislead.
 
 use super::{Evidence, Figures};
 use crate::model::scenario::Settings;
 use spillway::units::ByteCount;
 
-/// Hosts that lose more than this share of a run are what its times measure.
+/// If a host was stalled for more than this share of a run, the run's times measure the machine and
+/// not the scenario.
 const MOST_LAG: f64 = 0.25;
 
 impl Evidence<'_> {

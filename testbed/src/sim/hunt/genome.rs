@@ -1,4 +1,5 @@
-//! A workload and its faults as a row of small numbers, which are easy to draw, change and shrink.
+//! Encodes a test case, a workload and its faults, as an array of small numbers. In that form a
+//! case is easy to draw at random, to mutate and to simplify.
 
 use clap::ValueEnum;
 use foldhash::quality::FixedState;
@@ -6,30 +7,32 @@ use serde::Serialize;
 use spillway::units::Span;
 use std::hash::BuildHasher;
 
-/// More than [`Genome::scenario`] reads.
+/// The length of the array, which is more than [`CaseSpec::scenario`] reads.
 pub(super) const GENES: usize = 64;
-/// Every list of choices has a length that divides this.
+/// Each choice is a number below this. The length of every list of options must divide it.
 const ALLELES: u8 = 60;
 const SENDERS: usize = 4;
 const BURSTS: usize = 3;
 
-/// What the switch and the receivers do.
+/// The nodes' mode, together with what the switch and the receivers do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Mode {
-    /// Pooled credit and detours
+    /// Credit mode, with pooled credit and detours
     Credit,
+    /// Credit mode, with credit for each flow
     PerFlow,
+    /// Steered mode: the switch steers traffic through the nodes, and mirrors its ECN marks to them
     Steered,
-    /// The switch only deflects, and receivers wait for gaps
+    /// Bounce mode, with out-of-order receivers that wait for gaps to fill
     Bounce,
-    /// The same with go-back-N receivers, which no node helps
+    /// Bounce mode with go-back-N receivers, which a node cannot help
     BounceGoBackN,
-    /// The switch only routes through the nodes, which ping the receivers
+    /// Echo mode: the switch steers traffic through the nodes, which ping the receivers
     Echo,
 }
 
-/// A repeatable source of random numbers.
+/// A repeatable source of random numbers. Its fields are the seed and the count of numbers drawn.
 pub(super) struct Dice(pub u64, pub u64);
 
 impl Dice {
@@ -43,13 +46,14 @@ impl Dice {
     }
 }
 
-/// Each gene picks from a list that starts with the plainest choice, so lower genes make a simpler case.
+/// One test case. Each choice picks from a list of options whose first is the simplest, so lower
+/// numbers make a simpler case.
 #[derive(Clone, Copy)]
 pub(super) struct Genome {
     pub mode: Mode,
     /// Whether links and nodes may fail, and nodes be too small for their load.
     pub has_faults: bool,
-    /// In place of the default setting.
+    /// Overrides the scenario's default `withdraw_after`.
     pub withdraw_after: Option<Span>,
     pub genes: [u8; GENES],
 }
@@ -66,13 +70,14 @@ impl Reader<'_> {
         choices[usize::from(gene) * N / usize::from(ALLELES)]
     }
 
-    /// The same where every choice but the first is a fault.
+    /// Like `pick`, where every option but the first is a fault. With faults off, it picks the
+    /// first.
     fn pick_fault<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
         Some(self.pick(choices)).filter(|_| self.has_faults).unwrap_or(choices[0])
     }
 }
 
-/// The sizes that the rest of a case is in proportion to.
+/// The link rate and the RDMA MTU, which the other sizes and times of a case are scaled by.
 #[derive(Clone, Copy)]
 struct Scale {
     mbit: u64,
@@ -84,7 +89,7 @@ impl Scale {
         packets * self.mtu
     }
 
-    /// How long the receivers' ports take for so many packets.
+    /// The microseconds that a receiver's port takes to carry this many packets.
     fn micros(self, packets: u64) -> u64 {
         self.bytes(packets) * 8 / self.mbit
     }
@@ -95,12 +100,12 @@ impl Genome {
         Self { mode, has_faults, withdraw_after: None, genes: std::array::from_fn(|_| dice.gene()) }
     }
 
-    /// The values that gene `i` could be lowered to, lowest first.
+    /// The values that choice `i` could be lowered to, lowest first.
     pub fn simpler(&self, i: usize) -> impl Iterator<Item = u8> + use<> {
         (0..self.genes[i]).step_by(10)
     }
 
-    /// As a scenario file, with the variants `drop`, `spill` and `ideal`.
+    /// Writes the case as a scenario file, with the variants `drop`, `spill` and `ideal`.
     pub fn scenario(&self) -> String {
         let genes = &mut Reader { genes: self.genes.iter(), has_faults: self.has_faults };
         let scale = Scale { mbit: genes.pick([200, 1000, 10_000]), mtu: genes.pick([4096, 1024]) };
@@ -214,7 +219,7 @@ fn faults(genes: &mut Reader<'_>, scale: Scale, delay: u64) -> String {
         + &fault("cut", r#"ends = ["far", "near"]"#, [1, 2, 10, 50])
 }
 
-/// A list of inline tables.
+/// Formats a TOML list of inline tables.
 fn list(key: &str, tables: &[String]) -> String {
     format!(
         "\n{key} = [\n{}]\n",

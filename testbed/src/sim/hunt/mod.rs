@@ -1,6 +1,9 @@
-//! `spill-lab hunt`: a search for broken invariants, and for the cases in which nodes do worst.
+//! Implements `spill-lab hunt`, which searches for broken invariants and for the cases in which
+//! nodes do worst.
 //!
-//! It tries random cases, climbs from the worst by small changes, and then shrinks that.
+//! The search has three phases. It tries random cases. It then climbs: it makes small changes to
+//! the worst case, and keeps those that make it worse. Last it shrinks: it simplifies that case for
+//! as long as the case stays nearly as bad.
 
 mod genome;
 mod report;
@@ -25,8 +28,8 @@ use std::path::PathBuf;
 const NEIGHBOURS: usize = 8;
 /// A simpler case must keep this share of the slowdown.
 const KEPT: f64 = 0.95;
-/// The modes of a hunt that names none. A seed means the same case only while this list stays as it
-/// is, so `echo` is not in it: it runs on the seeds of `steered` too.
+/// The modes that are tried when `--mode` is not given. A seed gives the same case only while this
+/// list is unchanged, so echo mode is not in it. Echo mode reuses the seeds of steered mode.
 const IN_TURN: [Mode; 5] =
     [Mode::Credit, Mode::PerFlow, Mode::Steered, Mode::Bounce, Mode::BounceGoBackN];
 
@@ -41,16 +44,16 @@ pub(crate) struct Flags {
     /// Try only this mode; may be repeated
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// Leave out cuts, stalls and nodes that are too small, so that only the drain controllers are on trial
+    /// Leave out cuts, stalls and nodes that are too small, to test only the drain controllers
     #[arg(long)]
     no_faults: bool,
     /// How long a steered node stalls before it loses its routes [default: 300ms]
     #[arg(long, value_name = "TIME")]
     withdraw_after: Option<Span>,
-    /// What `spill` is to look worst beside
+    /// The variant to compare `spill` with. The worst case is the slowest relative to this variant
     #[arg(long, value_name = "VARIANT", default_value = "drop")]
     against: Rival,
-    /// How many steps to climb from the worst random case
+    /// How many rounds of small changes to try, to make the worst random case worse
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(..=10_000))]
     climb: u32,
     /// Write the worst case here, as a scenario
@@ -62,7 +65,7 @@ pub(crate) struct Flags {
 }
 
 impl Flags {
-    /// Each seed, and the mode to try it in. The modes take the seeds in turn.
+    /// Lists each seed with the mode to try it in. Seeds are assigned to the modes round-robin.
     fn cases(&self) -> Vec<(u64, Mode)> {
         let modes = if self.mode.is_empty() { &IN_TURN[..] } else { &self.mode };
         let seeds = u64::from(self.seed)..u64::from(self.seed) + u64::from(self.seeds);
@@ -72,6 +75,7 @@ impl Flags {
     }
 }
 
+/// The variant that `spill` is compared with.
 #[derive(Debug, Clone, Copy, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Rival {
@@ -83,10 +87,10 @@ enum Rival {
 #[derive(Clone)]
 struct Outcome {
     genome: Genome,
-    /// The seed that it is, or descends from.
+    /// The seed of the random case that this one is, or was derived from.
     seed: u64,
-    /// The slowest long-haul flow under `drop`, `spill` and `ideal`. One that did not finish counts
-    /// as the time limit.
+    /// The time of the slowest long-haul flow under `drop`, `spill` and `ideal`. A flow that did
+    /// not finish counts as the time limit.
     times_ms: [f64; 3],
     violations: Vec<String>,
 }
@@ -109,13 +113,13 @@ impl Outcome {
         Ok(outcome)
     }
 
-    /// The time under `spill`, as a multiple of the rival's.
+    /// The time under `spill`, as a multiple of the baseline's time.
     fn gap(&self, rival: Rival) -> f64 {
         let [drop, spill, ideal] = self.times_ms;
         spill / if let Rival::Drop = rival { drop } else { ideal }
     }
 
-    /// Any broken invariant is worse than any gap.
+    /// How bad the case is. A broken invariant is worse than any slowdown.
     fn badness(&self, rival: Rival) -> f64 {
         if self.violations.is_empty() { self.gap(rival) } else { f64::INFINITY }
     }
@@ -123,7 +127,7 @@ impl Outcome {
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
     let cannot_write = || format!("cannot write {}", flags.out.display());
-    // A bad path must not cost the whole hunt.
+    // Open the file first, so that a bad path fails before the search and not after it.
     fs::create_dir_all(flags.out.parent().unwrap_or(&flags.out)).context(cannot_write())?;
     fs::File::options().append(true).create(true).open(&flags.out).context(cannot_write())?;
 
@@ -155,7 +159,7 @@ fn compare(flags: &Flags, a: &Outcome, b: &Outcome) -> Ordering {
     a.badness(flags.against).total_cmp(&b.badness(flags.against))
 }
 
-/// Moves to the worst of a few neighbours, again and again.
+/// Makes a case worse. Each step tries a few random mutations, and keeps the worst case so far.
 fn climb(flags: &Flags, mut worst: Outcome, meter: &Meter) -> Result<Outcome> {
     let mut dice = Dice(worst.seed, GENES as u64);
     for _ in 0..flags.climb {
@@ -172,7 +176,8 @@ fn climb(flags: &Flags, mut worst: Outcome, meter: &Meter) -> Result<Outcome> {
     Ok(worst)
 }
 
-/// Lowers each gene as far as leaves the case nearly as bad.
+/// Simplifies a case, by lowering each choice as far as possible while the case stays nearly as
+/// bad.
 fn shrink(flags: &Flags, mut case: Outcome, meter: &Meter) -> Result<Outcome> {
     let bad_enough = 1.0 + (case.badness(flags.against) - 1.0) * KEPT;
     for gene in 0..GENES {

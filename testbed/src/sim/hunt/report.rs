@@ -1,4 +1,4 @@
-//! What a hunt has found, as JSON and as text.
+//! Presents the findings of `spill-lab hunt` as JSON and as text.
 
 use super::genome::Mode;
 use super::{Flags, Outcome, Rival};
@@ -20,7 +20,8 @@ pub(super) struct Report {
     file: String,
 }
 
-/// The random cases of one mode. Each gap is the median, the 90th percentile and the worst.
+/// Summarises the random cases of one mode. Each array has the median, the 90th percentile and the
+/// worst of the slowdowns.
 #[derive(Serialize)]
 struct Summary {
     mode: Mode,

@@ -1,4 +1,4 @@
-//! The mistakes in a scenario that its types cannot rule out.
+//! Checks a scenario for the mistakes that parsing cannot catch.
 
 mod settings;
 mod traffic;
@@ -16,12 +16,12 @@ use std::time::Duration;
 
 pub(crate) const MAX_PORTS: usize = 120;
 pub(super) const MAX_DEVICES: usize = 8192;
-/// The most devices, links and flows: in a simulation, and on real interfaces.
+/// The most devices, links and flows in a simulation. `LIVE_LIMITS` is for real interfaces.
 const SIMULATED: [usize; 3] = [MAX_DEVICES, 16_000, 200_000];
 const REAL: [usize; 3] = [128, 500, 8192];
 const MAX_TIME: Duration = Duration::from_secs(600);
 
-/// Where a mistake is, and what.
+/// An error, and the byte range in the scenario file that it refers to.
 pub(super) type Mistake = (Range<usize>, Error);
 
 pub(super) fn mistake(
@@ -37,13 +37,13 @@ pub(super) fn check(scenario: &mut Scenario) -> Result<()> {
     Class::check_all(&scenario.classes, &scenario.document)?;
     check_names(scenario.devices().map(|(name, _)| name)).map_err(|it| scenario.place(it))?;
     traffic::resolve_jobs(scenario).map_err(|it| scenario.place(it))?;
-    // Only now are the jobs' connections known.
+    // Check again, because the jobs' connections are known only now.
     check_size(scenario, SIMULATED, "")?;
     check_parts(scenario).map_err(|it| scenario.place(it))
 }
 
 impl Scenario {
-    /// Refuses what only a simulation can carry.
+    /// Refuses a scenario that is too large or too fast for real interfaces.
     pub fn check_fits_the_lab(&self) -> Result<()> {
         check_size(self, REAL, ", or use `spill-lab sim`")?;
         match self.links.iter().find(|link| link.rate.bps() > 100_000_000_000) {

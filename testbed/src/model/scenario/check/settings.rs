@@ -1,4 +1,4 @@
-//! The settings that do not fit each other, or their scenario.
+//! Checks that a variant's settings are consistent with each other and with the scenario.
 
 use super::MAX_TIME;
 use crate::model::scenario::MTU;
@@ -9,7 +9,7 @@ use spillway::units::Span;
 use spillway::{Error, Result};
 use std::time::Duration;
 
-/// A setting's key, and what to do about it.
+/// The key of a setting that cannot be used, and how to fix it.
 type Objection = (&'static str, String);
 
 /// Checks one variant as it will run, with the command line's overrides.
@@ -103,7 +103,8 @@ fn time_out_of_range(settings: &Settings) -> Option<Objection> {
     })
 }
 
-/// A heartbeat waits for the frame ahead of it, and a wait of 2.5 heartbeats looks like a dead link.
+/// Refuses a heartbeat interval so short that a busy link would seem dead. A heartbeat waits behind
+/// the frame ahead of it, and a wait of 2.5 intervals counts as a failure.
 fn hasty_heartbeat(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
     let is_switch = |name| scenario.is_switch(name);
     let trunks = scenario.links.iter().filter(|it| it.ends.get_ref().iter().all(is_switch));

@@ -1,4 +1,4 @@
-//! The mistakes in a scenario's flows, jobs and faults.
+//! Checks a scenario's flows, jobs and faults.
 
 use super::{MAX_TIME, Mistake, check_names, mistake};
 use crate::model::scenario::Topology;
@@ -12,7 +12,7 @@ const MAX_CONNECTION_BYTES: u64 = 1 << 30;
 const MAX_ROUNDS: u32 = 100_000;
 const MAX_JOBS: usize = 256;
 
-/// Finds each job's hosts, and checks all that its size depends on.
+/// Finds each job's hosts, and checks the values that the job's number of connections depends on.
 pub(super) fn resolve_jobs(scenario: &mut Scenario) -> Result<(), Mistake> {
     if let Some(job) = scenario.jobs.get(MAX_JOBS) {
         return mistake(
@@ -90,7 +90,8 @@ pub(super) fn check_traffic(scenario: &Scenario, topology: &Topology) -> Result<
 }
 
 fn check_demand(at: Range<usize>, demand: Demand) -> Result<(), Mistake> {
-    // The smallest packets set how many a connection can number.
+    // A transfer counts as at least 256 bytes, the smallest RDMA MTU, so that the limit on bytes
+    // also limits the packets that a connection must number.
     let bytes = demand.size.max(256).saturating_mul(demand.transfers);
     match demand {
         Demand { size: 0, .. } => mistake(at, "a flow cannot be 0 B", "give from 1B to 1GiB"),
