@@ -16,7 +16,7 @@ pub(crate) enum Pace {
 
 /// How far a replay has come, in each of the units that a pace can use.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Progress {
+pub(crate) struct ReplayProgress {
     pub packets: u64,
     pub bytes: u64,
     /// The next packet's time in the capture, with whole loops added.
@@ -26,7 +26,7 @@ pub(crate) struct Progress {
 impl Pace {
     /// How long after the start the next packet is due.
     #[inline]
-    pub fn due(self, progress: Progress) -> Duration {
+    pub fn due(self, progress: ReplayProgress) -> Duration {
         let seconds = match self {
             Self::Captured(multiplier) => progress.captured.as_secs_f64() / multiplier,
             Self::Packets(pps) => progress.packets as f64 / pps,

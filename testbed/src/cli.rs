@@ -4,7 +4,7 @@ use crate::checks::{faults, interop, service};
 use crate::live::{process, replay, standing};
 use crate::model::scenario;
 use crate::run;
-use crate::run::Engine;
+use crate::run::Backend;
 use crate::sim::{hunt, size};
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
@@ -60,8 +60,8 @@ enum Cli {
 /// Runs `spill-lab` with the process's arguments.
 pub fn main() -> ExitCode {
     spillway::exit_code(match Cli::parse() {
-        Cli::Run(flags) => run::run(&flags, Engine::Live),
-        Cli::Sim(flags) => run::run(&flags, Engine::Simulated),
+        Cli::Run(flags) => run::run(&flags, Backend::Live),
+        Cli::Sim(flags) => run::run(&flags, Backend::Simulated),
         Cli::Size(flags) => size::run(&flags),
         Cli::Hunt(flags) => hunt::run(&flags),
         Cli::Show { name } => scenario::built_in(&name).and_then(spillway::print),

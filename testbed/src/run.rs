@@ -5,7 +5,7 @@ use crate::live::privilege;
 use crate::model::plan::Plan;
 use crate::model::scenario::{self, Changes, Edit, Role, Scenario, Sweep, Variant};
 use crate::model::trial::Trial;
-use crate::report::Meter;
+use crate::report::ParallelProgress;
 use crate::report::page;
 use crate::report::results::{Results, Run};
 use crate::{live, sim};
@@ -49,7 +49,7 @@ pub(crate) struct Flags {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Engine {
+pub(crate) enum Backend {
     Live,
     Simulated,
 }
@@ -60,13 +60,13 @@ struct Case<'a> {
     variant: Variant,
 }
 
-pub(crate) fn run(flags: &Flags, engine: Engine) -> Result<()> {
+pub(crate) fn run(flags: &Flags, backend: Backend) -> Result<()> {
     let scenarios = load(flags)?;
     let mut cases = Vec::new();
     for (value, scenario) in &scenarios {
         scenario.check_has_traffic()?;
         for variant in scenario.variants(&flags.changes.overrides(), &flags.variant)? {
-            if engine == Engine::Live {
+            if backend == Backend::Live {
                 variant.scenario.check_fits_the_lab()?;
             }
             cases.push(Case { value: *value, variant });
@@ -80,11 +80,11 @@ pub(crate) fn run(flags: &Flags, engine: Engine) -> Result<()> {
         fs::create_dir_all(directory)
             .context(format!("cannot make the directory {}", directory.display()))?;
     }
-    if engine == Engine::Live {
+    if backend == Backend::Live {
         privilege::leave_host_network()?;
     }
 
-    let results = measure(flags, engine, &cases)?;
+    let results = measure(flags, backend, &cases)?;
     spillway::report(&results, flags.json)?;
     save(flags, &results)?;
     match results.runs.iter().find(|run| run.repeats.iter().any(|it| it.corrupt > 0)) {
@@ -100,53 +100,53 @@ pub(crate) fn run(flags: &Flags, engine: Engine) -> Result<()> {
 fn load(flags: &Flags) -> Result<Vec<(Option<&str>, Scenario)>> {
     let scenario = flags.changes.load(&flags.scenario)?;
     let Some(Sweep { key, values }) = &flags.sweep else { return Ok(vec![(None, scenario)]) };
-    flags.changes.check_leaves(key)?;
+    flags.changes.check_sweep_key(key)?;
     values
         .iter()
         .map(|value| Ok((Some(value.as_str()), scenario.edited(&[Edit::new(key, value)])?)))
         .collect()
 }
 
-fn measure(flags: &Flags, engine: Engine, cases: &[Case<'_>]) -> Result<Results> {
-    let least = if engine == Engine::Live { 3 } else { 1 };
+fn measure(flags: &Flags, backend: Backend, cases: &[Case<'_>]) -> Result<Results> {
+    let least = if backend == Backend::Live { 3 } else { 1 };
     let repeat = flags
         .repeat
         .unwrap_or(cases.iter().map(|it| it.variant.settings.seeds.into()).fold(least, u32::max));
     // The variants are interleaved, so that a busy period on the machine affects all alike.
-    let mut turns = Vec::new();
+    let mut schedule = Vec::new();
     for repeat in 0..repeat {
         for (i, case) in cases.iter().enumerate() {
-            turns.push((i, repeat, false));
+            schedule.push((i, repeat, false));
             let has_bystanders =
                 case.variant.scenario.demands().any(|it| it.role == Role::Bystander);
-            turns.extend((has_bystanders && repeat == 0).then_some((i, repeat, true)));
+            schedule.extend((has_bystanders && repeat == 0).then_some((i, repeat, true)));
         }
     }
-    let meter = Meter::new(turns.len());
-    let take_turn = |&(i, repeat, is_for_bystanders): &(usize, u32, bool)| {
+    let bar = ParallelProgress::new(schedule.len());
+    let run_trial = |&(i, repeat, is_for_bystanders): &(usize, u32, bool)| {
         let plan = Plan {
             captures: flags.pcap.as_deref().filter(|_| repeat == 0 && !is_for_bystanders),
-            is_simulated: engine == Engine::Simulated,
+            is_simulated: backend == Backend::Simulated,
             is_for_bystanders,
             repeat,
             ..Plan::new(&cases[i].variant)
         };
-        meter.piece(&plan.settings.name, |progress| match engine {
-            Engine::Live => live::run(&plan),
-            Engine::Simulated => sim::run(&plan, progress),
+        bar.run_job(&plan.settings.name, |progress| match backend {
+            Backend::Live => live::run(&plan),
+            Backend::Simulated => sim::run(&plan, progress),
         })
     };
     let is_small = |Case { variant, .. }: &Case<'_>| {
         variant.scenario.packets(&variant.settings) <= MAX_PACKETS_IN_PARALLEL
     };
-    let trials: Vec<Trial> = match engine == Engine::Simulated && cases.iter().all(is_small) {
-        true => turns.par_iter().with_max_len(1).map(take_turn).collect::<Result<_>>()?,
-        false => turns.iter().map(take_turn).collect::<Result<_>>()?,
+    let trials: Vec<Trial> = match backend == Backend::Simulated && cases.iter().all(is_small) {
+        true => schedule.par_iter().with_max_len(1).map(run_trial).collect::<Result<_>>()?,
+        false => schedule.iter().map(run_trial).collect::<Result<_>>()?,
     };
 
     let io = trials[0].io.clone();
     let mut by_case = Vec::from_iter(cases.iter().map(|_| (Vec::new(), None)));
-    for (&(i, _, is_for_bystanders), trial) in turns.iter().zip(trials) {
+    for (&(i, _, is_for_bystanders), trial) in schedule.iter().zip(trials) {
         match is_for_bystanders {
             true => by_case[i].1 = trial.figures.bystander_fct_ms,
             false => by_case[i].0.push(trial),

@@ -1,6 +1,6 @@
 //! Lists every benchmark with its target, and runs each kind of benchmark.
 
-use super::engine::{Mempool, Telemetry, Work};
+use super::engine::{Mempool, Telemetry, Workload};
 use super::peers::Peer;
 use super::results::{Comparison, Figure, Latency, Results, spread};
 use super::wire::{self, Buffers, Device, Tuning};
@@ -10,7 +10,7 @@ use spillway::Result;
 use std::process::Command;
 
 /// The peers busy-poll, so a node that is compared with them does too.
-const SPINNING: &[&str] = &["--busy-poll"];
+const BUSY_POLL: &[&str] = &["--busy-poll"];
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -19,11 +19,11 @@ pub(super) enum Kind {
     Drain(usize, Buffers),
     Replay(usize),
     Forward(usize),
-    Engine(Work),
+    Engine(Workload),
     /// Compares the first workload with the second. The string describes the second.
-    Growth(Work, Work, &'static str),
+    Growth(Workload, Workload, &'static str),
     /// Compares a workload with this telemetry against the same workload with none.
-    Watched(Work, Telemetry),
+    WithTelemetry(Workload, Telemetry),
     Figures(fn(&Bench) -> Result<Vec<Figure>>),
     Latency,
 }
@@ -38,9 +38,9 @@ const fn entry(name: &'static str, kind: Kind, target: Option<f64>) -> Benchmark
     Benchmark { name, kind, target }
 }
 
-const DEEP: Work = Work::DEEP;
-const MANY: Work = Work { destinations: 10_000, flows: 100_000, ..DEEP };
-const INCAST: Work = Work { destinations: 4, flows: 4096, ..DEEP };
+const DEEP: Workload = Workload::DEEP;
+const MANY: Workload = Workload { destinations: 10_000, flows: 100_000, ..DEEP };
+const INCAST: Workload = Workload { destinations: 4, flows: 4096, ..DEEP };
 
 pub(super) const ALL: [Benchmark; 27] = [
     entry("roundtrip-122", Kind::Roundtrip(122), Some(1.0)),
@@ -48,30 +48,30 @@ pub(super) const ALL: [Benchmark; 27] = [
     entry("drain-1082", Kind::Drain(1082, Buffers::Reused), Some(1.0)),
     entry("drain-1082-cold", Kind::Drain(1082, Buffers::Cold), None),
     entry("engine-deep", Kind::Engine(DEEP), Some(2.0)),
-    entry("engine-deep-4k", Kind::Engine(Work { on_huge_pages: false, ..DEEP }), None),
-    entry("engine-hot", Kind::Engine(Work::HOT), Some(0.5)),
+    entry("engine-deep-4k", Kind::Engine(Workload { on_huge_pages: false, ..DEEP }), None),
+    entry("engine-hot", Kind::Engine(Workload::HOT), Some(0.5)),
     entry("replay-122", Kind::Replay(122), Some(1.8)),
     entry("replay-1082", Kind::Replay(1082), Some(1.5)),
     entry("forward-122", Kind::Forward(122), None),
     entry("forward-1082", Kind::Forward(1082), None),
-    entry("two-workers", Kind::Growth(Work { workers: 2, ..DEEP }, DEEP, "one"), Some(1.7)),
+    entry("two-workers", Kind::Growth(Workload { workers: 2, ..DEEP }, DEEP, "one"), Some(1.7)),
     entry("many-flows", Kind::Growth(MANY, DEEP, "16 flows"), Some(0.5)),
     entry(
         "large-pool",
         Kind::Growth(
-            Work { depth: 1_000_000, ..DEEP },
-            Work { depth: 100_000, ..DEEP },
+            Workload { depth: 1_000_000, ..DEEP },
+            Workload { depth: 100_000, ..DEEP },
             "a tenth of it",
         ),
         Some(0.9),
     ),
-    entry("tagged", Kind::Growth(Work { is_tagged: true, ..DEEP }, DEEP, "untagged"), None),
-    entry("telemetry", Kind::Watched(DEEP, Telemetry::Standing), Some(0.97)),
-    entry("telemetry-hot", Kind::Watched(Work::HOT, Telemetry::Standing), Some(0.97)),
-    entry("telemetry-incast", Kind::Watched(INCAST, Telemetry::Standing), Some(0.97)),
-    entry("telemetry-many", Kind::Watched(MANY, Telemetry::Standing), Some(0.97)),
-    entry("capture-one", Kind::Watched(DEEP, Telemetry::Capturing("198.19.0.1/32")), None),
-    entry("capture-all", Kind::Watched(DEEP, Telemetry::Capturing(frames::DESTINATIONS)), None),
+    entry("tagged", Kind::Growth(Workload { is_tagged: true, ..DEEP }, DEEP, "untagged"), None),
+    entry("telemetry", Kind::WithTelemetry(DEEP, Telemetry::AlwaysOn), Some(0.97)),
+    entry("telemetry-hot", Kind::WithTelemetry(Workload::HOT, Telemetry::AlwaysOn), Some(0.97)),
+    entry("telemetry-incast", Kind::WithTelemetry(INCAST, Telemetry::AlwaysOn), Some(0.97)),
+    entry("telemetry-many", Kind::WithTelemetry(MANY, Telemetry::AlwaysOn), Some(0.97)),
+    entry("capture-one", Kind::WithTelemetry(DEEP, Telemetry::Capturing("198.19.0.1/32")), None),
+    entry("capture-all", Kind::WithTelemetry(DEEP, Telemetry::Capturing(frames::DESTINATIONS)), None),
     entry("full-size", Kind::Figures(full_size), None),
     entry("memory", Kind::Figures(cost::memory), None),
     entry("kernel-memory", Kind::Figures(cost::kernel_memory), None),
@@ -87,20 +87,20 @@ impl Benchmark {
             Kind::Replay(_) => Some(Peer::Tcpreplay),
             Kind::Forward(_) => Some(Peer::Kernel),
             Kind::Engine(_) => Some(Peer::Mempool),
-            Kind::Growth(..) | Kind::Watched(..) | Kind::Figures(_) | Kind::Latency => None,
+            Kind::Growth(..) | Kind::WithTelemetry(..) | Kind::Figures(_) | Kind::Latency => None,
         }
     }
 
     pub fn run(&self, bench: &Bench, results: &mut Results) -> Result<()> {
         let pairs = match self.kind {
             Kind::Roundtrip(len) => {
-                let ours = || wire::roundtrip(bench, Device::Node(SPINNING), len);
+                let ours = || wire::roundtrip(bench, Device::Node(BUSY_POLL), len);
                 bench.pairs(ours, &Tuning::ALL, |tuning| {
                     wire::roundtrip(bench, Device::Testpmd(tuning), len)
                 })
             }
             Kind::Drain(len, buffers) => bench.pairs(
-                || wire::drain(bench, SPINNING, len),
+                || wire::drain(bench, BUSY_POLL, len),
                 &Tuning::ALL,
                 |tuning| wire::txonly(bench, tuning, buffers, len),
             ),
@@ -117,12 +117,12 @@ impl Benchmark {
                 &[Device::Kernel],
                 |it| wire::roundtrip(bench, it, len),
             ),
-            Kind::Engine(work) => {
+            Kind::Engine(workload) => {
                 let peer = Mempool::build(bench)?;
-                bench.pairs(|| work.run(bench), &[32, 64], |burst| peer.run(bench, work, burst))
+                bench.pairs(|| workload.run(bench), &[32, 64], |burst| peer.run(bench, workload, burst))
             }
-            Kind::Growth(work, base, against) => {
-                let pairs = bench.pairs(|| work.run(bench), &[base], |base| base.run(bench))?;
+            Kind::Growth(workload, base, against) => {
+                let pairs = bench.pairs(|| workload.run(bench), &[base], |base| base.run(bench))?;
                 results.growth.push(Comparison::new(
                     self.name,
                     against.into(),
@@ -131,8 +131,8 @@ impl Benchmark {
                 ));
                 return Ok(());
             }
-            Kind::Watched(work, telemetry) => {
-                let pairs = telemetry.pairs(work, bench)?;
+            Kind::WithTelemetry(workload, telemetry) => {
+                let pairs = telemetry.pairs(workload, bench)?;
                 results.growth.push(Comparison::new(self.name, "none".into(), self.target, &pairs));
                 return Ok(());
             }
@@ -152,8 +152,8 @@ fn full_size(bench: &Bench) -> Result<Vec<Figure>> {
         Ok(Figure::new(name, spread(rates.into_iter()).0, "Mpps"))
     };
     Ok(vec![
-        median("roundtrip-4170", &|| wire::roundtrip(bench, Device::Node(SPINNING), 4170))?,
-        median("drain-4170", &|| wire::drain(bench, SPINNING, 4170))?,
+        median("roundtrip-4170", &|| wire::roundtrip(bench, Device::Node(BUSY_POLL), 4170))?,
+        median("drain-4170", &|| wire::drain(bench, BUSY_POLL, 4170))?,
     ])
 }
 
@@ -161,7 +161,7 @@ fn latency(bench: &Bench) -> Result<Vec<Latency>> {
     let mut devices = vec![
         ("cable", None),
         ("node", Some(Device::Node(&[]))),
-        ("node --busy-poll", Some(Device::Node(SPINNING))),
+        ("node --busy-poll", Some(Device::Node(BUSY_POLL))),
     ];
     devices.extend(
         Peer::Testpmd

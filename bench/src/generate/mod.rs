@@ -5,7 +5,7 @@ mod pattern;
 use crate::target::parse_wrapping;
 use clap::{Args, value_parser};
 use indicatif::ProgressBar;
-use pattern::{Pattern, Turn};
+use pattern::{Pattern, PacketSpec};
 use spill_lab::Pair;
 use spillway::trace::{Addressing, Wrapping, Writer};
 use spillway::units::{ByteCount, Rate, parse_duration};
@@ -116,20 +116,20 @@ fn write(settings: &Settings, out: impl Write) -> io::Result<(u64, Duration)> {
     addressing.endpoints = Some(Pair::endpoints(settings.ipv6));
     addressing.wrapping = settings.encap.unwrap_or_default();
     let payload = Vec::from_iter((0..settings.mtu).map(|i| i as u8));
-    let frame = |turn: &Turn, index: u64| {
+    let frame = |spec: &PacketSpec, index: u64| {
         addressing
-            .apply(&frame(turn, settings.dscp, &payload), index as u32)
+            .apply(&frame(spec, settings.dscp, &payload), index as u32)
             .expect("it is an IP packet")
     };
-    let typical = frame(&Turn { number: 1, ..settings.turn(0, 1) }, 0).len() as u64;
+    let typical = frame(&PacketSpec { number: 1, ..settings.packet_spec(0, 1) }, 0).len() as u64;
     let per_burst = (settings.rate.bytes_in(settings.burst) / typical).max(1);
 
     let (mut writer, bar) = (Writer::new(out)?, ProgressBar::new(settings.packets));
     let (mut bytes, mut silence) = (0, Duration::ZERO);
     for index in bar.wrap_iter(0..settings.packets) {
-        let turn = settings.turn(index, per_burst);
-        let frame = frame(&turn, index);
-        silence += turn.gap;
+        let spec = settings.packet_spec(index, per_burst);
+        let frame = frame(&spec, index);
+        silence += spec.gap;
         writer.write(silence + settings.rate.time_for(bytes), &frame, frame.len())?;
         bytes += frame.len() as u64;
     }
@@ -138,18 +138,18 @@ fn write(settings: &Settings, out: impl Write) -> io::Result<(u64, Duration)> {
 }
 
 /// A packet of an RC WRITE, as a switch would mirror it to a node.
-fn frame(turn: &Turn, dscp: u8, payload: &[u8]) -> Vec<u8> {
+fn frame(spec: &PacketSpec, dscp: u8, payload: &[u8]) -> Vec<u8> {
     let mut builder =
-        RoceBuilder::new(turn.source, turn.destination, turn.qp, Psn::new(turn.number as u32));
+        RoceBuilder::new(spec.source, spec.destination, spec.qp, Psn::new(spec.number as u32));
     (builder.traffic_class, builder.ip_id) =
-        (dscp << 2 | builder.traffic_class & 0b11, turn.number as u16);
+        (dscp << 2 | builder.traffic_class & 0b11, spec.number as u16);
     let mut reth = Vec::new();
-    match turn.number % MESSAGE {
+    match spec.number % MESSAGE {
         0 => {
             builder.opcode = Opcode::WRITE_FIRST;
-            reth.extend((turn.number * payload.len() as u64).to_be_bytes());
+            reth.extend((spec.number * payload.len() as u64).to_be_bytes());
             reth.extend(
-                [turn.qp, MESSAGE as u32 * payload.len() as u32]
+                [spec.qp, MESSAGE as u32 * payload.len() as u32]
                     .map(u32::to_be_bytes)
                     .as_flattened(),
             );
@@ -159,7 +159,7 @@ fn frame(turn: &Turn, dscp: u8, payload: &[u8]) -> Vec<u8> {
         }
         _ => {}
     }
-    let mut frame = Ethernet::new(MACS[1], MACS[0], turn.destination.ether_type()).frame(&[]);
+    let mut frame = Ethernet::new(MACS[1], MACS[0], spec.destination.ether_type()).frame(&[]);
     builder.append(&[&reth, payload], &mut frame);
     frame
 }

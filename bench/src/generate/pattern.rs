@@ -20,7 +20,7 @@ pub(super) enum Pattern {
 }
 
 /// Describes one packet to generate.
-pub(super) struct Turn {
+pub(super) struct PacketSpec {
     pub source: Address,
     pub destination: Address,
     pub qp: u32,
@@ -37,7 +37,7 @@ impl Settings {
     }
 
     /// Describes packet `index` of the capture. A burst has `per_burst` packets.
-    pub(super) fn turn(&self, index: u64, per_burst: u64) -> Turn {
+    pub(super) fn packet_spec(&self, index: u64, per_burst: u64) -> PacketSpec {
         let (hosts, qps) = (u64::from(self.hosts), u64::from(self.qps));
         let (flow, number, gap) = match self.pattern {
             Pattern::Bursts => {
@@ -54,7 +54,7 @@ impl Settings {
             _ => self.address(2, 1),
         };
         let qp = FIRST_QP + (flow % u64::from(MAX_QP - FIRST_QP)) as u32;
-        Turn { source: self.host(sender), destination, qp, number, gap }
+        PacketSpec { source: self.host(sender), destination, qp, number, gap }
     }
 
     /// Hosts are in 198.19.0.0/16, at 250 to a /24.

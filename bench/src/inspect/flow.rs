@@ -8,7 +8,7 @@ use spillway::wire::{Flow, Opcode, Psn, Roce, icrc};
 const MIN_PAYLOAD: u32 = 256;
 
 #[derive(Default, Serialize)]
-pub(super) struct Trouble {
+pub(super) struct Anomalies {
     /// Bad ICRCs among the packets that were captured whole.
     pub bad_icrcs: u64,
     /// Places where a flow skips PSNs.
@@ -19,7 +19,7 @@ pub(super) struct Trouble {
     pub naks: u64,
 }
 
-impl Trouble {
+impl Anomalies {
     pub fn add(&mut self, other: &Self) {
         self.bad_icrcs += other.bad_icrcs;
         self.psn_gaps += other.psn_gaps;
@@ -39,7 +39,7 @@ pub(super) struct FlowSummary {
     /// The packets' bytes, counted from the IP header on.
     pub bytes: u64,
     #[serde(flatten)]
-    pub trouble: Trouble,
+    pub anomalies: Anomalies,
     /// The highest PSN so far, and the most PSNs that its packet can use.
     #[serde(skip)]
     highest: Option<(Psn, u32)>,
@@ -54,7 +54,7 @@ impl FlowSummary {
             kind: if flow.is_response { "response" } else { "request" },
             packets: 0,
             bytes: 0,
-            trouble: Trouble::default(),
+            anomalies: Anomalies::default(),
             highest: None,
         }
     }
@@ -64,8 +64,8 @@ impl FlowSummary {
         self.packets += 1;
         self.bytes += roce.ip.total_len as u64;
         let is_whole = packet.len() >= roce.ip.total_len;
-        self.trouble.bad_icrcs += u64::from(is_whole && !icrc::verify(roce, packet));
-        self.trouble.naks +=
+        self.anomalies.bad_icrcs += u64::from(is_whole && !icrc::verify(roce, packet));
+        self.anomalies.naks +=
             u64::from(matches!(roce.syndrome(packet), Some(0x20..0x40 | 0x60..0x80)));
         // ACKs repeat PSNs, a CNP has none, and a datagram's are shared with other destinations.
         if !(roce.opcode.is_acknowledge()
@@ -81,8 +81,8 @@ impl FlowSummary {
             // Responses skip the PSNs of requests that get no response, so that is not a gap.
             let follows_on = !roce.opcode.is_response() || roce.opcode.continues_read_response();
             match roce.psn.since(highest) {
-                ..=0 => return self.trouble.resends += 1,
-                ahead => self.trouble.psn_gaps += u64::from(follows_on && ahead as u32 > span),
+                ..=0 => return self.anomalies.resends += 1,
+                ahead => self.anomalies.psn_gaps += u64::from(follows_on && ahead as u32 > span),
             }
         }
         let span = match roce.opcode.is_read_request() {

@@ -6,7 +6,7 @@ mod text;
 
 use crate::flow_limit::FlowLimit;
 use clap::Args;
-use flow::{FlowSummary, Trouble};
+use flow::{FlowSummary, Anomalies};
 use serde::Serialize;
 use spillway::Result;
 use spillway::host::Interface;
@@ -48,7 +48,7 @@ struct Summary {
     malformed: u64,
     cnps: u64,
     #[serde(flatten)]
-    trouble: Trouble,
+    anomalies: Anomalies,
     /// Packets by kind of tunnel, whatever they carry.
     tunnels: BTreeMap<&'static str, u64>,
     /// The flows, largest first.
@@ -86,7 +86,7 @@ impl Summary {
         summary.duration_s = last.saturating_sub(first).as_secs_f64();
         summary.flows = flows.into_values().collect();
         summary.flows.sort_by_key(|flow| std::cmp::Reverse(flow.bytes));
-        summary.flows.iter().for_each(|flow| summary.trouble.add(&flow.trouble));
+        summary.flows.iter().for_each(|flow| summary.anomalies.add(&flow.anomalies));
         Ok(summary)
     }
 

@@ -8,7 +8,7 @@ const FLOWS_SHOWN: usize = 20;
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, packets, duration_s, trouble, .. } = self;
+        let Self { file, packets, duration_s, anomalies, .. } = self;
         writeln!(
             f,
             "{file}: {packets} packets, {}, over {duration_s:.6} s",
@@ -17,10 +17,10 @@ impl fmt::Display for Summary {
         let always = [
             ("RoCEv2 packets", self.roce_packets),
             ("flows", self.flows.len() as u64),
-            ("bad ICRCs", trouble.bad_icrcs),
-            ("PSN gaps", trouble.psn_gaps),
-            ("resends", trouble.resends),
-            ("NAKs", trouble.naks),
+            ("bad ICRCs", anomalies.bad_icrcs),
+            ("PSN gaps", anomalies.psn_gaps),
+            ("resends", anomalies.resends),
+            ("NAKs", anomalies.naks),
         ];
         let if_any = [
             ("CNPs", self.cnps),
@@ -52,7 +52,7 @@ impl Summary {
             "source", "destination"
         )?;
         for flow in flows {
-            let (from, to, it) = (&flow.source, &flow.destination, &flow.trouble);
+            let (from, to, it) = (&flow.source, &flow.destination, &flow.anomalies);
             write!(
                 f,
                 "  {from:<w$}  {to:<w$}  {:#08x}  {:<8} {:>10}",

@@ -42,7 +42,7 @@ pub(super) struct Item {
     /// The frame's time, counted from the first frame.
     pub at: Duration,
     /// The amount that is added to the frame's PSN on each loop.
-    pub stride: u32,
+    pub psn_step: u32,
 }
 
 impl Item {
@@ -55,7 +55,7 @@ impl Item {
 
 /// Reads one loop's captures, one straight after another.
 pub(super) struct Loader<'a> {
-    how: &'a Preparation,
+    preparation: &'a Preparation,
     pub skipped: Skipped,
     /// The longest frame that was skipped for its length.
     longest_skipped: usize,
@@ -65,8 +65,8 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(how: &'a Preparation) -> Self {
-        Self { how, skipped: Skipped::default(), longest_skipped: 0, count: 0, at: Duration::ZERO }
+    pub fn new(preparation: &'a Preparation) -> Self {
+        Self { preparation, skipped: Skipped::default(), longest_skipped: 0, count: 0, at: Duration::ZERO }
     }
 
     /// Reads one capture. `take` is called with each frame, and the counts of records skipped so
@@ -84,7 +84,7 @@ impl<'a> Loader<'a> {
             // Interfaces' clocks differ a little, so time can run backwards in a capture.
             at += time.saturating_sub(latest.unwrap_or(time));
             (latest, self.at, self.count) = (latest.max(Some(time)), at, self.count + 1);
-            take(Item { frame, at, stride: 0 }, self.skipped)?;
+            take(Item { frame, at, psn_step: 0 }, self.skipped)?;
         }
         self.skipped.cut_short += u64::from(reader.ends_early());
         reader.unusable_link().filter(|_| latest.is_none()).map_or(Ok(()), Err)
@@ -96,31 +96,31 @@ impl<'a> Loader<'a> {
     }
 
     fn prepare(&mut self, record: Record) -> Option<Vec<u8>> {
-        let how = self.how;
+        let preparation = self.preparation;
         let skip = |count: &mut u64| {
             *count += 1;
             None
         };
         let Some(mut frame) = record.frame else { return skip(&mut self.skipped.unusable_link) };
         let mut len = frame.len() + record.missing;
-        if frame.len() < Ethernet::MIN_LEN || (record.missing > 0 && !how.pad) {
+        if frame.len() < Ethernet::MIN_LEN || (record.missing > 0 && !preparation.pad) {
             return skip(&mut self.skipped.cut_short);
         }
         if len <= u16::MAX.into() {
             pad(&mut frame, len);
-            let Some(frame) = how.addressing.apply(&frame, self.count as u32) else {
+            let Some(frame) = preparation.addressing.apply(&frame, self.count as u32) else {
                 return skip(&mut self.skipped.not_ip);
             };
             let is_returnable =
                 || Encapsulation::with_roce(&frame).is_ok_and(|it| it.1.opcode != Opcode::CNP);
-            if how.only_returnable && !is_returnable() {
+            if preparation.only_returnable && !is_returnable() {
                 return skip(&mut self.skipped.not_roce);
             }
             // The kernel allows for one VLAN tag beyond the MTU.
             let header_len =
                 Ethernet::parse(&frame).map_or(0, |it| it.header_len().min(Ethernet::MIN_LEN + 4));
             len = frame.len();
-            if len - header_len <= how.mtu {
+            if len - header_len <= preparation.mtu {
                 return Some(frame);
             }
         }
@@ -130,7 +130,7 @@ impl<'a> Loader<'a> {
 
     /// Fails with the reason if there is nothing to send.
     pub fn check_not_empty(&self) -> Result<()> {
-        let Preparation { interface, mtu, .. } = self.how;
+        let Preparation { interface, mtu, .. } = self.preparation;
         let error =
             Error::new(format!("nothing to send: every record was skipped ({})", self.skipped));
         Err(match self.skipped {

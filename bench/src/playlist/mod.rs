@@ -7,9 +7,9 @@ mod stream;
 
 pub(crate) use loader::{Preparation, Skipped};
 
-use crate::pace::Progress;
+use crate::pace::ReplayProgress;
 use loader::{Item, Loader};
-use renumber::Spans;
+use renumber::PsnRanges;
 use spillway::host::MemoryBudget;
 use spillway::trace::Reader;
 use spillway::units::ByteCount;
@@ -29,7 +29,7 @@ pub(crate) struct Playlist {
     position: usize,
     pub skipped: Skipped,
     pub loops_done: u64,
-    pub progress: Progress,
+    pub progress: ReplayProgress,
     /// The error that ended the supply of frames, if any.
     pub failure: Option<Error>,
 }
@@ -54,7 +54,7 @@ impl Playlist {
     /// however small the files are.
     pub fn open(
         files: &[PathBuf],
-        how: &Preparation,
+        preparation: &Preparation,
         renumbers: bool,
         streams: bool,
     ) -> Result<Self> {
@@ -63,11 +63,11 @@ impl Playlist {
             files.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum();
         if !streams
             && size <= limit
-            && let Some(playlist) = Self::load(files, how, renumbers, limit)?
+            && let Some(playlist) = Self::load(files, preparation, renumbers, limit)?
         {
             return Ok(playlist);
         }
-        let chunks = stream::start(files.into(), how.clone(), renumbers)?;
+        let chunks = stream::start(files.into(), preparation.clone(), renumbers)?;
         let mut playlist = Self::new(Vec::new(), Source::Stream { chunks, ends_loop: false });
         playlist.fetch();
         playlist.failure.take().map_or(Ok(playlist), Err)
@@ -77,11 +77,11 @@ impl Playlist {
     /// file can.
     fn load(
         files: &[PathBuf],
-        how: &Preparation,
+        preparation: &Preparation,
         renumbers: bool,
         limit: u64,
     ) -> Result<Option<Self>> {
-        let (mut loader, mut items, mut memory) = (Loader::new(how), Vec::new(), 0);
+        let (mut loader, mut items, mut memory) = (Loader::new(preparation), Vec::new(), 0);
         let outcome = files.iter().try_for_each(|file| {
             loader.read(Reader::open(file)?, |item, _| {
                 memory += item.memory();
@@ -99,10 +99,10 @@ impl Playlist {
         }
         outcome.and_then(|()| loader.check_not_empty())?;
         if renumbers {
-            let mut spans = Spans::new();
-            items.iter().try_for_each(|item| spans.add(&item.frame))?;
-            let strides = spans.take_strides();
-            items.iter_mut().for_each(|item| item.stride = strides.of(&item.frame));
+            let mut ranges = PsnRanges::new();
+            items.iter().try_for_each(|item| ranges.add(&item.frame))?;
+            let psn_steps = ranges.take_steps();
+            items.iter_mut().for_each(|item| item.psn_step = psn_steps.of(&item.frame));
         }
         Ok(Some(Self {
             skipped: loader.skipped,
@@ -120,10 +120,10 @@ impl Playlist {
     }
 
     /// The progress that one loop makes, if that is known.
-    pub fn one_loop(&self) -> Option<Progress> {
+    pub fn one_loop(&self) -> Option<ReplayProgress> {
         let Source::Memory { period } = self.source else { return None };
         let bytes = self.items.iter().map(|item| item.frame.len() as u64).sum();
-        Some(Progress { packets: self.items.len() as u64, bytes, captured: period })
+        Some(ReplayProgress { packets: self.items.len() as u64, bytes, captured: period })
     }
 
     pub fn next_frame(&mut self) -> &mut [u8] {
@@ -135,7 +135,7 @@ impl Playlist {
         let item = &mut self.items[self.position];
         self.progress.packets += 1;
         self.progress.bytes += item.frame.len() as u64;
-        renumber::advance(&mut item.frame, item.stride);
+        renumber::advance(&mut item.frame, item.psn_step);
         let at = item.at;
         self.position += 1;
         let next_at = match self.source {
@@ -186,8 +186,8 @@ mod tests {
             path
         };
         let files = Vec::from_iter(files.iter().enumerate().map(write));
-        let how = Preparation { mtu: 1500, ..Preparation::default() };
-        (Playlist::open(&files, &how, false, streams).unwrap(), directory)
+        let preparation = Preparation { mtu: 1500, ..Preparation::default() };
+        (Playlist::open(&files, &preparation, false, streams).unwrap(), directory)
     }
 
     fn due_micros(playlist: &mut Playlist, pace: Pace, count: usize) -> Vec<u64> {

@@ -10,12 +10,12 @@ const FLOW_BYTES: u64 = 512;
 
 /// The PSNs that a flow uses in one loop.
 #[derive(Clone, Copy)]
-struct Span {
+struct PsnRange {
     lowest: Psn,
     len: u32,
 }
 
-impl Span {
+impl PsnRange {
     fn include(&mut self, other: Self) {
         let offset = other.lowest.since(self.lowest);
         let end = (offset + other.len as i32).max(self.len as i32);
@@ -31,57 +31,57 @@ impl Span {
 }
 
 /// The PSNs that each flow has been seen to use.
-pub(super) struct Spans {
-    by_flow: HashMap<Flow, Span>,
+pub(super) struct PsnRanges {
+    by_flow: HashMap<Flow, PsnRange>,
     limit: FlowLimit,
 }
 
 /// The amount that is added to each flow's PSNs on each loop.
 #[derive(Default)]
-pub(super) struct Strides(HashMap<Flow, u32>);
+pub(super) struct PsnSteps(HashMap<Flow, u32>);
 
-impl Spans {
+impl PsnRanges {
     pub fn new() -> Self {
         Self { by_flow: HashMap::default(), limit: FlowLimit::new(FLOW_BYTES) }
     }
 
     pub fn add(&mut self, frame: &[u8]) -> Result<()> {
         if let Some(roce) = numbered(frame) {
-            let one = Span { lowest: roce.psn, len: 1 };
+            let one = PsnRange { lowest: roce.psn, len: 1 };
             self.by_flow.entry(roce.flow()).or_insert(one).include(one);
         }
         self.limit.check(self.by_flow.len())
     }
 
-    pub fn take_strides(&mut self) -> Strides {
-        let mut spans = std::mem::take(&mut self.by_flow);
+    pub fn take_steps(&mut self) -> PsnSteps {
+        let mut ranges = std::mem::take(&mut self.by_flow);
         // Responses carry their requests' PSNs, so both must move together. No header links the two
         // flows; they are matched by their hosts and by overlapping PSNs.
         let mut requests: HashMap<(Address, Address), Vec<Flow>> = HashMap::default();
         let (responses, others): (Vec<Flow>, Vec<Flow>) =
-            spans.keys().partition(|flow| flow.is_response);
+            ranges.keys().partition(|flow| flow.is_response);
         others.into_iter().for_each(|flow| {
             requests.entry((flow.source, flow.destination)).or_default().push(flow)
         });
-        let mut leader: HashMap<Flow, Flow> = HashMap::default();
+        let mut request_of: HashMap<Flow, Flow> = HashMap::default();
         for response in responses {
-            let span = spans[&response];
+            let range = ranges[&response];
             let candidates =
                 requests.get(&(response.destination, response.source)).into_iter().flatten();
             if let Some(&request) =
-                candidates.filter(|request| spans[*request].contains(span.lowest)).min()
+                candidates.filter(|request| ranges[*request].contains(range.lowest)).min()
             {
-                spans.entry(request).and_modify(|it| it.include(span));
-                leader.insert(response, request);
+                ranges.entry(request).and_modify(|it| it.include(range));
+                request_of.insert(response, request);
             }
         }
-        Strides(
-            spans.keys().map(|flow| (*flow, spans[leader.get(flow).unwrap_or(flow)].len)).collect(),
+        PsnSteps(
+            ranges.keys().map(|flow| (*flow, ranges[request_of.get(flow).unwrap_or(flow)].len)).collect(),
         )
     }
 }
 
-impl Strides {
+impl PsnSteps {
     pub fn of(&self, frame: &[u8]) -> u32 {
         numbered(frame).and_then(|roce| self.0.get(&roce.flow()).copied()).unwrap_or(0)
     }

@@ -2,7 +2,7 @@
 //! the sender.
 
 use super::loader::{Item, Loader, Preparation, Skipped};
-use super::renumber::{self, Spans};
+use super::renumber::{self, PsnRanges};
 use spillway::host::MemoryBudget;
 use spillway::trace::Reader;
 use spillway::{Context, Error, Result};
@@ -25,14 +25,14 @@ pub(super) struct Chunk {
 
 pub(super) fn start(
     files: Vec<PathBuf>,
-    how: Preparation,
+    preparation: Preparation,
     renumbers: bool,
 ) -> Result<Receiver<Result<Chunk>>> {
     let ahead = CHUNKS_AHEAD.min(MemoryBudget::now().bytes.0 / 4 / CHUNK_BYTES);
     let (sender, chunks) = mpsc::sync_channel(ahead as usize);
     let work = move || {
         // If the channel is closed the replay has ended, so the error need not be reported.
-        let _ = feed(&files, &how, renumbers, &sender).map_err(|error| sender.send(Err(error)));
+        let _ = feed(&files, &preparation, renumbers, &sender).map_err(|error| sender.send(Err(error)));
     };
     thread::Builder::new().name("reader".into()).spawn(work).context("cannot start a thread")?;
     Ok(chunks)
@@ -40,29 +40,29 @@ pub(super) fn start(
 
 fn feed(
     files: &[PathBuf],
-    how: &Preparation,
+    preparation: &Preparation,
     renumbers: bool,
     out: &SyncSender<Result<Chunk>>,
 ) -> Result<()> {
     let (mut start, mut skipped) = (Duration::ZERO, Skipped::default());
-    let (mut spans, mut strides) = (Spans::new(), renumber::Strides::default());
+    let (mut ranges, mut psn_steps) = (PsnRanges::new(), renumber::PsnSteps::default());
     let send = |items, ends_loop, skipped| {
         out.send(Ok(Chunk { items, ends_loop, skipped }))
             .map_err(|_| Error::new("the sender has finished"))
     };
-    for turn in 0u32.. {
-        let (mut loader, mut items, mut bytes) = (Loader::new(how), Vec::new(), 0);
+    for loop_number in 0u32.. {
+        let (mut loader, mut items, mut bytes) = (Loader::new(preparation), Vec::new(), 0);
         for file in files {
             loader.read(Reader::open(file)?, |mut item, so_far| {
                 if bytes >= CHUNK_BYTES {
-                    send(mem::take(&mut items), false, if turn == 0 { so_far } else { skipped })?;
+                    send(mem::take(&mut items), false, if loop_number == 0 { so_far } else { skipped })?;
                     bytes = 0;
                 }
-                match turn {
+                match loop_number {
                     _ if !renumbers => {}
-                    0 => spans.add(&item.frame)?,
+                    0 => ranges.add(&item.frame)?,
                     _ => {
-                        let step = strides.of(&item.frame).wrapping_mul(turn);
+                        let step = psn_steps.of(&item.frame).wrapping_mul(loop_number);
                         renumber::advance(&mut item.frame, step);
                     }
                 }
@@ -72,8 +72,8 @@ fn feed(
             })?;
         }
         loader.check_not_empty()?;
-        if turn == 0 {
-            (skipped, strides) = (loader.skipped, spans.take_strides());
+        if loop_number == 0 {
+            (skipped, psn_steps) = (loader.skipped, ranges.take_steps());
         }
         start += loader.period();
         send(items, true, skipped)?;

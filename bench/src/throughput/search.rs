@@ -107,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn a_limit_that_moves_with_the_packets_size_is_the_nodes() {
+    fn a_limit_that_changes_with_packet_size_is_attributed_to_the_node() {
         let limit_at = |capacity, with_others| {
             limit(&search(None, 0.01, |rate| trial(capacity, rate)).unwrap(), || {
                 trial(with_others, None)

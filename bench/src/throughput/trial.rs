@@ -22,7 +22,7 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(30);
 /// The bytes that a flow takes while the map of PSNs grows.
 const FLOW_BYTES: u64 = 256;
 /// Marks a quarter of a trial in which no backlog was sampled, because the sender was stalled.
-const UNSEEN: u64 = u64::MAX;
+const NO_SAMPLE: u64 = u64::MAX;
 
 pub(super) trait Source {
     fn next_frame(&mut self) -> &mut [u8];
@@ -76,7 +76,7 @@ impl Verdict {
 /// The growth of the backlog from its minimum in the second quarter of a trial to its minimum in
 /// the last, if both were sampled.
 fn growth([_, early, _, late]: [u64; 4]) -> Option<u64> {
-    (early != UNSEEN && late != UNSEEN).then(|| late.saturating_sub(early))
+    (early != NO_SAMPLE && late != NO_SAMPLE).then(|| late.saturating_sub(early))
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize)]
@@ -153,7 +153,7 @@ impl Tester {
         (self.sent, self.returned, self.latencies) = Default::default();
         let (own_drops, start) = (self.own_drops(), Time::now());
         // A stall at either end briefly swells the backlog, so only its minimum is meaningful.
-        let (mut least_backlog, mut halfway, mut now) = ([UNSEEN; 4], None, start);
+        let (mut least_backlog, mut halfway, mut now) = ([NO_SAMPLE; 4], None, start);
         while now < start + length {
             let allowed = rate.map_or(u64::MAX, |rate| rate.bytes_in(now - start));
             self.send(now, source, allowed)?;
@@ -245,14 +245,14 @@ impl Tester {
     }
 
     fn wait_for_the_rest(&mut self, source: &mut impl Source) -> Result<()> {
-        let (start, mut heard) = (Time::now(), (Time::now(), self.returned.packets));
-        while self.backlog() > 0 && Time::now() < heard.0 + GIVE_UP_AFTER {
+        let (start, mut last_return) = (Time::now(), (Time::now(), self.returned.packets));
+        while self.backlog() > 0 && Time::now() < last_return.0 + GIVE_UP_AFTER {
             self.send(start, source, 0)?;
             self.receive();
-            if self.returned.packets > heard.1 {
-                heard = (Time::now(), self.returned.packets);
+            if self.returned.packets > last_return.1 {
+                last_return = (Time::now(), self.returned.packets);
             }
-            if heard.0 - start > LONGEST_DRAIN {
+            if last_return.0 - start > LONGEST_DRAIN {
                 return Err(Error::new(format!(
                     "packets still come back {LONGEST_DRAIN:?} after a trial"
                 ))
@@ -292,7 +292,7 @@ mod tests {
         assert_eq!(verdict([0, 5, 900, 17], false), Verdict::Passed);
         assert_eq!(verdict([0, 5, 900, 17], true), Verdict::SenderBehind);
         assert_eq!(verdict([0, 500, 1000, 1500], false), Verdict::BacklogGrew);
-        assert_eq!(verdict([0, UNSEEN, 1000, 1500], false), Verdict::SenderBehind);
-        assert_eq!(verdict([0, 5, 5, UNSEEN], false), Verdict::SenderBehind);
+        assert_eq!(verdict([0, NO_SAMPLE, 1000, 1500], false), Verdict::SenderBehind);
+        assert_eq!(verdict([0, 5, 5, NO_SAMPLE], false), Verdict::SenderBehind);
     }
 }

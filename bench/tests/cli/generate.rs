@@ -10,7 +10,7 @@ pub fn generate(arguments: &[&str]) -> NamedTempFile {
 }
 
 #[test]
-fn every_pattern_makes_sound_flows_in_any_tunnel() {
+fn every_pattern_makes_valid_flows_in_any_tunnel() {
     for (pattern, flows) in [("incast", 10), ("all-to-all", 40), ("bursts", 10)] {
         for (tunnel, family, mtu) in [
             ("none", "--dscp=26", "256"),

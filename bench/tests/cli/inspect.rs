@@ -3,7 +3,7 @@
 use crate::*;
 use spillway::wire::{Ethernet, Mac, Opcode, Psn, RoceBuilder, ether_type};
 
-const TROUBLE: [&str; 4] = ["bad_icrcs", "psn_gaps", "resends", "naks"];
+const ANOMALIES: [&str; 4] = ["bad_icrcs", "psn_gaps", "resends", "naks"];
 
 fn frame(opcode: u8, psn: u32, body: &[u8]) -> Vec<u8> {
     let mut builder =
@@ -13,16 +13,16 @@ fn frame(opcode: u8, psn: u32, body: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn a_clean_transfer_shows_no_trouble() {
+fn a_clean_transfer_shows_no_anomalies() {
     let summary = json(&bench(&["inspect", "--json", &trace("send-write-mtu4096")]));
     assert_eq!(counts(&summary, ["packets", "roce_packets"]), [82, 82]);
-    assert_eq!(counts(&summary, TROUBLE), [0; 4]);
+    assert_eq!(counts(&summary, ANOMALIES), [0; 4]);
 }
 
 #[test]
 fn a_real_go_back_n_shows_its_nak_and_resends() {
     let summary = json(&bench(&["inspect", "--json", &trace("go-back-n")]));
-    assert_eq!(counts(&summary, TROUBLE), [0, 0, 21, 1], "as counted from Wireshark's decoding");
+    assert_eq!(counts(&summary, ANOMALIES), [0, 0, 21, 1], "as counted from Wireshark's decoding");
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn packets_are_counted_inside_tunnels() {
 }
 
 #[test]
-fn gaps_and_resends_are_told_from_wraps_reads_and_acks() {
+fn psn_wraps_reads_and_acks_are_not_counted_as_gaps_or_resends() {
     let read_of_4096 = [&[0; 12][..], &4096u32.to_be_bytes()].concat();
     let mut corrupt = frame(0x07, 10, b"data");
     corrupt[55] ^= 1;
@@ -51,7 +51,7 @@ fn gaps_and_resends_are_told_from_wraps_reads_and_acks() {
         frame(0x11, 500, &[0x60, 0, 0, 0]),
     ];
     let summary = inspect(&frames, usize::MAX);
-    assert_eq!(counts(&summary, TROUBLE), [1; 4]);
+    assert_eq!(counts(&summary, ANOMALIES), [1; 4]);
     assert_eq!(summary["flows"].list().len(), 2);
 }
 
@@ -65,7 +65,7 @@ fn header_only_records_are_counted_but_not_called_corrupt() {
 }
 
 #[test]
-fn a_file_that_is_no_capture_is_named() {
+fn the_error_names_a_file_that_is_not_a_capture() {
     let error = failure(&bench(&["inspect", concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")]));
     assert!(error.contains("Cargo.toml: the file is not a pcap or pcapng capture"), "{error}");
 }

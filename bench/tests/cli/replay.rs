@@ -89,7 +89,7 @@ fn each_tunnel_reaches_a_node_found_by_arp_or_ndp() {
 }
 
 #[test]
-fn padded_and_renumbered_loops_read_as_one_sound_transfer() {
+fn padded_and_renumbered_loops_form_one_valid_transfer() {
     let Some(cable) = Cable::new(4400) else { return };
     let whole = frames("send-write-mtu4096");
     let headers = capture(&whole, 96);

@@ -42,7 +42,7 @@ fn a_rate_that_only_the_pool_absorbs_does_not_pass() {
 }
 
 #[test]
-fn with_no_node_it_says_so() {
+fn throughput_reports_that_no_node_answered() {
     if skip_without_root() {
         return;
     }

@@ -16,7 +16,7 @@ const FIRST_QP: u32 = 0x11;
 pub(crate) struct Workload {
     /// Indexed by device number, since hosts are numbered first.
     pub hosts: Vec<Host>,
-    ends: Vec<Ends>,
+    ends: Vec<Endpoints>,
     /// The scenario's time zero.
     pub start: Time,
     /// The time that the jobs would take if each had its hosts' links to itself, and the fabric
@@ -25,14 +25,14 @@ pub(crate) struct Workload {
 }
 
 /// A connection's two ends. Each is a host, and an index among that host's senders or receivers.
-struct Ends {
+struct Endpoints {
     role: Role,
     sender: (usize, usize),
     receiver: (usize, usize),
 }
 
 /// A host's part in a job: its index among the host's tasks, and when it would ideally end.
-type Part = (usize, Duration);
+type JobPart = (usize, Duration);
 
 impl Workload {
     pub fn new(plan: &Plan<'_>, now: Time) -> Self {
@@ -47,7 +47,7 @@ impl Workload {
                 workload.hosts[from].post(sender, workload.start + flow.start.0);
             }
         }
-        let mut added: Vec<(&Job, Vec<Part>)> = Vec::new();
+        let mut added: Vec<(&Job, Vec<JobPart>)> = Vec::new();
         for job in plan.scenario.jobs.iter().filter(|job| takes_part(job.demand())) {
             let awaited = added.iter().filter(|(other, _)| job.after.contains(&other.name));
             let parts = workload.add_job(plan, job, &Vec::from_iter(awaited.map(|it| &it.1[..])));
@@ -58,8 +58,8 @@ impl Workload {
 
     /// Adds a job that starts after the jobs in `awaited`. Each of those, and the result, is
     /// indexed by host.
-    fn add_job(&mut self, plan: &Plan<'_>, job: &Job, awaited: &[&[Part]]) -> Vec<Part> {
-        let mut parts = vec![Part::default(); self.hosts.len()];
+    fn add_job(&mut self, plan: &Plan<'_>, job: &Job, awaited: &[&[JobPart]]) -> Vec<JobPart> {
+        let mut parts = vec![JobPart::default(); self.hosts.len()];
         for &host in &job.members {
             parts[host].0 = self.hosts[host].tasks.len();
             self.hosts[host].tasks.push(Task {
@@ -67,7 +67,7 @@ impl Workload {
                 after: awaited.iter().map(|parts| parts[host].0).collect(),
                 rounds: job.rounds(),
                 compute: job.compute.0,
-                steps_a_round: job.steps_a_round(),
+                steps_per_round: job.steps_per_round(),
                 ..Task::default()
             });
         }
@@ -90,7 +90,7 @@ impl Workload {
                 .map_or(Duration::ZERO, |rate| rate.time_for(bytes * transfers.min(1)));
             let step = plan.line_rate(host).time_for(bytes * transfers).max(paced);
             let start = awaited.iter().map(|parts| parts[host].1).fold(job.start.0, Duration::max);
-            parts[host].1 = start + (task.compute + step * task.steps_a_round) * task.rounds;
+            parts[host].1 = start + (task.compute + step * task.steps_per_round) * task.rounds;
             self.ideal = self.ideal.max(parts[host].1);
         }
         parts
@@ -122,7 +122,7 @@ impl Workload {
         let sender =
             self.hosts[from].add_sender(connection, demand.rate.unwrap_or(plan.line_rate(from)));
         let receiver = self.hosts[to].add_receiver(connection);
-        self.ends.push(Ends {
+        self.ends.push(Endpoints {
             role: demand.role,
             sender: (from, sender),
             receiver: (to, receiver),
@@ -131,7 +131,7 @@ impl Workload {
     }
 
     pub fn connections(&self) -> impl DoubleEndedIterator<Item = (Role, &Sender, &Receiver)> {
-        self.ends.iter().map(|Ends { role, sender, receiver }| {
+        self.ends.iter().map(|Endpoints { role, sender, receiver }| {
             (
                 *role,
                 &self.hosts[sender.0].senders[sender.1],

@@ -8,6 +8,6 @@ mod svg;
 mod sweep;
 mod table;
 
-pub(crate) use progress::Meter;
+pub(crate) use progress::ParallelProgress;
 pub use progress::Progress;
 pub use table::Table;

@@ -2,7 +2,7 @@
 //! variants share the same axes.
 
 use super::results::{self, Results, Run};
-use super::svg::{self, Text};
+use super::svg::{self, Escaped};
 use crate::model::scenario::Role;
 use std::fmt::{self, Formatter};
 
@@ -161,7 +161,7 @@ impl Plot<'_> {
         writeln!(
             f,
             r#"<text y="24" font-size="16" font-weight="bold">{}: {time}</text>"#,
-            Text(name)
+            Escaped(name)
         )?;
         writeln!(
             f,

@@ -47,28 +47,28 @@ impl Drop for Progress {
 
 /// The progress of jobs that may run in parallel, and that report the fraction they have done. It
 /// draws a bar on a terminal, and otherwise prints a line every ten seconds.
-pub(crate) struct Meter {
+pub(crate) struct ParallelProgress {
     bar: ProgressBar,
-    said_at: Mutex<Duration>,
+    printed_at: Mutex<Duration>,
 }
 
-impl Meter {
+impl ParallelProgress {
     /// The steps of the bar for each job.
     const STEPS: u64 = 1000;
-    const QUIET: Duration = Duration::from_secs(10);
+    const PRINT_INTERVAL: Duration = Duration::from_secs(10);
 
     /// Creates a bar for this many jobs.
-    pub fn new(pieces: usize) -> Self {
+    pub fn new(jobs: usize) -> Self {
         let style = ProgressStyle::with_template("{bar:30} {percent}% {elapsed} {wide_msg}");
-        let bar = ProgressBar::new(pieces as u64 * Self::STEPS);
+        let bar = ProgressBar::new(jobs as u64 * Self::STEPS);
         Self {
             bar: bar.with_style(style.expect("the template is valid")),
-            said_at: Mutex::default(),
+            printed_at: Mutex::default(),
         }
     }
 
     /// Runs one job. `work` may call its argument with the fraction of the job that is done.
-    pub fn piece<T>(&self, name: &str, work: impl FnOnce(&dyn Fn(f64)) -> T) -> T {
+    pub fn run_job<T>(&self, name: &str, work: impl FnOnce(&dyn Fn(f64)) -> T) -> T {
         let counted = Cell::new(0);
         let report = |share: f64| {
             let steps = (share.min(1.0) * Self::STEPS as f64) as u64;
@@ -85,18 +85,18 @@ impl Meter {
     fn advance(&self, name: &str, steps: u64) {
         self.bar.set_message(name.to_owned());
         self.bar.inc(steps);
-        if let Ok(mut said_at) = self.said_at.try_lock()
+        if let Ok(mut printed_at) = self.printed_at.try_lock()
             && self.bar.is_hidden()
-            && self.bar.elapsed() > *said_at + Self::QUIET
+            && self.bar.elapsed() > *printed_at + Self::PRINT_INTERVAL
         {
-            *said_at = self.bar.elapsed();
+            *printed_at = self.bar.elapsed();
             let percent = 100 * self.bar.position() / self.bar.length().unwrap_or(1);
-            eprintln!("{percent}% after {} s: {name}", said_at.as_secs());
+            eprintln!("{percent}% after {} s: {name}", printed_at.as_secs());
         }
     }
 }
 
-impl Drop for Meter {
+impl Drop for ParallelProgress {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

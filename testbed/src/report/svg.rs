@@ -3,9 +3,9 @@
 use std::fmt::{self, Formatter, Write};
 
 /// Text from the user, displayed with escapes so that it cannot be read as markup.
-pub(super) struct Text<'a>(pub &'a str);
+pub(super) struct Escaped<'a>(pub &'a str);
 
-impl fmt::Display for Text<'_> {
+impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| match c {
             '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
@@ -26,7 +26,7 @@ pub(super) fn begin(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {height}" "#
     )?;
     writeln!(f, r##"role="img" font-family="sans-serif" font-size="12" fill="#1a202c">"##)?;
-    writeln!(f, r#"<title>{}</title><rect width="100%" height="100%" fill="white"/>"#, Text(title))
+    writeln!(f, r#"<title>{}</title><rect width="100%" height="100%" fill="white"/>"#, Escaped(title))
 }
 
 /// Draws a panel's horizontal grid lines, from 0 at the bottom to `highest` at the top.
@@ -48,7 +48,7 @@ pub(super) fn grid(
 
 /// A label that is centred on `x`.
 pub(super) fn centred(f: &mut Formatter<'_>, (x, y): (f64, f64), text: &str) -> fmt::Result {
-    write!(f, r#"<text x="{x:.1}" y="{y}" text-anchor="middle">{}</text>"#, Text(text))
+    write!(f, r#"<text x="{x:.1}" y="{y}" text-anchor="middle">{}</text>"#, Escaped(text))
 }
 
 /// Picks the unit in which `highest` has few digits, and returns its name and size. Each of `units`

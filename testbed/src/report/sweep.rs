@@ -1,7 +1,7 @@
 //! Plots a sweep as SVG, with a panel for each figure and a line for each variant.
 
 use super::results::Results;
-use super::svg::{self, Text};
+use super::svg::{self, Escaped};
 use crate::model::trial::Figures;
 use std::fmt::{self, Formatter};
 
@@ -99,7 +99,7 @@ impl fmt::Display for SweepPlot<'_> {
                 f,
                 r#"<tspan dx="{gap}" fill="{}">●</tspan> {}"#,
                 colour(variant),
-                Text(&run.variant)
+                Escaped(&run.variant)
             )?;
         }
         writeln!(f, "</text>")?;

@@ -8,21 +8,21 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-pub(super) struct Agenda {
+pub(super) struct EventQueue {
     /// The length of a tick, in nanoseconds.
     tick: u64,
     /// Times and device numbers, earliest first. An entry is stale unless it matches `due`.
-    calls: BinaryHeap<Reverse<(Time, usize)>>,
+    events: BinaryHeap<Reverse<(Time, usize)>>,
     /// When each device runs next.
     due: Vec<Time>,
     /// The last entry that was taken.
     running: (Time, usize),
 }
 
-impl Agenda {
+impl EventQueue {
     pub fn new(devices: usize, tick: Duration) -> Self {
         let (tick, due) = (tick.as_nanos() as u64, vec![Time::NEVER; devices]);
-        Self { tick, calls: BinaryHeap::new(), due, running: (Time::ZERO, 0) }
+        Self { tick, events: BinaryHeap::new(), due, running: (Time::ZERO, 0) }
     }
 
     /// Schedules `device` for the first possible tick at or after `at`, unless it is due sooner.
@@ -36,15 +36,15 @@ impl Agenda {
         };
         if Time::from_nanos(turn) < self.due[device] {
             self.due[device] = Time::from_nanos(turn);
-            self.calls.push(Reverse((self.due[device], device)));
+            self.events.push(Reverse((self.due[device], device)));
         }
     }
 
     /// Removes and returns the next event before `end`: its time, and its device.
     pub fn next_before(&mut self, end: Time) -> Option<(Time, usize)> {
         loop {
-            let Reverse((at, device)) = *self.calls.peek().filter(|Reverse((at, _))| *at < end)?;
-            self.calls.pop();
+            let Reverse((at, device)) = *self.events.peek().filter(|Reverse((at, _))| *at < end)?;
+            self.events.pop();
             if self.due[device] == at {
                 (self.due[device], self.running) = (Time::NEVER, (at, device));
                 return Some(self.running);

@@ -15,10 +15,10 @@ pub(super) fn is_at_rest(accounts: &Accounts, workload: &Workload) -> bool {
 
 fn left_over(accounts: &Accounts) -> [(u64, &'static str); 3] {
     [
-        (accounts.over_nodes(|node| node.held), "packets never left a node"),
+        (accounts.sum_over_nodes(|node| node.held), "packets never left a node"),
         (accounts.switches.iter().map(|it| it.detours).sum(), "detours never ended"),
         (
-            accounts.over_queues(|queue| queue.granted_bytes),
+            accounts.sum_over_queues(|queue| queue.granted_bytes),
             "granted bytes were never used or taken back",
         ),
     ]
@@ -32,7 +32,7 @@ pub(super) fn violations(
     leaked: usize,
 ) -> Vec<String> {
     let workload = &world.workload;
-    let missing = accounts.unaccounted(workload) - accounts.over_nodes(|node| node.held) as i64;
+    let missing = accounts.unaccounted(workload) - accounts.sum_over_nodes(|node| node.held) as i64;
     let overtaken = workload.connections().map(|(.., receiver)| receiver.overtaken).sum();
     let counts = [
         (missing.max(0) as u64, "packets neither arrived nor were counted as lost"),
@@ -61,5 +61,5 @@ fn promises_order(plan: &Plan<'_>, accounts: &Accounts) -> bool {
     }
     let is_steady =
         |switch: &forwarder::Status| switch.reroutes.is_empty() && switch.detours_timed_out == 0;
-    accounts.switches.iter().all(is_steady) && accounts.over_queues(|queue| queue.diverted) == 0
+    accounts.switches.iter().all(is_steady) && accounts.sum_over_queues(|queue| queue.diverted) == 0
 }

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 /// touches between two checks.
 const RESERVE: ByteCount = ByteCount(32 << 20);
 /// The wall-clock time between checks. A check takes about 0.1 ms.
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Fails if memory is nearly used up.
 pub(super) fn check(plan: &Plan<'_>) -> Result<()> {
@@ -33,11 +33,11 @@ pub(super) fn check(plan: &Plan<'_>) -> Result<()> {
 }
 
 /// Calls `check`, unless this thread has done so within `CHECK_INTERVAL`.
-pub(super) fn check_now_and_then(plan: &Plan<'_>) -> Result<()> {
-    thread_local!(static LOOKED_AT: Cell<Instant> = Cell::new(Instant::now()));
-    if LOOKED_AT.get().elapsed() < LOOK_EVERY {
+pub(super) fn check_periodically(plan: &Plan<'_>) -> Result<()> {
+    thread_local!(static CHECKED_AT: Cell<Instant> = Cell::new(Instant::now()));
+    if CHECKED_AT.get().elapsed() < CHECK_INTERVAL {
         return Ok(());
     }
-    LOOKED_AT.set(Instant::now());
+    CHECKED_AT.set(Instant::now());
     check(plan)
 }

@@ -2,7 +2,7 @@
 //! state machines as in a live run, and only their ports and their clock are simulated. A simulated
 //! node has one worker.
 
-mod agenda;
+mod event_queue;
 mod capture;
 pub(crate) mod hunt;
 mod invariants;
@@ -96,7 +96,7 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
             queued.push((now.as_nanos(), world.switches.iter().map(|it| it.queued_bytes()).sum()));
             held.push((now.as_nanos(), world.held));
             sample_at += step;
-            memory::check_now_and_then(plan)?;
+            memory::check_periodically(plan)?;
             progress(world.workload.total(|host| host.accepted) as f64 / packets);
         }
     }

@@ -101,25 +101,25 @@ impl Search<'_> {
             return Ok(Sizing { time_ms: last_failure.figures.time_ms(), ..sizing });
         }
         let (mut peak, most) = (0, self.room_for_nodes()?);
-        let nodes = least(1, most, |nodes| {
+        let nodes = smallest_sufficient(1, most, |nodes| {
             let trial = self.worst(nodes, AMPLE_MIB)?;
-            let will_do = is_clean(&trial);
-            if will_do {
+            let is_enough = is_clean(&trial);
+            if is_enough {
                 peak = trial.figures.peak_held_bytes
             } else {
                 last_failure = trial
             }
-            Ok(will_do)
+            Ok(is_enough)
         })?;
         let Some(nodes) = nodes else {
-            return Err(hopeless(most, &Plan::new(&self.with(most, AMPLE_MIB)?), &last_failure));
+            return Err(explain_failure(most, &Plan::new(&self.with(most, AMPLE_MIB)?), &last_failure));
         };
 
         let variant = self.with(nodes, AMPLE_MIB)?;
         let plan = Plan::new(&variant);
         sizing.nodes = plan.all(Kind::Node).count();
         let guess = ((peak / sizing.nodes as u64) >> 20).max(1);
-        let least_mib = least(guess, AMPLE_MIB, |mib| Ok(is_clean(&self.worst(nodes, mib)?)))?
+        let least_mib = smallest_sufficient(guess, AMPLE_MIB, |mib| Ok(is_clean(&self.worst(nodes, mib)?)))?
             .unwrap_or(AMPLE_MIB);
         // More memory nearly always loses less, but not always, so the recommended size is
         // simulated too.
@@ -195,13 +195,13 @@ fn is_clean(trial: &Trial) -> bool {
 /// Finds the smallest number from 1 to `most` for which `is_enough` is true, to within 1/32. It
 /// doubles from `guess`, and then bisects. The last number that fails is also the highest that
 /// fails, which the caller relies on.
-fn least(
+fn smallest_sufficient(
     guess: u64,
     most: u64,
-    mut will_do: impl FnMut(u64) -> Result<bool>,
+    mut is_enough: impl FnMut(u64) -> Result<bool>,
 ) -> Result<Option<u64>> {
     let (mut too_few, mut enough) = (0, guess.min(most));
-    while !will_do(enough)? {
+    while !is_enough(enough)? {
         if enough == most {
             return Ok(None);
         }
@@ -209,13 +209,13 @@ fn least(
     }
     while enough - too_few > (enough / 32).max(1) {
         let middle = too_few.midpoint(enough);
-        *if will_do(middle)? { &mut enough } else { &mut too_few } = middle;
+        *if is_enough(middle)? { &mut enough } else { &mut too_few } = middle;
     }
     Ok(Some(enough))
 }
 
 /// Explains why even `nodes` nodes per switch lose packets, and what to change.
-fn hopeless(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
+fn explain_failure(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
     let error = |cause| Error::new(format!("even with {nodes} nodes a switch, {cause}"));
     if let Some((cause, fix)) = plan.direct_traffic().pop() {
         return error(cause).fix(fix);
@@ -303,13 +303,13 @@ impl fmt::Display for Sizing {
 
 #[cfg(test)]
 mod tests {
-    use super::least;
+    use super::smallest_sufficient;
 
     #[test]
-    fn the_search_finds_the_least_from_any_guess_or_says_that_there_is_none() {
+    fn the_search_finds_the_smallest_sufficient_number_from_any_guess_or_none() {
         for (guess, needed) in [(1, 1), (1, 7), (40, 3), (5, 50)] {
-            assert_eq!(least(guess, 50, |it| Ok(it >= needed)), Ok(Some(needed)));
+            assert_eq!(smallest_sufficient(guess, 50, |it| Ok(it >= needed)), Ok(Some(needed)));
         }
-        assert_eq!(least(1, 50, |it| Ok(it > 50)), Ok(None));
+        assert_eq!(smallest_sufficient(1, 50, |it| Ok(it > 50)), Ok(None));
     }
 }

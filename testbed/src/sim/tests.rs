@@ -5,19 +5,19 @@ use crate::model::scenario::{Edit, Overrides, Scenario};
 use std::path::Path;
 
 /// Runs `collision` for `millis` ms, applies `corrupt`, and returns the violations that are found.
-fn violations_after(millis: u64, spoil: impl Fn(&mut World)) -> String {
+fn violations_after(millis: u64, corrupt: impl Fn(&mut World)) -> String {
     let scenario = Scenario::load(Path::new("collision")).unwrap();
     let variant = &scenario.variants(&Overrides::default(), &["spill".into()]).unwrap()[0];
     let plan = Plan { is_simulated: true, ..Plan::new(variant) };
     let mut world = World::new(&plan, BOOT).unwrap();
     world.run_until(BOOT + Duration::from_millis(millis), false).unwrap();
-    spoil(&mut world);
+    corrupt(&mut world);
     let (accounts, leaked) = (world.accounts(&plan), world.finish().unwrap());
     invariants::violations(&plan, &accounts, &world, leaked).join("; ")
 }
 
 #[test]
-fn a_run_that_has_ended_breaks_none() {
+fn a_finished_run_breaks_no_invariant() {
     assert_eq!(violations_after(500, |_| {}), "");
 }
 
@@ -30,7 +30,7 @@ fn packets_and_grants_that_are_left_behind_are_noticed() {
 }
 
 #[test]
-fn so_are_a_duplicate_a_change_of_order_and_a_leak() {
+fn a_duplicate_a_reordering_and_a_leak_are_noticed() {
     let said = violations_after(500, |world| {
         let host = world.workload.hosts.iter_mut().find(|it| !it.receivers.is_empty()).unwrap();
         host.received += 1;

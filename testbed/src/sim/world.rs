@@ -1,6 +1,6 @@
 //! Holds a simulation's devices, and carries packets over the cables between them.
 
-use super::agenda::Agenda;
+use super::event_queue::EventQueue;
 use super::capture::Capture;
 use super::node::Server;
 use crate::model::plan::{Fault, Plan};
@@ -26,8 +26,8 @@ pub(super) struct World {
     pub switches: Vec<Forwarder>,
     servers: Vec<Server>,
     /// Indexed by device, and then by port.
-    jacks: Vec<Vec<Jack>>,
-    agenda: Agenda,
+    cable_ends: Vec<Vec<CableEnd>>,
+    events: EventQueue,
     pub cache: Cache,
     /// Whether each host has work left.
     is_busy: Vec<bool>,
@@ -43,7 +43,7 @@ pub(super) struct World {
 }
 
 /// One end of a cable. Delays and rates are modelled by the devices themselves.
-struct Jack {
+struct CableEnd {
     /// The device at the other end, and its port.
     peer: (usize, usize),
     capture: Option<Capture>,
@@ -63,9 +63,9 @@ impl World {
             Forwarder::new(now, config, &Vec::from_iter(wiring), 1)
         };
         let devices = (0..plan.topology.devices.len()).filter(|&it| plan.includes(it));
-        let jacks = devices.map(|it| jacks(plan, it)).collect::<Result<Vec<_>>>()?;
-        let mut agenda = Agenda::new(jacks.len(), plan.settings.tick.0);
-        (0..jacks.len()).for_each(|device| agenda.wake(device, now));
+        let cable_ends = devices.map(|it| cable_ends(plan, it)).collect::<Result<Vec<_>>>()?;
+        let mut events = EventQueue::new(cable_ends.len(), plan.settings.tick.0);
+        (0..cable_ends.len()).for_each(|device| events.wake(device, now));
         // This bounds the packets of a run, since a sender retries only a few times before it gives
         // up.
         let most = 8 * plan.scenario.packets(plan.settings) as usize + SPARE_PACKETS;
@@ -79,8 +79,8 @@ impl World {
             switches: plan.all(Kind::Switch).zip(&configs).map(switch).collect(),
             cache: Cache::new(&Pool::abridged(pool_for(plan, &configs, most, servers.len()))?),
             servers,
-            jacks,
-            agenda,
+            cable_ends,
+            events,
             is_busy: vec![true; workload.hosts.len()],
             busy_hosts: workload.hosts.len(),
             workload,
@@ -99,14 +99,14 @@ impl World {
 
     /// Runs until `end`. With `may_stop`, it returns early once the hosts are done.
     pub fn run_until(&mut self, end: Time, may_stop: bool) -> Result<()> {
-        while let Some((now, device)) = self.agenda.next_before(end) {
+        while let Some((now, device)) = self.events.next_before(end) {
             self.now = now;
             let deadline = match self.device(device) {
                 Device::Host(host) => self.run_host(host)?,
                 Device::Switch(switch) => self.run_switch(device, switch)?,
                 Device::Node(node) => self.run_node(device, node)?,
             };
-            self.agenda.wake(device, deadline);
+            self.events.wake(device, deadline);
             if may_stop && self.is_over() {
                 return Ok(());
             }
@@ -129,7 +129,7 @@ impl World {
         let host = &mut self.workload.hosts[device];
         host.advance(self.now);
         while let Some(len) = host.poll_transmit(self.now, &mut self.frame) {
-            self.packets.push(self.cache.store_abridged(&self.frame, len).ok_or_else(too_many)?);
+            self.packets.push(self.cache.store_abridged(&self.frame, len).ok_or_else(out_of_frames)?);
         }
         if self.is_busy[device] && host.is_over() {
             (self.is_busy[device], self.busy_hosts) = (false, self.busy_hosts - 1);
@@ -140,7 +140,7 @@ impl World {
 
     fn run_switch(&mut self, device: usize, switch: usize) -> Result<Time> {
         self.switches[switch].advance(self.now, &mut self.cache);
-        for port in 0..self.jacks[device].len() {
+        for port in 0..self.cable_ends[device].len() {
             self.switches[switch].poll_transmit(self.now, port, usize::MAX, &mut self.packets);
             self.send(device, port)?;
         }
@@ -150,7 +150,7 @@ impl World {
     fn run_node(&mut self, device: usize, node: usize) -> Result<Time> {
         let server = &mut self.servers[node];
         self.held -= server.engine.held() as u64;
-        server.advance(self.now, &mut self.cache).ok_or_else(too_many)?;
+        server.advance(self.now, &mut self.cache).ok_or_else(out_of_frames)?;
         self.held += server.engine.held() as u64;
         self.peak_held = self.peak_held.max(self.held);
         self.packets.extend(std::iter::from_fn(|| server.poll_transmit(self.now)));
@@ -163,9 +163,9 @@ impl World {
         if self.packets.is_empty() {
             return Ok(());
         }
-        let (now, (peer, peer_port)) = (self.now, self.jacks[device][port].peer);
+        let (now, (peer, peer_port)) = (self.now, self.cable_ends[device][port].peer);
         for (device, port) in [(device, port), (peer, peer_port)] {
-            if let Some(capture) = &mut self.jacks[device][port].capture {
+            if let Some(capture) = &mut self.cable_ends[device][port].capture {
                 self.packets
                     .iter()
                     .try_for_each(|packet| capture.add(now, packet, self.cache.pool()))?;
@@ -183,7 +183,7 @@ impl World {
                     self.cache.free(packet);
                 }
             }
-            Device::Switch(_) if self.cache.available() == 0 => return Err(too_many()),
+            Device::Switch(_) if self.cache.available() == 0 => return Err(out_of_frames()),
             Device::Switch(switch) => self.switches[switch].handle_frames(
                 now,
                 peer_port,
@@ -195,7 +195,7 @@ impl World {
                 .drain(..)
                 .for_each(|it| self.servers[node].receive(it, &mut self.cache)),
         }
-        self.agenda.wake(peer, now);
+        self.events.wake(peer, now);
         Ok(())
     }
 
@@ -206,7 +206,7 @@ impl World {
                 for (device, _) in plan.topology.ends_of(link) {
                     self.switches[device - hosts]
                         .set_carrier(plan.port_number(device, link), is_up);
-                    self.agenda.wake(device, self.now);
+                    self.events.wake(device, self.now);
                 }
             }
             Fault::Node(node, runs) => self.set_running(node, runs),
@@ -217,7 +217,7 @@ impl World {
     /// Withdraws a node's routes from its switch, or restores them.
     pub fn set_steered(&mut self, node: usize, has_routes: bool) {
         let hosts = self.workload.hosts.len();
-        let (switch, port) = self.jacks[hosts + self.switches.len() + node][0].peer;
+        let (switch, port) = self.cable_ends[hosts + self.switches.len() + node][0].peer;
         self.switches[switch - hosts].set_steered(port, has_routes);
         self.has_rerouted = true;
     }
@@ -228,7 +228,7 @@ impl World {
 
     fn set_running(&mut self, node: usize, runs: bool) {
         self.servers[node].is_running = runs;
-        self.agenda.wake(self.workload.hosts.len() + self.switches.len() + node, self.now);
+        self.events.wake(self.workload.hosts.len() + self.switches.len() + node, self.now);
     }
 
     pub fn accounts(&self, plan: &Plan<'_>) -> Accounts {
@@ -253,16 +253,16 @@ impl World {
 
     /// Closes the captures and empties the cables. Returns the number of leaked frames.
     pub fn finish(&mut self) -> Result<usize> {
-        self.jacks
+        self.cable_ends
             .iter_mut()
             .flatten()
-            .filter_map(|jack| jack.capture.take())
+            .filter_map(|cable_end| cable_end.capture.take())
             .try_for_each(Capture::finish)?;
         let mut owned: usize = self.servers.iter().map(Server::in_rings).sum();
-        for (switch, jacks) in
-            self.switches.iter_mut().zip(&self.jacks[self.workload.hosts.len()..])
+        for (switch, cable_ends) in
+            self.switches.iter_mut().zip(&self.cable_ends[self.workload.hosts.len()..])
         {
-            (0..jacks.len()).for_each(|port| {
+            (0..cable_ends.len()).for_each(|port| {
                 switch.poll_transmit(Time::NEVER, port, usize::MAX, &mut self.packets)
             });
             owned += switch.status(self.now).in_transit as usize;
@@ -273,13 +273,13 @@ impl World {
     }
 }
 
-fn jacks(plan: &Plan<'_>, device: usize) -> Result<Vec<Jack>> {
-    let jack = |port| {
+fn cable_ends(plan: &Plan<'_>, device: usize) -> Result<Vec<CableEnd>> {
+    let cable_end = |port| {
         let path = plan.capture_path(device, port).filter(|_| plan.kind(device) == Kind::Switch);
         let peer = (port.peer, plan.port_number(port.peer, port.link));
-        Ok(Jack { peer, capture: path.map(Capture::create).transpose()? })
+        Ok(CableEnd { peer, capture: path.map(Capture::create).transpose()? })
     };
-    plan.ports(device).map(jack).collect()
+    plan.ports(device).map(cable_end).collect()
 }
 
 /// The number of packets that the fabric's pool needs: as many as its buffers and cables can hold,
@@ -294,7 +294,7 @@ fn pool_for(plan: &Plan<'_>, switches: &[Config], most: usize, nodes: usize) -> 
     (fitting.min(most) + (nodes + switches.len()) * SPARE_PACKETS).min(MAX_PACKETS)
 }
 
-fn too_many() -> Error {
+fn out_of_frames() -> Error {
     Error::new("more packets are in queues and on cables than the simulation has room for")
         .fix("make the transfers, the buffers or the delays smaller")
 }

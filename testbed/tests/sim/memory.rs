@@ -36,7 +36,7 @@ fn an_allocation_that_no_check_foresaw_ends_in_an_error_too() {
 }
 
 #[test]
-fn every_command_that_simulates_heeds_its_control_group() {
+fn every_command_that_simulates_respects_its_cgroup_memory_limit() {
     if spill_lab::skip_without_root() || spill_lab::skip_without(&["unshare", "mount"]) {
         return;
     }

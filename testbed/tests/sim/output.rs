@@ -42,7 +42,7 @@ fn a_sweep_runs_each_variant_at_each_value_and_plots_them() {
 }
 
 #[test]
-fn a_users_words_stay_text_in_a_sweeps_page() {
+fn user_text_is_escaped_in_the_html_report_of_a_sweep() {
     let report = tempfile::Builder::new().suffix(".html").tempfile().unwrap();
     let path = report.path().to_str().unwrap();
     sim::<2>(&["collision", "--variant=ideal", "--sweep=title=<script>,<b>&", "--report", path]);

@@ -5,7 +5,7 @@ use spillway::pool::Pool;
 use spillway::wire::Mac;
 
 #[test]
-fn what_size_finds_loses_nothing_and_less_of_either_does() {
+fn size_finds_the_fewest_nodes_and_the_smallest_pool_that_lose_nothing() {
     // One node cannot keep up with the incast at this cost a packet.
     let slow = [
         "incast",
@@ -40,7 +40,7 @@ fn size_prints_a_config_that_a_node_takes() {
 }
 
 #[test]
-fn size_says_when_no_node_is_needed_and_when_none_would_do() {
+fn size_says_when_no_node_is_needed_and_when_no_number_is_enough() {
     assert_eq!(json(&["size", "collision", "--set=buffer=9MB"])["nodes"], 0);
     let output = lab(&["size", "collision", "--set=max_hold=5ms"]);
     assert!(!output.status.success());

@@ -37,7 +37,7 @@ fn config() -> EngineConfig {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Work {
+pub(super) struct Workload {
     /// Packets held, by all workers together.
     pub depth: usize,
     pub destinations: u32,
@@ -50,7 +50,7 @@ pub(super) struct Work {
     pub is_tagged: bool,
 }
 
-impl Work {
+impl Workload {
     pub const DEEP: Self = Self {
         depth: 400_000,
         destinations: 16,
@@ -62,7 +62,7 @@ impl Work {
     };
     pub const HOT: Self = Self { depth: 64, is_cold: false, ..Self::DEEP };
 
-    fn lanes(self) -> Result<Vec<Lane>> {
+    fn build_workers(self) -> Result<Vec<Worker>> {
         let template = Template::tunnelled(FULL_FRAME, self.is_tagged);
         let mut options =
             Options::new(Intake::Deflected, ByteCount(self.depth as u64 * 5000 + (32 << 20)));
@@ -72,16 +72,16 @@ impl Work {
         options.tx_ring = 8 * ROUND;
         let InMemory { pool, ports, nics, .. } =
             InMemory::open(&options, self.workers, template.len())?;
-        let lane = |(number, (shard, mut nic)): (usize, (Shard, MemoryNic))| {
+        let worker = |(number, (shard, mut nic)): (usize, (Shard, MemoryNic))| {
             nic.leaves_cold = self.is_cold;
             let (template, psns) = (template.clone(), vec![0; self.flows as usize]);
-            Lane { work: self, number, shard, nic, template, psns, random: 1 + number as u64 }
+            Worker { workload: self, number, shard, nic, template, psns, random: 1 + number as u64 }
         };
         Ok(Shard::with_config(config(), LINK_RATE, frames::NODE, &pool, ports)?
             .into_iter()
             .zip(nics)
             .enumerate()
-            .map(lane)
+            .map(worker)
             .collect())
     }
 
@@ -93,32 +93,32 @@ impl Work {
             stop_at: AtomicUsize::new(usize::MAX),
         };
         thread::scope(|scope| {
-            let start = |mut lane: Lane| {
+            let start = |mut worker: Worker| {
                 scope.spawn(move || {
                     // The core is an allowed one, so pinning should succeed. Returning an error
                     // here would leave the other worker waiting at the barrier.
-                    let _ = pin_thread(bench.cores[1 - lane.number]);
-                    lane.measure(barrier, bench.length)
+                    let _ = pin_thread(bench.cores[1 - worker.number]);
+                    worker.measure(barrier, bench.length)
                 })
             };
-            let lanes = Vec::from_iter(self.lanes()?.into_iter().map(start));
+            let workers = Vec::from_iter(self.build_workers()?.into_iter().map(start));
             // The rate is all workers' packets, divided by the time of the slowest worker.
             let add =
                 |(packets, time): (u64, Duration),
-                 lane: thread::ScopedJoinHandle<'_, Result<(u64, Duration)>>| {
-                    lane.join()
-                        .expect("a lane does not panic")
+                 worker: thread::ScopedJoinHandle<'_, Result<(u64, Duration)>>| {
+                    worker.join()
+                        .expect("a worker does not panic")
                         .map(|it| (packets + it.0, time.max(it.1)))
                 };
-            let (packets, time) = lanes.into_iter().try_fold((0, Duration::ZERO), add)?;
+            let (packets, time) = workers.into_iter().try_fold((0, Duration::ZERO), add)?;
             Ok(packets as f64 / time.as_secs_f64() / 1e6)
         })
     }
 }
 
 /// One worker, and the NIC queue that feeds it.
-struct Lane {
-    work: Work,
+struct Worker {
+    workload: Workload,
     number: usize,
     shard: Shard,
     nic: MemoryNic,
@@ -127,7 +127,7 @@ struct Lane {
     random: u64,
 }
 
-impl Lane {
+impl Worker {
     /// Runs rounds for `length` after the warm-up. Returns the packets that left, and their time.
     fn measure(&mut self, barrier: &Barrier, length: Duration) -> Result<(u64, Duration)> {
         let (mut packets, mut time, mut end) = (0, Duration::ZERO, Time::NEVER);
@@ -146,7 +146,7 @@ impl Lane {
     }
 
     fn depth(&self) -> usize {
-        self.work.depth / self.work.workers
+        self.workload.depth / self.workload.workers
     }
 
     /// The rounds that fill the queues, turn them over twice, and let their controllers ramp up.
@@ -188,10 +188,10 @@ impl Lane {
     fn produce(&mut self) {
         for _ in 0..ROUND {
             self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let flow = (((self.random >> 32) * u64::from(self.work.flows)) >> 32) as u32;
+            let flow = (((self.random >> 32) * u64::from(self.workload.flows)) >> 32) as u32;
             let psn = &mut self.psns[flow as usize];
             let (len, qp) = (self.template.len(), flow * 2 + self.number as u32);
-            let head = &self.template.set(flow % self.work.destinations, qp, *psn)[..HEAD_LEN];
+            let head = &self.template.set(flow % self.workload.destinations, qp, *psn)[..HEAD_LEN];
             *psn += u32::from(self.nic.deliver(head, &(self.random as u32).to_le_bytes(), len));
         }
         fence(SeqCst);

@@ -1,6 +1,6 @@
 //! Builds and runs `peer.c`, the DPDK program that the engine is compared with.
 
-use super::Work;
+use super::Workload;
 use crate::compare::Bench;
 use crate::compare::peers;
 use spill_lab::output;
@@ -27,13 +27,13 @@ impl Mempool {
     }
 
     /// Runs the peer, and returns millions of packets a second.
-    pub fn run(&self, bench: &Bench, work: Work, burst: usize) -> Result<f64> {
+    pub fn run(&self, bench: &Bench, workload: Workload, burst: usize) -> Result<f64> {
         let mut command = peers::dpdk(&self.0, bench, &format!("0@{}", bench.cores[1]));
         let arguments = [
-            work.depth,
+            workload.depth,
             burst,
-            work.is_cold.into(),
-            work.on_huge_pages.into(),
+            workload.is_cold.into(),
+            workload.on_huge_pages.into(),
             bench.length.as_millis() as usize,
         ];
         let printed =

@@ -4,7 +4,7 @@
 //! telemetry is switched on and off many times in one engine, and both sides of the comparison
 //! share the same memory, core and background load.
 
-use super::{Bench, Lane, ROUND, Work, config};
+use super::{Bench, Worker, ROUND, Workload, config};
 use spillway::Result;
 use spillway::units::Time;
 use spillway::wire::Prefix;
@@ -15,33 +15,33 @@ use std::time::Duration;
 const SETTLING: usize = 64;
 /// The time between scrapes. They come ten times as often as those of `top`, and 150 times as often
 /// as is usual for Prometheus.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const SCRAPE_INTERVAL: Duration = Duration::from_millis(100);
 const HEADERS: u32 = 160;
 
 #[derive(Clone, Copy)]
 pub(in crate::compare) enum Telemetry {
     /// The flight recorder, scrapes and `top`.
-    Standing,
+    AlwaysOn,
     /// The same, and also a capture of the headers of packets toward this network.
     Capturing(&'static str),
 }
 
 impl Telemetry {
     /// For each pair, returns millions of packets a second with this telemetry and without it.
-    pub fn pairs(self, work: Work, bench: &Bench) -> Result<Vec<[f64; 2]>> {
-        let mut lane = work.lanes()?.remove(0);
-        for _ in 0..lane.warm_up() {
-            lane.produce();
-            lane.pass();
+    pub fn pairs(self, workload: Workload, bench: &Bench) -> Result<Vec<[f64; 2]>> {
+        let mut worker = workload.build_workers()?.remove(0);
+        for _ in 0..worker.warm_up() {
+            worker.produce();
+            worker.pass();
         }
         let mut pair = || {
             let (mut sides, end) =
                 ([Side::default(), Side::default()], Time::now() + 4 * bench.length);
             while Time::now() < end {
-                sides[0].take_turn(&mut lane, Some(self))?;
-                sides[1].take_turn(&mut lane, None)?;
+                sides[0].run_interval(&mut worker, Some(self))?;
+                sides[1].run_interval(&mut worker, None)?;
             }
-            lane.check().map(|()| sides.map(|it| it.packets as f64 / it.time.as_secs_f64() / 1e6))
+            worker.check().map(|()| sides.map(|it| it.packets as f64 / it.time.as_secs_f64() / 1e6))
         };
         (0..bench.pairs).map(|_| pair()).collect()
     }
@@ -51,38 +51,38 @@ impl Telemetry {
 struct Side {
     packets: u64,
     time: Duration,
-    looks: u32,
+    scrapes: u32,
 }
 
 impl Side {
-    fn take_turn(&mut self, lane: &mut Lane, telemetry: Option<Telemetry>) -> Result<()> {
+    fn run_interval(&mut self, worker: &mut Worker, telemetry: Option<Telemetry>) -> Result<()> {
         let mut config = config();
         if telemetry.is_none() {
             config.queues.episodes = 0;
         }
-        lane.shard.reconfigure(Time::now(), config);
+        worker.shard.reconfigure(Time::now(), config);
         let mut capture = match telemetry {
             Some(Telemetry::Capturing(network)) => {
-                Some(lane.shard.capture(network.parse::<Prefix>()?, HEADERS))
+                Some(worker.shard.capture(network.parse::<Prefix>()?, HEADERS))
             }
             _ => None,
         };
         // Reconfiguring restarts every episode, and the recorder then identifies each flow once
         // more.
-        let settling = SETTLING.max(2 * lane.work.flows as usize / ROUND);
+        let settling = SETTLING.max(2 * worker.workload.flows as usize / ROUND);
         for round in 0..3 * settling {
-            lane.produce();
-            let (packets, time) = lane.pass();
+            worker.produce();
+            let (packets, time) = worker.pass();
             // In a real node the control thread does this on another core, so it is not timed.
             capture.iter_mut().for_each(|discard| discard());
             if round >= settling {
                 (self.packets, self.time) = (self.packets + packets, self.time + time);
             }
         }
-        while telemetry.is_some() && self.time > LOOK_EVERY * self.looks {
+        while telemetry.is_some() && self.time > SCRAPE_INTERVAL * self.scrapes {
             let start = Time::now();
-            lane.shard.report(start);
-            (self.time, self.looks) = (self.time + (Time::now() - start), self.looks + 1);
+            worker.shard.report(start);
+            (self.time, self.scrapes) = (self.time + (Time::now() - start), self.scrapes + 1);
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::Bench;
 use super::frames::{ELSEWHERE, NODE, Template};
 use crate::latency::Latencies;
 use spill_lab::NodeProcess;
-use spill_node::{Command as Order, Status};
+use spill_node::{Command as NodeCommand, Status};
 use spillway::port::Intake;
 use spillway::trace::Writer;
 use spillway::{Context, Error, Result};
@@ -55,11 +55,11 @@ pub(super) fn fill(cable: &Cable<'_>, node: &NodeProcess, len: usize, most: u64)
     const BURST: usize = 256;
     let mut source =
         Source::open(&cable.pair.switch, Intake::Nothing, Template::plain(len, ELSEWHERE))?;
-    let mut status = node.ask(Order::Pause)?;
+    let mut status = node.ask(NodeCommand::Pause)?;
     while status.held < most && status.dropped_total() < 16 * BURST as u64 {
         let received = status.received;
         (0..16).for_each(|_| source.send(BURST));
-        status = node.ask(Order::Status)?;
+        status = node.ask(NodeCommand::Status)?;
         if status.received == received {
             return Err(Error::new("the node received nothing"));
         }
@@ -75,7 +75,7 @@ pub(super) fn drain(bench: &Bench, flags: &[&str], len: usize) -> Result<f64> {
     let read =
         || cable.pair.switch.with_interface(|it| Ok((it.rx_packets, std::time::Instant::now())));
     let first = read()?;
-    node.ask(Order::Resume)?;
+    node.ask(NodeCommand::Resume)?;
     // The measurement ends at the last sample before the pool is empty.
     let mut last = read()?;
     loop {

@@ -14,7 +14,7 @@ const HEADERS: usize = 64;
 /// If nothing comes back for this long, the frames in flight count as lost, and new ones are sent.
 const LOST_AFTER: Duration = Duration::from_millis(100);
 const WARM_UP: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(in crate::compare) struct Source {
     opened: Opened,
@@ -68,7 +68,7 @@ impl Source {
 
     /// Sends single frames until one comes back, and then discards any others that come back.
     fn wait_for_the_device(&mut self) -> Result<()> {
-        let deadline = Time::now() + PATIENCE;
+        let deadline = Time::now() + TIMEOUT;
         while self.receive() == 0 {
             if Time::now() > deadline {
                 return Err(Error::new("no frame came back"));
@@ -84,17 +84,17 @@ impl Source {
     /// Keeps `window` frames under way. Returns millions of round trips a second.
     pub fn closed_loop(&mut self, window: usize, length: Duration) -> Result<f64> {
         self.wait_for_the_device()?;
-        let (start, mut heard, mut count) = (Time::now() + WARM_UP, Time::ZERO, 0);
+        let (start, mut last_return, mut count) = (Time::now() + WARM_UP, Time::ZERO, 0);
         while let now = Time::now()
             && now < start + length
         {
-            if now - heard > LOST_AFTER {
+            if now - last_return > LOST_AFTER {
                 self.send(window);
-                heard = now;
+                last_return = now;
             }
             if let returned @ 1.. = self.turn_around() {
                 count += if now >= start { returned } else { 0 };
-                heard = now;
+                last_return = now;
             }
         }
         Ok(count as f64 / length.as_secs_f64() / 1e6)
@@ -118,7 +118,7 @@ impl Source {
         {
             self.send(1);
             while far.as_deref_mut().unwrap_or(self).receive() == 0 {
-                if Time::now() - start > PATIENCE {
+                if Time::now() - start > TIMEOUT {
                     return Err(Error::new("a frame was lost"));
                 }
             }

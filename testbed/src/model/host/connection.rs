@@ -40,7 +40,7 @@ pub(crate) struct Connection {
     /// The period of DCQCN's timers, or `None` if the connection does not run DCQCN.
     pub dcqcn: Option<Duration>,
     /// Whether the sender goes back on every NAK. Soft-RoCE does not: once it has gone back, it
-    /// ignores NAKs until an ACK arrives.
+    /// waits for an ACK or a timeout.
     pub obeys_every_nak: bool,
 }
 
@@ -67,16 +67,16 @@ impl Connection {
 
     /// The number of data packets in all transfers. Packets are numbered from 0.
     pub fn packets(&self) -> u32 {
-        self.packets_a_transfer() * self.transfers
+        self.packets_per_transfer() * self.transfers
     }
 
-    pub(super) fn packets_a_transfer(&self) -> u32 {
+    pub(super) fn packets_per_transfer(&self) -> u32 {
         self.size.div_ceil(self.mtu) as u32
     }
 
     /// The total length of one transfer's frames, in bytes.
     pub fn wire_bytes(&self) -> u64 {
-        let headers = self.frame_len(0) as u64 * u64::from(self.packets_a_transfer());
+        let headers = self.frame_len(0) as u64 * u64::from(self.packets_per_transfer());
         headers + self.size.next_multiple_of(4) + RETH_LEN * self.size.div_ceil(MESSAGE)
     }
 
@@ -143,7 +143,7 @@ impl Connection {
 
     /// The byte offset of packet `number` within its transfer.
     fn offset_of(&self, number: u32) -> u64 {
-        u64::from(number % self.packets_a_transfer()) * self.mtu
+        u64::from(number % self.packets_per_transfer()) * self.mtu
     }
 
     /// An ACK or a NAK about packet `number`. `count` goes where the AETH has its message number.
@@ -155,7 +155,7 @@ impl Connection {
 
     /// The number of complete messages in the first `packets` packets, modulo 2^24.
     pub(super) fn messages_in(&self, packets: u32) -> u32 {
-        let whole = u64::from(packets / self.packets_a_transfer()) * self.size.div_ceil(MESSAGE);
+        let whole = u64::from(packets / self.packets_per_transfer()) * self.size.div_ceil(MESSAGE);
         (whole + self.offset_of(packets) / MESSAGE) as u32 & 0xff_ffff
     }
 

@@ -5,7 +5,7 @@
 
 mod connection;
 mod dcqcn;
-mod line;
+mod scheduler;
 mod ping;
 mod receiver;
 mod sender;
@@ -21,7 +21,7 @@ pub(crate) use sender::Sender;
 pub(crate) use task::Task;
 
 use foldhash::HashMap;
-use line::Line;
+use scheduler::LinkScheduler;
 use spillway::units::{Rate, Time};
 use spillway::wire::{Encapsulation, Ethernet, Ip, Opcode, Pause, Roce, ether_type, icrc};
 use std::collections::VecDeque;
@@ -32,17 +32,17 @@ const PRIORITIES: usize = 8;
 
 /// A queue of ACKs, NAKs and CNPs for each priority, stored from the IP header on. These packets
 /// are small, and are sent ahead of all data.
-type Answers = [VecDeque<Vec<u8>>; PRIORITIES];
+type ControlQueues = [VecDeque<Vec<u8>>; PRIORITIES];
 
 pub(crate) struct Host {
     header: Ethernet,
-    line: Line,
+    scheduler: LinkScheduler,
     pub senders: Vec<Sender>,
     pub receivers: Vec<Receiver>,
     pub tasks: Vec<Task>,
     /// Maps each queue pair number to an index in `senders` or `receivers`.
-    places: HashMap<u32, End>,
-    answers: Answers,
+    queue_pairs: HashMap<u32, QueuePair>,
+    control_queues: ControlQueues,
     /// Answers ping. A host with no responder ignores ping.
     pub responder: Option<Responder>,
     /// No connection's timer is due before `timers_at`, and no task is due before `tasks_at`.
@@ -57,7 +57,7 @@ pub(crate) struct Host {
 }
 
 #[derive(Clone, Copy)]
-enum End {
+enum QueuePair {
     Sender(usize),
     Receiver(usize),
 }
@@ -65,15 +65,15 @@ enum End {
 impl Host {
     /// The host puts `header` on every frame that it sends.
     pub fn new(header: Ethernet, line_rate: Rate) -> Self {
-        let (senders, receivers, tasks, places, answers) = Default::default();
+        let (senders, receivers, tasks, queue_pairs, control_queues) = Default::default();
         Self {
             header,
-            line: Line::new(line_rate),
+            scheduler: LinkScheduler::new(line_rate),
             senders,
             receivers,
             tasks,
-            places,
-            answers,
+            queue_pairs,
+            control_queues,
             responder: None,
             timers_at: Time::NEVER,
             tasks_at: Time::ZERO,
@@ -86,13 +86,13 @@ impl Host {
 
     /// Adds a sender and returns its index. It sends at up to `rate` once a transfer is posted.
     pub fn add_sender(&mut self, connection: Connection, rate: Rate) -> usize {
-        self.places.insert(connection.qp, End::Sender(self.senders.len()));
+        self.queue_pairs.insert(connection.qp, QueuePair::Sender(self.senders.len()));
         self.senders.push(Sender::new(connection, rate));
         self.senders.len() - 1
     }
 
     pub fn add_receiver(&mut self, connection: Connection) -> usize {
-        self.places.insert(connection.qp, End::Receiver(self.receivers.len()));
+        self.queue_pairs.insert(connection.qp, QueuePair::Receiver(self.receivers.len()));
         self.receivers.push(Receiver::new(connection));
         self.receivers.len() - 1
     }
@@ -100,7 +100,7 @@ impl Host {
     /// Lets a sender send its next transfer, from `start` on.
     pub fn post(&mut self, sender: usize, start: Time) {
         self.senders[sender].post(start);
-        self.line.join(sender, &mut self.senders);
+        self.scheduler.enqueue(sender, &mut self.senders);
     }
 
     /// Whether every sender has finished or given up, and every task has ended.
@@ -111,7 +111,7 @@ impl Host {
 
     /// The link time that the host has lost because its process was stalled.
     pub fn lag(&self) -> Duration {
-        self.line.lag
+        self.scheduler.lag
     }
 
     /// Ends the flows that are still going, and starts no more.
@@ -126,7 +126,7 @@ impl Host {
         let Ok(encap) = Encapsulation::parse(kept, len) else { return };
         let packet = &kept[encap.start..];
         if encap.outer.ether_type == ether_type::MAC_CONTROL {
-            return Pause::parse(packet).iter().for_each(|pause| self.line.pause(now, pause));
+            return Pause::parse(packet).iter().for_each(|pause| self.scheduler.pause(now, pause));
         }
         let Ok(roce) = encap.roce(kept) else {
             return self.handle_ping(now, encap.outer.ether_type, packet);
@@ -145,15 +145,15 @@ impl Host {
     /// Returns when the next reply to a ping can leave, and its priority. Unlike an ACK, a reply
     /// waits behind data of higher priorities.
     fn next_reply(&self) -> Option<(Time, usize)> {
-        let turn = |(ready_at, priority)| Some((self.line.turn_of(ready_at, priority)?, priority));
-        self.responder.as_ref()?.waiting().filter_map(turn).min()
+        let with_start = |(ready_at, priority)| Some((self.scheduler.start_time(ready_at, priority)?, priority));
+        self.responder.as_ref()?.waiting().filter_map(with_start).min()
     }
 
     /// An ACK, a NAK, a CNP or a reply to a ping that can leave by `now`.
     fn take_answer(&mut self, now: Time) -> Option<Vec<u8>> {
         let mut open =
-            self.answers.iter_mut().enumerate().filter(|it| self.line.open_from(it.0) <= now);
-        open.find_map(|(_, answers)| answers.pop_front()).or_else(|| {
+            self.control_queues.iter_mut().enumerate().filter(|it| self.scheduler.open_from(it.0) <= now);
+        open.find_map(|(_, queue)| queue.pop_front()).or_else(|| {
             let (_, priority) = self.next_reply().filter(|(start, _)| *start <= now)?;
             self.responder.as_mut()?.take(priority)
         })
@@ -161,20 +161,20 @@ impl Host {
 
     /// Passes a packet to its queue pair. Returns whether the packet was valid.
     fn deliver(&mut self, now: Time, roce: &Roce, packet: &[u8]) -> bool {
-        let (is_sound, has_completed, timer) = match (roce.opcode, self.places.get(&roce.qp)) {
-            (Opcode::CNP | Opcode::ACKNOWLEDGE, Some(&End::Sender(place))) => {
-                let sender = &mut self.senders[place];
-                let (before, is_sound) = (sender.completed(), sender.on_answer(now, roce, packet));
-                let outcome = (is_sound, sender.completed() > before, sender.timer());
-                self.line.join(place, &mut self.senders);
+        let (is_valid, has_completed, timer) = match (roce.opcode, self.queue_pairs.get(&roce.qp)) {
+            (Opcode::CNP | Opcode::ACKNOWLEDGE, Some(&QueuePair::Sender(index))) => {
+                let sender = &mut self.senders[index];
+                let (before, is_valid) = (sender.completed(), sender.on_answer(now, roce, packet));
+                let outcome = (is_valid, sender.completed() > before, sender.timer());
+                self.scheduler.enqueue(index, &mut self.senders);
                 outcome
             }
-            (_, Some(&End::Receiver(place))) => {
-                let receiver = &mut self.receivers[place];
+            (_, Some(&QueuePair::Receiver(index))) => {
+                let receiver = &mut self.receivers[index];
                 let (before, expected) = (receiver.completed(), receiver.expected);
-                let is_sound = receiver.on_data(now, roce, packet, &mut self.answers);
+                let is_valid = receiver.on_data(now, roce, packet, &mut self.control_queues);
                 self.accepted += u64::from(receiver.expected - expected);
-                (is_sound, receiver.completed() > before, receiver.timer())
+                (is_valid, receiver.completed() > before, receiver.timer())
             }
             _ => return false,
         };
@@ -182,7 +182,7 @@ impl Host {
         if has_completed {
             self.tasks_at = now;
         }
-        is_sound
+        is_valid
     }
 
     /// Runs the timers and the tasks that are due.
@@ -190,9 +190,9 @@ impl Host {
         if self.timers_at <= now {
             for sender in 0..self.senders.len() {
                 self.senders[sender].advance(now);
-                self.line.join(sender, &mut self.senders);
+                self.scheduler.enqueue(sender, &mut self.senders);
             }
-            self.receivers.iter_mut().for_each(|it| it.advance(now, &mut self.answers));
+            self.receivers.iter_mut().for_each(|it| it.advance(now, &mut self.control_queues));
             let timers = self.senders.iter().map(Sender::timer);
             self.timers_at = timers
                 .chain(self.receivers.iter().map(Receiver::timer))
@@ -227,14 +227,14 @@ impl Host {
         self.header.append(frame);
         let len = if let Some(answer) = self.take_answer(now) {
             frame.extend(answer);
-            self.line.occupy(None, frame.len());
+            self.scheduler.occupy(None, frame.len());
             frame.len()
         } else {
-            let (sender, start) = self.line.next(now, &mut self.senders)?;
+            let (sender, start) = self.scheduler.next(now, &mut self.senders)?;
             let len = self.senders[sender].transmit(now, start, frame);
             self.timers_at = self.timers_at.min(self.senders[sender].timer());
-            self.line.occupy(Some(start), len);
-            self.line.join(sender, &mut self.senders);
+            self.scheduler.occupy(Some(start), len);
+            self.scheduler.enqueue(sender, &mut self.senders);
             len
         };
         self.sent += 1;
@@ -242,9 +242,9 @@ impl Host {
     }
 
     pub fn next_deadline(&self) -> Time {
-        let answering = (0..PRIORITIES).filter(|&priority| !self.answers[priority].is_empty());
-        let own = self.line.next_deadline().min(self.timers_at).min(self.tasks_at);
+        let answering = (0..PRIORITIES).filter(|&priority| !self.control_queues[priority].is_empty());
+        let own = self.scheduler.next_deadline().min(self.timers_at).min(self.tasks_at);
         let replying = self.next_reply().map(|(start, _)| start);
-        answering.map(|priority| self.line.open_from(priority)).chain(replying).fold(own, Time::min)
+        answering.map(|priority| self.scheduler.open_from(priority)).chain(replying).fold(own, Time::min)
     }
 }

@@ -3,7 +3,7 @@
 
 use super::connection::{ACK, CNP_DSCP, FLOW_LABEL};
 use super::dcqcn::cnp_interval;
-use super::{Answers, Connection, Sender};
+use super::{ControlQueues, Connection, Sender};
 use crate::model::scenario::ReceiverKind;
 use spillway::units::Time;
 use spillway::wire::Roce;
@@ -12,7 +12,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
 /// Deliveries that are closer together than this are recorded as one.
-const GRAIN: Duration = Duration::from_micros(10);
+const DELIVERY_RESOLUTION: Duration = Duration::from_micros(10);
 
 pub(crate) struct Receiver {
     connection: Connection,
@@ -64,7 +64,7 @@ impl Receiver {
 
     /// The number of transfers that have been received in full.
     pub(super) fn completed(&self) -> u32 {
-        self.expected / self.connection.packets_a_transfer()
+        self.expected / self.connection.packets_per_transfer()
     }
 
     /// The longest time during which no packet was accepted although `sender` had data to send.
@@ -82,7 +82,7 @@ impl Receiver {
         now: Time,
         roce: &Roce,
         packet: &[u8],
-        answers: &mut Answers,
+        control_queues: &mut ControlQueues,
     ) -> bool {
         let number = self.connection.number_of(roce.psn);
         if number >= self.connection.packets()
@@ -97,13 +97,13 @@ impl Receiver {
             && now >= self.next_cnp
         {
             self.next_cnp = now + cnp_interval(period);
-            answers[usize::from(CNP_DSCP >> 3)].push_back(self.connection.cnp());
+            control_queues[usize::from(CNP_DSCP >> 3)].push_back(self.connection.cnp());
         }
-        let answers = &mut answers[self.connection.priority];
+        let queue = &mut control_queues[self.connection.priority];
         self.out_of_order += u64::from(number > self.expected);
         if number > self.expected && self.connection.receiver == ReceiverKind::GoBackN {
             if !std::mem::replace(&mut self.has_naked, true) {
-                answers.push_back(self.answer(Roce::SEQUENCE_NAK, self.expected));
+                queue.push_back(self.answer(Roce::SEQUENCE_NAK, self.expected));
             }
             return true;
         }
@@ -113,7 +113,7 @@ impl Receiver {
         // A duplicate means that the sender has gone back, and may be waiting for any ACK at all.
         let is_duplicate = number < before;
         if (roce.ack_request || has_closed_a_gap || is_duplicate) && number < self.expected {
-            answers.push_back(self.answer(ACK, self.expected - 1));
+            queue.push_back(self.answer(ACK, self.expected - 1));
         }
         true
     }
@@ -136,25 +136,25 @@ impl Receiver {
         if std::mem::replace(&mut self.placed[index], true) {
             return;
         }
-        let is_amid = furthest > self.expected
-            || !furthest.is_multiple_of(self.connection.packets_a_transfer());
-        self.note_delivery(now, number, is_amid);
+        let is_mid_transfer = furthest > self.expected
+            || !furthest.is_multiple_of(self.connection.packets_per_transfer());
+        self.note_delivery(now, number, is_mid_transfer);
         while self.placed.pop_front_if(|is_placed| *is_placed).is_some() {
             self.expected += 1;
         }
         self.has_naked = false;
     }
 
-    fn note_delivery(&mut self, now: Time, number: u32, is_amid_transfer: bool) {
+    fn note_delivery(&mut self, now: Time, number: u32, is_mid_transfer: bool) {
         let before = std::mem::replace(&mut self.delivered_at, now);
-        if is_amid_transfer {
+        if is_mid_transfer {
             self.longest_stall = self.longest_stall.max(now - before);
         } else {
-            self.waits.push((number / self.connection.packets_a_transfer(), before, now));
+            self.waits.push((number / self.connection.packets_per_transfer(), before, now));
         }
         let bytes = self.connection.payload_len(number);
         match self.deliveries.last_mut() {
-            Some((at, sum)) if now - *at < GRAIN => *sum += bytes,
+            Some((at, sum)) if now - *at < DELIVERY_RESOLUTION => *sum += bytes,
             _ => self.deliveries.push((now, bytes)),
         }
     }
@@ -164,7 +164,7 @@ impl Receiver {
     }
 
     /// Sends a NAK for each gap whose delay has passed. The NAK carries the gap's length.
-    pub(super) fn advance(&mut self, now: Time, answers: &mut Answers) {
+    pub(super) fn advance(&mut self, now: Time, control_queues: &mut ControlQueues) {
         while self.timer() <= now
             && let Some(Reverse((_, mut start, end))) = self.gaps.pop()
         {
@@ -174,7 +174,7 @@ impl Receiver {
             for run in self.placed.make_contiguous()[range].chunk_by(|a, b| a == b) {
                 let len = run.len() as u32;
                 if !run[0] {
-                    answers[self.connection.priority].push_back(self.connection.acknowledge(
+                    control_queues[self.connection.priority].push_back(self.connection.acknowledge(
                         Roce::SEQUENCE_NAK,
                         start,
                         len,

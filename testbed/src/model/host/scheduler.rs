@@ -12,7 +12,7 @@ use std::time::Duration;
 /// host sends faster until it has caught up.
 const CATCH_UP: Duration = Duration::from_millis(8);
 
-pub(super) struct Line {
+pub(super) struct LinkScheduler {
     rate: Rate,
     clock: LineClock,
     free_at: Time,
@@ -23,7 +23,7 @@ pub(super) struct Line {
     pub lag: Duration,
 }
 
-impl Line {
+impl LinkScheduler {
     pub fn new(rate: Rate) -> Self {
         let (clock, free_at, waiting, paused_until, lag) = Default::default();
         Self { rate, clock, free_at, waiting, paused_until, lag }
@@ -41,11 +41,11 @@ impl Line {
     }
 
     /// Queues sender `index`, if it has data to send and is not queued yet.
-    pub fn join(&mut self, place: usize, senders: &mut [Sender]) {
-        let sender = &mut senders[place];
-        if !sender.is_in_line && sender.ready_at() < Time::NEVER {
-            sender.is_in_line = true;
-            self.waiting[sender.connection.priority].push(Reverse((sender.ready_at(), place)));
+    pub fn enqueue(&mut self, index: usize, senders: &mut [Sender]) {
+        let sender = &mut senders[index];
+        if !sender.is_queued && sender.ready_at() < Time::NEVER {
+            sender.is_queued = true;
+            self.waiting[sender.connection.priority].push(Reverse((sender.ready_at(), index)));
         }
     }
 
@@ -53,20 +53,20 @@ impl Line {
     pub fn next(&mut self, now: Time, senders: &mut [Sender]) -> Option<(usize, Time)> {
         loop {
             let (due, Reverse(priority)) = self.first().filter(|(due, _)| *due <= now)?;
-            let Reverse((ready_at, place)) = self.waiting[priority].pop()?;
-            senders[place].is_in_line = false;
-            if senders[place].ready_at() == ready_at {
+            let Reverse((ready_at, index)) = self.waiting[priority].pop()?;
+            senders[index].is_queued = false;
+            if senders[index].ready_at() == ready_at {
                 let start = due.max(now - CATCH_UP);
                 self.lag += start - due;
-                return Some((place, start));
+                return Some((index, start));
             }
-            self.join(place, senders);
+            self.enqueue(index, senders);
         }
     }
 
     /// Returns when a frame that is ready at `ready_at` can start. Returns `None` if a queued
     /// sender goes first, because it is due sooner, or at the same time in a higher priority.
-    pub fn turn_of(&self, ready_at: Time, priority: usize) -> Option<Time> {
+    pub fn start_time(&self, ready_at: Time, priority: usize) -> Option<Time> {
         let start = ready_at.max(self.paused_until[priority]).max(self.free_at);
         self.first().is_none_or(|first| (start, Reverse(priority)) <= first).then_some(start)
     }

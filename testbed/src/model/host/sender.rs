@@ -20,7 +20,7 @@ pub(crate) struct Sender {
     clock: LineClock,
     paced_until: Time,
     /// Whether the sender is queued in its host's link scheduler.
-    pub(super) is_in_line: bool,
+    pub(super) is_queued: bool,
     /// When each transfer so far was posted. `completed` has when each was acknowledged.
     pub(super) posted: Vec<Time>,
     completed: Vec<Time>,
@@ -28,7 +28,7 @@ pub(crate) struct Sender {
     /// is the first that has never been sent.
     acked: u32,
     next: u32,
-    fresh: u32,
+    first_unsent: u32,
     /// Single packets that an out-of-order receiver has asked for.
     requested: BTreeSet<u32>,
     timer: Time,
@@ -49,12 +49,12 @@ impl Sender {
             dcqcn: connection.dcqcn.map(|period| Dcqcn::new(rate, period)),
             clock: LineClock::default(),
             paced_until: Time::ZERO,
-            is_in_line: false,
+            is_queued: false,
             posted: Vec::new(),
             completed: Vec::new(),
             acked: 0,
             next: 0,
-            fresh: 0,
+            first_unsent: 0,
             requested: BTreeSet::new(),
             timer: Time::NEVER,
             retries: 0,
@@ -105,7 +105,7 @@ impl Sender {
     }
 
     fn has_work(&self) -> bool {
-        let posted = self.posted.len() as u32 * self.connection.packets_a_transfer();
+        let posted = self.posted.len() as u32 * self.connection.packets_per_transfer();
         !self.is_over() && (self.next < posted || !self.requested.is_empty())
     }
 
@@ -116,8 +116,8 @@ impl Sender {
             self.next += 1;
             self.next - 1
         });
-        self.retransmitted += u64::from(number < self.fresh);
-        self.fresh = self.fresh.max(number + 1);
+        self.retransmitted += u64::from(number < self.first_unsent);
+        self.first_unsent = self.first_unsent.max(number + 1);
         let mut builder = self.connection.data(number, &mut self.body);
         self.ip_id = self.ip_id.wrapping_add(1);
         builder.ip_id = self.ip_id;
@@ -144,7 +144,7 @@ impl Sender {
         }
         let number = self.connection.number_of(roce.psn);
         let Some(&[syndrome, a, b, c]) =
-            roce.body(packet).first_chunk().filter(|_| number < self.fresh)
+            roce.body(packet).first_chunk().filter(|_| number < self.first_unsent)
         else {
             return false;
         };
@@ -195,7 +195,7 @@ impl Sender {
         (self.acked, self.next, self.retries) = (packets, self.next.max(packets), 0);
         self.requested.retain(|number| *number >= packets);
         self.timer =
-            if packets < self.fresh { now + self.connection.ack_timeout } else { Time::NEVER };
-        self.completed.resize((packets / self.connection.packets_a_transfer()) as usize, now);
+            if packets < self.first_unsent { now + self.connection.ack_timeout } else { Time::NEVER };
+        self.completed.resize((packets / self.connection.packets_per_transfer()) as usize, now);
     }
 }

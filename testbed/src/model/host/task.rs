@@ -16,7 +16,7 @@ pub(crate) struct Task {
     pub after: Vec<usize>,
     pub rounds: u32,
     pub compute: Duration,
-    pub steps_a_round: u32,
+    pub steps_per_round: u32,
     /// The host's senders and receivers that have a transfer in each step.
     pub senders: Vec<usize>,
     pub receivers: Vec<usize>,
@@ -65,7 +65,7 @@ impl Task {
             {
                 None
             }
-            State::Exchanging(step) if !step.is_multiple_of(self.steps_a_round) => {
+            State::Exchanging(step) if !step.is_multiple_of(self.steps_per_round) => {
                 Some(State::Exchanging(step + 1))
             }
             State::Exchanging(step)
@@ -73,7 +73,7 @@ impl Task {
             {
                 None
             }
-            State::Exchanging(step) if step == self.rounds * self.steps_a_round => {
+            State::Exchanging(step) if step == self.rounds * self.steps_per_round => {
                 Some(State::Ended(now))
             }
             State::Exchanging(step) => Some(State::Computing(now + self.compute, step)),

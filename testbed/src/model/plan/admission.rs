@@ -8,19 +8,19 @@ use std::time::Duration;
 
 /// The most markers that a node sends for each window of data. Data sent after the latest marker is
 /// confirmed only by the next one, so a round trip carries 7/8 of a window.
-const MARKERS: f64 = 8.0;
+const MARKERS_PER_WINDOW: f64 = 8.0;
 /// The fraction of a host's jitter that counts toward a round trip. It is above a half because
 /// replies leave in order, so a slow reply delays those behind it.
 const JITTER_COUNTED: f64 = 0.75;
 
 /// Why a receiver's traffic goes direct, and not through a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Misfit {
+pub(crate) enum DirectReason {
     Capacity,
     Window,
 }
 
-impl Misfit {
+impl DirectReason {
     pub fn cause(self) -> &'static str {
         match self {
             Self::Capacity => "no node has the link and the core left for so much",
@@ -38,7 +38,7 @@ impl Misfit {
 
 /// The path to one receiver through the nodes of one switch. Round trips are calculated for the
 /// farthest of those nodes.
-pub(super) struct Way<'a> {
+pub(super) struct SteeredPath<'a> {
     pub plan: &'a Plan<'a>,
     pub switch: usize,
     pub nodes: &'a [usize],
@@ -47,13 +47,13 @@ pub(super) struct Way<'a> {
     pub distances: &'a [Option<usize>],
 }
 
-impl Way<'_> {
+impl SteeredPath<'_> {
     /// Whether the window is large enough for `bps`, or for the receiver's link rate if that is
     /// lower.
     pub fn window_carries(&self, bps: f64) -> bool {
         let bps = bps.min(self.plan.line_rate(self.to).bps() as f64);
-        let under_way = bps / 8.0 * self.ping_time().as_secs_f64();
-        let needed = under_way * MARKERS / (MARKERS - 1.0) + self.plan.frame_len() as f64;
+        let in_flight = bps / 8.0 * self.ping_time().as_secs_f64();
+        let needed = in_flight * MARKERS_PER_WINDOW / (MARKERS_PER_WINDOW - 1.0) + self.plan.frame_len() as f64;
         needed <= self.plan.settings.window.0 as f64
     }
 
@@ -86,7 +86,7 @@ impl Way<'_> {
 /// In echo mode, a marker and its reply together cost the core as much as one packet.
 pub(super) fn capacity(plan: &Plan<'_>, nodes: &[usize]) -> f64 {
     let packets = plan.settings.window.0 as f64 / plan.frame_len() as f64;
-    let markers = if plan.settings.mode() == Feedback::Echo { MARKERS } else { 0.0 };
+    let markers = if plan.settings.mode() == Feedback::Echo { MARKERS_PER_WINDOW } else { 0.0 };
     let core = plan.core_rate().bps() as f64 * packets / (packets + markers);
     nodes.iter().map(|&node| plan.line_rate(node).bps() as f64).fold(core, f64::min)
 }

@@ -1,7 +1,7 @@
 //! Plans one run of one variant of a scenario: which devices take part, and how each is configured.
 
 mod faults;
-mod fit;
+mod admission;
 mod load;
 mod node;
 mod steering;
@@ -13,7 +13,7 @@ pub(crate) use faults::Fault;
 
 use crate::model::scenario::{Kind, Scenario, Settings, Variant};
 use crate::model::scenario::{Port, Topology};
-use fit::Misfit;
+use admission::DirectReason;
 use spillway::units::Rate;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -125,13 +125,13 @@ impl<'a> Plan<'a> {
     /// For each reason that some receivers are not steered, returns a sentence that names them, and
     /// the fix.
     pub fn direct_traffic(&self) -> Vec<(String, &'static str)> {
-        let mut receivers = BTreeMap::<Misfit, BTreeSet<_>>::new();
-        for (&host, &misfit) in self.policies.values().flat_map(|policy| &policy.direct) {
-            receivers.entry(misfit).or_default().insert(host);
+        let mut receivers = BTreeMap::<DirectReason, BTreeSet<_>>::new();
+        for (&host, &reason) in self.policies.values().flat_map(|policy| &policy.direct) {
+            receivers.entry(reason).or_default().insert(host);
         }
-        let describe = |(misfit, hosts): (Misfit, _)| {
-            let text = format!("traffic to {} goes direct: {}", self.names(&hosts), misfit.cause());
-            (text, misfit.fix())
+        let describe = |(reason, hosts): (DirectReason, _)| {
+            let text = format!("traffic to {} goes direct: {}", self.names(&hosts), reason.cause());
+            (text, reason.fix())
         };
         receivers.into_iter().map(describe).collect()
     }

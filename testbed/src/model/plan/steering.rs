@@ -6,7 +6,7 @@
 //! do. A node gets only the receivers that it can carry, and traffic to the rest goes direct.
 
 use super::Plan;
-use super::fit::{self, Misfit, Way};
+use super::admission::{self, DirectReason, SteeredPath};
 use super::load::{self, Load, Loads};
 use crate::model::scenario::{Feedback, Kind};
 use forwarder::config::Balance;
@@ -14,13 +14,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A receiver that would take more than this share of a node's capacity is spread over several.
-const FULL: f64 = 0.8;
+const SPLIT_ABOVE: f64 = 0.8;
 /// An idle receiver costs this share of a node's capacity, so that idle receivers are spread over
 /// the nodes too.
-const IDLE: f64 = 1e-12;
+const IDLE_COST: f64 = 1e-12;
 /// A node's loads may add up to this share of its capacity, the same limit as for the rates of
 /// `--serve`. The rest is for draining a backlog.
-const ADMITTED: f64 = 0.9;
+const MAX_LOAD: f64 = 0.9;
 
 /// One switch's policy routes. Hosts and nodes are given by their device numbers.
 pub(crate) struct Policy {
@@ -28,7 +28,7 @@ pub(crate) struct Policy {
     pub senders: Vec<usize>,
     pub routes: Vec<Route>,
     /// The receivers that no node serves, and why.
-    pub direct: BTreeMap<usize, Misfit>,
+    pub direct: BTreeMap<usize, DirectReason>,
 }
 
 pub(crate) struct Route {
@@ -57,7 +57,7 @@ struct Switch {
 /// The site of each device.
 struct Sites {
     of: Vec<Option<usize>>,
-    is_one: bool,
+    is_single_site: bool,
 }
 
 /// The policy of each switch that has something to steer.
@@ -87,7 +87,7 @@ impl Sites {
         let is_local =
             |link| !plan.scenario.is_long_haul(&plan.scenario.links[link], plan.settings);
         let of = plan.topology.components_by(is_local);
-        Self { is_one: of == plan.topology.components(), of }
+        Self { is_single_site: of == plan.topology.components(), of }
     }
 
     /// Whether `switch` steers toward `host`.
@@ -97,7 +97,7 @@ impl Sites {
 
     /// Whether `switch` steers what `host` sends.
     fn is_outside(&self, switch: usize, host: usize) -> bool {
-        self.is_one || self.of[switch] != self.of[host]
+        self.is_single_site || self.of[switch] != self.of[host]
     }
 }
 
@@ -123,10 +123,10 @@ impl Switch {
     /// Adds the host `to` to `window_limited` if a window cannot carry its load. `distances` are
     /// the numbers of links from each device to that host.
     fn check_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>]) {
-        let way = Way { plan, switch: self.device, nodes: &self.nodes, to, distances };
+        let path = SteeredPath { plan, switch: self.device, nodes: &self.nodes, to, distances };
         let load = load::total(&self.loads, to);
         let is_checked = plan.settings.mode() == Feedback::Echo && !plan.settings.serve_all;
-        if is_checked && load.connections > 0 && !way.window_carries(load.bps) {
+        if is_checked && load.connections > 0 && !path.window_carries(load.bps) {
             self.window_limited.insert(to);
         }
     }
@@ -144,12 +144,12 @@ impl Switch {
         let mut used = vec![0.0; self.nodes.len()];
         for to in receivers {
             let routes = match self.window_limited.contains(&to) {
-                true => Err(Misfit::Window),
+                true => Err(DirectReason::Window),
                 false => self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used),
             };
             match routes {
                 Ok(routes) => policy.routes.extend(routes),
-                Err(misfit) => drop(policy.direct.insert(to, misfit)),
+                Err(reason) => drop(policy.direct.insert(to, reason)),
             }
         }
         Some(policy)
@@ -157,7 +157,7 @@ impl Switch {
 
     /// The routes toward the host `to`, with no node chosen yet.
     fn routes_to(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> Vec<Route> {
-        let (load, capacity) = (load::total(&self.loads, to), fit::capacity(plan, &self.nodes));
+        let (load, capacity) = (load::total(&self.loads, to), admission::capacity(plan, &self.nodes));
         let route = |from, sender: Option<usize>, load: Load, share: f64| {
             let switches = self.parallel_switches(plan, sender, to, all) as f64;
             // ECMP may hash a whole load onto this switch, whereas other balancers divide it.
@@ -167,7 +167,7 @@ impl Switch {
         };
         // Only echo mode can split a receiver. In steered mode a node paces at the port's full
         // rate, so one node must have all of the receiver's traffic.
-        if load.bps <= FULL * capacity || plan.settings.mode() != Feedback::Echo {
+        if load.bps <= SPLIT_ABOVE * capacity || plan.settings.mode() != Feedback::Echo {
             return vec![route(None, None, load, 1.0)];
         }
         // The first sender's route also takes the ACKs of hosts that send no data.
@@ -210,15 +210,15 @@ impl Switch {
         plan: &Plan<'_>,
         mut routes: Vec<Route>,
         used: &mut Vec<f64>,
-    ) -> Result<Vec<Route>, Misfit> {
+    ) -> Result<Vec<Route>, DirectReason> {
         routes.sort_by(|a, b| b.cost.total_cmp(&a.cost));
         let mut after = used.clone();
         for route in &mut routes {
             let least = after.iter_mut().zip(&self.nodes).min_by(|a, b| a.0.total_cmp(b.0));
             let (share, &node) = least.expect("the switch has a node");
-            (*share, route.node) = (*share + route.cost.max(IDLE), node);
-            if route.cost > 0.0 && *share > ADMITTED && !plan.settings.serve_all {
-                return Err(Misfit::Capacity);
+            (*share, route.node) = (*share + route.cost.max(IDLE_COST), node);
+            if route.cost > 0.0 && *share > MAX_LOAD && !plan.settings.serve_all {
+                return Err(DirectReason::Capacity);
             }
         }
         *used = after;

@@ -1,7 +1,7 @@
 //! Tests which packets a plan steers, and through which nodes.
 
 use super::Plan;
-use super::fit::Misfit;
+use super::admission::DirectReason;
 use crate::model::scenario::{Kind, Overrides, Scenario, Variant};
 use spillway::document::Document;
 use std::path::Path;
@@ -47,7 +47,7 @@ fn a_switch_steers_what_comes_from_other_sites_to_its_own() {
 }
 
 #[test]
-fn with_no_long_haul_link_it_steers_everything_even_if_its_node_is_far_away() {
+fn with_no_long_haul_link_a_switch_steers_everything_even_to_a_distant_node() {
     let all = "remote1 remote2 local receiver";
     for edits in [&["long_haul_threshold=11ms"][..], &["link.3.delay=99us", "link.6.delay=500us"]] {
         assert_eq!(steered(&echo_of("collision", edits)), [format!("near: {all} to {all}")]);
@@ -67,7 +67,7 @@ fn a_variant_moves_and_counts_its_own_nodes_and_the_command_line_overrides_the_c
 }
 
 #[test]
-fn equal_loads_are_dealt_out_evenly() {
+fn equal_loads_are_spread_evenly_over_the_nodes() {
     let variant = echo_of("training", &[]);
     let plan = Plan::new(&variant);
     let served = |node| plan.policies[&plan.own_port(node).peer].shares(node).len();
@@ -117,8 +117,8 @@ fn switches_on_equal_paths_divide_a_window_unless_one_flow_keeps_to_one_path() {
 /// Counts the receivers that go direct: for lack of capacity, and because the window is too small.
 fn direct(variant: &Variant) -> [usize; 2] {
     let plan = Plan::new(variant);
-    let misfits = || plan.policies.values().flat_map(|policy| policy.direct.values());
-    [Misfit::Capacity, Misfit::Window].map(|kind| misfits().filter(|it| **it == kind).count())
+    let reasons = || plan.policies.values().flat_map(|policy| policy.direct.values());
+    [DirectReason::Capacity, DirectReason::Window].map(|kind| reasons().filter(|it| **it == kind).count())
 }
 
 #[test]

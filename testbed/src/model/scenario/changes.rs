@@ -55,18 +55,31 @@ impl Changes {
     }
 
     /// Refuses a sweep over `key` if another flag also sets that key.
-    pub fn check_leaves(&self, key: &str) -> Result<()> {
+    pub fn check_sweep_key(&self, key: &str) -> Result<()> {
         let key = plain_key(key);
         if let Some(edit) = self.set.iter().find(|edit| plain_key(&edit.key) == key) {
             return Err(Error::new(format!("the sweep would override --set {edit}"))
                 .fix("leave one of them out"));
         }
-        let flag = format!("--{}", key.replace('_', "-"));
-        let is_given = |it: &String| it.split(' ').next() == Some(&flag);
-        match self.describe().iter().any(is_given) || key == "io" && self.io.is_some() {
-            true => Err(Error::new(format!("{flag} would override every value of the sweep"))
+        let flag = key.replace('_', "-");
+        match self.has_flag(&flag) {
+            true => Err(Error::new(format!("--{flag} would override every value of the sweep"))
                 .fix("leave one of them out")),
             false => Ok(()),
+        }
+    }
+
+    /// Whether the flag `--name` was given, for the flags that override one setting.
+    fn has_flag(&self, name: &str) -> bool {
+        let Self { feedback, receiver, gap_delay, ecn, io, seed, set: _ } = self;
+        match name {
+            "feedback" => feedback.is_some(),
+            "receiver" => receiver.is_some(),
+            "gap-delay" => gap_delay.is_some(),
+            "ecn" => *ecn,
+            "io" => io.is_some(),
+            "seed" => seed.is_some(),
+            _ => false,
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) use topology::{MTU, Port, Topology};
 pub(crate) use traffic::{Demand, Flow, Job, Pattern, Role};
 
 pub(crate) use check::MAX_PORTS;
-use check::Mistake;
+use check::LocatedError;
 use foldhash::HashMap;
 use forwarder::config::Class;
 use serde::Deserialize;
@@ -165,7 +165,7 @@ impl Scenario {
         let parsed = document.parse(VERSION)?;
         let mut scenario = Self { document, ..parsed };
         let settings = Settings::new(&[variant, &scenario.settings]);
-        scenario.generate(&settings).map_err(|mistake| scenario.place(mistake))?;
+        scenario.generate(&settings).map_err(|error| scenario.locate(error))?;
         let entry =
             |(number, (name, kind)): (_, (&Name, _))| (name.get_ref().clone(), (number, kind));
         scenario.directory = scenario.devices().enumerate().map(entry).collect();
@@ -191,7 +191,7 @@ impl Scenario {
         self.demands().next().map(drop).ok_or_else(error)
     }
 
-    fn place(&self, (at, error): Mistake) -> Error {
+    fn locate(&self, (at, error): LocatedError) -> Error {
         self.document.error_at(at, error)
     }
 
@@ -216,7 +216,7 @@ impl Scenario {
         self.directory[name.get_ref()].0
     }
 
-    fn host(&self, name: &Name) -> Result<usize, Mistake> {
+    fn host(&self, name: &Name) -> Result<usize, LocatedError> {
         if let Some((number, Kind::Host)) = self.find(name) {
             return Ok(number);
         }

@@ -1,7 +1,7 @@
 //! Applies `nodes_per_switch` and `nodes_at`, which set how many nodes a variant has and at which
 //! switches.
 
-use super::check::{Mistake, mistake};
+use super::check::{LocatedError, fail_at};
 use super::{Link, Name, Scenario, Settings};
 use serde::Deserialize;
 use spillway::document::Spanned;
@@ -23,7 +23,7 @@ pub(crate) enum Tier {
 impl Scenario {
     /// The number of nodes for each switch that has any. `None` keeps the file's own nodes.
     pub(super) fn node_count(&self, settings: &Settings) -> Option<Spanned<usize>> {
-        let placed = |key, count| Spanned::new(settings.place_of(key).unwrap_or_default(), count);
+        let placed = |key, count| Spanned::new(settings.span_of(key).unwrap_or_default(), count);
         let of_variant = settings.nodes_per_switch.map(|count| placed("nodes_per_switch", count));
         let implied = settings.nodes_at.map(|_| placed("nodes_at", 1));
         of_variant.or(self.nodes_per_switch.clone()).or(implied)
@@ -33,13 +33,13 @@ impl Scenario {
         &mut self,
         count: &Spanned<usize>,
         settings: &Settings,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), LocatedError> {
         if *count.get_ref() > 100 {
-            return mistake(count.span(), "a switch cannot have so many nodes", "give 0 to 100");
+            return fail_at(count.span(), "a switch cannot have so many nodes", "give 0 to 100");
         }
         if let Some(tier) = settings.nodes_at {
             let switches = self.switches_of(tier, settings);
-            self.move_nodes(&switches, settings.place_of("nodes_at").unwrap_or_default())?;
+            self.move_nodes(&switches, settings.span_of("nodes_at").unwrap_or_default())?;
         }
         self.copy_nodes(*count.get_ref(), count.span())
     }
@@ -88,14 +88,14 @@ impl Scenario {
 
     /// Replaces all nodes with one node at each of `switches`, linked like the first old node. All
     /// stalls move to the first new node.
-    fn move_nodes(&mut self, switches: &[Name], at: Range<usize>) -> Result<(), Mistake> {
+    fn move_nodes(&mut self, switches: &[Name], at: Range<usize>) -> Result<(), LocatedError> {
         if switches.is_empty() {
             let fix = "name another kind, or for \"borders\" lower `long_haul_threshold`";
-            return mistake(at, "the scenario has no switch of this kind", fix);
+            return fail_at(at, "the scenario has no switch of this kind", fix);
         }
         let (old, links) = self.take_nodes();
         let Some(like) = links.first() else {
-            return mistake(at, "the scenario has no node to move", "link one to any switch");
+            return fail_at(at, "the scenario has no node to move", "link one to any switch");
         };
         for switch in switches {
             self.add_node(Spanned::new(at.clone(), format!("{switch}-node")), switch, like);
@@ -108,7 +108,7 @@ impl Scenario {
 
     /// Replaces the nodes of each switch with `count` nodes, linked like its first old node. The
     /// old nodes' stalls move to the new ones.
-    fn copy_nodes(&mut self, count: usize, at: Range<usize>) -> Result<(), Mistake> {
+    fn copy_nodes(&mut self, count: usize, at: Range<usize>) -> Result<(), LocatedError> {
         let (nodes, links) = self.take_nodes();
         // For each switch, the new nodes and how many of the old have been seen.
         let (mut served, mut successors) = (BTreeMap::new(), BTreeMap::new());
@@ -129,7 +129,7 @@ impl Scenario {
             None => true,
         });
         match served.is_empty() {
-            true => mistake(at, "no switch has a node to make more of", "link a node to one"),
+            true => fail_at(at, "no switch has a node to make more of", "link a node to one"),
             false => Ok(()),
         }
     }

@@ -75,7 +75,7 @@ macro_rules! settings {
             /// The variant's name.
             pub name: String,
             /// The byte range of each setting that came from the file.
-            places: Vec<(&'static str, Range<usize>)>,
+            spans: Vec<(&'static str, Range<usize>)>,
             $(pub $key: $type,)*
         }
 
@@ -93,9 +93,9 @@ macro_rules! settings {
                 let name = layers.iter().find_map(|layer| layer.name.as_ref());
                 Self {
                     name: name.map_or("default", |name| name.get_ref()).into(),
-                    places: [$((stringify!($key), layers.iter().find_map(|layer| Some(layer.$key.as_ref()?.span())))),*]
+                    spans: [$((stringify!($key), layers.iter().find_map(|layer| Some(layer.$key.as_ref()?.span())))),*]
                         .into_iter()
-                        .filter_map(|(key, place)| Some((key, place?)))
+                        .filter_map(|(key, span)| Some((key, span?)))
                         .collect(),
                     $($key: layers.iter().find_map(|layer| Some(*layer.$key.as_ref()?.get_ref())).unwrap_or($default),)*
                 }
@@ -190,8 +190,8 @@ impl Settings {
     }
 
     /// The byte range of the setting `key`, if it came from the file.
-    pub fn place_of(&self, key: &str) -> Option<Range<usize>> {
-        self.places.iter().find(|(known, _)| *known == key).map(|(_, place)| place.clone())
+    pub fn span_of(&self, key: &str) -> Option<Range<usize>> {
+        self.spans.iter().find(|(known, _)| *known == key).map(|(_, span)| span.clone())
     }
 
     /// The buffer size of a port whose link does not set one.

@@ -1,6 +1,6 @@
 //! Generates the devices and links of a regular fabric from a scenario's `[topology]` table.
 
-use super::check::{MAX_DEVICES, Mistake, mistake};
+use super::check::{MAX_DEVICES, LocatedError, fail_at};
 use super::{Link, Name, Scenario, Settings};
 use serde::Deserialize;
 use spillway::document::Spanned;
@@ -43,7 +43,7 @@ struct Builder<'a> {
 
 impl Scenario {
     /// Adds the devices and links that `[topology]`, `nodes_per_switch` and `nodes_at` describe.
-    pub(super) fn generate(&mut self, settings: &Settings) -> Result<(), Mistake> {
+    pub(super) fn generate(&mut self, settings: &Settings) -> Result<(), LocatedError> {
         let count = self.node_count(settings);
         if let Some(shape) = self.topology.take() {
             shape.get_ref().check(shape.span())?;
@@ -63,27 +63,27 @@ impl Shape {
         }
     }
 
-    fn check(&self, at: Range<usize>) -> Result<(), Mistake> {
+    fn check(&self, at: Range<usize>) -> Result<(), LocatedError> {
         let is_direct = self.kind == Kind::Dragonfly;
         let counts = [Some(self.leaves), Some(self.hosts_per_leaf), self.spines, self.groups];
         let hosts = self.parts() * usize::from(self.leaves) * usize::from(self.hosts_per_leaf);
         let has_long_haul = self.long_haul_rate.is_some() || self.long_haul_delay.is_some();
         if self.groups.is_some() != is_direct || self.spines.is_some() == is_direct {
-            mistake(
+            fail_at(
                 at,
                 "these keys do not fit this `kind`",
                 "give `groups` for a dragonfly, and `spines` for the others",
             )
         } else if has_long_haul && self.kind == Kind::LeafSpine {
-            mistake(
+            fail_at(
                 at,
                 "a leaf-spine has no long-haul link",
                 "remove that key, or use \"two-datacenters\"",
             )
         } else if counts.into_iter().flatten().any(|count| !(1..=120).contains(&count)) {
-            mistake(at, "a count in this topology is out of range", "give each from 1 to 120")
+            fail_at(at, "a count in this topology is out of range", "give each from 1 to 120")
         } else if hosts > MAX_DEVICES {
-            mistake(
+            fail_at(
                 at,
                 format!("this topology has {hosts} hosts"),
                 format!("give at most {MAX_DEVICES} devices"),

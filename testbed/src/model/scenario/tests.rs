@@ -9,7 +9,7 @@ fn edited(from: &str, to: &str) -> (Result<Scenario>, usize) {
 }
 
 #[test]
-fn every_built_in_scenario_is_an_ordinary_one() {
+fn every_built_in_scenario_is_valid_and_has_traffic_and_variants() {
     for (name, text) in BUILT_IN {
         let scenario = Scenario::read(Document::new(name, text)).unwrap();
         assert!(scenario.demands().count() > 0);
@@ -74,7 +74,7 @@ fn the_examples_in_the_manual_are_valid() {
 }
 
 #[test]
-fn settings_are_checked_as_the_flags_leave_them() {
+fn settings_are_checked_after_the_flags_override_them() {
     let scenario = edited("feedback = \"credit\"", "tunnel = \"ipip\"").0.unwrap();
     let runs = |feedback, only: &[String]| {
         scenario
@@ -148,7 +148,7 @@ fn a_dragonfly_links_each_two_groups_once() {
 }
 
 #[test]
-fn what_only_a_simulation_can_carry_is_sent_there() {
+fn a_scenario_too_large_for_a_live_run_is_refused_with_a_pointer_to_sim() {
     for name in ["training", "incast-4096"] {
         let error = with(name, &[]).unwrap().check_fits_the_lab().unwrap_err().to_string();
         assert!(error.contains("spill-lab sim"), "{error}");

@@ -1,6 +1,6 @@
 //! Describes what a scenario's hosts send: single flows, and jobs whose steps wait for each other.
 
-use super::check::Mistake;
+use super::check::LocatedError;
 use super::{Name, Scenario};
 use serde::Deserialize;
 use spillway::document::Spanned;
@@ -117,7 +117,7 @@ impl Flow {
 
 impl Job {
     /// The device numbers of the job's hosts. `a..b` means those two and all hosts between them.
-    pub(super) fn find_members(&self, scenario: &Scenario) -> Result<Vec<usize>, Mistake> {
+    pub(super) fn find_members(&self, scenario: &Scenario) -> Result<Vec<usize>, LocatedError> {
         let Some(names) = &self.hosts else { return Ok((0..scenario.hosts.len()).collect()) };
         let mut members = Vec::new();
         for name in names {
@@ -140,7 +140,7 @@ impl Job {
         self.group.unwrap_or(self.members.len())
     }
 
-    pub fn steps_a_round(&self) -> u32 {
+    pub fn steps_per_round(&self) -> u32 {
         // A ring passes each part round once to sum it, and once more to spread the sum.
         if self.kind == Pattern::AllReduce { 2 * (self.group_len() as u32 - 1) } else { 1 }
     }
@@ -176,7 +176,7 @@ impl Job {
         };
         Demand {
             connections: each_group * (self.members.len() as u64 / len),
-            transfers: u64::from(self.rounds()) * u64::from(self.steps_a_round()),
+            transfers: u64::from(self.rounds()) * u64::from(self.steps_per_round()),
             size,
             dscp: self.dscp.unwrap_or(DEFAULT_DSCP),
             rate: self.rate,

@@ -39,15 +39,15 @@ impl Accounts {
         self
     }
 
-    pub fn over_nodes(&self, count: impl Fn(&spill_node::Status) -> u64) -> u64 {
+    pub fn sum_over_nodes(&self, count: impl Fn(&spill_node::Status) -> u64) -> u64 {
         self.nodes.iter().map(count).sum()
     }
 
-    fn over_echoes(&self, count: impl Fn(&spill_node::EchoStatus) -> u64) -> u64 {
-        self.over_nodes(|node| node.echo.as_ref().map_or(0, &count))
+    fn sum_over_echoes(&self, count: impl Fn(&spill_node::EchoStatus) -> u64) -> u64 {
+        self.sum_over_nodes(|node| node.echo.as_ref().map_or(0, &count))
     }
 
-    pub fn over_queues<T: std::iter::Sum>(&self, count: impl Fn(&QueueStatus) -> T) -> T {
+    pub fn sum_over_queues<T: std::iter::Sum>(&self, count: impl Fn(&QueueStatus) -> T) -> T {
         self.ports().flat_map(|port| &port.queues).map(count).sum()
     }
 
@@ -57,11 +57,11 @@ impl Accounts {
 
     /// The packets dropped by the modelled queues, routes and links, and by the nodes.
     pub fn lost(&self) -> u64 {
-        let astray =
+        let unroutable =
             self.switches.iter().map(|it| it.dropped["no_route"] + it.dropped["ttl_expired"]);
-        self.over_queues(|queue| queue.dropped)
-            + astray.chain(self.others.values().copied()).sum::<u64>()
-            + self.over_nodes(|node| node.dropped_total() - node.dropped["send_failed"])
+        self.sum_over_queues(|queue| queue.dropped)
+            + unroutable.chain(self.others.values().copied()).sum::<u64>()
+            + self.sum_over_nodes(|node| node.dropped_total() - node.dropped["send_failed"])
     }
 
     /// The drops by reason. Stray frames from the kernels around the devices are left out.
@@ -90,16 +90,16 @@ impl Accounts {
     /// would make the result negative.
     pub fn unaccounted(&self, workload: &Workload) -> i64 {
         // A switch's drop counters do not separate pings from data, so pings are counted here too.
-        let pings = self.over_echoes(|it| it.markers + it.probes);
-        let replies = self.over_echoes(|it| it.replies + it.stale_replies + it.forged_replies);
-        let sent = workload.total(|host| host.sent) + self.over_queues(|queue| queue.cnps) + pings;
+        let pings = self.sum_over_echoes(|it| it.markers + it.probes);
+        let replies = self.sum_over_echoes(|it| it.replies + it.stale_replies + it.forged_replies);
+        let sent = workload.total(|host| host.sent) + self.sum_over_queues(|queue| queue.cnps) + pings;
         sent as i64 - (workload.total(|host| host.received) + replies + self.lost()) as i64
     }
 
     /// The packets that are still inside switches or held by nodes.
     pub fn under_way(&self) -> u64 {
         self.switches.iter().map(|switch| switch.in_transit).sum::<u64>()
-            + self.over_nodes(|node| node.held)
+            + self.sum_over_nodes(|node| node.held)
     }
 
     pub fn kernel_drops(&self) -> u64 {
@@ -107,6 +107,6 @@ impl Accounts {
             port.kernel_drops["rx_dropped"] + port.kernel_drops["rx_ring_full"]
         };
         self.ports().map(|port| port.kernel_drops).sum::<u64>()
-            + self.over_nodes(|node| node.ports.iter().map(own).sum())
+            + self.sum_over_nodes(|node| node.ports.iter().map(own).sum())
     }
 }

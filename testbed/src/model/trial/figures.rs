@@ -17,9 +17,9 @@ macro_rules! figures {
             pub fn median(all: &[Self]) -> Self {
                 let finite = |value: f64| value.is_finite().then_some(value);
                 Self {
-                    $($time: finite(middle(all, |it| it.$time.unwrap_or(f64::INFINITY))),)*
-                    $($gain: finite(-middle(all, |it| -it.$gain.unwrap_or(f64::NEG_INFINITY))),)*
-                    $($count: middle(all, |it| it.$count as f64) as u64,)*
+                    $($time: finite(upper_median(all, |it| it.$time.unwrap_or(f64::INFINITY))),)*
+                    $($gain: finite(-upper_median(all, |it| -it.$gain.unwrap_or(f64::NEG_INFINITY))),)*
+                    $($count: upper_median(all, |it| it.$count as f64) as u64,)*
                 }
             }
         }
@@ -41,7 +41,7 @@ impl Figures {
     }
 }
 
-fn middle(all: &[Figures], figure: impl Fn(&Figures) -> f64) -> f64 {
+fn upper_median(all: &[Figures], figure: impl Fn(&Figures) -> f64) -> f64 {
     let mut values: Vec<f64> = all.iter().map(figure).collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]

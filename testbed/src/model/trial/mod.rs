@@ -78,7 +78,7 @@ impl Evidence<'_> {
         let stalls =
             workload.connections().map(|(_, sender, receiver)| receiver.longest_stall(sender));
         let unfinished = sum(|sender, _| sender.completion_time().is_none().into());
-        let paused: f64 = accounts.over_queues(|queue| queue.paused_ms);
+        let paused: f64 = accounts.sum_over_queues(|queue| queue.paused_ms);
         Figures {
             fct_ms: self.slowest(Role::Main),
             local_fct_ms: self.slowest(Role::Local),
@@ -98,10 +98,10 @@ impl Evidence<'_> {
             lost: accounts.lost(),
             out_of_order: sum(|_, receiver| receiver.out_of_order),
             timeouts: sum(|sender, _| sender.timeouts),
-            deflected: accounts.over_nodes(|node| node.received - node.bounced),
-            bounced: accounts.over_nodes(|node| node.bounced),
-            diverted: accounts.over_queues(|queue| queue.diverted),
-            switch_cnps: accounts.over_queues(|queue| queue.cnps),
+            deflected: accounts.sum_over_nodes(|node| node.received - node.bounced),
+            bounced: accounts.sum_over_nodes(|node| node.bounced),
+            diverted: accounts.sum_over_queues(|queue| queue.diverted),
+            switch_cnps: accounts.sum_over_queues(|queue| queue.cnps),
             unplanned_drops: vanished.max(self.host_drops + accounts.kernel_drops()),
             unfinished,
             corrupt: workload.total(|host| host.corrupt),

@@ -6,7 +6,7 @@ use spillway::units::ByteCount;
 
 /// If a host was stalled for more than this share of a run, the run's times measure the machine and
 /// not the scenario.
-const MOST_LAG: f64 = 0.25;
+const MAX_LAG: f64 = 0.25;
 
 impl Evidence<'_> {
     pub(super) fn warnings(&self, figures: &Figures) -> Vec<String> {
@@ -59,7 +59,7 @@ impl Evidence<'_> {
                  node; move the nodes closer",
             ),
             (
-                lag > time.mul_f64(MOST_LAG),
+                lag > time.mul_f64(MAX_LAG),
                 "the machine could not send at the links' rates, so these times are its own; \
                  lower the rates, or use `spill-lab sim`",
             ),

@@ -8,9 +8,9 @@ use spillway::units::Span;
 use std::hash::BuildHasher;
 
 /// The length of the array, which is more than [`CaseSpec::scenario`] reads.
-pub(super) const GENES: usize = 64;
+pub(super) const CHOICES: usize = 64;
 /// Each choice is a number below this. The length of every list of options must divide it.
-const ALLELES: u8 = 60;
+const CHOICE_RANGE: u8 = 60;
 const SENDERS: usize = 4;
 const BURSTS: usize = 3;
 
@@ -33,47 +33,47 @@ pub(super) enum Mode {
 }
 
 /// A repeatable source of random numbers. Its fields are the seed and the count of numbers drawn.
-pub(super) struct Dice(pub u64, pub u64);
+pub(super) struct Rng(pub u64, pub u64);
 
-impl Dice {
+impl Rng {
     pub fn below(&mut self, count: usize) -> usize {
         self.1 += 1;
         (FixedState::with_seed(self.0).hash_one(self.1) % count as u64) as usize
     }
 
-    pub fn gene(&mut self) -> u8 {
-        self.below(ALLELES.into()) as u8
+    pub fn choice(&mut self) -> u8 {
+        self.below(CHOICE_RANGE.into()) as u8
     }
 }
 
 /// One test case. Each choice picks from a list of options whose first is the simplest, so lower
 /// numbers make a simpler case.
 #[derive(Clone, Copy)]
-pub(super) struct Genome {
+pub(super) struct CaseSpec {
     pub mode: Mode,
     /// Whether links and nodes may fail, and nodes be too small for their load.
     pub has_faults: bool,
     /// Overrides the scenario's default `withdraw_after`.
     pub withdraw_after: Option<Span>,
-    pub genes: [u8; GENES],
+    pub choices: [u8; CHOICES],
 }
 
-struct Reader<'a> {
-    genes: std::slice::Iter<'a, u8>,
+struct ChoiceReader<'a> {
+    choices: std::slice::Iter<'a, u8>,
     has_faults: bool,
 }
 
-impl Reader<'_> {
-    fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
-        const { assert!((ALLELES as usize).is_multiple_of(N)) };
-        let gene = *self.genes.next().expect("there are genes enough");
-        choices[usize::from(gene) * N / usize::from(ALLELES)]
+impl ChoiceReader<'_> {
+    fn pick<T: Copy, const N: usize>(&mut self, options: [T; N]) -> T {
+        const { assert!((CHOICE_RANGE as usize).is_multiple_of(N)) };
+        let choice = *self.choices.next().expect("there are enough choices");
+        options[usize::from(choice) * N / usize::from(CHOICE_RANGE)]
     }
 
     /// Like `pick`, where every option but the first is a fault. With faults off, it picks the
     /// first.
-    fn pick_fault<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
-        Some(self.pick(choices)).filter(|_| self.has_faults).unwrap_or(choices[0])
+    fn pick_fault<T: Copy, const N: usize>(&mut self, options: [T; N]) -> T {
+        Some(self.pick(options)).filter(|_| self.has_faults).unwrap_or(options[0])
     }
 }
 
@@ -95,21 +95,21 @@ impl Scale {
     }
 }
 
-impl Genome {
-    pub fn random(mode: Mode, has_faults: bool, dice: &mut Dice) -> Self {
-        Self { mode, has_faults, withdraw_after: None, genes: std::array::from_fn(|_| dice.gene()) }
+impl CaseSpec {
+    pub fn random(mode: Mode, has_faults: bool, rng: &mut Rng) -> Self {
+        Self { mode, has_faults, withdraw_after: None, choices: std::array::from_fn(|_| rng.choice()) }
     }
 
     /// The values that choice `i` could be lowered to, lowest first.
     pub fn simpler(&self, i: usize) -> impl Iterator<Item = u8> + use<> {
-        (0..self.genes[i]).step_by(10)
+        (0..self.choices[i]).step_by(10)
     }
 
     /// Writes the case as a scenario file, with the variants `drop`, `spill` and `ideal`.
     pub fn scenario(&self) -> String {
-        let genes = &mut Reader { genes: self.genes.iter(), has_faults: self.has_faults };
-        let scale = Scale { mbit: genes.pick([200, 1000, 10_000]), mtu: genes.pick([4096, 1024]) };
-        let delay = genes.pick([10_000, 5000, 1000, 100]);
+        let choices = &mut ChoiceReader { choices: self.choices.iter(), has_faults: self.has_faults };
+        let scale = Scale { mbit: choices.pick([200, 1000, 10_000]), mtu: choices.pick([4096, 1024]) };
+        let delay = choices.pick([10_000, 5000, 1000, 100]);
         let (mut hosts, mut links, mut flows) = (Vec::new(), Vec::new(), Vec::new());
         let mut attach = |host: String, switch: &str| {
             if !hosts.contains(&host) {
@@ -119,12 +119,12 @@ impl Genome {
             }
         };
         for i in 0..SENDERS + BURSTS {
-            let is_on = genes.pick([false, true, true]) || i == 0;
-            let (to, packets) = (genes.pick(["a", "a", "b"]), genes.pick([8, 32, 128, 256, 512]));
-            let start = scale.micros(genes.pick([0, 10, 40, 100, 200, 400]));
+            let is_on = choices.pick([false, true, true]) || i == 0;
+            let (to, packets) = (choices.pick(["a", "a", "b"]), choices.pick([8, 32, 128, 256, 512]));
+            let start = scale.micros(choices.pick([0, 10, 40, 100, 200, 400]));
             let (from, switch, rest) = match i.checked_sub(SENDERS) {
                 None => {
-                    let (count, share) = (genes.pick([1, 2, 8]), genes.pick([1, 2, 4]));
+                    let (count, share) = (choices.pick([1, 2, 8]), choices.pick([1, 2, 4]));
                     let (size, rate) = (scale.bytes(packets / count), scale.mbit / share);
                     let rest = format!(
                         r#"size = {size}, count = {count}, rate = "{rate}Mbit", start = "{start}us""#
@@ -148,12 +148,12 @@ impl Genome {
             r#"ends = ["far", "near"], rate = "{}Mbit", delay = "{delay}us""#,
             4 * scale.mbit
         ));
-        let nodes = Vec::from_iter((1..=genes.pick([1, 2, 3])).map(|n| format!("node{n}")));
-        let (rate, lag) = (scale.mbit * genes.pick_fault([5, 3, 2]), genes.pick([0, 0, 20, 200]));
+        let nodes = Vec::from_iter((1..=choices.pick([1, 2, 3])).map(|n| format!("node{n}")));
+        let (rate, lag) = (scale.mbit * choices.pick_fault([5, 3, 2]), choices.pick([0, 0, 20, 200]));
         links.extend(nodes.iter().map(|node| {
             format!(r#"ends = ["near", "{node}"], rate = "{rate}Mbit", delay = "{lag}us""#)
         }));
-        let alpha = genes.pick([0.5, 1.0, 2.0]);
+        let alpha = choices.pick([0.5, 1.0, 2.0]);
         let classes =
             [format!("dscp = 26, alpha = {alpha}, deflect = true"), "dscp = 40, alpha = 8".into()];
         let variants = [
@@ -166,15 +166,15 @@ impl Genome {
             list("link", &links),
             list("class", &classes),
             list("flow", &flows),
-            faults(genes, scale, delay),
+            faults(choices, scale, delay),
             list("variant", &variants.map(String::from)),
-            self.settings(genes, scale),
+            self.settings(choices, scale),
         ]
         .concat()
     }
 
-    fn settings(&self, genes: &mut Reader<'_>, scale: Scale) -> String {
-        let buffer = scale.bytes(genes.pick([150, 600, 72, 36]));
+    fn settings(&self, choices: &mut ChoiceReader<'_>, scale: Scale) -> String {
+        let buffer = scale.bytes(choices.pick([150, 600, 72, 36]));
         let mode = match self.mode {
             Mode::Credit => "credit = \"pooled\"".into(),
             Mode::PerFlow => "credit = \"per-flow\"".into(),
@@ -186,14 +186,14 @@ impl Genome {
             // The smallest queue is a third of the buffer.
             Mode::Echo => format!("feedback = \"echo\"\nwindow = {}", buffer / 4),
         };
-        let max_hold = genes.pick_fault([1000, 200, 50, 5]);
+        let max_hold = choices.pick_fault([1000, 200, 50, 5]);
         let optional = [
-            genes.pick_fault(["", "", "node_pool = \"2MiB\"\n", "node_pool = \"1MiB\"\n"]),
-            genes.pick(["", "tunnel = \"vxlan\"\n", "tunnel = \"erspan3\"\n"]),
-            genes.pick(["", "node_choice = \"load\"\n"]),
-            genes.pick(["", "", "", "ipv6 = true\n"]),
-            genes.pick(["", "", "", "ecn = true\n"]),
-            genes.pick(["", "obey_every_nak = true\n"]),
+            choices.pick_fault(["", "", "node_pool = \"2MiB\"\n", "node_pool = \"1MiB\"\n"]),
+            choices.pick(["", "tunnel = \"vxlan\"\n", "tunnel = \"erspan3\"\n"]),
+            choices.pick(["", "node_choice = \"load\"\n"]),
+            choices.pick(["", "", "", "ipv6 = true\n"]),
+            choices.pick(["", "", "", "ecn = true\n"]),
+            choices.pick(["", "obey_every_nak = true\n"]),
         ];
         let withdrawal =
             self.withdraw_after.map(|it| format!("withdraw_after = \"{}ns\"\n", it.0.as_nanos()));
@@ -205,10 +205,10 @@ impl Genome {
     }
 }
 
-fn faults(genes: &mut Reader<'_>, scale: Scale, delay: u64) -> String {
+fn faults(choices: &mut ChoiceReader<'_>, scale: Scale, delay: u64) -> String {
     let mut fault = |key: &str, what: &str, lengths: [u64; 4]| {
-        let (is_on, lasts) = (genes.pick_fault([false, false, false, true]), genes.pick(lengths));
-        let at = delay + scale.micros(genes.pick([10, 40, 100, 200, 400]));
+        let (is_on, lasts) = (choices.pick_fault([false, false, false, true]), choices.pick(lengths));
+        let at = delay + scale.micros(choices.pick([10, 40, 100, 200, 400]));
         if is_on {
             list(key, &[format!(r#"{what}, at = "{at}us", lasts = "{lasts}ms""#)])
         } else {

@@ -5,15 +5,15 @@
 //! the worst case, and keeps those that make it worse. Last it shrinks: it simplifies that case for
 //! as long as the case stays nearly as bad.
 
-mod genome;
+mod case_spec;
 mod report;
 
 use crate::model::plan::Plan;
 use crate::model::scenario::{Overrides, Scenario};
-use crate::report::Meter;
+use crate::report::ParallelProgress;
 use crate::sim;
 use clap::{Args, ValueEnum};
-use genome::{Dice, GENES, Genome, Mode};
+use case_spec::{Rng, CHOICES, CaseSpec, Mode};
 use rayon::prelude::*;
 use report::Report;
 use serde::Serialize;
@@ -27,10 +27,10 @@ use std::path::PathBuf;
 /// How many changes are tried at each step of a climb.
 const NEIGHBOURS: usize = 8;
 /// A simpler case must keep this share of the slowdown.
-const KEPT: f64 = 0.95;
+const KEPT_SLOWDOWN: f64 = 0.95;
 /// The modes that are tried when `--mode` is not given. A seed gives the same case only while this
 /// list is unchanged, so echo mode is not in it. Echo mode reuses the seeds of steered mode.
-const IN_TURN: [Mode; 5] =
+const DEFAULT_MODES: [Mode; 5] =
     [Mode::Credit, Mode::PerFlow, Mode::Steered, Mode::Bounce, Mode::BounceGoBackN];
 
 #[derive(Args)]
@@ -52,7 +52,7 @@ pub(crate) struct Flags {
     withdraw_after: Option<Span>,
     /// The variant to compare `spill` with. The worst case is the slowest relative to this variant
     #[arg(long, value_name = "VARIANT", default_value = "drop")]
-    against: Rival,
+    against: Baseline,
     /// How many rounds of small changes to try, to make the worst random case worse
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(..=10_000))]
     climb: u32,
@@ -67,7 +67,7 @@ pub(crate) struct Flags {
 impl Flags {
     /// Lists each seed with the mode to try it in. Seeds are assigned to the modes round-robin.
     fn cases(&self) -> Vec<(u64, Mode)> {
-        let modes = if self.mode.is_empty() { &IN_TURN[..] } else { &self.mode };
+        let modes = if self.mode.is_empty() { &DEFAULT_MODES[..] } else { &self.mode };
         let seeds = u64::from(self.seed)..u64::from(self.seed) + u64::from(self.seeds);
         let cases = seeds.map(|seed| (seed, modes[seed as usize % modes.len()]));
         let steered = cases.clone().filter(|it| self.mode.is_empty() && it.1 == Mode::Steered);
@@ -78,7 +78,7 @@ impl Flags {
 /// The variant that `spill` is compared with.
 #[derive(Debug, Clone, Copy, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
-enum Rival {
+enum Baseline {
     Drop,
     Ideal,
 }
@@ -86,7 +86,7 @@ enum Rival {
 /// A case, and how it went.
 #[derive(Clone)]
 struct Outcome {
-    genome: Genome,
+    spec: CaseSpec,
     /// The seed of the random case that this one is, or was derived from.
     seed: u64,
     /// The time of the slowest long-haul flow under `drop`, `spill` and `ideal`. A flow that did
@@ -96,9 +96,9 @@ struct Outcome {
 }
 
 impl Outcome {
-    fn of(genome: Genome, seed: u64) -> Result<Self> {
-        let scenario = Scenario::read(Document::new(&format!("seed {seed}"), &genome.scenario()))?;
-        let mut outcome = Self { genome, seed, times_ms: [0.0; 3], violations: Vec::new() };
+    fn of(spec: CaseSpec, seed: u64) -> Result<Self> {
+        let scenario = Scenario::read(Document::new(&format!("seed {seed}"), &spec.scenario()))?;
+        let mut outcome = Self { spec, seed, times_ms: [0.0; 3], violations: Vec::new() };
         for (variant, time) in
             scenario.variants(&Overrides::default(), &[])?.iter().zip(&mut outcome.times_ms)
         {
@@ -114,14 +114,14 @@ impl Outcome {
     }
 
     /// The time under `spill`, as a multiple of the baseline's time.
-    fn gap(&self, rival: Rival) -> f64 {
+    fn slowdown(&self, baseline: Baseline) -> f64 {
         let [drop, spill, ideal] = self.times_ms;
-        spill / if let Rival::Drop = rival { drop } else { ideal }
+        spill / if let Baseline::Drop = baseline { drop } else { ideal }
     }
 
     /// How bad the case is. A broken invariant is worse than any slowdown.
-    fn badness(&self, rival: Rival) -> f64 {
-        if self.violations.is_empty() { self.gap(rival) } else { f64::INFINITY }
+    fn severity(&self, baseline: Baseline) -> f64 {
+        if self.violations.is_empty() { self.slowdown(baseline) } else { f64::INFINITY }
     }
 }
 
@@ -132,20 +132,20 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     fs::File::options().append(true).create(true).open(&flags.out).context(cannot_write())?;
 
     let cases = flags.cases();
-    let meter = Meter::new(cases.len() + flags.climb as usize + GENES);
+    let progress = ParallelProgress::new(cases.len() + flags.climb as usize + CHOICES);
     let try_case = |(seed, mode)| {
-        let genome = Genome::random(mode, !flags.no_faults, &mut Dice(seed, 0));
-        let genome = Genome { withdraw_after: flags.withdraw_after, ..genome };
-        meter.piece("random cases", |_| Outcome::of(genome, seed))
+        let spec = CaseSpec::random(mode, !flags.no_faults, &mut Rng(seed, 0));
+        let spec = CaseSpec { withdraw_after: flags.withdraw_after, ..spec };
+        progress.run_job("random cases", |_| Outcome::of(spec, seed))
     };
     let outcomes: Vec<_> = cases.into_par_iter().map(try_case).collect::<Result<_>>()?;
     let worst =
         outcomes.iter().max_by(|a, b| compare(flags, a, b)).expect("there is a seed").clone();
-    let worst = shrink(flags, climb(flags, worst, &meter)?, &meter)?;
-    drop(meter);
+    let worst = shrink(flags, climb(flags, worst, &progress)?, &progress)?;
+    drop(progress);
 
     let report = Report::new(flags, &outcomes, &worst);
-    fs::write(&flags.out, format!("# {}\n{}", report.worst, worst.genome.scenario()))
+    fs::write(&flags.out, format!("# {}\n{}", report.worst, worst.spec.scenario()))
         .context(cannot_write())?;
     spillway::report(&report, flags.json)?;
     match worst.violations.first() {
@@ -156,19 +156,19 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
 }
 
 fn compare(flags: &Flags, a: &Outcome, b: &Outcome) -> Ordering {
-    a.badness(flags.against).total_cmp(&b.badness(flags.against))
+    a.severity(flags.against).total_cmp(&b.severity(flags.against))
 }
 
 /// Makes a case worse. Each step tries a few random mutations, and keeps the worst case so far.
-fn climb(flags: &Flags, mut worst: Outcome, meter: &Meter) -> Result<Outcome> {
-    let mut dice = Dice(worst.seed, GENES as u64);
+fn climb(flags: &Flags, mut worst: Outcome, progress: &ParallelProgress) -> Result<Outcome> {
+    let mut rng = Rng(worst.seed, CHOICES as u64);
     for _ in 0..flags.climb {
-        let neighbours = [worst.genome; NEIGHBOURS].map(|mut genome| {
-            (0..=dice.below(4)).for_each(|_| genome.genes[dice.below(GENES)] = dice.gene());
-            genome
+        let neighbours = [worst.spec; NEIGHBOURS].map(|mut spec| {
+            (0..=rng.below(4)).for_each(|_| spec.choices[rng.below(CHOICES)] = rng.choice());
+            spec
         });
         let try_all = || neighbours.into_par_iter().map(|it| Outcome::of(it, worst.seed)).collect();
-        let tried: Result<Vec<_>> = meter.piece("climbing", |_| try_all());
+        let tried: Result<Vec<_>> = progress.run_job("climbing", |_| try_all());
         worst = tried?
             .into_iter()
             .fold(worst, |a, b| std::cmp::max_by(a, b, |a, b| compare(flags, a, b)));
@@ -178,15 +178,15 @@ fn climb(flags: &Flags, mut worst: Outcome, meter: &Meter) -> Result<Outcome> {
 
 /// Simplifies a case, by lowering each choice as far as possible while the case stays nearly as
 /// bad.
-fn shrink(flags: &Flags, mut case: Outcome, meter: &Meter) -> Result<Outcome> {
-    let bad_enough = 1.0 + (case.badness(flags.against) - 1.0) * KEPT;
-    for gene in 0..GENES {
-        meter.piece("shrinking", |_| {
-            for value in case.genome.simpler(gene) {
-                let mut genome = case.genome;
-                genome.genes[gene] = value;
-                let simpler = Outcome::of(genome, case.seed)?;
-                if simpler.badness(flags.against) >= bad_enough {
+fn shrink(flags: &Flags, mut case: Outcome, progress: &ParallelProgress) -> Result<Outcome> {
+    let bad_enough = 1.0 + (case.severity(flags.against) - 1.0) * KEPT_SLOWDOWN;
+    for choice in 0..CHOICES {
+        progress.run_job("shrinking", |_| {
+            for value in case.spec.simpler(choice) {
+                let mut spec = case.spec;
+                spec.choices[choice] = value;
+                let simpler = Outcome::of(spec, case.seed)?;
+                if simpler.severity(flags.against) >= bad_enough {
                     case = simpler;
                     break;
                 }

@@ -1,7 +1,7 @@
 //! Presents the findings of `spill-lab hunt` as JSON and as text.
 
-use super::genome::Mode;
-use super::{Flags, Outcome, Rival};
+use super::case_spec::Mode;
+use super::{Flags, Outcome, Baseline};
 use crate::report::Table;
 use clap::ValueEnum;
 use serde::Serialize;
@@ -35,7 +35,7 @@ struct Summary {
 pub(super) struct Case {
     seed: u64,
     mode: Mode,
-    against: Rival,
+    against: Baseline,
     gap: f64,
     drop_ms: f64,
     spill_ms: f64,
@@ -46,14 +46,14 @@ pub(super) struct Case {
 impl Report {
     pub fn new(flags: &Flags, outcomes: &[Outcome], worst: &Outcome) -> Self {
         let case = |outcome: &Outcome| {
-            let (Outcome { genome, seed, violations, .. }, against) =
+            let (Outcome { spec, seed, violations, .. }, against) =
                 (outcome.clone(), flags.against);
             let [drop_ms, spill_ms, ideal_ms] = outcome.times_ms;
             Case {
                 seed,
-                mode: genome.mode,
+                mode: spec.mode,
                 against,
-                gap: outcome.gap(against),
+                gap: outcome.slowdown(against),
                 drop_ms,
                 spill_ms,
                 ideal_ms,
@@ -81,20 +81,20 @@ impl Report {
 
 impl Summary {
     fn new(mode: Mode, outcomes: &[Outcome]) -> Option<Self> {
-        let own = Vec::from_iter(outcomes.iter().filter(|it| it.genome.mode == mode));
+        let own = Vec::from_iter(outcomes.iter().filter(|it| it.spec.mode == mode));
         let last = own.len().checked_sub(1)?;
-        let gaps = |rival| {
-            let mut gaps = Vec::from_iter(own.iter().map(|it| it.gap(rival)));
-            gaps.sort_by(f64::total_cmp);
-            [50, 90, 100].map(|percent| gaps[(last * percent).div_ceil(100)])
+        let slowdowns = |baseline| {
+            let mut slowdowns = Vec::from_iter(own.iter().map(|it| it.slowdown(baseline)));
+            slowdowns.sort_by(f64::total_cmp);
+            [50, 90, 100].map(|percent| slowdowns[(last * percent).div_ceil(100)])
         };
         let broken = own.iter().filter(|it| !it.violations.is_empty()).count();
         Some(Self {
             mode,
             seeds: own.len(),
             broken,
-            against_ideal: gaps(Rival::Ideal),
-            against_drop: gaps(Rival::Drop),
+            against_ideal: slowdowns(Baseline::Ideal),
+            against_drop: slowdowns(Baseline::Drop),
         })
     }
 }
@@ -133,8 +133,8 @@ impl fmt::Display for Report {
         ];
         let mut table = Table::new(1, headings);
         for Summary { mode, seeds, broken, against_ideal, against_drop } in &self.modes {
-            let gaps = against_ideal.iter().chain(against_drop).map(|gap| format!("{gap:.2}"));
-            table.add([name(*mode), seeds.to_string(), broken.to_string()].into_iter().chain(gaps));
+            let slowdowns = against_ideal.iter().chain(against_drop).map(|gap| format!("{gap:.2}"));
+            table.add([name(*mode), seeds.to_string(), broken.to_string()].into_iter().chain(slowdowns));
         }
         writeln!(f, "The slowest long-haul flow under spill, in random cases:\n\n{table}")?;
         self.broken.iter().try_for_each(|case| writeln!(f, "{case}"))?;

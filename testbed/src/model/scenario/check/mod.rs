@@ -17,42 +17,42 @@ use std::time::Duration;
 pub(crate) const MAX_PORTS: usize = 120;
 pub(super) const MAX_DEVICES: usize = 8192;
 /// The most devices, links and flows in a simulation. `LIVE_LIMITS` is for real interfaces.
-const SIMULATED: [usize; 3] = [MAX_DEVICES, 16_000, 200_000];
-const REAL: [usize; 3] = [128, 500, 8192];
+const SIM_LIMITS: [usize; 3] = [MAX_DEVICES, 16_000, 200_000];
+const LIVE_LIMITS: [usize; 3] = [128, 500, 8192];
 const MAX_TIME: Duration = Duration::from_secs(600);
 
 /// An error, and the byte range in the scenario file that it refers to.
-pub(super) type Mistake = (Range<usize>, Error);
+pub(super) type LocatedError = (Range<usize>, Error);
 
-pub(super) fn mistake(
+pub(super) fn fail_at(
     at: Range<usize>,
     cause: impl std::fmt::Display,
     fix: impl std::fmt::Display,
-) -> Result<(), Mistake> {
+) -> Result<(), LocatedError> {
     Err((at, Error::new(cause).fix(fix)))
 }
 
 pub(super) fn check(scenario: &mut Scenario) -> Result<()> {
-    check_size(scenario, SIMULATED, "")?;
+    check_size(scenario, SIM_LIMITS, "")?;
     Class::check_all(&scenario.classes, &scenario.document)?;
-    check_names(scenario.devices().map(|(name, _)| name)).map_err(|it| scenario.place(it))?;
-    traffic::resolve_jobs(scenario).map_err(|it| scenario.place(it))?;
+    check_names(scenario.devices().map(|(name, _)| name)).map_err(|it| scenario.locate(it))?;
+    traffic::resolve_jobs(scenario).map_err(|it| scenario.locate(it))?;
     // Check again, because the jobs' connections are known only now.
-    check_size(scenario, SIMULATED, "")?;
-    check_parts(scenario).map_err(|it| scenario.place(it))
+    check_size(scenario, SIM_LIMITS, "")?;
+    check_parts(scenario).map_err(|it| scenario.locate(it))
 }
 
 impl Scenario {
     /// Refuses a scenario that is too large or too fast for real interfaces.
     pub fn check_fits_the_lab(&self) -> Result<()> {
-        check_size(self, REAL, ", or use `spill-lab sim`")?;
+        check_size(self, LIVE_LIMITS, ", or use `spill-lab sim`")?;
         match self.links.iter().find(|link| link.rate.bps() > 100_000_000_000) {
             Some(link)
                 if self.jobs.iter().map(|job| job.demand().bytes()).sum::<u64>() > 128 << 20 =>
             {
                 let error =
                     Error::new(format!("real interfaces cannot carry so much at {}", link.rate));
-                Err(self.place((link.ends.span(), error.fix("use `spill-lab sim`"))))
+                Err(self.locate((link.ends.span(), error.fix("use `spill-lab sim`"))))
             }
             _ => Ok(()),
         }
@@ -81,7 +81,7 @@ fn check_size(
     ))))
 }
 
-fn check_parts(scenario: &Scenario) -> Result<(), Mistake> {
+fn check_parts(scenario: &Scenario) -> Result<(), LocatedError> {
     scenario.links.iter().try_for_each(|link| check_link(scenario, link))?;
     let topology = Topology::new(scenario);
     for ((name, kind), device) in scenario.devices().zip(&topology.devices) {
@@ -90,7 +90,7 @@ fn check_parts(scenario: &Scenario) -> Result<(), Mistake> {
             if kind == Kind::Switch { MAX_PORTS } else { 1 },
         );
         if !(1..=most).contains(&device.ports.len()) {
-            return mistake(
+            return fail_at(
                 name.span(),
                 cause,
                 format!("give a host or a node exactly one, and a switch from 1 to {MAX_PORTS}"),
@@ -102,29 +102,29 @@ fn check_parts(scenario: &Scenario) -> Result<(), Mistake> {
 }
 
 /// Names become parts of file names, so they are kept plain.
-fn check_names<'a>(names: impl Iterator<Item = &'a Name>) -> Result<(), Mistake> {
+fn check_names<'a>(names: impl Iterator<Item = &'a Name>) -> Result<(), LocatedError> {
     let mut taken = HashSet::new();
     for name in names {
         let text = name.get_ref();
         if !(1..=32).contains(&text.len())
             || !text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
         {
-            return mistake(
+            return fail_at(
                 name.span(),
                 format!("{text:?} cannot be a name"),
                 "use 1 to 32 letters, digits, - and _",
             );
         }
         if !taken.insert(text) {
-            return mistake(name.span(), format!("the name `{text}` is taken"), "choose another");
+            return fail_at(name.span(), format!("the name `{text}` is taken"), "choose another");
         }
     }
     Ok(())
 }
 
-fn check_link(scenario: &Scenario, link: &Link) -> Result<(), Mistake> {
+fn check_link(scenario: &Scenario, link: &Link) -> Result<(), LocatedError> {
     let [a, b] = &link.ends.get_ref()[..] else {
-        return mistake(link.ends.span(), "a link has two ends", "write ends = [\"a\", \"b\"]");
+        return fail_at(link.ends.span(), "a link has two ends", "write ends = [\"a\", \"b\"]");
     };
     let kind_of = |name: &Name| {
         let unknown = || {
@@ -135,32 +135,32 @@ fn check_link(scenario: &Scenario, link: &Link) -> Result<(), Mistake> {
     };
     match [kind_of(a)?, kind_of(b)?] {
         _ if a == b => {
-            mistake(link.ends.span(), format!("this links `{a}` to itself"), "name another device")
+            fail_at(link.ends.span(), format!("this links `{a}` to itself"), "name another device")
         }
         kinds if !kinds.contains(&Kind::Switch) => {
-            mistake(link.ends.span(), "neither end is a switch", "put a switch between them")
+            fail_at(link.ends.span(), "neither end is a switch", "put a switch between them")
         }
         _ if link.delay.0 > Duration::from_secs(1) => {
-            mistake(link.ends.span(), "this link's delay is too long", "give 1s or less")
+            fail_at(link.ends.span(), "this link's delay is too long", "give 1s or less")
         }
         _ => Ok(()),
     }
 }
 
-fn check_variants(scenario: &Scenario) -> Result<(), Mistake> {
+fn check_variants(scenario: &Scenario) -> Result<(), LocatedError> {
     if let Some(name) = &scenario.settings.name {
-        return mistake(
+        return fail_at(
             name.span(),
             "only a variant has a name",
             "use `title`, at the top of the file",
         );
     }
     if let Some(variant) = scenario.variants.iter().find(|it| it.get_ref().name.is_none()) {
-        return mistake(variant.span(), "this variant has no name", "add `name = \"…\"`");
+        return fail_at(variant.span(), "this variant has no name", "add `name = \"…\"`");
     }
     check_names(scenario.variants.iter().filter_map(|it| it.get_ref().name.as_ref()))?;
     match scenario.nodes.first().filter(|_| !scenario.classes.iter().any(|class| class.deflect)) {
-        Some(node) => mistake(
+        Some(node) => fail_at(
             node.span(),
             "no class is deflected to the nodes",
             "add `class = [{ dscp = 26, deflect = true }]`",

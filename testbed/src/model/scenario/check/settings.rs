@@ -10,7 +10,7 @@ use spillway::{Error, Result};
 use std::time::Duration;
 
 /// The key of a setting that cannot be used, and how to fix it.
-type Objection = (&'static str, String);
+type BadSetting = (&'static str, String);
 
 /// Checks one variant as it will run, with the command line's overrides.
 pub(in crate::model::scenario) fn check_settings(
@@ -23,7 +23,7 @@ pub(in crate::model::scenario) fn check_settings(
         scenario.links.iter().find(|link| link.buffer.is_some_and(|it| it.0 < least))
     {
         let error = Error::new("this link's buffer is too small").fix(enlarge);
-        return Err(scenario.place((link.ends.span(), error)));
+        return Err(scenario.locate((link.ends.span(), error)));
     }
     let buffers =
         [("shared_buffer", settings.shared_buffer), ("buffer", Some(settings.port_buffer()))];
@@ -31,20 +31,20 @@ pub(in crate::model::scenario) fn check_settings(
     let Some((key, fix)) = mismatch(scenario, settings)
         .or_else(|| time_out_of_range(settings))
         .or(too_small.map(|(key, _)| (key, enlarge)))
-        .or_else(|| hasty_heartbeat(scenario, settings))
+        .or_else(|| heartbeat_too_short(scenario, settings))
         .or_else(|| unreachable_mark(scenario, settings))
     else {
         return Ok(());
     };
     let error = Error::new(format!("the variant `{}` cannot run with this `{key}`", settings.name))
         .fix(fix);
-    Err(match settings.place_of(key) {
-        Some(place) => scenario.place((place, error)),
+    Err(match settings.span_of(key) {
+        Some(span) => scenario.locate((span, error)),
         None => scenario.document.error(error),
     })
 }
 
-fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
+fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
     let needs_key = settings.use_nodes
         && !scenario.nodes.is_empty()
         && matches!(settings.mode(), Feedback::Credit | Feedback::Steered);
@@ -72,7 +72,7 @@ fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
     Some((key, fix.into()))
 }
 
-fn time_out_of_range(settings: &Settings) -> Option<Objection> {
+fn time_out_of_range(settings: &Settings) -> Option<BadSetting> {
     let (micros, millis) = (Duration::from_micros, Duration::from_millis);
     let ranges = [
         ("time_limit", settings.time_limit, Duration::from_nanos(1)..=MAX_TIME),
@@ -105,7 +105,7 @@ fn time_out_of_range(settings: &Settings) -> Option<Objection> {
 
 /// Refuses a heartbeat interval so short that a busy link would seem dead. A heartbeat waits behind
 /// the frame ahead of it, and a wait of 2.5 intervals counts as a failure.
-fn hasty_heartbeat(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
+fn heartbeat_too_short(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
     let is_switch = |name| scenario.is_switch(name);
     let trunks = scenario.links.iter().filter(|it| it.ends.get_ref().iter().all(is_switch));
     let least = trunks.map(|link| link.rate.time_for(MTU as u64) / 2).max()?;
@@ -125,7 +125,7 @@ fn least_buffer(scenario: &Scenario, settings: &Settings) -> u64 {
         as u64
 }
 
-fn unreachable_mark(scenario: &Scenario, settings: &Settings) -> Option<Objection> {
+fn unreachable_mark(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
     let alphas = scenario.classes.iter().filter(|it| it.deflect).map(|it| it.alpha.unwrap_or(1.0));
     let needs_marks = settings.mode() == Feedback::Steered && !settings.unlimited_buffer;
     let alpha = alphas.reduce(f64::max).filter(|_| needs_marks)?;

@@ -1,6 +1,6 @@
 //! Checks a scenario's flows, jobs and faults.
 
-use super::{MAX_TIME, Mistake, check_names, mistake};
+use super::{MAX_TIME, LocatedError, check_names, fail_at};
 use crate::model::scenario::Topology;
 use crate::model::scenario::{Demand, Job, Kind, Pattern, Scenario};
 use spillway::document::suggest;
@@ -13,9 +13,9 @@ const MAX_ROUNDS: u32 = 100_000;
 const MAX_JOBS: usize = 256;
 
 /// Finds each job's hosts, and checks the values that the job's number of connections depends on.
-pub(super) fn resolve_jobs(scenario: &mut Scenario) -> Result<(), Mistake> {
+pub(super) fn resolve_jobs(scenario: &mut Scenario) -> Result<(), LocatedError> {
     if let Some(job) = scenario.jobs.get(MAX_JOBS) {
-        return mistake(
+        return fail_at(
             job.name.span(),
             "this job is one too many",
             format!("give at most {MAX_JOBS}"),
@@ -29,16 +29,16 @@ pub(super) fn resolve_jobs(scenario: &mut Scenario) -> Result<(), Mistake> {
     Ok(())
 }
 
-fn check_job(job: &Job, earlier: &[Job]) -> Result<(), Mistake> {
+fn check_job(job: &Job, earlier: &[Job]) -> Result<(), LocatedError> {
     let (at, hosts) = (job.name.span(), HashSet::<_>::from_iter(&job.members));
     for name in &job.after {
         let Some(other) = earlier.iter().find(|other| other.name == *name) else {
             let fix = suggest(name.get_ref(), earlier.iter().map(|it| &it.name));
-            return mistake(name.span(), format!("no job `{name}` comes before this one"), fix);
+            return fail_at(name.span(), format!("no job `{name}` comes before this one"), fix);
         };
         if !hosts.is_subset(&other.members.iter().collect()) {
             let cause = format!("`{name}` does not run on all hosts of `{}`", job.name);
-            return mistake(
+            return fail_at(
                 name.span(),
                 cause,
                 "a host waits only for its own part in a job: add them",
@@ -47,34 +47,34 @@ fn check_job(job: &Job, earlier: &[Job]) -> Result<(), Mistake> {
     }
     let (computes, len) = (job.kind == Pattern::Compute, job.group_len());
     if hosts.len() < job.members.len() {
-        mistake(at, "this job names a host twice", "name each once")
+        fail_at(at, "this job names a host twice", "name each once")
     } else if len < 2 - usize::from(computes)
         || hosts.is_empty()
         || !hosts.len().is_multiple_of(len)
     {
         let cause = format!("this job's {} hosts do not make groups of {len}", hosts.len());
-        mistake(at, cause, "give a `group` of 2 or more that divides their number")
+        fail_at(at, cause, "give a `group` of 2 or more that divides their number")
     } else if job.size.is_some() == computes {
-        mistake(
+        fail_at(
             at,
             "this job's `size` does not fit its kind",
             "give one to every job but a `compute`",
         )
     } else if !(1..=MAX_ROUNDS).contains(&job.rounds()) {
-        mistake(at, "this job's `rounds` is out of range", format!("give 1 to {MAX_ROUNDS}"))
+        fail_at(at, "this job's `rounds` is out of range", format!("give 1 to {MAX_ROUNDS}"))
     } else {
         check_times(at, [job.start, job.compute])
     }
 }
 
-pub(super) fn check_traffic(scenario: &Scenario, topology: &Topology) -> Result<(), Mistake> {
+pub(super) fn check_traffic(scenario: &Scenario, topology: &Topology) -> Result<(), LocatedError> {
     let parts = topology.components();
     let check_path = |at, (from, to): (usize, usize)| match [from, to]
         .map(|it| &topology.devices[it].name)
     {
-        _ if from == to => mistake(at, "this flow goes from a host to itself", "name another host"),
+        _ if from == to => fail_at(at, "this flow goes from a host to itself", "name another host"),
         [a, b] if parts[from] != parts[to] => {
-            mistake(at, format!("no path leads from `{a}` to `{b}`"), "add a link")
+            fail_at(at, format!("no path leads from `{a}` to `{b}`"), "add a link")
         }
         _ => Ok(()),
     };
@@ -89,30 +89,30 @@ pub(super) fn check_traffic(scenario: &Scenario, topology: &Topology) -> Result<
     check_faults(scenario)
 }
 
-fn check_demand(at: Range<usize>, demand: Demand) -> Result<(), Mistake> {
+fn check_demand(at: Range<usize>, demand: Demand) -> Result<(), LocatedError> {
     // A transfer counts as at least 256 bytes, the smallest RDMA MTU, so that the limit on bytes
     // also limits the packets that a connection must number.
     let bytes = demand.size.max(256).saturating_mul(demand.transfers);
     match demand {
-        Demand { size: 0, .. } => mistake(at, "a flow cannot be 0 B", "give from 1B to 1GiB"),
-        _ if bytes > MAX_CONNECTION_BYTES => mistake(
+        Demand { size: 0, .. } => fail_at(at, "a flow cannot be 0 B", "give from 1B to 1GiB"),
+        _ if bytes > MAX_CONNECTION_BYTES => fail_at(
             at,
             format!("a flow cannot be {}", ByteCount(bytes)),
             "give from 1B to 1GiB between two hosts",
         ),
         Demand { connections: 0, .. } => {
-            mistake(at, "this flow's count is 0", "give 1 or more, or remove it")
+            fail_at(at, "this flow's count is 0", "give 1 or more, or remove it")
         }
-        Demand { dscp: 64.., .. } => mistake(at, "there is no such DSCP", "use 0 to 63"),
+        Demand { dscp: 64.., .. } => fail_at(at, "there is no such DSCP", "use 0 to 63"),
         _ => Ok(()),
     }
 }
 
-fn check_faults(scenario: &Scenario) -> Result<(), Mistake> {
+fn check_faults(scenario: &Scenario) -> Result<(), LocatedError> {
     for cut in &scenario.cuts {
         let is_switch = |name| scenario.is_switch(name);
         if scenario.link_between(&cut.ends).is_none() || !cut.ends.get_ref().iter().all(is_switch) {
-            return mistake(
+            return fail_at(
                 cut.ends.span(),
                 "there is no such link to cut",
                 "name two switches that a link joins",
@@ -123,16 +123,16 @@ fn check_faults(scenario: &Scenario) -> Result<(), Mistake> {
     for stall in &scenario.stalls {
         if !matches!(scenario.find(&stall.node), Some((_, Kind::Node))) {
             let fix = suggest(stall.node.get_ref(), &scenario.nodes);
-            return mistake(stall.node.span(), format!("there is no node `{}`", stall.node), fix);
+            return fail_at(stall.node.span(), format!("there is no node `{}`", stall.node), fix);
         }
         check_times(stall.node.span(), [stall.at, stall.lasts])?;
     }
     Ok(())
 }
 
-fn check_times(at: Range<usize>, times: [Span; 2]) -> Result<(), Mistake> {
+fn check_times(at: Range<usize>, times: [Span; 2]) -> Result<(), LocatedError> {
     match times.iter().any(|time| time.0 > MAX_TIME) {
-        true => mistake(at, "a time here is longer than any run", "give 10min or less"),
+        true => fail_at(at, "a time here is longer than any run", "give 10min or less"),
         false => Ok(()),
     }
 }
