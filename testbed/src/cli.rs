@@ -11,7 +11,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Runs real Spillway nodes in network namespaces, or in virtual time. It never touches this machine's own interfaces.
+/// Runs real Spillway nodes in network namespaces, or in virtual time. It never touches this
+/// machine's own interfaces.
 #[derive(Parser)]
 #[command(name = "spill-lab", version, max_term_width = 100)]
 enum Cli {

@@ -7,7 +7,8 @@ fn compare(scenario: &str, flags: &[&str]) -> [Json; 3] {
     sim(&[&[scenario, "--variant=drop,ideal,stock-echo"], flags].concat())
 }
 
-/// Checks that dropping does harm, and that with nodes the time `key` is at most `limit` times the ideal.
+/// Checks that dropping does harm, and that with nodes the time `key` is at most `limit` times the
+/// ideal.
 #[track_caller]
 fn assert_matches_ideal([drop, ideal, echo]: &[Json; 3], key: &str, limit: f64) {
     let most = limit * figure(ideal, key);
