@@ -1,4 +1,4 @@
-//! A reinjector's settings.
+//! The settings of a reinjector, and the five feedback modes.
 
 use spillway::ecn::Thresholds;
 use spillway::units::{ByteCount, Rate};
@@ -6,20 +6,24 @@ use spillway::wire::Prefix;
 use spillway::{Error, Result};
 use std::{fmt, str::FromStr, time::Duration};
 
-/// What tells a queue how fast it may drain. PFC, CNPs and marks slow it in every mode.
+/// The mode: which signal sets the rate at which a queue drains. PFC pauses, CNPs and copies of
+/// ECN-marked packets slow a queue in every mode.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Feedback {
-    /// Its own packets, when the switch deflects them again.
+    /// Bounce mode: a queue slows when the switch deflects its reinjected packets again.
     #[default]
     Bounce,
-    /// The switch's grants. When they stop, bounces.
+    /// Credit mode: a queue sends what the switch grants. If grants stop, it acts as in bounce
+    /// mode.
     Credit,
-    /// Nothing: it drains at the link's rate.
+    /// No feedback: a queue drains at the link's rate.
     None,
-    /// Marks alone: the switch routes whole flows through the node, which keeps their order.
+    /// Steered mode: the switch routes whole flows through the node, which keeps their order. A
+    /// queue slows when the switch mirrors the packets that it marks with ECN.
     Steered,
-    /// The replies to markers: pings that follow the data. The switch steers, as for `Steered`.
+    /// Echo mode: the switch steers as for `Steered`. The node sends pings (markers) behind its
+    /// data, and each reply makes room in a window of bytes under way.
     Echo,
 }
 
@@ -69,44 +73,48 @@ impl fmt::Display for Feedback {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Config {
-    /// How queues learn their rate.
+    /// The mode, which decides how queues learn their rate.
     pub feedback: Feedback,
     /// How long after its first arrival a packet may still leave.
     pub max_hold: Duration,
-    /// How long deflections for a destination must have stopped before it is probed.
+    /// How long deflections for a destination must have stopped before its queue sends one packet,
+    /// the probe, to see whether it bounces.
     pub quiet: Duration,
     /// The longest that further deflections can put that probe off.
     pub max_quiet: Duration,
-    /// For how long a copy of a sent packet counts as a bounce, if its TTL does not prove it.
+    /// For how long after a packet was sent a copy with the same TTL counts as a bounce. A copy
+    /// with a lower TTL counts for as long as `max_hold`.
     pub bounce_window: Duration,
-    /// How long a switch may be silent before its queues fall back to bounces.
+    /// How long a switch may send no grant before its queues fall back to bounce mode.
     pub grant_timeout: Duration,
-    /// The most traffic that one shard carries. Without it, only the link limits what is spare.
+    /// The most traffic that one shard can carry. It limits the spare capacity that credit reports
+    /// announce. With `None`, only the link's rate does.
     pub shard_rate: Option<Rate>,
-    /// Whether to shed a destination's packets once its senders are seen to resend them anyway.
+    /// Whether to shed (drop) a destination's packets once its senders are seen to resend them.
     pub shed: bool,
     /// The lengths of a queue between which it marks packets with ECN.
     pub ecn: Option<Thresholds>,
-    /// The most to send toward each of these networks. A network is taken to lie behind one
-    /// port, so its hosts share a queue. Queues that a switch names for credit are exempt.
-    /// Under [`Feedback::Echo`] each host keeps its own queue, and they share only the rate.
+    /// The highest rate toward each of these networks. A network is assumed to lie behind one
+    /// switch port, so its hosts share a queue. Queues that a switch names for credit are exempt.
+    /// In echo mode each host keeps its own queue, and the hosts share only the rate.
     pub prefix_rates: Vec<(Prefix, Rate)>,
-    /// Under [`Feedback::Echo`], the most frame bytes under way to each host in each class.
+    /// In echo mode, the most frame bytes that may be sent and not yet confirmed, for each host and
+    /// traffic class.
     pub window: ByteCount,
-    /// The window of each host in these networks. The longest prefix counts.
+    /// The window of each host in these networks, in place of `window`. The longest prefix wins.
     pub prefix_windows: Vec<(Prefix, ByteCount)>,
     /// How many queues there can be at once.
     pub max_queues: usize,
-    /// How many ended episodes to remember. With 0, none is recorded.
+    /// How many ended episodes to remember. With 0, no episode is recorded.
     pub episodes: usize,
     /// How long a queue must stay empty for its episode to end.
     pub episode_gap: Duration,
-    /// The key of the hash tables.
+    /// The secret key of the hash functions.
     pub seed: u64,
 }
 
 impl Config {
-    /// The window unless another is set. It carries 100 Gbit/s over a round trip of 36 µs.
+    /// The default window, 512 KiB. It carries 100 Gbit/s over a round trip of 36 µs.
     pub const DEFAULT_WINDOW: ByteCount = ByteCount(512 << 10);
 }
 

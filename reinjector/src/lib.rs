@@ -10,16 +10,16 @@
 mod compat;
 mod config;
 mod control;
-// The daemon, the benchmarks and the simulator share it. It is no part of the stable interface.
+// The daemon, the benchmarks and the simulator share `engine`. It is not a stable interface.
 #[doc(hidden)]
 pub mod engine;
 mod episode;
-mod limits;
 mod link;
 mod list;
 mod order;
 mod pacer;
 mod packet;
+mod prefix_limit;
 mod queue;
 mod receive_rate;
 mod reinjector;

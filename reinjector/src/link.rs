@@ -1,4 +1,5 @@
-//! What the shards that send on one link share: its rate, its PFC pauses, and a count of what it has brought.
+//! Holds the state that all the shards on one link share: the link's rate, its PFC pauses, and a
+//! count of the bytes received.
 
 use crossbeam_utils::CachePadded;
 use spillway::units::{Rate, Time};
@@ -9,13 +10,14 @@ pub(crate) const PRIORITIES: usize = 8;
 
 /// The link that packets are reinjected on.
 pub struct Link {
-    /// Both are in bits a second.
+    /// The rate to send at, and the link's physical speed. Both are in bits a second.
     rate: AtomicU64,
     speed: AtomicU64,
-    /// Until when the link is booked. Shards book it in turn, so one alone can have all of it.
+    /// The time, in nanoseconds, until which shards have booked the link for sending. They book in
+    /// turn, so a shard that is the only busy one gets the whole rate.
     booked_until: CachePadded<AtomicU64>,
     paused_until: [AtomicU64; PRIORITIES],
-    /// Bytes. Each shard adds its own when it answers a heartbeat, not for each packet.
+    /// The bytes received. Each shard adds its count when it answers a heartbeat, not per packet.
     received: AtomicU64,
 }
 
@@ -56,7 +58,7 @@ impl Link {
         Rate::from_bps(self.speed.load(Relaxed))
     }
 
-    /// Returns the new total.
+    /// Adds to the count of bytes received, and returns the new total.
     pub(crate) fn add_received(&self, bytes: u64) -> u64 {
         self.received.fetch_add(bytes, Relaxed) + bytes
     }

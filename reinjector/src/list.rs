@@ -1,7 +1,8 @@
-//! Doubly linked lists whose entries all come from one dense, fixed table.
+//! Provides doubly linked lists whose entries all come from one dense table of fixed size.
 //!
-//! A list takes its entries a block at a time. So what leaves together lies together, and can be
-//! fetched well before it is needed, which following the links alone would not allow.
+//! A list takes its entries a block at a time. So packets that leave together have adjacent
+//! entries, which can be prefetched well before they are needed. Following the links alone would
+//! not allow that.
 
 use spillway::sys::{large_table, prefetch};
 
@@ -12,11 +13,11 @@ const BLOCK: u32 = 8;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Index(u32);
 
-/// The two ends of one list. It keeps a part of a block even while it is empty.
+/// The two ends of one list. A list keeps the unused part of its block even while it is empty.
 pub(crate) struct List {
     first: u32,
     last: u32,
-    /// The next unused entry of its latest block, or a multiple of `BLOCK` if there is none.
+    /// The next unused entry of the list's latest block, or a multiple of `BLOCK` if there is none.
     unused: u32,
 }
 
@@ -31,7 +32,7 @@ impl List {
 
 struct Entry<T> {
     value: Option<T>,
-    /// Stale in the first entry of a list.
+    /// This is not kept up to date in the first entry of a list.
     previous: u32,
     next: u32,
 }
@@ -46,9 +47,10 @@ pub(crate) struct Entries<T> {
 }
 
 impl<T> Entries<T> {
-    /// For up to `values` in up to `lists`.
+    /// Makes a table for up to `values` values in up to `lists` lists.
     pub fn with_capacity(values: usize, lists: usize) -> Self {
-        // Each list has a block in part at either end. Values that overtake others can leave more.
+        // Each list has a partly used block at either end. Values that are inserted out of order
+        // can leave more blocks partly used, hence the factor of 2.
         let blocks = 2 * values.div_ceil(BLOCK as usize) + 2 * lists;
         let entries = large_table(blocks * BLOCK as usize);
         Self {

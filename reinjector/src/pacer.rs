@@ -1,4 +1,4 @@
-//! One shard's token bucket, filled from its share of the link.
+//! Paces one shard with a token bucket, which is filled by booking time on the shared link.
 //!
 //! It works by absolute deadlines, so a sleep that overshoots costs no rate.
 
@@ -6,24 +6,25 @@ use crate::Link;
 use spillway::units::Time;
 use std::time::Duration;
 
-/// How much of the link is booked at once. This keeps the shared clock off the per-packet path.
+/// How much of the link's time is booked at once. This keeps the shared atomic counter off the
+/// per-packet path.
 const SLICE: Duration = Duration::from_micros(10);
-/// The longest stall that is made up for afterwards, and so the longest burst.
-const CATCH_UP: Duration = Duration::from_millis(2);
+/// The longest lag that is made up for afterwards, and so the longest burst.
+const MAX_LAG: Duration = Duration::from_millis(2);
 
 pub(crate) struct Pacer {
     slice_bytes: u64,
-    /// The bytes that may leave from `ready_at` on. A packet may overdraw it.
-    credit: u64,
+    /// The bytes that may leave from `ready_at` on. One packet may overdraw them.
+    tokens: u64,
     ready_at: Time,
-    /// Since when there has been something to send. Idle time earns no burst.
+    /// The time since which there has been something to send. Idle time earns no burst.
     busy_since: Option<Time>,
 }
 
 impl Pacer {
     pub fn new(link: &Link) -> Self {
         let slice_bytes = link.rate().bytes_in(SLICE).max(1);
-        Self { slice_bytes, credit: 0, ready_at: Time::ZERO, busy_since: None }
+        Self { slice_bytes, tokens: 0, ready_at: Time::ZERO, busy_since: None }
     }
 
     #[inline]
@@ -34,8 +35,8 @@ impl Pacer {
     #[inline]
     pub fn on_sent(&mut self, now: Time, len: u64, link: &Link) {
         let busy_since = *self.busy_since.get_or_insert(now);
-        if len < self.credit {
-            self.credit -= len;
+        if len < self.tokens {
+            self.tokens -= len;
         } else {
             self.book(busy_since, now, len, link);
         }
@@ -44,10 +45,10 @@ impl Pacer {
     #[inline(never)]
     fn book(&mut self, busy_since: Time, now: Time, len: u64, link: &Link) {
         // Book the overdraft and the next slice together; the slice may be used from its start.
-        let overdraft = len - self.credit;
-        let end = link.book(busy_since.max(now - CATCH_UP), overdraft + self.slice_bytes);
+        let overdraft = len - self.tokens;
+        let end = link.book(busy_since.max(now - MAX_LAG), overdraft + self.slice_bytes);
         self.ready_at = end - link.rate().time_for(self.slice_bytes);
-        self.credit = self.slice_bytes;
+        self.tokens = self.slice_bytes;
     }
 
     #[inline]

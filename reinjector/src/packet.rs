@@ -1,4 +1,4 @@
-//! What the reinjector knows of a packet, on its way in, while held, and on its way out.
+//! Describes a packet to the reinjector: on its way in, while it is held, and on its way out.
 
 use spillway::pool::Packet;
 use spillway::units::Time;
@@ -8,9 +8,9 @@ use std::time::Duration;
 
 /// Something that can be held. The reinjector never looks at its bytes.
 pub trait Holdable {
-    /// What it costs on the link.
+    /// Its length on the link, in bytes.
     fn wire_len(&self) -> usize;
-    /// What it costs in the pool.
+    /// How many of the pool's frames it occupies.
     fn frames(&self) -> usize;
 }
 
@@ -36,7 +36,7 @@ pub struct Arrival {
     pub psn: Psn,
     /// Whether that number says nothing of its place in the flow, as with an ACK.
     pub is_unnumbered: bool,
-    /// Its ICRC, which tells it from a resent packet with the same PSN.
+    /// Its invariant CRC (ICRC), which can distinguish it from a resent packet with the same PSN.
     pub icrc: [u8; 4],
     /// Its TTL or hop limit.
     pub ttl: u8,
@@ -46,7 +46,7 @@ pub struct Arrival {
     pub priority: u8,
     /// Its length from the IP header on, which is what credit counts.
     pub ip_len: u16,
-    /// The switch's egress queue that it waits for, if that is to be granted credit.
+    /// The switch's egress queue that it waits for, if the switch grants credit for that queue.
     pub egress: Option<Egress>,
     /// `None` if it is not RoCEv2.
     pub(crate) opcode: Option<Opcode>,
@@ -55,15 +55,16 @@ pub struct Arrival {
 /// An egress queue, as its switch names it in the tunnel and in grants.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Egress {
-    /// The address that the switch sends both from.
+    /// The source address of the switch's tunnel and of its grants.
     pub switch: Address,
     /// The tunnel's key, session or VNI.
     pub queue: u32,
 }
 
 impl Arrival {
-    /// `vlan_priority` is that of the tag it will leave with, or 0. Without one, the priority is
-    /// the top three bits of the DSCP, which is how NICs and switches map it unless told otherwise.
+    /// Describes a RoCEv2 packet. `vlan_priority` is the priority of the VLAN tag that it will
+    /// leave with, or 0. With 0, the priority is the top three bits of the DSCP, which is the
+    /// default mapping of NICs and switches.
     #[inline(always)]
     pub fn new(roce: &Roce, icrc: [u8; 4], vlan_priority: u8) -> Self {
         let dscp = roce.ip.dscp();
@@ -81,7 +82,8 @@ impl Arrival {
         }
     }
 
-    /// A packet that is not RoCEv2, but was steered along with it. Its flow has queue pair 0.
+    /// Describes a packet that is not RoCEv2, but was steered with the RoCEv2 traffic. Its flow has
+    /// queue pair 0.
     pub fn other(ip: &Ip, vlan_priority: u8) -> Self {
         let Ip { source, destination, ttl, .. } = *ip;
         Self {
@@ -121,7 +123,7 @@ pub enum Refusal {
 pub enum Departure<P> {
     /// Send it. It first arrived this long ago.
     Reinject(P, Duration),
-    /// Drop it: it is past the longest hold.
+    /// Drop it: it has been held for longer than [`Config::max_hold`](crate::Config::max_hold).
     Expired(P),
     /// Drop it: its destination's senders have gone back, and are resending it anyway.
     Superseded(P),
@@ -132,11 +134,11 @@ pub enum Departure<P> {
 pub enum Output<'a, P> {
     /// A packet that is no longer held.
     Departure(Departure<P>),
-    /// Send this marker, by the same way that this held packet will take.
+    /// Send this marker, by the same path that this held packet will take.
     Marker(Marker, &'a P),
 }
 
-/// What tells one packet from all others.
+/// The fields that identify one packet among all others.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Identity {
     /// A keyed hash of the flow.
@@ -145,13 +147,15 @@ pub(crate) struct Identity {
     pub icrc: [u8; 4],
 }
 
-/// A held packet. All that its departure needs is here, so that leaving touches no packet memory.
+/// A held packet. Everything needed to send it is here, so that its departure touches no packet
+/// memory.
 pub(crate) struct Held<P> {
     pub packet: P,
     pub identity: Identity,
     pub arrived: Time,
-    /// Once it has bounced, its ticket: its place among the packets sent. Until then, its step: how
-    /// far its PSN is past that of the flow's packet before it. See [`crate::order`].
+    /// If the packet has bounced, this is its send order: its position among all packets sent.
+    /// Otherwise it is its step: how far its PSN is past that of its flow's previous packet. See
+    /// [`crate::order`].
     pub rank: u32,
     pub ip_len: u16,
     pub ttl: u8,

@@ -1,67 +1,71 @@
-//! The packets that wait for one congestion point, in the order in which they will leave.
+//! Holds the packets that wait for one congestion point, in the order in which they will leave. A
+//! congestion point is the switch queue that the packets must pass next.
 
-use crate::control::{BounceControl, Bounds, CreditControl, EchoControl, Restraints, Step};
-use crate::episode::Slot;
-use crate::limits::Limit;
+use crate::control::{
+    BounceControl, CreditControl, EchoAction, EchoControl, QueueSettings, RateLimits,
+};
+use crate::episode::EpisodeSlot;
 use crate::list::{Entries, Index, List};
 use crate::packet::{Held, Holdable};
-use crate::table::Key;
+use crate::prefix_limit::PrefixLimit;
+use crate::table::QueueKey;
 use crate::{Bounce, Config, Drain};
 use spillway::ecn::EcnMarker;
 use spillway::sys::prefetch;
 use spillway::units::{Rate, Time};
 use std::mem;
 
-/// What stands between a queue's next packet and the link.
-pub(crate) enum Gate {
+/// Whether a queue's next packet may leave, and if not, what it waits for.
+pub(crate) enum SendState {
     Empty,
     NoCredit,
-    /// It waits for a reply, or else until this time, when it sends another marker.
+    /// The queue waits for the reply to a marker. If none comes by this time, it sends a retry.
     WindowFull(Time),
-    /// Its controllers let it leave from this time on. While the queue has packets the time only
-    /// moves later, or by a sliver as a delay shrinks, so the scheduler may sleep on it.
-    OpenFrom(Time),
+    /// The controllers let the packet leave from this time on. While the queue has packets, the
+    /// time only moves later, or very slightly earlier as a catch-up delay shrinks. So the
+    /// scheduler may sleep until then.
+    ReadyAt(Time),
 }
 
 /// The fields that every packet needs come first, so that they share cache lines.
 #[repr(C, align(64))]
 pub(crate) struct Queue {
-    pub key: Key,
+    pub key: QueueKey,
     /// Packets that have not left yet, oldest first.
     pub fresh: List,
-    /// Packets that left and came back, in the order in which they first left, and then any taken
-    /// over from a dead port. They go first.
+    /// Packets that bounced, in the order in which they first left, followed by any that were taken
+    /// over from a dead port. These all leave before the fresh packets.
     bounced: List,
-    /// Counted from the IP header on.
+    /// The bytes held, counted from the IP header on.
     pub bytes: u64,
-    /// The bytes of new packets that have come for it since they were last taken, refused ones too.
+    /// The frame bytes of new packets, refused ones included, since `take_loads` last reset this.
     pub offered: u64,
     pub frames: u32,
-    /// The bytes left of its turn on the link. Its last packet may overdraw them.
+    /// The bytes left in the queue's turn on the link. The last packet of a turn may overdraw them.
     pub deficit: i32,
-    /// When a packet last left it. That is when it became empty, if it is.
+    /// When a packet last left the queue. If the queue is empty, that is when it became so.
     pub idle_since: Time,
-    pub episode: Slot,
+    pub episode: EpisodeSlot,
     pub priority: u8,
-    /// Whether the scheduler has it. It does whenever the queue is not empty.
+    /// Whether the scheduler tracks this queue. That is always so while the queue has packets.
     pub is_scheduled: bool,
-    /// Whether the scheduler has set it aside until a grant or a reply comes.
-    pub is_starved: bool,
-    /// Whether the scheduler has a time at which it ends that wait.
+    /// Whether the scheduler has set the queue aside until a grant or a reply comes.
+    pub awaits_feedback: bool,
+    /// Whether the scheduler has a timeout that will end the wait for a reply.
     pub has_timeout: bool,
-    /// Whether its bounces pass a router, which shows in their TTL.
+    /// Whether the queue's bounces pass a router, which shows as a lower TTL.
     pub is_routed: bool,
-    /// False only if `restraints` need not be looked at.
-    is_restrained: bool,
+    /// False only if `rate_limits` need not be looked at.
+    is_rate_limited: bool,
     bounce: Option<BounceControl>,
     pub marker: EcnMarker,
-    restraints: Restraints,
+    rate_limits: RateLimits,
 }
 
 impl Queue {
-    pub fn new(now: Time, key: Key, bounds: Bounds, config: &Config) -> Self {
+    pub fn new(now: Time, key: QueueKey, settings: QueueSettings, config: &Config) -> Self {
         let credit = key.is_named().then(|| CreditControl::new(now, config));
-        let restraints = Restraints::new(now, credit, bounds);
+        let rate_limits = RateLimits::new(now, credit, settings);
         Self {
             key,
             fresh: List::EMPTY,
@@ -71,21 +75,22 @@ impl Queue {
             frames: 0,
             deficit: 0,
             idle_since: now,
-            episode: Slot::NONE,
+            episode: EpisodeSlot::NONE,
             priority: 0,
             is_scheduled: false,
-            is_starved: false,
+            awaits_feedback: false,
             has_timeout: false,
             is_routed: false,
-            is_restrained: restraints.apply(now),
+            is_rate_limited: rate_limits.any_active(now),
             bounce: config.feedback.expects_bounces().then(|| BounceControl::new(now, config)),
             marker: EcnMarker::default(),
-            restraints,
+            rate_limits,
         }
     }
 
-    /// Becomes `new`, but with the same lists, which are empty, and the same timeout. Returns the old key.
-    pub fn reuse(&mut self, new: Self) -> Key {
+    /// Replaces this queue with `new`, but keeps its two lists, which are empty, and its entry
+    /// among the scheduler's timeouts. Returns the old key.
+    pub fn reuse(&mut self, new: Self) -> QueueKey {
         let old = mem::replace(self, new);
         (self.fresh, self.bounced, self.has_timeout) = (old.fresh, old.bounced, old.has_timeout);
         old.key
@@ -105,99 +110,103 @@ impl Queue {
         self.fresh.is_empty() && self.bounced.is_empty()
     }
 
-    pub fn restraints(&mut self) -> &mut Restraints {
-        self.is_restrained = true;
-        &mut self.restraints
+    pub fn rate_limits(&mut self) -> &mut RateLimits {
+        self.is_rate_limited = true;
+        &mut self.rate_limits
     }
 
     pub fn echo(&self) -> Option<&EchoControl> {
-        self.restraints.echo.as_ref()
+        self.rate_limits.echo.as_ref()
     }
 
     pub fn echo_mut(&mut self) -> Option<&mut EchoControl> {
-        self.restraints.echo.as_mut()
+        self.rate_limits.echo.as_mut()
     }
 
-    /// What its window lets it do about `next`, its next packet.
+    /// What the echo window lets the queue do, given that its next packet is `next`.
     #[inline(always)]
-    pub fn step<P: Holdable>(&self, now: Time, next: &Held<P>) -> Step {
-        match &self.restraints.echo {
-            _ if !self.is_restrained => Step::Data,
-            Some(echo) => echo.step(now, next.packet.wire_len() as u64),
-            None => Step::Data,
+    pub fn next_action<P: Holdable>(&self, now: Time, next: &Held<P>) -> EchoAction {
+        match &self.rate_limits.echo {
+            _ if !self.is_rate_limited => EchoAction::Data,
+            Some(echo) => echo.next_action(now, next.packet.wire_len() as u64),
+            None => EchoAction::Data,
         }
     }
 
     #[inline]
     pub fn has_live_credit(&self, now: Time) -> bool {
-        self.is_restrained && self.restraints.live_credit(now).is_some()
+        self.is_rate_limited && self.rate_limits.live_credit(now).is_some()
     }
 
     #[inline]
     pub fn is_shedding(&self, now: Time) -> bool {
-        self.is_restrained && self.restraints.shedding.is_on(now)
+        self.is_rate_limited && self.rate_limits.shedding.is_on(now)
     }
 
     #[inline(always)]
-    pub fn gate<P: Holdable>(&self, now: Time, entries: &Entries<Held<P>>) -> Gate {
+    pub fn send_state<P: Holdable>(&self, now: Time, entries: &Entries<Held<P>>) -> SendState {
         let probing = self.bounce.as_ref().map_or(Time::ZERO, BounceControl::ready_at);
         match self.is_empty() {
-            true => Gate::Empty,
-            false if self.is_restrained => self.restrained_gate(now, probing, entries),
-            false => Gate::OpenFrom(probing),
+            true => SendState::Empty,
+            false if self.is_rate_limited => self.rate_limited_send_state(now, probing, entries),
+            false => SendState::ReadyAt(probing),
         }
     }
 
     #[inline(never)]
-    fn restrained_gate<P: Holdable>(
+    fn rate_limited_send_state<P: Holdable>(
         &self,
         now: Time,
         probing: Time,
         entries: &Entries<Held<P>>,
-    ) -> Gate {
-        match self.restraints.live_credit(now) {
-            _ if self.is_shedding(now) => Gate::OpenFrom(Time::ZERO),
+    ) -> SendState {
+        match self.rate_limits.live_credit(now) {
+            _ if self.is_shedding(now) => SendState::ReadyAt(Time::ZERO),
             None if let Some((echo, next)) = self.echo().zip(self.next(entries)) => {
-                match self.step(now, next) {
-                    Step::Wait(until) => Gate::WindowFull(until),
-                    _ => Gate::OpenFrom(
-                        self.restraints.ready_at().max(next.arrived + echo.delay(now)),
+                match self.next_action(now, next) {
+                    EchoAction::Wait(until) => SendState::WindowFull(until),
+                    _ => SendState::ReadyAt(
+                        self.rate_limits.ready_at().max(next.arrived + echo.delay(now)),
                     ),
                 }
             }
-            None => Gate::OpenFrom(probing.max(self.restraints.ready_at())),
+            None => SendState::ReadyAt(probing.max(self.rate_limits.ready_at())),
             Some(credit) if self.next(entries).is_some_and(|it| !credit.covers(it.ip_len)) => {
-                Gate::NoCredit
+                SendState::NoCredit
             }
-            Some(_) => Gate::OpenFrom(self.restraints.ready_at()),
+            Some(_) => SendState::ReadyAt(self.rate_limits.ready_at()),
         }
     }
 
-    /// What holds it back, PFC aside.
+    /// What holds the queue back, other than PFC.
     pub fn drain<P: Holdable>(
         &self,
         now: Time,
         entries: &Entries<Held<P>>,
-        limits: &[Limit],
+        prefix_limits: &[PrefixLimit],
     ) -> Drain {
         let by_bounces = self.bounce.as_ref().filter(|_| !self.has_live_credit(now));
-        match (self.gate(now, entries), by_bounces.and_then(BounceControl::drain)) {
-            (Gate::Empty, _) => Drain::Idle,
+        match (self.send_state(now, entries), by_bounces.and_then(BounceControl::drain)) {
+            (SendState::Empty, _) => Drain::Idle,
             _ if self.is_shedding(now) => Drain::Shedding,
-            (Gate::NoCredit, _) => Drain::NoCredit,
-            (Gate::WindowFull(_), _) => Drain::WindowFull,
+            (SendState::NoCredit, _) => Drain::NoCredit,
+            (SendState::WindowFull(_), _) => Drain::WindowFull,
             _ if self.echo().is_some_and(EchoControl::is_silent) => Drain::Silent,
             _ if self.echo().is_some_and(|echo| !echo.delay(now).is_zero()) => Drain::Marks,
             (_, Some(drain @ (Drain::Quiet | Drain::Probing))) => drain,
-            _ if self.restraints.marks.is_slowing() => Drain::Marks,
-            _ if self.restraints.cnp.is_slowing() => Drain::Cnp,
+            _ if self.rate_limits.marks.is_slowing() => Drain::Marks,
+            _ if self.rate_limits.cnp.is_slowing() => Drain::Cnp,
             (_, Some(ramp)) => ramp,
             _ if self.has_live_credit(now) => Drain::Credit,
-            _ => self.restraints.limit().map_or(Drain::Open, |it| Drain::Limited(limits[it].rate)),
+            _ => self
+                .rate_limits
+                .prefix_limit()
+                .map_or(Drain::Open, |it| Drain::Limited(prefix_limits[it].rate)),
         }
     }
 
-    /// Whether its own packets have been bouncing, so that the port is known to be full.
+    /// Whether the queue's packets have been bouncing, so that the switch's port is known to be
+    /// full.
     pub fn is_contended(&self) -> bool {
         self.bounce.as_ref().is_some_and(BounceControl::has_backed_off)
     }
@@ -222,7 +231,8 @@ impl Queue {
         }
     }
 
-    /// Bounces mostly come in the order of their tickets, except for a probe, which goes first.
+    /// Inserts a bounce by its send order. Most bounces belong at the end, but a probe belongs at
+    /// the front, so the front is checked first.
     #[inline(always)]
     pub fn push_bounced<P: Holdable>(&mut self, held: Held<P>, entries: &mut Entries<Held<P>>) {
         let is_later =
@@ -237,7 +247,7 @@ impl Queue {
         }
     }
 
-    /// It goes ahead of all that is fresh, and after every bounce.
+    /// Inserts a packet from a dead port, after every bounce and ahead of all fresh packets.
     pub fn push_adopted<P: Holdable>(&mut self, held: Held<P>, entries: &mut Entries<Held<P>>) {
         self.count_in(&held);
         entries.push_back(&mut self.bounced, held);
@@ -270,8 +280,8 @@ impl Queue {
         Some(packet)
     }
 
-    /// Takes a packet that arrived before `cutoff`, with its time of arrival. The first of each list is
-    /// its oldest, give or take one that was overtaken on its way here.
+    /// Takes a packet that arrived before `cutoff`, with its time of arrival. Only the first packet
+    /// of each list is checked. It is the oldest, unless it was overtaken on its way to the node.
     pub fn pop_expired<P: Holdable>(
         &mut self,
         now: Time,
@@ -300,10 +310,10 @@ impl Queue {
     fn on_woken(&mut self, now: Time, config: &Config) {
         let idle = now - self.idle_since;
         self.bounce.iter_mut().for_each(|control| control.on_woken(now, idle, config));
-        self.restraints.on_woken(now);
+        self.rate_limits.on_woken(now);
         self.is_routed &= idle <= config.bounce_window;
         if idle > config.grant_timeout
-            && let Some(credit) = &mut self.restraints.credit
+            && let Some(credit) = &mut self.rate_limits.credit
         {
             credit.expect_grants(now);
         }
@@ -313,7 +323,7 @@ impl Queue {
         match &mut self.bounce {
             Some(control) => control.on_bounce(now, bounce.sent, config),
             None if config.feedback.is_steered() => {
-                self.restraints().marks.on_mark(now, Some(bounce.sent), config)
+                self.rate_limits().marks.on_mark(now, Some(bounce.sent), config)
             }
             None => {}
         }
@@ -326,12 +336,12 @@ impl Queue {
         len: u64,
         ip_len: u16,
         mut full: Rate,
-        limits: &mut [Limit],
+        prefix_limits: &mut [PrefixLimit],
     ) {
         self.deficit -= len as i32;
-        if self.is_restrained {
-            full = self.restraints.on_sent(now, len, ip_len, full, limits);
-            self.is_restrained = self.restraints.apply(now);
+        if self.is_rate_limited {
+            full = self.rate_limits.on_sent(now, len, ip_len, full, prefix_limits);
+            self.is_rate_limited = self.rate_limits.any_active(now);
         }
         if !self.has_live_credit(now)
             && let Some(control) = &mut self.bounce

@@ -1,17 +1,17 @@
-//! The rate at which a port receives, from which credit reports work out its spare capacity.
+//! Measures the rate at which a port receives. Credit reports derive its spare capacity from that.
 
 use crate::Link;
 use spillway::units::Time;
 use std::time::Duration;
 
-/// The shortest time that the port's intake is averaged over. The heartbeats of a switch's queues
+/// The shortest time over which the rate is averaged. The heartbeats for all of a switch's queues
 /// come together, so they all get the same answer.
 const PERIOD: Duration = Duration::from_millis(1);
 
 /// One shard's view of what all the shards of its port receive.
 #[derive(Default)]
 pub(crate) struct ReceiveRate {
-    /// The shard's own count of bytes, as far as it has been added to the link's.
+    /// How many of this shard's bytes have already been added to the link's count.
     added: u64,
     /// When the current period began, and the link's count then.
     start: Option<(Time, u64)>,
@@ -20,7 +20,8 @@ pub(crate) struct ReceiveRate {
 }
 
 impl ReceiveRate {
-    /// The port's rate. `received` is all the bytes that this shard has had so far.
+    /// The port's rate, in bits a second. `received` is this shard's total of bytes received so
+    /// far.
     pub fn bps(&mut self, now: Time, received: u64, link: &Link) -> u64 {
         let total = link.add_received(received.saturating_sub(self.added));
         self.added = received;

@@ -1,25 +1,26 @@
 //! Shares the link between queues, by deficit round robin.
 //!
-//! A queue that must wait leaves the round, so a congested destination costs the others nothing.
-//! A scheduled queue is in at most one of the three collections, which therefore never grow. One
-//! that waits for credit or for a reply is in none until [`Scheduler::feed`] brings it back.
+//! A queue that must wait leaves the round, so a congested destination costs the others nothing. A
+//! scheduled queue is in at most one of `round`, `sleeping` and `paused`, which therefore never
+//! outgrow their first allocation. A queue that waits for credit or for a reply is in none of them
+//! until [`Scheduler::recheck`] brings it back.
 
 use crate::link::{Link, PRIORITIES};
 use crate::list::Entries;
 use crate::packet::{Held, Holdable};
-use crate::queue::{Gate, Queue};
-use crate::table::{QueueId, Table};
+use crate::queue::{Queue, SendState};
+use crate::table::{QueueId, QueueTable};
 use spillway::units::Time;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// Each round a queue earns this much of the link's time, within these bytes. A fast link needs
-/// fewer turns, and a slow one shorter waits.
+/// In each round a queue may send for this much of the link's time, clamped to `QUANTUM` bytes. A
+/// fast link thus changes queue less often, and a slow link makes queues wait less.
 const TURN: Duration = Duration::from_micros(2);
 const QUANTUM: RangeInclusive<u64> = 4 << 10..=16 << 10;
-/// How many turns ahead a queue is fetched. Its first packets are fetched half as many ahead.
+/// A queue is prefetched this many turns ahead, and its first entries half as many turns ahead.
 const LOOKAHEAD: usize = 6;
 
 pub(crate) struct Scheduler {
@@ -27,8 +28,8 @@ pub(crate) struct Scheduler {
     round: VecDeque<QueueId>,
     /// Queues that wait for their controller.
     sleeping: BinaryHeap<Reverse<(Time, QueueId)>>,
-    /// When queues stop waiting for a reply. Each has at most one entry, which a reply leaves here:
-    /// a queue that is woken early only waits again.
+    /// The times at which queues stop waiting for a reply. Each queue has at most one entry, and a
+    /// reply does not remove it. An outdated entry only wakes the queue early, and it waits again.
     timeouts: BinaryHeap<Reverse<(Time, QueueId)>>,
     /// Queues that wait for a PFC pause, which can end at any moment.
     paused: [Vec<QueueId>; PRIORITIES],
@@ -45,27 +46,27 @@ impl Scheduler {
         }
     }
 
-    /// Rates have changed, so every sleeping queue gets another look.
+    /// Rates have changed, so every sleeping queue goes back in the round to be checked again.
     pub fn reconfigure(&mut self, link: &Link) {
         self.quantum = quantum(link);
         self.round.extend(self.sleeping.drain().map(|Reverse((_, id))| id));
     }
 
-    /// Takes on a queue that is not scheduled.
+    /// Adds a queue that is not yet scheduled.
     #[inline]
-    pub fn add(&mut self, id: QueueId, table: &mut Table) {
+    pub fn add(&mut self, id: QueueId, table: &mut QueueTable) {
         table[id].is_scheduled = true;
         self.round.push_back(id);
     }
 
     /// Puts the queues whose wait is over back in the round.
-    pub fn wake(&mut self, now: Time, table: &mut Table, link: &Link) {
+    pub fn wake(&mut self, now: Time, table: &mut QueueTable, link: &Link) {
         while let Some(&Reverse((at, id))) = self.timeouts.peek()
             && at <= now
         {
             self.timeouts.pop();
             table[id].has_timeout = false;
-            self.feed(id, table);
+            self.recheck(id, table);
         }
         while let Some(&Reverse((at, id))) = self.sleeping.peek()
             && at <= now
@@ -80,9 +81,9 @@ impl Scheduler {
         }
     }
 
-    /// Has another look at a queue, if it was waiting for credit or for a reply.
-    pub fn feed(&mut self, id: QueueId, table: &mut Table) {
-        if std::mem::take(&mut table[id].is_starved) {
+    /// Puts a queue back in the round, if it was waiting for credit or for a reply.
+    pub fn recheck(&mut self, id: QueueId, table: &mut QueueTable) {
+        if std::mem::take(&mut table[id].awaits_feedback) {
             self.round.push_back(id);
         }
     }
@@ -92,23 +93,23 @@ impl Scheduler {
     pub fn next<P: Holdable>(
         &mut self,
         now: Time,
-        table: &mut Table,
+        table: &mut QueueTable,
         link: &Link,
         entries: &Entries<Held<P>>,
     ) -> Option<QueueId> {
         loop {
             let id = *self.round.front()?;
             let queue = &mut table[id];
-            match queue.gate(now, entries) {
-                Gate::Empty => queue.is_scheduled = false,
-                Gate::NoCredit => queue.is_starved = true,
-                Gate::WindowFull(until) => self.await_reply(now, id, queue, until),
+            match queue.send_state(now, entries) {
+                SendState::Empty => queue.is_scheduled = false,
+                SendState::NoCredit => queue.awaits_feedback = true,
+                SendState::WindowFull(until) => self.await_reply(now, id, queue, until),
                 _ if link.paused_until(queue.priority.into()) > now => {
                     self.paused[usize::from(queue.priority)].push(id)
                 }
-                Gate::OpenFrom(at) if at > now => self.sleeping.push(Reverse((at, id))),
-                Gate::OpenFrom(_) if queue.deficit > 0 => return Some(id),
-                Gate::OpenFrom(_) => {
+                SendState::ReadyAt(at) if at > now => self.sleeping.push(Reverse((at, id))),
+                SendState::ReadyAt(_) if queue.deficit > 0 => return Some(id),
+                SendState::ReadyAt(_) => {
                     queue.deficit += self.quantum;
                     self.round.pop_front();
                     self.round.push_back(id);
@@ -123,7 +124,7 @@ impl Scheduler {
 
     #[inline(never)]
     fn await_reply(&mut self, now: Time, id: QueueId, queue: &mut Queue, until: Time) {
-        queue.is_starved = true;
+        queue.awaits_feedback = true;
         queue.echo_mut().into_iter().for_each(|echo| echo.on_full(now));
         if !std::mem::replace(&mut queue.has_timeout, true) {
             self.timeouts.push(Reverse((until, id)));
@@ -131,8 +132,8 @@ impl Scheduler {
     }
 
     #[inline]
-    fn look_ahead<P>(&self, table: &Table, entries: &Entries<Held<P>>) {
-        // In a short round every queue is in the cache, and fetches its own packets in time.
+    fn look_ahead<P>(&self, table: &QueueTable, entries: &Entries<Held<P>>) {
+        // In a short round every queue stays in the cache, and prefetches its own entries in time.
         if self.round.len() > 256 {
             table[self.round[LOOKAHEAD]].prefetch();
             entries.prefetch_front(&table[self.round[LOOKAHEAD / 2]].fresh);

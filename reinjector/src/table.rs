@@ -1,6 +1,7 @@
-//! The queues, by congestion point. There is a fixed most, and idle ones make way for new ones.
+//! Finds each congestion point's queue. The number of queues is capped, and at the cap an idle
+//! queue is reused for a new congestion point.
 
-use crate::control::Bounds;
+use crate::control::QueueSettings;
 use crate::queue::Queue;
 use crate::{Arrival, Config, CongestionPoint, Egress, Feedback};
 use spillway::hash::{Keyed, keyed};
@@ -12,33 +13,35 @@ use std::ops::{Index, IndexMut};
 
 const NAMED_SLOTS: usize = 4096;
 
-/// A congestion point. It is flat, so that comparing and hashing it take no branch.
+/// A congestion point, packed into integers so that comparing and hashing it take no branch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Key {
+pub(crate) struct QueueKey {
     address: (u64, u64),
-    /// The kind of point in the high half, and which one in the low.
+    /// Bits 63..61: the kind of point. For a named queue, bits 31..0 are its id. Otherwise bits
+    /// 7..0 are the DSCP, bits 15..8 the PFC priority, and bits 23..16 a network's prefix length.
     detail: u64,
 }
 
-impl Key {
+impl QueueKey {
     const BYPASS: u64 = 1 << 61;
     const NETWORK: u64 = 1 << 62;
     const NAMED: u64 = 1 << 63;
 
-    /// Whichever port leads to `destination`, for this DSCP and PFC priority.
+    /// The key for the switch port that leads to `destination`, for this DSCP and PFC priority.
     #[inline]
     pub fn toward(destination: Address, (dscp, priority): (u8, u8)) -> Self {
         Self { address: words(destination), detail: u16::from_le_bytes([dscp, priority]).into() }
     }
 
-    /// The same for a whole network.
+    /// The key for the switch port that leads to a whole network.
     #[inline(always)]
     fn network(prefix: Prefix, class: (u8, u8)) -> Self {
         let key = Self::toward(prefix.address, class);
         Self { detail: Self::NETWORK | u64::from(prefix.network_bits()) << 16 | key.detail, ..key }
     }
 
-    /// No point: what of this class waits for no window, whatever its destination.
+    /// The key of the bypass queue, which takes the ACKs, NAKs and CNPs of this class whatever
+    /// their destination, and has no window.
     #[inline]
     pub fn bypass(class: (u8, u8)) -> Self {
         let key = Self::toward(Address::default(), class);
@@ -58,7 +61,7 @@ impl Key {
         Address((u128::from(self.address.1) << 64 | u128::from(self.address.0)).to_ne_bytes())
     }
 
-    /// Its DSCP and PFC priority, unless it is named.
+    /// The DSCP and the PFC priority. They have no meaning in the key of a named queue.
     pub fn class(self) -> (u8, u8) {
         (self.detail as u16).to_le_bytes().into()
     }
@@ -85,29 +88,29 @@ fn words(Address(bytes): Address) -> (u64, u64) {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueId(u32);
 
-/// Where a queue was last found.
+/// The position at which a queue was last found. It may be out of date, so each use checks the key.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Hint(u16);
+pub(crate) struct QueueHint(u16);
 
-pub(crate) struct Table {
-    ids: HashMap<Key, QueueId, Keyed>,
+pub(crate) struct QueueTable {
+    ids: HashMap<QueueKey, QueueId, Keyed>,
     queues: Vec<Queue>,
-    /// The place of each among the config's prefixes.
+    /// Maps each network that has a rate to its index in `Config::prefix_rates`.
     pub networks: PrefixMap<usize>,
-    /// Whether each host has a window, and so a queue of its own even in such a network.
+    /// Whether each host has a window, and so its own queue even in a network that has a rate.
     has_windows: bool,
     windows: PrefixMap<ByteCount>,
-    /// Where the search for a queue to reuse goes on.
-    hand: usize,
+    /// The position at which the search for a queue to reuse resumes.
+    reuse_cursor: usize,
     /// Each DSCP and priority that has ever had a queue.
     classes: Vec<(u8, u8)>,
     /// The named queue that each recent destination's packets went to, by the destination's hash.
     named: Box<[Option<(Address, Egress)>]>,
 }
 
-impl Table {
+impl QueueTable {
     pub fn new(config: &Config) -> Self {
-        // A map that is at most half full tidies itself in place, and so never allocates again.
+        // A map that is at most half full rehashes in place, and so never allocates again.
         let hasher = keyed(config.seed);
         Self {
             ids: HashMap::with_capacity_and_hasher(2 * config.max_queues + 2, hasher),
@@ -115,68 +118,69 @@ impl Table {
             networks: networks(config),
             has_windows: config.feedback == Feedback::Echo,
             windows: config.prefix_windows.iter().copied().collect(),
-            hand: 0,
+            reuse_cursor: 0,
             classes: Vec::with_capacity(64 * 8),
             named: vec![None; NAMED_SLOTS].into(),
         }
     }
 
-    /// Takes on the config's prefixes, windows and grant timeout. A queue whose prefix has gone drains freely.
+    /// Applies the config's prefixes, windows and grant timeout. A queue whose prefix has been
+    /// removed drains with no prefix limit.
     pub fn reconfigure(&mut self, config: &Config) {
         self.networks = networks(config);
         self.windows = config.prefix_windows.iter().copied().collect();
         for position in 0..self.queues.len() {
-            let bounds = self.bounds_of(self.queues[position].key, config);
-            self.queues[position].restraints().reconfigure(bounds, config);
+            let settings = self.settings_for(self.queues[position].key, config);
+            self.queues[position].rate_limits().reconfigure(settings, config);
         }
     }
 
-    fn bounds_of(&self, key: Key, config: &Config) -> Bounds {
+    fn settings_for(&self, key: QueueKey, config: &Config) -> QueueSettings {
         match key.point() {
             CongestionPoint::Network(prefix, _) => {
-                Bounds { limit: self.networks.get(prefix).copied(), window: None }
+                QueueSettings { prefix_limit: self.networks.get(prefix).copied(), window: None }
             }
-            CongestionPoint::Host(host, _) if self.has_windows => Bounds {
-                limit: self.networks.find(host).map(|(_, place)| *place),
+            CongestionPoint::Host(host, _) if self.has_windows => QueueSettings {
+                prefix_limit: self.networks.find(host).map(|(_, index)| *index),
                 window: Some(self.windows.find(host).map_or(config.window, |(_, size)| *size).0),
             },
-            _ => Bounds { limit: None, window: None },
+            _ => QueueSettings { prefix_limit: None, window: None },
         }
     }
 
     #[inline(always)]
-    pub fn key(&self, arrival: &Arrival) -> Key {
+    pub fn key(&self, arrival: &Arrival) -> QueueKey {
         match arrival.egress {
-            Some(egress) => Key::named(egress),
+            Some(egress) => QueueKey::named(egress),
             None => self.key_toward(arrival.flow.destination, (arrival.dscp, arrival.priority)),
         }
     }
 
     #[inline(always)]
-    fn key_toward(&self, destination: Address, class: (u8, u8)) -> Key {
+    fn key_toward(&self, destination: Address, class: (u8, u8)) -> QueueKey {
         match self.networks.find(destination) {
-            Some((prefix, _)) if !self.has_windows => Key::network(prefix, class),
-            _ => Key::toward(destination, class),
+            Some((prefix, _)) if !self.has_windows => QueueKey::network(prefix, class),
+            _ => QueueKey::toward(destination, class),
         }
     }
 
     /// The queue that `hint` names, which may have any key by now.
     #[inline(always)]
-    pub fn hinted(&self, hint: Hint) -> Option<&Queue> {
+    pub fn hinted(&self, hint: QueueHint) -> Option<&Queue> {
         self.queues.get(usize::from(hint.0))
     }
 
-    /// A right `hint` saves hashing, and a wrong one is put right.
+    /// Finds the queue of `key`. A correct `hint` saves hashing, and a wrong one is corrected.
     #[inline(always)]
-    pub fn find(&self, key: &Key, hint: &mut Hint) -> Option<QueueId> {
+    pub fn find(&self, key: &QueueKey, hint: &mut QueueHint) -> Option<QueueId> {
         match self.hinted(*hint) {
             Some(queue) if queue.key == *key => Some(QueueId(hint.0.into())),
-            _ => self.look_up(key).inspect(|id| *hint = Hint(id.0 as u16)),
+            _ => self.look_up(key).inspect(|id| *hint = QueueHint(id.0 as u16)),
         }
     }
 
     #[inline(never)]
-    fn look_up(&self, key: &Key) -> Option<QueueId> {
+    fn look_up(&self, key: &QueueKey) -> Option<QueueId> {
         self.ids.get(key).copied()
     }
 
@@ -184,22 +188,22 @@ impl Table {
     pub fn find_or_add(
         &mut self,
         now: Time,
-        key: &Key,
-        hint: &mut Hint,
+        key: &QueueKey,
+        hint: &mut QueueHint,
         config: &Config,
     ) -> Option<QueueId> {
         self.find(key, hint).or_else(|| self.add(now, *key, config))
     }
 
     #[cold]
-    fn add(&mut self, now: Time, key: Key, config: &Config) -> Option<QueueId> {
-        let bounds = self.bounds_of(key, config);
+    fn add(&mut self, now: Time, key: QueueKey, config: &Config) -> Option<QueueId> {
+        let settings = self.settings_for(key, config);
         let id = if self.queues.len() < config.max_queues {
-            self.queues.push(Queue::new(now, key, bounds, config));
+            self.queues.push(Queue::new(now, key, settings, config));
             QueueId(self.queues.len() as u32 - 1)
         } else {
             let id = self.find_idle()?;
-            let old = self[id].reuse(Queue::new(now, key, bounds, config));
+            let old = self[id].reuse(Queue::new(now, key, settings, config));
             self.ids.remove(&old);
             id
         };
@@ -211,11 +215,13 @@ impl Table {
         Some(id)
     }
 
-    /// Looks at a few queues only, so that a flood of new destinations costs little each.
+    /// Finds a queue to reuse. It checks only 64, so that each of a flood of new destinations costs
+    /// little.
     fn find_idle(&mut self) -> Option<QueueId> {
         (0..64).find_map(|_| {
-            self.hand = (self.hand + 1) % self.queues.len();
-            (!self.queues[self.hand].is_scheduled).then_some(QueueId(self.hand as u32))
+            self.reuse_cursor = (self.reuse_cursor + 1) % self.queues.len();
+            (!self.queues[self.reuse_cursor].is_scheduled)
+                .then_some(QueueId(self.reuse_cursor as u32))
         })
     }
 
@@ -233,14 +239,15 @@ impl Table {
     /// Calls `visit` with each queue of `destination`.
     pub fn each_toward(&mut self, destination: Address, mut visit: impl FnMut(&mut Queue)) {
         let named = self.named[self.slot(destination)];
-        let named = named.filter(|(known, _)| *known == destination).map(|it| Key::named(it.1));
+        let named =
+            named.filter(|(known, _)| *known == destination).map(|it| QueueKey::named(it.1));
         for class in 0..self.classes.len() {
             self.visit(self.key_toward(destination, self.classes[class]), &mut visit);
         }
         named.into_iter().for_each(|key| self.visit(key, &mut visit));
     }
 
-    fn visit(&mut self, key: Key, visit: impl FnOnce(&mut Queue)) {
+    fn visit(&mut self, key: QueueKey, visit: impl FnOnce(&mut Queue)) {
         if let Some(id) = self.look_up(&key) {
             visit(&mut self[id]);
         }
@@ -260,7 +267,7 @@ fn networks(config: &Config) -> PrefixMap<usize> {
     config.prefix_rates.iter().map(|(prefix, _)| *prefix).zip(0..).collect()
 }
 
-impl Index<QueueId> for Table {
+impl Index<QueueId> for QueueTable {
     type Output = Queue;
 
     #[inline]
@@ -269,7 +276,7 @@ impl Index<QueueId> for Table {
     }
 }
 
-impl IndexMut<QueueId> for Table {
+impl IndexMut<QueueId> for QueueTable {
     #[inline]
     fn index_mut(&mut self, id: QueueId) -> &mut Queue {
         &mut self.queues[id.0 as usize]

@@ -1,4 +1,4 @@
-//! A queue as an operator sees it.
+//! Describes queues to an operator: what each one holds, and what holds it back.
 
 use crate::Egress;
 use spillway::units::Rate;
@@ -6,17 +6,18 @@ use spillway::wire::{Address, Prefix};
 use std::fmt;
 use std::time::Duration;
 
-/// The congestion point that a queue waits for.
+/// The switch queue that a queue of the node waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CongestionPoint {
     /// The port that leads to this host, for this DSCP.
     Host(Address, u8),
-    /// The same for a network that has a rate of its own.
+    /// The port that leads to this network, which has a rate of its own, for this DSCP.
     Network(Prefix, u8),
-    /// A queue that its switch names.
+    /// An egress queue that its switch names in the tunnel, in credit mode.
     Egress(Egress),
-    /// No point: the ACKs, NAKs and CNPs of this DSCP, which wait for no window.
+    /// No switch queue. In echo mode this carries the ACKs, NAKs and CNPs of this DSCP, which wait
+    /// for no window.
     Bypass(u8),
 }
 
@@ -45,9 +46,9 @@ impl fmt::Display for CongestionPoint {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Drain {
-    /// It is empty.
+    /// The queue is empty.
     Idle,
-    /// It drops what it has, since its senders resend it.
+    /// The queue drops its packets, since its senders resend them.
     Shedding,
     /// PFC has stopped its priority.
     Pfc,
@@ -61,13 +62,13 @@ pub enum Drain {
     Silent,
     /// It waits for deflections to stop before it probes.
     Quiet,
-    /// One packet is out, to see whether it bounces.
+    /// The queue has sent one packet, and waits to see whether it bounces.
     Probing,
     /// Marks have stopped or slowed it.
     Marks,
     /// CNPs have slowed it.
     Cnp,
-    /// Bounces, or the want of them, have brought it to this rate.
+    /// The bounce controller has set the queue to this rate.
     Ramping(Rate),
     /// It sends at the rate of its prefix.
     Limited(Rate),
@@ -75,17 +76,17 @@ pub enum Drain {
     Open,
 }
 
-/// One queue, now. Bytes are counted from the IP header on.
+/// The present state of one queue. Bytes are counted from the IP header on.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct QueueView {
-    /// What it waits for.
+    /// The congestion point that it waits for.
     pub point: CongestionPoint,
-    /// What it holds.
+    /// The bytes that it holds.
     pub bytes: u64,
     /// How long its next packet has waited.
     pub waited: Duration,
-    /// What its episode has brought. It is 0 if none is being recorded.
+    /// The bytes that its episode has brought, or 0 if no episode is being recorded.
     pub episode_bytes: u64,
     /// What holds it back.
     pub drain: Drain,
@@ -93,15 +94,16 @@ pub struct QueueView {
     pub window: Option<WindowView>,
 }
 
-/// What a queue has been offered, and how it copes.
+/// The traffic that a queue has been offered, and how well the queue keeps up.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct QueueLoad {
-    /// What it waits for.
+    /// The congestion point that it waits for.
     pub point: CongestionPoint,
-    /// The frame bytes that have come for it since the last look.
+    /// The frame bytes that have come for it since the previous call of
+    /// [`Reinjector::take_loads`](crate::Reinjector::take_loads).
     pub offered: u64,
-    /// What it holds, counted from the IP header on.
+    /// The bytes that it holds, counted from the IP header on.
     pub bytes: u64,
     /// How long its next packet has waited.
     pub waited: Duration,
@@ -109,17 +111,18 @@ pub struct QueueLoad {
     pub is_silent: bool,
     /// Whether its latest replies have shown it waiting for the window, on a path with no queue.
     pub is_window_limited: bool,
-    /// One window in each of its shortest round trips, once a ping has been answered.
+    /// The highest rate that its window allows: one window in each shortest round trip. It is
+    /// `None` until a marker has been answered.
     pub window_rate: Option<Rate>,
 }
 
-/// A queue's window, now. Bytes are frame bytes.
+/// The present state of a queue's window. Bytes are frame bytes.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct WindowView {
-    /// The most that may be under way.
+    /// The window's size: the most bytes that may be under way.
     pub bytes: u64,
-    /// What has been sent, and is not yet confirmed.
+    /// The bytes that have been sent, and that no reply has confirmed yet.
     pub under_way: u64,
     /// The smoothed round trip of its markers, once one has been answered.
     pub round_trip: Option<Duration>,
@@ -137,15 +140,15 @@ pub enum Trouble {
     WindowLimited,
 }
 
-/// What a shard's markers have come to.
+/// The totals of a shard's markers and their replies.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct EchoTotals {
-    /// The replies to markers and probes that it has heeded.
+    /// The replies to markers and probes that the shard has accepted.
     pub replies: u64,
-    /// The replies that said nothing new.
+    /// The replies that were ignored: duplicates, overtaken ones, and those for an earlier queue.
     pub stale_replies: u64,
-    /// The markers that had no reply by the time that a later one had.
+    /// The markers that were still unanswered when a later marker was answered.
     pub markers_lost: u64,
     /// How long packets have waited for a window, added up over the queues.
     pub blocked: Duration,

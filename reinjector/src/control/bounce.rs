@@ -1,4 +1,5 @@
-//! Finds a congested port's free rate from nothing but the packets that come back.
+//! The drain controller of bounce mode. It finds the free rate of a congested switch port from
+//! bounces alone: reinjected packets that the switch deflects again.
 //!
 //! ```text
 //! deflection ─> Quiet ─ send one ─> Probing ─ a round passes ─> Ramping ─┐ some bounce:
@@ -6,39 +7,44 @@
 //!                 ^── a whole round bounces ─────────────────────┘
 //! ```
 //!
-//! Silence is the only sign of success, and a slow switch is silent too. So a round outlasts the
-//! slowest recent bounce, and the longer a port has been blocked, the more slowly a ramp starts.
+//! A round is the time for which the controller watches for bounces before it speeds up. The
+//! absence of a bounce is the only sign of success, but a slow switch also returns nothing for a
+//! while. So a round lasts longer than the slowest recent bounce took, and the longer a port has
+//! been blocked, the more slowly a ramp starts.
 
 use crate::{Config, Drain};
 use spillway::units::{Rate, Time};
 use std::time::Duration;
 
-/// Before any bounce has been timed, a round is the link's time for this many bytes, from
-/// `MIN_ROUND` to `FIRST_ROUND`. A slow ramp costs most on a fast link: each packet that it gets to a
-/// go-back-N receiver sends the sender back again, and a fast link has many to get there.
+/// Until a bounce has been timed, a round is the time that the link takes to send this many bytes,
+/// clamped between `MIN_ROUND` and `FIRST_ROUND`. A fast link gets short rounds because a slow ramp
+/// costs most there: each packet that reaches a go-back-N receiver makes the sender go back again,
+/// and a fast link has many packets to deliver.
 const FIRST_ROUND_BYTES: u64 = 1 << 20;
 const FIRST_ROUND: Duration = Duration::from_micros(500);
 const MIN_ROUND: Duration = Duration::from_micros(100);
 const MAX_ROUND: Duration = Duration::from_millis(10);
-/// The most that a long block can stretch a round to.
-const MAX_PATIENCE: Duration = Duration::from_millis(5);
+/// The longest that a round can become because the port has been blocked for a long time.
+const MAX_BLOCKED_ROUND: Duration = Duration::from_millis(5);
 /// After this long with nothing to send, what was learnt of the port's rate is stale.
 const STALE_AFTER: Duration = Duration::from_millis(20);
-/// Growth per round: before a ramp has caused a bounce, and after.
+/// The factor by which the rate grows in each round: fast until the ramp has caused a bounce, and
+/// slow after that.
 const FAST_GROWTH: f64 = 2.0;
 const SLOW_GROWTH: f64 = 1.125;
-/// Packets a round: where a ramp starts, and the least that bounces can slow it to. A port that
-/// direct traffic keeps full bounces some at any rate. Going any slower there would only drag out
-/// the time in which a go-back-N receiver sends a new NAK for each packet that gets through.
-const START: u64 = 2;
-const FLOOR: u64 = 4;
+/// In packets per round, the rate at which a ramp starts, and the lowest rate to which bounces can
+/// slow it. A port that other traffic keeps full bounces some packets at any rate. Going slower
+/// there would only prolong the time in which a go-back-N receiver sends a new NAK for each packet
+/// that gets through.
+const START_PACKETS: u64 = 2;
+const MIN_PACKETS: u64 = 4;
 
 enum Phase {
-    /// Waiting to probe. Deflections put the probe off, but not past `limit`.
+    /// The queue waits to send a probe. New deflections delay the probe, but not past `limit`.
     Quiet {
         limit: Time,
     },
-    /// One packet is out.
+    /// One packet, the probe, has been sent, and the queue waits a round to see whether it bounces.
     Probing,
     Ramping(Ramp),
 }
@@ -49,12 +55,12 @@ struct Ramp {
     has_overshot: bool,
     /// The length of the last packet sent.
     packet_len: u64,
-    /// The time that one such packet takes, and how much of a stall is made up for. Dividing is too
-    /// slow to do for each packet, so [`Ramp::pace`] keeps these.
+    /// The time that one packet of that length takes at `rate`, and the longest lag that is made up
+    /// for afterwards. Division is too slow to do for each packet, so [`Ramp::pace`] caches both.
     gap_ns: u64,
     slack_ns: u32,
     round_ends: Time,
-    /// Packets, in this round.
+    /// The packets that were sent, and that bounced, in this round.
     sent: u64,
     bounced: u64,
 }
@@ -76,12 +82,13 @@ pub(crate) struct BounceControl {
     phase: Phase,
     ready_at: Time,
     round: Duration,
-    /// How long a bounce takes: a peak that decays.
+    /// The time from sending a packet to its bounce. This is a peak, which decays by an eighth with
+    /// each bounce.
     loop_time: Option<Duration>,
     deflected_at: Time,
     probed_at: Time,
     backed_off_at: Time,
-    /// Since when every probe has bounced.
+    /// The time since which every probe has bounced.
     blocked_since: Option<Time>,
 }
 
@@ -104,7 +111,7 @@ impl BounceControl {
         self.ready_at
     }
 
-    /// How it holds its queue back, if it does.
+    /// How this controller holds its queue back, or `None` if it does not.
     pub fn drain(&self) -> Option<Drain> {
         match &self.phase {
             Phase::Quiet { .. } => Some(Drain::Quiet),
@@ -162,7 +169,7 @@ impl BounceControl {
             (self.probed_at, self.ready_at) = (now, now + self.round);
             return;
         }
-        let (rate, round_ends) = (rate_of(START * len, self.round), now + self.round);
+        let (rate, round_ends) = (rate_of(START_PACKETS * len, self.round), now + self.round);
         let mut ramp = Ramp {
             rate,
             link_rate,
@@ -183,19 +190,22 @@ impl BounceControl {
     pub fn on_bounce(&mut self, now: Time, sent: Time, config: &Config) {
         let decayed = self.loop_time.map_or(Duration::ZERO, |peak| peak - peak / 8);
         self.loop_time = Some(decayed.max(now - sent));
-        // What left before the last back-off belongs to the overshoot that caused it.
-        let is_news = sent > self.backed_off_at;
-        if is_news {
+        // A packet that left before the last back-off is part of the overshoot which caused that
+        // back-off, so its bounce must not halve the rate again.
+        let is_after_back_off = sent > self.backed_off_at;
+        if is_after_back_off {
             self.backed_off_at = now;
         }
         match &mut self.phase {
-            // The probe got through, so the port is draining, only not this fast.
+            // The probe got through, so the port is draining, but more slowly than the ramp sends.
             Phase::Ramping(ramp) if sent > self.probed_at => {
                 (ramp.bounced, ramp.has_overshot, self.blocked_since) =
                     (ramp.bounced + 1, true, None);
-                if is_news {
-                    ramp.rate =
-                        ramp.rate.times(0.5).max(rate_of(FLOOR * ramp.packet_len, self.round));
+                if is_after_back_off {
+                    ramp.rate = ramp
+                        .rate
+                        .times(0.5)
+                        .max(rate_of(MIN_PACKETS * ramp.packet_len, self.round));
                     ramp.pace(ramp.packet_len, self.round);
                 }
             }
@@ -206,13 +216,13 @@ impl BounceControl {
     fn on_blocked(&mut self, now: Time, config: &Config) {
         let blocked_for = now - *self.blocked_since.get_or_insert(now);
         // A switch that is still deflecting new packets is known not to have stalled.
-        let is_audible = now - self.deflected_at < config.max_quiet;
-        let patience = blocked_for / if is_audible { 64 } else { 8 };
-        self.round = self.shortest_round().max(patience.min(MAX_PATIENCE));
-        // Let all that is out come back first, so that it leaves again in order.
-        let rest = self.shortest_round().max(self.round.min(config.max_quiet));
-        self.phase = Phase::Quiet { limit: now + rest.max(config.max_quiet) };
-        self.ready_at = self.ready_at.max(now + rest);
+        let is_deflecting = now - self.deflected_at < config.max_quiet;
+        let blocked_round = blocked_for / if is_deflecting { 64 } else { 8 };
+        self.round = self.shortest_round().max(blocked_round.min(MAX_BLOCKED_ROUND));
+        // Wait until all the packets sent have bounced, so that they leave again in order.
+        let wait = self.shortest_round().max(self.round.min(config.max_quiet));
+        self.phase = Phase::Quiet { limit: now + wait.max(config.max_quiet) };
+        self.ready_at = self.ready_at.max(now + wait);
     }
 
     #[inline(never)]

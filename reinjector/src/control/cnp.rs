@@ -1,16 +1,17 @@
-//! Slows a queue while its destination sends congestion notifications, much as a DCQCN sender
-//! would: halve on a CNP, recover with time.
+//! Slows a queue while its destination sends congestion notification packets (CNPs). Like a DCQCN
+//! sender, the queue halves its rate on a CNP and recovers with time.
 
 use spillway::units::{Rate, Time};
 use std::time::Duration;
 
 /// CNPs come in bunches, one for each flow. Those within this time count as one.
 const CUT_INTERVAL: Duration = Duration::from_micros(100);
-/// The lowest share of the link's rate. A queue that CNPs could stop would only expire.
+/// The lowest share of the link's rate. If CNPs could stop a queue, its packets would only expire.
 const FLOOR: f64 = 1.0 / 256.0;
 /// Without CNPs the share doubles in this time.
 const DOUBLING_TIME: Duration = Duration::from_millis(6);
-const CATCH_UP: Duration = Duration::from_micros(200);
+/// The longest lag behind the schedule that is made up for with a burst.
+const MAX_LAG: Duration = Duration::from_micros(200);
 
 #[derive(Default)]
 pub(crate) struct CnpControl {
@@ -40,13 +41,13 @@ impl CnpControl {
         match self.share(now) {
             Some(share) => {
                 let time = link_rate.times(share).time_for(len);
-                self.ready_at = self.ready_at.max(now - CATCH_UP) + time;
+                self.ready_at = self.ready_at.max(now - MAX_LAG) + time;
             }
             None => self.cut = None,
         }
     }
 
-    /// The current share, unless it has recovered in full.
+    /// The current share of the link's rate, or `None` once the queue is back at the full rate.
     #[inline]
     fn share(&self, now: Time) -> Option<f64> {
         let (share, at) = self.cut?;

@@ -1,4 +1,5 @@
-//! Sends only what the switch has granted. `docs/credit.md` describes the protocol.
+//! The drain controller of credit mode: a queue sends only the bytes that the switch has granted.
+//! `docs/credit.md` describes the protocol.
 
 use crate::Config;
 use spillway::units::Time;
@@ -6,10 +7,11 @@ use spillway::wire::credit::Grant;
 use std::time::Duration;
 
 pub(crate) struct CreditControl {
-    /// The switch's current run, and those before it, whose late grants are refused.
+    /// An epoch identifies one run of the switch. The current epoch is first. The earlier ones are
+    /// kept so that their late grants can be refused.
     epochs: [Option<u32>; 4],
     limit: u64,
-    /// Counts on during a fallback, as the switch's own count does.
+    /// The IP bytes sent. This keeps counting during a fallback to bounce mode, as the switch does.
     sent: u64,
     pub timeout: Duration,
     live_until: Time,
@@ -30,13 +32,13 @@ impl CreditControl {
         }
     }
 
-    /// Whether the switch is still being waited for. A grant of nothing is a sign of life too.
+    /// Whether the grant timeout has yet to pass. A grant of no new bytes restarts the timeout too.
     #[inline]
     pub fn is_live(&self, now: Time) -> bool {
         now < self.live_until
     }
 
-    /// Starts the wait afresh. Silence toward an idle queue says nothing of the switch.
+    /// Restarts the grant timeout. A lack of grants for an idle queue does not show a dead switch.
     pub fn expect_grants(&mut self, now: Time) {
         self.live_until = now + self.timeout;
     }
@@ -51,14 +53,15 @@ impl CreditControl {
         self.sent = self.sent.saturating_add(len.into());
     }
 
-    /// Returns the count of bytes sent, unless the grant is stale: overtaken, or from an earlier run
-    /// of the switch. A stale one is no sign of life.
+    /// Returns the count of bytes sent, or `None` if the grant is stale: a later grant overtook it,
+    /// or it is from an earlier run of the switch. A stale grant does not restart the timeout.
     pub fn on_grant(&mut self, now: Time, grant: &Grant) -> Option<u64> {
         match self.epochs.iter().position(|epoch| *epoch == Some(grant.epoch)) {
             Some(0) if grant.limit < self.limit => return None,
             Some(0) => (self.limit, self.sent) = (grant.limit, self.sent.max(grant.used)),
-            // Epochs have no order, so the late one may have been taken for the new. If so, it
-            // falls silent, and the other takes over again well before a fallback.
+            // Epochs have no order, so a late grant of an old epoch may have been mistaken for a
+            // new run. If so, no more grants of that epoch follow, and the live epoch takes over
+            // again after a quarter of the timeout, well before a fallback.
             Some(_) if now - self.heard_at <= self.timeout / 4 => return None,
             _ => {
                 self.epochs.rotate_right(1);

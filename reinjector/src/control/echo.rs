@@ -1,13 +1,16 @@
-//! Keeps at most a window of bytes under way to a destination, clocked by the replies to markers.
+//! The drain controller of echo mode. It keeps at most one window of bytes under way to a
+//! destination. A marker is a ping that follows the data, and its reply makes room in the window.
 //!
 //! ```text
 //! 0 ········· confirmed ········· marked ········· sent
 //!                 └──────── at most a window ───────┘
 //! ```
 //!
-//! Each is a count of bytes since the start. A marker carries `sent`, and every queue on its way is
-//! first in, first out, so its reply confirms all that came before it. A blocked port answers
-//! nothing, so a timeout sends only another marker, or a probe, and never data.
+//! Each of the three is a count of bytes since the queue was made. A marker carries the value of
+//! `sent`. Every queue on its way is first in, first out, so its reply confirms all the bytes that
+//! were sent before it. A blocked port returns no reply, so a timeout never sends data. It sends a
+//! retry: another marker, or a probe. A probe is a ping in another traffic class, which can pass
+//! the blocked queue, and so tells a blocked port from a host that does not answer.
 
 use super::catch_up::CatchUp;
 use crate::{Config, Trouble};
@@ -16,28 +19,30 @@ use spillway::wire::marker::{Marker, Reply};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// What each marker takes of the window.
+/// The bytes of the window that each marker uses.
 pub(crate) const MARKER_LEN: u64 = Marker::MAX_LEN as u64;
-/// The wait for a reply before the next retry. Retries stay in a blocked port's queue, so each wait
-/// is half of the time waited so far, up to a sixteenth of `max_hold`.
+/// The bounds of the wait for a reply before the next retry. Retries pile up in a blocked port's
+/// queue, so each wait is half of the time waited so far, up to a sixteenth of `max_hold`.
 const RETRY: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(100);
-/// No destination is taken for silent before this many retries, of which every other is a probe.
+/// A destination counts as silent only after more than this many retries. Every second retry is a
+/// probe.
 const FEWEST_RETRIES: u32 = 4;
 /// The longest wait for a destination's first reply.
-const FIRST_PATIENCE: Duration = Duration::from_millis(250);
-/// How long a port must have been blocked for that to be more than a burst.
+const FIRST_REPLY_TIMEOUT: Duration = Duration::from_millis(250);
+/// A port that has been blocked for this long is reported, since a burst would have ended by then.
 const LONG_BLOCKED: Duration = Duration::from_millis(100);
-/// How many more replies must show that the window is the limit than show that it is not.
+/// A queue is reported as window-limited once the replies which show that outnumber the replies
+/// which do not by this many.
 const LIMITED_REPLIES: u8 = 64;
-/// How long that finding, or the silence of a host that has no more traffic, is reported for.
+/// For how long a queue is still reported as window-limited, or as silent once its traffic ends.
 const REPORTED_FOR: Duration = Duration::from_secs(60);
 /// A host's delay in answering varies, so it takes this many long round trips in a row to show a
-/// standing queue.
-const STANDING: u8 = 8;
+/// standing queue on the path.
+const STANDING_QUEUE_REPLIES: u8 = 8;
 
 /// What a queue may do next.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Step {
+pub(crate) enum EchoAction {
     Data,
     Marker,
     /// The window is full, and a reply is overdue.
@@ -47,30 +52,32 @@ pub(crate) enum Step {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Host {
-    Unheard,
-    Answers,
-    /// It answers no marker, and no blocked port explains that, so its packets pass with no window.
+enum HostState {
+    NeverAnswered,
+    Answering,
+    /// The host answers no marker, and no blocked port explains that, so its packets are sent
+    /// without a window.
     Silent,
 }
 
-/// What a reply or a retry has brought to light.
+/// The measurements that one reply or one retry yields, for the counters and the episode recorder.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Findings {
-    /// How long packets have waited for the window since the last findings.
+pub(crate) struct EchoSample {
+    /// How long packets have waited for the window since the previous sample.
     pub blocked: Duration,
-    /// Whether no queue on the way explains that wait.
+    /// Whether the path had no queue during that wait, so that only the window's size caused it.
     pub is_window_limited: bool,
     pub markers_lost: u16,
     pub round_trip: Option<Duration>,
 }
 
 struct RoundTrips {
-    /// Probes count too. They show the path without its queue, even if every marker has met one.
+    /// The shortest round trip. Probes count too, because they time the path without its queue even
+    /// if every marker has waited in one.
     least: Duration,
     smoothed: Option<Duration>,
     latest: Duration,
-    /// How many in a row have been more than twice the least.
+    /// How many round trips in a row have been more than twice the shortest.
     long: u8,
 }
 
@@ -90,17 +97,17 @@ impl RoundTrips {
     }
 
     fn show_no_queue(&self) -> bool {
-        self.long < STANDING && !self.show_queue()
+        self.long < STANDING_QUEUE_REPLIES && !self.show_queue()
     }
 }
 
-/// A wait for the reply to any marker. Its times add up the timeouts, so a node that was paused or
-/// stalled does not hold that against the destination.
+/// The current wait for a reply to any marker. Its times are sums of timeouts and not clock
+/// readings, so a pause or a stall of the node itself does not count against the destination.
 #[derive(Clone, Copy, Default)]
-struct Stall {
+struct ReplyWait {
     retries: u32,
     length: Duration,
-    /// Its length when a probe was last answered.
+    /// The value of `length` when a probe was last answered.
     answered_at: Option<Duration>,
 }
 
@@ -111,13 +118,14 @@ pub(crate) struct EchoControl {
     confirmed: u64,
     /// The serial numbers of the last marker sent, and of the last one answered.
     serials: (u16, u16),
-    /// Replies to earlier markers belong to a queue that has since made way for another.
+    /// When this queue was made. Replies to markers from before then belong to an earlier queue for
+    /// the same destination, and are stale.
     started: Time,
-    host: Host,
+    host: HostState,
     heard_at: Time,
     round_trips: RoundTrips,
     catch_up: CatchUp,
-    stall: Stall,
+    reply_wait: ReplyWait,
     retry_at: Time,
     full_since: Option<Time>,
     limited_replies: u8,
@@ -133,11 +141,11 @@ impl EchoControl {
             confirmed: 0,
             serials: (0, 0),
             started: now,
-            host: Host::Unheard,
+            host: HostState::NeverAnswered,
             heard_at: now,
             round_trips: RoundTrips::NONE,
             catch_up: CatchUp::default(),
-            stall: Stall::default(),
+            reply_wait: ReplyWait::default(),
             retry_at: now,
             full_since: None,
             limited_replies: 0,
@@ -145,25 +153,25 @@ impl EchoControl {
         }
     }
 
-    /// `len` is the length of the queue's next frame.
-    pub fn step(&self, now: Time, len: u64) -> Step {
-        if self.host == Host::Silent {
-            return if now < self.retry_at { Step::Data } else { Step::Marker };
+    /// Decides what the queue may do next. `len` is the length of its next frame, in bytes.
+    pub fn next_action(&self, now: Time, len: u64) -> EchoAction {
+        if self.host == HostState::Silent {
+            return if now < self.retry_at { EchoAction::Data } else { EchoAction::Marker };
         }
         let unmarked = self.sent - self.marked;
-        // The first marker goes ahead of all data, and so times the path with none of it queued.
+        // The first marker goes ahead of all data, so it times the path with no data queued.
         if self.sent == 0 || unmarked >= self.spacing() {
-            Step::Marker
+            EchoAction::Marker
         } else if len + MARKER_LEN <= self.room() || self.under_way() == 0 {
-            Step::Data
+            EchoAction::Data
         } else if self.marked == self.confirmed
             || unmarked > self.window / 16 && !self.round_trips.show_queue()
         {
-            Step::Marker
+            EchoAction::Marker
         } else if now < self.retry_at {
-            Step::Wait(self.retry_at)
+            EchoAction::Wait(self.retry_at)
         } else {
-            Step::Retry
+            EchoAction::Retry
         }
     }
 
@@ -175,8 +183,9 @@ impl EchoControl {
         self.window.saturating_sub(self.under_way())
     }
 
-    /// The bytes between markers. Those after the last marker are confirmed a round trip late, which
-    /// matters only when the window is nearly full and no queue on the way keeps the port busy.
+    /// How many bytes to send between two markers. Bytes sent after the last marker are confirmed a
+    /// round trip late. That matters only when the window is nearly full and no queue on the way
+    /// keeps the port busy, so markers come closer together then.
     fn spacing(&self) -> u64 {
         let least = self.window / if self.round_trips.show_queue() { 4 } else { 8 };
         (self.room() / 2).max(least).max(1)
@@ -192,12 +201,12 @@ impl EchoControl {
         self.full_since.get_or_insert(now);
     }
 
-    /// Its queue has been empty until now, so it has nothing to catch up on.
+    /// A packet has come to the empty queue, so there is no backlog to catch up on.
     pub fn on_woken(&mut self) {
         (self.full_since, self.catch_up) = (None, CatchUp::default());
     }
 
-    /// Counts a marker as sent. Returns its count and its serial number.
+    /// Counts a marker as sent. Returns the byte count and the serial number that it must carry.
     pub fn on_marker(&mut self, now: Time, config: &Config) -> (u64, u16) {
         self.sent += MARKER_LEN;
         (self.marked, self.serials.0) = (self.sent, self.serials.0.wrapping_add(1));
@@ -205,38 +214,40 @@ impl EchoControl {
         (self.sent, self.serials.0)
     }
 
-    /// A timeout has passed. Returns whether the retry should be a probe, and what was found.
-    /// The queue's next packet has `waited` so far. `is_crowded` says that the pool could not bear a
+    /// Handles a timeout. Returns whether the retry should be a probe, and a sample. The queue's
+    /// next packet has `waited` so far. `is_pool_filling` means that the pool has no room for a
     /// long wait.
     pub fn on_retry(
         &mut self,
         now: Time,
         waited: Duration,
-        is_crowded: bool,
+        is_pool_filling: bool,
         config: &Config,
-    ) -> (bool, Findings) {
-        self.stall.length += self.timeout(config);
-        self.stall.retries += 1;
-        let patience = match self.host {
-            Host::Unheard if is_crowded => Duration::ZERO,
-            Host::Unheard => FIRST_PATIENCE.min(config.max_hold / 4),
+    ) -> (bool, EchoSample) {
+        self.reply_wait.length += self.timeout(config);
+        self.reply_wait.retries += 1;
+        let longest_silence = match self.host {
+            HostState::NeverAnswered if is_pool_filling => Duration::ZERO,
+            HostState::NeverAnswered => FIRST_REPLY_TIMEOUT.min(config.max_hold / 4),
             _ => config.max_hold / 4 * 3,
         };
-        let silence = self.stall.length - self.stall.answered_at.unwrap_or_default();
-        // Something may drop ICMP in the data's class alone. By now to wait only expires packets.
-        let is_filtered = self.confirmed == 0 && self.stall.length >= config.max_hold;
-        if self.stall.retries > FEWEST_RETRIES && (silence >= patience || is_filtered) {
-            self.host = Host::Silent;
-            // At the link's rate, what has piled up meanwhile would overflow the host's port.
+        let silence = self.reply_wait.length - self.reply_wait.answered_at.unwrap_or_default();
+        // A filter may drop ICMP in the data's class only, so that probes are answered and markers
+        // never are. After `max_hold`, waiting any longer would only make packets expire.
+        let is_filtered = self.confirmed == 0 && self.reply_wait.length >= config.max_hold;
+        if self.reply_wait.retries > FEWEST_RETRIES && (silence >= longest_silence || is_filtered) {
+            self.host = HostState::Silent;
+            // Sent at the link's rate, the backlog would overflow the host's port, so pace it.
             self.catch_up.on_mark(now, waited, Duration::ZERO, config);
         }
         self.retry_at = now + self.timeout(config);
-        let findings = Findings { blocked: self.take_blocked(now), ..Findings::default() };
-        (self.stall.retries.is_multiple_of(2) && !self.is_silent(), findings)
+        let sample = EchoSample { blocked: self.take_blocked(now), ..EchoSample::default() };
+        (self.reply_wait.retries.is_multiple_of(2) && !self.is_silent(), sample)
     }
 
-    /// Returns `None` if the reply is stale: a copy, overtaken, or meant for an earlier queue.
-    pub fn on_reply(&mut self, now: Time, reply: &Reply, config: &Config) -> Option<Findings> {
+    /// Returns `None` if the reply is stale: it is a duplicate, a later reply overtook it, or it
+    /// was meant for an earlier queue.
+    pub fn on_reply(&mut self, now: Time, reply: &Reply, config: &Config) -> Option<EchoSample> {
         let Marker { count, serial, sent_at, .. } = reply.marker;
         if sent_at < self.started || count > self.marked {
             return None;
@@ -248,17 +259,23 @@ impl EchoControl {
             return None;
         }
         let markers_lost = serial.wrapping_sub(self.serials.1).wrapping_sub(1);
-        (self.confirmed, self.serials.1, self.stall) = (count, serial, Stall::default());
+        (self.confirmed, self.serials.1, self.reply_wait) = (count, serial, ReplyWait::default());
         self.on_heard(now);
         self.round_trips.add(now - sent_at);
         self.retry_at = now + self.timeout(config);
         let blocked = self.take_blocked(now);
         let is_window_limited = !blocked.is_zero() && self.round_trips.show_no_queue();
-        self.weigh_limit(now, is_window_limited);
-        Some(Findings { blocked, is_window_limited, markers_lost, round_trip: Some(now - sent_at) })
+        self.update_window_limited(now, is_window_limited);
+        Some(EchoSample {
+            blocked,
+            is_window_limited,
+            markers_lost,
+            round_trip: Some(now - sent_at),
+        })
     }
 
-    /// The reply just heeded had an ECN mark. The queue's next packet has `waited` so far.
+    /// The reply that was just accepted had an ECN mark. The queue's next packet has `waited` so
+    /// far.
     pub fn on_mark(&mut self, now: Time, waited: Duration, config: &Config) {
         self.catch_up.on_mark(now, waited, self.round_trips.least / 2, config);
     }
@@ -269,20 +286,20 @@ impl EchoControl {
         self.catch_up.delay(now)
     }
 
-    fn on_probe_reply(&mut self, now: Time, sent_at: Time) -> Option<Findings> {
+    fn on_probe_reply(&mut self, now: Time, sent_at: Time) -> Option<EchoSample> {
         self.round_trips.least = self.round_trips.least.min(now - sent_at);
         (sent_at > self.heard_at).then(|| {
-            self.stall.answered_at = Some(self.stall.length);
+            self.reply_wait.answered_at = Some(self.reply_wait.length);
             self.on_heard(now);
-            Findings::default()
+            EchoSample::default()
         })
     }
 
     fn on_heard(&mut self, now: Time) {
-        (self.host, self.heard_at) = (Host::Answers, now);
+        (self.host, self.heard_at) = (HostState::Answering, now);
     }
 
-    fn weigh_limit(&mut self, now: Time, is_window_limited: bool) {
+    fn update_window_limited(&mut self, now: Time, is_window_limited: bool) {
         let change = if is_window_limited { 1 } else { -1 };
         self.limited_replies =
             self.limited_replies.saturating_add_signed(change).min(LIMITED_REPLIES);
@@ -296,20 +313,20 @@ impl EchoControl {
     }
 
     fn timeout(&self, config: &Config) -> Duration {
-        if self.host == Host::Silent {
+        if self.host == HostState::Silent {
             return *RETRY.end();
         }
         let expected = self.round_trip().unwrap_or_default() * 2;
-        let wait = expected.max(self.stall.length / 2).min(config.max_hold / 16);
+        let wait = expected.max(self.reply_wait.length / 2).min(config.max_hold / 16);
         wait.clamp(*RETRY.start(), *RETRY.end())
     }
 
-    /// The smoothed round trip of its markers.
+    /// The smoothed round trip of this queue's markers.
     pub fn round_trip(&self) -> Option<Duration> {
         self.round_trips.smoothed
     }
 
-    /// The most that it could carry, were every round trip as short as the shortest.
+    /// The highest rate that the window allows: one window in each shortest round trip.
     pub fn window_rate(&self) -> Option<Rate> {
         let bps = 8.0 * self.window as f64 / self.round_trips.least.as_secs_f64();
         self.round_trip().map(|_| Rate::from_bps(bps as u64))
@@ -320,11 +337,11 @@ impl EchoControl {
     }
 
     pub fn is_silent(&self) -> bool {
-        self.host == Host::Silent
+        self.host == HostState::Silent
     }
 
     pub fn trouble(&self, now: Time, has_packets: bool) -> Option<Trouble> {
-        match self.stall.answered_at {
+        match self.reply_wait.answered_at {
             _ if self.is_silent() => {
                 (now < self.retry_at + REPORTED_FOR).then_some(Trouble::Silent)
             }

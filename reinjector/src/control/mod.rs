@@ -1,4 +1,5 @@
-//! Drain controllers. Each hears a queue's events, and says when its next packet may leave.
+//! The drain controllers. Each is told of one queue's events, and says when the queue's next packet
+//! may leave.
 
 mod bounce;
 mod catch_up;
@@ -6,13 +7,13 @@ mod cnp;
 mod credit;
 mod echo;
 mod mark;
-mod restraints;
+mod rate_limits;
 mod shedding;
 
 pub(crate) use bounce::BounceControl;
 pub(crate) use cnp::CnpControl;
 pub(crate) use credit::CreditControl;
-pub(crate) use echo::{EchoControl, Findings, MARKER_LEN, Step};
+pub(crate) use echo::{EchoAction, EchoControl, EchoSample, MARKER_LEN};
 pub(crate) use mark::MarkControl;
-pub(crate) use restraints::{Bounds, Restraints};
+pub(crate) use rate_limits::{QueueSettings, RateLimits};
 pub(crate) use shedding::Shedding;

@@ -1,21 +1,23 @@
-//! For how long a queue drops its packets, once its senders have been seen to resend them anyway.
+//! Decides for how long a queue sheds (drops) its packets, once its senders have been seen to
+//! resend them anyway.
 
 use crate::Feedback;
 use spillway::units::Time;
 use std::time::Duration;
 
-/// The first time: past the senders' recovery, even one that takes a timeout. It is short, since a
-/// sender whose receiver places packets out of order goes back after a timeout too.
+/// The length of the first shedding period. It outlasts the senders' recovery, even one that takes
+/// a timeout. It is no longer than that, because a sender whose receiver accepts packets out of
+/// order also goes back after a timeout, and shedding would harm that sender.
 const FIRST: Duration = Duration::from_secs(1);
-/// Go-back-N is a property of the receiver's NIC, and each new proof of it costs a round trip. So
-/// each further time is this many times as long, up to [`LONGEST`].
+/// Go-back-N is a property of the receiver's NIC, and detecting it again costs a round trip. So
+/// each further period is this many times as long, up to [`LONGEST`]: 1 s, 16 s, 256 s, an hour.
 const GROWTH: u32 = 16;
 const LONGEST: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(crate) struct Shedding {
     until: Time,
-    /// Of the last time.
+    /// The length of the last shedding period.
     length: Duration,
 }
 
@@ -25,9 +27,11 @@ impl Shedding {
         now < self.until
     }
 
-    /// A sender has gone back. All the resends that come while it sheds count as one proof.
+    /// A sender has gone back to resend. Resends during a period extend it, but do not multiply its
+    /// length.
     pub fn on_resend(&mut self, now: Time, feedback: Feedback) {
-        // Under credit the grants may return, and the switch then sends whole flows to this queue.
+        // In credit mode the period never grows, because grants may resume, and the switch then
+        // detours whole flows to this queue.
         if now - self.until > LONGEST || feedback != Feedback::Bounce {
             self.length = Duration::ZERO;
         }
@@ -43,7 +47,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_time_grows_under_bounce_and_never_under_credit() {
+    fn the_shedding_period_grows_in_bounce_mode_and_never_in_credit_mode() {
         for (feedback, seconds) in [(Feedback::Bounce, [1, 16, 256]), (Feedback::Credit, [1; 3])] {
             let mut shedding = Shedding::default();
             let lengths = seconds.map(|_| {

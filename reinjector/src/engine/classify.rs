@@ -1,4 +1,4 @@
-//! What a frame is to the node.
+//! Classifies each arriving frame as data to hold, as feedback, or as a reply to a marker.
 
 use super::echo::{Echo, is_routable};
 use spillway::wire::credit::{Grant, Message};
@@ -12,17 +12,17 @@ pub(super) enum Content {
     Feedback(Signal),
 }
 
-/// What only a node under echo is sent.
+/// The kinds of frame that a node accepts only in echo mode.
 pub(super) enum EchoContent {
-    /// It claims to answer a marker.
+    /// A ping reply that claims to answer a marker. Its signature has not been checked yet.
     Reply,
-    /// It is not RoCEv2, but the switch's rule has steered it along.
+    /// A packet that is not RoCEv2, which the switch's rule has steered along with the data.
     Other,
 }
 
 pub(super) enum Signal {
     Pause(Pause),
-    /// A CNP from this host. It travels against the traffic that it is about.
+    /// A CNP from this host. It reports congestion on the way to the host that sent it.
     Cnp(Address),
     /// A copy of a marked packet for this host, with its flow and PSN if it is RoCEv2.
     Mark(Address, Option<(Flow, Psn)>),
@@ -30,7 +30,7 @@ pub(super) enum Signal {
     Grant(Grant, Ethernet, Ip),
 }
 
-/// What tells feedback from packets that are to go on.
+/// The settings that distinguish feedback from packets that are to be sent on.
 pub(super) struct Rules {
     pub mark_tunnel: Option<u32>,
     pub mark_address: Option<Prefix>,
@@ -50,17 +50,23 @@ impl Rules {
     }
 }
 
-/// The headers of a deflected packet of a usual kind, without the cost of [`classify`].
+/// The fast path: parses a data packet of a common kind without the cost of [`classify`]. Returns
+/// `None` for any other frame.
 #[inline(always)]
-pub(super) fn usual(head: &[u8], len: usize, rules: &Rules) -> Option<(Encapsulation, Roce)> {
+pub(super) fn classify_fast(
+    head: &[u8],
+    len: usize,
+    rules: &Rules,
+) -> Option<(Encapsulation, Roce)> {
     Encapsulation::usual(head, len).filter(|(encap, roce)| {
-        // Under echo a tunnel may be another host's, and only passing through.
-        let is_doubtful = encap.tunnel.is_some() && (rules.is_echo || rules.is_mark(encap));
-        roce.opcode != Opcode::CNP && !is_doubtful
+        // In echo mode a tunnel may belong to another host, and only be passing through.
+        let needs_slow_path = encap.tunnel.is_some() && (rules.is_echo || rules.is_mark(encap));
+        roce.opcode != Opcode::CNP && !needs_slow_path
     })
 }
 
-/// Returns `None` for a frame that is what it would be in any other mode, as [`classify`] finds.
+/// Recognises the frames that are special in echo mode. Returns `None` for any other frame, which
+/// [`classify`] then handles as in the other modes.
 pub(super) fn classify_for_echo(
     head: &[u8],
     len: usize,
@@ -96,7 +102,7 @@ pub(super) fn classify(head: &[u8], len: usize, rules: &Rules) -> Result<Content
     }
     let is_steered = || encap.tunnel.is_none() && Some(encap.outer.destination) == rules.steered_to;
     match encap.roce(head) {
-        // A steered CNP is no copy: its sender's peer is waiting for it.
+        // A steered CNP is not a mirrored copy. Its destination needs it, so it is sent on as data.
         Ok(roce) if roce.opcode == Opcode::CNP && !is_steered() => {
             Ok(Content::Feedback(Signal::Cnp(roce.ip.source)))
         }

@@ -11,13 +11,15 @@ pub struct EngineConfig {
     pub queues: Config,
     /// The GRE key, ERSPAN session or VNI of the tunnel that brings copies of marked packets.
     pub mark_tunnel: Option<u32>,
-    /// The network that has the outer source or destination of any other tunnel that brings them.
+    /// A tunnel also brings copies of marked packets if its outer source or destination is in this
+    /// network. This serves tunnels that have no key.
     pub mark_address: Option<Prefix>,
     /// Pairs of DSCPs: one that a packet arrives with, and the one that it then leaves with.
     pub remarks: Vec<(u8, u8)>,
-    /// For each port, the MAC to send to. A port without one sends each packet back to its sender.
+    /// For each port, the MAC to send to. A port without one sends each packet back to the
+    /// neighbour that it came from.
     pub gateways: Vec<Option<Mac>>,
-    /// The networks that packets may be sent toward. If there are none, any may.
+    /// The networks that packets may be sent toward. An empty list allows every destination.
     pub allow_to: Vec<Prefix>,
     /// The addresses that markers come from, in preference to the interface's own.
     pub marker_sources: MarkerSources,

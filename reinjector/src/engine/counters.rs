@@ -1,4 +1,5 @@
-//! One shard's accounts. Every packet received ends up reinjected, or dropped under a reason.
+//! The counters of one shard. Every packet received ends up counted as reinjected, or as dropped
+//! for a named reason.
 
 use super::tap::{Seen, TapSlot};
 use crate::Refusal;
@@ -71,7 +72,7 @@ pub struct Counters {
     pub grants: u64,
     pub stale_grants: u64,
     pub marks: u64,
-    /// Held packets that came from a dead port, and that went to a live one.
+    /// Held packets that this port took over from a dead port, and that a live port took from this.
     pub moved_in: u64,
     pub moved_out: u64,
     /// Bounces that came to the node's own MAC, with no tunnel.
@@ -84,16 +85,16 @@ pub struct Counters {
     pub echo: EchoCounters,
 }
 
-/// What the node counts of markers, besides the reinjector's [totals](crate::EchoTotals).
+/// The engine's counters for echo mode. The reinjector keeps further [totals](crate::EchoTotals).
 pub struct EchoCounters {
     pub markers: u64,
     pub probes: u64,
-    /// Markers and probes for which there was no source address, or no frame.
+    /// Markers and probes that were not sent, for lack of a source address or of a free frame.
     pub unsent: u64,
     pub forged_replies: u64,
     /// Packets that were steered to the node, and are not RoCEv2.
     pub other_packets: u64,
-    /// In microseconds.
+    /// The round trips of markers, in microseconds.
     pub round_trips: Histogram<u64>,
     pub round_trip_sum: u64,
 }
@@ -130,7 +131,8 @@ impl EchoCounters {
     }
 }
 
-/// For microseconds, up to over an hour, whatever `max_hold` is now: a reload may raise it.
+/// A histogram of microseconds. It reaches to over an hour whatever `max_hold` is now, because a
+/// reload may raise `max_hold`.
 fn histogram() -> Histogram<u64> {
     Histogram::new_with_max(u32::MAX.into(), 2).expect("these bounds are valid")
 }
@@ -161,7 +163,8 @@ impl Default for Counters {
 }
 
 impl Counters {
-    /// The only way in which a node frees a deflected packet without sending it.
+    /// Counts a packet as dropped and frees it. This is the only way in which a node frees a
+    /// deflected packet without sending it.
     #[inline(never)]
     pub(super) fn discard(
         &mut self,
@@ -185,9 +188,10 @@ impl Counters {
         }
     }
 
-    /// Some packets that were counted as reinjected never left the port.
+    /// Recounts `packets` as dropped. They were counted as reinjected, but never left the port.
     pub fn on_not_sent(&mut self, packets: u64, reason: DropReason) {
-        // The port does not say which, and one may have been a credit report or a marker.
+        // The port does not say which packets failed, and some may have been credit reports or
+        // markers, which were never counted as reinjected.
         let packets = packets.min(self.reinjected);
         self.reinjected -= packets;
         self.dropped[reason as usize] += packets;

@@ -1,15 +1,17 @@
-//! What a packet takes over from its tunnel, and what it must not.
+//! Sets the ECN field and the VLAN priority of a packet as it leaves its tunnel. The packet
+//! inherits the tunnel's congestion mark, but not the tunnel's priority.
 
 use spillway::wire::{Encapsulation, Ethernet, Ip, ether_type};
 
-/// The values of the ECN field. ECT means that the sender heeds marks, and CE is a mark.
+/// The values of the ECN field. ECT means that the sender reacts to marks, and CE is a mark.
 const NOT_ECT: u8 = 0b00;
 const ECT_1: u8 = 0b01;
 const ECT_0: u8 = 0b10;
 const CE: u8 = 0b11;
 
 /// The traffic class with which the packet under `ip` leaves its tunnel, by RFC 6040, section 4.2.
-/// `None` means that it must be dropped: the tunnel was marked, and this sender heeds only loss.
+/// `None` means that the packet must be dropped: the tunnel was marked, and a sender without ECN
+/// reacts only to loss.
 #[inline(always)]
 pub(super) fn traffic_class(head: &[u8], encap: &Encapsulation, ip: &Ip) -> Option<u8> {
     if encap.tunnel.is_none() {

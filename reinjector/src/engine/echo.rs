@@ -1,4 +1,4 @@
-//! Sending markers, and bringing each reply to the shard and port that wait for it.
+//! Builds the markers of echo mode, and brings each reply to the shard and port that wait for it.
 
 use super::counters::EchoCounters;
 use super::{EchoReport, Engine, Origin};
@@ -32,18 +32,18 @@ impl MarkerSources {
     }
 }
 
-/// Whether it is the address of one host, and has a meaning beyond its own link.
+/// Whether `address` names a single host, and is valid beyond its own link.
 pub fn is_routable(address: Address) -> bool {
     let ip = address.ip();
     let is_link_local = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     !(address.is_group() || ip.is_unspecified() || ip.is_loopback() || is_link_local)
 }
 
-/// What a shard needs to make markers, and to know their replies.
+/// What a shard needs to build markers and to verify their replies.
 pub(super) struct Echo {
     pub(super) signer: Signer,
-    /// Those of `--marker-source`, which go before the interface's own.
-    pub(super) given: MarkerSources,
+    /// The addresses from `--marker-source`, which take precedence over the interface's own.
+    pub(super) configured: MarkerSources,
     pub(super) window: ByteCount,
     pub of_interface: MarkerSources,
     pub host: Arc<Host>,
@@ -58,7 +58,7 @@ impl Echo {
     pub(super) fn new(key: u64, shard: usize) -> Self {
         Self {
             signer: Signer { key, port: 0, shard: shard as u8 },
-            given: MarkerSources::default(),
+            configured: MarkerSources::default(),
             of_interface: MarkerSources::default(),
             host: Arc::default(),
             for_other_ports: VecDeque::with_capacity(MAX_BATCH),
@@ -69,15 +69,16 @@ impl Echo {
     }
 
     fn source(&self, is_ipv4: bool) -> Option<Address> {
-        self.given.of_family(is_ipv4).or(self.of_interface.of_family(is_ipv4))
+        self.configured.of_family(is_ipv4).or(self.of_interface.of_family(is_ipv4))
     }
 
-    /// Whether a packet for `address` has arrived, and is not passing through.
+    /// Whether `address` belongs to this server, so that a packet for it is not passing through.
     pub(super) fn is_own(&self, address: Address) -> bool {
         self.source(address.is_ipv4()) == Some(address) || self.host.has(address)
     }
 
-    /// A marker that takes the same way as `data`. One that cannot be made is as good as lost.
+    /// Builds a marker with the Ethernet header of `data`, so that it takes the same path. If there
+    /// is no source address or no free frame, the controller sees the marker as lost.
     #[inline(never)]
     pub(super) fn make(
         &mut self,
@@ -105,7 +106,7 @@ impl Echo {
 }
 
 impl Engine {
-    /// `None` unless it runs under echo.
+    /// The shard's report on its markers, or `None` unless the engine runs in echo mode.
     pub fn echo_report(&self, now: Time) -> Option<EchoReport> {
         let echo = Some(&self.echo).filter(|_| self.feedback == Feedback::Echo)?;
         let lacks =
@@ -120,19 +121,20 @@ impl Engine {
         Some(report)
     }
 
-    /// A reply that came in by this port, with the number of the port that sent its marker. The
-    /// caller passes it to [`Self::handle_stray_reply`] of the same shard of that port.
+    /// Takes a reply that came in by this port but answers another port's marker, with the number
+    /// of that port. The caller passes it to [`Self::handle_stray_reply`] of the same shard there.
     #[inline]
     pub fn poll_stray_reply(&mut self) -> Option<(usize, Packet)> {
         self.echo.for_other_ports.pop_front()
     }
 
-    /// Empties `reply`, which holds the reply to one of its markers that came in by another port.
+    /// Handles and empties `reply`, which holds a reply to one of this engine's markers that came
+    /// in by another port.
     pub fn handle_stray_reply(&mut self, now: Time, reply: &mut Vec<Packet>, cache: &mut Cache) {
         self.take_frames(now, Origin::OtherShard, reply, cache);
     }
 
-    /// `packet` claims to answer a marker. Its IP header is `ip`, and starts at `start`.
+    /// Handles a packet that claims to answer a marker. Its IP header is `ip`, at offset `start`.
     pub(super) fn handle_reply(
         &mut self,
         now: Time,
@@ -153,7 +155,7 @@ impl Engine {
             Some(reply) if for_other_ports.len() < for_other_ports.capacity() => {
                 return for_other_ports.push_back((reply.port.into(), packet));
             }
-            // The next reply confirms all that this one would have.
+            // The list is full. Dropping this reply is safe: the next one confirms the same bytes.
             Some(_) => {}
         }
         cache.free(packet);

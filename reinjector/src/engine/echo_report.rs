@@ -1,4 +1,4 @@
-//! What a shard tells the control thread of its markers. Making one allocates nothing.
+//! The report on markers that a shard gives to the control thread. Making one allocates nothing.
 
 use crate::{CongestionPoint, EchoTotals, Trouble};
 use spillway::units::ByteCount;
@@ -14,7 +14,7 @@ pub struct EchoReport {
     pub lacks_source: [bool; 2],
 }
 
-/// How many queues have one kind of trouble, and the first few.
+/// How many queues have one kind of trouble, and which the first eight of them are.
 #[derive(Clone, Copy, Default)]
 pub struct Troubled {
     pub count: u64,

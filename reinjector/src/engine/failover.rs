@@ -1,4 +1,4 @@
-//! Taking over the held packets of a port that has died.
+//! Lets a live port take over the held packets of a port that has died.
 
 use super::Engine;
 use crate::Arrival;
@@ -7,7 +7,8 @@ use spillway::units::Time;
 use spillway::wire::{Encapsulation, Reject};
 
 impl Engine {
-    /// Moves up to `most` of them here, addressed to this port's gateway. Returns how many.
+    /// Moves up to `most` held packets from `dead` to this engine, and addresses them to this
+    /// port's gateway. Returns how many it moved.
     pub fn take_over(
         &mut self,
         now: Time,
@@ -28,7 +29,7 @@ impl Engine {
         let head = cache.pool().head(&packet);
         let read =
             Encapsulation::parse(head, packet.wire_len()).and_then(|it| Ok((it, it.roce(head)?)));
-        // A held packet has lost its own tunnel, so any that it has is another host's.
+        // The node removed its own tunnel on arrival, so any tunnel left belongs to another host.
         let read = read.and_then(|it| it.0.tunnel.is_none().then_some(it).ok_or(Reject::NotRoce));
         let (encap, roce) = match read {
             Ok(headers) => headers,

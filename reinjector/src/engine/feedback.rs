@@ -1,4 +1,4 @@
-//! Bringing each kind of feedback to the shards that it concerns.
+//! Brings each kind of feedback (pauses, CNPs, marks and grants) to the shards that it concerns.
 
 use super::classify::Signal;
 use super::{Admission, Engine, Origin, is_nearly_full};
@@ -18,7 +18,7 @@ impl Engine {
         signal: Signal,
         cache: &mut Cache,
     ) {
-        let is_news = origin == Origin::Port;
+        let is_from_port = origin == Origin::Port;
         match signal {
             Signal::Pause(pause) => {
                 self.counters.pfc += 1;
@@ -27,14 +27,14 @@ impl Engine {
             }
             Signal::Cnp(host) | Signal::Mark(host, _) => {
                 let is_cnp = matches!(signal, Signal::Cnp(_));
-                self.counters.cnp += u64::from(is_news && is_cnp);
-                self.counters.marks += u64::from(is_news && !is_cnp);
-                // Under credit a destination's packets go by their egress queue, which neither of
-                // these names, so every shard gets a copy.
-                if is_news && self.feedback == Feedback::Credit {
+                self.counters.cnp += u64::from(is_from_port && is_cnp);
+                self.counters.marks += u64::from(is_from_port && !is_cnp);
+                // In credit mode, packets are divided among shards by their egress queue. Neither a
+                // CNP nor a mark names that queue, so every shard gets a copy.
+                if is_from_port && self.feedback == Feedback::Credit {
                     cache.pool().copy_out(&packet, &mut self.scratch);
                     self.peers.hand_to_all(|| cache.store(&self.scratch));
-                } else if is_news && let Some(shard) = self.owner_toward(host) {
+                } else if is_from_port && let Some(shard) = self.owner_toward(host) {
                     return self.peers.hand_over(shard, packet);
                 }
                 match signal {
@@ -43,7 +43,7 @@ impl Engine {
                 }
             }
             Signal::Grant(grant, ethernet, ip) => {
-                self.counters.grants += u64::from(is_news);
+                self.counters.grants += u64::from(is_from_port);
                 match self.peers.other_owner(Egress { switch: ip.source, queue: grant.queue }) {
                     _ if self.feedback != Feedback::Credit => {}
                     Some(shard) => return self.peers.hand_over(shard, packet),
@@ -65,7 +65,7 @@ impl Engine {
         let Some(report) = self.reinjector.handle_grant(now, ip.source, grant) else {
             return self.counters.stale_grants += 1;
         };
-        // A report that cannot be sent is not missed for long: the next heartbeat asks again.
+        // It is safe to skip a report when there is no room, since the next heartbeat asks again.
         if grant.wants_report && self.reports.len() < self.reports.capacity() {
             self.scratch.clear();
             self.return_path.answer(ethernet).append(&mut self.scratch);

@@ -3,7 +3,7 @@
 //!
 //! | Step | Where |
 //! |---|---|
-//! | Tell data from feedback | `classify.rs` |
+//! | Classify a frame as data or feedback | `classify.rs` |
 //! | Hand a packet to the shard that owns its destination | `peers.rs` |
 //! | Remove its tunnel, and write the header that it will leave with | `receive.rs`, `decapsulation.rs`, `return_path.rs` |
 //! | Admit it to a queue | `../reinjector/admit.rs` |
@@ -49,11 +49,11 @@ use tap::TapSlot;
 
 /// One shard of one port. A port's destinations are divided among its shards by a hash.
 pub struct Engine {
-    /// Its queues, for reports on them.
+    /// The shard's queues. They are public so that callers can report on them.
     pub reinjector: Reinjector<Packet>,
     pub counters: Counters,
     pub admission: Admission,
-    /// The number of its port among the node's.
+    /// The index of this shard's port among the node's ports.
     port: usize,
     link: Arc<Link>,
     peers: Peers,
@@ -61,7 +61,7 @@ pub struct Engine {
     tap: TapSlot,
     steering: Steering,
     echo: Echo,
-    /// Where it may send. If `None`, anywhere.
+    /// The networks that packets may be sent toward. `None` allows every destination.
     allow_to: Option<PrefixMap<()>>,
     feedback: Feedback,
     /// Credit reports that wait for room in the port.
@@ -70,19 +70,19 @@ pub struct Engine {
     scratch: Vec<u8>,
 }
 
-/// Which packets an engine takes in, and asks for.
+/// Which packets an engine accepts, and whether it asks switches for more.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Admission {
-    /// It takes all, and asks switches for more flows while its pool has room.
+    /// The engine accepts all packets, and asks switches for more flows while the pool has room.
     Open,
-    /// It takes all, but its credit reports ask switches to start no further detours.
+    /// The engine accepts all packets, but its credit reports ask switches to start no new detours.
     NoNewFlows,
-    /// It takes back only its own packets, because the node is stopping.
+    /// The engine accepts only its own bounced packets, because the node is stopping.
     BouncesOnly,
 }
 
-/// Whether a node with this many of its pool's frames free should be sent no further flows. The last
-/// quarter is for what is still under way until the switches have heard.
+/// Whether a node with `free` of its pool's `frames` free should be sent no new flows. The last
+/// quarter of the pool is kept for the packets that arrive before the switches react.
 pub fn is_nearly_full(free: u64, frames: u64) -> bool {
     free < frames / 4
 }
@@ -95,8 +95,8 @@ enum Origin {
 }
 
 impl Engine {
-    /// The `count` shards of the node's port number `port`, which has this `mac` and sends on `link`.
-    /// With the same seed, a destination has the same shard on every port.
+    /// Makes the `count` shards of the node's port number `port`, which has this `mac` and sends on
+    /// `link`. With the same seed, a destination has the same shard on every port.
     pub fn shards(
         config: &EngineConfig,
         (port, mac): (usize, Mac),
@@ -129,7 +129,8 @@ impl Engine {
         Peers::all(pool, count, queues.seed).into_iter().map(shard).collect()
     }
 
-    /// Takes on `config` and keeps every packet. See [`Reinjector::reconfigure`] for what stays.
+    /// Applies `config` and keeps every packet. [`Reinjector::reconfigure`] lists the settings that
+    /// do not change.
     pub fn reconfigure(&mut self, now: Time, config: &EngineConfig) {
         self.reinjector.reconfigure(now, &config.queues);
         self.set_rules(config);
@@ -141,7 +142,7 @@ impl Engine {
         let networks = config.allow_to.iter().map(|network| (*network, ()));
         self.allow_to = (!config.allow_to.is_empty()).then(|| networks.collect());
         self.return_path.gateway = config.gateways.get(self.port).copied().flatten();
-        (self.echo.given, self.echo.signer.port) = (config.marker_sources, self.port as u8);
+        (self.echo.configured, self.echo.signer.port) = (config.marker_sources, self.port as u8);
         self.echo.window = config.queues.window;
     }
 
@@ -152,19 +153,20 @@ impl Engine {
         self.echo.host = Arc::clone(host);
     }
 
-    /// The kind of feedback that it was made with.
+    /// The mode that the engine was made with.
     pub fn feedback(&self) -> Feedback {
         self.feedback
     }
 
-    /// The other shards that it has had news for since the last call. Their workers may be asleep.
+    /// The other shards that this one has handed something to, or must tell of a pause, since the
+    /// last call. The caller wakes their workers, which may be asleep.
     pub fn shards_to_wake(&mut self) -> impl Iterator<Item = usize> {
-        self.peers.sleepers()
+        self.peers.shards_to_wake()
     }
 
-    /// The frames that other shards have handed to it, and that it has yet to take.
+    /// How many frames other shards have handed to this one that it has not yet taken.
     pub fn frames_in_handover(&self) -> usize {
-        self.peers.frames_in_mail()
+        self.peers.frames_in_handover()
     }
 
     /// Adds up to `room` packets and markers to `leaving`, and drops those that have expired.
@@ -217,7 +219,7 @@ impl Engine {
         }
     }
 
-    /// Drops all that it holds, because time has run out.
+    /// Drops every held packet, because the time allowed for draining has run out.
     pub fn abandon(&mut self, now: Time, cache: &mut Cache) {
         self.tap.now = now;
         self.reinjector.abandon(now, |packet| {

@@ -1,4 +1,5 @@
-//! A shard's view of the others: who owns a destination, and what is on its way to and from them.
+//! One shard's links to the other shards of its port. They decide which shard owns a destination,
+//! and carry packets to their owner.
 
 use super::receive::Staged;
 use spillway::hash::{Keyed, keyed};
@@ -12,9 +13,10 @@ pub(super) struct Peers {
     hasher: Keyed,
     /// Every shard, this one included.
     shards: Vec<Peer>,
-    /// Whole frames: feedback, and packets under credit. Posting these cannot fail.
+    /// Receives unprocessed frames: feedback, and packets in credit mode. Posting these cannot
+    /// fail.
     pub inbox: Inbox,
-    /// Packets whose headers have been dealt with.
+    /// Receives packets whose headers another shard has already parsed and rewritten.
     pub(super) pipe_receiver: PipeReceiver<Staged>,
 }
 
@@ -27,7 +29,7 @@ struct Peer {
 }
 
 impl Peers {
-    /// The view of each of `count` shards.
+    /// Makes one `Peers` for each of `count` shards, all connected to each other.
     pub fn all(pool: &Arc<Pool>, count: usize, seed: u64) -> Vec<Self> {
         let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| Mailbox::new(pool)).unzip();
         let (pipes, pipe_receivers): (Vec<_>, Vec<_>) = (0..count).map(|_| Pipe::new(pool)).unzip();
@@ -66,7 +68,7 @@ impl Peers {
         if self.is_alone() {
             return None;
         }
-        // Mixed once more, since neighbouring addresses must spread over very few shards.
+        // The key is hashed twice, since neighbouring addresses must spread over very few shards.
         let owner =
             (self.hasher.hash_one(self.hasher.hash_one(queue)) >> 32) * self.shards.len() as u64;
         Some((owner >> 32) as usize).filter(|&owner| owner != self.own)
@@ -93,7 +95,8 @@ impl Peers {
         self.shards.iter_mut().for_each(|peer| peer.needs_waking = true);
     }
 
-    /// Posts what was handed over. `refuse` gets what the pool had no frame to carry.
+    /// Sends the other shards what was handed over. Staged packets travel in a pool frame, and
+    /// `refuse` is called with those for which no frame was free.
     pub(super) fn post(&mut self, cache: &mut Cache, mut refuse: impl FnMut(Staged, &mut Cache)) {
         for peer in &mut self.shards {
             peer.needs_waking |= !peer.staged.is_empty() && peer.pipe.post(&mut peer.staged, cache);
@@ -102,15 +105,18 @@ impl Peers {
         }
     }
 
-    /// The shards that have had news since the last call, and may be asleep.
-    pub fn sleepers(&mut self) -> impl Iterator<Item = usize> {
+    /// The other shards that may need waking, because of events since the last call.
+    pub fn shards_to_wake(&mut self) -> impl Iterator<Item = usize> {
         let own = self.own;
-        let news = self.shards.iter_mut().map(|peer| std::mem::take(&mut peer.needs_waking));
-        news.enumerate().filter(move |&(shard, has_news)| has_news && shard != own).map(|it| it.0)
+        let flags = self.shards.iter_mut().map(|peer| std::mem::take(&mut peer.needs_waking));
+        flags
+            .enumerate()
+            .filter(move |&(shard, needs_waking)| needs_waking && shard != own)
+            .map(|it| it.0)
     }
 
-    /// The frames that are on their way to this shard.
-    pub fn frames_in_mail(&self) -> usize {
+    /// How many frames are on their way to this shard.
+    pub fn frames_in_handover(&self) -> usize {
         self.inbox.frames() + self.pipe_receiver.frames()
     }
 }

@@ -1,14 +1,14 @@
-//! Taking a batch in. It goes through in two passes, so that each packet's cache misses overlap the
-//! work on others: the first reads and rewrites headers, and the second queues.
+//! Takes in a batch of frames, in two passes. The first reads and rewrites headers, and the second
+//! puts the packets in their queues. Each packet's cache misses thus overlap the work on others.
 
-use super::classify::{Content, EchoContent, Rules, classify, classify_for_echo, usual};
+use super::classify::{Content, EchoContent, Rules, classify, classify_fast, classify_for_echo};
 use super::{Admission, DropReason, Engine, Origin, Seen, decapsulation};
 use crate::{Arrival, Bounce, Egress, Feedback, Located};
 use spillway::pool::{Cache, OwnsFrames, Packet};
 use spillway::units::Time;
 use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce};
 
-/// How many packets ahead headers are fetched: about one trip to memory.
+/// Headers are prefetched this many packets ahead, which covers about one trip to memory.
 const LOOKAHEAD: usize = 16;
 
 /// A packet between the passes. It is ready to leave, unless it turns out to be a bounce.
@@ -30,11 +30,11 @@ struct Batch {
     now: Time,
     origin: Origin,
     /// The pool's free frames.
-    spare: usize,
+    free_frames: usize,
 }
 
 impl Engine {
-    /// Empties `arrived`. Each frame is held, handed to its shard, heeded as feedback, or dropped.
+    /// Empties `arrived`. Each frame is held, handed to its shard, used as feedback, or dropped.
     pub fn handle_frames(&mut self, now: Time, arrived: &mut Vec<Packet>, cache: &mut Cache) {
         self.tap.now = now;
         self.tap.show(Seen::Arriving, arrived, cache.pool());
@@ -48,9 +48,9 @@ impl Engine {
         arrived: &mut Vec<Packet>,
         cache: &mut Cache,
     ) {
-        // Read once, after the port has refilled its ring: with none to spare the whole batch is
-        // dropped, which gives the port its frames back.
-        let batch = Batch { now, origin, spare: cache.available() };
+        // The count of free frames is read once, after the port has refilled its ring. If it is 0,
+        // the whole batch is dropped, which gives the port its frames back.
+        let batch = Batch { now, origin, free_frames: cache.available() };
         let rules = Rules {
             mark_tunnel: self.steering.mark_tunnel,
             mark_address: self.steering.mark_address,
@@ -63,9 +63,9 @@ impl Engine {
             if let Some(later) = packets.as_slice().get(LOOKAHEAD - 1) {
                 cache.pool().prefetch(later);
             }
-            match usual(cache.pool().head(&packet), packet.wire_len(), &rules) {
+            match classify_fast(cache.pool().head(&packet), packet.wire_len(), &rules) {
                 Some((encap, roce)) => self.take(&batch, packet, &encap, roce, cache),
-                None => self.handle_unusual(&batch, packet, &rules, cache),
+                None => self.handle_slow_path(&batch, packet, &rules, cache),
             }
         }
         self.peers.post(cache, |Staged { packet, .. }, cache| {
@@ -77,8 +77,9 @@ impl Engine {
         self.hold_staged(&batch, cache);
     }
 
-    /// Takes about `limit` of each kind of thing that other shards have handed over. `packets` must
-    /// be empty, and is left so. Returns how many there were.
+    /// Takes about `limit` staged packets and `limit` unprocessed frames that other shards have
+    /// handed over, and returns how many it took. `packets` is scratch space: it must be empty, and
+    /// is left empty.
     pub fn handle_handovers(
         &mut self,
         now: Time,
@@ -98,7 +99,13 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn handle_unusual(&mut self, batch: &Batch, packet: Packet, rules: &Rules, cache: &mut Cache) {
+    fn handle_slow_path(
+        &mut self,
+        batch: &Batch,
+        packet: Packet,
+        rules: &Rules,
+        cache: &mut Cache,
+    ) {
         let (head, len) = (cache.pool().head(&packet), packet.wire_len());
         match rules.is_echo.then(|| classify_for_echo(head, len, rules, &self.echo)).flatten() {
             Some((EchoContent::Reply, ethernet, ip)) => {
@@ -132,16 +139,17 @@ impl Engine {
             return self.refuse(packet, DropReason::Forbidden, cache);
         }
         match self.owner(batch.origin, encap, &roce) {
-            // A stalled shard must not soak up the frames that this one needs to receive.
-            Some(_) if batch.spare == 0 => self.refuse(packet, DropReason::PoolFull, cache),
-            // The owner of a named queue must see the destination, to find the queue for a CNP.
+            // A stalled shard must not collect the frames that this shard needs for receiving.
+            Some(_) if batch.free_frames == 0 => self.refuse(packet, DropReason::PoolFull, cache),
+            // The owner of a named queue parses the frame itself, because it must learn the
+            // destination in order to find the queue for a CNP.
             Some(shard) if self.egress(encap).is_some() => self.peers.hand_over(shard, packet),
             owner => self.stage(owner, packet, encap, roce, cache),
         }
     }
 
     /// Stages a steered packet that is not RoCEv2. It goes back to the neighbour that sent it, and
-    /// never to the gateway, so the node takes it nowhere that its sender could not.
+    /// never to the gateway, so the node cannot be used to reach a place that the sender could not.
     fn take_other(
         &mut self,
         batch: &Batch,
@@ -154,7 +162,7 @@ impl Engine {
             return self.refuse(packet, DropReason::Forbidden, cache);
         }
         let owner = self.owner_toward(ip.destination);
-        if owner.is_some() && batch.spare == 0 {
+        if owner.is_some() && batch.free_frames == 0 {
             return self.refuse(packet, DropReason::PoolFull, cache);
         }
         self.counters.echo.other_packets += 1;
@@ -174,7 +182,7 @@ impl Engine {
         self.allow_to.as_ref().is_some_and(|it| it.find(destination).is_none())
     }
 
-    /// The egress queue that the packet's tunnel names, if the node goes by credit.
+    /// The egress queue that the packet's tunnel names, if the node runs in credit mode.
     #[inline(always)]
     fn egress(&self, encap: &Encapsulation) -> Option<Egress> {
         let tunnel = encap.tunnel.filter(|_| self.feedback == Feedback::Credit)?;
@@ -224,7 +232,7 @@ impl Engine {
         header.write(frame);
         if is_remarked {
             let class = roce.ip.traffic_class;
-            amend(frame, move |ip| ip.traffic_class = class);
+            edit_ip_header(frame, move |ip| ip.traffic_class = class);
         }
         let was_routed = encap.tunnel.is_none() && encap.outer.destination == self.return_path.own;
         let staged = match owner {
@@ -237,7 +245,7 @@ impl Engine {
         staged.push(Staged { packet: Some(packet), located, was_routed });
     }
 
-    fn hold_staged(&mut self, &Batch { now, spare, .. }: &Batch, cache: &mut Cache) {
+    fn hold_staged(&mut self, &Batch { now, free_frames, .. }: &Batch, cache: &mut Cache) {
         let mut staged = std::mem::take(&mut self.staged);
         self.reinjector.prefetch(staged.iter().map(|it| &it.located));
         self.counters.received += staged.len() as u64;
@@ -248,7 +256,12 @@ impl Engine {
             if (should_mark || bounce.is_some())
                 && let Some(packet) = packet
             {
-                self.touch_up(cache.pool().head_mut(packet), bounce, should_mark, *was_routed);
+                self.restore_ttl_and_mark(
+                    cache.pool().head_mut(packet),
+                    bounce,
+                    should_mark,
+                    *was_routed,
+                );
             }
             let Some(packet) = packet.take() else { continue };
             self.counters.received_bytes += packet.wire_len() as u64;
@@ -256,7 +269,7 @@ impl Engine {
             if !is_taken {
                 self.counters.discard(packet, DropReason::Stopping, cache, &mut self.tap);
             } else if let Err((packet, refusal)) =
-                self.reinjector.hold_named(now, packet, located, bounce, spare, name)
+                self.reinjector.hold_named(now, packet, located, bounce, free_frames, name)
             {
                 self.counters.discard(packet, refusal.into(), cache, &mut self.tap);
             }
@@ -265,9 +278,9 @@ impl Engine {
         self.staged = staged;
     }
 
-    /// Gives a bounce its TTL back, and marks a packet.
+    /// Restores the original TTL of a bounce, and marks the packet with ECN if `should_mark`.
     #[inline(never)]
-    fn touch_up(
+    fn restore_ttl_and_mark(
         &mut self,
         frame: &mut [u8],
         bounce: Option<Bounce>,
@@ -276,7 +289,7 @@ impl Engine {
     ) {
         self.counters.bounced += u64::from(bounce.is_some());
         self.counters.routed_back += u64::from(bounce.is_some() && was_routed);
-        amend(frame, |ip| {
+        edit_ip_header(frame, |ip| {
             ip.ttl = bounce.map_or(ip.ttl, |bounce| bounce.ttl());
             self.counters.marked += u64::from(should_mark && ip.mark());
         });
@@ -289,7 +302,8 @@ impl Engine {
     }
 }
 
-/// The packet goes in and out by value, so that the usual path need not keep it in memory.
+/// Cuts the packet to `len` bytes. It is passed by value so that the fast path, which does not call
+/// this, can keep the packet in registers.
 #[cold]
 fn without_padding(mut packet: Packet, len: usize, cache: &mut Cache) -> Packet {
     cache.truncate(&mut packet, len);
@@ -298,7 +312,7 @@ fn without_padding(mut packet: Packet, len: usize, cache: &mut Cache) -> Packet 
 
 /// Changes the IP header of a frame that is ready to leave.
 #[inline(never)]
-fn amend(frame: &mut [u8], change: impl FnOnce(&mut Ip)) {
+fn edit_ip_header(frame: &mut [u8], change: impl FnOnce(&mut Ip)) {
     let ethernet = Ethernet::parse(frame).expect("the node wrote it");
     let packet = &mut frame[ethernet.header_len()..];
     let mut ip = Ip::parse(ethernet.ether_type, packet).expect("it has been read before");

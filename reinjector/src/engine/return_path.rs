@@ -1,4 +1,4 @@
-//! Where a reinjected frame is addressed.
+//! Chooses the Ethernet addresses of the frames that the node sends.
 
 use spillway::wire::{Encapsulation, Ethernet, Mac};
 
@@ -23,7 +23,8 @@ impl ReturnPath {
         }
     }
 
-    /// The header of an answer to the frame under `header`.
+    /// The Ethernet header for sending back a frame that arrived under `header`. It is addressed to
+    /// the gateway if there is one, or else to the frame's sender.
     #[inline(always)]
     pub fn answer(&self, mut header: Ethernet) -> Ethernet {
         (header.destination, header.source) = (self.gateway.unwrap_or(header.source), self.own);

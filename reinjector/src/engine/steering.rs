@@ -1,4 +1,5 @@
-//! What the node must know to work with a stock switch that steers traffic through it.
+//! Holds the settings for a stock switch that steers traffic through the node: how to recognise
+//! mirrored marks, and which DSCPs to rewrite.
 
 use spillway::wire::{Ip, Prefix};
 
@@ -6,14 +7,15 @@ use spillway::wire::{Ip, Prefix};
 pub(super) struct Steering {
     /// The key, session or VNI of the tunnel that brings copies of marked packets.
     pub mark_tunnel: Option<u32>,
-    /// The network with the outer source or destination of any other tunnel that does.
+    /// A tunnel also brings such copies if its outer source or destination is in this network.
     pub mark_address: Option<Prefix>,
-    /// The DSCP that each one leaves with.
+    /// The DSCP to leave with, indexed by the DSCP on arrival.
     dscps: [u8; 64],
 }
 
 impl Steering {
-    /// `remarks` are pairs of DSCPs: one that arrives, and the one that it leaves as.
+    /// `remarks` are pairs of DSCPs: the one that a packet arrives with, and the one it leaves
+    /// with.
     pub fn new(mark_tunnel: Option<u32>, remarks: &[(u8, u8)]) -> Self {
         let mut dscps = std::array::from_fn(|dscp| dscp as u8);
         remarks.iter().for_each(|&(from, to)| dscps[usize::from(from)] = to);

@@ -1,4 +1,4 @@
-//! Showing packets to a capture as they pass through the engine.
+//! Shows packets to a capture as they pass through the engine.
 
 use super::{DropReason, Engine};
 use spillway::pool::{Packet, Pool};
@@ -19,7 +19,7 @@ pub enum Seen {
 pub trait Tap: Send {
     /// Looks at a batch, which is never empty.
     fn on_packets(&mut self, now: Time, seen: Seen, packets: &[Packet], pool: &Pool);
-    /// Whether it has no more use for packets.
+    /// Whether the tap wants no more packets.
     fn is_finished(&self) -> bool;
 }
 
@@ -41,7 +41,7 @@ impl TapSlot {
 }
 
 impl Engine {
-    /// Takes the tap in `other` if there is one, and leaves its own there if that is replaced or has
+    /// Swaps the engine's tap with `other`, if `other` holds a tap or the engine's tap has
     /// finished. The caller can thus allocate and free taps on another thread.
     pub fn exchange_tap(&mut self, other: &mut Option<Box<dyn Tap>>) {
         if other.is_some() || self.tap.tap.as_ref().is_some_and(|tap| tap.is_finished()) {

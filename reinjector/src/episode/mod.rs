@@ -1,4 +1,4 @@
-//! A flight recorder of congestion episodes.
+//! Records congestion episodes, so that an operator can look at them afterwards.
 //!
 //! An episode begins when a packet comes to a queue, and ends once the queue has stayed empty for
 //! [`Config::episode_gap`](crate::Config::episode_gap).
@@ -7,7 +7,7 @@ mod pauses;
 mod recorder;
 mod sketch;
 
-pub(crate) use recorder::{Loss, Recorder, Slot};
+pub(crate) use recorder::{EpisodeSlot, Loss, Recorder};
 
 use crate::CongestionPoint;
 use spillway::units::Time;
@@ -21,39 +21,39 @@ const LISTED: usize = 8;
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Episode {
-    /// Whose queue it was.
+    /// The congestion point that the queue waited for.
     pub point: CongestionPoint,
-    /// When its first packet came.
+    /// When the episode's first packet arrived.
     pub start: Time,
-    /// When its last packet left, or else now.
+    /// When its last packet left, or the present time if the queue still has packets.
     pub end: Time,
     /// Whether it has ended.
     pub is_over: bool,
-    /// Whether it had begun before the recorder took it up, so that all its figures are too low.
+    /// Whether the episode began before the recorder followed it, so that its figures are too low.
     pub is_partial: bool,
     /// The packets that were taken in, without bounces.
     pub packets: u64,
-    /// Their bytes.
+    /// The bytes of those packets.
     pub bytes: u64,
-    /// The most that was held at once.
+    /// The most bytes that were held at once.
     pub peak_bytes: u64,
-    /// The longest from a packet's first arrival to its leaving the queue, sent or not.
+    /// The longest time from a packet's first arrival until it left the queue, sent or dropped.
     pub longest_hold: Duration,
-    /// The packets that came back.
+    /// The reinjected packets that the switch deflected again.
     pub bounces: u64,
-    /// For how long its priority was paused, or the caller offered no room.
+    /// For how long PFC paused the queue's priority, or the port had no room to send.
     pub paused: Duration,
     /// For how long its packets waited for a full window.
     pub blocked: Duration,
     /// The longest round trip of a marker that was answered.
     pub longest_round_trip: Duration,
-    /// The markers that had no reply by the time that a later one had.
+    /// The markers that were still unanswered when a later marker was answered.
     pub markers_lost: u64,
     /// The packets that were refused or given up.
     pub losses: Losses,
-    /// The flows that are known to have brought the most, largest first.
+    /// The flows that are known to have brought the most bytes, largest first.
     pub flows: [Option<Share>; LISTED],
-    /// No flow that is not among those brought more bytes than this.
+    /// An upper bound on the bytes of any flow that is not in `flows`.
     pub unlisted_at_most: u64,
 }
 
@@ -71,26 +71,27 @@ pub struct Losses {
     pub superseded: u64,
 }
 
-/// One flow's part in an episode: from `bytes` to `bytes + error`.
+/// One flow's part in an episode. Its true byte count lies between `bytes` and `bytes + error`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Share {
     /// The flow.
     pub flow: Flow,
-    /// What it was seen to bring.
+    /// The bytes that the flow is known to have brought.
     pub bytes: u64,
-    /// How much more it may have brought while others had its counter.
+    /// How many more bytes it may have brought while its counter was in use for other flows.
     pub error: u64,
 }
 
-/// What a shard's recorder does not have.
+/// What is missing from a shard's record of episodes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gaps {
-    /// Episodes that have made way for later ones.
+    /// How many ended episodes were forgotten to make room for later ones.
     pub overwritten: u64,
-    /// When the last of those ended, or when recording was last off if that is later.
+    /// The time since which no episode is missing: when the last forgotten episode ended, or when
+    /// recording was last off if that is later.
     pub complete_since: Time,
-    /// Packets that came while too many episodes were under way, and so are in none.
+    /// Packets that belong to no episode, because too many episodes were under way when they came.
     pub unrecorded_packets: u64,
 }

@@ -1,4 +1,4 @@
-//! For each priority, a clock that runs only while it cannot send.
+//! Keeps, for each priority, a clock that runs only while that priority cannot send.
 
 use crate::Link;
 use crate::link::PRIORITIES;
@@ -6,15 +6,16 @@ use spillway::units::Time;
 
 #[derive(Default)]
 pub(super) struct PauseClocks {
-    /// Nanoseconds, up to `read_at`.
+    /// The time paused up to `read_at`, in nanoseconds.
     totals: [u64; PRIORITIES],
     read_at: Time,
-    /// As things stood then.
+    /// When each priority's pause was due to end, as known at `read_at`.
     paused_until: [Time; PRIORITIES],
 }
 
 impl PauseClocks {
-    /// Notes what holds from `now` on. A stalled port stays so until it is seen not to be.
+    /// Notes which priorities are paused from `now` on. A stalled port counts as paused in every
+    /// priority until a later call says otherwise.
     #[inline]
     pub fn observe(&mut self, now: Time, link: &Link, is_stalled: bool) {
         if self.paused_until.iter().any(|until| *until > self.read_at) {

@@ -1,11 +1,11 @@
-//! Following the episodes under way, and keeping the latest that have ended.
+//! Follows the episodes that are under way, and keeps the latest of those that have ended.
 
 use super::pauses::PauseClocks;
 use super::sketch::Sketch;
 use super::{Episode, Gaps, Losses};
-use crate::control::Findings;
+use crate::control::EchoSample;
 use crate::queue::Queue;
-use crate::table::{Key, QueueId, Table};
+use crate::table::{QueueId, QueueKey, QueueTable};
 use crate::{Config, Link};
 use spillway::sys::large_table;
 use spillway::units::Time;
@@ -15,13 +15,14 @@ use std::time::Duration;
 /// The most episodes that a shard follows at once.
 const SLOTS: usize = 1024;
 /// The most slots that one call looks at for episodes that have ended.
-const TIDY_BUDGET: usize = 64;
+const SCAN_BUDGET: usize = 64;
 
-/// Where a queue's episode was last kept. Once the queue is empty, another may come to have the slot.
+/// The recorder's slot for a queue's latest episode. Once the queue is empty, the slot may be given
+/// to another queue.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Slot(u16);
+pub(crate) struct EpisodeSlot(u16);
 
-impl Slot {
+impl EpisodeSlot {
     pub const NONE: Self = Self(u16::MAX);
     /// The queue has had packets for which there was no slot.
     const MISSED: Self = Self(u16::MAX - 1);
@@ -40,23 +41,25 @@ pub(crate) enum Loss {
     Superseded,
 }
 
-/// The part of an episode that each turn of its queue touches.
+/// The fields of an episode that change each time its queue sends. They fit in one cache line.
 #[repr(align(64))]
-struct Pulse {
+struct EpisodeCounters {
     /// `None` in a free slot.
     queue: Option<QueueId>,
-    /// When the queue became empty, or `NEVER` while it is not.
+    /// When the queue became empty, or `NEVER` while it has packets.
     emptied: Time,
-    /// The reading then of the pause clock of its first packet's priority.
+    /// The pause clock of `priority` at the time `emptied`, in nanoseconds. `priority` is that of
+    /// the episode's first packet.
     paused: u64,
     priority: u8,
-    /// Up to its last turn. A queue is at its longest just before one.
+    /// The peak up to the queue's last turn to send. A queue is at its longest just before a turn.
     peak_bytes: u64,
     longest_hold_ns: u64,
 }
 
-struct Detail {
-    key: Key,
+/// The fields of an episode that seldom change.
+struct EpisodeDetails {
+    key: QueueKey,
     start: Time,
     paused_before: u64,
     is_partial: bool,
@@ -69,25 +72,25 @@ struct Detail {
 
 #[derive(Default)]
 pub(crate) struct Recorder {
-    /// These three are by slot.
-    pulses: Vec<Pulse>,
-    details: Vec<Detail>,
+    /// These three vectors are indexed by slot.
+    counters: Vec<EpisodeCounters>,
+    details: Vec<EpisodeDetails>,
     sketches: Vec<Sketch>,
-    free: Vec<Slot>,
+    free: Vec<EpisodeSlot>,
     ended: VecDeque<Episode>,
-    /// How many of those to keep. With none, nothing is recorded.
+    /// How many ended episodes to keep. With 0, nothing is recorded.
     keep: usize,
     gap: Duration,
     gaps: Gaps,
     pauses: PauseClocks,
-    /// When slots are next looked through, and the one to go on from.
-    tidy: (Time, usize),
+    /// When the slots are next scanned for ended episodes, and the slot at which the scan resumes.
+    next_scan: (Time, usize),
 }
 
 impl Recorder {
     pub fn new(config: &Config) -> Self {
         Self {
-            pulses: Vec::with_capacity(SLOTS),
+            counters: Vec::with_capacity(SLOTS),
             details: Vec::with_capacity(SLOTS),
             sketches: large_table(SLOTS),
             free: Vec::with_capacity(SLOTS),
@@ -98,14 +101,14 @@ impl Recorder {
         }
     }
 
-    pub fn reconfigure(&mut self, now: Time, config: &Config, table: &mut Table) {
+    pub fn reconfigure(&mut self, now: Time, config: &Config, table: &mut QueueTable) {
         if !self.is_on() {
             self.gaps.complete_since = now;
         }
         (self.keep, self.gap) = (config.episodes, config.episode_gap);
         if self.keep == 0 {
-            (0..self.pulses.len()).for_each(|slot| self.close(now, slot));
-            table.queues_mut().for_each(|queue| queue.episode = Slot::NONE);
+            (0..self.counters.len()).for_each(|slot| self.close(now, slot));
+            table.queues_mut().for_each(|queue| queue.episode = EpisodeSlot::NONE);
         }
         self.trim(self.keep);
         self.ended.reserve(self.keep - self.ended.len());
@@ -121,7 +124,7 @@ impl Recorder {
     pub fn on_poll(&mut self, now: Time, link: &Link, is_stalled: bool) {
         if self.is_on() {
             self.pauses.observe(now, link, is_stalled);
-            self.tidy(now);
+            self.close_ended(now);
         }
     }
 
@@ -130,7 +133,7 @@ impl Recorder {
         self.sketches.get(queue.episode.index()).inspect(|sketch| sketch.prefetch(flow));
     }
 
-    /// A packet is about to join the queue.
+    /// A packet is about to join the queue. Returns the flow sketch of its episode, if it has one.
     #[inline(always)]
     pub fn on_arrival(
         &mut self,
@@ -141,24 +144,24 @@ impl Recorder {
     ) -> Option<&mut Sketch> {
         if queue.is_empty() || queue.episode.index() >= self.sketches.len() {
             let slot = self.is_on().then(|| self.join(now, id, queue, priority))??;
-            self.pulses[slot].emptied = Time::NEVER;
+            self.counters[slot].emptied = Time::NEVER;
             return self.sketches.get_mut(slot);
         }
         self.sketches.get_mut(queue.episode.index())
     }
 
-    /// That packet was a bounce.
+    /// The packet that was just passed to `on_arrival` is a bounce.
     pub fn on_bounce(&mut self, queue: &Queue) {
         self.details[queue.episode.index()].bounces += 1;
     }
 
-    pub fn on_findings(&mut self, id: QueueId, queue: &Queue, findings: Findings) {
+    pub fn on_echo_sample(&mut self, id: QueueId, queue: &Queue, sample: EchoSample) {
         let Some(slot) = self.slot_of(id, queue) else { return };
         let detail = &mut self.details[slot];
-        detail.blocked += findings.blocked;
-        detail.markers_lost += u64::from(findings.markers_lost);
+        detail.blocked += sample.blocked;
+        detail.markers_lost += u64::from(sample.markers_lost);
         detail.longest_round_trip =
-            detail.longest_round_trip.max(findings.round_trip.unwrap_or_default());
+            detail.longest_round_trip.max(sample.round_trip.unwrap_or_default());
     }
 
     #[cold]
@@ -171,29 +174,31 @@ impl Recorder {
         loss: Loss,
     ) {
         let Some(slot) = self.join(now, id, queue, priority) else { return };
-        let pulse = &mut self.pulses[slot];
+        let counters = &mut self.counters[slot];
         self.details[slot].bounces += u64::from(is_bounce);
         if queue.is_empty() {
-            (pulse.emptied, pulse.paused) = (now, self.pauses.at(now, pulse.priority));
+            (counters.emptied, counters.paused) = (now, self.pauses.at(now, counters.priority));
         }
         self.on_lost(queue, loss);
     }
 
-    /// Packets have left a queue that had `bytes`, sent or not. The oldest of them came at `arrived`.
+    /// Packets were sent or dropped from a queue that held `bytes` before. The oldest of them came
+    /// at `arrived`.
     #[inline(always)]
     pub fn on_left(&mut self, now: Time, queue: &Queue, bytes: u64, arrived: Time) {
-        let Some(pulse) = self.pulses.get_mut(queue.episode.index()) else { return };
-        pulse.peak_bytes = pulse.peak_bytes.max(bytes);
+        let Some(counters) = self.counters.get_mut(queue.episode.index()) else { return };
+        counters.peak_bytes = counters.peak_bytes.max(bytes);
         let held_for = now.as_nanos().saturating_sub(arrived.as_nanos());
-        pulse.longest_hold_ns = pulse.longest_hold_ns.max(held_for);
+        counters.longest_hold_ns = counters.longest_hold_ns.max(held_for);
         if queue.is_empty() {
-            (pulse.emptied, pulse.paused) = (now, self.pauses.last(pulse.priority));
+            (counters.emptied, counters.paused) = (now, self.pauses.last(counters.priority));
         }
     }
 
     #[inline(never)]
     pub fn on_lost(&mut self, queue: &Queue, loss: Loss) {
-        let Some(Detail { losses, .. }) = self.details.get_mut(queue.episode.index()) else {
+        let Some(EpisodeDetails { losses, .. }) = self.details.get_mut(queue.episode.index())
+        else {
             return;
         };
         *match loss {
@@ -209,8 +214,8 @@ impl Recorder {
         self.slot_of(id, queue).map_or(0, |slot| self.sketches[slot].total())
     }
 
-    /// Adds to `out` those that have ended, and then those under way.
-    /// `held` gives a queue's bytes, and how long its next packet has waited.
+    /// Adds to `out` the episodes that have ended, and then those under way. `held` gives a queue's
+    /// bytes, and how long its next packet has waited.
     pub fn read(
         &self,
         now: Time,
@@ -218,10 +223,10 @@ impl Recorder {
         out: &mut Vec<Episode>,
     ) -> Gaps {
         out.extend(&self.ended);
-        for (slot, pulse) in self.pulses.iter().enumerate() {
-            let Some(id) = pulse.queue else { continue };
+        for (slot, counters) in self.counters.iter().enumerate() {
+            let Some(id) = counters.queue else { continue };
             let mut episode = self.episode(now, slot);
-            if pulse.emptied == Time::NEVER {
+            if counters.emptied == Time::NEVER {
                 let (bytes, waited) = held(id);
                 episode.peak_bytes = episode.peak_bytes.max(bytes);
                 episode.longest_hold = episode.longest_hold.max(waited);
@@ -237,7 +242,7 @@ impl Recorder {
     #[inline(always)]
     fn slot_of(&self, id: QueueId, queue: &Queue) -> Option<usize> {
         let slot = queue.episode.index();
-        self.pulses.get(slot).filter(|pulse| pulse.queue == Some(id)).map(|_| slot)
+        self.counters.get(slot).filter(|counters| counters.queue == Some(id)).map(|_| slot)
     }
 
     /// The slot of the episode that an arrival belongs to.
@@ -245,7 +250,10 @@ impl Recorder {
     fn join(&mut self, now: Time, id: QueueId, queue: &mut Queue, priority: u8) -> Option<usize> {
         match self.slot_of(id, queue) {
             Some(slot) if !self.is_over(now, slot) => Some(slot),
-            None if self.free.is_empty() && self.pulses.len() == SLOTS && now < self.tidy.0 => {
+            None if self.free.is_empty()
+                && self.counters.len() == SLOTS
+                && now < self.next_scan.0 =>
+            {
                 self.miss(queue)
             }
             ended => self.open(now, id, queue, priority, ended),
@@ -255,7 +263,7 @@ impl Recorder {
     #[inline(always)]
     fn miss(&mut self, queue: &mut Queue) -> Option<usize> {
         self.gaps.unrecorded_packets += 1;
-        queue.episode = Slot::MISSED;
+        queue.episode = EpisodeSlot::MISSED;
         None
     }
 
@@ -270,14 +278,15 @@ impl Recorder {
     ) -> Option<usize> {
         match ended {
             Some(slot) => self.close(now, slot),
-            None => self.tidy(now),
+            None => self.close_ended(now),
         }
-        let unused = (self.pulses.len() < SLOTS).then_some(Slot(self.pulses.len() as u16));
+        let unused =
+            (self.counters.len() < SLOTS).then_some(EpisodeSlot(self.counters.len() as u16));
         let Some(slot) = self.free.pop().or(unused) else { return self.miss(queue) };
-        let was_missed = std::mem::replace(&mut queue.episode, slot) == Slot::MISSED;
+        let was_missed = std::mem::replace(&mut queue.episode, slot) == EpisodeSlot::MISSED;
         let is_partial = !queue.is_empty() || was_missed && now - queue.idle_since <= self.gap;
         let (key, paused_before) = (queue.key, self.pauses.at(now, priority));
-        let detail = Detail {
+        let detail = EpisodeDetails {
             key,
             start: now,
             paused_before,
@@ -288,7 +297,7 @@ impl Recorder {
             longest_round_trip: Duration::ZERO,
             markers_lost: 0,
         };
-        let pulse = Pulse {
+        let counters = EpisodeCounters {
             queue: Some(id),
             emptied: Time::NEVER,
             paused: paused_before,
@@ -297,12 +306,12 @@ impl Recorder {
             longest_hold_ns: 0,
         };
         let slot = slot.index();
-        if slot == self.pulses.len() {
-            self.pulses.push(pulse);
+        if slot == self.counters.len() {
+            self.counters.push(counters);
             self.details.push(detail);
             self.sketches.push(Sketch::default());
         } else {
-            (self.pulses[slot], self.details[slot]) = (pulse, detail);
+            (self.counters[slot], self.details[slot]) = (counters, detail);
             self.sketches[slot].clear();
         }
         Some(slot)
@@ -310,15 +319,15 @@ impl Recorder {
 
     #[inline]
     fn is_over(&self, now: Time, slot: usize) -> bool {
-        self.pulses[slot].emptied + self.gap < now
+        self.counters[slot].emptied + self.gap < now
     }
 
-    /// Frees some of the slots of episodes that have ended, when that is due.
+    /// If a scan is due, closes some of the episodes that have ended and frees their slots.
     #[inline]
-    fn tidy(&mut self, now: Time) {
-        if self.tidy.0 <= now {
-            let slots = self.tidy.1..self.pulses.len().min(self.tidy.1 + TIDY_BUDGET);
-            self.tidy = match slots.end < self.pulses.len() {
+    fn close_ended(&mut self, now: Time) {
+        if self.next_scan.0 <= now {
+            let slots = self.next_scan.1..self.counters.len().min(self.next_scan.1 + SCAN_BUDGET);
+            self.next_scan = match slots.end < self.counters.len() {
                 true => (now, slots.end),
                 false => (now + self.gap, 0),
             };
@@ -332,10 +341,10 @@ impl Recorder {
 
     #[inline(never)]
     fn close(&mut self, now: Time, slot: usize) {
-        if self.pulses[slot].queue.take().is_some() {
+        if self.counters[slot].queue.take().is_some() {
             self.trim(self.keep.saturating_sub(1));
             self.ended.push_back(self.episode(now, slot));
-            self.free.push(Slot(slot as u16));
+            self.free.push(EpisodeSlot(slot as u16));
         }
     }
 
@@ -347,11 +356,11 @@ impl Recorder {
     }
 
     fn episode(&self, now: Time, slot: usize) -> Episode {
-        let (pulse, detail, sketch) =
-            (&self.pulses[slot], &self.details[slot], &self.sketches[slot]);
-        let (end, paused) = match pulse.emptied {
-            Time::NEVER => (now, self.pauses.at(now, pulse.priority)),
-            emptied => (emptied, pulse.paused),
+        let (counters, detail, sketch) =
+            (&self.counters[slot], &self.details[slot], &self.sketches[slot]);
+        let (end, paused) = match counters.emptied {
+            Time::NEVER => (now, self.pauses.at(now, counters.priority)),
+            emptied => (emptied, counters.paused),
         };
         let (flows, unlisted_at_most) = sketch.largest();
         Episode {
@@ -362,8 +371,8 @@ impl Recorder {
             is_partial: detail.is_partial,
             packets: sketch.packets(),
             bytes: sketch.total(),
-            peak_bytes: pulse.peak_bytes,
-            longest_hold: Duration::from_nanos(pulse.longest_hold_ns),
+            peak_bytes: counters.peak_bytes,
+            longest_hold: Duration::from_nanos(counters.longest_hold_ns),
             bounces: detail.bounces,
             paused: Duration::from_nanos(paused.saturating_sub(detail.paused_before)),
             blocked: detail.blocked,

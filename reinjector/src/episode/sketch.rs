@@ -1,9 +1,9 @@
-//! Which flows brought the most bytes, in fixed space.
+//! Estimates, in fixed space, which flows brought the most bytes.
 //!
 //! This is Space-Saving (Metwally, Agrawal and El Abbadi), with the counters split into sets by the
 //! flow's hash so that a packet touches one cache line. A flow without a counter takes over the
-//! lowest of its set. What it finds there is the most that it can have brought before, and is kept
-//! as its error. Flows are told apart by a keyed 31-bit hash.
+//! lowest counter of its set. The value that it finds there is an upper bound on its own earlier
+//! bytes, and is kept as its error. Flows are identified by a keyed 31-bit hash.
 
 use super::{LISTED, Share};
 use spillway::wire::Flow;
@@ -11,7 +11,8 @@ use std::cmp::Reverse;
 
 const COUNTERS: usize = 32;
 const WAYS: usize = 4;
-/// The bit of a tag that says that its counter's name is current. The others are the flow's hash.
+/// This bit of a tag is set if `names` has the counter's present flow. The other 31 bits are the
+/// flow's hash.
 const NAMED: u32 = 1;
 
 #[derive(Default)]
@@ -27,13 +28,13 @@ pub(crate) struct Sketch {
 #[derive(Clone, Copy, Default)]
 struct Counter {
     tag: u32,
-    /// Of all the flows that have had it, as are the bytes.
+    /// The packets of all the flows that have used this counter. `bytes` is summed in the same way.
     packets: u32,
     bytes: u64,
 }
 
-/// The counter that a flow takes if it is free. The low bits of a hash choose its line in the table
-/// of flows, so these are the high ones.
+/// The counter that a flow takes if it is free. The low bits of a hash choose its set in the flow
+/// table, so this uses the high bits.
 #[inline(always)]
 fn home(hash: u32) -> usize {
     (hash >> (u32::BITS - COUNTERS.ilog2())) as usize
@@ -49,8 +50,9 @@ impl Sketch {
         spillway::sys::prefetch(&self.counters[home(hash)]);
     }
 
-    /// `name` reads the packet's headers again. It is called only for a flow that has kept its
-    /// counter until its next packet, or that found one free, so a crowd of small flows is cheap.
+    /// Counts a packet of `len` bytes. `name` parses the packet's headers again to find its flow.
+    /// It is called only for a flow that found a free counter, or that has kept its counter until
+    /// its next packet, so a large number of small flows costs little.
     #[inline(always)]
     pub fn add(&mut self, hash: u32, len: u16, name: impl FnOnce() -> Option<Flow>) {
         let mut at = home(hash);
@@ -71,7 +73,7 @@ impl Sketch {
         }
     }
 
-    /// The flow's counter, and whether it is now due a name.
+    /// Finds or takes over a counter for the flow. Also returns whether to look up the flow's name.
     #[inline(always)]
     fn claim(&mut self, hash: u32) -> (usize, bool) {
         let home = home(hash);
@@ -80,7 +82,7 @@ impl Sketch {
         {
             return (at, self.counters[at].tag & NAMED == 0);
         }
-        // The way goes in the low bits, so that finding the lowest takes no branch.
+        // The position in the set goes in the low bits, so that finding the lowest takes no branch.
         let key = |way: usize| self.counters[set[way]].bytes * WAYS as u64 + way as u64;
         let lowest = (0..WAYS).map(key).fold(u64::MAX, u64::min);
         let (at, found) = (home ^ (lowest as usize % WAYS), lowest / WAYS as u64);
@@ -98,7 +100,7 @@ impl Sketch {
         self.counters.iter().map(|it| it.bytes).sum()
     }
 
-    /// The largest flows, and the most that any other can have brought.
+    /// The largest flows, and an upper bound on the bytes of any other flow.
     pub fn largest(&self) -> ([Option<Share>; LISTED], u64) {
         let share = |at: usize| {
             let (Counter { tag, bytes, .. }, error) = (self.counters[at], self.errors[at]);
@@ -108,7 +110,7 @@ impl Sketch {
         let mut shares: [_; COUNTERS] = std::array::from_fn(share);
         shares.sort_unstable_by_key(|(share, _)| Reverse(share.map(|it| it.bytes)));
         let unlisted = shares.iter().enumerate().filter(|(i, it)| *i >= LISTED || it.0.is_none());
-        // A flow that has lost its counter had no more than its successors found there.
+        // A flow that lost its counter had no more bytes than the error of the flows that took it.
         let bounds = unlisted.map(|(_, it)| it.1).chain(self.errors);
         (std::array::from_fn(|i| shares[i].0), bounds.max().unwrap_or(0))
     }

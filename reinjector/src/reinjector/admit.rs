@@ -1,24 +1,25 @@
-//! The way in: where a packet belongs, whether it is a bounce, and whether there is room for it.
+//! Admits packets: finds each packet's queue, decides whether the packet is a bounce, and checks
+//! that there is room for it.
 
 use super::Reinjector;
 use crate::episode::Loss;
-use crate::order::{Place, holds_copy};
+use crate::order::{Placement, holds_copy};
 use crate::packet::{Held, Identity};
-use crate::table::{Key, QueueId};
+use crate::table::{QueueId, QueueKey};
 use crate::{Arrival, Bounce, Feedback, Holdable, Refusal};
 use spillway::units::Time;
 use spillway::wire::{Flow, Opcode};
 
 /// A queue may hold this many frames for each one that is free. One congested destination thus
 /// stops at eight ninths of the pool, which leaves room for the next.
-const SHARE_OF_SPARE: usize = 8;
-/// With less than one frame in this many free, a refusal is put down to the pool, not the queue.
+const FRAMES_PER_FREE_FRAME: usize = 8;
+/// If less than one frame in this many is free, a refusal counts as `PoolFull`, not `OverShare`.
 const NEARLY_FULL: usize = 64;
 
 /// An [`Arrival`] whose hashes have been worked out, by [`Reinjector::locate`].
 #[derive(Debug, Clone, Copy)]
 pub struct Located {
-    pub(super) key: Key,
+    pub(super) key: QueueKey,
     pub(super) identity: Identity,
     pub(super) ip_len: u16,
     pub(super) ttl: u8,
@@ -26,45 +27,47 @@ pub struct Located {
     pub(super) order: Order,
 }
 
+/// How a packet is ordered among the others in its queue.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Order {
-    /// It may have been overtaken on its way here, and is then put back in its place.
+    /// The packet may have been overtaken on its way here, and is then put back in PSN order.
     ByPsn,
-    /// A detour or steering brings whole flows in the order to keep, resends and all.
-    AsItCame,
-    /// Its PSN says nothing of its place.
+    /// The packet keeps its order of arrival. A detour or steering brings the whole flow, resends
+    /// included, already in the right order.
+    ByArrival,
+    /// The packet's PSN says nothing of its place in the flow.
     Unnumbered,
-    /// It is not RoCEv2, so nothing tells it from other packets.
+    /// The packet is not RoCEv2, so nothing identifies it, and it is never recognised as a bounce.
     Unidentified,
-    /// Under echo, a READ response or the like. It keeps the order in which it came.
+    /// In echo mode, a response such as a READ response. It keeps its order of arrival.
     Response,
-    /// Under echo, an ACK or a NAK. It may pass all but the responses of its own flow.
+    /// In echo mode, an ACK or a NAK. It may overtake everything but the responses of its own flow.
     Acknowledge,
 }
 
 impl Order {
     #[inline(always)]
     fn is_numbered(self) -> bool {
-        matches!(self, Self::ByPsn | Self::AsItCame | Self::Response)
+        matches!(self, Self::ByPsn | Self::ByArrival | Self::Response)
     }
 }
 
-/// The queue and the order of a packet under echo. `key` is that of its destination's data.
+/// The queue and the order of a packet in echo mode. `key` is the queue for its destination's data.
 #[inline]
-fn sort_for_echo(opcode: Option<Opcode>, key: Key) -> (Key, Order) {
+fn queue_and_order_for_echo(opcode: Option<Opcode>, key: QueueKey) -> (QueueKey, Order) {
     match opcode {
         None => (key, Order::Unidentified),
-        Some(Opcode::CNP) => (Key::bypass(key.class()), Order::Unnumbered),
+        Some(Opcode::CNP) => (QueueKey::bypass(key.class()), Order::Unnumbered),
         Some(opcode) if opcode.is_acknowledge() => (key, Order::Acknowledge),
         Some(opcode) if opcode.is_response() => (key, Order::Response),
-        Some(_) => (key, Order::AsItCame),
+        Some(_) => (key, Order::ByArrival),
     }
 }
 
 impl<P: Holdable> Reinjector<P> {
-    /// Works out what the `_at` methods need. To locate a whole batch, then prefetch it, and only
-    /// then hold it, hides most cache misses. Unless the packet names an egress queue, any shard
-    /// with the same config may use the result.
+    /// Computes the hashes and the queue key that the `_at` methods need. To hide most cache
+    /// misses, locate a whole batch, then prefetch it, and only then hold it. Unless the packet
+    /// names an egress queue, any shard with the same config may use the result.
     #[inline(always)]
     pub fn locate(&mut self, arrival: &Arrival) -> Located {
         let identity =
@@ -74,26 +77,26 @@ impl<P: Holdable> Reinjector<P> {
         }
         let key = self.table.key(arrival);
         let (key, order) = match self.config.feedback {
-            Feedback::Echo => sort_for_echo(arrival.opcode, key),
+            Feedback::Echo => queue_and_order_for_echo(arrival.opcode, key),
             _ if arrival.is_unnumbered => (key, Order::Unnumbered),
-            Feedback::Steered => (key, Order::AsItCame),
-            _ if arrival.egress.is_some() => (key, Order::AsItCame),
+            Feedback::Steered => (key, Order::ByArrival),
+            _ if arrival.egress.is_some() => (key, Order::ByArrival),
             _ => (key, Order::ByPsn),
         };
         let Arrival { ip_len, ttl, priority, .. } = *arrival;
         Located { key, identity, ip_len, ttl, priority, order }
     }
 
-    /// Has the CPU fetch what is known of the packet's flow.
+    /// Prefetches the flow table's entry for the packet.
     #[inline(always)]
     pub fn prefetch_flow(&self, located: &Located) {
         self.flows.prefetch(located.identity);
     }
 
-    /// Has the CPU fetch the queues that a batch will join, once it has fetched their flows.
+    /// Prefetches the queues that a batch will join. Call [`Self::prefetch_flow`] on each first.
     #[inline]
     pub fn prefetch<'a>(&self, batch: impl Iterator<Item = &'a Located> + Clone) {
-        // A few queues stay in the cache by themselves.
+        // Up to 256 queues stay in the CPU's cache without prefetching.
         if self.table.nth(256).is_some() {
             let queue = |it: &Located| {
                 Some((self.table.hinted(self.flows.hint(it.identity))?, it.identity.flow))
@@ -136,7 +139,8 @@ impl<P: Holdable> Reinjector<P> {
     /// As [`Self::recognise`].
     #[inline]
     pub fn recognise_at(&mut self, now: Time, located: &Located) -> Option<Bounce> {
-        // What is past all that its flow has brought so far cannot have been sent.
+        // A packet whose PSN is higher than all that its flow has brought cannot have been sent
+        // yet.
         match located.order.is_numbered() && self.flows.is_ahead(located.identity) {
             true => None,
             false if located.order == Order::Unidentified => None,
@@ -163,18 +167,18 @@ impl<P: Holdable> Reinjector<P> {
         })
     }
 
-    /// Takes `packet` in, or gives it back with the reason. No held packet ever makes way for it.
-    /// `spare` is the number of free frames in the pool.
+    /// Holds `packet`, or gives it back with the reason. No held packet is ever dropped to make
+    /// room for it. `free_frames` is the number of free frames in the pool.
     pub fn hold(
         &mut self,
         now: Time,
         packet: P,
         arrival: &Arrival,
         bounce: Option<Bounce>,
-        spare: usize,
+        free_frames: usize,
     ) -> Result<(), (P, Refusal)> {
         let located = self.locate(arrival);
-        self.hold_named(now, packet, &located, bounce, spare, |_| Some(arrival.flow))
+        self.hold_named(now, packet, &located, bounce, free_frames, |_| Some(arrival.flow))
     }
 
     /// As [`Self::hold`], but episodes cannot name the packet's flow.
@@ -185,12 +189,13 @@ impl<P: Holdable> Reinjector<P> {
         packet: P,
         located: &Located,
         bounce: Option<Bounce>,
-        spare: usize,
+        free_frames: usize,
     ) -> Result<(), (P, Refusal)> {
-        self.hold_named(now, packet, located, bounce, spare, |_| None)
+        self.hold_named(now, packet, located, bounce, free_frames, |_| None)
     }
 
-    /// As [`Self::hold`]. `name` finds the packet's flow, which an episode seldom needs.
+    /// As [`Self::hold`]. `name` finds the packet's flow. It is called only when the episode
+    /// recorder needs the flow, which is seldom.
     #[inline(always)]
     pub fn hold_named(
         &mut self,
@@ -198,7 +203,7 @@ impl<P: Holdable> Reinjector<P> {
         packet: P,
         located: &Located,
         bounce: Option<Bounce>,
-        spare: usize,
+        free_frames: usize,
         name: impl FnOnce(&P) -> Option<Flow>,
     ) -> Result<(), (P, Refusal)> {
         let placed;
@@ -209,7 +214,7 @@ impl<P: Holdable> Reinjector<P> {
             }
             _ => located,
         };
-        let id = match self.admit(now, &packet, located, bounce.as_ref(), spare) {
+        let id = match self.admit(now, &packet, located, bounce.as_ref(), free_frames) {
             Ok(id) => id,
             Err(refusal) => return Err((packet, refusal)),
         };
@@ -221,9 +226,14 @@ impl<P: Holdable> Reinjector<P> {
         }
         let held = self.count_in(packet, located, now);
         match bounce {
-            Some(bounce @ Bounce { arrived, ticket, .. }) => {
-                let held =
-                    Held { arrived, rank: ticket, ttl: bounce.ttl(), has_bounced: true, ..held };
+            Some(bounce @ Bounce { arrived, send_order, .. }) => {
+                let held = Held {
+                    arrived,
+                    rank: send_order,
+                    ttl: bounce.ttl(),
+                    has_bounced: true,
+                    ..held
+                };
                 self.table[id].push_bounced(held, &mut self.entries);
             }
             None => self.hold_fresh(now, id, held, located.order),
@@ -233,8 +243,8 @@ impl<P: Holdable> Reinjector<P> {
     }
 
     /// Takes over a packet that another reinjector has [given up](Self::evacuate), and that first
-    /// came at `arrived`. It goes ahead of what has come here, which may be the rest of its flow.
-    /// It has its frames already, so only a full table of queues can refuse it.
+    /// came at `arrived`. The packet goes ahead of those that came here directly, which may be the
+    /// rest of its flow. It has its frames already, so only a full table of queues can refuse it.
     pub fn adopt(
         &mut self,
         now: Time,
@@ -256,8 +266,10 @@ impl<P: Holdable> Reinjector<P> {
         if located.order == Order::Response {
             self.place_response(now, &located);
         }
-        let held =
-            Held { rank: self.sent.distant_ticket(), ..self.count_in(packet, &located, arrived) };
+        let held = Held {
+            rank: self.sent.far_future_send_order(),
+            ..self.count_in(packet, &located, arrived)
+        };
         self.table[id].push_adopted(held, &mut self.entries);
         self.schedule(id, priority);
         Ok(())
@@ -287,8 +299,8 @@ impl<P: Holdable> Reinjector<P> {
             Order::ByPsn => {
                 self.flows.place(now, held.identity, &self.table[id].fresh, &mut self.entries)
             }
-            Order::AsItCame | Order::Response => self.flows.note(now, held.identity),
-            Order::Unnumbered | Order::Unidentified | Order::Acknowledge => Place::default(),
+            Order::ByArrival | Order::Response => self.flows.note(now, held.identity),
+            Order::Unnumbered | Order::Unidentified | Order::Acknowledge => Placement::default(),
         };
         if place.is_resend {
             self.on_resend(now, id, held.identity);
@@ -300,19 +312,21 @@ impl<P: Holdable> Reinjector<P> {
         );
     }
 
-    /// The receiver has asked again for what was held, so it discards what overtakes a gap. On a
-    /// full port each packet reinjected now would push out a resent one, and open a new gap.
+    /// Handles a sender that resends packets which the node has held. That shows a go-back-N
+    /// receiver, which discards every packet that follows a gap. On a full port, each packet
+    /// reinjected now would push out a resent one and open a new gap, so the queue sheds.
     #[cold]
     fn on_resend(&mut self, now: Time, id: QueueId, identity: Identity) {
         let queue = &mut self.table[id];
-        // A capture that is replayed in a loop looks like both the bounces and the resends, so
-        // one of the two must be beyond doubt: by its lower TTL, or by being no exact copy.
+        // A capture that is replayed in a loop looks like both bounces and resends. So at least one
+        // of the two must be certain: the bounces by their lower TTL, or the resend by not being an
+        // exact copy of an earlier packet.
         let mut is_copy =
             || self.sent.has(identity) || holds_copy(identity, &queue.fresh, &self.entries);
         if queue.is_contended() && (queue.is_routed || !is_copy()) {
             self.went_back += 1;
             if self.config.shed {
-                queue.restraints().shedding.on_resend(now, self.config.feedback);
+                queue.rate_limits().shedding.on_resend(now, self.config.feedback);
             }
         }
     }
@@ -325,31 +339,34 @@ impl<P: Holdable> Reinjector<P> {
         packet: &P,
         located: &Located,
         bounce: Option<&Bounce>,
-        spare: usize,
+        free_frames: usize,
     ) -> Result<QueueId, Refusal> {
         let id = self
             .table
             .find_or_add(now, &located.key, self.flows.hint_mut(located.identity), &self.config)
             .ok_or(Refusal::TooManyQueues)?;
         let queue = &mut self.table[id];
-        let (frames, spare) = match bounce {
-            // It had its place in the queue before, and is the packet that the receiver needs next.
+        let (frames, free_frames) = match bounce {
+            // A bounce is exempt from the queue's share and may use the reserve. It was admitted
+            // before, and it is the packet that the receiver needs next.
             Some(bounce) => {
                 queue.on_bounce(now, bounce, &self.config);
-                (1, spare)
+                (1, free_frames)
             }
             None => {
                 queue.on_deflected(now, &self.config);
                 queue.offered += packet.wire_len() as u64;
                 (
                     queue.frames as usize + packet.frames(),
-                    spare.saturating_sub(bounce_reserve(self.pool_frames)),
+                    free_frames.saturating_sub(bounce_reserve(self.pool_frames)),
                 )
             }
         };
-        let (refusal, loss) = match frames <= spare * SHARE_OF_SPARE {
+        let (refusal, loss) = match frames <= free_frames * FRAMES_PER_FREE_FRAME {
             true => return Ok(id),
-            false if spare * NEARLY_FULL < self.pool_frames => (Refusal::PoolFull, Loss::PoolFull),
+            false if free_frames * NEARLY_FULL < self.pool_frames => {
+                (Refusal::PoolFull, Loss::PoolFull)
+            }
             false => (Refusal::OverShare, Loss::OverShare),
         };
         if self.recorder.is_on() {

@@ -1,4 +1,4 @@
-//! Telling what the queues are doing, and what they have done.
+//! Reports what the queues are doing now, and their past episodes.
 
 use super::Reinjector;
 use crate::control::EchoControl;
@@ -7,11 +7,12 @@ use crate::{Drain, Episode, Gaps, Holdable, QueueLoad, QueueView, WindowView};
 use spillway::units::Time;
 use std::time::Duration;
 
-/// How long an empty queue is still of interest.
+/// For how long `busiest` still lists a queue after it has become empty.
 const RECENT: Duration = Duration::from_secs(5);
 
 impl<P: Holdable> Reinjector<P> {
-    /// Adds to `out` the episodes that it remembers, in no order. Returns what is missing from them.
+    /// Adds the remembered episodes to `out`, in no particular order. Returns what the record
+    /// lacks.
     pub fn episodes(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
         self.recorder.read(now, |id| (self.table[id].bytes, self.waited(now, id)), out)
     }
@@ -53,7 +54,7 @@ impl<P: Holdable> Reinjector<P> {
         let view = |(bytes, episode_bytes, id): (u64, u64, QueueId)| {
             let queue = &self.table[id];
             let waited = self.waited(now, id);
-            let drain = match queue.drain(now, &self.entries, &self.limits) {
+            let drain = match queue.drain(now, &self.entries, &self.prefix_limits) {
                 drain @ (Drain::Idle | Drain::Shedding) => drain,
                 _ if self.link.paused_until(queue.priority.into()) > now => Drain::Pfc,
                 drain => drain,

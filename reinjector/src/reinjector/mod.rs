@@ -1,4 +1,4 @@
-//! One shard's held packets: hearing feedback on them, and letting them go.
+//! Holds one shard's packets, applies feedback to their queues, and decides when each one leaves.
 
 mod admit;
 mod echo;
@@ -6,18 +6,18 @@ mod inspect;
 
 pub use admit::Located;
 
-use crate::control::Step;
+use crate::control::EchoAction;
 use crate::episode::{Loss, Recorder};
-use crate::limits::Limit;
 use crate::list::Entries;
-use crate::order::Flows;
+use crate::order::FlowTable;
 use crate::pacer::Pacer;
 use crate::packet::{Held, Identity};
-use crate::queue::Gate;
+use crate::prefix_limit::PrefixLimit;
+use crate::queue::SendState;
 use crate::receive_rate::ReceiveRate;
 use crate::scheduler::Scheduler;
-use crate::sent::Sent;
-use crate::table::{Hint, Key, QueueId, Table};
+use crate::sent::SentLog;
+use crate::table::{QueueHint, QueueId, QueueKey, QueueTable};
 use crate::{Config, Departure, EchoTotals, Egress, Holdable, Link, Output};
 use spillway::hash::{Keyed, keyed};
 use spillway::units::Time;
@@ -37,10 +37,10 @@ pub struct Reinjector<P> {
     link: Arc<Link>,
     pool_frames: usize,
     entries: Entries<Held<P>>,
-    table: Table,
-    limits: Box<[Limit]>,
-    flows: Flows,
-    sent: Sent,
+    table: QueueTable,
+    prefix_limits: Box<[PrefixLimit]>,
+    flows: FlowTable,
+    sent: SentLog,
     scheduler: Scheduler,
     pacer: Pacer,
     receive_rate: ReceiveRate,
@@ -49,11 +49,11 @@ pub struct Reinjector<P> {
     held_frames: usize,
     went_back: u64,
     echo: EchoTotals,
-    /// When each flow last brought a response that joined its destination's queue, by its hash.
+    /// When each flow last added a response to its destination's queue, indexed by the flow's hash.
     responses: Box<[Time]>,
-    /// When the queues are next checked for expired packets, and the queue to go on from.
+    /// When the queues are next checked for expired packets, and the queue at which that resumes.
     sweep: (Time, usize),
-    /// The queue that an evacuation goes on from.
+    /// The position of the queue at which `evacuate` resumes.
     evacuating: usize,
 }
 
@@ -62,10 +62,10 @@ impl<P: Holdable> Reinjector<P> {
     pub fn new(config: Config, link: Arc<Link>, pool_frames: usize) -> Self {
         Self {
             entries: Entries::with_capacity(pool_frames, 2 * config.max_queues),
-            table: Table::new(&config),
-            limits: Limit::all(&config, link.rate()),
-            flows: Flows::new(pool_frames),
-            sent: Sent::new(),
+            table: QueueTable::new(&config),
+            prefix_limits: PrefixLimit::all(&config, link.rate()),
+            flows: FlowTable::new(pool_frames),
+            sent: SentLog::new(),
             scheduler: Scheduler::new(config.max_queues, &link),
             pacer: Pacer::new(&link),
             receive_rate: ReceiveRate::default(),
@@ -84,7 +84,7 @@ impl<P: Holdable> Reinjector<P> {
         }
     }
 
-    /// Takes on `config` and the link's present rate, and keeps every packet. `feedback`,
+    /// Applies `config` and the link's present rate, and keeps every packet. `feedback`,
     /// `max_queues` and `seed` stay as they were.
     ///
     /// Held packets stay in their queues. So when a prefix comes or goes, later packets for its
@@ -92,7 +92,7 @@ impl<P: Holdable> Reinjector<P> {
     pub fn reconfigure(&mut self, now: Time, config: &Config) {
         let Config { feedback, max_queues, seed, .. } = self.config;
         self.config = Config { feedback, max_queues, seed, ..config.clone() };
-        self.limits = Limit::all(config, self.link.rate());
+        self.prefix_limits = PrefixLimit::all(config, self.link.rate());
         self.pacer = Pacer::new(&self.link);
         self.table.reconfigure(config);
         self.scheduler.reconfigure(&self.link);
@@ -115,10 +115,10 @@ impl<P: Holdable> Reinjector<P> {
         self.went_back
     }
 
-    /// `source` sent a CNP, so the path to it is congested. A CNP has a traffic class of its own,
-    /// so every queue toward that host slows.
+    /// `source` sent a CNP, so the path to it is congested. A CNP travels in its own traffic class
+    /// and does not say which class is congested, so every queue toward that host slows.
     pub fn handle_cnp(&mut self, now: Time, source: Address) {
-        self.table.each_toward(source, |queue| queue.restraints().cnp.on_cnp(now));
+        self.table.each_toward(source, |queue| queue.rate_limits().cnp.on_cnp(now));
     }
 
     /// The switch has marked a packet for `destination`, so the queue toward it is filling.
@@ -127,12 +127,12 @@ impl<P: Holdable> Reinjector<P> {
         let identity = |(flow, psn)| Identity { flow: self.hash(flow), psn, icrc: [0; 4] };
         let sent = packet.map(identity).and_then(|identity| self.sent.time_of(identity));
         self.table.each_toward(destination, |queue| {
-            queue.restraints().marks.on_mark(now, sent, &self.config)
+            queue.rate_limits().marks.on_mark(now, sent, &self.config)
         });
     }
 
-    /// What stands for `destination` when shards divide the work: destinations that share a rate
-    /// must share a shard.
+    /// The address to hash when choosing the shard for `destination`. Destinations that share a
+    /// prefix rate must share a shard, so they all give their prefix's address.
     #[inline]
     pub fn representative(&self, destination: Address) -> Address {
         self.table.networks.find(destination).map_or(destination, |(prefix, _)| prefix.address)
@@ -140,11 +140,11 @@ impl<P: Holdable> Reinjector<P> {
 
     /// Takes in a grant from `switch`. Returns the report that answers it, unless it is stale.
     pub fn handle_grant(&mut self, now: Time, switch: Address, grant: &Grant) -> Option<Report> {
-        let key = Key::named(Egress { switch, queue: grant.queue });
-        let id = self.table.find_or_add(now, &key, &mut Hint::default(), &self.config)?;
-        self.scheduler.feed(id, &mut self.table);
+        let key = QueueKey::named(Egress { switch, queue: grant.queue });
+        let id = self.table.find_or_add(now, &key, &mut QueueHint::default(), &self.config)?;
+        self.scheduler.recheck(id, &mut self.table);
         let queue = &mut self.table[id];
-        let sent = queue.restraints().credit.as_mut()?.on_grant(now, grant)?;
+        let sent = queue.rate_limits().credit.as_mut()?.on_grant(now, grant)?;
         Some(Report {
             queue: grant.queue,
             epoch: grant.epoch,
@@ -153,8 +153,9 @@ impl<P: Holdable> Reinjector<P> {
         })
     }
 
-    /// The bits a second that the port could carry on top of what it has lately received, for a
-    /// report. `received` is all the bytes that this shard, one of `shards`, has had so far.
+    /// The spare capacity for a credit report: the bits a second that the port could carry on top
+    /// of what it has lately received. `received` is this shard's total of bytes received so far,
+    /// and `shards` is the number of shards on the port.
     pub fn spare_bps(&mut self, now: Time, received: u64, shards: usize) -> u64 {
         let link = self.link.rate().bps();
         let cores =
@@ -174,7 +175,8 @@ impl<P: Holdable> Reinjector<P> {
         });
     }
 
-    /// As [`Self::poll`], with the markers in their places among the packets. Each takes one of `room`.
+    /// As [`Self::poll`], with the markers in their places among the packets. Each marker counts
+    /// against `room`.
     #[inline]
     pub fn poll_with_markers(
         &mut self,
@@ -198,17 +200,17 @@ impl<P: Holdable> Reinjector<P> {
             if self.pacer.ready_at() > now {
                 return;
             }
-            let (mut oldest, bytes, mut step) = (now, queue.bytes, Step::Data);
+            let (mut oldest, bytes, mut action) = (now, queue.bytes, EchoAction::Data);
             loop {
-                // It is read where it lies, and only its handle moves.
+                // The entry is read in place, and only the packet's handle is moved out.
                 let held = queue.next(&self.entries).expect("its turn came, so it has a packet");
                 let (arrived, ip_len) = (held.arrived, held.ip_len);
                 oldest = oldest.min(arrived);
 
                 let is_dropped = arrived < cutoff || queue.is_shedding(now);
                 if !is_dropped {
-                    step = queue.step(now, held);
-                    if step != Step::Data {
+                    action = queue.next_action(now, held);
+                    if action != EchoAction::Data {
                         break;
                     }
                     self.sent.record(now, held);
@@ -227,25 +229,28 @@ impl<P: Holdable> Reinjector<P> {
                     break;
                 }
                 let len = packet.wire_len() as u64;
-                queue.on_sent(now, len, ip_len, link.rate(), &mut self.limits);
+                queue.on_sent(now, len, ip_len, link.rate(), &mut self.prefix_limits);
                 self.pacer.on_sent(now, len, link);
                 room -= 1;
                 emit(Output::Departure(Departure::Reinject(packet, now - arrived)));
-                let is_open =
-                    || matches!(queue.gate(now, &self.entries), Gate::OpenFrom(at) if at <= now);
+                let is_open = || {
+                    let state = queue.send_state(now, &self.entries);
+                    matches!(state, SendState::ReadyAt(at) if at <= now)
+                };
                 if room == 0 || queue.deficit <= 0 || self.pacer.ready_at() > now || !is_open() {
                     break;
                 }
             }
             self.recorder.on_left(now, queue, bytes, oldest);
-            if step != Step::Data {
-                self.send_marker(now, id, step, &mut emit);
+            if action != EchoAction::Data {
+                self.send_marker(now, id, action, &mut emit);
                 room -= 1;
             }
         }
     }
 
-    /// Frees the expired packets of queues that are not sending, and looks for silent switches.
+    /// Frees the expired packets of queues that are not sending. It also has the scheduler recheck
+    /// each queue that waits for feedback, which is how a grant timeout takes effect.
     fn sweep(&mut self, now: Time, cutoff: Time, depart: &mut impl FnMut(Departure<P>)) {
         for _ in 0..EXPIRY_BUDGET {
             let Some(id) = self.table.nth(self.sweep.1) else {
@@ -256,7 +261,7 @@ impl<P: Holdable> Reinjector<P> {
                 return;
             };
             let Some((packet, _)) = self.pop_older(now, id, cutoff) else {
-                self.scheduler.feed(id, &mut self.table);
+                self.scheduler.recheck(id, &mut self.table);
                 self.sweep.1 += 1;
                 continue;
             };
@@ -284,7 +289,7 @@ impl<P: Holdable> Reinjector<P> {
         self.evacuate(now, usize::MAX, |packet, _| give_up(packet));
     }
 
-    /// Gives up to `most` held packets away, each queue's in order, with their times of arrival.
+    /// Passes up to `most` held packets to `take`, each queue's in order, with their arrival times.
     pub fn evacuate(&mut self, now: Time, most: usize, mut take: impl FnMut(P, Time)) {
         let rest = self.held.saturating_sub(most);
         while self.held > rest {

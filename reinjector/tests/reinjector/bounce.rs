@@ -1,3 +1,5 @@
+//! Tests bounce mode against a model switch that deflects reinjected packets again.
+
 use crate::rig::{Rig, Stub, micros, millis, stub};
 use reinjector::Feedback;
 use spillway::units::Time;

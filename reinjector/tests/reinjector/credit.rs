@@ -1,3 +1,5 @@
+//! Tests credit mode (grants, epochs, the fallback and spare capacity), and shedding.
+
 use crate::rig::{Rig, Stub, TTL, config, host, millis, stub};
 use reinjector::{Egress, Feedback};
 use spillway::wire::credit::{Grant, Report};
@@ -46,7 +48,7 @@ fn credit_is_pooled_between_flows_in_their_order_of_arrival() {
 }
 
 #[test]
-fn a_restarted_node_takes_up_the_switchs_count() {
+fn a_restarted_node_adopts_the_switchs_byte_count() {
     let mut rig = holding(10);
     let report = grant(&mut rig, 1, 903_000, 900_000).unwrap();
     assert_eq!((rig.left.len(), report.sent, report.wanted), (3, 900_000, 910_000));
@@ -63,7 +65,7 @@ fn a_restarted_switch_learns_what_is_held_and_its_old_grants_are_ignored() {
 }
 
 #[test]
-fn stale_grants_are_refused_and_are_no_sign_of_life() {
+fn stale_grants_are_refused_and_do_not_restart_the_grant_timeout() {
     let mut rig = holding(10);
     for epoch in 1..=3 {
         grant(&mut rig, epoch, 1000, 1000);
@@ -83,7 +85,7 @@ fn a_late_grant_from_an_epoch_never_seen_does_not_lock_out_the_live_one() {
 }
 
 #[test]
-fn only_silence_means_falling_back_to_bounces_and_a_grant_ends_that() {
+fn a_queue_falls_back_to_bounce_mode_only_when_grants_stop_and_a_grant_ends_the_fallback() {
     let mut rig = holding(5000);
     (0..100).for_each(|_| assert!(grant(&mut rig, 1, 0, 0).is_some()));
     rig.run_for(millis(94));
@@ -97,7 +99,7 @@ fn only_silence_means_falling_back_to_bounces_and_a_grant_ends_that() {
 }
 
 #[test]
-fn a_resend_under_a_detour_is_no_bounce_and_leaves_in_its_order_of_arrival() {
+fn a_resend_on_a_detour_is_not_a_bounce_and_leaves_in_its_order_of_arrival() {
     let mut rig = holding(4);
     grant(&mut rig, 1, 2000, 0);
     assert_eq!(rig.offer(stub(1, 1), TTL), Ok(false));
@@ -136,7 +138,7 @@ fn a_destination_is_shed_once_its_sender_resends_into_a_full_port() {
 }
 
 #[test]
-fn each_new_proof_of_go_back_n_sheds_a_destination_sixteen_times_as_long() {
+fn each_new_detection_of_go_back_n_sheds_a_destination_sixteen_times_as_long() {
     let mut rig = Rig::new(Feedback::Bounce, 10_000);
     let sheds_after = |rig: &mut Rig, seconds: f64, psn| {
         rig.run_for(std::time::Duration::from_secs_f64(seconds));
@@ -145,7 +147,7 @@ fn each_new_proof_of_go_back_n_sheds_a_destination_sixteen_times_as_long() {
         rig.run_for(millis(5));
         !rig.shed.is_empty()
     };
-    // Before the last proof, two hours pass with none.
+    // Before the last round, two hours pass without a resend, which resets the period.
     for (round, (calm, seconds)) in (0..).zip([(0, 1.0), (0, 16.0), (0, 256.0), (7200, 1.0)]) {
         let first = 1000 * round;
         rig.run_for(millis(1000 * calm + 100));

@@ -1,4 +1,4 @@
-//! The window, against a switch port with a host behind it.
+//! Tests the window of echo mode against a model switch port with hosts behind it.
 
 use crate::rig::*;
 use reinjector::{Arrival, Config, CongestionPoint, Departure, Feedback, Output, Trouble};
@@ -27,16 +27,16 @@ fn reply_to(marker: &Marker) -> Reply {
     signer.verify(&ip(&reply), &reply[20..]).unwrap()
 }
 
-/// A node, one port's queue, and the hosts behind it. Probes pass the queue.
+/// A node, one switch port's queue, and the hosts behind it. Probes bypass the queue.
 struct Path {
     rig: Rig,
-    /// Each frame's length, and the marker that it is.
+    /// Each queued frame's length, and its marker if the frame is one.
     queue: VecDeque<(usize, Option<Marker>)>,
     port_free_at: Time,
     is_blocked: bool,
     answers: fn(&Marker) -> bool,
     answers_after: Duration,
-    /// Three markers in four are answered this much later still.
+    /// The extra delay of the replies to three markers in four.
     jitter: Duration,
     replies: VecDeque<(Time, Reply)>,
     markers: Vec<Marker>,
@@ -196,7 +196,7 @@ fn a_silent_host_is_named_and_served_at_its_prefix_rate_until_it_answers() {
 }
 
 #[test]
-fn what_waited_for_a_silent_host_leaves_no_faster_than_its_port_takes_it() {
+fn the_backlog_for_a_silent_host_leaves_no_faster_than_its_port_takes_it() {
     let mut path = Path::new(echo_config());
     path.answers = |_| false;
     for psn in 0..20_000 {
@@ -233,7 +233,7 @@ fn a_filling_pool_cuts_the_wait_for_a_first_reply_short() {
 #[test]
 fn lost_markers_are_counted_and_lose_no_packet() {
     let mut path = Path::new(echo_config());
-    // A run of six is more than a window has, so only a retry can end it.
+    // Six lost markers in a row are more than one window holds, so only a retry can recover.
     path.answers = |marker| !(20..26).contains(&marker.serial) && marker.serial != 40;
     path.steer(1, 0..2000);
     path.run_for(millis(400));
@@ -242,7 +242,7 @@ fn lost_markers_are_counted_and_lose_no_packet() {
 }
 
 #[test]
-fn a_reply_that_is_a_copy_or_is_for_an_earlier_queue_opens_nothing() {
+fn a_reply_that_is_a_duplicate_or_is_for_an_earlier_queue_does_not_open_the_window() {
     let mut config = echo_config();
     config.max_queues = 1;
     let mut path = Path::new(config);
@@ -265,7 +265,7 @@ fn a_reply_that_is_a_copy_or_is_for_an_earlier_queue_opens_nothing() {
 }
 
 #[test]
-fn a_window_that_the_round_trip_outgrows_is_reported_as_the_limit() {
+fn a_window_too_small_for_the_round_trip_is_reported_as_the_limit() {
     let mut path = Path::new(echo_config());
     path.answers_after = millis(2);
     path.steer(1, 0..2000);

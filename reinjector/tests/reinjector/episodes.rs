@@ -1,3 +1,5 @@
+//! Tests the episode recorder, and the list of the busiest queues.
+
 use crate::rig::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -80,7 +82,7 @@ fn pfc_counts_only_for_its_priority_and_never_twice() {
 }
 
 #[test]
-fn refusals_and_expiry_are_put_down_to_their_episode() {
+fn refused_and_expired_packets_are_counted_in_their_episode() {
     let mut rig = recording(Feedback::None, 1000, 8);
     let refused = (0..POOL as u32).filter(|&psn| rig.offer(stub(1, psn), TTL).is_err()).count();
     rig.run_with_room(millis(400), 0);
@@ -91,7 +93,7 @@ fn refusals_and_expiry_are_put_down_to_their_episode() {
 }
 
 #[test]
-fn what_is_overwritten_is_counted_and_dated() {
+fn overwritten_episodes_are_counted_and_the_last_ones_end_is_reported() {
     let (mut rig, mut ends) = (recording(Feedback::None, 1000, 3), Vec::new());
     for to in 0..10 {
         rig.deflect([stub(to, 0)]);

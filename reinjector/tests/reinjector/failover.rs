@@ -1,8 +1,11 @@
+//! Tests moving held packets from a dead port's reinjector to a live one.
+
 use crate::rig::*;
 use reinjector::Feedback;
 
-/// A flow's first half waits at one port, and from 600 ms on its second half at another, which then
-/// takes the first over. Another flow has waited there since the start.
+/// Returns the live port after a failover. The first half of a flow came to the dead port at
+/// 300 ms. The second half came to the live port at 600 ms, which then took the first half over.
+/// One packet of another flow has waited at the live port since the start.
 fn moved() -> Rig {
     let (mut dead, mut live) =
         (Rig::new(Feedback::Steered, 1000), Rig::new(Feedback::Steered, 1000));
@@ -29,7 +32,7 @@ fn packets_from_a_dead_port_go_before_the_rest_of_their_flow_and_after_their_own
 }
 
 #[test]
-fn each_expires_by_its_own_age() {
+fn moved_and_local_packets_each_expire_by_their_own_age() {
     let mut rig = moved();
     for expired in [1, 51, 101] {
         rig.run_with_room(millis(if expired == 1 { 500 } else { 300 }), 0);

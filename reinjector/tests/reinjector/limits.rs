@@ -1,3 +1,5 @@
+//! Tests the limits on a queue's share of the pool, on the number of queues, and on hold time.
+
 use crate::rig::{POOL, Rig, TTL, config, millis, stub};
 use reinjector::{Feedback, Refusal};
 

@@ -1,4 +1,4 @@
-//! The reinjector in virtual time.
+//! Tests the reinjector through its public interface, in virtual time.
 
 mod bounce;
 mod credit;

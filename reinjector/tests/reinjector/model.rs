@@ -1,4 +1,4 @@
-//! Random histories, checked against a model that is just a sorted set of packets for each flow.
+//! Checks random sequences of events against a model: a sorted set of packets for each flow.
 
 use crate::rig::{Rig, Stub, config, host, micros, millis, stub};
 use proptest::prelude::*;
@@ -49,7 +49,8 @@ fn step() -> impl Strategy<Value = Step> {
 
 #[derive(Default)]
 struct Model {
-    /// Each packet's first arrival. A packet's `mark` is its place here: the order of sending.
+    /// Each packet's time of first arrival. A packet's `mark` is its index here, which is the order
+    /// in which the senders sent them.
     arrivals: Vec<Time>,
     last_psn: BTreeMap<(u16, u32), u32>,
     held: BTreeMap<(u16, u32), BTreeSet<u32>>,

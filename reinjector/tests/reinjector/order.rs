@@ -1,3 +1,5 @@
+//! Tests the order in which overtaken, resent and bounced packets leave.
+
 use crate::rig::{Rig, Stub, TTL, millis, stub};
 use reinjector::Feedback;
 
@@ -9,7 +11,7 @@ fn leaving_order(psns: &[u32]) -> Vec<u32> {
 }
 
 #[test]
-fn a_gap_is_never_waited_for_and_the_wrap_is_no_gap() {
+fn a_psn_gap_is_never_waited_for_and_a_psn_wrap_keeps_the_order() {
     let psns = [0xff_fff0, 0xff_ffff, 0, 7, 500_000];
     assert_eq!(leaving_order(&psns), psns);
 }
@@ -50,7 +52,7 @@ fn bounced_packet_keeps_its_place_and_age() {
 }
 
 #[test]
-fn a_retransmission_is_no_bounce() {
+fn a_retransmission_is_not_mistaken_for_a_bounce() {
     let sent = || {
         let mut rig = Rig::new(Feedback::Bounce, 1000);
         rig.deflect([stub(1, 1), stub(1, 2)]);

@@ -1,3 +1,5 @@
+//! Tests the sending rate, fairness between queues, PFC pauses and CNPs.
+
 use crate::rig::{Rig, Stub, config, host, micros, millis, stub};
 use reinjector::Feedback;
 use spillway::wire::Pause;

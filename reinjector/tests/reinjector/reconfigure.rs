@@ -1,3 +1,5 @@
+//! Tests changing rates while packets are held.
+
 use crate::rig::*;
 use reinjector::{Config, Feedback};
 use spillway::units::Rate;
@@ -10,7 +12,7 @@ fn limited(rates: &[(&str, u64)]) -> Config {
 }
 
 #[test]
-fn a_new_link_rate_counts_at_once_however_slow_the_old_one() {
+fn a_new_link_rate_applies_at_once_however_slow_the_old_one_was() {
     let mut rig = Rig::new(Feedback::None, 1);
     rig.link.set_rate(Rate::from_bps(1000));
     rig.deflect((0..1000).map(|psn| stub(1, psn)));
@@ -24,7 +26,7 @@ fn a_new_link_rate_counts_at_once_however_slow_the_old_one() {
 }
 
 #[test]
-fn held_packets_follow_their_prefix_to_its_new_rate_and_outlive_it() {
+fn held_packets_follow_their_prefixs_new_rate_and_still_leave_if_it_is_removed() {
     let mut rig = Rig::with(limited(&[("198.18.1.0/24", 1000), ("198.18.2.0/24", 1000)]), 10_000);
     rig.deflect((0..1000).flat_map(|psn| [stub(0x101, psn), stub(0x201, psn)]));
     rig.run_for(millis(10));

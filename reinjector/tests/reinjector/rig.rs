@@ -1,4 +1,5 @@
-//! A reinjector with a clock, a pool that is only a number, and a record of what left.
+//! Provides the test rig: a reinjector, a virtual clock, a pool that is only a count of frames, and
+//! a record of the packets that left.
 
 use reinjector::{
     Arrival, Config, Departure, Egress, Feedback, Holdable, Link, Refusal, Reinjector,
@@ -105,7 +106,7 @@ impl Rig {
         }
     }
 
-    /// Offers a packet. Returns whether it was taken for a bounce.
+    /// Offers a packet. Returns whether it was recognised as a bounce.
     pub fn offer(&mut self, stub: Stub, ttl: u8) -> Result<bool, Refusal> {
         let mut arrival = stub.arrival();
         (arrival.ttl, arrival.ip_len, arrival.egress) = (ttl, stub.len as u16, self.egress);

@@ -1,4 +1,5 @@
-//! Steering: rates for prefixes, and a switch's queue that is kept from overflowing by its marks.
+//! Tests steered mode: rates for prefixes, and keeping a switch's queue from overflowing by its
+//! mirrored marks.
 
 use crate::rig::*;
 use reinjector::Feedback;
@@ -38,7 +39,7 @@ fn a_prefix_shares_its_rate_among_its_hosts_and_classes_and_the_longest_prefix_w
 }
 
 #[test]
-fn steered_packets_leave_at_once_and_as_they_came_resends_and_all() {
+fn steered_packets_leave_at_once_in_their_order_of_arrival_including_resends() {
     let mut rig = rig(100_000);
     let psns = [1, 2, 5, 3, 1, 2];
     rig.deflect(psns.map(|psn| stub(256, psn)));
@@ -63,7 +64,7 @@ fn a_pause_stops_a_steered_queue() {
 struct Port {
     queued: f64,
     peak: f64,
-    /// Packets' worth of time in which it had nothing to send.
+    /// The time in which the port had nothing to send, as the packets that it could have sent.
     idle: f64,
     marks: VecDeque<(Time, Stub)>,
 }
@@ -72,7 +73,7 @@ const MARK_ABOVE: f64 = 12.0;
 const TICK: Duration = micros(10);
 
 impl Port {
-    /// Lets `time` pass, in which it can send this many packets a tick.
+    /// Lets `time` pass, in which the port can send `service` packets each tick.
     fn run(&mut self, rig: &mut Rig, time: Duration, service: f64, loop_time: Duration) {
         let end = rig.now + time;
         while rig.now < end {
@@ -103,7 +104,7 @@ impl Port {
     }
 }
 
-/// 80 Mbit/s is a packet in ten ticks.
+/// A node with a backlog, which it may send at 80 Mbit/s: one packet in ten ticks.
 fn backlogged() -> (Rig, Port) {
     let mut rig = rig(80);
     rig.deflect((0..8000).map(|psn| stub(256 + psn as u16 % 64, psn)));
@@ -144,8 +145,8 @@ fn other_senders_marks_slow_a_queue_but_never_stop_it() {
 }
 
 #[test]
-fn neither_idling_nor_resting_earns_a_burst() {
-    // A packet a microsecond.
+fn neither_idling_nor_waiting_after_a_mark_earns_a_burst() {
+    // At 8 Gbit/s, one packet leaves each microsecond.
     let mut rig = rig(8000);
     for round in 0..2 {
         rig.deflect((0..1000).map(|psn| stub(256, 1000 * round + psn)));

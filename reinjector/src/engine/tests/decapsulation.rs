@@ -1,3 +1,5 @@
+//! Tests the ECN field and the priority with which a packet leaves its tunnel.
+
 use super::*;
 
 fn with_class(mut packet: Vec<u8>, at: usize, traffic_class: u8) -> Vec<u8> {
@@ -7,8 +9,8 @@ fn with_class(mut packet: Vec<u8>, at: usize, traffic_class: u8) -> Vec<u8> {
 }
 
 #[test]
-fn a_tunnels_ecn_field_reaches_its_packet_as_rfc_6040_has_it() {
-    // By the inner field and then the outer: Not-ECT, ECT(1), ECT(0), CE.
+fn a_tunnels_ecn_field_is_copied_to_its_packet_as_rfc_6040_requires() {
+    // Rows are the inner ECN field and columns the outer, each as Not-ECT, ECT(1), ECT(0), CE.
     let table = [
         [Some(0), Some(0), Some(0), None],
         [1, 1, 1, 3].map(Some),

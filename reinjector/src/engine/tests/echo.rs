@@ -1,10 +1,11 @@
-//! The node under echo: its markers' frames, whose replies it heeds, and what else it passes on.
+//! Tests the engine in echo mode: the frames of its markers, which replies it accepts, and which
+//! other packets it passes on.
 
 use super::*;
 use spillway::wire::{echo, protocol};
 
 const GATEWAY: Mac = Mac([2, 0, 0, 0, 0, 9]);
-/// What a window of 20,000 bytes lets out of packets with a payload of 1,000.
+/// How many packets with a payload of about 1,000 bytes fit in a window of 20,000 bytes.
 const WINDOWFUL: usize = 17;
 
 fn rig(shards: usize, gateway: Option<Mac>) -> Rig {
@@ -16,7 +17,8 @@ fn rig(shards: usize, gateway: Option<Mac>) -> Rig {
     rig
 }
 
-/// What leaves in the next 500 µs, which is too soon for a retry: the data, and then the rest.
+/// The frames that leave in the next 500 µs, which is too soon for a retry. The first list has the
+/// RoCEv2 data, and the second has all other frames.
 fn leaving(rig: &mut Rig) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
     let mut packets = Vec::new();
     for _ in 0..5 {
@@ -77,7 +79,7 @@ fn markers_take_the_datas_vlan_and_class_and_their_replies_reach_any_shard() {
 }
 
 #[test]
-fn a_reply_with_any_bit_changed_or_from_another_host_opens_nothing() {
+fn a_reply_with_any_bit_changed_or_from_another_host_does_not_open_the_window() {
     const COVERED: [std::ops::Range<usize>; 3] = [26..30, 38..42, 50..76];
     let mut rig = rig(2, None);
     (0..30).for_each(|psn| rig.receive(&plain(&packet(false, 1, psn, 1060))));

@@ -1,4 +1,4 @@
-//! The node in virtual time, on a real pool.
+//! Tests the engine in virtual time, on a real pool.
 
 mod decapsulation;
 mod echo;
@@ -100,7 +100,7 @@ fn every_tunnel_and_family_returns_to_its_sender_on_the_same_vlan() {
     for &kind in TunnelKind::ALL {
         for (inner_ipv6, outer_ipv6) in [(false, false), (false, true), (true, false), (true, true)]
         {
-            // Its own tag has priority 0. Without that, its DSCP of 26 gives 3.
+            // The inner VLAN tag has priority 0. If the tunnel carries no tag, DSCP 26 gives 3.
             let priority = if kind.carries_ethernet() { 0 } else { 3 };
             let packet = packet(inner_ipv6, 1, 0, 8800);
             rig.receive(&tunnelled(

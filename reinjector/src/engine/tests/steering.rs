@@ -1,4 +1,4 @@
-//! The node behind a switch that steers.
+//! Tests the engine in steered mode: mirrored marks, DSCP rewriting and CNPs.
 
 use super::*;
 
@@ -27,7 +27,7 @@ fn mirrored(kind: TunnelKind, id: u32, packet: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn a_cut_copy_in_the_mark_tunnel_stops_its_whole_prefix_on_whichever_shard_and_is_not_sent_on() {
+fn a_truncated_mark_copy_stops_its_whole_prefix_on_any_shard_and_is_not_sent_on() {
     for kind in [TunnelKind::Gre, TunnelKind::Erspan2, TunnelKind::Vxlan] {
         let mut rig = rig(4, &[]);
         let packets = Vec::from_iter((1..=16).map(|to| packet(false, to, 0, 1000)));
@@ -47,7 +47,7 @@ fn a_cut_copy_in_the_mark_tunnel_stops_its_whole_prefix_on_whichever_shard_and_i
 }
 
 #[test]
-fn a_mirror_with_no_key_is_told_by_either_outer_address_and_other_tunnels_still_deflect() {
+fn a_mirror_with_no_key_is_recognised_by_either_outer_address_and_other_tunnels_still_deflect() {
     let packet = packet(false, 1, 0, 1000);
     for kind in [TunnelKind::GreTap, TunnelKind::Gre, TunnelKind::Erspan1] {
         let tunnel =
