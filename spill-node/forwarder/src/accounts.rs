@@ -1,14 +1,15 @@
-//! The switch's side of the credit protocol, which `docs/credit.md` describes.
+//! Keeps the switch's accounts for the credit protocol, which `docs/credit.md` describes.
 
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Report};
 use std::time::Duration;
 
-/// One egress queue's dealings with one node. All counts are of IP bytes since the start, and
-/// `used` ≤ `granted` ≤ `demand`.
+/// The credit between one egress queue and one node. All counts are of IP bytes since the start:
+/// `demand` is what the node has had to send, `granted` is what it was allowed to send, and `used`
+/// is what came back or was written off. Always `used` ≤ `granted` ≤ `demand`.
 #[derive(Default)]
 pub(crate) struct Account {
-    /// Its name in tunnels and grants.
+    /// The queue id that tunnels and grants carry for this account.
     pub id: u32,
     pub node: usize,
     demand: u64,
@@ -16,7 +17,7 @@ pub(crate) struct Account {
     used: u64,
     /// The longest packet so far. A smaller grant might be of no use.
     longest: u64,
-    /// The node's count at its last report.
+    /// The bytes that the node had sent, according to its last report.
     reported: u64,
     /// When the oldest unused grant was made, or the last packet came back if that is later.
     progress_at: Time,
@@ -30,7 +31,7 @@ impl Account {
         Self { id, node, ..Self::default() }
     }
 
-    /// Granted, and not yet back.
+    /// The bytes that have been granted, and have not yet come back.
     pub fn outstanding(&self) -> u64 {
         self.granted - self.used
     }
@@ -45,7 +46,8 @@ impl Account {
         self.longest = self.longest.max(len);
     }
 
-    /// Returns whether the packet had been granted. One that had not was sent in a fallback.
+    /// Counts a packet that is back from the node. Returns whether it had been granted. If not, the
+    /// node sent it after falling back to bounce mode.
     pub fn on_returned(&mut self, now: Time, len: u64) -> bool {
         let was_granted = len <= self.outstanding();
         self.settle(self.used + len);
@@ -60,14 +62,16 @@ impl Account {
         self.demand = self.demand.max(report.wanted.min(MAX_COUNT));
     }
 
-    /// Grants up to `room`, so that at most `share` is outstanding. Returns how much.
+    /// Grants up to `room` bytes, so that at most `share` bytes (or one longest packet) are
+    /// outstanding. Returns how many it granted.
     pub fn grant(&mut self, now: Time, room: u64, share: u64) -> u64 {
         let allowed = share.max(self.longest).saturating_sub(self.outstanding());
         let amount = (self.demand - self.granted).min(allowed).min(room);
         if amount == 0 || self.outstanding() + amount < self.longest.min(self.demand - self.used) {
             return 0;
         }
-        // Until now the node may have had too little for its next packet, so it is not yet late.
+        // Until now the node may have had too little credit for its next packet, so its timeout
+        // starts here.
         if self.outstanding() < self.longest.max(1) {
             self.progress_at = now;
         }
@@ -81,7 +85,8 @@ impl Account {
         is_usable && now - self.progress_at > timeout
     }
 
-    /// Takes back the room granted, and forgets the rest. The node's next report says what it holds.
+    /// Takes back the outstanding credit, and forgets the remaining demand. The node's next report
+    /// says again how much it holds.
     pub fn write_off(&mut self) {
         (self.used, self.demand) = (self.granted, self.granted);
     }
@@ -101,11 +106,12 @@ impl Account {
         self.heartbeat_at - heartbeat
     }
 
-    /// When a grant is due, if news goes at most once in an `interval`.
+    /// When the next grant is due: at the next heartbeat, or sooner if there is new credit. New
+    /// credit is announced at most once in each `interval`.
     pub fn next_deadline(&self, interval: Duration) -> Time {
-        let news =
+        let new_credit_at =
             if self.granted > self.announced { self.announced_at + interval } else { Time::NEVER };
-        news.min(self.heartbeat_at)
+        new_credit_at.min(self.heartbeat_at)
     }
 
     fn settle(&mut self, used: u64) {

@@ -1,8 +1,9 @@
-//! What becomes of a routed packet: it is queued, deflected, handed to a neighbour, or dropped.
+//! Decides what becomes of a routed packet: it is queued, deflected to a node, handed to a
+//! neighbouring switch, or dropped.
 
-use crate::deflect::Away;
+use crate::deflect::DeflectedFlow;
 use crate::egress::{Charge, cost};
-use crate::forwarder::{Class, Forwarder};
+use crate::forwarder::{Forwarder, ResolvedClass};
 use crate::routes::Hop;
 use crate::status::DropReason;
 use crate::steer;
@@ -28,7 +29,7 @@ impl Forwarder {
                 (it.on_returned(now, node, flow, (hop, class), len, &mut self.buffers), false)
             }
             (Some(it), None) => (false, it.on_arrival(now, flow, len)),
-            // Where there are nodes, they take the place of a pause.
+            // A lossless class that can be deflected to nodes is deflected instead of paused.
             (None, _) if class.lossless => return self.admit_lossless(now, transit, cache),
             (None, _) => (false, false),
         };
@@ -37,14 +38,15 @@ impl Forwarder {
         {
             return self.enqueue(now, transit, Charge::Lossy, cache);
         }
-        // As in Linux, marking comes first, so a node hears of a packet that is then dropped too.
+        // As in Linux, marking comes before dropping, so a node gets a copy of a dropped packet
+        // too.
         if let Some(node) = transit.paced_by {
             let copy = steer::excerpt(&cache.pool().head(&transit.packet)[Ethernet::MIN_LEN..]);
             self.mirror(now, node, &transit.header, &copy, cache);
             return self.overflow(transit, DropReason::BufferFull, cache);
         }
         match deflector.and_then(|deflector| deflector.plan(now, flow, hop, class)) {
-            Some(away) => self.deflect(now, transit, away, cache),
+            Some(deflected) => self.deflect(now, transit, deflected, cache),
             None => self.divert(now, transit, cache),
         }
     }
@@ -79,13 +81,20 @@ impl Forwarder {
         }
     }
 
-    /// Sends the packet's sender a CNP, if its queue calls for one. Returns whether to mark it instead.
+    /// Signals congestion if the packet's queue calls for it. A switch that is configured for CNPs
+    /// sends one to the sender of a RoCEv2 packet. Otherwise this returns true, and the caller
+    /// marks the packet with ECN.
     fn signal_congestion(&mut self, now: Time, transit: &Transit, cache: &mut Cache) -> bool {
         let &Transit {
-            mut ip, qp, flow, hop: Hop { port, .. }, class: Class { priority, .. }, ..
+            mut ip,
+            qp,
+            flow,
+            hop: Hop { port, .. },
+            class: ResolvedClass { priority, .. },
+            ..
         } = transit;
         let Some(marking) = &mut self.marking else { return false };
-        let is_picked = marking.picks(now, &mut self.buffers.ports, port, priority);
+        let is_picked = marking.should_signal(now, &mut self.buffers.ports, port, priority);
         let Some(qp) = qp.filter(|_| is_picked && marking.sends_cnps()) else { return is_picked };
         if ip.mark()
             && marking.allows_cnp(now, flow)
@@ -96,20 +105,21 @@ impl Forwarder {
         false
     }
 
-    /// Hands a packet that has no room to the neighbouring switch whose port has the most, which will
-    /// route it back. Without one, drops it.
+    /// Hands a packet that its queue has no room for to the neighbouring switch whose port has the
+    /// most room. That switch will route it back. If no neighbour can take the packet, it is
+    /// dropped.
     fn divert(&mut self, now: Time, mut transit: Transit, cache: &mut Cache) {
-        let Class { priority, alpha, deflect, .. } = transit.class;
+        let ResolvedClass { priority, alpha, deflect, .. } = transit.class;
         let (full, len) = (transit.hop.port, cost(&transit.packet));
         let room = |hop: &Hop| self.buffers.room(hop.port, priority, alpha);
         let fits = |hop: &Hop| {
             deflect && room(hop) >= len && self.ports[hop.port].wiring.mtu as u64 >= len
         };
-        let refuge = self.refuges.iter().copied().filter(fits).max_by_key(room);
+        let roomiest = self.neighbour_hops.iter().copied().filter(fits).max_by_key(room);
         let way =
-            refuge.and_then(|hop| Some((hop, self.header_toward(now, hop.port, hop.gateway?)?)));
+            roomiest.and_then(|hop| Some((hop, self.header_toward(now, hop.port, hop.gateway?)?)));
         let Some((hop, header)) = way else {
-            // A CNP, unlike a mark, outlives the packet.
+            // A CNP, unlike a mark, has an effect even though the packet is dropped.
             self.signal_congestion(now, &transit, cache);
             return self.overflow(transit, DropReason::BufferFull, cache);
         };
@@ -119,11 +129,17 @@ impl Forwarder {
         self.enqueue(now, transit, Charge::Lossy, cache);
     }
 
-    fn deflect(&mut self, now: Time, mut transit: Transit, away: Away, cache: &mut Cache) {
+    fn deflect(
+        &mut self,
+        now: Time,
+        mut transit: Transit,
+        deflected: DeflectedFlow,
+        cache: &mut Cache,
+    ) {
         let Some(deflector) = &self.deflector else {
             return self.overflow(transit, DropReason::BufferFull, cache);
         };
-        let (node, tunnel) = deflector.tunnel(away);
+        let (node, tunnel) = deflector.tunnel(deflected);
         let (port, sequence) =
             (deflector.nodes[node].port, deflector.nodes[node].status.deflected as u32);
         let Some(outer) = self.header_toward(now, port, tunnel.destination) else {
@@ -138,7 +154,7 @@ impl Forwarder {
             transit.flow as u16,
             &mut self.scratch,
         );
-        let (Class { priority, alpha, .. }, len) = (transit.class, transit.ip.total_len);
+        let (ResolvedClass { priority, alpha, .. }, len) = (transit.class, transit.ip.total_len);
         let outer_len = self.scratch.len() - Ethernet::MIN_LEN + len;
         if outer_len > self.ports[port].wiring.mtu {
             return self.overflow(transit, DropReason::TooBig, cache);
@@ -154,7 +170,7 @@ impl Forwarder {
         self.buffers.ports[transit.hop.port].queues[priority].status.deflected += 1;
         self.deflector
             .iter_mut()
-            .for_each(|it| it.on_deflected(now, transit.flow, away, len as u64));
+            .for_each(|it| it.on_deflected(now, transit.flow, deflected, len as u64));
     }
 
     /// Drops a packet that its own queue had no room for.

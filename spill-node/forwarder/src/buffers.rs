@@ -1,4 +1,4 @@
-//! All ports' queues, and the memory that they share.
+//! Holds the queues of all ports, and accounts for the buffer memory that they share.
 
 use crate::config::{Config, PRIORITIES};
 use crate::egress::{Charge, Egress, cost};
@@ -7,10 +7,10 @@ use spillway::units::Time;
 
 pub(crate) struct Buffers {
     pub ports: Vec<Egress>,
-    /// By port and priority: the lossless bytes that came in there, and are still queued.
+    /// For each ingress port and priority, the lossless bytes that came in there and are queued.
     pub lossless: Vec<[u64; PRIORITIES]>,
     shared: u64,
-    /// The sum over the ports.
+    /// The bytes of buffer in use, summed over the ports.
     taken: u64,
 }
 
@@ -24,7 +24,8 @@ impl Buffers {
         }
     }
 
-    /// How many more bytes a queue may take, and still hold at most `alpha` for each that is free.
+    /// How many more bytes a queue may take, and still hold at most `alpha` bytes for each byte of
+    /// buffer that is free. With an `alpha` of 1, a single queue can fill half of the buffer.
     pub fn room(&self, port: usize, priority: usize, alpha: f64) -> u64 {
         let egress = &self.ports[port];
         let free = u64::min(
@@ -56,15 +57,15 @@ impl Buffers {
         Some(packet)
     }
 
-    /// Sets aside `bytes` for nodes, in place of what was. They count as full.
+    /// Sets the room reserved for grants to nodes to `bytes`. Reserved room counts as in use.
     pub fn reserve(&mut self, port: usize, priority: usize, bytes: u64) {
         let granted = &mut self.ports[port].queues[priority].status.granted_bytes;
         let change = bytes as i64 - std::mem::replace(granted, bytes) as i64;
         self.book(port, priority, Charge::Lossy, change);
     }
 
-    /// Brings a line up to date before its queues change, since the change was not there to be
-    /// acted on earlier.
+    /// Sends what a port was due to send by `now`. Call this before the port's queues change, or
+    /// the port would act on the change at a time before it happened.
     pub fn catch_up(&mut self, now: Time, port: usize) {
         self.send(now, port);
         self.ports[port].idle_until(now);

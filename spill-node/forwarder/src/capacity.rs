@@ -1,4 +1,4 @@
-//! Whether a node has the capacity for another flow.
+//! Decides whether a node has the capacity for another flow, and times the round trip to it.
 //!
 //! The detours of a burst all start between two reports, so the switch cannot wait for a node to say
 //! that it is full. It measures each flow's rate, and adds up those that it sends to each node.
@@ -9,11 +9,13 @@ use std::time::Duration;
 /// Rates are averaged over the time in which the fastest node carries this many bytes: 240 µs at
 /// 139 Gbit/s. A shorter burst counts for less than its rate, since a receive ring absorbs it.
 const AVERAGED_BYTES: f64 = (4 << 20) as f64;
-/// The longest such time, in seconds, so that a slow node's flows are measured soon too.
+/// The longest averaging time, in seconds, so that a slow node's flows are measured soon too.
 const LONGEST_PERIOD: f64 = 0.01;
-/// The shortest time between two reports that are both heeded. Those of one round say the same.
+/// A report that follows the last one by less than this is ignored. The reports that answer one
+/// round of heartbeats all give the same spare capacity.
 const REPORT_PERIOD: Duration = Duration::from_millis(1);
-/// Two flows that share a slot both seem slower than they are.
+/// The size of the table of flow meters. Two flows that share a slot both seem slower than they
+/// are.
 const FLOW_SLOTS: usize = 4096;
 
 /// A count of bytes that decays exponentially. At a steady rate it is what comes in one `period`.
@@ -36,19 +38,21 @@ impl Meter {
 
 #[derive(Clone, Copy, Default)]
 struct NodeLoad {
-    /// The bytes a second that this switch may send to it. A node need not say.
+    /// The bytes a second that this switch may send to the node, or `None` if the node does not
+    /// report its spare capacity.
     budget: Option<f64>,
     meter: Meter,
-    /// When the last report was heeded, and the bytes sent to the node since.
+    /// When the last report was accepted, and the bytes sent to the node since.
     reported_at: Time,
     sent: u64,
 }
 
 pub(crate) struct Loads {
-    /// By the flow's hash: the flow, and what it has brought that no node's meter counts.
+    /// Indexed by the flow's hash: the flow, and a meter of its bytes that no node's meter counts.
     flows: Box<[(u64, Meter)]>,
     nodes: Box<[NodeLoad]>,
-    /// Of all meters, in seconds. Nothing is measured until a node has reported spare capacity.
+    /// The averaging time of all meters, in seconds. Nothing is measured until a node has reported
+    /// spare capacity.
     period: Option<f64>,
 }
 
@@ -84,7 +88,8 @@ impl Loads {
         self.nodes[node].meter.add(now, period, bytes);
     }
 
-    /// What is spare is what this switch and all others have left, so its own part is added back.
+    /// Sets the node's budget from its report. The spare capacity is what is left after the traffic
+    /// of all switches, so this switch adds its own recent rate back.
     pub fn on_report(&mut self, now: Time, node: usize, spare_bps: Option<u64>) {
         let load = &mut self.nodes[node];
         if now - load.reported_at < REPORT_PERIOD {
@@ -109,14 +114,16 @@ impl Loads {
 /// The shortest time from a heartbeat to a node's report.
 #[derive(Default)]
 pub(crate) struct RoundTrip {
-    /// When the first heartbeat that was answered left, and the shortest time so far.
+    /// When the first heartbeat that was answered left, and the shortest round trip so far.
     first: Option<(Time, Duration)>,
-    /// Whether a later round has been timed too. One alone may have met a stall of either side.
+    /// Whether a later heartbeat has been timed too. A single sample may include a stall of either
+    /// the switch or the node.
     is_confirmed: bool,
 }
 
 impl RoundTrip {
-    /// The heartbeat that left at `asked_at` has its report. They leave once in each `heartbeat`.
+    /// Adds a sample: the report has come for the heartbeat that left at `asked_at`. `heartbeat` is
+    /// the interval between heartbeats.
     pub fn add(&mut self, now: Time, asked_at: Time, heartbeat: Duration) {
         let (first_at, least) = self.first.get_or_insert((asked_at, Duration::MAX));
         *least = (now - asked_at).min(*least);

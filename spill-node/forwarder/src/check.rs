@@ -1,4 +1,4 @@
-//! The mistakes in a config that its types cannot rule out.
+//! Checks a config for the mistakes that its types cannot rule out.
 
 use crate::config::{Class, Config, Credit, Deflect, Failover, Pfc, Steer};
 use spillway::document::{Document, Spanned};
@@ -6,7 +6,7 @@ use spillway::wire::Address;
 use spillway::{Error, Result};
 use std::time::Duration;
 
-/// Each may need a queue id for each priority, and ERSPAN has only 1,023.
+/// Each port may need a queue id for each of its 8 priorities, and ERSPAN has only 1,023 ids.
 const MAX_PORTS: usize = 120;
 
 pub(crate) fn check(config: &Config, document: &Document) -> Result<()> {

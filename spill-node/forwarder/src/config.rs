@@ -1,4 +1,4 @@
-//! The forwarder's config file. `docs/forwarder.md` describes it.
+//! Defines the forwarder's config file, which `docs/forwarder.md` describes.
 
 use serde::{Deserialize, Serialize};
 use spillway::Result;
@@ -27,13 +27,13 @@ pub struct Config {
     pub balance: Balance,
     /// The pause after which a flow may take another route, under [`Balance::Flowlet`].
     pub flowlet_gap: Span,
-    /// The key of the flow hash. Switches in a row need different ones.
+    /// The key of the flow hash. Switches that follow each other on a path need different keys.
     pub seed: u32,
     /// The queue lengths between which packets are marked.
     pub ecn: Option<Thresholds>,
     /// How often each queue tunes its own thresholds, up to those of `ecn`.
     pub tune_ecn: Option<Span>,
-    /// Send CNPs in place of marks: to each flow, at most one in this time.
+    /// If set, the switch sends CNPs in place of ECN marks, at most one to each flow in this time.
     pub cnp_interval: Option<Span>,
     /// The buffer that all ports share, on top of each one's own limit.
     pub shared_buffer: Option<ByteCount>,
@@ -45,15 +45,16 @@ pub struct Config {
     /// Routes beyond the ports' own networks.
     #[serde(rename = "route")]
     pub routes: Vec<Route>,
-    /// MACs that need no look-up.
+    /// Static neighbours, whose MACs need no ARP or NDP look-up.
     #[serde(rename = "neighbour")]
     pub neighbours: Vec<Neighbour>,
-    /// How each DSCP is queued. Others go by their top three bits, and are never deflected.
+    /// How each DSCP is queued. A DSCP that is not listed takes its top three bits as its priority,
+    /// and is never deflected.
     #[serde(rename = "class")]
     pub classes: Vec<Class>,
     /// Where and how to deflect.
     pub deflect: Option<Deflect>,
-    /// Where to route the classes that would otherwise be deflected.
+    /// Which nodes to steer through. This applies to the classes that would otherwise be deflected.
     pub steer: Option<Steer>,
     /// When to pause the senders of lossless classes.
     pub pfc: Option<Pfc>,
@@ -66,16 +67,17 @@ pub struct Config {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Balance {
-    /// By the hash of its five-tuple.
+    /// The hash of the flow's five-tuple picks the route.
     #[default]
     Ecmp,
-    /// Afresh after each pause.
+    /// The flow picks a route again after each pause of [`Config::flowlet_gap`].
     Flowlet,
     /// Each packet takes the next route in turn.
     Spray,
     /// Each packet takes the route with the shortest queue.
     Adaptive,
-    /// As a [controller](crate::plan) has pinned it, and until then by its hash.
+    /// The flow takes the route that a [controller](crate::plan) has pinned it to, and until then
+    /// goes by its hash.
     Planned,
 }
 
@@ -93,13 +95,13 @@ pub struct Port {
     /// The propagation delay of what it sends.
     #[serde(default)]
     pub delay: Span,
-    /// The delay of what it receives, for a peer that cannot supply its own.
+    /// The delay added to what the port receives, for a peer that cannot delay what it sends.
     #[serde(default)]
     pub ingress_delay: Span,
     /// The buffer that its queues share.
     #[serde(default = "Port::default_buffer")]
     pub buffer: ByteCount,
-    /// What each lossless class may bring in after it has been told to pause.
+    /// The bytes that each lossless class may still bring in after its sender has been paused.
     pub headroom: Option<ByteCount>,
     /// A pcap file to write its traffic to.
     pub capture: Option<PathBuf>,
@@ -110,13 +112,13 @@ pub struct Port {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Route {
-    /// Where it leads.
+    /// The destination network.
     pub prefix: Prefix,
-    /// Its equal next hops.
+    /// The next hops, all of equal cost.
     pub via: Spanned<Vec<Address>>,
 }
 
-/// A MAC that needs no look-up.
+/// A static neighbour, whose MAC needs no ARP or NDP look-up.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Neighbour {
@@ -135,40 +137,42 @@ pub struct Class {
     pub dscp: Spanned<u8>,
     /// Its queue, from 0 to 7. A higher one always goes first.
     pub priority: Option<u8>,
-    /// Its queue may hold this many bytes for each that is free in the port's buffer.
+    /// Its queue may hold this many bytes for each byte that is free in the port's buffer.
     pub alpha: Option<f64>,
     /// Whether its RoCEv2 packets are deflected instead of dropped.
     #[serde(default)]
     pub deflect: bool,
-    /// Whether its senders are paused instead, under [`Config::pfc`].
+    /// Whether its senders are paused instead of its packets being dropped. This needs
+    /// [`Config::pfc`].
     #[serde(default)]
     pub lossless: bool,
 }
 
-/// Priority flow control. The thresholds are of the bytes that are queued, of one priority, from
-/// one port.
+/// Priority flow control (PFC). The thresholds apply to the queued bytes of one priority that came
+/// in by one port.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Pfc {
-    /// Above this, the port's peer is paused.
+    /// Above this many bytes, the port's peer is paused.
     pub xoff: ByteCount,
-    /// At this it may go on. The default is half of `xoff`.
+    /// At or below this many bytes, the peer may send again. The default is half of `xoff`.
     pub xon: Option<ByteCount>,
     /// A queue that has been paused for this long is emptied, and ignores pauses for as long again.
     pub watchdog: Span,
 }
 
-/// Moving traffic off dead links.
+/// How the switch moves traffic off dead links.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Failover {
-    /// Whether a lost carrier counts. Without it, only silence does.
+    /// Whether a link that loses its carrier counts as dead. If not, only missed heartbeats do.
     pub carrier: bool,
-    /// How often neighbouring switches hear from this one.
+    /// How often this switch sends a heartbeat to neighbouring switches.
     pub heartbeat: Span,
-    /// How long one of them may be silent. The default is three and a half heartbeats.
+    /// How long a neighbour may send no heartbeat before its link counts as dead. The default is
+    /// three and a half heartbeats.
     pub timeout: Option<Span>,
     /// How long after a link's change the routes follow, to stand in for a routing protocol.
     pub delay: Span,
@@ -179,10 +183,10 @@ pub struct Failover {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum NodeChoice {
-    /// Always the same one, while that is alive and has room.
+    /// The flow's hash picks the node, so it is the same while that node is alive and has room.
     #[default]
     Hash,
-    /// The one with the fewest flows. It needs credit.
+    /// The node with the fewest flows. This needs credit.
     Load,
 }
 
@@ -197,17 +201,19 @@ pub struct Deflect {
     pub tunnel: Spanned<TunnelKind>,
     /// Whether, and to whom, credit is granted.
     pub credit: Credit,
-    /// Whether a flow follows its deflected packets. It needs credit.
+    /// Whether the rest of a flow follows its deflected packets through the node. This needs
+    /// credit.
     pub detour: bool,
     /// How a flow picks its node.
     pub node_choice: NodeChoice,
     /// How often grants are repeated.
     pub heartbeat: Span,
-    /// How long a node may be silent, or granted packets fail to return.
+    /// How long a node may send no report, or granted packets may fail to return, before the switch
+    /// writes off the credit.
     pub timeout: Span,
 }
 
-/// Where to route whole classes, as a stock switch can.
+/// Which nodes to route whole classes through, as a stock switch can with policy routing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -218,12 +224,12 @@ pub struct Steer {
     pub tunnel: Spanned<TunnelKind>,
     /// A node's packet that joins a longer queue than this is marked, and mirrored to that node.
     pub mark_above: ByteCount,
-    /// Whether the switch does that. Without it, it only routes.
+    /// Whether the switch marks and mirrors such packets. If not, it only routes.
     pub mirror: bool,
-    /// The networks whose packets are steered. With none, every sender's are.
+    /// The source networks whose packets are steered. An empty list means every sender.
     pub from: Vec<Prefix>,
-    /// The destinations that are steered, and through which node. With none, every destination is,
-    /// and a hash of its address picks the node.
+    /// The destinations that are steered, and through which node. With an empty list, every
+    /// destination is steered, and a hash of its address picks the node.
     #[serde(rename = "rule")]
     pub rules: Vec<SteerRule>,
 }
@@ -249,7 +255,7 @@ impl SteerRule {
 }
 
 impl Steer {
-    /// The key, session or VNI of that tunnel.
+    /// The key, session or VNI of the tunnel that takes copies of marked packets to the nodes.
     pub const MARK_TUNNEL: u32 = 1;
 }
 
@@ -266,12 +272,12 @@ impl Default for Steer {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Credit {
-    /// To nobody: the switch only deflects, as a stock one does.
+    /// No credit is granted. The switch only deflects, as a stock one does.
     Off,
-    /// To each node, for all its flows together.
+    /// Credit is granted to each node, for all its flows together.
     #[default]
     Pooled,
-    /// To each flow, in equal shares. This is for comparison.
+    /// Credit is granted to each flow, in equal shares. This is for comparison.
     PerFlow,
 }
 
@@ -345,8 +351,9 @@ impl Port {
         }
     }
 
-    /// The headroom that loses nothing, if a pause takes `slack` longer to act than the cable
-    /// explains: all that can come in a round trip, and the frames that both ends are amid.
+    /// The headroom needed to lose nothing, if a pause takes `slack` longer to act than the cable's
+    /// delay explains. It is all that can arrive in a round trip plus `slack`, and four MTUs for
+    /// the frames that both ends have already begun to send.
     pub fn headroom_for(&self, mtu: usize, slack: Duration) -> ByteCount {
         let in_flight = self.rate.map_or(0, |rate| rate.bytes_in(2 * self.delay.0 + slack));
         ByteCount(in_flight + 4 * mtu as u64)

@@ -1,4 +1,4 @@
-//! A port's sending side: strict-priority queues, a line rate, then a delay.
+//! Models a port's sending side: strict-priority queues, then a line rate, then a cable's delay.
 //!
 //! The line keeps a clock of its own, so after a stall of the process it sends all that a real
 //! port would have sent meanwhile.
@@ -10,24 +10,24 @@ use spillway::units::{LineClock, Rate, Time};
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// Whose account a queued packet is on.
+/// Which buffer a queued packet is counted against.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Charge {
-    /// The port's buffer. It is a message from the switch to the link's other end.
+    /// The egress port's buffer, for a message from the switch itself to the link's other end.
     Own,
-    /// The port's buffer.
+    /// The egress port's buffer, for a routed packet.
     Lossy,
-    /// The port that it came in on.
+    /// The lossless allowance of this ingress port.
     Lossless(u8),
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
     packets: VecDeque<(Packet, Charge)>,
-    /// Its part of the buffer: its lossy packets, and room that has been granted to nodes.
+    /// The bytes of buffer that the queue uses: its lossy packets, and the room granted to nodes.
     pub taken: u64,
     pub paused_until: Time,
-    /// All its pauses, to the end of the present one.
+    /// The total length of the queue's pauses, up to the end of the present one.
     paused_for: Duration,
     pub status: QueueStatus,
 }
@@ -41,11 +41,11 @@ pub(crate) struct Egress {
     pub cable: DelayLine,
     pub rate: Option<Rate>,
     pub buffer: u64,
-    /// The sum over its queues.
+    /// The bytes of buffer in use, summed over the port's queues.
     pub taken: u64,
     pub queued_bytes: u64,
     pub sent_bytes: u64,
-    /// Packets put on the cable, but for the switch's own.
+    /// The packets put on the cable, not counting the switch's own messages.
     pub routed: u64,
     /// A bit for each queue that has a packet.
     waiting: u8,
@@ -56,7 +56,7 @@ pub(crate) struct Egress {
 }
 
 impl Queue {
-    /// Replaces what is left of any pause.
+    /// Pauses the queue for `time` from `now`, in place of what is left of any earlier pause.
     pub fn pause(&mut self, now: Time, time: Duration) {
         self.paused_for = self.paused_for + time - (self.paused_until - now);
         self.paused_until = now + time;
@@ -123,7 +123,7 @@ impl Egress {
         self.busy_until = self.busy_until.max(now);
     }
 
-    /// The buffer counts IP bytes, as credit does.
+    /// Queues a packet. The buffer counts IP bytes, as credit does.
     pub fn push(&mut self, priority: usize, packet: Packet, charge: Charge) {
         let queue = &mut self.queues[priority];
         self.queued_bytes += cost(&packet);
@@ -143,7 +143,7 @@ impl Egress {
     }
 
     /// Puts the next packet on the cable, if its turn has come by `now`. Returns its priority, its
-    /// cost, and whose account it was on.
+    /// IP bytes, and the buffer that it was counted against.
     pub fn send_next(&mut self, now: Time) -> Option<(usize, u64, Charge)> {
         let start = Some(self.next_deadline()).filter(|start| *start <= now)?;
         let priority = self.waiting().find(|&it| self.queues[it].paused_until <= start)?;
@@ -175,6 +175,7 @@ impl Egress {
     }
 }
 
+/// The bytes of buffer that a packet takes: its length without the Ethernet header.
 pub(crate) fn cost(packet: &Packet) -> u64 {
     packet.wire_len().saturating_sub(spillway::wire::Ethernet::MIN_LEN) as u64
 }

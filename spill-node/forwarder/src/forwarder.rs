@@ -1,11 +1,11 @@
-//! The switch's state, and how its driver moves it on.
+//! Holds the switch's state, and has the calls by which a driver passes in frames and time.
 
 use crate::Config;
 use crate::balance::{Balancer, balancer};
 use crate::buffers::Buffers;
 use crate::deflect::{Deflector, Node};
 use crate::egress::{DelayLine, Egress};
-use crate::failover::Links;
+use crate::failover::LinkMonitor;
 use crate::marking::Marking;
 use crate::neighbours::Neighbours;
 use crate::pfc::FlowControl;
@@ -18,7 +18,7 @@ use spillway::units::Time;
 use spillway::wire::credit::Grant;
 use spillway::wire::{Address, Mac};
 
-/// What a port's interface is like.
+/// The properties of the interface that a port uses.
 #[derive(Debug, Clone, Copy)]
 pub struct Wiring {
     /// Its Ethernet address.
@@ -27,16 +27,16 @@ pub struct Wiring {
     pub mtu: usize,
 }
 
-/// How one DSCP is queued.
+/// How one DSCP is queued, with the config's defaults filled in.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Class {
+pub(crate) struct ResolvedClass {
     pub priority: usize,
     pub alpha: f64,
     pub deflect: bool,
     pub lossless: bool,
 }
 
-pub(crate) struct Port {
+pub(crate) struct PortState {
     pub wiring: Wiring,
     pub has_carrier: bool,
     /// Packets that came in to be routed.
@@ -49,22 +49,22 @@ pub(crate) struct Port {
 /// The switch, as a state machine.
 pub struct Forwarder {
     pub(crate) config: Config,
-    pub(crate) ports: Vec<Port>,
+    pub(crate) ports: Vec<PortState>,
     pub(crate) epoch: u32,
     pub(crate) buffers: Buffers,
     pub(crate) balancer: Box<dyn Balancer>,
     pub(crate) marking: Option<Marking>,
     pub(crate) flow_control: Option<FlowControl>,
-    pub(crate) links: Option<Links>,
+    pub(crate) link_monitor: Option<LinkMonitor>,
     /// The ports toward other switches, if packets are deflected to those.
-    pub(crate) refuges: Vec<Hop>,
+    pub(crate) neighbour_hops: Vec<Hop>,
     pub(crate) neighbours: Neighbours,
     pub(crate) deflector: Option<Deflector>,
     pub(crate) steering: Option<Steering>,
     pub(crate) dropped: [u64; DropReason::NAMES.len()],
     pub(crate) scratch: Vec<u8>,
     pub(crate) grants: Vec<(usize, Grant)>,
-    pub(crate) classes: [Class; 64],
+    pub(crate) classes: [ResolvedClass; 64],
     pub(crate) own: HashSet<Address>,
     pub(crate) routes: Routes,
 }
@@ -77,7 +77,7 @@ impl Forwarder {
         let classes = std::array::from_fn(|dscp| {
             let class =
                 config.classes.iter().find(|class| usize::from(*class.dscp.get_ref()) == dscp);
-            Class {
+            ResolvedClass {
                 priority: class.and_then(|it| it.priority).map_or(dscp >> 3, usize::from),
                 alpha: class.and_then(|it| it.alpha).unwrap_or(1.0),
                 deflect: class.is_some_and(|it| it.deflect),
@@ -91,7 +91,7 @@ impl Forwarder {
         for node in deflector.iter().flat_map(|it| &it.nodes) {
             neighbours.look_up(now, node.address);
         }
-        let port = |&wiring| Port {
+        let port = |&wiring| PortState {
             wiring,
             has_carrier: true,
             routed: 0,
@@ -111,8 +111,15 @@ impl Forwarder {
                 .pfc
                 .as_ref()
                 .map(|it| FlowControl::new(config, it, &classes, wiring)),
-            links: config.failover.as_ref().map(|it| Links::new(it, &routes, wiring.len())),
-            refuges: if config.deflect_to_neighbours { routes.gateways() } else { Vec::new() },
+            link_monitor: config
+                .failover
+                .as_ref()
+                .map(|it| LinkMonitor::new(it, &routes, wiring.len())),
+            neighbour_hops: if config.deflect_to_neighbours {
+                routes.gateways()
+            } else {
+                Vec::new()
+            },
             neighbours,
             deflector,
             steering: config.steer.as_ref().map(|it| Steering::new(config, it)),
@@ -139,7 +146,8 @@ impl Forwarder {
         cache: &mut Cache,
     ) {
         self.ports[port].received += arrived.len() as u64;
-        // As in the node: with no frame to spare, dropping the batch gives the port its frames back.
+        // As in the node, a batch is dropped if no frame is free, which gives the port its frames
+        // back.
         let is_full = cache.available() == 0;
         for packet in arrived.drain(..) {
             match is_full {
@@ -155,7 +163,7 @@ impl Forwarder {
     pub fn advance(&mut self, now: Time, cache: &mut Cache) {
         self.buffers.advance(now);
         self.settle_credit(now);
-        // A frame from each port in turn, since after a stall they all seem to have come at once.
+        // Take one frame from each port in turn, since after a stall all seem to have come at once.
         while (0..self.ports.len())
             .fold(false, |any, port| self.take_arrival(now, port, cache) | any)
         {}
@@ -163,7 +171,8 @@ impl Forwarder {
         self.send_grants(now, cache);
         self.ask_neighbours(now, cache);
         self.control_flow(now, cache);
-        // After the arrivals, so that a stall of this process does not pass for a neighbour's silence.
+        // This comes after the arrivals, so that a stall of this process is not mistaken for a
+        // neighbour's silence.
         self.watch_links(now);
         self.send_heartbeats(now, cache);
         self.clear_dead_cables(now, cache);
@@ -213,9 +222,9 @@ impl Forwarder {
         self.dropped[DropReason::SendFailed as usize] += frames;
     }
 
-    /// When it next has something to do. `can_send` says which ports have room.
+    /// When the switch next has something to do. `can_send` says which ports have room.
     pub fn next_deadline(&self, can_send: impl Fn(usize) -> bool) -> Time {
-        let of_port = |(i, (port, egress)): (usize, (&Port, &Egress))| {
+        let of_port = |(i, (port, egress)): (usize, (&PortState, &Egress))| {
             let leaving = if can_send(i) || !port.has_carrier {
                 egress.cable.next_deadline()
             } else {
@@ -227,7 +236,7 @@ impl Forwarder {
         ports
             .chain(self.deflector.iter().map(Deflector::next_deadline))
             .chain(self.flow_control.iter().map(FlowControl::next_deadline))
-            .chain(self.links.iter().map(Links::next_deadline))
+            .chain(self.link_monitor.iter().map(LinkMonitor::next_deadline))
             .fold(self.neighbours.next_deadline(), Time::min)
     }
 
@@ -236,9 +245,9 @@ impl Forwarder {
         self.buffers.ports.iter().map(|egress| egress.queued_bytes).sum()
     }
 
-    /// Its status, but for what only its driver knows: `io` and `kernel_drops`.
+    /// The switch's status. The driver fills in `io` and `kernel_drops`, which only it knows.
     pub fn status(&self, now: Time) -> Status {
-        let port = |(i, port): (usize, &Port)| PortStatus {
+        let port = |(i, port): (usize, &PortState)| PortStatus {
             iface: self.config.ports[i].iface.get_ref().clone(),
             received: port.received,
             sent: port.sent,
@@ -268,13 +277,17 @@ impl Forwarder {
                 .map(|name| name.to_string())
                 .zip(self.dropped)
                 .collect(),
-            detours: self.deflector.as_ref().map_or(0, |it| it.flows_away() as u64),
+            detours: self.deflector.as_ref().map_or(0, |it| it.deflected_flow_count() as u64),
             detours_timed_out: self.deflector.as_ref().map_or(0, |it| it.detours_timed_out),
             refused_for_capacity: self.deflector.as_ref().map_or(0, |it| it.refused_for_capacity),
             refused_for_distance: self.deflector.as_ref().map_or(0, |it| it.refused_for_distance),
             ports: self.ports.iter().enumerate().map(port).collect(),
             nodes: nodes.collect(),
-            reroutes: self.links.iter().flat_map(|it| it.reroutes.iter().rev().cloned()).collect(),
+            reroutes: self
+                .link_monitor
+                .iter()
+                .flat_map(|it| it.reroutes.iter().rev().cloned())
+                .collect(),
         }
     }
 }

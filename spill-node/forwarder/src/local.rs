@@ -1,4 +1,5 @@
-//! What the switch says and hears for itself: ARP and NDP, ping, pauses, heartbeats and credit.
+//! Handles the messages that the switch itself sends and receives: ARP and NDP, ping, pauses,
+//! heartbeats and credit.
 
 use crate::Forwarder;
 use crate::config::PRIORITIES;
@@ -11,7 +12,7 @@ use spillway::wire::neighbour::{self, Message, Station};
 use spillway::wire::{Address, Ethernet, Ip, credit, echo, ether_type};
 
 impl Forwarder {
-    /// A frame that is not IP for this port.
+    /// Handles a frame that is not unicast IP for this port, such as a pause or a heartbeat.
     pub(crate) fn handle_link_frame(
         &mut self,
         now: Time,
@@ -47,14 +48,14 @@ impl Forwarder {
         }
         if self.config.port_toward(peer.address).is_some_and(|(toward, _)| toward == port) {
             for waiting in self.neighbours.learn(now, peer.address, peer.mac) {
-                // It is about to be counted again.
+                // Routing the packet again counts it again, so undo the first count.
                 self.ports[waiting.ingress].routed -= 1;
                 self.handle_frame(now, waiting.ingress, waiting.packet, cache);
             }
         }
     }
 
-    /// A packet for one of the switch's own addresses.
+    /// Handles a packet for one of the switch's own addresses.
     pub(crate) fn handle_own(
         &mut self,
         now: Time,
@@ -81,8 +82,8 @@ impl Forwarder {
     }
 
     pub(crate) fn ask_neighbours(&mut self, now: Time, cache: &mut Cache) {
-        while let Some((address, hopeless)) = self.neighbours.poll(now) {
-            hopeless
+        while let Some((address, timed_out)) = self.neighbours.poll(now) {
+            timed_out
                 .into_iter()
                 .for_each(|it| self.discard(it.packet, DropReason::NoNeighbour, cache));
             if let Some(address) = address

@@ -1,4 +1,4 @@
-//! The MACs of next hops, and the packets that wait for one to be found.
+//! Keeps the MACs of next hops, and the packets that wait for an ARP or NDP look-up.
 
 use crate::config::Config;
 use foldhash::HashMap;
@@ -22,25 +22,27 @@ pub(crate) struct Waiting {
     pub since: Time,
 }
 
-struct Question {
+/// An address whose MAC is being looked up.
+struct PendingLookup {
     address: Address,
     due: Time,
-    /// One that has been asked stays listed for a while, so that it is not asked again too soon.
+    /// Whether a request has been sent. The look-up stays listed for a while after that, so that
+    /// the request is not repeated too soon.
     was_asked: bool,
 }
 
 pub(crate) struct Neighbours {
-    /// Each MAC, and until when it needs no check: for ever, if it is from the config.
+    /// Each MAC, and the time until which it needs no refresh. A MAC from the config never does.
     known: HashMap<Address, (Mac, Time)>,
     waiting: Vec<Waiting>,
-    questions: Vec<Question>,
+    lookups: Vec<PendingLookup>,
 }
 
 impl Neighbours {
     pub fn new(config: &Config) -> Self {
         let known =
             config.neighbours.iter().map(|it| (it.address, (it.mac, Time::NEVER))).collect();
-        Self { known, waiting: Vec::new(), questions: Vec::new() }
+        Self { known, waiting: Vec::new(), lookups: Vec::new() }
     }
 
     pub fn mac(&self, address: Address) -> Option<Mac> {
@@ -51,27 +53,28 @@ impl Neighbours {
     pub fn look_up(&mut self, now: Time, address: Address) -> Option<Mac> {
         let known = self.known.get(&address).copied();
         if known.is_none_or(|(_, fresh_until)| fresh_until <= now)
-            && self.questions.len() < MAX_WAITING
-            && self.questions.iter().all(|it| it.address != address)
+            && self.lookups.len() < MAX_WAITING
+            && self.lookups.iter().all(|it| it.address != address)
         {
-            self.questions.push(Question { address, due: now, was_asked: false });
+            self.lookups.push(PendingLookup { address, due: now, was_asked: false });
         }
         known.map(|(mac, _)| mac)
     }
 
-    /// Returns the packets that were waiting for this.
+    /// Records a neighbour's MAC. Returns the packets that were waiting for it.
     pub fn learn(&mut self, now: Time, address: Address, mac: Mac) -> Vec<Waiting> {
         if self.known.get(&address).map_or(self.known.len() < MAX_KNOWN, |it| it.1 < Time::NEVER) {
             self.known.insert(address, (mac, now + REFRESH_AFTER));
         }
-        self.questions.retain(|it| it.address != address);
+        self.lookups.retain(|it| it.address != address);
         self.waiting.extract_if(.., |it| it.neighbour == address).collect()
     }
 
-    /// Gives the packet back if too many are waiting, or its next hop could not be asked for.
+    /// Keeps a packet until its next hop is known. Gives the packet back if too many are waiting,
+    /// or if no look-up could be started for its next hop.
     pub fn wait(&mut self, waiting: Waiting) -> Result<(), Packet> {
         if self.waiting.len() == MAX_WAITING
-            || self.questions.iter().all(|it| it.address != waiting.neighbour)
+            || self.lookups.iter().all(|it| it.address != waiting.neighbour)
         {
             return Err(waiting.packet);
         }
@@ -79,24 +82,24 @@ impl Neighbours {
         Ok(())
     }
 
-    /// For the next question that is due: the address to ask for, if that is still of use, and the
-    /// packets that have waited for it in vain.
+    /// Takes the next look-up that is due. Returns the address to send a request for, unless none
+    /// is needed any more, and the packets that have waited too long for it.
     pub fn poll(&mut self, now: Time) -> Option<(Option<Address>, Vec<Waiting>)> {
-        let position = self.questions.iter().position(|it| it.due <= now)?;
-        let Question { address, was_asked, .. } = self.questions.swap_remove(position);
-        let is_hopeless =
+        let position = self.lookups.iter().position(|it| it.due <= now)?;
+        let PendingLookup { address, was_asked, .. } = self.lookups.swap_remove(position);
+        let has_timed_out =
             |it: &mut Waiting| it.neighbour == address && now - it.since >= GIVE_UP_AFTER;
-        let hopeless = self.waiting.extract_if(.., is_hopeless).collect();
+        let timed_out = self.waiting.extract_if(.., has_timed_out).collect();
         let is_wanted = !was_asked || self.waiting.iter().any(|it| it.neighbour == address);
-        self.questions.extend(is_wanted.then_some(Question {
+        self.lookups.extend(is_wanted.then_some(PendingLookup {
             address,
             due: now + ASK_EVERY,
             was_asked: true,
         }));
-        Some((is_wanted.then_some(address), hopeless))
+        Some((is_wanted.then_some(address), timed_out))
     }
 
     pub fn next_deadline(&self) -> Time {
-        self.questions.iter().map(|it| it.due).min().unwrap_or(Time::NEVER)
+        self.lookups.iter().map(|it| it.due).min().unwrap_or(Time::NEVER)
     }
 }

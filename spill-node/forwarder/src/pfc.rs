@@ -1,11 +1,12 @@
-//! Lossless classes: pausing their senders, heeding pauses, and breaking a deadlock.
+//! Implements priority flow control (PFC) for lossless classes: it pauses their senders, obeys
+//! pauses from peers, and breaks deadlocks.
 //!
-//! A lossless packet is on the account of the port that it came in on, and takes none of the
-//! buffer that lossy classes share.
+//! A lossless packet is counted against the port that it came in on, and takes none of the buffer
+//! that lossy classes share.
 
 use crate::Forwarder;
 use crate::config::{Config, PRIORITIES, Pfc};
-use crate::forwarder::{Class, Wiring};
+use crate::forwarder::{ResolvedClass, Wiring};
 use crate::status::DropReason;
 use spillway::pool::Cache;
 use spillway::units::{Rate, Time};
@@ -19,52 +20,60 @@ pub(crate) struct FlowControl {
     xoff: u64,
     xon: u64,
     watchdog: Duration,
-    lanes: Vec<Lane>,
-    /// By port.
+    states: Vec<PfcState>,
+    /// Each port's headroom, in bytes.
     headroom: Vec<u64>,
 }
 
-/// One lossless priority of one port.
-struct Lane {
+/// The PFC state of one lossless priority on one port.
+struct PfcState {
     port: usize,
     priority: usize,
     speed: Rate,
-    /// While the peer is being paused: when it must be told again.
+    /// While this switch pauses the peer, the time at which the pause must be renewed.
     renew_at: Option<Time>,
-    /// While the peer pauses this port: since when it has.
+    /// While the peer pauses this port, the time at which that began.
     paused_since: Option<Time>,
-    deaf_until: Time,
+    ignore_pauses_until: Time,
 }
 
 impl FlowControl {
-    pub fn new(config: &Config, pfc: &Pfc, classes: &[Class], wiring: &[Wiring]) -> Self {
+    pub fn new(config: &Config, pfc: &Pfc, classes: &[ResolvedClass], wiring: &[Wiring]) -> Self {
         let is_lossless =
             |&priority: &usize| classes.iter().any(|it| it.lossless && it.priority == priority);
-        let (mut lanes, mut headroom) = (Vec::new(), Vec::new());
+        let (mut states, mut headroom) = (Vec::new(), Vec::new());
         for (port, (settings, wiring)) in config.ports.iter().zip(wiring).enumerate() {
             headroom.push(settings.headroom.unwrap_or(settings.headroom_for(wiring.mtu, SLACK)).0);
-            lanes.extend((0..PRIORITIES).filter(is_lossless).filter_map(|priority| {
-                let (speed, deaf_until) = (settings.rate?, Time::ZERO);
-                Some(Lane { port, priority, speed, renew_at: None, paused_since: None, deaf_until })
+            states.extend((0..PRIORITIES).filter(is_lossless).filter_map(|priority| {
+                let (speed, ignore_pauses_until) = (settings.rate?, Time::ZERO);
+                Some(PfcState {
+                    port,
+                    priority,
+                    speed,
+                    renew_at: None,
+                    paused_since: None,
+                    ignore_pauses_until,
+                })
             }));
         }
         let xon = pfc.xon.map_or(pfc.xoff.0 / 2, |it| it.0);
-        Self { xoff: pfc.xoff.0, xon, watchdog: pfc.watchdog.0, lanes, headroom }
+        Self { xoff: pfc.xoff.0, xon, watchdog: pfc.watchdog.0, states, headroom }
     }
 
-    /// The most of one priority that may be queued from `ingress`.
+    /// The most bytes of one priority that may be queued from `ingress`.
     pub fn limit(&self, ingress: usize) -> u64 {
         self.xoff + self.headroom[ingress]
     }
 
     pub fn next_deadline(&self) -> Time {
-        let of_lane = |it: &Lane| [it.renew_at, it.paused_since.map(|since| since + self.watchdog)];
-        self.lanes.iter().flat_map(of_lane).flatten().min().unwrap_or(Time::NEVER)
+        let of_state =
+            |it: &PfcState| [it.renew_at, it.paused_since.map(|since| since + self.watchdog)];
+        self.states.iter().flat_map(of_state).flatten().min().unwrap_or(Time::NEVER)
     }
 }
 
-impl Lane {
-    /// The quanta to send to the peer now, if any, given what is queued from it.
+impl PfcState {
+    /// The pause frame to send to the peer now, if any, given the `queued` bytes that came from it.
     fn poll(&mut self, now: Time, queued: u64, (xon, xoff): (u64, u64)) -> Option<Pause> {
         let quanta = match self.renew_at {
             Some(_) if queued <= xon => 0,
@@ -87,13 +96,15 @@ impl Forwarder {
             return self.dropped[DropReason::NotForUs as usize] += 1;
         };
         self.buffers.catch_up(now, port);
-        for lane in control.lanes.iter_mut().filter(|it| it.port == port && now >= it.deaf_until) {
-            let Some((_, time)) = pause.times(lane.speed).find(|it| it.0 == lane.priority) else {
+        for state in
+            control.states.iter_mut().filter(|it| it.port == port && now >= it.ignore_pauses_until)
+        {
+            let Some((_, time)) = pause.times(state.speed).find(|it| it.0 == state.priority) else {
                 continue;
             };
-            let queue = &mut self.buffers.ports[port].queues[lane.priority];
-            let since = lane.paused_since.filter(|_| queue.paused_until > now).unwrap_or(now);
-            lane.paused_since = (!time.is_zero()).then_some(since);
+            let queue = &mut self.buffers.ports[port].queues[state.priority];
+            let since = state.paused_since.filter(|_| queue.paused_until > now).unwrap_or(now);
+            state.paused_since = (!time.is_zero()).then_some(since);
             queue.pause(now, time);
         }
     }
@@ -101,21 +112,21 @@ impl Forwarder {
     /// Pauses and resumes the ports' peers, and runs the watchdog.
     pub(crate) fn control_flow(&mut self, now: Time, cache: &mut Cache) {
         let Some(mut control) = self.flow_control.take() else { return };
-        for lane in &mut control.lanes {
-            let (port, priority) = (lane.port, lane.priority);
-            if lane.paused_since.take_if(|since| now >= *since + control.watchdog).is_some()
+        for state in &mut control.states {
+            let (port, priority) = (state.port, state.priority);
+            if state.paused_since.take_if(|since| now >= *since + control.watchdog).is_some()
                 && self.buffers.ports[port].queues[priority].paused_until > now
             {
-                lane.deaf_until = now + control.watchdog;
+                state.ignore_pauses_until = now + control.watchdog;
                 self.break_deadlock(now, port, priority, cache);
             }
         }
-        for lane in &mut control.lanes {
-            let (port, priority) = (lane.port, lane.priority);
+        for state in &mut control.states {
+            let (port, priority) = (state.port, state.priority);
             let queued = self.buffers.lossless[port][priority];
-            if let Some(pause) = lane.poll(now, queued, (control.xon, control.xoff)) {
+            if let Some(pause) = state.poll(now, queued, (control.xon, control.xoff)) {
                 self.buffers.ports[port].queues[priority].status.pauses_sent +=
-                    u64::from(lane.renew_at.is_some());
+                    u64::from(state.renew_at.is_some());
                 self.originate(now, port, &pause.frame(self.ports[port].wiring.mac), cache);
             }
         }

@@ -1,4 +1,4 @@
-//! Longest-prefix routing, over the paths that still work.
+//! Routes by longest prefix, over the next hops that still work.
 
 use crate::config::Config;
 use foldhash::{HashMap, quality::FixedState};
@@ -13,9 +13,9 @@ pub(crate) struct Hop {
     pub gateway: Option<Address>,
 }
 
-/// The equal ways to one network.
+/// The equal-cost next hops to one network.
 pub(crate) struct Group {
-    /// Its place among the switch's groups.
+    /// The group's index among the switch's groups.
     pub id: usize,
     pub prefix: Prefix,
     configured: Vec<Hop>,
@@ -57,7 +57,8 @@ impl Routes {
         self.by_prefix.find(destination).map(|(_, &id)| &self.groups[id])
     }
 
-    /// Keeps each hop that `leads_to` its network. Returns whether that changed any.
+    /// Makes usable just those configured hops for which `leads_to` is true. Returns whether that
+    /// changed any group.
     pub fn restrict(&mut self, leads_to: impl Fn(Hop, Prefix) -> bool) -> bool {
         let mut has_changed = false;
         for Group { prefix, configured, usable, .. } in &mut self.groups {
@@ -70,7 +71,7 @@ impl Routes {
         has_changed
     }
 
-    /// The networks to which it has no way left.
+    /// The networks that have no usable hop left.
     pub fn unreachable(&self) -> impl Iterator<Item = Prefix> {
         self.groups.iter().filter(|group| group.usable.is_empty()).map(|group| group.prefix)
     }
@@ -84,7 +85,8 @@ impl Routes {
 }
 
 impl Group {
-    /// The hop for this hash, of which there must be one. It changes only if that hop fails.
+    /// The usable hop for this hash. The group must have at least one. The choice changes only if
+    /// the chosen hop fails.
     pub fn by_hash(&self, hash: u64) -> Hop {
         let among = |hops: &[Hop], hash: u64| hops[(hash % hops.len() as u64) as usize];
         let usual = among(&self.configured, hash);

@@ -1,4 +1,4 @@
-//! What a forwarder reports. The field names are the keys of `spill-node status --json`.
+//! Defines a forwarder's status. The field names are the keys of `spill-node status --json`.
 
 use serde::{Deserialize, Serialize};
 use spillway::units::ByteCount;
@@ -24,7 +24,7 @@ pub(crate) enum DropReason {
 }
 
 impl DropReason {
-    /// In the order of the variants.
+    /// Each reason's name, in the order of the variants.
     pub const NAMES: [&str; 13] = [
         "buffer_full",
         "node_link_full",
@@ -42,7 +42,7 @@ impl DropReason {
     ];
 }
 
-/// A forwarder's state and accounts.
+/// A forwarder's state and counters.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -76,11 +76,12 @@ pub struct Status {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Reroute {
-    /// The port that the news was about, or came by.
+    /// The port whose link changed, or by which a neighbour's notice came.
     pub iface: String,
     /// `carrier`, `heartbeat`, `recovery`, or a neighbour's `notice`.
     pub cause: String,
-    /// When the link's change was noticed. For a notice, it is by the clock of the switch that did.
+    /// When the link's change was detected. For a notice, this is by the clock of the switch that
+    /// detected it.
     pub detected_ns: u64,
     /// When the routes followed.
     pub rerouted_ns: u64,
@@ -101,7 +102,7 @@ pub struct PortStatus {
     pub kernel_drops: u64,
     /// Of those received, the packets that were to be routed.
     pub routed_in: u64,
-    /// The packets put on its line, but for messages to the link's other end.
+    /// The packets put on its line, not counting the switch's own messages to the link's other end.
     pub routed_out: u64,
     /// Its queues, by priority.
     pub queues: Vec<QueueStatus>,
@@ -122,13 +123,13 @@ pub struct QueueStatus {
     pub marked: u64,
     /// IP bytes queued now.
     pub queued_bytes: u64,
-    /// The most that were ever queued.
+    /// The most IP bytes that were ever queued.
     pub peak_bytes: u64,
     /// Room granted to nodes and not yet used.
     pub granted_bytes: u64,
     /// Packets that were sent to a neighbouring switch instead.
     pub diverted: u64,
-    /// CNPs that the switch has sent about it.
+    /// CNPs that the switch has sent because of this queue.
     pub cnps: u64,
     /// Its lower ECN threshold, as last tuned.
     pub marks_above_bytes: u64,
@@ -147,7 +148,7 @@ pub struct QueueStatus {
 pub struct NodeStatus {
     /// Its address.
     pub address: String,
-    /// Whether it answers heartbeats. Without credit there are none.
+    /// Whether it answers heartbeats. With credit off, no heartbeats are sent, and this is false.
     pub answers: bool,
     /// Whether its last report said that it is nearly full, or is being emptied.
     pub closed: bool,

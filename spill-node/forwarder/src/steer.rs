@@ -1,5 +1,5 @@
-//! What a stock switch can do for a node: route a whole class through it by policy, and mirror to
-//! it the packets that a filling queue marks.
+//! Models what a stock switch can do for a node: steer a whole class through the node by policy
+//! routing, and mirror to the node the packets that a filling queue marks.
 
 use crate::Forwarder;
 use crate::config::{Config, Steer};
@@ -11,7 +11,7 @@ use spillway::units::Time;
 use spillway::wire::{Address, Ethernet, Ip, Mac, Prefix, PrefixMap, Tunnel};
 use std::hash::BuildHasher;
 
-/// How much of a marked packet is mirrored, from its IP header on.
+/// How many bytes of a marked packet are mirrored, from its IP header on.
 const MIRROR_LEN: usize = 128;
 
 pub(crate) struct Steering {
@@ -23,11 +23,11 @@ pub(crate) struct Steering {
     withdrawn: u128,
     /// The senders that are steered, if not all are.
     senders: Option<PrefixMap<()>>,
-    /// By destination. Without any, a hash picks the node.
+    /// The rules for each destination network. If there are none, a hash picks the node.
     rules: Option<PrefixMap<Rules>>,
 }
 
-/// The rules for one destination, as the ways to their nodes.
+/// The rules for one destination network, each resolved to the hop that leads to its node.
 struct Rules {
     by_sender: PrefixMap<Hop>,
     otherwise: Option<Hop>,
@@ -51,7 +51,7 @@ impl Steering {
         }
     }
 
-    /// The way to the node for a packet of a steered class, unless it is to be routed as usual.
+    /// The hop to the node for a packet of a steered class, or `None` to route the packet as usual.
     pub fn hop(&self, ip: &Ip) -> Option<Hop> {
         self.hop_by_policy(ip).filter(|hop| self.withdrawn >> hop.port & 1 == 0)
     }
@@ -65,7 +65,8 @@ impl Steering {
         rules.by_sender.find(ip.source).map(|(_, hop)| *hop).or(rules.otherwise)
     }
 
-    /// One node gets all of a destination's packets, and so can pace them.
+    /// Picks a node by the destination's hash, so that one node gets all of a destination's packets
+    /// and can pace them.
     fn hashed_hop(&self, destination: Address) -> Option<Hop> {
         let weight = |(_, to): &&(usize, Tunnel)| {
             FixedState::default().hash_one((destination, to.destination))
@@ -95,8 +96,8 @@ impl Rules {
 }
 
 impl Forwarder {
-    /// Takes away the policy routes through the nodes on `port`, as a routing protocol would, or
-    /// gives them back. Without them, their packets are routed as usual.
+    /// Withdraws or restores the policy routes through the nodes on `port`, as a routing protocol
+    /// would. While those routes are withdrawn, their packets are routed as usual.
     pub fn set_steered(&mut self, port: usize, is_steered: bool) {
         if let Some(Steering { withdrawn, .. }) = &mut self.steering {
             *withdrawn = *withdrawn & !(1 << port) | u128::from(!is_steered) << port;

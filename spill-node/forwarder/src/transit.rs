@@ -1,7 +1,7 @@
-//! A frame's way through the switch: read, then routed.
+//! Parses each arriving frame and chooses its next hop. `admission.rs` then queues it.
 
 use crate::balance::Choice;
-use crate::forwarder::{Class, Forwarder};
+use crate::forwarder::{Forwarder, ResolvedClass};
 use crate::neighbours::Waiting;
 use crate::routes::Hop;
 use crate::status::DropReason;
@@ -13,15 +13,15 @@ use spillway::wire::{Address, Ethernet, Ip, Mac, Opcode, Reject, Roce, Tunnel, n
 pub(crate) struct Transit {
     pub packet: Packet,
     pub ip: Ip,
-    /// Its destination queue pair, if it is RoCEv2 and no CNP.
+    /// Its destination queue pair, if it is RoCEv2 and not a CNP.
     pub qp: Option<u32>,
     pub flow: u64,
     pub ingress: usize,
     pub hop: Hop,
-    pub class: Class,
+    pub class: ResolvedClass,
     /// Its Ethernet header toward `hop`.
     pub header: Ethernet,
-    /// The node that it was steered through, if marks are mirrored: its port, and their tunnel.
+    /// If marks are mirrored, the port and the mirror tunnel of the node that the packet came from.
     pub paced_by: Option<(usize, Tunnel)>,
 }
 
@@ -78,17 +78,23 @@ impl Forwarder {
         cache.truncate(&mut packet, Ethernet::MIN_LEN + ip.total_len);
         let head = &cache.pool().head(&packet)[Ethernet::MIN_LEN..];
         let mut class = self.classes[usize::from(ip.dscp())];
-        // A node would drop anything else, and take a CNP for feedback.
+        // Only RoCEv2 other than CNPs goes to a node, which would drop other packets and treat a
+        // CNP as feedback.
         let roce = Roce::parse(ip.ether_type, head, ip.total_len).ok();
         let qp = roce.filter(|roce| roce.opcode != Opcode::CNP).map(|roce| roce.qp);
         class.deflect &= qp.is_some();
-        // The DSCP goes in too, so that a flow has one queue and one account.
+        // The DSCP is hashed too, so that a flow has one queue and one account.
         let flow = ip.flow_hash(head, u64::from(self.config.seed) << 8 | u64::from(ip.dscp()));
-        let away = self.deflector.as_ref().filter(|_| class.deflect).and_then(|it| it.away(flow));
+        let deflected = self
+            .deflector
+            .as_ref()
+            .filter(|_| class.deflect)
+            .and_then(|it| it.deflected_flow(flow));
         let steered_by = self.steering_node(ingress, ethernet.source);
         let steering = self.steering.as_ref().filter(|_| class.deflect && steered_by.is_none());
         let paced_by = steered_by.filter(|_| self.steering.as_ref().is_some_and(|it| it.mirrors));
-        let detour = away.map(|it| it.hop).filter(|hop| self.still_leads_to(*hop, ip.destination));
+        let detour =
+            deflected.map(|it| it.hop).filter(|hop| self.still_leads_to(*hop, ip.destination));
         let fixed = detour.or_else(|| steering?.hop(&ip));
         let hop = match fixed.or_else(|| self.choose(now, &ip, head, flow)) {
             _ if ip.ttl <= 1 => return self.discard(packet, DropReason::TtlExpired, cache),

@@ -1,18 +1,18 @@
-//! Each packet by the port that will send it soonest.
+//! Sends each packet by the port that will transmit it soonest.
 //!
-//! Ports that differ by a packet or two count as equal, and take turns for each destination. Always
-//! to pick the very soonest would lock each flow onto the port that its last packet has just left,
-//! and then flows from several switches could meet on one link further on.
+//! Ports whose backlogs differ by a packet or two count as equal, and take turns for each
+//! destination. Always picking the very soonest would lock each flow onto the port that its last
+//! packet has just left, and flows from several switches could then meet on one link further on.
 
 use super::{Balancer, Choice};
 use crate::routes::Hop;
 use std::time::Duration;
 
-/// Two full packets.
-const GRAIN: u64 = 8400;
+/// Backlogs that differ by no more than this, two full packets, count as equal.
+const TOLERANCE_BYTES: u64 = 8400;
 
 pub(super) struct Adaptive {
-    /// By group: where the search starts.
+    /// For each group of routes, the hop at which the next search starts.
     turns: Vec<usize>,
 }
 
@@ -28,7 +28,8 @@ impl Balancer for Adaptive {
         let soonest = hops.iter().map(|hop| ports[hop.port].backlog(now)).min().unwrap_or_default();
         let is_near = |&i: &usize| {
             let port = &ports[hops[i].port];
-            port.backlog(now) <= soonest + port.rate.map_or(Duration::ZERO, |it| it.time_for(GRAIN))
+            port.backlog(now)
+                <= soonest + port.rate.map_or(Duration::ZERO, |it| it.time_for(TOLERANCE_BYTES))
         };
         let turn = &mut self.turns[group.id];
         let mut in_turn = (*turn..*turn + hops.len()).map(|i| i % hops.len());

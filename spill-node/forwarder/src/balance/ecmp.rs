@@ -1,4 +1,4 @@
-//! Each flow by its hash.
+//! Sends each flow by the next hop that its hash selects (equal-cost multipath, ECMP).
 
 use super::{Balancer, Choice};
 use crate::routes::Hop;

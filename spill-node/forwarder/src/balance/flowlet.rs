@@ -1,4 +1,4 @@
-//! Each flow afresh after a pause.
+//! Picks a new next hop for a flow each time that the flow has been idle for the flowlet gap.
 
 use super::{Balancer, Choice};
 use crate::routes::Hop;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 const SLOTS: usize = 1 << 14;
 
-/// Flows that share a slot move together, as in a switch's own table.
+/// A table of flowlets. Flows whose hashes share a slot move together, as in a real switch.
 pub(super) struct Flowlets {
     gap: Duration,
     /// When each slot last saw a packet, and the number that picks its hop.

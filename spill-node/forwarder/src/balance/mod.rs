@@ -1,4 +1,4 @@
-//! The choice among equal next hops.
+//! The load balancers, each of which chooses among a route's equal-cost next hops.
 
 mod adaptive;
 mod ecmp;
@@ -14,7 +14,7 @@ use crate::routes::{Group, Hop};
 use spillway::units::Time;
 use spillway::wire::Ip;
 
-/// What a balancer may go by.
+/// The inputs from which a balancer chooses a packet's next hop.
 pub(crate) struct Choice<'a> {
     pub now: Time,
     pub ip: &'a Ip,
@@ -22,16 +22,16 @@ pub(crate) struct Choice<'a> {
     pub head: &'a [u8],
     /// The hash of its five-tuple, under this switch's key.
     pub flow: u64,
-    /// It has at least one usable hop.
+    /// The route's next hops, of which at least one is usable.
     pub group: &'a Group,
     pub ports: &'a [Egress],
 }
 
 pub(crate) trait Balancer: Send + Sync {
-    /// One of the group's usable hops.
+    /// Chooses one of the group's usable hops.
     fn choose(&mut self, choice: &Choice<'_>) -> Hop;
 
-    /// Itself, if it is the one that a controller talks to.
+    /// Returns the balancer itself if it is the planned one, which a controller talks to.
     fn as_planned(&mut self) -> Option<&mut Planned> {
         None
     }

@@ -1,4 +1,5 @@
-//! Each large flow by the port that a [controller](crate::plan) has pinned it to.
+//! Sends each large flow by the port that a [controller](crate::plan) has pinned it to. Other flows
+//! go by their hash.
 
 use super::{Balancer, Choice};
 use crate::egress::Egress;
@@ -9,14 +10,15 @@ use spillway::units::Time;
 use spillway::wire::Address;
 use std::time::Duration;
 
-/// Further flows go by their hash, and are not reported.
+/// The most flows that are tracked. Further flows go by their hash, and are not reported.
 const MAX_FLOWS: usize = 1 << 16;
-/// ACKs and CNPs are shorter than this, and are not followed.
+/// A packet of fewer IP bytes than this, such as an ACK or a CNP, starts no tracking of its flow.
 const LEAST_LEN: usize = 128;
 /// A large flow takes at least this share of its port.
 const LARGE: f64 = 0.02;
-/// A pin outlives this many surveys that find its flow idle. The controller forgets sooner.
-const PATIENCE: u32 = 4 * crate::plan::MEMORY;
+/// A pin is removed after this many surveys in a row find its flow idle. The controller forgets the
+/// flow sooner than that.
+const MAX_IDLE_SURVEYS: u32 = 4 * crate::plan::MAX_IDLE_ROUNDS;
 
 #[derive(Default)]
 pub(crate) struct Planned {
@@ -28,9 +30,9 @@ pub(crate) struct Planned {
 struct Flow {
     pin: Option<usize>,
     destination: Address,
-    /// The port that it took last.
+    /// The port that the flow's last packet took.
     port: usize,
-    /// Since the last survey.
+    /// The flow's IP bytes since the last survey.
     bytes: u64,
     idle_surveys: u32,
 }
@@ -39,11 +41,11 @@ impl Balancer for Planned {
     fn choose(&mut self, &Choice { now, ip, head, flow, group, .. }: &Choice<'_>) -> Hop {
         let hashed = group.by_hash(flow);
         self.surveyed_at.get_or_insert(now);
-        // Unlike `flow`, this name is the same in every switch.
+        // Unlike `flow`, this hash is the same in every switch, so the controller can match it up.
         let name = ip.flow_hash(head, ip.dscp().into());
-        let is_followed = self.flows.contains_key(&name)
+        let is_tracked = self.flows.contains_key(&name)
             || ip.total_len >= LEAST_LEN && self.flows.len() < MAX_FLOWS;
-        let Some(known) = is_followed.then(|| self.flows.entry(name).or_default()) else {
+        let Some(known) = is_tracked.then(|| self.flows.entry(name).or_default()) else {
             return hashed;
         };
         let hop = *group.usable.iter().find(|hop| Some(hop.port) == known.pin).unwrap_or(&hashed);
@@ -69,7 +71,7 @@ impl Planned {
                 large.push(LargeFlow { flow, destination: it.destination, port: it.port });
             }
             it.idle_surveys = if bytes == 0 { it.idle_surveys + 1 } else { 0 };
-            it.idle_surveys <= if it.pin.is_some() { PATIENCE } else { 0 }
+            it.idle_surveys <= if it.pin.is_some() { MAX_IDLE_SURVEYS } else { 0 }
         });
         large
     }

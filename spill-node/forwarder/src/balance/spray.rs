@@ -1,14 +1,15 @@
-//! Each packet by the next hop in turn.
+//! Sends packets by each of the next hops in turn, whatever their flow.
 
 use super::{Balancer, Choice};
 use crate::routes::Hop;
 
-/// Each network has its own turn, so that the links beyond the next switch are shared evenly too.
+/// Each destination network has its own round robin, so that the links beyond the next switch are
+/// shared evenly too.
 pub(super) struct Spray(Vec<usize>);
 
 impl Spray {
     pub fn new(groups: usize) -> Self {
-        // Flows that start together then start on different links.
+        // Each network starts at a different hop, so flows that start together use different links.
         Self((0..groups).collect())
     }
 }

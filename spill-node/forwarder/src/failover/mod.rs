@@ -1,4 +1,5 @@
-//! Noticing dead links, routing around them, and telling the neighbours where there is no way left.
+//! Detects dead links, routes around them, and tells neighbouring switches which networks this
+//! switch can no longer reach.
 
 mod notice;
 
@@ -18,36 +19,36 @@ use std::time::Duration;
 
 const REROUTES_KEPT: usize = 64;
 
-pub(crate) struct Links {
+pub(crate) struct LinkMonitor {
     settings: Failover,
-    /// By port.
-    links: Vec<Link>,
+    /// The state of each port's link.
+    links: Vec<LinkState>,
     heartbeat_at: Time,
-    /// Of the latest reroute.
+    /// When the cause of the latest reroute was detected.
     detected: Time,
     pub reroutes: VecDeque<Reroute>,
 }
 
 #[derive(Default)]
-struct Link {
-    /// Whether heartbeats are sent on it.
+struct LinkState {
+    /// Whether a switch is at the other end, so that heartbeats are sent on this link.
     has_switch: bool,
-    /// A neighbour that has never sent a heartbeat is not expected to.
+    /// When the last heartbeat came. A neighbour that has never sent one cannot time out.
     heard_at: Option<Time>,
-    /// As the routes have it.
+    /// Whether the routes treat the link as dead.
     is_dead: bool,
-    /// When it was noticed to be otherwise, and by what.
+    /// A change of state that the routes have yet to follow: when it was detected, and its cause.
     change: Option<(Time, &'static str)>,
-    /// What the neighbour has no way to, by part of its heartbeat.
+    /// The networks that the neighbour cannot reach, in one list for each frame of its heartbeat.
     unreachable: Vec<Vec<Prefix>>,
 }
 
-impl Links {
+impl LinkMonitor {
     pub fn new(settings: &Failover, routes: &Routes, ports: usize) -> Self {
         let gateways = routes.gateways();
-        let link = |port| Link {
+        let link = |port| LinkState {
             has_switch: gateways.iter().any(|it| it.port == port),
-            ..Link::default()
+            ..LinkState::default()
         };
         Self {
             settings: settings.clone(),
@@ -59,13 +60,14 @@ impl Links {
     }
 
     /// When a neighbour counts as silent, unless it is heard first.
-    fn silent_at(&self, link: &Link) -> Time {
+    fn silent_at(&self, link: &LinkState) -> Time {
         let Failover { timeout, heartbeat, .. } = self.settings;
         let timeout: Duration = timeout.map_or(heartbeat.0 * 7 / 2, |it| it.0);
         link.heard_at.map_or(Time::NEVER, |heard| heard + timeout)
     }
 
-    /// Has a look at a link. Returns when and how it was seen to change, once the routes are to follow.
+    /// Checks a link's state. Once a change is older than the configured delay, so that the routes
+    /// must follow it, returns when it was detected and its cause.
     fn poll(&mut self, now: Time, port: usize, has_carrier: bool) -> Option<(Time, &'static str)> {
         let (is_dead, cause) = match () {
             () if self.settings.carrier && !has_carrier => (true, "carrier"),
@@ -80,7 +82,7 @@ impl Links {
     }
 
     pub fn next_deadline(&self) -> Time {
-        let of_link = |link: &Link| match link.change {
+        let of_link = |link: &LinkState| match link.change {
             Some((at, _)) => at + self.settings.delay.0,
             None if link.is_dead => Time::NEVER,
             None => self.silent_at(link),
@@ -90,16 +92,16 @@ impl Links {
 }
 
 impl Forwarder {
-    /// Tells it whether a port has a carrier. What is sent without one is dropped.
+    /// Tells the switch whether a port has a carrier. Frames sent without one are dropped.
     pub fn set_carrier(&mut self, port: usize, has_carrier: bool) {
         self.ports[port].has_carrier = has_carrier;
     }
 
     pub(crate) fn handle_notice(&mut self, now: Time, port: usize, payload: &[u8]) {
-        let Some((links, notice)) = self.links.as_mut().zip(Notice::parse(payload)) else {
+        let Some((monitor, notice)) = self.link_monitor.as_mut().zip(Notice::parse(payload)) else {
             return self.dropped[DropReason::NotForUs as usize] += 1;
         };
-        let link = &mut links.links[port];
+        let link = &mut monitor.links[port];
         (link.has_switch, link.heard_at) = (true, Some(now));
         let has_shrunk = link.unreachable.len() > notice.parts;
         link.unreachable.resize(notice.parts, Vec::new());
@@ -109,30 +111,31 @@ impl Forwarder {
         }
     }
 
-    /// Follows the links that have died or come back.
+    /// Updates the routes for links that have died or come back.
     pub(crate) fn watch_links(&mut self, now: Time) {
         for port in 0..self.ports.len() {
-            let Some(links) = &mut self.links else { return };
-            if let Some(change) = links.poll(now, port, self.ports[port].has_carrier) {
+            let Some(monitor) = &mut self.link_monitor else { return };
+            if let Some(change) = monitor.poll(now, port, self.ports[port].has_carrier) {
                 self.reroute(now, port, change);
             }
         }
     }
 
     fn reroute(&mut self, now: Time, port: usize, (detected, cause): (Time, &str)) {
-        let Some(links) = &mut self.links else { return };
-        let unreachable = |link: &Link| HashSet::from_iter(link.unreachable.concat());
-        let unreachable = Vec::from_iter(links.links.iter().map(unreachable));
-        // Both ends have their link's own network. If each took the other's word on it, a notice
-        // would echo between them for ever.
+        let Some(monitor) = &mut self.link_monitor else { return };
+        let unreachable = |link: &LinkState| HashSet::from_iter(link.unreachable.concat());
+        let unreachable = Vec::from_iter(monitor.links.iter().map(unreachable));
+        // A neighbour's notice never removes a directly connected network. Both ends of a link have
+        // that link's network, so if each obeyed the other, the notice would go back and forth for
+        // ever.
         let leads_to = |Hop { port, gateway }, prefix| {
             let is_refused = gateway.is_some() && unreachable[port].contains(&prefix);
-            !links.links[port].is_dead && !is_refused
+            !monitor.links[port].is_dead && !is_refused
         };
         if self.routes.restrict(leads_to) {
-            (links.heartbeat_at, links.detected) = (now, detected);
-            links.reroutes.truncate(REROUTES_KEPT - 1);
-            links.reroutes.push_front(Reroute {
+            (monitor.heartbeat_at, monitor.detected) = (now, detected);
+            monitor.reroutes.truncate(REROUTES_KEPT - 1);
+            monitor.reroutes.push_front(Reroute {
                 iface: self.config.ports[port].iface.get_ref().clone(),
                 cause: cause.into(),
                 detected_ns: detected.as_nanos(),
@@ -142,10 +145,12 @@ impl Forwarder {
     }
 
     pub(crate) fn send_heartbeats(&mut self, now: Time, cache: &mut Cache) {
-        let Some(links) = self.links.as_mut().filter(|it| now >= it.heartbeat_at) else { return };
-        links.heartbeat_at = now + links.settings.heartbeat.0;
-        let (detected, unreachable) = (links.detected, Vec::from_iter(self.routes.unreachable()));
-        let is_due = |&port: &usize| links.links[port].has_switch && self.ports[port].has_carrier;
+        let Some(monitor) = self.link_monitor.as_mut().filter(|it| now >= it.heartbeat_at) else {
+            return;
+        };
+        monitor.heartbeat_at = now + monitor.settings.heartbeat.0;
+        let (detected, unreachable) = (monitor.detected, Vec::from_iter(self.routes.unreachable()));
+        let is_due = |&port: &usize| monitor.links[port].has_switch && self.ports[port].has_carrier;
         for port in Vec::from_iter((0..self.ports.len()).filter(is_due)) {
             for frame in notice::frames(self.ports[port].wiring.mac, detected, &unreachable) {
                 self.originate(now, port, &frame, cache);

@@ -1,21 +1,22 @@
-//! The heartbeat between two forwarders, which also says where its sender has no way to.
-//! `docs/forwarder.md` gives its layout.
+//! Builds and parses the heartbeat between two forwarders, which also lists the networks that its
+//! sender cannot reach. `docs/forwarder.md` gives its layout.
 
 use spillway::units::Time;
 use spillway::wire::{Address, Ethernet, Mac, Prefix};
 
-/// IEEE 802's first for local experiments.
+/// The first of IEEE 802's two EtherTypes for local experiments.
 pub(crate) const ETHER_TYPE: u16 = 0x88b5;
 const START: [u8; 5] = *b"SPHB\x01";
 const PREFIX_LEN: usize = 17;
-/// As many as fit in an MTU of 1,280.
-const PREFIXES_A_PART: usize = 72;
+/// The most prefixes in one frame: as many as fit in an MTU of 1,280 bytes.
+const PREFIXES_PER_PART: usize = 72;
 
 /// One frame of a heartbeat. Each heartbeat has the whole list, so a lost one does no harm.
 pub(super) struct Notice {
     pub part: usize,
     pub parts: usize,
-    /// When the failure behind the list's last change was noticed, by the clock of the switch that did.
+    /// When the failure behind the list's last change was detected, by the clock of the switch that
+    /// detected it.
     pub detected: Time,
     pub unreachable: Vec<Prefix>,
 }
@@ -38,9 +39,9 @@ impl Notice {
 
 /// The frames of one heartbeat.
 pub(super) fn frames(from: Mac, detected: Time, unreachable: &[Prefix]) -> Vec<Vec<u8>> {
-    let parts = unreachable.len().div_ceil(PREFIXES_A_PART).max(1);
+    let parts = unreachable.len().div_ceil(PREFIXES_PER_PART).max(1);
     let frame = |part: usize| {
-        let prefixes = unreachable.chunks(PREFIXES_A_PART).nth(part).unwrap_or_default();
+        let prefixes = unreachable.chunks(PREFIXES_PER_PART).nth(part).unwrap_or_default();
         let mut frame = Ethernet::new(Mac::BROADCAST, from, ETHER_TYPE).frame(&START);
         frame.push(prefixes.len() as u8);
         frame.extend([part, parts].map(|it| (it as u16).to_be_bytes()).as_flattened());

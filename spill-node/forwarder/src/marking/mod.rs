@@ -1,4 +1,5 @@
-//! Telling senders of a filling queue: by a mark on the packet, or by a CNP straight back.
+//! Signals a filling queue to its senders, either by an ECN mark on the packet or by a CNP sent
+//! straight back.
 
 mod tuner;
 
@@ -19,9 +20,10 @@ const CNP_SLOTS: usize = 1 << 14;
 pub(crate) struct Marking {
     thresholds: Thresholds,
     tune_every: Option<Duration>,
-    /// By port and priority.
+    /// The marking state of each queue, indexed by port and priority.
     queues: Vec<[(EcnMarker, Tuner); PRIORITIES]>,
-    /// Where the switch sends CNPs: their interval, and for each slot of flows when it may have the next.
+    /// Present if the switch sends CNPs: the least interval between two to one flow, and the time
+    /// at which the next is allowed, indexed by the flow's hash.
     cnps: Option<(Duration, Box<[Time]>)>,
 }
 
@@ -35,8 +37,14 @@ impl Marking {
         }
     }
 
-    /// Whether the packet that now comes to this queue is one to tell its sender about.
-    pub fn picks(&mut self, now: Time, ports: &mut [Egress], port: usize, priority: usize) -> bool {
+    /// Whether the packet that now comes to this queue should be marked, or cause a CNP.
+    pub fn should_signal(
+        &mut self,
+        now: Time,
+        ports: &mut [Egress],
+        port: usize,
+        priority: usize,
+    ) -> bool {
         let (marker, tuner) = &mut self.queues[port][priority];
         let queued = ports[port].queues[priority].status.queued_bytes;
         let tuned = |every| tuner.tune(now, (self.thresholds, every), &ports[port], queued);
@@ -49,7 +57,7 @@ impl Marking {
         self.cnps.is_some()
     }
 
-    /// Whether `flow` may be sent a CNP now. If so, it is taken to get one.
+    /// Whether `flow` may be sent a CNP now. If so, this starts the flow's next interval.
     pub fn allows_cnp(&mut self, now: Time, flow: u64) -> bool {
         let Some((interval, slots)) = &mut self.cnps else { return false };
         let next = &mut slots[flow as usize % CNP_SLOTS];
@@ -58,8 +66,9 @@ impl Marking {
 }
 
 impl Forwarder {
-    /// Sends the CNP that the receiver would, for a packet with header `ip`. A packet does not name its
-    /// sender's queue pair, so that is taken to have the same number, `qp`. `None` if it could not go.
+    /// Sends the CNP that the receiver would send for a packet with header `ip`. A packet does not
+    /// name its sender's queue pair, so that is assumed to have the same number as the receiver's,
+    /// `qp`. Returns `None` if the CNP could not be queued.
     pub(crate) fn send_cnp(
         &mut self,
         now: Time,

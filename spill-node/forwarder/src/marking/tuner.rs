@@ -1,4 +1,4 @@
-//! Tunes one queue's ECN thresholds: as low as will keep its port busy.
+//! Tunes one queue's ECN thresholds to the lowest values that still keep its port busy.
 
 use crate::egress::Egress;
 use spillway::ecn::Thresholds;
@@ -18,7 +18,8 @@ pub(super) struct Tuner {
     period: Option<Period>,
 }
 
-/// What the queue has been like since a moment.
+/// The measurements of the current tuning period. `shortest` and `longest` are queue lengths in
+/// bytes, and `sent_bytes` is the port's count at `start`.
 struct Period {
     start: Time,
     sent_bytes: u64,
@@ -46,7 +47,7 @@ impl Tuner {
             let is_busy = (port.sent_bytes - past.sent_bytes) as f64 >= BUSY * capacity as f64;
             let marks_above = ceiling.times(self.scale).min().0;
             self.scale = match is_busy {
-                // A queue that never ran out was longer than the port had need of.
+                // The queue never came near to empty, so it was longer than the port needed.
                 true if past.shortest > marks_above / 2 => self.scale * LOWER,
                 // Senders were slowed, and then had too little to send.
                 false if past.longest > marks_above => self.scale * RAISE,

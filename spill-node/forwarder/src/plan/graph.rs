@@ -1,33 +1,34 @@
-//! The fabric as the switches' routes describe it.
+//! Builds a graph of the fabric from the switches' routes.
 
-use super::Map;
+use super::Topology;
 use foldhash::HashMap;
 use spillway::units::Rate;
 use spillway::wire::{Address, PrefixMap};
 
-/// A switch, and one of its ports.
-pub(super) type Link = (usize, usize);
-pub(super) type Path = Vec<Link>;
+/// The index of a switch and of one of its ports, which identifies one direction of a link.
+pub(super) type SwitchPort = (usize, usize);
+pub(super) type Path = Vec<SwitchPort>;
 
-/// Routes may have a loop, so paths are cut off.
+/// The longest path. Routes may have a loop, so paths are cut off at this many hops.
 pub(super) const MAX_HOPS: usize = 16;
 
 /// A port, and the switch beyond it if that is one of the controller's.
-type Hop = (usize, Option<usize>);
+type NextHop = (usize, Option<usize>);
 
 #[derive(Default)]
 pub(super) struct Graph {
-    routes: Vec<PrefixMap<Vec<Hop>>>,
-    /// By switch and port: in proportion to the time that a byte takes.
+    routes: Vec<PrefixMap<Vec<NextHop>>>,
+    /// The cost of each link, indexed by switch and port. It is proportional to the time for a
+    /// byte.
     pub weights: Vec<Vec<u64>>,
 }
 
 impl Graph {
-    pub fn new(maps: &[&Map]) -> Self {
+    pub fn new(maps: &[&Topology]) -> Self {
         let owned = maps.iter().enumerate();
         let owners: HashMap<Address, usize> =
             owned.flat_map(|(i, map)| map.addresses.iter().map(move |&it| (it, i))).collect();
-        let routes = |map: &&Map| {
+        let routes = |map: &&Topology| {
             let hop = |&(port, gateway): &(usize, Address)| {
                 (port < map.rates.len()).then(|| (port, owners.get(&gateway).copied()))
             };
@@ -41,13 +42,13 @@ impl Graph {
         }
     }
 
-    /// The ways on from `switch`. There are none at the end of a path.
-    pub fn hops(&self, switch: usize, destination: Address) -> &[Hop] {
+    /// The next hops from `switch` toward `destination`. There are none at the end of a path.
+    pub fn hops(&self, switch: usize, destination: Address) -> &[NextHop] {
         self.routes[switch].find(destination).map_or(&[], |(_, hops)| hops)
     }
 
     /// The path from `start` that takes the links in `preferred` wherever it can.
-    pub fn follow(&self, start: usize, destination: Address, preferred: &[Link]) -> Path {
+    pub fn follow(&self, start: usize, destination: Address, preferred: &[SwitchPort]) -> Path {
         let (mut path, mut next) = (Path::new(), Some(start));
         while let Some(switch) = next.filter(|_| path.len() < MAX_HOPS) {
             let hops = self.hops(switch, destination);

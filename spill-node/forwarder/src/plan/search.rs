@@ -1,21 +1,21 @@
-//! Evening out the links' loads, by moving as few flows as it can.
+//! Evens out the links' loads, moving as few flows as it can.
 //!
-//! Each flow counts as one, since its measured rate says more of its path than of its demand. The
-//! cost of a plan is the sum over the links of flows² ÷ rate. One flow at a time takes its cheapest
-//! path. Moves that gain nothing are made too, since on a Clos the last collisions can be undone only
-//! by a chain of them.
+//! Each flow counts as one unit of load, since its measured rate says more about its path than
+//! about its demand. The cost of a plan is the sum over the links of flows² ÷ rate. One flow at a
+//! time takes its cheapest path. Moves that gain nothing are made too, since on a Clos fabric the
+//! last collisions can be undone only by a chain of such moves.
 
-use super::graph::{Graph, Link, MAX_HOPS, Path};
+use super::graph::{Graph, MAX_HOPS, Path, SwitchPort};
 use foldhash::{HashMap, quality::FixedState};
 use spillway::wire::Address;
 use std::hash::BuildHasher;
 
 /// The search ends after this many passes over the flows that find nothing better.
-const PATIENCE: usize = 200;
+const MAX_IDLE_PASSES: usize = 200;
 /// The most moves that it tries, so that a round's time is bounded.
 const MAX_MOVES: usize = 200_000;
 
-pub(super) struct Placed {
+pub(super) struct PlacedFlow {
     pub start: usize,
     pub destination: Address,
     pub path: Path,
@@ -23,14 +23,14 @@ pub(super) struct Placed {
 
 struct Search<'a> {
     graph: &'a Graph,
-    /// The flows on each link.
+    /// The number of flows on each link, indexed by switch and port.
     loads: Vec<Vec<u64>>,
     cost: u64,
     draws: u64,
 }
 
-/// Returns how many flows it has moved.
-pub(super) fn balance(graph: &Graph, flows: &mut [&mut Placed]) -> usize {
+/// Moves `flows` to better paths. Returns how many it has moved.
+pub(super) fn balance(graph: &Graph, flows: &mut [&mut PlacedFlow]) -> usize {
     let loads = graph.weights.iter().map(|ports| vec![0; ports.len()]).collect();
     let mut search = Search { graph, loads, cost: 0, draws: 0 };
     let mut paths =
@@ -46,12 +46,13 @@ pub(super) fn balance(graph: &Graph, flows: &mut [&mut Placed]) -> usize {
 
 impl Search<'_> {
     /// Leaves in `paths` the first plan that had the lowest cost.
-    fn improve(&mut self, flows: &[&mut Placed], paths: &mut [Path]) {
+    fn improve(&mut self, flows: &[&mut PlacedFlow], paths: &mut [Path]) {
         let (mut best, mut idle_passes) = ((self.cost, paths.to_vec()), 0);
         for pass in 0..MAX_MOVES / flows.len().max(1) {
             for (flow, path) in flows.iter().zip(&mut *paths) {
                 let is_alone = path.iter().all(|&(switch, port)| self.loads[switch][port] == 1);
-                // The first pass also finds a faster link for a flow that has its own.
+                // The first pass also tries a flow that shares no link, which may find a faster
+                // one.
                 if pass == 0 || !is_alone {
                     self.remove(path);
                     *path = self.cheapest(flow.start, flow.destination);
@@ -61,14 +62,15 @@ impl Search<'_> {
             idle_passes += 1;
             if self.cost < best.0 {
                 (best, idle_passes) = ((self.cost, paths.to_vec()), 0);
-            } else if idle_passes == PATIENCE {
+            } else if idle_passes == MAX_IDLE_PASSES {
                 break;
             }
         }
         paths.iter_mut().zip(best.1).for_each(|(path, best)| self.replace(path, best));
     }
 
-    /// Every move reorders a flow's packets once.
+    /// Undoes each move that does not lower the cost, since a move reorders the flow's packets
+    /// once.
     fn undo_needless_moves(&mut self, present: &[Path], paths: &mut [Path]) {
         for (present, path) in present.iter().zip(paths) {
             let (cost, planned) = (self.cost, path.clone());
@@ -85,14 +87,14 @@ impl Search<'_> {
         self.add(path);
     }
 
-    fn add(&mut self, path: &[Link]) {
+    fn add(&mut self, path: &[SwitchPort]) {
         for &link in path {
             self.cost += self.price(link);
             self.loads[link.0][link.1] += 1;
         }
     }
 
-    fn remove(&mut self, path: &[Link]) {
+    fn remove(&mut self, path: &[SwitchPort]) {
         for &link in path {
             self.loads[link.0][link.1] -= 1;
             self.cost -= self.price(link);
@@ -100,11 +102,11 @@ impl Search<'_> {
     }
 
     /// What one more flow on a link adds to the cost.
-    fn price(&self, (switch, port): Link) -> u64 {
+    fn price(&self, (switch, port): SwitchPort) -> u64 {
         (2 * self.loads[switch][port] + 1) * self.graph.weights[switch][port]
     }
 
-    /// Among equals it picks at random, but the same in every run.
+    /// The cheapest path. Ties are broken pseudo-randomly, in the same way in every run.
     fn cheapest(&mut self, start: usize, destination: Address) -> Path {
         self.draws += 1;
         let mut known = HashMap::default();
@@ -113,7 +115,8 @@ impl Search<'_> {
         self.graph.follow(start, destination, &Vec::from_iter(chosen))
     }
 
-    /// `known` gets each switch's cheapest way on: its cost, and its port.
+    /// The cost of the cheapest path from `switch`. `known` caches, for each switch visited, that
+    /// cost and the port at which the path starts.
     fn cost_from(
         &self,
         switch: usize,
@@ -127,8 +130,8 @@ impl Search<'_> {
         let hops = self.graph.hops(switch, destination).iter().filter(|_| hops_left > 0);
         let offers = hops.map(|&(port, beyond)| {
             let rest = beyond.map_or(0, |it| self.cost_from(it, destination, hops_left - 1, known));
-            let lot = FixedState::with_seed(self.draws).hash_one((switch, port));
-            (self.price((switch, port)) + rest, lot, port)
+            let tie_break = FixedState::with_seed(self.draws).hash_one((switch, port));
+            (self.price((switch, port)) + rest, tie_break, port)
         });
         let best = offers.min().map_or((0, None), |(cost, _, port)| (cost, Some(port)));
         known.insert(switch, best);

@@ -1,3 +1,5 @@
+//! Tests each load balancer, and the controller that plans paths.
+
 use crate::rig::*;
 use forwarder::plan::Controller;
 use std::collections::BTreeSet;
@@ -52,11 +54,11 @@ fn adaptive_fills_unequal_paths_in_proportion() {
 }
 
 #[test]
-fn the_controller_evens_out_what_the_hash_did_not_and_then_leaves_it() {
+fn the_controller_spreads_colliding_flows_and_then_moves_no_more() {
     let tables = route("198.19.0.0/16", &[2, 3, 4]) + "[failover]";
     let mut rig = Rig::new(&config("balance = \"planned\"", &tables));
     let flows = Vec::from_iter((0..).filter(|&qp| rig.port_taken(FAR, qp) == Some(2)).take(6));
-    // So that it forgets the flows that were only tried.
+    // Restart, so that the switch forgets the flows that were only tried.
     rig.restart();
     let mut controller = Controller::new(1);
     let mut round = |rig: &mut Rig| {
@@ -82,7 +84,7 @@ fn a_switch_gets_the_pins_that_it_missed_even_while_another_is_silent() {
     let flows = Vec::from_iter((0..).filter(|&qp| rig.port_taken(FAR, qp) == Some(2)).take(4));
     rig.restart();
     let mut controller = Controller::new(2);
-    // Switch 0 never answers, and switch 1 only so many orders in this round.
+    // Switch 0 never answers. Switch 1 answers only `answers` orders in this round.
     let mut on_first_path_before = |mut answers: usize| {
         let count = flows.iter().filter(|&&qp| rig.port_taken(FAR, qp) == Some(2)).count();
         rig.run_for(Duration::from_millis(10));

@@ -1,3 +1,5 @@
+//! Tests the shared buffer, and handing packets to a neighbouring switch.
+
 use crate::rig::*;
 
 #[test]
@@ -10,7 +12,7 @@ fn a_full_queue_leaves_less_of_a_shared_buffer_to_the_next() {
 }
 
 #[test]
-fn what_has_no_room_goes_to_a_neighbouring_switch_and_never_to_a_host() {
+fn a_packet_without_room_goes_to_a_neighbouring_switch_and_never_to_a_host() {
     let tables = route("198.19.0.0/16", &[4]) + "[[class]]\ndscp = 26\ndeflect = true";
     let mut rig = Rig::new(&config("deflect_to_neighbours = true", &tables));
     (0..30).for_each(|psn| rig.receive(SENDER, &to_receiver(1, psn)));

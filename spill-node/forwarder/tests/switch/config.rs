@@ -1,3 +1,5 @@
+//! Tests the errors for a bad config, and the example in the manual.
+
 use crate::rig::config;
 use forwarder::Config;
 use spillway::document::Document;

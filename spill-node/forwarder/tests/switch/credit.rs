@@ -1,4 +1,4 @@
-//! Grants and detours, against the plainest node that `docs/credit.md` allows.
+//! Tests grants and detours against the simplest node that `docs/credit.md` allows.
 
 use crate::rig::*;
 use proptest::prelude::*;
@@ -21,9 +21,9 @@ struct Account {
 
 struct World {
     rig: Rig,
-    /// By node and queue id.
+    /// The nodes' side of each account, keyed by node and queue id.
     accounts: BTreeMap<(usize, u32), Account>,
-    /// PSNs by queue pair.
+    /// The PSNs that reached the receiver, for each queue pair.
     delivered: BTreeMap<u32, Vec<u32>>,
     next_psn: BTreeMap<u32, u32>,
     /// Whether the nodes take in messages, and whether their packets reach the switch.
@@ -248,12 +248,12 @@ fn two_nodes_get_only_as_many_detours_as_their_spare_capacity_carries() {
 }
 
 #[test]
-fn a_node_that_reports_no_spare_capacity_at_all_gets_every_detour() {
+fn a_node_whose_reports_omit_spare_capacity_gets_every_detour() {
     assert_eq!(World::new("pooled").flows_that_survive_a_burst(), 3);
 }
 
 #[test]
-fn a_node_gets_no_detour_while_every_report_has_taken_three_times_as_long_as_the_queue_lasts() {
+fn a_node_gets_no_detour_while_its_round_trip_exceeds_three_times_the_queues_drain_time() {
     let mut world = World::new("pooled");
     world.report_delay = 35 * SLOT;
     world.run(300);

@@ -1,3 +1,5 @@
+//! Tests how deflected flows move between nodes when a node dies or fills up.
+
 use crate::rig::*;
 use spillway::wire::credit::{Message, Report};
 use spillway::wire::{Encapsulation, Ip};
@@ -14,8 +16,8 @@ enum Node {
     Dead,
 }
 
-/// Lets old detours time out while the nodes answer heartbeats so, and then overfills the queue.
-/// Returns the port that each deflected flow went to.
+/// Lets old detours time out while the nodes answer heartbeats as `nodes` says, and then overfills
+/// the queue. Returns the port that each deflected flow went to.
 fn deflections(rig: &mut Rig, nodes: [Node; 3]) -> BTreeMap<u32, usize> {
     for _ in 0..40 {
         rig.run_for(Duration::from_millis(10));

@@ -1,4 +1,4 @@
-//! Routing around dead links.
+//! Tests routing around dead links.
 
 use crate::rig::*;
 use std::time::Duration;
@@ -44,7 +44,7 @@ fn a_lost_carrier_moves_only_its_own_flows_and_they_come_back() {
 }
 
 #[test]
-fn what_is_sent_to_a_dead_link_before_the_routes_follow_is_counted() {
+fn packets_sent_to_a_dead_link_before_the_routes_follow_are_counted_as_dropped() {
     let mut rig = switch("delay = \"200ms\"", &[2, 3], &[4]);
     rig.forwarder.set_carrier(2, false);
     let lost = ports(&mut rig, FAR).iter().filter(|port| port.is_none()).count() as u64;
@@ -67,7 +67,7 @@ fn a_neighbour_that_falls_silent_is_dead_and_one_that_never_spoke_is_not() {
 }
 
 #[test]
-fn a_switch_with_no_way_left_tells_its_neighbours_at_once_and_about_that_network_alone() {
+fn a_switch_that_loses_a_network_tells_its_neighbours_at_once_and_about_that_network_alone() {
     let (mut leaf, mut spine) = (switch("", &[2, 3], &[2, 3]), switch("", &[3], &[4]));
     let others = ports(&mut leaf, OTHER);
     spine.forwarder.set_carrier(3, false);

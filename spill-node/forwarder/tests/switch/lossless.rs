@@ -1,3 +1,5 @@
+//! Tests priority flow control: pausing, headroom and the watchdog.
+
 use crate::rig::*;
 use spillway::wire::Pause;
 use std::time::Duration;
@@ -19,7 +21,7 @@ fn pause(quanta: u16) -> Vec<u8> {
     pause.frame(peer_mac(RECEIVER))
 }
 
-/// What the sender has been told, and after how many slots.
+/// The pause frames sent to the sender: each one's time in slots, and its quanta.
 fn pauses_sent(rig: &Rig) -> Vec<(u128, u16)> {
     let to_sender = rig.left.iter().filter(|left| left.port == SENDER);
     let quanta = |left: &Left| Pause::parse(&left.frame[14..]).unwrap().quanta[PRIORITY].unwrap();
@@ -38,7 +40,7 @@ fn the_sender_is_paused_above_xoff_and_goes_on_at_xon() {
 }
 
 #[test]
-fn what_overruns_the_headroom_is_counted() {
+fn packets_that_overrun_the_headroom_are_counted_as_dropped() {
     let mut rig = switch(5000);
     burst(&mut rig, 41);
     rig.run_for(100 * SLOT);

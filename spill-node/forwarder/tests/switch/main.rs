@@ -1,4 +1,4 @@
-//! The forwarder in virtual time.
+//! Tests the forwarder through its public interface, in virtual time.
 
 mod balance;
 mod buffers;

@@ -1,3 +1,5 @@
+//! Tests tuned ECN thresholds, and CNPs that the switch sends.
+
 use crate::rig::*;
 use spillway::wire::Opcode;
 

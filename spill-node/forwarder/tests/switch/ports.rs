@@ -1,3 +1,5 @@
+//! Tests a port's rate, delays, priorities, marking and deflection.
+
 use crate::rig::*;
 use spillway::wire::{Encapsulation, TunnelKind};
 use std::collections::BTreeMap;

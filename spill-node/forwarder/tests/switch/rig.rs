@@ -1,4 +1,5 @@
-//! A forwarder with five ports, where port `n` is 198.18.`n`.1 and its neighbour 198.18.`n`.2.
+//! Provides the test rig: a forwarder with five ports, where port `n` is 198.18.`n`.1 and its
+//! neighbour is 198.18.`n`.2.
 
 use forwarder::{Config, Forwarder, QueueStatus, Status, Wiring};
 use spillway::document::Document;
@@ -11,7 +12,7 @@ pub const SENDER: usize = 0;
 /// This port sends a test packet in 100 µs, and its long-haul queue holds ten.
 pub const RECEIVER: usize = 1;
 pub const NODES: [usize; 2] = [2, 3];
-/// Of DSCP 26, which test packets have.
+/// The priority of DSCP 26, which test packets have.
 pub const PRIORITY: usize = 3;
 pub const PACKET_LEN: u64 = 1000;
 pub const SLOT: Duration = Duration::from_micros(100);

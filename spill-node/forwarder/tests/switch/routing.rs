@@ -1,3 +1,5 @@
+//! Tests route look-up, forwarding and neighbour discovery.
+
 use crate::rig::*;
 use spillway::wire::neighbour::{self, Message, Station};
 use spillway::wire::{Address, Ethernet, icrc};

@@ -1,4 +1,4 @@
-//! A switch that routes a class through a node, and mirrors marks to it.
+//! Tests a switch that steers a class through a node, and mirrors marks to it.
 
 use crate::rig::*;
 use forwarder::config::Steer;
@@ -8,7 +8,7 @@ const STEER: &str =
     "[[class]]\ndscp = 26\ndeflect = true\n[steer]\nnodes = [\"198.18.2.2\"]\nmark_above = 2500\n";
 
 #[test]
-fn the_class_goes_to_the_node_and_only_what_comes_from_there_goes_on() {
+fn a_steered_class_reaches_the_receiver_only_through_the_node() {
     let mut rig = Rig::new(&config("", STEER));
     let mut other = builder(peer(RECEIVER), 1, 0);
     other.traffic_class = 40 << 2;
