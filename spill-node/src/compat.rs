@@ -4,7 +4,7 @@
 
 use crate::daemon::worker::Shard;
 use crate::protocol::{Episode, Status};
-use crate::settings::{Recipe, Settings};
+use crate::settings::{ConfigSources, Settings};
 use reinjector::Link;
 use reinjector::engine::Engine;
 use spillway::pool::{Cache, Packet, Pool};
@@ -15,7 +15,7 @@ use spillway::{Error, Result};
 use std::sync::Arc;
 
 fn settings(flags: &[&str]) -> Result<Settings> {
-    Recipe::from_flags(["--iface=memory"].iter().chain(flags).copied())?.settings()
+    ConfigSources::from_flags(["--iface=memory"].iter().chain(flags).copied())?.settings()
 }
 
 impl Shard {

@@ -1,17 +1,17 @@
 //! The private parsers, for the targets in `fuzz/`.
 
-use crate::protocol::Wish;
+use crate::protocol::ClientRequest;
 use spillway::document::Document;
 
 /// A request that is understood means the same when it is written again.
 pub fn control_request(line: &[u8]) {
-    let write = |wish| match wish {
-        Wish::Command(command) => serde_json::to_value(command),
-        Wish::Capture(order) => serde_json::to_value(order),
-        Wish::Plan(order) => Ok(serde_json::json!({ "command": "plan", "order": order })),
+    let write = |request| match request {
+        ClientRequest::Command(command) => serde_json::to_value(command),
+        ClientRequest::Capture(options) => serde_json::to_value(options),
+        ClientRequest::Plan(order) => Ok(serde_json::json!({ "command": "plan", "order": order })),
     };
-    if let Ok(first) = Wish::parse(line).and_then(write) {
-        let second = Wish::parse(first.to_string().as_bytes()).and_then(write);
+    if let Ok(first) = ClientRequest::parse(line).and_then(write) {
+        let second = ClientRequest::parse(first.to_string().as_bytes()).and_then(write);
         assert_eq!(second.expect("the node reads its own requests")["command"], first["command"]);
     }
 }

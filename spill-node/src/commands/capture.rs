@@ -1,7 +1,7 @@
 //! `spill-node capture`: asks a node for a capture, and writes it.
 
 use crate::protocol::ControlAddress;
-use crate::protocol::capture::{Line, Order, Point};
+use crate::protocol::capture::{Line, CaptureOptions, Point};
 use crate::settings::parse_network;
 use async_signal::{Signal, Signals};
 use clap::{Args, value_parser};
@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// A node that is well says something every second.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_SIZE: ByteCount = ByteCount(1000);
 
 #[derive(Args)]
@@ -38,10 +38,10 @@ pub(crate) struct Flags {
     #[arg(long, value_parser = parse_qp)]
     qp: Option<u32>,
     /// Stop after this many packets
-    #[arg(short, long, value_name = "N", default_value_t = Order::default().count, value_parser = value_parser!(u64).range(1..))]
+    #[arg(short, long, value_name = "N", default_value_t = CaptureOptions::default().count, value_parser = value_parser!(u64).range(1..))]
     count: u64,
     /// Stop before the file is larger than this
-    #[arg(long, default_value_t = Order::default().size, value_parser = parse_size)]
+    #[arg(long, default_value_t = CaptureOptions::default().size, value_parser = parse_size)]
     size: ByteCount,
     /// Stop after this long
     #[arg(long, value_name = "TIME")]
@@ -52,12 +52,12 @@ pub(crate) struct Flags {
 }
 
 impl Flags {
-    fn order(&self) -> Order {
+    fn options(&self) -> CaptureOptions {
         let Self { host, qp, count, size, duration, .. } = *self;
-        let default = Order::default();
+        let default = CaptureOptions::default();
         let points = if self.only.is_empty() { default.points } else { self.only.clone() };
         let snaplen = if self.snaplen == 0 { default.snaplen } else { self.snaplen };
-        Order { points, host, qp, snaplen, count, size, duration }
+        CaptureOptions { points, host, qp, snaplen, count, size, duration }
     }
 
     fn is_to_stdout(&self) -> bool {
@@ -86,7 +86,7 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
         return Err(Error::new("a capture is not text")
             .fix("pipe it, as in `| wireshark -k -i -`, or name a file"));
     }
-    let mut stream = BufReader::new(node.call(&flags.order())?);
+    let mut stream = BufReader::new(node.call(&flags.options())?);
     // An existing file is replaced only once the node has agreed.
     let mut next = read(&mut stream)?;
     let mut out = flags.open().map_err(|error| {
@@ -99,12 +99,12 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
     let mut captured = 0;
     let outcome = loop {
         match next {
-            Piece::Blocks(blocks, _) if blocks.is_empty() => {}
-            Piece::Blocks(blocks, packets) => match out.write(blocks) {
+            Chunk::Blocks(blocks, _) if blocks.is_empty() => {}
+            Chunk::Blocks(blocks, packets) => match out.write(blocks) {
                 Ok(()) => captured += packets,
                 Err(error) => break Err(error),
             },
-            Piece::End { missed, ended_by } => break out.flush().map(|()| (missed, ended_by)),
+            Chunk::End { missed, ended_by } => break out.flush().map(|()| (missed, ended_by)),
         }
         next = read(&mut stream)?;
     };
@@ -130,22 +130,22 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
     }
 }
 
-enum Piece {
+enum Chunk {
     Blocks(Vec<u8>, u64),
     End { missed: u64, ended_by: String },
 }
 
-fn read(stream: &mut BufReader<UnixStream>) -> Result<Piece> {
-    let mut read = || -> io::Result<Result<Piece>> {
+fn read(stream: &mut BufReader<UnixStream>) -> Result<Chunk> {
+    let mut read = || -> io::Result<Result<Chunk>> {
         let mut line = String::new();
         stream.read_line(&mut line)?;
         Ok(match serde_json::from_str(&line)? {
             Line::Blocks { len, packets } => {
                 let mut blocks = vec![0; len];
                 stream.read_exact(&mut blocks)?;
-                Ok(Piece::Blocks(blocks, packets))
+                Ok(Chunk::Blocks(blocks, packets))
             }
-            Line::Captured { missed, ended_by } => Ok(Piece::End { missed, ended_by }),
+            Line::Captured { missed, ended_by } => Ok(Chunk::End { missed, ended_by }),
             Line::Error(error) => Err(Error::new(error)),
         })
     };
@@ -159,7 +159,7 @@ fn read(stream: &mut BufReader<UnixStream>) -> Result<Piece> {
 fn stop_on_signal(stream: &UnixStream) -> Result<()> {
     let mut signals = Signals::new([Signal::Int, Signal::Term]).context("cannot handle signals")?;
     let stream = stream.try_clone().context("cannot share a socket")?;
-    stream.set_read_timeout(Some(PATIENCE)).context("cannot wait for the node")?;
+    stream.set_read_timeout(Some(TIMEOUT)).context("cannot wait for the node")?;
     std::thread::spawn(move || {
         async_io::block_on(signals.next());
         // It fails only if the capture is over anyway.

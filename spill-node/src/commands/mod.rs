@@ -14,10 +14,10 @@ mod verify;
 pub use manual::write_manual;
 
 use crate::protocol::{Command, ControlAddress, Reply};
-use crate::settings::{self, Recipe};
+use crate::settings::{self, ConfigSources};
 use crate::{daemon, logging};
 use clap::{Args, CommandFactory, Parser};
-use remote::Sources;
+use remote::NodeFlags;
 use spillway::document::Document;
 use spillway::{Error, Result};
 use std::ffi::OsString;
@@ -38,7 +38,7 @@ if run is given a wrong config file.";
 #[command(name = "spill-node", version, max_term_width = 100, after_long_help = MORE)]
 enum Cli {
     /// Serve an interface, or several, until SIGTERM or Ctrl-C
-    Run(Recipe),
+    Run(ConfigSources),
     /// Validate a config file, without touching the network
     Check {
         /// The file
@@ -51,7 +51,7 @@ enum Cli {
     /// Show what a running node, a pool of nodes or a forwarder has received, sent, held and dropped
     Status {
         #[command(flatten)]
-        nodes: Sources,
+        nodes: NodeFlags,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -95,7 +95,7 @@ struct WithNodes<T: Args> {
     #[command(flatten)]
     flags: T,
     #[command(flatten)]
-    nodes: Sources,
+    nodes: NodeFlags,
 }
 
 #[derive(Args)]
@@ -118,7 +118,7 @@ impl Target {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     logging::install();
     spillway::exit_code(match Cli::parse_from(arguments) {
-        Cli::Run(recipe) => return logging::run(|| daemon::run(recipe)),
+        Cli::Run(sources) => return logging::run(|| daemon::run(sources)),
         Cli::Check { file } => check(&file),
         Cli::Doctor(flags) => doctor::run(&flags),
         Cli::Verify(flags) => verify::run(&flags),
@@ -147,7 +147,7 @@ fn check(file: &Path) -> Result<()> {
 
 fn reload(node: &ControlAddress) -> Result<()> {
     match node.request(Command::Reload)? {
-        Reply::Reloaded(said) => spillway::print(said),
+        Reply::Reloaded(summary) => spillway::print(summary),
         other => Err(Error::new(format!("that is no answer to a reload: {other:?}"))),
     }
 }

@@ -10,11 +10,11 @@ use std::{fmt, panic, thread};
 use ureq::http::Uri;
 
 const MAX_NODES: usize = 256;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_LEN: u64 = 16 << 20;
 
 #[derive(Args)]
-pub(crate) struct Sources {
+pub(crate) struct NodeFlags {
     /// A node's control socket; repeat it for one view of several [default: that of the only running node]
     #[arg(long, value_name = "PATH")]
     control: Vec<ControlAddress>,
@@ -27,17 +27,17 @@ pub(crate) struct Sources {
 }
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum NodeAddress {
     Control(ControlAddress),
     /// A host and its port, with any path that comes before the endpoint's own.
     Endpoint(String),
 }
 
-impl Sources {
+impl NodeFlags {
     /// Gives `work` one node or more.
-    pub fn with(self, work: impl FnOnce(&[Source]) -> Result<()>) -> Result<()> {
-        let sockets = self.control.into_iter().map(Source::Control);
-        let mut nodes = Vec::from_iter(sockets.chain(self.from.into_iter().map(Source::Endpoint)));
+    pub fn with(self, work: impl FnOnce(&[NodeAddress]) -> Result<()>) -> Result<()> {
+        let sockets = self.control.into_iter().map(NodeAddress::Control);
+        let mut nodes = Vec::from_iter(sockets.chain(self.from.into_iter().map(NodeAddress::Endpoint)));
         if nodes.len() > MAX_NODES {
             return Err(Error::new(format!("more than {MAX_NODES} nodes are named"))
                 .fix("look at fewer at a time, or use the metrics"));
@@ -48,20 +48,20 @@ impl Sources {
                 .fix("name each node once"));
         }
         if nodes.is_empty() {
-            nodes.push(Source::Control(ControlAddress::discover(self.iface.as_deref())?));
+            nodes.push(NodeAddress::Control(ControlAddress::discover(self.iface.as_deref())?));
         }
         work(&nodes)
     }
 }
 
-impl Source {
+impl NodeAddress {
     /// An endpoint answers only the commands that change nothing.
     pub fn request(&self, command: Command) -> Result<Reply> {
         match self {
             Self::Control(address) => address.request(command),
-            Self::Endpoint(place) => {
+            Self::Endpoint(endpoint) => {
                 let path = format!("{command:?}").to_lowercase();
-                get(&format!("http://{place}/{path}")).map_err(|error| error.within(place))
+                get(&format!("http://{endpoint}/{path}")).map_err(|error| error.within(endpoint))
             }
         }
     }
@@ -76,24 +76,24 @@ impl Source {
     }
 
     /// Why it gave no answer, on one line and without its name.
-    pub fn excuse(&self, error: &Error) -> String {
+    pub fn describe_failure(&self, error: &Error) -> String {
         let cause = error.cause().strip_prefix(&format!("{self}: ")).unwrap_or(error.cause());
         let fix = error.remedy().map(|fix| format!("; fix: {fix}")).unwrap_or_default();
         printable(&format!("{cause}{fix}"))
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for NodeAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Control(address) => address.fmt(f),
-            Self::Endpoint(place) => place.fmt(f),
+            Self::Endpoint(endpoint) => endpoint.fmt(f),
         }
     }
 }
 
 /// Asks all at once, so that the dead ones cost one timeout together.
-pub(crate) fn ask_all<T: Send>(nodes: &[Source], ask: fn(&Source) -> Result<T>) -> Vec<Result<T>> {
+pub(crate) fn ask_all<T: Send>(nodes: &[NodeAddress], ask: fn(&NodeAddress) -> Result<T>) -> Vec<Result<T>> {
     thread::scope(|scope| {
         let threads = Vec::from_iter(nodes.iter().map(|node| scope.spawn(move || ask(node))));
         threads
@@ -113,7 +113,7 @@ pub(crate) fn all_answered(silent: usize, all: usize) -> Result<()> {
 }
 
 fn get(url: &str) -> Result<Reply> {
-    let config = ureq::get(url).config().timeout_global(Some(PATIENCE));
+    let config = ureq::get(url).config().timeout_global(Some(TIMEOUT));
     let answer = config.proxy(None).max_redirects(0).build().call();
     let body =
         answer.and_then(|it| it.into_body().into_with_config().limit(MAX_REPLY_LEN).read_to_vec());
@@ -133,7 +133,7 @@ fn explain(error: ureq::Error) -> Error {
         ),
         ureq::Error::StatusCode(503) => ("its workers do not answer".into(), "see the node's log"),
         ureq::Error::Timeout(_) => (
-            format!("no answer in {PATIENCE:?}"),
+            format!("no answer in {TIMEOUT:?}"),
             "see whether the server is up, and the process not stopped",
         ),
         ureq::Error::BodyExceedsLimit(_) => (
@@ -172,18 +172,18 @@ fn printable(text: &str) -> String {
 
 /// Takes what Prometheus is given, with or without `http://` and `/metrics`.
 fn parse_url(text: &str) -> Result<String> {
-    let place = text
+    let endpoint = text
         .trim()
         .trim_start_matches("http://")
         .trim_end_matches('/')
         .trim_end_matches("/metrics");
     let is_plain = |uri: Uri| uri.host().is_some_and(|it| !it.is_empty()) && uri.query().is_none();
-    match format!("http://{place}").parse().is_ok_and(is_plain) && !place.contains(['@', '#']) {
-        _ if place.contains("://") => {
+    match format!("http://{endpoint}").parse().is_ok_and(is_plain) && !endpoint.contains(['@', '#']) {
+        _ if endpoint.contains("://") => {
             Err(Error::new("a node serves plain HTTP only")
                 .fix("write it like http://198.18.3.1:9791"))
         }
-        true => Ok(place.into()),
+        true => Ok(endpoint.into()),
         false => Err(Error::new("that is no endpoint's address")
             .fix("write it like 198.18.3.1:9791, [2001:db8::1]:9791 or http://node1:9791")),
     }
@@ -198,7 +198,7 @@ mod tests {
     /// What asking for the status gives, of a server on loopback that has this one answer.
     fn status_from(head: &str, body: &str) -> Result<Status> {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let source = Source::Endpoint(listener.local_addr().unwrap().to_string());
+        let source = NodeAddress::Endpoint(listener.local_addr().unwrap().to_string());
         thread::scope(|scope| {
             scope.spawn(|| {
                 let (mut client, _) = listener.accept().unwrap();

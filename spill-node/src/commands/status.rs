@@ -1,6 +1,6 @@
 //! The status of several nodes as one. The field names are the keys of its JSON.
 
-use crate::commands::remote::{Source, all_answered, ask_all};
+use crate::commands::remote::{NodeAddress, all_answered, ask_all};
 use crate::protocol::Status;
 use crate::protocol::status::text::list;
 use crate::protocol::{Command, Reply};
@@ -17,7 +17,7 @@ struct Overview {
     total: Total,
     /// Each prefix that any node serves, and the nodes that hold its route now.
     serve: BTreeMap<String, Vec<String>>,
-    nodes: Vec<Member>,
+    nodes: Vec<NodeEntry>,
 }
 
 /// Of the nodes that answered.
@@ -34,13 +34,13 @@ struct Total {
 
 /// It has a status or an error.
 #[derive(Serialize)]
-struct Member {
+struct NodeEntry {
     node: String,
     status: Option<Status>,
     error: Option<String>,
 }
 
-pub(crate) fn run(nodes: &[Source], json: bool) -> Result<()> {
+pub(crate) fn run(nodes: &[NodeAddress], json: bool) -> Result<()> {
     let [node] = nodes else { return Overview::show(nodes, json) };
     match node.request(Command::Status)? {
         Reply::Status(status) => spillway::report(&status, json),
@@ -51,21 +51,21 @@ pub(crate) fn run(nodes: &[Source], json: bool) -> Result<()> {
 
 impl Overview {
     /// Prints it, and fails if a node did not answer.
-    pub fn show(nodes: &[Source], json: bool) -> Result<()> {
-        let member = |(node, answer): (&Source, Result<Status>)| Member {
+    pub fn show(nodes: &[NodeAddress], json: bool) -> Result<()> {
+        let member = |(node, answer): (&NodeAddress, Result<Status>)| NodeEntry {
             node: node.to_string(),
-            error: answer.as_ref().err().map(|error| node.excuse(error)),
+            error: answer.as_ref().err().map(|error| node.describe_failure(error)),
             status: answer.ok(),
         };
         let overview =
-            Self::of(nodes.iter().zip(ask_all(nodes, Source::status)).map(member).collect());
+            Self::of(nodes.iter().zip(ask_all(nodes, NodeAddress::status)).map(member).collect());
         spillway::report(&overview, json)?;
         all_answered(nodes.len() - overview.total.answering, nodes.len())
     }
 
-    fn of(nodes: Vec<Member>) -> Self {
+    fn of(nodes: Vec<NodeEntry>) -> Self {
         let (mut total, mut serve) = (Total::default(), BTreeMap::<_, Vec<_>>::new());
-        for Member { node, status, .. } in &nodes {
+        for NodeEntry { node, status, .. } in &nodes {
             let Some(status) = status else { continue };
             total.add(status);
             for served in &status.serve {
@@ -81,7 +81,7 @@ impl Total {
     fn add(&mut self, status: &Status) {
         let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
         self.answering += 1;
-        self.healthy += usize::from(status.ailment().is_none());
+        self.healthy += usize::from(status.health_problem().is_none());
         add(&mut self.received, status.received);
         add(&mut self.reinjected, status.reinjected);
         add(&mut self.held, status.held);
@@ -93,8 +93,8 @@ impl Total {
 
 impl Status {
     /// Its state in a word or two, for a table of nodes.
-    pub(crate) fn condition(&self) -> &str {
-        self.inability().unwrap_or(if self.losing.is_some() { "losing" } else { "running" })
+    pub(crate) fn short_state(&self) -> &str {
+        self.unavailable_reason().unwrap_or(if self.losing.is_some() { "losing" } else { "running" })
     }
 }
 
@@ -113,13 +113,13 @@ impl fmt::Display for Overview {
             [received.to_string(), reinjected.to_string(), held.to_string(), lost.to_string(), pool]
         };
         row("node", "state", ["received", "reinjected", "held", "lost", "pool"].map(String::from))?;
-        for Member { node, status, .. } in &self.nodes {
+        for NodeEntry { node, status, .. } in &self.nodes {
             match status {
                 Some(it) => {
                     let pool = format!("{:.0}%", 100.0 * it.pool_fill());
                     row(
                         node,
-                        it.condition(),
+                        it.short_state(),
                         cells([it.received, it.reinjected, it.held], &it.losses(), pool),
                     )?;
                 }
@@ -139,7 +139,7 @@ impl fmt::Display for Overview {
                 names => writeln!(f, "{prefix} is held by {names}")?,
             }
         }
-        for Member { node, status, error } in &self.nodes {
+        for NodeEntry { node, status, error } in &self.nodes {
             error.iter().try_for_each(|error| writeln!(f, "{node}: NO ANSWER: {error}"))?;
             let Some(Status { losing, warnings, .. }) = status else { continue };
             losing.iter().try_for_each(|how| writeln!(f, "{node}: NOT HEALTHY: {how}"))?;
@@ -163,7 +163,7 @@ mod tests {
                 ..ServedPrefix::default()
             });
             let status = Status { serve: serve.into(), received: u64::MAX, ..Status::default() };
-            Member { node: node.into(), status: Some(status), error: None }
+            NodeEntry { node: node.into(), status: Some(status), error: None }
         };
         let overview = Overview::of(vec![
             member("a", [("198.18.2.0/24", true), ("198.18.4.0/24", false)]),

@@ -38,14 +38,14 @@ struct Policy {
 impl Policy {
     fn allows(&mut self, now: Instant, status: Result<&Status, &str>) -> bool {
         let was_full = self.withdrawal.as_ref().is_some_and(|(_, why)| why == FULL);
-        let ailment = status.map_or_else(Some, |status| {
+        let problem = status.map_or_else(Some, |status| {
             let (free, frames) = (status.frames["free"], status.pool.frames);
             let is_full = is_nearly_full(if was_full { free / 2 } else { free }, frames);
-            status.inability().or(is_full.then_some(FULL))
+            status.unavailable_reason().or(is_full.then_some(FULL))
         });
-        match (&mut self.withdrawal, ailment) {
-            (Some((_, why)), Some(ailment)) => *why = ailment.into(),
-            (None, Some(ailment)) => self.withdrawal = Some((now, ailment.into())),
+        match (&mut self.withdrawal, problem) {
+            (Some((_, why)), Some(problem)) => *why = problem.into(),
+            (None, Some(problem)) => self.withdrawal = Some((now, problem.into())),
             (Some((since, _)), None) if now < *since + HOLD_DOWN => {}
             (_, None) => self.withdrawal = None,
         }

@@ -1,6 +1,6 @@
 //! What a node says as it starts: what it got, why, and what to watch for.
 
-use super::Served;
+use super::ServedInterface;
 use crate::settings::Settings;
 use reinjector::Feedback;
 use spillway::host::Interface;
@@ -12,18 +12,18 @@ use std::net::SocketAddr;
 
 pub(super) fn describe(
     settings: &Settings,
-    served: &[Served],
+    served: &[ServedInterface],
     opened: &Opened,
     workers: usize,
     metrics: Option<SocketAddr>,
 ) -> String {
     let Opened { pool, mode, reasons, .. } = opened;
     let (interface, speed) =
-        (&served[0].now, Rate::from_bps(served.iter().map(|it| it.speed.bps()).sum()));
+        (&served[0].current, Rate::from_bps(served.iter().map(|it| it.speed.bps()).sum()));
     let pages = if pool.is_on_huge_pages() { ", on huge pages" } else { "" };
     let (packet_len, held) = capacity(pool, interface.mtu);
 
-    let port = |Served { now: Interface { name, mac, mtu, rx_queues, .. }, speed, .. }: &Served| {
+    let port = |ServedInterface { current: Interface { name, mac, mtu, rx_queues, .. }, speed, .. }: &ServedInterface| {
         (
             "port",
             format!(
@@ -86,7 +86,7 @@ pub(super) fn describe(
     );
     rows.extend(metrics.map(|address| ("see", format!("http://{address}/metrics and /healthz"))));
     let mut notes = Vec::from_iter(
-        (0..served.len()).flat_map(|port| notes(settings, port, &served[port].now, *mode, workers)),
+        (0..served.len()).flat_map(|port| notes(settings, port, &served[port].current, *mode, workers)),
     );
     notes.extend(settings.lack_of_feedback().map(|_| {
         "without --mark-tunnel or --mark-address only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into()
@@ -102,7 +102,7 @@ pub(super) fn describe(
             .iter()
             .map(|it| format!("{}; {}", it.cause(), it.remedy().unwrap_or_default())),
     );
-    if served.iter().any(|port| port.now.mtu != interface.mtu) {
+    if served.iter().any(|port| port.current.mtu != interface.mtu) {
         notes.push("the ports' MTUs differ, and none takes over from one with a larger MTU".into());
     }
     rows.extend(notes.into_iter().map(|note| ("note", note)));
@@ -121,7 +121,7 @@ fn networks(prefixes: &[Prefix]) -> Option<String> {
     }
 }
 
-fn marker_sources(settings: &Settings, port: &Served) -> String {
+fn marker_sources(settings: &Settings, port: &ServedInterface) -> String {
     let (given, own) = (settings.echo.sources(), port.marker_sources(settings));
     let [ipv4, ipv6] = [(true, "IPv4"), (false, "IPv6")].map(|(is_ipv4, family)| {
         let source = given.of_family(is_ipv4).or(own.of_family(is_ipv4));
@@ -129,7 +129,7 @@ fn marker_sources(settings: &Settings, port: &Served) -> String {
             format!("markers from {it}")
         })
     });
-    format!("{}: {ipv4}; {ipv6}", port.now.name)
+    format!("{}: {ipv4}; {ipv6}", port.current.name)
 }
 
 fn steering(settings: &Settings) -> impl Iterator<Item = String> {

@@ -1,6 +1,6 @@
 //! How much traffic a node can carry, by its links and by its workers.
 
-use super::Served;
+use super::ServedInterface;
 use crate::settings::Settings;
 use spillway::port::Mode;
 use spillway::units::Rate;
@@ -19,10 +19,10 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
-    pub fn of(settings: &Settings, ports: &[Served], mode: Mode, workers: usize) -> Self {
-        let live = ports.iter().filter(|port| port.now.has_carrier);
+    pub fn of(settings: &Settings, ports: &[ServedInterface], mode: Mode, workers: usize) -> Self {
+        let live = ports.iter().filter(|port| port.current.has_carrier);
         let links = live.map(|port| port.rate(settings).bps()).sum();
-        let mtu = ports.iter().map(|port| port.now.mtu).min().unwrap_or_default();
+        let mtu = ports.iter().map(|port| port.current.mtu).min().unwrap_or_default();
         let payload =
             [4096, 2048, 1024, 512].into_iter().find(|it| it + HEADERS <= mtu).unwrap_or(256);
         let packets = if mode == Mode::XdpZeroCopy { WORKER_PACKETS.0 } else { WORKER_PACKETS.1 };

@@ -12,17 +12,17 @@ const WARN_FOR: Duration = Duration::from_secs(300);
 /// The node's health is judged by the traffic of this much time.
 const WINDOW: Duration = Duration::from_secs(10);
 /// Fewer losses than this are strays, even on a link that carries nothing else.
-const TOO_FEW: u64 = 10;
+const MIN_LOSSES: u64 = 10;
 /// The same for frames that only an interface has counted on their way in, which may have been for
 /// the host, or for nobody.
-const TOO_FEW_AT_INTERFACE: u64 = 100;
+const MIN_LOSSES_AT_INTERFACE: u64 = 100;
 /// Drivers bring their counters up to date every second or two.
 const COUNTER_LAG: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub(super) struct Losses {
+pub(super) struct LossMonitor {
     /// By port: of its counter of drops on the way in, and of that on the way out.
-    overlaps: Vec<[Overlap; 2]>,
+    attributions: Vec<[DropAttribution; 2]>,
     /// Each reason's count, and when it last rose.
     latest: BTreeMap<String, (u64, Instant)>,
     /// Oldest first, and a second or more apart.
@@ -40,19 +40,19 @@ struct Sample {
 /// Of one port, the events since the start that its interface may count as drops, although they
 /// are no loss, or are counted elsewhere.
 #[derive(Clone, Copy)]
-pub(super) struct Explained {
+pub(super) struct ExplainedDrops {
     pub rx: u64,
     pub tx: u64,
     /// What the node has sent. Any further drops on the way out were of the host's own frames.
     pub sent: u64,
 }
 
-impl Losses {
+impl LossMonitor {
     /// Fills in all that `status` says of losses. `explained` is by port.
-    pub fn judge(&mut self, now: Instant, status: &mut Status, explained: &[Explained]) {
-        self.overlaps.resize_with(status.ports.len(), Default::default);
+    pub fn assess(&mut self, now: Instant, status: &mut Status, explained: &[ExplainedDrops]) {
+        self.attributions.resize_with(status.ports.len(), Default::default);
         for ((port, [rx, tx]), explained) in
-            status.ports.iter_mut().zip(&mut self.overlaps).zip(explained)
+            status.ports.iter_mut().zip(&mut self.attributions).zip(explained)
         {
             let counts = port.kernel_drops.iter().filter(|it| it.0.starts_with("interface_"));
             let lost = |(name, &count): (&String, &u64)| match &**name {
@@ -94,7 +94,7 @@ impl Losses {
         }
         let at_interface = lost.iter().filter(|it| it.0.starts_with("interface_rx")).map(|it| it.1);
         let at_interface: u64 = at_interface.sum();
-        ((total - at_interface >= TOO_FEW || at_interface >= TOO_FEW_AT_INTERFACE)
+        ((total - at_interface >= MIN_LOSSES || at_interface >= MIN_LOSSES_AT_INTERFACE)
             && 2 * total > offered)
             .then(|| format!("most traffic is being lost: {}", list(&lost)))
     }
@@ -111,14 +111,14 @@ fn warning(reason: &str) -> String {
 
 /// Takes out of an interface's counter what other counters explain.
 #[derive(Default)]
-struct Overlap {
+struct DropAttribution {
     counted: u64,
     explanations: Recent,
     sent: Recent,
     unexplained: u64,
 }
 
-impl Overlap {
+impl DropAttribution {
     fn unexplained(
         &mut self,
         now: Instant,
@@ -163,7 +163,7 @@ mod tests {
     use super::*;
     use crate::protocol::PortStatus;
 
-    struct Node(Losses, Instant);
+    struct Node(LossMonitor, Instant);
 
     impl Node {
         /// Its status at `second`, by when it has received so many, and the kernel has these drops.
@@ -171,10 +171,10 @@ mod tests {
             let kernel_drops = drops.iter().map(|&(name, count)| (name.into(), count)).collect();
             let ports = vec![PortStatus { kernel_drops, ..PortStatus::default() }];
             let mut status = Status { received, ports, ..Status::default() };
-            self.0.judge(
+            self.0.assess(
                 self.1 + Duration::from_secs(second),
                 &mut status,
-                &[Explained { rx, tx: 0, sent: received }],
+                &[ExplainedDrops { rx, tx: 0, sent: received }],
             );
             status
         }
@@ -182,7 +182,7 @@ mod tests {
 
     #[test]
     fn any_loss_warns_for_five_minutes_and_only_that_of_most_traffic_is_ill_health() {
-        let mut node = Node(Losses::default(), Instant::now());
+        let mut node = Node(LossMonitor::default(), Instant::now());
         let mut at = |second, received, refused| {
             let status = node.at(second, received, &[("not_allowed", refused)], 0);
             assert!(status.warnings.iter().all(|it| it.contains("allow_from")));
@@ -205,13 +205,13 @@ mod tests {
     fn bounces_do_not_count_as_traffic_that_got_through() {
         let dropped = [("expired".into(), 300)].into();
         let mut status = Status { received: 1645, bounced: 1345, dropped, ..Status::default() };
-        Losses::default().judge(Instant::now(), &mut status, &[]);
+        LossMonitor::default().assess(Instant::now(), &mut status, &[]);
         assert_eq!(status.losing.unwrap(), "most traffic is being lost: expired 300");
     }
 
     #[test]
     fn the_hosts_own_strays_leave_an_idle_node_healthy() {
-        let mut node = Node(Losses::default(), Instant::now());
+        let mut node = Node(LossMonitor::default(), Instant::now());
         let mut at = |second, sent, rx, tx| {
             let drops = [("interface_rx_dropped", rx), ("interface_tx_dropped", tx)];
             let status = node.at(second, sent, &drops, 0);
@@ -224,7 +224,7 @@ mod tests {
 
     #[test]
     fn an_interfaces_counter_is_a_loss_only_beyond_what_is_explained_about_then() {
-        let mut node = Node(Losses::default(), Instant::now());
+        let mut node = Node(LossMonitor::default(), Instant::now());
         let mut lost = |second, counted, explained| {
             node.at(second, 0, &[("interface_rx_dropped", counted)], explained).losses()["interface_rx_dropped"]
         };

@@ -1,19 +1,19 @@
 //! `spill-node run`: start-up, and the control thread's life until the last report.
 
-mod answer;
+mod requests;
 mod anycast;
 mod banner;
 mod capacity;
 pub(crate) mod capture;
 pub(crate) mod clients;
-mod crew;
-mod digest;
+mod workers;
+mod warning_log;
 mod losses;
 pub(crate) mod metrics;
 pub(crate) mod nic;
 pub(crate) mod report;
 mod routes;
-mod served;
+mod interfaces;
 pub(crate) mod server;
 mod state;
 mod stopping;
@@ -21,17 +21,17 @@ mod supervisor;
 mod systemd;
 pub(crate) mod worker;
 
-pub(crate) use crew::spawn_vital;
-pub(crate) use served::Served;
+pub(crate) use workers::spawn_critical;
+pub(crate) use interfaces::ServedInterface;
 
 use crate::daemon::metrics::Endpoint;
 use crate::daemon::server::Server;
 use crate::logging;
 use crate::protocol::ControlAddress;
-use crate::settings::{Recipe, Settings};
+use crate::settings::{ConfigSources, Settings};
 use anycast::Anycast;
 use async_signal::{Signal, Signals};
-use crew::Crew;
+use workers::Workers;
 use routes::Routes;
 use spillway::host::{Interface, netlink};
 use spillway::port::{self, Mode, retry_while_busy};
@@ -46,15 +46,15 @@ use supervisor::{Inputs, Supervisor};
 /// `EX_CONFIG`. It tells a service manager that starting again would not help.
 const BAD_FILE: u8 = 78;
 
-pub(crate) fn run(recipe: Recipe) -> ExitCode {
-    let (outcome, code) = match recipe.settings() {
-        Err(error) if recipe.file.is_some() => (Err(error), BAD_FILE),
-        settings => (settings.and_then(|settings| serve(recipe, settings)), 1),
+pub(crate) fn run(sources: ConfigSources) -> ExitCode {
+    let (outcome, code) = match sources.settings() {
+        Err(error) if sources.file.is_some() => (Err(error), BAD_FILE),
+        settings => (settings.and_then(|settings| serve(sources, settings)), 1),
     };
     outcome.inspect_err(|error| log::error!("{error}")).map_or(code.into(), |()| ExitCode::SUCCESS)
 }
 
-fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
+fn serve(sources: ConfigSources, settings: Settings) -> Result<()> {
     settings.machine.try_cores()?;
     // This forks, so it comes while the process has little to copy.
     let routes = Routes::new(&settings)?;
@@ -69,7 +69,7 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
         .control
         .clone()
         .map_or_else(|| ControlAddress::default_for(&interfaces[0].name), Ok)?;
-    control.make_way()?;
+    control.remove_stale_socket()?;
     let metrics = settings.telemetry.metrics.map(Endpoint::bind).transpose()?;
     let anycast = Anycast::new(&settings.anycast)?;
 
@@ -81,21 +81,21 @@ fn serve(recipe: Recipe, settings: Settings) -> Result<()> {
     let opened = port::open(&interfaces, &options, &mut progress(settings.pool))?;
     // Each worker needs a socket that can send on every interface.
     let senders = if opened.mode == Mode::Packet { usize::MAX } else { options.sending_queues };
-    let workers = opened.ports.iter().map(Vec::len).fold(senders, usize::min);
-    let serve = |(it, ports): (_, &Vec<_>)| Served::new(it, ports.len(), workers);
+    let worker_count = opened.ports.iter().map(Vec::len).fold(senders, usize::min);
+    let serve = |(it, ports): (_, &Vec<_>)| ServedInterface::new(it, ports.len(), worker_count);
     let served = Vec::from_iter(interfaces.iter().zip(&opened.ports).map(serve));
     let address = metrics.as_ref().map(Endpoint::address).transpose()?;
-    let banner = banner::describe(&settings, &served, &opened, workers, address);
-    let crew = Crew::start(&settings, &served, &opened.pool, opened.ports, (opened.mode, workers))?;
+    let banner = banner::describe(&settings, &served, &opened, worker_count, address);
+    let workers = Workers::start(&settings, &served, &opened.pool, opened.ports, (opened.mode, worker_count))?;
     let lease = settings.routes.serve_timeout;
-    routes.iter().try_for_each(|it| it.renew_while_working(crew.progress(), lease))?;
+    routes.iter().try_for_each(|it| it.renew_while_working(workers.progress(), lease))?;
     let supervisor = Supervisor::new(
-        (recipe, settings),
+        (sources, settings),
         served,
         (anycast, routes),
         opened.mode,
         opened.attachment,
-        crew,
+        workers,
     )?;
 
     // The socket appears only now, so whoever finds it can send at once.

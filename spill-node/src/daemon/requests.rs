@@ -5,8 +5,8 @@ use super::supervisor::Supervisor;
 use super::systemd;
 use crate::daemon::capture::{self, Session};
 use crate::daemon::server::{Call, Request};
-use crate::daemon::worker::{Detail, Orders, Report};
-use crate::protocol::capture::Order;
+use crate::daemon::worker::{Detail, DesiredState, Report};
+use crate::protocol::capture::CaptureOptions;
 use crate::protocol::{Command, Reply};
 use crate::protocol::{Destination, Episodes};
 use async_channel::Sender;
@@ -21,37 +21,37 @@ use std::os::unix::net::UnixStream;
 pub(super) struct Capture {
     pub task: Task<io::Result<()>>,
     /// Closing it has the capture finish its file.
-    pub node_runs: Sender<()>,
+    pub node_running: Sender<()>,
 }
 
 impl Supervisor {
     pub(super) async fn answer(&mut self, request: Request, executor: &LocalExecutor<'static>) {
         match request.call {
-            Call::Command(command) => request.caller.answer(self.obey(command).await),
+            Call::Command(command) => request.caller.answer(self.run_command(command).await),
             Call::Plan(_) => request
                 .caller
                 .answer(Err(spillway::Error::new("this is a node, which has no paths to plan")
                     .fix("name a forwarder"))),
-            Call::Capture(order, client) => {
-                if let Err(error) = self.begin_capture(order, client, executor).await {
+            Call::Capture(options, client) => {
+                if let Err(error) = self.begin_capture(options, client, executor).await {
                     request.caller.answer(Err(error));
                 }
             }
         }
     }
 
-    async fn obey(&mut self, command: Command) -> Result<Reply> {
+    async fn run_command(&mut self, command: Command) -> Result<Reply> {
         match command {
             Command::Status => {}
             Command::Pause => self.enter(State::Paused)?,
             Command::Resume => {
                 self.enter(State::Running)?;
-                self.routes.iter_mut().for_each(|routes| routes.start_afresh(&self.settings));
+                self.routes.iter_mut().for_each(|routes| routes.reset(&self.settings));
             }
             Command::Drain => self.enter(State::Withdrawn)?,
             Command::Reload => return self.reload().await.map(Reply::Reloaded),
             Command::History => {
-                let reports = self.inquire(Detail::History).await?;
+                let reports = self.collect_reports(Detail::History).await?;
                 return Ok(Reply::History(
                     reports
                         .into_iter()
@@ -61,7 +61,7 @@ impl Supervisor {
                 ));
             }
             Command::Destinations => {
-                let reports = self.inquire(Detail::Destinations).await?;
+                let reports = self.collect_reports(Detail::Destinations).await?;
                 return Ok(Reply::Destinations(Destination::gather(
                     &reports,
                     &self.served,
@@ -69,7 +69,7 @@ impl Supervisor {
                 )));
             }
             Command::Episodes => {
-                let reports = self.inquire(Detail::Episodes).await?;
+                let reports = self.collect_reports(Detail::Episodes).await?;
                 let is_recording = self.settings.telemetry.episodes > 0;
                 return Ok(Reply::Episodes(
                     Episodes::gather(&reports, &self.served, self.started, is_recording).into(),
@@ -77,7 +77,7 @@ impl Supervisor {
             }
         }
         self.refresh_ports()?;
-        Ok(Reply::Status(self.look().await?.into()))
+        Ok(Reply::Status(self.update_status().await?.into()))
     }
 
     fn enter(&mut self, state: State) -> Result<()> {
@@ -88,45 +88,45 @@ impl Supervisor {
         Ok(())
     }
 
-    pub(super) async fn inquire(&mut self, detail: Detail) -> Result<Vec<Report>> {
-        self.crew.order(&Orders { detail, ..self.orders() }, Vec::new()).await
+    pub(super) async fn collect_reports(&mut self, detail: Detail) -> Result<Vec<Report>> {
+        self.workers.apply(&DesiredState { detail, ..self.desired_state() }, Vec::new()).await
     }
 
     /// Reads the config file again, and logs how that went.
     pub(super) async fn reload(&mut self) -> Result<String> {
         self.state.refuse_if_stopping()?;
         // What is due now would otherwise pass for the reload's own warnings, which it logs itself.
-        self.take_stock().await;
+        self.feed_watchdog_and_log().await;
         systemd::reloading();
-        let outcome = self.adopt_file();
+        let outcome = self.apply_config_file();
         match &outcome {
-            Ok(said) => {
-                log::info!("{said}");
+            Ok(summary) => {
+                log::info!("{summary}");
                 (self.reloads.succeeded, self.reloads.error) = (self.reloads.succeeded + 1, None);
             }
             Err(error) => {
                 log::error!("{}", error.clone().within("the old settings stay in force"));
                 self.reloads.failed += 1;
-                self.reloads.error = self.recipe.file.as_ref().map(|_| error.cause().into());
+                self.reloads.error = self.sources.file.as_ref().map(|_| error.cause().into());
             }
         }
-        let status = self.look().await;
+        let status = self.update_status().await;
         systemd::ready();
-        self.digest.skip_warnings(&status?);
+        self.warning_log.mark_logged(&status?);
         outcome
     }
 
-    fn adopt_file(&mut self) -> Result<String> {
-        let reloaded = self.recipe.reload(&self.settings)?;
+    fn apply_config_file(&mut self) -> Result<String> {
+        let reloaded = self.sources.reload(&self.settings)?;
         if self.routes.is_none() && !reloaded.settings.routes.serve.is_empty() {
             return Err(Error::new("a node that started without `serve` cannot hold routes")
                 .fix("restart it"));
         }
         self.read_host(&reloaded.settings.allow_from)?;
-        let mut said = match reloaded.changed.join(", ") {
+        let mut summary = match reloaded.changed.join(", ") {
             keys if keys.is_empty() => "reloaded; the settings in force are as they were".into(),
             keys => {
-                self.crew.retune(&reloaded.settings, &self.served);
+                self.workers.reconfigure(&reloaded.settings, &self.served);
                 format!("reloaded {keys}")
             }
         };
@@ -134,19 +134,19 @@ impl Supervisor {
             (&reloaded.deferred, "not until a restart"),
             (&reloaded.overridden, "overridden by a flag"),
         ] {
-            said.extend((!keys.is_empty()).then(|| format!("; {why}: {}", keys.join(", "))));
+            summary.extend((!keys.is_empty()).then(|| format!("; {why}: {}", keys.join(", "))));
         }
         if reloaded.settings.allow_from.is_empty() && !self.settings.allow_from.is_empty() {
-            said += "; anyone on the link may now deflect and grant";
+            summary += "; anyone on the link may now deflect and grant";
         }
         (self.settings, self.reloads.needs_restart) = (reloaded.settings, reloaded.deferred);
-        self.routes.iter_mut().for_each(|routes| routes.start_afresh(&self.settings));
-        Ok(said)
+        self.routes.iter_mut().for_each(|routes| routes.reset(&self.settings));
+        Ok(summary)
     }
 
     async fn begin_capture(
         &mut self,
-        order: Order,
+        options: CaptureOptions,
         client: UnixStream,
         executor: &LocalExecutor<'static>,
     ) -> Result<()> {
@@ -155,13 +155,13 @@ impl Supervisor {
                 .fix("stop it, or wait for it"));
         }
         let client = Async::new(client).context("cannot serve the capture")?;
-        let (taps, rings) = capture::taps(order.clone(), self.crew.len(), self.served.len());
-        self.crew.order(&self.orders(), taps).await?;
+        let (taps, rings) = capture::taps(options.clone(), self.workers.len(), self.served.len());
+        self.workers.apply(&self.desired_state(), taps).await?;
         self.throttle.write(Level::Info, "a capture has started");
-        let (node_runs, receiver) = async_channel::bounded(1);
-        let names = self.served.iter().map(|port| port.now.name.clone()).collect();
-        let task = executor.spawn(Session::new(order, rings, client).run(names, receiver));
-        self.capture = Some(Capture { task, node_runs });
+        let (node_running, receiver) = async_channel::bounded(1);
+        let names = self.served.iter().map(|port| port.current.name.clone()).collect();
+        let task = executor.spawn(Session::new(options, rings, client).run(names, receiver));
+        self.capture = Some(Capture { task, node_running });
         Ok(())
     }
 }

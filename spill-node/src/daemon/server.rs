@@ -1,8 +1,8 @@
 //! Listening on the control socket.
 
 use crate::daemon::clients::serve_all;
-use crate::protocol::capture::Order;
-use crate::protocol::{Command, ControlAddress, Reply, Wish};
+use crate::protocol::capture::CaptureOptions;
+use crate::protocol::{Command, ControlAddress, Reply, ClientRequest};
 use async_channel::Sender;
 use async_executor::LocalExecutor;
 use async_io::Async;
@@ -31,7 +31,7 @@ pub(crate) struct Request {
 pub(crate) enum Call {
     Command(Command),
     /// Unless it is refused, this is answered on the client's socket, and not through the caller.
-    Capture(Order, UnixStream),
+    Capture(CaptureOptions, UnixStream),
     Plan(forwarder::plan::Order),
 }
 
@@ -101,12 +101,12 @@ async fn serve(
     }
     let mut line = Vec::new();
     BufReader::new((&client).take(MAX_REQUEST_LEN)).read_until(b'\n', &mut line).await?;
-    let reply = match Wish::parse(&line) {
-        Ok(Wish::Command(command)) => Call::Command(command).make(&requests).await?,
-        Ok(Wish::Capture(order)) => {
-            Call::Capture(order, client.get_ref().try_clone()?).make(&requests).await?
+    let reply = match ClientRequest::parse(&line) {
+        Ok(ClientRequest::Command(command)) => Call::Command(command).make(&requests).await?,
+        Ok(ClientRequest::Capture(options)) => {
+            Call::Capture(options, client.get_ref().try_clone()?).make(&requests).await?
         }
-        Ok(Wish::Plan(order)) => Call::Plan(order).make(&requests).await?,
+        Ok(ClientRequest::Plan(order)) => Call::Plan(order).make(&requests).await?,
         Err(error) => Reply::Error(format!("not a request that this node knows: {error}")),
     };
     client.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await

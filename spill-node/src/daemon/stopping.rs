@@ -18,15 +18,15 @@ impl Supervisor {
             self.state = State::Stopped;
             return Ok(());
         }
-        let for_routing = if self.routes.is_some() { routes::GONE_WITHIN } else { Duration::ZERO };
+        let for_routing = if self.routes.is_some() { routes::WITHDRAWAL_GRACE } else { Duration::ZERO };
         let timeout = self.settings.drain_timeout + for_routing;
         systemd::stopping(timeout + Duration::from_secs(10));
         // This lets every worker hand over what it has received before any stops taking it.
-        let held: usize = self.dispatch().await?.iter().map(|report| report.held).sum();
+        let held: usize = self.sync_workers().await?.iter().map(|report| report.held).sum();
         log::info!("stopping: {held} packets held, and up to {timeout:?} to reinject them");
         self.state =
             State::Draining { deadline: Instant::now() + timeout, last_busy: (Instant::now(), 0) };
-        self.look().await.map(drop)
+        self.update_status().await.map(drop)
     }
 
     pub(super) fn check_drain(&mut self, status: &Status) {
@@ -43,10 +43,10 @@ impl Supervisor {
 
     /// Why a node that is not stopping yet should, for its service to start it again.
     pub(super) fn cause_to_restart(&self) -> Option<Error> {
-        let port = self.served.iter().find(|port| !self.state.is_stopping() && port.is_back())?;
+        let port = self.served.iter().find(|port| !self.state.is_stopping() && port.was_recreated())?;
         let cause = format!(
             "{} has been made again, and this process cannot serve the new one",
-            port.now.name
+            port.current.name
         );
         Some(Error::new(cause).fix("start the node again; its service does that by itself"))
     }
@@ -58,8 +58,8 @@ impl Supervisor {
         // The last status should have the interfaces' last counts, if they are still there.
         let _ = self.refresh_ports();
         self.attachment.detach();
-        self.dispatch().await?;
-        let reports = self.crew.dismiss();
+        self.sync_workers().await?;
+        let reports = self.workers.join_all();
         Ok(self.status(&reports))
     }
 }

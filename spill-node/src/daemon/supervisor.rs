@@ -1,13 +1,13 @@
 //! The control thread: waits for events, follows the host's changes, and keeps the workers in line.
 
-use super::answer::Capture;
+use super::requests::Capture;
 use super::anycast::{self, Anycast};
 use super::capacity::Capacity;
-use super::crew::Crew;
-use super::digest::Digest;
-use super::losses::{Explained, Losses};
+use super::workers::Workers;
+use super::warning_log::WarningLog;
+use super::losses::{ExplainedDrops, LossMonitor};
 use super::routes::{self, Routes};
-use super::served::{self, Served};
+use super::interfaces::{self, ServedInterface};
 use super::state::State;
 use super::stopping::DRAIN_POLL;
 use super::systemd;
@@ -15,10 +15,10 @@ use crate::daemon::clients::within;
 use crate::daemon::metrics::Endpoint;
 use crate::daemon::report::Facts;
 use crate::daemon::server::{Request, Server};
-use crate::daemon::worker::{Detail, Orders, PortOrders, Report};
+use crate::daemon::worker::{Detail, DesiredState, DesiredPortState, Report};
 use crate::logging::Throttle;
 use crate::protocol::{PortStatus, Reloads, Status};
-use crate::settings::{Recipe, Settings};
+use crate::settings::{ConfigSources, Settings};
 use async_channel::Receiver;
 use async_executor::LocalExecutor;
 use async_io::{Async, Timer};
@@ -45,9 +45,9 @@ const CARRIER_POLL: Duration = Duration::from_millis(50);
 const CAPTURE_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Supervisor {
-    pub recipe: Recipe,
+    pub sources: ConfigSources,
     pub settings: Settings,
-    pub served: Vec<Served>,
+    pub served: Vec<ServedInterface>,
     pub anycast: Option<Anycast>,
     pub routes: Option<Routes>,
     mode: Mode,
@@ -55,14 +55,14 @@ pub(super) struct Supervisor {
     host: Arc<Host>,
     /// Whether the host has changed, and has yet to be read again.
     is_host_stale: bool,
-    pub crew: Crew,
+    pub workers: Workers,
     pub state: State,
     pub started: Time,
     pub reloads: Reloads,
     pub capture: Option<Capture>,
     pub throttle: Throttle,
-    pub digest: Digest,
-    losses: Losses,
+    pub warning_log: WarningLog,
+    losses: LossMonitor,
 }
 
 /// What the control thread listens to.
@@ -84,31 +84,31 @@ enum Event {
 
 impl Supervisor {
     pub fn new(
-        (recipe, settings): (Recipe, Settings),
-        served: Vec<Served>,
+        (sources, settings): (ConfigSources, Settings),
+        served: Vec<ServedInterface>,
         (anycast, routes): (Option<Anycast>, Option<Routes>),
         mode: Mode,
         attachment: Attachment,
-        crew: Crew,
+        workers: Workers,
     ) -> Result<Self> {
         let mut this = Self {
             host: Arc::default(),
             is_host_stale: false,
-            recipe,
+            sources,
             settings,
             served,
             anycast,
             routes,
             mode,
             attachment,
-            crew,
+            workers,
             state: State::Running,
             started: Time::now(),
             reloads: Reloads::default(),
             capture: None,
             throttle: Throttle::default(),
-            digest: Digest::default(),
-            losses: Losses::default(),
+            warning_log: WarningLog::default(),
+            losses: LossMonitor::default(),
         };
         this.read_host(&this.settings.allow_from.clone()).map(|()| this)
     }
@@ -130,8 +130,8 @@ impl Supervisor {
         let outcome =
             executor.run(self.serve(&executor, &requests, signals, &changes).or(listen)).await;
         let status = self.stop().await?;
-        if let Some(Capture { task, node_runs }) = self.capture {
-            node_runs.close();
+        if let Some(Capture { task, node_running }) = self.capture {
+            node_running.close();
             // Its client says if it has been cut short.
             let _ = executor.run(within(CAPTURE_GRACE, task)).await;
         }
@@ -148,7 +148,7 @@ impl Supervisor {
         let period = systemd::watchdog().map_or(TICK, |timeout| TICK.min(timeout / 3));
         let mut checked_at = Instant::now();
         let mut tick = Timer::after(period);
-        self.look().await?;
+        self.update_status().await?;
         self.anycast.as_ref().and_then(|it| it.failure.clone()).map_or(Ok(()), Err)?;
         self.routes.as_ref().and_then(|it| it.failure.clone()).map_or(Ok(()), Err)?;
         let mut outcome = Ok(());
@@ -178,7 +178,7 @@ impl Supervisor {
                 Event::Tick => {
                     self.refresh_ports()?;
                     self.refresh_host();
-                    self.take_stock().await;
+                    self.feed_watchdog_and_log().await;
                     tick.set_after(period);
                 }
                 Event::HealthCheck => {
@@ -200,7 +200,7 @@ impl Supervisor {
     }
 
     fn awaits_carrier(&self) -> bool {
-        self.served.iter().any(|port| !port.now.has_carrier && !port.is_gone)
+        self.served.iter().any(|port| !port.current.has_carrier && !port.is_gone)
     }
 
     async fn check_health(&mut self) -> Result<()> {
@@ -213,7 +213,7 @@ impl Supervisor {
             }
             _ => Detail::Nothing,
         };
-        match self.look_with(detail).await {
+        match self.update_status_with(detail).await {
             status if self.state.is_stopping() => status.map(|it| self.check_drain(&it)),
             // If a worker does not answer, that withdraws the node, and the tick logs it.
             _ => Ok(()),
@@ -221,9 +221,9 @@ impl Supervisor {
     }
 
     /// Feeds the watchdog if every worker answers, and logs what has gone wrong since the last time.
-    pub async fn take_stock(&mut self) {
+    pub async fn feed_watchdog_and_log(&mut self) {
         self.throttle.tick(Instant::now());
-        let status = match self.look().await {
+        let status = match self.update_status().await {
             Ok(status) => status,
             Err(error) => return self.throttle.write(Level::Error, error),
         };
@@ -233,7 +233,7 @@ impl Supervisor {
             "{}; {received} received, {dropped} dropped; {io}",
             status.summary()
         ));
-        for warning in self.digest.news(Instant::now(), &status) {
+        for warning in self.warning_log.due_warnings(Instant::now(), &status) {
             log::warn!("{warning}");
         }
     }
@@ -245,7 +245,7 @@ impl Supervisor {
         self.is_host_stale = true;
         self.refresh_host();
         // The tick logs a worker that does not answer.
-        let _ = self.look().await;
+        let _ = self.update_status().await;
         Ok(())
     }
 
@@ -261,9 +261,9 @@ impl Supervisor {
     /// Reads the interfaces again, with their counters. The workers follow with their next orders.
     pub fn refresh_ports(&mut self) -> Result<()> {
         let speeds = Vec::from_iter(self.served.iter().map(|port| port.speed));
-        served::refresh(&mut self.served, &mut self.throttle)?;
+        interfaces::refresh(&mut self.served, &mut self.throttle)?;
         if !self.served.iter().map(|port| port.speed).eq(speeds) {
-            self.crew.retune(&self.settings, &self.served);
+            self.workers.reconfigure(&self.settings, &self.served);
         }
         Ok(())
     }
@@ -273,22 +273,22 @@ impl Supervisor {
         let own = [&self.settings.anycast[..], &self.settings.echo.marker_source].concat();
         let steered = self.served.iter().filter(|_| self.settings.feedback == Feedback::Echo);
         let host =
-            Host::read_with(&own)?.allowing(allow_from).steered_to(steered.map(|it| it.now.mac));
+            Host::read_with(&own)?.allowing(allow_from).steered_to(steered.map(|it| it.current.mac));
         self.attachment.set_host(&host).map(|()| self.host = Arc::new(host))
     }
 
     /// Brings every worker into line with the current state.
-    pub async fn dispatch(&mut self) -> Result<Vec<Report>> {
-        self.crew.order(&self.orders(), Vec::new()).await
+    pub async fn sync_workers(&mut self) -> Result<Vec<Report>> {
+        self.workers.apply(&self.desired_state(), Vec::new()).await
     }
 
     /// The same. Returns the node's status, once the anycast addresses and the routes have followed it.
-    pub async fn look(&mut self) -> Result<Status> {
-        self.look_with(Detail::Nothing).await
+    pub async fn update_status(&mut self) -> Result<Status> {
+        self.update_status_with(Detail::Nothing).await
     }
 
-    async fn look_with(&mut self, detail: Detail) -> Result<Status> {
-        let mut status = self.inquire(detail).await.map(|reports| {
+    async fn update_status_with(&mut self, detail: Detail) -> Result<Status> {
+        let mut status = self.collect_reports(detail).await.map(|reports| {
             let status = self.status(&reports);
             if let (Some(routes), Detail::Loads(_)) = (&mut self.routes, detail) {
                 routes.on_loads(&status, &reports, &self.settings);
@@ -307,7 +307,7 @@ impl Supervisor {
     /// `status` is the node's, or else why it has none.
     pub fn follow_with_routes(&mut self, status: Result<&Status, &str>) {
         if let Some(routes) = &mut self.routes {
-            let capacity = Capacity::of(&self.settings, &self.served, self.mode, self.crew.len());
+            let capacity = Capacity::of(&self.settings, &self.served, self.mode, self.workers.len());
             routes.follow(status, capacity, &self.settings, &mut self.throttle);
         }
     }
@@ -317,21 +317,21 @@ impl Supervisor {
         self.anycast.is_some() || self.settings.feedback.is_steered()
     }
 
-    pub fn orders(&self) -> Orders {
-        let port = |(i, port): (usize, &Served)| PortOrders {
-            mac: port.now.mac,
+    pub fn desired_state(&self) -> DesiredState {
+        let port = |(i, port): (usize, &ServedInterface)| DesiredPortState {
+            mac: port.current.mac,
             addresses: port.marker_sources(&self.settings),
             // Without a carrier the kernel would drop each packet; held, it has a chance.
-            may_send: port.now.has_carrier && self.state.may_send(),
-            refuge: served::refuge(&self.served, i, &self.settings),
+            may_send: port.current.has_carrier && self.state.may_send(),
+            failover_lane: interfaces::failover_lane(&self.served, i, &self.settings),
         };
-        Orders {
+        DesiredState {
             ports: self.served.iter().enumerate().map(port).collect(),
             admission: self.state.admission(self.is_routed_to()),
             keep_running: self.state != State::Stopped,
             detail: Detail::Nothing,
             host: Arc::clone(&self.host),
-            config: Arc::clone(&self.crew.config),
+            config: Arc::clone(&self.workers.config),
         }
     }
 
@@ -345,25 +345,25 @@ impl Supervisor {
             anycast_failure: self.anycast.as_ref().and_then(|it| it.failure.as_ref()),
             attachment: &self.attachment,
             mode: self.mode,
-            pool: &self.crew.pool,
+            pool: &self.workers.pool,
             served: &self.served,
         };
         let mut status = Status::gather(&facts, reports);
-        let explain = |(place, port)| self.explained(place, port, reports);
+        let explain = |(index, port)| self.explained(index, port, reports);
         let explained = Vec::from_iter(status.ports.iter().enumerate().map(explain));
-        self.losses.judge(Instant::now(), &mut status, &explained);
+        self.losses.assess(Instant::now(), &mut status, &explained);
         status
     }
 
-    fn explained(&self, place: usize, port: &PortStatus, reports: &[Report]) -> Explained {
+    fn explained(&self, index: usize, port: &PortStatus, reports: &[Report]) -> ExplainedDrops {
         let repeated = ["rx_dropped", "rx_ring_full", "not_allowed", "interface_rx_errors"]
             .map(|it| port.kernel_drops[it]);
         let of_lane = |Report { counters, ports, .. }: &Report| {
             counters.dropped[DropReason::SendFailed as usize] + ports[0].retries
         };
-        Explained {
-            rx: repeated.iter().sum::<u64>() + self.attachment.of_other_protocols(place),
-            tx: reports.iter().filter(|report| report.interface == place).map(of_lane).sum(),
+        ExplainedDrops {
+            rx: repeated.iter().sum::<u64>() + self.attachment.of_other_protocols(index),
+            tx: reports.iter().filter(|report| report.interface == index).map(of_lane).sum(),
             sent: port.reinjected,
         }
     }

@@ -4,32 +4,32 @@ use sd_notify::NotifyState;
 use std::time::Duration;
 
 /// A manager that cannot be told will show that by its own timeouts.
-fn tell(states: &[NotifyState<'_>]) {
+fn notify(states: &[NotifyState<'_>]) {
     let _ = sd_notify::notify(false, states);
 }
 
 /// A large pool takes a second or two for each GiB, both to fill and then to register.
 pub(super) fn expect_start_to_take(time: Duration) {
-    tell(&[NotifyState::ExtendTimeoutUsec(micros(time))]);
+    notify(&[NotifyState::ExtendTimeoutUsec(micros(time))]);
 }
 
 pub(super) fn ready() {
-    tell(&[NotifyState::Ready]);
+    notify(&[NotifyState::Ready]);
 }
 
 pub(super) fn reloading() {
     if let Ok(now) = NotifyState::monotonic_usec_now() {
-        tell(&[NotifyState::Reloading, now]);
+        notify(&[NotifyState::Reloading, now]);
     }
 }
 
 pub(super) fn stopping(within: Duration) {
-    tell(&[NotifyState::Stopping, NotifyState::ExtendTimeoutUsec(micros(within))]);
+    notify(&[NotifyState::Stopping, NotifyState::ExtendTimeoutUsec(micros(within))]);
 }
 
 /// Call this only when every worker has just answered.
 pub(super) fn feed_watchdog(status: &str) {
-    tell(&[NotifyState::Watchdog, NotifyState::Status(status)]);
+    notify(&[NotifyState::Watchdog, NotifyState::Status(status)]);
 }
 
 /// How long the watchdog can go unfed, if there is one.

@@ -9,35 +9,35 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Digest {
-    told_at: Option<Instant>,
+pub(super) struct WarningLog {
+    logged_at: Option<Instant>,
     drops: BTreeMap<String, u64>,
     warnings: Vec<String>,
     was_losing: bool,
 }
 
-impl Digest {
+impl WarningLog {
     /// The warnings that are due.
-    pub fn news(&mut self, now: Instant, status: &Status) -> Vec<String> {
+    pub fn due_warnings(&mut self, now: Instant, status: &Status) -> Vec<String> {
         let is_new = |warning: &&String| !self.warnings.contains(warning);
-        let mut news = Vec::from_iter(status.warnings.iter().filter(is_new).cloned());
+        let mut due = Vec::from_iter(status.warnings.iter().filter(is_new).cloned());
         self.warnings.clone_from(&status.warnings);
         if std::mem::replace(&mut self.was_losing, status.losing.is_some()) != self.was_losing {
-            news.push(status.losing.clone().unwrap_or("most traffic gets through again".into()));
+            due.push(status.losing.clone().unwrap_or("most traffic gets through again".into()));
         }
-        if self.told_at.is_none_or(|at| now - at >= INTERVAL) {
+        if self.logged_at.is_none_or(|at| now - at >= INTERVAL) {
             let drops = status.losses();
             let more = since(&drops, &self.drops);
             if let total @ 1.. = more.values().sum::<u64>() {
-                news.push(format!("dropped {total} packets: {}", list(&more)));
-                (self.told_at, self.drops) = (Some(now), drops);
+                due.push(format!("dropped {total} packets: {}", list(&more)));
+                (self.logged_at, self.drops) = (Some(now), drops);
             }
         }
-        news
+        due
     }
 
     /// Takes the warnings in `status` as told.
-    pub fn skip_warnings(&mut self, status: &Status) {
+    pub fn mark_logged(&mut self, status: &Status) {
         self.warnings.clone_from(&status.warnings);
     }
 }
@@ -48,12 +48,12 @@ mod tests {
 
     #[test]
     fn steady_drops_get_a_line_in_ten_seconds_and_a_warning_gets_one_in_all() {
-        let (mut digest, mut status, start) =
-            (Digest::default(), Status::default(), Instant::now());
+        let (mut warning_log, mut status, start) =
+            (WarningLog::default(), Status::default(), Instant::now());
         status.warnings.push("mind".into());
         let tick = |second: u64| {
             status.dropped.insert("expired".into(), 1000 * (1 + second.min(14)));
-            digest.news(start + Duration::from_secs(second), &status)
+            warning_log.due_warnings(start + Duration::from_secs(second), &status)
         };
         let [first, second, third] =
             [1000, 10_000, 4000].map(|n| format!("dropped {n} packets: expired {n}"));

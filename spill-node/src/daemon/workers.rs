@@ -1,9 +1,9 @@
 //! The worker threads, as the control thread sees them.
 
-use super::Served;
+use super::ServedInterface;
 use super::capacity::Capacity;
 use crate::daemon::worker::{
-    Desk, Detail, Dispatch, Orders, PrefixLoad, Progress, Report, Wiring, Worker,
+    ControlChannel, Detail, ControlMessage, DesiredState, PrefixLoad, Progress, Report, InterfacePorts, Worker,
 };
 use crate::logging;
 use crate::settings::{Settings, WorkerConfig};
@@ -20,21 +20,21 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_micros(200);
 
-pub(super) struct Crew {
+pub(super) struct Workers {
     pub pool: Arc<Pool>,
     pub config: Arc<WorkerConfig>,
     /// By interface.
     links: Vec<Arc<Link>>,
-    members: Vec<Member>,
+    handles: Vec<WorkerHandle>,
     mode: Mode,
     serial: u64,
 }
 
-struct Member {
-    desk: Arc<Desk>,
+struct WorkerHandle {
+    channel: Arc<ControlChannel>,
     doorbell: Doorbell,
     progress: Progress,
     /// How many sockets each of its lanes has.
@@ -42,11 +42,11 @@ struct Member {
     thread: JoinHandle<Worker>,
 }
 
-impl Crew {
+impl Workers {
     /// Starts `count` workers. `ports` are by interface.
     pub fn start(
         settings: &Settings,
-        served: &[Served],
+        served: &[ServedInterface],
         pool: &Arc<Pool>,
         ports: Vec<Vec<Box<dyn Port>>>,
         (mode, count): (Mode, usize),
@@ -54,37 +54,37 @@ impl Crew {
         let links = Vec::from_iter(
             served.iter().map(|it| Arc::new(Link::new(it.rate(settings), it.speed))),
         );
-        let wire = |(i, ports): (usize, _)| Wiring {
-            mac: served[i].now.mac,
+        let wire = |(i, ports): (usize, _)| InterfacePorts {
+            mac: served[i].current.mac,
             link: Arc::clone(&links[i]),
             ports,
         };
         let config = worker_config(settings, served, mode);
         let workers =
             Worker::all(&config, pool, ports.into_iter().enumerate().map(wire).collect(), count)?;
-        let start = |(shard, worker): (usize, Worker)| {
-            let desk =
-                Arc::new(Desk { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
+        let start = |(index, worker): (usize, Worker)| {
+            let channel =
+                Arc::new(ControlChannel { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
             let (doorbell, sockets) =
                 (worker.doorbell(), worker.lanes.iter().map(|it| it.ports.len()).collect());
             let progress = worker.progress.clone();
-            let thread = spawn(shard, settings.machine.core(shard), worker, Arc::clone(&desk))?;
-            Ok(Member { desk, doorbell, progress, sockets, thread })
+            let thread = spawn(index, settings.machine.core(index), worker, Arc::clone(&channel))?;
+            Ok(WorkerHandle { channel, doorbell, progress, sockets, thread })
         };
-        let members = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
-        Ok(Self { pool: Arc::clone(pool), config, links, members, mode, serial: 0 })
+        let handles = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
+        Ok(Self { pool: Arc::clone(pool), config, links, handles, mode, serial: 0 })
     }
 
     pub fn len(&self) -> usize {
-        self.members.len()
+        self.handles.len()
     }
 
     pub fn progress(&self) -> Vec<Progress> {
-        self.members.iter().map(|member| member.progress.clone()).collect()
+        self.handles.iter().map(|handle| handle.progress.clone()).collect()
     }
 
     /// The workers take it on with their next orders.
-    pub fn retune(&mut self, settings: &Settings, served: &[Served]) {
+    pub fn reconfigure(&mut self, settings: &Settings, served: &[ServedInterface]) {
         self.config = worker_config(settings, served, self.mode);
         for (link, port) in self.links.iter().zip(served) {
             link.set_rate(port.rate(settings));
@@ -94,26 +94,26 @@ impl Crew {
 
     /// Gives every worker `orders`. Returns their reports, made once the orders were in force.
     /// `taps` has one for each lane of each worker in turn, or none.
-    pub async fn order(&mut self, orders: &Orders, taps: Vec<Box<dyn Tap>>) -> Result<Vec<Report>> {
+    pub async fn apply(&mut self, desired: &DesiredState, taps: Vec<Box<dyn Tap>>) -> Result<Vec<Report>> {
         self.serial += 1;
         let mut taps = taps.into_iter().map(Some).chain(std::iter::repeat_with(|| None));
-        let prefixes = if let Detail::Loads(count) = orders.detail { count } else { 0 };
-        for (worker, member) in self.members.iter().enumerate() {
+        let prefixes = if let Detail::Loads(count) = desired.detail { count } else { 0 };
+        for (worker, handle) in self.handles.iter().enumerate() {
             let blank = |(interface, sockets): (usize, &usize)| Report {
                 loads: vec![PrefixLoad::default(); prefixes],
                 ..Report::blank(worker, interface, *sockets)
             };
-            let reports = member.sockets.iter().enumerate().map(blank).collect();
+            let reports = handle.sockets.iter().enumerate().map(blank).collect();
             let taps = taps.by_ref().take(self.links.len()).collect();
-            let dispatch = Dispatch { serial: self.serial, orders: orders.clone(), taps, reports };
-            member.desk.to_worker.force_push(Box::new(dispatch));
-            member.doorbell.ring();
+            let message = ControlMessage { serial: self.serial, desired: desired.clone(), taps, reports };
+            handle.channel.to_worker.force_push(Box::new(message));
+            handle.doorbell.ring();
         }
         let (mut reports, mut waited) = (Vec::new(), Duration::ZERO);
-        while let Some(member) = self.members.get(reports.len()) {
-            match member.desk.from_worker.pop() {
-                Some(dispatch) if dispatch.serial == self.serial => reports.push(dispatch.reports),
-                _ if waited < ANSWER_WITHIN => {
+        while let Some(handle) = self.handles.get(reports.len()) {
+            match handle.channel.from_worker.pop() {
+                Some(message) if message.serial == self.serial => reports.push(message.reports),
+                _ if waited < REPLY_TIMEOUT => {
                     let start = Instant::now();
                     Timer::after((waited / 4).clamp(POLL, 50 * POLL)).await;
                     // Time in which the whole process was stopped is not held against a worker.
@@ -129,10 +129,10 @@ impl Crew {
     }
 
     /// Collects the workers, which have been ordered to stop, and settles their accounts.
-    pub fn dismiss(&mut self) -> Vec<Report> {
+    pub fn join_all(&mut self) -> Vec<Report> {
         let join =
-            |member: Member| member.thread.join().expect("a worker's panic ends the process");
-        let mut workers: Vec<Worker> = self.members.drain(..).map(join).collect();
+            |handle: WorkerHandle| handle.thread.join().expect("a worker's panic ends the process");
+        let mut workers: Vec<Worker> = self.handles.drain(..).map(join).collect();
         // What the first pass takes from the rings may be handed to a worker that it has passed.
         workers.iter_mut().for_each(Worker::catch_up);
         workers.iter_mut().for_each(Worker::abandon);
@@ -148,7 +148,7 @@ impl Crew {
 }
 
 /// Without `--worker-rate`, credit reports go by the same estimate of a worker as `--serve` does.
-fn worker_config(settings: &Settings, served: &[Served], mode: Mode) -> Arc<WorkerConfig> {
+fn worker_config(settings: &Settings, served: &[ServedInterface], mode: Mode) -> Arc<WorkerConfig> {
     let (mut config, rate) =
         (settings.worker_config(), Capacity::of(settings, served, mode, 1).of_worker);
     config.engine.queues.shard_rate = Some(Rate::from_bps(rate.bps() / served.len() as u64));
@@ -156,23 +156,23 @@ fn worker_config(settings: &Settings, served: &[Served], mode: Mode) -> Arc<Work
 }
 
 fn spawn(
-    shard: usize,
+    index: usize,
     core: Option<usize>,
     mut worker: Worker,
-    desk: Arc<Desk>,
+    channel: Arc<ControlChannel>,
 ) -> Result<JoinHandle<Worker>> {
-    spawn_vital(format!("worker-{shard}"), move || {
+    spawn_critical(format!("worker-{index}"), move || {
         if let Some(Err(error)) = core.map(spillway::host::pin_thread) {
-            log::warn!("worker {shard} is not pinned: {error}");
+            log::warn!("worker {index} is not pinned: {error}");
         }
-        worker.run(&desk);
+        worker.run(&channel);
         worker
     })
 }
 
 /// Starts a thread whose panic ends the process, which would otherwise swallow packets while it
 /// seemed to be alive.
-pub(crate) fn spawn_vital<T: Send + 'static>(
+pub(crate) fn spawn_critical<T: Send + 'static>(
     name: String,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn a_workers_panic_ends_the_process_visibly() {
         if std::env::var_os("BE_THE_WORKER").is_some() {
-            let spawn = || super::spawn_vital("worker-7".into(), || panic!("on purpose"));
+            let spawn = || super::spawn_critical("worker-7".into(), || panic!("on purpose"));
             crate::logging::run(|| spawn().unwrap().join().unwrap());
         }
         let mut again = Command::new(std::env::current_exe().unwrap());

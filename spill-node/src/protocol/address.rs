@@ -1,6 +1,6 @@
 //! Where a node's control socket is.
 
-use super::client::PATIENCE;
+use super::client::TIMEOUT;
 use rustix::fs::Access;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use spillway::port::retry_while_busy;
@@ -84,13 +84,13 @@ impl ControlAddress {
             SocketFlags::CLOEXEC,
             None,
         )?);
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         net::connect(&stream, &address?)?;
         Ok(stream)
     }
 
     /// Clears away the socket of a node that was killed. Anything else at the address is an error.
-    pub(crate) fn make_way(&self) -> Result<()> {
+    pub(crate) fn remove_stale_socket(&self) -> Result<()> {
         let refuse = |why: &str| Error::new(format!("{self} {why}")).fix("pass another --control");
         let has_no_listener =
             || self.connect().map_or(Ok(()), |_| Err(refuse("is in use by another node")));

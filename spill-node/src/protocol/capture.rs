@@ -19,7 +19,7 @@ pub(crate) enum Point {
 /// The request, which has `"command":"capture"` beside these.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, tag = "command", rename = "capture")]
-pub(crate) struct Order {
+pub(crate) struct CaptureOptions {
     pub points: Vec<Point>,
     pub host: Option<Prefix>,
     pub qp: Option<u32>,
@@ -29,7 +29,7 @@ pub(crate) struct Order {
     pub duration: Option<Span>,
 }
 
-impl Default for Order {
+impl Default for CaptureOptions {
     fn default() -> Self {
         Self {
             points: vec![Point::Arriving, Point::Leaving, Point::Dropped],

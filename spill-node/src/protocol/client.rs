@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_LEN: u64 = 64 << 20;
 
 impl ControlAddress {
@@ -51,7 +51,7 @@ impl ControlAddress {
     pub(crate) fn call(&self, request: &impl Serialize) -> Result<UnixStream> {
         let call = || {
             let mut stream = self.connect()?;
-            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.set_read_timeout(Some(TIMEOUT))?;
             stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
             Ok(stream)
         };
@@ -66,7 +66,7 @@ impl ControlAddress {
             ),
             ErrorKind::PermissionDenied => (error.to_string(), "run as the node's user or group"),
             ErrorKind::WouldBlock => {
-                (format!("no answer in {PATIENCE:?}"), "see whether the process is stopped")
+                (format!("no answer in {TIMEOUT:?}"), "see whether the process is stopped")
             }
             _ => {
                 (format!("no usable answer: {error}"), "check that a node of this user runs there")

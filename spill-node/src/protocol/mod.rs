@@ -19,7 +19,7 @@ pub use status::{
     Reloads, ServedPrefix, Status, WorkerStatus,
 };
 
-use capture::Order;
+use capture::CaptureOptions;
 use forwarder::plan;
 use serde::{Deserialize, Serialize};
 use spillway::history::Sample;
@@ -49,13 +49,13 @@ pub enum Command {
 
 /// What a request's line asks for.
 #[derive(Debug)]
-pub(crate) enum Wish {
+pub(crate) enum ClientRequest {
     Command(Command),
-    Capture(Order),
+    Capture(CaptureOptions),
     Plan(plan::Order),
 }
 
-impl Wish {
+impl ClientRequest {
     pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
         let request: serde_json::Value = serde_json::from_slice(line)?;
         match request["command"].as_str() {

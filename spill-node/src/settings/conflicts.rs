@@ -32,7 +32,7 @@ impl Settings {
 
     /// Under `steered` with no marks, only PFC is left. `doctor` can see whether the NIC obeys that.
     pub fn lack_of_feedback(&self) -> Option<Error> {
-        (self.feedback == Feedback::Steered && !self.steering.knows_marks()).then(|| {
+        (self.feedback == Feedback::Steered && !self.steering.has_mark_source()).then(|| {
             Error::new("feedback is steered, but no marks are set up, so unless the switch sends PFC nothing tells the node of a filling queue")
                 .fix("set feedback to echo, or set mark_tunnel or mark_address")
         })
@@ -60,7 +60,7 @@ impl Settings {
     }
 
     fn steering_without_feedback(&self) -> Option<Error> {
-        let is_steering = self.steering.knows_marks() || !self.steering.remark.is_empty();
+        let is_steering = self.steering.has_mark_source() || !self.steering.remark.is_empty();
         (is_steering && !self.feedback.is_steered()).then(|| {
             Error::new(format!(
                 "remark, mark_tunnel and mark_address are for a switch that steers, but feedback is {}, which does not pace steered traffic",

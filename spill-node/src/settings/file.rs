@@ -1,7 +1,7 @@
 //! The config file. Its keys are the flags' names, and its values are read by the flags' own code.
 
 use super::Settings;
-use super::recipe::{Values, arguments};
+use super::sources::{Values, arguments};
 use clap::{Arg, ArgAction, Args, Command};
 use spillway::document::{Document, Spanned, suggest};
 use spillway::{Error, Result};

@@ -73,8 +73,8 @@ impl MachineFlags {
         })
     }
 
-    pub fn core(&self, shard: usize) -> Option<usize> {
-        self.cores.as_ref()?.0.get(shard).copied()
+    pub fn core(&self, worker: usize) -> Option<usize> {
+        self.cores.as_ref()?.0.get(worker).copied()
     }
 
     /// The NUMA node for the pool, given the NIC's.

@@ -50,8 +50,8 @@ impl ServeFlags {
         let is_within = |inner: Prefix, outer: Prefix| {
             outer.contains(inner.address) && outer.network_bits() <= inner.network_bits()
         };
-        for (place, &(prefix, _)) in self.serve.iter().enumerate() {
-            let mut earlier = self.serve[..place].iter().map(|it| it.0);
+        for (index, &(prefix, _)) in self.serve.iter().enumerate() {
+            let mut earlier = self.serve[..index].iter().map(|it| it.0);
             if let Some(other) = earlier.find(|&it| is_within(prefix, it) || is_within(it, prefix))
             {
                 return Err(Error::new(format!("--serve {other} and --serve {prefix} overlap, so neither could be given up alone"))

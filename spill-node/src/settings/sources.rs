@@ -40,7 +40,7 @@ pub(super) type Values = BTreeMap<String, Vec<String>>;
 
 /// Where settings come from: the flags that were given, over a file.
 #[derive(Default)]
-pub(crate) struct Recipe {
+pub(crate) struct ConfigSources {
     pub file: Option<PathBuf>,
     flags: Values,
 }
@@ -56,7 +56,7 @@ pub(crate) struct Reloaded {
     pub overridden: Vec<String>,
 }
 
-impl Recipe {
+impl ConfigSources {
     pub fn from_file(file: Option<PathBuf>) -> Self {
         Self { file, flags: Values::new() }
     }
@@ -94,7 +94,7 @@ impl Recipe {
 
         let all = BTreeSet::from_iter(wanted.keys().chain(running.values.keys()).cloned());
         let differing =
-            all.into_iter().filter(|key| gist(&wanted, key) != gist(&running.values, key));
+            all.into_iter().filter(|key| normalized(&wanted, key) != normalized(&running.values, key));
         let (changed, deferred): (Vec<_>, _) =
             differing.partition(|key| RELOADABLE.contains(&&**key));
         let mut values = running.values.clone();
@@ -132,12 +132,12 @@ fn parse(values: &Values) -> Result<Settings> {
     let command = Settings::augment_args(Command::new("run"));
     let matches = command.try_get_matches_from(arguments(values)).context("bad settings")?;
     let mut settings = Settings::from_arg_matches(&matches).context("bad settings")?;
-    settings.values = typed(&matches, |_| true);
+    settings.values = raw_values(&matches, |_| true);
     settings.check().map(|()| settings)
 }
 
 /// A key's value, however it is spaced.
-fn gist(values: &Values, key: &str) -> String {
+fn normalized(values: &Values, key: &str) -> String {
     values.get(key).map(|texts| texts.join(",").replace(' ', "")).unwrap_or_default()
 }
 
@@ -157,7 +157,7 @@ pub(super) fn arguments(values: &Values) -> Vec<String> {
 }
 
 /// The text of each setting in `matches` whose source is wanted.
-fn typed(matches: &ArgMatches, is_wanted: impl Fn(ValueSource) -> bool) -> Values {
+fn raw_values(matches: &ArgMatches, is_wanted: impl Fn(ValueSource) -> bool) -> Values {
     let command = Settings::augment_args(Command::new("run"));
     let entry = |flag: &Arg| {
         let key = flag.get_id().as_str();
@@ -167,7 +167,7 @@ fn typed(matches: &ArgMatches, is_wanted: impl Fn(ValueSource) -> bool) -> Value
     command.get_arguments().filter_map(entry).collect()
 }
 
-impl Args for Recipe {
+impl Args for ConfigSources {
     fn augment_args(command: Command) -> Command {
         let config = Arg::new("config")
             .long("config")
@@ -188,9 +188,9 @@ impl Args for Recipe {
     }
 }
 
-impl FromArgMatches for Recipe {
+impl FromArgMatches for ConfigSources {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let flags = typed(matches, |source| source == ValueSource::CommandLine);
+        let flags = raw_values(matches, |source| source == ValueSource::CommandLine);
         Ok(Self { file: matches.get_one("config").cloned(), flags })
     }
 

@@ -53,7 +53,7 @@ impl SteeringFlags {
     }
 
     /// Whether the node can tell a copy of a marked packet.
-    pub fn knows_marks(&self) -> bool {
+    pub fn has_mark_source(&self) -> bool {
         self.mark_tunnel.is_some() || self.mark_address.is_some()
     }
 }

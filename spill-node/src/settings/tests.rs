@@ -6,11 +6,11 @@ use tempfile::NamedTempFile;
 
 const PACKAGED: &str = include_str!("../../../systemd/spill-node.toml");
 
-fn recipe(text: &str, flags: &[&str]) -> (Recipe, NamedTempFile) {
+fn sources(text: &str, flags: &[&str]) -> (ConfigSources, NamedTempFile) {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     let config = ["--config", file.path().to_str().unwrap()];
-    (Recipe::from_flags(config.iter().chain(flags).copied()).unwrap(), file)
+    (ConfigSources::from_flags(config.iter().chain(flags).copied()).unwrap(), file)
 }
 
 #[test]
@@ -18,8 +18,8 @@ fn a_file_is_read_as_people_type_it_and_flags_go_before_it() {
     let text = "\u{feff}version = 1\r\niface = 'eth2'\r\npool = \"4 GB\"\r\nrate = \"100Gbps\"\r\n\
         max-hold = \"250us\"\r\ncores = [2, 3]\r\nno_shed = true\r\nbusy_poll = false\r\nmetrics = 9791\r\n\
         allow_from = [\"198.18.3.0/24\", \"2001:db8::1\"]\r\n[prefix_rate]\r\n\"198.18.2.0/24\" = \"10G\"\r\n";
-    let (recipe, _file) = recipe(text, &["--rate=1G", "--allow-from=198.18.9.9"]);
-    let settings = recipe.settings().unwrap();
+    let (sources, _file) = sources(text, &["--rate=1G", "--allow-from=198.18.9.9"]);
+    let settings = sources.settings().unwrap();
     assert_eq!((&*settings.iface[0], settings.pool), ("eth2", ByteCount(4_000_000_000)));
     assert_eq!((settings.rate, settings.max_hold.as_micros()), (Some(Rate::from_mbps(1000)), 250));
     assert_eq!(
@@ -73,7 +73,7 @@ fn a_mistake_gets_its_line_its_cause_and_its_fix() {
 fn ports_share_each_window_and_a_prefixs_own_leaves_the_default_to_the_rest() {
     let windows = |flags: &[&str]| {
         let flags = [flags, &["--iface=eth2:eth3", "--window=198.18.2.7/24=1MB"]].concat();
-        let config = Recipe::from_flags(flags).unwrap().settings().unwrap().queues();
+        let config = ConfigSources::from_flags(flags).unwrap().settings().unwrap().queues();
         (config.window.0, config.prefix_windows[0].1.0)
     };
     assert_eq!(windows(&[]), (256 << 10, 500_000));
@@ -82,12 +82,12 @@ fn ports_share_each_window_and_a_prefixs_own_leaves_the_default_to_the_rest() {
 
 #[test]
 fn a_reload_takes_what_it_can_and_names_the_rest() {
-    let (recipe, file) =
-        recipe("version = 1\nrate = '1G'\necn = '1KB'", &["-i", "eth2", "--quiet=1ms"]);
-    let running = recipe.settings().unwrap();
+    let (sources, file) =
+        sources("version = 1\nrate = '1G'\necn = '1KB'", &["-i", "eth2", "--quiet=1ms"]);
+    let running = sources.settings().unwrap();
     let text = "version = 1\nrate = '2G'\npool = '1GiB'\nquiet = '9ms'\nfeedback = 'bounce'";
     std::fs::write(&file, text).unwrap();
-    let reloaded = recipe.reload(&running).unwrap();
+    let reloaded = sources.reload(&running).unwrap();
     assert_eq!(reloaded.changed, ["ecn", "rate"]);
     assert_eq!([reloaded.deferred, reloaded.overridden], [["pool"], ["quiet"]]);
     let Settings { rate, pool, ecn, quiet, .. } = reloaded.settings;
@@ -102,9 +102,9 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
     let is_setting =
         |line: &&str| line.starts_with('#') && line[1..].starts_with(char::is_lowercase);
     let settings = Vec::from_iter(PACKAGED.lines().filter(is_setting).map(|line| &line[1..]));
-    let (as_packaged, _file) = recipe(PACKAGED, &[]);
+    let (as_packaged, _file) = sources(PACKAGED, &[]);
     let text = format!("version = 1\n{}", settings.join("\n"));
-    let (uncommented, _file) = recipe(&text, &[]);
+    let (uncommented, _file) = sources(&text, &[]);
     assert_eq!(
         [PACKAGED, &text].map(|it| check(&Document::new("file", it)).map(|it| it.0)),
         [Ok(0), Ok(keys().len())]

@@ -40,7 +40,7 @@ impl Settings {
                 allow_to: self.allow_to.clone(),
                 marker_sources: self.echo.sources(),
             },
-            served: self.routes.serve.iter().zip(0..).map(|(it, place)| (it.0, place)).collect(),
+            served: self.routes.serve.iter().zip(0..).map(|(it, index)| (it.0, index)).collect(),
             batch: self.machine.batch.into(),
             busy_poll: self.machine.busy_poll,
             history: self.history,

@@ -2,23 +2,23 @@
 
 mod network;
 mod server;
-mod survey;
+mod system;
 #[cfg(test)]
 mod tests;
 
 use crate::daemon::nic;
 
 use crate::protocol::finding::{Finding, Grade, Verdict, ok, problem, warning};
-use crate::settings::Recipe;
+use crate::settings::ConfigSources;
 use clap::Args;
 use serde::Serialize;
 use spillway::units::ByteCount;
 use spillway::{Error, Result};
 use std::fmt;
 use std::path::PathBuf;
-use survey::Survey;
+use system::SystemInfo;
 
-type Check = fn(&Survey) -> Vec<Verdict>;
+type Check = fn(&SystemInfo) -> Vec<Verdict>;
 
 const CHECKS: [(&str, Check); 18] = [
     ("kernel", server::kernel),
@@ -72,12 +72,12 @@ struct Diagnosis {
 }
 
 impl Diagnosis {
-    fn of(survey: &Survey) -> Self {
+    fn of(system: &SystemInfo) -> Self {
         let findings = |(check, run): (&'static str, Check)| {
-            run(survey).into_iter().map(move |verdict| Finding { check, verdict })
+            run(system).into_iter().map(move |verdict| Finding { check, verdict })
         };
         let findings = CHECKS.into_iter().flat_map(findings).collect();
-        Self { version: 1, iface: survey.interface.name.clone(), findings }
+        Self { version: 1, iface: system.interface.name.clone(), findings }
     }
 
     fn count(&self, grade: Grade) -> usize {
@@ -86,10 +86,10 @@ impl Diagnosis {
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
-    let recipe = Recipe::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
-    let settings = recipe.with("pool", flags.pool.map(|pool| pool.0)).settings()?;
+    let sources = ConfigSources::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
+    let settings = sources.with("pool", flags.pool.map(|pool| pool.0)).settings()?;
     let is_pool_given = flags.config.is_some() || flags.pool.is_some();
-    let diagnosis = Diagnosis::of(&Survey::take(settings, is_pool_given, flags.dscp)?);
+    let diagnosis = Diagnosis::of(&SystemInfo::take(settings, is_pool_given, flags.dscp)?);
     spillway::report(&diagnosis, flags.json)?;
     match diagnosis.count(Grade::Problem) {
         0 => Ok(()),

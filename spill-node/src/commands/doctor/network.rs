@@ -1,6 +1,6 @@
 //! The checks on the interface, its driver, and what else on the host could take the node's packets.
 
-use super::{Survey, Verdict, ok, or_else, problem, warning};
+use super::{SystemInfo, Verdict, ok, or_else, problem, warning};
 use spillway::host::{Interface, OwnTunnel};
 use spillway::port::{XdpMode, ZeroCopy};
 
@@ -11,11 +11,11 @@ const TUNNEL_OVERHEAD: usize = 94;
 /// Fewer packets than this say nothing of how they are spread.
 const ENOUGH_PACKETS: u64 = 1000;
 
-pub(super) fn link(survey: &Survey) -> Vec<Verdict> {
-    let Interface { name, speed, .. } = &survey.interface;
-    vec![match speed.or(survey.settings.rate) {
-        _ if !survey.interface.is_up => problem("it is down", format!("ip link set {name} up")),
-        _ if !survey.interface.has_carrier => {
+pub(super) fn link(system: &SystemInfo) -> Vec<Verdict> {
+    let Interface { name, speed, .. } = &system.interface;
+    vec![match speed.or(system.settings.rate) {
+        _ if !system.interface.is_up => problem("it is down", format!("ip link set {name} up")),
+        _ if !system.interface.has_carrier => {
             warning("it has no carrier", "see to the cable and the switch's port")
         }
         None => warning("the driver does not know its speed", "set --rate"),
@@ -23,28 +23,28 @@ pub(super) fn link(survey: &Survey) -> Vec<Verdict> {
     }]
 }
 
-pub(super) fn driver(survey: &Survey) -> Vec<Verdict> {
-    let (name, mtu) = (&survey.driver.name, survey.interface.mtu);
+pub(super) fn driver(system: &SystemInfo) -> Vec<Verdict> {
+    let (name, mtu) = (&system.driver.name, system.interface.mtu);
     let frames =
-        survey.interface.max_frame_len().div_ceil(spillway::port::MAX_SINGLE_BUFFER) as u32;
+        system.interface.max_frame_len().div_ceil(spillway::port::MAX_SINGLE_BUFFER) as u32;
     let lacks = |is_forced: bool, finding: String, fix: &str| match is_forced {
         true => problem(finding + ", which the settings insist on", fix),
         false => warning(finding, fix),
     };
-    let wants_zero_copy = survey.settings.zero_copy == ZeroCopy::On;
-    let wants_native = wants_zero_copy || survey.settings.xdp_mode == XdpMode::Native;
+    let wants_zero_copy = system.settings.zero_copy == ZeroCopy::On;
+    let wants_native = wants_zero_copy || system.settings.xdp_mode == XdpMode::Native;
     let better = "for speed, use a NIC and a kernel that have it at this MTU, or lower the MTU";
-    vec![match (survey.driver.xdp, &survey.node) {
-        _ if survey.interface.is_stacked() && wants_native => {
+    vec![match (system.driver.xdp, &system.node) {
+        _ if system.interface.is_stacked() && wants_native => {
             lacks(true, format!("{name} has no native XDP for AF_XDP"), "serve the NICs below it")
         }
-        _ if survey.interface.is_stacked() => ok(format!("{name} has generic XDP")),
+        _ if system.interface.is_stacked() => ok(format!("{name} has generic XDP")),
         (None, Some(node)) => ok(format!("{name}; the running node is on {}", node.io)),
         (None, None) => warning(
             format!("{name}; before Linux 6.3 a kernel does not say which XDP modes a driver has"),
             "start a node: it tries each, and logs what it got",
         ),
-        (Some(xdp), _) if !xdp.native || survey.is_multi_buffer() && !xdp.multi_buffer => lacks(
+        (Some(xdp), _) if !xdp.native || system.is_multi_buffer() && !xdp.multi_buffer => lacks(
             wants_native,
             format!("at MTU {mtu} {name} has generic XDP, but no native mode"),
             better,
@@ -58,8 +58,8 @@ pub(super) fn driver(survey: &Survey) -> Vec<Verdict> {
     }]
 }
 
-pub(super) fn mtu(survey: &Survey) -> Vec<Verdict> {
-    let Interface { name, mtu, .. } = &survey.interface;
+pub(super) fn mtu(system: &SystemInfo) -> Vec<Verdict> {
+    let Interface { name, mtu, .. } = &system.interface;
     let needed = |rdma_mtu: usize| rdma_mtu + ROCE_OVERHEAD + TUNNEL_OVERHEAD;
     let fix = |mtu: usize| format!("ip link set {name} mtu {mtu}, and the same on the switch");
     vec![match [4096, 2048, 1024, 512, 256].into_iter().find(|it| needed(*it) <= *mtu) {
@@ -76,23 +76,23 @@ pub(super) fn mtu(survey: &Survey) -> Vec<Verdict> {
     }]
 }
 
-pub(super) fn queues(survey: &Survey) -> Vec<Verdict> {
+pub(super) fn queues(system: &SystemInfo) -> Vec<Verdict> {
     let (Interface { name, rx_queues, tx_queues, .. }, (ring, max_ring)) =
-        (&survey.interface, survey.driver.rx_ring);
+        (&system.interface, system.driver.rx_ring);
     let workers =
-        survey.node.as_ref().map_or(survey.settings.workers(&survey.interface), |it| it.workers);
+        system.node.as_ref().map_or(system.settings.workers(&system.interface), |it| it.workers);
     let count = match *rx_queues.min(tx_queues) as usize {
         queues if queues < workers => warning(
             format!(
                 "{workers} workers need as many RX and TX queues, and there are {rx_queues} and {tx_queues}"
             ),
-            if workers <= survey.driver.max_queues as usize {
+            if workers <= system.driver.max_queues as usize {
                 format!("ethtool -L {name} combined {workers}")
             } else {
                 format!("set --workers {queues}")
             },
         ),
-        _ => survey.nic().spare_queues(),
+        _ => system.nic().spare_queues(),
     };
     let ring = (ring < max_ring.min(2048)).then(|| {
         let finding = format!("the NIC's rings of {ring} frames can overflow in a burst");
@@ -101,7 +101,7 @@ pub(super) fn queues(survey: &Survey) -> Vec<Verdict> {
     [count].into_iter().chain(ring).collect()
 }
 
-pub(super) fn offloads(survey: &Survey) -> Vec<Verdict> {
+pub(super) fn offloads(system: &SystemInfo) -> Vec<Verdict> {
     const HARMFUL: [(&str, &str); 5] = [
         ("rx-lro", "merges frames, and keeps most drivers from native XDP"),
         ("rx-gro-hw", "merges frames, and keeps some drivers from native XDP"),
@@ -112,7 +112,7 @@ pub(super) fn offloads(survey: &Survey) -> Vec<Verdict> {
         ("rx-fcs", "leaves the check sequence on each frame, which wastes room"),
         ("rx-all", "lets damaged frames in"),
     ];
-    let (name, on) = (&survey.interface.name, &survey.driver.offloads);
+    let (name, on) = (&system.interface.name, &system.driver.offloads);
     let harmful = HARMFUL.into_iter().filter(|(offload, _)| on.iter().any(|it| it == offload));
     let verdict = |(offload, harm)| {
         warning(format!("{offload} {harm}"), format!("ethtool -K {name} {offload} off"))
@@ -120,37 +120,37 @@ pub(super) fn offloads(survey: &Survey) -> Vec<Verdict> {
     or_else(harmful.map(verdict).collect(), "none that is on gets in the way")
 }
 
-pub(super) fn xdp_program(survey: &Survey) -> Vec<Verdict> {
-    let is_ours = survey.is_served && survey.node.as_ref().is_none_or(|it| it.io != "packet");
-    vec![match survey.interface.xdp_program {
+pub(super) fn xdp_program(system: &SystemInfo) -> Vec<Verdict> {
+    let is_ours = system.is_served && system.node.as_ref().is_none_or(|it| it.io != "packet");
+    vec![match system.interface.xdp_program {
         None => ok("there is none"),
         Some(id) if is_ours => ok(format!("program {id} is the running node's")),
         Some(id) => problem(
             format!("another program (id {id}) is attached, and sees every frame first"),
             format!(
                 "stop what attached it; `ip link show {}` names the program",
-                survey.interface.name
+                system.interface.name
             ),
         ),
     }]
 }
 
-pub(super) fn skew(survey: &Survey) -> Vec<Verdict> {
-    let name = &survey.interface.name;
-    let own = survey
+pub(super) fn skew(system: &SystemInfo) -> Vec<Verdict> {
+    let name = &system.interface.name;
+    let own = system
         .node
         .iter()
         .filter(|it| it.io != "packet")
         .flat_map(|it| &it.ports)
         .find(|it| it.iface == *name);
     let mut packets = own.map_or_else(
-        || survey.driver.queue_packets.clone(),
+        || system.driver.queue_packets.clone(),
         |port| port.rx_queues.iter().map(|it| it.packets).collect(),
     );
-    packets.truncate(survey.interface.rx_queues as usize);
+    packets.truncate(system.interface.rx_queues as usize);
     let total: u64 = packets.iter().sum();
     vec![match packets.iter().enumerate().max_by_key(|it| it.1) {
-        _ if survey.interface.rx_queues == 1 => ok("there is one RX queue"),
+        _ if system.interface.rx_queues == 1 => ok("there is one RX queue"),
         None => ok("not judged: the driver does not count by queue. Ask again with a node running"),
         Some(_) if total < ENOUGH_PACKETS => ok("not judged: there has been too little traffic"),
         // Three quarters of two queues' traffic, or half of many's.
@@ -176,7 +176,7 @@ pub(super) fn skew(survey: &Survey) -> Vec<Verdict> {
     }]
 }
 
-pub(super) fn tunnels(survey: &Survey) -> Vec<Verdict> {
+pub(super) fn tunnels(system: &SystemInfo) -> Vec<Verdict> {
     let verdict = |OwnTunnel { name, kind, id, .. }: &OwnTunnel| match id {
         Some(id) => warning(
             format!("{name} keeps {kind} packets with id {id} for the host"),
@@ -189,5 +189,5 @@ pub(super) fn tunnels(survey: &Survey) -> Vec<Verdict> {
             format!("deflect in another kind of tunnel, or: ip link set {name} down"),
         ),
     };
-    or_else(survey.tunnels.iter().map(verdict).collect(), "the host has none of its own")
+    or_else(system.tunnels.iter().map(verdict).collect(), "the host has none of its own")
 }

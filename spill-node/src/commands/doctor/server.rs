@@ -1,6 +1,6 @@
 //! The checks on the server: its kernel, its memory, and what this user may do.
 
-use super::{Survey, Verdict, ok, or_else, problem, warning};
+use super::{SystemInfo, Verdict, ok, or_else, problem, warning};
 use crate::settings::Cores;
 use rustix::thread::CapabilitySet as Caps;
 use spillway::pool::HugePages;
@@ -9,27 +9,27 @@ use spillway::port::{Io, MAX_SINGLE_BUFFER};
 const AS_SERVICE: &str = "run it as root or as the packaged service";
 
 /// What rules out AF_XDP is a problem only where packet sockets may not stand in.
-pub(super) fn no_xdp(survey: &Survey, why: String, fix: &str) -> Verdict {
-    match survey.settings.io {
+pub(super) fn no_xdp(system: &SystemInfo, why: String, fix: &str) -> Verdict {
+    match system.settings.io {
         Io::Xdp => problem(format!("{why}, and --io is xdp"), fix),
         Io::Packet => ok(format!("{why}, but --io is packet")),
         _ => warning(format!("{why}, so a node would use packet sockets, which are slower"), fix),
     }
 }
 
-pub(super) fn kernel(survey: &Survey) -> Vec<Verdict> {
-    let linux = format!("Linux {}", survey.kernel);
-    vec![match survey.release() {
-        _ if survey.lacks_af_xdp => {
-            no_xdp(survey, format!("{linux} has no AF_XDP"), "use a kernel with CONFIG_XDP_SOCKETS")
+pub(super) fn kernel(system: &SystemInfo) -> Vec<Verdict> {
+    let linux = format!("Linux {}", system.kernel);
+    vec![match system.release() {
+        _ if system.lacks_af_xdp => {
+            no_xdp(system, format!("{linux} has no AF_XDP"), "use a kernel with CONFIG_XDP_SOCKETS")
         }
         release if release < (5, 9) => no_xdp(
-            survey,
+            system,
             format!("{linux} is too old for the XDP program"),
             "use Linux 6.6 or later",
         ),
-        release if release < (6, 6) && survey.is_multi_buffer() => no_xdp(
-            survey,
+        release if release < (6, 6) && system.is_multi_buffer() => no_xdp(
+            system,
             format!("AF_XDP in {linux} takes no frame over {MAX_SINGLE_BUFFER} bytes"),
             "use Linux 6.6 or later",
         ),
@@ -37,8 +37,8 @@ pub(super) fn kernel(survey: &Survey) -> Vec<Verdict> {
     }]
 }
 
-pub(super) fn capabilities(survey: &Survey) -> Vec<Verdict> {
-    let has = |needed| survey.capabilities.contains(needed);
+pub(super) fn capabilities(system: &SystemInfo) -> Vec<Verdict> {
+    let has = |needed| system.capabilities.contains(needed);
     let for_bpf = |own| has(own) || has(Caps::SYS_ADMIN);
     let lacking = [
         ("CAP_NET_RAW", has(Caps::NET_RAW)),
@@ -50,39 +50,39 @@ pub(super) fn capabilities(survey: &Survey) -> Vec<Verdict> {
     let (finding, fix) =
         (format!("this user lacks {lacking}"), format!("{AS_SERVICE}, or grant them"));
     vec![match () {
-        () if !lacking.is_empty() && survey.is_served => {
+        () if !lacking.is_empty() && system.is_served => {
             ok(format!("{finding}, but a node is running"))
         }
         () if !has(Caps::NET_RAW) => problem(finding, fix),
-        () if !lacking.is_empty() => no_xdp(survey, finding, &fix),
-        () if survey.is_in_user_namespace => {
-            no_xdp(survey, "a user namespace may not use BPF".into(), AS_SERVICE)
+        () if !lacking.is_empty() => no_xdp(system, finding, &fix),
+        () if system.is_in_user_namespace => {
+            no_xdp(system, "a user namespace may not use BPF".into(), AS_SERVICE)
         }
         () => ok("this user may use AF_XDP"),
     }]
 }
 
-pub(super) fn locked_memory(survey: &Survey) -> Vec<Verdict> {
-    let pool = survey.settings.pool;
-    let is_exempt = survey.capabilities.contains(Caps::IPC_LOCK) && !survey.is_in_user_namespace;
-    let free = survey.free_memory.map(|free| free.max(survey.free_huge_pages));
-    vec![match (free, survey.memory_lock) {
-        _ if survey
+pub(super) fn locked_memory(system: &SystemInfo) -> Vec<Verdict> {
+    let pool = system.settings.pool;
+    let is_exempt = system.capabilities.contains(Caps::IPC_LOCK) && !system.is_in_user_namespace;
+    let free = system.free_memory.map(|free| free.max(system.free_huge_pages));
+    vec![match (free, system.memory_lock) {
+        _ if system
             .node
             .as_ref()
             .is_some_and(|it| it.pool.bytes >= pool.0 && it.io != "packet") =>
         {
             ok(format!("the running node has locked a pool of {pool} or more"))
         }
-        _ if survey.is_served && survey.node.is_none() => {
+        _ if system.is_served && system.node.is_none() => {
             ok("not judged: a node is running, which this user may not ask")
         }
-        (Some(free), _) if free < pool && !survey.is_served => problem(
+        (Some(free), _) if free < pool && !system.is_served => problem(
             format!("a pool of {pool} is more than the {free} that is free"),
             "pass a smaller --pool",
         ),
         (_, Some(limit)) if limit < pool && !is_exempt => no_xdp(
-            survey,
+            system,
             format!("this user may lock {limit}, and the pool is {pool}"),
             &format!("{AS_SERVICE}, or raise `ulimit -l`"),
         ),
@@ -90,17 +90,17 @@ pub(super) fn locked_memory(survey: &Survey) -> Vec<Verdict> {
     }]
 }
 
-pub(super) fn huge_pages(survey: &Survey) -> Vec<Verdict> {
-    let (pool, free) = (survey.settings.pool, survey.free_huge_pages);
+pub(super) fn huge_pages(system: &SystemInfo) -> Vec<Verdict> {
+    let (pool, free) = (system.settings.pool, system.free_huge_pages);
     let fix = format!("sysctl vm.nr_hugepages={}", pool.0.div_ceil(2 << 20));
-    vec![match survey.settings.machine.huge_pages {
+    vec![match system.settings.machine.huge_pages {
         HugePages::Off => ok("--huge-pages is off"),
         _ if free >= pool => ok(format!("{free} are reserved and free")),
-        HugePages::On if survey.is_served => ok("the running node has taken those that it needs"),
+        HugePages::On if system.is_served => ok("the running node has taken those that it needs"),
         HugePages::On => {
             problem(format!("--huge-pages is on, but only {free} are free for {pool}"), fix)
         }
-        _ if survey.has_transparent_huge_pages => {
+        _ if system.has_transparent_huge_pages => {
             ok("too few reserved ones are free, and transparent ones stand in")
         }
         _ => warning(
@@ -110,23 +110,23 @@ pub(super) fn huge_pages(survey: &Survey) -> Vec<Verdict> {
     }]
 }
 
-pub(super) fn numa(survey: &Survey) -> Vec<Verdict> {
-    let machine = &survey.settings.machine;
+pub(super) fn numa(system: &SystemInfo) -> Vec<Verdict> {
+    let machine = &system.settings.machine;
     if let Some(node) =
-        machine.pool_node(None).filter(|node| survey.numa_nodes.iter().all(|it| it.0 != *node))
+        machine.pool_node(None).filter(|node| system.numa_nodes.iter().all(|it| it.0 != *node))
     {
         return vec![problem(
             format!("the server has no node {node} with cores"),
             "set --numa-node nic",
         )];
     }
-    let Some((node, near)) = survey
+    let Some((node, near)) = system
         .numa_nodes
         .iter()
-        .find(|it| Some(it.0) == survey.nic_node)
-        .filter(|_| survey.numa_nodes.len() > 1)
+        .find(|it| Some(it.0) == system.nic_node)
+        .filter(|_| system.numa_nodes.len() > 1)
     else {
-        return vec![ok(match survey.numa_nodes.len() {
+        return vec![ok(match system.numa_nodes.len() {
             ..=1 => "the server has one node",
             _ => "the interface belongs to no node",
         })];
@@ -141,17 +141,17 @@ pub(super) fn numa(survey: &Survey) -> Vec<Verdict> {
             }
             Some(None) => ok(format!("the NIC and the workers are on node {node}")),
         };
-    let pool = machine.pool_node(survey.nic_node).filter(|pool| pool != node);
+    let pool = machine.pool_node(system.nic_node).filter(|pool| pool != node);
     let pool = pool.map(|pool| {
         warning(format!("the pool is on node {pool}, away from the NIC"), "set --numa-node nic")
     });
     [cores].into_iter().chain(pool).collect()
 }
 
-pub(super) fn settings(survey: &Survey) -> Vec<Verdict> {
+pub(super) fn settings(system: &SystemInfo) -> Vec<Verdict> {
     let verdicts =
-        survey.obstacles.iter().map(|it| problem(it.cause(), it.remedy().unwrap_or_default()));
-    let cautions = survey.settings.cautions().into_iter();
+        system.obstacles.iter().map(|it| problem(it.cause(), it.remedy().unwrap_or_default()));
+    let cautions = system.settings.cautions().into_iter();
     let cautions = cautions.map(|it| warning(it.cause(), it.remedy().unwrap_or_default()));
     or_else(verdicts.chain(cautions).collect(), "this server can meet them")
 }

@@ -14,7 +14,7 @@ use spillway::{Context, Error, Result};
 use std::fs::read_to_string;
 use std::path::Path;
 
-pub(super) struct Survey {
+pub(super) struct SystemInfo {
     pub settings: Settings,
     pub interface: Interface,
     pub driver: Driver,
@@ -42,7 +42,7 @@ pub(super) struct Survey {
     pub obstacles: Vec<Error>,
 }
 
-impl Survey {
+impl SystemInfo {
     /// Unless `is_pool_given`, a running node's pool is the one that counts.
     pub fn take(mut settings: Settings, is_pool_given: bool, dscp: u8) -> Result<Self> {
         let [name] = Vec::from_iter(settings.interfaces())[..] else {

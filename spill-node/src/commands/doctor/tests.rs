@@ -7,10 +7,10 @@ use spillway::units::Rate;
 
 fn settings(more: &[&str]) -> crate::settings::Settings {
     let flags = ["-i", "eth2", "--cores=2,3"].into_iter().chain(more.iter().copied());
-    Recipe::from_flags(flags).unwrap().settings().unwrap()
+    ConfigSources::from_flags(flags).unwrap().settings().unwrap()
 }
 
-fn sound() -> Survey {
+fn healthy() -> SystemInfo {
     let (mut interface, mut driver, mut xdp) =
         (Interface::default(), Driver::default(), XdpFeatures::default());
     (interface.name, interface.mtu, interface.rx_queues) = ("eth2".into(), 4400, 2);
@@ -23,7 +23,7 @@ fn sound() -> Survey {
     let mut dcb = Dcb::default();
     (dcb.pfc, dcb.classes[3], dcb.by_dscp) = (1 << 3, 1, vec![(26, 3)]);
     (driver.dcb, interface.tx_queues) = (Some(dcb), 2);
-    Survey {
+    SystemInfo {
         settings: settings(&[]),
         dscp: 26,
         interface,
@@ -48,7 +48,7 @@ fn sound() -> Survey {
 
 #[test]
 fn each_fault_gets_one_finding_with_its_fix() {
-    type Fault = fn(&mut Survey);
+    type Fault = fn(&mut SystemInfo);
     let faults: [(Fault, &str, Grade, &str); 28] = [
         (|it| it.interface.tx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
         (|it| it.interface.rx_queues = 63, "queues", Grade::Warning, "ethtool -X eth2 equal 2 &&"),
@@ -171,11 +171,11 @@ fn each_fault_gets_one_finding_with_its_fix() {
             "pci/0000:3b:00.0 name enable_roce value false",
         ),
     ];
-    assert_eq!(Diagnosis::of(&sound()).count(Grade::Ok), CHECKS.len());
+    assert_eq!(Diagnosis::of(&healthy()).count(Grade::Ok), CHECKS.len());
     for (fault, check, grade, fix) in faults {
-        let mut survey = sound();
-        fault(&mut survey);
-        let diagnosis = Diagnosis::of(&survey);
+        let mut system = healthy();
+        fault(&mut system);
+        let diagnosis = Diagnosis::of(&system);
         let found =
             Vec::from_iter(diagnosis.findings.iter().filter(|it| it.verdict.status != Grade::Ok));
         let [Finding { check: found, verdict }] = found[..] else {
@@ -188,10 +188,10 @@ fn each_fault_gets_one_finding_with_its_fix() {
 
 #[test]
 fn a_bond_is_judged_by_the_nics_below_it() {
-    let Survey { interface, mut driver, .. } = sound();
+    let SystemInfo { interface, mut driver, .. } = healthy();
     driver.enable_roce = Some(true);
-    let survey = Survey { driver: Driver::default(), below: vec![(interface, driver)], ..sound() };
-    let verdicts = survey.nic().of_hardware(&survey.below, nic::Nic::roce_engine);
+    let system = SystemInfo { driver: Driver::default(), below: vec![(interface, driver)], ..healthy() };
+    let verdicts = system.nic().of_hardware(&system.below, nic::Nic::roce_engine);
     assert!(
         verdicts[0].finding.starts_with("on eth2, enable_roce is on"),
         "{}",

@@ -2,7 +2,7 @@
 
 use super::place::{Evidence, Place};
 use super::{Episode, Episodes, Flags, fetch};
-use crate::commands::remote::{Source, all_answered, ask_all};
+use crate::commands::remote::{NodeAddress, all_answered, ask_all};
 use serde::Serialize;
 use spillway::Result;
 use std::fmt;
@@ -10,7 +10,7 @@ use std::fmt;
 #[derive(Serialize)]
 struct Merged {
     version: u32,
-    nodes: Vec<Member>,
+    nodes: Vec<NodeEntry>,
     /// In the order of their starts, each by its own node's clock.
     episodes: Vec<AtNode>,
     /// How many earlier ones are left out, by the nodes or here.
@@ -20,7 +20,7 @@ struct Merged {
 
 /// A node, and what its recorder lacks.
 #[derive(Serialize)]
-struct Member {
+struct NodeEntry {
     node: String,
     error: Option<String>,
     #[serde(flatten)]
@@ -43,10 +43,10 @@ struct AtNode {
     episode: Episode,
 }
 
-pub(super) fn run(flags: &Flags, sources: &[Source]) -> Result<()> {
+pub(super) fn run(flags: &Flags, sources: &[NodeAddress]) -> Result<()> {
     let (mut nodes, mut episodes, mut omitted) = (Vec::new(), Vec::new(), 0u64);
     for (source, answer) in sources.iter().zip(ask_all(sources, fetch)) {
-        let (node, error) = (source.to_string(), answer.as_ref().err().map(|it| source.excuse(it)));
+        let (node, error) = (source.to_string(), answer.as_ref().err().map(|it| source.describe_failure(it)));
         let gaps = answer.ok().map(|all| {
             let Episodes { recording, overwritten, complete_since, unrecorded_packets, .. } = all;
             episodes.extend(
@@ -55,7 +55,7 @@ pub(super) fn run(flags: &Flags, sources: &[Source]) -> Result<()> {
             omitted = omitted.saturating_add(all.omitted);
             Gaps { recording, overwritten, complete_since, unrecorded_packets }
         });
-        nodes.push(Member { node, error, gaps });
+        nodes.push(NodeEntry { node, error, gaps });
     }
     let mut evidence = Evidence::new(episodes.iter().map(|it| &it.episode));
     evidence.missing_nodes =
@@ -93,7 +93,7 @@ impl fmt::Display for Merged {
 }
 
 /// A line for each thing that is missing.
-impl fmt::Display for Member {
+impl fmt::Display for NodeEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { node, error, gaps } = self;
         error.iter().try_for_each(|error| writeln!(f, "{node}: NO ANSWER: {error}"))?;

@@ -4,7 +4,7 @@ mod merged;
 mod place;
 mod text;
 
-use crate::commands::remote::Source;
+use crate::commands::remote::NodeAddress;
 use crate::protocol::{Command, Episode, Episodes, FlowShare, Reply};
 use crate::settings::parse_network;
 use clap::Args;
@@ -47,7 +47,7 @@ struct OfNode {
     places: Vec<Place>,
 }
 
-pub(crate) fn run(flags: &Flags, nodes: &[Source]) -> Result<()> {
+pub(crate) fn run(flags: &Flags, nodes: &[NodeAddress]) -> Result<()> {
     let [node] = nodes else { return merged::run(flags, nodes) };
     let mut all = fetch(node)?;
     let (had_any, evidence) = (!all.episodes.is_empty(), Evidence::new(&all.episodes));
@@ -62,7 +62,7 @@ pub(crate) fn run(flags: &Flags, nodes: &[Source]) -> Result<()> {
     spillway::report(&OfNode { places: evidence.places(&all.episodes), all }, flags.json)
 }
 
-fn fetch(node: &Source) -> Result<Episodes> {
+fn fetch(node: &NodeAddress) -> Result<Episodes> {
     match node.request(Command::Episodes)? {
         Reply::Episodes(all) => Ok(*all),
         _ => Err(Error::new(format!("{node} is not a node"))),

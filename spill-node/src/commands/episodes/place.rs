@@ -30,7 +30,7 @@ pub(super) struct Place {
 }
 
 /// What matters here of one episode. Times are since 1970.
-struct Spell {
+struct EpisodeSpan {
     network: Prefix,
     dscp: Option<u8>,
     start: Duration,
@@ -43,12 +43,12 @@ struct Spell {
 /// All episodes, whether or not they are shown.
 pub(super) struct Evidence {
     /// By class and family, and within those by start.
-    spells: Vec<Spell>,
+    spans: Vec<EpisodeSpan>,
     /// The nodes whose episodes are not among them.
     pub missing_nodes: usize,
 }
 
-impl Spell {
+impl EpisodeSpan {
     fn new(episode: &Episode) -> Option<Self> {
         let millis = |ms: f64| Duration::try_from_secs_f64(ms / 1e3).ok();
         let start = humantime::parse_rfc3339(&episode.start).ok()?;
@@ -76,16 +76,16 @@ impl Spell {
 
 impl Evidence {
     pub fn new<'a>(episodes: impl IntoIterator<Item = &'a Episode>) -> Self {
-        let mut spells = Vec::from_iter(episodes.into_iter().filter_map(Spell::new));
-        spells.sort_by_key(|it| (it.class(), it.start));
-        Self { spells, missing_nodes: 0 }
+        let mut spans = Vec::from_iter(episodes.into_iter().filter_map(EpisodeSpan::new));
+        spans.sort_by_key(|it| (it.class(), it.start));
+        Self { spans, missing_nodes: 0 }
     }
 
     /// The places that any of the `shown` episodes is part of, in the order of their starts.
     pub fn places<'a>(&self, shown: impl IntoIterator<Item = &'a Episode>) -> Vec<Place> {
-        let key = |it: &Spell| (it.network, it.start);
+        let key = |it: &EpisodeSpan| (it.network, it.start);
         let shown = foldhash::HashSet::from_iter(
-            shown.into_iter().filter_map(Spell::new).map(|it| key(&it)),
+            shown.into_iter().filter_map(EpisodeSpan::new).map(|it| key(&it)),
         );
         let mut groups = self.groups();
         groups.retain(|group| {
@@ -97,24 +97,24 @@ impl Evidence {
     }
 
     /// Divides the blocked spells into groups, each of which has a moment in common.
-    fn groups(&self) -> Vec<Vec<&Spell>> {
-        let (mut groups, mut first_end) = (Vec::<Vec<&Spell>>::new(), Duration::ZERO);
-        for spell in self.spells.iter().filter(|it| it.was_blocked()) {
+    fn groups(&self) -> Vec<Vec<&EpisodeSpan>> {
+        let (mut groups, mut first_end) = (Vec::<Vec<&EpisodeSpan>>::new(), Duration::ZERO);
+        for span in self.spans.iter().filter(|it| it.was_blocked()) {
             match groups.last_mut() {
-                Some(group) if group[0].class() == spell.class() && spell.start < first_end => {
-                    group.push(spell);
-                    first_end = first_end.min(spell.end);
+                Some(group) if group[0].class() == span.class() && span.start < first_end => {
+                    group.push(span);
+                    first_end = first_end.min(span.end);
                 }
                 _ => {
-                    groups.push(vec![spell]);
-                    first_end = spell.end;
+                    groups.push(vec![span]);
+                    first_end = span.end;
                 }
             }
         }
         groups
     }
 
-    fn judge(&self, group: &[&Spell]) -> Place {
+    fn judge(&self, group: &[&EpisodeSpan]) -> Place {
         let (first, start) = (group[0], group[group.len() - 1].start);
         let ends = || group.iter().map(|it| it.end);
         let (end, last_end) =
@@ -122,14 +122,14 @@ impl Evidence {
         let prefix = group.iter().map(|it| it.network).fold(first.network, shared_prefix);
         // Several nodes may have served one destination.
         let mut blocked = BTreeMap::new();
-        for Spell { network, blocked: time, .. } in group {
+        for EpisodeSpan { network, blocked: time, .. } in group {
             let longest = &mut blocked.entry(network.address).or_insert((*network, *time)).1;
             *longest = (*longest).max(*time);
         }
         let total = blocked.values().map(|it| it.1).fold(Duration::ZERO, Duration::saturating_add);
 
         // A witness had traffic for at least half of the time that they share, and it flowed.
-        let (inside, outside): (Vec<_>, Vec<_>) = (self.spells.iter())
+        let (inside, outside): (Vec<_>, Vec<_>) = (self.spans.iter())
             .filter(|it| it.class() == first.class() && !it.was_blocked())
             .filter(|it| it.end.min(end).saturating_sub(it.start.max(start)) > (end - start) / 2)
             .filter(|it| !blocked.contains_key(&it.network.address))

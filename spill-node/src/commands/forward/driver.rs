@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// From the control thread.
-pub(super) enum News {
+pub(super) enum DriverEvent {
     Request(Request),
     /// A port, and whether it has one.
     Carrier(usize, bool),
@@ -66,14 +66,14 @@ impl Driver {
     }
 
     /// Forwards until `requests` is closed. Returns the last status.
-    pub fn run(mut self, requests: &Receiver<News>) -> Result<Status> {
+    pub fn run(mut self, requests: &Receiver<DriverEvent>) -> Result<Status> {
         Waiter::sharpen_timers();
         loop {
             let now = Time::now();
             let is_busy = self.step(now);
             match requests.try_recv() {
-                Ok(News::Request(request)) => self.answer(now, request),
-                Ok(News::Carrier(port, has_one)) => self.forwarder.set_carrier(port, has_one),
+                Ok(DriverEvent::Request(request)) => self.answer(now, request),
+                Ok(DriverEvent::Carrier(port, has_one)) => self.forwarder.set_carrier(port, has_one),
                 Err(TryRecvError::Closed) => break,
                 Err(TryRecvError::Empty) if is_busy => {}
                 Err(TryRecvError::Empty) => self.waiter.wait_until(now, self.next_deadline(now)),

@@ -4,13 +4,13 @@ mod driver;
 pub(crate) mod plan;
 
 use crate::daemon::server::Server;
-use crate::daemon::{claim, spawn_vital};
+use crate::daemon::{claim, spawn_critical};
 use crate::protocol::ControlAddress;
 use async_executor::LocalExecutor;
 use async_io::Async;
 use async_signal::{Signal, Signals};
 use clap::Args;
-use driver::{Driver, News};
+use driver::{Driver, DriverEvent};
 use forwarder::Config;
 use futures_lite::{FutureExt, StreamExt};
 use spillway::document::Document;
@@ -47,7 +47,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
         .control
         .clone()
         .map_or_else(|| ControlAddress::default_for(&interfaces[0].name), Ok)?;
-    control.make_way()?;
+    control.remove_stale_socket()?;
 
     let mut options = Options::new(Intake::Everything, config.pool);
     options.io = config.io;
@@ -64,24 +64,24 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     let driver = Driver::new(&config, &interfaces, opened, doorbell.clone(), settings.history)?;
     // Until here a signal ends the process, which may have been waiting to open a pipe.
     let mut signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
-    let driver = spawn_vital("forwarder".into(), move || driver.run(&requests))?;
+    let driver = spawn_critical("forwarder".into(), move || driver.run(&requests))?;
     let (executor, server) = (LocalExecutor::new(), Server::bind(&control)?);
     log::info!("ready; control socket {control}");
 
     let (sender, requests) = async_channel::bounded(1);
-    let tell = |news| {
+    let send_event = |event| {
         // The driver ends only when the channel does.
-        let _ = to_driver.try_send(news);
+        let _ = to_driver.try_send(event);
         doorbell.ring();
     };
     let pass_on = async {
         while let Ok(request) = requests.recv().await {
-            tell(News::Request(request));
+            send_event(DriverEvent::Request(request));
         }
     };
     let watch = async {
         if config.failover.is_some() {
-            watch_carriers(&changes, &interfaces, tell).await;
+            watch_carriers(&changes, &interfaces, send_event).await;
         }
         std::future::pending().await
     };
@@ -96,13 +96,13 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 }
 
 /// Tells the carrier of each port, now and whenever any link changes.
-async fn watch_carriers(changes: &Async<OwnedFd>, interfaces: &[Interface], tell: impl Fn(News)) {
+async fn watch_carriers(changes: &Async<OwnedFd>, interfaces: &[Interface], send_event: impl Fn(DriverEvent)) {
     loop {
         match Interface::with_carrier() {
             Ok(live) => {
-                let news =
-                    |(port, it): (usize, &Interface)| News::Carrier(port, live.contains(&it.index));
-                interfaces.iter().enumerate().map(news).for_each(&tell);
+                let event =
+                    |(port, it): (usize, &Interface)| DriverEvent::Carrier(port, live.contains(&it.index));
+                interfaces.iter().enumerate().map(event).for_each(&send_event);
             }
             Err(error) => log::info!("{error}"),
         }

@@ -3,7 +3,7 @@
 mod nodes;
 mod screen;
 
-use crate::commands::remote::Source;
+use crate::commands::remote::NodeAddress;
 use crate::protocol::{Command, Reply};
 use crate::protocol::{Destination, Status};
 use async_signal::{Signal, Signals};
@@ -41,7 +41,7 @@ pub(crate) struct Flags {
 
 /// The last two looks at a node, and the rates before them.
 #[derive(Default)]
-struct Watch {
+struct NodeHistory {
     before: Status,
     now: Status,
     destinations: Vec<Destination>,
@@ -52,9 +52,9 @@ struct Watch {
 }
 
 /// What one look at a node finds.
-type Look = (Status, Vec<Destination>);
+type Snapshot = (Status, Vec<Destination>);
 
-fn look(node: &Source) -> Result<Look> {
+fn snapshot(node: &NodeAddress) -> Result<Snapshot> {
     let status = node.status()?;
     match node.request(Command::Destinations)? {
         Reply::Destinations(destinations) => Ok((status, destinations)),
@@ -76,22 +76,22 @@ trait View {
     }
 }
 
-impl View for Watch {
+impl View for NodeHistory {
     fn draw(&self, area: Rect, buffer: &mut Buffer) {
         Screen(self).render(area, buffer);
     }
 }
 
-impl Watch {
-    fn take(&mut self, look: Result<Look>) {
-        let note = |(status, destinations)| {
+impl NodeHistory {
+    fn take(&mut self, snapshot: Result<Snapshot>) {
+        let push_status = |(status, destinations)| {
             self.destinations = destinations;
-            self.note(status);
+            self.push_status(status);
         };
-        self.error = look.map(note).err();
+        self.error = snapshot.map(push_status).err();
     }
 
-    fn note(&mut self, status: Status) {
+    fn push_status(&mut self, status: Status) {
         // Without an earlier look at the same run of the node, there is nothing to tell a rate by.
         let is_same_run = !self.now.state.is_empty() && status.uptime_s >= self.now.uptime_s;
         self.before = if is_same_run { std::mem::take(&mut self.now) } else { status.clone() };
@@ -108,17 +108,17 @@ impl Watch {
     }
 }
 
-pub(crate) fn run(flags: &Flags, nodes: &[Source]) -> Result<()> {
+pub(crate) fn run(flags: &Flags, nodes: &[NodeAddress]) -> Result<()> {
     let is_once = flags.once || !io::stdout().is_terminal();
     let [node] = nodes else { return Nodes::run(nodes, flags.interval, is_once) };
-    let mut watch = Watch::default();
-    watch.take(Ok(look(node)?));
+    let mut history = NodeHistory::default();
+    history.take(Ok(snapshot(node)?));
     if is_once {
         std::thread::sleep(flags.interval);
-        watch.take(Ok(look(node)?));
-        return spillway::print(watch.page(PAGE));
+        history.take(Ok(snapshot(node)?));
+        return spillway::print(history.page(PAGE));
     }
-    on_terminal(watch, flags.interval, |watch| watch.take(look(node)))
+    on_terminal(history, flags.interval, |history| history.take(snapshot(node)))
 }
 
 /// Shows `view` until the operator quits, and has it updated once in each `interval`.
@@ -189,30 +189,30 @@ fn parse_interval(text: &str) -> Result<Duration> {
 mod tests {
     use super::*;
 
-    pub(super) fn watch() -> Watch {
-        let mut watch = Watch::default();
+    pub(super) fn history() -> NodeHistory {
+        let mut history = NodeHistory::default();
         for seconds in [10, 12] {
             let mut status =
                 Status { state: "running".into(), uptime_s: seconds as f64, ..Status::default() };
             (status.received, status.received_bytes) = (250_000 * seconds, 1_250_000_000 * seconds);
             status.dropped.insert("expired".into(), 30 * seconds);
             (status.pool.frames, status.frames) = (1000, [("held".into(), 250)].into());
-            watch.note(status);
+            history.push_status(status);
         }
         let (destination, state) = ("198.18.2.2".into(), "ramping".into());
         let rate_bps = Some(2_000_000_000);
-        watch.destinations.push(Destination {
+        history.destinations.push(Destination {
             destination,
             state,
             rate_bps,
             ..Destination::default()
         });
-        watch
+        history
     }
 
     #[test]
     fn a_small_terminal_has_rates_fill_drops_and_destinations() {
-        let page = watch().page(Rect::new(0, 0, 80, 24));
+        let page = history().page(Rect::new(0, 0, 80, 24));
         for expected in
             ["10 Gbit/s", "250 k", "25%", "expired", "360", "198.18.2.2", "ramping at 2 Gbit/s"]
         {
@@ -222,14 +222,14 @@ mod tests {
 
     #[test]
     fn any_size_has_its_lines_and_a_restart_shows_no_rate() {
-        let mut watch = watch();
+        let mut history = history();
         for (width, height) in [(1, 1), (7, 40), (300, 3), (400, 120)] {
             assert_eq!(
-                watch.page(Rect::new(0, 0, width, height)).lines().count(),
+                history.page(Rect::new(0, 0, width, height)).lines().count(),
                 usize::from(height)
             );
         }
-        watch.note(Status { state: "running".into(), received: 9, ..Status::default() });
-        assert_eq!(watch.rate(|it| it.received), 0.0);
+        history.push_status(Status { state: "running".into(), received: 9, ..Status::default() });
+        assert_eq!(history.rate(|it| it.received), 0.0);
     }
 }

@@ -1,8 +1,8 @@
 //! `top` for several nodes. It fits 80 columns by 24 lines, for about eight nodes.
 
 use super::screen::{destinations, in_and_out, right, scaled, section};
-use super::{PAGE, REMEMBERED, View, Watch, look, on_terminal};
-use crate::commands::remote::{Source, all_answered, ask_all};
+use super::{PAGE, REMEMBERED, View, NodeHistory, snapshot, on_terminal};
+use crate::commands::remote::{NodeAddress, all_answered, ask_all};
 use crate::protocol::{Status, WorkerStatus};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length, Max};
@@ -18,61 +18,61 @@ use std::thread;
 use std::time::Duration;
 
 pub(super) struct Nodes {
-    members: Vec<(Source, Watch)>,
+    members: Vec<(NodeAddress, NodeHistory)>,
     /// Bits a second, in and out, of all that answer, the latest first.
     rates: VecDeque<[u64; 2]>,
 }
 
 impl Nodes {
-    pub fn run(sources: &[Source], interval: Duration, is_once: bool) -> Result<()> {
-        let members = sources.iter().map(|it| (it.clone(), Watch::default())).collect();
+    pub fn run(sources: &[NodeAddress], interval: Duration, is_once: bool) -> Result<()> {
+        let members = sources.iter().map(|it| (it.clone(), NodeHistory::default())).collect();
         let mut nodes = Self { members, rates: VecDeque::new() };
-        nodes.look_at_all(sources);
+        nodes.poll_all(sources);
         if is_once {
             thread::sleep(interval);
-            nodes.look_at_all(sources);
+            nodes.poll_all(sources);
             let page = Rect { height: PAGE.height + 2 * sources.len() as u16, ..PAGE };
             spillway::print(nodes.page(page))?;
             return all_answered(sources.len() - nodes.answering().count(), sources.len());
         }
         // Each node has a thread, so that one that hangs holds up neither the others nor the keyboard.
-        let (sender, looks) = mpsc::channel();
-        for (place, source) in sources.iter().cloned().enumerate() {
+        let (sender, snapshots) = mpsc::channel();
+        for (index, source) in sources.iter().cloned().enumerate() {
             let sender = sender.clone();
             thread::spawn(move || {
                 thread::sleep(interval / 2);
-                while sender.send((place, look(&source))).is_ok() {
+                while sender.send((index, snapshot(&source))).is_ok() {
                     thread::sleep(interval);
                 }
             });
         }
         on_terminal(nodes, interval, |nodes| {
-            looks.try_iter().for_each(|(place, look)| nodes.members[place].1.take(look));
+            snapshots.try_iter().for_each(|(index, snapshot)| nodes.members[index].1.take(snapshot));
             nodes.add_up();
         })
     }
 
-    fn look_at_all(&mut self, sources: &[Source]) {
-        let looks = self.members.iter_mut().zip(ask_all(sources, look));
-        looks.for_each(|((_, watch), look)| watch.take(look));
+    fn poll_all(&mut self, sources: &[NodeAddress]) {
+        let snapshots = self.members.iter_mut().zip(ask_all(sources, snapshot));
+        snapshots.for_each(|((_, history), snapshot)| history.take(snapshot));
         self.add_up();
     }
 
     fn add_up(&mut self) {
-        let latest = || self.answering().filter_map(|(_, watch)| watch.rates.front());
+        let latest = || self.answering().filter_map(|(_, history)| history.rates.front());
         let sums = [0, 1].map(|i| latest().map(|both| both[i]).fold(0, u64::saturating_add));
         self.rates.truncate(REMEMBERED);
         self.rates.push_front(sums);
     }
 
     /// Each with its number on the screen.
-    fn answering(&self) -> impl Iterator<Item = (usize, &Watch)> {
-        (1..).zip(self.members.iter().map(|it| &it.1)).filter(|(_, watch)| watch.error.is_none())
+    fn answering(&self) -> impl Iterator<Item = (usize, &NodeHistory)> {
+        (1..).zip(self.members.iter().map(|it| &it.1)).filter(|(_, history)| history.error.is_none())
     }
 
     fn title(&self) -> Line<'static> {
         let (all, answering) = (self.members.len(), self.answering().count());
-        let well = self.answering().filter(|(_, watch)| watch.now.ailment().is_none()).count();
+        let well = self.answering().filter(|(_, history)| history.now.health_problem().is_none()).count();
         let mut spans = vec![format!("{all} nodes  ").bold(), format!("{well} running").green()];
         spans.extend((answering > well).then(|| format!("  {} unwell", answering - well).yellow()));
         spans.extend(
@@ -86,21 +86,21 @@ impl Nodes {
     fn table(&self, room: usize) -> Table<'static> {
         let mut members = Vec::from_iter((1..).zip(&self.members));
         if members.len() > room {
-            members.sort_by_key(|(_, (_, it))| (it.error.is_none(), it.now.ailment().is_none()));
+            members.sort_by_key(|(_, (_, it))| (it.error.is_none(), it.now.health_problem().is_none()));
         }
         let name = self.members.iter().map(|it| it.0.to_string().len()).fold(4, usize::max);
-        let state = self.answering().map(|it| it.1.now.condition().len()).fold(9, usize::max);
+        let state = self.answering().map(|it| it.1.now.short_state().len()).fold(9, usize::max);
         let [name, state] = [name, state].map(|width| width.min(40) as u16);
         let widths = [Length(3), Max(name)].into_iter().chain([state, 9, 10, 4, 7, 4].map(Length));
         let figures = ["in Gbit/s", "out Gbit/s", "pool", "lost/s", "busy"].map(right);
         let header = [right("#"), "node".into(), "state".into()].into_iter().chain(figures);
-        let rows = members.into_iter().map(|(number, (source, watch))| row(number, source, watch));
+        let rows = members.into_iter().map(|(number, (source, history))| row(number, source, history));
         Table::new(rows, widths).header(Row::new(header).dim())
     }
 
     fn destinations(&self) -> Table<'static> {
-        let of_all = self.answering().flat_map(|(number, watch)| {
-            watch.destinations.iter().map(move |it| (format!("#{number} {}", it.destination), it))
+        let of_all = self.answering().flat_map(|(number, history)| {
+            history.destinations.iter().map(move |it| (format!("#{number} {}", it.destination), it))
         });
         let mut all = Vec::from_iter(of_all);
         all.sort_by_key(|(_, it)| Reverse((it.held_bytes, it.episode_bytes)));
@@ -109,37 +109,37 @@ impl Nodes {
 
     /// Why nodes do not answer, and then the others' warnings.
     fn notes(&self) -> Vec<Line<'static>> {
-        let errors = (1..).zip(&self.members).filter_map(|(number, (source, watch))| {
-            Some(Line::from(format!("#{number}: {}", source.excuse(watch.error.as_ref()?))).red())
+        let errors = (1..).zip(&self.members).filter_map(|(number, (source, history))| {
+            Some(Line::from(format!("#{number}: {}", source.describe_failure(history.error.as_ref()?))).red())
         });
-        let warnings = self.answering().flat_map(|(number, watch)| {
-            let all = watch.now.losing.iter().chain(&watch.now.warnings);
+        let warnings = self.answering().flat_map(|(number, history)| {
+            let all = history.now.losing.iter().chain(&history.now.warnings);
             all.map(move |it| Line::from(format!("#{number}: warning: {it}")).yellow())
         });
         errors.chain(warnings).collect()
     }
 }
 
-fn row(number: usize, source: &Source, watch: &Watch) -> Row<'static> {
-    let (status, name) = (&watch.now, [right(number), source.to_string().into()]);
-    if watch.error.is_some() {
+fn row(number: usize, source: &NodeAddress, history: &NodeHistory) -> Row<'static> {
+    let (status, name) = (&history.now, [right(number), source.to_string().into()]);
+    if history.error.is_some() {
         return Row::new(name.into_iter().chain(["no answer".into()])).red();
     }
-    let colour = if status.ailment().is_some() { Color::Yellow } else { Color::Green };
-    let [arriving, leaving] = watch
+    let colour = if status.health_problem().is_some() { Color::Yellow } else { Color::Green };
+    let [arriving, leaving] = history
         .rates
         .front()
         .copied()
         .unwrap_or_default()
         .map(|bps| format!("{:.3}", bps as f64 / 1e9));
-    let lost = watch.rate(|it| it.losses().into_values().fold(0, u64::saturating_add));
+    let lost = history.rate(|it| it.losses().into_values().fold(0, u64::saturating_add));
     let busy = |i| {
-        watch
+        history
             .rate(|it| it.per_worker.get(i).map_or(0, |it: &WorkerStatus| (it.busy_s * 1e6) as u64))
     };
     let busiest = (0..status.per_worker.len()).map(busy).fold(0.0, f64::max) / 1e4;
     Row::new(name.into_iter().chain([
-        Line::from(status.condition().to_string()).fg(colour),
+        Line::from(status.short_state().to_string()).fg(colour),
         right(arriving),
         right(leaving),
         right(format!("{:.0}%", 100.0 * status.pool_fill())),
@@ -185,7 +185,7 @@ mod tests {
     /// The last of them has stopped answering.
     fn nodes(count: usize) -> Nodes {
         let member =
-            |i| (Source::Endpoint(format!("198.18.3.{i}:9791")), super::super::tests::watch());
+            |i| (NodeAddress::Endpoint(format!("198.18.3.{i}:9791")), super::super::tests::history());
         let mut nodes =
             Nodes { members: (1..=count).map(member).collect(), rates: VecDeque::new() };
         nodes.members[count - 1].1.take(Err(Error::new("no answer in 5s")));

@@ -1,6 +1,6 @@
 //! What `top` draws. It fits 80 columns by 24 lines.
 
-use super::Watch;
+use super::NodeHistory;
 use crate::protocol::status::text::time;
 use crate::protocol::{Destination, EchoStatus, Status};
 use ratatui::buffer::Buffer;
@@ -19,7 +19,7 @@ use std::time::Duration;
 /// The upper bounds of the hold times' rows, in microseconds.
 const DECADES: [u64; 5] = [100, 1000, 10_000, 100_000, 1_000_000];
 
-pub(super) struct Screen<'a>(pub &'a Watch);
+pub(super) struct Screen<'a>(pub &'a NodeHistory);
 
 impl Widget for Screen<'_> {
     fn render(self, area: Rect, buffer: &mut Buffer) {
@@ -48,9 +48,9 @@ impl Screen<'_> {
     fn title(&self) -> Line<'static> {
         let status @ Status { io, feedback_mode, .. } = &self.0.now;
         let names = Vec::from_iter(status.ports.iter().map(|port| &*port.iface)).join(", ");
-        let state = match (&self.0.error, status.ailment()) {
+        let state = match (&self.0.error, status.health_problem()) {
             (Some(_), _) => "no answer".red(),
-            (None, Some(ailment)) => ailment.to_string().yellow(),
+            (None, Some(problem)) => problem.to_string().yellow(),
             (None, None) => "running".green(),
         };
         let up = humantime::format_duration(Duration::from_secs(status.uptime_s as u64));
@@ -59,13 +59,13 @@ impl Screen<'_> {
     }
 
     fn traffic(&self, area: Rect, buffer: &mut Buffer) {
-        let (watch, status) = (self.0, &self.0.now);
+        let (history, status) = (self.0, &self.0.now);
         let [arriving, leaving, bounces, pool, workers] =
             Layout::vertical([Length(1); 5]).areas(area);
-        let packets = [watch.rate(|it| it.received), watch.rate(|it| it.reinjected)];
-        in_and_out(&watch.rates, packets, [arriving, leaving], buffer);
+        let packets = [history.rate(|it| it.received), history.rate(|it| it.reinjected)];
+        in_and_out(&history.rates, packets, [arriving, leaving], buffer);
 
-        let count = |kind: &String| watch.rate(|it| it.feedback.get(kind).copied().unwrap_or(0));
+        let count = |kind: &String| history.rate(|it| it.feedback.get(kind).copied().unwrap_or(0));
         let heard = status.feedback.keys().filter(|kind| count(kind) > 0.0);
         let heard = heard.map(|kind| format!("{kind} {}/s", scaled(count(kind)).trim()));
         let heard = Vec::from_iter(self.markers().into_iter().chain(heard));
@@ -80,7 +80,7 @@ impl Screen<'_> {
             .render(plot, buffer);
 
         let busy = |i: usize| {
-            watch.rate(|it| it.per_worker.get(i).map_or(0, |it| (it.busy_s * 1e6) as u64)) / 1e4
+            history.rate(|it| it.per_worker.get(i).map_or(0, |it| (it.busy_s * 1e6) as u64)) / 1e4
         };
         let loads = Vec::from_iter(
             (0..status.per_worker.len()).map(|i| format!("{:.0}%", busy(i).min(100.0))),

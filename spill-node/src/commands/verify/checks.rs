@@ -1,6 +1,6 @@
 //! The questions that `verify` asks of the path to one host, and what it makes of the answers.
 
-use super::link::{Link, Route};
+use super::prober::{Prober, Route};
 use super::probe::{Answer, Ends, Kind, Probe};
 use super::{Burst, HostReport};
 use crate::protocol::finding::{Finding, Grade, Verdict, ok, problem, warning};
@@ -24,7 +24,7 @@ const TIMED_PINGS: usize = 9;
 const USABLE: f64 = 7.0 / 8.0;
 
 struct Path<'a> {
-    link: &'a mut Link,
+    prober: &'a mut Prober,
     route: Route,
     dscp: u8,
     window: ByteCount,
@@ -33,16 +33,16 @@ struct Path<'a> {
 
 /// Runs the checks in their order. It leaves out those that an earlier finding has made pointless.
 pub(super) fn of_host(
-    link: &mut Link,
+    prober: &mut Prober,
     host: Address,
     dscp: u8,
     window: ByteCount,
 ) -> Result<HostReport> {
     let mut report = HostReport { host, ..HostReport::default() };
-    let (route, verdict) = find_route(link, host)?;
+    let (route, verdict) = find_route(prober, host)?;
     report.findings.push(Finding { check: "route", verdict });
     let Some(route) = route else { return Ok(report) };
-    let mut path = Path { link, route, dscp, window, report };
+    let mut path = Path { prober, route, dscp, window, report };
     if path.check("loop", Path::loops)? && path.check("answer", Path::answers)? {
         path.check("class", Path::class)?;
         path.check("mtu", Path::mtu)?;
@@ -54,14 +54,14 @@ pub(super) fn of_host(
     Ok(path.report)
 }
 
-fn find_route(link: &mut Link, host: Address) -> Result<(Option<Route>, Verdict)> {
-    let (name, next_hop) = (link.interface.name.clone(), link.interface.next_hop(host));
-    let Some(own) = link.source_for(host) else {
+fn find_route(prober: &mut Prober, host: Address) -> Result<(Option<Route>, Verdict)> {
+    let (name, next_hop) = (prober.interface.name.clone(), prober.interface.next_hop(host));
+    let Some(own) = prober.source_for(host) else {
         let family = if host.is_ipv4() { "IPv4" } else { "IPv6" };
         let finding = format!("{name} has no {family} address that a receiver could answer");
         return Ok((None, problem(finding, format!("ip address add ADDRESS/LENGTH dev {name}"))));
     };
-    Ok(match link.resolve(own, next_hop)? {
+    Ok(match prober.resolve(own, next_hop)? {
         Some(mac) => (
             Some(Route { ends: Ends { own, host }, next_hop: Station { address: next_hop, mac } }),
             ok(format!("from {own}, through {next_hop} at {mac}")),
@@ -102,7 +102,7 @@ impl Path<'_> {
 
     /// The answers that came, in the order of their probes.
     fn ask(&mut self, probes: &[Probe]) -> Result<Vec<Answer>> {
-        Ok(self.link.exchange(self.route, probes)?.answers.into_iter().flatten().collect())
+        Ok(self.prober.exchange(self.route, probes)?.answers.into_iter().flatten().collect())
     }
 
     /// A rule may match the DSCP alone or RoCEv2's port too, so both kinds of probe are sent.
@@ -112,7 +112,7 @@ impl Path<'_> {
     /// limit such reports, so the node is asked as well.
     fn loops(&mut self) -> Result<Verdict> {
         let (ping, roce) = (self.ping(0), Probe { kind: Kind::Roce, ..self.ping(0) });
-        let (mut has_looped, taken_before) = (false, self.link.taken_by_node(self.route.ends));
+        let (mut has_looped, taken_before) = (false, self.prober.taken_by_node(self.route.ends));
         for probe in [roce, ping] {
             for answer in self.ask(&[Probe { ttl: 2, ..probe }])? {
                 has_looped |= match answer {
@@ -123,8 +123,8 @@ impl Path<'_> {
         }
         let answers = if has_looped { Vec::new() } else { self.ask(&[roce, ping])? };
         has_looped |=
-            self.link.taken_by_node(self.route.ends).is_some_and(|it| Some(it) != taken_before);
-        let (dscp, name) = (self.dscp, &self.link.interface.name);
+            self.prober.taken_by_node(self.route.ends).is_some_and(|it| Some(it) != taken_before);
+        let (dscp, name) = (self.dscp, &self.prober.interface.name);
         if has_looped || answers.contains(&Answer::Returned) {
             return Ok(problem(
                 format!("the switch sends what {name} sends in DSCP {dscp} back to it"),
@@ -198,7 +198,7 @@ impl Path<'_> {
 
     /// Finds the largest RDMA MTU that passes, of those that the interface could send.
     fn mtu(&mut self) -> Result<Verdict> {
-        let (name, own_mtu) = (self.link.interface.name.clone(), self.link.interface.mtu);
+        let (name, own_mtu) = (self.prober.interface.name.clone(), self.prober.interface.mtu);
         let ends = self.route.ends;
         let len = |rdma_mtu: usize| ends.ping_len(ROCE_HEADERS + rdma_mtu);
         let sizes = Vec::from_iter(RDMA_MTUS.into_iter().filter(|it| len(*it) <= own_mtu));
@@ -239,7 +239,7 @@ impl Path<'_> {
     fn rate(&mut self) -> Result<Verdict> {
         let mut round_trips = Vec::new();
         for _ in 0..TIMED_PINGS {
-            let outcome = self.link.exchange(self.route, &[self.ping(0)])?;
+            let outcome = self.prober.exchange(self.route, &[self.ping(0)])?;
             round_trips.extend(outcome.answers[0].filter(is_reply).map(|_| outcome.round_trip));
         }
         round_trips.sort();
@@ -251,7 +251,7 @@ impl Path<'_> {
         (self.report.round_trip_us, self.report.window_rate_bps) = (Some(micros), Some(rate.bps()));
         let finding =
             format!("at a round trip of {}, a window of {window} allows {rate}", time(micros));
-        Ok(match self.link.interface.speed.filter(|speed| rate < *speed) {
+        Ok(match self.prober.interface.speed.filter(|speed| rate < *speed) {
             Some(speed) => warning(
                 format!("{finding}, which is less than the link's {speed}"),
                 format!(
@@ -267,7 +267,7 @@ impl Path<'_> {
         let data = ROCE_HEADERS + rdma_mtu;
         let frame_len = (Ethernet::MIN_LEN + self.route.ends.ping_len(data)) as u64;
         let frames = (self.window.0 / frame_len).max(1) as usize;
-        let outcome = self.link.exchange(self.route, &vec![self.ping(data); frames])?;
+        let outcome = self.prober.exchange(self.route, &vec![self.ping(data); frames])?;
         let has_passed = |answer: &&Option<Answer>| answer.as_ref().is_some_and(is_reply);
         let lost = frames - outcome.answers.iter().filter(has_passed).count();
         let size = ByteCount(frames as u64 * frame_len);

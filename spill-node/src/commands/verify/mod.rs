@@ -1,12 +1,12 @@
 //! `spill-node verify`: probes the path to each receiver. The field names are the keys of its JSON.
 
 mod checks;
-mod link;
+mod prober;
 mod probe;
 
 use crate::protocol::finding::{Finding, Grade};
 use clap::Args;
-use link::Link;
+use prober::Prober;
 use reinjector::Config;
 use reinjector::engine::is_routable;
 use serde::Serialize;
@@ -79,12 +79,12 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         return Err(Error::new(format!("{own} is the address of {} itself", interface.name))
             .fix("name a host that receives long-haul traffic"));
     }
-    let mut link = Link::open(interface, window)?;
-    let check = |&host| checks::of_host(&mut link, host, flags.dscp, window);
+    let mut prober = Prober::open(interface, window)?;
+    let check = |&host| checks::of_host(&mut prober, host, flags.dscp, window);
     let verification = Verification {
         version: VERSION,
         hosts: flags.to.iter().map(check).collect::<Result<_>>()?,
-        iface: link.interface.name,
+        iface: prober.interface.name,
         dscp: flags.dscp,
         window_bytes: window.0,
     };

@@ -64,11 +64,11 @@ impl Ends {
     }
 
     /// The probe from its IP header on.
-    pub fn packet(self, Probe { kind, dscp, ttl }: Probe, batch: u16, place: u16) -> Vec<u8> {
+    pub fn packet(self, Probe { kind, dscp, ttl }: Probe, batch: u16, index: u16) -> Vec<u8> {
         let mut packet = match kind {
             Kind::Ping(data) => {
                 let ip = Ip::new(self.own, self.host, self.icmp(), HEADER_LEN + data);
-                echo::request(&ip, batch, place)
+                echo::request(&ip, batch, index)
             }
             Kind::Roce => {
                 // A running node would take the same PSN twice for a bounce.
@@ -86,8 +86,8 @@ impl Ends {
     pub fn read(self, frame: &[u8], batch: u16) -> Option<(usize, Answer)> {
         let ethernet = Ethernet::parse(frame).ok()?;
         let packet = frame.get(ethernet.header_len()..)?;
-        if let Some(place) = self.place_of(packet, batch) {
-            return Some((place, Answer::Returned));
+        if let Some(index) = self.index_of(packet, batch) {
+            return Some((index, Answer::Returned));
         }
         let (ip, header, quoted) = self.split(packet)?;
         if ip.destination != self.own || ip.protocol != self.icmp() {
@@ -108,19 +108,19 @@ impl Ends {
             (true, 3, _) | (false, 1, _) => Answer::Unreachable(router),
             _ => return None,
         };
-        Some((self.place_of(quoted, batch)?, answer))
+        Some((self.index_of(quoted, batch)?, answer))
     }
 
     /// The place of `packet` in `batch`, if it is one of its probes, whole or quoted.
-    fn place_of(self, packet: &[u8], batch: u16) -> Option<usize> {
+    fn index_of(self, packet: &[u8], batch: u16) -> Option<usize> {
         let (ip, [a, b, _, _, c, d, e, f], _) = self.split(packet)?;
-        let (number, place) = match ip.protocol {
+        let (number, index) = match ip.protocol {
             _ if (ip.source, ip.destination) != (self.own, self.host) => return None,
             protocol::UDP => ([a, b], [0, 0]),
             other if other == self.icmp() => ([c, d], [e, f]),
             _ => return None,
         };
-        (u16::from_be_bytes(number) == batch).then_some(u16::from_be_bytes(place).into())
+        (u16::from_be_bytes(number) == batch).then_some(u16::from_be_bytes(index).into())
     }
 
     /// The IP header, the header after it, and the rest.

@@ -21,13 +21,13 @@ use std::os::fd::{AsFd, IntoRawFd};
 use std::time::{Duration, Instant};
 
 /// A probe is lost when nothing has been answered for this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// One batch takes no longer than this, however slowly its answers come.
 const LONGEST_BATCH: Duration = Duration::from_secs(20);
 /// A batch's number is also a UDP source port, so it stays in the range that RoCE uses.
 const BATCH_BITS: u16 = 0xc000;
 
-pub(super) struct Link {
+pub(super) struct Prober {
     pub interface: Interface,
     sender: Box<dyn DataLinkSender>,
     receiver: Box<dyn DataLinkReceiver>,
@@ -53,7 +53,7 @@ pub(super) struct Outcome {
     pub round_trip: Duration,
 }
 
-impl Link {
+impl Prober {
     /// Opens a socket that has room for the replies to a burst of one `window`.
     pub fn open(interface: Interface, window: ByteCount) -> Result<Self> {
         let name = &interface.name;
@@ -71,7 +71,7 @@ impl Link {
         let found = found.ok_or("it has gone").context(&cannot_open)?;
         let config = Config {
             read_timeout: Some(Duration::from_millis(10)),
-            write_timeout: Some(PATIENCE),
+            write_timeout: Some(TIMEOUT),
             promiscuous: false,
             socket_fd: Some(socket.into_raw_fd()),
             ..Config::default()
@@ -129,8 +129,8 @@ impl Link {
         self.batch = self.batch.wrapping_add(1) | BATCH_BITS;
         let (batch, ends) = (self.batch, route.ends);
         let header = Ethernet::new(route.next_hop.mac, self.interface.mac, ends.host.ether_type());
-        let frame = |(place, probe): (usize, &Probe)| {
-            header.frame(&ends.packet(*probe, batch, place as u16))
+        let frame = |(index, probe): (usize, &Probe)| {
+            header.frame(&ends.packet(*probe, batch, index as u16))
         };
         let frames = Vec::from_iter(probes.iter().enumerate().map(frame));
         let started = Instant::now();
@@ -140,10 +140,10 @@ impl Link {
         let (mut answers, mut round_trip) = (vec![None; probes.len()], Duration::ZERO);
         let mut awaited = probes.iter().filter(|it| it.kind != Kind::Roce).count();
         self.listen(|frame| {
-            let (place, answer) = ends.read(frame, batch)?;
-            *answers.get_mut(place).filter(|it| it.is_none())? = Some(answer);
+            let (index, answer) = ends.read(frame, batch)?;
+            *answers.get_mut(index).filter(|it| it.is_none())? = Some(answer);
             round_trip = started.elapsed();
-            awaited -= usize::from(probes[place].kind != Kind::Roce);
+            awaited -= usize::from(probes[index].kind != Kind::Roce);
             Some(awaited == 0)
         })?;
         Ok(Outcome { answers, sending, round_trip })
@@ -171,10 +171,10 @@ impl Link {
                 Ok(Some(true)) => break,
                 Ok(Some(false)) => answered = Instant::now(),
                 // An answer may be queued behind other traffic, so that earns some more time.
-                Ok(None) if answered.elapsed() > 2 * PATIENCE => break,
+                Ok(None) if answered.elapsed() > 2 * TIMEOUT => break,
                 Ok(None) => {}
                 Err(error) => match error.kind() {
-                    ErrorKind::TimedOut if answered.elapsed() > PATIENCE => break,
+                    ErrorKind::TimedOut if answered.elapsed() > TIMEOUT => break,
                     ErrorKind::TimedOut | ErrorKind::Interrupted => {}
                     _ => {
                         return Err(error)

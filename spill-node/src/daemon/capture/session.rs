@@ -3,7 +3,7 @@
 use super::tap::{Record, Rings};
 use crate::daemon::clients::within;
 use crate::daemon::report::WallClock;
-use crate::protocol::capture::{Line, Order, Point};
+use crate::protocol::capture::{Line, CaptureOptions, Point};
 use async_channel::Receiver;
 use async_io::{Async, Timer};
 use futures_lite::{AsyncReadExt, AsyncWriteExt, FutureExt, future};
@@ -15,31 +15,31 @@ use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(2);
 /// A reader that takes nothing for this long loses the capture, so that another can have one.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The longest silence, so that the client can tell a quiet node from one that hangs.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Room for the closing block.
 const TRAILER_LEN: u64 = 64;
 
 pub(crate) struct Session {
-    order: Order,
+    options: CaptureOptions,
     rings: Rings,
     client: Async<UnixStream>,
     clock: WallClock,
-    said_at: Time,
+    last_sent_at: Time,
     packets: u64,
     bytes: u64,
     missed: u64,
 }
 
 impl Session {
-    pub fn new(order: Order, rings: Rings, client: Async<UnixStream>) -> Self {
+    pub fn new(options: CaptureOptions, rings: Rings, client: Async<UnixStream>) -> Self {
         Self {
-            order,
+            options,
             rings,
             client,
             clock: WallClock::now(),
-            said_at: Time::now(),
+            last_sent_at: Time::now(),
             packets: 0,
             bytes: 0,
             missed: 0,
@@ -47,7 +47,7 @@ impl Session {
     }
 
     /// Runs until a bound is reached, the client stops writing, or `node_runs` is closed.
-    pub async fn run(mut self, interfaces: Vec<String>, node_runs: Receiver<()>) -> io::Result<()> {
+    pub async fn run(mut self, interfaces: Vec<String>, node_running: Receiver<()>) -> io::Result<()> {
         let program = concat!("spill-node ", env!("CARGO_PKG_VERSION"));
         let header = [Block::Section(program)]
             .into_iter()
@@ -67,28 +67,28 @@ impl Session {
                 self.missed += self.rings.missed_since();
                 break reason;
             }
-            let patience = if records.is_empty() { POLL } else { Duration::ZERO };
+            let wait = if records.is_empty() { POLL } else { Duration::ZERO };
             if !self.rings.has_ended(Time::now())
-                && (node_runs.is_closed() || self.has_hung_up(patience).await)
+                && (node_running.is_closed() || self.has_hung_up(wait).await)
             {
-                reason = if node_runs.is_closed() { "the node's stop" } else { "request" };
+                reason = if node_running.is_closed() { "the node's stop" } else { "request" };
                 self.rings.end_at(Time::now());
             }
-            if Time::now() > self.said_at + HEARTBEAT {
+            if Time::now() > self.last_sent_at + HEARTBEAT {
                 self.send(&[], 0).await?;
             }
             future::yield_now().await;
         };
         self.send(&Block::Missed(self.clock.since_epoch(Time::now()), self.missed).encode(), 0)
             .await?;
-        self.say(&Line::Captured { missed: self.missed, ended_by: ended_by.into() }, &[]).await
+        self.send_line(&Line::Captured { missed: self.missed, ended_by: ended_by.into() }, &[]).await
     }
 
-    async fn has_hung_up(&self, patience: Duration) -> bool {
+    async fn has_hung_up(&self, wait: Duration) -> bool {
         let closed = async { !matches!((&self.client).read(&mut [0; 64]).await, Ok(1..)) };
         closed
             .or(async {
-                Timer::after(patience).await;
+                Timer::after(wait).await;
                 false
             })
             .await
@@ -99,14 +99,14 @@ impl Session {
         let (mut blocks, before) = (Vec::new(), self.packets);
         let bound = records.iter().find_map(|record| {
             let block = self.encode(record);
-            if self.bytes + block.len() as u64 + TRAILER_LEN > self.order.size.0 {
+            if self.bytes + block.len() as u64 + TRAILER_LEN > self.options.size.0 {
                 return Some("its size");
             }
             blocks.extend_from_slice(&block);
             self.bytes += block.len() as u64;
             self.missed += record.missed_before;
             self.packets += 1;
-            (self.packets >= self.order.count).then_some("its count")
+            (self.packets >= self.options.count).then_some("its count")
         });
         if !blocks.is_empty() {
             self.send(&blocks, self.packets - before).await?;
@@ -128,13 +128,13 @@ impl Session {
     }
 
     async fn send(&mut self, blocks: &[u8], packets: u64) -> io::Result<()> {
-        self.say(&Line::Blocks { len: blocks.len(), packets }, blocks).await
+        self.send_line(&Line::Blocks { len: blocks.len(), packets }, blocks).await
     }
 
-    async fn say(&mut self, line: &Line, bytes: &[u8]) -> io::Result<()> {
-        self.said_at = Time::now();
+    async fn send_line(&mut self, line: &Line, bytes: &[u8]) -> io::Result<()> {
+        self.last_sent_at = Time::now();
         let line = serde_json::to_string(line)? + "\n";
-        within(PATIENCE, async {
+        within(WRITE_TIMEOUT, async {
             self.client.write_all(line.as_bytes()).await?;
             self.client.write_all(bytes).await
         })

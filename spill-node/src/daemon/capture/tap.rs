@@ -1,6 +1,6 @@
 //! A worker's end of a capture, and the rings that it copies into.
 
-use crate::protocol::capture::{Order, Point};
+use crate::protocol::capture::{CaptureOptions, Point};
 use reinjector::engine::{DropReason, Seen, Tap};
 use rtrb::{Consumer, Producer, RingBuffer};
 use spillway::pool::{Packet, Pool};
@@ -12,14 +12,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// Each worker's: about 2,000 full packets, or 50,000 headers.
 const RING_LEN: usize = 8 << 20;
 /// The most taken from a ring at once, so that the control thread soon sees to other things.
-const GULP: usize = 1 << 20;
+const MAX_READ_LEN: usize = 1 << 20;
 /// Five words: the time, the packets missed before it, the two lengths, and what became of it.
 const HEADER_LEN: usize = 40;
 const ARRIVING: u64 = u64::MAX;
 const LEAVING: u64 = u64::MAX - 1;
 
-struct Probe {
-    order: Order,
+struct RingTap {
+    options: CaptureOptions,
     ring: Producer<u8>,
     /// Since the capture began. Only this worker writes it.
     missed: Arc<AtomicU64>,
@@ -41,7 +41,7 @@ struct Ring {
     partial: Vec<u8>,
     missed: Arc<AtomicU64>,
     /// How many of those have been passed on with a record.
-    missed_told: u64,
+    missed_reported: u64,
 }
 
 pub(crate) struct Record {
@@ -56,28 +56,28 @@ pub(crate) struct Record {
 }
 
 /// One for each interface of each worker in turn.
-pub(crate) fn taps(order: Order, workers: usize, interfaces: usize) -> (Vec<Box<dyn Tap>>, Rings) {
-    let until = order.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
+pub(crate) fn taps(options: CaptureOptions, workers: usize, interfaces: usize) -> (Vec<Box<dyn Tap>>, Rings) {
+    let until = options.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
     let until = Arc::new(AtomicU64::new(until.as_nanos()));
     let pair = |lane: usize| {
         let ((mut ring, mut bytes), missed) = (RingBuffer::new(RING_LEN), Arc::default());
         // This takes the page faults here, and not on the worker.
         ring.write_chunk(RING_LEN).expect("it is empty").commit_all();
         bytes.read_chunk(RING_LEN).expect("it is full").commit_all();
-        let probe = Probe {
-            order: order.clone(),
+        let tap = RingTap {
+            options: options.clone(),
             ring,
             missed: Arc::clone(&missed),
             until: Arc::clone(&until),
         };
         (
-            Box::new(probe) as Box<dyn Tap>,
+            Box::new(tap) as Box<dyn Tap>,
             Ring {
                 interface: (lane % interfaces) as u32,
                 bytes,
                 partial: Vec::new(),
                 missed,
-                missed_told: 0,
+                missed_reported: 0,
             },
         )
     };
@@ -85,20 +85,20 @@ pub(crate) fn taps(order: Order, workers: usize, interfaces: usize) -> (Vec<Box<
     (taps, Rings { rings, until })
 }
 
-impl Tap for Probe {
+impl Tap for RingTap {
     fn on_packets(&mut self, now: Time, seen: Seen, packets: &[Packet], pool: &Pool) {
-        let (point, fate) = match seen {
+        let (point, event) = match seen {
             Seen::Arriving => (Point::Arriving, ARRIVING),
             Seen::Leaving => (Point::Leaving, LEAVING),
             Seen::Dropped(reason) => (Point::Dropped, reason as u64),
         };
-        if !self.order.points.contains(&point) || now.as_nanos() > self.until.load(Relaxed) {
+        if !self.options.points.contains(&point) || now.as_nanos() > self.until.load(Relaxed) {
             return;
         }
         packets.iter().for_each(|packet| pool.prefetch(packet));
         for packet in packets {
             if self.matches(pool.head(packet), packet.wire_len()) {
-                self.copy(now, fate, packet, pool);
+                self.copy(now, event, packet, pool);
             }
         }
     }
@@ -108,9 +108,9 @@ impl Tap for Probe {
     }
 }
 
-impl Probe {
+impl RingTap {
     fn matches(&self, head: &[u8], len: usize) -> bool {
-        let Order { host, qp, .. } = self.order;
+        let CaptureOptions { host, qp, .. } = self.options;
         if host.is_none() && qp.is_none() {
             return true;
         }
@@ -136,13 +136,13 @@ impl Probe {
             && host.is_none_or(|host| addresses.any(|it| host.contains(*it)))
     }
 
-    fn copy(&mut self, now: Time, fate: u64, packet: &Packet, pool: &Pool) {
+    fn copy(&mut self, now: Time, event: u64, packet: &Packet, pool: &Pool) {
         let (mut left, missed) =
-            (packet.wire_len().min(self.order.snaplen as usize), self.missed.load(Relaxed));
+            (packet.wire_len().min(self.options.snaplen as usize), self.missed.load(Relaxed));
         if self.ring.cached_slots() < HEADER_LEN + left && self.ring.slots() < HEADER_LEN + left {
             return self.missed.store(missed + 1, Relaxed);
         }
-        let header = [now.as_nanos(), missed, packet.wire_len() as u64, left as u64, fate];
+        let header = [now.as_nanos(), missed, packet.wire_len() as u64, left as u64, event];
         let mut push = |bytes: &[u8]| self.ring.push_entire_slice(bytes).expect("there is room");
         push(header.map(u64::to_ne_bytes).as_flattened());
         for segment in pool.segments(packet) {
@@ -184,13 +184,13 @@ impl Rings {
 
     /// The packets that have been missed since each worker's last record.
     pub fn missed_since(&self) -> u64 {
-        self.rings.iter().map(|ring| ring.missed.load(Relaxed) - ring.missed_told).sum()
+        self.rings.iter().map(|ring| ring.missed.load(Relaxed) - ring.missed_reported).sum()
     }
 }
 
 impl Ring {
     fn collect(&mut self) -> Vec<Record> {
-        let waiting = self.bytes.slots().min(GULP);
+        let waiting = self.bytes.slots().min(MAX_READ_LEN);
         let chunk = self.bytes.read_chunk(waiting).expect("they were counted");
         self.partial.extend_from_slice(chunk.as_slices().0);
         self.partial.extend_from_slice(chunk.as_slices().1);
@@ -198,21 +198,21 @@ impl Ring {
 
         let (mut records, mut unread) = (Vec::new(), &self.partial[..]);
         while let Some((header, rest)) = unread.split_first_chunk::<HEADER_LEN>() {
-            let [time, missed, wire_len, len, fate] =
+            let [time, missed, wire_len, len, event] =
                 std::array::from_fn(|i| u64::from_ne_bytes(header.as_chunks().0[i]));
             let Some((data, rest)) = rest.split_at_checked(len as usize) else { break };
             records.push(Record {
                 interface: self.interface,
                 time: Time::from_nanos(time),
-                point: match fate {
+                point: match event {
                     ARRIVING => Point::Arriving,
                     LEAVING => Point::Leaving,
                     _ => Point::Dropped,
                 },
-                reason: DropReason::ALL.get(fate as usize),
+                reason: DropReason::ALL.get(event as usize),
                 wire_len: wire_len as usize,
                 data: data.to_vec(),
-                missed_before: missed - std::mem::replace(&mut self.missed_told, missed),
+                missed_before: missed - std::mem::replace(&mut self.missed_reported, missed),
             });
             unread = rest;
         }

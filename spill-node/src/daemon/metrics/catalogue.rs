@@ -57,7 +57,7 @@ pub(crate) const ALL: &[Metric] = &[
             )]
         },
     ),
-    one("spillway_healthy", "1 if /healthz answers 200.", |it| it.ailment().is_none().into()),
+    one("spillway_healthy", "1 if /healthz answers 200.", |it| it.health_problem().is_none().into()),
     by("spillway_state", &["state"], "1 for the state that the node is in.", |it| {
         ["running", "paused", "withdrawn", "draining"]
             .map(|state| (vec![state.into()], (it.state == state).into()))

@@ -22,7 +22,7 @@ const UNAVAILABLE: &str = "503 Service Unavailable";
 pub(crate) struct Endpoint(Async<TcpListener>);
 
 /// What the clients share.
-struct Source {
+struct Handler {
     requests: Sender<Request>,
     /// A refused send is taken back out of `reinjected`, and Prometheus would take any fall for a restart.
     most_reinjected: Cell<u64>,
@@ -44,13 +44,13 @@ impl Endpoint {
 
     /// Serves all clients. It never ends by itself.
     pub async fn run(self, executor: &LocalExecutor<'static>, requests: Sender<Request>) {
-        let source = Rc::new(Source { requests, most_reinjected: Cell::new(0) });
+        let handler = Rc::new(Handler { requests, most_reinjected: Cell::new(0) });
         let accept = async || Ok(self.0.accept().await?.0);
-        serve_all(executor, accept, |client| serve(client, Rc::clone(&source))).await;
+        serve_all(executor, accept, |client| serve(client, Rc::clone(&handler))).await;
     }
 }
 
-async fn serve(mut client: Async<TcpStream>, source: Rc<Source>) -> io::Result<()> {
+async fn serve(mut client: Async<TcpStream>, handler: Rc<Handler>) -> io::Result<()> {
     let (mut buffer, mut len) = (vec![0; MAX_REQUEST_LEN], 0);
     let (is_head, (code, body)) = loop {
         let mut headers = [httparse::EMPTY_HEADER; 100];
@@ -59,7 +59,7 @@ async fn serve(mut client: Async<TcpStream>, source: Rc<Source>) -> io::Result<(
             Ok(true) => {
                 let (method, path) =
                     (request.method.unwrap_or_default(), request.path.unwrap_or_default());
-                break (method == "HEAD", source.answer(method, path).await?);
+                break (method == "HEAD", handler.answer(method, path).await?);
             }
             Ok(false) if len < MAX_REQUEST_LEN => match client.read(&mut buffer[len..]).await? {
                 0 => return Ok(()),
@@ -89,7 +89,7 @@ async fn serve(mut client: Async<TcpStream>, source: Rc<Source>) -> io::Result<(
     futures_lite::io::copy(client.take(1 << 16), futures_lite::io::sink()).await.map(drop)
 }
 
-impl Source {
+impl Handler {
     async fn answer(&self, method: &str, target: &str) -> io::Result<(&'static str, String)> {
         let path = target.split('?').next().unwrap_or_default().trim_end_matches('/');
         if !matches!(method, "GET" | "HEAD") {
@@ -110,9 +110,9 @@ impl Source {
                 self.most_reinjected.set(status.reinjected);
                 (OK, super::render(&status))
             }
-            Reply::Status(status) if path == "/healthz" => match status.ailment() {
+            Reply::Status(status) if path == "/healthz" => match status.health_problem() {
                 None => (OK, "ok\n".into()),
-                Some(ailment) => (UNAVAILABLE, format!("{ailment}\n")),
+                Some(problem) => (UNAVAILABLE, format!("{problem}\n")),
             },
             Reply::Error(error) => (UNAVAILABLE, error + "\n"),
             mut reply => {

@@ -1,15 +1,15 @@
 //! Listing the workers' busiest queues.
 
-use crate::daemon::Served;
+use crate::daemon::ServedInterface;
 use crate::daemon::worker::Report;
 use crate::protocol::Destination;
 use reinjector::{Drain, QueueView};
 use std::cmp::Reverse;
 
 impl Destination {
-    pub(crate) fn gather(reports: &[Report], served: &[Served], is_paused: bool) -> Vec<Self> {
+    pub(crate) fn gather(reports: &[Report], served: &[ServedInterface], is_paused: bool) -> Vec<Self> {
         let of = |report: &Report| {
-            let port = &served[report.interface].now;
+            let port = &served[report.interface].current;
             let stopped_by =
                 (!port.has_carrier).then_some("no_carrier").or(is_paused.then_some("paused"));
             Vec::from_iter(

@@ -1,7 +1,7 @@
 //! Merging the episodes that the workers have recorded.
 
 use super::WallClock;
-use crate::daemon::Served;
+use crate::daemon::ServedInterface;
 use crate::daemon::worker::Report;
 use crate::protocol::{Episode, Episodes, FlowShare};
 use reinjector::engine::Engine;
@@ -14,7 +14,7 @@ const MAX_EPISODES: usize = 16_384;
 impl Episodes {
     pub(crate) fn gather(
         reports: &[Report],
-        served: &[Served],
+        served: &[ServedInterface],
         started: Time,
         recording: bool,
     ) -> Self {
@@ -31,7 +31,7 @@ impl Episodes {
             recording,
             episodes: episodes[omitted..]
                 .iter()
-                .map(|&(it, port)| Episode::new(it, &served[port].now.name, &clock))
+                .map(|&(it, port)| Episode::new(it, &served[port].current.name, &clock))
                 .collect(),
             omitted: omitted as u64,
             overwritten: gaps.clone().map(|it| it.overwritten).sum(),

@@ -1,6 +1,6 @@
 //! Adding up the workers' reports.
 
-use crate::daemon::Served;
+use crate::daemon::ServedInterface;
 use crate::daemon::report::histogram;
 use crate::daemon::worker::Report;
 use crate::protocol::status::KERNEL_DROPS;
@@ -29,7 +29,7 @@ pub(crate) struct Facts<'a> {
     pub attachment: &'a Attachment,
     pub mode: Mode,
     pub pool: &'a Pool,
-    pub served: &'a [Served],
+    pub served: &'a [ServedInterface],
 }
 
 impl Status {
@@ -42,9 +42,9 @@ impl Status {
         let ports =
             Vec::from_iter((0..facts.served.len()).map(|port| port_status(facts, port, reports)));
         let held = sum(|report| report.held);
-        let mut accounts = Self::of_accounts(&total, facts.settings.feedback, held, went_back);
-        accounts.warnings.extend(unheard_feedback(&total, facts.settings));
-        accounts.add_echo(&total, reports.iter().flat_map(|report| &report.echo));
+        let mut counted = Self::of_counters(&total, facts.settings.feedback, held, went_back);
+        counted.warnings.extend(missing_feedback_warning(&total, facts.settings));
+        counted.add_echo(&total, reports.iter().flat_map(|report| &report.echo));
         Self {
             state: facts.state.into(),
             io: facts.mode.to_string(),
@@ -61,7 +61,7 @@ impl Status {
                 .map(|it| it.network().to_string())
                 .collect(),
             reloads: facts.reloads.clone(),
-            warnings: [std::mem::take(&mut accounts.warnings), host_warnings(facts)].concat(),
+            warnings: [std::mem::take(&mut counted.warnings), host_warnings(facts)].concat(),
             pool: PoolStatus {
                 bytes: facts.settings.pool.0,
                 frames: facts.pool.frames() as u64,
@@ -70,12 +70,12 @@ impl Status {
             frames: named([
                 ("free", facts.pool.free_frames() as u64 + sum(|report| report.frames_cached)),
                 ("receiving", over_ports(reports, |port| port.frames_receiving as u64)),
-                ("handover", sum(|report| report.frames_in_mail)),
+                ("handover", sum(|report| report.frames_in_handover)),
                 ("held", sum(|report| report.frames_held)),
                 ("sending", over_ports(reports, |port| port.frames_sending as u64)),
             ]),
             ports,
-            ..accounts
+            ..counted
         }
     }
 
@@ -83,13 +83,13 @@ impl Status {
     #[doc(hidden)]
     pub fn of_engine(engine: &Engine, now: Time) -> Self {
         let (counters, held) = (&engine.counters, engine.held() as u64);
-        let mut status = Self::of_accounts(counters, engine.feedback(), held, engine.went_back());
+        let mut status = Self::of_counters(counters, engine.feedback(), held, engine.went_back());
         status.add_echo(counters, engine.echo_report(now).iter());
         status
     }
 
     /// The part that follows from the packets alone.
-    fn of_accounts(total: &Counters, feedback: Feedback, held: u64, went_back: u64) -> Self {
+    fn of_counters(total: &Counters, feedback: Feedback, held: u64, went_back: u64) -> Self {
         Self {
             version: VERSION,
             feedback_mode: feedback.to_string(),
@@ -152,15 +152,15 @@ fn traffic_warnings(total: &Counters, feedback: Feedback, went_back: u64) -> Vec
 }
 
 /// A steered node that hears nothing cannot tell a calm port from one that drops all that it sends.
-fn unheard_feedback(total: &Counters, settings: &Settings) -> Option<String> {
+fn missing_feedback_warning(total: &Counters, settings: &Settings) -> Option<String> {
     /// Fewer packets than this may be a test of the route.
     const TRAFFIC: u64 = 1000;
-    let is_deaf = settings.feedback == Feedback::Steered && total.marks + total.pfc == 0;
-    let check = match settings.steering.knows_marks() {
+    let has_no_feedback = settings.feedback == Feedback::Steered && total.marks + total.pfc == 0;
+    let check = match settings.steering.has_mark_source() {
         true => "check that the switch's mirror matches --mark-tunnel or --mark-address",
         false => "check that the NIC's pause counters rise, since most NICs keep PFC to themselves",
     };
-    (is_deaf && total.reinjected >= TRAFFIC).then(|| {
+    (has_no_feedback && total.reinjected >= TRAFFIC).then(|| {
         format!(
             "the node carries steered traffic, but has never heard a mark or a PFC pause, so the \
              switch may be dropping what it sends. If a port has been congested, {check}, or use \
@@ -171,8 +171,8 @@ fn unheard_feedback(total: &Counters, settings: &Settings) -> Option<String> {
 
 fn host_warnings(facts: &Facts<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
-    for port @ Served { now: Interface { name, .. }, .. } in facts.served {
-        warnings.extend(port.outgrown(facts.mode).map(|how| format!("{name} {how}: restart it")));
+    for port @ ServedInterface { current: Interface { name, .. }, .. } in facts.served {
+        warnings.extend(port.restart_reason(facts.mode).map(|how| format!("{name} {how}: restart it")));
         warnings.extend(port.is_gone.then(|| {
             format!("{name} has been removed. When it is back, the node stops, to be started again")
         }));
@@ -190,9 +190,9 @@ fn host_warnings(facts: &Facts<'_>) -> Vec<String> {
     warnings
 }
 
-fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatus {
-    let served @ Served { now, drops, .. } = &facts.served[place];
-    let lanes = || reports.iter().filter(|report| report.interface == place);
+fn port_status(facts: &Facts<'_>, index: usize, reports: &[Report]) -> PortStatus {
+    let served @ ServedInterface { current, drops, .. } = &facts.served[index];
+    let lanes = || reports.iter().filter(|report| report.interface == index);
     let mut rx_queues = Vec::new();
     for &Report { worker, ref ports, .. } in lanes() {
         rx_queues.extend(ports.iter().map(|it| QueueStatus {
@@ -204,9 +204,9 @@ fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatu
     rx_queues.sort_by_key(|status| status.queue);
     let sum = |count: fn(&Counters) -> u64| lanes().map(|lane| count(&lane.counters)).sum();
     PortStatus {
-        iface: now.name.clone(),
-        carrier: now.has_carrier,
-        needs_restart: served.outgrown(facts.mode).is_some(),
+        iface: current.name.clone(),
+        carrier: current.has_carrier,
+        needs_restart: served.restart_reason(facts.mode).is_some(),
         rate_bps: served.rate(facts.settings).bps(),
         received: sum(|it| it.received),
         reinjected: sum(|it| it.reinjected),
@@ -219,8 +219,8 @@ fn port_status(facts: &Facts<'_>, place: usize, reports: &[Report]) -> PortStatu
             over_ports(lanes(), |port| port.rx_dropped),
             over_ports(lanes(), |port| port.rx_ring_full),
             over_ports(lanes(), |port| port.invalid_descriptors),
-            over_ports(lanes(), |port| port.refused) + facts.attachment.refused(place),
-            facts.attachment.without_socket(place),
+            over_ports(lanes(), |port| port.refused) + facts.attachment.refused(index),
+            facts.attachment.without_socket(index),
             drops.rx_dropped,
             drops.rx_errors,
             drops.tx_dropped,

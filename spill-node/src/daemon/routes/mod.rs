@@ -9,7 +9,7 @@ mod sample;
 mod tests;
 
 use super::capacity::Capacity;
-use super::spawn_vital;
+use super::spawn_critical;
 use crate::daemon::worker::{Progress, Report};
 use crate::logging::Throttle;
 use crate::protocol::{ServedPrefix, Status};
@@ -29,13 +29,13 @@ use std::time::{Duration, Instant};
 /// How often the loads are sampled.
 pub(super) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 /// How much longer than `--drain-timeout` a stopping node passes on what still comes.
-pub(super) const GONE_WITHIN: Duration = Duration::from_secs(10);
+pub(super) const WITHDRAWAL_GRACE: Duration = Duration::from_secs(10);
 /// How long the routes stay away after a first hang.
-const AFTER_HANG: Duration = Duration::from_secs(2);
+const HOLD_DOWN_AFTER_HANG: Duration = Duration::from_secs(2);
 /// A packet that has waited for this long is part of a backlog, and not just passing.
 const BACKLOG: Duration = Duration::from_millis(1);
 /// How many times the workers are looked at in each lease.
-const LOOKS_PER_LEASE: u32 = 8;
+const CHECKS_PER_LEASE: u32 = 8;
 pub(super) struct Routes {
     kernel: Arc<LeasedRoutes>,
     /// Those that the kernel has.
@@ -48,7 +48,7 @@ pub(super) struct Routes {
     /// Since when the node has been asked to take itself out of use.
     leaving_since: Option<Instant>,
     /// Why it serves nothing, if that is so.
-    ailment: Option<String>,
+    withdrawal_reason: Option<String>,
     /// Why a route could not be held, if one could not.
     pub failure: Option<Error>,
 }
@@ -65,7 +65,7 @@ impl Routes {
             longest_wait: Duration::ZERO,
             after_hang: HoldDown::default(),
             leaving_since: None,
-            ailment: None,
+            withdrawal_reason: None,
             failure: None,
         };
         let open = || LeasedRoutes::new(flags.serve_table, flags.serve_timeout).map(with);
@@ -83,14 +83,14 @@ impl Routes {
                     kernel.upgrade().inspect(|kernel| kernel.renew());
                     renewed_at = steps;
                 }
-                std::thread::sleep(lease / LOOKS_PER_LEASE);
+                std::thread::sleep(lease / CHECKS_PER_LEASE);
             }
         };
-        spawn_vital("lease".into(), renew).map(drop)
+        spawn_critical("lease".into(), renew).map(drop)
     }
 
     /// Takes on the settings' prefixes, and ends every hold-down: an operator has seen to the cause.
-    pub fn start_afresh(&mut self, settings: &Settings) {
+    pub fn reset(&mut self, settings: &Settings) {
         (self.policy, self.after_hang) = (Policy::new(&settings.routes.serve), HoldDown::default());
     }
 
@@ -103,7 +103,7 @@ impl Routes {
         let now = Instant::now();
         let sample = self.sampler.take(now, status, reports);
         self.longest_wait = sample.loads.iter().map(|it| it.longest_wait).max().unwrap_or_default();
-        if self.ailment.is_none() {
+        if self.withdrawal_reason.is_none() {
             let limits = Limits { max_hold: settings.max_hold, retry: settings.routes.serve_retry };
             self.policy.on_sample(now, &sample, &limits);
         }
@@ -118,25 +118,25 @@ impl Routes {
         log: &mut Throttle,
     ) {
         let now = Instant::now();
-        self.failure = self.heed_lapse(now, log).err();
+        self.failure = self.check_lease(now, log).err();
         self.policy.admit(now, capacity);
-        let inability = status.map_or_else(Some, Status::inability);
-        self.ailment = (self.failure.as_ref().map(Error::cause))
-            .or(inability)
+        let unavailable_reason = status.map_or_else(Some, Status::unavailable_reason);
+        self.withdrawal_reason = (self.failure.as_ref().map(Error::cause))
+            .or(unavailable_reason)
             .or(self.after_hang.left(now).map(|_| "it has hung"))
             .map(String::from);
         if status.is_ok_and(|it| self.should_empty_first(now, it, settings)) {
             return;
         }
-        let served = self.policy.entries.iter().filter(|it| self.why_not(it).is_none());
+        let served = self.policy.entries.iter().filter(|it| self.reason_not_served(it).is_none());
         let wanted = HashSet::from_iter(served.map(|entry| entry.prefix));
         self.withdraw_all_but(&wanted, log);
         self.add(&wanted, log);
     }
 
-    fn heed_lapse(&mut self, now: Instant, log: &mut Throttle) -> Result<()> {
+    fn check_lease(&mut self, now: Instant, log: &mut Throttle) -> Result<()> {
         if self.kernel.have_lapsed()? {
-            self.after_hang.begin(now, AFTER_HANG);
+            self.after_hang.begin(now, HOLD_DOWN_AFTER_HANG);
             let why = "a worker or the whole process hung for longer than --serve-timeout";
             log.write(Level::Warn, format!("{why}, so every route was withdrawn"));
         }
@@ -156,7 +156,7 @@ impl Routes {
         let gone = Vec::from_iter(self.held.extract_if(|prefix| !wanted.contains(prefix)));
         gone.iter().for_each(|prefix| self.kernel.remove(*prefix));
         if !gone.is_empty() {
-            let why = self.ailment.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            let why = self.withdrawal_reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
             log.write(Level::Warn, format!("withdrew {}{why}", list(&gone)));
         }
     }
@@ -171,8 +171,8 @@ impl Routes {
         self.held.extend(added);
     }
 
-    fn why_not(&self, entry: &Entry) -> Option<String> {
-        self.ailment.clone().or_else(|| entry.reason().map(|it| it.to_string()))
+    fn reason_not_served(&self, entry: &Entry) -> Option<String> {
+        self.withdrawal_reason.clone().or_else(|| entry.reason().map(|it| it.to_string()))
     }
 
     /// Adds the prefixes to `status`, with a warning for those that the node could not carry.
@@ -186,7 +186,7 @@ impl Routes {
                 rate_bps: entry.rate.map(Rate::bps),
                 offered_bps: entry.offered as u64,
                 announced,
-                withdrawn_for: self.why_not(entry).or_else(failure).filter(|_| !announced),
+                withdrawn_for: self.reason_not_served(entry).or_else(failure).filter(|_| !announced),
                 retry_in_s: entry.hold_down.left(now).map(|left| left.as_secs() + 1),
             }
         };

@@ -1,6 +1,6 @@
 //! Telling a node that is lastingly overloaded from one that has met a burst or a stall.
 
-use super::policy::{LASTING, Reason};
+use super::policy::{LASTING_SAMPLES, Reason};
 use super::sample::{Packets, Sample};
 use std::collections::VecDeque;
 
@@ -13,7 +13,7 @@ const KEPT_OF_FULL_LINK: f64 = 0.5;
 /// Losing more than one packet in this many is overload.
 const LOSS_ONE_IN: u64 = 100;
 /// Fewer losses than this in a sample are strays, even on a link that carries nothing else.
-const STRAYS: u64 = 10;
+const MIN_LOSSES: u64 = 10;
 /// How many samples are remembered, which is 6 s. Training traffic overloads a node only in its
 /// bursts, and drivers bring their counts of drops up to date only every second or two.
 const REMEMBERED: usize = 120;
@@ -21,7 +21,7 @@ const REMEMBERED: usize = 120;
 const OFTEN_FULL: usize = REMEMBERED / 6;
 
 /// How overload shows, and the share of its present load that the node can keep.
-type Finding = Option<(Reason, f64)>;
+type Assessment = Option<(Reason, f64)>;
 
 #[derive(Default)]
 pub(super) struct Overload {
@@ -31,12 +31,12 @@ pub(super) struct Overload {
 
 impl Overload {
     /// Takes in a sample. Returns a finding if the overload has lasted, or keeps coming back.
-    pub fn on_sample(&mut self, sample: &Sample) -> Finding {
+    pub fn on_sample(&mut self, sample: &Sample) -> Assessment {
         self.recent.truncate(REMEMBERED - 1);
         self.recent.push_front((sample.packets, sample.port_use));
-        let finding = self.in_a_row().or_else(|| self.recurring());
+        let assessment = self.in_a_row().or_else(|| self.recurring());
         // What follows is judged without the prefixes that are now given up.
-        finding.inspect(|_| self.recent.clear())
+        assessment.inspect(|_| self.recent.clear())
     }
 
     /// Whether the latest sample showed overload that may yet last.
@@ -44,17 +44,17 @@ impl Overload {
         self.recent.front().and_then(of_sample).is_some()
     }
 
-    fn in_a_row(&self) -> Finding {
+    fn in_a_row(&self) -> Assessment {
         let count = self.recent.iter().map_while(of_sample).count();
-        of_sample(&self.recent[0]).filter(|_| count >= LASTING.into())
+        of_sample(&self.recent[0]).filter(|_| count >= LASTING_SAMPLES.into())
     }
 
-    fn recurring(&self) -> Finding {
+    fn recurring(&self) -> Assessment {
         let (latest, port_use) = self.recent[0];
-        let lossy = self.recent.iter().filter(|(packets, _)| packets.lost() >= STRAYS).count();
+        let lossy = self.recent.iter().filter(|(packets, _)| packets.lost() >= MIN_LOSSES).count();
         let full = self.recent.iter().filter(|(_, port_use)| *port_use >= FULL).count();
         let all = self.recent.iter().fold(Packets::default(), |sum, it| sum.plus(it.0));
-        let keeps_losing = by_loss(latest).is_some() && lossy >= LASTING.into();
+        let keeps_losing = by_loss(latest).is_some() && lossy >= LASTING_SAMPLES.into();
         worse(
             by_loss(all).filter(|_| keeps_losing),
             by_rate(port_use).filter(|_| full >= OFTEN_FULL),
@@ -62,21 +62,21 @@ impl Overload {
     }
 }
 
-fn of_sample(&(packets, port_use): &(Packets, f64)) -> Finding {
+fn of_sample(&(packets, port_use): &(Packets, f64)) -> Assessment {
     worse(by_loss(packets), by_rate(port_use))
 }
 
-fn by_loss(packets: Packets) -> Finding {
+fn by_loss(packets: Packets) -> Assessment {
     let (came, lost) = (packets.received + packets.missed, packets.lost());
-    (lost * LOSS_ONE_IN > came && lost >= STRAYS)
+    (lost * LOSS_ONE_IN > came && lost >= MIN_LOSSES)
         .then(|| (Reason::Loss, KEPT * came.saturating_sub(lost) as f64 / came.max(1) as f64))
 }
 
-fn by_rate(port_use: f64) -> Finding {
+fn by_rate(port_use: f64) -> Assessment {
     let kept = if port_use <= 1.0 / FULL { KEPT_OF_FULL_LINK } else { KEPT };
     (port_use >= FULL).then_some((Reason::Overload, kept / port_use))
 }
 
-fn worse(a: Finding, b: Finding) -> Finding {
+fn worse(a: Assessment, b: Assessment) -> Assessment {
     [a, b].into_iter().flatten().min_by(|a, b| a.1.total_cmp(&b.1))
 }

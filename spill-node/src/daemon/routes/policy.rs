@@ -13,7 +13,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 /// In how many samples in a row a fault must show. One stall or burst shows in at most two.
-pub(super) const LASTING: u8 = 3;
+pub(super) const LASTING_SAMPLES: u8 = 3;
 /// The stated rates may add up to this share of the capacity. The rest is for catching up.
 const ADMITTED: f64 = 0.9;
 /// A hold-down doubles up to this many times its first length.
@@ -131,7 +131,7 @@ impl Policy {
             let is_own = fault.is_some() && !self.overload.is_suspected();
             entry.faults = if is_own { entry.faults + 1 } else { 0 };
             entry.held_by_window = load.held_by_window;
-            if let Some(reason) = fault.filter(|_| entry.faults == LASTING) {
+            if let Some(reason) = fault.filter(|_| entry.faults == LASTING_SAMPLES) {
                 entry.give_up(now, reason, limits);
             }
         }

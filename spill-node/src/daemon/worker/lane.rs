@@ -1,7 +1,7 @@
 //! A worker's share of one interface: some of its RX queues, and a shard of its node.
 
 use super::Moved;
-use super::send_watch::SendWatch;
+use super::send_monitor::SendMonitor;
 use reinjector::engine::{DropReason, Engine};
 use spillway::pool::{Cache, Packet};
 use spillway::port::{Doorbell, Port};
@@ -14,12 +14,12 @@ pub(crate) struct Lane {
     pub ports: Vec<Box<dyn Port>>,
     pub may_send: bool,
     /// The lane that its packets go to, while its own port is dead.
-    pub refuge: Option<usize>,
-    pub(super) watch: SendWatch,
+    pub failover_lane: Option<usize>,
+    pub(super) send_monitor: SendMonitor,
 }
 
 /// What a worker lends to each of its lanes in turn.
-pub(super) struct Tools {
+pub(super) struct LaneResources {
     pub cache: Cache,
     /// Empty between uses.
     pub packets: Vec<Packet>,
@@ -32,38 +32,38 @@ pub(super) struct Tools {
 
 impl Lane {
     pub fn new(engine: Engine, ports: Vec<Box<dyn Port>>) -> Self {
-        Self { engine, ports, may_send: true, refuge: None, watch: SendWatch::new() }
+        Self { engine, ports, may_send: true, failover_lane: None, send_monitor: SendMonitor::new() }
     }
 
     /// Moves one batch through each stage.
     #[inline]
-    pub(super) fn step(&mut self, now: Time, tools: &mut Tools) -> Moved {
-        let arrived = self.receive(now, tools);
+    pub(super) fn step(&mut self, now: Time, resources: &mut LaneResources) -> Moved {
+        let arrived = self.receive(now, resources);
         // As many may leave as could come, or a busy worker would fill its pool by itself.
-        let left = self.send(now, arrived.max(1), tools);
-        if self.watch.is_due(now) {
-            self.count_overdue(now, tools.max_hold);
+        let left = self.send(now, arrived.max(1), resources);
+        if self.send_monitor.is_due(now) {
+            self.count_overdue(now, resources.max_hold);
         }
         Moved { arrived, left }
     }
 
     pub(super) fn count_overdue(&mut self, now: Time, max_hold: Duration) {
-        let overdue = self.watch.look(now, max_hold, self.ports[0].unfinished());
+        let overdue = self.send_monitor.check(now, max_hold, self.ports[0].unfinished());
         self.engine.counters.on_not_sent(overdue, DropReason::SendTimeout);
     }
 
     /// Drops what is still held, and counts what the port could not finish sending.
-    pub(super) fn abandon(&mut self, now: Time, tools: &mut Tools) {
-        self.engine.abandon(now, &mut tools.cache);
-        self.count_overdue(now, tools.max_hold);
-        let unsent = self.watch.uncounted(self.ports[0].counters().unsent as u64);
+    pub(super) fn abandon(&mut self, now: Time, resources: &mut LaneResources) {
+        self.engine.abandon(now, &mut resources.cache);
+        self.count_overdue(now, resources.max_hold);
+        let unsent = self.send_monitor.uncounted(self.ports[0].counters().unsent as u64);
         self.engine.counters.on_not_sent(unsent, DropReason::SendFailed);
     }
 
     #[inline]
-    fn receive(&mut self, now: Time, tools: &mut Tools) -> usize {
-        let (Tools { cache, packets, doorbells, batch, never_sleeps, .. }, mut arrived) =
-            (tools, 0);
+    fn receive(&mut self, now: Time, resources: &mut LaneResources) -> usize {
+        let (LaneResources { cache, packets, doorbells, batch, never_sleeps, .. }, mut arrived) =
+            (resources, 0);
         for port in &mut self.ports {
             port.receive(cache, packets);
             if !packets.is_empty() {
@@ -86,9 +86,9 @@ impl Lane {
     }
 
     /// Takes the reply to one of its markers, which came in by another interface.
-    pub(super) fn take_reply(&mut self, now: Time, reply: Packet, tools: &mut Tools) {
-        tools.packets.push(reply);
-        self.engine.handle_stray_reply(now, &mut tools.packets, &mut tools.cache);
+    pub(super) fn take_reply(&mut self, now: Time, reply: Packet, resources: &mut LaneResources) {
+        resources.packets.push(reply);
+        self.engine.handle_stray_reply(now, &mut resources.packets, &mut resources.cache);
     }
 
     /// Sends whole batches, until `wanted` packets have left or a batch falls short.
@@ -97,13 +97,13 @@ impl Lane {
         &mut self,
         now: Time,
         wanted: usize,
-        Tools { cache, packets, batch, .. }: &mut Tools,
+        LaneResources { cache, packets, batch, .. }: &mut LaneResources,
     ) -> usize {
         let mut left = 0;
         while left < wanted {
             self.engine.poll_transmit(now, self.room().min(*batch), packets, cache);
             let count = packets.len();
-            let refused = self.watch.on_send(count, self.ports[0].send(cache, packets));
+            let refused = self.send_monitor.on_send(count, self.ports[0].send(cache, packets));
             self.engine.counters.on_not_sent(refused, DropReason::SendFailed);
             left += count;
             if count < *batch {

@@ -38,7 +38,7 @@ impl PrefixLoad {
                 CongestionPoint::Network(network, _) => served.find(network.address),
                 _ => None,
             };
-            if let Some(load) = found.and_then(|(_, place)| loads.get_mut(*place)) {
+            if let Some(load) = found.and_then(|(_, index)| loads.get_mut(*index)) {
                 load.add(&Self::of(&queue));
             }
         }

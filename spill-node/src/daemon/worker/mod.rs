@@ -2,18 +2,18 @@
 
 mod lane;
 mod loads;
-mod orders;
-mod send_watch;
+mod control;
+mod send_monitor;
 mod shard;
 
 pub(crate) use lane::Lane;
 pub(crate) use loads::PrefixLoad;
-pub(crate) use orders::{Desk, Detail, Dispatch, Orders, PortOrders, Report};
+pub(crate) use control::{ControlChannel, Detail, ControlMessage, DesiredState, DesiredPortState, Report};
 pub use shard::Shard;
 
 use crate::settings::WorkerConfig;
 use crossbeam_utils::CachePadded;
-use lane::Tools;
+use lane::LaneResources;
 use reinjector::Link;
 use reinjector::engine::Engine;
 use spillway::Result;
@@ -31,15 +31,15 @@ const CATCH_UP_PACKETS: usize = 1 << 15;
 
 /// How a worker has spent its time. Polling that finds nothing is idle, like sleep.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Timesheet {
+pub(crate) struct TimeUsage {
     pub busy: Duration,
     pub idle: Duration,
     until: Time,
 }
 
-impl Timesheet {
+impl TimeUsage {
     /// Books the time since the last call. Returns the time now.
-    fn book(&mut self, was_busy: bool) -> Time {
+    fn record(&mut self, was_busy: bool) -> Time {
         let now = Time::now();
         *(if was_busy { &mut self.busy } else { &mut self.idle }) +=
             now - std::mem::replace(&mut self.until, now);
@@ -75,19 +75,19 @@ impl Progress {
 }
 
 /// What the workers need of one interface.
-pub(crate) struct Wiring {
+pub(crate) struct InterfacePorts {
     pub mac: Mac,
     pub link: Arc<Link>,
     pub ports: Vec<Box<dyn Port>>,
 }
 
 pub(crate) struct Worker {
-    shard: usize,
+    index: usize,
     /// By interface.
     pub lanes: Vec<Lane>,
-    tools: Tools,
+    resources: LaneResources,
     waiter: Waiter,
-    time: Timesheet,
+    time: TimeUsage,
     pub progress: Progress,
     /// The settings that the lanes have now.
     config: Arc<WorkerConfig>,
@@ -100,11 +100,11 @@ impl Worker {
     pub fn all(
         config: &Arc<WorkerConfig>,
         pool: &Arc<Pool>,
-        interfaces: Vec<Wiring>,
+        interfaces: Vec<InterfacePorts>,
         count: usize,
     ) -> Result<Vec<Self>> {
         let mut lanes: Vec<Vec<Lane>> = (0..count).map(|_| Vec::new()).collect();
-        for (number, Wiring { mac, link, ports }) in interfaces.into_iter().enumerate() {
+        for (number, InterfacePorts { mac, link, ports }) in interfaces.into_iter().enumerate() {
             let mut shares: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
             ports.into_iter().enumerate().for_each(|(i, port)| shares[i % count].push(port));
             let engines = Engine::shards(&config.engine, (number, mac), &link, pool, count);
@@ -113,12 +113,12 @@ impl Worker {
             }
         }
         let doorbells = (0..count).map(|_| Doorbell::new()).collect::<Result<Vec<_>>>()?;
-        let make = |(shard, lanes)| Self::new(shard, lanes, config, Cache::new(pool), &doorbells);
+        let make = |(index, lanes)| Self::new(index, lanes, config, Cache::new(pool), &doorbells);
         lanes.into_iter().enumerate().map(make).collect()
     }
 
     fn new(
-        shard: usize,
+        index: usize,
         lanes: Vec<Lane>,
         config: &Arc<WorkerConfig>,
         cache: Cache,
@@ -126,10 +126,10 @@ impl Worker {
     ) -> Result<Self> {
         let sockets = lanes.iter().flat_map(|lane| &lane.ports).map(|port| port.as_fd());
         Ok(Self {
-            shard,
-            waiter: Waiter::new(doorbells[shard].clone(), sockets)?,
+            index,
+            waiter: Waiter::new(doorbells[index].clone(), sockets)?,
             lanes,
-            tools: Tools {
+            resources: LaneResources {
                 cache,
                 packets: Vec::with_capacity(MAX_BATCH),
                 doorbells: doorbells.to_vec(),
@@ -137,33 +137,33 @@ impl Worker {
                 never_sleeps: config.busy_poll,
                 max_hold: config.engine.queues.max_hold,
             },
-            time: Timesheet::default(),
-            progress: Progress { steps: Arc::default(), doorbell: doorbells[shard].clone() },
+            time: TimeUsage::default(),
+            progress: Progress { steps: Arc::default(), doorbell: doorbells[index].clone() },
             config: Arc::clone(config),
             history: config.history.then(History::default),
         })
     }
 
     pub fn doorbell(&self) -> Doorbell {
-        self.tools.doorbells[self.shard].clone()
+        self.resources.doorbells[self.index].clone()
     }
 
     /// Works until it is ordered to stop.
-    pub fn run(&mut self, desk: &Desk) {
+    pub fn run(&mut self, channel: &ControlChannel) {
         Waiter::sharpen_timers();
         self.time.until = Time::now();
         let mut now = self.time.until;
-        while self.follow_orders(desk, &mut now) {
+        while self.handle_control_messages(channel, &mut now) {
             let moved = self.step(now);
-            now = self.time.book(moved.arrived + moved.left > 0);
+            now = self.time.record(moved.arrived + moved.left > 0);
             if moved.arrived == 0
-                && !self.tools.never_sleeps
+                && !self.resources.never_sleeps
                 && let deadline =
                     self.lanes.iter().map(|it| it.next_deadline(now)).fold(Time::NEVER, Time::min)
                 && deadline > now
             {
                 self.waiter.wait_until(now, deadline);
-                now = self.time.book(false);
+                now = self.time.record(false);
             }
         }
     }
@@ -173,12 +173,12 @@ impl Worker {
         self.progress.on_step();
         let mut total = Moved::default();
         for i in 0..self.lanes.len() {
-            let moved = self.lanes[i].step(now, &mut self.tools);
+            let moved = self.lanes[i].step(now, &mut self.resources);
             total.arrived +=
-                moved.arrived + self.lanes[i].refuge.map_or(0, |to| self.evacuate(now, i, to));
+                moved.arrived + self.lanes[i].failover_lane.map_or(0, |to| self.fail_over(now, i, to));
             total.left += moved.left;
             while let Some((port, reply)) = self.lanes[i].engine.poll_stray_reply() {
-                self.lanes[port].take_reply(now, reply, &mut self.tools);
+                self.lanes[port].take_reply(now, reply, &mut self.resources);
             }
         }
         if let Some(history) = &mut self.history {
@@ -188,20 +188,20 @@ impl Worker {
     }
 
     #[cold]
-    fn evacuate(&mut self, now: Time, from: usize, to: usize) -> usize {
+    fn fail_over(&mut self, now: Time, from: usize, to: usize) -> usize {
         let [dead, live] =
             self.lanes.get_disjoint_mut([from, to]).expect("no lane is its own refuge");
-        live.engine.take_over(now, &mut dead.engine, MAX_BATCH, &mut self.tools.cache)
+        live.engine.take_over(now, &mut dead.engine, MAX_BATCH, &mut self.resources.cache)
     }
 
     /// Deals with all that has arrived so far, unless more keeps coming.
     pub fn catch_up(&mut self) {
-        (0..CATCH_UP_PACKETS / self.tools.batch).all(|_| self.step(Time::now()).arrived > 0);
+        (0..CATCH_UP_PACKETS / self.resources.batch).all(|_| self.step(Time::now()).arrived > 0);
     }
 
     /// Drops what is still held, and counts what the ports could not finish sending.
     pub fn abandon(&mut self) {
         self.catch_up();
-        self.lanes.iter_mut().for_each(|lane| lane.abandon(Time::now(), &mut self.tools));
+        self.lanes.iter_mut().for_each(|lane| lane.abandon(Time::now(), &mut self.resources));
     }
 }

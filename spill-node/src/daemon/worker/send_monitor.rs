@@ -11,13 +11,13 @@ use std::time::Duration;
 /// A NIC may report what it has sent some milliseconds afterwards, so no less than this is overdue.
 const LEAST_LIMIT: Duration = Duration::from_millis(50);
 /// How many times within the limit the port is looked at.
-const LOOKS: u32 = 8;
+const CHECKS_PER_LIMIT: u32 = 8;
 
-pub(crate) struct SendWatch {
+pub(crate) struct SendMonitor {
     given: u64,
     /// Oldest first: times, each with how many had been given by then.
     given_by: VecDeque<(Time, u64)>,
-    next_look: Time,
+    next_check: Time,
     /// The number of the last that has been counted as overdue.
     counted_to: u64,
     /// How many of those the port still has.
@@ -25,10 +25,10 @@ pub(crate) struct SendWatch {
     pub sent_late: u64,
 }
 
-impl SendWatch {
+impl SendMonitor {
     pub fn new() -> Self {
-        let given_by = VecDeque::with_capacity(LOOKS as usize + 2);
-        Self { given: 0, given_by, next_look: Time::ZERO, counted_to: 0, overdue: 0, sent_late: 0 }
+        let given_by = VecDeque::with_capacity(CHECKS_PER_LIMIT as usize + 2);
+        Self { given: 0, given_by, next_check: Time::ZERO, counted_to: 0, overdue: 0, sent_late: 0 }
     }
 
     /// The port has been given more, and has refused some of all that it had. Returns how many of
@@ -49,12 +49,12 @@ impl SendWatch {
 
     #[inline]
     pub fn is_due(&self, now: Time) -> bool {
-        now >= self.next_look
+        now >= self.next_check
     }
 
     /// The port still has `unfinished`. Returns how many more of them it has had for `limit`.
     #[cold]
-    pub fn look(&mut self, now: Time, limit: Duration, unfinished: usize) -> u64 {
+    pub fn check(&mut self, now: Time, limit: Duration, unfinished: usize) -> u64 {
         let (limit, finished) = (limit.max(LEAST_LIMIT), self.given - unfinished as u64);
         let left = self.overdue.saturating_sub(self.counted_to.saturating_sub(finished));
         (self.overdue, self.sent_late) = (self.overdue - left, self.sent_late + left);
@@ -67,8 +67,8 @@ impl SendWatch {
         }
         self.overdue += counted;
         // A look that is further off than it should be was planned under a longer limit.
-        if self.is_due(now) || self.next_look > now + limit / LOOKS {
-            self.next_look = now + limit / LOOKS;
+        if self.is_due(now) || self.next_check > now + limit / CHECKS_PER_LIMIT {
+            self.next_check = now + limit / CHECKS_PER_LIMIT;
             // It can be full only when a reload has changed the limit.
             if self.given_by.len() < self.given_by.capacity() {
                 self.given_by.push_back((now, self.given));
@@ -90,21 +90,21 @@ mod tests {
 
     #[test]
     fn a_port_that_is_always_behind_but_keeps_moving_has_nothing_overdue() {
-        let mut watch = SendWatch::new();
+        let mut send_monitor = SendMonitor::new();
         for millis in 1..5000 {
-            watch.on_send(1, 0);
-            assert_eq!(watch.look(at(millis), LIMIT, millis.min(790) as usize), 0);
+            send_monitor.on_send(1, 0);
+            assert_eq!(send_monitor.check(at(millis), LIMIT, millis.min(790) as usize), 0);
         }
     }
 
     #[test]
     fn each_stalled_packet_is_counted_once_whether_it_then_leaves_or_is_refused() {
-        let mut watch = SendWatch::new();
+        let mut send_monitor = SendMonitor::new();
         let mut step = |millis, given, refused, unfinished| {
             (
-                watch.on_send(given, refused),
-                watch.look(at(millis), LIMIT, unfinished),
-                watch.sent_late,
+                send_monitor.on_send(given, refused),
+                send_monitor.check(at(millis), LIMIT, unfinished),
+                send_monitor.sent_late,
             )
         };
         assert_eq!(step(0, 30, 0, 20), (0, 0, 0));

@@ -1,8 +1,8 @@
 //! A node's workers without the daemon around them.
 
-use super::{Detail, Wiring, Worker};
+use super::{Detail, InterfacePorts, Worker};
 use crate::daemon::capture;
-use crate::protocol::capture::Order;
+use crate::protocol::capture::CaptureOptions;
 use crate::settings::WorkerConfig;
 use reinjector::Link;
 use reinjector::engine::EngineConfig;
@@ -38,8 +38,8 @@ impl Shard {
         ports: Vec<Box<dyn Port>>,
     ) -> Result<Vec<Self>> {
         let count = ports.len();
-        let wiring = Wiring { mac, link: Arc::new(Link::new(rate, rate)), ports };
-        let workers = Worker::all(&Arc::new(config), pool, vec![wiring], count)?;
+        let interface = InterfacePorts { mac, link: Arc::new(Link::new(rate, rate)), ports };
+        let workers = Worker::all(&Arc::new(config), pool, vec![interface], count)?;
         Ok(workers.into_iter().map(Self).collect())
     }
 
@@ -66,7 +66,7 @@ impl Shard {
     /// Calling it discards what has been copied.
     pub fn capture(&mut self, host: Prefix, snaplen: u32) -> impl FnMut() + use<> {
         let (mut taps, mut rings) =
-            capture::taps(Order { host: Some(host), snaplen, ..Order::default() }, 1, 1);
+            capture::taps(CaptureOptions { host: Some(host), snaplen, ..CaptureOptions::default() }, 1, 1);
         self.0.lanes[0].engine.exchange_tap(&mut taps.pop());
         move || rings.discard()
     }

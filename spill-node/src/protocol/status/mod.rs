@@ -268,12 +268,12 @@ impl Status {
     }
 
     /// Why it is not healthy, if it is not.
-    pub(crate) fn ailment(&self) -> Option<&str> {
-        self.inability().or(self.losing.as_deref())
+    pub(crate) fn health_problem(&self) -> Option<&str> {
+        self.unavailable_reason().or(self.losing.as_deref())
     }
 
     /// Why it could not buffer a packet that came now, if it could not.
-    pub(crate) fn inability(&self) -> Option<&str> {
+    pub(crate) fn unavailable_reason(&self) -> Option<&str> {
         match &*self.state {
             "running" if self.ports.iter().any(|port| port.carrier && port.needs_restart) => {
                 Some("needs a restart")
