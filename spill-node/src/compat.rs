@@ -1,4 +1,5 @@
-//! The released ways to make a node from command-line flags. New code passes an `EngineConfig`.
+//! Deprecated constructors that build a node from command-line flags. They stay because they were
+//! released. New code passes an `EngineConfig` instead.
 
 #![allow(deprecated)]
 
@@ -19,8 +20,8 @@ fn settings(flags: &[&str]) -> Result<Settings> {
 }
 
 impl Shard {
-    /// A shard for each port. `flags` are those of `spill-node run`; the ones that choose an
-    /// interface or shape its ports have no effect.
+    /// Makes a shard for each of `ports`. `flags` are the flags of `spill-node run`. Flags that
+    /// choose an interface or configure its ports have no effect.
     pub fn all(
         flags: &[&str],
         own: Mac,
@@ -32,24 +33,25 @@ impl Shard {
         Self::of_workers(settings.worker_config(), rate, own, pool, ports)
     }
 
-    /// Takes on other flags, as on a reload, but for the link's rate.
+    /// Applies new flags, as a reload does. The link's rate does not change.
     pub fn retune(&mut self, now: Time, flags: &[&str]) -> Result<()> {
         settings(flags).map(|settings| self.reconfigure(now, settings.worker_config().engine))
     }
 }
 
-/// One engine and its share of a pool. Its caller is its port and its clock.
+/// One engine with its share of a pool. The caller supplies the packets and the time.
 #[deprecated = "use reinjector::engine::Engine"]
 pub struct Simulated {
     engine: Engine,
-    /// When it was last polled.
+    /// The time of the last call to `poll_transmit`.
     now: Time,
-    /// Its pool, which the caller stores arrivals in and frees departures to.
+    /// The caller stores arriving packets in this cache, and frees departed packets to it.
     pub cache: Cache,
 }
 
 impl Simulated {
-    /// `flags` are those of `spill-node run`, and must give `--rate`. `seed` keys its hash tables.
+    /// `flags` are the flags of `spill-node run`, and must include `--rate`. `seed` is the key of
+    /// the engine's hash tables.
     pub fn new(flags: &[&str], own: Mac, pool: &Arc<Pool>, seed: u64) -> Result<Self> {
         let settings = settings(flags)?;
         let rate = settings.rate.ok_or_else(|| Error::new("a simulated node needs --rate"))?;
@@ -59,7 +61,7 @@ impl Simulated {
         Ok(Self { engine, now: Time::ZERO, cache: Cache::new(pool) })
     }
 
-    /// Empties `arrived`, which is one batch.
+    /// Takes in one batch of packets, and leaves `arrived` empty.
     pub fn handle_frames(&mut self, now: Time, arrived: &mut Vec<Packet>) {
         self.engine.handle_frames(now, arrived, &mut self.cache);
     }
@@ -70,22 +72,22 @@ impl Simulated {
         self.engine.poll_transmit(now, room, leaving, &mut self.cache);
     }
 
-    /// When it next has something to do.
+    /// When the engine next has work to do.
     pub fn next_deadline(&self, can_send: bool) -> Time {
         self.engine.next_deadline(can_send)
     }
 
-    /// How many packets it holds.
+    /// How many packets the engine holds.
     pub fn held(&self) -> usize {
         self.engine.held()
     }
 
-    /// Its counters. What only a daemon has, such as ports and workers, is left empty.
+    /// The engine's counters. Fields that only a daemon has, such as ports and workers, are empty.
     pub fn status(&self) -> Status {
         Status::of_engine(&self.engine, self.now)
     }
 
-    /// Its episodes, on a calendar that starts with the clock.
+    /// The engine's episodes. Their dates count time zero as the start of 1970.
     pub fn episodes(&mut self, now: Time, iface: &str) -> Vec<Episode> {
         Episode::all_of_engine(&mut self.engine, now, iface)
     }

@@ -1,9 +1,9 @@
-//! The private parsers, for the targets in `fuzz/`.
+//! Exposes the private parsers to the fuzz targets in `fuzz/`.
 
 use crate::protocol::ClientRequest;
 use spillway::document::Document;
 
-/// A request that is understood means the same when it is written again.
+/// Checks that a request which parses is the same command after it is serialised and parsed again.
 pub fn control_request(line: &[u8]) {
     let write = |request| match request {
         ClientRequest::Command(command) => serde_json::to_value(command),
@@ -16,7 +16,8 @@ pub fn control_request(line: &[u8]) {
     }
 }
 
-/// A config file, a node's or a forwarder's, is either taken or refused with a fix.
+/// Checks that the config file of a node or a forwarder is either accepted, or refused with an
+/// error that gives a fix.
 pub fn config_file(text: &str) {
     let document = Document::new("file", text);
     for error in [crate::settings::check(&document).err(), forwarder::Config::read(&document).err()]

@@ -4,7 +4,7 @@
 
 #![forbid(unsafe_code)]
 
-// Each of these imports only from those that stand above it.
+// Each of these modules imports only from the modules that are listed above it.
 mod logging;
 
 mod protocol;

@@ -1,4 +1,4 @@
-//! The packet path allocates nothing, from its very first packet on.
+//! Checks that the packet path never allocates memory, not even for its first packet.
 
 use spill_node::Shard;
 use spillway::port::{InMemory, Intake, Options};
@@ -12,8 +12,8 @@ use std::time::Duration;
 const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
 const SWITCH: Mac = Mac([2, 0, 0, 0, 0, 2]);
 
-/// Packets of both families in every tunnel, for more destinations than there can be queues, with
-/// resends, garbage and every kind of feedback among them.
+/// Returns IPv4 and IPv6 packets in every kind of tunnel, for more destinations than a worker has
+/// queues. Resends, malformed frames and every kind of feedback are mixed in.
 fn frames() -> Vec<Vec<u8>> {
     let (switch, node): (Address, Address) = ([198, 18, 3, 254].into(), [198, 18, 3, 1].into());
     let frame = |i: u32| {
@@ -111,7 +111,7 @@ fn markers_and_their_replies_allocate_nothing() {
                 shard.step(now);
                 nic.complete(|bytes, _| {
                     let Ok(mut ping) = <[u8; 76]>::try_from(bytes) else { return };
-                    // The two addresses change places, and the request becomes a reply.
+                    // Swap the source and destination addresses, and make the request a reply.
                     ping[TYPE - 8..TYPE].rotate_left(4);
                     ping[TYPE] = 0;
                     replies.push(ping);

@@ -19,7 +19,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// A node that is well says something every second.
+/// How long to wait for the node. A healthy node sends a message at least once a second.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_SIZE: ByteCount = ByteCount(1000);
 
@@ -28,25 +28,25 @@ pub(crate) struct Flags {
     /// The pcapng file to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     write: PathBuf,
-    /// Which packets [default: all three]
+    /// Which packets to capture [default: all three kinds]
     #[arg(long, value_name = "WHICH", value_delimiter = ',')]
     only: Vec<Point>,
-    /// Only packets to or from this address or network, inside or outside their tunnel
+    /// Capture only packets to or from this address or network, in the inner or the outer IP header
     #[arg(long, visible_alias = "address", value_name = "CIDR", value_parser = parse_network)]
     host: Option<Prefix>,
-    /// Only packets for this destination queue pair, like 17 or 0x000011
+    /// Capture only packets for this destination queue pair, like 17 or 0x000011
     #[arg(long, value_parser = parse_qp)]
     qp: Option<u32>,
     /// Stop after this many packets
     #[arg(short, long, value_name = "N", default_value_t = CaptureOptions::default().count, value_parser = value_parser!(u64).range(1..))]
     count: u64,
-    /// Stop before the file is larger than this
+    /// Stop before the file would grow beyond this size
     #[arg(long, default_value_t = CaptureOptions::default().size, value_parser = parse_size)]
     size: ByteCount,
     /// Stop after this long
     #[arg(long, value_name = "TIME")]
     duration: Option<Span>,
-    /// Keep only this many bytes of each packet; 160 has all headers. With 0, keep all
+    /// Keep only this many bytes of each packet; 160 covers all headers, and 0 keeps whole packets
     #[arg(short, long, value_name = "BYTES", default_value_t = 0)]
     snaplen: u32,
 }
@@ -64,7 +64,7 @@ impl Flags {
         self.write.as_os_str() == "-"
     }
 
-    /// Payloads are somebody's data, so a new file is for its owner alone.
+    /// Opens the output. Only its owner may read a new file, because payloads are private data.
     fn open(&self) -> io::Result<WriteBehind> {
         match self.is_to_stdout() {
             true => {
@@ -155,7 +155,7 @@ fn read(stream: &mut BufReader<UnixStream>) -> Result<Chunk> {
     })?
 }
 
-/// The first signal asks the node to finish the file. A second one ends the wait for that.
+/// The first signal asks the node to finish the capture. A second signal exits at once.
 fn stop_on_signal(stream: &UnixStream) -> Result<()> {
     let mut signals = Signals::new([Signal::Int, Signal::Term]).context("cannot handle signals")?;
     let stream = stream.try_clone().context("cannot share a socket")?;

@@ -13,10 +13,10 @@ const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// For how long nothing must have come, for the switches to count as having heard
+    /// How long no packet must have arrived before the switches count as having stopped sending
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     settle: Duration,
-    /// Give up after this long. The node stays withdrawn
+    /// Stop waiting after this long. The node stays withdrawn
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration)]
     timeout: Duration,
     /// Print the node's status afterwards, as JSON

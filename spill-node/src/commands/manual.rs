@@ -1,4 +1,4 @@
-//! Documents that come from the code: man pages, completions, and the reference.
+//! Generates the man pages, the shell completions and `docs/reference.md` from the code.
 
 use crate::daemon::metrics;
 use crate::protocol::status::KERNEL_DROPS;
@@ -15,7 +15,7 @@ use std::path::Path;
 pub fn write_manual(mut command: Command, share: &Path) -> Result<()> {
     let name = command.get_name().to_string();
     let shown = Vec::from_iter(command.get_subcommands().filter(|it| !it.is_hide_set()).cloned());
-    // Completions would offer hidden commands too.
+    // Rebuild the command without its hidden subcommands, which completions would otherwise offer.
     command = Command::new(name.clone())
         .version(env!("CARGO_PKG_VERSION"))
         .about(command.get_about().cloned().unwrap_or_default())

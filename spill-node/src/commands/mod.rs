@@ -1,4 +1,5 @@
-//! The command line, and a module for each command. `run` is the [daemon](crate::daemon).
+//! Defines the command line. Most commands have a module here, and `run` starts the
+//! [daemon](crate::daemon).
 
 mod capture;
 mod doctor;
@@ -33,22 +34,24 @@ begins at /usr/share/doc/spillway/docs/operations.md.
 It exits with 0 on success, 1 on a failure, 2 for wrong flags, 70 if a worker has failed, and 78 \
 if run is given a wrong config file.";
 
-/// Holds the RoCEv2 packets that a congested switch deflects, and reinjects them when it has room.
+/// A packet buffer for RoCEv2: holds the packets that a congested switch has no room for, and
+/// reinjects them when it has.
 #[derive(Parser)]
 #[command(name = "spill-node", version, max_term_width = 100, after_long_help = MORE)]
 enum Cli {
-    /// Serve an interface, or several, until SIGTERM or Ctrl-C
+    /// Run a node on one or more interfaces, until SIGTERM or Ctrl-C
     Run(ConfigSources),
     /// Validate a config file, without touching the network
     Check {
-        /// The file
+        /// The config file
         file: PathBuf,
     },
-    /// Check that this server and interface suit a node, and say how to mend what does not
+    /// Check that this server and interface are fit to run a node, and say how to fix any problem
     Doctor(doctor::Flags),
-    /// Test the path to some receivers with a few probes, before traffic is put on it
+    /// Test the path to some receivers with a few probes, before the node carries traffic to them
     Verify(verify::Flags),
-    /// Show what a running node, a pool of nodes or a forwarder has received, sent, held and dropped
+    /// Show what a running node, a group of nodes or a forwarder has received, sent, held and
+    /// dropped
     Status {
         #[command(flatten)]
         nodes: NodeFlags,
@@ -62,17 +65,20 @@ enum Cli {
     Episodes(WithNodes<episodes::Flags>),
     /// Write a running node's arriving, leaving and dropped packets as pcapng
     Capture(WithNode<capture::Flags>),
-    /// Have a node read its config file again, as SIGHUP does, and say how that went
+    /// Make a node read its config file again, as SIGHUP does, and print the result
     Reload(Target),
-    /// Stop reinjecting. The node goes on receiving, and held packets go on ageing
+    /// Stop a node from sending. It still receives, and held packets still expire after --max-hold
     Pause(Target),
-    /// Take a node out of use for maintenance: withdraw it, end any pause, wait until it is empty, and report
+    /// Take a node out of use for maintenance: withdraw its routes, end any pause, and wait until
+    /// it is empty
     Drain(WithNode<drain::Flags>),
     /// Put a node back in use after a pause or a drain
     Resume(Target),
-    /// Play the switch in a lab: route between interfaces, queue, and deflect to nodes
+    /// Run the forwarder, which is the lab's software switch: route between interfaces, queue, and
+    /// deflect to nodes
     Forward(forward::Settings),
-    /// Be the controller of a lab's switches: pin their large flows to paths, so that links are evenly loaded
+    /// Run a controller for the lab's forwarders, which pins large flows to paths so that links are
+    /// evenly loaded
     Plan(forward::plan::Flags),
     /// Write man pages and shell completions under a package's /usr/share
     #[command(hide = true)]
@@ -103,7 +109,7 @@ struct Target {
     /// The node's control socket [default: that of the only running node]
     #[arg(long, value_name = "PATH")]
     control: Option<ControlAddress>,
-    /// Pick the node by its interface instead
+    /// Select the node by the interface that it serves, instead of by --control
     #[arg(short, long, value_name = "IF", conflicts_with = "control")]
     iface: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! The nodes that `status`, `top` and `episodes` read: by control sockets, or by metrics endpoints.
+//! Reads nodes for `status`, `top` and `episodes`, through control sockets or metrics endpoints.
 
 use crate::protocol::Status;
 use crate::protocol::{Command, ControlAddress, Reply};
@@ -15,13 +15,15 @@ const MAX_REPLY_LEN: u64 = 16 << 20;
 
 #[derive(Args)]
 pub(crate) struct NodeFlags {
-    /// A node's control socket; repeat it for one view of several [default: that of the only running node]
+    /// A node's control socket; repeat the flag to see several nodes together [default: the socket
+    /// of the only running node]
     #[arg(long, value_name = "PATH")]
     control: Vec<ControlAddress>,
-    /// A node's --metrics endpoint, like 198.18.3.1:9791; may be repeated, and mixed with --control
+    /// Read a node through its --metrics endpoint, like 198.18.3.1:9791; may be repeated, and mixed
+    /// with --control
     #[arg(long, value_name = "URL", value_parser = parse_url, value_delimiter = ',')]
     from: Vec<String>,
-    /// Pick the node by its interface instead
+    /// Select the node by the interface that it serves, instead of by --control
     #[arg(short, long, value_name = "IF", conflicts_with_all = ["control", "from"])]
     iface: Option<String>,
 }
@@ -29,12 +31,12 @@ pub(crate) struct NodeFlags {
 #[derive(Clone)]
 pub(crate) enum NodeAddress {
     Control(ControlAddress),
-    /// A host and its port, with any path that comes before the endpoint's own.
+    /// The host and port of a metrics endpoint, followed by any path prefix.
     Endpoint(String),
 }
 
 impl NodeFlags {
-    /// Gives `work` one node or more.
+    /// Calls `work` with the nodes that the flags name. There is always at least one.
     pub fn with(self, work: impl FnOnce(&[NodeAddress]) -> Result<()>) -> Result<()> {
         let sockets = self.control.into_iter().map(NodeAddress::Control);
         let mut nodes = Vec::from_iter(sockets.chain(self.from.into_iter().map(NodeAddress::Endpoint)));
@@ -55,7 +57,7 @@ impl NodeFlags {
 }
 
 impl NodeAddress {
-    /// An endpoint answers only the commands that change nothing.
+    /// Sends `command` to the node. A metrics endpoint answers only commands that change nothing.
     pub fn request(&self, command: Command) -> Result<Reply> {
         match self {
             Self::Control(address) => address.request(command),
@@ -75,7 +77,7 @@ impl NodeAddress {
         }
     }
 
-    /// Why it gave no answer, on one line and without its name.
+    /// Describes a failed request on one line, without repeating the node's name.
     pub fn describe_failure(&self, error: &Error) -> String {
         let cause = error.cause().strip_prefix(&format!("{self}: ")).unwrap_or(error.cause());
         let fix = error.remedy().map(|fix| format!("; fix: {fix}")).unwrap_or_default();
@@ -92,7 +94,7 @@ impl fmt::Display for NodeAddress {
     }
 }
 
-/// Asks all at once, so that the dead ones cost one timeout together.
+/// Asks all nodes in parallel, so that the timeouts of dead nodes do not add up.
 pub(crate) fn ask_all<T: Send>(nodes: &[NodeAddress], ask: fn(&NodeAddress) -> Result<T>) -> Vec<Result<T>> {
     thread::scope(|scope| {
         let threads = Vec::from_iter(nodes.iter().map(|node| scope.spawn(move || ask(node))));
@@ -103,7 +105,8 @@ pub(crate) fn ask_all<T: Send>(nodes: &[NodeAddress], ask: fn(&NodeAddress) -> R
     })
 }
 
-/// How a command ends that has printed what it could, with `silent` of `all` nodes missing.
+/// The result of a command that has printed what it could: an error if `silent` of the `all` nodes
+/// did not answer.
 pub(crate) fn all_answered(silent: usize, all: usize) -> Result<()> {
     match silent {
         0 => Ok(()),
@@ -148,7 +151,8 @@ fn explain(error: ureq::Error) -> Error {
     Error::new(cause).fix(fix)
 }
 
-/// The same value, with nothing in its keys and strings that a terminal would obey.
+/// Replaces control characters in the keys and strings of `value`, so that a remote reply cannot
+/// send commands to the terminal.
 fn as_text(value: Value) -> Value {
     match value {
         Value::String(text) => printable(&text).into(),
@@ -170,7 +174,7 @@ fn printable(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
-/// Takes what Prometheus is given, with or without `http://` and `/metrics`.
+/// Accepts an address as it would be given to Prometheus, with or without `http://` and `/metrics`.
 fn parse_url(text: &str) -> Result<String> {
     let endpoint = text
         .trim()
@@ -195,7 +199,7 @@ mod tests {
     use std::io::{BufRead, BufReader, Write};
     use std::net::TcpListener;
 
-    /// What asking for the status gives, of a server on loopback that has this one answer.
+    /// Asks for the status from a server on loopback that gives this one answer.
     fn status_from(head: &str, body: &str) -> Result<Status> {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let source = NodeAddress::Endpoint(listener.local_addr().unwrap().to_string());

@@ -1,4 +1,5 @@
-//! The status of several nodes as one. The field names are the keys of its JSON.
+//! `spill-node status`, and its combined view of several nodes. The field names are the keys of
+//! that view's JSON.
 
 use crate::commands::remote::{NodeAddress, all_answered, ask_all};
 use crate::protocol::Status;
@@ -20,7 +21,7 @@ struct Overview {
     nodes: Vec<NodeEntry>,
 }
 
-/// Of the nodes that answered.
+/// Totals over the nodes that answered.
 #[derive(Default, Serialize)]
 struct Total {
     answering: usize,
@@ -32,7 +33,7 @@ struct Total {
     lost: BTreeMap<String, u64>,
 }
 
-/// It has a status or an error.
+/// One node, with either its status or the error from asking for it.
 #[derive(Serialize)]
 struct NodeEntry {
     node: String,
@@ -50,7 +51,7 @@ pub(crate) fn run(nodes: &[NodeAddress], json: bool) -> Result<()> {
 }
 
 impl Overview {
-    /// Prints it, and fails if a node did not answer.
+    /// Prints the overview, and then fails if any node did not answer.
     pub fn show(nodes: &[NodeAddress], json: bool) -> Result<()> {
         let member = |(node, answer): (&NodeAddress, Result<Status>)| NodeEntry {
             node: node.to_string(),
@@ -92,7 +93,7 @@ impl Total {
 }
 
 impl Status {
-    /// Its state in a word or two, for a table of nodes.
+    /// The node's state in a few words, for a table of nodes.
     pub(crate) fn short_state(&self) -> &str {
         self.unavailable_reason().unwrap_or(if self.losing.is_some() { "losing" } else { "running" })
     }

@@ -1,4 +1,4 @@
-//! Holding the anycast addresses only while the node should be sent more.
+//! Keeps the anycast addresses on the server only while the node is healthy and has room.
 
 use crate::logging::Throttle;
 use crate::protocol::{AnycastStatus, Status};
@@ -9,12 +9,12 @@ use spillway::wire::Address;
 use spillway::{Error, Result};
 use std::time::{Duration, Instant};
 
-/// How often the node's health is looked at.
+/// How often the node's health is checked.
 pub(super) const CHECK_EVERY: Duration = Duration::from_millis(20);
-/// How long nothing must have come after a withdrawal, for the routes to count as gone.
+/// After a withdrawal, the routes count as gone once no packet has arrived for this long.
 pub(super) const ROUTES_SETTLE: Duration = Duration::from_secs(1);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
-/// The least time from a withdrawal to the next announcement. It spares the fabric a flapping route.
+/// The least time from a withdrawal to the next announcement, so that the route does not flap.
 const HOLD_DOWN: Duration = Duration::from_secs(2);
 const FULL: &str = "the pool is nearly full";
 
@@ -24,14 +24,14 @@ pub(super) struct Anycast {
     policy: Policy,
     /// `None` while the addresses are not held.
     renewed_at: Option<Instant>,
-    /// Why the last attempt to hold them failed, if it did.
+    /// The error from the last attempt to add the addresses, if it failed.
     pub failure: Option<Error>,
 }
 
-/// When to hold them.
+/// Decides when the addresses should be announced.
 #[derive(Default)]
 struct Policy {
-    /// Since when they have been withdrawn, and why they still are.
+    /// When the addresses were withdrawn, and the latest reason for that.
     withdrawal: Option<(Instant, String)>,
 }
 
@@ -66,7 +66,8 @@ impl Anycast {
         (!addresses.is_empty()).then(|| LeasedAddresses::new().map(with)).transpose()
     }
 
-    /// `status` is the node's, or else why it has none.
+    /// Adds, renews or withdraws the addresses. `status` is the node's status, or the reason why
+    /// there is none.
     pub fn follow(&mut self, status: Result<&Status, &str>, log: &mut Throttle) {
         let now = Instant::now();
         if !self.policy.allows(now, status) {
@@ -76,7 +77,7 @@ impl Anycast {
                 log.write(Level::Warn, format!("withdrew {}: {why}", self.list()));
             }
         } else if self.renewed_at.is_none_or(|at| now - at >= RENEW_EVERY) {
-            // Somebody may have removed the device.
+            // The device may have been removed, so after a failure try once more with a new one.
             let outcome = self.hold().or_else(|_| {
                 LeasedAddresses::new().map(|new| self.lease = new).and_then(|()| self.hold())
             });

@@ -1,4 +1,5 @@
-//! What a node says as it starts: what it got, why, and what to watch for.
+//! Builds the summary that a node logs at start-up: its I/O mode and the reasons for it, its
+//! settings, and anything that needs attention.
 
 use super::ServedInterface;
 use crate::settings::Settings;
@@ -145,7 +146,8 @@ fn steering(settings: &Settings) -> impl Iterator<Item = String> {
     rates.chain(remarks).chain(marks).chain(by_address)
 }
 
-/// The length of a full RoCE packet at this MTU, and how many bytes of those the pool can hold.
+/// Returns the length of a full-size RoCE packet at this MTU, and how many bytes of such packets
+/// the pool can hold.
 fn capacity(pool: &Pool, mtu: usize) -> (usize, u64) {
     const IP_TO_ICRC: usize = 44;
     let payload = [4096, 2048, 1024, 512].into_iter().find(|payload| payload + 96 <= mtu);

@@ -1,18 +1,18 @@
-//! How much traffic a node can carry, by its links and by its workers.
+//! Estimates how much traffic a node can carry, given its links and its workers.
 
 use super::ServedInterface;
 use crate::settings::Settings;
 use spillway::port::Mode;
 use spillway::units::Rate;
 
-/// The packets a second that a worker is taken to carry: with zero-copy, and when the kernel copies.
+/// The packets a second that a worker is assumed to carry: with zero-copy, and without.
 const WORKER_PACKETS: (u64, u64) = (4_000_000, 500_000);
 /// The Ethernet, IPv4, UDP and RoCE headers, and the ICRC.
 const HEADERS: usize = 58;
 
 #[derive(Clone, Copy)]
 pub(super) struct Capacity {
-    /// What the live ports and the workers carry, whichever is less.
+    /// The total rate of the ports that have a carrier, or of the workers, whichever is less.
     pub total: Rate,
     /// What one worker carries, on all ports together. One host's packets all go to one worker.
     pub of_worker: Rate,

@@ -1,4 +1,4 @@
-//! Serving clients so that none can hold up another: each has a task and a deadline of its own.
+//! Serves clients concurrently. Each has its own task and deadline, so none can hold up another.
 
 use async_executor::{LocalExecutor, Task};
 use async_io::Timer;
@@ -8,7 +8,7 @@ use std::io;
 use std::time::Duration;
 
 const DEADLINE: Duration = Duration::from_secs(5);
-/// With more, the one that has been there longest is dropped. So idle ones cannot lock others out.
+/// Beyond this number the oldest client is dropped, so that idle clients cannot lock others out.
 const MAX_CLIENTS: usize = 128;
 
 /// Runs `serve` for each client that `accept` gives. Dropping the future drops the clients.
@@ -26,7 +26,8 @@ pub(crate) async fn serve_all<C, F: Future<Output = io::Result<()>> + 'static>(
                 clients.push_back(executor.spawn(within(DEADLINE, serve(client))));
                 future::yield_now().await;
             }
-            // Out of descriptors, most likely. Clients' deadlines will free some.
+            // The process is probably out of file descriptors. Some will be freed as clients time
+            // out.
             Err(_) => drop(Timer::after(Duration::from_millis(100)).await),
         }
     }

@@ -1,4 +1,4 @@
-//! The interfaces that a node serves, and following what becomes of them.
+//! Tracks the interfaces that a node serves, as they change carrier, speed or queues, or disappear.
 
 use crate::logging::Throttle;
 use crate::settings::Settings;
@@ -9,21 +9,23 @@ use spillway::port::Mode;
 use spillway::units::Rate;
 use spillway::{Error, Result};
 
-/// Until the driver tells the speed. Most do not without a carrier, and virtio's may never.
+/// The speed to assume until the driver reports one. Most drivers report none without a carrier,
+/// and virtio may never report one.
 const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
 
 pub(crate) struct ServedInterface {
     mtu_at_start: usize,
-    /// How many of its RX queues have a socket, and how many of those send.
+    /// How many of the interface's RX queues have a socket, and how many of those sockets send.
     bound_queues: usize,
     sending_queues: usize,
-    /// As it was last seen. One that is gone has no carrier.
+    /// The interface as it was last read. An interface that has been removed shows no carrier.
     pub current: Interface,
-    /// Since the start.
+    /// The interface's drops since the node started.
     pub drops: InterfaceDrops,
-    /// The last that it is known to have had.
+    /// The last known speed.
     pub speed: Rate,
-    /// A new interface of the same name is not served, since its queues are other ones.
+    /// Whether the interface has been removed. This stays true if a new interface gets the same
+    /// name, because the node's sockets are not bound to the new one's queues.
     pub is_gone: bool,
 }
 
@@ -39,13 +41,14 @@ impl ServedInterface {
         settings.rate.unwrap_or(self.speed)
     }
 
-    /// Its own addresses that markers could come from. Other nodes would get an anycast one's replies.
+    /// The interface's addresses that can be the source of markers. Anycast addresses are left out,
+    /// because the replies could go to other nodes.
     pub fn marker_sources(&self, settings: &Settings) -> MarkerSources {
         let addresses = self.current.addresses.iter().chain(&self.current.vlan_addresses).copied();
         MarkerSources::among(addresses.filter(|it| !settings.anycast.contains(it)))
     }
 
-    /// What has changed so that the node may miss packets, if anything has.
+    /// Describes any change to the interface that may make the node miss packets until it restarts.
     pub fn restart_reason(&self, mode: Mode) -> Option<&'static str> {
         match mode {
             _ if self.current.mtu > self.mtu_at_start => {
@@ -62,7 +65,8 @@ impl ServedInterface {
         }
     }
 
-    /// Whether it has been made again. Switches will then send to it, and only a new start can serve it.
+    /// Whether the interface was removed, and a new one of the same name is up. Switches will send
+    /// to the new one, but the node can serve it only after a restart.
     pub fn was_recreated(&self) -> bool {
         self.is_gone && Interface::find(&self.current.name).is_ok_and(|it| it.is_up)
     }
@@ -86,8 +90,8 @@ impl ServedInterface {
     }
 }
 
-/// Looks at each again. It fails once all are gone. A look that fails is no reason to give up what
-/// the node holds, so the last one then stands.
+/// Reads every interface again. Fails only when all of them have been removed. If reading fails,
+/// the previous values stay in use, since that is no reason to lose the held packets.
 pub(super) fn refresh(served: &mut [ServedInterface], log: &mut Throttle) -> Result<()> {
     match Interface::refresh_all(served.iter().map(|port| &port.current)) {
         Ok(found) => served.iter_mut().zip(found).for_each(|(port, found)| port.update(found, log)),
@@ -103,8 +107,8 @@ pub(super) fn refresh(served: &mut [ServedInterface], log: &mut Throttle) -> Res
     }
 }
 
-/// Where the packets of the port in this place go: if it is dead, to the next that is alive, has a
-/// gateway, and is wide enough for them.
+/// If the interface with index `port` has no carrier, returns the index of the one that takes over
+/// its packets: the next that has a carrier, a gateway, and an MTU that is at least as large.
 pub(super) fn failover_lane(served: &[ServedInterface], port: usize, settings: &Settings) -> Option<usize> {
     let others = (1..served.len()).map(|step| (port + step) % served.len());
     let mut others = others.filter(|_| !served[port].current.has_carrier);

@@ -1,5 +1,6 @@
-//! One rule for every loss that the node can see, in its own counters, the kernel's or an
-//! interface's: it is warned of, and when most traffic goes that way, the node is not healthy.
+//! Applies one rule to every loss that the node can see, whether the node, the kernel or an
+//! interface counted it. Any loss causes a warning, and losing most traffic makes the node
+//! unhealthy.
 
 use crate::protocol::Status;
 use crate::protocol::status::text::list;
@@ -9,19 +10,19 @@ use std::time::{Duration, Instant};
 
 /// How long a loss stays among the warnings.
 const WARN_FOR: Duration = Duration::from_secs(300);
-/// The node's health is judged by the traffic of this much time.
+/// The node's health is judged by the traffic of this last period.
 const WINDOW: Duration = Duration::from_secs(10);
-/// Fewer losses than this are strays, even on a link that carries nothing else.
+/// Fewer losses than this never make the node unhealthy, even on a link that carries nothing else.
 const MIN_LOSSES: u64 = 10;
-/// The same for frames that only an interface has counted on their way in, which may have been for
-/// the host, or for nobody.
+/// The same threshold for receive drops that only an interface has counted. It is higher, because
+/// those frames may not have been meant for the node.
 const MIN_LOSSES_AT_INTERFACE: u64 = 100;
-/// Drivers bring their counters up to date every second or two.
+/// How far a driver's counters may lag. Drivers update them every second or two.
 const COUNTER_LAG: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct LossMonitor {
-    /// By port: of its counter of drops on the way in, and of that on the way out.
+    /// For each port: the state for its RX drop counter, and for its TX drop counter.
     attributions: Vec<[DropAttribution; 2]>,
     /// Each reason's count, and when it last rose.
     latest: BTreeMap<String, (u64, Instant)>,
@@ -37,18 +38,19 @@ struct Sample {
     lost: Counts,
 }
 
-/// Of one port, the events since the start that its interface may count as drops, although they
-/// are no loss, or are counted elsewhere.
+/// One port's events since start-up that its interface may count as drops, although they are not
+/// losses or are already counted elsewhere.
 #[derive(Clone, Copy)]
 pub(super) struct ExplainedDrops {
     pub rx: u64,
     pub tx: u64,
-    /// What the node has sent. Any further drops on the way out were of the host's own frames.
+    /// The packets that the node has sent. TX drops beyond this number must be of the server's own
+    /// frames.
     pub sent: u64,
 }
 
 impl LossMonitor {
-    /// Fills in all that `status` says of losses. `explained` is by port.
+    /// Fills in everything that `status` says about losses. `explained` has an entry for each port.
     pub fn assess(&mut self, now: Instant, status: &mut Status, explained: &[ExplainedDrops]) {
         self.attributions.resize_with(status.ports.len(), Default::default);
         for ((port, [rx, tx]), explained) in
@@ -100,7 +102,7 @@ impl LossMonitor {
     }
 }
 
-/// It has no count, so that it stays the same sentence, and is logged once.
+/// The warning contains no count, so that its text stays the same and it is logged only once.
 fn warning(reason: &str) -> String {
     let minutes = WARN_FOR.as_secs() / 60;
     format!(
@@ -109,7 +111,7 @@ fn warning(reason: &str) -> String {
     )
 }
 
-/// Takes out of an interface's counter what other counters explain.
+/// Subtracts from an interface's drop counter the drops that other counters explain.
 #[derive(Default)]
 struct DropAttribution {
     counted: u64,
@@ -133,18 +135,21 @@ impl DropAttribution {
     }
 }
 
-/// The recent events of one kind, each of which can account for one drop. Whether a driver counts
-/// such events is not known, so one that it does not soon count lapses, and hides no later loss.
+/// Recent events of one kind, each of which can explain one drop. A driver may or may not count
+/// such events as drops. So an event that is not matched soon expires, and cannot hide a later
+/// loss.
 #[derive(Default)]
 struct Recent {
     total: u64,
-    /// Those that are still unused: the older, and the newer.
+    /// The events not yet matched with a drop: those of the previous period, and of the current
+    /// one.
     unused: [u64; 2],
     aged_at: Option<Instant>,
 }
 
 impl Recent {
-    /// There have been `total` since the start. Uses up to `wanted`, and returns how many.
+    /// Matches up to `wanted` drops with recent events, and returns how many it matched. `total` is
+    /// the number of events since start-up.
     fn take(&mut self, now: Instant, total: u64, wanted: u64) -> u64 {
         if self.aged_at.is_none_or(|at| now - at >= COUNTER_LAG) {
             (self.unused, self.aged_at) = ([self.unused[1], 0], Some(now));
@@ -166,7 +171,8 @@ mod tests {
     struct Node(LossMonitor, Instant);
 
     impl Node {
-        /// Its status at `second`, by when it has received so many, and the kernel has these drops.
+        /// The node's status at `second`, with these totals of received packets, kernel drops, and
+        /// explained RX drops.
         fn at(&mut self, second: u64, received: u64, drops: &[(&str, u64)], rx: u64) -> Status {
             let kernel_drops = drops.iter().map(|&(name, count)| (name.into(), count)).collect();
             let ports = vec![PortStatus { kernel_drops, ..PortStatus::default() }];
@@ -228,7 +234,8 @@ mod tests {
         let mut lost = |second, counted, explained| {
             node.at(second, 0, &[("interface_rx_dropped", counted)], explained).losses()["interface_rx_dropped"]
         };
-        // The driver repeats the first 50 two seconds late, and the next 50 never.
+        // The driver counts the first 50 explained drops two seconds late, and never counts the
+        // next 50.
         assert_eq!([lost(0, 0, 50), lost(2, 50, 50), lost(3, 50, 100)], [0; 3]);
         assert_eq!([lost(6, 50, 100), lost(9, 50, 100), lost(10, 57, 100)], [0, 0, 7]);
     }

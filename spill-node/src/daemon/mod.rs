@@ -1,4 +1,4 @@
-//! `spill-node run`: start-up, and the control thread's life until the last report.
+//! `spill-node run`: starts the node, runs its control thread, and prints the last status.
 
 mod requests;
 mod anycast;
@@ -43,7 +43,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use supervisor::{Inputs, Supervisor};
 
-/// `EX_CONFIG`. It tells a service manager that starting again would not help.
+/// The exit code `EX_CONFIG`, which tells a service manager that a restart would not help.
 const BAD_FILE: u8 = 78;
 
 pub(crate) fn run(sources: ConfigSources) -> ExitCode {
@@ -56,9 +56,9 @@ pub(crate) fn run(sources: ConfigSources) -> ExitCode {
 
 fn serve(sources: ConfigSources, settings: Settings) -> Result<()> {
     settings.machine.try_cores()?;
-    // This forks, so it comes while the process has little to copy.
+    // This forks, so do it before the pool exists, while the process has little to copy.
     let routes = Routes::new(&settings)?;
-    // Both come early, so that nothing that happens during a long start-up is missed.
+    // Subscribe to signals and link changes early, so that none is missed during a long start-up.
     let signals =
         Signals::new([Signal::Term, Signal::Int, Signal::Hup]).context("cannot handle signals")?;
     let changes = netlink::watch().context("cannot watch the interfaces")?;
@@ -98,7 +98,7 @@ fn serve(sources: ConfigSources, settings: Settings) -> Result<()> {
         workers,
     )?;
 
-    // The socket appears only now, so whoever finds it can send at once.
+    // Create the control socket last, so that a client that finds it knows the node is ready.
     let server = Server::bind(&control)?;
     log::info!("{banner}ready; control socket {control}");
     let is_json = supervisor.settings.json;
@@ -108,8 +108,9 @@ fn serve(sources: ConfigSources, settings: Settings) -> Result<()> {
     outcome
 }
 
-/// Marks the interface as served. Two nodes on packet sockets would each reinject every packet.
-/// The mark is an abstract socket: it belongs to the network namespace, and dies with the process.
+/// Claims the interface for this process, since two nodes on packet sockets would each reinject
+/// every packet. The claim is an abstract socket, which belongs to the network namespace and
+/// disappears with the process.
 pub(crate) fn claim(interface: &Interface) -> Result<UnixDatagram> {
     let is_taken = |error: &std::io::Error| error.kind() == std::io::ErrorKind::AddrInUse;
     match retry_while_busy(is_taken, || UnixDatagram::bind_addr(&claim_address(interface)?)) {
@@ -130,7 +131,7 @@ fn claim_address(interface: &Interface) -> std::io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("spillway-claim/{}", interface.index))
 }
 
-/// Logs each GiB of a pool that is large enough to keep an operator waiting.
+/// Returns a callback that logs progress after each GiB, since a large pool is slow to prepare.
 fn progress(pool: ByteCount) -> impl FnMut(ByteCount) {
     move |done| {
         if done.0.is_multiple_of(1 << 30) && done < pool {

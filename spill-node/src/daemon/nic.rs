@@ -1,4 +1,5 @@
-//! The checks on what a NIC does that no counter shows. A node logs their findings as it starts.
+//! Checks for NIC settings that cause trouble which no counter would show. A node logs the findings
+//! at start-up, and `doctor` reports them too.
 
 use crate::protocol::finding::{Grade, Verdict, ok, warning};
 use crate::settings::Settings;
@@ -8,18 +9,18 @@ use spillway::host::{Dcb, Driver, Interface};
 pub(crate) const USUAL_DSCP: u8 = 26;
 /// These drivers send all XDP traffic in traffic class 0.
 const INTEL: [&str; 2] = ["ice", "i40e"];
-/// The longest frame that they receive into one buffer.
+/// The longest frame, in bytes, that those drivers receive into one buffer.
 const INTEL_BUFFER: usize = 3072;
 
 pub(crate) struct Nic<'a> {
     pub settings: &'a Settings,
     pub interface: &'a Interface,
     pub driver: &'a Driver,
-    /// That of the traffic that the node will send.
+    /// The DSCP of the traffic that the node will send.
     pub dscp: u8,
 }
 
-/// The NICs that carry the frames of `interface`, if it is a layer on top of any.
+/// The NICs below `interface`, if it is a stacked device such as a bond or a VLAN.
 pub(crate) fn below(interface: &Interface) -> Vec<(Interface, Driver)> {
     let nics = |lower: Interface| match lower.is_stacked() {
         true => below(&lower),
@@ -28,7 +29,7 @@ pub(crate) fn below(interface: &Interface) -> Vec<(Interface, Driver)> {
     interface.lower_devices.iter().flat_map(|name| Interface::find(name)).flat_map(nics).collect()
 }
 
-/// What a node that starts on `interface` should say of it.
+/// The findings about `interface` that belong in the start-up log.
 pub(crate) fn notes(settings: &Settings, interface: &Interface) -> Vec<String> {
     let (driver, below) = (Driver::of(interface), below(interface));
     let remarked = settings.steering.remark.iter().find(|it| it.0 == USUAL_DSCP);
@@ -49,7 +50,7 @@ pub(crate) fn notes(settings: &Settings, interface: &Interface) -> Vec<String> {
 }
 
 impl<'a> Nic<'a> {
-    /// Makes a `check` of each NIC `below` it, or of itself if there are none.
+    /// Runs `check` on each NIC in `below`, or on this interface if `below` is empty.
     pub fn of_hardware(
         &self,
         below: &'a [(Interface, Driver)],
@@ -66,8 +67,8 @@ impl<'a> Nic<'a> {
         self.settings.feedback.is_steered()
     }
 
-    /// Whether a PFC pause from the switch stops what the node sends. Most NICs keep pause frames
-    /// to themselves, so that depends on the NIC's settings, and not on the node.
+    /// Checks whether a PFC pause from the switch stops what the node sends. Most NICs handle pause
+    /// frames themselves and do not pass them on, so this depends on the NIC's settings.
     pub fn pfc(&self) -> Verdict {
         let (name, driver, dscp) = (&self.interface.name, &*self.driver.name, self.dscp);
         let Some(Dcb { pfc, classes, by_dscp, .. }) = &self.driver.dcb else {
@@ -180,7 +181,8 @@ impl<'a> Nic<'a> {
         }
     }
 
-    /// A NIC starts with a queue for each core, and one switch's tunnel comes on only one of them.
+    /// Warns of many more RX queues than workers. By default a NIC has a queue for each core, but
+    /// one switch's tunnel arrives on only one of them.
     pub fn spare_queues(&self) -> Verdict {
         let (name, queues) = (&self.interface.name, self.interface.rx_queues as usize);
         let workers = self.settings.workers(self.interface);
@@ -191,7 +193,8 @@ impl<'a> Nic<'a> {
             format!(
                 "{queues} RX queues for {workers} workers: each costs the kernel memory, or a copy"
             ),
-            // The kernel refuses to remove a queue that a table that was set by hand still names.
+            // Shrink the RSS table first: the kernel will not remove a queue that a manually set
+            // table still uses.
             format!("ethtool -X {name} equal {workers} && ethtool -L {name} combined {workers}"),
         )
     }

@@ -1,4 +1,4 @@
-//! What the control thread does for each request.
+//! Carries out the requests that arrive on the control socket or the metrics endpoint.
 
 use super::state::State;
 use super::supervisor::Supervisor;
@@ -20,7 +20,7 @@ use std::os::unix::net::UnixStream;
 /// The capture that is running, or that ran last.
 pub(super) struct Capture {
     pub task: Task<io::Result<()>>,
-    /// Closing it has the capture finish its file.
+    /// Closing this channel makes the capture finish its file.
     pub node_running: Sender<()>,
 }
 
@@ -95,7 +95,8 @@ impl Supervisor {
     /// Reads the config file again, and logs how that went.
     pub(super) async fn reload(&mut self) -> Result<String> {
         self.state.refuse_if_stopping()?;
-        // What is due now would otherwise pass for the reload's own warnings, which it logs itself.
+        // Log pending warnings first. The end of this function marks all warnings as logged,
+        // because the reload logs its own.
         self.feed_watchdog_and_log().await;
         systemd::reloading();
         let outcome = self.apply_config_file();

@@ -1,4 +1,4 @@
-//! Listening on the control socket.
+//! Listens on the control socket, and passes each client's request to the control thread's loop.
 
 use crate::daemon::clients::serve_all;
 use crate::protocol::capture::CaptureOptions;
@@ -30,7 +30,8 @@ pub(crate) struct Request {
 
 pub(crate) enum Call {
     Command(Command),
-    /// Unless it is refused, this is answered on the client's socket, and not through the caller.
+    /// A capture is streamed straight to the client's socket. Only a refusal goes through
+    /// [`Caller`].
     Capture(CaptureOptions, UnixStream),
     Plan(forwarder::plan::Order),
 }
@@ -46,7 +47,7 @@ impl Caller {
 }
 
 impl Call {
-    /// Has whoever reads `requests` deal with it, and waits for the answer.
+    /// Sends this call on `requests`, and waits for the answer.
     pub async fn make(self, requests: &Sender<Request>) -> io::Result<Reply> {
         let (caller, reply) = async_channel::bounded(1);
         let request = Request { call: self, caller: Caller(caller) };
@@ -69,14 +70,15 @@ impl Server {
         })
     }
 
-    /// Passes on the requests of all clients. It never ends by itself.
+    /// Forwards every client's request to `requests`. It runs until the future is dropped.
     pub async fn run(self, executor: &LocalExecutor<'static>, requests: Sender<Request>) {
         let accept = async || Ok(self.listener.accept().await?.0);
         let serve = |client| serve(self.admits(&client), client, requests.clone());
         serve_all(executor, accept, serve).await;
     }
 
-    /// A path has its permissions. An abstract socket has none, so ask who is calling.
+    /// File permissions protect a socket at a path. An abstract socket has none, so the peer must
+    /// be root or the node's own user.
     fn admits(&self, client: &Async<UnixStream>) -> bool {
         self.address.0.as_pathname().is_some()
             || rustix::net::sockopt::socket_peercred(client)
@@ -86,7 +88,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // The next node clears away a file that is left.
+        // If this fails, the next node removes the stale file.
         let _ = self.address.0.as_pathname().map(fs::remove_file);
     }
 }

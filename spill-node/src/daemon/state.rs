@@ -8,13 +8,13 @@ use std::time::Instant;
 pub(super) enum State {
     Running,
     Paused,
-    /// Working as ever, but asking to be sent nothing, for maintenance.
+    /// The node still handles packets, but asks switches to send it no more, for maintenance.
     Withdrawn,
-    /// Reinjecting until `deadline`. It takes nothing new, unless it is steered or anycast, and so
-    /// is sent packets until the routes to it have gone.
+    /// The node is stopping, and reinjects until `deadline`. It accepts no new packets, unless
+    /// switches reach it by routes (steering or anycast), which take time to be withdrawn.
     Draining {
         deadline: Instant,
-        /// When it last had something to do, and how many it had reinjected then.
+        /// When the node was last busy, and its count of reinjected packets at that time.
         last_busy: (Instant, u64),
     },
     Stopped,
@@ -31,12 +31,12 @@ impl State {
         }
     }
 
-    /// Whether it has been told to stop, or has stopped.
+    /// Whether the node has been told to stop, or has stopped.
     pub fn is_stopping(self) -> bool {
         matches!(self, Self::Draining { .. } | Self::Stopped)
     }
 
-    /// The answer to a command that a stopping node cannot follow.
+    /// Returns an error if the node is stopping, for commands that it can no longer carry out.
     pub fn refuse_if_stopping(self) -> Result<()> {
         if self.is_stopping() { Err(Error::new("the node is stopping")) } else { Ok(()) }
     }

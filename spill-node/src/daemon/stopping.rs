@@ -1,4 +1,5 @@
-//! Stopping in order: drain, detach, and settle the accounts.
+//! Stops a node in order: sends the held packets, detaches from the interfaces, and makes the final
+//! counts.
 
 use super::state::State;
 use super::supervisor::Supervisor;
@@ -21,7 +22,8 @@ impl Supervisor {
         let for_routing = if self.routes.is_some() { routes::WITHDRAWAL_GRACE } else { Duration::ZERO };
         let timeout = self.settings.drain_timeout + for_routing;
         systemd::stopping(timeout + Duration::from_secs(10));
-        // This lets every worker hand over what it has received before any stops taking it.
+        // Let every worker hand over the packets that it has received, before any worker stops
+        // accepting them.
         let held: usize = self.sync_workers().await?.iter().map(|report| report.held).sum();
         log::info!("stopping: {held} packets held, and up to {timeout:?} to reinject them");
         self.state =
@@ -41,7 +43,8 @@ impl Supervisor {
         }
     }
 
-    /// Why a node that is not stopping yet should, for its service to start it again.
+    /// Returns an error if an interface has been removed and created again. The node should then
+    /// stop, so that its service restarts it on the new interface.
     pub(super) fn cause_to_restart(&self) -> Option<Error> {
         let port = self.served.iter().find(|port| !self.state.is_stopping() && port.was_recreated())?;
         let cause = format!(
@@ -55,7 +58,8 @@ impl Supervisor {
         self.state = State::Stopped;
         self.anycast.iter_mut().for_each(|it| it.follow(Err("stopped"), &mut self.throttle));
         self.follow_with_routes(Err("stopped"));
-        // The last status should have the interfaces' last counts, if they are still there.
+        // The last status should have the interfaces' final counters, if the interfaces still
+        // exist.
         let _ = self.refresh_ports();
         self.attachment.detach();
         self.sync_workers().await?;

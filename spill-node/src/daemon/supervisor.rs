@@ -1,4 +1,5 @@
-//! The control thread: waits for events, follows the host's changes, and keeps the workers in line.
+//! The control thread's event loop. It handles requests, signals and changes to the server's
+//! interfaces, and passes the resulting state to the workers.
 
 use super::requests::Capture;
 use super::anycast::{self, Anycast};
@@ -37,9 +38,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How often the workers are asked how they are, unless a watchdog needs that sooner.
+/// How often the workers are asked for reports, unless systemd's watchdog needs it more often.
 const TICK: Duration = Duration::from_secs(1);
-/// The kernel tells of a carrier that has come back up to a second late, while packets already arrive.
+/// How often to poll a port that has no carrier. The kernel can announce the carrier's return up to
+/// a second late, when packets are already arriving.
 const CARRIER_POLL: Duration = Duration::from_millis(50);
 /// How long a node that has stopped waits for a capture to finish its file.
 const CAPTURE_GRACE: Duration = Duration::from_secs(2);
@@ -53,7 +55,7 @@ pub(super) struct Supervisor {
     mode: Mode,
     pub attachment: Attachment,
     host: Arc<Host>,
-    /// Whether the host has changed, and has yet to be read again.
+    /// Whether the server's addresses or tunnels have changed since `host` was read.
     is_host_stale: bool,
     pub workers: Workers,
     pub state: State,
@@ -70,7 +72,7 @@ pub(super) struct Inputs {
     pub server: Server,
     pub metrics: Option<Endpoint>,
     pub signals: Signals,
-    /// It has a message whenever an interface or an address changes.
+    /// A netlink socket that becomes readable whenever an interface or an address changes.
     pub changes: OwnedFd,
 }
 
@@ -113,7 +115,8 @@ impl Supervisor {
         this.read_host(&this.settings.allow_from.clone()).map(|()| this)
     }
 
-    /// Runs until the node has stopped. Returns its last status, and why it had to stop, if it had to.
+    /// Runs until the node has stopped. Returns the last status, and the error that made the node
+    /// stop, if there was one.
     pub async fn run(mut self, inputs: Inputs) -> Result<(Status, Result<()>)> {
         let Inputs { server, metrics, signals, changes } = inputs;
         let changes = Async::new(changes).context("cannot watch the interfaces")?;
@@ -132,7 +135,7 @@ impl Supervisor {
         let status = self.stop().await?;
         if let Some(Capture { task, node_running }) = self.capture {
             node_running.close();
-            // Its client says if it has been cut short.
+            // If the capture is cut short, its client reports that.
             let _ = executor.run(within(CAPTURE_GRACE, task)).await;
         }
         Ok((status, outcome))
@@ -154,7 +157,7 @@ impl Supervisor {
         let mut outcome = Ok(());
         systemd::ready();
         while self.state != State::Stopped {
-            // The listeners share this task, and must have their turn however busy it is.
+            // The listeners share this task, so yield to them however busy this loop is.
             future::yield_now().await;
             let mut health_check =
                 self.check_every().map_or_else(Timer::never, |it| Timer::at(checked_at + it));
@@ -215,12 +218,13 @@ impl Supervisor {
         };
         match self.update_status_with(detail).await {
             status if self.state.is_stopping() => status.map(|it| self.check_drain(&it)),
-            // If a worker does not answer, that withdraws the node, and the tick logs it.
+            // A worker that does not answer has already caused the routes to be withdrawn, and the
+            // next tick logs it.
             _ => Ok(()),
         }
     }
 
-    /// Feeds the watchdog if every worker answers, and logs what has gone wrong since the last time.
+    /// Feeds systemd's watchdog if every worker answers, and logs any new warnings and drops.
     pub async fn feed_watchdog_and_log(&mut self) {
         self.throttle.tick(Instant::now());
         let status = match self.update_status().await {
@@ -239,7 +243,7 @@ impl Supervisor {
     }
 
     async fn follow_host(&mut self, changes: &OwnedFd) -> Result<()> {
-        // The messages only say that it is time to look again, so losing some does no harm.
+        // The messages are only a cue to read the interfaces again, so losing some does no harm.
         while matches!(rustix::io::read(changes, &mut [0; 64]), Ok(_) | Err(Errno::NOBUFS)) {}
         self.refresh_ports()?;
         self.is_host_stale = true;
@@ -249,7 +253,8 @@ impl Supervisor {
         Ok(())
     }
 
-    /// If this fails, the next tick tries again.
+    /// Reads the server's addresses and tunnels if they have changed. After a failure, the next
+    /// tick tries again.
     fn refresh_host(&mut self) {
         if self.is_host_stale {
             let outcome = self.read_host(&self.settings.allow_from.clone());
@@ -258,7 +263,8 @@ impl Supervisor {
         }
     }
 
-    /// Reads the interfaces again, with their counters. The workers follow with their next orders.
+    /// Reads the interfaces and their counters again. The workers learn of any change with the next
+    /// desired state.
     pub fn refresh_ports(&mut self) -> Result<()> {
         let speeds = Vec::from_iter(self.served.iter().map(|port| port.speed));
         interfaces::refresh(&mut self.served, &mut self.throttle)?;
@@ -269,7 +275,8 @@ impl Supervisor {
     }
 
     pub fn read_host(&mut self, allow_from: &[Prefix]) -> Result<()> {
-        // What was on its way when an anycast address was withdrawn is still the node's.
+        // An anycast address counts as the node's own even while it is withdrawn, since packets may
+        // still be on their way to it.
         let own = [&self.settings.anycast[..], &self.settings.echo.marker_source].concat();
         let steered = self.served.iter().filter(|_| self.settings.feedback == Feedback::Echo);
         let host =
@@ -277,12 +284,13 @@ impl Supervisor {
         self.attachment.set_host(&host).map(|()| self.host = Arc::new(host))
     }
 
-    /// Brings every worker into line with the current state.
+    /// Sends the desired state to every worker, and returns their reports.
     pub async fn sync_workers(&mut self) -> Result<Vec<Report>> {
         self.workers.apply(&self.desired_state(), Vec::new()).await
     }
 
-    /// The same. Returns the node's status, once the anycast addresses and the routes have followed it.
+    /// Sends the desired state to every worker, and announces or withdraws the anycast addresses
+    /// and the routes according to their reports. Returns the node's status after that.
     pub async fn update_status(&mut self) -> Result<Status> {
         self.update_status_with(Detail::Nothing).await
     }
@@ -304,7 +312,8 @@ impl Supervisor {
         status
     }
 
-    /// `status` is the node's, or else why it has none.
+    /// Adds or withdraws the routes of `--serve`. `status` is the node's status, or the reason why
+    /// there is none.
     pub fn follow_with_routes(&mut self, status: Result<&Status, &str>) {
         if let Some(routes) = &mut self.routes {
             let capacity = Capacity::of(&self.settings, &self.served, self.mode, self.workers.len());
@@ -312,7 +321,8 @@ impl Supervisor {
         }
     }
 
-    /// Whether packets come by routes to this node, which take time to go.
+    /// Whether switches reach this node by routes. Packets then keep coming for a while after the
+    /// node has withdrawn.
     pub fn is_routed_to(&self) -> bool {
         self.anycast.is_some() || self.settings.feedback.is_steered()
     }
@@ -321,7 +331,7 @@ impl Supervisor {
         let port = |(i, port): (usize, &ServedInterface)| DesiredPortState {
             mac: port.current.mac,
             addresses: port.marker_sources(&self.settings),
-            // Without a carrier the kernel would drop each packet; held, it has a chance.
+            // Without a carrier the kernel would drop every packet, so hold them instead.
             may_send: port.current.has_carrier && self.state.may_send(),
             failover_lane: interfaces::failover_lane(&self.served, i, &self.settings),
         };

@@ -1,14 +1,15 @@
-//! Telling a service manager how the node is. Without one, none of this does anything.
+//! Reports the node's state to systemd. Without a service manager, these functions do nothing.
 
 use sd_notify::NotifyState;
 use std::time::Duration;
 
-/// A manager that cannot be told will show that by its own timeouts.
+/// Errors are ignored, because systemd's own timeouts reveal a notification that did not arrive.
 fn notify(states: &[NotifyState<'_>]) {
     let _ = sd_notify::notify(false, states);
 }
 
-/// A large pool takes a second or two for each GiB, both to fill and then to register.
+/// Extends the start-up timeout. Each GiB of the pool takes a second or two to fill, and as long
+/// again to register with the kernel.
 pub(super) fn expect_start_to_take(time: Duration) {
     notify(&[NotifyState::ExtendTimeoutUsec(micros(time))]);
 }
@@ -32,7 +33,7 @@ pub(super) fn feed_watchdog(status: &str) {
     notify(&[NotifyState::Watchdog, NotifyState::Status(status)]);
 }
 
-/// How long the watchdog can go unfed, if there is one.
+/// The watchdog's timeout, if the service has a watchdog.
 pub(super) fn watchdog() -> Option<Duration> {
     let mut micros = 0;
     sd_notify::watchdog_enabled(false, &mut micros).then(|| Duration::from_micros(micros))

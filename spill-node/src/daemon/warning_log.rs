@@ -1,4 +1,5 @@
-//! What the log says of traffic. It comes from the counters, so no flood of packets can add a line.
+//! Decides which warnings and drops to log. The lines come from counters, at a limited rate, so a
+//! flood of packets cannot flood the log.
 
 use crate::protocol::Status;
 use crate::protocol::status::{since, text::list};
@@ -17,7 +18,7 @@ pub(super) struct WarningLog {
 }
 
 impl WarningLog {
-    /// The warnings that are due.
+    /// Returns the lines to log now: new warnings, a change in health, and a summary of new drops.
     pub fn due_warnings(&mut self, now: Instant, status: &Status) -> Vec<String> {
         let is_new = |warning: &&String| !self.warnings.contains(warning);
         let mut due = Vec::from_iter(status.warnings.iter().filter(is_new).cloned());
@@ -36,7 +37,7 @@ impl WarningLog {
         due
     }
 
-    /// Takes the warnings in `status` as told.
+    /// Treats the warnings in `status` as already logged.
     pub fn mark_logged(&mut self, status: &Status) {
         self.warnings.clone_from(&status.warnings);
     }

@@ -1,4 +1,5 @@
-//! The worker threads, as the control thread sees them.
+//! The control thread's side of the worker threads: starts them, sends them the desired state, and
+//! collects their reports.
 
 use super::ServedInterface;
 use super::capacity::Capacity;
@@ -26,7 +27,7 @@ const POLL: Duration = Duration::from_micros(200);
 pub(super) struct Workers {
     pub pool: Arc<Pool>,
     pub config: Arc<WorkerConfig>,
-    /// By interface.
+    /// One for each interface.
     links: Vec<Arc<Link>>,
     handles: Vec<WorkerHandle>,
     mode: Mode,
@@ -37,13 +38,13 @@ struct WorkerHandle {
     channel: Arc<ControlChannel>,
     doorbell: Doorbell,
     progress: Progress,
-    /// How many sockets each of its lanes has.
+    /// The number of sockets in each of the worker's lanes.
     sockets: Vec<usize>,
     thread: JoinHandle<Worker>,
 }
 
 impl Workers {
-    /// Starts `count` workers. `ports` are by interface.
+    /// Starts `count` workers. `ports` has a list of sockets for each interface.
     pub fn start(
         settings: &Settings,
         served: &[ServedInterface],
@@ -83,7 +84,7 @@ impl Workers {
         self.handles.iter().map(|handle| handle.progress.clone()).collect()
     }
 
-    /// The workers take it on with their next orders.
+    /// Applies new settings. The workers receive them with the next call to `apply`.
     pub fn reconfigure(&mut self, settings: &Settings, served: &[ServedInterface]) {
         self.config = worker_config(settings, served, self.mode);
         for (link, port) in self.links.iter().zip(served) {
@@ -92,8 +93,8 @@ impl Workers {
         }
     }
 
-    /// Gives every worker `orders`. Returns their reports, made once the orders were in force.
-    /// `taps` has one for each lane of each worker in turn, or none.
+    /// Sends `desired` to every worker. Returns their reports, which they make after applying it.
+    /// `taps` is either empty, or has a tap for each lane of each worker, the first worker's first.
     pub async fn apply(&mut self, desired: &DesiredState, taps: Vec<Box<dyn Tap>>) -> Result<Vec<Report>> {
         self.serial += 1;
         let mut taps = taps.into_iter().map(Some).chain(std::iter::repeat_with(|| None));
@@ -116,7 +117,8 @@ impl Workers {
                 _ if waited < REPLY_TIMEOUT => {
                     let start = Instant::now();
                     Timer::after((waited / 4).clamp(POLL, 50 * POLL)).await;
-                    // Time in which the whole process was stopped is not held against a worker.
+                    // Cap each step, so that a stop of the whole process does not count as a
+                    // worker's delay.
                     waited += start.elapsed().min(100 * POLL);
                 }
                 _ => {
@@ -128,18 +130,20 @@ impl Workers {
         Ok(reports.into_iter().flatten().collect())
     }
 
-    /// Collects the workers, which have been ordered to stop, and settles their accounts.
+    /// Joins the workers, which must have been told to stop. Counts the packets that they still
+    /// hold as dropped, and returns their final reports.
     pub fn join_all(&mut self) -> Vec<Report> {
         let join =
             |handle: WorkerHandle| handle.thread.join().expect("a worker's panic ends the process");
         let mut workers: Vec<Worker> = self.handles.drain(..).map(join).collect();
-        // What the first pass takes from the rings may be handed to a worker that it has passed.
+        // This takes two passes, because a worker may hand packets over to one that has already had
+        // its turn in the first.
         workers.iter_mut().for_each(Worker::catch_up);
         workers.iter_mut().for_each(Worker::abandon);
         let report = |worker: &mut Worker| {
             let mut reports = worker.blank_reports();
             worker.report(Time::now(), Detail::Nothing, &mut reports);
-            // Its cache goes back to the pool's stock as it is dropped, and is counted there.
+            // Dropping the worker returns its cached frames to the pool, which counts them.
             reports[0].frames_cached = 0;
             reports
         };
@@ -147,7 +151,8 @@ impl Workers {
     }
 }
 
-/// Without `--worker-rate`, credit reports go by the same estimate of a worker as `--serve` does.
+/// Builds the workers' configuration. Without `--worker-rate`, credit reports use the same estimate
+/// of a worker's rate as `--serve` does.
 fn worker_config(settings: &Settings, served: &[ServedInterface], mode: Mode) -> Arc<WorkerConfig> {
     let (mut config, rate) =
         (settings.worker_config(), Capacity::of(settings, served, mode, 1).of_worker);
@@ -170,8 +175,8 @@ fn spawn(
     })
 }
 
-/// Starts a thread whose panic ends the process, which would otherwise swallow packets while it
-/// seemed to be alive.
+/// Starts a thread whose panic ends the process. Otherwise the node would look alive while it lost
+/// packets.
 pub(crate) fn spawn_critical<T: Send + 'static>(
     name: String,
     work: impl FnOnce() -> T + Send + 'static,

@@ -1,6 +1,7 @@
-//! The log, which is standard error. Under the journal each line carries its priority.
+//! Writes the log to standard error. Under systemd's journal, each line carries its priority.
 //!
-//! A daemon's lines go through a queue, so a reader that stalls holds up neither packets nor signals.
+//! A daemon's lines go through a queue, so that a stalled reader of the log delays neither packets
+//! nor signals.
 
 mod queue;
 
@@ -16,18 +17,22 @@ use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// systemd names the stream that it connected. A child with another stream inherits the name.
+/// Whether standard error goes to the journal. systemd puts the stream's device and inode in
+/// `JOURNAL_STREAM`. They must be compared, because a child process inherits the variable even if
+/// its standard error has been redirected.
 static IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
     let stream =
         rustix::fs::fstat(std::io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
     stream.is_ok_and(|ours| std::env::var("JOURNAL_STREAM") == Ok(ours))
 });
 
-/// Only a command that runs until it is stopped has one. The others write each line themselves.
+/// Only commands that run until they are stopped use the queue. The others write each line
+/// directly.
 static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
 
-/// Runs a command that serves until it is stopped. Its error and any thread's panic go through the
-/// queue too, and the last lines are written before it returns, unless nothing reads them.
+/// Runs a command that serves until it is stopped, with its log queued. The command's error and any
+/// thread's panic go through the queue too. The last lines are written before this function
+/// returns, unless the reader has stalled.
 pub(crate) fn run(command: impl FnOnce() -> ExitCode) -> ExitCode {
     install();
     let notice = |count| format!("{count} lines were left out here, while nothing read the log");
@@ -48,7 +53,7 @@ pub(crate) fn exit_code(outcome: Result<()>) -> ExitCode {
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Has the `log` crate's macros write here, unless the program has a logger of its own already.
+/// Installs this logger for the `log` crate's macros, unless the program already has a logger.
 pub(crate) fn install() {
     if log::set_logger(&Logger).is_ok() {
         log::set_max_level(LevelFilter::Info);
@@ -63,7 +68,7 @@ impl Log for Logger {
         ["spill", "reinjector", "forwarder"].iter().any(|own| metadata.target().starts_with(own))
     }
 
-    /// Within [`run`] it never waits for the log's reader. A log that has gone away stops nothing.
+    /// Inside [`run`], this never waits for the log's reader. Write errors are ignored.
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
             let text = lines(record.level(), record.args());
@@ -84,10 +89,10 @@ pub(crate) fn flush() {
     QUEUE.get().into_iter().for_each(|queue| _ = queue.flush());
 }
 
-/// Has `print` write a stopping program's report to standard output, and waits for that only as
-/// long as for the log. A reader that has stalled is no error, just as one that has left is none.
+/// Runs `print`, which writes a stopping program's last report to standard output, and waits up to
+/// a second for it. A reader that has stalled or has gone away is not an error.
 pub(crate) fn print_last(print: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-    // On a terminal the report comes after the log.
+    // Flush first, so that on a terminal the report appears after the log.
     flush();
     let (sender, outcome) = mpsc::channel();
     let printer = thread::Builder::new().spawn(move || sender.send(print()));
@@ -118,7 +123,7 @@ fn log_panic(panic: &PanicHookInfo<'_>) {
     flush();
 }
 
-/// Bounds the lines that events outside the node can cause, such as a link that flaps.
+/// Limits the lines that outside events, such as a flapping link, can cause to 20 a minute.
 #[derive(Default)]
 pub(crate) struct Throttle {
     /// When the current period ends.
@@ -143,7 +148,7 @@ impl Throttle {
         self.lines <= Self::LINES
     }
 
-    /// Ends the period if that is due, and says what it left out.
+    /// Ends the current period if it is over, and logs how many lines were suppressed in it.
     pub fn tick(&mut self, now: Instant) {
         if self.until.take_if(|until| *until <= now).is_some()
             && let left_out @ 1.. = std::mem::take(&mut self.lines).saturating_sub(Self::LINES)

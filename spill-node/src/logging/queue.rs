@@ -1,4 +1,5 @@
-//! Text on its way to a stream whose reader may stall. Only the queue's own thread waits for that.
+//! Queues text for a stream whose reader may stall. Only the queue's own thread ever blocks on the
+//! stream.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -6,9 +7,10 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
-/// The most bytes that wait, beyond what the stream itself buffers.
+/// The most bytes that the queue holds, in addition to what the stream itself buffers.
 const CAPACITY: usize = 256 << 10;
-/// A wait for a reader lasts a second. It counts steps, so that a stall of this process uses up only one.
+/// A wait for the reader lasts a second, in ten steps of 100 ms. Counting steps, and not time,
+/// means that a stall of this process uses up only one step.
 pub(super) const WAIT_STEP: Duration = Duration::from_millis(100);
 pub(super) const WAIT_STEPS: usize = 10;
 
@@ -21,14 +23,15 @@ pub(super) struct Queue {
 #[derive(Default)]
 struct State {
     texts: VecDeque<String>,
-    /// Of those texts, and of the one that is being written.
+    /// The total length of `texts` and of the text that is being written.
     bytes: usize,
     /// The lines that were dropped from the front of `texts`, and have not been reported yet.
     left_out: usize,
 }
 
 impl Queue {
-    /// `notice` words the count of lines that were left out, which is written in their place.
+    /// Starts the writing thread. If lines have to be dropped, `notice` is given their number, and
+    /// returns the text to write in their place.
     pub fn start(
         mut stream: impl Write + Send + 'static,
         notice: impl Fn(usize) -> String + Send + 'static,
@@ -39,7 +42,7 @@ impl Queue {
             loop {
                 let (left_out, text) = own.take();
                 let notice = if left_out > 0 { notice(left_out) } else { String::new() };
-                // A reader that has gone away stops nothing.
+                // The node keeps running if the reader has gone away.
                 let _ = stream.write_all((notice + &text).as_bytes());
                 own.lock().bytes -= text.len();
                 own.changed.notify_all();
@@ -48,7 +51,8 @@ impl Queue {
         thread::Builder::new().name("output".into()).spawn(work).map(|_| queue)
     }
 
-    /// Never waits for the stream. The oldest text makes way, so that the last words are kept.
+    /// Queues `text` without blocking. If the queue is full, the oldest text is dropped, so that
+    /// the last lines before an exit are kept.
     pub fn push(&self, text: String) {
         let mut state = self.lock();
         state.bytes += text.len();
@@ -62,7 +66,7 @@ impl Queue {
         self.changed.notify_all();
     }
 
-    /// Waits until all has been written, or gives up. Returns whether it has been.
+    /// Waits up to a second for everything to be written. Returns whether it was.
     pub fn flush(&self) -> bool {
         (0..WAIT_STEPS).any(|_| {
             let waited = self.changed.wait_timeout_while(self.lock(), WAIT_STEP, |it| it.bytes > 0);
@@ -70,7 +74,7 @@ impl Queue {
         })
     }
 
-    /// Waits for the next text. Returns it, after the count of lines left out before it.
+    /// Waits for the next text. Returns the number of lines dropped before that text, and the text.
     fn take(&self) -> (usize, String) {
         let mut state = self.lock();
         loop {

@@ -1,4 +1,4 @@
-//! Where a node's control socket is.
+//! The address of a node's control socket, and how commands find it.
 
 use super::client::TIMEOUT;
 use rustix::fs::Access;
@@ -12,13 +12,14 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io, str::FromStr};
 
-/// A path, or `@NAME` for an abstract socket, which belongs to the network namespace and leaves no
-/// file behind.
+/// The address of a control socket: a path, or `@NAME` for an abstract socket. An abstract socket
+/// belongs to the network namespace, and leaves no file behind.
 #[derive(Debug, Clone)]
 pub struct ControlAddress(pub(crate) SocketAddr);
 
 impl ControlAddress {
-    /// `IF.sock`, in the first of the usual directories that this user can write to.
+    /// Returns `IF.sock` in `/run/spillway`, or in `$XDG_RUNTIME_DIR/spillway` if this user cannot
+    /// write to the first.
     pub(crate) fn default_for(interface: &str) -> Result<Self> {
         let is_usable = |directory: &PathBuf| {
             make_directory(directory).is_ok()
@@ -31,7 +32,8 @@ impl ControlAddress {
         }
     }
 
-    /// The default address of the node on `interface`, or else of the only node that has one.
+    /// Searches the default locations for the running node on `interface`. Without an interface,
+    /// there must be exactly one running node.
     pub(crate) fn discover(interface: Option<&str>) -> Result<Self> {
         let files = directories().flat_map(fs::read_dir).flatten().flatten();
         let files = files.map(|file| file.path().display().to_string());
@@ -70,7 +72,8 @@ impl ControlAddress {
         SocketAddr::from_pathname(path).map(Self).map_err(|_| too_long(path.display()))
     }
 
-    /// A node that is stopped accepts nobody, and once its backlog is full this would wait for ever.
+    /// Connects with a timeout. A suspended node accepts no connections, and once its listen
+    /// backlog is full a plain `connect` would wait for ever.
     pub(super) fn connect(&self) -> io::Result<UnixStream> {
         let address = match self.0.as_pathname() {
             Some(path) => SocketAddrUnix::new(path),
@@ -89,7 +92,8 @@ impl ControlAddress {
         Ok(stream)
     }
 
-    /// Clears away the socket of a node that was killed. Anything else at the address is an error.
+    /// Removes the socket file that a killed node left behind. Anything else at the address is an
+    /// error.
     pub(crate) fn remove_stale_socket(&self) -> Result<()> {
         let refuse = |why: &str| Error::new(format!("{self} {why}")).fix("pass another --control");
         let has_no_listener =

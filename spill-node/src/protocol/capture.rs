@@ -1,4 +1,4 @@
-//! The request for a capture, and the lines of its answer.
+//! The request for a capture, and the lines that the node streams in reply.
 
 use serde::{Deserialize, Serialize};
 use spillway::units::{ByteCount, Span};
@@ -8,15 +8,15 @@ use spillway::wire::Prefix;
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Point {
-    /// As it came, with its tunnel; feedback too
+    /// Packets as they arrive, with any tunnel; this includes feedback
     Arriving,
-    /// As it is handed to the port
+    /// Packets as they are handed to the port for sending
     Leaving,
-    /// As it was when the node gave it up, with the reason as its comment
+    /// Packets as they were when the node dropped them, with the reason as a comment
     Dropped,
 }
 
-/// The request, which has `"command":"capture"` beside these.
+/// What to capture, and when to stop. Its JSON has `"command":"capture"` beside these fields.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, tag = "command", rename = "capture")]
 pub(crate) struct CaptureOptions {
@@ -47,7 +47,7 @@ impl Default for CaptureOptions {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Line {
-    /// This many bytes follow, of whole pcapng blocks.
+    /// This line is followed by `len` bytes of whole pcapng blocks.
     Blocks {
         len: usize,
         packets: u64,

@@ -1,4 +1,4 @@
-//! Asking a running node.
+//! The client's side of the control socket: sends a request, and reads the reply.
 
 use super::{Command, ControlAddress, Reply};
 use crate::protocol::Status;
@@ -28,7 +28,8 @@ impl ControlAddress {
         self.reply(self.call(&command)?)
     }
 
-    /// Takes a controller's `order` to the forwarder at this address. Returns what waits for its answer.
+    /// Sends a controller's `order` to the forwarder at this address. Returns a closure that waits
+    /// for the answer.
     pub fn order<'a>(
         &'a self,
         order: &plan::Order,

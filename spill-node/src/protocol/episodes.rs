@@ -1,10 +1,11 @@
-//! A node's record of congestion episodes. The field names are the keys of `spill-node episodes --json`.
+//! A node's record of congestion episodes. The field names are the keys of `spill-node episodes
+//! --json`.
 
 use serde::{Deserialize, Serialize};
 use spillway::wire::Address;
 use std::collections::BTreeMap;
 
-/// What a node's flight recorder has. Times of day are in RFC 3339, in UTC.
+/// The episodes that a node remembers. Dates are in RFC 3339, in UTC.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -13,78 +14,80 @@ pub struct Episodes {
     pub version: u32,
     /// False under `--episodes 0`.
     pub recording: bool,
-    /// In the order of their starts.
+    /// The episodes, sorted by their start.
     pub episodes: Vec<Episode>,
-    /// How many earlier ones the node remembers, that are left out here.
+    /// How many earlier episodes the node remembers, but are left out here.
     pub omitted: u64,
-    /// How many have made way for later ones.
+    /// How many episodes have been overwritten by later ones.
     pub overwritten: u64,
-    /// No episode that ended after this has been overwritten, or came while recording was off.
+    /// The record is complete from this date: no episode that ended later has been overwritten, or
+    /// happened while recording was off.
     pub complete_since: String,
-    /// Packets that came while a worker had 1,024 episodes under way, and so are in none.
+    /// Packets that are in no episode, because their worker already had 1,024 episodes in progress.
     pub unrecorded_packets: u64,
 }
 
-/// One destination's queue, from its first packet until it stayed empty. Bytes are counted from the
-/// IP header on.
+/// An episode is a period in which one destination's queue was in use: from its first packet until
+/// it stayed empty for `--episode-gap`. Bytes are counted from the IP header on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Episode {
-    /// The port that it left by.
+    /// The interface that the packets left by.
     pub iface: String,
-    /// A host, a network, or a switch and the queue that it names.
+    /// What the queue is for: a host, a network, or in credit mode a switch and one of its queues.
     pub destination: String,
-    /// Its DSCP, unless the switch names the queue.
+    /// The packets' DSCP, unless the queue is one that a switch names.
     pub dscp: Option<u8>,
-    /// When its first packet came.
+    /// When the first packet arrived.
     pub start: String,
-    /// From then until its last packet left, or until now.
+    /// The time from the start until the last packet left, or until now.
     pub length_ms: f64,
-    /// Whether it may yet go on.
+    /// Whether the episode has not ended yet.
     pub ongoing: bool,
-    /// Whether it had begun before recording did, so that its figures are too low.
+    /// Whether the episode began before recording did, so that its figures are too low.
     pub partial: bool,
     /// The packets taken in, without bounces.
     pub packets: u64,
-    /// Their bytes.
+    /// The bytes of those packets.
     pub bytes: u64,
-    /// The most held at once.
+    /// The most bytes held at once.
     pub peak_bytes: u64,
     /// The longest that a packet was held, whether it was then sent or dropped.
     pub longest_hold_ms: f64,
-    /// The packets that came back.
+    /// The reinjected packets that the switch deflected again.
     pub bounces: u64,
-    /// How long it could not send: for PFC, `pause`, no carrier or a full transmit ring.
+    /// How long the queue could not send because of PFC, `pause`, no carrier or a full transmit
+    /// ring.
     pub paused_ms: f64,
-    /// Under echo, how long its packets waited for a full window.
+    /// In echo mode, how long packets waited because the window was full.
     pub blocked_ms: f64,
-    /// Under echo, the longest round trip of a marker that was answered.
+    /// In echo mode, the longest round trip of a marker that was answered.
     pub longest_round_trip_ms: f64,
-    /// Under echo, the markers that had no reply by the time that a later one had.
+    /// In echo mode, the markers that were still unanswered when a later marker was answered.
     pub markers_lost: u64,
-    /// Its drops, by reason.
+    /// The packets dropped, by reason.
     pub dropped: BTreeMap<String, u64>,
-    /// Up to eight flows that brought the most, the largest first.
+    /// Up to eight flows that sent the most bytes, the largest first.
     pub flows: Vec<FlowShare>,
-    /// No other flow brought more than this.
+    /// No flow that is missing from `flows` sent more bytes than this.
     pub unlisted_flow_max_bytes: u64,
 }
 
-/// A flow that brought from `bytes` to `bytes + error_bytes`.
+/// One flow's part in an episode. It sent between `bytes` and `bytes + error_bytes`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct FlowShare {
-    /// Its sender.
+    /// The flow's sender.
     pub source: Address,
-    /// Its receiver.
+    /// The flow's receiver.
     pub destination: Address,
-    /// Its destination queue pair.
+    /// The flow's destination queue pair.
     pub qp: u32,
-    /// What it was seen to bring.
+    /// The bytes that were counted for the flow.
     pub bytes: u64,
-    /// How much more it may have brought.
+    /// How many more bytes the flow may have sent.
     pub error_bytes: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What `doctor` and `verify` report: a grade, what was found, and how to mend it.
+//! The findings of `doctor` and `verify`. Each has a grade, a description, and perhaps a fix.
 
 use serde::Serialize;
 use std::fmt;
@@ -32,7 +32,7 @@ pub(crate) fn problem(finding: impl ToString, fix: impl ToString) -> Verdict {
     Verdict { status: Grade::Problem, ..warning(finding, fix) }
 }
 
-/// A verdict, and the check that came to it.
+/// A verdict, with the name of the check that produced it.
 #[derive(Serialize)]
 pub(crate) struct Finding {
     pub check: &'static str,

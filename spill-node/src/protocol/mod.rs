@@ -1,4 +1,5 @@
-//! What crosses the control socket, as plain data. A request is one line of JSON in, one line out.
+//! The messages on the control socket, as plain data. A client sends one line of JSON, and gets one
+//! line back.
 //!
 //! ```text
 //! {"command":"pause"}
@@ -24,30 +25,31 @@ use forwarder::plan;
 use serde::{Deserialize, Serialize};
 use spillway::history::Sample;
 
-/// What a running node can be asked. The answer comes once it has taken effect.
+/// A command for a running node. The answer comes once the command has taken effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Command {
-    /// Only report.
+    /// Return the status, and change nothing.
     Status,
     /// Stop reinjecting.
     Pause,
     /// Reinject again, and end a drain.
     Resume,
-    /// Give the history of what was held or queued, where `--history` has kept one.
+    /// Return the amount held or queued over time, if `--history` has recorded it.
     History,
     /// Read the config file again.
     Reload,
     /// List the busiest destinations.
     Destinations,
-    /// Give the episodes that it remembers.
+    /// Return the episodes that the node remembers.
     Episodes,
-    /// Ask switches to send no more, and go on reinjecting. The answer does not wait for it to empty.
+    /// Ask switches to send no more, and go on reinjecting. The answer comes without waiting for
+    /// the node to empty.
     Drain,
 }
 
-/// What a request's line asks for.
+/// Any request that a client can send.
 #[derive(Debug)]
 pub(crate) enum ClientRequest {
     Command(Command),
@@ -81,7 +83,7 @@ pub enum Reply {
     Reloaded(String),
     /// The busiest destinations, the fullest first.
     Destinations(Vec<Destination>),
-    /// The flight recorder's contents.
+    /// The episodes that the node remembers.
     Episodes(Box<Episodes>),
     /// A forwarder's answer to its controller.
     Survey(plan::Survey),

@@ -1,6 +1,6 @@
-//! Settings that are each valid, but do not work together.
+//! Finds settings that are each valid, but do not work together.
 //!
-//! A combination that an earlier version ran with must go on running, so most get only a warning.
+//! Most get only a warning, because a config that an earlier version accepted must keep working.
 
 use super::Settings;
 use super::echo::LEAST_WINDOW;
@@ -10,7 +10,7 @@ use spillway::wire::Prefix;
 use spillway::{Error, Result};
 
 impl Settings {
-    /// Refuses what would draw traffic only to discard it.
+    /// Rejects settings that would attract traffic only to discard it.
     pub(super) fn refuse_conflicts(&self) -> Result<()> {
         let is_allowed = |prefix| self.allow_to.iter().any(|it| it.overlaps(prefix));
         if let Some(prefix) = self.served_under_allow_to().find(|it| !is_allowed(*it)) {
@@ -30,7 +30,8 @@ impl Settings {
         }
     }
 
-    /// Under `steered` with no marks, only PFC is left. `doctor` can see whether the NIC obeys that.
+    /// Warns of steered mode without mirrored marks, where PFC is the only feedback left. `doctor`
+    /// can see whether the NIC obeys PFC.
     pub fn lack_of_feedback(&self) -> Option<Error> {
         (self.feedback == Feedback::Steered && !self.steering.has_mark_source()).then(|| {
             Error::new("feedback is steered, but no marks are set up, so unless the switch sends PFC nothing tells the node of a filling queue")
@@ -38,7 +39,7 @@ impl Settings {
         })
     }
 
-    /// What is allowed, but is more often a mistake than not.
+    /// Warnings about settings that are allowed, but are usually mistakes.
     pub fn cautions(&self) -> Vec<Error> {
         let checks = [
             Self::senders_not_allowed,
@@ -134,7 +135,7 @@ impl Settings {
         })
     }
 
-    /// The served prefixes, unless packets may go anywhere.
+    /// The prefixes of `--serve` if `--allow-to` is set, and otherwise none.
     fn served_under_allow_to(&self) -> impl Iterator<Item = Prefix> {
         self.routes.serve.iter().map(|it| it.0).filter(|_| !self.allow_to.is_empty())
     }

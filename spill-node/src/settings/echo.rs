@@ -1,4 +1,4 @@
-//! The flags of `--feedback echo`.
+//! The flags of echo mode (`--feedback echo`).
 
 use clap::Args;
 use reinjector::Config;
@@ -7,33 +7,37 @@ use spillway::units::ByteCount;
 use spillway::wire::{Address, Prefix};
 use spillway::{Error, Result};
 
-/// A smaller window is a mistake in its unit: it would not hold one packet of the usual MTU.
+/// A smaller window could not hold one packet at the usual MTU, so its unit is probably missing.
 pub(super) const LEAST_WINDOW: ByteCount = ByteCount(1500);
 
 #[derive(Args)]
 #[command(next_help_heading = "Echo")]
 pub(crate) struct EchoFlags {
-    /// The most bytes under way to each host in each class; repeat it as PREFIX=SIZE for a network
+    /// The most bytes in flight to each receiver in each traffic class; repeat it as PREFIX=SIZE to
+    /// give a network another size
     ///
-    /// It must fit the switch's queue for that class. A host gets at most one window in each round
-    /// trip of a ping. The longest prefix counts, and each of its hosts has a window of that size.
+    /// The window must fit in the switch's queue for that class. A receiver gets at most one window
+    /// in each round trip of a ping: 512KiB over 100 µs is at most 42 Gbit/s. The longest matching
+    /// prefix applies, and each receiver in it has its own window of that size.
     #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = parse_window, value_delimiter = ',')]
     window: Vec<(Option<Prefix>, ByteCount)>,
-    /// Over how many ports, of all nodes, one host's packets may be spread [default: this node's interfaces]
+    /// The number of ports, on all nodes together, over which the switches may spread one
+    /// receiver's packets [default: the number of this node's interfaces]
     ///
-    /// Each port takes that share of the window. Give 1 if the switches send each host's packets to
-    /// one port only.
+    /// Each port uses an equal share of the window: with 4, a window of 512KiB gives each port
+    /// 128KiB. Give 1 if the switches send each receiver's packets to one port only.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     shared_by: Option<u16>,
-    /// The address that markers come from; one for each family [default: the interface's own]
+    /// The source address of markers, which are the pings that follow the data; at most one for
+    /// IPv4 and one for IPv6 [default: the interface's own]
     ///
-    /// Receivers must have a route to it, which leads to this node alone.
+    /// Receivers must have a route to this address, and the route must lead only to this node.
     #[arg(long, value_name = "ADDR", value_parser = parse_source, value_delimiter = ',')]
     pub marker_source: Vec<Address>,
 }
 
 impl EchoFlags {
-    /// Finds the flags that contradict each other.
+    /// Rejects flags that contradict each other.
     pub fn check(&self, anycast: &[Address]) -> Result<()> {
         let mut networks = foldhash::HashSet::default();
         if let Some((network, _)) = self.window.iter().find(|it| !networks.insert(it.0)) {
@@ -60,7 +64,7 @@ impl EchoFlags {
         MarkerSources::among(self.marker_source.iter().copied())
     }
 
-    /// The windows, for the start-up log of a node of this many `ports`.
+    /// Describes the windows for the start-up log. `ports` is the node's number of interfaces.
     pub fn describe(&self, ports: usize) -> String {
         let networks = self.window.iter().filter(|it| it.0.is_some()).count();
         let others = match networks {
@@ -74,7 +78,7 @@ impl EchoFlags {
         format!("a window of {} for each host{others}{shared}", self.plain_window())
     }
 
-    /// Whether any flag has been given a value of its own.
+    /// Whether any of these flags differs from its default.
     pub fn is_set(&self) -> bool {
         self.window != [(None, Config::DEFAULT_WINDOW)]
             || self.shared_by.is_some()
@@ -89,7 +93,8 @@ impl EchoFlags {
         self.shared_by.map_or(ports as u64, u64::from)
     }
 
-    /// Gives `config` one port's share of each window, in a node of this many `ports`.
+    /// Puts one port's share of each window into `config`. `ports` is the node's number of
+    /// interfaces.
     pub fn apply(&self, ports: usize, config: &mut Config) {
         let share = |window: ByteCount| ByteCount(window.0 / self.sharers(ports));
         config.window = share(self.plain_window());

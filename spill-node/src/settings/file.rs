@@ -1,4 +1,5 @@
-//! The config file. Its keys are the flags' names, and its values are read by the flags' own code.
+//! Reads the config file. Its keys are the flags' names, and the flags' own parsers read its
+//! values.
 
 use super::Settings;
 use super::sources::{Values, arguments};
@@ -11,7 +12,7 @@ use toml::Value;
 
 const VERSION: u32 = 1;
 
-/// The flags that a file may set. Each one's id is its key.
+/// The flags that a config file may set. A flag's clap id is its key.
 pub(crate) fn keys() -> Vec<Arg> {
     let mut command = Settings::augment_args(Command::new("run").disable_help_flag(true));
     command.build();
@@ -57,7 +58,7 @@ fn add(values: &mut Values, flags: &[Arg], typed: &str, value: &Value) -> Result
     Ok(())
 }
 
-/// The value as it would follow its flag, once for each time that the flag would be given.
+/// Converts a TOML value to command-line text, with one string for each use of the flag.
 fn texts(flag: &Arg, value: &Value) -> Result<Vec<String>> {
     let is_list = matches!(flag.get_action(), ArgAction::Append);
     match value {
@@ -90,7 +91,7 @@ fn text(value: &Value) -> Result<String> {
     }
 }
 
-/// What the value's own parser said, without clap's words about flags.
+/// Extracts the value parser's own error. clap's wording is left out, since it speaks of flags.
 fn explain(error: &clap::Error) -> Error {
     let source = error.source();
     source.and_then(|it| it.downcast_ref().cloned()).unwrap_or_else(|| {

@@ -12,32 +12,42 @@ use std::str::FromStr;
 pub(crate) struct MachineFlags {
     /// Pin one worker to each of these cores, like 2-5,8
     ///
-    /// Pick cores of the NIC's NUMA node. With fewer --workers, the first ones are used.
+    /// Pick cores on the NIC's NUMA node. If --workers is less than the number of cores, the first
+    /// cores in the list are used.
     #[arg(long, value_name = "LIST")]
     pub cores: Option<Cores>,
-    /// Never sleep, and poll the driver from the worker. Each worker then takes a whole core
+    /// Have the workers poll the driver and never sleep. Each worker then uses a whole core
     ///
-    /// For that to replace interrupts, also set napi_defer_hard_irqs and gro_flush_timeout in
+    /// For polling to replace interrupts, also set napi_defer_hard_irqs and gro_flush_timeout in
     /// /sys/class/net/IF.
     #[arg(long)]
     pub busy_poll: bool,
-    /// Where the pool's memory is, if there is room: nic, any, or a node's number
+    /// The NUMA node for the pool's memory, if it has room: nic (the same as the NIC's), any, or a
+    /// NUMA node's number
     #[arg(long, value_name = "NODE", default_value = "nic")]
     numa_node: NumaNode,
-    /// on: reserved 2 MiB pages, or fail; off: none; auto: reserved ones, or else transparent ones
+    /// Whether the pool uses huge pages: auto, on or off
+    ///
+    /// With on, the pool uses reserved 2 MiB pages, and the node fails to start without them. With
+    /// auto, it uses reserved pages if there are enough, and transparent huge pages otherwise.
     #[arg(long, value_name = "WHEN", default_value_t)]
     pub huge_pages: HugePages,
-    /// The most packets that a worker takes from a queue, or sends, at once; up to 256
+    /// The most packets that a worker receives from one queue, or sends, in one batch; up to 256
     #[arg(long, value_name = "N", default_value_t = BATCH as u16, value_parser = value_parser!(u16).range(1..=MAX_BATCH as i64))]
     pub batch: u16,
-    /// The frames in each receive ring [default: a share of the pool, by the queue's traffic]
+    /// The number of frames in each receive ring [default: a share of the pool, in proportion to
+    /// the queue's traffic]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(32..=32768))]
     rx_ring: Option<u32>,
-    /// The frames in each transmit ring, rounded up to a power of two. Packet sockets have none
+    /// The number of frames in each transmit ring, rounded up to a power of two. Packet sockets
+    /// have no transmit ring
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(32..=32768))]
     tx_ring: u32,
-    /// How many RX queues use the pool without a further copy. Each costs the kernel 3 to 6% of
-    /// the pool [default: all with zero-copy, else up to 4; fewer if memory is short]
+    /// How many RX queues receive straight into the pool [default: all with zero-copy, otherwise up
+    /// to 4; fewer if memory is short]
+    ///
+    /// Each such queue costs kernel memory of 3 to 6% of the pool's size. Packets on the other
+    /// queues are copied once more.
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     direct_queues: Option<u32>,
 }
@@ -62,7 +72,8 @@ impl MachineFlags {
         Ok(())
     }
 
-    /// Only trying tells: an isolated core is not among those that a process starts with.
+    /// Checks the cores by pinning a thread to each. The process's affinity mask cannot be used for
+    /// this, because it leaves out isolated cores.
     pub fn try_cores(&self) -> Result<()> {
         let Some(Cores(cores)) = &self.cores else { return Ok(()) };
         let tried = std::thread::scope(|scope| {
@@ -96,7 +107,8 @@ impl MachineFlags {
         options.busy_poll = self.busy_poll;
     }
 
-    /// What was chosen, and whether it is wise.
+    /// Describes the choice of cores and memory for the start-up log, and points out a core that is
+    /// on another NUMA node than the pool.
     pub fn describe(&self, interface: &Interface) -> Option<String> {
         let node = self.pool_node(interface.numa_node());
         let is_remote = |core: &&usize| {

@@ -1,6 +1,7 @@
-//! What `spill-node run` is told, by its flags and its config file.
+//! The settings of `spill-node run`, which come from its flags and its config file.
 //!
-//! Each setting is declared once, as a flag. The file's keys, the manual and the reference follow.
+//! Each setting is declared once, as a flag. The config file's keys, the man pages and
+//! `docs/reference.md` are generated from the flags.
 
 mod conflicts;
 mod echo;
@@ -47,103 +48,126 @@ const MAX_PORTS: usize = 16;
 pub(crate) struct Settings {
     /// The interface that faces the switch; may be repeated
     ///
-    /// Several share the pool, and each has a pacer and counters of its own. They may also be
-    /// joined by colons, as in the name of the service spill-node@eth2:eth3.
+    /// Several interfaces share one pool, and each has its own pacer and counters. Their names may
+    /// also be joined by colons, as in the name of the service spill-node@eth2:eth3.
     #[arg(short, long, value_name = "IF", required = true)]
     iface: Vec<String>,
-    /// The memory for packets
+    /// The size of the pool, which is the memory that holds packets
     ///
-    /// MiB and M are powers of 1,024, and MB of 1,000.
+    /// MiB and M mean 1,048,576 bytes, and MB means 1,000,000 bytes.
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     pub pool: ByteCount,
-    /// The most to reinject on each port, all destinations together [default: the link's speed]
+    /// The highest rate at which each port sends, to all destinations together [default: the link's
+    /// speed]
     ///
-    /// It counts frame bytes. Write it like 10Gbit, 100G or 400Mbps.
+    /// The rate counts the bytes of Ethernet frames. Write it like 10Gbit, 100G or 400Mbps.
     #[arg(long)]
     pub rate: Option<Rate>,
-    /// What sets each destination's pace: echo, bounce, credit, steered or none
+    /// The mode, which decides how fast the node sends to each destination: echo, bounce, credit,
+    /// steered or none
     ///
-    /// echo, which is recommended, keeps a window of steered traffic under way, and clocks it by
-    /// pings. bounce probes each destination, and backs off when its packets come back. credit sends what
-    /// the switch grants. steered passes whole flows on in their order. none sends at --rate.
+    /// In echo mode, which is recommended, the switch routes whole flows through the node. The node
+    /// keeps at most --window bytes in flight to each receiver, and pings the receiver to learn
+    /// when to send more. In steered mode the switch also routes whole flows through the node,
+    /// which passes them on in order and slows down on mirrored ECN marks or PFC. In bounce mode
+    /// the switch deflects the packets that it would have dropped. The node reinjects them, and
+    /// backs off when they are deflected again. In credit mode the node sends as much as the switch
+    /// grants. With none, the node sends at --rate.
     #[arg(long, value_name = "KIND", default_value_t)]
     pub feedback: Feedback,
-    /// How long a packet may be held before it is dropped
+    /// How long the node may hold a packet before dropping it
     ///
-    /// It counts from the packet's first arrival. Keep it below the senders' ACK timeout. A packet
-    /// that the kernel has not sent after as long again, and at least 50 ms, counts as dropped too.
+    /// The time counts from the packet's first arrival. Keep it below the senders' ACK timeout. The
+    /// same limit, but at least 50 ms, applies once the packet has been handed to the kernel: if
+    /// the kernel has not sent it by then, it counts as dropped with the reason send_timeout.
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_max_hold)]
     pub max_hold: Duration,
-    /// Worker threads [default: one for each of --cores, or else for each RX queue, up to half the cores, and 8 at most]
+    /// The number of worker threads [default: one for each of --cores; otherwise one for each RX
+    /// queue, but at most half the cores, and at most 8]
     ///
-    /// On AF_XDP there are never more than RX queues, or than TX queues.
+    /// On AF_XDP each worker needs an RX queue and a TX queue, so there are never more workers than
+    /// queues of either kind.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub workers: Option<u16>,
-    /// auto, xdp or packet. A forced mode fails where auto would fall back
+    /// How to receive and send: xdp (AF_XDP), packet (packet sockets) or auto
+    ///
+    /// auto falls back to packet sockets if AF_XDP is not available. With xdp, the node fails to
+    /// start instead.
     #[arg(long, value_name = "KIND", default_value_t)]
     pub io: Io,
-    /// Send packets to this MAC, not back to the one that deflected them
+    /// Send packets to this MAC address, instead of back to the MAC address that they came from
     ///
-    /// With several ports, repeat it as IF=MAC. A dead port's held packets leave by one that has a
-    /// gateway.
+    /// With several ports, repeat the flag as IF=MAC. When a port loses its carrier, its held
+    /// packets leave by another port that has a gateway.
     #[arg(long, value_name = "MAC", value_parser = parse_gateway, value_delimiter = ',')]
     gateway: Vec<(Option<String>, Mac)>,
-    /// Hold this address only while the node is healthy and has room; may be repeated
+    /// An address that the node has only while it is healthy and its pool has room; may be repeated
     ///
-    /// It is on a device called spill-any0 or the like, for a routing daemon to announce.
+    /// The node puts the address on a device such as spill-any0, from which a routing daemon can
+    /// announce it. Switches then deflect to that address.
     #[arg(long, value_name = "ADDR", value_parser = parse_anycast, value_delimiter = ',')]
     pub anycast: Vec<Address>,
-    /// Mark packets with ECN as their queue grows through this range, like 64KiB..256KiB
+    /// Mark packets with ECN when the length of their queue in the node is in or above this range,
+    /// like 64KiB..256KiB
     ///
-    /// The share that is marked rises from none to all.
+    /// The share of packets that are marked rises from none at MIN to all at MAX.
     #[arg(long, value_name = "MIN..MAX")]
     pub ecn: Option<Thresholds>,
-    /// Take deflected packets and grants only from these networks [default: from anyone on the link]
+    /// Accept packets and grants only from these source networks [default: from anyone on the link]
     ///
-    /// The outermost IP header counts: the switch's address for a tunnel or a grant, and the
-    /// sender's for a plain packet. It may be repeated, up to 1,024 times.
+    /// The node checks the source in the outermost IP header. That is the switch's address for a
+    /// tunnelled packet or a grant, and the sending host's address for a packet without a tunnel.
+    /// The flag may be repeated, up to 1,024 times.
     #[arg(long, value_name = "CIDR", value_parser = parse_network, value_delimiter = ',')]
     pub allow_from: Vec<Prefix>,
-    /// Reinject only toward these networks [default: toward any]
+    /// Send packets only to these destination networks, and drop the rest [default: to any network]
     #[arg(long, value_name = "CIDR", value_parser = parse_network, value_delimiter = ',')]
     pub allow_to: Vec<Prefix>,
-    /// Where to listen for status and the other commands [default: /run/spillway/IF.sock]
+    /// The control socket, which status and the other commands connect to [default:
+    /// /run/spillway/IF.sock]
     ///
-    /// A path is for its owner and group. @NAME is an abstract socket, for its owner and root.
+    /// A socket at a path can be used by its owner and its group. @NAME is an abstract socket,
+    /// which can be used by its owner and by root.
     #[arg(long, value_name = "PATH")]
     pub control: Option<ControlAddress>,
 
-    /// Where the XDP program runs: auto, native or generic
+    /// Where the XDP program runs: native (in the driver), generic (in the network stack, which is
+    /// slower) or auto
     #[arg(long, value_name = "MODE", default_value_t, help_heading = TUNING)]
     pub xdp_mode: XdpMode,
     /// Whether the NIC writes straight into the pool: auto, on or off
     #[arg(long, value_name = "WHEN", default_value_t, help_heading = TUNING)]
     pub zero_copy: ZeroCopy,
-    /// Leave the NIC's MAC filter on. Mirrored frames for other MACs then never arrive
+    /// Do not put the NIC into promiscuous mode. Mirrored frames that are addressed to other MACs
+    /// then never arrive
     #[arg(long, help_heading = TUNING)]
     pub no_promiscuous: bool,
-    /// How long a destination's deflections must have stopped before it is probed
+    /// In bounce mode, how long no packet for a destination must have been deflected before the
+    /// node tries sending to it
     #[arg(long, value_name = "TIME", default_value = "200us", value_parser = parse_duration, help_heading = TUNING)]
     pub quiet: Duration,
-    /// The longest that further deflections can put a probe off
+    /// In bounce mode, the longest that continuing deflections can delay that try
     #[arg(long, value_name = "TIME", default_value = "2ms", value_parser = parse_duration, help_heading = TUNING)]
     pub max_quiet: Duration,
-    /// For how long a copy of a sent packet is a bounce, if its TTL is no lower
+    /// For how long after a packet was sent an arriving copy counts as a bounce, even if its TTL is
+    /// no lower
+    ///
+    /// A bounce is a reinjected packet that the switch has deflected again.
     #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = parse_duration, help_heading = TUNING)]
     pub bounce_window: Duration,
-    /// Under credit, how long a switch may be silent before bounces take over
+    /// In credit mode, how long a switch may be silent before its queues fall back to bounce mode
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_duration, help_heading = TUNING)]
     pub grant_timeout: Duration,
-    /// Keep a destination's packets even when its senders are seen to resend them
+    /// Do not shed: keep a destination's held packets even when its senders are seen to resend them
     #[arg(long, help_heading = TUNING)]
     pub no_shed: bool,
-    /// Remember how the number of held packets changes, for the lab's plots
+    /// Record the number of held packets over time, for the lab's plots
     #[arg(long, hide = true)]
     pub history: bool,
     /// Print the last status as JSON, for the lab
     #[arg(long, hide = true)]
     pub json: bool,
-    /// How long to go on reinjecting after SIGTERM
+    /// How long the node goes on sending its held packets after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, help_heading = TUNING)]
     pub drain_timeout: Duration,
 
@@ -158,13 +182,13 @@ pub(crate) struct Settings {
     #[command(flatten)]
     pub telemetry: TelemetryFlags,
 
-    /// What it was read from.
+    /// The text that each setting was parsed from. A reload compares it with the new text.
     #[arg(skip)]
     values: Values,
 }
 
 impl Settings {
-    /// Finds what could not work on any machine.
+    /// Rejects settings that could not work on any machine.
     fn check(&self) -> Result<()> {
         let names = Vec::from_iter(self.interfaces());
         if names.is_empty() || names.len() > MAX_PORTS {
@@ -197,7 +221,8 @@ impl Settings {
         self.machine.check(self.workers)
     }
 
-    /// No interface's name has a colon, and it would be odd for one to have a comma.
+    /// The interfaces' names. Splitting at colons and commas is safe, since a name cannot contain a
+    /// colon, and is unlikely to contain a comma.
     pub fn interfaces(&self) -> impl Iterator<Item = &str> {
         self.iface
             .iter()
@@ -206,19 +231,21 @@ impl Settings {
             .filter(|it| !it.is_empty())
     }
 
-    /// That of the interface in this place: its own, or else the one for all.
+    /// The gateway of the interface with index `port`: the one given as `IF=MAC`, or else the one
+    /// given without a name.
     pub fn gateway(&self, port: usize) -> Option<Mac> {
         let of = |name| self.gateway.iter().rev().find(|it| it.0.as_deref() == name).map(|it| it.1);
         of(self.interfaces().nth(port)).or_else(|| of(None))
     }
 
-    /// The names under `--gateway` that are not served. A file may be shared by several nodes.
+    /// The interfaces that `--gateway` names but this node does not serve. They are no error,
+    /// because several nodes may share a config file.
     pub fn unused_gateways(&self) -> impl Iterator<Item = &str> {
         let names = self.gateway.iter().filter_map(|it| it.0.as_deref());
         names.filter(|name| self.interfaces().all(|own| own != *name))
     }
 
-    /// The number of workers wanted. AF_XDP may have queues for fewer.
+    /// The number of workers that the settings ask for. On AF_XDP there may be queues for fewer.
     pub fn workers(&self, interface: &Interface) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let default = (interface.rx_queues as usize).min(cores / 2).clamp(1, 8);

@@ -1,4 +1,4 @@
-//! Reading the settings that are more than a plain value.
+//! Parsers for the settings that need more checking than their type gives.
 
 use reinjector::engine::is_routable;
 use spillway::units::parse_duration;
@@ -26,7 +26,7 @@ pub(super) fn parse_gateway(text: &str) -> Result<(Option<String>, Mac)> {
     }
 }
 
-/// An address alone is a network of one.
+/// An address without a prefix length is a network of one host.
 pub(crate) fn parse_network(text: &str) -> Result<Prefix> {
     match text.parse() {
         Ok(host) => Ok(Prefix::new(host, 128)),

@@ -1,4 +1,4 @@
-//! The flags that say which prefixes a steered node draws traffic for.
+//! The flags that say which networks a node in echo or steered mode attracts traffic for.
 
 use clap::Args;
 use reinjector::Feedback;
@@ -8,34 +8,38 @@ use spillway::{Error, Result};
 use std::time::Duration;
 
 const MAX_PREFIXES: usize = 1024;
-/// The kernel's `local` table, in which a route would make a prefix the host's own.
+/// The kernel's `local` routing table. A route there would make the prefix the server's own.
 const LOCAL_TABLE: u32 = 255;
 
 #[derive(Args)]
 #[command(next_help_heading = "Failing open")]
 pub(crate) struct ServeFlags {
-    /// Hold a route to this network, for a routing daemon to announce, while the node can carry it
+    /// Keep a kernel route to this network while the node can carry its traffic, for a routing
+    /// daemon to announce
     ///
-    /// RATE is the most that its senders offer, like 198.18.2.0/24=100G. It may be repeated, up to
-    /// 1,024 times. Put the most important first: an overloaded node gives up the last ones.
+    /// RATE is the most that senders send to the network, like 198.18.2.0/24=100G. The flag may be
+    /// repeated, up to 1,024 times. List the most important networks first, because an overloaded
+    /// node withdraws the last ones.
     #[arg(long, value_name = "PREFIX[=RATE]", value_parser = parse_serve, value_delimiter = ',')]
     pub serve: Vec<(Prefix, Option<Rate>)>,
-    /// The kernel's routing table for those routes. The main table, which FRR needs, is 254
+    /// The kernel routing table for the routes of --serve. FRR needs the main table, which is 254
     #[arg(long, value_name = "N", default_value_t = 179, value_parser = parse_table)]
     pub serve_table: u32,
-    /// For how long a worker or the whole process may hang before the routes go
+    /// How long a worker or the whole process may hang before the routes of --serve are withdrawn
     #[arg(long, value_name = "TIME", default_value = "150ms", value_parser = parse_timeout)]
     pub serve_timeout: Duration,
-    /// How long a prefix stays away once it has been given up. That doubles if it soon happens again
+    /// How long the node waits before it tries again to serve a network that it could not carry.
+    /// The time doubles if the node soon fails again
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = parse_retry)]
     pub serve_retry: Duration,
-    /// The most that one worker carries, for judging which rates fit [default: 4 million full packets a second with zero-copy, else half a million]
+    /// The highest rate that one worker can carry, used to decide which rates of --serve fit
+    /// [default: 4 million full-size packets a second with zero-copy, otherwise half a million]
     #[arg(long, value_name = "RATE")]
     pub worker_rate: Option<Rate>,
 }
 
 impl ServeFlags {
-    /// Finds the flags that contradict each other.
+    /// Rejects flags that contradict each other.
     pub fn check(&self, feedback: Feedback, prefix_rates: &[(Prefix, Rate)]) -> Result<()> {
         if self.serve.len() > MAX_PREFIXES {
             return Err(Error::new(format!("--serve has more than {MAX_PREFIXES} prefixes"))

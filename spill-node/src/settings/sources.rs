@@ -1,4 +1,4 @@
-//! Putting the flags over the config file, at the start and at each reload.
+//! Combines the flags with the config file, at start-up and at each reload. Flags take precedence.
 
 use super::{Settings, file, keys};
 use clap::parser::ValueSource;
@@ -8,7 +8,7 @@ use spillway::{Context, Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-/// The keys that a running node takes on. The others need a restart.
+/// The keys that a reload applies to a running node. The others need a restart.
 pub(crate) const RELOADABLE: &[&str] = &[
     "allow_from",
     "allow_to",
@@ -35,10 +35,10 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "worker_rate",
 ];
 
-/// Settings as they were typed, by key.
+/// The unparsed text of each setting, by key.
 pub(super) type Values = BTreeMap<String, Vec<String>>;
 
-/// Where settings come from: the flags that were given, over a file.
+/// Where the settings come from: a config file, and the flags that override it.
 #[derive(Default)]
 pub(crate) struct ConfigSources {
     pub file: Option<PathBuf>,
@@ -48,11 +48,11 @@ pub(crate) struct ConfigSources {
 /// The outcome of reading the file again.
 pub(crate) struct Reloaded {
     pub settings: Settings,
-    /// The keys whose new values are in those settings.
+    /// The keys that have new values in `settings`.
     pub changed: Vec<String>,
     /// The keys that keep their old values until a restart.
     pub deferred: Vec<String>,
-    /// The keys that the file sets in vain, since a flag sets them too.
+    /// The keys whose values in the file are ignored, because a flag sets them too.
     pub overridden: Vec<String>,
 }
 
@@ -61,7 +61,7 @@ impl ConfigSources {
         Self { file, flags: Values::new() }
     }
 
-    /// From flags as they would follow `spill-node run`.
+    /// Parses flags as they would follow `spill-node run`.
     pub fn from_flags<'a>(flags: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let command = Self::augment_args(Command::new("run").no_binary_name(true));
         command
@@ -70,7 +70,7 @@ impl ConfigSources {
             .context("bad flags")
     }
 
-    /// The same, as if a flag had set `key`.
+    /// Sets `key` as if by a flag, unless `value` is `None`.
     pub fn with(mut self, key: &str, value: Option<impl ToString>) -> Self {
         self.flags.extend(value.map(|value| (key.into(), vec![value.to_string()])));
         self
@@ -80,7 +80,7 @@ impl ConfigSources {
         self.parse(self.read_file(Document::open)?.into_iter().chain(self.flags.clone()).collect())
     }
 
-    /// Reads the file again, for a node that has `running`.
+    /// Reads the file again, and compares it with `running`, the settings that are in force.
     pub fn reload(&self, running: &Settings) -> Result<Reloaded> {
         if self.file.is_none() {
             return Err(Error::new("the node has no config file to read again")
@@ -115,8 +115,8 @@ impl ConfigSources {
     }
 }
 
-/// Checks a file alone, which may leave the interface to a flag. Returns how many keys it sets,
-/// and any [cautions](Settings::cautions).
+/// Checks a config file without any flags, so the file need not name an interface. Returns how many
+/// keys it sets, and any [cautions](Settings::cautions).
 pub(crate) fn check(document: &Document) -> Result<(usize, Vec<Error>)> {
     let mut values = file::read(document)?;
     let count = values.len();
@@ -136,7 +136,7 @@ fn parse(values: &Values) -> Result<Settings> {
     settings.check().map(|()| settings)
 }
 
-/// A key's value, however it is spaced.
+/// A key's value without spaces, so that a change in spacing does not count as a change.
 fn normalized(values: &Values, key: &str) -> String {
     values.get(key).map(|texts| texts.join(",").replace(' ', "")).unwrap_or_default()
 }
@@ -156,7 +156,7 @@ pub(super) fn arguments(values: &Values) -> Vec<String> {
     arguments
 }
 
-/// The text of each setting in `matches` whose source is wanted.
+/// The unparsed text of each setting in `matches` whose source `is_wanted` accepts.
 fn raw_values(matches: &ArgMatches, is_wanted: impl Fn(ValueSource) -> bool) -> Values {
     let command = Settings::augment_args(Command::new("run"));
     let entry = |flag: &Arg| {

@@ -8,29 +8,33 @@ use spillway::{Error, Result};
 #[derive(Args)]
 #[command(next_help_heading = "Steering")]
 pub(crate) struct SteeringFlags {
-    /// The most to send toward a network, like 198.18.2.0/24=100G; may be repeated
+    /// The highest rate at which to send to a network, like 198.18.2.0/24=100G; may be repeated
     ///
-    /// The longest prefix counts. Its hosts share one queue for each class, so feedback about one
-    /// slows all. Queues that a switch names for credit are exempt.
+    /// The longest matching prefix applies. The network's hosts share one queue for each class, so
+    /// feedback about one host slows all of them. In echo mode they share only the rate. In credit
+    /// mode the limit does not apply to the queues that a switch names in its grants.
     #[arg(long, value_name = "PREFIX=RATE", value_parser = parse_prefix_rate, value_delimiter = ',')]
     pub prefix_rate: Vec<(Prefix, Rate)>,
-    /// Send packets of one DSCP on as another, like 26=10; may be repeated
+    /// Rewrite one DSCP to another as packets pass through the node, like 26=10; may be repeated
     ///
-    /// A packet is queued and paused by the DSCP that it leaves with.
+    /// The new DSCP decides which queue a packet joins, and which PFC priority pauses it.
     #[arg(long, value_name = "FROM=TO", value_parser = parse_remark, value_delimiter = ',')]
     pub remark: Vec<(u8, u8)>,
-    /// The GRE key, ERSPAN session or VNI under which the switch mirrors ECN-marked packets
+    /// The GRE key, ERSPAN session ID or VXLAN VNI of the tunnel in which the switch mirrors
+    /// ECN-marked packets to the node
     #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
     pub mark_tunnel: Option<u32>,
-    /// The same for a mirror that has no key: the address or network that its tunnel goes to or comes from
+    /// Like --mark-tunnel, for a mirror that has no key: the address or network that its tunnel
+    /// goes to or comes from
     ///
-    /// Whatever a tunnel with that outer source or destination brings is a mark, and is not sent on.
+    /// Any tunnelled packet with that outer source or destination counts as a report of congestion,
+    /// and is not sent on.
     #[arg(long, value_name = "CIDR", value_parser = super::parse_network)]
     pub mark_address: Option<Prefix>,
 }
 
 impl SteeringFlags {
-    /// Finds the flags that contradict each other.
+    /// Rejects flags that contradict each other.
     pub fn check(&self) -> Result<()> {
         let mut networks = foldhash::HashSet::default();
         if let Some((prefix, _)) =
@@ -40,7 +44,7 @@ impl SteeringFlags {
                 .fix("give each network one"));
         }
         for &(from, to) in &self.remark {
-            // A bounced packet passes the table again, and must come out the same.
+            // A bounced packet is remarked a second time, which must not change its DSCP again.
             let is_clash = |it: &&(u8, u8)| (it.0 == from || it.0 == to) && it.1 != to;
             if let Some((other_from, other_to)) = self.remark.iter().find(is_clash) {
                 return Err(Error::new(format!(
@@ -52,7 +56,7 @@ impl SteeringFlags {
         Ok(())
     }
 
-    /// Whether the node can tell a copy of a marked packet.
+    /// Whether the node has been told how to recognise mirrored copies of ECN-marked packets.
     pub fn has_mark_source(&self) -> bool {
         self.mark_tunnel.is_some() || self.mark_address.is_some()
     }

@@ -1,4 +1,4 @@
-//! The flags for watching a node.
+//! The flags for monitoring a node.
 
 use clap::{Args, value_parser};
 use spillway::units::parse_duration;
@@ -9,14 +9,17 @@ use std::time::Duration;
 #[derive(Args)]
 #[command(next_help_heading = "Telemetry")]
 pub(crate) struct TelemetryFlags {
-    /// Serve Prometheus /metrics and /healthz here, like 127.0.0.1:9791
+    /// Serve Prometheus metrics at /metrics, and a health check at /healthz, on this address, like
+    /// 127.0.0.1:9791
     ///
-    /// A port alone is on loopback, and :9791 is on every IPv4 address. There is no
-    /// authentication, and nothing can be changed through it. status, top and episodes read it
-    /// with --from, so it shows the addresses of flows.
+    /// A port alone listens on loopback, and :9791 listens on every IPv4 address. There is no
+    /// authentication, but nothing can be changed through this endpoint. The commands status, top
+    /// and episodes can read it with --from, so it also reveals the addresses of flows.
     #[arg(long, value_name = "ADDR", value_parser = parse_listener)]
     pub metrics: Option<SocketAddr>,
-    /// How many ended episodes each worker remembers, up to 10,000. With 0, none is recorded
+    /// How many finished episodes each worker remembers, up to 10,000. With 0, none is recorded
+    ///
+    /// An episode is a period in which the node has packets for one destination.
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u16).range(0..=10_000))]
     pub episodes: u16,
     /// How long a destination's queue must stay empty for its episode to end
@@ -24,7 +27,7 @@ pub(crate) struct TelemetryFlags {
     pub episode_gap: Duration,
 }
 
-/// Names are not looked up, so that checking a file never touches the network.
+/// Host names are not resolved, so that checking a config file never touches the network.
 fn parse_listener(text: &str) -> Result<SocketAddr> {
     let text = text.trim().trim_start_matches("http://").trim_end_matches("/metrics");
     let whole = match text.rsplit_once(':') {

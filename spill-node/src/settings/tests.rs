@@ -1,4 +1,4 @@
-//! Config files, alone and under flags.
+//! Tests of config files, alone and combined with flags.
 
 use super::*;
 use spillway::document::Document;
@@ -111,7 +111,7 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
     );
     assert!(RELOADABLE.iter().all(|key| keys().iter().any(|flag| flag.get_id() == key)));
 
-    // Where there is a default, it is the value shown.
+    // If a key has a default, the packaged file must show that value.
     let shown = uncommented.settings().unwrap().values;
     let defaults = as_packaged.with("iface", Some(&shown["iface"][0])).settings().unwrap().values;
     assert!(defaults.iter().all(|(key, value)| shown[key] == *value), "{defaults:?}");

@@ -1,4 +1,4 @@
-//! The settings that the workers need, as types.
+//! Converts the settings into the typed configuration that the workers use.
 
 use super::Settings;
 use reinjector::Config;
@@ -8,20 +8,22 @@ use spillway::units::Rate;
 use spillway::wire::PrefixMap;
 use std::hash::{BuildHasher, RandomState};
 
-/// What every worker of a node is told. A running worker takes on a new `engine` and `served`.
+/// The configuration that all workers share. A running worker applies changes to `engine` and
+/// `served` only.
 pub(crate) struct WorkerConfig {
     pub engine: EngineConfig,
-    /// The position of each prefix in `--serve`.
+    /// The index of each prefix in `--serve`.
     pub served: PrefixMap<usize>,
     /// The most packets that one call to a port moves.
     pub batch: usize,
     pub busy_poll: bool,
-    /// Whether to remember how the number of held packets changes.
+    /// Whether to record the number of held packets over time.
     pub history: bool,
 }
 
 impl WorkerConfig {
-    /// For a worker that its caller drives, and that therefore never has to be woken.
+    /// A configuration for a worker that its caller drives, and that therefore never has to be
+    /// woken.
     pub fn never_sleeping(engine: EngineConfig) -> Self {
         let served = PrefixMap::from_iter([]);
         Self { engine, served, batch: BATCH, busy_poll: true, history: false }

@@ -1,4 +1,5 @@
-//! `spill-node doctor`. It only reads: nothing is attached, sent or changed.
+//! `spill-node doctor`: checks whether a server and an interface are fit to run a node. It only
+//! reads: nothing is attached, sent or changed.
 
 mod network;
 mod server;
@@ -46,13 +47,14 @@ pub(crate) struct Flags {
     /// The interface that faces the switch
     #[arg(short, long, value_name = "IF", required_unless_present = "config")]
     iface: Option<String>,
-    /// Check for a node with these settings
+    /// Check against the settings in this config file
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Check for a pool of this size [default: the file's, or the running node's, or 256MiB]
+    /// Check that a pool of this size would fit [default: the size in the config file, or else the
+    /// running node's, or else 256MiB]
     #[arg(long, value_name = "SIZE")]
     pool: Option<ByteCount>,
-    /// Check the NIC's PFC for traffic of this DSCP
+    /// Check the NIC's PFC settings for traffic with this DSCP
     #[arg(long, value_name = "N", default_value_t = nic::USUAL_DSCP, value_parser = clap::value_parser!(u8).range(0..64))]
     dscp: u8,
     /// Print JSON

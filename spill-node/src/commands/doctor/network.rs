@@ -1,14 +1,16 @@
-//! The checks on the interface, its driver, and what else on the host could take the node's packets.
+//! Checks the interface and its driver, and looks for anything else on the server that could take
+//! the node's packets.
 
 use super::{SystemInfo, Verdict, ok, or_else, problem, warning};
 use spillway::host::{Interface, OwnTunnel};
 use spillway::port::{XdpMode, ZeroCopy};
 
-/// From the IP header to the ICRC of a WRITE with immediate data, over IPv6.
+/// The bytes of headers and ICRC, from the IP header on, in a WRITE with immediate data over IPv6.
 const ROCE_OVERHEAD: usize = 84;
-/// ERSPAN III over IPv6, with the inner Ethernet header and a tag.
+/// The bytes that the largest tunnel adds: ERSPAN III over IPv6, with the inner Ethernet header and
+/// a VLAN tag.
 const TUNNEL_OVERHEAD: usize = 94;
-/// Fewer packets than this say nothing of how they are spread.
+/// Fewer packets than this are too few to show how traffic is spread over the RX queues.
 const ENOUGH_PACKETS: u64 = 1000;
 
 pub(super) fn link(system: &SystemInfo) -> Vec<Verdict> {
@@ -153,7 +155,8 @@ pub(super) fn skew(system: &SystemInfo) -> Vec<Verdict> {
         _ if system.interface.rx_queues == 1 => ok("there is one RX queue"),
         None => ok("not judged: the driver does not count by queue. Ask again with a node running"),
         Some(_) if total < ENOUGH_PACKETS => ok("not judged: there has been too little traffic"),
-        // Three quarters of two queues' traffic, or half of many's.
+        // Warn if one queue gets over three quarters of the traffic with two queues, or over half
+        // with more.
         Some((queue, most))
             if *most as f64 / total as f64 > (1.5 / packets.len() as f64).max(0.5) =>
         {

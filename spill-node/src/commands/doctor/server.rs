@@ -1,4 +1,4 @@
-//! The checks on the server: its kernel, its memory, and what this user may do.
+//! Checks the server: its kernel, its memory, and this user's privileges.
 
 use super::{SystemInfo, Verdict, ok, or_else, problem, warning};
 use crate::settings::Cores;
@@ -8,7 +8,8 @@ use spillway::port::{Io, MAX_SINGLE_BUFFER};
 
 const AS_SERVICE: &str = "run it as root or as the packaged service";
 
-/// What rules out AF_XDP is a problem only where packet sockets may not stand in.
+/// Grades a finding that rules out AF_XDP. It is a problem only if `--io` forbids falling back to
+/// packet sockets.
 pub(super) fn no_xdp(system: &SystemInfo, why: String, fix: &str) -> Verdict {
     match system.settings.io {
         Io::Xdp => problem(format!("{why}, and --io is xdp"), fix),

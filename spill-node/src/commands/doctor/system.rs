@@ -1,4 +1,4 @@
-//! Everything that the checks go by, so that they themselves do no I/O.
+//! Gathers everything that `doctor`'s checks need, so that the checks themselves do no I/O.
 
 use crate::daemon;
 use crate::daemon::metrics::Endpoint;
@@ -20,30 +20,30 @@ pub(super) struct SystemInfo {
     pub driver: Driver,
     /// The NICs under a bond or a VLAN device.
     pub below: Vec<(Interface, Driver)>,
-    /// That of the traffic that the node will send.
+    /// The DSCP of the traffic that the node will send.
     pub dscp: u8,
-    /// Whether a node serves the interface, and its status if this user may ask for that.
+    /// Whether a node serves the interface. If this user may query that node, `node` is its status.
     pub is_served: bool,
     pub node: Option<Status>,
     pub kernel: String,
     pub lacks_af_xdp: bool,
-    /// This process's. It has none that count outside a user namespace that it may be in.
+    /// This process's effective capabilities. Inside a user namespace they do not apply outside it.
     pub capabilities: CapabilitySet,
     pub is_in_user_namespace: bool,
     pub memory_lock: Option<ByteCount>,
     pub free_memory: Option<ByteCount>,
     pub free_huge_pages: ByteCount,
     pub has_transparent_huge_pages: bool,
-    /// Each NUMA node's number and cores, the latter as the kernel lists them.
+    /// Each NUMA node's number, and its cores in the kernel's list format, like `0-7`.
     pub numa_nodes: Vec<(u32, String)>,
     pub nic_node: Option<u32>,
     pub tunnels: Vec<OwnTunnel>,
-    /// What a start with these settings would fail on.
+    /// The errors that would stop a node from starting with these settings.
     pub obstacles: Vec<Error>,
 }
 
 impl SystemInfo {
-    /// Unless `is_pool_given`, a running node's pool is the one that counts.
+    /// Reads the system. Unless `is_pool_given`, a running node's pool size replaces the default.
     pub fn take(mut settings: Settings, is_pool_given: bool, dscp: u8) -> Result<Self> {
         let [name] = Vec::from_iter(settings.interfaces())[..] else {
             return Err(
@@ -66,7 +66,8 @@ impl SystemInfo {
         let users = read("/proc/self/uid_map");
         let metrics = settings.telemetry.metrics.filter(|_| !is_served).map(Endpoint::bind);
         let options = settings.port_options(&interface);
-        // A running node has taken its memory, and a pool that does not fit has a check of its own.
+        // Check the kernel's memory only if no node is running and the pool fits. A running node
+        // already has its memory, and `locked_memory` reports a pool that does not fit.
         let has_room = !is_served && host::free_memory() >= Some(settings.pool);
         let obstacles = [
             settings.machine.try_cores().err(),

@@ -1,4 +1,4 @@
-//! The checks, on a server that is made up: a sound one, with one thing wrong at a time.
+//! Runs the checks on a made-up healthy server, with one fault added at a time.
 
 use super::*;
 use rustix::thread::CapabilitySet;

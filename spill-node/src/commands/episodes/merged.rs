@@ -1,4 +1,4 @@
-//! The episodes of several nodes as one list. The field names are the keys of its JSON.
+//! Merges the episodes of several nodes into one list. The field names are the keys of its JSON.
 
 use super::place::{Evidence, Place};
 use super::{Episode, Episodes, Flags, fetch};
@@ -11,14 +11,14 @@ use std::fmt;
 struct Merged {
     version: u32,
     nodes: Vec<NodeEntry>,
-    /// In the order of their starts, each by its own node's clock.
+    /// Sorted by start time. Each start is by the clock of the node that recorded it.
     episodes: Vec<AtNode>,
-    /// How many earlier ones are left out, by the nodes or here.
+    /// How many earlier episodes were left out, by the nodes or by this command.
     omitted: u64,
     places: Vec<Place>,
 }
 
-/// A node, and what its recorder lacks.
+/// A node, and what is missing from its record of episodes.
 #[derive(Serialize)]
 struct NodeEntry {
     node: String,
@@ -27,7 +27,7 @@ struct NodeEntry {
     gaps: Option<Gaps>,
 }
 
-/// These are as in [`Episodes`].
+/// These fields mean the same as in [`Episodes`].
 #[derive(Serialize)]
 struct Gaps {
     recording: bool,
@@ -92,7 +92,7 @@ impl fmt::Display for Merged {
     }
 }
 
-/// A line for each thing that is missing.
+/// Writes a line for each gap in the node's record.
 impl fmt::Display for NodeEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { node, error, gaps } = self;

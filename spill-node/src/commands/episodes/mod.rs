@@ -1,4 +1,5 @@
-//! `spill-node episodes`. The field names are the keys of its JSON.
+//! `spill-node episodes`: lists recent congestion episodes. The field names are the keys of its
+//! JSON.
 
 mod merged;
 mod place;
@@ -17,10 +18,10 @@ const SHOWN_AS_TEXT: usize = 20;
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// Only those whose destination, or one of whose listed flows, is in this network
+    /// Show only episodes whose destination, or one of whose listed flows, is in this network
     #[arg(long, value_name = "CIDR", value_parser = parse_network)]
     host: Option<Prefix>,
-    /// Only the latest [default: 20, or all with --json]
+    /// Show only the latest N episodes [default: 20, or all with --json]
     #[arg(short = 'n', long, value_name = "N")]
     last: Option<usize>,
     /// Print JSON
@@ -38,7 +39,7 @@ impl Flags {
     }
 }
 
-/// What is printed of one node.
+/// The output for a single node.
 #[derive(Serialize)]
 struct OfNode {
     #[serde(flatten)]
@@ -70,7 +71,7 @@ fn fetch(node: &NodeAddress) -> Result<Episodes> {
 }
 
 impl Episode {
-    /// The host, network or switch that its queue is for.
+    /// The host, network or switch that the episode's queue is for.
     fn network(&self) -> Option<Prefix> {
         parse_network(self.destination.split(' ').next()?).ok()
     }

@@ -1,5 +1,6 @@
-//! Where the congestion was. Hosts that are blocked at once probably share a queue, and hosts that
-//! share a queue usually share a prefix. Only echo records how long a host was blocked.
+//! Infers where in the network the congestion was. Hosts that are blocked at the same time probably
+//! share a switch queue, and hosts that share a queue usually share a prefix. This works only in
+//! echo mode, since no other mode records how long a host was blocked.
 
 use super::Episode;
 use serde::Serialize;
@@ -8,28 +9,29 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-/// A shorter wait is part of a window's usual turn, and a shorter round trip met no blocked queue.
+/// The threshold for being blocked. A shorter wait for the window is normal, and a marker with a
+/// shorter round trip met no blocked queue.
 const BLOCKED: Duration = Duration::from_millis(1);
-/// Only the latest are worked out, since each is held against every episode.
+/// Only this many of the latest places are assessed, since each is compared with every episode.
 const MAX_PLACES: usize = 256;
 const NAMED: usize = 4;
 
 /// Several destinations of one class that were blocked in overlapping episodes.
 #[derive(Debug, Serialize)]
 pub(super) struct Place {
-    /// From when all those episodes were under way.
+    /// The start of the time in which all those episodes were in progress.
     start: String,
     dscp: Option<u8>,
     destinations: Vec<String>,
     /// The longest prefix that they share.
     prefix: String,
-    /// Whether the evidence points to the way into that prefix.
+    /// Whether the evidence suggests that the congestion was on the link into that prefix.
     likely: bool,
-    /// Why it does not; or if it does, what it leaves open.
+    /// If `likely` is false, the reasons. If it is true, what remains uncertain.
     doubts: Vec<String>,
 }
 
-/// What matters here of one episode. Times are since 1970.
+/// The parts of an episode that the inference uses. `start` and `end` are times since 1970.
 struct EpisodeSpan {
     network: Prefix,
     dscp: Option<u8>,
@@ -42,9 +44,9 @@ struct EpisodeSpan {
 
 /// All episodes, whether or not they are shown.
 pub(super) struct Evidence {
-    /// By class and family, and within those by start.
+    /// Sorted by DSCP and address family, and then by start.
     spans: Vec<EpisodeSpan>,
-    /// The nodes whose episodes are not among them.
+    /// How many nodes' episodes are missing.
     pub missing_nodes: usize,
 }
 
@@ -68,7 +70,8 @@ impl EpisodeSpan {
         (self.dscp, self.network.address.is_ipv4())
     }
 
-    /// One that has ended with every marker back in time only had too small a window.
+    /// Whether a queue on the path was blocked. If an episode has ended and every marker came back
+    /// in time, its packets waited only because the window was too small.
     fn was_blocked(&self) -> bool {
         self.blocked >= BLOCKED && (self.had_late_reply || !self.is_over)
     }
@@ -96,7 +99,8 @@ impl Evidence {
         groups[groups.len().saturating_sub(MAX_PLACES)..].iter().map(|it| self.judge(it)).collect()
     }
 
-    /// Divides the blocked spells into groups, each of which has a moment in common.
+    /// Divides the blocked episodes into groups. The episodes of a group were all in progress at
+    /// one moment.
     fn groups(&self) -> Vec<Vec<&EpisodeSpan>> {
         let (mut groups, mut first_end) = (Vec::<Vec<&EpisodeSpan>>::new(), Duration::ZERO);
         for span in self.spans.iter().filter(|it| it.was_blocked()) {
@@ -128,7 +132,8 @@ impl Evidence {
         }
         let total = blocked.values().map(|it| it.1).fold(Duration::ZERO, Duration::saturating_add);
 
-        // A witness had traffic for at least half of the time that they share, and it flowed.
+        // Find the hosts that had traffic for over half of the group's common time, and were not
+        // blocked. They are evidence of where the congestion was not.
         let (inside, outside): (Vec<_>, Vec<_>) = (self.spans.iter())
             .filter(|it| it.class() == first.class() && !it.was_blocked())
             .filter(|it| it.end.min(end).saturating_sub(it.start.max(start)) > (end - start) / 2)
@@ -136,7 +141,8 @@ impl Evidence {
             .partition(|it| prefix.overlaps(it.network));
         let site_bits = if prefix.address.is_ipv4() { 16 } else { 48 };
         let objections = [
-            // Only if their blocked times add up to more than the whole must two have coincided.
+            // Two hosts must have been blocked at once only if their blocked times add up to more
+            // than the group's whole duration.
             (total <= last_end - first.start).then(|| {
                 "their episodes overlap, but they may have been blocked at different times".into()
             }),
@@ -184,7 +190,7 @@ fn shared_prefix(a: Prefix, b: Prefix) -> Prefix {
         .network()
 }
 
-/// A host goes without its length.
+/// Formats a network, leaving out the prefix length for a single host.
 fn name(network: Prefix) -> String {
     match network == Prefix::new(network.address, 128) {
         true => network.address.to_string(),
@@ -239,7 +245,8 @@ mod tests {
             let [place] = &places(&all)[..] else { panic!("{:?}", places(&all)) };
             assert_eq!((&*place.prefix, place.likely, place.doubts.len()), (prefix, true, 0));
             assert_eq!(place.destinations, hosts[..2]);
-            // What is not shown is evidence all the same, but brings no place of its own.
+            // An episode that is not shown still counts as evidence, but adds no place to the
+            // output.
             assert_eq!(
                 [&all[..1], &all[2..]].map(|it| Evidence::new(&all).places(it).len()),
                 [1, 0]

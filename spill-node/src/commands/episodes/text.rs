@@ -1,4 +1,4 @@
-//! Episodes as people read them.
+//! Formats episodes as text.
 
 use super::{Episode, Episodes, FlowShare, OfNode};
 use crate::protocol::status::text::{list, time};
@@ -48,7 +48,7 @@ impl fmt::Display for Episode {
 }
 
 impl Episode {
-    /// `port` names what it left by.
+    /// Writes the episode. `port` is the name to show for the interface that its packets left by.
     pub(super) fn write(&self, f: &mut fmt::Formatter<'_>, port: &str) -> fmt::Result {
         let Self { start, destination, packets, bounces, .. } = self;
         let [length, hold, paused, blocked, round_trip] = [
@@ -74,7 +74,7 @@ impl Episode {
             )?;
         }
         let percent = |bytes: u64| 100.0 * bytes as f64 / self.bytes.max(1) as f64;
-        // A flow that is more doubt than fact would only mislead.
+        // Do not list a flow whose possible error is larger than its counted bytes.
         let (clear, vague): (Vec<_>, Vec<_>) =
             self.flows.iter().partition(|it| it.error_bytes <= it.bytes);
         let others = vague

@@ -17,10 +17,10 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-/// From the control thread.
+/// An event that the control thread sends to the driver.
 pub(super) enum DriverEvent {
     Request(Request),
-    /// A port, and whether it has one.
+    /// A port's index, and whether the port has a carrier.
     Carrier(usize, bool),
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Driver {
     cache: Cache,
     waiter: Waiter,
     packets: Vec<Packet>,
-    /// By port.
+    /// One for each port.
     captures: Vec<Option<Capture>>,
     history: Option<History>,
 }
@@ -145,7 +145,8 @@ impl Driver {
     }
 }
 
-/// One port's traffic, both ways. After an error, such as a full disk, forwarding goes on without it.
+/// Writes one port's traffic, in both directions, to a file. After an error, such as a full disk,
+/// the capture stops and forwarding goes on.
 struct Capture {
     path: PathBuf,
     writer: std::io::Result<Writer<BufWriter<File>>>,

@@ -1,4 +1,5 @@
-//! `spill-node forward`: the lab's switch on real ports.
+//! `spill-node forward`: runs the forwarder, which is the lab's software switch, on real
+//! interfaces.
 
 mod driver;
 pub(crate) mod plan;
@@ -22,13 +23,14 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub(crate) struct Settings {
-    /// The ports, routes, classes and nodes, in TOML
+    /// The TOML file that lists the ports, routes, classes and nodes
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// Where to listen for status [default: /run/spillway/IF.sock, after the first port]
+    /// The control socket, which status connects to [default: /run/spillway/IF.sock, where IF is
+    /// the first port]
     #[arg(long, value_name = "PATH")]
     control: Option<ControlAddress>,
-    /// Remember how the queues' length changes, for the lab's plots
+    /// Record the queues' length over time, for the lab's plots
     #[arg(long, hide = true)]
     history: bool,
 }
@@ -62,7 +64,8 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 
     let (doorbell, (to_driver, requests)) = (Doorbell::new()?, async_channel::unbounded());
     let driver = Driver::new(&config, &interfaces, opened, doorbell.clone(), settings.history)?;
-    // Until here a signal ends the process, which may have been waiting to open a pipe.
+    // Handle signals only from here on. Opening a capture's named pipe can block, and until then a
+    // signal must be able to end the process.
     let mut signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let driver = spawn_critical("forwarder".into(), move || driver.run(&requests))?;
     let (executor, server) = (LocalExecutor::new(), Server::bind(&control)?);
@@ -70,7 +73,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 
     let (sender, requests) = async_channel::bounded(1);
     let send_event = |event| {
-        // The driver ends only when the channel does.
+        // This cannot fail, because the driver runs until the channel is closed.
         let _ = to_driver.try_send(event);
         doorbell.ring();
     };
@@ -95,7 +98,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     crate::logging::print_last(move || spillway::print(status))
 }
 
-/// Tells the carrier of each port, now and whenever any link changes.
+/// Sends each port's carrier state to the driver, at once and whenever any link changes.
 async fn watch_carriers(changes: &Async<OwnedFd>, interfaces: &[Interface], send_event: impl Fn(DriverEvent)) {
     loop {
         match Interface::with_carrier() {
@@ -106,7 +109,7 @@ async fn watch_carriers(changes: &Async<OwnedFd>, interfaces: &[Interface], send
             }
             Err(error) => log::info!("{error}"),
         }
-        // What the message says is not needed, and an overrun is news too.
+        // Any netlink message, or an overrun, is a cue to read the carriers again.
         let _ = changes.read_with(|socket| Ok(rustix::io::read(socket, &mut [0; 1])?)).await;
     }
 }

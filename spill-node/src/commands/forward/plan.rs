@@ -14,7 +14,7 @@ pub(crate) struct Flags {
     /// The control socket of every forwarder in the fabric
     #[arg(required = true, value_name = "PATH")]
     switches: Vec<ControlAddress>,
-    /// How often to survey them
+    /// How often to ask the forwarders for their flows
     #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = parse_duration)]
     interval: Duration,
 }
@@ -29,7 +29,7 @@ pub(crate) fn run(Flags { switches, interval }: &Flags) -> Result<()> {
         match round() {
             Ok(0) => {}
             Ok(moved) => log.write(Level::Info, format!("moved {moved} flows")),
-            // That switch gets its pins when it answers again.
+            // That forwarder gets its pinned paths when it answers again.
             Err(error) => log.write(Level::Warn, error.to_string()),
         }
     }

@@ -1,4 +1,4 @@
-//! `spill-node top`.
+//! `spill-node top`: polls one node or several, and shows their rates in the terminal.
 
 mod nodes;
 mod screen;
@@ -24,22 +24,23 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-/// The size of a screen that is printed.
+/// The size of the screen when it is printed as plain text.
 const PAGE: Rect = Rect::new(0, 0, 100, 32);
 /// How many rates are kept for the plots: enough for the widest terminal.
 const REMEMBERED: usize = 512;
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// The time between two looks
+    /// The time between two refreshes
     #[arg(short = 'd', long, value_name = "TIME", default_value = "1s", value_parser = parse_interval)]
     interval: Duration,
-    /// Print one screen as plain text. So it does too where the output is not a terminal
+    /// Print one screen as plain text, and exit. This is also the default if the output is not a
+    /// terminal
     #[arg(long)]
     once: bool,
 }
 
-/// The last two looks at a node, and the rates before them.
+/// The last two snapshots of a node, and its earlier rates.
 #[derive(Default)]
 struct NodeHistory {
     before: Status,
@@ -47,11 +48,11 @@ struct NodeHistory {
     destinations: Vec<Destination>,
     /// Bits a second, in and out, the latest first.
     rates: VecDeque<[u64; 2]>,
-    /// Why the last look failed, if it did.
+    /// Why the last poll failed, if it did.
     error: Option<Error>,
 }
 
-/// What one look at a node finds.
+/// The result of polling a node once.
 type Snapshot = (Status, Vec<Destination>);
 
 fn snapshot(node: &NodeAddress) -> Result<Snapshot> {
@@ -92,7 +93,7 @@ impl NodeHistory {
     }
 
     fn push_status(&mut self, status: Status) {
-        // Without an earlier look at the same run of the node, there is nothing to tell a rate by.
+        // A rate needs an earlier snapshot from the same run of the node. Without one, show 0.
         let is_same_run = !self.now.state.is_empty() && status.uptime_s >= self.now.uptime_s;
         self.before = if is_same_run { std::mem::take(&mut self.now) } else { status.clone() };
         self.now = status;
@@ -101,7 +102,7 @@ impl NodeHistory {
         self.rates.push_front(bytes.map(|rate| (8.0 * rate) as u64));
     }
 
-    /// How fast a count has grown between the two looks.
+    /// How much a count has grown each second between the last two snapshots.
     fn rate(&self, count: impl Fn(&Status) -> u64) -> f64 {
         let seconds = (self.now.uptime_s - self.before.uptime_s).max(1e-3);
         count(&self.now).saturating_sub(count(&self.before)) as f64 / seconds
@@ -121,19 +122,19 @@ pub(crate) fn run(flags: &Flags, nodes: &[NodeAddress]) -> Result<()> {
     on_terminal(history, flags.interval, |history| history.take(snapshot(node)))
 }
 
-/// Shows `view` until the operator quits, and has it updated once in each `interval`.
+/// Shows `view` until the operator quits, and calls `update` once in each `interval`.
 fn on_terminal<V: View>(view: V, interval: Duration, update: impl FnMut(&mut V)) -> Result<()> {
     let signals = Signals::new([Signal::Term, Signal::Int]).context("cannot handle signals")?;
     let mut terminal = ratatui::try_init().context("cannot set up the terminal")?;
     let outcome = show(&mut terminal, view, update, interval, signals);
-    // `restore` would print its failure, and with the terminal gone that panics.
+    // `restore` prints its error, which panics if the terminal has gone.
     let _ = ratatui::try_restore();
     let _ = terminal.show_cursor();
     std::mem::forget(terminal);
     outcome.context("the terminal failed")
 }
 
-/// A node that goes away is waited for, so that a restart can be watched.
+/// Runs the display loop. It goes on when a node stops answering, so that a restart can be watched.
 fn show<V: View>(
     terminal: &mut DefaultTerminal,
     mut view: V,
@@ -158,10 +159,11 @@ fn show<V: View>(
     Ok(())
 }
 
-/// Waits for a key. Crossterm's own wait would spin for ever on a terminal that has gone.
+/// Waits up to `wait` for a key, and returns whether the terminal has gone. Crossterm's own wait
+/// would spin for ever on such a terminal.
 fn has_hung_up(keyboard: &File, wait: Duration) -> bool {
     let mut polled = [PollFd::new(keyboard, PollFlags::IN)];
-    // A signal or a new size interrupts it, and the next turn deals with those.
+    // A signal or a resize interrupts the wait. The caller's loop then handles it.
     let _ = poll(&mut polled, wait.try_into().ok().as_ref());
     polled[0].revents().intersects(PollFlags::HUP | PollFlags::ERR)
 }

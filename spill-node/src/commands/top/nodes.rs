@@ -1,4 +1,4 @@
-//! `top` for several nodes. It fits 80 columns by 24 lines, for about eight nodes.
+//! Draws `top` for several nodes. About eight nodes fit in 80 columns by 24 lines.
 
 use super::screen::{destinations, in_and_out, right, scaled, section};
 use super::{PAGE, REMEMBERED, View, NodeHistory, snapshot, on_terminal};
@@ -19,7 +19,7 @@ use std::time::Duration;
 
 pub(super) struct Nodes {
     members: Vec<(NodeAddress, NodeHistory)>,
-    /// Bits a second, in and out, of all that answer, the latest first.
+    /// The total bits a second in and out of the nodes that answer, the latest first.
     rates: VecDeque<[u64; 2]>,
 }
 
@@ -35,7 +35,8 @@ impl Nodes {
             spillway::print(nodes.page(page))?;
             return all_answered(sources.len() - nodes.answering().count(), sources.len());
         }
-        // Each node has a thread, so that one that hangs holds up neither the others nor the keyboard.
+        // Poll each node on its own thread, so that a hung node delays neither the others nor the
+        // keyboard.
         let (sender, snapshots) = mpsc::channel();
         for (index, source) in sources.iter().cloned().enumerate() {
             let sender = sender.clone();
@@ -65,7 +66,7 @@ impl Nodes {
         self.rates.push_front(sums);
     }
 
-    /// Each with its number on the screen.
+    /// The nodes that answered their last poll, each with its number on the screen.
     fn answering(&self) -> impl Iterator<Item = (usize, &NodeHistory)> {
         (1..).zip(self.members.iter().map(|it| &it.1)).filter(|(_, history)| history.error.is_none())
     }
@@ -82,7 +83,8 @@ impl Nodes {
         spans.into()
     }
 
-    /// If not all fit in `room` rows, those that need attention come first.
+    /// The table of nodes. If they do not all fit in `room` rows, those that need attention come
+    /// first.
     fn table(&self, room: usize) -> Table<'static> {
         let mut members = Vec::from_iter((1..).zip(&self.members));
         if members.len() > room {
@@ -107,7 +109,7 @@ impl Nodes {
         destinations(all)
     }
 
-    /// Why nodes do not answer, and then the others' warnings.
+    /// The errors of the nodes that do not answer, and then the other nodes' warnings.
     fn notes(&self) -> Vec<Line<'static>> {
         let errors = (1..).zip(&self.members).filter_map(|(number, (source, history))| {
             Some(Line::from(format!("#{number}: {}", source.describe_failure(history.error.as_ref()?))).red())
@@ -182,7 +184,7 @@ mod tests {
     use super::*;
     use spillway::Error;
 
-    /// The last of them has stopped answering.
+    /// Makes `count` nodes, the last of which has stopped answering.
     fn nodes(count: usize) -> Nodes {
         let member =
             |i| (NodeAddress::Endpoint(format!("198.18.3.{i}:9791")), super::super::tests::history());

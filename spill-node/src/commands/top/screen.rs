@@ -1,4 +1,4 @@
-//! What `top` draws. It fits 80 columns by 24 lines.
+//! Draws `top` for one node. The screen fits in 80 columns by 24 lines.
 
 use super::NodeHistory;
 use crate::protocol::status::text::time;
@@ -88,7 +88,7 @@ impl Screen<'_> {
         Line::from(format!("workers   {} busy", loads.join(" "))).render(workers, buffer);
     }
 
-    /// What markers have shown between the two looks, under echo.
+    /// In echo mode, summarises the markers between the last two snapshots.
     fn markers(&self) -> Option<String> {
         self.0.now.echo.as_ref()?;
         let rate =
@@ -108,7 +108,7 @@ impl Screen<'_> {
         ))
     }
 
-    /// How the departures between the two looks were spread.
+    /// Draws a histogram of the hold times of the packets sent between the last two snapshots.
     fn holds(&self, area: Rect, buffer: &mut Buffer) {
         let up_to = |bound: Option<u64>| {
             self.0.rate(|Status { hold_time_us: times, .. }| {
@@ -127,7 +127,7 @@ impl Screen<'_> {
         let mut lines = Vec::from_iter(DECADES.map(Some).into_iter().chain([None]).map(row));
         let [p99, max] = [self.0.now.hold_time_us.p99, self.0.now.hold_time_us.max].map(time);
         lines.push(format!("since start: p99 {p99}, max {max}").into());
-        // Where they do not all fit, the last says the most.
+        // If the lines do not all fit, show only the last, which is the summary.
         Paragraph::new(if lines.len() > area.height.into() {
             lines.split_off(DECADES.len() + 1)
         } else {
@@ -136,7 +136,7 @@ impl Screen<'_> {
         .render(area, buffer);
     }
 
-    /// What is being dropped now comes first.
+    /// The table of drops. Reasons that are rising now come first.
     fn drops(&self) -> Table<'static> {
         let rate = |name: &String| self.0.rate(|it| it.losses().get(name).copied().unwrap_or(0));
         let losses = self.0.now.losses().into_iter().filter(|(_, count)| *count > 0);
@@ -197,7 +197,7 @@ pub(super) fn in_and_out(
     }
 }
 
-/// A row for each destination, under the name that comes with it.
+/// Makes a table with a row for each destination, labelled with the name that it is paired with.
 pub(super) fn destinations(all: Vec<(String, &Destination)>) -> Table<'static> {
     let row = |(name, it): (String, &Destination)| {
         let rate = it.rate_bps.map(|bps| format!(" at {}", bits(bps))).unwrap_or_default();
@@ -237,7 +237,7 @@ pub(super) fn section(title: &str, area: Rect, buffer: &mut Buffer) -> Rect {
     inner
 }
 
-/// Anything above nothing shows.
+/// Makes a bar of `width` cells. Any share above zero fills at least one cell.
 fn bar(share: f64, width: u16, colour: Color) -> Line<'static> {
     let filled = (share.min(1.0) * f64::from(width)).ceil() as usize;
     Line::from(vec!["■".repeat(filled).fg(colour), "·".repeat(usize::from(width) - filled).dim()])
@@ -251,7 +251,7 @@ pub(super) fn bits(bps: u64) -> String {
     if bps == 0 { "0 bit/s".into() } else { Rate::from_bps(bps).to_string() }
 }
 
-/// A count with a prefix, to be followed by its unit.
+/// Formats a count with an SI prefix, such as `250 k`. The caller appends the unit.
 pub(super) fn scaled(count: f64) -> String {
     match count {
         ..10_000.0 => format!("{} ", count.ceil()),

@@ -1,4 +1,4 @@
-//! The questions that `verify` asks of the path to one host, and what it makes of the answers.
+//! The checks that `verify` runs on the path to one host.
 
 use super::prober::{Prober, Route};
 use super::probe::{Answer, Ends, Kind, Probe};
@@ -12,12 +12,13 @@ use spillway::wire::{Address, Ethernet};
 use std::time::Duration;
 
 const TTL: u8 = 64;
-/// The class in which a node asks whether a host is there at all.
+/// The DSCP of the probes with which a node tests whether a host answers at all.
 const CONTROL_DSCP: u8 = 48;
 const RDMA_MTUS: [usize; 5] = [4096, 2048, 1024, 512, 256];
-/// What the longest RoCEv2 packet has besides IP, UDP and payload: a BTH, a RETH, immediate data and the ICRC.
+/// The bytes that the longest RoCEv2 packet has besides IP, UDP and payload: a BTH, a RETH,
+/// immediate data and the ICRC.
 const ROCE_HEADERS: usize = 12 + 16 + 4 + 4;
-/// How many copies of a probe are sent, so that one stray loss is no finding.
+/// How many copies of a probe are sent, so that a single lost packet does not fail a check.
 const COPIES: usize = 3;
 const TIMED_PINGS: usize = 9;
 /// The share of a window that is in use when markers are as frequent as they get.
@@ -31,7 +32,7 @@ struct Path<'a> {
     report: HostReport,
 }
 
-/// Runs the checks in their order. It leaves out those that an earlier finding has made pointless.
+/// Runs the checks in order, and skips those that an earlier failure has made pointless.
 pub(super) fn of_host(
     prober: &mut Prober,
     host: Address,
@@ -84,7 +85,7 @@ fn find_route(prober: &mut Prober, host: Address) -> Result<(Option<Route>, Verd
 }
 
 impl Path<'_> {
-    /// Returns whether it found no problem.
+    /// Runs one check, and records its finding. Returns whether it found no problem.
     fn check(
         &mut self,
         check: &'static str,
@@ -100,16 +101,18 @@ impl Path<'_> {
         Probe { kind: Kind::Ping(data), dscp: self.dscp, ttl: TTL }
     }
 
-    /// The answers that came, in the order of their probes.
+    /// Sends `probes`. Returns the answers that came, in the order of their probes.
     fn ask(&mut self, probes: &[Probe]) -> Result<Vec<Answer>> {
         Ok(self.prober.exchange(self.route, probes)?.answers.into_iter().flatten().collect())
     }
 
-    /// A rule may match the DSCP alone or RoCEv2's port too, so both kinds of probe are sent.
+    /// Checks that the switch does not steer the node's own packets back to it. A steering rule may
+    /// match the DSCP alone or RoCEv2's UDP port too, so both pings and RoCEv2 probes are sent.
     ///
-    /// A running node takes a probe that comes back, and sends it out again unseen. So the first
-    /// probes have a TTL of 2, which runs out at the first router only if they pass it twice. Routers
-    /// limit such reports, so the node is asked as well.
+    /// A running node would take in a returning probe and send it out again, unseen by `verify`. So
+    /// the first probes have a TTL of 2, which expires at the first router only if they pass it
+    /// twice. Routers rate-limit their ICMP errors, so the node's episodes are searched for the
+    /// probes as well.
     fn loops(&mut self) -> Result<Verdict> {
         let (ping, roce) = (self.ping(0), Probe { kind: Kind::Roce, ..self.ping(0) });
         let (mut has_looped, taken_before) = (false, self.prober.taken_by_node(self.route.ends));
@@ -140,7 +143,8 @@ impl Path<'_> {
         })
     }
 
-    /// A router may answer from another address than the one that routes name.
+    /// A router may answer from an address other than the route's next hop, so a ping with a TTL of
+    /// 1 is used to learn that address.
     fn is_first_router(&mut self, router: Address) -> Result<bool> {
         Ok(router == self.route.next_hop.address
             || self.ask(&[Probe { ttl: 1, ..self.ping(0) }])? == [Answer::Expired(router)])
@@ -177,7 +181,8 @@ impl Path<'_> {
         })
     }
 
-    /// A host copies a ping's DSCP into its reply, so a change on either way shows.
+    /// A host copies a ping's DSCP into its reply, so the reply reveals remarking in either
+    /// direction.
     fn class(&mut self) -> Result<Verdict> {
         let (sent, answers) = (self.dscp, self.ask(&[self.ping(0); COPIES])?);
         let other = answers.iter().find_map(|answer| match answer {
@@ -196,7 +201,7 @@ impl Path<'_> {
         })
     }
 
-    /// Finds the largest RDMA MTU that passes, of those that the interface could send.
+    /// Finds the largest RDMA MTU that gets through, among those that the interface can send.
     fn mtu(&mut self) -> Result<Verdict> {
         let (name, own_mtu) = (self.prober.interface.name.clone(), self.prober.interface.mtu);
         let ends = self.route.ends;
@@ -277,7 +282,8 @@ impl Path<'_> {
         if lost == 0 {
             return Ok(ok(format!("{burst} passes. It fills no queue at a port that is faster")));
         }
-        // Small frames take little room in a queue, but count the same against a limit on pings.
+        // Repeat the burst with small pings, to tell a short queue from an ICMP rate limit. Small
+        // pings take little room in a queue, but count the same against a limit.
         let small = self.ask(&vec![self.ping(0); frames])?.into_iter().filter(is_reply).count();
         if frames - small > lost / 2 {
             return Ok(problem(

@@ -18,7 +18,8 @@ use std::fmt;
 
 const VERSION: u32 = 1;
 const MAX_HOSTS: usize = 256;
-/// The largest is under 65,536 frames at the least RDMA MTU, so each has a sequence number of its own.
+/// The smallest and the largest `--window`. The largest is under 65,536 frames at the smallest RDMA
+/// MTU, so each frame of a burst has its own 16-bit sequence number.
 const WINDOWS: [ByteCount; 2] = [ByteCount(1500), ByteCount(16 << 20)];
 
 #[derive(Args)]
@@ -29,10 +30,11 @@ pub(crate) struct Flags {
     /// The receivers' addresses, up to 256
     #[arg(long, value_name = "HOST", required = true, num_args = 1.., value_delimiter = ',', value_parser = parse_host)]
     to: Vec<Address>,
-    /// The node's --window, up to 16MiB. Each host is sent a burst of this size [default: 512KiB]
+    /// The --window that the node will use, up to 16MiB. Each receiver is sent a burst of pings of
+    /// this total size [default: 512KiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_window)]
     window: Option<ByteCount>,
-    /// The DSCP that packets leave the node with
+    /// The DSCP that packets have when they leave the node
     #[arg(long, value_name = "N", default_value_t = 26, value_parser = clap::value_parser!(u8).range(0..64))]
     dscp: u8,
     /// Print JSON
@@ -64,7 +66,7 @@ struct HostReport {
 struct Burst {
     frames: usize,
     lost: usize,
-    /// How fast it left.
+    /// The rate at which the burst was sent, in bits a second.
     rate_bps: u64,
 }
 

@@ -1,11 +1,13 @@
-//! The packets that `verify` sends, and telling which of them a frame answers.
+//! Builds the probes that `verify` sends, and matches received frames to them.
 //!
-//! Probes go in numbered batches. A ping has the batch as its identifier, and its place in the batch
-//! as its sequence number. A RoCEv2 probe is always the first, and has the batch as its source port.
+//! Probes are sent in numbered batches. A ping has the batch's number as its identifier, and its
+//! index in the batch as its sequence number. A RoCEv2 probe always has index 0, and has the
+//! batch's number as its UDP source port.
 
 use spillway::wire::{Address, Ethernet, Fragment, Ip, Psn, RoceBuilder, echo, protocol};
 
-/// As on markers, so that a queue that marks does not drop a probe instead.
+/// Probes are ECN-capable, as markers are, so that a congested queue marks them and does not drop
+/// them.
 const ECT_0: u8 = 0b10;
 /// The length of ICMP's header and of UDP's. An ICMP error quotes at least this much after the IP header.
 const HEADER_LEN: usize = 8;
@@ -41,7 +43,7 @@ pub(super) enum Answer {
     Reply {
         dscp: u8,
     },
-    /// The probe itself came back, or a router said by a redirect that it is sending it back.
+    /// The probe itself came back, or a router's ICMP redirect showed that it is being sent back.
     Returned,
     /// Its TTL ran out at this router.
     Expired(Address),
@@ -49,7 +51,7 @@ pub(super) enum Answer {
         router: Address,
         mtu: u32,
     },
-    /// This router or host said that it cannot be delivered.
+    /// This router or host reported that the probe cannot be delivered.
     Unreachable(Address),
 }
 
@@ -63,7 +65,7 @@ impl Ends {
         Ip::new(self.own, self.host, self.icmp(), HEADER_LEN + data).total_len
     }
 
-    /// The probe from its IP header on.
+    /// Builds the probe, from its IP header on.
     pub fn packet(self, Probe { kind, dscp, ttl }: Probe, batch: u16, index: u16) -> Vec<u8> {
         let mut packet = match kind {
             Kind::Ping(data) => {
@@ -71,7 +73,7 @@ impl Ends {
                 echo::request(&ip, batch, index)
             }
             Kind::Roce => {
-                // A running node would take the same PSN twice for a bounce.
+                // Vary the PSN, because a running node would count a repeated PSN as a bounce.
                 let mut builder = RoceBuilder::new(self.own, self.host, QP, Psn::new(batch.into()));
                 builder.source_port = batch;
                 builder.packet(&[])
@@ -82,7 +84,7 @@ impl Ends {
         packet
     }
 
-    /// The place of the probe in `batch` that `frame` answers, and what it says.
+    /// If `frame` answers a probe of `batch`, returns that probe's index and the answer.
     pub fn read(self, frame: &[u8], batch: u16) -> Option<(usize, Answer)> {
         let ethernet = Ethernet::parse(frame).ok()?;
         let packet = frame.get(ethernet.header_len()..)?;
@@ -111,7 +113,8 @@ impl Ends {
         Some((self.index_of(quoted, batch)?, answer))
     }
 
-    /// The place of `packet` in `batch`, if it is one of its probes, whole or quoted.
+    /// The index of `packet` in `batch`, if it is one of that batch's probes, either whole or
+    /// quoted in an ICMP error.
     fn index_of(self, packet: &[u8], batch: u16) -> Option<usize> {
         let (ip, [a, b, _, _, c, d, e, f], _) = self.split(packet)?;
         let (number, index) = match ip.protocol {
@@ -123,7 +126,7 @@ impl Ends {
         (u16::from_be_bytes(number) == batch).then_some(u16::from_be_bytes(index).into())
     }
 
-    /// The IP header, the header after it, and the rest.
+    /// Splits a packet into its IP header, the ICMP or UDP header, and the rest.
     fn split(self, packet: &[u8]) -> Option<(Ip, [u8; HEADER_LEN], &[u8])> {
         let ip = Ip::parse(self.host.ether_type(), packet).ok()?;
         let (header, rest) = packet[ip.header_len..].split_first_chunk()?;

@@ -1,7 +1,7 @@
-//! Sending probes on an interface through `pnet`, and collecting what comes back.
+//! Sends probes on an interface through `pnet`, and collects what comes back.
 //!
-//! A running node leaves their replies, ICMP errors and neighbour discovery to the host, so they
-//! reach this socket whether or not there is a node.
+//! A running node passes the replies to these probes, ICMP errors and neighbour discovery on to the
+//! kernel. So they reach this socket whether or not a node is running.
 
 use super::probe::{Answer, Ends, Kind, Probe, QP};
 use crate::protocol::{Command, ControlAddress, Reply};
@@ -20,7 +20,7 @@ use std::io::ErrorKind;
 use std::os::fd::{AsFd, IntoRawFd};
 use std::time::{Duration, Instant};
 
-/// A probe is lost when nothing has been answered for this long.
+/// The remaining probes count as lost when no answer has come for this long.
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// One batch takes no longer than this, however slowly its answers come.
 const LONGEST_BATCH: Duration = Duration::from_secs(20);
@@ -36,20 +36,20 @@ pub(super) struct Prober {
     node: Option<ControlAddress>,
 }
 
-/// The way to one host.
+/// The addresses and the next hop for reaching one host.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
     pub ends: Ends,
     pub next_hop: Station,
 }
 
-/// What a batch of probes met.
+/// The result of sending a batch of probes.
 pub(super) struct Outcome {
-    /// By the probes' places.
+    /// One for each probe, in order.
     pub answers: Vec<Option<Answer>>,
-    /// How long it took to send them.
+    /// How long it took to send the probes.
     pub sending: Duration,
-    /// From when the first was sent until the last answer.
+    /// The time from sending the first probe until the last answer.
     pub round_trip: Duration,
 }
 
@@ -61,7 +61,8 @@ impl Prober {
             return Err(Error::new(format!("{name} is down, or has no carrier"))
                 .fix(format!("run `ip link set {name} up`, and check the cable")));
         }
-        // pnet cannot size a socket's buffers, or keep outgoing frames out, so it is given a socket.
+        // pnet can neither size a socket's buffers nor filter out outgoing frames, so open the
+        // socket here and hand it over.
         let socket = PacketSocket::open(&interface)
             .map_err(|error| error.fix("run as root, or with CAP_NET_RAW and CAP_NET_ADMIN"))?;
         make_room(&socket, window)?;
@@ -91,7 +92,8 @@ impl Prober {
         MarkerSources::among(self.interface.addresses.iter().copied()).of_family(host.is_ipv4())
     }
 
-    /// The start of the node's latest episode that has RoCEv2 probes between these ends, and their bytes.
+    /// Looks for the latest episode in which the running node took in RoCEv2 probes between these
+    /// ends. Returns the episode's start, and the bytes of those probes.
     pub fn taken_by_node(&self, Ends { own, host }: Ends) -> Option<(String, u64)> {
         let Ok(Reply::Episodes(all)) = self.node.as_ref()?.request(Command::Episodes) else {
             return None;
@@ -123,8 +125,8 @@ impl Prober {
         Ok(mac)
     }
 
-    /// Sends `probes` back to back, and waits for the answers. Nobody owes a RoCEv2 packet an answer,
-    /// so where there are pings it waits for those alone.
+    /// Sends `probes` back to back, and waits for the answers. A RoCEv2 probe normally gets no
+    /// answer, so if the batch has pings, the wait ends once they are answered.
     pub fn exchange(&mut self, route: Route, probes: &[Probe]) -> Result<Outcome> {
         self.batch = self.batch.wrapping_add(1) | BATCH_BITS;
         let (batch, ends) = (self.batch, route.ends);
@@ -151,7 +153,7 @@ impl Prober {
 
     fn send(&mut self, frame: &[u8]) -> Result<()> {
         match self.sender.send_to(frame, None) {
-            // The interface's own queue has dropped it, which is a loss like any other.
+            // The interface's own queue has dropped the frame, which counts as an ordinary loss.
             Some(Err(error)) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => Ok(()),
             Some(Err(error)) => {
                 Err(Error::new(format!("cannot send on {}: {error}", self.interface.name))
@@ -161,8 +163,9 @@ impl Prober {
         }
     }
 
-    /// Gives frames to `take` until it has all, or until no more come. It returns `None` for a frame
-    /// that is not for it, and else whether it has all.
+    /// Passes received frames to `take` until it is done, or until the wait times out. `take`
+    /// returns `None` for an unrelated frame, and otherwise whether it has all that it is waiting
+    /// for.
     fn listen(&mut self, mut take: impl FnMut(&[u8]) -> Option<bool>) -> Result<()> {
         let started = Instant::now();
         let mut answered = started;
@@ -170,7 +173,7 @@ impl Prober {
             match self.receiver.next().map(&mut take) {
                 Ok(Some(true)) => break,
                 Ok(Some(false)) => answered = Instant::now(),
-                // An answer may be queued behind other traffic, so that earns some more time.
+                // An answer may be queued behind unrelated frames, so wait twice as long.
                 Ok(None) if answered.elapsed() > 2 * TIMEOUT => break,
                 Ok(None) => {}
                 Err(error) => match error.kind() {
@@ -187,7 +190,8 @@ impl Prober {
     }
 }
 
-/// Replies that overflowed the socket would pass for the path's losses.
+/// Enlarges the socket's buffers, since replies that overflowed them would look like loss on the
+/// path.
 fn make_room(socket: &PacketSocket, window: ByteCount) -> Result<()> {
     // The kernel charges each frame its whole buffer, which may be a page for a frame of 1 KiB.
     let needed = 4 * window.0 as usize;

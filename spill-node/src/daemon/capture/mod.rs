@@ -5,8 +5,9 @@
 //!  (tap)            (session: pcapng)                  (command)
 //! ```
 //!
-//! A worker only copies into its ring. If anything after it is slow, the ring fills, and packets are
-//! counted as missed. The file is written with the caller's rights, not the node's.
+//! A worker only copies packets into its ring. If a later stage is slow, the ring fills, and
+//! further packets are counted as missed. The `capture` command writes the file, so the file is
+//! created with the user's permissions, and not the node's.
 
 mod session;
 mod tap;

@@ -1,4 +1,5 @@
-//! The control thread's part in a capture: turning records into pcapng, within the order's bounds.
+//! The control thread's part of a capture. It turns the workers' records into pcapng, and streams
+//! them to the client until a limit is reached.
 
 use super::tap::{Record, Rings};
 use crate::daemon::clients::within;
@@ -14,11 +15,12 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(2);
-/// A reader that takes nothing for this long loses the capture, so that another can have one.
+/// The capture ends if its client reads nothing for this long, so that another client can start
+/// one.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
-/// The longest silence, so that the client can tell a quiet node from one that hangs.
+/// The longest time between two messages, so that the client can tell an idle node from a hung one.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// Room for the closing block.
+/// The bytes to reserve for the closing block.
 const TRAILER_LEN: u64 = 64;
 
 pub(crate) struct Session {
@@ -46,7 +48,8 @@ impl Session {
         }
     }
 
-    /// Runs until a bound is reached, the client stops writing, or `node_runs` is closed.
+    /// Runs until a limit is reached, the client shuts down its side of the socket, or
+    /// `node_running` is closed.
     pub async fn run(mut self, interfaces: Vec<String>, node_running: Receiver<()>) -> io::Result<()> {
         let program = concat!("spill-node ", env!("CARGO_PKG_VERSION"));
         let header = [Block::Section(program)]
@@ -94,7 +97,7 @@ impl Session {
             .await
     }
 
-    /// Returns the bound that has been reached, if one has.
+    /// Sends `records` to the client. Returns the name of the limit that was reached, if any.
     async fn write(&mut self, records: &[Record]) -> io::Result<Option<&'static str>> {
         let (mut blocks, before) = (Vec::new(), self.packets);
         let bound = records.iter().find_map(|record| {

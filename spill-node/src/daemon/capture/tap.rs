@@ -1,4 +1,5 @@
-//! A worker's end of a capture, and the rings that it copies into.
+//! The workers' part of a capture: taps that copy packets into rings, and the reading end of those
+//! rings.
 
 use crate::protocol::capture::{CaptureOptions, Point};
 use reinjector::engine::{DropReason, Seen, Tap};
@@ -9,11 +10,12 @@ use spillway::wire::{Encapsulation, Ethernet, Ip};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// Each worker's: about 2,000 full packets, or 50,000 headers.
+/// The size of each ring, in bytes. It holds about 2,000 full packets, or 50,000 headers.
 const RING_LEN: usize = 8 << 20;
-/// The most taken from a ring at once, so that the control thread soon sees to other things.
+/// The most bytes read from a ring at once, so that the control thread soon gets to its other work.
 const MAX_READ_LEN: usize = 1 << 20;
-/// Five words: the time, the packets missed before it, the two lengths, and what became of it.
+/// A record's header is five 64-bit words: the time, the number of packets missed so far, the
+/// length on the wire, the captured length, and the event (`ARRIVING`, `LEAVING` or a drop reason).
 const HEADER_LEN: usize = 40;
 const ARRIVING: u64 = u64::MAX;
 const LEAVING: u64 = u64::MAX - 1;
@@ -21,26 +23,27 @@ const LEAVING: u64 = u64::MAX - 1;
 struct RingTap {
     options: CaptureOptions,
     ring: Producer<u8>,
-    /// Since the capture began. Only this worker writes it.
+    /// The packets that have found the ring full since the capture began. Only this worker writes
+    /// it.
     missed: Arc<AtomicU64>,
     until: Arc<AtomicU64>,
 }
 
-/// The other end of every worker's ring. Dropping it ends the capture.
+/// The reading end of every worker's ring. Dropping it ends the capture.
 pub(crate) struct Rings {
     rings: Vec<Ring>,
-    /// When the workers stop copying and counting, in nanoseconds. They go by this themselves,
-    /// since the control thread may be waiting for a slow reader then.
+    /// The time, in nanoseconds, at which the workers stop copying and counting. They check it
+    /// themselves, because the control thread may be waiting for a slow client at that moment.
     until: Arc<AtomicU64>,
 }
 
 struct Ring {
     interface: u32,
     bytes: Consumer<u8>,
-    /// What has been taken, and is not yet a whole record.
+    /// Bytes that have been read from the ring, but do not yet make a whole record.
     partial: Vec<u8>,
     missed: Arc<AtomicU64>,
-    /// How many of those have been passed on with a record.
+    /// How many of the missed packets have been reported with a record.
     missed_reported: u64,
 }
 
@@ -55,13 +58,13 @@ pub(crate) struct Record {
     pub missed_before: u64,
 }
 
-/// One for each interface of each worker in turn.
+/// Makes a tap and a ring for each interface of each worker, the first worker's first.
 pub(crate) fn taps(options: CaptureOptions, workers: usize, interfaces: usize) -> (Vec<Box<dyn Tap>>, Rings) {
     let until = options.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
     let until = Arc::new(AtomicU64::new(until.as_nanos()));
     let pair = |lane: usize| {
         let ((mut ring, mut bytes), missed) = (RingBuffer::new(RING_LEN), Arc::default());
-        // This takes the page faults here, and not on the worker.
+        // Fill and empty the ring once, so that the page faults happen here and not on the worker.
         ring.write_chunk(RING_LEN).expect("it is empty").commit_all();
         bytes.read_chunk(RING_LEN).expect("it is full").commit_all();
         let tap = RingTap {
@@ -119,7 +122,8 @@ impl RingTap {
                 let outer = encap.tunnel.map(|it| [it.source, it.destination]);
                 ([Some([roce.ip.source, roce.ip.destination]), outer], Some(roce.qp))
             }
-            // As much as can be read counts, so that a broken packet is found by its sender.
+            // Match on whatever headers can be parsed, so that a malformed packet can still be
+            // found by its sender's address.
             None => {
                 let ends = |kind, at| {
                     Ip::parse(kind, head.get(at..)?).ok().map(|it| [it.source, it.destination])
@@ -168,14 +172,15 @@ impl Rings {
         now.as_nanos() > self.until.load(Relaxed)
     }
 
-    /// Some of the records that are waiting, in the order of their times. It is empty only if all are.
+    /// Returns some of the waiting records, sorted by time. The result is empty only if every ring
+    /// is.
     pub fn collect(&mut self) -> Vec<Record> {
         let mut records = Vec::from_iter(self.rings.iter_mut().flat_map(Ring::collect));
         records.sort_by_key(|record| record.time);
         records
     }
 
-    /// Empties them unread. No worker may be running.
+    /// Empties the rings without reading them. No worker may be running.
     pub fn discard(&mut self) {
         for Ring { bytes, .. } in &mut self.rings {
             bytes.read_chunk(bytes.slots()).expect("they were counted").commit_all();

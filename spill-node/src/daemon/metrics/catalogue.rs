@@ -1,4 +1,5 @@
-//! Every metric. No label takes its values from traffic, so the number of series is fixed at the start.
+//! Declares every metric. No label takes its values from traffic, so the number of series is fixed
+//! at start-up.
 
 use crate::protocol::{AnycastStatus, EchoStatus, HoldTimes, PortStatus, Status, WorkerStatus};
 use std::collections::BTreeMap;
@@ -18,7 +19,7 @@ pub(crate) enum Values {
 }
 
 impl Metric {
-    /// Its type, as Prometheus names it.
+    /// The metric's type, as Prometheus names it.
     pub fn kind(&self) -> &'static str {
         match self.values {
             Values::Times(_) => "histogram",
@@ -243,12 +244,12 @@ fn named(counts: &BTreeMap<String, u64>) -> Series {
     counts.iter().map(|(name, count)| (vec![name.clone()], *count as f64)).collect()
 }
 
-/// One series under echo, and none in other modes.
+/// Returns one series in echo mode, and none in other modes.
 fn of_echo(status: &Status, value: fn(&EchoStatus) -> f64) -> Series {
     status.echo.iter().map(|echo| (vec![], value(echo))).collect()
 }
 
-/// The same for counts by one label.
+/// Returns a labelled series for each of `counts` in echo mode, and none in other modes.
 fn echo(status: &Status, counts: fn(&EchoStatus) -> [(&'static str, u64); 3]) -> Series {
     status
         .echo
@@ -262,7 +263,7 @@ fn workers(status: &Status, value: fn(&WorkerStatus) -> f64) -> Series {
     status.per_worker.iter().enumerate().map(|(i, it)| (vec![i.to_string()], value(it))).collect()
 }
 
-/// Each port's series, with its name as their first label.
+/// Returns every port's series, with the interface's name added as the first label.
 fn ports(status: &Status, series: fn(&PortStatus) -> Series) -> Series {
     let named = |port: &PortStatus| {
         let mut series = series(port);

@@ -1,4 +1,4 @@
-//! Just enough HTTP: one request on each connection, for one of a few paths.
+//! A minimal HTTP server for the metrics endpoint. It answers one request on each connection.
 
 use crate::daemon::clients::serve_all;
 use crate::daemon::server::{Call, Request};
@@ -14,23 +14,26 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 
 const MAX_REQUEST_LEN: usize = 8192;
-/// Anyone who reaches the port may ask, so one answer must not keep the control thread busy for long.
+/// The most episodes in one answer. Anyone who can reach the port may ask, so an answer must not
+/// keep the control thread busy for long.
 const MAX_EPISODES: usize = 2048;
 const OK: &str = "200 OK";
 const UNAVAILABLE: &str = "503 Service Unavailable";
 
 pub(crate) struct Endpoint(Async<TcpListener>);
 
-/// What the clients share.
+/// Answers the requests of all clients.
 struct Handler {
     requests: Sender<Request>,
-    /// A refused send is taken back out of `reinjected`, and Prometheus would take any fall for a restart.
+    /// The highest `reinjected` reported so far. That count falls when the kernel refuses a packet,
+    /// and Prometheus would mistake a falling counter for a restart.
     most_reinjected: Cell<u64>,
 }
 
 impl Endpoint {
     pub fn bind(address: SocketAddr) -> Result<Self> {
-        // The exporter calibrates a clock when it is first used, for up to 200 ms. No scrape should wait for that.
+        // The exporter takes up to 200 ms to calibrate a clock on first use. Do that now, so that
+        // no scrape waits for it.
         super::render(&Default::default());
         TcpListener::bind(address).and_then(Async::new).map(Self).map_err(|error| {
             Error::new(format!("cannot serve metrics on {address}: {error}"))
@@ -42,7 +45,7 @@ impl Endpoint {
         self.0.get_ref().local_addr().context("cannot tell where metrics are served")
     }
 
-    /// Serves all clients. It never ends by itself.
+    /// Serves all clients. It runs until the future is dropped.
     pub async fn run(self, executor: &LocalExecutor<'static>, requests: Sender<Request>) {
         let handler = Rc::new(Handler { requests, most_reinjected: Cell::new(0) });
         let accept = async || Ok(self.0.accept().await?.0);

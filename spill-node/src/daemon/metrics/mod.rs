@@ -1,4 +1,5 @@
-//! The Prometheus endpoint. Each scrape asks the workers for a status, so it costs nothing between.
+//! The Prometheus endpoint. Each scrape asks the workers for their counters, so the endpoint costs
+//! nothing between scrapes.
 
 mod catalogue;
 mod http;
@@ -14,25 +15,25 @@ use metrics_exporter_prometheus::formatting::{
 };
 use metrics_exporter_prometheus::{LabelSet, PrometheusBuilder};
 
-/// Every metric, in Prometheus's text format.
+/// Renders every metric in Prometheus's text format.
 ///
-/// Each scrape fills a recorder of its own, so the workers share nothing with it, and a series that
-/// a reload has removed is gone from the next scrape.
+/// Each scrape fills a new recorder. So the workers share no state with the recorder, and a series
+/// that a reload has removed is gone from the next scrape.
 fn render(status: &Status) -> String {
     let (recorder, mut text) = (PrometheusBuilder::new().build_recorder(), String::new());
     metrics::with_local_recorder(&recorder, || {
         ALL.iter().for_each(|metric| publish(metric, status, &mut text));
     });
     text += &recorder.handle().render();
-    // The exporter's order changes from one scrape to the next.
+    // Sort the metrics, because the exporter's order changes from one scrape to the next.
     let mut families = Vec::from_iter(text.split_terminator("\n\n"));
     families.sort_unstable();
     families.join("\n") + "\n"
 }
 
-/// Gives the metric to the current recorder, if that can hold it. A recorder's counters are whole
-/// numbers, and its histograms take single samples. So counters of seconds, and the histograms that
-/// the workers have filled already, go to `text` through the exporter's formatter.
+/// Publishes the metric through the current recorder where possible. A recorder's counters are
+/// integers, and its histograms take only single samples. So counters of seconds, and histograms
+/// that the workers have already filled, are written to `text` with the exporter's formatter.
 fn publish(metric: &Metric, status: &Status, text: &mut String) {
     let Metric { name, help, .. } = *metric;
     let series = match metric.values {
@@ -58,7 +59,7 @@ fn publish(metric: &Metric, status: &Status, text: &mut String) {
 }
 
 fn labels(metric: &Metric, values: &[String]) -> Vec<Label> {
-    // The exporter takes a backslash to start an escape that its caller has made.
+    // The exporter treats a backslash as the start of an escape, so escape it here.
     let label =
         |(name, value): (&&'static str, &String)| Label::new(*name, value.replace('\\', r"\\"));
     metric.labels().iter().zip(values).map(label).collect()

@@ -1,9 +1,9 @@
-//! Telling the workers' monotonic times by the calendar.
+//! Converts the workers' monotonic times to dates.
 
 use spillway::units::Time;
 use std::time::{Duration, SystemTime};
 
-/// The Unix time at which the monotonic clock began, as the system's clock has it now.
+/// The Unix time at which the monotonic clock was zero, according to the system's clock now.
 #[derive(Default)]
 pub(crate) struct WallClock(Duration);
 
@@ -17,7 +17,7 @@ impl WallClock {
         self.0 + (time - Time::ZERO)
     }
 
-    /// In RFC 3339, in UTC, to the microsecond.
+    /// Formats `time` as RFC 3339, in UTC, to the microsecond.
     pub fn stamp(&self, time: Time) -> String {
         humantime::format_rfc3339_micros(SystemTime::UNIX_EPOCH + self.since_epoch(time))
             .to_string()

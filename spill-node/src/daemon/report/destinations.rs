@@ -1,4 +1,4 @@
-//! Listing the workers' busiest queues.
+//! Merges the workers' busiest queues into one list.
 
 use crate::daemon::ServedInterface;
 use crate::daemon::worker::Report;

@@ -1,11 +1,11 @@
-//! Adding up what the workers report of markers, and the warnings that follow from it.
+//! Adds up the workers' statistics on markers in echo mode, and derives warnings from them.
 
 use super::histogram;
 use crate::protocol::EchoStatus;
 use reinjector::engine::{Counters, EchoReport, Troubled};
 
 impl EchoStatus {
-    /// Adds up the shards' reports. Returns the warnings too.
+    /// Adds up the shards' reports. Returns the totals, and any warnings.
     pub(crate) fn gather<'a>(
         total: &Counters,
         reports: impl Iterator<Item = &'a EchoReport>,

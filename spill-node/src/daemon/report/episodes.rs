@@ -1,4 +1,4 @@
-//! Merging the episodes that the workers have recorded.
+//! Merges the episodes that the workers have recorded.
 
 use super::WallClock;
 use crate::daemon::ServedInterface;
@@ -43,7 +43,7 @@ impl Episodes {
 }
 
 impl Episode {
-    /// The episodes of an engine in a simulation, on a calendar that starts with its clock.
+    /// The episodes of an engine in a simulation. Their dates count time zero as the start of 1970.
     #[doc(hidden)]
     pub fn all_of_engine(engine: &mut Engine, now: Time, iface: &str) -> Vec<Self> {
         let mut episodes = Vec::new();

@@ -1,4 +1,4 @@
-//! Turning the workers' reports into the answers that the control socket gives.
+//! Turns the workers' reports into the answers that the control socket gives.
 
 mod clock;
 mod destinations;

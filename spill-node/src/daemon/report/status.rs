@@ -1,4 +1,4 @@
-//! Adding up the workers' reports.
+//! Adds up the workers' reports into the node's status.
 
 use crate::daemon::ServedInterface;
 use crate::daemon::report::histogram;
@@ -79,7 +79,8 @@ impl Status {
         }
     }
 
-    /// The status of an engine in a simulation. What only a daemon has, such as ports, is left empty.
+    /// The status of an engine in a simulation. Fields that only a daemon has, such as ports, are
+    /// empty.
     #[doc(hidden)]
     pub fn of_engine(engine: &Engine, now: Time) -> Self {
         let (counters, held) = (&engine.counters, engine.held() as u64);
@@ -88,7 +89,7 @@ impl Status {
         status
     }
 
-    /// The part that follows from the packets alone.
+    /// The part of the status that follows from the packet counters alone.
     fn of_counters(total: &Counters, feedback: Feedback, held: u64, went_back: u64) -> Self {
         Self {
             version: VERSION,
@@ -116,7 +117,7 @@ impl Status {
         }
     }
 
-    /// Adds what the shards report of markers, if they run under echo.
+    /// Adds the shards' statistics on markers, if the node is in echo mode.
     fn add_echo<'a>(&mut self, total: &Counters, reports: impl Iterator<Item = &'a EchoReport>) {
         let mut reports = reports.peekable();
         if reports.peek().is_some() {
@@ -151,9 +152,10 @@ fn traffic_warnings(total: &Counters, feedback: Feedback, went_back: u64) -> Vec
     warnings
 }
 
-/// A steered node that hears nothing cannot tell a calm port from one that drops all that it sends.
+/// Warns if a node in steered mode has carried traffic, but has never had any feedback. Such a node
+/// cannot tell an uncongested port from one that drops all that it sends.
 fn missing_feedback_warning(total: &Counters, settings: &Settings) -> Option<String> {
-    /// Fewer packets than this may be a test of the route.
+    /// Fewer packets than this may be only a test of the route.
     const TRAFFIC: u64 = 1000;
     let has_no_feedback = settings.feedback == Feedback::Steered && total.marks + total.pfc == 0;
     let check = match settings.steering.has_mark_source() {

@@ -1,6 +1,7 @@
-//! Holding a route for each prefix under `--serve`, only while the node can carry its traffic.
+//! Keeps a kernel route to each prefix of `--serve`, but only while the node can carry its traffic.
 //!
-//! A routing daemon announces the routes. What has none goes direct, as if there were no node.
+//! A routing daemon announces the routes. Traffic to a prefix that has no route goes directly to
+//! its receivers, as if there were no node.
 
 mod overload;
 mod policy;
@@ -28,33 +29,34 @@ use std::time::{Duration, Instant};
 
 /// How often the loads are sampled.
 pub(super) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
-/// How much longer than `--drain-timeout` a stopping node passes on what still comes.
+/// How long after `--drain-timeout` a stopping node still passes packets on, while the switches
+/// follow the withdrawal of its routes.
 pub(super) const WITHDRAWAL_GRACE: Duration = Duration::from_secs(10);
-/// How long the routes stay away after a first hang.
+/// How long the routes stay withdrawn after a first hang.
 const HOLD_DOWN_AFTER_HANG: Duration = Duration::from_secs(2);
 /// A packet that has waited for this long is part of a backlog, and not just passing.
 const BACKLOG: Duration = Duration::from_millis(1);
-/// How many times the workers are looked at in each lease.
+/// How many times the workers' progress is checked within each `--serve-timeout`.
 const CHECKS_PER_LEASE: u32 = 8;
 pub(super) struct Routes {
     kernel: Arc<LeasedRoutes>,
-    /// Those that the kernel has.
+    /// The prefixes that have a route in the kernel now.
     held: HashSet<Prefix>,
     policy: Policy,
     sampler: Sampler,
-    /// That of any packet, in the last sample.
+    /// The longest that any packet had waited in the last sample.
     longest_wait: Duration,
     after_hang: HoldDown,
     /// Since when the node has been asked to take itself out of use.
     leaving_since: Option<Instant>,
-    /// Why it serves nothing, if that is so.
+    /// Why all routes are withdrawn, if they are.
     withdrawal_reason: Option<String>,
-    /// Why a route could not be held, if one could not.
+    /// The error from the last attempt to keep the routes, if it failed.
     pub failure: Option<Error>,
 }
 
 impl Routes {
-    /// Nothing is held yet. Call this before there is a pool.
+    /// Adds no routes yet. Call this before the pool is allocated, because it forks.
     pub fn new(settings: &Settings) -> Result<Option<Self>> {
         let flags = &settings.routes;
         let with = |kernel| Self {
@@ -72,8 +74,8 @@ impl Routes {
         (!flags.serve.is_empty()).then(open).transpose()
     }
 
-    /// Starts a thread that renews the lease whenever every worker has made progress. The control
-    /// thread does not, since a slow driver can keep it waiting while the packets flow well.
+    /// Starts a thread that renews the routes' lease whenever every worker has made progress. The
+    /// control thread cannot do this, since a slow driver can block it while packets still flow.
     pub fn renew_while_working(&self, workers: Vec<Progress>, lease: Duration) -> Result<()> {
         let (kernel, mut renewed_at) = (Arc::downgrade(&self.kernel), vec![0; workers.len()]);
         let renew = move || {
@@ -89,7 +91,8 @@ impl Routes {
         spawn_critical("lease".into(), renew).map(drop)
     }
 
-    /// Takes on the settings' prefixes, and ends every hold-down: an operator has seen to the cause.
+    /// Applies the prefixes in `settings`, and ends every hold-down. A reload or `resume` calls
+    /// this, on the assumption that the operator has fixed the cause.
     pub fn reset(&mut self, settings: &Settings) {
         (self.policy, self.after_hang) = (Policy::new(&settings.routes.serve), HoldDown::default());
     }
@@ -98,7 +101,7 @@ impl Routes {
         self.sampler.taken_at.elapsed() >= SAMPLE_EVERY
     }
 
-    /// `reports` have the loads.
+    /// Takes a sample of the load. `reports` must have been collected with `Detail::Loads`.
     pub fn on_loads(&mut self, status: &Status, reports: &[Report], settings: &Settings) {
         let now = Instant::now();
         let sample = self.sampler.take(now, status, reports);
@@ -109,7 +112,7 @@ impl Routes {
         }
     }
 
-    /// Brings the routes into line with the node's `status`, or else with why it has none.
+    /// Adds and withdraws routes. `status` is the node's status, or the reason why there is none.
     pub fn follow(
         &mut self,
         status: Result<&Status, &str>,
@@ -143,7 +146,8 @@ impl Routes {
         Ok(())
     }
 
-    /// Packets that go direct overtake the backlog, so a node that has time sends that first.
+    /// Whether a node that is leaving should keep its routes for now, to send its backlog first.
+    /// Once the routes are gone, new packets go directly and would overtake the backlog.
     fn should_empty_first(&mut self, now: Instant, status: &Status, settings: &Settings) -> bool {
         let is_leaving = matches!(&*status.state, "withdrawn" | "draining");
         self.leaving_since = is_leaving.then(|| self.leaving_since.unwrap_or(now));
@@ -204,7 +208,7 @@ impl Routes {
     }
 }
 
-/// The first few, for a line of the log.
+/// Lists the first few prefixes, for a line of the log.
 fn list(prefixes: &[Prefix]) -> String {
     const NAMED: usize = 4;
     let mut names = Vec::from_iter(prefixes.iter().map(Prefix::to_string));

@@ -1,45 +1,48 @@
-//! Telling a node that is lastingly overloaded from one that has met a burst or a stall.
+//! Distinguishes lasting overload from a single burst or stall.
 
 use super::policy::{LASTING_SAMPLES, Reason};
 use super::sample::{Packets, Sample};
 use std::collections::VecDeque;
 
-/// A port is full from this share of its rate on.
+/// A port counts as full at this share of its rate or more.
 const FULL: f64 = 0.95;
-/// The share of its capacity that an overloaded node keeps.
+/// An overloaded node keeps prefixes up to this share of what it was able to carry.
 const KEPT: f64 = 0.8;
-/// The share that it keeps if its link is full, since it cannot see what the switch is dropping.
+/// The share to keep if the link is full. It is lower, because the node cannot see how much the
+/// switch is dropping.
 const KEPT_OF_FULL_LINK: f64 = 0.5;
 /// Losing more than one packet in this many is overload.
 const LOSS_ONE_IN: u64 = 100;
-/// Fewer losses than this in a sample are strays, even on a link that carries nothing else.
+/// Fewer losses than this in a sample are ignored, even on a link that carries nothing else.
 const MIN_LOSSES: u64 = 10;
-/// How many samples are remembered, which is 6 s. Training traffic overloads a node only in its
-/// bursts, and drivers bring their counts of drops up to date only every second or two.
+/// How many samples are remembered: 120 of 50 ms, or 6 s. It takes that long because training
+/// traffic overloads a node only in its bursts, and because drivers update their drop counters only
+/// every second or two.
 const REMEMBERED: usize = 120;
-/// A port that was full in this many of those is overloaded, although it had pauses.
+/// A port that was full in this many remembered samples is overloaded, even if it was idle between
+/// them.
 const OFTEN_FULL: usize = REMEMBERED / 6;
 
-/// How overload shows, and the share of its present load that the node can keep.
+/// If the node is overloaded: the symptom, and the share of its present load that it can keep.
 type Assessment = Option<(Reason, f64)>;
 
 #[derive(Default)]
 pub(super) struct Overload {
-    /// Each sample's packets and use of the busiest port, the latest first.
+    /// Each sample's packet counts and the utilisation of its busiest port, the latest first.
     recent: VecDeque<(Packets, f64)>,
 }
 
 impl Overload {
-    /// Takes in a sample. Returns a finding if the overload has lasted, or keeps coming back.
+    /// Adds a sample. Returns an assessment if overload has lasted, or keeps coming back.
     pub fn on_sample(&mut self, sample: &Sample) -> Assessment {
         self.recent.truncate(REMEMBERED - 1);
         self.recent.push_front((sample.packets, sample.port_use));
         let assessment = self.in_a_row().or_else(|| self.recurring());
-        // What follows is judged without the prefixes that are now given up.
+        // The caller now withdraws some prefixes, so the samples so far no longer apply.
         assessment.inspect(|_| self.recent.clear())
     }
 
-    /// Whether the latest sample showed overload that may yet last.
+    /// Whether the latest sample showed overload, which is not yet known to last.
     pub fn is_suspected(&self) -> bool {
         self.recent.front().and_then(of_sample).is_some()
     }

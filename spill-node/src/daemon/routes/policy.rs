@@ -1,7 +1,7 @@
-//! Which of the prefixes under `--serve` the node can carry. This does no I/O.
+//! Decides which prefixes of `--serve` the node can carry. This module does no I/O.
 //!
-//! Once a route has gone the node no longer sees that traffic, so nothing can show it that the cause
-//! is over. A prefix that has been given up therefore stays away for a time.
+//! Once a route is withdrawn, the node no longer sees that prefix's traffic, so it cannot tell when
+//! the cause is over. It therefore waits for a hold-down time, and then tries again.
 
 use super::overload::Overload;
 use super::sample::Sample;
@@ -12,7 +12,7 @@ use spillway::wire::Prefix;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-/// In how many samples in a row a fault must show. One stall or burst shows in at most two.
+/// A fault must show in this many samples in a row. A single stall or burst shows in at most two.
 pub(super) const LASTING_SAMPLES: u8 = 3;
 /// The stated rates may add up to this share of the capacity. The rest is for catching up.
 const ADMITTED: f64 = 0.9;
@@ -22,9 +22,10 @@ const LONGEST_HOLD_DOWN: u32 = 256;
 /// Why a prefix is not served.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Reason {
-    /// Its stated rate is more than what is left of the capacity, which is this.
+    /// The prefix's stated rate is more than the remaining capacity, which is the value here.
     NoRoom(Rate),
-    /// Its stated rate is more than one worker for each of its addresses carries. This is one worker's.
+    /// The stated rate is more than the prefix could get with one worker for each of its addresses.
+    /// The value is one worker's rate.
     OneWorker(Rate),
     Overload,
     Loss,
@@ -32,11 +33,13 @@ pub(super) enum Reason {
     LongWait,
     Silent,
     BacklogForWindow,
-    /// Its windows carry only this: less than its stated rate, or than one of its hosts is offered.
+    /// The windows allow only this rate, which is less than the prefix's stated rate, or less than
+    /// what arrives for one of its hosts.
     SmallWindow(Rate),
 }
 
-/// A time for which something stays away. It doubles when it is soon needed again.
+/// The time for which a route stays withdrawn. It doubles if the next withdrawal comes within four
+/// times its length after its end.
 #[derive(Clone, Copy, Default)]
 pub(super) struct HoldDown {
     until: Option<Instant>,
@@ -59,17 +62,18 @@ impl HoldDown {
 pub(super) struct Entry {
     pub prefix: Prefix,
     pub rate: Option<Rate>,
-    /// What it was offered in the last sample, in bits a second.
+    /// The prefix's traffic in the last sample, in bits a second.
     pub offered: f64,
     pub hold_down: HoldDown,
     given_up_for: Option<Reason>,
     no_room: Option<Reason>,
-    /// In how many samples in a row it has shown a fault of its own.
+    /// The number of samples in a row in which this prefix has had a fault that overload does not
+    /// explain.
     faults: u8,
     held_by_window: u64,
 }
 
-/// The settings that the policy goes by.
+/// The settings that the policy uses.
 pub(super) struct Limits {
     pub max_hold: Duration,
     pub retry: Duration,
@@ -97,7 +101,8 @@ impl Policy {
     }
 
     /// Ends the hold-downs that are over, and fits the stated rates into the capacity, in order. A
-    /// prefix that has been given up keeps its room, or another would overload the node in its place.
+    /// withdrawn prefix keeps its share of the capacity. Otherwise another prefix would take its
+    /// place, and overload the node again.
     pub fn admit(&mut self, now: Instant, capacity: Capacity) {
         let mut room = (ADMITTED * capacity.total.bps() as f64) as u64;
         for entry in &mut self.entries {
@@ -113,7 +118,7 @@ impl Policy {
         }
     }
 
-    /// Gives up what the node has lastingly failed to carry.
+    /// Withdraws the prefixes that the node has failed to carry for several samples.
     pub fn on_sample(&mut self, now: Instant, sample: &Sample, limits: &Limits) {
         for (entry, load) in self.entries.iter_mut().zip(&sample.loads) {
             entry.offered = 8.0 * load.offered as f64 / sample.seconds;
@@ -127,7 +132,7 @@ impl Policy {
             let fault = entry
                 .fault(load, sample.seconds, fills_pool, limits)
                 .filter(|_| entry.reason().is_none());
-            // Under overload every prefix looks ill, though only some need go.
+            // Under overload every prefix shows faults, although only some need to be withdrawn.
             let is_own = fault.is_some() && !self.overload.is_suspected();
             entry.faults = if is_own { entry.faults + 1 } else { 0 };
             entry.held_by_window = load.held_by_window;
@@ -137,8 +142,9 @@ impl Policy {
         }
     }
 
-    /// Keeps, in order, the prefixes that fit into this `share` of all that was offered. What still
-    /// comes for those given up before is not counted twice, however slow routing is.
+    /// Keeps, in order, the prefixes that fit into `share` of all the offered traffic, and
+    /// withdraws the rest. Prefixes that are already withdrawn use up none of that share, so slow
+    /// routing does not cause further withdrawals.
     fn keep_only(&mut self, now: Instant, share: f64, reason: Reason, limits: &Limits) {
         let mut room = share * self.entries.iter().map(|entry| entry.offered).sum::<f64>();
         for entry in self.entries.iter_mut().filter(|entry| entry.reason().is_none()) {
@@ -151,19 +157,19 @@ impl Policy {
 }
 
 impl Entry {
-    /// `None` if it is served.
+    /// Why the prefix is not served, or `None` if it is.
     pub fn reason(&self) -> Option<Reason> {
         self.no_room.or(self.given_up_for)
     }
 
-    /// How many hosts its prefix can have, up to 2^32.
+    /// How many hosts the prefix can have, capped at 2^32.
     fn addresses(&self) -> f64 {
         let bits =
             if self.prefix.address.is_ipv4() { 32 } else { 128 } - self.prefix.network_bits();
         f64::from(bits.min(32)).exp2()
     }
 
-    /// `load` is that of the last `seconds`.
+    /// Looks for a fault of this prefix alone. `load` covers the last `seconds`.
     fn fault(
         &self,
         load: &PrefixLoad,
@@ -190,7 +196,7 @@ impl Entry {
     }
 }
 
-/// The cause, and the fix.
+/// Writes the cause, and then the fix after a colon.
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,12 +1,12 @@
-//! What the node has been offered, and has lost, in one period.
+//! Measures the traffic that arrived at the node in one sampling period, and how much was lost.
 
 use crate::daemon::worker::{PrefixLoad, Report};
 use crate::protocol::Status;
 use reinjector::engine::is_nearly_full;
 use std::time::Instant;
 
-/// The drops that come of one destination's backlog, or of the packet itself. They say nothing of
-/// what the node can carry.
+/// The drop reasons that are caused by one destination's backlog or by the packet itself. They say
+/// nothing about the node's capacity.
 const NOT_OF_CAPACITY: [&str; 9] = [
     "expired",
     "over_share",
@@ -19,15 +19,15 @@ const NOT_OF_CAPACITY: [&str; 9] = [
     "not_ect",
 ];
 
-/// The bytes that a frame takes on the wire besides its own: preamble, checksum and gap.
+/// The extra bytes that each frame takes on the wire: preamble, checksum and inter-frame gap.
 const FRAMING: u64 = 24;
 
 #[derive(Default)]
 pub(super) struct Sample {
     pub seconds: f64,
-    /// By prefix.
+    /// One for each prefix of `--serve`.
     pub loads: Vec<PrefixLoad>,
-    /// What came for the busiest port, as a share of that port's rate.
+    /// The traffic that arrived for the busiest port, as a share of that port's rate.
     pub port_use: f64,
     pub packets: Packets,
     pub is_pool_nearly_full: bool,
@@ -35,11 +35,11 @@ pub(super) struct Sample {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Packets {
-    /// Those that reached a worker.
+    /// Packets that reached a worker.
     pub received: u64,
-    /// Those that did not, as when a receive ring was full.
+    /// Packets that were lost before a worker saw them, as when a receive ring was full.
     pub missed: u64,
-    /// Those that did, and that the node could not or would not send.
+    /// Packets that reached a worker and were dropped, for a reason not in `NOT_OF_CAPACITY`.
     pub refused: u64,
 }
 
@@ -47,7 +47,7 @@ pub(super) struct Packets {
 pub(super) struct Sampler {
     pub taken_at: Instant,
     totals: Packets,
-    /// What each port has received, with the framing.
+    /// The bytes that each port has received, including `FRAMING`.
     wire_bytes: Vec<u64>,
 }
 

@@ -11,7 +11,7 @@ const CAPACITY: Rate = Rate::from_mbps(100_000);
 const RETRY: Duration = Duration::from_secs(300);
 const LIMITS: Limits = Limits { max_hold: Duration::from_secs(1), retry: RETRY };
 
-/// A node with a port of 100 Gbit/s, which serves one host for each stated rate, in Gbit/s.
+/// A node with a port of 100 Gbit/s. It serves one host for each rate, in Gbit/s, given to `new`.
 struct Rig {
     policy: Policy,
     now: Instant,

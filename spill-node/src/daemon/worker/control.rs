@@ -1,4 +1,4 @@
-//! What passes between the control thread and a worker.
+//! The messages between the control thread and a worker, and how a worker handles them.
 
 use super::{Lane, PrefixLoad, TimeUsage, Worker};
 use crate::settings::WorkerConfig;
@@ -12,14 +12,14 @@ use spillway::units::Time;
 use spillway::wire::Mac;
 use std::sync::Arc;
 
-/// How many destinations each worker lists.
+/// How many of its busiest destinations each lane reports.
 const BUSIEST: usize = 32;
 
-/// What the control thread wants of every worker. It is the whole state, not a change to it, so
-/// that an order that went unanswered leaves nothing behind.
+/// The state that the control thread wants every worker to be in. Each message carries the whole
+/// state, and not a change to it, so a message that a worker misses does no harm.
 #[derive(Clone)]
 pub(crate) struct DesiredState {
-    /// By interface.
+    /// One for each interface.
     pub ports: Vec<DesiredPortState>,
     pub admission: Admission,
     pub keep_running: bool,
@@ -33,34 +33,35 @@ pub(crate) struct DesiredPortState {
     pub mac: Mac,
     pub addresses: MarkerSources,
     pub may_send: bool,
-    /// The interface to move its packets to.
+    /// The lane to move this port's packets to, because this port has no carrier.
     pub failover_lane: Option<usize>,
 }
 
-/// What a report has besides the counters. Each takes the worker a moment, and all but the loads an
-/// allocation.
+/// What a report should have besides the counters. Each kind of detail costs the worker some time,
+/// and each except `Loads` makes it allocate.
 #[derive(Clone, Copy)]
 pub(crate) enum Detail {
     Nothing,
     History,
     Destinations,
     Episodes,
-    /// Those of this many prefixes.
+    /// The loads of this many prefixes of `--serve`.
     Loads(usize),
 }
 
-/// Orders on their way to a worker, and its report on the way back. The control thread allocates
-/// and frees it, so that a worker does neither.
+/// Carries the desired state to a worker, and the worker's reports back. The control thread
+/// allocates and frees it, so that the worker does neither.
 pub(crate) struct ControlMessage {
     pub serial: u64,
     pub desired: DesiredState,
-    /// By interface: on the way there a capture to start, and on the way back one that is over.
+    /// One slot for each interface. On the way to the worker it may hold a capture to start. On the
+    /// way back it may hold a finished capture, for the control thread to free.
     pub taps: Vec<Option<Box<dyn Tap>>>,
-    /// By interface.
+    /// One for each interface.
     pub reports: Vec<Report>,
 }
 
-/// Of one lane. What belongs to the worker as a whole is in that of its first.
+/// The report of one lane. Figures for the worker as a whole are in the report of its first lane.
 #[derive(Default)]
 pub(crate) struct Report {
     pub worker: usize,
@@ -72,7 +73,7 @@ pub(crate) struct Report {
     pub frames_cached: usize,
     pub frames_in_handover: usize,
     pub went_back: u64,
-    /// The packets that its port has been given, and has yet to send.
+    /// The packets that have been handed to the lane's socket, and that it has not sent yet.
     pub sending: usize,
     pub sent_late: u64,
     pub echo: Option<EchoReport>,
@@ -90,17 +91,18 @@ impl Report {
     }
 }
 
-/// Where the control thread and one worker leave things for each other.
+/// The two queues between the control thread and one worker. Each holds one message.
 pub(crate) struct ControlChannel {
     pub to_worker: ArrayQueue<Box<ControlMessage>>,
     pub from_worker: ArrayQueue<Box<ControlMessage>>,
 }
 
 impl Worker {
-    /// Returns whether to keep running. What arrived before an order is handled under the old one.
+    /// Applies and answers any waiting message. Returns whether to keep running. Packets that
+    /// arrived before the message are handled under the old state.
     pub(super) fn handle_control_messages(&mut self, channel: &ControlChannel, now: &mut Time) -> bool {
         while let Some(mut message) = channel.to_worker.pop() {
-            // Loads are asked for most urgently when the worker cannot catch up.
+            // Loads matter most when the worker is too busy to catch up, so report them at once.
             if !matches!(message.desired.detail, Detail::Loads(_)) {
                 self.catch_up();
             }
@@ -132,7 +134,7 @@ impl Worker {
         }
     }
 
-    /// A report for each lane, with room for all that a worker puts in it.
+    /// Makes an empty report for each lane, with capacity reserved for its sockets' counters.
     pub fn blank_reports(&self) -> Vec<Report> {
         let blank = |(interface, lane): (usize, &Lane)| {
             Report::blank(self.index, interface, lane.ports.len())

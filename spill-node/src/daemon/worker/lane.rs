@@ -1,4 +1,5 @@
-//! A worker's share of one interface: some of its RX queues, and a shard of its node.
+//! A lane is one worker's part of one interface: some of the interface's RX queues, and the shard
+//! (engine) that handles their packets.
 
 use super::Moved;
 use super::send_monitor::SendMonitor;
@@ -10,20 +11,20 @@ use std::time::Duration;
 
 pub(crate) struct Lane {
     pub engine: Engine,
-    /// It receives on all of these, and sends on the first.
+    /// The lane receives on all of these sockets, and sends on the first.
     pub ports: Vec<Box<dyn Port>>,
     pub may_send: bool,
-    /// The lane that its packets go to, while its own port is dead.
+    /// The lane that takes over this lane's packets while this lane's interface has no carrier.
     pub failover_lane: Option<usize>,
     pub(super) send_monitor: SendMonitor,
 }
 
-/// What a worker lends to each of its lanes in turn.
+/// The buffers and settings that a worker's lanes share.
 pub(super) struct LaneResources {
     pub cache: Cache,
-    /// Empty between uses.
+    /// Scratch space for one batch. It is empty between uses.
     pub packets: Vec<Packet>,
-    /// Every worker's, by shard.
+    /// Every worker's doorbell, indexed by the worker's number.
     pub doorbells: Vec<Doorbell>,
     pub batch: usize,
     pub never_sleeps: bool,
@@ -35,11 +36,12 @@ impl Lane {
         Self { engine, ports, may_send: true, failover_lane: None, send_monitor: SendMonitor::new() }
     }
 
-    /// Moves one batch through each stage.
+    /// Receives one batch from each socket, and then sends what is due.
     #[inline]
     pub(super) fn step(&mut self, now: Time, resources: &mut LaneResources) -> Moved {
         let arrived = self.receive(now, resources);
-        // As many may leave as could come, or a busy worker would fill its pool by itself.
+        // Allow as many packets out as came in. Otherwise a busy worker would fill its pool even
+        // with no congestion.
         let left = self.send(now, arrived.max(1), resources);
         if self.send_monitor.is_due(now) {
             self.count_overdue(now, resources.max_hold);
@@ -75,7 +77,8 @@ impl Lane {
         for shard in self.engine.shards_to_wake().filter(|_| !*never_sleeps) {
             doorbells[shard].ring();
         }
-        // As much mail as all the other workers can have received, or it could pile up unchecked.
+        // Take as many batches from the handover as all the other workers can have received in one
+        // step. Otherwise packets could pile up there without limit.
         for _ in 0..(doorbells.len() - 1) * (self.ports.len() + 1) {
             match self.engine.handle_handovers(now, *batch, packets, cache) {
                 0 => break,
@@ -85,13 +88,13 @@ impl Lane {
         arrived
     }
 
-    /// Takes the reply to one of its markers, which came in by another interface.
+    /// Handles a reply to one of this lane's markers that arrived on another interface.
     pub(super) fn take_reply(&mut self, now: Time, reply: Packet, resources: &mut LaneResources) {
         resources.packets.push(reply);
         self.engine.handle_stray_reply(now, &mut resources.packets, &mut resources.cache);
     }
 
-    /// Sends whole batches, until `wanted` packets have left or a batch falls short.
+    /// Sends batches until `wanted` packets have left, or until a batch is not full.
     #[inline]
     fn send(
         &mut self,

@@ -1,32 +1,37 @@
-//! What each prefix under `--serve` has been offered, and how its queues cope.
+//! Measures the traffic that arrives for each prefix of `--serve`, and the state of its queues.
 
 use reinjector::{CongestionPoint, QueueLoad};
 use spillway::units::Rate;
 use spillway::wire::PrefixMap;
 use std::time::Duration;
 
-/// The share of a window that each round trip carries. The data after its last marker is confirmed late.
+/// The share of a window that one round trip carries. It is less than 1, because the data that
+/// follows the last marker is confirmed late.
 const USABLE: f64 = 7.0 / 8.0;
 
-/// The sum of a prefix's active queues, which are those that hold packets or have been offered any.
+/// The totals over a prefix's active queues. A queue is active if it holds packets, or has received
+/// any since the last sample.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct PrefixLoad {
     /// The frame bytes that have come since the last sample.
     pub offered: u64,
-    /// The bytes that wait, and the part of them that only the window holds back.
+    /// `held` is the bytes in the queues. `held_by_window` is the part of those that waits only
+    /// because the window is full.
     pub held: u64,
     pub held_by_window: u64,
     pub longest_wait: Duration,
     pub queues: u32,
     pub silent_queues: u32,
-    /// The most that a window allows any one of its hosts.
+    /// The highest rate that the window allows to any one host in the prefix.
     pub window_rate: Option<Rate>,
-    /// Of the host whose window needs the longest for what it was offered: that time, and the window's rate.
+    /// For the host whose window needs the longest to pass the bytes offered to it: that time, and
+    /// the rate that its window allows.
     pub tightest_window: Option<(Duration, Rate)>,
 }
 
 impl PrefixLoad {
-    /// Adds each of `queues` to the load of its prefix, whose place in `loads` is in `served`.
+    /// Adds each of `queues` to the load of its prefix. `served` maps a prefix to its index in
+    /// `loads`.
     pub fn add_up(
         queues: impl Iterator<Item = QueueLoad>,
         served: &PrefixMap<usize>,

@@ -1,4 +1,5 @@
-//! A worker: the thread that drives one shard of each interface, on its share of the RX queues.
+//! A worker is a thread that receives, holds and sends packets. It has one lane for each interface,
+//! with a shard and a share of that interface's RX queues.
 
 mod lane;
 mod loads;
@@ -26,10 +27,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// Enough to empty the largest receive ring.
+/// The most packets that `catch_up` handles, which is enough to empty the largest receive ring.
 const CATCH_UP_PACKETS: usize = 1 << 15;
 
-/// How a worker has spent its time. Polling that finds nothing is idle, like sleep.
+/// How a worker has spent its time. Polling that finds no packets counts as idle, as sleep does.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct TimeUsage {
     pub busy: Duration,
@@ -38,7 +39,7 @@ pub(crate) struct TimeUsage {
 }
 
 impl TimeUsage {
-    /// Books the time since the last call. Returns the time now.
+    /// Adds the time since the last call to `busy` or to `idle`. Returns the current time.
     fn record(&mut self, was_busy: bool) -> Time {
         let now = Time::now();
         *(if was_busy { &mut self.busy } else { &mut self.idle }) +=
@@ -62,7 +63,8 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    /// How many steps the worker has taken. This wakes it, so that even an idle one takes another.
+    /// Returns how many steps the worker has taken. It also wakes the worker, so that even an idle
+    /// worker's count keeps rising.
     pub fn poll(&self) -> u64 {
         let steps = self.steps.load(Relaxed);
         self.doorbell.ring();
@@ -74,7 +76,7 @@ impl Progress {
     }
 }
 
-/// What the workers need of one interface.
+/// One interface's sockets, with its MAC address and its link.
 pub(crate) struct InterfacePorts {
     pub mac: Mac,
     pub link: Arc<Link>,
@@ -83,7 +85,7 @@ pub(crate) struct InterfacePorts {
 
 pub(crate) struct Worker {
     index: usize,
-    /// By interface.
+    /// One for each interface.
     pub lanes: Vec<Lane>,
     resources: LaneResources,
     waiter: Waiter,
@@ -91,12 +93,12 @@ pub(crate) struct Worker {
     pub progress: Progress,
     /// The settings that the lanes have now.
     config: Arc<WorkerConfig>,
-    /// Of the number of packets held.
+    /// The number of held packets over time, under `--history`.
     history: Option<History>,
 }
 
 impl Worker {
-    /// Makes `count` workers, and deals each interface's ports out to them in turn.
+    /// Makes `count` workers, and assigns each interface's sockets to them round-robin.
     pub fn all(
         config: &Arc<WorkerConfig>,
         pool: &Arc<Pool>,
@@ -148,7 +150,7 @@ impl Worker {
         self.resources.doorbells[self.index].clone()
     }
 
-    /// Works until it is ordered to stop.
+    /// Moves packets until the control thread tells the worker to stop.
     pub fn run(&mut self, channel: &ControlChannel) {
         Waiter::sharpen_timers();
         self.time.until = Time::now();
@@ -194,7 +196,8 @@ impl Worker {
         live.engine.take_over(now, &mut dead.engine, MAX_BATCH, &mut self.resources.cache)
     }
 
-    /// Deals with all that has arrived so far, unless more keeps coming.
+    /// Handles every packet that has arrived so far. It gives up after [`CATCH_UP_PACKETS`] if more
+    /// keep coming.
     pub fn catch_up(&mut self) {
         (0..CATCH_UP_PACKETS / self.resources.batch).all(|_| self.step(Time::now()).arrived > 0);
     }

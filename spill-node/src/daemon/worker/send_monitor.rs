@@ -1,26 +1,27 @@
-//! Noticing packets that a port has been given, and has not sent in time.
+//! Detects packets that were handed to a port, and that the kernel has not sent in time.
 //!
-//! A frame cannot be taken back from the kernel. So one that is overdue is counted as dropped where
-//! it lies, and if it leaves after all, it is also counted as sent late. Packets finish in the order
-//! in which they were given, so a number in that order stands for each.
+//! A frame cannot be taken back from the kernel. So an overdue packet is counted as dropped while
+//! the kernel still has it. If the kernel sends it after all, it is also counted as sent late. The
+//! port finishes packets in the order in which it got them, so a running count identifies each.
 
 use spillway::units::Time;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// A NIC may report what it has sent some milliseconds afterwards, so no less than this is overdue.
+/// The shortest time after which a packet is overdue. A NIC may take some milliseconds to report
+/// that it has sent a packet.
 const LEAST_LIMIT: Duration = Duration::from_millis(50);
-/// How many times within the limit the port is looked at.
+/// How many times the port is checked within one time limit.
 const CHECKS_PER_LIMIT: u32 = 8;
 
 pub(crate) struct SendMonitor {
     given: u64,
-    /// Oldest first: times, each with how many had been given by then.
+    /// Checkpoints, oldest first. Each is a time and the value of `given` at that time.
     given_by: VecDeque<(Time, u64)>,
     next_check: Time,
-    /// The number of the last that has been counted as overdue.
+    /// Packets up to this number have either finished or been counted as overdue.
     counted_to: u64,
-    /// How many of those the port still has.
+    /// How many of the packets that were counted as overdue the port still has.
     overdue: u64,
     pub sent_late: u64,
 }
@@ -31,15 +32,17 @@ impl SendMonitor {
         Self { given: 0, given_by, next_check: Time::ZERO, counted_to: 0, overdue: 0, sent_late: 0 }
     }
 
-    /// The port has been given more, and has refused some of all that it had. Returns how many of
-    /// those have not been counted as overdue already.
+    /// Records that the port was handed `given` more packets, and has refused `refused` of its
+    /// packets, old or new. Returns how many of the refused ones were not already counted as
+    /// overdue.
     #[inline]
     pub fn on_send(&mut self, given: usize, refused: u64) -> u64 {
         self.given += given as u64;
         self.uncounted(refused)
     }
 
-    /// The same, for the oldest `packets` that the port has, which will never leave.
+    /// Records that the port's oldest `packets` will never leave. Returns how many of them were not
+    /// already counted as overdue.
     #[inline]
     pub fn uncounted(&mut self, packets: u64) -> u64 {
         let counted = packets.min(self.overdue);
@@ -52,7 +55,8 @@ impl SendMonitor {
         now >= self.next_check
     }
 
-    /// The port still has `unfinished`. Returns how many more of them it has had for `limit`.
+    /// Returns how many packets have become overdue since the last check, by spending `limit` in
+    /// the port. `unfinished` is the number of packets that the port still has.
     #[cold]
     pub fn check(&mut self, now: Time, limit: Duration, unfinished: usize) -> u64 {
         let (limit, finished) = (limit.max(LEAST_LIMIT), self.given - unfinished as u64);
@@ -66,10 +70,11 @@ impl SendMonitor {
             self.counted_to = given;
         }
         self.overdue += counted;
-        // A look that is further off than it should be was planned under a longer limit.
+        // If the next check is too far off, it was scheduled before a reload shortened the limit.
         if self.is_due(now) || self.next_check > now + limit / CHECKS_PER_LIMIT {
             self.next_check = now + limit / CHECKS_PER_LIMIT;
-            // It can be full only when a reload has changed the limit.
+            // The list can be full only after a reload has changed the limit. It must not grow,
+            // because that would allocate.
             if self.given_by.len() < self.given_by.capacity() {
                 self.given_by.push_back((now, self.given));
             }

@@ -1,4 +1,4 @@
-//! A node's workers without the daemon around them.
+//! Runs a node's workers without the daemon around them, for benchmarks and tests.
 
 use super::{Detail, InterfacePorts, Worker};
 use crate::daemon::capture;
@@ -13,12 +13,13 @@ use spillway::units::{Rate, Time};
 use spillway::wire::{Mac, Prefix};
 use std::sync::Arc;
 
-/// One worker of a engine, which its caller drives. It is the daemon's own packet path, for
+/// One worker with one shard, driven by its caller. It runs the daemon's own packet path, for
 /// benchmarks and tests on [in-memory ports](spillway::port::InMemory).
 pub struct Shard(Worker);
 
 impl Shard {
-    /// A shard for each of `ports`. They are queues of one interface, which has this `mac` and `rate`.
+    /// Makes a shard for each of `ports`. The ports are queues of one interface, which has this
+    /// `mac` and `rate`.
     #[doc(hidden)]
     pub fn with_config(
         config: EngineConfig,
@@ -43,18 +44,18 @@ impl Shard {
         Ok(workers.into_iter().map(Self).collect())
     }
 
-    /// Moves one batch through each stage. Returns whether any packet came in.
+    /// Receives one batch, and sends what is due. Returns whether any packet came in.
     pub fn step(&mut self, now: Time) -> bool {
         self.0.step(now).arrived > 0
     }
 
-    /// Takes on other settings, as on a reload.
+    /// Applies new settings, as a reload does.
     #[doc(hidden)]
     pub fn reconfigure(&mut self, now: Time, config: EngineConfig) {
         self.0.reconfigure(now, &Arc::new(WorkerConfig::never_sleeping(config)));
     }
 
-    /// Does a worker's part in one scrape and in one refresh of `top`.
+    /// Does the work that one metrics scrape and one refresh of `top` cost a worker.
     pub fn report(&mut self, now: Time) {
         for detail in [Detail::Nothing, Detail::Destinations] {
             let mut reports = self.0.blank_reports();
@@ -62,8 +63,8 @@ impl Shard {
         }
     }
 
-    /// Captures the first `snaplen` bytes of packets to or from `host`, until the result is dropped.
-    /// Calling it discards what has been copied.
+    /// Captures the first `snaplen` bytes of packets to or from `host`, until the returned closure
+    /// is dropped. Calling the closure discards what has been captured so far.
     pub fn capture(&mut self, host: Prefix, snaplen: u32) -> impl FnMut() + use<> {
         let (mut taps, mut rings) =
             capture::taps(CaptureOptions { host: Some(host), snaplen, ..CaptureOptions::default() }, 1, 1);
@@ -76,12 +77,12 @@ impl Shard {
         self.0.lanes[0].may_send = !is_paused;
     }
 
-    /// How many packets it holds.
+    /// How many packets the shard holds.
     pub fn held(&self) -> usize {
         self.0.lanes[0].engine.held()
     }
 
-    /// How many packets it has dropped, for any reason.
+    /// How many packets the shard has dropped, for any reason.
     pub fn dropped(&self) -> u64 {
         self.0.lanes[0].engine.counters.dropped.iter().sum()
     }

@@ -2,32 +2,33 @@
 
 use serde::{Deserialize, Serialize};
 
-/// One queue that has had packets lately. Bytes are counted from the IP header on.
+/// One queue that has had packets recently. Bytes are counted from the IP header on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Destination {
-    /// The port that it leaves by.
+    /// The interface that the queue's packets leave by.
     pub iface: String,
-    /// A host, a network, or a switch and the queue that it names.
+    /// What the queue is for: a host, a network, or in credit mode a switch and one of its queues.
     pub destination: String,
-    /// Its DSCP, unless the switch names the queue.
+    /// The packets' DSCP, unless the queue is one that a switch names.
     pub dscp: Option<u8>,
-    /// What it holds.
+    /// The bytes in the queue.
     pub held_bytes: u64,
-    /// How long its next packet has waited.
+    /// How long the packet at the head of the queue has waited.
     pub waited_us: u64,
-    /// What its episode has brought, if one is under way.
+    /// The bytes that have arrived in the current episode, if there is one.
     pub episode_bytes: u64,
-    /// `idle`, `quiet`, `probing`, `ramping`, `credit`, `no_credit`, `window_full`, `silent`, `marks`, `cnp`, `pfc`,
-    /// `limited`, `open`, `shedding`, `paused` or `no_carrier`.
+    /// What governs the queue's sending now: `idle`, `quiet`, `probing`, `ramping`, `credit`,
+    /// `no_credit`, `window_full`, `silent`, `marks`, `cnp`, `pfc`, `limited`, `open`, `shedding`,
+    /// `paused` or `no_carrier`.
     pub state: String,
-    /// The rate that it is ramping at, or limited to.
+    /// The queue's rate in the states `ramping` and `limited`, in bits a second.
     pub rate_bps: Option<u64>,
-    /// Under echo, the most frame bytes that may be under way.
+    /// In echo mode, the window: the most frame bytes that may be in flight.
     pub window_bytes: Option<u64>,
-    /// Under echo, the frame bytes that have been sent and are not yet confirmed.
+    /// In echo mode, the frame bytes that have been sent and are not yet confirmed.
     pub under_way_bytes: Option<u64>,
-    /// Under echo, the smoothed round trip of its markers.
+    /// In echo mode, the smoothed round trip of the queue's markers.
     pub round_trip_us: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! What a node under `--feedback echo` reports of its markers.
+//! What a node in echo mode reports about its markers, which are the pings that follow its data.
 
 use crate::protocol::HoldTimes;
 use crate::protocol::status::text::time;
@@ -6,46 +6,48 @@ use serde::{Deserialize, Serialize};
 use spillway::units::ByteCount;
 use std::fmt;
 
-/// Markers and their replies, since the start. Neither counts as received or as reinjected.
+/// Counts of markers and their replies since start-up. Neither counts as received or reinjected.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct EchoStatus {
-    /// Each port's share of the plain `--window` in force.
+    /// Each port's share of the `--window` for hosts whose network has no window of its own.
     pub window_bytes: u64,
     /// Markers sent.
     pub markers: u64,
-    /// Probes sent: pings in the control class, which tell a blocked port from a silent host.
+    /// Probes sent. A probe is a ping in DSCP 48, which distinguishes a blocked port from a host
+    /// that does not answer.
     pub probes: u64,
-    /// Markers and probes that were due, but had no source address or no frame.
+    /// Markers and probes that could not be sent, for lack of a source address or a free frame.
     pub unsent: u64,
-    /// Replies to either that were heeded.
+    /// Replies to markers and probes that the node acted on.
     pub replies: u64,
-    /// Replies that said nothing new, such as copies.
+    /// Replies that carried no new information, such as duplicates.
     pub stale_replies: u64,
     /// Replies whose cookie was not this node's.
     pub forged_replies: u64,
-    /// Markers that had no reply by the time that a later one had.
+    /// Markers that were still unanswered when a later marker was answered.
     pub markers_lost: u64,
     /// The round trips of markers.
     pub round_trip_us: HoldTimes,
-    /// Seconds for which packets have waited for a window, added up over the destinations.
+    /// Seconds for which packets waited because a window was full, summed over the destinations.
     pub blocked_s: f64,
-    /// The part of that time in which the path had no queue, so that a larger window would have helped.
+    /// The part of that time in which the path had no queue, so that a larger window would have
+    /// helped.
     pub window_limited_s: f64,
     /// Steered packets that were not RoCEv2. They count as received too.
     pub other_packets: u64,
-    /// How many destinations are silent now.
+    /// How many destinations are silent now, which means that they answer no ping.
     pub silent_count: u64,
-    /// Up to eight destinations that answer no ping, and so are passed on with no window.
+    /// Up to eight silent destinations. Their packets are passed on with no window.
     pub silent: Vec<String>,
-    /// Up to eight that answer probes, but have answered no marker for 100 ms or more.
+    /// Up to eight destinations that answer probes, but have answered no marker for 100 ms or more.
     pub blocked: Vec<String>,
-    /// Up to eight whose rate the window has limited in the last minute.
+    /// Up to eight destinations whose rate was limited by the window in the last minute.
     pub window_limited: Vec<String>,
 }
 
-/// Its lines in `spill-node status`.
+/// Writes the lines about markers in `spill-node status`.
 impl fmt::Display for EchoStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { markers, markers_lost, probes, replies, stale_replies, forged_replies, .. } =

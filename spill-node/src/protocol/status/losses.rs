@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 /// Numbers of packets, by the reason for their loss.
 pub(crate) type Counts = BTreeMap<String, u64>;
 
-/// Each counter of what is lost before the node sees it, and its meaning.
+/// The name and meaning of each counter of packets that the kernel or the NIC dropped.
 pub(crate) const KERNEL_DROPS: [(&str, &str); 9] = [
     (
         "rx_dropped",
@@ -39,7 +39,7 @@ pub(crate) fn meaning_of_loss(reason: &str) -> &'static str {
     DropReason::ALL.iter().chain(&KERNEL_DROPS).find(|it| it.0 == reason).map_or("", |it| it.1)
 }
 
-/// What each count has gained.
+/// How much each count has risen from `before` to `now`.
 pub(crate) fn since(now: &Counts, before: &Counts) -> Counts {
     let gain = |(name, count): (&String, &u64)| {
         (name.clone(), count.saturating_sub(before.get(name).copied().unwrap_or(0)))

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use spillway::wire::Address;
 use std::collections::BTreeMap;
 
-/// A node's state and accounts. At rest, `received` = `reinjected` + `held` + all of `dropped`.
+/// A node's state and counters. When no packet is in transit inside the node, `received` =
+/// `reinjected` + `held` + the sum of `dropped`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -28,7 +29,7 @@ pub struct Status {
     pub uptime_s: f64,
     /// The number of worker threads.
     pub workers: usize,
-    /// How each of them has spent its time.
+    /// How each worker has spent its time.
     pub per_worker: Vec<WorkerStatus>,
     /// The `--feedback` in force.
     pub feedback_mode: String,
@@ -42,17 +43,19 @@ pub struct Status {
     pub anycast: Option<AnycastStatus>,
     /// The `--serve` prefixes, in their order.
     pub serve: Vec<ServedPrefix>,
-    /// How reading the config file again has gone.
+    /// The outcomes of reloading the config file.
     pub reloads: Reloads,
-    /// Deflected packets taken in. A bounce counts each time; feedback does not count.
+    /// Deflected or steered packets taken in. A packet that bounces counts each time that it
+    /// arrives. Feedback does not count.
     pub received: u64,
-    /// Their frame bytes, without a tunnel if that could be read.
+    /// The frame bytes of those packets, without any tunnel headers that could be parsed.
     pub received_bytes: u64,
-    /// Packets sent. A bounce counts each time.
+    /// Packets sent. A packet that bounces counts each time that it is sent.
     pub reinjected: u64,
     /// The frame bytes that have been handed to the port.
     pub reinjected_bytes: u64,
-    /// How many of those received were the node's own, deflected again.
+    /// How many of the received packets were bounces: packets that the node had reinjected, and
+    /// that the switch deflected again.
     pub bounced: u64,
     /// Packets that the node marked with ECN.
     pub marked: u64,
@@ -64,9 +67,9 @@ pub struct Status {
     pub hold_time_us: HoldTimes,
     /// Feedback seen, by kind.
     pub feedback: BTreeMap<String, u64>,
-    /// Markers and their replies, under `--feedback echo`.
+    /// Markers and their replies, in echo mode.
     pub echo: Option<EchoStatus>,
-    /// The pool's shape.
+    /// The size of the pool and of its frames.
     pub pool: PoolStatus,
     /// The pool's frames, by owner. Each owner counts its own, so a leak would show in the sum.
     pub frames: BTreeMap<String, u64>,
@@ -74,7 +77,7 @@ pub struct Status {
     pub ports: Vec<PortStatus>,
     /// What an operator should know, in sentences.
     pub warnings: Vec<String>,
-    /// How, if most of the last ten seconds' traffic has been lost.
+    /// If most of the last ten seconds' traffic has been lost, a sentence that gives the reasons.
     pub losing: Option<String>,
 }
 
@@ -85,9 +88,9 @@ pub struct Status {
 pub struct AnycastStatus {
     /// The addresses.
     pub addresses: Vec<Address>,
-    /// Whether it holds them now.
+    /// Whether the node has the addresses now.
     pub announced: bool,
-    /// Why it does not.
+    /// Why the addresses are withdrawn, if they are.
     pub withdrawn_for: Option<String>,
 }
 
@@ -98,15 +101,15 @@ pub struct AnycastStatus {
 pub struct ServedPrefix {
     /// The prefix.
     pub prefix: String,
-    /// Its stated rate, in bits a second.
+    /// The rate given for the prefix in `--serve`, in bits a second.
     pub rate_bps: Option<u64>,
-    /// What came for it in the last 50 ms, in bits a second.
+    /// The traffic that arrived for the prefix in the last 50 ms, in bits a second.
     pub offered_bps: u64,
     /// Whether the node holds its route now.
     pub announced: bool,
-    /// Why it does not.
+    /// Why the route is withdrawn, if it is.
     pub withdrawn_for: Option<String>,
-    /// If it has been given up, the seconds until it is tried again.
+    /// If the node could not carry the prefix, the seconds until it tries again.
     pub retry_in_s: Option<u64>,
 }
 
@@ -115,32 +118,32 @@ pub struct ServedPrefix {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Reloads {
-    /// Those that took effect.
+    /// Reloads that took effect.
     pub succeeded: u64,
-    /// Those that left the old settings in force.
+    /// Reloads that failed, and left the old settings in force.
     pub failed: u64,
-    /// Why the last one failed, if it did.
+    /// Why the last reload failed, if it did.
     pub error: Option<String>,
     /// The keys that have changed in the file, and wait for a restart.
     pub needs_restart: Vec<String>,
 }
 
-/// One worker, since the start.
+/// One worker's figures since start-up.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct WorkerStatus {
-    /// The core that it is pinned to.
+    /// The core that the worker is pinned to.
     pub core: Option<usize>,
     /// Seconds spent on packets.
     pub busy_s: f64,
-    /// Seconds spent asleep, or polling in vain.
+    /// Seconds spent asleep, or polling without finding packets.
     pub idle_s: f64,
-    /// Packets that it holds now.
+    /// Packets that the worker holds now.
     pub held: u64,
 }
 
-/// Percentiles since the start, in microseconds, to two significant figures.
+/// A distribution of times since start-up, in microseconds, to two significant figures.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -155,57 +158,58 @@ pub struct HoldTimes {
     pub p999: u64,
     /// The longest.
     pub max: u64,
-    /// All of them added up.
+    /// The sum of all the times.
     pub sum: u64,
-    /// How many there have been.
+    /// How many times were recorded.
     pub count: u64,
-    /// Rising bounds, each with how many were no longer than that.
+    /// Cumulative buckets in rising order. Each is an upper bound, and the count of times up to it.
     pub buckets: Vec<(u64, u64)>,
 }
 
-/// The pool's shape.
+/// The size of the pool and of its frames.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct PoolStatus {
-    /// Its size.
+    /// The pool's size in bytes.
     pub bytes: u64,
-    /// How many frames it has.
+    /// How many frames the pool has.
     pub frames: u64,
-    /// The size of each.
+    /// The size of each frame in bytes.
     pub frame_bytes: u64,
 }
 
-/// One interface. At rest, `received` + `moved_in` = `reinjected` + `held` + `dropped` + `moved_out`.
+/// One interface's counters. When no packet is in transit inside the node, `received` + `moved_in`
+/// = `reinjected` + `held` + `dropped` + `moved_out`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct PortStatus {
-    /// Its name.
+    /// The interface's name.
     pub iface: String,
     /// Whether its link is up.
     pub carrier: bool,
     /// Whether its queues have changed or its MTU has grown, so that the node may miss packets.
     pub needs_restart: bool,
-    /// The most that it reinjects, in bits a second.
+    /// The highest rate at which the port sends, in bits a second.
     pub rate_bps: u64,
-    /// Deflected packets that came on it.
+    /// Deflected or steered packets that arrived on this port.
     pub received: u64,
-    /// Packets that left by it.
+    /// Packets that left by this port.
     pub reinjected: u64,
-    /// Packets that wait for it.
+    /// Packets that are held for this port.
     pub held: u64,
-    /// Its packets that the node dropped, for any reason.
+    /// This port's packets that the node dropped, for any reason.
     pub dropped: u64,
-    /// Packets that it took over from a dead port.
+    /// Packets that this port took over from a port that had lost its carrier.
     pub moved_in: u64,
-    /// Packets that another took over from it.
+    /// Packets that another port took over from this one.
     pub moved_out: u64,
-    /// Its RX queues; with packet sockets, each worker's socket.
+    /// The interface's RX queues. On packet sockets, each entry is one worker's socket.
     pub rx_queues: Vec<QueueStatus>,
     /// Packets that the kernel or the NIC dropped since the start, by counter.
     pub kernel_drops: BTreeMap<String, u64>,
-    /// Of the interface's own counters among those, the part that no other counter explains.
+    /// For each `interface_*` counter in `kernel_drops`, the drops that no other counter explains.
     pub interface_losses: BTreeMap<String, u64>,
     /// Packets that count as reinjected, or as `send_timeout`, and that the kernel has yet to send.
     pub sending: u64,
@@ -218,11 +222,11 @@ pub struct PortStatus {
 #[serde(default)]
 #[non_exhaustive]
 pub struct QueueStatus {
-    /// Its number.
+    /// The queue's number.
     pub queue: u32,
-    /// The worker that reads it.
+    /// The worker that reads the queue.
     pub worker: usize,
-    /// The packets that came on it, feedback included.
+    /// The packets that arrived on the queue, including feedback.
     pub packets: u64,
 }
 
@@ -239,7 +243,8 @@ impl Status {
         self.dropped.values().sum()
     }
 
-    /// All that the node, the kernel and the interfaces have dropped, by reason, each packet once.
+    /// The packets that the node, the kernel and the interfaces have dropped, by reason. Each
+    /// packet counts once.
     pub(crate) fn losses(&self) -> BTreeMap<String, u64> {
         let mut losses = self.dropped.clone();
         for (name, count) in self.ports.iter().flat_map(PortStatus::losses) {
@@ -248,13 +253,14 @@ impl Status {
         losses
     }
 
-    /// Of those, the packets that never reached a worker.
+    /// The packets that were lost before they reached a worker.
     pub(crate) fn lost_on_arrival(&self) -> u64 {
         let losses = self.ports.iter().flat_map(PortStatus::losses);
         losses.filter(|(name, _)| !name.starts_with("interface_tx")).map(|it| it.1).sum()
     }
 
-    /// The new packets that have come for the node, whether or not its rings had room for them.
+    /// The packets that have arrived for the node, without bounces, whether or not its rings had
+    /// room for them.
     pub(crate) fn arrivals(&self) -> u64 {
         let drops = self.ports.iter().flat_map(|port| &port.kernel_drops);
         let missed =
@@ -262,17 +268,17 @@ impl Status {
         self.received - self.bounced + missed.map(|it| it.1).sum::<u64>()
     }
 
-    /// Whether every packet that it has taken in has left, or has been dropped.
+    /// Whether every packet that the node has taken in has left or has been dropped.
     pub(crate) fn is_empty(&self) -> bool {
         self.held + self.frames["sending"] == 0 && self.ports.iter().all(|port| port.sending == 0)
     }
 
-    /// Why it is not healthy, if it is not.
+    /// Why the node is not healthy, or `None` if it is.
     pub(crate) fn health_problem(&self) -> Option<&str> {
         self.unavailable_reason().or(self.losing.as_deref())
     }
 
-    /// Why it could not buffer a packet that came now, if it could not.
+    /// Why the node should not be sent packets now, or `None` if it can buffer them.
     pub(crate) fn unavailable_reason(&self) -> Option<&str> {
         match &*self.state {
             "running" if self.ports.iter().any(|port| port.carrier && port.needs_restart) => {
@@ -285,7 +291,7 @@ impl Status {
         }
     }
 
-    /// The share of the pool that holds packets, of what the receive rings leave.
+    /// The share of the pool's frames that hold packets, not counting frames in the receive rings.
     pub(crate) fn pool_fill(&self) -> f64 {
         let frames = |owner| self.frames.get(owner).copied().unwrap_or(0) as f64;
         frames("held") / (self.pool.frames as f64 - frames("receiving")).max(1.0)

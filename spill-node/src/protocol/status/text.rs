@@ -1,4 +1,4 @@
-//! The status as people read it.
+//! Formats a node's status as text.
 
 use super::meaning_of_loss;
 use crate::protocol::{AnycastStatus, PortStatus, ServedPrefix, Status, WorkerStatus};
@@ -75,7 +75,7 @@ impl fmt::Display for ServedPrefix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { prefix, withdrawn_for, retry_in_s, .. } = self;
         let retry = retry_in_s.map(|it| format!(" for {it} s more")).unwrap_or_default();
-        // A warning has the fix.
+        // Print only the cause. The fix, which follows the colon, is in a warning.
         match withdrawn_for.as_ref().and_then(|why| why.split(':').next()) {
             Some(why) => write!(f, "{prefix} is withdrawn{retry}: {why}"),
             None => write!(
@@ -87,14 +87,14 @@ impl fmt::Display for ServedPrefix {
     }
 }
 
-/// The counts that are not zero.
+/// Lists the counts that are not zero.
 pub(crate) fn list(counts: &BTreeMap<String, u64>) -> String {
     let counts = counts.iter().filter(|(_, count)| **count > 0);
     let items: Vec<_> = counts.map(|(name, count)| format!("{name} {count}")).collect();
     if items.is_empty() { "none".into() } else { items.join(", ") }
 }
 
-/// A time to about three figures.
+/// Formats a time to about three significant figures.
 pub(crate) fn time(micros: u64) -> String {
     let (value, unit) = match micros {
         ..1000 => return format!("{micros} µs"),
