@@ -124,7 +124,7 @@ fn markers_and_their_replies_allocate_nothing() {
 }
 
 #[test]
-fn a_million_flows_get_counted_refusals_and_no_memory() {
+fn flows_beyond_the_queue_limit_are_counted_as_drops_without_allocating() {
     let options = Options::new(Intake::Deflected, ByteCount(128 << 20));
     let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 1500).unwrap();
     let mut shard = Shard::all(&[], OWN, &pool, ports).unwrap().remove(0);

@@ -1,7 +1,7 @@
 //! `spill-node capture`: asks a node for a capture, and writes it.
 
 use crate::protocol::ControlAddress;
-use crate::protocol::capture::{Line, CaptureOptions, Point};
+use crate::protocol::capture::{CaptureOptions, Line, Point};
 use crate::settings::parse_network;
 use async_signal::{Signal, Signals};
 use clap::{Args, value_parser};

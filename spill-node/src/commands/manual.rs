@@ -66,14 +66,16 @@ pub(crate) fn reference() -> String {
         "# Reference\n\n\
          This page is the output of `spill-node reference`.\n\n\
          ## Settings\n\n\
-         These are the flags of `spill-node run`. A [config file](operations.md#configure) has each under\n\
-         its name with underscores, like `max_hold`. A reload takes on those marked yes.\n\n\
+         These are the flags of `spill-node run`. A [config file](operations.md#configure) can set each\n\
+         one under its name with underscores, like `max_hold`. A reload applies the settings that\n\
+         have yes in the Reload column, and the others need a restart.\n\n\
          {flags}\
          ## Metrics\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n{metrics}\n\
          ## Drop reasons\n\n\
-         No arrival ever displaces a held packet. The node's own drops are in `dropped`:\n\n\
+         An arriving packet never displaces a held one. `spill-node status --json` counts the\n\
+         node's own drops in `dropped`, under these reasons:\n\n\
          | Reason | Cause |\n|---|---|\n{dropped}\n\
-         What is lost outside its workers is in each port's `kernel_drops`:\n\n\
+         Packets that the kernel or the NIC dropped are counted in each port's `kernel_drops`:\n\n\
          | Reason | Cause |\n|---|---|\n{by_kernel}"
     )
 }

@@ -39,7 +39,8 @@ impl NodeFlags {
     /// Calls `work` with the nodes that the flags name. There is always at least one.
     pub fn with(self, work: impl FnOnce(&[NodeAddress]) -> Result<()>) -> Result<()> {
         let sockets = self.control.into_iter().map(NodeAddress::Control);
-        let mut nodes = Vec::from_iter(sockets.chain(self.from.into_iter().map(NodeAddress::Endpoint)));
+        let mut nodes =
+            Vec::from_iter(sockets.chain(self.from.into_iter().map(NodeAddress::Endpoint)));
         if nodes.len() > MAX_NODES {
             return Err(Error::new(format!("more than {MAX_NODES} nodes are named"))
                 .fix("look at fewer at a time, or use the metrics"));
@@ -95,7 +96,10 @@ impl fmt::Display for NodeAddress {
 }
 
 /// Asks all nodes in parallel, so that the timeouts of dead nodes do not add up.
-pub(crate) fn ask_all<T: Send>(nodes: &[NodeAddress], ask: fn(&NodeAddress) -> Result<T>) -> Vec<Result<T>> {
+pub(crate) fn ask_all<T: Send>(
+    nodes: &[NodeAddress],
+    ask: fn(&NodeAddress) -> Result<T>,
+) -> Vec<Result<T>> {
     thread::scope(|scope| {
         let threads = Vec::from_iter(nodes.iter().map(|node| scope.spawn(move || ask(node))));
         threads
@@ -182,7 +186,8 @@ fn parse_url(text: &str) -> Result<String> {
         .trim_end_matches('/')
         .trim_end_matches("/metrics");
     let is_plain = |uri: Uri| uri.host().is_some_and(|it| !it.is_empty()) && uri.query().is_none();
-    match format!("http://{endpoint}").parse().is_ok_and(is_plain) && !endpoint.contains(['@', '#']) {
+    match format!("http://{endpoint}").parse().is_ok_and(is_plain) && !endpoint.contains(['@', '#'])
+    {
         _ if endpoint.contains("://") => {
             Err(Error::new("a node serves plain HTTP only")
                 .fix("write it like http://198.18.3.1:9791"))
@@ -219,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn what_an_endpoint_says_stays_text() {
+    fn control_characters_in_a_reply_are_replaced() {
         let body = r#"{"status":{"state":"a\u001b[2J","dropped":{"\u009b1m":1},"warnings":["b\nc\u202e"]}}"#;
         let text = status_from("200 OK", body).unwrap().to_string();
         assert!(
@@ -246,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn an_endpoint_is_read_as_people_type_it() {
+    fn an_endpoint_may_be_given_with_or_without_scheme_and_path() {
         for text in [
             "[2001:db8::1]:9791",
             "http://[2001:db8::1]:9791/",

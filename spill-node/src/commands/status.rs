@@ -95,7 +95,11 @@ impl Total {
 impl Status {
     /// The node's state in a few words, for a table of nodes.
     pub(crate) fn short_state(&self) -> &str {
-        self.unavailable_reason().unwrap_or(if self.losing.is_some() { "losing" } else { "running" })
+        self.unavailable_reason().unwrap_or(if self.losing.is_some() {
+            "losing"
+        } else {
+            "running"
+        })
     }
 }
 
@@ -156,7 +160,7 @@ mod tests {
     use crate::protocol::ServedPrefix;
 
     #[test]
-    fn each_prefix_has_the_nodes_that_hold_it_and_one_that_nobody_holds_stands_out() {
+    fn the_overview_lists_the_nodes_that_announce_each_prefix_or_says_that_none_does() {
         let member = |node: &str, prefixes: [(&str, bool); 2]| {
             let serve = prefixes.map(|(prefix, announced)| ServedPrefix {
                 prefix: prefix.into(),

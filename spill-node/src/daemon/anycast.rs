@@ -116,7 +116,7 @@ mod tests {
     use crate::protocol::PortStatus;
 
     #[test]
-    fn a_full_node_returns_only_when_half_empty_and_never_at_once() {
+    fn a_full_node_is_announced_again_only_when_half_empty_and_after_the_hold_down() {
         let (mut policy, start) = (Policy::default(), Instant::now());
         let mut allows = |seconds, state: &str, free| {
             let ports = vec![PortStatus { carrier: true, ..PortStatus::default() }];

@@ -24,14 +24,17 @@ pub(super) fn describe(
     let pages = if pool.is_on_huge_pages() { ", on huge pages" } else { "" };
     let (packet_len, held) = capacity(pool, interface.mtu);
 
-    let port = |ServedInterface { current: Interface { name, mac, mtu, rx_queues, .. }, speed, .. }: &ServedInterface| {
-        (
-            "port",
-            format!(
-                "{name}, {mac}, MTU {mtu}, {speed}, RX queues: {rx_queues}, workers: {workers}"
-            ),
-        )
-    };
+    let port =
+        |ServedInterface {
+             current: Interface { name, mac, mtu, rx_queues, .. }, speed, ..
+         }: &ServedInterface| {
+            (
+                "port",
+                format!(
+                    "{name}, {mac}, MTU {mtu}, {speed}, RX queues: {rx_queues}, workers: {workers}"
+                ),
+            )
+        };
     let mut rows = Vec::from_iter(served.iter().map(port));
     rows.push(("io", mode.to_string()));
     rows.extend(reasons.iter().map(|reason| ("", reason.clone())));
@@ -87,7 +90,8 @@ pub(super) fn describe(
     );
     rows.extend(metrics.map(|address| ("see", format!("http://{address}/metrics and /healthz"))));
     let mut notes = Vec::from_iter(
-        (0..served.len()).flat_map(|port| notes(settings, port, &served[port].current, *mode, workers)),
+        (0..served.len())
+            .flat_map(|port| notes(settings, port, &served[port].current, *mode, workers)),
     );
     notes.extend(settings.lack_of_feedback().map(|_| {
         "without --mark-tunnel or --mark-address only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into()

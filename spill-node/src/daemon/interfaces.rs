@@ -109,9 +109,15 @@ pub(super) fn refresh(served: &mut [ServedInterface], log: &mut Throttle) -> Res
 
 /// If the interface with index `port` has no carrier, returns the index of the one that takes over
 /// its packets: the next that has a carrier, a gateway, and an MTU that is at least as large.
-pub(super) fn failover_lane(served: &[ServedInterface], port: usize, settings: &Settings) -> Option<usize> {
+pub(super) fn failover_lane(
+    served: &[ServedInterface],
+    port: usize,
+    settings: &Settings,
+) -> Option<usize> {
     let others = (1..served.len()).map(|step| (port + step) % served.len());
     let mut others = others.filter(|_| !served[port].current.has_carrier);
-    let is_fit = |ServedInterface { current, .. }: &ServedInterface| current.has_carrier && current.mtu >= served[port].current.mtu;
+    let is_fit = |ServedInterface { current, .. }: &ServedInterface| {
+        current.has_carrier && current.mtu >= served[port].current.mtu
+    };
     others.find(|&other| is_fit(&served[other]) && settings.gateway(other).is_some())
 }

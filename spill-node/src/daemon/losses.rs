@@ -187,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn any_loss_warns_for_five_minutes_and_only_that_of_most_traffic_is_ill_health() {
+    fn any_loss_warns_for_five_minutes_but_only_losing_most_traffic_is_unhealthy() {
         let mut node = Node(LossMonitor::default(), Instant::now());
         let mut at = |second, received, refused| {
             let status = node.at(second, received, &[("not_allowed", refused)], 0);
@@ -216,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn the_hosts_own_strays_leave_an_idle_node_healthy() {
+    fn drops_of_the_servers_own_frames_leave_an_idle_node_healthy() {
         let mut node = Node(LossMonitor::default(), Instant::now());
         let mut at = |second, sent, rx, tx| {
             let drops = [("interface_rx_dropped", rx), ("interface_tx_dropped", tx)];
@@ -229,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn an_interfaces_counter_is_a_loss_only_beyond_what_is_explained_about_then() {
+    fn interface_drops_are_losses_unless_recent_events_explain_them() {
         let mut node = Node(LossMonitor::default(), Instant::now());
         let mut lost = |second, counted, explained| {
             node.at(second, 0, &[("interface_rx_dropped", counted)], explained).losses()["interface_rx_dropped"]

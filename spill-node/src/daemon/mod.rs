@@ -1,28 +1,28 @@
 //! `spill-node run`: starts the node, runs its control thread, and prints the last status.
 
-mod requests;
 mod anycast;
 mod banner;
 mod capacity;
 pub(crate) mod capture;
 pub(crate) mod clients;
-mod workers;
-mod warning_log;
+mod interfaces;
 mod losses;
 pub(crate) mod metrics;
 pub(crate) mod nic;
 pub(crate) mod report;
+mod requests;
 mod routes;
-mod interfaces;
 pub(crate) mod server;
 mod state;
 mod stopping;
 mod supervisor;
 mod systemd;
+mod warning_log;
 pub(crate) mod worker;
+mod workers;
 
-pub(crate) use workers::spawn_critical;
 pub(crate) use interfaces::ServedInterface;
+pub(crate) use workers::spawn_critical;
 
 use crate::daemon::metrics::Endpoint;
 use crate::daemon::server::Server;
@@ -31,7 +31,6 @@ use crate::protocol::ControlAddress;
 use crate::settings::{ConfigSources, Settings};
 use anycast::Anycast;
 use async_signal::{Signal, Signals};
-use workers::Workers;
 use routes::Routes;
 use spillway::host::{Interface, netlink};
 use spillway::port::{self, Mode, retry_while_busy};
@@ -42,6 +41,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::ExitCode;
 use std::time::Duration;
 use supervisor::{Inputs, Supervisor};
+use workers::Workers;
 
 /// The exit code `EX_CONFIG`, which tells a service manager that a restart would not help.
 const BAD_FILE: u8 = 78;
@@ -86,7 +86,13 @@ fn serve(sources: ConfigSources, settings: Settings) -> Result<()> {
     let served = Vec::from_iter(interfaces.iter().zip(&opened.ports).map(serve));
     let address = metrics.as_ref().map(Endpoint::address).transpose()?;
     let banner = banner::describe(&settings, &served, &opened, worker_count, address);
-    let workers = Workers::start(&settings, &served, &opened.pool, opened.ports, (opened.mode, worker_count))?;
+    let workers = Workers::start(
+        &settings,
+        &served,
+        &opened.pool,
+        opened.ports,
+        (opened.mode, worker_count),
+    )?;
     let lease = settings.routes.serve_timeout;
     routes.iter().try_for_each(|it| it.renew_while_working(workers.progress(), lease))?;
     let supervisor = Supervisor::new(

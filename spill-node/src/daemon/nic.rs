@@ -149,7 +149,7 @@ impl<'a> Nic<'a> {
                     ),
                 )
             }
-            _ => ok("the settings are within those that are known"),
+            _ => ok("the settings are within the driver's known limits"),
         }
     }
 

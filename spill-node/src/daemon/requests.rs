@@ -5,7 +5,7 @@ use super::supervisor::Supervisor;
 use super::systemd;
 use crate::daemon::capture::{self, Session};
 use crate::daemon::server::{Call, Request};
-use crate::daemon::worker::{Detail, DesiredState, Report};
+use crate::daemon::worker::{DesiredState, Detail, Report};
 use crate::protocol::capture::CaptureOptions;
 use crate::protocol::{Command, Reply};
 use crate::protocol::{Destination, Episodes};

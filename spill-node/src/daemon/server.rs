@@ -2,7 +2,7 @@
 
 use crate::daemon::clients::serve_all;
 use crate::protocol::capture::CaptureOptions;
-use crate::protocol::{Command, ControlAddress, Reply, ClientRequest};
+use crate::protocol::{ClientRequest, Command, ControlAddress, Reply};
 use async_channel::Sender;
 use async_executor::LocalExecutor;
 use async_io::Async;

@@ -19,7 +19,8 @@ impl Supervisor {
             self.state = State::Stopped;
             return Ok(());
         }
-        let for_routing = if self.routes.is_some() { routes::WITHDRAWAL_GRACE } else { Duration::ZERO };
+        let for_routing =
+            if self.routes.is_some() { routes::WITHDRAWAL_GRACE } else { Duration::ZERO };
         let timeout = self.settings.drain_timeout + for_routing;
         systemd::stopping(timeout + Duration::from_secs(10));
         // Let every worker hand over the packets that it has received, before any worker stops
@@ -46,9 +47,10 @@ impl Supervisor {
     /// Returns an error if an interface has been removed and created again. The node should then
     /// stop, so that its service restarts it on the new interface.
     pub(super) fn cause_to_restart(&self) -> Option<Error> {
-        let port = self.served.iter().find(|port| !self.state.is_stopping() && port.was_recreated())?;
+        let port =
+            self.served.iter().find(|port| !self.state.is_stopping() && port.was_recreated())?;
         let cause = format!(
-            "{} has been made again, and this process cannot serve the new one",
+            "{} was removed and created again, and this process cannot serve the new one",
             port.current.name
         );
         Some(Error::new(cause).fix("start the node again; its service does that by itself"))

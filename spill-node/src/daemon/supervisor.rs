@@ -1,22 +1,22 @@
 //! The control thread's event loop. It handles requests, signals and changes to the server's
 //! interfaces, and passes the resulting state to the workers.
 
-use super::requests::Capture;
 use super::anycast::{self, Anycast};
 use super::capacity::Capacity;
-use super::workers::Workers;
-use super::warning_log::WarningLog;
-use super::losses::{ExplainedDrops, LossMonitor};
-use super::routes::{self, Routes};
 use super::interfaces::{self, ServedInterface};
+use super::losses::{ExplainedDrops, LossMonitor};
+use super::requests::Capture;
+use super::routes::{self, Routes};
 use super::state::State;
 use super::stopping::DRAIN_POLL;
 use super::systemd;
+use super::warning_log::WarningLog;
+use super::workers::Workers;
 use crate::daemon::clients::within;
 use crate::daemon::metrics::Endpoint;
 use crate::daemon::report::Facts;
 use crate::daemon::server::{Request, Server};
-use crate::daemon::worker::{Detail, DesiredState, DesiredPortState, Report};
+use crate::daemon::worker::{DesiredPortState, DesiredState, Detail, Report};
 use crate::logging::Throttle;
 use crate::protocol::{PortStatus, Reloads, Status};
 use crate::settings::{ConfigSources, Settings};
@@ -279,8 +279,9 @@ impl Supervisor {
         // still be on their way to it.
         let own = [&self.settings.anycast[..], &self.settings.echo.marker_source].concat();
         let steered = self.served.iter().filter(|_| self.settings.feedback == Feedback::Echo);
-        let host =
-            Host::read_with(&own)?.allowing(allow_from).steered_to(steered.map(|it| it.current.mac));
+        let host = Host::read_with(&own)?
+            .allowing(allow_from)
+            .steered_to(steered.map(|it| it.current.mac));
         self.attachment.set_host(&host).map(|()| self.host = Arc::new(host))
     }
 
@@ -316,7 +317,8 @@ impl Supervisor {
     /// there is none.
     pub fn follow_with_routes(&mut self, status: Result<&Status, &str>) {
         if let Some(routes) = &mut self.routes {
-            let capacity = Capacity::of(&self.settings, &self.served, self.mode, self.workers.len());
+            let capacity =
+                Capacity::of(&self.settings, &self.served, self.mode, self.workers.len());
             routes.follow(status, capacity, &self.settings, &mut self.throttle);
         }
     }

@@ -48,7 +48,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn steady_drops_get_a_line_in_ten_seconds_and_a_warning_gets_one_in_all() {
+    fn drops_are_logged_every_ten_seconds_and_a_warning_only_once() {
         let (mut warning_log, mut status, start) =
             (WarningLog::default(), Status::default(), Instant::now());
         status.warnings.push("mind".into());

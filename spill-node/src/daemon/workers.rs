@@ -4,7 +4,8 @@
 use super::ServedInterface;
 use super::capacity::Capacity;
 use crate::daemon::worker::{
-    ControlChannel, Detail, ControlMessage, DesiredState, PrefixLoad, Progress, Report, InterfacePorts, Worker,
+    ControlChannel, ControlMessage, DesiredState, Detail, InterfacePorts, PrefixLoad, Progress,
+    Report, Worker,
 };
 use crate::logging;
 use crate::settings::{Settings, WorkerConfig};
@@ -64,8 +65,10 @@ impl Workers {
         let workers =
             Worker::all(&config, pool, ports.into_iter().enumerate().map(wire).collect(), count)?;
         let start = |(index, worker): (usize, Worker)| {
-            let channel =
-                Arc::new(ControlChannel { to_worker: ArrayQueue::new(1), from_worker: ArrayQueue::new(1) });
+            let channel = Arc::new(ControlChannel {
+                to_worker: ArrayQueue::new(1),
+                from_worker: ArrayQueue::new(1),
+            });
             let (doorbell, sockets) =
                 (worker.doorbell(), worker.lanes.iter().map(|it| it.ports.len()).collect());
             let progress = worker.progress.clone();
@@ -95,7 +98,11 @@ impl Workers {
 
     /// Sends `desired` to every worker. Returns their reports, which they make after applying it.
     /// `taps` is either empty, or has a tap for each lane of each worker, the first worker's first.
-    pub async fn apply(&mut self, desired: &DesiredState, taps: Vec<Box<dyn Tap>>) -> Result<Vec<Report>> {
+    pub async fn apply(
+        &mut self,
+        desired: &DesiredState,
+        taps: Vec<Box<dyn Tap>>,
+    ) -> Result<Vec<Report>> {
         self.serial += 1;
         let mut taps = taps.into_iter().map(Some).chain(std::iter::repeat_with(|| None));
         let prefixes = if let Detail::Loads(count) = desired.detail { count } else { 0 };
@@ -106,7 +113,8 @@ impl Workers {
             };
             let reports = handle.sockets.iter().enumerate().map(blank).collect();
             let taps = taps.by_ref().take(self.links.len()).collect();
-            let message = ControlMessage { serial: self.serial, desired: desired.clone(), taps, reports };
+            let message =
+                ControlMessage { serial: self.serial, desired: desired.clone(), taps, reports };
             handle.channel.to_worker.force_push(Box::new(message));
             handle.doorbell.ring();
         }

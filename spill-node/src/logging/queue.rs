@@ -96,7 +96,7 @@ mod tests {
     use std::io::{BufRead, BufReader};
 
     #[test]
-    fn a_stalled_reader_holds_nobody_up_and_then_hears_of_every_line_that_it_missed() {
+    fn a_stalled_reader_blocks_no_writer_and_is_told_how_many_lines_it_missed() {
         const LINES: usize = 5000;
         let (reader, writer) = io::pipe().unwrap();
         let queue = Queue::start(writer, |count| format!("missed {count}\n")).unwrap();

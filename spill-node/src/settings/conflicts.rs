@@ -177,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn sound_settings_get_none() {
+    fn consistent_settings_get_no_warning() {
         for text in [
             "",
             "window = '512KiB'\nallow_from = '198.18.3.254'\necn = '64KiB..256KiB'",
@@ -189,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn what_would_draw_traffic_only_to_discard_it_is_refused() {
+    fn settings_that_attract_traffic_only_to_discard_it_are_refused() {
         for (text, expected) in [
             (
                 "feedback = 'echo'\nserve = '198.18.2.0/24'\nallow_to = '198.18.4.0/24'",

@@ -47,8 +47,10 @@ impl EchoFlags {
         }
         for &source in &self.marker_source {
             if self.sources().of_family(source.is_ipv4()) != Some(source) {
-                return Err(Error::new(format!("--marker-source {source} is its family's second"))
-                    .fix("give at most one IPv4 address and one IPv6 address"));
+                return Err(Error::new(format!(
+                    "--marker-source {source} is the second address of its IP version"
+                ))
+                .fix("give at most one IPv4 address and one IPv6 address"));
             }
             if anycast.contains(&source) {
                 return Err(Error::new(format!(

@@ -86,7 +86,7 @@ fn text(value: &Value) -> Result<String> {
     match value {
         Value::String(text) => Ok(text.trim().into()),
         Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Ok(value.to_string()),
-        _ => Err(Error::new(format!("a {} cannot stand here", value.type_str()))
+        _ => Err(Error::new(format!("a {} is not allowed here", value.type_str()))
             .fix("write the value in quotes, as it would follow its flag")),
     }
 }

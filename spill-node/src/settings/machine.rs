@@ -66,8 +66,11 @@ impl MachineFlags {
     pub fn check(&self, workers: Option<u16>) -> Result<()> {
         let Some(Cores(cores)) = &self.cores else { return Ok(()) };
         if let Some(workers) = workers.filter(|workers| usize::from(*workers) > cores.len()) {
-            return Err(Error::new(format!("--cores has {} for {workers} workers", cores.len()))
-                .fix("list a core for each, or leave out --workers"));
+            return Err(Error::new(format!(
+                "--cores lists only {} cores for {workers} workers",
+                cores.len()
+            ))
+            .fix("list a core for each, or leave out --workers"));
         }
         Ok(())
     }

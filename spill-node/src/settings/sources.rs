@@ -93,8 +93,9 @@ impl ConfigSources {
         let wanted = self.parse(in_file.into_iter().chain(self.flags.clone()).collect())?.values;
 
         let all = BTreeSet::from_iter(wanted.keys().chain(running.values.keys()).cloned());
-        let differing =
-            all.into_iter().filter(|key| normalized(&wanted, key) != normalized(&running.values, key));
+        let differing = all
+            .into_iter()
+            .filter(|key| normalized(&wanted, key) != normalized(&running.values, key));
         let (changed, deferred): (Vec<_>, _) =
             differing.partition(|key| RELOADABLE.contains(&&**key));
         let mut values = running.values.clone();
@@ -174,7 +175,10 @@ impl Args for ConfigSources {
             .short('c')
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
-            .help("Settings in TOML, under these flags' names. Flags override it. SIGHUP reads it again");
+            .help(
+                "A TOML file of settings, whose keys are these flags' names. Flags override the \
+                 file, and SIGHUP reads it again",
+            );
         Settings::augment_args(command.arg(config)).mut_args(|flag| {
             match flag.get_id() == "iface" {
                 true => flag.required(false).required_unless_present("config"),

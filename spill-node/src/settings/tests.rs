@@ -14,7 +14,7 @@ fn sources(text: &str, flags: &[&str]) -> (ConfigSources, NamedTempFile) {
 }
 
 #[test]
-fn a_file_is_read_as_people_type_it_and_flags_go_before_it() {
+fn a_file_accepts_loose_spelling_and_flags_override_it() {
     let text = "\u{feff}version = 1\r\niface = 'eth2'\r\npool = \"4 GB\"\r\nrate = \"100Gbps\"\r\n\
         max-hold = \"250us\"\r\ncores = [2, 3]\r\nno_shed = true\r\nbusy_poll = false\r\nmetrics = 9791\r\n\
         allow_from = [\"198.18.3.0/24\", \"2001:db8::1\"]\r\n[prefix_rate]\r\n\"198.18.2.0/24\" = \"10G\"\r\n";
@@ -32,7 +32,7 @@ fn a_file_is_read_as_people_type_it_and_flags_go_before_it() {
 }
 
 #[test]
-fn a_mistake_gets_its_line_its_cause_and_its_fix() {
+fn an_error_gives_the_line_the_cause_and_a_fix() {
     for (line, expected) in [
         ("max_hlod = '1s'", "line 3: there is no key `max_hlod`\n  fix: did you mean `max_hold`?"),
         ("max_hold = 5", "line 3: max_hold: \"5\" is not a time: it has no unit\n  fix: write"),
@@ -47,7 +47,7 @@ fn a_mistake_gets_its_line_its_cause_and_its_fix() {
         ("window = ['1MB', '2MB']", "gives all hosts two sizes"),
         ("window = ['198.18.2.0/24=1MB', '198.18.2.7/24=2MB']", "gives 198.18.2.0/24 two sizes"),
         ("marker_source = 'fe80::1'", "no receiver could answer"),
-        ("marker_source = ['198.18.3.1', '198.18.3.2']", "its family's second"),
+        ("marker_source = ['198.18.3.1', '198.18.3.2']", "second address of its IP version"),
         (
             "marker_source = '198.18.3.1'\nanycast = '198.18.3.1'",
             "other nodes would get its replies",
@@ -70,7 +70,7 @@ fn a_mistake_gets_its_line_its_cause_and_its_fix() {
 }
 
 #[test]
-fn ports_share_each_window_and_a_prefixs_own_leaves_the_default_to_the_rest() {
+fn ports_share_both_the_default_window_and_each_prefix_window() {
     let windows = |flags: &[&str]| {
         let flags = [flags, &["--iface=eth2:eth3", "--window=198.18.2.7/24=1MB"]].concat();
         let config = ConfigSources::from_flags(flags).unwrap().settings().unwrap().queues();
@@ -81,7 +81,7 @@ fn ports_share_each_window_and_a_prefixs_own_leaves_the_default_to_the_rest() {
 }
 
 #[test]
-fn a_reload_takes_what_it_can_and_names_the_rest() {
+fn a_reload_applies_reloadable_keys_and_lists_the_others() {
     let (sources, file) =
         sources("version = 1\nrate = '1G'\necn = '1KB'", &["-i", "eth2", "--quiet=1ms"]);
     let running = sources.settings().unwrap();

@@ -88,7 +88,8 @@ impl Diagnosis {
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
-    let sources = ConfigSources::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
+    let sources =
+        ConfigSources::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
     let settings = sources.with("pool", flags.pool.map(|pool| pool.0)).settings()?;
     let is_pool_given = flags.config.is_some() || flags.pool.is_some();
     let diagnosis = Diagnosis::of(&SystemInfo::take(settings, is_pool_given, flags.dscp)?);

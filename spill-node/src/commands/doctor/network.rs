@@ -119,7 +119,7 @@ pub(super) fn offloads(system: &SystemInfo) -> Vec<Verdict> {
     let verdict = |(offload, harm)| {
         warning(format!("{offload} {harm}"), format!("ethtool -K {name} {offload} off"))
     };
-    or_else(harmful.map(verdict).collect(), "none that is on gets in the way")
+    or_else(harmful.map(verdict).collect(), "no enabled offload gets in the way")
 }
 
 pub(super) fn xdp_program(system: &SystemInfo) -> Vec<Verdict> {

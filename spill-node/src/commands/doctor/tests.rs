@@ -190,7 +190,8 @@ fn each_fault_gets_one_finding_with_its_fix() {
 fn a_bond_is_judged_by_the_nics_below_it() {
     let SystemInfo { interface, mut driver, .. } = healthy();
     driver.enable_roce = Some(true);
-    let system = SystemInfo { driver: Driver::default(), below: vec![(interface, driver)], ..healthy() };
+    let system =
+        SystemInfo { driver: Driver::default(), below: vec![(interface, driver)], ..healthy() };
     let verdicts = system.nic().of_hardware(&system.below, nic::Nic::roce_engine);
     assert!(
         verdicts[0].finding.starts_with("on eth2, enable_roce is on"),

@@ -46,7 +46,8 @@ struct AtNode {
 pub(super) fn run(flags: &Flags, sources: &[NodeAddress]) -> Result<()> {
     let (mut nodes, mut episodes, mut omitted) = (Vec::new(), Vec::new(), 0u64);
     for (source, answer) in sources.iter().zip(ask_all(sources, fetch)) {
-        let (node, error) = (source.to_string(), answer.as_ref().err().map(|it| source.describe_failure(it)));
+        let (node, error) =
+            (source.to_string(), answer.as_ref().err().map(|it| source.describe_failure(it)));
         let gaps = answer.ok().map(|all| {
             let Episodes { recording, overwritten, complete_since, unrecorded_packets, .. } = all;
             episodes.extend(

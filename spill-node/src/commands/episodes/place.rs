@@ -235,7 +235,7 @@ mod tests {
     }
 
     #[test]
-    fn hosts_that_are_blocked_at_once_while_others_flow_name_their_prefix() {
+    fn hosts_blocked_together_while_others_flow_point_to_their_shared_prefix() {
         for (hosts, prefix) in [
             (["198.18.2.1", "198.18.2.200", "198.18.4.1"], "198.18.2.0/24"),
             (["2001:db8:2::1", "2001:db8:2:0:8000::", "2001:db8:4::1"], "2001:db8:2::/64"),
@@ -255,7 +255,7 @@ mod tests {
     }
 
     #[test]
-    fn weak_evidence_is_called_so() {
+    fn weak_evidence_is_reported_as_a_doubt() {
         let a = || episode("198.18.2.1", 0, 40.0);
         let b = || episode("198.18.2.9", 0, 40.0);
         let unanswered = |it| Episode { ongoing: true, longest_round_trip_ms: 0.1, ..it };

@@ -73,7 +73,9 @@ impl Driver {
             let is_busy = self.step(now);
             match requests.try_recv() {
                 Ok(DriverEvent::Request(request)) => self.answer(now, request),
-                Ok(DriverEvent::Carrier(port, has_one)) => self.forwarder.set_carrier(port, has_one),
+                Ok(DriverEvent::Carrier(port, has_one)) => {
+                    self.forwarder.set_carrier(port, has_one)
+                }
                 Err(TryRecvError::Closed) => break,
                 Err(TryRecvError::Empty) if is_busy => {}
                 Err(TryRecvError::Empty) => self.waiter.wait_until(now, self.next_deadline(now)),

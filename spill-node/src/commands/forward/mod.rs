@@ -99,12 +99,17 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 }
 
 /// Sends each port's carrier state to the driver, at once and whenever any link changes.
-async fn watch_carriers(changes: &Async<OwnedFd>, interfaces: &[Interface], send_event: impl Fn(DriverEvent)) {
+async fn watch_carriers(
+    changes: &Async<OwnedFd>,
+    interfaces: &[Interface],
+    send_event: impl Fn(DriverEvent),
+) {
     loop {
         match Interface::with_carrier() {
             Ok(live) => {
-                let event =
-                    |(port, it): (usize, &Interface)| DriverEvent::Carrier(port, live.contains(&it.index));
+                let event = |(port, it): (usize, &Interface)| {
+                    DriverEvent::Carrier(port, live.contains(&it.index))
+                };
                 interfaces.iter().enumerate().map(event).for_each(&send_event);
             }
             Err(error) => log::info!("{error}"),

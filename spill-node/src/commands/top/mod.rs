@@ -180,10 +180,8 @@ fn parse_interval(text: &str) -> Result<Duration> {
         parse_duration(text).or_else(|error| parse_duration(&format!("{text}s")).or(Err(error)))?;
     match interval >= Duration::from_millis(100) {
         true => Ok(interval),
-        false => {
-            Err(Error::new("that would keep the workers from their packets")
-                .fix("give 100ms or more"))
-        }
+        false => Err(Error::new("refreshing that often would slow the workers down")
+            .fix("give 100ms or more")),
     }
 }
 
@@ -223,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn any_size_has_its_lines_and_a_restart_shows_no_rate() {
+    fn the_screen_fills_any_terminal_size_and_a_restart_shows_no_rate() {
         let mut history = history();
         for (width, height) in [(1, 1), (7, 40), (300, 3), (400, 120)] {
             assert_eq!(

@@ -1,7 +1,7 @@
 //! Draws `top` for several nodes. About eight nodes fit in 80 columns by 24 lines.
 
 use super::screen::{destinations, in_and_out, right, scaled, section};
-use super::{PAGE, REMEMBERED, View, NodeHistory, snapshot, on_terminal};
+use super::{NodeHistory, PAGE, REMEMBERED, View, on_terminal, snapshot};
 use crate::commands::remote::{NodeAddress, all_answered, ask_all};
 use crate::protocol::{Status, WorkerStatus};
 use ratatui::buffer::Buffer;
@@ -48,7 +48,9 @@ impl Nodes {
             });
         }
         on_terminal(nodes, interval, |nodes| {
-            snapshots.try_iter().for_each(|(index, snapshot)| nodes.members[index].1.take(snapshot));
+            snapshots
+                .try_iter()
+                .for_each(|(index, snapshot)| nodes.members[index].1.take(snapshot));
             nodes.add_up();
         })
     }
@@ -68,12 +70,15 @@ impl Nodes {
 
     /// The nodes that answered their last poll, each with its number on the screen.
     fn answering(&self) -> impl Iterator<Item = (usize, &NodeHistory)> {
-        (1..).zip(self.members.iter().map(|it| &it.1)).filter(|(_, history)| history.error.is_none())
+        (1..)
+            .zip(self.members.iter().map(|it| &it.1))
+            .filter(|(_, history)| history.error.is_none())
     }
 
     fn title(&self) -> Line<'static> {
         let (all, answering) = (self.members.len(), self.answering().count());
-        let well = self.answering().filter(|(_, history)| history.now.health_problem().is_none()).count();
+        let well =
+            self.answering().filter(|(_, history)| history.now.health_problem().is_none()).count();
         let mut spans = vec![format!("{all} nodes  ").bold(), format!("{well} running").green()];
         spans.extend((answering > well).then(|| format!("  {} unwell", answering - well).yellow()));
         spans.extend(
@@ -88,7 +93,9 @@ impl Nodes {
     fn table(&self, room: usize) -> Table<'static> {
         let mut members = Vec::from_iter((1..).zip(&self.members));
         if members.len() > room {
-            members.sort_by_key(|(_, (_, it))| (it.error.is_none(), it.now.health_problem().is_none()));
+            members.sort_by_key(|(_, (_, it))| {
+                (it.error.is_none(), it.now.health_problem().is_none())
+            });
         }
         let name = self.members.iter().map(|it| it.0.to_string().len()).fold(4, usize::max);
         let state = self.answering().map(|it| it.1.now.short_state().len()).fold(9, usize::max);
@@ -96,7 +103,8 @@ impl Nodes {
         let widths = [Length(3), Max(name)].into_iter().chain([state, 9, 10, 4, 7, 4].map(Length));
         let figures = ["in Gbit/s", "out Gbit/s", "pool", "lost/s", "busy"].map(right);
         let header = [right("#"), "node".into(), "state".into()].into_iter().chain(figures);
-        let rows = members.into_iter().map(|(number, (source, history))| row(number, source, history));
+        let rows =
+            members.into_iter().map(|(number, (source, history))| row(number, source, history));
         Table::new(rows, widths).header(Row::new(header).dim())
     }
 
@@ -112,7 +120,13 @@ impl Nodes {
     /// The errors of the nodes that do not answer, and then the other nodes' warnings.
     fn notes(&self) -> Vec<Line<'static>> {
         let errors = (1..).zip(&self.members).filter_map(|(number, (source, history))| {
-            Some(Line::from(format!("#{number}: {}", source.describe_failure(history.error.as_ref()?))).red())
+            Some(
+                Line::from(format!(
+                    "#{number}: {}",
+                    source.describe_failure(history.error.as_ref()?)
+                ))
+                .red(),
+            )
         });
         let warnings = self.answering().flat_map(|(number, history)| {
             let all = history.now.losing.iter().chain(&history.now.warnings);
@@ -186,8 +200,9 @@ mod tests {
 
     /// Makes `count` nodes, the last of which has stopped answering.
     fn nodes(count: usize) -> Nodes {
-        let member =
-            |i| (NodeAddress::Endpoint(format!("198.18.3.{i}:9791")), super::super::tests::history());
+        let member = |i| {
+            (NodeAddress::Endpoint(format!("198.18.3.{i}:9791")), super::super::tests::history())
+        };
         let mut nodes =
             Nodes { members: (1..=count).map(member).collect(), rates: VecDeque::new() };
         nodes.members[count - 1].1.take(Err(Error::new("no answer in 5s")));
@@ -212,7 +227,7 @@ mod tests {
     }
 
     #[test]
-    fn a_silent_node_stays_in_sight_among_many_and_any_size_has_its_lines() {
+    fn a_silent_node_is_shown_among_many_and_the_screen_fills_any_terminal_size() {
         let nodes = nodes(40);
         let page = nodes.page(Rect::new(0, 0, 80, 24));
         assert!(page.contains("198.18.3.40:9791") && page.contains("10 of 40"), "{page}");

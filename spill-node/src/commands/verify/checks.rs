@@ -1,7 +1,7 @@
 //! The checks that `verify` runs on the path to one host.
 
-use super::prober::{Prober, Route};
 use super::probe::{Answer, Ends, Kind, Probe};
+use super::prober::{Prober, Route};
 use super::{Burst, HostReport};
 use crate::protocol::finding::{Finding, Grade, Verdict, ok, problem, warning};
 use crate::protocol::status::text::time;

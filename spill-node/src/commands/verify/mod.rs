@@ -1,8 +1,8 @@
 //! `spill-node verify`: probes the path to each receiver. The field names are the keys of its JSON.
 
 mod checks;
-mod prober;
 mod probe;
+mod prober;
 
 use crate::protocol::finding::{Finding, Grade};
 use clap::Args;

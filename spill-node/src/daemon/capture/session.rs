@@ -4,7 +4,7 @@
 use super::tap::{Record, Rings};
 use crate::daemon::clients::within;
 use crate::daemon::report::WallClock;
-use crate::protocol::capture::{Line, CaptureOptions, Point};
+use crate::protocol::capture::{CaptureOptions, Line, Point};
 use async_channel::Receiver;
 use async_io::{Async, Timer};
 use futures_lite::{AsyncReadExt, AsyncWriteExt, FutureExt, future};
@@ -50,7 +50,11 @@ impl Session {
 
     /// Runs until a limit is reached, the client shuts down its side of the socket, or
     /// `node_running` is closed.
-    pub async fn run(mut self, interfaces: Vec<String>, node_running: Receiver<()>) -> io::Result<()> {
+    pub async fn run(
+        mut self,
+        interfaces: Vec<String>,
+        node_running: Receiver<()>,
+    ) -> io::Result<()> {
         let program = concat!("spill-node ", env!("CARGO_PKG_VERSION"));
         let header = [Block::Section(program)]
             .into_iter()
@@ -84,7 +88,8 @@ impl Session {
         };
         self.send(&Block::Missed(self.clock.since_epoch(Time::now()), self.missed).encode(), 0)
             .await?;
-        self.send_line(&Line::Captured { missed: self.missed, ended_by: ended_by.into() }, &[]).await
+        self.send_line(&Line::Captured { missed: self.missed, ended_by: ended_by.into() }, &[])
+            .await
     }
 
     async fn has_hung_up(&self, wait: Duration) -> bool {

@@ -59,7 +59,11 @@ pub(crate) struct Record {
 }
 
 /// Makes a tap and a ring for each interface of each worker, the first worker's first.
-pub(crate) fn taps(options: CaptureOptions, workers: usize, interfaces: usize) -> (Vec<Box<dyn Tap>>, Rings) {
+pub(crate) fn taps(
+    options: CaptureOptions,
+    workers: usize,
+    interfaces: usize,
+) -> (Vec<Box<dyn Tap>>, Rings) {
     let until = options.duration.map_or(Time::NEVER, |it| Time::now() + it.0);
     let until = Arc::new(AtomicU64::new(until.as_nanos()));
     let pair = |lane: usize| {

@@ -50,7 +50,7 @@ pub(crate) const ALL: &[Metric] = &[
     by(
         "spillway_info",
         &["version", "io", "feedback"],
-        "Always 1. The labels say what is running.",
+        "Always 1. The labels give the version, the I/O mode and the --feedback mode.",
         |it| {
             vec![(
                 [env!("CARGO_PKG_VERSION"), &it.io, &it.feedback_mode].map(String::from).into(),
@@ -58,69 +58,89 @@ pub(crate) const ALL: &[Metric] = &[
             )]
         },
     ),
-    one("spillway_healthy", "1 if /healthz answers 200.", |it| it.health_problem().is_none().into()),
-    by("spillway_state", &["state"], "1 for the state that the node is in.", |it| {
-        ["running", "paused", "withdrawn", "draining"]
-            .map(|state| (vec![state.into()], (it.state == state).into()))
-            .into()
-    }),
+    one(
+        "spillway_healthy",
+        "1 if the node is healthy, so that /healthz answers 200, and otherwise 0.",
+        |it| it.health_problem().is_none().into(),
+    ),
+    by(
+        "spillway_state",
+        &["state"],
+        "1 for the state that the node is in, and 0 for the other states.",
+        |it| {
+            ["running", "paused", "withdrawn", "draining"]
+                .map(|state| (vec![state.into()], (it.state == state).into()))
+                .into()
+        },
+    ),
     one("spillway_uptime_seconds", "Time since the node became ready.", |it| it.uptime_s),
-    one("spillway_warnings", "How many warnings `spill-node status` has.", |it| {
+    one("spillway_warnings", "The number of warnings that `spill-node status` shows.", |it| {
         it.warnings.len() as f64
     }),
     one(
         "spillway_received_packets_total",
-        "Deflected packets taken in. A bounce counts each time.",
+        "Deflected or steered packets taken in. A packet that bounces counts each time that it \
+         arrives.",
         |it| it.received as f64,
     ),
-    one("spillway_received_bytes_total", "Their frame bytes, without tunnels.", |it| {
-        it.received_bytes as f64
-    }),
-    one("spillway_reinjected_packets_total", "Packets sent. A bounce counts each time.", |it| {
-        it.reinjected as f64
-    }),
-    one("spillway_reinjected_bytes_total", "Frame bytes handed to the port.", |it| {
+    one(
+        "spillway_received_bytes_total",
+        "Frame bytes of the received packets, without tunnel headers.",
+        |it| it.received_bytes as f64,
+    ),
+    one(
+        "spillway_reinjected_packets_total",
+        "Packets sent. A packet that bounces counts each time that it is sent.",
+        |it| it.reinjected as f64,
+    ),
+    one("spillway_reinjected_bytes_total", "Frame bytes handed to the ports for sending.", |it| {
         it.reinjected_bytes as f64
     }),
     one(
         "spillway_bounced_packets_total",
-        "The node's own packets that were deflected again.",
+        "Reinjected packets that the switch deflected to the node again.",
         |it| it.bounced as f64,
     ),
     one("spillway_marked_packets_total", "Packets that the node marked with ECN.", |it| {
         it.marked as f64
     }),
-    by("spillway_dropped_packets_total", &["reason"], "Packets that the node dropped.", |it| {
-        named(&it.dropped)
-    }),
+    by(
+        "spillway_dropped_packets_total",
+        &["reason"],
+        "Packets that the node dropped, by reason.",
+        |it| named(&it.dropped),
+    ),
     by(
         "spillway_kernel_dropped_packets_total",
         &["iface", "reason"],
-        "Packets lost outside the node's workers.",
+        "Packets that the kernel or the NIC dropped, by interface and reason.",
         |it| ports(it, |port| named(&port.kernel_drops)),
     ),
     by(
         "spillway_feedback_total",
         &["kind"],
-        "Feedback seen: bounce, cnp, grant, mark, pfc, resend or stale_grant.",
+        "Feedback events, by kind: bounce, cnp, grant, mark (a mirrored ECN mark), pfc, resend (a \
+         sender resent held packets) or stale_grant.",
         |it| named(&it.feedback),
     ),
     one("spillway_held_packets", "Packets held now.", |it| it.held as f64),
     Metric {
         name: "spillway_hold_time_seconds",
-        help: "From a packet's first arrival to each of its departures.",
+        help: "Time from a packet's first arrival to each of its departures.",
         values: Values::Times(|it| Some(&it.hold_time_us)),
     },
     by(
         "spillway_echo_pings_total",
         &["kind"],
-        "Under echo, pings by kind: marker, probe or unsent.",
+        "In echo mode, pings by kind: marker (sent behind data), probe (sent in DSCP 48, to test \
+         whether a host answers) or unsent (no source address or no free frame).",
         |it| echo(it, |it| [("marker", it.markers), ("probe", it.probes), ("unsent", it.unsent)]),
     ),
     by(
         "spillway_echo_replies_total",
         &["outcome"],
-        "Their replies: heeded, stale or forged.",
+        "In echo mode, replies to pings, by outcome: heeded (acted on), stale (duplicate or \
+         overtaken) or forged (wrong cookie).",
         |it| {
             echo(it, |it| {
                 [("heeded", it.replies), ("stale", it.stale_replies), ("forged", it.forged_replies)]
@@ -130,30 +150,33 @@ pub(crate) const ALL: &[Metric] = &[
     by(
         "spillway_echo_markers_lost_total",
         &[],
-        "Markers that had no reply by the time that a later one had.",
+        "In echo mode, markers that were still unanswered when a later marker was answered.",
         |it| of_echo(it, |it| it.markers_lost as f64),
     ),
     Metric {
         name: "spillway_echo_round_trip_seconds",
-        help: "From sending a marker to its reply.",
+        help: "In echo mode, time from sending a marker to receiving its reply.",
         values: Values::Times(|it| it.echo.as_ref().map(|it| &it.round_trip_us)),
     },
     by(
         "spillway_echo_blocked_seconds_total",
         &[],
-        "Time for which packets waited for a window, added up over the destinations.",
+        "In echo mode, time for which packets waited because a window was full, summed over the \
+         destinations.",
         |it| of_echo(it, |it| it.blocked_s),
     ),
     by(
         "spillway_echo_window_limited_seconds_total",
         &[],
-        "The part of that time in which the path had no queue.",
+        "In echo mode, time for which packets waited for a full window although the path had no \
+         queue, so that a larger --window would have helped.",
         |it| of_echo(it, |it| it.window_limited_s),
     ),
     by(
         "spillway_echo_silent_destinations",
         &[],
-        "Destinations that answer no ping, and so have no window.",
+        "In echo mode, destinations that answer no ping, and whose packets therefore pass with no \
+         window.",
         |it| of_echo(it, |it| it.silent_count as f64),
     ),
     one("spillway_max_hold_seconds", "The --max-hold in force.", |it| it.max_hold_s),
@@ -162,54 +185,71 @@ pub(crate) const ALL: &[Metric] = &[
         "The --rate in force, for all ports together.",
         |it| it.rate_bps as f64 / 8.0,
     ),
-    one("spillway_pool_bytes", "The size of the pool.", |it| it.pool.bytes as f64),
+    one(
+        "spillway_pool_bytes",
+        "The size of the pool, which is the node's memory for packets.",
+        |it| it.pool.bytes as f64,
+    ),
     one(
         "spillway_pool_fill_ratio",
-        "Frames that hold packets, of those outside the receive rings.",
+        "The share of the pool's frames that hold packets, from 0 to 1, not counting frames in the \
+         receive rings.",
         Status::pool_fill,
     ),
     by(
         "spillway_pool_frames",
         &["owner"],
-        "The pool's frames: free, receiving, handover, held or sending.",
+        "The pool's frames, by owner: free, receiving (in a receive ring), handover (passing \
+         between workers), held or sending.",
         |it| named(&it.frames),
     ),
-    by("spillway_carrier", &["iface"], "1 if the link is up.", |it| {
-        ports(it, |port| vec![(vec![], port.carrier.into())])
-    }),
+    by(
+        "spillway_carrier",
+        &["iface"],
+        "1 if the interface has a carrier, and otherwise 0.",
+        |it| ports(it, |port| vec![(vec![], port.carrier.into())]),
+    ),
     by(
         "spillway_port_received_packets_total",
         &["iface"],
-        "Deflected packets taken in, by port.",
+        "Deflected or steered packets taken in, by interface.",
         |it| ports(it, |port| vec![(vec![], port.received as f64)]),
     ),
-    by("spillway_port_held_packets", &["iface"], "Packets that wait for each port.", |it| {
-        ports(it, |port| vec![(vec![], port.held as f64)])
-    }),
+    by(
+        "spillway_port_held_packets",
+        &["iface"],
+        "Packets held now, by the interface that they will leave by.",
+        |it| ports(it, |port| vec![(vec![], port.held as f64)]),
+    ),
     by(
         "spillway_port_moved_packets_total",
         &["iface"],
-        "Held packets that another port took over when this one died.",
+        "Held packets that another port took over after this one lost its carrier.",
         |it| ports(it, |port| vec![(vec![], port.moved_out as f64)]),
     ),
-    by("spillway_anycast_announced", &["address"], "1 while the node holds the address.", |it| {
-        let each = |any: &AnycastStatus| {
-            Vec::from_iter(
-                any.addresses.iter().map(|it| (vec![it.to_string()], any.announced.into())),
-            )
-        };
-        it.anycast.iter().flat_map(each).collect()
-    }),
+    by(
+        "spillway_anycast_announced",
+        &["address"],
+        "1 while the node has this --anycast address, and 0 while it is withdrawn.",
+        |it| {
+            let each = |any: &AnycastStatus| {
+                Vec::from_iter(
+                    any.addresses.iter().map(|it| (vec![it.to_string()], any.announced.into())),
+                )
+            };
+            it.anycast.iter().flat_map(each).collect()
+        },
+    ),
     by(
         "spillway_prefix_announced",
         &["prefix"],
-        "1 while the node holds the prefix's route.",
+        "1 while the node has a route for this --serve prefix, and 0 while it is withdrawn.",
         |it| it.serve.iter().map(|it| (vec![it.prefix.clone()], it.announced.into())).collect(),
     ),
     by(
         "spillway_rx_queue_packets_total",
         &["iface", "queue"],
-        "Packets by RX queue, feedback included.",
+        "Packets that arrived on each RX queue, including feedback.",
         |it| {
             ports(it, |port| {
                 port.rx_queues
@@ -219,23 +259,31 @@ pub(crate) const ALL: &[Metric] = &[
             })
         },
     ),
-    by("spillway_worker_busy_seconds_total", &["worker"], "Time spent on packets.", |it| {
-        workers(it, |it| it.busy_s)
-    }),
+    by(
+        "spillway_worker_busy_seconds_total",
+        &["worker"],
+        "Time that each worker spent handling packets.",
+        |it| workers(it, |it| it.busy_s),
+    ),
     by(
         "spillway_worker_idle_seconds_total",
         &["worker"],
-        "Time spent asleep, or polling in vain.",
+        "Time that each worker spent asleep, or polling without finding packets.",
         |it| workers(it, |it| it.idle_s),
     ),
-    by("spillway_config_reloads_total", &["outcome"], "Reloads that succeeded or failed.", |it| {
-        [("succeeded", it.reloads.succeeded), ("failed", it.reloads.failed)]
-            .map(|(name, count)| (vec![name.into()], count as f64))
-            .into()
-    }),
+    by(
+        "spillway_config_reloads_total",
+        &["outcome"],
+        "Reloads of the config file, by outcome: succeeded or failed.",
+        |it| {
+            [("succeeded", it.reloads.succeeded), ("failed", it.reloads.failed)]
+                .map(|(name, count)| (vec![name.into()], count as f64))
+                .into()
+        },
+    ),
     one(
         "spillway_config_last_reload_successful",
-        "0 if the last reload left the old settings in force.",
+        "0 if the last reload failed and left the old settings in force, and otherwise 1.",
         |it| it.reloads.error.is_none().into(),
     ),
 ];

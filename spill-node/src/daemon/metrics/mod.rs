@@ -114,7 +114,7 @@ mod tests {
     use crate::protocol::PortStatus;
 
     #[test]
-    fn an_interfaces_name_stays_inside_its_label() {
+    fn an_interface_name_is_escaped_in_its_label() {
         let port = PortStatus { iface: "a\"}\\".into(), ..PortStatus::default() };
         let text = render(&Status { ports: vec![port], ..Status::default() });
         assert!(text.contains("\nspillway_carrier{iface=\"a\\\"}\\\\\"} 0\n"), "{text}");

@@ -7,7 +7,11 @@ use reinjector::{Drain, QueueView};
 use std::cmp::Reverse;
 
 impl Destination {
-    pub(crate) fn gather(reports: &[Report], served: &[ServedInterface], is_paused: bool) -> Vec<Self> {
+    pub(crate) fn gather(
+        reports: &[Report],
+        served: &[ServedInterface],
+        is_paused: bool,
+    ) -> Vec<Self> {
         let of = |report: &Report| {
             let port = &served[report.interface].current;
             let stopped_by =

@@ -160,7 +160,8 @@ impl Routes {
         let gone = Vec::from_iter(self.held.extract_if(|prefix| !wanted.contains(prefix)));
         gone.iter().for_each(|prefix| self.kernel.remove(*prefix));
         if !gone.is_empty() {
-            let why = self.withdrawal_reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            let why =
+                self.withdrawal_reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
             log.write(Level::Warn, format!("withdrew {}{why}", list(&gone)));
         }
     }
@@ -190,7 +191,10 @@ impl Routes {
                 rate_bps: entry.rate.map(Rate::bps),
                 offered_bps: entry.offered as u64,
                 announced,
-                withdrawn_for: self.reason_not_served(entry).or_else(failure).filter(|_| !announced),
+                withdrawn_for: self
+                    .reason_not_served(entry)
+                    .or_else(failure)
+                    .filter(|_| !announced),
                 retry_in_s: entry.hold_down.left(now).map(|left| left.as_secs() + 1),
             }
         };

@@ -202,7 +202,7 @@ impl fmt::Display for Reason {
         match self {
             Self::NoRoom(room) => write!(f, "its rate does not fit into the {room} that the node's links and workers have left: add a node, a port or workers"),
             Self::OneWorker(rate) => write!(f, "one worker serves each host, and is taken to carry {rate}: use zero-copy, or set --worker-rate to what you have measured"),
-            Self::Overload => f.write_str("more came than the port's rate carries: add a node or a port"),
+            Self::Overload => f.write_str("more traffic arrived than the port's rate can carry: add a node or a port"),
             Self::Loss => f.write_str("the node kept losing packets: `spill-node status` names the reason, and full receive rings call for more workers"),
             Self::PoolFull => f.write_str("its backlog filled the pool: raise --pool"),
             Self::LongWait => f.write_str("its packets waited for most of --max-hold: see `spill-node episodes`"),

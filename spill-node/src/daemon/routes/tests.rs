@@ -76,7 +76,7 @@ fn stated_rates_are_fitted_in_order_and_follow_the_capacity() {
 }
 
 #[test]
-fn a_burst_or_a_stall_gives_nothing_up() {
+fn a_burst_or_a_stall_withdraws_no_prefix() {
     let mut rig = Rig::new(&[None; 2]);
     for _ in 0..10 {
         rig.offer(2, &[100.0; 2], |it| it.packets.missed = 5000);
@@ -86,7 +86,7 @@ fn a_burst_or_a_stall_gives_nothing_up() {
 }
 
 #[test]
-fn stray_frames_on_an_idle_link_give_nothing_up() {
+fn a_few_lost_frames_on_an_idle_link_withdraw_no_prefix() {
     let mut rig = Rig::new(&[None; 2]);
     rig.offer(500, &[0.0; 2], |it| it.packets = Packets { missed: 9, ..Packets::default() });
     assert_eq!(rig.served(), 2);
@@ -115,7 +115,7 @@ fn losses_that_a_driver_reports_only_every_two_seconds_are_overload() {
 }
 
 #[test]
-fn twice_the_ports_rate_gives_up_the_last_busy_prefixes_once_however_slow_routing_is() {
+fn overload_withdraws_the_last_busy_prefixes_and_no_more_even_if_routing_is_slow() {
     let mut rig = Rig::new(&[None; 5]);
     rig.offer(30, &[35.0, 35.0, 65.0, 65.0, 0.0], |_| {});
     let gone = Some(Reason::Overload);
@@ -130,7 +130,7 @@ fn a_full_link_hides_the_demand_so_the_node_keeps_half() {
 }
 
 #[test]
-fn workers_that_miss_half_keep_what_they_can_carry_and_a_node_that_can_send_nothing_keeps_none() {
+fn a_node_that_loses_packets_keeps_only_the_prefixes_that_it_can_carry() {
     let mut rig = Rig::new(&[None; 8]);
     rig.offer(3, &[2.0; 8], |it| it.packets.missed = it.packets.received);
     assert_eq!(rig.reasons()[2..4], [None, Some(Reason::Loss)]);
@@ -139,7 +139,7 @@ fn workers_that_miss_half_keep_what_they_can_carry_and_a_node_that_can_send_noth
 }
 
 #[test]
-fn a_prefix_stays_away_twice_as_long_each_time_until_it_has_been_carried_for_long() {
+fn the_hold_down_doubles_on_each_failure_and_resets_after_a_long_calm() {
     let mut rig = Rig::new(&[None]);
     for (calm, away) in [(0, 1), (0, 2), (1, 4), (16, 1)] {
         rig.wait(calm * RETRY);
@@ -152,7 +152,7 @@ fn a_prefix_stays_away_twice_as_long_each_time_until_it_has_been_carried_for_lon
 }
 
 #[test]
-fn a_prefix_with_a_fault_of_its_own_goes_alone() {
+fn a_fault_of_one_prefix_withdraws_only_that_prefix() {
     const SLOW: Rate = Rate::from_mbps(39_000);
     type Fault = fn(&mut Sample, u64);
     let faults: [(Fault, Reason); 6] = [

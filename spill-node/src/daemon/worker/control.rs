@@ -100,7 +100,11 @@ pub(crate) struct ControlChannel {
 impl Worker {
     /// Applies and answers any waiting message. Returns whether to keep running. Packets that
     /// arrived before the message are handled under the old state.
-    pub(super) fn handle_control_messages(&mut self, channel: &ControlChannel, now: &mut Time) -> bool {
+    pub(super) fn handle_control_messages(
+        &mut self,
+        channel: &ControlChannel,
+        now: &mut Time,
+    ) -> bool {
         while let Some(mut message) = channel.to_worker.pop() {
             // Loads matter most when the worker is too busy to catch up, so report them at once.
             if !matches!(message.desired.detail, Detail::Loads(_)) {

@@ -33,7 +33,13 @@ pub(super) struct LaneResources {
 
 impl Lane {
     pub fn new(engine: Engine, ports: Vec<Box<dyn Port>>) -> Self {
-        Self { engine, ports, may_send: true, failover_lane: None, send_monitor: SendMonitor::new() }
+        Self {
+            engine,
+            ports,
+            may_send: true,
+            failover_lane: None,
+            send_monitor: SendMonitor::new(),
+        }
     }
 
     /// Receives one batch from each socket, and then sends what is due.

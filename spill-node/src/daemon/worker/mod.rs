@@ -1,15 +1,17 @@
 //! A worker is a thread that receives, holds and sends packets. It has one lane for each interface,
 //! with a shard and a share of that interface's RX queues.
 
+mod control;
 mod lane;
 mod loads;
-mod control;
 mod send_monitor;
 mod shard;
 
+pub(crate) use control::{
+    ControlChannel, ControlMessage, DesiredPortState, DesiredState, Detail, Report,
+};
 pub(crate) use lane::Lane;
 pub(crate) use loads::PrefixLoad;
-pub(crate) use control::{ControlChannel, Detail, ControlMessage, DesiredState, DesiredPortState, Report};
 pub use shard::Shard;
 
 use crate::settings::WorkerConfig;
@@ -176,8 +178,8 @@ impl Worker {
         let mut total = Moved::default();
         for i in 0..self.lanes.len() {
             let moved = self.lanes[i].step(now, &mut self.resources);
-            total.arrived +=
-                moved.arrived + self.lanes[i].failover_lane.map_or(0, |to| self.fail_over(now, i, to));
+            total.arrived += moved.arrived
+                + self.lanes[i].failover_lane.map_or(0, |to| self.fail_over(now, i, to));
             total.left += moved.left;
             while let Some((port, reply)) = self.lanes[i].engine.poll_stray_reply() {
                 self.lanes[port].take_reply(now, reply, &mut self.resources);
@@ -192,7 +194,7 @@ impl Worker {
     #[cold]
     fn fail_over(&mut self, now: Time, from: usize, to: usize) -> usize {
         let [dead, live] =
-            self.lanes.get_disjoint_mut([from, to]).expect("no lane is its own refuge");
+            self.lanes.get_disjoint_mut([from, to]).expect("no lane fails over to itself");
         live.engine.take_over(now, &mut dead.engine, MAX_BATCH, &mut self.resources.cache)
     }
 

@@ -66,8 +66,11 @@ impl Shard {
     /// Captures the first `snaplen` bytes of packets to or from `host`, until the returned closure
     /// is dropped. Calling the closure discards what has been captured so far.
     pub fn capture(&mut self, host: Prefix, snaplen: u32) -> impl FnMut() + use<> {
-        let (mut taps, mut rings) =
-            capture::taps(CaptureOptions { host: Some(host), snaplen, ..CaptureOptions::default() }, 1, 1);
+        let (mut taps, mut rings) = capture::taps(
+            CaptureOptions { host: Some(host), snaplen, ..CaptureOptions::default() },
+            1,
+            1,
+        );
         self.0.lanes[0].engine.exchange_tap(&mut taps.pop());
         move || rings.discard()
     }

@@ -10,28 +10,36 @@ pub(crate) type Counts = BTreeMap<String, u64>;
 pub(crate) const KERNEL_DROPS: [(&str, &str); 9] = [
     (
         "rx_dropped",
-        "a worker fell behind, and the kernel had no frame for it. A larger --pool has larger rings",
+        "a worker fell behind, so the kernel had no free frame to receive the packet into. A \
+         larger --pool gives larger receive rings",
     ),
-    ("rx_ring_full", "a worker fell behind, and its ring was full"),
-    ("invalid_descriptors", "a fault in the node or the driver"),
+    ("rx_ring_full", "a worker fell behind, and its receive ring was full"),
+    (
+        "invalid_descriptors",
+        "the kernel rejected an AF_XDP descriptor, which means a bug in the node or the driver",
+    ),
     (
         "not_allowed",
-        "its source is not in allow_from (--allow-from). A tunnel has the switch's address, and a steered or plain packet its sender's",
+        "the packet's source is not in allow_from (--allow-from). A tunnelled packet has the \
+         switch's address as its source, and any other packet has its sender's",
     ),
     (
         "no_socket",
-        "it came on an RX queue that was added after the node started, and went to the host",
+        "the packet arrived on an RX queue that was added after the node started, and went to the \
+         server's network stack",
     ),
     (
         "interface_rx_dropped",
-        "the interface dropped it on the way in, as when the NIC's ring is full. This counts the host's traffic too",
+        "the interface dropped an arriving packet, for example because the NIC's ring was full. \
+         This also counts the server's own traffic",
     ),
-    ("interface_rx_errors", "it arrived damaged, or too long for the interface's MTU"),
+    ("interface_rx_errors", "the packet arrived damaged, or was too long for the interface's MTU"),
     (
         "interface_tx_dropped",
-        "the interface dropped it on the way out, or a queueing discipline below a bond or a VLAN device did",
+        "the interface dropped a departing packet, or a queueing discipline below a bond or a VLAN \
+         device did",
     ),
-    ("interface_tx_errors", "the NIC failed to send it"),
+    ("interface_tx_errors", "the NIC failed to send the packet"),
 ];
 
 /// What a reason in `dropped` or in `kernel_drops` means.
