@@ -146,7 +146,7 @@ pub(crate) struct Settings {
     /// node tries sending to it
     #[arg(long, value_name = "TIME", default_value = "200us", value_parser = parse_duration, help_heading = TUNING)]
     pub quiet: Duration,
-    /// In bounce mode, the longest that continuing deflections can delay that try
+    /// In bounce mode, the longest that continuing deflections can extend the wait of --quiet
     #[arg(long, value_name = "TIME", default_value = "2ms", value_parser = parse_duration, help_heading = TUNING)]
     pub max_quiet: Duration,
     /// For how long after a packet was sent an arriving copy counts as a bounce, even if its TTL is

@@ -9,7 +9,8 @@ use spillway::wire::{Address, Ethernet, Fragment, Ip, Psn, RoceBuilder, echo, pr
 /// Probes are ECN-capable, as markers are, so that a congested queue marks them and does not drop
 /// them.
 const ECT_0: u8 = 0b10;
-/// The length of ICMP's header and of UDP's. An ICMP error quotes at least this much after the IP header.
+/// The length of ICMP's header and of UDP's. An ICMP error quotes at least this much after the IP
+/// header.
 const HEADER_LEN: usize = 8;
 
 /// RoCE has no queue pair 0, so a receiver discards what is sent to it.
