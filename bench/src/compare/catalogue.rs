@@ -71,7 +71,11 @@ pub(super) const ALL: [Benchmark; 27] = [
     entry("telemetry-incast", Kind::WithTelemetry(INCAST, Telemetry::AlwaysOn), Some(0.97)),
     entry("telemetry-many", Kind::WithTelemetry(MANY, Telemetry::AlwaysOn), Some(0.97)),
     entry("capture-one", Kind::WithTelemetry(DEEP, Telemetry::Capturing("198.19.0.1/32")), None),
-    entry("capture-all", Kind::WithTelemetry(DEEP, Telemetry::Capturing(frames::DESTINATIONS)), None),
+    entry(
+        "capture-all",
+        Kind::WithTelemetry(DEEP, Telemetry::Capturing(frames::DESTINATIONS)),
+        None,
+    ),
     entry("full-size", Kind::Figures(full_size), None),
     entry("memory", Kind::Figures(cost::memory), None),
     entry("kernel-memory", Kind::Figures(cost::kernel_memory), None),
@@ -119,7 +123,11 @@ impl Benchmark {
             ),
             Kind::Engine(workload) => {
                 let peer = Mempool::build(bench)?;
-                bench.pairs(|| workload.run(bench), &[32, 64], |burst| peer.run(bench, workload, burst))
+                bench.pairs(
+                    || workload.run(bench),
+                    &[32, 64],
+                    |burst| peer.run(bench, workload, burst),
+                )
             }
             Kind::Growth(workload, base, against) => {
                 let pairs = bench.pairs(|| workload.run(bench), &[base], |base| base.run(bench))?;

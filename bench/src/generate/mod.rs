@@ -5,7 +5,7 @@ mod pattern;
 use crate::target::parse_wrapping;
 use clap::{Args, value_parser};
 use indicatif::ProgressBar;
-use pattern::{Pattern, PacketSpec};
+use pattern::{PacketSpec, Pattern};
 use spill_lab::Pair;
 use spillway::trace::{Addressing, Wrapping, Writer};
 use spillway::units::{ByteCount, Rate, parse_duration};

@@ -6,7 +6,7 @@ mod text;
 
 use crate::flow_limit::FlowLimit;
 use clap::Args;
-use flow::{FlowSummary, Anomalies};
+use flow::{Anomalies, FlowSummary};
 use serde::Serialize;
 use spillway::Result;
 use spillway::host::Interface;

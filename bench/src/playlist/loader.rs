@@ -66,7 +66,13 @@ pub(super) struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub fn new(preparation: &'a Preparation) -> Self {
-        Self { preparation, skipped: Skipped::default(), longest_skipped: 0, count: 0, at: Duration::ZERO }
+        Self {
+            preparation,
+            skipped: Skipped::default(),
+            longest_skipped: 0,
+            count: 0,
+            at: Duration::ZERO,
+        }
     }
 
     /// Reads one capture. `take` is called with each frame, and the counts of records skipped so

@@ -76,7 +76,10 @@ impl PsnRanges {
             }
         }
         PsnSteps(
-            ranges.keys().map(|flow| (*flow, ranges[request_of.get(flow).unwrap_or(flow)].len)).collect(),
+            ranges
+                .keys()
+                .map(|flow| (*flow, ranges[request_of.get(flow).unwrap_or(flow)].len))
+                .collect(),
         )
     }
 }

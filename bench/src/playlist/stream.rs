@@ -32,7 +32,8 @@ pub(super) fn start(
     let (sender, chunks) = mpsc::sync_channel(ahead as usize);
     let work = move || {
         // If the channel is closed the replay has ended, so the error need not be reported.
-        let _ = feed(&files, &preparation, renumbers, &sender).map_err(|error| sender.send(Err(error)));
+        let _ =
+            feed(&files, &preparation, renumbers, &sender).map_err(|error| sender.send(Err(error)));
     };
     thread::Builder::new().name("reader".into()).spawn(work).context("cannot start a thread")?;
     Ok(chunks)
@@ -55,7 +56,11 @@ fn feed(
         for file in files {
             loader.read(Reader::open(file)?, |mut item, so_far| {
                 if bytes >= CHUNK_BYTES {
-                    send(mem::take(&mut items), false, if loop_number == 0 { so_far } else { skipped })?;
+                    send(
+                        mem::take(&mut items),
+                        false,
+                        if loop_number == 0 { so_far } else { skipped },
+                    )?;
                     bytes = 0;
                 }
                 match loop_number {

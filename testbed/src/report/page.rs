@@ -15,13 +15,19 @@ pub(crate) struct Page<'a>(pub &'a Results);
 impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let results = self.0;
-        let title = Escaped(if results.title.is_empty() { &results.scenario } else { &results.title });
+        let title =
+            Escaped(if results.title.is_empty() { &results.scenario } else { &results.title });
         writeln!(
             f,
             r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">"#
         )?;
         writeln!(f, "<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>")?;
-        writeln!(f, r#"<p class="note">{}</p>{}<table>"#, Escaped(&results.method()), results.plot())?;
+        writeln!(
+            f,
+            r#"<p class="note">{}</p>{}<table>"#,
+            Escaped(&results.method()),
+            results.plot()
+        )?;
         for (i, row) in results.table().rows().iter().enumerate() {
             let cell = if i == 0 { "th" } else { "td" };
             f.write_str("<tr>")?;
@@ -29,9 +35,9 @@ impl fmt::Display for Page<'_> {
             f.write_str("</tr>\n")?;
         }
         f.write_str("</table>\n")?;
-        results
-            .warnings()
-            .try_for_each(|warning| writeln!(f, r#"<p class="warning">{}</p>"#, Escaped(&warning)))?;
+        results.warnings().try_for_each(|warning| {
+            writeln!(f, r#"<p class="warning">{}</p>"#, Escaped(&warning))
+        })?;
         f.write_str(
             r#"<p class="note">The flow completion time (fct) is that of the slowest flow that is neither local nor a bystander, from its start to its last ACK.
 An iteration lasts until every job has ended.

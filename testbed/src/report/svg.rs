@@ -26,7 +26,11 @@ pub(super) fn begin(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {height}" "#
     )?;
     writeln!(f, r##"role="img" font-family="sans-serif" font-size="12" fill="#1a202c">"##)?;
-    writeln!(f, r#"<title>{}</title><rect width="100%" height="100%" fill="white"/>"#, Escaped(title))
+    writeln!(
+        f,
+        r#"<title>{}</title><rect width="100%" height="100%" fill="white"/>"#,
+        Escaped(title)
+    )
 }
 
 /// Draws a panel's horizontal grid lines, from 0 at the bottom to `highest` at the top.

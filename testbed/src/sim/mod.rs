@@ -2,8 +2,8 @@
 //! state machines as in a live run, and only their ports and their clock are simulated. A simulated
 //! node has one worker.
 
-mod event_queue;
 mod capture;
+mod event_queue;
 pub(crate) mod hunt;
 mod invariants;
 mod memory;

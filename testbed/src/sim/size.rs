@@ -112,15 +112,20 @@ impl Search<'_> {
             Ok(is_enough)
         })?;
         let Some(nodes) = nodes else {
-            return Err(explain_failure(most, &Plan::new(&self.with(most, AMPLE_MIB)?), &last_failure));
+            return Err(explain_failure(
+                most,
+                &Plan::new(&self.with(most, AMPLE_MIB)?),
+                &last_failure,
+            ));
         };
 
         let variant = self.with(nodes, AMPLE_MIB)?;
         let plan = Plan::new(&variant);
         sizing.nodes = plan.all(Kind::Node).count();
         let guess = ((peak / sizing.nodes as u64) >> 20).max(1);
-        let least_mib = smallest_sufficient(guess, AMPLE_MIB, |mib| Ok(is_clean(&self.worst(nodes, mib)?)))?
-            .unwrap_or(AMPLE_MIB);
+        let least_mib =
+            smallest_sufficient(guess, AMPLE_MIB, |mib| Ok(is_clean(&self.worst(nodes, mib)?)))?
+                .unwrap_or(AMPLE_MIB);
         // More memory nearly always loses less, but not always, so the recommended size is
         // simulated too.
         let mut mib = (least_mib * (100 + self.flags.margin)).div_ceil(100);

@@ -1,7 +1,7 @@
 //! Holds a simulation's devices, and carries packets over the cables between them.
 
-use super::event_queue::EventQueue;
 use super::capture::Capture;
+use super::event_queue::EventQueue;
 use super::node::Server;
 use crate::model::plan::{Fault, Plan};
 use crate::model::scenario::Kind;
@@ -129,7 +129,8 @@ impl World {
         let host = &mut self.workload.hosts[device];
         host.advance(self.now);
         while let Some(len) = host.poll_transmit(self.now, &mut self.frame) {
-            self.packets.push(self.cache.store_abridged(&self.frame, len).ok_or_else(out_of_frames)?);
+            self.packets
+                .push(self.cache.store_abridged(&self.frame, len).ok_or_else(out_of_frames)?);
         }
         if self.is_busy[device] && host.is_over() {
             (self.is_busy[device], self.busy_hosts) = (false, self.busy_hosts - 1);

@@ -106,7 +106,8 @@ impl Workload {
             let add =
                 |(packets, time): (u64, Duration),
                  worker: thread::ScopedJoinHandle<'_, Result<(u64, Duration)>>| {
-                    worker.join()
+                    worker
+                        .join()
                         .expect("a worker does not panic")
                         .map(|it| (packets + it.0, time.max(it.1)))
                 };

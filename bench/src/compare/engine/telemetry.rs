@@ -4,7 +4,7 @@
 //! telemetry is switched on and off many times in one engine, and both sides of the comparison
 //! share the same memory, core and background load.
 
-use super::{Bench, Worker, ROUND, Workload, config};
+use super::{Bench, ROUND, Worker, Workload, config};
 use spillway::Result;
 use spillway::units::Time;
 use spillway::wire::Prefix;

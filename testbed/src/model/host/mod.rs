@@ -5,9 +5,9 @@
 
 mod connection;
 mod dcqcn;
-mod scheduler;
 mod ping;
 mod receiver;
+mod scheduler;
 mod sender;
 mod task;
 #[cfg(test)]
@@ -145,14 +145,18 @@ impl Host {
     /// Returns when the next reply to a ping can leave, and its priority. Unlike an ACK, a reply
     /// waits behind data of higher priorities.
     fn next_reply(&self) -> Option<(Time, usize)> {
-        let with_start = |(ready_at, priority)| Some((self.scheduler.start_time(ready_at, priority)?, priority));
+        let with_start =
+            |(ready_at, priority)| Some((self.scheduler.start_time(ready_at, priority)?, priority));
         self.responder.as_ref()?.waiting().filter_map(with_start).min()
     }
 
     /// An ACK, a NAK, a CNP or a reply to a ping that can leave by `now`.
     fn take_answer(&mut self, now: Time) -> Option<Vec<u8>> {
-        let mut open =
-            self.control_queues.iter_mut().enumerate().filter(|it| self.scheduler.open_from(it.0) <= now);
+        let mut open = self
+            .control_queues
+            .iter_mut()
+            .enumerate()
+            .filter(|it| self.scheduler.open_from(it.0) <= now);
         open.find_map(|(_, queue)| queue.pop_front()).or_else(|| {
             let (_, priority) = self.next_reply().filter(|(start, _)| *start <= now)?;
             self.responder.as_mut()?.take(priority)
@@ -242,9 +246,13 @@ impl Host {
     }
 
     pub fn next_deadline(&self) -> Time {
-        let answering = (0..PRIORITIES).filter(|&priority| !self.control_queues[priority].is_empty());
+        let answering =
+            (0..PRIORITIES).filter(|&priority| !self.control_queues[priority].is_empty());
         let own = self.scheduler.next_deadline().min(self.timers_at).min(self.tasks_at);
         let replying = self.next_reply().map(|(start, _)| start);
-        answering.map(|priority| self.scheduler.open_from(priority)).chain(replying).fold(own, Time::min)
+        answering
+            .map(|priority| self.scheduler.open_from(priority))
+            .chain(replying)
+            .fold(own, Time::min)
     }
 }

@@ -3,7 +3,7 @@
 
 use super::connection::{ACK, CNP_DSCP, FLOW_LABEL};
 use super::dcqcn::cnp_interval;
-use super::{ControlQueues, Connection, Sender};
+use super::{Connection, ControlQueues, Sender};
 use crate::model::scenario::ReceiverKind;
 use spillway::units::Time;
 use spillway::wire::Roce;
@@ -174,11 +174,8 @@ impl Receiver {
             for run in self.placed.make_contiguous()[range].chunk_by(|a, b| a == b) {
                 let len = run.len() as u32;
                 if !run[0] {
-                    control_queues[self.connection.priority].push_back(self.connection.acknowledge(
-                        Roce::SEQUENCE_NAK,
-                        start,
-                        len,
-                    ));
+                    control_queues[self.connection.priority]
+                        .push_back(self.connection.acknowledge(Roce::SEQUENCE_NAK, start, len));
                     self.gaps.push(Reverse((again, start, start + len)));
                 }
                 start += len;

@@ -194,8 +194,11 @@ impl Sender {
         }
         (self.acked, self.next, self.retries) = (packets, self.next.max(packets), 0);
         self.requested.retain(|number| *number >= packets);
-        self.timer =
-            if packets < self.first_unsent { now + self.connection.ack_timeout } else { Time::NEVER };
+        self.timer = if packets < self.first_unsent {
+            now + self.connection.ack_timeout
+        } else {
+            Time::NEVER
+        };
         self.completed.resize((packets / self.connection.packets_per_transfer()) as usize, now);
     }
 }

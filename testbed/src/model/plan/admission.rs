@@ -53,7 +53,8 @@ impl SteeredPath<'_> {
     pub fn window_carries(&self, bps: f64) -> bool {
         let bps = bps.min(self.plan.line_rate(self.to).bps() as f64);
         let in_flight = bps / 8.0 * self.ping_time().as_secs_f64();
-        let needed = in_flight * MARKERS_PER_WINDOW / (MARKERS_PER_WINDOW - 1.0) + self.plan.frame_len() as f64;
+        let needed = in_flight * MARKERS_PER_WINDOW / (MARKERS_PER_WINDOW - 1.0)
+            + self.plan.frame_len() as f64;
         needed <= self.plan.settings.window.0 as f64
     }
 

@@ -1,7 +1,7 @@
 //! Plans one run of one variant of a scenario: which devices take part, and how each is configured.
 
-mod faults;
 mod admission;
+mod faults;
 mod load;
 mod node;
 mod steering;

@@ -157,7 +157,8 @@ impl Switch {
 
     /// The routes toward the host `to`, with no node chosen yet.
     fn routes_to(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> Vec<Route> {
-        let (load, capacity) = (load::total(&self.loads, to), admission::capacity(plan, &self.nodes));
+        let (load, capacity) =
+            (load::total(&self.loads, to), admission::capacity(plan, &self.nodes));
         let route = |from, sender: Option<usize>, load: Load, share: f64| {
             let switches = self.parallel_switches(plan, sender, to, all) as f64;
             // ECMP may hash a whole load onto this switch, whereas other balancers divide it.

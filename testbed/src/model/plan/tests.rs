@@ -118,7 +118,8 @@ fn switches_on_equal_paths_divide_a_window_unless_one_flow_keeps_to_one_path() {
 fn direct(variant: &Variant) -> [usize; 2] {
     let plan = Plan::new(variant);
     let reasons = || plan.policies.values().flat_map(|policy| policy.direct.values());
-    [DirectReason::Capacity, DirectReason::Window].map(|kind| reasons().filter(|it| **it == kind).count())
+    [DirectReason::Capacity, DirectReason::Window]
+        .map(|kind| reasons().filter(|it| **it == kind).count())
 }
 
 #[test]

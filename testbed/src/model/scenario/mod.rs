@@ -17,8 +17,8 @@ pub(crate) use settings::{Failover, Feedback, Overrides, ReceiverKind, Settings,
 pub(crate) use topology::{MTU, Port, Topology};
 pub(crate) use traffic::{Demand, Flow, Job, Pattern, Role};
 
-pub(crate) use check::MAX_PORTS;
 use check::LocatedError;
+pub(crate) use check::MAX_PORTS;
 use foldhash::HashMap;
 use forwarder::config::Class;
 use serde::Deserialize;

@@ -1,6 +1,6 @@
 //! Generates the devices and links of a regular fabric from a scenario's `[topology]` table.
 
-use super::check::{MAX_DEVICES, LocatedError, fail_at};
+use super::check::{LocatedError, MAX_DEVICES, fail_at};
 use super::{Link, Name, Scenario, Settings};
 use serde::Deserialize;
 use spillway::document::Spanned;

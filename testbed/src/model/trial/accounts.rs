@@ -92,7 +92,8 @@ impl Accounts {
         // A switch's drop counters do not separate pings from data, so pings are counted here too.
         let pings = self.sum_over_echoes(|it| it.markers + it.probes);
         let replies = self.sum_over_echoes(|it| it.replies + it.stale_replies + it.forged_replies);
-        let sent = workload.total(|host| host.sent) + self.sum_over_queues(|queue| queue.cnps) + pings;
+        let sent =
+            workload.total(|host| host.sent) + self.sum_over_queues(|queue| queue.cnps) + pings;
         sent as i64 - (workload.total(|host| host.received) + replies + self.lost()) as i64
     }
 

@@ -97,7 +97,12 @@ impl Scale {
 
 impl CaseSpec {
     pub fn random(mode: Mode, has_faults: bool, rng: &mut Rng) -> Self {
-        Self { mode, has_faults, withdraw_after: None, choices: std::array::from_fn(|_| rng.choice()) }
+        Self {
+            mode,
+            has_faults,
+            withdraw_after: None,
+            choices: std::array::from_fn(|_| rng.choice()),
+        }
     }
 
     /// The values that choice `i` could be lowered to, lowest first.
@@ -107,8 +112,10 @@ impl CaseSpec {
 
     /// Writes the case as a scenario file, with the variants `drop`, `spill` and `ideal`.
     pub fn scenario(&self) -> String {
-        let choices = &mut ChoiceReader { choices: self.choices.iter(), has_faults: self.has_faults };
-        let scale = Scale { mbit: choices.pick([200, 1000, 10_000]), mtu: choices.pick([4096, 1024]) };
+        let choices =
+            &mut ChoiceReader { choices: self.choices.iter(), has_faults: self.has_faults };
+        let scale =
+            Scale { mbit: choices.pick([200, 1000, 10_000]), mtu: choices.pick([4096, 1024]) };
         let delay = choices.pick([10_000, 5000, 1000, 100]);
         let (mut hosts, mut links, mut flows) = (Vec::new(), Vec::new(), Vec::new());
         let mut attach = |host: String, switch: &str| {
@@ -120,7 +127,8 @@ impl CaseSpec {
         };
         for i in 0..SENDERS + BURSTS {
             let is_on = choices.pick([false, true, true]) || i == 0;
-            let (to, packets) = (choices.pick(["a", "a", "b"]), choices.pick([8, 32, 128, 256, 512]));
+            let (to, packets) =
+                (choices.pick(["a", "a", "b"]), choices.pick([8, 32, 128, 256, 512]));
             let start = scale.micros(choices.pick([0, 10, 40, 100, 200, 400]));
             let (from, switch, rest) = match i.checked_sub(SENDERS) {
                 None => {
@@ -149,7 +157,8 @@ impl CaseSpec {
             4 * scale.mbit
         ));
         let nodes = Vec::from_iter((1..=choices.pick([1, 2, 3])).map(|n| format!("node{n}")));
-        let (rate, lag) = (scale.mbit * choices.pick_fault([5, 3, 2]), choices.pick([0, 0, 20, 200]));
+        let (rate, lag) =
+            (scale.mbit * choices.pick_fault([5, 3, 2]), choices.pick([0, 0, 20, 200]));
         links.extend(nodes.iter().map(|node| {
             format!(r#"ends = ["near", "{node}"], rate = "{rate}Mbit", delay = "{lag}us""#)
         }));
@@ -207,7 +216,8 @@ impl CaseSpec {
 
 fn faults(choices: &mut ChoiceReader<'_>, scale: Scale, delay: u64) -> String {
     let mut fault = |key: &str, what: &str, lengths: [u64; 4]| {
-        let (is_on, lasts) = (choices.pick_fault([false, false, false, true]), choices.pick(lengths));
+        let (is_on, lasts) =
+            (choices.pick_fault([false, false, false, true]), choices.pick(lengths));
         let at = delay + scale.micros(choices.pick([10, 40, 100, 200, 400]));
         if is_on {
             list(key, &[format!(r#"{what}, at = "{at}us", lasts = "{lasts}ms""#)])

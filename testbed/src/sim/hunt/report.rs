@@ -1,7 +1,7 @@
 //! Presents the findings of `spill-lab hunt` as JSON and as text.
 
 use super::case_spec::Mode;
-use super::{Flags, Outcome, Baseline};
+use super::{Baseline, Flags, Outcome};
 use crate::report::Table;
 use clap::ValueEnum;
 use serde::Serialize;
@@ -134,7 +134,9 @@ impl fmt::Display for Report {
         let mut table = Table::new(1, headings);
         for Summary { mode, seeds, broken, against_ideal, against_drop } in &self.modes {
             let slowdowns = against_ideal.iter().chain(against_drop).map(|gap| format!("{gap:.2}"));
-            table.add([name(*mode), seeds.to_string(), broken.to_string()].into_iter().chain(slowdowns));
+            table.add(
+                [name(*mode), seeds.to_string(), broken.to_string()].into_iter().chain(slowdowns),
+            );
         }
         writeln!(f, "The slowest long-haul flow under spill, in random cases:\n\n{table}")?;
         self.broken.iter().try_for_each(|case| writeln!(f, "{case}"))?;

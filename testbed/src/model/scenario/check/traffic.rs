@@ -1,6 +1,6 @@
 //! Checks a scenario's flows, jobs and faults.
 
-use super::{MAX_TIME, LocatedError, check_names, fail_at};
+use super::{LocatedError, MAX_TIME, check_names, fail_at};
 use crate::model::scenario::Topology;
 use crate::model::scenario::{Demand, Job, Kind, Pattern, Scenario};
 use spillway::document::suggest;
