@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The node does not answer
-          description: See systemctl status and the journal. What its switch deflects is being lost.
+          description: See systemctl status and the journal. Traffic that the switch still sends to it is lost.
       - alert: SpillwayUnhealthy
         expr: spillway_healthy == 0
         for: 1m

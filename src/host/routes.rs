@@ -25,7 +25,8 @@ impl LeasedRoutes {
     pub const METRIC: u32 = 4791;
 
     /// Makes a device called `spill-route0`, or the next such name, for routes in this `table`.
-    /// It forks a process that times the `lease`, so call it before taking much memory.
+    /// It forks a process that times the `lease`, so call it before taking much memory. The routes
+    /// also go when the calling thread ends.
     pub fn new(table: u32, lease: Duration) -> Result<Self> {
         let device = Tun::new("spill-route%d", "the routes of --serve")?;
         let lease = DeviceLease::new(&device.name, lease)

@@ -4,6 +4,7 @@
 //! dumping core cannot remove its own routes. So the timer runs in a process of its own.
 
 use super::interface_request;
+use super::thread_exit::ThreadExit;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
@@ -14,8 +15,9 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 /// The watchdog waits for a renewal in this many equal polls. If the whole machine is paused, only
-/// one of them times out, so the lease survives.
-const POLLS_PER_LEASE: u32 = 5;
+/// one of them times out, so the lease survives. After each it checks that the parent is alive,
+/// which is every 5 ms with a lease of 150 ms.
+const POLLS_PER_LEASE: u32 = 30;
 
 /// The parent's end of the lease. Each byte that it sends to the watchdog renews the lease, and
 /// each byte that it receives reports that the lease has lapsed.
@@ -25,22 +27,24 @@ pub(crate) struct DeviceLease {
 }
 
 impl DeviceLease {
-    /// The lease starts with its first renewal. The child has a copy of this process's memory and
-    /// descriptors, so call this before there is a pool or a port.
+    /// The lease starts with its first renewal, and ends for good with the calling thread. The
+    /// child has a copy of this process's memory and descriptors, so call this before there is a
+    /// pool or a port.
     pub fn new(device: &str, length: Duration) -> io::Result<Self> {
         let (socket, child_end) = UnixStream::pair()?;
         let poll_timeout =
             Timespec::try_from(length / POLLS_PER_LEASE).map_err(io::Error::other)?;
         let no_flags = interface_request(device);
-        // SAFETY: the child makes nothing but system calls, so it needs no lock that another thread
-        // may have held, and it ends without running any destructor.
+        let parent_exit = ThreadExit::of_this_thread()?;
+        // SAFETY: the child waits for no lock that another thread may have held, allocates
+        // nothing, and ends without running any destructor.
         unsafe {
             match libc::fork() {
                 -1 => Err(io::Error::last_os_error()),
                 0 => {
                     drop(socket);
                     ignore_signals();
-                    supervise(&child_end, &poll_timeout, &no_flags);
+                    supervise(&child_end, &parent_exit, &poll_timeout, &no_flags);
                     libc::_exit(0)
                 }
                 child => Ok(Self { socket, child: Pid::from_raw_unchecked(child) }),
@@ -85,18 +89,22 @@ fn ignore_signals() {
 }
 
 /// The child's main loop. When the parent ends, it takes the device down and returns.
-fn supervise(socket: &UnixStream, poll_timeout: &Timespec, no_flags: &libc::ifreq) {
+fn supervise(socket: &UnixStream, parent_exit: &ThreadExit, poll_timeout: &Timespec, no_flags: &libc::ifreq) {
     let take_down = || {
         // SAFETY: this call, which any socket takes, reads an `ifreq` and follows no pointer in it.
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, no_flags) };
     };
-    let is_readable =
-        |_| poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(poll_timeout)) != Ok(0);
-    while rustix::io::read(socket, &mut [0; 256]).is_ok_and(|len| len > 0) {
-        if !(0..POLLS_PER_LEASE).any(is_readable) {
-            take_down();
-            let _ = net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    'renewed: while rustix::io::read(socket, &mut [0; 256]).is_ok_and(|len| len > 0) {
+        for _ in 0..POLLS_PER_LEASE {
+            if poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(poll_timeout)) != Ok(0) {
+                continue 'renewed;
+            }
+            if parent_exit.has_happened() {
+                break 'renewed;
+            }
         }
+        take_down();
+        let _ = net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
     }
     take_down();
 }

@@ -6,6 +6,7 @@ mod ethtool;
 mod freeze;
 mod lease;
 mod read_ahead;
+mod thread_exit;
 mod write_behind;
 
 pub use allocator::ExitingAllocator;

@@ -23,21 +23,21 @@ macro_rules! drop_reasons {
 }
 
 drop_reasons! {
-    Truncated "truncated" "shorter than its headers say, or marked as cut by the switch",
-    Malformed "malformed" "its headers contradict each other",
-    Fragmented "fragmented" "an IP fragment: the path to the node needs a larger MTU",
+    Truncated "truncated" "the packet was shorter than its headers say, or the switch marked it as cut short",
+    Malformed "malformed" "the packet's headers contradict each other",
+    Fragmented "fragmented" "the packet was an IP fragment, so the path to the node needs a larger MTU",
     NotRoce "not_roce" "a tunnel's payload was not RoCEv2",
-    NotEct "not_ect" "its tunnel had a congestion mark, which a packet without ECN cannot carry on (RFC 6040)",
-    Forbidden "forbidden" "its destination is not in --allow-to",
-    PoolFull "pool_full" "the pool had next to no room, besides a reserve for bounces",
-    OverShare "over_share" "its destination held eight frames for each one that was free",
-    TooManyQueues "too_many_queues" "its worker had packets for about 16,384 other destinations and classes",
-    Expired "expired" "held for longer than --max-hold",
-    Superseded "superseded" "its sender had gone back, and was resending it anyway",
-    SendFailed "send_failed" "the kernel or the driver refused to send it",
-    SendTimeout "send_timeout" "the kernel had not sent it within --max-hold: the NIC is paused or stalled",
-    Stopping "stopping" "it arrived after the node was told to stop",
-    Abandoned "abandoned" "still held at the end of --drain-timeout",
+    NotEct "not_ect" "the tunnel header had a congestion mark, but the packet inside does not support ECN (RFC 6040)",
+    Forbidden "forbidden" "the packet's destination is not in --allow-to",
+    PoolFull "pool_full" "the pool was full, except for the frames reserved for bounces",
+    OverShare "over_share" "the packet's queue already held its largest share of the pool, which is eight frames for each free one",
+    TooManyQueues "too_many_queues" "the worker already had its limit of about 16,384 queues, one for each destination and class",
+    Expired "expired" "the packet was held for longer than --max-hold",
+    Superseded "superseded" "the node shed the packet, because its sender was already resending it",
+    SendFailed "send_failed" "the kernel or the driver refused to send the packet",
+    SendTimeout "send_timeout" "the kernel had not sent the packet within --max-hold, so the NIC is paused or stalled",
+    Stopping "stopping" "the packet arrived after the node was told to stop",
+    Abandoned "abandoned" "the packet was still held at the end of --drain-timeout",
 }
 
 impl From<Reject> for DropReason {

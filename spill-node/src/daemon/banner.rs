@@ -153,9 +153,7 @@ fn steering(settings: &Settings) -> impl Iterator<Item = String> {
 /// Returns the length of a full-size RoCE packet at this MTU, and how many bytes of such packets
 /// the pool can hold.
 fn capacity(pool: &Pool, mtu: usize) -> (usize, u64) {
-    const IP_TO_ICRC: usize = 44;
-    let payload = [4096, 2048, 1024, 512].into_iter().find(|payload| payload + 96 <= mtu);
-    let len = 14 + IP_TO_ICRC + payload.unwrap_or(256);
+    let len = super::capacity::full_packet_len(mtu);
     (len, (pool.free_frames() / pool.frames_for(len) * len) as u64)
 }
 

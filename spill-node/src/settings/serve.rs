@@ -19,7 +19,7 @@ pub(crate) struct ServeFlags {
     ///
     /// RATE is the most that senders send to the network, like 198.18.2.0/24=100G. The flag may be
     /// repeated, up to 1,024 times. List the most important networks first, because an overloaded
-    /// node withdraws the last ones.
+    /// node keeps them in this order, as far as they fit.
     #[arg(long, value_name = "PREFIX[=RATE]", value_parser = parse_serve, value_delimiter = ',')]
     pub serve: Vec<(Prefix, Option<Rate>)>,
     /// The kernel routing table for the routes of --serve. FRR needs the main table, which is 254
@@ -32,7 +32,8 @@ pub(crate) struct ServeFlags {
     /// The time doubles if the node soon fails again
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = parse_retry)]
     pub serve_retry: Duration,
-    /// The highest rate that one worker can carry, used to decide which rates of --serve fit
+    /// The highest rate that one worker can carry, which decides which rates of --serve fit, and
+    /// how much spare capacity the node reports in credit mode
     /// [default: 4 million full-size packets a second with zero-copy, otherwise half a million]
     #[arg(long, value_name = "RATE")]
     pub worker_rate: Option<Rate>,

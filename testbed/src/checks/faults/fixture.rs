@@ -2,7 +2,7 @@
 //! pairs, the nodes, and the loss counts.
 
 use super::loss_counts::{LossCounts, Run, refused_by_host};
-use super::routing::Routing;
+use super::routing::Daemons;
 use super::switch::{Behaviour, Load, Switch, SwitchPort};
 use crate::live::wait::{ensure, wait_for};
 use crate::live::{End, Namespace, NodeProcess, this_program, veth};
@@ -47,7 +47,7 @@ pub(super) struct Fixture {
     pub keep_alive: Vec<Box<dyn Any>>,
     pub directory: TempDir,
     pub soak_for: Duration,
-    pub routing: Routing,
+    pub routing: Daemons,
 }
 
 /// A veth pair on the network 198.18.`number`.0/24. Its near end is .254, and its far end is .1.
@@ -101,7 +101,7 @@ pub(super) fn quiet_namespace() -> Result<Arc<Namespace>> {
 }
 
 impl Fixture {
-    pub fn new(soak_for: Duration, routing: Routing) -> Result<Self> {
+    pub fn new(soak_for: Duration, routing: Daemons) -> Result<Self> {
         Ok(Self {
             lab: this_program()?,
             switch: Switch::start(),

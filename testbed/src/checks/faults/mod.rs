@@ -21,7 +21,7 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use fixture::Fixture;
 use loss_counts::Run;
-use routing::Routing;
+use routing::{Daemons, Routing};
 use serde::Serialize;
 use spillway::units::parse_duration;
 use spillway::{Error, Result};
@@ -91,6 +91,9 @@ pub(crate) struct Flags {
     /// The routing daemon that the steered variants run, on the switch and on the buffer servers
     #[arg(long, value_enum, default_value_t = Routing::Bird)]
     routing: Routing,
+    /// The routing daemon on the buffer servers, if it differs from the switch's
+    #[arg(long, value_enum, value_name = "ROUTING")]
+    server_routing: Option<Routing>,
     /// How long the soak variant runs, from 5s to 6h
     #[arg(long, value_name = "TIME", default_value = "15min", value_parser = parse_soak)]
     duration: Duration,
@@ -111,7 +114,11 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         false => flags.variant.iter().any(|it| it == name),
     };
     let wanted = Vec::from_iter(ALL.into_iter().filter(is_wanted));
-    for (family, routing) in [("node-", Routing::Bird), ("steered-", flags.routing)] {
+    let daemons =
+        Daemons { switch: flags.routing, servers: flags.server_routing.unwrap_or(flags.routing) };
+    for (family, routing) in
+        [("node-", Routing::Bird), ("steered-", daemons.switch), ("steered-", daemons.servers)]
+    {
         if wanted.iter().any(|it| it.0.starts_with(family)) {
             routing.check_installed()?;
         }
@@ -121,7 +128,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let progress = Progress::new(wanted.len());
     let run_variant = |(name, _, script): (&'static str, Length, Script)| {
         progress.step(name);
-        let mut fixture = Fixture::new(flags.duration, flags.routing)?;
+        let mut fixture = Fixture::new(flags.duration, daemons)?;
         let outcome = script(&mut fixture);
         Ok(fixture.audit(name, outcome))
     };

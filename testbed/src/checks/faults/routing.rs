@@ -15,6 +15,13 @@ pub(super) enum Routing {
     Frr,
 }
 
+/// The routing daemons of the steered variants.
+#[derive(Clone, Copy)]
+pub(super) struct Daemons {
+    pub switch: Routing,
+    pub servers: Routing,
+}
+
 impl Routing {
     pub fn check_installed(self) -> Result<()> {
         let (name, program, package) = match self {
@@ -40,7 +47,8 @@ impl Drop for Daemon {
 }
 
 impl Fixture {
-    /// The kernel ends it with the thread that starts it, so `nsenter` takes it to its namespace.
+    /// Starts a routing daemon, which the kernel ends together with the calling thread. It cannot
+    /// be started from a short-lived thread in the namespace, so `nsenter` takes it there.
     pub fn start_routing(
         &mut self,
         routing: Routing,

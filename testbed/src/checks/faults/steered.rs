@@ -10,7 +10,7 @@ use super::fixture::{FAULT_DURATION, Fixture, TIMEOUT, VethPair};
 use super::routing::{Routing, make_router, run_in};
 use super::switch::{Behaviour, Load, PACKETS_A_SECOND, SwitchPort};
 use super::tracker::{DESTINATIONS, destination};
-use crate::live::Namespace;
+use crate::live::{End, Namespace};
 use crate::live::wait::{ensure, wait_for};
 use rustix::process::Signal;
 use serde::Deserialize;
@@ -27,7 +27,7 @@ const IPV6_PREFIX: &str = "2001:db8:19::/48";
 /// Each of the load's destinations is a prefix.
 const PREFIXES: usize = 8;
 
-/// Whether a stall of the machine counts as a fault, as it does with the shipped timeouts.
+/// The timeouts for BFD and for hangs. With the shipped ones, a stall of the machine is a fault.
 #[derive(Clone, Copy, PartialEq)]
 enum Timeouts {
     Shipped,
@@ -42,22 +42,28 @@ struct Site {
 }
 
 impl Routing {
-    /// Those of the switch and of the first node.
-    fn configs(self, timeouts: Timeouts) -> [String; 2] {
-        let configs = match self {
-            Self::Bird => [
-                include_str!("../../../../packaging/routing/bird-switch.conf"),
-                include_str!("../../../../packaging/routing/bird-node.conf"),
-            ],
-            Self::Frr => [
-                include_str!("../../../../packaging/routing/frr-switch.conf"),
-                include_str!("../../../../packaging/routing/frr-node.conf"),
-            ],
-        };
-        configs.map(|config| match timeouts {
-            Timeouts::Shipped => config.into(),
-            Timeouts::Long => config.replace("multiplier 3", "multiplier 200"),
-        })
+    fn switch_config(self) -> &'static str {
+        match self {
+            Self::Bird => include_str!("../../../../packaging/routing/bird-switch.conf"),
+            Self::Frr => include_str!("../../../../packaging/routing/frr-switch.conf"),
+        }
+    }
+
+    /// The config of the first node's server.
+    fn server_config(self) -> &'static str {
+        match self {
+            Self::Bird => include_str!("../../../../packaging/routing/bird-node.conf"),
+            Self::Frr => include_str!("../../../../packaging/routing/frr-node.conf"),
+        }
+    }
+}
+
+impl Timeouts {
+    fn apply_to(self, config: &str) -> String {
+        match self {
+            Self::Shipped => config.into(),
+            Self::Long => config.replace("multiplier 3", "multiplier 200"),
+        }
     }
 }
 
@@ -65,7 +71,8 @@ impl Site {
     /// Returns once the load flows through the `nodes`.
     fn new(fixture: &mut Fixture, nodes: u8, timeouts: Timeouts, flags: &[&str]) -> Result<Self> {
         let (routing, router) = (fixture.routing, Arc::new(Namespace::new()?));
-        let [of_switch, of_node] = routing.configs(timeouts);
+        let of_switch = timeouts.apply_to(routing.switch.switch_config());
+        let of_node = timeouts.apply_to(routing.servers.server_config());
         make_router(&router)?;
         let wan = VethPair::new(&fixture.switch_namespace, &router, 1)?.with_addresses()?;
         let rack = VethPair::new(&fixture.switch_namespace, &router, 2)?.with_addresses()?;
@@ -85,13 +92,13 @@ impl Site {
         let served = (0..PREFIXES as u16).map(|it| format!("--serve={}/32", destination(it)));
         let mut all = vec!["--feedback=echo".into(), format!("--serve={IPV6_PREFIX}")];
         all.extend(served.chain(flags.iter().map(ToString::to_string)));
-        all.extend((routing == Routing::Frr).then(|| "--serve-table=254".into()));
+        all.extend((routing.servers == Routing::Frr).then(|| "--serve-table=254".into()));
         all.extend((timeouts == Timeouts::Long).then(|| "--serve-timeout=20s".into()));
         let mut site = Self { router, veths: Vec::new(), flags: all };
         for number in FIRST_LINK..FIRST_LINK + nodes {
             site.add_node(fixture, number, &of_node)?;
         }
-        fixture.start_routing(routing, &site.router, &of_switch)?;
+        fixture.start_routing(routing.switch, &site.router, &of_switch)?;
         (0..site.veths.len()).try_for_each(|index| site.until_routed(index, true))?;
         for veth in &site.veths {
             fixture.watch_host("no_node", &veth.far.namespace)?;
@@ -113,7 +120,7 @@ impl Site {
         self.veths.push(veth);
         self.start(fixture, self.veths.len() - 1)?;
         let config = config.replace("198.18.3.", &format!("198.18.{number}."));
-        fixture.start_routing(fixture.routing, &server, &config)
+        fixture.start_routing(fixture.routing.servers, &server, &config)
     }
 
     fn start(&self, fixture: &mut Fixture, index: usize) -> Result<()> {
@@ -139,7 +146,7 @@ impl Site {
     fn until_routed(&self, index: usize, is_routed: bool) -> Result<()> {
         let (change, wanted) = if is_routed { ("come", PREFIXES + 1) } else { ("go", 0) };
         wait_for(&format!("the routes by node {index} to {change}"), TIMEOUT, || {
-            // To ask costs time that the load and the routing daemons need.
+            // Each look at the routes takes CPU time from the load and the routing daemons.
             sleep(FAULT_DURATION / 3);
             Ok(self.routes(index)? == wanted)
         })
@@ -147,10 +154,12 @@ impl Site {
 
     /// Waits until traffic flows around the first node, and notes how long after `fault` that began.
     fn until_bypassed(&self, fixture: &mut Fixture, fault: Time) -> Result<()> {
+        let sent_before = fixture.switch.lock().tracker.sent;
         wait_for("traffic to flow around the node", TIMEOUT, || {
             let mut switch = fixture.switch.lock();
             switch.catch_up();
-            Ok(switch.tracker.delivered_in_a_row() >= 2000)
+            let sent_since = switch.tracker.sent - sent_before;
+            Ok(switch.tracker.delivered_in_a_row().min(sent_since) >= 2000)
         })?;
         let load = fixture.switch.lock().load.take();
         self.until_routed(0, false)?;
@@ -192,18 +201,19 @@ pub(super) fn hung(fixture: &mut Fixture) -> Result<String> {
     Ok("the routes went while one worker of two was frozen, and came back after it".into())
 }
 
-/// Neither the node nor its routing daemon can say anything, and the link stays up. That leaves BFD.
+/// Neither the node nor its routing daemon can send, and the link stays up, so only BFD can notice.
 pub(super) fn server_hung(fixture: &mut Fixture) -> Result<String> {
     let site = Site::new(fixture, 1, Timeouts::Shipped, &[])?;
-    let server = &site.veths[0].far.namespace;
+    let End { namespace: server, name: port, .. } = &site.veths[0].far;
     // BFD starts slowly, with one packet a second.
     fixture.wait_for_sent(3 * u64::from(PACKETS_A_SECOND))?;
     fixture.set_behaviour(Behaviour::IgnorePings);
-    run_in(server, "ip rule add priority 1 iif lo blackhole")?;
+    // A queue with no room silences the routing daemon, whatever its sockets are bound to.
     let fault = Time::now();
+    run_in(server, &format!("tc qdisc add dev {port} root pfifo limit 0"))?;
     fixture.node(0).signal(Signal::STOP)?;
     site.until_bypassed(fixture, fault)?;
-    run_in(server, "ip rule delete priority 1")?;
+    run_in(server, &format!("tc qdisc delete dev {port} root"))?;
     fixture.node(0).signal(Signal::CONT)?;
     site.until_routed(0, true)?;
     Ok("BFD took the routes of a silent server away, and they came back after it".into())
