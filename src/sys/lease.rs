@@ -89,7 +89,12 @@ fn ignore_signals() {
 }
 
 /// The child's main loop. When the parent ends, it takes the device down and returns.
-fn supervise(socket: &UnixStream, parent_exit: &ThreadExit, poll_timeout: &Timespec, no_flags: &libc::ifreq) {
+fn supervise(
+    socket: &UnixStream,
+    parent_exit: &ThreadExit,
+    poll_timeout: &Timespec,
+    no_flags: &libc::ifreq,
+) {
     let take_down = || {
         // SAFETY: this call, which any socket takes, reads an `ifreq` and follows no pointer in it.
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, no_flags) };

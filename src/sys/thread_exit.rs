@@ -15,7 +15,8 @@ pub(super) struct ThreadExit(*mut libc::pthread_mutex_t);
 impl ThreadExit {
     /// Watches the calling thread.
     pub fn of_this_thread() -> io::Result<Self> {
-        let (len, access) = (size_of::<libc::pthread_mutex_t>(), ProtFlags::READ | ProtFlags::WRITE);
+        let (len, access) =
+            (size_of::<libc::pthread_mutex_t>(), ProtFlags::READ | ProtFlags::WRITE);
         let check = |code| if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code)) };
         let mut attributes = MaybeUninit::uninit();
         let attributes = attributes.as_mut_ptr();

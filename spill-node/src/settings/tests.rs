@@ -116,3 +116,10 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
     let defaults = as_packaged.with("iface", Some(&shown["iface"][0])).settings().unwrap().values;
     assert!(defaults.iter().all(|(key, value)| shown[key] == *value), "{defaults:?}");
 }
+
+#[test]
+fn a_released_file_with_every_key_set_is_still_valid() {
+    let text = include_str!("../../../tests/released/node.toml");
+    let settings = text.lines().count() - 1;
+    assert_eq!(check(&Document::new("file", text)).map(|it| it.0), Ok(settings));
+}

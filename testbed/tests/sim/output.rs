@@ -77,3 +77,9 @@ fn a_run_whose_figures_would_mislead_says_why() {
         assert!(is_right, "{said}");
     }
 }
+
+#[test]
+fn a_released_scenario_runs_and_gives_every_released_key() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released/scenarios/collision.toml");
+    json(&["sim", path, "--variant=spill"]).assert_compatible_with("lab-sim");
+}

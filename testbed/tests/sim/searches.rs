@@ -16,6 +16,7 @@ fn size_finds_the_fewest_nodes_and_the_smallest_pool_that_lose_nothing() {
         "--set=node_choice=load",
     ];
     let sizing = json(&[&["size"], &slow[..]].concat());
+    sizing.assert_compatible_with("lab-size");
     let [nodes, least, pool] =
         ["nodes_per_switch", "least_pool_bytes", "pool_bytes"].map(|key| figure(&sizing, key));
     let loses = |nodes: f64, pool: f64| {
@@ -52,6 +53,7 @@ fn three_hundred_seeds_break_no_invariant_and_the_worst_case_runs_again_from_its
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();
     let found = json(&["hunt", "--seeds=300", "--climb=3", "--out", path]);
+    found.assert_compatible_with("lab-hunt");
     let modes = found["modes"].list();
     let counts = modes.iter().map(|mode| ["seeds", "broken"].map(|key| figure(mode, key)));
     assert!(counts.eq([[60.0, 0.0]; 6]), "{found}");

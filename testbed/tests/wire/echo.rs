@@ -289,7 +289,7 @@ fn linux_answers_every_marker_however_fast_they_come_and_copies_its_class() {
             started.elapsed() / count.into()
         };
         let expect_replies = |count: u16| {
-            let frames = std::iter::from_fn(|| cable.socket.receive(TIMEOUT).unwrap());
+            let frames = std::iter::from_fn(|| cable.socket.receive(TIMEOUT));
             let dscps = frames.filter_map(|frame| {
                 let ip = Ip::parse(source.ether_type(), &frame[Ethernet::MIN_LEN..]).ok()?;
                 signer.verify(&ip, &frame[Ethernet::MIN_LEN + ip.header_len..]).map(|_| ip.dscp())

@@ -38,6 +38,7 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
     in_one_of(3, || {
         let output = interop(&flags).output().unwrap();
         let results = Json::printed(&output);
+        results.assert_compatible_with("lab-interop");
         let runs @ [drop, spill, stock_spill, steered, echo] = results["runs"].list() else {
             panic!("{results}")
         };

@@ -23,6 +23,7 @@ mod machine;
 mod metrics;
 mod monitoring;
 mod plan;
+mod released;
 mod reload;
 mod rig;
 mod scenarios;
@@ -31,5 +32,6 @@ mod steering;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod switch_socket;
 mod tunnels;
 mod verify;

@@ -6,7 +6,6 @@ use crate::echo::{attach, shell};
 use crate::rig::*;
 use spill_lab::{End, Namespace, NodeProcess};
 use spill_node::Command;
-use spillway::port::PacketSocket;
 use spillway::wire::{Address, Ethernet, Mac};
 use std::path::Path;
 use std::sync::Arc;
@@ -46,7 +45,7 @@ impl Group {
     fn send(&self, hosts: [Address; 2], count: u32) {
         let mut port = self.cable.pair.switch.clone();
         port.name = "switch1".into();
-        let socket = port.with_interface(|it| PacketSocket::open(&it)).unwrap();
+        let socket = SwitchSocket::open(&port);
         let header = Ethernet::new(
             Mac([2, 0, 0, 0, 4, 1]),
             Mac([2, 0, 0, 0, 4, 254]),

@@ -2,12 +2,12 @@
 //! switch.
 
 pub use crate::support::Json;
+pub use crate::switch_socket::SwitchSocket;
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::Signal;
 use spill_lab::{NodeProcess, Pair};
 use spill_node::{Command, Status};
 use spillway::Result;
-use spillway::port::PacketSocket;
 use spillway::trace::Reader;
 use spillway::wire::{
     Address, Encapsulation, Ethernet, Ip, Psn, Roce, RoceBuilder, Tunnel, TunnelKind,
@@ -44,7 +44,7 @@ pub fn serial_lock() -> MutexGuard<'static, ()> {
 
 pub struct Cable {
     pub pair: Pair,
-    pub socket: PacketSocket,
+    pub socket: SwitchSocket,
     _lock: MutexGuard<'static, ()>,
 }
 
@@ -52,8 +52,7 @@ impl Cable {
     pub fn new(mtu: usize, queues: u32) -> Self {
         let _lock = serial_lock();
         let pair = Pair::new(mtu, queues).unwrap();
-        let socket = pair.switch.with_interface(|it| PacketSocket::open(&it)).unwrap();
-        rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 512 << 20).unwrap();
+        let socket = SwitchSocket::open(&pair.switch);
         Self { pair, socket, _lock }
     }
 
@@ -121,8 +120,7 @@ impl Cable {
     pub fn next(&self, timeout: Duration) -> Option<(Roce, Vec<u8>)> {
         let deadline = Instant::now() + timeout;
         loop {
-            let frame =
-                self.socket.receive(deadline.saturating_duration_since(Instant::now())).unwrap()?;
+            let frame = self.socket.receive(deadline.saturating_duration_since(Instant::now()))?;
             if let Ok((encap, roce)) = Encapsulation::with_roce(&frame) {
                 assert_eq!(encap.tunnel, None);
                 return Some((roce, frame[encap.start..].to_vec()));

@@ -24,6 +24,7 @@ fn lab(arguments: &[&str]) -> Output {
 fn run<const N: usize>(arguments: &[&str]) -> [Json; N] {
     let _lock = serial_lock();
     let results = json(&lab(&[&["run", "--json", "--repeat=1"], arguments].concat()));
+    results.assert_compatible_with("lab-run");
     for run in results["runs"].list() {
         assert_zero(run, &["unplanned_drops", "corrupt"]);
         // A flow gives up after eight timeouts in a row.
@@ -216,6 +217,7 @@ fn ping_and_iperf3_cross_a_standing_ecmp_fabric_by_both_paths() {
     for io in BOTH_IO_MODES {
         let fabric = FabricGuard(format!("--name=test-{}", std::process::id()));
         let info = json(&lab(&["up", "ecmp", "--json", "--io", io, &fabric.0]));
+        info.assert_compatible_with("lab-up");
         let addresses = &info["devices"][1]["addresses"];
         let on = |device: &str, command: &[&str]| {
             let mut exec = Command::new(LAB);
@@ -257,10 +259,9 @@ fn ping_and_iperf3_cross_a_standing_ecmp_fabric_by_both_paths() {
                 .spawn()
                 .unwrap();
             let _keeps_it_alive = status.stdin.take();
-            assert!(
-                json(&status.wait_with_output().unwrap())["ports"][1]["sent"].count() > 20,
-                "{spine}"
-            );
+            let status = json(&status.wait_with_output().unwrap());
+            status.assert_compatible_with("forwarder-status");
+            assert!(status["ports"][1]["sent"].count() > 20, "{spine}");
         }
 
         assert!(!lab(&["up", &fabric.0]).status.success(), "the name is taken");

@@ -60,6 +60,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn version_1_is_written_and_read_as_released() {
+        let released = b"SPHB\x01\x01\0\0\0\x01\0\0\0\0\0\0\0\x07\
+                         \0\0\0\0\0\0\0\0\0\0\xff\xff\xc6\x12\x02\0\x18";
+        let list = [Prefix::new([198, 18, 2, 0].into(), 24)];
+        assert_eq!(frames(Mac::default(), Time::from_nanos(7), &list)[0][14..], *released);
+        assert_eq!(Notice::parse(released).unwrap().unreachable, list);
+    }
+
+    #[test]
     fn a_long_list_goes_in_parts_and_a_cut_part_is_refused() {
         let list = Vec::from_iter((0..100).map(|i| Prefix::new([198, 18, i, 0].into(), 24)));
         let frames = frames(Mac::default(), Time::from_nanos(7), &list);

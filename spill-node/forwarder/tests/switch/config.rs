@@ -53,3 +53,9 @@ fn the_example_in_the_manual_is_valid() {
         Config::read(&Document::new("example", example.split("```").next().unwrap())).unwrap();
     assert_eq!(config.ports.len(), 3);
 }
+
+#[test]
+fn a_released_config_is_still_valid() {
+    let text = include_str!("../../../../tests/released/forwarder.toml");
+    assert_eq!(Config::read(&Document::new("released", text)).unwrap().ports.len(), 3);
+}

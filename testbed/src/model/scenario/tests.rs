@@ -154,3 +154,14 @@ fn a_scenario_too_large_for_a_live_run_is_refused_with_a_pointer_to_sim() {
         assert!(error.contains("spill-lab sim"), "{error}");
     }
 }
+
+#[test]
+fn every_released_scenario_is_still_valid() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released/scenarios");
+    let paths = Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
+    assert_eq!(paths.len(), 13);
+    for path in paths {
+        let scenario = Scenario::read(Document::open(&path).unwrap()).unwrap();
+        assert!(scenario.variants(&Overrides::default(), &[]).unwrap().len() > 1, "{path:?}");
+    }
+}
