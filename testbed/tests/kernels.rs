@@ -35,7 +35,8 @@ fn trials(flags: &[&str]) -> Vec<Trial> {
     let last_lines = Vec::from_iter(said.lines().rev().take(6));
     let results: Results =
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{last_lines:#?}"));
-    assert_eq!(results.failures, [""; 0]);
+    let first_failure = said.find("FAILED").map_or("", |at| &said[at..]);
+    assert_eq!(results.failures, [""; 0], "{first_failure:.1500}");
     // A case is skipped if spill-bench is not built, which happens only when this package's tests
     // run alone.
     assert!(results.skipped.is_empty() || std::env::var("CI").is_err(), "{:?}", results.skipped);

@@ -38,6 +38,9 @@ fn hosts_that_answer_slowly_hold_a_flow_to_one_window_a_round_trip() {
         "collision",
         "--variant=stock-echo",
         "--set=echo_delay=10ms",
+        // At this rate the last packets wait for a third of a second.
+        "--set=max_hold=500ms",
+        "--set=ack_timeout=1s",
         "--set=serve_all=true",
     ]);
     assert_zero(&echo, &HARM);

@@ -23,6 +23,16 @@ impl Tally {
     }
 }
 
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.sent += other.sent;
+        self.verified += other.verified;
+        self.out_of_order += other.out_of_order;
+        self.unexpected += other.unexpected;
+        self.missing += other.missing;
+    }
+}
+
 pub(super) struct Verifier {
     /// The source and destination MAC addresses that a returned frame must have.
     macs: (Mac, Mac),

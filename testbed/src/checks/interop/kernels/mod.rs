@@ -110,8 +110,11 @@ impl Trial {
             .filter_map(|it| Some(format!("{}: {}", it.case, it.failure.as_ref()?)));
         let mut failures = Vec::from_iter(of_cases);
         if failures.is_empty() && !self.completed {
-            failures
-                .push("a tunnelled packet went astray, or the mode is not as it should be".into());
+            let Self { io, tally, own_tunnels_kept, .. } = self;
+            failures.push(format!(
+                "the mode, {io}, is not as expected, or a tunnelled packet went astray: {tally:?}, \
+                 and own_tunnels_kept is {own_tunnels_kept}"
+            ));
         }
         let Self { kernel, nic, mtu, .. } = self;
         failures.iter().map(|it| format!("on {kernel} with {nic} at MTU {mtu}, {it}")).collect()
