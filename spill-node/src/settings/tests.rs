@@ -104,9 +104,11 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
     let settings = Vec::from_iter(PACKAGED.lines().filter(is_setting).map(|line| &line[1..]));
     let (as_packaged, _file) = sources(PACKAGED, &[]);
     let text = format!("version = 1\n{}", settings.join("\n"));
-    let (uncommented, _file) = sources(&text, &[]);
+    let (uncommented, _file) = sources(&text.replace("\nserve = ", "\n#serve = "), &[]);
+    // The example for `serve` works only in a mode that steers.
+    let in_echo_mode = text.replace("feedback = \"bounce\"", "feedback = \"echo\"");
     assert_eq!(
-        [PACKAGED, &text].map(|it| check(&Document::new("file", it)).map(|it| it.0)),
+        [PACKAGED, &in_echo_mode].map(|it| check(&Document::new("file", it)).map(|it| it.0)),
         [Ok(0), Ok(keys().len())]
     );
     assert!(RELOADABLE.iter().all(|key| keys().iter().any(|flag| flag.get_id() == key)));

@@ -22,15 +22,16 @@ pub(crate) struct Flags {
 pub(crate) fn run(Flags { switches, interval }: &Flags) -> Result<()> {
     let (mut controller, mut log) = (Controller::new(switches.len()), Throttle::default());
     let mut round = || controller.round(|switch, order| switches[switch].order(&order));
-    round()?;
+    let mut outcome: Result<usize> = Ok(round()?);
     log::info!("planning for {} switches, until Ctrl-C", switches.len());
     loop {
-        std::thread::sleep(*interval);
-        match round() {
+        match outcome {
             Ok(0) => {}
             Ok(moved) => log.write(Level::Info, format!("moved {moved} flows")),
             // That forwarder gets its pinned paths when it answers again.
             Err(error) => log.write(Level::Warn, error.to_string()),
         }
+        std::thread::sleep(*interval);
+        outcome = round();
     }
 }

@@ -134,6 +134,9 @@ impl Fixture {
         // The forwarder ends before the nodes do. If its namespace ended with it, the nodes' veth
         // pairs would be deleted.
         self.keep_alive.push(Box::new(Arc::clone(&switch)));
+        // The forwarder judges a node's distance by the shortest round trip so far. Let it take
+        // enough samples that a stall of the machine cannot have lengthened them all.
+        self.wait_for_status(0, "heartbeats", |it| it.feedback["grant"] >= 20)?;
         // The load is limited because a ring that overflowed would count grants among its drops.
         self.limit_load();
         self.set_load(Some(Load { burst: BURST, ..Load::default() }));

@@ -101,6 +101,7 @@ impl Case {
         }
         let stopped = if self == Self::Replay { Ok(()) } else { rig.stop_node() };
         restore(rig)?;
+        rig.has_old_buffers = !counts.io.starts_with("xdp-native");
         let failure = stopped.and(outcome).err().map(|error| error.cause().into());
         let (NodeCounts { io, workers, counted, .. }, Traffic { sent, returned, .. }) =
             (counts, &rig.traffic);
@@ -258,7 +259,7 @@ fn bond(rig: &mut Rig) -> Result<()> {
         "modprobe bonding max_bonds=0; modprobe veth
          ip link add upper mtu {mtu} up type bond mode active-backup miimon 100"
     ))?;
-    rig.spawn_node("--iface upper --pool 64MiB")?;
+    rig.spawn_node("--iface upper --pool 128MiB")?;
     rig.guest.run(&format!(
         "ip address flush dev eth0; ip link set eth0 down; ip link set eth0 master upper
          until grep -q eth0 /sys/class/net/upper/bonding/active_slave; do sleep 0.1; done

@@ -29,6 +29,8 @@ pub(super) struct Rig {
     pub mtu: usize,
     pub rdma_mtu: usize,
     pub traffic: Traffic,
+    /// Whether the last node ran without native XDP. See [`Rig::renew_receive_buffers`].
+    pub has_old_buffers: bool,
     port: RawPort,
     _bridge_port: BridgePort,
 }
@@ -54,7 +56,17 @@ impl Rig {
         // cores.
         let port = RawPort::with_ring(&guest.cable_ends[0].tap, RING)?;
         let traffic = Traffic::new(1, 0, None);
-        Ok(Self { guest, nic, switch, mtu: 0, rdma_mtu: 0, traffic, port, _bridge_port })
+        Ok(Self {
+            guest,
+            nic,
+            switch,
+            mtu: 0,
+            rdma_mtu: 0,
+            traffic,
+            has_old_buffers: false,
+            port,
+            _bridge_port,
+        })
     }
 
     pub fn set_mtu(&mut self, mtu: usize, rdma_mtu: usize) -> Result<()> {
@@ -110,9 +122,12 @@ impl Rig {
 
     /// Sends `count` more packets to a node that holds them, no faster than it takes them in.
     pub fn fill(&mut self, count: usize) -> Result<()> {
-        let total = self.traffic.sent + count;
+        self.renew_receive_buffers()?;
+        // The ring of an idle queue is short, and grows when its first packet comes.
+        let (total, mut burst) = (self.traffic.sent + count, 1);
         while self.traffic.sent < total {
-            self.send_up_to((self.traffic.sent + BURST).min(total));
+            self.send_up_to((self.traffic.sent + burst).min(total));
+            burst = BURST;
             self.wait_for("the node to receive all that was sent", |rig| {
                 Ok(rig.metric("spillway_received_packets_total") >= Some(rig.traffic.sent))
             })?;
@@ -126,6 +141,19 @@ impl Rig {
             rig.send_up_to((rig.traffic.returned + BURST).min(count));
             Ok(rig.traffic.sent == count)
         })
+    }
+
+    /// Uses up the receive buffers that virtio-net posted while it had no native XDP program. The
+    /// driver drops a frame that spans several such buffers, and counts it in `rx_errors`.
+    fn renew_receive_buffers(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.has_old_buffers)
+            && self.nic.has_back_pressure()
+            && self.mtu > 1500
+        {
+            let switch = Pair::endpoints(false).0;
+            self.guest.run(&format!("ping -q -A -c 1100 {switch}"))?;
+        }
+        Ok(())
     }
 
     fn send_up_to(&mut self, total: usize) {
