@@ -33,6 +33,9 @@ enum Cli {
     Throughput(throughput::Settings),
     /// Measure Spillway beside DPDK, tcpreplay and the kernel, in namespaces of its own
     Compare(compare::Flags),
+    /// Run a workload of `compare` whose instructions callgrind counts
+    #[command(hide = true)]
+    Count { workload: compare::Counted },
     /// Write man pages and shell completions under a package's /usr/share
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Cli::Generate(settings) => generate::run(&settings),
         Cli::Throughput(settings) => throughput::run(&settings),
         Cli::Compare(flags) => compare::run(&flags),
+        Cli::Count { workload } => workload.run(),
         Cli::Manual { share } => spill_node::write_manual(Cli::command(), &share),
         Cli::Node { arguments } => return spill_lab::be_node(arguments),
     })

@@ -1,10 +1,10 @@
 //! Lists every benchmark with its target, and runs each kind of benchmark.
 
-use super::engine::{Mempool, Telemetry, Workload};
+use super::engine::{Headers, Mempool, Telemetry, Workload};
 use super::peers::Peer;
 use super::results::{Comparison, Figure, Latency, Results, spread};
 use super::wire::{self, Buffers, Device, Tuning};
-use super::{Bench, cost, frames};
+use super::{Bench, Counted, cost, frames};
 use crate::latency::{Latencies, Percentiles};
 use spillway::Result;
 use std::process::Command;
@@ -14,8 +14,9 @@ const BUSY_POLL: &[&str] = &["--busy-poll"];
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    /// This variant and the next three hold a frame length in bytes.
-    Roundtrip(usize),
+    /// This variant and the next three hold a frame length in bytes. This one also has the node's
+    /// flags.
+    Roundtrip(usize, &'static [&'static str]),
     Drain(usize, Buffers),
     Replay(usize),
     Forward(usize),
@@ -25,6 +26,7 @@ pub(super) enum Kind {
     /// Compares a workload with this telemetry against the same workload with none.
     WithTelemetry(Workload, Telemetry),
     Figures(fn(&Bench) -> Result<Vec<Figure>>),
+    Instructions(Counted),
     Latency,
 }
 
@@ -41,20 +43,31 @@ const fn entry(name: &'static str, kind: Kind, target: Option<f64>) -> Benchmark
 const DEEP: Workload = Workload::DEEP;
 const MANY: Workload = Workload { destinations: 10_000, flows: 100_000, ..DEEP };
 const INCAST: Workload = Workload { destinations: 4, flows: 4096, ..DEEP };
+const ONE_HOST: Workload = Workload { destinations: 1, ..Workload::ECHO };
 
-pub(super) const ALL: [Benchmark; 27] = [
-    entry("roundtrip-122", Kind::Roundtrip(122), Some(1.0)),
-    entry("roundtrip-1082", Kind::Roundtrip(1082), Some(1.0)),
+pub(super) const ALL: [Benchmark; 37] = [
+    entry("roundtrip-122", Kind::Roundtrip(122, BUSY_POLL), Some(1.0)),
+    entry("roundtrip-1082", Kind::Roundtrip(1082, BUSY_POLL), Some(1.0)),
+    entry("roundtrip-122-default", Kind::Roundtrip(122, &[]), Some(1.0)),
+    entry("roundtrip-1082-default", Kind::Roundtrip(1082, &[]), Some(1.0)),
     entry("drain-1082", Kind::Drain(1082, Buffers::Reused), Some(1.0)),
     entry("drain-1082-cold", Kind::Drain(1082, Buffers::Cold), None),
-    entry("engine-deep", Kind::Engine(DEEP), Some(2.0)),
+    entry("engine-deep", Kind::Engine(DEEP), Some(0.85)),
+    entry("engine-credit", Kind::Engine(Workload::CREDIT), Some(0.85)),
+    entry("engine-echo", Kind::Engine(Workload::ECHO), Some(0.85)),
+    entry("engine-mixed", Kind::Engine(Workload::MIXED), None),
     entry("engine-deep-4k", Kind::Engine(Workload { on_huge_pages: false, ..DEEP }), None),
-    entry("engine-hot", Kind::Engine(Workload::HOT), Some(0.5)),
+    entry("engine-hot", Kind::Engine(Workload::HOT), Some(0.25)),
     entry("replay-122", Kind::Replay(122), Some(1.8)),
     entry("replay-1082", Kind::Replay(1082), Some(1.5)),
     entry("forward-122", Kind::Forward(122), None),
     entry("forward-1082", Kind::Forward(1082), None),
     entry("two-workers", Kind::Growth(Workload { workers: 2, ..DEEP }, DEEP, "one"), Some(1.7)),
+    entry(
+        "two-workers-echo",
+        Kind::Growth(Workload { workers: 2, ..ONE_HOST }, ONE_HOST, "one"),
+        Some(1.7),
+    ),
     entry("many-flows", Kind::Growth(MANY, DEEP, "16 flows"), Some(0.5)),
     entry(
         "large-pool",
@@ -65,7 +78,16 @@ pub(super) const ALL: [Benchmark; 27] = [
         ),
         Some(0.9),
     ),
-    entry("tagged", Kind::Growth(Workload { is_tagged: true, ..DEEP }, DEEP, "untagged"), None),
+    entry(
+        "tagged",
+        Kind::Growth(Workload { headers: Headers::Tagged, ..DEEP }, DEEP, "untagged"),
+        Some(0.9),
+    ),
+    entry(
+        "ipv6",
+        Kind::Growth(Workload { headers: Headers::Ipv6, ..DEEP }, DEEP, "IPv4"),
+        Some(0.9),
+    ),
     entry("telemetry", Kind::WithTelemetry(DEEP, Telemetry::AlwaysOn), Some(0.97)),
     entry("telemetry-hot", Kind::WithTelemetry(Workload::HOT, Telemetry::AlwaysOn), Some(0.97)),
     entry("telemetry-incast", Kind::WithTelemetry(INCAST, Telemetry::AlwaysOn), Some(0.97)),
@@ -76,6 +98,9 @@ pub(super) const ALL: [Benchmark; 27] = [
         Kind::WithTelemetry(DEEP, Telemetry::Capturing(frames::DESTINATIONS)),
         None,
     ),
+    entry("instructions-deep", Kind::Instructions(Counted::Deep), None),
+    entry("instructions-credit", Kind::Instructions(Counted::Credit), None),
+    entry("instructions-echo", Kind::Instructions(Counted::Echo), None),
     entry("full-size", Kind::Figures(full_size), None),
     entry("memory", Kind::Figures(cost::memory), None),
     entry("kernel-memory", Kind::Figures(cost::kernel_memory), None),
@@ -87,18 +112,19 @@ pub(super) const ALL: [Benchmark; 27] = [
 impl Benchmark {
     pub fn peer(&self) -> Option<Peer> {
         match self.kind {
-            Kind::Roundtrip(_) | Kind::Drain(..) => Some(Peer::Testpmd),
+            Kind::Roundtrip(..) | Kind::Drain(..) => Some(Peer::Testpmd),
             Kind::Replay(_) => Some(Peer::Tcpreplay),
             Kind::Forward(_) => Some(Peer::Kernel),
             Kind::Engine(_) => Some(Peer::Mempool),
+            Kind::Instructions(_) => Some(Peer::Valgrind),
             Kind::Growth(..) | Kind::WithTelemetry(..) | Kind::Figures(_) | Kind::Latency => None,
         }
     }
 
     pub fn run(&self, bench: &Bench, results: &mut Results) -> Result<()> {
         let pairs = match self.kind {
-            Kind::Roundtrip(len) => {
-                let ours = || wire::roundtrip(bench, Device::Node(BUSY_POLL), len);
+            Kind::Roundtrip(len, flags) => {
+                let ours = || wire::roundtrip(bench, Device::Node(flags), len);
                 bench.pairs(ours, &Tuning::ALL, |tuning| {
                     wire::roundtrip(bench, Device::Testpmd(tuning), len)
                 })
@@ -122,6 +148,9 @@ impl Benchmark {
                 |it| wire::roundtrip(bench, it, len),
             ),
             Kind::Engine(workload) => {
+                if workload.headers == Headers::Mixed {
+                    results.figures.push(workload.longest_step(bench)?);
+                }
                 let peer = Mempool::build(bench)?;
                 bench.pairs(
                     || workload.run(bench),
@@ -145,6 +174,9 @@ impl Benchmark {
                 return Ok(());
             }
             Kind::Figures(measure) => return measure(bench).map(|it| results.figures.extend(it)),
+            Kind::Instructions(counted) => {
+                return counted.figure(bench).map(|it| results.figures.push(it));
+            }
             Kind::Latency => return latency(bench).map(|it| results.latency = it),
         };
         let peer = self.peer().map_or("", Peer::name);

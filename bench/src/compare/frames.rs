@@ -2,7 +2,7 @@
 
 use spill_lab::Pair;
 use spillway::wire::{
-    Encapsulation, Ethernet, Mac, Psn, RoceBuilder, Tunnel, TunnelKind, ether_type, reseal,
+    Encapsulation, Ethernet, Mac, Opcode, Psn, Roce, RoceBuilder, Tunnel, TunnelKind, icrc, reseal,
 };
 
 /// The MACs of the two ends of a [`Pair`].
@@ -14,37 +14,63 @@ pub(super) const ELSEWHERE: Mac = Mac([2, 0, 0, 0, 0, 0]);
 /// Destination addresses count up from the first address of this network.
 pub(super) const DESTINATIONS: &str = "198.19.0.0/16";
 
-/// The bytes of the Ethernet, IPv4, UDP and BTH headers, and of the ICRC.
-const OVERHEAD: usize = 58;
-/// The offsets of three fields, in bytes from the start of the IP header.
-const DESTINATION_LOW: usize = 18;
-const QP: usize = 33;
-const PSN: usize = 37;
+const FIRST_QP: u32 = 0x11;
+/// The bytes of the UDP header and the BTH.
+const TRANSPORT_LEN: usize = 20;
+/// The offsets of the queue pair and of the PSN, in bytes from the start of the UDP header.
+const QP: usize = 13;
+const PSN: usize = 17;
+
+/// What a frame looks like.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    /// The frame's length without its tunnel and its tag.
+    pub len: usize,
+    pub to: Mac,
+    pub opcode: Opcode,
+    /// Whether the packet is in a GRE tunnel of its own IP version.
+    pub is_tunnelled: bool,
+    pub is_tagged: bool,
+    pub is_ipv6: bool,
+}
 
 /// A RoCEv2 frame whose flow and PSN can be changed quickly.
 #[derive(Clone)]
 pub(super) struct Template {
     frame: Vec<u8>,
+    /// The offsets of the packet's IP header and of its UDP header.
     start: usize,
+    udp: usize,
+    is_ipv6: bool,
 }
 
 impl Template {
     pub fn plain(len: usize, to: Mac) -> Self {
-        let frame = Ethernet::new(to, SWITCH, ether_type::IPV4).frame(&packet(len));
-        Self { frame, start: Ethernet::MIN_LEN }
+        let opcode = Opcode::WRITE_MIDDLE;
+        Self::new(Shape { len, to, opcode, is_tunnelled: false, is_tagged: false, is_ipv6: false })
     }
 
-    /// A frame in a GRE tunnel. Without the tunnel, it would be `len` bytes long.
-    pub fn tunnelled(len: usize, is_tagged: bool) -> Self {
-        let ((source, destination), packet) = (Pair::endpoints(false), packet(len));
-        let header = Ethernet::new(NODE, SWITCH, ether_type::IPV4);
-        let frame = Tunnel { kind: TunnelKind::Gre, id: 1, source, destination }.wrap(
-            if is_tagged { header.on_vlan(7) } else { header },
-            &header,
-            &packet,
-            0,
-        );
-        Self { start: frame.len() - packet.len(), frame }
+    pub fn new(Shape { len, to, opcode, is_tunnelled, is_tagged, is_ipv6 }: Shape) -> Self {
+        let (ends, ip_len) = match is_ipv6 {
+            true => (["2001:db8:1::2", "2001:db8:2::"], 40),
+            false => (["198.18.1.2", "198.19.0.0"], 20),
+        };
+        let [source, destination] = ends.map(|it| it.parse().expect("it is an address"));
+        let mut builder = RoceBuilder::new(source, destination, FIRST_QP, Psn::new(0));
+        builder.opcode = opcode;
+        let body = len - Ethernet::MIN_LEN - ip_len - TRANSPORT_LEN - icrc::LEN;
+        let packet = builder.packet(&vec![0xa5; body]);
+        let inner = Ethernet::new(to, SWITCH, destination.ether_type());
+        let outer = if is_tagged { inner.on_vlan(7) } else { inner };
+        let (source, destination) = Pair::endpoints(is_ipv6);
+        let tunnel = Tunnel { kind: TunnelKind::Gre, id: 1, source, destination };
+        let frame = if is_tunnelled {
+            tunnel.wrap(outer, &inner, &packet, 0)
+        } else {
+            outer.frame(&packet)
+        };
+        let start = frame.len() - packet.len();
+        Self { frame, start, udp: start + ip_len, is_ipv6 }
     }
 
     pub fn len(&self) -> usize {
@@ -54,22 +80,36 @@ impl Template {
     /// Sets the frame's flow and PSN. This leaves the ICRC stale, but no measured device checks it.
     #[inline]
     pub fn set(&mut self, destination: u32, qp: u32, psn: u32) -> &[u8] {
-        let packet = &mut self.frame[self.start..];
-        let [old, new] = [
-            u16::from_be_bytes([packet[DESTINATION_LOW], packet[DESTINATION_LOW + 1]]),
-            destination as u16,
-        ];
-        // Update the IP header's checksum as in RFC 1624, because a forwarding kernel does check
-        // it.
-        let sum = u32::from(!u16::from_be_bytes([packet[10], packet[11]]))
-            + u32::from(!old)
-            + u32::from(new);
-        let sum = (sum & 0xffff) + (sum >> 16);
-        packet[10..12].copy_from_slice(&(!((sum & 0xffff) + (sum >> 16)) as u16).to_be_bytes());
-        packet[DESTINATION_LOW..][..2].copy_from_slice(&new.to_be_bytes());
-        packet[QP..][..3].copy_from_slice(&(0x11 + qp).to_be_bytes()[1..]);
-        packet[PSN..][..3].copy_from_slice(&psn.to_be_bytes()[1..]);
+        let (ip, udp) = self.frame[self.start..].split_at_mut(self.udp - self.start);
+        // The destination address is the last field of the IP header.
+        let low = ip.last_chunk_mut().expect("the header is longer");
+        let new = destination as u16;
+        let old = u16::from_be_bytes(std::mem::replace(low, new.to_be_bytes()));
+        if !self.is_ipv6 {
+            // Update the header's checksum as in RFC 1624, because a forwarding kernel checks it.
+            let sum =
+                u32::from(!u16::from_be_bytes([ip[10], ip[11]])) + u32::from(!old) + u32::from(new);
+            let sum = (sum & 0xffff) + (sum >> 16);
+            ip[10..12].copy_from_slice(&(!((sum & 0xffff) + (sum >> 16)) as u16).to_be_bytes());
+        }
+        udp[QP..][..3].copy_from_slice(&(FIRST_QP + qp).to_be_bytes()[1..]);
+        udp[PSN..][..3].copy_from_slice(&psn.to_be_bytes()[1..]);
         &self.frame
+    }
+
+    /// The `qp` that was given to [`Template::set`] for this packet.
+    pub fn qp_of(roce: &Roce) -> u32 {
+        roce.qp - FIRST_QP
+    }
+
+    /// Sets the key of a tunnelled frame.
+    pub fn set_tunnel_key(&mut self, key: u32) {
+        self.frame[self.start - 4..self.start].copy_from_slice(&key.to_be_bytes());
+    }
+
+    /// Sets the packet's TTL. This leaves the IP checksum stale, which a node does not check.
+    pub fn set_ttl(&mut self, ttl: u8) {
+        self.frame[self.start + if self.is_ipv6 { 7 } else { 8 }] = ttl;
     }
 
     /// Packet `number` of a series that goes to sixteen destinations in turn.
@@ -84,9 +124,4 @@ impl Template {
         reseal(&encap, &roce, &mut self.frame);
         &self.frame
     }
-}
-
-fn packet(frame_len: usize) -> Vec<u8> {
-    RoceBuilder::new([198, 18, 1, 2].into(), [198, 19, 0, 0].into(), 0x11, Psn::new(0))
-        .packet(&vec![0xa5; frame_len - OVERHEAD])
 }

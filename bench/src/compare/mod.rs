@@ -9,10 +9,13 @@ mod peers;
 mod results;
 mod wire;
 
+pub(crate) use engine::instructions::Counted;
+
 use crate::parse;
 use catalogue::Benchmark;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use peers::Peer;
 use results::Results;
 use spill_lab::Progress;
 use spillway::host::{allowed_cores, pin_thread};
@@ -108,7 +111,7 @@ fn runnable(flags: &Flags, missing: &mut Vec<String>) -> Result<Vec<&'static Ben
             .iter()
             .filter(|it| flags.only.is_empty() || flags.only.iter().any(|name| name == it.name)),
     );
-    for peer in [peers::Peer::Testpmd, peers::Peer::Mempool, peers::Peer::Tcpreplay] {
+    for peer in [Peer::Testpmd, Peer::Mempool, Peer::Tcpreplay, Peer::Valgrind] {
         if wanted.iter().any(|it| it.peer() == Some(peer))
             && let Some(command) = peer.missing()
         {

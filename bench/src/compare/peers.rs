@@ -11,6 +11,8 @@ pub(super) enum Peer {
     Mempool,
     Tcpreplay,
     Kernel,
+    /// Not a peer, but a tool that some benchmarks need.
+    Valgrind,
 }
 
 impl Peer {
@@ -20,6 +22,7 @@ impl Peer {
             Self::Mempool => "rte_mempool + rte_ring",
             Self::Tcpreplay => "tcpreplay",
             Self::Kernel => "kernel forwarding",
+            Self::Valgrind => "valgrind",
         }
     }
 
@@ -35,6 +38,7 @@ impl Peer {
             }
             Self::Tcpreplay => (runs("tcpreplay", "--version"), "tcpreplay"),
             Self::Kernel => (true, ""),
+            Self::Valgrind => (runs("valgrind", "--version"), "valgrind"),
         };
         (!is_there).then(|| format!("sudo apt-get install --no-install-recommends {packages}"))
     }

@@ -4,7 +4,9 @@
 //! telemetry is switched on and off many times in one engine, and both sides of the comparison
 //! share the same memory, core and background load.
 
-use super::{Bench, ROUND, Worker, Workload, config};
+use super::fabric::ROUND;
+use super::worker::{Measurement, Worker};
+use super::{Bench, Workload};
 use spillway::Result;
 use spillway::units::Time;
 use spillway::wire::Prefix;
@@ -29,10 +31,9 @@ pub(in crate::compare) enum Telemetry {
 impl Telemetry {
     /// For each pair, returns millions of packets a second with this telemetry and without it.
     pub fn pairs(self, workload: Workload, bench: &Bench) -> Result<Vec<[f64; 2]>> {
-        let mut worker = workload.build_workers()?.remove(0);
+        let mut worker = workload.build_workers(workload.config())?.remove(0);
         for _ in 0..worker.warm_up() {
-            worker.produce();
-            worker.pass();
+            worker.round(Worker::steps);
         }
         let mut pair = || {
             let (mut sides, end) =
@@ -41,7 +42,7 @@ impl Telemetry {
                 sides[0].run_interval(&mut worker, Some(self))?;
                 sides[1].run_interval(&mut worker, None)?;
             }
-            worker.check().map(|()| sides.map(|it| it.packets as f64 / it.time.as_secs_f64() / 1e6))
+            worker.check().map(|()| sides.map(|it| it.total.mpps()))
         };
         (0..bench.pairs).map(|_| pair()).collect()
     }
@@ -49,14 +50,13 @@ impl Telemetry {
 
 #[derive(Default)]
 struct Side {
-    packets: u64,
-    time: Duration,
+    total: Measurement,
     scrapes: u32,
 }
 
 impl Side {
     fn run_interval(&mut self, worker: &mut Worker, telemetry: Option<Telemetry>) -> Result<()> {
-        let mut config = config();
+        let mut config = worker.workload.config();
         if telemetry.is_none() {
             config.queues.episodes = 0;
         }
@@ -71,18 +71,18 @@ impl Side {
         // more.
         let settling = SETTLING.max(2 * worker.workload.flows as usize / ROUND);
         for round in 0..3 * settling {
-            worker.produce();
-            let (packets, time) = worker.pass();
+            let measured = worker.round(Worker::steps);
             // In a real node the control thread does this on another core, so it is not timed.
             capture.iter_mut().for_each(|discard| discard());
             if round >= settling {
-                (self.packets, self.time) = (self.packets + packets, self.time + time);
+                self.total = self.total.then(measured);
             }
         }
-        while telemetry.is_some() && self.time > SCRAPE_INTERVAL * self.scrapes {
+        while telemetry.is_some() && self.total.time > SCRAPE_INTERVAL * self.scrapes {
             let start = Time::now();
             worker.shard.report(start);
-            (self.time, self.scrapes) = (self.time + (Time::now() - start), self.scrapes + 1);
+            self.total.time += Time::now() - start;
+            self.scrapes += 1;
         }
         Ok(())
     }
