@@ -1,38 +1,37 @@
-//! Provides doubly linked lists whose entries all come from one dense table of fixed size.
+//! Provides first-in, first-out lists whose entries all come from one table of fixed size.
 //!
-//! A list takes its entries a block at a time. So packets that leave together have adjacent
-//! entries, which can be prefetched well before they are needed. Following the links alone would
-//! not allow that.
+//! A list is a chain of blocks, and its entries are adjacent within each block. So packets that
+//! leave together can be read as a slice, and prefetched well before they are needed. Inserting in
+//! the middle shifts the later entries, which suits a packet that was overtaken by only a few.
 
 use spillway::sys::{large_table, prefetch};
 
 const NONE: u32 = u32::MAX;
-const BLOCK: u32 = 8;
+const BLOCK: u32 = 16;
 
-/// An entry's place in the table.
+/// An entry's place in the table. It is valid until its list changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Index(u32);
 
-/// The two ends of one list. A list keeps the unused part of its block even while it is empty.
+/// The two ends of one list. Once it has had an entry, a list keeps a block even while it is empty.
 pub(crate) struct List {
     first: u32,
-    last: u32,
-    /// The next unused entry of the list's latest block, or a multiple of `BLOCK` if there is none.
-    unused: u32,
+    /// The unused entry that follows the last.
+    end: u32,
 }
 
 impl List {
-    pub const EMPTY: Self = Self { first: NONE, last: NONE, unused: 0 };
+    pub const EMPTY: Self = Self { first: NONE, end: NONE };
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.first == NONE
+        self.first == self.end
     }
 }
 
-struct Entry<T> {
-    value: Option<T>,
-    /// This is not kept up to date in the first entry of a list.
+/// The first entries of a block's neighbours. `previous` is out of date in a list's first block.
+#[derive(Clone, Copy)]
+struct Links {
     previous: u32,
     next: u32,
 }
@@ -40,29 +39,29 @@ struct Entry<T> {
 /// The entries of all lists. Memory is reserved at once but touched only as it is needed, so every
 /// shard can afford a table large enough for the whole pool.
 pub(crate) struct Entries<T> {
-    entries: Vec<Entry<T>>,
-    /// For each block in use, how many of its entries have yet to be taken out.
-    pending: Vec<u8>,
+    /// Every entry that is not between the ends of a list is `None`.
+    entries: Vec<Option<T>>,
+    /// Indexed by block.
+    links: Vec<Links>,
+    /// The first entry of each free block.
     free_blocks: Vec<u32>,
 }
 
 impl<T> Entries<T> {
     /// Makes a table for up to `values` values in up to `lists` lists.
     pub fn with_capacity(values: usize, lists: usize) -> Self {
-        // Each list has a partly used block at either end. Values that are inserted out of order
-        // can leave more blocks partly used, hence the factor of 2.
-        let blocks = 2 * values.div_ceil(BLOCK as usize) + 2 * lists;
-        let entries = large_table(blocks * BLOCK as usize);
+        // Each list has a partly used block at either end.
+        let blocks = values.div_ceil(BLOCK as usize) + 2 * lists;
         Self {
-            entries,
-            pending: Vec::with_capacity(blocks),
+            entries: large_table(blocks * BLOCK as usize),
+            links: Vec::with_capacity(blocks),
             free_blocks: Vec::with_capacity(blocks),
         }
     }
 
     #[inline]
     pub fn get_mut(&mut self, index: Index) -> &mut T {
-        self.entries[index.0 as usize].value.as_mut().expect("a listed entry has a value")
+        self.entries[index.0 as usize].as_mut().expect("a listed entry has a value")
     }
 
     #[inline]
@@ -74,45 +73,67 @@ impl<T> Entries<T> {
     #[inline]
     pub fn backwards(&self, list: &List) -> impl Iterator<Item = (Index, &T)> {
         let first = list.first;
-        let previous = move |index: Index| {
-            self.at(self.entries[index.0 as usize].previous).filter(|_| index.0 != first)
-        };
-        std::iter::successors(self.at(list.last), move |&(index, _)| previous(index))
+        let before = move |&index: &u32| (index != first).then(|| self.before(index));
+        std::iter::successors(before(&list.end), before).map_while(|index| self.at(index))
     }
 
     #[inline(always)]
     pub fn push_back(&mut self, list: &mut List, value: T) {
-        let index =
-            self.occupy(list, Entry { value: Some(value), previous: list.last, next: NONE });
-        *self.entries.get_mut(list.last as usize).map_or(&mut list.first, |it| &mut it.next) =
-            index;
-        list.last = index;
+        if list.end as usize >= self.entries.len() {
+            self.start(list);
+        }
+        // The entry is `None`, so there is nothing to drop.
+        std::mem::forget(self.entries[list.end as usize].replace(value));
+        list.end += 1;
+        if list.end.is_multiple_of(BLOCK) {
+            self.extend(list);
+        }
     }
 
-    #[inline(always)]
+    #[cold]
     pub fn insert_before(&mut self, list: &mut List, Index(next): Index, value: T) {
-        let previous = if next == list.first { NONE } else { self.entries[next as usize].previous };
-        let index = self.occupy(list, Entry { value: Some(value), previous, next });
-        *self.entries.get_mut(previous as usize).map_or(&mut list.first, |it| &mut it.next) = index;
-        self.entries[next as usize].previous = index;
+        if next == list.first {
+            if list.first.is_multiple_of(BLOCK) {
+                let block = self.take_block();
+                self.link(block, list.first);
+            }
+            list.first = self.before(list.first);
+            self.entries[list.first as usize] = Some(value);
+            return;
+        }
+        let mut index = list.end;
+        self.push_back(list, value);
+        while index != next {
+            let earlier = self.before(index);
+            self.entries.swap(std::mem::replace(&mut index, earlier) as usize, earlier as usize);
+        }
     }
 
     #[inline(always)]
     pub fn pop_front(&mut self, list: &mut List) -> Option<T> {
-        let index = list.first;
-        let entry = self.entries.get_mut(index as usize)?;
-        let value = entry.value.take();
-        list.first = entry.next;
-        if list.first == NONE {
-            list.last = NONE;
+        let value = self.entries.get_mut(list.first as usize)?.take()?;
+        self.advance(list, 1);
+        Some(value)
+    }
+
+    /// The entries from the front of `list` to the end of their block. Those past the list's end
+    /// are `None`. After taking values from the front, call [`Self::advance`] with their number.
+    #[inline(always)]
+    pub fn front_block(&mut self, list: &List) -> &mut [Option<T>] {
+        self.entries
+            .get_mut(list.first as usize..(list.first | (BLOCK - 1)) as usize + 1)
+            .unwrap_or_default()
+    }
+
+    /// Moves the front of `list` past `count` entries that have been taken, all from one block.
+    #[inline(always)]
+    pub fn advance(&mut self, list: &mut List, count: usize) {
+        list.first += count as u32;
+        if count > 0 && list.first.is_multiple_of(BLOCK) {
+            self.free_blocks.push(list.first - BLOCK);
+            list.first = self.links(list.first - BLOCK).next;
+            self.prefetch(self.links(list.first).next, BLOCK);
         }
-        let pending = &mut self.pending[(index / BLOCK) as usize];
-        *pending -= 1;
-        if *pending == 0 {
-            self.free_blocks.push(index / BLOCK);
-            self.prefetch_block_after(list.first);
-        }
-        value
     }
 
     /// Asks the CPU for the entries at the front of `list`.
@@ -121,49 +142,110 @@ impl<T> Entries<T> {
         self.prefetch(list.first, BLOCK / 2);
     }
 
-    /// Asks the CPU for the entries that the next push will write to.
+    /// Asks the CPU for the entry that the next push will write to.
     #[inline]
     pub fn prefetch_back(&self, list: &List) {
-        self.prefetch(list.last, 2);
+        self.prefetch(list.end, 1);
     }
 
-    #[inline]
-    fn prefetch_block_after(&self, index: u32) {
-        if let Some(last) = self.entries.get((index | (BLOCK - 1)) as usize) {
-            self.prefetch(last.next, BLOCK);
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn prefetch(&self, from: u32, count: u32) {
         if from != NONE {
             let start = self.entries.as_ptr().wrapping_add(from as usize).cast::<u8>();
-            let lines = (count as usize * size_of::<Entry<T>>()).div_ceil(64);
+            let lines = (count as usize * size_of::<Option<T>>()).div_ceil(64);
             (0..=lines).for_each(|line| prefetch(start.wrapping_add(64 * line)));
         }
     }
 
     #[inline]
     fn at(&self, index: u32) -> Option<(Index, &T)> {
-        Some((Index(index), self.entries.get(index as usize)?.value.as_ref()?))
+        Some((Index(index), self.entries.get(index as usize)?.as_ref()?))
     }
 
-    #[inline(always)]
-    fn occupy(&mut self, list: &mut List, entry: Entry<T>) -> u32 {
-        if list.unused.is_multiple_of(BLOCK) {
-            let block = self.free_blocks.pop().unwrap_or_else(|| self.add_block());
-            self.pending[block as usize] = BLOCK as u8;
-            list.unused = block * BLOCK;
-        }
-        self.entries[list.unused as usize] = entry;
-        list.unused += 1;
-        list.unused - 1
+    #[inline]
+    fn links(&self, index: u32) -> Links {
+        self.links[(index / BLOCK) as usize]
+    }
+
+    fn before(&self, index: u32) -> u32 {
+        if index.is_multiple_of(BLOCK) { self.links(index).previous + BLOCK - 1 } else { index - 1 }
+    }
+
+    /// Gives a list its first block.
+    #[cold]
+    fn start(&mut self, list: &mut List) {
+        let block = self.take_block();
+        *list = List { first: block, end: block };
+    }
+
+    /// Adds a block to a list whose last block has just been filled.
+    #[inline(never)]
+    fn extend(&mut self, list: &mut List) {
+        let block = self.take_block();
+        self.link(list.end - BLOCK, block);
+        list.end = block;
+    }
+
+    #[inline]
+    fn link(&mut self, previous: u32, next: u32) {
+        self.links[(previous / BLOCK) as usize].next = next;
+        self.links[(next / BLOCK) as usize].previous = previous;
+    }
+
+    #[inline]
+    fn take_block(&mut self) -> u32 {
+        let block = self.free_blocks.pop().unwrap_or_else(|| self.add_block());
+        self.links[(block / BLOCK) as usize].next = NONE;
+        block
     }
 
     #[cold]
     fn add_block(&mut self) -> u32 {
-        self.entries.extend((0..BLOCK).map(|_| Entry { value: None, previous: NONE, next: NONE }));
-        self.pending.push(0);
-        self.pending.len() as u32 - 1
+        self.entries.extend((0..BLOCK).map(|_| None));
+        self.links.push(Links { previous: NONE, next: NONE });
+        self.entries.len() as u32 - BLOCK
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use std::collections::VecDeque;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn lists_that_share_a_table_behave_like_deques_and_stay_within_it(
+            steps in prop::collection::vec((0..2usize, 0..4u8, 0..40usize), 1..200),
+        ) {
+            const MOST: usize = 100;
+            let mut entries = Entries::with_capacity(2 * MOST, 2);
+            let (capacity, mut values) = (entries.links.capacity(), 0..);
+            let mut lists = [(); 2].map(|()| (List::EMPTY, VecDeque::new()));
+            for (which, action, count) in steps {
+                let (list, model) = &mut lists[which];
+                for value in values.by_ref().take(count.min(MOST - model.len()) + usize::from(action == 0)) {
+                    let from_back = if action == 1 { model.len().saturating_sub(1) } else { count };
+                    let next = entries.backwards(list).nth(from_back).map(|(index, _)| index);
+                    match (action, next) {
+                        (0, _) => prop_assert_eq!(entries.pop_front(list), model.pop_front()),
+                        (1 | 2, Some(next)) => {
+                            entries.insert_before(list, next, value);
+                            model.insert(model.len() - 1 - from_back, value);
+                        }
+                        _ => {
+                            entries.push_back(list, value);
+                            model.push_back(value);
+                        }
+                    }
+                }
+                prop_assert!(entries.backwards(list).map(|it| it.1).eq(model.iter().rev()));
+                prop_assert_eq!(list.is_empty(), model.is_empty());
+            }
+            prop_assert!(entries.links.len() <= capacity);
+        }
     }
 }

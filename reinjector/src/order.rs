@@ -39,7 +39,7 @@ pub(crate) struct FlowTable(Vec<FlowSet>);
 struct FlowSet([FlowEntry; WAYS]);
 
 #[derive(Clone, Copy, Default)]
-struct FlowEntry {
+pub(crate) struct FlowEntry {
     flow: u32,
     psn: Psn,
     /// The highest PSN of the flow so far. Unlike `psn`, it stays when the sender goes back.
@@ -47,7 +47,17 @@ struct FlowEntry {
     /// When the flow was last seen, in ticks of about 17 ms. The count wraps.
     seen: u16,
     /// Where the flow's queue was last found. An earlier flow in this entry may have left the hint.
-    queue: QueueHint,
+    pub queue: QueueHint,
+}
+
+impl FlowEntry {
+    /// Notes the packet for which [`FlowTable::entry_before`] gave this entry, and returns its step.
+    #[inline(always)]
+    pub fn advance(&mut self, now: Time, psn: Psn) -> u16 {
+        let step = psn.since(self.psn).min(FIRST_SEEN.into()) as u16;
+        (self.psn, self.highest, self.seen) = (psn, psn, ticks(now.as_nanos()));
+        step
+    }
 }
 
 #[inline]
@@ -134,6 +144,17 @@ impl FlowTable {
     pub fn is_ahead(&self, packet: Identity) -> bool {
         let entry = self.entry(packet);
         entry.flow == packet.flow && packet.psn.since(entry.highest) > 0
+    }
+
+    /// The entry of the packet's flow, if that flow is known, is not resending, and has had only
+    /// lower PSNs.
+    #[inline(always)]
+    pub fn entry_before(&mut self, packet: Identity) -> Option<&mut FlowEntry> {
+        Some(self.entry_mut(packet)).filter(|entry| {
+            entry.flow == packet.flow
+                && entry.psn == entry.highest
+                && packet.psn.since(entry.psn) > 0
+        })
     }
 
     /// Notes a packet that goes to the end of its queue.

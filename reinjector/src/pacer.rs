@@ -32,6 +32,12 @@ impl Pacer {
         self.ready_at
     }
 
+    /// How many bytes may leave before `ready_at` can change. The last packet may overdraw them.
+    #[inline]
+    pub fn tokens(&self) -> u64 {
+        self.tokens.max(1)
+    }
+
     #[inline]
     pub fn on_sent(&mut self, now: Time, len: u64, link: &Link) {
         let busy_since = *self.busy_since.get_or_insert(now);

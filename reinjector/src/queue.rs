@@ -2,7 +2,8 @@
 //! congestion point is the switch queue that the packets must pass next.
 
 use crate::control::{
-    BounceControl, CreditControl, EchoAction, EchoControl, QueueSettings, RateLimits,
+    Allowance, BounceControl, Burst, CreditControl, EchoAction, EchoControl, QueueSettings,
+    RateLimits,
 };
 use crate::episode::EpisodeSlot;
 use crate::list::{Entries, Index, List};
@@ -326,6 +327,42 @@ impl Queue {
                 self.rate_limits().marks.on_mark(now, Some(bounce.sent), config)
             }
             None => {}
+        }
+    }
+
+    /// How many of its fresh packets the queue may send in one burst, given that its turn has come.
+    #[inline(always)]
+    pub fn allowance(&self, now: Time) -> Option<Allowance> {
+        let mut allowance = match self.is_rate_limited {
+            _ if !self.bounced.is_empty() => return None,
+            true => self.rate_limits.allowance(now)?,
+            false => Allowance::UNLIMITED,
+        };
+        // No queue has both a window and a bounce controller, so this replaces no limit.
+        if let Some(control) = self.bounce.as_ref().filter(|_| !self.has_live_credit(now)) {
+            allowance = control.allowance(now)?;
+        }
+        Some(Allowance {
+            start_before: allowance.start_before.min(self.deficit as u64),
+            ..allowance
+        })
+    }
+
+    /// Counts a burst that has been taken from `fresh`, within the [allowance](Self::allowance).
+    #[inline(always)]
+    pub fn on_burst(&mut self, now: Time, burst: &Burst) {
+        self.frames -= burst.frames as u32;
+        self.bytes -= burst.ip_bytes;
+        self.deficit -= burst.bytes as i32;
+        self.idle_since = now;
+        if self.is_rate_limited {
+            self.rate_limits.on_burst(burst);
+            self.is_rate_limited = self.rate_limits.any_active(now);
+        }
+        if !self.has_live_credit(now)
+            && let Some(control) = &mut self.bounce
+        {
+            control.on_burst(now, burst.packets as u64);
         }
     }
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 /// In each round a queue may send for this much of the link's time, clamped to `QUANTUM` bytes. A
 /// fast link thus changes queue less often, and a slow link makes queues wait less.
 const TURN: Duration = Duration::from_micros(2);
-const QUANTUM: RangeInclusive<u64> = 4 << 10..=16 << 10;
+const QUANTUM: RangeInclusive<u64> = 4 << 10..=64 << 10;
 /// A queue is prefetched this many turns ahead, and its first entries half as many turns ahead.
 const LOOKAHEAD: usize = 6;
 
@@ -52,11 +52,13 @@ impl Scheduler {
         self.round.extend(self.sleeping.drain().map(|Reverse((_, id))| id));
     }
 
-    /// Adds a queue that is not yet scheduled.
-    #[inline]
-    pub fn add(&mut self, id: QueueId, table: &mut QueueTable) {
-        table[id].is_scheduled = true;
-        self.round.push_back(id);
+    /// Adds a queue that has got a packet of this PFC priority, unless it is scheduled already.
+    #[inline(always)]
+    pub fn add(&mut self, id: QueueId, queue: &mut Queue, priority: u8) {
+        if !queue.is_scheduled {
+            (queue.is_scheduled, queue.priority) = (true, priority);
+            self.round.push_back(id);
+        }
     }
 
     /// Puts the queues whose wait is over back in the round.

@@ -1,9 +1,8 @@
 //! Logs the most recent packets sent, so that a packet that bounces can be recognised.
 //!
 //! Records are written round a ring, and each bucket of a hash table chains back through the ring.
-//! Old records are overwritten, never removed. Most arrivals need no search, so records are put in
-//! their buckets only when a search needs them. A bucket's index is the flow's hash plus the PSN,
-//! so a flow walks through both tables in order, which suits the CPU's prefetcher.
+//! Old records are overwritten, never removed. A bucket's index is the flow's hash plus the PSN, so
+//! a flow walks through both tables in order, which suits the CPU's prefetcher.
 
 use crate::packet::{Held, Identity};
 use spillway::units::Time;
@@ -48,8 +47,6 @@ struct Record {
 pub(crate) struct SentLog {
     records: Box<[Record; RECORDS]>,
     buckets: Box<[u32; BUCKETS]>,
-    /// How many of the latest records are not in their buckets yet.
-    unindexed: usize,
     /// The serial number of the next record. It wraps.
     next: u32,
 }
@@ -59,7 +56,6 @@ impl SentLog {
         Self {
             records: vec![Record::default(); RECORDS].try_into().ok().expect("it is that long"),
             buckets: vec![0; BUCKETS].try_into().expect("it is that long"),
-            unindexed: 0,
             next: RECORDS as u32 + 1,
         }
     }
@@ -69,23 +65,14 @@ impl SentLog {
         let send_order = if held.has_bounced { held.rank } else { self.next };
         self.records[self.next as usize % RECORDS] = Record {
             identity: held.identity,
-            earlier: 0,
+            earlier: std::mem::replace(&mut self.buckets[bucket(held.identity)], self.next),
             arrived: held.arrived,
             sent: now,
             send_order,
             ttl: held.ttl,
             is_out: true,
         };
-        (self.next, self.unindexed) = (self.next.wrapping_add(1), self.unindexed + 1);
-    }
-
-    #[inline]
-    fn index_new_records(&mut self) {
-        for age in (1..=std::mem::take(&mut self.unindexed).min(RECORDS) as u32).rev() {
-            let serial = self.next.wrapping_sub(age);
-            let record = &mut self.records[serial as usize % RECORDS];
-            record.earlier = std::mem::replace(&mut self.buckets[bucket(record.identity)], serial);
-        }
+        self.next = self.next.wrapping_add(1);
     }
 
     /// Takes the latest departure of `identity`, if `accept` agrees.
@@ -95,7 +82,6 @@ impl SentLog {
         identity: Identity,
         accept: impl FnOnce(&Bounce) -> bool,
     ) -> Option<Bounce> {
-        self.index_new_records();
         let slot = self.slots_of(identity).find(|&slot| self.records[slot].is_out)?;
         let Record { arrived, sent, send_order, ttl, .. } = self.records[slot];
         let bounce = Some(Bounce { arrived, sent, send_order, ttl }).filter(accept)?;
@@ -109,15 +95,13 @@ impl SentLog {
     }
 
     /// Whether the packet was sent lately, even if it has come back since.
-    pub fn has(&mut self, identity: Identity) -> bool {
-        self.index_new_records();
+    pub fn has(&self, identity: Identity) -> bool {
         self.slots_of(identity).next().is_some()
     }
 
     /// When a packet with this flow and PSN last left. The ICRC is ignored, because a mirrored copy
     /// that was cut short has none.
-    pub fn time_of(&mut self, identity: Identity) -> Option<Time> {
-        self.index_new_records();
+    pub fn time_of(&self, identity: Identity) -> Option<Time> {
         let mut records = self.chain(identity).map(|slot| &self.records[slot]);
         records
             .find(|it| Identity { icrc: identity.icrc, ..it.identity } == identity)

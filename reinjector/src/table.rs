@@ -105,7 +105,7 @@ pub(crate) struct QueueTable {
     /// Each DSCP and priority that has ever had a queue.
     classes: Vec<(u8, u8)>,
     /// The named queue that each recent destination's packets went to, by the destination's hash.
-    named: Box<[Option<(Address, Egress)>]>,
+    named: Box<[Option<(Address, Egress)>; NAMED_SLOTS]>,
 }
 
 impl QueueTable {
@@ -120,7 +120,7 @@ impl QueueTable {
             windows: config.prefix_windows.iter().copied().collect(),
             reuse_cursor: 0,
             classes: Vec::with_capacity(64 * 8),
-            named: vec![None; NAMED_SLOTS].into(),
+            named: vec![None; NAMED_SLOTS].try_into().expect("it is that long"),
         }
     }
 
@@ -168,6 +168,13 @@ impl QueueTable {
     #[inline(always)]
     pub fn hinted(&self, hint: QueueHint) -> Option<&Queue> {
         self.queues.get(usize::from(hint.0))
+    }
+
+    /// The queue of `key`, if `hint` names it.
+    #[inline(always)]
+    pub fn confirm(&mut self, hint: QueueHint, key: &QueueKey) -> Option<(QueueId, &mut Queue)> {
+        let queue = self.queues.get_mut(usize::from(hint.0)).filter(|queue| queue.key == *key)?;
+        Some((QueueId(hint.0.into()), queue))
     }
 
     /// Finds the queue of `key`. A correct `hint` saves hashing, and a wrong one is corrected.
@@ -233,7 +240,7 @@ impl QueueTable {
 
     #[inline]
     fn slot(&self, destination: Address) -> usize {
-        self.ids.hasher().hash_one(destination) as usize % NAMED_SLOTS
+        self.ids.hasher().hash_one(u128::from_ne_bytes(destination.0)) as usize % NAMED_SLOTS
     }
 
     /// Calls `visit` with each queue of `destination`.

@@ -48,6 +48,17 @@ impl Pool {
         }
     }
 
+    /// The packet's last `N` bytes. This is faster than [`Pool::read`].
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn read_last<const N: usize>(&self, packet: &Packet) -> [u8; N] {
+        // SAFETY: as in `head`.
+        match unsafe { self.bytes(self.last_segment(packet)) }.last_chunk() {
+            Some(whole) => *whole,
+            None => gather(self.segments(packet), packet.wire_len().saturating_sub(N)),
+        }
+    }
+
     /// Takes `len` bytes off the front of the packet's first frame, by moving an offset.
     #[inline(always)]
     pub fn strip(&self, packet: &mut Packet, len: usize) {

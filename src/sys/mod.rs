@@ -7,6 +7,7 @@ mod freeze;
 mod lease;
 mod read_ahead;
 mod thread_exit;
+mod vectors;
 mod write_behind;
 
 pub use allocator::ExitingAllocator;
@@ -16,6 +17,8 @@ pub(crate) use ethtool::{Ethtool, ethtool, ethtool_driver, ethtool_features, eth
 pub use freeze::Frozen;
 pub(crate) use lease::DeviceLease;
 pub(crate) use read_ahead::ReadAhead;
+#[doc(hidden)]
+pub use vectors::with_wide_vectors;
 pub use write_behind::WriteBehind;
 
 use rustix::thread::UnshareFlags;

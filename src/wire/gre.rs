@@ -47,8 +47,12 @@ impl Gre {
 
     #[inline]
     pub fn key(&self, packet: &[u8]) -> Option<u32> {
-        let key = header::<WORD>(packet, self.len_with(HAS_CHECKSUM)).ok()?;
-        (self.flags & HAS_KEY != 0).then(|| be32(key, 0))
+        header::<WORD>(packet, self.key_offset()?).ok().map(|key| be32(key, 0))
+    }
+
+    #[inline]
+    pub fn key_offset(&self) -> Option<usize> {
+        (self.flags & HAS_KEY != 0).then(|| self.len_with(HAS_CHECKSUM))
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 
 const ECN: u8 = 0b11;
 
-mod v4 {
+pub(super) mod v4 {
     pub const LEN: usize = 20;
     pub const TOS: usize = 1;
     pub const TOTAL_LEN: usize = 2;
@@ -22,7 +22,7 @@ mod v4 {
     pub const FRAGMENT_OFFSET: u16 = 0x1fff;
 }
 
-mod v6 {
+pub(super) mod v6 {
     pub const LEN: usize = 40;
     pub const PAYLOAD_LEN: usize = 4;
     pub const NEXT_HEADER: usize = 6;

@@ -21,6 +21,7 @@ mod prefix;
 mod prefix_map;
 mod psn;
 mod roce;
+mod template;
 mod tunnel;
 mod udp;
 mod usual;
@@ -38,6 +39,8 @@ pub use prefix::Prefix;
 pub use prefix_map::PrefixMap;
 pub use psn::Psn;
 pub use roce::{Flow, Opcode, Roce};
+#[doc(hidden)]
+pub use template::HeaderTemplate;
 pub use tunnel::{Tunnel, TunnelKind};
 pub(crate) use udp::Udp;
 

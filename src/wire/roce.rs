@@ -38,20 +38,30 @@ impl Opcode {
 
     /// The operation, if the transport is a reliable one: RC, RD or XRC.
     #[inline]
-    fn reliable_operation(self) -> Option<u8> {
-        matches!(self.0 >> 5, 0 | 2 | 5).then_some(self.0 & 0x1f)
+    const fn reliable_operation(self) -> Option<u8> {
+        if matches!(self.0 >> 5, 0 | 2 | 5) { Some(self.0 & 0x1f) } else { None }
     }
 
     /// Whether the packet answers a request, and so carries a PSN from the requester's sequence.
     #[inline]
     pub fn is_response(self) -> bool {
-        matches!(self.reliable_operation(), Some(0x0d..=0x12))
+        // Every packet is asked this, and a table takes the fewest instructions.
+        static RESPONSES: [bool; 256] = {
+            let (mut table, mut opcode) = ([false; 256], 0);
+            while opcode < table.len() {
+                table[opcode] =
+                    matches!(Opcode(opcode as u8).reliable_operation(), Some(0x0d..=0x12));
+                opcode += 1;
+            }
+            table
+        };
+        RESPONSES[usize::from(self.0)]
     }
 
     /// Whether it is an ACK or a NAK, which repeats the PSN of a request.
     #[inline]
     pub fn is_acknowledge(self) -> bool {
-        self.reliable_operation() == Some(Self::ACKNOWLEDGE.0)
+        self.is_response() && self.0 & 0x1f == Self::ACKNOWLEDGE.0
     }
 
     /// Whether it is a READ request, which takes a PSN for each packet of its response.

@@ -2,8 +2,8 @@
 
 use super::{Reject, be16, header};
 
-const DESTINATION_PORT: usize = 2;
-const LENGTH: usize = 4;
+pub(super) const DESTINATION_PORT: usize = 2;
+pub(super) const LENGTH: usize = 4;
 
 pub(crate) struct Udp {
     pub destination_port: u16,

@@ -12,6 +12,7 @@
 //! while. So a round lasts longer than the slowest recent bounce took, and the longer a port has
 //! been blocked, the more slowly a ramp starts.
 
+use super::Allowance;
 use crate::{Config, Drain};
 use spillway::units::{Rate, Time};
 use std::time::Duration;
@@ -151,12 +152,35 @@ impl BounceControl {
         if len != ramp.packet_len {
             ramp.pace(len, self.round);
         }
-        ramp.sent += 1;
-        let earliest = now.as_nanos().saturating_sub(ramp.slack_ns.into());
-        self.ready_at = Time::from_nanos(self.ready_at.as_nanos().max(earliest) + ramp.gap_ns);
-        if now >= ramp.round_ends {
+        let has_round_ended = now >= ramp.round_ends;
+        self.on_burst(now, 1);
+        if has_round_ended {
             self.finish_round(now, link_rate);
         }
+    }
+
+    /// The packets that are due by now, within the present round of a ramp.
+    #[inline(always)]
+    pub fn allowance(&self, now: Time) -> Option<Allowance> {
+        let Phase::Ramping(ramp) = &self.phase else { return None };
+        let lag = now.as_nanos().checked_sub(self.ready_at.as_nanos())?.min(ramp.slack_ns.into());
+        let due =
+            (lag as u32).checked_div(ramp.gap_ns.try_into().ok()?).map_or(u32::MAX, |it| it + 1);
+        (now < ramp.round_ends).then_some(Allowance {
+            start_before: u64::from(due) * ramp.packet_len,
+            packet_len: Some(ramp.packet_len),
+            ..Allowance::UNLIMITED
+        })
+    }
+
+    /// Counts `packets` that have the length of the last one.
+    #[inline(always)]
+    pub fn on_burst(&mut self, now: Time, packets: u64) {
+        let Phase::Ramping(ramp) = &mut self.phase else { return };
+        ramp.sent += packets;
+        let earliest = now.as_nanos().saturating_sub(ramp.slack_ns.into());
+        self.ready_at =
+            Time::from_nanos(self.ready_at.as_nanos().max(earliest) + packets * ramp.gap_ns);
     }
 
     #[cold]

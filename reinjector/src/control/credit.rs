@@ -45,12 +45,18 @@ impl CreditControl {
 
     #[inline]
     pub fn covers(&self, len: u16) -> bool {
-        self.limit.saturating_sub(self.sent) >= len.into()
+        self.left() >= len.into()
+    }
+
+    /// The IP bytes that have been granted and not yet sent.
+    #[inline]
+    pub fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.sent)
     }
 
     #[inline]
-    pub fn on_sent(&mut self, len: u16) {
-        self.sent = self.sent.saturating_add(len.into());
+    pub fn on_sent(&mut self, ip_bytes: u64) {
+        self.sent = self.sent.saturating_add(ip_bytes);
     }
 
     /// Returns the count of bytes sent, or `None` if the grant is stale: a later grant overtook it,

@@ -12,6 +12,7 @@
 //! retry: another marker, or a probe. A probe is a ping in another traffic class, which can pass
 //! the blocked queue, and so tells a blocked port from a host that does not answer.
 
+use super::Allowance;
 use super::catch_up::CatchUp;
 use crate::{Config, Trouble};
 use spillway::units::{Rate, Time};
@@ -187,8 +188,24 @@ impl EchoControl {
     /// round trip late. That matters only when the window is nearly full and no queue on the way
     /// keeps the port busy, so markers come closer together then.
     fn spacing(&self) -> u64 {
-        let least = self.window / if self.round_trips.show_queue() { 4 } else { 8 };
-        (self.room() / 2).max(least).max(1)
+        (self.room() / 2).max(self.least_spacing())
+    }
+
+    fn least_spacing(&self) -> u64 {
+        (self.window / if self.round_trips.show_queue() { 4 } else { 8 }).max(1)
+    }
+
+    /// The data that [`Self::next_action`] would allow before the next marker.
+    #[inline]
+    pub fn allowance(&self, now: Time) -> Option<Allowance> {
+        let (unmarked, room) = (self.sent - self.marked, self.room());
+        // Each byte sent adds to `unmarked`, and takes half a byte from the spacing.
+        let until_half_of_room = room.saturating_add(1).saturating_sub(2 * unmarked) / 3;
+        (self.sent > 0 && !self.is_silent() && self.delay(now).is_zero()).then(|| Allowance {
+            start_before: until_half_of_room.max(self.least_spacing().saturating_sub(unmarked)),
+            end_by: room.saturating_sub(MARKER_LEN),
+            packet_len: None,
+        })
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //! may leave.
 
 mod bounce;
+mod burst;
 mod catch_up;
 mod cnp;
 mod credit;
@@ -11,6 +12,7 @@ mod rate_limits;
 mod shedding;
 
 pub(crate) use bounce::BounceControl;
+pub(crate) use burst::{Allowance, Burst};
 pub(crate) use cnp::CnpControl;
 pub(crate) use credit::CreditControl;
 pub(crate) use echo::{EchoAction, EchoControl, EchoSample, MARKER_LEN};

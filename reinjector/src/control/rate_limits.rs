@@ -2,7 +2,7 @@
 //! marks, a prefix's rate, shedding and the echo window. Often none of them is active, and the
 //! queue then skips them all.
 
-use super::{CnpControl, CreditControl, EchoControl, MarkControl, Shedding};
+use super::{Allowance, Burst, CnpControl, CreditControl, EchoControl, MarkControl, Shedding};
 use crate::Config;
 use crate::prefix_limit::PrefixLimit;
 use spillway::units::{Rate, Time};
@@ -87,6 +87,25 @@ impl RateLimits {
         self.echo.iter_mut().for_each(EchoControl::on_woken);
     }
 
+    /// What credit or the echo window allows. Returns `None` if a limit paces each packet.
+    #[inline(always)]
+    pub fn allowance(&self, now: Time) -> Option<Allowance> {
+        let paces = self.prefix_limit.is_some() || self.cnp.is_slowing() || self.marks.is_slowing();
+        match (self.live_credit(now), &self.echo) {
+            _ if paces || self.shedding.is_on(now) => None,
+            // Credit counts IP bytes, which are fewer than frame bytes, so this errs on the safe side.
+            (Some(credit), _) => Some(Allowance { end_by: credit.left(), ..Allowance::UNLIMITED }),
+            (None, Some(echo)) => echo.allowance(now),
+            (None, None) => Some(Allowance::UNLIMITED),
+        }
+    }
+
+    #[inline(always)]
+    pub fn on_burst(&mut self, burst: &Burst) {
+        self.credit.iter_mut().for_each(|credit| credit.on_sent(burst.ip_bytes));
+        self.echo.iter_mut().for_each(|echo| echo.on_sent(burst.bytes));
+    }
+
     /// Counts a packet as sent. Returns the queue's highest rate: its prefix's rate, or else
     /// `full`.
     pub fn on_sent(
@@ -104,7 +123,7 @@ impl RateLimits {
         }
         self.cnp.on_sent(now, len, full);
         self.marks.on_sent(now, len, full);
-        self.credit.iter_mut().for_each(|credit| credit.on_sent(ip_len));
+        self.credit.iter_mut().for_each(|credit| credit.on_sent(ip_len.into()));
         self.echo.iter_mut().for_each(|echo| echo.on_sent(len));
         full
     }

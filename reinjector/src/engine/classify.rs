@@ -36,7 +36,6 @@ pub(super) struct Rules {
     pub mark_address: Option<Prefix>,
     /// The node's own MAC, if the switch routes packets to it.
     pub steered_to: Option<Mac>,
-    pub is_echo: bool,
 }
 
 impl Rules {
@@ -48,21 +47,6 @@ impl Rules {
             Some(it.id) == self.mark_tunnel || self.mark_address.is_some_and(has_an_end)
         })
     }
-}
-
-/// The fast path: parses a data packet of a common kind without the cost of [`classify`]. Returns
-/// `None` for any other frame.
-#[inline(always)]
-pub(super) fn classify_fast(
-    head: &[u8],
-    len: usize,
-    rules: &Rules,
-) -> Option<(Encapsulation, Roce)> {
-    Encapsulation::usual(head, len).filter(|(encap, roce)| {
-        // In echo mode a tunnel may belong to another host, and only be passing through.
-        let needs_slow_path = encap.tunnel.is_some() && (rules.is_echo || rules.is_mark(encap));
-        roce.opcode != Opcode::CNP && !needs_slow_path
-    })
 }
 
 /// Recognises the frames that are special in echo mode. Returns `None` for any other frame, which

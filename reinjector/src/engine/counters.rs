@@ -5,6 +5,7 @@ use super::tap::{Seen, TapSlot};
 use crate::Refusal;
 use hdrhistogram::Histogram;
 use spillway::pool::{Cache, Packet};
+use spillway::units::Time;
 use spillway::wire::Reject;
 use std::time::Duration;
 
@@ -178,11 +179,12 @@ impl Counters {
         cache.free(packet);
     }
 
+    /// Counts `packets` that all came at `arrived`.
     #[inline]
-    pub(super) fn on_reinjected(&mut self, (held_for, packets): (Duration, u64)) {
+    pub(super) fn on_reinjected(&mut self, now: Time, (arrived, packets): (Time, u64)) {
         if packets > 0 {
             self.reinjected += packets;
-            let micros = held_for.as_secs() * 1_000_000 + u64::from(held_for.subsec_micros());
+            let micros = now.as_nanos().saturating_sub(arrived.as_nanos()) / 1000;
             self.hold_times.saturating_record_n(micros, packets);
             self.hold_time_sum += micros * packets;
         }

@@ -3,12 +3,13 @@
 //!
 //! | Step | Where |
 //! |---|---|
-//! | Classify a frame as data or feedback | `classify.rs` |
+//! | Read a data frame of a known kind | `receive.rs`, `templates.rs` |
+//! | Or else parse it, and classify it as data or feedback | `classify.rs` |
 //! | Hand a packet to the shard that owns its destination | `peers.rs` |
-//! | Remove its tunnel, and write the header that it will leave with | `receive.rs`, `decapsulation.rs`, `return_path.rs` |
-//! | Admit it to a queue | `../reinjector/admit.rs` |
+//! | Remove its tunnel, and write the header that it will leave with | `rewrite.rs`, `decapsulation.rs`, `return_path.rs` |
+//! | Admit it to a queue | `hold.rs`, then `../reinjector/append.rs` or `admit.rs` |
 //! | Bring feedback to that queue's controller | `feedback.rs`, `echo.rs`, `../control/` |
-//! | Send it when the controller, the scheduler and the pacer allow | [`Engine::poll_transmit`] |
+//! | Send it when the controller, the scheduler and the pacer allow | `transmit.rs`, `../reinjector/send.rs` |
 
 mod classify;
 mod config;
@@ -18,13 +19,17 @@ mod echo;
 mod echo_report;
 mod failover;
 mod feedback;
+mod hold;
 mod peers;
 mod receive;
 mod return_path;
+mod rewrite;
 mod steering;
 mod tap;
+mod templates;
 #[cfg(test)]
 mod tests;
+mod transmit;
 
 pub use config::EngineConfig;
 pub use counters::{Counters, DropReason, EchoCounters};
@@ -32,10 +37,10 @@ pub use echo::{MarkerSources, is_routable};
 pub use echo_report::{EchoReport, Troubled};
 pub use tap::{Seen, Tap};
 
-use crate::{Departure, Feedback, Link, Output, Reinjector};
+use crate::{Feedback, Link, Reinjector};
 use echo::Echo;
+use hold::Staged;
 use peers::Peers;
-use receive::Staged;
 use return_path::ReturnPath;
 use spillway::host::Host;
 use spillway::pool::{Cache, Packet, Pipe, Pool};
@@ -43,9 +48,9 @@ use spillway::port::{BATCH, MAX_BATCH};
 use spillway::units::Time;
 use spillway::wire::{Mac, PrefixMap};
 use std::sync::Arc;
-use std::time::Duration;
 use steering::Steering;
 use tap::TapSlot;
+use templates::Templates;
 
 /// One shard of one port. A port's destinations are divided among its shards by a hash.
 pub struct Engine {
@@ -66,6 +71,7 @@ pub struct Engine {
     feedback: Feedback,
     /// Credit reports that wait for room in the port.
     reports: Vec<Packet>,
+    templates: Templates,
     staged: Vec<Staged>,
     scratch: Vec<u8>,
 }
@@ -120,6 +126,7 @@ impl Engine {
                 allow_to: None,
                 feedback: queues.feedback,
                 reports: Vec::with_capacity(4 * BATCH),
+                templates: Templates::new(),
                 staged: Vec::with_capacity(2 * MAX_BATCH + Pipe::<Staged>::LOAD),
                 scratch: Vec::with_capacity(u16::MAX.into()),
             };
@@ -137,6 +144,7 @@ impl Engine {
     }
 
     fn set_rules(&mut self, config: &EngineConfig) {
+        self.templates.clear();
         self.steering = Steering::new(config.mark_tunnel, &config.remarks);
         self.steering.mark_address = config.mark_address;
         let networks = config.allow_to.iter().map(|network| (*network, ()));
@@ -148,6 +156,7 @@ impl Engine {
 
     /// Follows a change to the interface's MAC or its `addresses`, or to the `host`'s other addresses.
     pub fn set_interface(&mut self, mac: Mac, addresses: MarkerSources, host: &Arc<Host>) {
+        self.templates.clear();
         self.return_path.own = mac;
         self.echo.of_interface = addresses;
         self.echo.host = Arc::clone(host);
@@ -167,48 +176,6 @@ impl Engine {
     /// How many frames other shards have handed to this one that it has not yet taken.
     pub fn frames_in_handover(&self) -> usize {
         self.peers.frames_in_handover()
-    }
-
-    /// Adds up to `room` packets and markers to `leaving`, and drops those that have expired.
-    pub fn poll_transmit(
-        &mut self,
-        now: Time,
-        room: usize,
-        leaving: &mut Vec<Packet>,
-        cache: &mut Cache,
-    ) {
-        self.tap.now = now;
-        let (first, reports) = (leaving.len(), self.reports.len().min(room));
-        leaving.extend(self.reports.drain(..reports));
-        // Packets that came together mostly leave together, so their hold times are recorded in runs.
-        let mut run = (Duration::ZERO, 0);
-        self.reinjector.poll_with_markers(
-            now,
-            room - reports,
-            #[inline(always)]
-            |output| match output {
-                Output::Departure(Departure::Reinject(packet, held_for)) => {
-                    if held_for != run.0 {
-                        self.counters.on_reinjected(std::mem::replace(&mut run, (held_for, 0)));
-                    }
-                    run.1 += 1;
-                    self.counters.reinjected_bytes += packet.wire_len() as u64;
-                    leaving.push(packet);
-                }
-                Output::Departure(Departure::Superseded(packet)) => {
-                    self.counters.discard(packet, DropReason::Superseded, cache, &mut self.tap)
-                }
-                Output::Marker(marker, data) => {
-                    let (own, counters) = (self.return_path.own, &mut self.counters.echo);
-                    leaving.extend(self.echo.make(&marker, data, own, counters, cache));
-                }
-                Output::Departure(Departure::Expired(packet)) => {
-                    self.counters.discard(packet, DropReason::Expired, cache, &mut self.tap)
-                }
-            },
-        );
-        self.counters.on_reinjected(run);
-        self.tap.show(Seen::Leaving, &leaving[first..], cache.pool());
     }
 
     pub fn next_deadline(&self, can_send: bool) -> Time {

@@ -1,7 +1,7 @@
 //! One shard's links to the other shards of its port. They decide which shard owns a destination,
 //! and carry packets to their owner.
 
-use super::receive::Staged;
+use super::hold::Staged;
 use spillway::hash::{Keyed, keyed};
 use spillway::pool::{Cache, Inbox, Mailbox, Packet, Pipe, PipeReceiver, Pool};
 use spillway::port::MAX_BATCH;

@@ -238,7 +238,7 @@ impl<P: Holdable> Reinjector<P> {
             }
             None => self.hold_fresh(now, id, held, located.order),
         }
-        self.schedule(id, located.priority);
+        self.scheduler.add(id, &mut self.table[id], located.priority);
         Ok(())
     }
 
@@ -271,7 +271,7 @@ impl<P: Holdable> Reinjector<P> {
             ..self.count_in(packet, &located, arrived)
         };
         self.table[id].push_adopted(held, &mut self.entries);
-        self.schedule(id, priority);
+        self.scheduler.add(id, &mut self.table[id], priority);
         Ok(())
     }
 
@@ -282,15 +282,6 @@ impl<P: Holdable> Reinjector<P> {
         self.held_frames += packet.frames();
         let Located { identity, ip_len, ttl, .. } = *located;
         Held { packet, identity, arrived, rank: 0, ip_len, ttl, has_bounced: false }
-    }
-
-    #[inline(always)]
-    fn schedule(&mut self, id: QueueId, priority: u8) {
-        let queue = &mut self.table[id];
-        if !queue.is_scheduled {
-            queue.priority = priority;
-            self.scheduler.add(id, &mut self.table);
-        }
     }
 
     #[inline(always)]
@@ -321,7 +312,7 @@ impl<P: Holdable> Reinjector<P> {
         // A capture that is replayed in a loop looks like both bounces and resends. So at least one
         // of the two must be certain: the bounces by their lower TTL, or the resend by not being an
         // exact copy of an earlier packet.
-        let mut is_copy =
+        let is_copy =
             || self.sent.has(identity) || holds_copy(identity, &queue.fresh, &self.entries);
         if queue.is_contended() && (queue.is_routed || !is_copy()) {
             self.went_back += 1;
@@ -374,6 +365,12 @@ impl<P: Holdable> Reinjector<P> {
         }
         Err(refusal)
     }
+}
+
+/// The most frames that a queue may hold once it has taken a new packet.
+#[inline]
+pub(super) fn largest_share(free_frames: usize, pool_frames: usize) -> usize {
+    free_frames.saturating_sub(bounce_reserve(pool_frames)) * FRAMES_PER_FREE_FRAME
 }
 
 /// The frames that only bounces may take, so that new packets cannot crowd out accepted ones.

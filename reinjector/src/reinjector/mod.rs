@@ -1,34 +1,32 @@
 //! Holds one shard's packets, applies feedback to their queues, and decides when each one leaves.
 
 mod admit;
+mod append;
 mod echo;
 mod inspect;
+mod send;
 
 pub use admit::Located;
+pub(crate) use append::AppendLimits;
+pub(crate) use send::Sink;
 
-use crate::control::EchoAction;
-use crate::episode::{Loss, Recorder};
+use crate::episode::Recorder;
 use crate::list::Entries;
 use crate::order::FlowTable;
 use crate::pacer::Pacer;
 use crate::packet::{Held, Identity};
 use crate::prefix_limit::PrefixLimit;
-use crate::queue::SendState;
 use crate::receive_rate::ReceiveRate;
 use crate::scheduler::Scheduler;
 use crate::sent::SentLog;
 use crate::table::{QueueHint, QueueId, QueueKey, QueueTable};
-use crate::{Config, Departure, EchoTotals, Egress, Holdable, Link, Output};
+use crate::{Config, EchoTotals, Egress, Holdable, Link};
 use spillway::hash::{Keyed, keyed};
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Report};
 use spillway::wire::{Address, Flow, Psn};
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::time::Duration;
-
-/// The most steps that one call spends on expiry, so that it never holds up receiving.
-const EXPIRY_BUDGET: usize = 1024;
 
 /// The queues of one shard, holding packets of type `P`.
 pub struct Reinjector<P> {
@@ -55,6 +53,9 @@ pub struct Reinjector<P> {
     sweep: (Time, usize),
     /// The position of the queue at which `evacuate` resumes.
     evacuating: usize,
+    /// Tests turn the shortcuts off, to check that they change no result.
+    #[cfg(test)]
+    pub(crate) avoids_shortcuts: bool,
 }
 
 impl<P: Holdable> Reinjector<P> {
@@ -77,6 +78,8 @@ impl<P: Holdable> Reinjector<P> {
             responses: vec![Time::ZERO; echo::RESPONSE_SLOTS].into(),
             sweep: (Time::ZERO, 0),
             evacuating: 0,
+            #[cfg(test)]
+            avoids_shortcuts: false,
             hasher: keyed(config.seed),
             config,
             link,
@@ -163,127 +166,6 @@ impl<P: Holdable> Reinjector<P> {
         link.min(cores).saturating_sub(self.receive_rate.bps(now, received, &self.link))
     }
 
-    /// Passes to `depart` the packets that have expired, and up to `room` that may leave now.
-    /// Markers are left out, so [`Feedback::Echo`](crate::Feedback::Echo) needs
-    /// [`Self::poll_with_markers`] instead.
-    #[inline]
-    pub fn poll(&mut self, now: Time, room: usize, mut depart: impl FnMut(Departure<P>)) {
-        self.poll_with_markers(now, room, |output| {
-            if let Output::Departure(departure) = output {
-                depart(departure);
-            }
-        });
-    }
-
-    /// As [`Self::poll`], with the markers in their places among the packets. Each marker counts
-    /// against `room`.
-    #[inline]
-    pub fn poll_with_markers(
-        &mut self,
-        now: Time,
-        mut room: usize,
-        mut emit: impl FnMut(Output<'_, P>),
-    ) {
-        let cutoff = now - self.config.max_hold;
-        let mut budget = EXPIRY_BUDGET;
-        self.recorder.on_poll(now, &self.link, room == 0);
-        if self.held > 0 && self.sweep.0 <= now {
-            self.sweep(now, cutoff, &mut |departure| emit(Output::Departure(departure)));
-        }
-        self.scheduler.wake(now, &mut self.table, &self.link);
-        while room > 0 && budget > 0 {
-            let Some(id) = self.scheduler.next(now, &mut self.table, &self.link, &self.entries)
-            else {
-                return self.pacer.on_idle();
-            };
-            let (queue, link) = (&mut self.table[id], &*self.link);
-            if self.pacer.ready_at() > now {
-                return;
-            }
-            let (mut oldest, bytes, mut action) = (now, queue.bytes, EchoAction::Data);
-            loop {
-                // The entry is read in place, and only the packet's handle is moved out.
-                let held = queue.next(&self.entries).expect("its turn came, so it has a packet");
-                let (arrived, ip_len) = (held.arrived, held.ip_len);
-                oldest = oldest.min(arrived);
-
-                let is_dropped = arrived < cutoff || queue.is_shedding(now);
-                if !is_dropped {
-                    action = queue.next_action(now, held);
-                    if action != EchoAction::Data {
-                        break;
-                    }
-                    self.sent.record(now, held);
-                }
-                let packet = queue.pop(now, &mut self.entries).expect("it is still there");
-                self.held -= 1;
-                self.held_frames -= packet.frames();
-                if is_dropped {
-                    budget -= 1;
-                    let (loss, departure) = match arrived < cutoff {
-                        true => (Loss::Expired, Departure::Expired(packet)),
-                        false => (Loss::Superseded, Departure::Superseded(packet)),
-                    };
-                    self.recorder.on_lost(queue, loss);
-                    emit(Output::Departure(departure));
-                    break;
-                }
-                let len = packet.wire_len() as u64;
-                queue.on_sent(now, len, ip_len, link.rate(), &mut self.prefix_limits);
-                self.pacer.on_sent(now, len, link);
-                room -= 1;
-                emit(Output::Departure(Departure::Reinject(packet, now - arrived)));
-                let is_open = || {
-                    let state = queue.send_state(now, &self.entries);
-                    matches!(state, SendState::ReadyAt(at) if at <= now)
-                };
-                if room == 0 || queue.deficit <= 0 || self.pacer.ready_at() > now || !is_open() {
-                    break;
-                }
-            }
-            self.recorder.on_left(now, queue, bytes, oldest);
-            if action != EchoAction::Data {
-                self.send_marker(now, id, action, &mut emit);
-                room -= 1;
-            }
-        }
-    }
-
-    /// Frees the expired packets of queues that are not sending. It also has the scheduler recheck
-    /// each queue that waits for feedback, which is how a grant timeout takes effect.
-    fn sweep(&mut self, now: Time, cutoff: Time, depart: &mut impl FnMut(Departure<P>)) {
-        for _ in 0..EXPIRY_BUDGET {
-            let Some(id) = self.table.nth(self.sweep.1) else {
-                let interval = (self.config.max_hold / 32).min(self.config.grant_timeout / 4);
-                let interval =
-                    interval.clamp(Duration::from_micros(100), Duration::from_millis(50));
-                self.sweep = (now + interval, 0);
-                return;
-            };
-            let Some((packet, _)) = self.pop_older(now, id, cutoff) else {
-                self.scheduler.recheck(id, &mut self.table);
-                self.sweep.1 += 1;
-                continue;
-            };
-            self.recorder.on_lost(&self.table[id], Loss::Expired);
-            depart(Departure::Expired(packet));
-        }
-    }
-
-    /// When [`Self::poll`] next has something to do, unless an arrival or feedback comes first.
-    /// `can_send` says whether the caller will offer it any room.
-    pub fn next_deadline(&self, can_send: bool) -> Time {
-        if self.held == 0 {
-            return Time::NEVER;
-        }
-        let next_send = match self.scheduler.is_busy() {
-            _ if !can_send => Time::NEVER,
-            true => self.pacer.ready_at(),
-            false => self.scheduler.next_wake(&self.link),
-        };
-        next_send.min(self.sweep.0)
-    }
-
     /// Gives up every held packet.
     pub fn abandon(&mut self, now: Time, mut give_up: impl FnMut(P)) {
         self.evacuate(now, usize::MAX, |packet, _| give_up(packet));
@@ -314,9 +196,25 @@ impl<P: Holdable> Reinjector<P> {
         Some((packet, arrived))
     }
 
-    #[inline]
-    fn hash(&self, flow: Flow) -> u32 {
-        let hash = self.hasher.hash_one(flow);
+    /// Whether to use header templates, [`Self::try_append`] and bursts.
+    #[inline(always)]
+    pub(crate) fn takes_shortcuts(&self) -> bool {
+        #[cfg(test)]
+        if self.avoids_shortcuts {
+            return false;
+        }
+        true
+    }
+
+    /// Hashes the flow as three integers, which takes one multiplication for each.
+    #[inline(always)]
+    fn hash(&self, Flow { source, destination, qp, source_qp, is_response }: Flow) -> u32 {
+        let queue_pairs = u64::from(source_qp) << 33 | u64::from(is_response) << 32 | u64::from(qp);
+        let hash = self.hasher.hash_one((
+            u128::from_ne_bytes(source.0),
+            u128::from_ne_bytes(destination.0),
+            queue_pairs,
+        ));
         (hash >> 32 ^ hash) as u32
     }
 }

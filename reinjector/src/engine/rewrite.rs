@@ -1,0 +1,88 @@
+//! Works out how a frame must change before it leaves, and makes that change.
+
+use super::{Engine, decapsulation};
+use crate::Feedback;
+use spillway::pool::{Packet, Pool};
+use spillway::wire::{Address, Encapsulation, Ethernet, Ip};
+
+/// What is done to one kind of frame. It follows from the engine's settings, and from the headers
+/// that a [template](spillway::wire::HeaderTemplate) compares.
+#[derive(Clone, Copy)]
+pub(super) struct Rewrite {
+    /// The bytes to take off the front, which leave just enough room for the new Ethernet header.
+    strip: usize,
+    /// The new header, as its first bytes and its last. Copies of a fixed length need no loop.
+    header_start: [u8; Ethernet::MIN_LEN],
+    header_end: [u8; 8],
+    header_len: usize,
+    /// The traffic class to leave with, and whether the packet came with another.
+    pub traffic_class: u8,
+    changes_class: bool,
+    pub vlan_priority: u8,
+    /// In credit mode, the switch whose egress queue the tunnel's id names.
+    pub switch: Option<Address>,
+    /// Whether the frame came to the node's own MAC, with no tunnel.
+    pub was_routed: bool,
+}
+
+impl Engine {
+    /// The rewrite of the frame that starts with `head`, whose packet has the header `ip`. Returns
+    /// `None` if its tunnel has a congestion mark that the packet cannot carry.
+    pub(super) fn rewrite_for(
+        &self,
+        head: &[u8],
+        encap: &Encapsulation,
+        ip: &Ip,
+    ) -> Option<Rewrite> {
+        let mut leaving = *ip;
+        leaving.traffic_class = decapsulation::traffic_class(head, encap, ip)?;
+        self.steering.remark(&mut leaving);
+        let header =
+            decapsulation::with_own_priority(self.return_path.header(encap), encap, &leaving);
+        let mut bytes = [0; Ethernet::MAX_LEN];
+        let bytes = &mut bytes[..header.header_len()];
+        header.write(bytes);
+        Some(Rewrite {
+            strip: encap.start - bytes.len(),
+            header_start: *bytes.first_chunk()?,
+            header_end: *bytes.last_chunk()?,
+            header_len: bytes.len(),
+            traffic_class: leaving.traffic_class,
+            changes_class: leaving.traffic_class != ip.traffic_class,
+            vlan_priority: header.priority(),
+            switch: encap.tunnel.filter(|_| self.feedback == Feedback::Credit).map(|it| it.source),
+            was_routed: encap.tunnel.is_none() && encap.outer.destination == self.return_path.own,
+        })
+    }
+}
+
+impl Rewrite {
+    /// The offset of the IP header in the frame as it arrived.
+    pub fn packet_start(&self) -> usize {
+        self.strip + self.header_len
+    }
+
+    #[inline(always)]
+    pub fn apply(&self, packet: &mut Packet, pool: &Pool) {
+        pool.strip(packet, self.strip);
+        let frame = pool.head_mut(packet);
+        frame[..Ethernet::MIN_LEN].copy_from_slice(&self.header_start);
+        if self.header_len > Ethernet::MIN_LEN {
+            frame[self.header_len - 8..self.header_len].copy_from_slice(&self.header_end);
+        }
+        if self.changes_class {
+            let class = self.traffic_class;
+            edit_ip_header(frame, move |ip| ip.traffic_class = class);
+        }
+    }
+}
+
+/// Changes the IP header of a frame that is ready to leave.
+#[inline(never)]
+pub(super) fn edit_ip_header(frame: &mut [u8], change: impl FnOnce(&mut Ip)) {
+    let ethernet = Ethernet::parse(frame).expect("the node wrote it");
+    let packet = &mut frame[ethernet.header_len()..];
+    let mut ip = Ip::parse(ethernet.ether_type, packet).expect("it has been read before");
+    change(&mut ip);
+    ip.update(packet);
+}

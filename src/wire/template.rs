@@ -1,0 +1,220 @@
+//! Reads a frame by comparing it with an earlier one, in place of parsing it.
+//!
+//! Nearly all frames on a port have the same headers but for a few fields: the hosts' addresses,
+//! the queue pair, the PSN, lengths and checksums. A template is the first 128 bytes of one frame,
+//! with a mask of the bits that the parsers branch on or that identify the path. A frame that agrees
+//! with it under the mask has the same layout, so its other fields can be read at known offsets.
+//! One template thus serves any number of flows.
+
+use super::gre::Gre;
+use super::ip::{v4, v6};
+use super::roce::BTH_LEN;
+use super::{Address, Encapsulation, Ethernet, Fragment, Ip, Opcode, Psn, Roce, TunnelKind, Udp};
+use super::{be16, be32, ether_type, field, header, icrc, protocol, udp};
+
+const LEN: usize = 128;
+const ALL: u8 = 0xff;
+const TRANSPORT_LEN: usize = Udp::LEN + BTH_LEN;
+
+/// The headers that one kind of RoCEv2 frame has in common. Those are its outer Ethernet header, its
+/// tunnel's kind, ends and ECN field, and the packet's own VLAN tags, IP version and traffic class.
+#[repr(C, align(64))]
+pub struct HeaderTemplate {
+    /// The frame's bytes under `mask`.
+    bytes: [u8; LEN],
+    mask: [u8; LEN],
+    /// The offsets of the packet's IP header, and of the end of its BTH.
+    start: usize,
+    end: usize,
+    is_ipv4: bool,
+    traffic_class: u8,
+    outer_length: LengthField,
+    id: IdField,
+}
+
+/// The length in an IP header.
+#[derive(Clone, Copy)]
+struct LengthField {
+    offset: usize,
+    /// The bytes of the frame that come before those that the field counts.
+    uncounted: usize,
+}
+
+/// Where the tunnel's id is, within the 32-bit word at `offset`.
+#[derive(Clone, Copy, Default)]
+struct IdField {
+    offset: usize,
+    shift: u32,
+    mask: u32,
+}
+
+struct Mask([u8; LEN]);
+
+impl Mask {
+    fn set(&mut self, offset: usize, bits: &[u8]) {
+        self.0[offset..].iter_mut().zip(bits).for_each(|(mask, bits)| *mask |= bits);
+    }
+
+    /// Adds the fields that give an IP header its layout, and these bits of its traffic class.
+    /// Returns `None` for a header with options or extension headers.
+    fn set_ip(&mut self, offset: usize, ip: &Ip, class: u8) -> Option<LengthField> {
+        match (ip.ether_type, ip.header_len) {
+            (ether_type::IPV4, v4::LEN) => {
+                self.set(offset, &[ALL, class]);
+                self.set(
+                    offset + v4::FRAGMENT,
+                    &(v4::MORE_FRAGMENTS | v4::FRAGMENT_OFFSET).to_be_bytes(),
+                );
+                self.set(offset + v4::PROTOCOL, &[ALL]);
+                Some(LengthField { offset: offset + v4::TOTAL_LEN, uncounted: offset })
+            }
+            (ether_type::IPV6, v6::LEN) => {
+                self.set(offset, &(0xf000 | u16::from(class) << 4).to_be_bytes());
+                self.set(offset + v6::NEXT_HEADER, &[ALL]);
+                Some(LengthField { offset: offset + v6::PAYLOAD_LEN, uncounted: offset + v6::LEN })
+            }
+            _ => None,
+        }
+    }
+
+    /// Adds the fields that give a tunnel's own headers their layout. Those start at `offset`.
+    fn set_tunnel(&mut self, offset: usize, kind: TunnelKind, head: &[u8]) -> Option<IdField> {
+        let id = |offset, shift| IdField { offset, shift, mask: kind.max_id() };
+        match kind {
+            TunnelKind::IpIp => return Some(IdField::default()),
+            TunnelKind::Vxlan => {
+                self.set(offset + udp::DESTINATION_PORT, &[ALL; 2]);
+                self.set(offset + Udp::LEN, &[ALL]);
+                return Some(id(offset + Udp::LEN + 4, 8));
+            }
+            _ => self.set(offset, &[ALL; 4]),
+        }
+        let gre = Gre::parse(&head[offset..])?;
+        if !matches!(kind, TunnelKind::Erspan2 | TunnelKind::Erspan3) {
+            return Some(gre.key_offset().map_or_else(IdField::default, |key| id(offset + key, 0)));
+        }
+        // These are ERSPAN's version and truncation bit, and type III's frame type and subheader
+        // bit.
+        let erspan = offset + gre.len();
+        self.set(erspan, &[0xf0, 0, 0x04]);
+        if kind == TunnelKind::Erspan3 {
+            self.set(erspan + 10, &[0x7c, 0x01]);
+        }
+        Some(id(erspan, 0))
+    }
+}
+
+impl HeaderTemplate {
+    /// The bytes at the start of a frame that a template covers.
+    pub const LEN: usize = LEN;
+
+    /// The template of the frame that starts with `head`, and that the parsers have read as `encap`
+    /// and `roce`. Returns `None` if its headers are too long, or have IP options.
+    pub fn new(head: &[u8], encap: &Encapsulation, roce: &Roce) -> Option<Self> {
+        let (start, outer_end) = (encap.start, encap.outer.header_len());
+        let end = Some(start + roce.body_start()).filter(|end| *end <= LEN)?;
+        let (mut mask, mut id) = (Mask([0; LEN]), IdField::default());
+        mask.set(0, &[ALL; Ethernet::MAX_LEN][..outer_end]);
+        let mut outer_length = mask.set_ip(start, &roce.ip, ALL)?;
+        mask.set(end - TRANSPORT_LEN + udp::DESTINATION_PORT, &[ALL; 2]);
+        mask.set(end - BTH_LEN, &[0, 0x0f]);
+        if let Some(tunnel) = encap.tunnel {
+            let ip = Ip::parse(encap.outer.ether_type, &head[outer_end..]).ok()?;
+            outer_length = mask.set_ip(outer_end, &ip, 0b11)?;
+            let addresses = if ip.header_len == v4::LEN { v4::SOURCE } else { v6::SOURCE };
+            mask.set(outer_end + addresses, &[ALL; v6::LEN][addresses..ip.header_len]);
+            id = mask.set_tunnel(outer_end + ip.header_len, tunnel.kind, head)?;
+            // The inner MACs differ from host to host, so only what follows them is compared.
+            let types_len = encap.inner.header_len() - 2 * size_of::<super::Mac>();
+            if tunnel.kind.carries_ethernet() {
+                mask.set(start - types_len, &[ALL; Ethernet::MAX_LEN][..types_len]);
+            }
+        }
+        let bytes = std::array::from_fn(|at| head.get(at).map_or(0, |byte| byte & mask.0[at]));
+        let (is_ipv4, traffic_class) = (roce.ip.header_len == v4::LEN, roce.ip.traffic_class);
+        Some(Self { bytes, mask: mask.0, start, end, is_ipv4, traffic_class, outer_length, id })
+    }
+
+    /// Whether a frame that starts with `head` is of this kind. The compiler turns this into the
+    /// widest vector instructions that it may use.
+    #[inline(always)]
+    pub fn matches(&self, head: &[u8; LEN]) -> bool {
+        let word = |bytes: &[u8; LEN], at| u64::from_ne_bytes(field(bytes, 8 * at));
+        let differences =
+            (0..LEN / 8).map(|at| word(head, at) & word(&self.mask, at) ^ word(&self.bytes, at));
+        differences.fold(0, |all, bits| all | bits) == 0
+    }
+
+    /// How many bytes of a frame must be at hand for [`Self::read`].
+    #[inline(always)]
+    pub fn headers_len(&self) -> usize {
+        self.end
+    }
+
+    /// Reads a frame of `len` bytes that [matches](Self::matches), with the result that the parsers
+    /// would give. Returns `None` for a datagram, and unless the packet ends where the frame does.
+    #[inline(always)]
+    pub fn read(&self, head: &[u8; LEN], len: usize) -> Option<Roce> {
+        let LengthField { offset, uncounted } = self.outer_length;
+        if usize::from(be16(header::<2>(head, offset).ok()?, 0)) + uncounted != len {
+            return None;
+        }
+        let ip = |ether_type, header_len, total_len, ttl, source, destination| Ip {
+            ether_type,
+            source,
+            destination,
+            protocol: protocol::UDP,
+            traffic_class: self.traffic_class,
+            ttl,
+            fragment: Fragment::Whole,
+            header_len,
+            total_len,
+        };
+        if self.is_ipv4 {
+            let it = header::<{ v4::LEN + TRANSPORT_LEN }>(head, self.start).ok()?;
+            let address = |at| Address::from(field::<4>(it, at));
+            let (from, to, total_len) =
+                (address(v4::SOURCE), address(v4::DESTINATION), be16(it, v4::TOTAL_LEN).into());
+            self.read_transport(
+                ip(ether_type::IPV4, v4::LEN, total_len, it[v4::TTL], from, to),
+                it,
+                len,
+            )
+        } else {
+            let it = header::<{ v6::LEN + TRANSPORT_LEN }>(head, self.start).ok()?;
+            let address = |at| Address(field(it, at));
+            let total_len = v6::LEN + usize::from(be16(it, v6::PAYLOAD_LEN));
+            let (from, to) = (address(v6::SOURCE), address(v6::DESTINATION));
+            self.read_transport(
+                ip(ether_type::IPV6, v6::LEN, total_len, it[v6::HOP_LIMIT], from, to),
+                it,
+                len,
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn read_transport(&self, ip: Ip, headers: &[u8], len: usize) -> Option<Roce> {
+        let (datagram, bth) = (&headers[ip.header_len..], &headers[ip.header_len + Udp::LEN..]);
+        let (opcode, udp_len) = (Opcode(bth[0]), usize::from(be16(datagram, udp::LENGTH)));
+        let is_plain = self.start + ip.total_len == len
+            && ip.header_len + udp_len == ip.total_len
+            && udp_len >= TRANSPORT_LEN + icrc::LEN
+            && !opcode.is_datagram();
+        is_plain.then(|| Roce {
+            ip,
+            opcode,
+            qp: be32(bth, 4) & 0xff_ffff,
+            psn: Psn::new(be32(bth, 8)),
+            ack_request: bth[8] & 0x80 != 0,
+            source_qp: 0,
+        })
+    }
+
+    /// The tunnel's id in a frame that [matches](Self::matches), or 0 if it has none.
+    #[inline(always)]
+    pub fn tunnel_id(&self, head: &[u8; LEN]) -> u32 {
+        let IdField { offset, shift, mask } = self.id;
+        header::<4>(head, offset).map_or(0, |word| be32(word, 0) >> shift & mask)
+    }
+}
