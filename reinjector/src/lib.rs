@@ -14,6 +14,7 @@ mod control;
 #[doc(hidden)]
 pub mod engine;
 mod episode;
+mod flow_hash;
 mod link;
 mod list;
 mod order;

@@ -179,7 +179,7 @@ impl<T> Entries<T> {
     }
 
     /// Adds a block to a list whose last block has just been filled.
-    #[inline(never)]
+    #[cold]
     fn extend(&mut self, list: &mut List) {
         let block = self.take_block();
         self.link(list.end - BLOCK, block);

@@ -51,12 +51,10 @@ pub(crate) struct FlowEntry {
 }
 
 impl FlowEntry {
-    /// Notes the packet for which [`FlowTable::entry_before`] gave this entry, and returns its step.
+    /// Notes a packet whose PSN [`FlowTable::step`] has accepted.
     #[inline(always)]
-    pub fn advance(&mut self, now: Time, psn: Psn) -> u16 {
-        let step = psn.since(self.psn).min(FIRST_SEEN.into()) as u16;
+    pub fn advance(&mut self, now: Time, psn: Psn) {
         (self.psn, self.highest, self.seen) = (psn, psn, ticks(now.as_nanos()));
-        step
     }
 }
 
@@ -106,61 +104,69 @@ impl FlowTable {
     }
 
     #[inline(always)]
-    fn set(&self, packet: Identity) -> usize {
-        (packet.flow as usize / WAYS) & (self.0.len() - 1)
+    fn set(&self, flow: u32) -> usize {
+        (flow as usize / WAYS) & (self.0.len() - 1)
     }
 
     /// The flow's entry, or else the entry that it would take.
     #[inline(always)]
-    fn entry(&self, packet: Identity) -> &FlowEntry {
-        let set = &self.0[self.set(packet)];
-        &set.0[set.way(packet.flow)]
+    fn entry(&self, flow: u32) -> &FlowEntry {
+        let set = &self.0[self.set(flow)];
+        &set.0[set.way(flow)]
     }
 
     #[inline(always)]
-    fn entry_mut(&mut self, packet: Identity) -> &mut FlowEntry {
-        let set = self.set(packet);
-        let way = self.0[set].way(packet.flow);
-        &mut self.0[set].0[way]
+    fn entry_mut(&mut self, flow: u32) -> &mut FlowEntry {
+        let set = self.set(flow);
+        let set = &mut self.0[set];
+        &mut set.0[set.way(flow)]
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, packet: Identity) {
-        spillway::sys::prefetch(&self.0[self.set(packet)]);
+    pub fn prefetch(&self, flow: u32) {
+        spillway::sys::prefetch(self.0.as_ptr().wrapping_add(self.set(flow)));
     }
 
     #[inline(always)]
-    pub fn hint(&self, packet: Identity) -> QueueHint {
-        self.entry(packet).queue
+    pub fn hint(&self, flow: u32) -> QueueHint {
+        self.entry(flow).queue
     }
 
     #[inline(always)]
     pub fn hint_mut(&mut self, packet: Identity) -> &mut QueueHint {
-        &mut self.entry_mut(packet).queue
+        &mut self.entry_mut(packet.flow).queue
     }
 
     /// Whether the packet's PSN is known to be higher than every earlier PSN of its flow.
     #[inline]
     pub fn is_ahead(&self, packet: Identity) -> bool {
-        let entry = self.entry(packet);
+        let entry = self.entry(packet.flow);
         entry.flow == packet.flow && packet.psn.since(entry.highest) > 0
     }
 
-    /// The entry of the packet's flow, if that flow is known, is not resending, and has had only
-    /// lower PSNs.
+    /// The entry of the flow and the step to `psn`, if the flow is known, is not resending, and has
+    /// had only PSNs that are a little lower.
     #[inline(always)]
-    pub fn entry_before(&mut self, packet: Identity) -> Option<&mut FlowEntry> {
-        Some(self.entry_mut(packet)).filter(|entry| {
-            entry.flow == packet.flow
-                && entry.psn == entry.highest
-                && packet.psn.since(entry.psn) > 0
-        })
+    pub fn step(&mut self, flow: u32, psn: Psn) -> Option<(&mut FlowEntry, u32)> {
+        let set = self.set(flow);
+        let FlowSet(ways) = &mut self.0[set];
+        let entry = match flow as usize % WAYS {
+            home if ways[home].flow == flow => &mut ways[home],
+            _ => {
+                std::hint::cold_path();
+                ways.iter_mut().find(|entry| entry.flow == flow)?
+            }
+        };
+        // This misses where the PSN wraps, and leaves that one packet to the general path.
+        let step = psn.get().wrapping_sub(entry.psn.get());
+        (entry.psn == entry.highest && (1..FIRST_SEEN.into()).contains(&step))
+            .then_some((entry, step))
     }
 
     /// Notes a packet that goes to the end of its queue.
     #[inline]
     pub fn note(&mut self, now: Time, packet: Identity) -> Placement {
-        let entry = self.entry_mut(packet);
+        let entry = self.entry_mut(packet.flow);
         let is_behind = entry.flow == packet.flow && packet.psn.since(entry.highest) < 0;
         let highest = if is_behind { entry.highest } else { packet.psn };
         (entry.flow, entry.psn, entry.highest, entry.seen) =
@@ -176,7 +182,7 @@ impl FlowTable {
         list: &List,
         entries: &mut Entries<Held<P>>,
     ) -> Placement {
-        let entry = self.entry(packet);
+        let entry = self.entry(packet.flow);
         let step = match packet.psn.since(entry.psn) {
             _ if entry.flow != packet.flow => FIRST_SEEN,
             ahead @ 1.. => ahead.try_into().unwrap_or(FIRST_SEEN),
@@ -201,7 +207,7 @@ impl FlowTable {
                 is_resend: false,
             };
         }
-        let age = ticks(now.as_nanos()).wrapping_sub(self.entry(packet).seen);
+        let age = ticks(now.as_nanos()).wrapping_sub(self.entry(packet.flow).seen);
         Placement {
             step: WENT_BACK,
             is_resend: age < ticks(RECENT.as_nanos() as u64),
@@ -212,7 +218,7 @@ impl FlowTable {
 
 /// Whether the very same packet is among the latest in `list`.
 pub(crate) fn holds_copy<P>(packet: Identity, list: &List, entries: &Entries<Held<P>>) -> bool {
-    entries.backwards(list).take(SEARCH_DEPTH).any(|(_, held)| held.identity == packet)
+    entries.backwards(list).take(SEARCH_DEPTH).any(|(_, held)| held.stamp.identity == packet)
 }
 
 /// Finds the held packet that has a gap before it in which `packet` falls. Also returns how many
@@ -220,8 +226,8 @@ pub(crate) fn holds_copy<P>(packet: Identity, list: &List, entries: &Entries<Hel
 #[cold]
 fn find_gap<P>(packet: Identity, list: &List, entries: &Entries<Held<P>>) -> Option<(Index, u16)> {
     let recent = entries.backwards(list).take(SEARCH_DEPTH);
-    for (index, held) in recent.filter(|(_, held)| held.identity.flow == packet.flow) {
-        match u16::try_from(held.identity.psn.since(packet.psn)).ok()? {
+    for (index, held) in recent.filter(|(_, held)| held.stamp.identity.flow == packet.flow) {
+        match u16::try_from(held.stamp.identity.psn.since(packet.psn)).ok()? {
             0 => return None,
             distance if u32::from(distance) < held.rank => return Some((index, distance)),
             _ if held.rank == u32::from(WENT_BACK) => return None,

@@ -102,7 +102,7 @@ impl Arrival {
 }
 
 #[inline(always)]
-fn priority(dscp: u8, vlan_priority: u8) -> u8 {
+pub(crate) fn priority(dscp: u8, vlan_priority: u8) -> u8 {
     if vlan_priority == 0 { dscp >> 3 } else { vlan_priority }
 }
 
@@ -147,17 +147,25 @@ pub(crate) struct Identity {
     pub icrc: [u8; 4],
 }
 
+/// What is noted of a packet as it arrives. When the packet leaves, this is copied whole into the
+/// [log of packets sent](crate::sent).
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stamp {
+    pub arrived: Time,
+    pub identity: Identity,
+    pub ip_len: u16,
+    pub ttl: u8,
+    /// In a held packet, whether it has bounced. In the log, whether it has come back since it left.
+    pub has_bounced: bool,
+}
+
 /// A held packet. Everything needed to send it is here, so that its departure touches no packet
 /// memory.
 pub(crate) struct Held<P> {
     pub packet: P,
-    pub identity: Identity,
-    pub arrived: Time,
+    pub stamp: Stamp,
     /// If the packet has bounced, this is its send order: its position among all packets sent.
     /// Otherwise it is its step: how far its PSN is past that of its flow's previous packet. See
     /// [`crate::order`].
     pub rank: u32,
-    pub ip_len: u16,
-    pub ttl: u8,
-    pub has_bounced: bool,
 }

@@ -167,12 +167,14 @@ impl Queue {
                 match self.next_action(now, next) {
                     EchoAction::Wait(until) => SendState::WindowFull(until),
                     _ => SendState::ReadyAt(
-                        self.rate_limits.ready_at().max(next.arrived + echo.delay(now)),
+                        self.rate_limits.ready_at().max(next.stamp.arrived + echo.delay(now)),
                     ),
                 }
             }
             None => SendState::ReadyAt(probing.max(self.rate_limits.ready_at())),
-            Some(credit) if self.next(entries).is_some_and(|it| !credit.covers(it.ip_len)) => {
+            Some(credit)
+                if self.next(entries).is_some_and(|it| !credit.covers(it.stamp.ip_len)) =>
+            {
                 SendState::NoCredit
             }
             Some(_) => SendState::ReadyAt(self.rate_limits.ready_at()),
@@ -257,7 +259,7 @@ impl Queue {
     #[inline]
     fn count_in<P: Holdable>(&mut self, held: &Held<P>) {
         self.frames += held.packet.frames() as u32;
-        self.bytes += u64::from(held.ip_len);
+        self.bytes += u64::from(held.stamp.ip_len);
     }
 
     /// Takes the packet whose turn it is.
@@ -274,9 +276,9 @@ impl Queue {
         entries: &mut Entries<Held<P>>,
     ) -> Option<P> {
         let list = if is_fresh { &mut self.fresh } else { &mut self.bounced };
-        let Held { packet, ip_len, .. } = entries.pop_front(list)?;
+        let Held { packet, stamp, .. } = entries.pop_front(list)?;
         self.frames -= packet.frames() as u32;
-        self.bytes -= u64::from(ip_len);
+        self.bytes -= u64::from(stamp.ip_len);
         self.idle_since = now;
         Some(packet)
     }
@@ -290,7 +292,7 @@ impl Queue {
         entries: &mut Entries<Held<P>>,
     ) -> Option<(P, Time)> {
         let expired =
-            |list| entries.front(list).map(|(_, it)| it.arrived).filter(|at| *at < cutoff);
+            |list| entries.front(list).map(|(_, it)| it.stamp.arrived).filter(|at| *at < cutoff);
         let (is_fresh, arrived) = expired(&self.bounced)
             .map(|at| (false, at))
             .or(expired(&self.fresh).map(|at| (true, at)))?;
@@ -308,6 +310,7 @@ impl Queue {
         }
     }
 
+    #[cold]
     fn on_woken(&mut self, now: Time, config: &Config) {
         let idle = now - self.idle_since;
         self.bounce.iter_mut().for_each(|control| control.on_woken(now, idle, config));

@@ -4,7 +4,7 @@
 //! Old records are overwritten, never removed. A bucket's index is the flow's hash plus the PSN, so
 //! a flow walks through both tables in order, which suits the CPU's prefetcher.
 
-use crate::packet::{Held, Identity};
+use crate::packet::{Held, Identity, Stamp};
 use spillway::units::Time;
 
 /// At 400 Gbit/s and 4 KiB a packet, this remembers the last 2.7 ms.
@@ -33,13 +33,10 @@ impl Bounce {
 
 #[derive(Clone, Copy, Default)]
 struct Record {
-    identity: Identity,
-    arrived: Time,
+    /// One departure explains only one arrival, so `has_bounced` is set when the packet comes back.
+    stamp: Stamp,
     sent: Time,
     send_order: u32,
-    ttl: u8,
-    /// False once the packet has come back: one departure explains only one arrival.
-    is_out: bool,
     /// The serial number of the record before it in its bucket.
     earlier: u32,
 }
@@ -62,16 +59,21 @@ impl SentLog {
 
     #[inline(always)]
     pub fn record<P>(&mut self, now: Time, held: &Held<P>) {
-        let send_order = if held.has_bounced { held.rank } else { self.next };
-        self.records[self.next as usize % RECORDS] = Record {
-            identity: held.identity,
-            earlier: std::mem::replace(&mut self.buckets[bucket(held.identity)], self.next),
-            arrived: held.arrived,
-            sent: now,
-            send_order,
-            ttl: held.ttl,
-            is_out: true,
-        };
+        let send_order = if held.stamp.has_bounced { held.rank } else { self.next };
+        self.write(now, &Stamp { has_bounced: false, ..held.stamp }, send_order);
+    }
+
+    /// As [`Self::record`], for a packet that has not bounced.
+    #[inline(always)]
+    pub fn record_fresh(&mut self, now: Time, stamp: &Stamp) {
+        self.write(now, stamp, self.next);
+    }
+
+    #[inline(always)]
+    fn write(&mut self, sent: Time, stamp: &Stamp, send_order: u32) {
+        let earlier = std::mem::replace(&mut self.buckets[bucket(stamp.identity)], self.next);
+        self.records[self.next as usize % RECORDS] =
+            Record { stamp: *stamp, sent, send_order, earlier };
         self.next = self.next.wrapping_add(1);
     }
 
@@ -82,10 +84,10 @@ impl SentLog {
         identity: Identity,
         accept: impl FnOnce(&Bounce) -> bool,
     ) -> Option<Bounce> {
-        let slot = self.slots_of(identity).find(|&slot| self.records[slot].is_out)?;
-        let Record { arrived, sent, send_order, ttl, .. } = self.records[slot];
+        let slot = self.slots_of(identity).find(|&slot| !self.records[slot].stamp.has_bounced)?;
+        let Record { stamp: Stamp { arrived, ttl, .. }, sent, send_order, .. } = self.records[slot];
         let bounce = Some(Bounce { arrived, sent, send_order, ttl }).filter(accept)?;
-        self.records[slot].is_out = false;
+        self.records[slot].stamp.has_bounced = true;
         Some(bounce)
     }
 
@@ -104,14 +106,14 @@ impl SentLog {
     pub fn time_of(&self, identity: Identity) -> Option<Time> {
         let mut records = self.chain(identity).map(|slot| &self.records[slot]);
         records
-            .find(|it| Identity { icrc: identity.icrc, ..it.identity } == identity)
+            .find(|it| Identity { icrc: identity.icrc, ..it.stamp.identity } == identity)
             .map(|it| it.sent)
     }
 
     /// The positions in the ring of the records of `identity`, latest first.
     #[inline]
     fn slots_of(&self, identity: Identity) -> impl Iterator<Item = usize> {
-        self.chain(identity).filter(move |&slot| self.records[slot].identity == identity)
+        self.chain(identity).filter(move |&slot| self.records[slot].stamp.identity == identity)
     }
 
     /// The positions in the ring of all the records in the bucket of `identity`, latest first.

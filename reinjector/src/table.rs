@@ -172,9 +172,24 @@ impl QueueTable {
 
     /// The queue of `key`, if `hint` names it.
     #[inline(always)]
-    pub fn confirm(&mut self, hint: QueueHint, key: &QueueKey) -> Option<(QueueId, &mut Queue)> {
-        let queue = self.queues.get_mut(usize::from(hint.0)).filter(|queue| queue.key == *key)?;
-        Some((QueueId(hint.0.into()), queue))
+    pub fn confirm(&self, hint: QueueHint, key: QueueKey) -> Option<QueueId> {
+        (self.hinted(hint)?.key == key).then_some(QueueId(hint.0.into()))
+    }
+
+    /// The queue of `destination` and `class`, if `hint` names it.
+    #[inline(always)]
+    pub fn confirm_toward(
+        &self,
+        hint: QueueHint,
+        destination: Address,
+        class: (u8, u8),
+    ) -> Option<QueueId> {
+        if self.networks.is_empty() || self.has_windows {
+            self.confirm(hint, QueueKey::toward(destination, class))
+        } else {
+            std::hint::cold_path();
+            self.confirm(hint, self.key_toward(destination, class))
+        }
     }
 
     /// Finds the queue of `key`. A correct `hint` saves hashing, and a wrong one is corrected.
@@ -240,7 +255,7 @@ impl QueueTable {
 
     #[inline]
     fn slot(&self, destination: Address) -> usize {
-        self.ids.hasher().hash_one(u128::from_ne_bytes(destination.0)) as usize % NAMED_SLOTS
+        self.ids.hasher().hash_one(destination) as usize % NAMED_SLOTS
     }
 
     /// Calls `visit` with each queue of `destination`.

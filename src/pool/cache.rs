@@ -88,8 +88,8 @@ impl Cache {
     /// Takes back the packet's frames.
     #[inline]
     pub fn free(&mut self, packet: Packet) {
-        self.pool.split_into_segments(packet, |segment, _| {
-            push_free_frame(&self.pool, &mut self.frames, segment.frame)
+        self.pool.split(packet, |span, _| {
+            push_free_frame(&self.pool, &mut self.frames, self.pool.locate(span.address() as u64).0)
         });
     }
 

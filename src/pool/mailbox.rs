@@ -1,14 +1,12 @@
 //! A [`Mailbox`] hands packets from any worker to one other, without copying their bytes.
 //!
-//! [`Pipe`](super::Pipe) does the same job, and both exist because each has something that the
-//! other lacks. Posting to a mailbox needs no free frame and cannot fail, so feedback gets through
-//! even when the pool is empty. But a mailbox carries only the packets' handles, so the receiver
-//! has to read the headers itself. A pipe carries the parsed headers with each packet, but needs a
-//! free frame for each batch.
+//! Posting needs no free frame and cannot fail, so feedback gets through even when the pool is
+//! empty.
 //!
 //! Reading a cache line that another core wrote is slow, and the links of a list can only be read
-//! one after another. So only every twelfth packet is linked into the list. That packet is called a
-//! carrier: its headroom holds its own handle and the handles of up to 11 packets after it.
+//! one after another. So only every tenth packet is linked into the list. That packet is called a
+//! carrier: its headroom holds its own handle and the handles of up to nine packets after it, and
+//! its slot holds their number.
 
 use super::mpsc_list::MpscList;
 use super::packet::Segment;
@@ -18,9 +16,6 @@ use crate::sys::prefetch;
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-/// At the start of a carrier's frame there is a count, and then that many handles.
-const COUNT_LEN: usize = size_of::<u32>();
 
 /// The sending end of a mailbox. Any worker can post packets here for the worker that has the
 /// [`Inbox`].
@@ -66,26 +61,24 @@ impl Mailbox {
         let mut packets = packets.drain(..);
         let pack = || {
             let head = pool.first_segment(packets.as_slice().first()?);
-            let room = head.offset.min(HEADROOM).saturating_sub(COUNT_LEN) / size_of::<Packet>();
+            let room = head.offset.min(HEADROOM) / size_of::<Packet>();
             assert!(room > 0, "the headroom is used up");
-            let (count, handles) = carrier_fields(pool, head.frame);
+            let handles = handles_in(pool, head.frame);
             let written = packets.by_ref().take(room).enumerate().map(|(i, packet)| {
                 // SAFETY: this lies in the carrier's headroom, and the carrier is ours to give
                 // away.
                 unsafe { handles.add(i).write_unaligned(packet) }
             });
-            // SAFETY: as above.
-            unsafe { count.write_unaligned(written.count() as u32) };
+            pool.slots.get(head.frame).set_next(written.count() as u32);
             Some(head.frame)
         };
         list.add(&pool.slots, std::iter::from_fn(pack))
     }
 }
 
-/// Pointers to the count and to the first handle in the carrier `frame`.
-fn carrier_fields(pool: &Pool, frame: u32) -> (*mut u32, *mut Packet) {
-    let start = pool.start_of(Segment { frame, offset: 0, len: 0 });
-    (start.cast(), start.wrapping_add(COUNT_LEN).cast())
+/// A pointer to the first handle in the carrier `frame`.
+fn handles_in(pool: &Pool, frame: u32) -> *mut Packet {
+    pool.start_of(Segment { frame, offset: 0, len: 0 }).cast()
 }
 
 impl Inbox {
@@ -113,15 +106,14 @@ impl Inbox {
             self.oldest = list.take_all(&pool.slots, |frame| {
                 (0..HEADROOM)
                     .step_by(64)
-                    .for_each(|at| prefetch(carrier_fields(pool, frame).0.wrapping_byte_add(at)));
+                    .for_each(|at| prefetch(handles_in(pool, frame).wrapping_byte_add(at)));
             });
         }
-        let (count, handles) = carrier_fields(pool, self.oldest);
+        let (slot, handles) = (pool.slots.get(self.oldest), handles_in(pool, self.oldest));
         // SAFETY: `post` wrote these and gave up the packets, and the carrier is now ours alone.
         let read = |i| unsafe { handles.add(i).read_unaligned() };
-        // SAFETY: as above.
-        self.unpacked.extend((0..unsafe { count.read_unaligned() } as usize).rev().map(read));
-        self.oldest = pool.slots.get(self.oldest).link();
+        self.unpacked.extend((0..slot.next() as usize).rev().map(read));
+        self.oldest = slot.link();
         true
     }
 

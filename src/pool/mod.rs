@@ -18,15 +18,18 @@ mod pipe;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod view;
 
 #[allow(deprecated)]
 pub use crate::compat::{Cargo, Outlet};
 pub use cache::Cache;
 pub use mailbox::{Inbox, Mailbox};
 pub use memory::{HugePages, Placement};
-pub(crate) use packet::Chain;
 pub use packet::Packet;
+pub(crate) use packet::{Chain, Span};
 pub use pipe::{OwnsFrames, Pipe, PipeReceiver};
+#[doc(hidden)]
+pub use view::PoolView;
 
 use crate::host::MemoryBudget;
 use crate::units::ByteCount;

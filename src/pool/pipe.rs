@@ -1,12 +1,8 @@
-//! A [`Pipe`] hands values from any worker to one other. A value is typically a packet's handle
-//! together with its parsed headers.
+//! A [`Pipe`] hands values of any type from any worker to one other. The node hands over only
+//! packets, and uses a [`Mailbox`](super::Mailbox) for that. Pipes remain for other programs.
 //!
-//! Each batch of values is written into a free frame of the pool, called a carrier. The receiving
-//! core need not touch the packets, and the values are contiguous, so it can prefetch them.
-//!
-//! [`Mailbox`](super::Mailbox) exists as well because a pipe cannot take values while the pool has
-//! no free frame. A mailbox needs none, so posting to it cannot fail, but it carries only packets'
-//! handles and not their parsed headers.
+//! Each batch of values is written into a free frame of the pool, called a carrier. The values are
+//! contiguous, so the receiving core can prefetch them.
 
 use super::mpsc_list::MpscList;
 use super::packet::Segment;

@@ -11,7 +11,7 @@ pub(super) const NONE: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct Slot {
-    /// The next frame of the same packet, or of the same batch on the free list. In a pipe's
+    /// The next frame of the same packet, or of the same batch on the free list. In a
     /// carrier, the number of values.
     next: AtomicU32,
     /// In a batch's first frame, the next batch on the free list. In a carrier, the next carrier in

@@ -199,9 +199,7 @@ fn descriptors_name_only_the_packets_own_frames_after_its_first_is_fully_strippe
         pool.strip(&mut packet, room);
         assert_eq!(bytes(&pool, &packet), pattern(len)[room..]);
         let mut named = Vec::new();
-        pool.split_into_descriptors(packet, |address, _, _| {
-            named.push(pool.locate(address as u64).0)
-        });
+        pool.split(packet, |span, _| named.push(pool.locate(span.address() as u64).0));
         assert_eq!(named, own);
     }
 }

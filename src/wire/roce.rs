@@ -44,24 +44,14 @@ impl Opcode {
 
     /// Whether the packet answers a request, and so carries a PSN from the requester's sequence.
     #[inline]
-    pub fn is_response(self) -> bool {
-        // Every packet is asked this, and a table takes the fewest instructions.
-        static RESPONSES: [bool; 256] = {
-            let (mut table, mut opcode) = ([false; 256], 0);
-            while opcode < table.len() {
-                table[opcode] =
-                    matches!(Opcode(opcode as u8).reliable_operation(), Some(0x0d..=0x12));
-                opcode += 1;
-            }
-            table
-        };
-        RESPONSES[usize::from(self.0)]
+    pub const fn is_response(self) -> bool {
+        matches!(self.reliable_operation(), Some(0x0d..=0x12))
     }
 
     /// Whether it is an ACK or a NAK, which repeats the PSN of a request.
     #[inline]
-    pub fn is_acknowledge(self) -> bool {
-        self.is_response() && self.0 & 0x1f == Self::ACKNOWLEDGE.0
+    pub const fn is_acknowledge(self) -> bool {
+        matches!(self.reliable_operation(), Some(operation) if operation == Self::ACKNOWLEDGE.0)
     }
 
     /// Whether it is a READ request, which takes a PSN for each packet of its response.
@@ -76,7 +66,7 @@ impl Opcode {
 
     /// Whether it is an unreliable datagram.
     #[inline]
-    pub fn is_datagram(self) -> bool {
+    pub const fn is_datagram(self) -> bool {
         self.0 >> 5 == 3
     }
 }

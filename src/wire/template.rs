@@ -23,9 +23,10 @@ pub struct HeaderTemplate {
     /// The frame's bytes under `mask`.
     bytes: [u8; LEN],
     mask: [u8; LEN],
-    /// The offsets of the packet's IP header, and of the end of its BTH.
+    /// The offset of the packet's IP header.
     start: usize,
-    end: usize,
+    /// The length of the headers up to the end of the BTH, and of an ICRC.
+    least_len: usize,
     is_ipv4: bool,
     traffic_class: u8,
     outer_length: LengthField,
@@ -35,6 +36,7 @@ pub struct HeaderTemplate {
 /// The length in an IP header.
 #[derive(Clone, Copy)]
 struct LengthField {
+    /// This is below 64, since only an Ethernet header comes before the outermost IP header.
     offset: usize,
     /// The bytes of the frame that come before those that the field counts.
     uncounted: usize,
@@ -132,7 +134,16 @@ impl HeaderTemplate {
         }
         let bytes = std::array::from_fn(|at| head.get(at).map_or(0, |byte| byte & mask.0[at]));
         let (is_ipv4, traffic_class) = (roce.ip.header_len == v4::LEN, roce.ip.traffic_class);
-        Some(Self { bytes, mask: mask.0, start, end, is_ipv4, traffic_class, outer_length, id })
+        Some(Self {
+            bytes,
+            mask: mask.0,
+            start,
+            least_len: end + icrc::LEN,
+            is_ipv4,
+            traffic_class,
+            outer_length,
+            id,
+        })
     }
 
     /// Whether a frame that starts with `head` is of this kind. The compiler turns this into the
@@ -145,67 +156,59 @@ impl HeaderTemplate {
         differences.fold(0, |all, bits| all | bits) == 0
     }
 
-    /// How many bytes of a frame must be at hand for [`Self::read`].
+    /// Whether its packets are IPv4.
     #[inline(always)]
-    pub fn headers_len(&self) -> usize {
-        self.end
+    pub fn is_ipv4(&self) -> bool {
+        self.is_ipv4
     }
 
-    /// Reads a frame of `len` bytes that [matches](Self::matches), with the result that the parsers
-    /// would give. Returns `None` for a datagram, and unless the packet ends where the frame does.
+    /// Reads a frame of `len` bytes that [matches](Self::matches), and of which `present` bytes were
+    /// at hand for `head`. Returns `None` unless the packet is valid and ends where the frame does.
+    /// Otherwise the result is the parsers', except that it lacks a datagram's source queue pair.
+    /// `IS_IPV4` must be [`Self::is_ipv4`].
     #[inline(always)]
-    pub fn read(&self, head: &[u8; LEN], len: usize) -> Option<Roce> {
+    pub fn read<const IS_IPV4: bool>(
+        &self,
+        head: &[u8; LEN],
+        present: usize,
+        len: u16,
+    ) -> Option<Roce> {
+        let header_len = if IS_IPV4 { v4::LEN } else { v6::LEN };
+        let headers = head.get(self.start..)?.get(..header_len + TRANSPORT_LEN)?;
+        let (datagram, bth) = (&headers[header_len..], &headers[header_len + Udp::LEN..]);
+        // Once the frame is known to be as long as its headers, none of these subtractions wraps.
+        let total_len = len.wrapping_sub(self.start as u16);
+        let udp_len = total_len.wrapping_sub(header_len as u16);
         let LengthField { offset, uncounted } = self.outer_length;
-        if usize::from(be16(header::<2>(head, offset).ok()?, 0)) + uncounted != len {
+        if present < self.least_len
+            || be16(datagram, udp::LENGTH) != udp_len
+            || IS_IPV4 && be16(headers, v4::TOTAL_LEN) != total_len
+            || !IS_IPV4 && be16(headers, v6::PAYLOAD_LEN) != udp_len
+            || be16(head, offset % 64) != len.wrapping_sub(uncounted as u16)
+        {
             return None;
         }
-        let ip = |ether_type, header_len, total_len, ttl, source, destination| Ip {
-            ether_type,
-            source,
-            destination,
+        let address = |of_v4, of_v6| match IS_IPV4 {
+            true => Address::from(field::<4>(headers, of_v4)),
+            false => Address(field(headers, of_v6)),
+        };
+        let ip = Ip {
+            ether_type: if IS_IPV4 { ether_type::IPV4 } else { ether_type::IPV6 },
+            source: address(v4::SOURCE, v6::SOURCE),
+            destination: address(v4::DESTINATION, v6::DESTINATION),
             protocol: protocol::UDP,
             traffic_class: self.traffic_class,
-            ttl,
+            ttl: headers[if IS_IPV4 { v4::TTL } else { v6::HOP_LIMIT }],
             fragment: Fragment::Whole,
             header_len,
-            total_len,
+            total_len: total_len.into(),
         };
-        if self.is_ipv4 {
-            let it = header::<{ v4::LEN + TRANSPORT_LEN }>(head, self.start).ok()?;
-            let address = |at| Address::from(field::<4>(it, at));
-            let (from, to, total_len) =
-                (address(v4::SOURCE), address(v4::DESTINATION), be16(it, v4::TOTAL_LEN).into());
-            self.read_transport(
-                ip(ether_type::IPV4, v4::LEN, total_len, it[v4::TTL], from, to),
-                it,
-                len,
-            )
-        } else {
-            let it = header::<{ v6::LEN + TRANSPORT_LEN }>(head, self.start).ok()?;
-            let address = |at| Address(field(it, at));
-            let total_len = v6::LEN + usize::from(be16(it, v6::PAYLOAD_LEN));
-            let (from, to) = (address(v6::SOURCE), address(v6::DESTINATION));
-            self.read_transport(
-                ip(ether_type::IPV6, v6::LEN, total_len, it[v6::HOP_LIMIT], from, to),
-                it,
-                len,
-            )
-        }
-    }
-
-    #[inline(always)]
-    fn read_transport(&self, ip: Ip, headers: &[u8], len: usize) -> Option<Roce> {
-        let (datagram, bth) = (&headers[ip.header_len..], &headers[ip.header_len + Udp::LEN..]);
-        let (opcode, udp_len) = (Opcode(bth[0]), usize::from(be16(datagram, udp::LENGTH)));
-        let is_plain = self.start + ip.total_len == len
-            && ip.header_len + udp_len == ip.total_len
-            && udp_len >= TRANSPORT_LEN + icrc::LEN
-            && !opcode.is_datagram();
-        is_plain.then(|| Roce {
+        let (qp, psn) = (be32(bth, 4) & 0xff_ffff, Psn::new(be32(bth, 8)));
+        Some(Roce {
             ip,
-            opcode,
-            qp: be32(bth, 4) & 0xff_ffff,
-            psn: Psn::new(be32(bth, 8)),
+            opcode: Opcode(bth[0]),
+            qp,
+            psn,
             ack_request: bth[8] & 0x80 != 0,
             source_qp: 0,
         })

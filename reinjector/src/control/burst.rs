@@ -3,6 +3,8 @@
 //! A burst is only a shortcut. Its allowance covers no packet that the controllers would hold back
 //! if they were asked about each, and afterwards they are in the state that they would then have.
 
+use spillway::units::Time;
+
 /// How much a queue may send without asking its controllers again. All lengths are frame bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Allowance {
@@ -27,11 +29,18 @@ impl Allowance {
 }
 
 /// What a burst has sent.
-#[derive(Clone, Copy, Default)]
 pub(crate) struct Burst {
     pub packets: usize,
     pub frames: usize,
     /// Its frame bytes, and its bytes from the IP headers on.
     pub bytes: u64,
     pub ip_bytes: u64,
+    /// When the packet that has waited longest arrived.
+    pub oldest: Time,
+}
+
+impl Burst {
+    pub fn new(now: Time) -> Self {
+        Self { packets: 0, frames: 0, bytes: 0, ip_bytes: 0, oldest: now }
+    }
 }

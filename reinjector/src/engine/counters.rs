@@ -164,6 +164,11 @@ impl Default for Counters {
 }
 
 impl Counters {
+    pub(super) fn on_received(&mut self, packet: &Packet) {
+        self.received += 1;
+        self.received_bytes += packet.wire_len() as u64;
+    }
+
     /// Counts a packet as dropped and frees it. This is the only way in which a node frees a
     /// deflected packet without sending it.
     #[inline(never)]
@@ -181,7 +186,7 @@ impl Counters {
 
     /// Counts `packets` that all came at `arrived`.
     #[inline]
-    pub(super) fn on_reinjected(&mut self, now: Time, (arrived, packets): (Time, u64)) {
+    pub(super) fn on_reinjected(&mut self, now: Time, arrived: Time, packets: u64) {
         if packets > 0 {
             self.reinjected += packets;
             let micros = now.as_nanos().saturating_sub(arrived.as_nanos()) / 1000;

@@ -1,15 +1,15 @@
 //! The whole packet path of one shard, without I/O. Frames and the time go in; frames and a deadline
 //! come out. The daemon's workers, the benchmarks and the simulator all drive this same [`Engine`].
 //!
-//! | Step | Where |
-//! |---|---|
-//! | Read a data frame of a known kind | `receive.rs`, `templates.rs` |
-//! | Or else parse it, and classify it as data or feedback | `classify.rs` |
-//! | Hand a packet to the shard that owns its destination | `peers.rs` |
-//! | Remove its tunnel, and write the header that it will leave with | `rewrite.rs`, `decapsulation.rs`, `return_path.rs` |
-//! | Admit it to a queue | `hold.rs`, then `../reinjector/append.rs` or `admit.rs` |
-//! | Bring feedback to that queue's controller | `feedback.rs`, `echo.rs`, `../control/` |
-//! | Send it when the controller, the scheduler and the pacer allow | `transmit.rs`, `../reinjector/send.rs` |
+//! | Step | Fast path | General path |
+//! |---|---|---|
+//! | Read a frame, and tell data from feedback | `fast_path.rs`, `templates.rs` | `receive.rs`, `classify.rs` |
+//! | Hand a packet to the shard that owns its destination | `peers.rs` | the same |
+//! | Remove its tunnel, and write the header that it will leave with | `rewrite.rs` | the same, with `decapsulation.rs` and `return_path.rs` |
+//! | Admit it to a queue | `../reinjector/append.rs` | `../reinjector/admit.rs` |
+//! | Bring feedback to that queue's controller | | `feedback.rs`, `echo.rs`, `../control/` |
+//! | Send it when the controller, the scheduler and the pacer allow | `send_burst` in `../reinjector/send.rs` | `send_one` there |
+//! | Count it, and pass it to the port | `transmit.rs` | the same |
 
 mod classify;
 mod config;
@@ -18,8 +18,8 @@ mod decapsulation;
 mod echo;
 mod echo_report;
 mod failover;
+mod fast_path;
 mod feedback;
-mod hold;
 mod peers;
 mod receive;
 mod return_path;
@@ -39,11 +39,10 @@ pub use tap::{Seen, Tap};
 
 use crate::{Feedback, Link, Reinjector};
 use echo::Echo;
-use hold::Staged;
 use peers::Peers;
 use return_path::ReturnPath;
 use spillway::host::Host;
-use spillway::pool::{Cache, Packet, Pipe, Pool};
+use spillway::pool::{Cache, Packet, Pool};
 use spillway::port::{BATCH, MAX_BATCH};
 use spillway::units::Time;
 use spillway::wire::{Mac, PrefixMap};
@@ -72,7 +71,8 @@ pub struct Engine {
     /// Credit reports that wait for room in the port.
     reports: Vec<Packet>,
     templates: Templates,
-    staged: Vec<Staged>,
+    /// Scratch space for the flow hashes of one batch, and for the bytes of one frame.
+    hashes: Vec<u32>,
     scratch: Vec<u8>,
 }
 
@@ -127,7 +127,7 @@ impl Engine {
                 feedback: queues.feedback,
                 reports: Vec::with_capacity(4 * BATCH),
                 templates: Templates::new(),
-                staged: Vec::with_capacity(2 * MAX_BATCH + Pipe::<Staged>::LOAD),
+                hashes: Vec::with_capacity(MAX_BATCH),
                 scratch: Vec::with_capacity(u16::MAX.into()),
             };
             engine.set_rules(config);

@@ -1,9 +1,8 @@
 //! One shard's links to the other shards of its port. They decide which shard owns a destination,
 //! and carry packets to their owner.
 
-use super::hold::Staged;
 use spillway::hash::{Keyed, keyed};
-use spillway::pool::{Cache, Inbox, Mailbox, Packet, Pipe, PipeReceiver, Pool};
+use spillway::pool::{Inbox, Mailbox, Packet, Pool};
 use spillway::port::MAX_BATCH;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -13,18 +12,13 @@ pub(super) struct Peers {
     hasher: Keyed,
     /// Every shard, this one included.
     shards: Vec<Peer>,
-    /// Receives unprocessed frames: feedback, and packets in credit mode. Posting these cannot
-    /// fail.
+    /// Receives the frames that other shards hand over, as they came from the port.
     pub inbox: Inbox,
-    /// Receives packets whose headers another shard has already parsed and rewritten.
-    pub(super) pipe_receiver: PipeReceiver<Staged>,
 }
 
 struct Peer {
     mailbox: Mailbox,
-    pipe: Pipe<Staged>,
     outbox: Vec<Packet>,
-    staged: Vec<Staged>,
     needs_waking: bool,
 }
 
@@ -32,19 +26,18 @@ impl Peers {
     /// Makes one `Peers` for each of `count` shards, all connected to each other.
     pub fn all(pool: &Arc<Pool>, count: usize, seed: u64) -> Vec<Self> {
         let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| Mailbox::new(pool)).unzip();
-        let (pipes, pipe_receivers): (Vec<_>, Vec<_>) = (0..count).map(|_| Pipe::new(pool)).unzip();
-        let peer = |(mailbox, pipe): (&Mailbox, &Pipe<_>)| Peer {
+        let peer = |mailbox: &Mailbox| Peer {
             mailbox: mailbox.clone(),
-            pipe: pipe.clone(),
             outbox: Vec::with_capacity(MAX_BATCH),
-            staged: Vec::with_capacity(MAX_BATCH),
             needs_waking: false,
         };
-        let view = |(own, (inbox, pipe_receiver))| {
-            let shards = mailboxes.iter().zip(&pipes).map(peer).collect();
-            Self { own, hasher: keyed(!seed), shards, inbox, pipe_receiver }
+        let view = |(own, inbox)| Self {
+            own,
+            hasher: keyed(!seed),
+            shards: mailboxes.iter().map(peer).collect(),
+            inbox,
         };
-        inboxes.into_iter().zip(pipe_receivers).enumerate().map(view).collect()
+        inboxes.into_iter().enumerate().map(view).collect()
     }
 
     /// This shard's number.
@@ -79,12 +72,6 @@ impl Peers {
         self.shards[shard].outbox.push(packet);
     }
 
-    /// Where to put packets that are staged for `shard`.
-    #[inline(always)]
-    pub(super) fn staged_for(&mut self, shard: usize) -> &mut Vec<Staged> {
-        &mut self.shards[shard].staged
-    }
-
     /// Hands each other shard a packet that `copy` makes.
     pub fn hand_to_all(&mut self, mut copy: impl FnMut() -> Option<Packet>) {
         let others = self.shards.iter_mut().enumerate().filter(|(shard, _)| *shard != self.own);
@@ -95,13 +82,10 @@ impl Peers {
         self.shards.iter_mut().for_each(|peer| peer.needs_waking = true);
     }
 
-    /// Sends the other shards what was handed over. Staged packets travel in a pool frame, and
-    /// `refuse` is called with those for which no frame was free.
-    pub(super) fn post(&mut self, cache: &mut Cache, mut refuse: impl FnMut(Staged, &mut Cache)) {
+    /// Sends the other shards what was handed over.
+    pub fn post(&mut self) {
         for peer in &mut self.shards {
-            peer.needs_waking |= !peer.staged.is_empty() && peer.pipe.post(&mut peer.staged, cache);
             peer.needs_waking |= !peer.outbox.is_empty() && peer.mailbox.post(&mut peer.outbox);
-            peer.staged.drain(..).for_each(|staged| refuse(staged, cache));
         }
     }
 
@@ -117,6 +101,6 @@ impl Peers {
 
     /// How many frames are on their way to this shard.
     pub fn frames_in_handover(&self) -> usize {
-        self.inbox.frames() + self.pipe_receiver.frames()
+        self.inbox.frames()
     }
 }

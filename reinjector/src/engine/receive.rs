@@ -1,35 +1,23 @@
-//! Takes in a batch of frames, in two passes. The first reads and rewrites headers, and the second
-//! (`hold.rs`) puts the packets in their queues. Each packet's cache misses thus overlap the work on others.
+//! Takes in a batch of frames. Each goes by the fast path if it can, and otherwise by the general
+//! path here, which parses it in full and handles every case.
 
 use super::classify::{Content, EchoContent, Rules, classify, classify_for_echo};
-use super::hold::Staged;
-use super::rewrite::Rewrite;
+use super::fast_path::LOOKAHEAD;
+use super::rewrite::{Rewrite, edit_ip_header};
 use super::templates::Templates;
-use super::{DropReason, Engine, Origin, Seen};
+use super::{Admission, DropReason, Engine, Origin, Seen};
 use crate::{Arrival, Egress, Feedback};
 use spillway::pool::{Cache, Packet};
-use spillway::sys::with_wide_vectors;
 use spillway::units::Time;
-use spillway::wire::{Address, Ethernet, Ip, Roce};
-
-/// Headers are prefetched this many packets ahead, which covers about one trip to memory.
-const LOOKAHEAD: usize = 16;
-
-/// What has been read from a RoCEv2 frame that is to be sent on.
-struct Data {
-    roce: Roce,
-    tunnel_id: u32,
-    icrc: [u8; 4],
-    /// Whether any bytes follow the ICRC.
-    has_padding: bool,
-}
+use spillway::wire::{Address, Encapsulation, Ethernet, Ip, Roce};
 
 /// What the packets of a batch have in common.
-struct Batch {
-    now: Time,
-    origin: Origin,
+#[derive(Clone, Copy)]
+pub(super) struct Batch {
+    pub now: Time,
+    pub origin: Origin,
     /// The pool's free frames.
-    free_frames: usize,
+    pub free_frames: usize,
 }
 
 impl Engine {
@@ -38,6 +26,24 @@ impl Engine {
         self.tap.now = now;
         self.tap.show(Seen::Arriving, arrived, cache.pool());
         self.take_frames(now, Origin::Port, arrived, cache);
+    }
+
+    /// Takes up to `limit` frames that other shards have handed over, and returns how many it took.
+    /// `packets` is scratch space: it must be empty, and is left empty.
+    pub fn handle_handovers(
+        &mut self,
+        now: Time,
+        limit: usize,
+        packets: &mut Vec<Packet>,
+        cache: &mut Cache,
+    ) -> usize {
+        self.peers.inbox.collect(limit, packets);
+        let count = packets.len();
+        if count > 0 {
+            self.tap.now = now;
+            self.take_frames(now, Origin::OtherShard, packets, cache);
+        }
+        count
     }
 
     pub(super) fn take_frames(
@@ -52,71 +58,24 @@ impl Engine {
         let batch = Batch { now, origin, free_frames: cache.available() };
         let mut templates = std::mem::take(&mut self.templates);
         templates.may_learn = self.reinjector.takes_shortcuts();
-        with_wide_vectors(
-            #[inline(always)]
-            || self.stage_all(&batch, arrived, &mut templates, cache),
-        );
-        self.templates = templates;
-        self.peers.post(cache, |Staged { packet, .. }, cache| {
-            let Some(packet) = packet else { return };
-            self.counters.received += 1;
-            self.counters.received_bytes += packet.wire_len() as u64;
-            self.counters.discard(packet, DropReason::PoolFull, cache, &mut self.tap);
-        });
-        self.hold_staged(now, batch.free_frames, cache);
-    }
-
-    /// Takes about `limit` staged packets and `limit` unprocessed frames that other shards have
-    /// handed over, and returns how many it took. `packets` is scratch space: it must be empty, and
-    /// is left empty.
-    pub fn handle_handovers(
-        &mut self,
-        now: Time,
-        limit: usize,
-        packets: &mut Vec<Packet>,
-        cache: &mut Cache,
-    ) -> usize {
-        self.peers.pipe_receiver.collect(limit, &mut self.staged, cache);
-        self.staged.iter().for_each(|it| self.reinjector.prefetch_flow(&it.located));
-        self.peers.inbox.collect(limit, packets);
-        let count = self.staged.len() + packets.len();
-        if count > 0 {
-            self.tap.now = now;
-            self.take_frames(now, Origin::OtherShard, packets, cache);
+        let pool = cache.pool().view();
+        arrived.iter().take(LOOKAHEAD).for_each(|packet| pool.prefetch(packet));
+        if self.reinjector.has_many_queues() {
+            self.prefetch_queues(arrived, &templates, pool);
         }
-        count
-    }
-
-    /// The first pass.
-    #[inline(always)]
-    fn stage_all(
-        &mut self,
-        batch: &Batch,
-        arrived: &mut Vec<Packet>,
-        templates: &mut Templates,
-        cache: &mut Cache,
-    ) {
-        arrived.iter().take(LOOKAHEAD).for_each(|packet| cache.pool().prefetch(packet));
         let mut packets = arrived.drain(..);
-        while let Some(packet) = packets.next() {
-            let pool = cache.pool();
-            if let Some(later) = packets.as_slice().get(LOOKAHEAD - 1) {
-                pool.prefetch(later);
-            }
-            match templates.read(pool.head(&packet), packet.wire_len(), self.steering.mark_tunnel) {
-                Some((rewrite, roce, tunnel_id)) => {
-                    let data =
-                        Data { roce, tunnel_id, icrc: pool.read_last(&packet), has_padding: false };
-                    self.take(batch, packet, rewrite, data, cache)
-                }
-                None => self.parse_and_take(batch, packet, templates, cache),
-            }
+        while let Some(packet) = match self.admission {
+            Admission::BouncesOnly => packets.next(),
+            _ => self.take_known(&batch, &mut packets, &templates, cache.pool().view()),
+        } {
+            self.take_any(&batch, packet, &mut templates, cache);
         }
+        self.templates = templates;
+        self.peers.post();
     }
 
-    /// Handles a frame that matches no template.
     #[inline(never)]
-    fn parse_and_take(
+    fn take_any(
         &mut self,
         batch: &Batch,
         packet: Packet,
@@ -142,7 +101,6 @@ impl Engine {
         let (encap, roce) = match classify(head, len, rules) {
             Ok(Content::Deflected(encap, roce)) => (encap, roce),
             Ok(Content::Feedback(signal)) => {
-                self.hold_staged(batch.now, batch.free_frames, cache);
                 return self.handle_feedback(batch.now, batch.origin, packet, signal, cache);
             }
             Err(reject) => return self.refuse(packet, reject.into(), cache),
@@ -152,84 +110,48 @@ impl Engine {
         };
         // In echo mode, whether a tunnel is opened depends on the server's addresses.
         if !(is_echo && encap.tunnel.is_some()) {
-            let needs_id =
-                rewrite.switch.is_some() || encap.tunnel.and(rules.mark_tunnel).is_some();
-            templates.learn(head, (&encap, &roce), rewrite, needs_id);
+            templates.learn(head, (&encap, &roce), rewrite, rules.mark_tunnel);
         }
-        let data = Data {
-            roce,
-            tunnel_id: encap.tunnel.map_or(0, |tunnel| tunnel.id),
-            icrc: cache.pool().read(&packet, encap.start + roce.icrc_start()),
-            has_padding: encap.start + roce.ip.total_len < len,
-        };
-        self.take(batch, packet, &rewrite, data, cache);
+        self.take_roce(batch, packet, (&encap, roce), &rewrite, cache);
     }
 
-    /// Makes the packet ready to leave while its headers are still in the CPU's cache, and stages it
-    /// for its shard.
-    #[inline(always)]
-    fn take(
+    fn take_roce(
         &mut self,
         batch: &Batch,
-        mut packet: Packet,
+        packet: Packet,
+        (encap, mut roce): (&Encapsulation, Roce),
         rewrite: &Rewrite,
-        data: Data,
         cache: &mut Cache,
     ) {
-        let Data { mut roce, tunnel_id, icrc, has_padding } = data;
-        if self.forbids(roce.ip.destination) {
-            return self.refuse(packet, DropReason::Forbidden, cache);
-        }
-        let egress = rewrite.switch.map(|switch| Egress { switch, queue: tunnel_id });
-        let owner = match egress {
-            _ if self.peers.is_alone() || batch.origin == Origin::OtherShard => None,
-            Some(egress) => self.peers.other_owner(egress),
-            None => self.owner_toward(roce.ip.destination),
+        let egress =
+            rewrite.switch.zip(encap.tunnel).map(|(switch, it)| Egress { switch, queue: it.id });
+        let Some(mut packet) = self.keep(batch, packet, roce.ip.destination, egress, cache) else {
+            return;
         };
-        match owner {
-            // A stalled shard must not collect the frames that this shard needs for receiving.
-            Some(_) if batch.free_frames == 0 => {
-                return self.refuse(packet, DropReason::PoolFull, cache);
-            }
-            // The owner of a named queue reads the frame itself, because it must learn the
-            // destination in order to find the queue for a CNP.
-            Some(shard) if egress.is_some() => return self.peers.hand_over(shard, packet),
-            _ => {}
-        }
-        if has_padding {
-            packet = without_padding(packet, rewrite.packet_start() + roce.ip.total_len, cache);
-        }
-        rewrite.apply(&mut packet, cache.pool());
+        let icrc = cache.pool().read(&packet, encap.start + roce.icrc_start());
+        cache.truncate(&mut packet, encap.start + roce.ip.total_len);
+        rewrite.apply(&mut packet, cache.pool().view());
         roce.ip.traffic_class = rewrite.traffic_class;
-        let arrival = Arrival { egress, ..Arrival::new(&roce, icrc, rewrite.vlan_priority) };
-        let located = self.reinjector.locate(&arrival);
-        let staged = match owner {
-            Some(shard) => self.peers.staged_for(shard),
-            None => {
-                self.reinjector.prefetch_flow(&located);
-                &mut self.staged
-            }
-        };
-        staged.push(Staged { packet: Some(packet), located, was_routed: rewrite.was_routed });
+        let arrival = Arrival { egress, ..Arrival::new(&roce, icrc, rewrite.class.1) };
+        self.hold(batch, packet, &arrival, rewrite.was_routed, cache);
     }
 
-    /// Stages a steered packet that is not RoCEv2. It goes back to the neighbour that sent it, and
+    /// Takes a steered packet that is not RoCEv2. It goes back to the neighbour that sent it, and
     /// never to the gateway, so the node cannot be used to reach a place that the sender could not.
     fn take_other(
         &mut self,
         batch: &Batch,
-        mut packet: Packet,
+        packet: Packet,
         mut ethernet: Ethernet,
         mut ip: Ip,
         cache: &mut Cache,
     ) {
-        if self.forbids(ip.destination) || ethernet.source.0[0] & 1 != 0 {
+        if ethernet.source.0[0] & 1 != 0 {
             return self.refuse(packet, DropReason::Forbidden, cache);
         }
-        let owner = self.owner_toward(ip.destination);
-        if owner.is_some() && batch.free_frames == 0 {
-            return self.refuse(packet, DropReason::PoolFull, cache);
-        }
+        let Some(mut packet) = self.keep(batch, packet, ip.destination, None, cache) else {
+            return;
+        };
         self.counters.echo.other_packets += 1;
         let frame = cache.pool().head_mut(&mut packet);
         (ethernet.destination, ethernet.source) = (ethernet.source, ethernet.destination);
@@ -237,32 +159,89 @@ impl Engine {
         if self.steering.remark(&mut ip) {
             ip.update(&mut frame[ethernet.header_len()..]);
         }
-        let located = self.reinjector.locate(&Arrival::other(&ip, ethernet.priority()));
-        let staged = owner.map_or(&mut self.staged, |shard| self.peers.staged_for(shard));
-        staged.push(Staged { packet: Some(packet), located, was_routed: true });
+        self.hold(batch, packet, &Arrival::other(&ip, ethernet.priority()), true, cache);
+    }
+
+    /// Returns the packet if this shard is to hold it. Otherwise it drops the packet, or hands it
+    /// over unchanged.
+    fn keep(
+        &mut self,
+        batch: &Batch,
+        packet: Packet,
+        destination: Address,
+        egress: Option<Egress>,
+        cache: &mut Cache,
+    ) -> Option<Packet> {
+        match self.owner(batch.origin, destination, egress) {
+            _ if self.forbids(destination) => self.refuse(packet, DropReason::Forbidden, cache),
+            // A stalled shard must not collect the frames that this shard needs for receiving.
+            Some(_) if batch.free_frames == 0 => self.refuse(packet, DropReason::PoolFull, cache),
+            Some(shard) => self.peers.hand_over(shard, packet),
+            None => return Some(packet),
+        }
+        None
     }
 
     #[inline(always)]
-    fn forbids(&self, destination: Address) -> bool {
+    pub(super) fn forbids(&self, destination: Address) -> bool {
         self.allow_to.as_ref().is_some_and(|it| it.find(destination).is_none())
     }
 
-    #[inline]
+    /// The shard that a packet must be handed to, if it is not this one.
+    #[inline(always)]
+    pub(super) fn owner(
+        &self,
+        origin: Origin,
+        destination: Address,
+        egress: Option<Egress>,
+    ) -> Option<usize> {
+        match egress {
+            _ if origin == Origin::OtherShard || self.peers.is_alone() => None,
+            Some(egress) => self.peers.other_owner(egress),
+            None => self.owner_toward(destination),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn owner_toward(&self, destination: Address) -> Option<usize> {
         self.peers.other_owner(self.reinjector.representative(destination))
     }
 
+    /// Holds or refuses a packet that is ready to leave, unless it turns out to be a bounce or to
+    /// need an ECN mark. `was_routed` says that it came to the node's own MAC, with no tunnel.
+    fn hold(
+        &mut self,
+        batch: &Batch,
+        mut packet: Packet,
+        arrival: &Arrival,
+        was_routed: bool,
+        cache: &mut Cache,
+    ) {
+        let (&Batch { now, free_frames, .. }, located) = (batch, &self.reinjector.locate(arrival));
+        let bounce = self.reinjector.recognise_at(now, located);
+        if self.admission == Admission::BouncesOnly && bounce.is_none() {
+            return self.refuse(packet, DropReason::Stopping, cache);
+        }
+        self.counters.on_received(&packet);
+        let should_mark = self.reinjector.should_mark_at(located);
+        if should_mark || bounce.is_some() {
+            self.counters.bounced += u64::from(bounce.is_some());
+            self.counters.routed_back += u64::from(bounce.is_some() && was_routed);
+            edit_ip_header(cache.pool().head_mut(&mut packet), |ip| {
+                ip.ttl = bounce.map_or(ip.ttl, |bounce| bounce.ttl());
+                self.counters.marked += u64::from(should_mark && ip.mark());
+            });
+        }
+        let name = |_: &Packet| arrival.opcode.map(|_| arrival.flow);
+        if let Err((packet, refusal)) =
+            self.reinjector.hold_named(now, packet, located, bounce, free_frames, name)
+        {
+            self.counters.discard(packet, refusal.into(), cache, &mut self.tap);
+        }
+    }
+
     fn refuse(&mut self, packet: Packet, reason: DropReason, cache: &mut Cache) {
-        self.counters.received += 1;
-        self.counters.received_bytes += packet.wire_len() as u64;
+        self.counters.on_received(&packet);
         self.counters.discard(packet, reason, cache, &mut self.tap);
     }
-}
-
-/// Cuts the packet to `len` bytes. It is passed by value so that the fast path, which does not call
-/// this, can keep the packet in registers.
-#[cold]
-fn without_padding(mut packet: Packet, len: usize, cache: &mut Cache) -> Packet {
-    cache.truncate(&mut packet, len);
-    packet
 }

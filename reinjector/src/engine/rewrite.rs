@@ -2,7 +2,8 @@
 
 use super::{Engine, decapsulation};
 use crate::Feedback;
-use spillway::pool::{Packet, Pool};
+use crate::packet::priority;
+use spillway::pool::{Packet, PoolView};
 use spillway::wire::{Address, Encapsulation, Ethernet, Ip};
 
 /// What is done to one kind of frame. It follows from the engine's settings, and from the headers
@@ -18,7 +19,8 @@ pub(super) struct Rewrite {
     /// The traffic class to leave with, and whether the packet came with another.
     pub traffic_class: u8,
     changes_class: bool,
-    pub vlan_priority: u8,
+    /// The DSCP and the PFC priority to leave with.
+    pub class: (u8, u8),
     /// In credit mode, the switch whose egress queue the tunnel's id names.
     pub switch: Option<Address>,
     /// Whether the frame came to the node's own MAC, with no tunnel.
@@ -49,7 +51,7 @@ impl Engine {
             header_len: bytes.len(),
             traffic_class: leaving.traffic_class,
             changes_class: leaving.traffic_class != ip.traffic_class,
-            vlan_priority: header.priority(),
+            class: (leaving.dscp(), priority(leaving.dscp(), header.priority())),
             switch: encap.tunnel.filter(|_| self.feedback == Feedback::Credit).map(|it| it.source),
             was_routed: encap.tunnel.is_none() && encap.outer.destination == self.return_path.own,
         })
@@ -57,13 +59,8 @@ impl Engine {
 }
 
 impl Rewrite {
-    /// The offset of the IP header in the frame as it arrived.
-    pub fn packet_start(&self) -> usize {
-        self.strip + self.header_len
-    }
-
     #[inline(always)]
-    pub fn apply(&self, packet: &mut Packet, pool: &Pool) {
+    pub fn apply(&self, packet: &mut Packet, pool: PoolView<'_>) {
         pool.strip(packet, self.strip);
         let frame = pool.head_mut(packet);
         frame[..Ethernet::MIN_LEN].copy_from_slice(&self.header_start);
@@ -71,6 +68,7 @@ impl Rewrite {
             frame[self.header_len - 8..self.header_len].copy_from_slice(&self.header_end);
         }
         if self.changes_class {
+            std::hint::cold_path();
             let class = self.traffic_class;
             edit_ip_header(frame, move |ip| ip.traffic_class = class);
         }

@@ -2,109 +2,110 @@
 //! need not be parsed or classified.
 
 use super::rewrite::Rewrite;
-use spillway::wire::{Encapsulation, HeaderTemplate, Opcode, Roce};
+use spillway::wire::{Encapsulation, HeaderTemplate, Roce};
 
 /// How many kinds are remembered. A frame of none of them is compared with all.
 const KINDS: usize = 16;
 
-/// The engine clears this whenever a setting changes that a [`Rewrite`] depends on.
+type Headers = [u8; HeaderTemplate::LEN];
+
+/// The engine clears this whenever a setting changes that a [`Kind`] depends on.
 #[derive(Default)]
 pub(super) struct Templates {
+    /// The kind that was learnt last is first.
     kinds: Vec<Kind>,
-    /// The kind that last matched, and the one that is replaced next.
-    last: usize,
-    oldest: usize,
     /// Whether a kind may still be added in this batch. Traffic of very many kinds thus spends
     /// little time on templates that are never used.
     pub may_learn: bool,
 }
 
-struct Kind {
-    template: HeaderTemplate,
-    rewrite: Rewrite,
-    /// Whether frames of this kind can differ in what their tunnel's id means.
+pub(super) struct Kind {
+    pub template: HeaderTemplate,
+    pub rewrite: Rewrite,
+    /// Whether the tunnel's id matters, because it names a queue or may be `mark_tunnel`.
     needs_id: bool,
+    mark_tunnel: Option<u32>,
+}
+
+/// The start of a frame, at the length that templates compare.
+#[derive(Clone, Copy)]
+pub(super) struct Window<'a> {
+    pub bytes: &'a Headers,
+    /// How many bytes of the frame were at hand. If they are too few, zeros follow them.
+    present: usize,
+}
+
+impl<'a> Window<'a> {
+    #[inline(always)]
+    pub fn of(head: &'a [u8], spare: &'a mut Option<Headers>) -> Self {
+        let bytes = head.first_chunk().unwrap_or_else(|| {
+            std::hint::cold_path();
+            let padded = spare.insert([0; _]);
+            padded[..head.len()].copy_from_slice(head);
+            padded
+        });
+        Self { bytes, present: head.len() }
+    }
+}
+
+impl Kind {
+    /// Reads a frame of `len` bytes that matches the template, unless it is a copy of a marked
+    /// packet. Returns its headers and its tunnel's id, or 0 for an id that does not matter.
+    #[inline(always)]
+    pub fn read<const IS_IPV4: bool>(&self, window: Window<'_>, len: u16) -> Option<(Roce, u32)> {
+        let roce = self.template.read::<IS_IPV4>(window.bytes, window.present, len)?;
+        match self.needs_id {
+            true => Some((roce, self.template.tunnel_id(window.bytes)))
+                .filter(|(_, id)| Some(*id) != self.mark_tunnel),
+            false => Some((roce, 0)),
+        }
+    }
 }
 
 impl Templates {
     pub fn new() -> Self {
-        Self { kinds: Vec::with_capacity(KINDS), ..Self::default() }
+        Self { kinds: Vec::with_capacity(KINDS), may_learn: false }
     }
 
     pub fn clear(&mut self) {
         self.kinds.clear();
     }
 
-    /// Reads the frame of `len` bytes that starts with `head`, if it is data of a known kind and ends
-    /// with its ICRC. Returns its rewrite, its headers and its tunnel's id. The id is 0 if no setting
-    /// depends on it.
     #[inline(always)]
-    pub fn read(
-        &mut self,
-        head: &[u8],
-        len: usize,
-        mark_tunnel: Option<u32>,
-    ) -> Option<(&Rewrite, Roce, u32)> {
-        let padded;
-        let start = match head.first_chunk() {
-            Some(start) => start,
-            None => {
-                padded = pad(head);
-                &padded
-            }
-        };
-        let kind = match self.kinds.get(self.last) {
-            Some(kind) if kind.template.matches(start) => kind,
-            _ => {
-                self.last = self.kinds.iter().position(
-                    #[inline(always)]
-                    |kind| kind.template.matches(start),
-                )?;
-                &self.kinds[self.last]
-            }
-        };
-        let Kind { template, rewrite, needs_id } = kind;
-        let roce = template
-            .read(start, len)
-            .filter(|it| it.opcode != Opcode::CNP && head.len() >= template.headers_len())?;
-        let id = match needs_id {
-            true => Some(template.tunnel_id(start)).filter(|id| Some(*id) != mark_tunnel)?,
-            false => 0,
-        };
-        Some((rewrite, roce, id))
+    pub fn first(&self) -> Option<&Kind> {
+        self.kinds.first()
     }
 
-    /// Remembers the kind of a data frame that was parsed in full.
+    #[inline(always)]
+    #[expect(
+        clippy::manual_find,
+        reason = "`find` is not inlined, and would lose the wide vectors"
+    )]
+    pub fn find(&self, headers: &Headers) -> Option<&Kind> {
+        for kind in &self.kinds {
+            if kind.template.matches(headers) {
+                return Some(kind);
+            }
+        }
+        None
+    }
+
+    /// Remembers the kind of a data frame that was parsed in full, unless it is known already.
     pub fn learn(
         &mut self,
         head: &[u8],
         (encap, roce): (&Encapsulation, &Roce),
         rewrite: Rewrite,
-        needs_id: bool,
+        mark_tunnel: Option<u32>,
     ) {
-        if !std::mem::take(&mut self.may_learn) {
+        if !self.may_learn || self.find(Window::of(head, &mut None).bytes).is_some() {
             return;
         }
-        // A frame of a known kind may have been turned down for its padding or its opcode.
-        let start = pad(&head[..head.len().min(HeaderTemplate::LEN)]);
-        let is_new = !self.kinds.iter().any(|kind| kind.template.matches(&start));
-        let Some(template) = is_new.then(|| HeaderTemplate::new(head, encap, roce)).flatten()
-        else {
-            return;
-        };
-        let kind = Kind { template, rewrite, needs_id };
-        if self.kinds.len() < KINDS {
-            self.kinds.push(kind);
-        } else {
-            self.kinds[self.oldest] = kind;
-            self.oldest = (self.oldest + 1) % KINDS;
-        }
+        let Some(template) = HeaderTemplate::new(head, encap, roce) else { return };
+        let mark_tunnel = encap.tunnel.and(mark_tunnel);
+        let needs_id = rewrite.switch.is_some() || mark_tunnel.is_some();
+        self.kinds.truncate(KINDS - 1);
+        self.kinds.insert(0, Kind { template, rewrite, needs_id, mark_tunnel });
+        self.may_learn = false;
     }
-}
-
-#[inline(never)]
-fn pad(head: &[u8]) -> [u8; HeaderTemplate::LEN] {
-    let mut padded = [0; HeaderTemplate::LEN];
-    padded[..head.len()].copy_from_slice(head);
-    padded
 }

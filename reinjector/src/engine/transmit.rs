@@ -16,20 +16,38 @@ struct Transmitter<'a> {
     tap: &'a mut TapSlot,
     cache: &'a mut Cache,
     own: Mac,
+    now: Time,
     /// Packets that came together mostly leave together, so their hold times are recorded in runs.
-    /// This is when the packets of the current run arrived, and how many there are.
-    run: (Time, u64),
+    /// This is when the packets of the current run arrived, and where in `leaving` the run starts.
+    run: (Time, usize),
+}
+
+impl Transmitter<'_> {
+    #[inline]
+    fn end_run(&mut self) {
+        let (arrived, start) = self.run;
+        self.counters.on_reinjected(self.now, arrived, (self.leaving.len() - start) as u64);
+        self.run.1 = self.leaving.len();
+    }
 }
 
 impl Sink<Packet> for Transmitter<'_> {
     #[inline(always)]
-    fn reinject(&mut self, packet: Packet, now: Time, arrived: Time) {
+    fn begin_run(&mut self, arrived: Time) {
         if arrived != self.run.0 {
-            self.counters.on_reinjected(now, std::mem::replace(&mut self.run, (arrived, 0)));
+            self.end_run();
+            self.run.0 = arrived;
         }
-        self.run.1 += 1;
-        self.counters.reinjected_bytes += packet.wire_len() as u64;
+    }
+
+    #[inline(always)]
+    fn reinject(&mut self, packet: Packet) {
         self.leaving.push(packet);
+    }
+
+    #[inline(always)]
+    fn on_sent(&mut self, bytes: u64) {
+        self.counters.reinjected_bytes += bytes;
     }
 
     fn emit(&mut self, output: Output<'_, Packet>) {
@@ -37,6 +55,8 @@ impl Sink<Packet> for Transmitter<'_> {
             Output::Marker(marker, data) => {
                 let packet =
                     self.echo.make(&marker, data, self.own, &mut self.counters.echo, self.cache);
+                // A marker is no part of the run.
+                self.run.1 += usize::from(packet.is_some());
                 return self.leaving.extend(packet);
             }
             Output::Departure(Departure::Superseded(packet)) => (packet, DropReason::Superseded),
@@ -67,10 +87,11 @@ impl Engine {
             tap,
             cache,
             own: return_path.own,
-            run: (now, 0),
+            now,
+            run: (now, first + reports),
         };
         reinjector.poll_into(now, room - reports, &mut sink);
-        sink.counters.on_reinjected(now, sink.run);
+        sink.end_run();
         self.tap.show(Seen::Leaving, &leaving[first..], cache.pool());
     }
 }

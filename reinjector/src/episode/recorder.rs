@@ -143,6 +143,7 @@ impl Recorder {
         priority: u8,
     ) -> Option<&mut Sketch> {
         if queue.is_empty() || queue.episode.index() >= self.sketches.len() {
+            std::hint::cold_path();
             let slot = self.is_on().then(|| self.join(now, id, queue, priority))??;
             self.counters[slot].emptied = Time::NEVER;
             return self.sketches.get_mut(slot);

@@ -57,6 +57,7 @@ impl Sketch {
     pub fn add(&mut self, hash: u32, len: u16, name: impl FnOnce() -> Option<Flow>) {
         let mut at = home(hash);
         if self.counters[at].tag != hash | NAMED {
+            std::hint::cold_path();
             let needs_name;
             (at, needs_name) = self.claim(hash);
             if needs_name {

@@ -4,7 +4,7 @@
 use super::Reinjector;
 use crate::episode::Loss;
 use crate::order::{Placement, holds_copy};
-use crate::packet::{Held, Identity};
+use crate::packet::{Held, Identity, Stamp};
 use crate::table::{QueueId, QueueKey};
 use crate::{Arrival, Bounce, Feedback, Holdable, Refusal};
 use spillway::units::Time;
@@ -90,23 +90,14 @@ impl<P: Holdable> Reinjector<P> {
     /// Prefetches the flow table's entry for the packet.
     #[inline(always)]
     pub fn prefetch_flow(&self, located: &Located) {
-        self.flows.prefetch(located.identity);
+        self.flows.prefetch(located.identity.flow);
     }
 
     /// Prefetches the queues that a batch will join. Call [`Self::prefetch_flow`] on each first.
     #[inline]
     pub fn prefetch<'a>(&self, batch: impl Iterator<Item = &'a Located> + Clone) {
-        // Up to 256 queues stay in the CPU's cache without prefetching.
-        if self.table.nth(256).is_some() {
-            let queue = |it: &Located| {
-                Some((self.table.hinted(self.flows.hint(it.identity))?, it.identity.flow))
-            };
-            let queues = batch.filter_map(queue);
-            queues.clone().for_each(|(queue, _)| queue.prefetch());
-            for (queue, flow) in queues {
-                self.entries.prefetch_back(&queue.fresh);
-                self.recorder.prefetch(queue, flow);
-            }
+        if self.has_many_queues() {
+            self.prefetch_queues(batch.map(|it| it.identity.flow));
         }
     }
 
@@ -227,13 +218,8 @@ impl<P: Holdable> Reinjector<P> {
         let held = self.count_in(packet, located, now);
         match bounce {
             Some(bounce @ Bounce { arrived, send_order, .. }) => {
-                let held = Held {
-                    arrived,
-                    rank: send_order,
-                    ttl: bounce.ttl(),
-                    has_bounced: true,
-                    ..held
-                };
+                let stamp = Stamp { arrived, ttl: bounce.ttl(), has_bounced: true, ..held.stamp };
+                let held = Held { stamp, rank: send_order, ..held };
                 self.table[id].push_bounced(held, &mut self.entries);
             }
             None => self.hold_fresh(now, id, held, located.order),
@@ -281,20 +267,24 @@ impl<P: Holdable> Reinjector<P> {
         self.held += 1;
         self.held_frames += packet.frames();
         let Located { identity, ip_len, ttl, .. } = *located;
-        Held { packet, identity, arrived, rank: 0, ip_len, ttl, has_bounced: false }
+        Held {
+            packet,
+            stamp: Stamp { arrived, identity, ip_len, ttl, has_bounced: false },
+            rank: 0,
+        }
     }
 
     #[inline(always)]
     fn hold_fresh(&mut self, now: Time, id: QueueId, held: Held<P>, order: Order) {
         let place = match order {
             Order::ByPsn => {
-                self.flows.place(now, held.identity, &self.table[id].fresh, &mut self.entries)
+                self.flows.place(now, held.stamp.identity, &self.table[id].fresh, &mut self.entries)
             }
-            Order::ByArrival | Order::Response => self.flows.note(now, held.identity),
+            Order::ByArrival | Order::Response => self.flows.note(now, held.stamp.identity),
             Order::Unnumbered | Order::Unidentified | Order::Acknowledge => Placement::default(),
         };
         if place.is_resend {
-            self.on_resend(now, id, held.identity);
+            self.on_resend(now, id, held.stamp.identity);
         }
         self.table[id].push_fresh(
             Held { rank: place.step.into(), ..held },

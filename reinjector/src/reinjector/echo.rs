@@ -99,7 +99,7 @@ impl<P: Holdable> Reinjector<P> {
         let slot = located.identity.flow as usize % RESPONSE_SLOTS;
         let queue =
             self.table.find(&located.key, &mut QueueHint::default()).map(|id| &self.table[id]);
-        let oldest = queue.and_then(|it| it.next(&self.entries)).map(|held| held.arrived);
+        let oldest = queue.and_then(|it| it.next(&self.entries)).map(|held| held.stamp.arrived);
         let is_behind_response = oldest.is_some_and(|oldest| oldest <= self.responses[slot]);
         if located.order == Order::Acknowledge && !is_behind_response {
             return Located { key: QueueKey::bypass(located.key.class()), ..*located };

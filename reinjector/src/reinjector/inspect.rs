@@ -26,7 +26,7 @@ impl<P: Holdable> Reinjector<P> {
             point: queue.key.point(),
             offered: std::mem::take(&mut queue.offered),
             bytes: queue.bytes,
-            waited: queue.next(entries).map_or(Duration::ZERO, |it| now - it.arrived),
+            waited: queue.next(entries).map_or(Duration::ZERO, |it| now - it.stamp.arrived),
             is_silent: queue.echo().is_some_and(EchoControl::is_silent),
             is_window_limited: queue.echo().is_some_and(EchoControl::is_window_limited),
             window_rate: queue.echo().and_then(EchoControl::window_rate),
@@ -34,7 +34,7 @@ impl<P: Holdable> Reinjector<P> {
     }
 
     pub(super) fn waited(&self, now: Time, id: QueueId) -> Duration {
-        self.table[id].next(&self.entries).map_or(Duration::ZERO, |it| now - it.arrived)
+        self.table[id].next(&self.entries).map_or(Duration::ZERO, |it| now - it.stamp.arrived)
     }
 
     /// Up to `most` of the queues that have had packets lately: the longest, and then those whose

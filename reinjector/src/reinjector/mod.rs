@@ -7,10 +7,11 @@ mod inspect;
 mod send;
 
 pub use admit::Located;
-pub(crate) use append::AppendLimits;
+pub(crate) use append::{AppendLimits, Next};
 pub(crate) use send::Sink;
 
 use crate::episode::Recorder;
+use crate::flow_hash::FlowHasher;
 use crate::list::Entries;
 use crate::order::FlowTable;
 use crate::pacer::Pacer;
@@ -21,17 +22,15 @@ use crate::scheduler::Scheduler;
 use crate::sent::SentLog;
 use crate::table::{QueueHint, QueueId, QueueKey, QueueTable};
 use crate::{Config, EchoTotals, Egress, Holdable, Link};
-use spillway::hash::{Keyed, keyed};
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Report};
 use spillway::wire::{Address, Flow, Psn};
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 /// The queues of one shard, holding packets of type `P`.
 pub struct Reinjector<P> {
     config: Config,
-    hasher: Keyed,
+    hasher: FlowHasher,
     link: Arc<Link>,
     pool_frames: usize,
     entries: Entries<Held<P>>,
@@ -80,7 +79,7 @@ impl<P: Holdable> Reinjector<P> {
             evacuating: 0,
             #[cfg(test)]
             avoids_shortcuts: false,
-            hasher: keyed(config.seed),
+            hasher: FlowHasher::new(config.seed),
             config,
             link,
             pool_frames,
@@ -196,7 +195,7 @@ impl<P: Holdable> Reinjector<P> {
         Some((packet, arrived))
     }
 
-    /// Whether to use header templates, [`Self::try_append`] and bursts.
+    /// Whether to use header templates, [`Self::admit_next`] and bursts.
     #[inline(always)]
     pub(crate) fn takes_shortcuts(&self) -> bool {
         #[cfg(test)]
@@ -206,15 +205,8 @@ impl<P: Holdable> Reinjector<P> {
         true
     }
 
-    /// Hashes the flow as three integers, which takes one multiplication for each.
     #[inline(always)]
-    fn hash(&self, Flow { source, destination, qp, source_qp, is_response }: Flow) -> u32 {
-        let queue_pairs = u64::from(source_qp) << 33 | u64::from(is_response) << 32 | u64::from(qp);
-        let hash = self.hasher.hash_one((
-            u128::from_ne_bytes(source.0),
-            u128::from_ne_bytes(destination.0),
-            queue_pairs,
-        ));
-        (hash >> 32 ^ hash) as u32
+    pub(crate) fn hash(&self, flow: Flow) -> u32 {
+        self.hasher.hash(flow)
     }
 }

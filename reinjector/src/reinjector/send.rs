@@ -1,9 +1,10 @@
 //! Gives the queues their turns on the link, and drops the packets that have been held too long.
 
 use super::Reinjector;
-use crate::control::{Burst, EchoAction};
+use crate::control::{Allowance, Burst, EchoAction};
 use crate::episode::Loss;
 use crate::packet::Held;
+use crate::sent::SentLog;
 use crate::table::QueueId;
 use crate::{Departure, Holdable, Output};
 use spillway::units::Time;
@@ -14,24 +15,36 @@ const EXPIRY_BUDGET: usize = 1024;
 
 /// Takes what leaves a reinjector.
 pub(crate) trait Sink<P> {
-    /// Takes a packet to send, which first came at `arrived`.
-    fn reinject(&mut self, packet: P, now: Time, arrived: Time);
+    /// Says that the packets from now on first came at `arrived`.
+    fn begin_run(&mut self, arrived: Time);
+    /// Takes a packet to send.
+    fn reinject(&mut self, packet: P);
+    /// Says that packets with this many frame bytes have been passed to `reinject`.
+    fn on_sent(&mut self, _bytes: u64) {}
     /// Takes a marker, or a packet to drop.
     fn emit(&mut self, output: Output<'_, P>);
 }
 
 /// A sink that passes everything to one closure.
-struct Emit<F>(F);
+struct Emit<F> {
+    emit: F,
+    now: Time,
+    arrived: Time,
+}
 
 impl<P, F: FnMut(Output<'_, P>)> Sink<P> for Emit<F> {
+    fn begin_run(&mut self, arrived: Time) {
+        self.arrived = arrived;
+    }
+
     #[inline(always)]
-    fn reinject(&mut self, packet: P, now: Time, arrived: Time) {
-        self.0(Output::Departure(Departure::Reinject(packet, now - arrived)));
+    fn reinject(&mut self, packet: P) {
+        (self.emit)(Output::Departure(Departure::Reinject(packet, self.now - self.arrived)));
     }
 
     #[inline(always)]
     fn emit(&mut self, output: Output<'_, P>) {
-        self.0(output);
+        (self.emit)(output);
     }
 }
 
@@ -52,7 +65,7 @@ impl<P: Holdable> Reinjector<P> {
     /// against `room`.
     #[inline]
     pub fn poll_with_markers(&mut self, now: Time, room: usize, emit: impl FnMut(Output<'_, P>)) {
-        self.poll_into(now, room, &mut Emit(emit));
+        self.poll_into(now, room, &mut Emit { emit, now, arrived: now });
     }
 
     #[inline(always)]
@@ -98,26 +111,21 @@ impl<P: Holdable> Reinjector<P> {
             return 0;
         };
         allowance.start_before = allowance.start_before.min(self.pacer.tokens());
-        let (mut burst, mut oldest) = (Burst::default(), now);
-        loop {
-            let (block, before) = (self.entries.front_block(&queue.fresh), burst.packets);
-            let block_len = block.len();
-            for entry in block.iter_mut().take(room - before) {
-                let may_leave = |held: &mut Held<P>| {
-                    held.arrived >= cutoff
-                        && allowance.covers(&burst, held.packet.wire_len() as u64)
-                };
-                let Some(held) = entry.take_if(may_leave) else { break };
-                self.sent.record(now, &held);
-                burst.packets += 1;
-                burst.frames += held.packet.frames();
-                burst.bytes += held.packet.wire_len() as u64;
-                burst.ip_bytes += u64::from(held.ip_len);
-                oldest = oldest.min(held.arrived);
-                sink.reinject(held.packet, now, held.arrived);
-            }
-            self.entries.advance(&mut queue.fresh, burst.packets - before);
-            if burst.packets - before < block_len.max(1) {
+        let mut burst = Burst::new(now);
+        while burst.packets < room {
+            let block = self.entries.front_block(&queue.fresh);
+            let len = block.len().min(room - burst.packets);
+            let taken = take_burst(
+                now,
+                cutoff,
+                &mut block[..len],
+                &allowance,
+                &mut burst,
+                &mut self.sent,
+                sink,
+            );
+            self.entries.advance(&mut queue.fresh, taken);
+            if taken < len.max(1) {
                 break;
             }
         }
@@ -127,7 +135,8 @@ impl<P: Holdable> Reinjector<P> {
             self.held -= burst.packets;
             self.held_frames -= burst.frames;
             self.pacer.on_sent(now, burst.bytes, &self.link);
-            self.recorder.on_left(now, queue, bytes, oldest);
+            self.recorder.on_left(now, queue, bytes, burst.oldest);
+            sink.on_sent(burst.bytes);
         }
         burst.packets
     }
@@ -137,7 +146,7 @@ impl<P: Holdable> Reinjector<P> {
     fn send_one(&mut self, now: Time, cutoff: Time, id: QueueId, sink: &mut impl Sink<P>) -> usize {
         let queue = &mut self.table[id];
         let held = queue.next(&self.entries).expect("its turn came, so it has a packet");
-        let (arrived, ip_len, bytes) = (held.arrived, held.ip_len, queue.bytes);
+        let (arrived, ip_len, bytes) = (held.stamp.arrived, held.stamp.ip_len, queue.bytes);
         let is_dropped = arrived < cutoff || queue.is_shedding(now);
         if !is_dropped {
             let action = queue.next_action(now, held);
@@ -164,7 +173,9 @@ impl<P: Holdable> Reinjector<P> {
         let len = packet.wire_len() as u64;
         queue.on_sent(now, len, ip_len, self.link.rate(), &mut self.prefix_limits);
         self.pacer.on_sent(now, len, &self.link);
-        sink.reinject(packet, now, arrived);
+        sink.begin_run(arrived);
+        sink.reinject(packet);
+        sink.on_sent(len);
         1
     }
 
@@ -202,4 +213,43 @@ impl<P: Holdable> Reinjector<P> {
         };
         next_send.min(self.sweep.0)
     }
+}
+
+/// Adds to `burst` the packets at the start of `entries` that the allowance covers and that came at
+/// or after `cutoff`. Returns how many there were.
+#[inline(never)]
+fn take_burst<P: Holdable>(
+    now: Time,
+    cutoff: Time,
+    entries: &mut [Option<Held<P>>],
+    allowance: &Allowance,
+    burst: &mut Burst,
+    log: &mut SentLog,
+    sink: &mut impl Sink<P>,
+) -> usize {
+    let (mut run, mut taken) = (Time::NEVER, 0);
+    for entry in entries {
+        let Some(Held { packet, stamp, .. }) = entry else { break };
+        let len = packet.wire_len() as u64;
+        if !allowance.covers(burst, len) {
+            break;
+        }
+        // The packets of one batch have the same time of arrival, so it seldom changes.
+        if stamp.arrived != run {
+            std::hint::cold_path();
+            if stamp.arrived < cutoff {
+                break;
+            }
+            (run, burst.oldest) = (stamp.arrived, burst.oldest.min(stamp.arrived));
+            sink.begin_run(run);
+        }
+        burst.bytes += len;
+        burst.frames += packet.frames();
+        burst.ip_bytes += u64::from(stamp.ip_len);
+        log.record_fresh(now, stamp);
+        entry.take().into_iter().for_each(|held| sink.reinject(held.packet));
+        taken += 1;
+    }
+    burst.packets += taken;
+    taken
 }

@@ -1,6 +1,7 @@
 //! The in-memory port, for tests and benchmarks. It runs the real AF_XDP port's code, with a
 //! [`MemoryNic`] in place of the kernel at the other end of each ring.
 
+use super::descriptors::CONTINUED;
 use super::port::{Plan, XdpPort};
 use super::ring::{Consumer, Producer, Ring};
 use super::share::{RingBudget, RingShare};
@@ -16,8 +17,6 @@ use std::io;
 use std::os::fd::AsFd;
 use std::slice;
 use std::sync::Arc;
-
-const CONTINUED: XdpDescOptions = XdpDescOptions::XDP_PKT_CONTD;
 
 /// Ports that reach no network, for measuring and testing everything above the kernel.
 #[non_exhaustive]

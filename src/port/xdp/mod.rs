@@ -2,6 +2,7 @@
 //! program, and binds a socket to every RX queue.
 
 mod bind;
+mod descriptors;
 mod explain;
 mod memory;
 mod port;

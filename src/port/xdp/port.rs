@@ -1,6 +1,7 @@
 //! The AF_XDP port lends pool frames to the kernel, for receiving and for sending, and takes them
 //! back.
 
+use super::descriptors::{self, CONTINUED};
 use super::share::{RingShare, RingSizes};
 use super::socket::Socket;
 use crate::Result;
@@ -8,15 +9,11 @@ use crate::pool::{Cache, Chain, Packet, Pool};
 use crate::port::{Counters, Options, Port};
 use crate::sys;
 use rustix::io::Errno;
-use rustix::net::xdp::{
-    XSK_UNALIGNED_BUF_ADDR_MASK, XSK_UNALIGNED_BUF_OFFSET_SHIFT, XdpDesc, XdpDescOptions,
-};
 use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-const CONTINUED: XdpDescOptions = XdpDescOptions::XDP_PKT_CONTD;
 /// The pool counts as low when less than 1/32 of its frames are free. A receive ring is then
 /// refilled only to `RingSizes::when_pool_low`.
 const LOW_POOL_DIVISOR: usize = 32;
@@ -108,19 +105,13 @@ impl XdpPort {
     pub fn receive_up_to(&mut self, limit: usize, cache: &mut Cache, arrived: &mut Vec<Packet>) {
         cache.assert_same_pool(&self.pool);
         let (pool, before) = (&*self.pool, arrived.len());
-        let (mut partial, end) =
-            (std::mem::take(&mut self.partial), before + limit.min(self.plan.batch));
-        let most = if limit == 0 { 0 } else { u32::MAX };
-        self.counters.frames_receiving -= self.socket.rx.consume_while(most, |descriptor| {
-            let (frame, offset) = pool.locate(unpack(descriptor.addr));
-            // SAFETY: `refill` gave this frame to the kernel, which has now given it back.
-            unsafe { partial.push(pool, frame, offset, descriptor.len as usize) };
-            if !descriptor.options.contains(CONTINUED) {
-                arrived.extend(partial.finish());
-            }
-            arrived.len() < end
-        });
-        self.partial = partial;
+        let end = before + limit.min(self.plan.batch);
+        while let frames @ 1.. = self.socket.rx.consume_some(|received| {
+            // SAFETY: the ring hands each descriptor out once.
+            unsafe { descriptors::assemble(pool, received, &mut self.partial, arrived, end) }
+        }) {
+            self.counters.frames_receiving -= frames;
+        }
         self.counters.received += (arrived.len() - before) as u64;
         self.share.on_received(arrived.len() - before, self.counters.frames_receiving);
         self.refill(cache);
@@ -137,11 +128,13 @@ impl XdpPort {
         if wanted == 0 {
             return;
         }
-        wanted = wanted.min(self.socket.fill.room() as usize);
-        let frame_len = self.pool.frame_len() as u64;
-        while let frames @ 1.. = cache.take_many(wanted, |frames| {
-            let mut fill = self.socket.fill.writer();
-            frames.iter().for_each(|&frame| fill.push(u64::from(frame) * frame_len));
+        let frame_len = u64::from(self.pool.frame_len() as u32);
+        while let frames @ 1.. = self.socket.fill.fill(|free| {
+            cache.take_many(wanted.min(free.len()), |frames| {
+                free.iter_mut()
+                    .zip(frames)
+                    .for_each(|(entry, &frame)| *entry = u64::from(frame) * frame_len);
+            })
         }) {
             wanted -= frames;
             self.counters.frames_receiving += frames;
@@ -214,17 +207,9 @@ impl XdpPort {
         self.counters.frames_sending -=
             self.socket.completion.consume_all(limit as u32, |addresses| {
                 // SAFETY: `send` gave these frames to the kernel, which has now given them back.
-                unsafe {
-                    cache.put(addresses.iter().map(|&address| pool.locate(unpack(address)).0))
-                };
+                unsafe { cache.put(addresses.iter().map(|&address| pool.locate(address).0)) };
             });
     }
-}
-
-/// The offset in the pool that a descriptor's address stands for.
-#[inline]
-fn unpack(address: u64) -> u64 {
-    (address & XSK_UNALIGNED_BUF_ADDR_MASK) + (address >> XSK_UNALIGNED_BUF_OFFSET_SHIFT)
 }
 
 impl Port for XdpPort {
@@ -241,31 +226,21 @@ impl Port for XdpPort {
         if leaving.is_empty() && self.counters.frames_sending == 0 {
             return 0;
         }
-        let most = self.counters.frames_sending + self.room_for_frames();
-        let (pool, mut tx) = (&*self.pool, self.socket.tx.writer());
-        let (mut refused, mut sending) = (0, self.counters.frames_sending);
-        for packet in leaving.drain(..) {
-            // Only a packet longer than the MTU that the port was opened at can fail to fit.
-            if sending + packet.frames() > most {
-                cache.free(packet);
-                refused += 1;
-                continue;
-            }
-            sending += packet.frames();
-            if self.plan.prefetches {
-                pool.segments(&packet).for_each(sys::fetch);
-            }
-            pool.split_into_descriptors(
-                packet,
-                #[inline(always)]
-                |address, len, is_last| {
-                    let options = if is_last { XdpDescOptions::empty() } else { CONTINUED };
-                    tx.push(XdpDesc { addr: address as u64, len: len as u32, options });
-                },
-            );
+        if self.plan.prefetches {
+            leaving.iter().for_each(|packet| self.pool.segments(packet).for_each(sys::fetch));
         }
-        let added = sending - std::mem::replace(&mut self.counters.frames_sending, sending);
-        drop(tx);
+        let (room, mut packets, mut added, mut refused) =
+            (self.room_for_frames(), leaving.drain(..), 0, 0);
+        loop {
+            added +=
+                descriptors::queue(&self.pool, &mut packets, &mut self.socket.tx, room - added);
+            // Only a packet longer than the MTU that the port was opened at can fail to fit.
+            let Some(packet) = packets.next() else { break };
+            cache.free(packet);
+            refused += 1;
+        }
+        self.counters.frames_sending += added;
+        let sending = self.counters.frames_sending;
         self.socket.tx.publish();
         if self.plan.zero_copy {
             self.wake_for_sending();

@@ -8,6 +8,7 @@ use rustix::net::xdp::{XdpRingFlags, XdpRingOffset};
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::slice;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -44,16 +45,14 @@ impl<T: Copy> Ring<T> {
 
     #[inline]
     fn entry(&self, cursor: u32) -> *mut T {
-        self.view()(cursor)
+        let entries = self.map.as_mut_ptr().wrapping_add(self.offsets.desc as usize).cast::<T>();
+        entries.wrapping_add((cursor & (self.size - 1)) as usize)
     }
 
-    /// A function from a cursor to its entry. It does not read `self` again, so a loop can keep its
-    /// state in registers.
+    /// How many entries are adjacent in memory, from that of `cursor` on.
     #[inline]
-    fn view(&self) -> impl Fn(u32) -> *mut T + use<T> {
-        let entries = self.map.as_mut_ptr().wrapping_add(self.offsets.desc as usize).cast::<T>();
-        let mask = self.size - 1;
-        move |cursor| entries.wrapping_add((cursor & mask) as usize)
+    fn until_wrap(&self, cursor: u32) -> u32 {
+        self.size - (cursor & (self.size - 1))
     }
 }
 
@@ -89,21 +88,25 @@ impl<T: Copy> Producer<T> {
         self.ring.size - self.backlog()
     }
 
-    /// Adds entries, which the other side sees after [`Producer::publish`].
-    #[inline(always)]
-    pub fn writer(&mut self) -> Writer<'_, T> {
-        let limit = self.cursor.wrapping_add(self.room());
-        Writer {
-            entries: self.ring.entry(0),
-            mask: self.ring.size - 1,
-            cursor: self.cursor,
-            limit,
-            owner: self,
-        }
+    /// Adds an entry, which the other side sees after [`Producer::publish`].
+    #[inline]
+    pub fn push(&mut self, entry: T) {
+        self.fill(|free| {
+            *free.first_mut().expect("the ring is full") = entry;
+            1
+        });
     }
 
-    pub fn push(&mut self, entry: T) {
-        self.writer().push(entry);
+    /// Gives `write` the free entries up to where the ring wraps. It fills some from the start on,
+    /// and returns how many, as this does.
+    #[inline(always)]
+    pub fn fill(&mut self, write: impl FnOnce(&mut [T]) -> usize) -> usize {
+        let len = self.room().min(self.ring.until_wrap(self.cursor)) as usize;
+        // SAFETY: the entries are in the mapping, and the consumer has finished with them.
+        let free = unsafe { slice::from_raw_parts_mut(self.ring.entry(self.cursor), len) };
+        let count = write(free).min(len);
+        self.cursor = self.cursor.wrapping_add(count as u32);
+        count
     }
 
     #[inline]
@@ -116,32 +119,6 @@ impl<T: Copy> Producer<T> {
     pub fn needs_wakeup(&self) -> bool {
         let wakeup = XdpRingFlags::XDP_RING_NEED_WAKEUP.bits();
         self.ring.offsets.flags.is_none_or(|at| self.ring.word(at).load(Relaxed) & wakeup != 0)
-    }
-}
-
-/// A producer's state, copied so that a loop can keep it in registers.
-pub(super) struct Writer<'a, T> {
-    owner: &'a mut Producer<T>,
-    entries: *mut T,
-    mask: u32,
-    cursor: u32,
-    limit: u32,
-}
-
-impl<T> Writer<'_, T> {
-    #[inline(always)]
-    pub fn push(&mut self, entry: T) {
-        assert!(self.cursor != self.limit, "the ring is full");
-        // SAFETY: the entry is in the mapping, and the consumer has finished with it.
-        unsafe { self.entries.add((self.cursor & self.mask) as usize).write(entry) };
-        self.cursor = self.cursor.wrapping_add(1);
-    }
-}
-
-impl<T> Drop for Writer<'_, T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.owner.cursor = self.cursor;
     }
 }
 
@@ -165,42 +142,33 @@ impl<T: Copy> Consumer<T> {
     /// Passes up to `limit` entries to `take`, and returns how many there were.
     #[inline]
     pub fn consume(&mut self, limit: u32, mut take: impl FnMut(T)) -> usize {
-        self.consume_while(limit, |entry| {
-            take(entry);
-            true
-        })
+        self.consume_all(limit, |entries| entries.iter().copied().for_each(&mut take))
     }
 
-    /// Like [`Consumer::consume`], but passes the entries as two slices, split where the ring
-    /// wraps.
+    /// Like [`Consumer::consume`], but passes the entries as slices, split where the ring wraps.
     #[inline]
     pub fn consume_all(&mut self, limit: u32, mut take: impl FnMut(&[T])) -> usize {
-        let count = self.available().min(limit).min(self.ring.size);
-        let until_wrap = count.min(self.ring.size - (self.cursor & (self.ring.size - 1)));
-        let mut taken = Taken { count: 0, owner: self };
-        for (start, len) in [(taken.owner.cursor, until_wrap), (0, count - until_wrap)] {
-            taken.count += len;
-            // SAFETY: the entries are in the mapping, and the producer has published them.
-            take(unsafe {
-                std::slice::from_raw_parts(taken.owner.ring.entry(start), len as usize)
+        let mut left = self.available().min(limit) as usize;
+        let total = left;
+        while left > 0 {
+            left -= self.consume_some(|entries| {
+                let count = entries.len().min(left);
+                take(&entries[..count]);
+                count
             });
         }
-        count as usize
+        total
     }
 
-    /// As [`Consumer::consume`], but stops after an entry for which `take` returns false.
-    #[inline]
-    pub fn consume_while(&mut self, limit: u32, mut take: impl FnMut(T) -> bool) -> usize {
-        let (view, first, most) = (self.ring.view(), self.cursor, self.available().min(limit));
-        let mut taken = Taken { count: 0, owner: self };
-        while taken.count < most {
-            // SAFETY: the entry is in the mapping, and the producer has published it.
-            let entry = unsafe { view(first.wrapping_add(taken.count)).read() };
-            taken.count += 1;
-            if !take(entry) {
-                break;
-            }
-        }
+    /// Gives `take` the waiting entries up to where the ring wraps. It takes some from the start on,
+    /// and returns how many, as this does.
+    #[inline(always)]
+    pub fn consume_some(&mut self, take: impl FnOnce(&[T]) -> usize) -> usize {
+        let len = self.available().min(self.ring.until_wrap(self.cursor));
+        // SAFETY: the entries are in the mapping, and the producer has published them.
+        let entries = unsafe { slice::from_raw_parts(self.ring.entry(self.cursor), len as usize) };
+        let mut taken = Taken { count: len, owner: self };
+        taken.count = len.min(take(entries) as u32);
         taken.count as usize
     }
 }
@@ -286,10 +254,9 @@ mod tests {
         let (mut producer, mut consumer) = ends(4);
         (0..6).for_each(|entry| producer.push(entry));
         producer.publish();
+        // The callback is given the four entries before the wrap, and may have taken any of them.
         let second_fails = || consumer.consume(SIZE, |entry| assert_eq!(entry, 0));
         assert!(catch_unwind(AssertUnwindSafe(second_fails)).is_err());
-        let first_run_fails = || consumer.consume_all(SIZE, |run| assert_ne!(run, [2, 3]));
-        assert!(catch_unwind(AssertUnwindSafe(first_run_fails)).is_err());
         let mut rest = Vec::new();
         consumer.consume(SIZE, |entry| rest.push(entry));
         assert_eq!(rest, [4, 5]);

@@ -1,0 +1,88 @@
+//! The operations on a packet's bytes that every packet needs.
+
+use super::packet::Span;
+use super::{Packet, Pool};
+use crate::sys::prefetch;
+use std::marker::PhantomData;
+use std::num::NonZeroU32;
+use std::slice;
+
+/// All that is needed of a [`Pool`] to reach a packet's bytes. It is small enough for a loop to keep
+/// in registers. The methods are as those of the pool.
+#[derive(Clone, Copy)]
+pub struct PoolView<'a> {
+    start: *mut u8,
+    id: NonZeroU32,
+    pool: PhantomData<&'a Pool>,
+}
+
+impl Pool {
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn view(&self) -> PoolView<'_> {
+        PoolView { start: self.memory.start(), id: self.id, pool: PhantomData }
+    }
+}
+
+impl<'a> PoolView<'a> {
+    /// Every use of a handle calls this first, so a handle from another pool panics before it can
+    /// reach any memory.
+    #[inline(always)]
+    pub(super) fn check(self, packet: &Packet) {
+        assert!(packet.pool == self.id, "the packet belongs to another pool");
+    }
+
+    /// # Safety
+    /// The span is of a packet of this pool, which stays borrowed while its bytes are.
+    #[inline(always)]
+    pub(super) unsafe fn bytes(self, span: Span) -> &'a [u8] {
+        // SAFETY: a packet's spans lie within the mapping.
+        unsafe { slice::from_raw_parts(self.start.add(span.address()), span.len()) }
+    }
+
+    /// See [`Pool::head`].
+    #[inline(always)]
+    pub fn head(self, packet: &'a Packet) -> &'a [u8] {
+        self.check(packet);
+        // SAFETY: `packet` owns the span, and is borrowed.
+        unsafe { self.bytes(packet.first) }
+    }
+
+    /// See [`Pool::head_mut`].
+    #[inline(always)]
+    pub fn head_mut(self, packet: &'a mut Packet) -> &'a mut [u8] {
+        self.check(packet);
+        // SAFETY: as in `head`, and the borrow of `packet` is exclusive.
+        unsafe {
+            slice::from_raw_parts_mut(self.start.add(packet.first.address()), packet.first.len())
+        }
+    }
+
+    /// See [`Pool::strip`].
+    #[inline(always)]
+    pub fn strip(self, packet: &mut Packet, len: usize) {
+        self.check(packet);
+        packet.strip(len);
+    }
+
+    /// The last `N` bytes of a packet that has at least `N`. Returns `None` if they straddle two
+    /// frames, or if the packet has more than two.
+    #[inline(always)]
+    pub fn last_bytes<const N: usize>(self, packet: &Packet) -> Option<[u8; N]> {
+        self.check(packet);
+        // SAFETY: as in `head`. Unless the packet is in slots, `last` is a span of its own.
+        (!packet.is_in_slots()).then(|| unsafe { self.bytes(packet.last) })?.last_chunk().copied()
+    }
+
+    /// See [`Pool::prefetch`].
+    #[inline(always)]
+    pub fn prefetch(self, packet: &Packet) {
+        // A prefetch may have any address, so nothing is checked.
+        let head = self.start.wrapping_add(packet.first.address());
+        prefetch(head);
+        prefetch(head.wrapping_add(64));
+        prefetch(
+            self.start.wrapping_add(packet.last.address() + packet.last.len()).wrapping_sub(1),
+        );
+    }
+}

@@ -1,0 +1,115 @@
+//! Turns the kernel's descriptors into packets, and packets into descriptors. Nearly every packet has
+//! one descriptor or two, and those cases work on slices of the rings with no state between packets.
+
+use super::ring::Producer;
+use crate::pool::{Chain, Packet, Pool, Span};
+use rustix::net::xdp::{XSK_UNALIGNED_BUF_OFFSET_SHIFT, XdpDesc, XdpDescOptions};
+use std::vec::Drain;
+
+/// Set in every descriptor of a packet but its last.
+pub(super) const CONTINUED: XdpDescOptions = XdpDescOptions::XDP_PKT_CONTD;
+
+/// The bytes of a received descriptor. Its address is a frame's, with an offset in the top 16 bits.
+#[inline(always)]
+fn span(descriptor: &XdpDesc) -> Span {
+    let offset = descriptor.addr >> XSK_UNALIGNED_BUF_OFFSET_SHIFT;
+    Span::new(descriptor.addr.wrapping_add(offset), descriptor.len)
+}
+
+#[inline(always)]
+fn descriptor(span: Span, is_last: bool) -> XdpDesc {
+    let options = if is_last { XdpDescOptions::empty() } else { CONTINUED };
+    XdpDesc { addr: span.address() as u64, len: span.len() as u32, options }
+}
+
+/// Adds packets to `arrived` until it has `end`, and returns how many descriptors that took. If the
+/// descriptors end within a packet, its first frames wait in `partial` for the next call.
+///
+/// # Safety
+/// The descriptors are from the receive ring of a socket on `pool`, and are passed only once.
+#[inline(never)]
+pub(super) unsafe fn assemble(
+    pool: &Pool,
+    descriptors: &[XdpDesc],
+    partial: &mut Chain,
+    arrived: &mut Vec<Packet>,
+    end: usize,
+) -> usize {
+    let is_last = |it: &XdpDesc| !it.options.contains(CONTINUED);
+    let mut rest = descriptors;
+    while arrived.len() < end {
+        if partial.is_empty() {
+            let (free, mut count) = (end - arrived.len(), 0);
+            arrived.reserve(free);
+            for slot in &mut arrived.spare_capacity_mut()[..free] {
+                let packet;
+                // SAFETY: the kernel has given these frames back, and keeps each span in its frame.
+                (packet, rest) = unsafe {
+                    match rest {
+                        [only, rest @ ..] if is_last(only) => (pool.packet_of([span(only)]), rest),
+                        [first, last, rest @ ..] if is_last(last) => {
+                            (pool.packet_of([span(first), span(last)]), rest)
+                        }
+                        _ => break,
+                    }
+                };
+                slot.write(packet);
+                count += 1;
+            }
+            // SAFETY: that many slots have just been written.
+            unsafe { arrived.set_len(arrived.len() + count) };
+        }
+        let Some(next) = rest.first().filter(|_| arrived.len() < end) else { break };
+        let (frame, offset) = pool.locate(span(next).address() as u64);
+        // SAFETY: as above.
+        unsafe { partial.push(pool, frame, offset, next.len as usize) };
+        arrived.extend(is_last(next).then(|| partial.finish()).flatten());
+        rest = &rest[1..];
+    }
+    descriptors.len() - rest.len()
+}
+
+/// Moves `packets` into the transmit ring for as long as they fit in `room` descriptors. Returns how
+/// many descriptors they took.
+#[inline(never)]
+pub(super) fn queue(
+    pool: &Pool,
+    packets: &mut Drain<'_, Packet>,
+    ring: &mut Producer<XdpDesc>,
+    room: usize,
+) -> usize {
+    let mut used = 0;
+    loop {
+        used += ring.fill(|free| {
+            let len = free.len().min(room - used);
+            len - write_short(pool, packets, &mut free[..len])
+        });
+        let frames = packets.as_slice().first().map(Packet::frames).filter(|it| used + it <= room);
+        let Some((frames, packet)) = frames.and_then(|it| Some((it, packets.next()?))) else {
+            return used;
+        };
+        pool.split(packet, |span, is_last| ring.push(descriptor(span, is_last)));
+        used += frames;
+    }
+}
+
+/// Writes packets of one frame or two into `free`. Returns how many descriptors stay unused.
+#[inline(never)]
+fn write_short(pool: &Pool, packets: &mut Drain<'_, Packet>, mut free: &mut [XdpDesc]) -> usize {
+    while let Some(frames) = packets.as_slice().first().map(Packet::frames) {
+        let mut next = || packets.next().expect("it has just been seen");
+        free = match (frames, free) {
+            (2, [first, last, rest @ ..]) => {
+                let spans = pool.split_into_spans::<2>(next());
+                (*first, *last) = (descriptor(spans[0], false), descriptor(spans[1], true));
+                rest
+            }
+            (1, [only, rest @ ..]) => {
+                *only = descriptor(pool.split_into_spans::<1>(next())[0], true);
+                rest
+            }
+            (_, unused) => return unused.len(),
+        };
+    }
+    free.len()
+}
