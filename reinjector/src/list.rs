@@ -79,13 +79,17 @@ impl<T> Entries<T> {
 
     #[inline(always)]
     pub fn push_back(&mut self, list: &mut List, value: T) {
-        if list.end as usize >= self.entries.len() {
-            self.start(list);
-        }
-        // The entry is `None`, so there is nothing to drop.
-        std::mem::forget(self.entries[list.end as usize].replace(value));
-        list.end += 1;
-        if list.end.is_multiple_of(BLOCK) {
+        let mut end = list.end;
+        let entry = match self.entries.get_mut(end as usize) {
+            Some(entry) => entry,
+            None => {
+                end = self.start(list);
+                &mut self.entries[end as usize]
+            }
+        };
+        *entry = Some(value);
+        list.end = end + 1;
+        if (end + 1).is_multiple_of(BLOCK) {
             self.extend(list);
         }
     }
@@ -171,11 +175,11 @@ impl<T> Entries<T> {
         if index.is_multiple_of(BLOCK) { self.links(index).previous + BLOCK - 1 } else { index - 1 }
     }
 
-    /// Gives a list its first block.
+    /// Gives a list its first block, and returns that block's first entry.
     #[cold]
-    fn start(&mut self, list: &mut List) {
-        let block = self.take_block();
-        *list = List { first: block, end: block };
+    fn start(&mut self, list: &mut List) -> u32 {
+        list.first = self.take_block();
+        list.first
     }
 
     /// Adds a block to a list whose last block has just been filled.

@@ -56,6 +56,7 @@ impl Scheduler {
     #[inline(always)]
     pub fn add(&mut self, id: QueueId, queue: &mut Queue, priority: u8) {
         if !queue.is_scheduled {
+            std::hint::cold_path();
             (queue.is_scheduled, queue.priority) = (true, priority);
             self.round.push_back(id);
         }

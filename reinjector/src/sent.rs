@@ -57,24 +57,26 @@ impl SentLog {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn record<P>(&mut self, now: Time, held: &Held<P>) {
-        let send_order = if held.stamp.has_bounced { held.rank } else { self.next };
-        self.write(now, &Stamp { has_bounced: false, ..held.stamp }, send_order);
+        let slot = self.next as usize % RECORDS;
+        self.record_fresh(now, [&Stamp { has_bounced: false, ..held.stamp }].into_iter());
+        if held.stamp.has_bounced {
+            self.records[slot].send_order = held.rank;
+        }
     }
 
-    /// As [`Self::record`], for a packet that has not bounced.
-    #[inline(always)]
-    pub fn record_fresh(&mut self, now: Time, stamp: &Stamp) {
-        self.write(now, stamp, self.next);
-    }
-
-    #[inline(always)]
-    fn write(&mut self, sent: Time, stamp: &Stamp, send_order: u32) {
-        let earlier = std::mem::replace(&mut self.buckets[bucket(stamp.identity)], self.next);
-        self.records[self.next as usize % RECORDS] =
-            Record { stamp: *stamp, sent, send_order, earlier };
-        self.next = self.next.wrapping_add(1);
+    /// As [`Self::record`], for packets that have not bounced.
+    #[inline(never)]
+    pub fn record_fresh<'a>(&mut self, sent: Time, stamps: impl Iterator<Item = &'a Stamp>) {
+        let (records, buckets, mut serial) = (&mut *self.records, &mut *self.buckets, self.next);
+        stamps.for_each(|stamp| {
+            let earlier = std::mem::replace(&mut buckets[bucket(stamp.identity)], serial);
+            records[serial as usize % RECORDS] =
+                Record { stamp: *stamp, sent, send_order: serial, earlier };
+            serial = serial.wrapping_add(1);
+        });
+        self.next = serial;
     }
 
     /// Takes the latest departure of `identity`, if `accept` agrees.

@@ -172,24 +172,9 @@ impl QueueTable {
 
     /// The queue of `key`, if `hint` names it.
     #[inline(always)]
-    pub fn confirm(&self, hint: QueueHint, key: QueueKey) -> Option<QueueId> {
-        (self.hinted(hint)?.key == key).then_some(QueueId(hint.0.into()))
-    }
-
-    /// The queue of `destination` and `class`, if `hint` names it.
-    #[inline(always)]
-    pub fn confirm_toward(
-        &self,
-        hint: QueueHint,
-        destination: Address,
-        class: (u8, u8),
-    ) -> Option<QueueId> {
-        if self.networks.is_empty() || self.has_windows {
-            self.confirm(hint, QueueKey::toward(destination, class))
-        } else {
-            std::hint::cold_path();
-            self.confirm(hint, self.key_toward(destination, class))
-        }
+    pub fn confirm(&mut self, hint: QueueHint, key: &QueueKey) -> Option<(QueueId, &mut Queue)> {
+        let queue = self.queues.get_mut(usize::from(hint.0)).filter(|queue| queue.key == *key)?;
+        Some((QueueId(hint.0.into()), queue))
     }
 
     /// Finds the queue of `key`. A correct `hint` saves hashing, and a wrong one is corrected.

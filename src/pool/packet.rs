@@ -159,15 +159,6 @@ impl Pool {
         Packet { first: spans[0], last: spans[N - 1], pool: self.id, size }
     }
 
-    /// Consumes a packet of `N` frames, which is one or two, and gives its frames away.
-    #[inline(always)]
-    pub(crate) fn split_into_spans<const N: usize>(&self, packet: Packet) -> [Span; N] {
-        const { assert!(N == 1 || N == 2) };
-        self.view().check(&packet);
-        assert!(packet.frames() == N);
-        std::array::from_fn(|index| if index == 0 { packet.first } else { packet.last })
-    }
-
     #[inline(always)]
     pub(super) fn span(&self, Segment { frame, offset, len }: Segment) -> Span {
         Span::new((frame as usize * self.frame_len + offset) as u64, len as u32)
@@ -215,7 +206,7 @@ impl Pool {
     #[inline(always)]
     pub(crate) fn split(&self, packet: Packet, mut take: impl FnMut(Span, bool)) {
         match packet.frames() {
-            1 => take(self.split_into_spans::<1>(packet)[0], true),
+            1 => take(self.view().split_into_spans::<1>(packet)[0], true),
             frames => {
                 (1..).zip(self.each_span(&packet)).for_each(|(count, it)| take(it, count == frames))
             }

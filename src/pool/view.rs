@@ -74,6 +74,15 @@ impl<'a> PoolView<'a> {
         (!packet.is_in_slots()).then(|| unsafe { self.bytes(packet.last) })?.last_chunk().copied()
     }
 
+    /// Consumes a packet of `N` frames, which is one or two, and gives its frames away.
+    #[inline(always)]
+    pub(crate) fn split_into_spans<const N: usize>(self, packet: Packet) -> [Span; N] {
+        const { assert!(N == 1 || N == 2) };
+        self.check(&packet);
+        assert!(packet.frames() == N);
+        std::array::from_fn(|index| if index == 0 { packet.first } else { packet.last })
+    }
+
     /// See [`Pool::prefetch`].
     #[inline(always)]
     pub fn prefetch(self, packet: &Packet) {

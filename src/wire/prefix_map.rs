@@ -19,12 +19,6 @@ impl<T> PrefixMap<T> {
         if self.lengths.is_empty() { None } else { self.search(u128::from_ne_bytes(address.0)) }
     }
 
-    /// Whether it has no network.
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.lengths.is_empty()
-    }
-
     /// The value of exactly this network.
     pub fn get(&self, prefix: Prefix) -> Option<&T> {
         self.values.get(&prefix.network())

@@ -23,7 +23,7 @@ pub struct HeaderTemplate {
     /// The frame's bytes under `mask`.
     bytes: [u8; LEN],
     mask: [u8; LEN],
-    /// The offset of the packet's IP header.
+    /// The offset of the packet's IP header. Its headers up to the end of the BTH fit in `LEN`.
     start: usize,
     /// The length of the headers up to the end of the BTH, and of an ICRC.
     least_len: usize,
@@ -174,7 +174,8 @@ impl HeaderTemplate {
         len: u16,
     ) -> Option<Roce> {
         let header_len = if IS_IPV4 { v4::LEN } else { v6::LEN };
-        let headers = head.get(self.start..)?.get(..header_len + TRANSPORT_LEN)?;
+        let headers =
+            &head[self.start.min(LEN - TRANSPORT_LEN - header_len)..][..header_len + TRANSPORT_LEN];
         let (datagram, bth) = (&headers[header_len..], &headers[header_len + Udp::LEN..]);
         // Once the frame is known to be as long as its headers, none of these subtractions wraps.
         let total_len = len.wrapping_sub(self.start as u16);

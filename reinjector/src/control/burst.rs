@@ -29,6 +29,7 @@ impl Allowance {
 }
 
 /// What a burst has sent.
+#[derive(Clone, Copy)]
 pub(crate) struct Burst {
     pub packets: usize,
     pub frames: usize,

@@ -5,7 +5,6 @@ use super::tap::{Seen, TapSlot};
 use crate::Refusal;
 use hdrhistogram::Histogram;
 use spillway::pool::{Cache, Packet};
-use spillway::units::Time;
 use spillway::wire::Reject;
 use std::time::Duration;
 
@@ -82,7 +81,8 @@ pub struct Counters {
     pub dropped: [u64; DropReason::ALL.len()],
     /// From first arrival to each departure, in microseconds.
     pub hold_times: Histogram<u64>,
-    pub hold_time_sum: u64,
+    /// The sum of those times, in nanoseconds.
+    pub hold_time_nanos: u128,
     pub echo: EchoCounters,
 }
 
@@ -145,7 +145,7 @@ impl Default for Counters {
             received_bytes: 0,
             reinjected: 0,
             reinjected_bytes: 0,
-            hold_time_sum: 0,
+            hold_time_nanos: 0,
             bounced: 0,
             pfc: 0,
             cnp: 0,
@@ -164,6 +164,7 @@ impl Default for Counters {
 }
 
 impl Counters {
+    #[inline(always)]
     pub(super) fn on_received(&mut self, packet: &Packet) {
         self.received += 1;
         self.received_bytes += packet.wire_len() as u64;
@@ -184,17 +185,6 @@ impl Counters {
         cache.free(packet);
     }
 
-    /// Counts `packets` that all came at `arrived`.
-    #[inline]
-    pub(super) fn on_reinjected(&mut self, now: Time, arrived: Time, packets: u64) {
-        if packets > 0 {
-            self.reinjected += packets;
-            let micros = now.as_nanos().saturating_sub(arrived.as_nanos()) / 1000;
-            self.hold_times.saturating_record_n(micros, packets);
-            self.hold_time_sum += micros * packets;
-        }
-    }
-
     /// Recounts `packets` as dropped. They were counted as reinjected, but never left the port.
     pub fn on_not_sent(&mut self, packets: u64, reason: DropReason) {
         // The port does not say which packets failed, and some may have been credit reports or
@@ -210,7 +200,7 @@ impl Counters {
         self.received_bytes += other.received_bytes;
         self.reinjected += other.reinjected;
         self.reinjected_bytes += other.reinjected_bytes;
-        self.hold_time_sum += other.hold_time_sum;
+        self.hold_time_nanos += other.hold_time_nanos;
         self.bounced += other.bounced;
         self.pfc += other.pfc;
         self.cnp += other.cnp;

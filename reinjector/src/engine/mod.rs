@@ -3,7 +3,7 @@
 //!
 //! | Step | Fast path | General path |
 //! |---|---|---|
-//! | Read a frame, and tell data from feedback | `fast_path.rs`, `templates.rs` | `receive.rs`, `classify.rs` |
+//! | Read a frame, and tell data from feedback | `stage.rs`, `templates.rs` | `receive.rs`, `classify.rs` |
 //! | Hand a packet to the shard that owns its destination | `peers.rs` | the same |
 //! | Remove its tunnel, and write the header that it will leave with | `rewrite.rs` | the same, with `decapsulation.rs` and `return_path.rs` |
 //! | Admit it to a queue | `../reinjector/append.rs` | `../reinjector/admit.rs` |
@@ -18,12 +18,12 @@ mod decapsulation;
 mod echo;
 mod echo_report;
 mod failover;
-mod fast_path;
 mod feedback;
 mod peers;
 mod receive;
 mod return_path;
 mod rewrite;
+mod stage;
 mod steering;
 mod tap;
 mod templates;
@@ -46,6 +46,7 @@ use spillway::pool::{Cache, Packet, Pool};
 use spillway::port::{BATCH, MAX_BATCH};
 use spillway::units::Time;
 use spillway::wire::{Mac, PrefixMap};
+use stage::Staged;
 use std::sync::Arc;
 use steering::Steering;
 use tap::TapSlot;
@@ -71,8 +72,8 @@ pub struct Engine {
     /// Credit reports that wait for room in the port.
     reports: Vec<Packet>,
     templates: Templates,
-    /// Scratch space for the flow hashes of one batch, and for the bytes of one frame.
-    hashes: Vec<u32>,
+    /// Scratch space for one batch, and for the bytes of one frame.
+    staged: Vec<Staged>,
     scratch: Vec<u8>,
 }
 
@@ -127,7 +128,7 @@ impl Engine {
                 feedback: queues.feedback,
                 reports: Vec::with_capacity(4 * BATCH),
                 templates: Templates::new(),
-                hashes: Vec::with_capacity(MAX_BATCH),
+                staged: vec![Staged::Unread; MAX_BATCH],
                 scratch: Vec::with_capacity(u16::MAX.into()),
             };
             engine.set_rules(config);

@@ -1,9 +1,11 @@
 //! One shard's links to the other shards of its port. They decide which shard owns a destination,
 //! and carry packets to their owner.
 
+use crate::Egress;
 use spillway::hash::{Keyed, keyed};
 use spillway::pool::{Inbox, Mailbox, Packet, Pool};
 use spillway::port::MAX_BATCH;
+use spillway::wire::Address;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
@@ -55,7 +57,15 @@ impl Peers {
         self.shards.len() == 1
     }
 
-    /// The shard that owns a destination or a named queue, unless that is this one.
+    /// The shard that owns the named queue `egress`, or else `destination`, unless that is this one.
+    #[inline(always)]
+    pub fn owner_of(&self, destination: Address, egress: Option<Egress>) -> Option<usize> {
+        match egress {
+            Some(egress) => self.other_owner(egress),
+            None => self.other_owner(destination),
+        }
+    }
+
     #[inline(always)]
     pub fn other_owner(&self, queue: impl Hash) -> Option<usize> {
         if self.is_alone() {

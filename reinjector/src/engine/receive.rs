@@ -1,15 +1,15 @@
-//! Takes in a batch of frames. Each goes by the fast path if it can, and otherwise by the general
-//! path here, which parses it in full and handles every case.
+//! Takes in a batch of frames, in two passes. The first (`stage.rs`) reads and rewrites the frames of
+//! known kinds. The second puts their packets in queues, in order, and parses any other frame in full.
 
 use super::classify::{Content, EchoContent, Rules, classify, classify_for_echo};
-use super::fast_path::LOOKAHEAD;
 use super::rewrite::{Rewrite, edit_ip_header};
-use super::templates::Templates;
+use super::stage::Staged;
 use super::{Admission, DropReason, Engine, Origin, Seen};
-use crate::{Arrival, Egress, Feedback};
+use crate::reinjector::AppendLimits;
+use crate::{Arrival, Egress, Feedback, Located};
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::{Address, Encapsulation, Ethernet, Ip, Roce};
+use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce};
 
 /// What the packets of a batch have in common.
 #[derive(Clone, Copy)]
@@ -56,32 +56,60 @@ impl Engine {
         // The count of free frames is read once, after the port has refilled its ring. If it is 0,
         // the whole batch is dropped, which gives the port its frames back.
         let batch = Batch { now, origin, free_frames: cache.available() };
-        let mut templates = std::mem::take(&mut self.templates);
-        templates.may_learn = self.reinjector.takes_shortcuts();
-        let pool = cache.pool().view();
-        arrived.iter().take(LOOKAHEAD).for_each(|packet| pool.prefetch(packet));
-        if self.reinjector.has_many_queues() {
-            self.prefetch_queues(arrived, &templates, pool);
+        self.templates.may_learn = self.reinjector.takes_shortcuts();
+        let mut scratch = std::mem::take(&mut self.staged);
+        if scratch.len() < arrived.len() {
+            scratch.resize(arrived.len(), Staged::Unread);
         }
-        let mut packets = arrived.drain(..);
-        while let Some(packet) = match self.admission {
-            Admission::BouncesOnly => packets.next(),
-            _ => self.take_known(&batch, &mut packets, &templates, cache.pool().view()),
-        } {
-            self.take_any(&batch, packet, &mut templates, cache);
-        }
-        self.templates = templates;
+        let staged = &mut scratch[..arrived.len()];
+        self.stage(&batch, arrived, staged, cache.pool().view());
+        self.reinjector.prefetch_all(staged.iter().filter_map(|it| match it {
+            Staged::Ready { located, .. } => Some(located),
+            _ => None,
+        }));
+        self.hold_staged(&batch, arrived, staged, cache);
+        self.staged = scratch;
         self.peers.post();
     }
 
+    /// The second pass, which empties `arrived`.
     #[inline(never)]
-    fn take_any(
+    fn hold_staged(
         &mut self,
         batch: &Batch,
-        packet: Packet,
-        templates: &mut Templates,
+        arrived: &mut Vec<Packet>,
+        staged: &[Staged],
         cache: &mut Cache,
     ) {
+        let limits = match self.admission {
+            Admission::BouncesOnly => AppendLimits::CLOSED,
+            _ => self.reinjector.append_limits(batch.free_frames),
+        };
+        let mut packets = arrived.drain(..);
+        for staged in staged {
+            let Some(next) = packets.as_slice().first() else { break };
+            let name = || flow_of(cache.pool().head(next), next.wire_len());
+            if let Staged::Ready { located, .. } = staged
+                && let Some(tail) =
+                    self.reinjector.admit_next(batch.now, located, next, limits, name)
+            {
+                self.counters.on_received(next);
+                tail.push(packets.next().expect("it has just been seen"));
+            } else if let Some(packet) = packets.next() {
+                std::hint::cold_path();
+                match staged {
+                    Staged::Ready { located, was_routed } => {
+                        self.hold(batch, packet, located, *was_routed, cache)
+                    }
+                    Staged::ForShard(shard) => self.hand_over(batch, packet, *shard, cache),
+                    Staged::Unread => self.parse_and_take(batch, packet, cache),
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn parse_and_take(&mut self, batch: &Batch, packet: Packet, cache: &mut Cache) {
         let rules = &Rules {
             mark_tunnel: self.steering.mark_tunnel,
             mark_address: self.steering.mark_address,
@@ -110,7 +138,7 @@ impl Engine {
         };
         // In echo mode, whether a tunnel is opened depends on the server's addresses.
         if !(is_echo && encap.tunnel.is_some()) {
-            templates.learn(head, (&encap, &roce), rewrite, rules.mark_tunnel);
+            self.templates.learn(head, (&encap, &roce), rewrite, rules.mark_tunnel);
         }
         self.take_roce(batch, packet, (&encap, roce), &rewrite, cache);
     }
@@ -133,7 +161,8 @@ impl Engine {
         rewrite.apply(&mut packet, cache.pool().view());
         roce.ip.traffic_class = rewrite.traffic_class;
         let arrival = Arrival { egress, ..Arrival::new(&roce, icrc, rewrite.class.1) };
-        self.hold(batch, packet, &arrival, rewrite.was_routed, cache);
+        let located = self.reinjector.locate(&arrival);
+        self.hold(batch, packet, &located, rewrite.was_routed, cache);
     }
 
     /// Takes a steered packet that is not RoCEv2. It goes back to the neighbour that sent it, and
@@ -159,7 +188,8 @@ impl Engine {
         if self.steering.remark(&mut ip) {
             ip.update(&mut frame[ethernet.header_len()..]);
         }
-        self.hold(batch, packet, &Arrival::other(&ip, ethernet.priority()), true, cache);
+        let located = self.reinjector.locate(&Arrival::other(&ip, ethernet.priority()));
+        self.hold(batch, packet, &located, true, cache);
     }
 
     /// Returns the packet if this shard is to hold it. Otherwise it drops the packet, or hands it
@@ -174,9 +204,7 @@ impl Engine {
     ) -> Option<Packet> {
         match self.owner(batch.origin, destination, egress) {
             _ if self.forbids(destination) => self.refuse(packet, DropReason::Forbidden, cache),
-            // A stalled shard must not collect the frames that this shard needs for receiving.
-            Some(_) if batch.free_frames == 0 => self.refuse(packet, DropReason::PoolFull, cache),
-            Some(shard) => self.peers.hand_over(shard, packet),
+            Some(shard) => self.hand_over(batch, packet, shard, cache),
             None => return Some(packet),
         }
         None
@@ -187,6 +215,15 @@ impl Engine {
         self.allow_to.as_ref().is_some_and(|it| it.find(destination).is_none())
     }
 
+    #[inline]
+    fn hand_over(&mut self, batch: &Batch, packet: Packet, shard: usize, cache: &mut Cache) {
+        match batch.free_frames {
+            // A stalled shard must not collect the frames that this shard needs for receiving.
+            0 => self.refuse(packet, DropReason::PoolFull, cache),
+            _ => self.peers.hand_over(shard, packet),
+        }
+    }
+
     /// The shard that a packet must be handed to, if it is not this one.
     #[inline(always)]
     pub(super) fn owner(
@@ -195,29 +232,29 @@ impl Engine {
         destination: Address,
         egress: Option<Egress>,
     ) -> Option<usize> {
-        match egress {
-            _ if origin == Origin::OtherShard || self.peers.is_alone() => None,
-            Some(egress) => self.peers.other_owner(egress),
-            None => self.owner_toward(destination),
+        match origin == Origin::OtherShard || self.peers.is_alone() {
+            true => None,
+            false => self.peers.owner_of(self.reinjector.representative(destination), egress),
         }
     }
 
     #[inline(always)]
     pub(super) fn owner_toward(&self, destination: Address) -> Option<usize> {
-        self.peers.other_owner(self.reinjector.representative(destination))
+        self.peers.owner_of(self.reinjector.representative(destination), None)
     }
 
     /// Holds or refuses a packet that is ready to leave, unless it turns out to be a bounce or to
     /// need an ECN mark. `was_routed` says that it came to the node's own MAC, with no tunnel.
+    #[inline(never)]
     fn hold(
         &mut self,
         batch: &Batch,
         mut packet: Packet,
-        arrival: &Arrival,
+        located: &Located,
         was_routed: bool,
         cache: &mut Cache,
     ) {
-        let (&Batch { now, free_frames, .. }, located) = (batch, &self.reinjector.locate(arrival));
+        let &Batch { now, free_frames, .. } = batch;
         let bounce = self.reinjector.recognise_at(now, located);
         if self.admission == Admission::BouncesOnly && bounce.is_none() {
             return self.refuse(packet, DropReason::Stopping, cache);
@@ -232,7 +269,7 @@ impl Engine {
                 self.counters.marked += u64::from(should_mark && ip.mark());
             });
         }
-        let name = |_: &Packet| arrival.opcode.map(|_| arrival.flow);
+        let name = |packet: &Packet| flow_of(cache.pool().head(packet), packet.wire_len());
         if let Err((packet, refusal)) =
             self.reinjector.hold_named(now, packet, located, bounce, free_frames, name)
         {
@@ -244,4 +281,10 @@ impl Engine {
         self.counters.on_received(&packet);
         self.counters.discard(packet, reason, cache, &mut self.tap);
     }
+}
+
+/// The flow of a frame of `len` bytes that is ready to leave.
+#[inline(never)]
+fn flow_of(head: &[u8], len: usize) -> Option<Flow> {
+    Encapsulation::parse(head, len).and_then(|it| it.roce(head)).ok().map(|roce| roce.flow())
 }

@@ -18,7 +18,7 @@ pub(super) struct Rewrite {
     header_len: usize,
     /// The traffic class to leave with, and whether the packet came with another.
     pub traffic_class: u8,
-    changes_class: bool,
+    pub changes_class: bool,
     /// The DSCP and the PFC priority to leave with.
     pub class: (u8, u8),
     /// In credit mode, the switch whose egress queue the tunnel's id names.
@@ -61,16 +61,20 @@ impl Engine {
 impl Rewrite {
     #[inline(always)]
     pub fn apply(&self, packet: &mut Packet, pool: PoolView<'_>) {
+        self.replace_header(packet, pool);
+        if self.changes_class {
+            edit_ip_header(pool.head_mut(packet), |ip| ip.traffic_class = self.traffic_class);
+        }
+    }
+
+    /// Replaces all that comes before the IP header.
+    #[inline(always)]
+    pub fn replace_header(&self, packet: &mut Packet, pool: PoolView<'_>) {
         pool.strip(packet, self.strip);
         let frame = pool.head_mut(packet);
         frame[..Ethernet::MIN_LEN].copy_from_slice(&self.header_start);
         if self.header_len > Ethernet::MIN_LEN {
             frame[self.header_len - 8..self.header_len].copy_from_slice(&self.header_end);
-        }
-        if self.changes_class {
-            std::hint::cold_path();
-            let class = self.traffic_class;
-            edit_ip_header(frame, move |ip| ip.traffic_class = class);
         }
     }
 }

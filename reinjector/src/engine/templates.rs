@@ -2,6 +2,7 @@
 //! need not be parsed or classified.
 
 use super::rewrite::Rewrite;
+use crate::Egress;
 use spillway::wire::{Encapsulation, HeaderTemplate, Roce};
 
 /// How many kinds are remembered. A frame of none of them is compared with all.
@@ -36,10 +37,16 @@ pub(super) struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
+    /// Returns `None` if `head` is too short.
+    #[inline(always)]
+    pub fn whole(head: &'a [u8]) -> Option<Self> {
+        Some(Self { bytes: head.first_chunk()?, present: head.len() })
+    }
+
+    /// If `head` is too short, it is copied to `spare`.
     #[inline(always)]
     pub fn of(head: &'a [u8], spare: &'a mut Option<Headers>) -> Self {
         let bytes = head.first_chunk().unwrap_or_else(|| {
-            std::hint::cold_path();
             let padded = spare.insert([0; _]);
             padded[..head.len()].copy_from_slice(head);
             padded
@@ -50,15 +57,20 @@ impl<'a> Window<'a> {
 
 impl Kind {
     /// Reads a frame of `len` bytes that matches the template, unless it is a copy of a marked
-    /// packet. Returns its headers and its tunnel's id, or 0 for an id that does not matter.
+    /// packet. In credit mode, it also returns the queue that the frame's tunnel names.
     #[inline(always)]
-    pub fn read<const IS_IPV4: bool>(&self, window: Window<'_>, len: u16) -> Option<(Roce, u32)> {
+    pub fn read<const IS_IPV4: bool>(
+        &self,
+        window: Window<'_>,
+        len: u16,
+    ) -> Option<(Roce, Option<Egress>)> {
         let roce = self.template.read::<IS_IPV4>(window.bytes, window.present, len)?;
-        match self.needs_id {
-            true => Some((roce, self.template.tunnel_id(window.bytes)))
-                .filter(|(_, id)| Some(*id) != self.mark_tunnel),
-            false => Some((roce, 0)),
+        if !self.needs_id {
+            return Some((roce, None));
         }
+        let id = Some(self.template.tunnel_id(window.bytes))
+            .filter(|id| Some(*id) != self.mark_tunnel)?;
+        Some((roce, self.rewrite.switch.map(|switch| Egress { switch, queue: id })))
     }
 }
 

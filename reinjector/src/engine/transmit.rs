@@ -17,37 +17,59 @@ struct Transmitter<'a> {
     cache: &'a mut Cache,
     own: Mac,
     now: Time,
-    /// Packets that came together mostly leave together, so their hold times are recorded in runs.
-    /// This is when the packets of the current run arrived, and where in `leaving` the run starts.
-    run: (Time, usize),
+    /// Packets that leave together have mostly waited about as long, so the histogram of hold times
+    /// is updated once for each run of them.
+    run: Run,
 }
 
-impl Transmitter<'_> {
+/// Consecutive packets whose hold times fall in the same bucket of the histogram.
+#[derive(Clone, Copy, Default)]
+struct Run {
+    /// The bucket's shortest hold time, and its width, in nanoseconds.
+    from: u64,
+    width: u64,
+    packets: u64,
+}
+
+impl Run {
+    /// Ends this run, and starts one for a packet that was held for `nanos`.
+    #[cold]
+    fn then(self, nanos: u64, counters: &mut Counters) -> Self {
+        self.end(counters);
+        let (times, micros) = (&counters.hold_times, nanos / 1000);
+        Self {
+            from: 1000 * times.lowest_equivalent(micros),
+            width: 1000 * times.equivalent_range(micros),
+            packets: 0,
+        }
+    }
+
     #[inline]
-    fn end_run(&mut self) {
-        let (arrived, start) = self.run;
-        self.counters.on_reinjected(self.now, arrived, (self.leaving.len() - start) as u64);
-        self.run.1 = self.leaving.len();
+    fn end(self, counters: &mut Counters) {
+        if self.packets > 0 {
+            counters.reinjected += self.packets;
+            counters.hold_times.saturating_record_n(self.from / 1000, self.packets);
+        }
     }
 }
 
 impl Sink<Packet> for Transmitter<'_> {
-    #[inline(always)]
-    fn begin_run(&mut self, arrived: Time) {
-        if arrived != self.run.0 {
-            self.end_run();
-            self.run.0 = arrived;
-        }
-    }
-
-    #[inline(always)]
-    fn reinject(&mut self, packet: Packet) {
-        self.leaving.push(packet);
-    }
-
-    #[inline(always)]
-    fn on_sent(&mut self, bytes: u64) {
+    #[inline(never)]
+    fn reinject(&mut self, packets: impl Iterator<Item = (Packet, Time)>) {
+        let (now, mut run, mut bytes, mut held) = (self.now.as_nanos(), self.run, 0, 0);
+        self.leaving.extend(packets.map(|(packet, arrived)| {
+            let nanos = now.saturating_sub(arrived.as_nanos());
+            if nanos.wrapping_sub(run.from) >= run.width {
+                run = run.then(nanos, self.counters);
+            }
+            run.packets += 1;
+            held += nanos;
+            bytes += packet.wire_len() as u64;
+            packet
+        }));
+        self.run = run;
         self.counters.reinjected_bytes += bytes;
+        self.counters.hold_time_nanos += u128::from(held);
     }
 
     fn emit(&mut self, output: Output<'_, Packet>) {
@@ -55,8 +77,6 @@ impl Sink<Packet> for Transmitter<'_> {
             Output::Marker(marker, data) => {
                 let packet =
                     self.echo.make(&marker, data, self.own, &mut self.counters.echo, self.cache);
-                // A marker is no part of the run.
-                self.run.1 += usize::from(packet.is_some());
                 return self.leaving.extend(packet);
             }
             Output::Departure(Departure::Superseded(packet)) => (packet, DropReason::Superseded),
@@ -88,10 +108,10 @@ impl Engine {
             cache,
             own: return_path.own,
             now,
-            run: (now, first + reports),
+            run: Run::default(),
         };
         reinjector.poll_into(now, room - reports, &mut sink);
-        sink.end_run();
+        sink.run.end(sink.counters);
         self.tap.show(Seen::Leaving, &leaving[first..], cache.pool());
     }
 }

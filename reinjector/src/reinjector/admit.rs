@@ -19,17 +19,17 @@ const NEARLY_FULL: usize = 64;
 /// An [`Arrival`] whose hashes have been worked out, by [`Reinjector::locate`].
 #[derive(Debug, Clone, Copy)]
 pub struct Located {
-    pub(super) key: QueueKey,
-    pub(super) identity: Identity,
-    pub(super) ip_len: u16,
-    pub(super) ttl: u8,
-    pub(super) priority: u8,
-    pub(super) order: Order,
+    pub(crate) key: QueueKey,
+    pub(crate) identity: Identity,
+    pub(crate) ip_len: u16,
+    pub(crate) ttl: u8,
+    pub(crate) priority: u8,
+    pub(crate) order: Order,
 }
 
 /// How a packet is ordered among the others in its queue.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Order {
+pub(crate) enum Order {
     /// The packet may have been overtaken on its way here, and is then put back in PSN order.
     ByPsn,
     /// The packet keeps its order of arrival. A detour or steering brings the whole flow, resends
@@ -79,12 +79,25 @@ impl<P: Holdable> Reinjector<P> {
         let (key, order) = match self.config.feedback {
             Feedback::Echo => queue_and_order_for_echo(arrival.opcode, key),
             _ if arrival.is_unnumbered => (key, Order::Unnumbered),
-            Feedback::Steered => (key, Order::ByArrival),
-            _ if arrival.egress.is_some() => (key, Order::ByArrival),
-            _ => (key, Order::ByPsn),
+            _ => (key, self.order_of_requests(arrival.egress.is_some())),
         };
         let Arrival { ip_len, ttl, priority, .. } = *arrival;
         Located { key, identity, ip_len, ttl, priority, order }
+    }
+
+    /// The order of requests, whose tunnel may name an egress queue.
+    #[inline(always)]
+    pub(crate) fn order_of_requests(&self, names_queue: bool) -> Order {
+        if names_queue || self.config.feedback.is_steered() {
+            Order::ByArrival
+        } else {
+            Order::ByPsn
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_prefix_rates(&self) -> bool {
+        !self.config.prefix_rates.is_empty()
     }
 
     /// Prefetches the flow table's entry for the packet.
@@ -97,8 +110,30 @@ impl<P: Holdable> Reinjector<P> {
     #[inline]
     pub fn prefetch<'a>(&self, batch: impl Iterator<Item = &'a Located> + Clone) {
         if self.has_many_queues() {
-            self.prefetch_queues(batch.map(|it| it.identity.flow));
+            let flows = batch.map(|it| it.identity.flow);
+            let queues =
+                flows.filter_map(|flow| Some((self.table.hinted(self.flows.hint(flow))?, flow)));
+            queues.clone().for_each(|(queue, _)| queue.prefetch());
+            for (queue, flow) in queues {
+                self.entries.prefetch_back(&queue.fresh);
+                self.recorder.prefetch(queue, flow);
+            }
         }
+    }
+
+    /// Prefetches a batch's flows and then its queues, unless they are likely to be in the cache.
+    #[inline]
+    pub(crate) fn prefetch_all<'a>(&self, batch: impl Iterator<Item = &'a Located> + Clone) {
+        if self.has_many_queues() {
+            batch.clone().for_each(|located| self.prefetch_flow(located));
+            self.prefetch(batch);
+        }
+    }
+
+    /// Up to 256 queues stay in the CPU's cache without prefetching.
+    #[inline]
+    fn has_many_queues(&self) -> bool {
+        self.table.nth(256).is_some()
     }
 
     /// Whether the packet should be marked with ECN, for the length of the queue that it will join.

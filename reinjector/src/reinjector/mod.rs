@@ -7,7 +7,7 @@ mod inspect;
 mod send;
 
 pub use admit::Located;
-pub(crate) use append::{AppendLimits, Next};
+pub(crate) use append::AppendLimits;
 pub(crate) use send::Sink;
 
 use crate::episode::Recorder;

@@ -4,7 +4,6 @@ use super::Reinjector;
 use crate::control::{Allowance, Burst, EchoAction};
 use crate::episode::Loss;
 use crate::packet::Held;
-use crate::sent::SentLog;
 use crate::table::QueueId;
 use crate::{Departure, Holdable, Output};
 use spillway::units::Time;
@@ -15,12 +14,8 @@ const EXPIRY_BUDGET: usize = 1024;
 
 /// Takes what leaves a reinjector.
 pub(crate) trait Sink<P> {
-    /// Says that the packets from now on first came at `arrived`.
-    fn begin_run(&mut self, arrived: Time);
-    /// Takes a packet to send.
-    fn reinject(&mut self, packet: P);
-    /// Says that packets with this many frame bytes have been passed to `reinject`.
-    fn on_sent(&mut self, _bytes: u64) {}
+    /// Takes packets to send. Each comes with the time at which it first arrived.
+    fn reinject(&mut self, packets: impl Iterator<Item = (P, Time)>);
     /// Takes a marker, or a packet to drop.
     fn emit(&mut self, output: Output<'_, P>);
 }
@@ -29,17 +24,14 @@ pub(crate) trait Sink<P> {
 struct Emit<F> {
     emit: F,
     now: Time,
-    arrived: Time,
 }
 
 impl<P, F: FnMut(Output<'_, P>)> Sink<P> for Emit<F> {
-    fn begin_run(&mut self, arrived: Time) {
-        self.arrived = arrived;
-    }
-
     #[inline(always)]
-    fn reinject(&mut self, packet: P) {
-        (self.emit)(Output::Departure(Departure::Reinject(packet, self.now - self.arrived)));
+    fn reinject(&mut self, packets: impl Iterator<Item = (P, Time)>) {
+        for (packet, arrived) in packets {
+            (self.emit)(Output::Departure(Departure::Reinject(packet, self.now - arrived)));
+        }
     }
 
     #[inline(always)]
@@ -65,7 +57,7 @@ impl<P: Holdable> Reinjector<P> {
     /// against `room`.
     #[inline]
     pub fn poll_with_markers(&mut self, now: Time, room: usize, emit: impl FnMut(Output<'_, P>)) {
-        self.poll_into(now, room, &mut Emit { emit, now, arrived: now });
+        self.poll_into(now, room, &mut Emit { emit, now });
     }
 
     #[inline(always)]
@@ -115,15 +107,12 @@ impl<P: Holdable> Reinjector<P> {
         while burst.packets < room {
             let block = self.entries.front_block(&queue.fresh);
             let len = block.len().min(room - burst.packets);
-            let taken = take_burst(
-                now,
-                cutoff,
-                &mut block[..len],
-                &allowance,
-                &mut burst,
-                &mut self.sent,
-                sink,
-            );
+            let taken = extend_burst(&mut burst, &block[..len], &allowance, cutoff);
+            self.sent.record_fresh(now, block[..taken].iter().flatten().map(|held| &held.stamp));
+            sink.reinject(block[..taken].iter_mut().map(|entry| {
+                let Held { packet, stamp, .. } = entry.take().expect("it has been counted");
+                (packet, stamp.arrived)
+            }));
             self.entries.advance(&mut queue.fresh, taken);
             if taken < len.max(1) {
                 break;
@@ -136,7 +125,6 @@ impl<P: Holdable> Reinjector<P> {
             self.held_frames -= burst.frames;
             self.pacer.on_sent(now, burst.bytes, &self.link);
             self.recorder.on_left(now, queue, bytes, burst.oldest);
-            sink.on_sent(burst.bytes);
         }
         burst.packets
     }
@@ -173,9 +161,7 @@ impl<P: Holdable> Reinjector<P> {
         let len = packet.wire_len() as u64;
         queue.on_sent(now, len, ip_len, self.link.rate(), &mut self.prefix_limits);
         self.pacer.on_sent(now, len, &self.link);
-        sink.begin_run(arrived);
-        sink.reinject(packet);
-        sink.on_sent(len);
+        sink.reinject(std::iter::once((packet, arrived)));
         1
     }
 
@@ -218,38 +204,24 @@ impl<P: Holdable> Reinjector<P> {
 /// Adds to `burst` the packets at the start of `entries` that the allowance covers and that came at
 /// or after `cutoff`. Returns how many there were.
 #[inline(never)]
-fn take_burst<P: Holdable>(
-    now: Time,
-    cutoff: Time,
-    entries: &mut [Option<Held<P>>],
-    allowance: &Allowance,
+fn extend_burst<P: Holdable>(
     burst: &mut Burst,
-    log: &mut SentLog,
-    sink: &mut impl Sink<P>,
+    entries: &[Option<Held<P>>],
+    allowance: &Allowance,
+    cutoff: Time,
 ) -> usize {
-    let (mut run, mut taken) = (Time::NEVER, 0);
+    let mut sums = *burst;
     for entry in entries {
         let Some(Held { packet, stamp, .. }) = entry else { break };
         let len = packet.wire_len() as u64;
-        if !allowance.covers(burst, len) {
+        if !allowance.covers(&sums, len) || stamp.arrived < cutoff {
             break;
         }
-        // The packets of one batch have the same time of arrival, so it seldom changes.
-        if stamp.arrived != run {
-            std::hint::cold_path();
-            if stamp.arrived < cutoff {
-                break;
-            }
-            (run, burst.oldest) = (stamp.arrived, burst.oldest.min(stamp.arrived));
-            sink.begin_run(run);
-        }
-        burst.bytes += len;
-        burst.frames += packet.frames();
-        burst.ip_bytes += u64::from(stamp.ip_len);
-        log.record_fresh(now, stamp);
-        entry.take().into_iter().for_each(|held| sink.reinject(held.packet));
-        taken += 1;
+        sums.packets += 1;
+        sums.bytes += len;
+        sums.frames += packet.frames();
+        sums.ip_bytes += u64::from(stamp.ip_len);
+        sums.oldest = sums.oldest.min(stamp.arrived);
     }
-    burst.packets += taken;
-    taken
+    sums.packets - std::mem::replace(burst, sums).packets
 }

@@ -82,7 +82,10 @@ pub(super) fn queue(
     loop {
         used += ring.fill(|free| {
             let len = free.len().min(room - used);
-            len - write_short(pool, packets, &mut free[..len])
+            match packets.as_slice().first().map(Packet::frames) {
+                Some(1) => write_all::<1>(pool, packets, &mut free[..len]),
+                _ => write_all::<2>(pool, packets, &mut free[..len]),
+            }
         });
         let frames = packets.as_slice().first().map(Packet::frames).filter(|it| used + it <= room);
         let Some((frames, packet)) = frames.and_then(|it| Some((it, packets.next()?))) else {
@@ -93,23 +96,21 @@ pub(super) fn queue(
     }
 }
 
-/// Writes packets of one frame or two into `free`. Returns how many descriptors stay unused.
+/// Writes the leading packets that have `N` frames each into `free`, as many as fit. Returns how many
+/// descriptors they took.
 #[inline(never)]
-fn write_short(pool: &Pool, packets: &mut Drain<'_, Packet>, mut free: &mut [XdpDesc]) -> usize {
-    while let Some(frames) = packets.as_slice().first().map(Packet::frames) {
-        let mut next = || packets.next().expect("it has just been seen");
-        free = match (frames, free) {
-            (2, [first, last, rest @ ..]) => {
-                let spans = pool.split_into_spans::<2>(next());
-                (*first, *last) = (descriptor(spans[0], false), descriptor(spans[1], true));
-                rest
-            }
-            (1, [only, rest @ ..]) => {
-                *only = descriptor(pool.split_into_spans::<1>(next())[0], true);
-                rest
-            }
-            (_, unused) => return unused.len(),
-        };
+fn write_all<const N: usize>(
+    pool: &Pool,
+    packets: &mut Drain<'_, Packet>,
+    free: &mut [XdpDesc],
+) -> usize {
+    let (pool, mut written) = (pool.view(), 0);
+    for descriptors in free.as_chunks_mut::<N>().0 {
+        let has_n = packets.as_slice().first().is_some_and(|packet| packet.frames() == N);
+        let Some(packet) = has_n.then(|| packets.next()).flatten() else { break };
+        let spans = pool.split_into_spans::<N>(packet);
+        *descriptors = std::array::from_fn(|index| descriptor(spans[index], index == N - 1));
+        written += N;
     }
-    free.len()
+    written
 }

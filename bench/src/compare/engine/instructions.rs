@@ -12,8 +12,6 @@ use spillway::{Context, Error, Result};
 use std::process::Command;
 
 const TARGET: f64 = 400.0;
-/// The count does not depend on the packets held, and callgrind is slow, so few are held.
-const DEPTH: usize = 20_000;
 const ROUNDS: usize = 400;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -52,7 +50,7 @@ impl Counted {
             Self::Credit => Workload::CREDIT,
             Self::Echo => Workload::ECHO,
         };
-        let workload = Workload { depth: DEPTH, is_cold: false, ..workload };
+        let workload = Workload { is_cold: false, ..workload };
         let mut config = workload.config();
         config.queues.seed = 1;
         let mut worker = workload.build_workers(config)?.remove(0);

@@ -103,7 +103,7 @@ impl Status {
             warnings: traffic_warnings(total, feedback, went_back),
             held,
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
-            hold_time_us: histogram(&total.hold_times, total.hold_time_sum),
+            hold_time_us: histogram(&total.hold_times, (total.hold_time_nanos / 1000) as u64),
             feedback: named([
                 ("bounce", total.bounced),
                 ("cnp", total.cnp),

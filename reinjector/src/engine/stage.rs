@@ -1,0 +1,181 @@
+//! The first pass over a batch. It reads each data frame of a known kind, and makes it ready to leave
+//! while its headers are in the CPU's cache. Every other frame stays untouched, for the general path.
+
+use super::receive::Batch;
+use super::templates::{Kind, Templates, Window};
+use super::{Engine, Origin};
+use crate::packet::Identity;
+use crate::table::QueueKey;
+use crate::{Arrival, Located};
+use spillway::pool::{Packet, PoolView};
+use spillway::sys::with_wide_vectors;
+use spillway::wire::{Flow, Opcode};
+
+/// Headers are prefetched this many packets ahead, which covers about one trip to memory.
+const LOOKAHEAD: usize = 16;
+/// In credit mode, one request in this many notes which queue its destination lies behind.
+const ASSOCIATION_INTERVAL: u32 = 256;
+
+/// What the first pass has found out about one frame.
+#[derive(Clone, Copy)]
+pub(super) enum Staged {
+    /// The packet is ready to leave, unless it turns out to be a bounce.
+    Ready { located: Located, was_routed: bool },
+    /// The frame is unchanged, and belongs to this other shard.
+    ForShard(usize),
+    /// The frame is unchanged, and must be parsed in full.
+    Unread,
+}
+
+/// For each opcode, whether it is that of a request on a connection.
+static IS_REQUEST: [bool; 256] = {
+    let (mut table, mut index) = ([false; 256], 0);
+    while index < table.len() {
+        let opcode = Opcode(index as u8);
+        table[index] = !(opcode.is_response() || opcode.is_datagram() || opcode.0 == Opcode::CNP.0);
+        index += 1;
+    }
+    table
+};
+
+impl Engine {
+    /// Fills `staged`, which is as long as `packets`.
+    #[inline(never)]
+    pub(super) fn stage(
+        &mut self,
+        batch: &Batch,
+        packets: &mut [Packet],
+        staged: &mut [Staged],
+        pool: PoolView<'_>,
+    ) {
+        packets.iter().take(LOOKAHEAD).for_each(|packet| pool.prefetch(packet));
+        let templates = std::mem::take(&mut self.templates);
+        let has_plain_rules = self.allow_to.is_none() && !self.reinjector.has_prefix_rates();
+        let (mut kind, mut at) = (templates.first(), 0);
+        while at < packets.len() {
+            if let Some(kind) = kind.filter(|it| has_plain_rules && !it.rewrite.changes_class) {
+                let (packets, staged) = (&mut packets[at..], &mut staged[at..]);
+                at += match kind.template.is_ipv4() {
+                    true => with_wide_vectors(
+                        #[inline(always)]
+                        || self.stage_requests::<true>(batch, kind, packets, staged, pool),
+                    ),
+                    false => with_wide_vectors(
+                        #[inline(always)]
+                        || self.stage_requests::<false>(batch, kind, packets, staged, pool),
+                    ),
+                };
+            }
+            packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch(later));
+            let Some(packet) = packets.get_mut(at) else { break };
+            staged[at] = self
+                .stage_any(batch, &templates, &mut kind, packet, pool)
+                .unwrap_or(Staged::Unread);
+            at += 1;
+        }
+        self.templates = templates;
+    }
+
+    /// Stages a frame of any known kind, and sets `last` to that kind.
+    #[inline(never)]
+    fn stage_any<'a>(
+        &mut self,
+        batch: &Batch,
+        templates: &'a Templates,
+        last: &mut Option<&'a Kind>,
+        packet: &mut Packet,
+        pool: PoolView<'_>,
+    ) -> Option<Staged> {
+        let (mut spare, len) = (None, packet.wire_len() as u16);
+        let window = Window::of(pool.head(packet), &mut spare);
+        let kind = *last.insert(with_wide_vectors(
+            #[inline(always)]
+            || templates.find(window.bytes),
+        )?);
+        let (mut roce, egress) = match kind.template.is_ipv4() {
+            true => kind.read::<true>(window, len)?,
+            false => kind.read::<false>(window, len)?,
+        };
+        if roce.opcode == Opcode::CNP
+            || roce.opcode.is_datagram()
+            || self.forbids(roce.ip.destination)
+        {
+            return None;
+        }
+        if let Some(shard) = self.owner(batch.origin, roce.ip.destination, egress) {
+            return Some(Staged::ForShard(shard));
+        }
+        let (icrc, rewrite) = (pool.last_bytes(packet)?, &kind.rewrite);
+        rewrite.apply(packet, pool);
+        roce.ip.traffic_class = rewrite.traffic_class;
+        let located = self
+            .reinjector
+            .locate(&Arrival { egress, ..Arrival::new(&roce, icrc, rewrite.class.1) });
+        Some(Staged::Ready { located, was_routed: rewrite.was_routed })
+    }
+
+    /// Does what [`Self::stage_any`] would, in half the instructions, for as long as the frames are
+    /// requests of this `kind`. Returns how many there were. No setting may depend on a packet's
+    /// destination, and the kind's traffic class must stay as it is.
+    #[inline(always)]
+    fn stage_requests<const IS_IPV4: bool>(
+        &mut self,
+        batch: &Batch,
+        kind: &Kind,
+        packets: &mut [Packet],
+        staged: &mut [Staged],
+        pool: PoolView<'_>,
+    ) -> usize {
+        let may_hand_over = batch.origin == Origin::Port && !self.peers.is_alone();
+        let rewrite = &kind.rewrite;
+        let order = self.reinjector.order_of_requests(rewrite.switch.is_some());
+        let staged = &mut staged[..packets.len()];
+        for at in 0..packets.len() {
+            packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch(later));
+            let packet = &mut packets[at];
+            let Some(window) = Window::whole(pool.head(packet)).filter(
+                #[inline(always)]
+                |it| kind.template.matches(it.bytes),
+            ) else {
+                return at;
+            };
+            let Some((roce, egress)) = kind.read::<IS_IPV4>(window, packet.wire_len() as u16)
+            else {
+                return at;
+            };
+            let Some(icrc) =
+                pool.last_bytes(packet).filter(|_| IS_REQUEST[usize::from(roce.opcode.0)])
+            else {
+                return at;
+            };
+            let (source, destination) = (roce.ip.source, roce.ip.destination);
+            if may_hand_over && let Some(shard) = self.peers.owner_of(destination, egress) {
+                staged[at] = Staged::ForShard(shard);
+                continue;
+            }
+            let key = match egress {
+                Some(_) if roce.psn.get().is_multiple_of(ASSOCIATION_INTERVAL) => return at,
+                Some(egress) => QueueKey::named(egress),
+                None => QueueKey::toward(destination, rewrite.class),
+            };
+            let flow = self.reinjector.hash(Flow {
+                source,
+                destination,
+                qp: roce.qp,
+                source_qp: 0,
+                is_response: false,
+            });
+            let located = Located {
+                key,
+                identity: Identity { flow, psn: roce.psn, icrc },
+                ip_len: roce.ip.total_len as u16,
+                ttl: roce.ip.ttl,
+                priority: rewrite.class.1,
+                order,
+            };
+            staged[at] = Staged::Ready { located, was_routed: rewrite.was_routed };
+            rewrite.replace_header(packet, pool);
+        }
+        packets.len()
+    }
+}
