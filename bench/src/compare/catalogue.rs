@@ -43,7 +43,7 @@ const fn entry(name: &'static str, kind: Kind, target: Option<f64>) -> Benchmark
 const DEEP: Workload = Workload::DEEP;
 const MANY: Workload = Workload { destinations: 10_000, flows: 100_000, ..DEEP };
 const INCAST: Workload = Workload { destinations: 4, flows: 4096, ..DEEP };
-const ONE_HOST: Workload = Workload { destinations: 1, ..Workload::ECHO };
+const ONE_HOST: Workload = Workload::ONE_HOST;
 
 pub(super) const ALL: [Benchmark; 37] = [
     entry("roundtrip-122", Kind::Roundtrip(122, BUSY_POLL), Some(1.0)),

@@ -133,12 +133,10 @@ impl Engine {
         for at in 0..packets.len() {
             packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch(later));
             let packet = &mut packets[at];
-            let Some(window) = Window::whole(pool.head(packet)).filter(
-                #[inline(always)]
-                |it| kind.template.matches(it.bytes),
-            ) else {
+            let Some(window) = Window::whole(pool.head(packet)) else { return at };
+            if !kind.template.matches(window.bytes) {
                 return at;
-            };
+            }
             let Some((roce, egress)) = kind.read::<IS_IPV4>(window, packet.wire_len() as u16)
             else {
                 return at;

@@ -60,6 +60,8 @@ impl Workload {
     pub const HOT: Self = Self { depth: 64, is_cold: false, ..Self::DEEP };
     pub const CREDIT: Self = Self { feedback: Feedback::Credit, ..Self::DEEP };
     pub const ECHO: Self = Self { feedback: Feedback::Echo, ..Self::DEEP };
+    /// One queue may not fill the pool, so this holds fewer packets.
+    pub const ONE_HOST: Self = Self { destinations: 1, depth: 20_000, ..Self::ECHO };
     /// This runs in credit mode, because in bounce mode its bounces would slow the queues.
     pub const MIXED: Self = Self { headers: Headers::Mixed, ..Self::CREDIT };
 
@@ -70,6 +72,8 @@ impl Workload {
         config.queues.max_hold = Duration::from_secs(60);
         config.queues.grant_timeout = Duration::from_secs(60);
         config.queues.seed = RandomState::new().hash_one(());
+        // The default window suits one of 16 destinations.
+        config.queues.window.0 *= u64::from(Self::DEEP.destinations.div_ceil(self.destinations));
         config.marker_sources = MarkerSources::among([Pair::endpoints(false).1]);
         config
     }
