@@ -83,13 +83,25 @@ impl<'a> PoolView<'a> {
         std::array::from_fn(|index| if index == 0 { packet.first } else { packet.last })
     }
 
-    /// See [`Pool::prefetch`].
+    /// Asks the CPU for the first `len` bytes of the packet, up to 128.
     #[inline(always)]
-    pub fn prefetch(self, packet: &Packet) {
+    pub fn prefetch_head(self, packet: &Packet, len: usize) {
+        self.prefetch_start(packet.first, len);
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_start(self, span: Span, len: usize) {
         // A prefetch may have any address, so nothing is checked.
-        let head = self.start.wrapping_add(packet.first.address());
-        prefetch(head);
-        prefetch(head.wrapping_add(64));
+        let start = self.start.wrapping_add(span.address());
+        prefetch(start);
+        if len > 64 {
+            prefetch(start.wrapping_add(64));
+        }
+    }
+
+    /// Asks the CPU for what [`Self::last_bytes`] reads.
+    #[inline(always)]
+    pub fn prefetch_tail(self, packet: &Packet) {
         prefetch(
             self.start.wrapping_add(packet.last.address() + packet.last.len()).wrapping_sub(1),
         );

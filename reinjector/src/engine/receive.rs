@@ -90,16 +90,18 @@ impl Engine {
             let Some(next) = packets.as_slice().first() else { break };
             let name = || flow_of(cache.pool().head(next), next.wire_len());
             if let Staged::Ready { located, .. } = staged
+                && let Some(icrc) = cache.pool().view().last_bytes(next)
                 && let Some(tail) =
                     self.reinjector.admit_next(batch.now, located, next, limits, name)
             {
                 self.counters.on_received(next);
-                tail.push(packets.next().expect("it has just been seen"));
+                tail.push(packets.next().expect("it has just been seen"), icrc);
             } else if let Some(packet) = packets.next() {
                 std::hint::cold_path();
                 match staged {
-                    Staged::Ready { located, was_routed } => {
-                        self.hold(batch, packet, located, *was_routed, cache)
+                    &Staged::Ready { mut located, was_routed } => {
+                        located.identity.icrc = cache.pool().read(&packet, packet.wire_len() - 4);
+                        self.hold(batch, packet, &located, was_routed, cache)
                     }
                     Staged::ForShard(shard) => self.hand_over(batch, packet, *shard, cache),
                     Staged::Unread => self.parse_and_take(batch, packet, cache),

@@ -9,7 +9,7 @@ use crate::table::QueueKey;
 use crate::{Arrival, Located};
 use spillway::pool::{Packet, PoolView};
 use spillway::sys::with_wide_vectors;
-use spillway::wire::{Flow, Opcode};
+use spillway::wire::{Flow, HeaderTemplate, Opcode};
 
 /// Headers are prefetched this many packets ahead, which covers about one trip to memory.
 const LOOKAHEAD: usize = 16;
@@ -19,7 +19,7 @@ const ASSOCIATION_INTERVAL: u32 = 256;
 /// What the first pass has found out about one frame.
 #[derive(Clone, Copy)]
 pub(super) enum Staged {
-    /// The packet is ready to leave, unless it turns out to be a bounce.
+    /// The packet is ready to leave, unless it turns out to be a bounce. Its ICRC has yet to be read.
     Ready { located: Located, was_routed: bool },
     /// The frame is unchanged, and belongs to this other shard.
     ForShard(usize),
@@ -48,7 +48,10 @@ impl Engine {
         staged: &mut [Staged],
         pool: PoolView<'_>,
     ) {
-        packets.iter().take(LOOKAHEAD).for_each(|packet| pool.prefetch(packet));
+        packets
+            .iter()
+            .take(LOOKAHEAD)
+            .for_each(|packet| pool.prefetch_head(packet, HeaderTemplate::LEN));
         let templates = std::mem::take(&mut self.templates);
         let has_plain_rules = self.allow_to.is_none() && !self.reinjector.has_prefix_rates();
         let (mut kind, mut at) = (templates.first(), 0);
@@ -66,7 +69,9 @@ impl Engine {
                     ),
                 };
             }
-            packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch(later));
+            packets
+                .get(at + LOOKAHEAD)
+                .inspect(|later| pool.prefetch_head(later, HeaderTemplate::LEN));
             let Some(packet) = packets.get_mut(at) else { break };
             staged[at] = self
                 .stage_any(batch, &templates, &mut kind, packet, pool)
@@ -105,12 +110,13 @@ impl Engine {
         if let Some(shard) = self.owner(batch.origin, roce.ip.destination, egress) {
             return Some(Staged::ForShard(shard));
         }
-        let (icrc, rewrite) = (pool.last_bytes(packet)?, &kind.rewrite);
+        let rewrite = &kind.rewrite;
+        pool.prefetch_tail(packet);
         rewrite.apply(packet, pool);
         roce.ip.traffic_class = rewrite.traffic_class;
         let located = self
             .reinjector
-            .locate(&Arrival { egress, ..Arrival::new(&roce, icrc, rewrite.class.1) });
+            .locate(&Arrival { egress, ..Arrival::new(&roce, [0; 4], rewrite.class.1) });
         Some(Staged::Ready { located, was_routed: rewrite.was_routed })
     }
 
@@ -131,7 +137,9 @@ impl Engine {
         let order = self.reinjector.order_of_requests(rewrite.switch.is_some());
         let staged = &mut staged[..packets.len()];
         for at in 0..packets.len() {
-            packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch(later));
+            packets
+                .get(at + LOOKAHEAD)
+                .inspect(|later| pool.prefetch_head(later, HeaderTemplate::LEN));
             let packet = &mut packets[at];
             let Some(window) = Window::whole(pool.head(packet)) else { return at };
             if !kind.template.matches(window.bytes) {
@@ -141,11 +149,9 @@ impl Engine {
             else {
                 return at;
             };
-            let Some(icrc) =
-                pool.last_bytes(packet).filter(|_| IS_REQUEST[usize::from(roce.opcode.0)])
-            else {
+            if !IS_REQUEST[usize::from(roce.opcode.0)] {
                 return at;
-            };
+            }
             let (source, destination) = (roce.ip.source, roce.ip.destination);
             if may_hand_over && let Some(shard) = self.peers.owner_of(destination, egress) {
                 staged[at] = Staged::ForShard(shard);
@@ -165,13 +171,14 @@ impl Engine {
             });
             let located = Located {
                 key,
-                identity: Identity { flow, psn: roce.psn, icrc },
+                identity: Identity { flow, psn: roce.psn, icrc: [0; 4] },
                 ip_len: roce.ip.total_len as u16,
                 ttl: roce.ip.ttl,
                 priority: rewrite.class.1,
                 order,
             };
             staged[at] = Staged::Ready { located, was_routed: rewrite.was_routed };
+            pool.prefetch_tail(packet);
             rewrite.replace_header(packet, pool);
         }
         packets.len()

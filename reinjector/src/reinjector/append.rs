@@ -5,7 +5,7 @@ use super::Reinjector;
 use super::admit::{Located, Order, largest_share};
 use crate::Holdable;
 use crate::list::Entries;
-use crate::packet::{Held, Stamp};
+use crate::packet::{Held, Identity, Stamp};
 use crate::queue::Queue;
 use spillway::units::Time;
 use spillway::wire::Flow;
@@ -36,10 +36,16 @@ pub(crate) struct Tail<'a, P> {
 
 impl<P: Holdable> Tail<'_, P> {
     #[inline(always)]
-    pub fn push(self, packet: P) {
+    pub fn push(self, packet: P, icrc: [u8; 4]) {
         let Self { queue, entries, located: &Located { identity, ip_len, ttl, .. }, now, rank } =
             self;
-        let stamp = Stamp { arrived: now, identity, ip_len, ttl, has_bounced: false };
+        let stamp = Stamp {
+            arrived: now,
+            identity: Identity { icrc, ..identity },
+            ip_len,
+            ttl,
+            has_bounced: false,
+        };
         queue.push_fresh(Held { packet, stamp, rank }, None, entries);
     }
 }

@@ -69,6 +69,22 @@ pub(super) unsafe fn assemble(
     descriptors.len() - rest.len()
 }
 
+/// Asks the CPU for the headers of the first packets in `descriptors`. The engine prefetches within
+/// a batch, but could only wait for the headers at the start of one.
+#[inline]
+pub(super) fn prefetch_headers(pool: &Pool, descriptors: &[XdpDesc]) {
+    const PACKETS: usize = 16;
+    // This takes every packet to have as many frames as the first. A wrong guess does no harm.
+    let frames =
+        1 + usize::from(descriptors.first().is_some_and(|it| it.options.contains(CONTINUED)));
+    let pool = pool.view();
+    descriptors
+        .iter()
+        .step_by(frames)
+        .take(PACKETS)
+        .for_each(|it| pool.prefetch_start(span(it), 128));
+}
+
 /// Moves `packets` into the transmit ring for as long as they fit in `room` descriptors. Returns how
 /// many descriptors they took.
 #[inline(never)]

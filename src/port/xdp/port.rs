@@ -112,6 +112,7 @@ impl XdpPort {
         }) {
             self.counters.frames_receiving -= frames;
         }
+        descriptors::prefetch_headers(pool, self.socket.rx.peek());
         self.counters.received += (arrived.len() - before) as u64;
         self.share.on_received(arrived.len() - before, self.counters.frames_receiving);
         self.refill(cache);

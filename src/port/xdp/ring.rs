@@ -160,6 +160,14 @@ impl<T: Copy> Consumer<T> {
         total
     }
 
+    /// The waiting entries, up to where the ring wraps.
+    #[inline(always)]
+    pub fn peek(&self) -> &[T] {
+        let len = self.available().min(self.ring.until_wrap(self.cursor));
+        // SAFETY: the entries are in the mapping, and the producer has published them.
+        unsafe { slice::from_raw_parts(self.ring.entry(self.cursor), len as usize) }
+    }
+
     /// Gives `take` the waiting entries up to where the ring wraps. It takes some from the start on,
     /// and returns how many, as this does.
     #[inline(always)]
