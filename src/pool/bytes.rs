@@ -59,7 +59,7 @@ impl Pool {
     /// Asks the CPU to fetch the packet's headers and its last bytes, where the ICRC is.
     #[inline(always)]
     pub fn prefetch(&self, packet: &Packet) {
-        self.view().prefetch_head(packet, 128);
+        self.view().prefetch_head(packet);
         self.view().prefetch_tail(packet);
     }
 

@@ -85,18 +85,20 @@ impl Packet {
         Self { size: ONE_FRAME | wire_len as u32, ..self }
     }
 
-    /// Takes `len` bytes off the front of the first frame.
+    /// Takes `len` bytes off the front of the first frame, and returns what is left there.
     #[inline(always)]
-    pub(super) fn strip(&mut self, len: usize) {
+    pub(super) fn strip(&mut self, len: usize) -> Span {
         if len < self.first.len() {
             self.first.0 += len as u64 * 0xffff;
         } else {
+            std::hint::cold_path();
             assert!(len == self.first.len(), "only the first frame can be stripped");
             // The end of the bytes may be the start of the next frame, so stop just before it.
             self.first = Span::new((self.first.address() + len.saturating_sub(1)) as u64, 0);
             self.last = if self.frames() == 1 { self.first } else { self.last };
         }
         self.size -= len as u32;
+        self.first
     }
 }
 

@@ -58,11 +58,13 @@ impl<'a> PoolView<'a> {
         }
     }
 
-    /// See [`Pool::strip`].
+    /// Strips `len` bytes as [`Pool::strip`] does, and returns the first frame's remaining bytes.
     #[inline(always)]
-    pub fn strip(self, packet: &mut Packet, len: usize) {
+    pub fn strip(self, packet: &'a mut Packet, len: usize) -> &'a mut [u8] {
         self.check(packet);
-        packet.strip(len);
+        let first = packet.strip(len);
+        // SAFETY: as in `head_mut`.
+        unsafe { slice::from_raw_parts_mut(self.start.add(first.address()), first.len()) }
     }
 
     /// The last `N` bytes of a packet that has at least `N`. Returns `None` if they straddle two
@@ -83,20 +85,18 @@ impl<'a> PoolView<'a> {
         std::array::from_fn(|index| if index == 0 { packet.first } else { packet.last })
     }
 
-    /// Asks the CPU for the first `len` bytes of the packet, up to 128.
+    /// Asks the CPU for the packet's first 128 bytes.
     #[inline(always)]
-    pub fn prefetch_head(self, packet: &Packet, len: usize) {
-        self.prefetch_start(packet.first, len);
+    pub fn prefetch_head(self, packet: &Packet) {
+        self.prefetch_start(packet.first);
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch_start(self, span: Span, len: usize) {
+    pub(crate) fn prefetch_start(self, span: Span) {
         // A prefetch may have any address, so nothing is checked.
         let start = self.start.wrapping_add(span.address());
         prefetch(start);
-        if len > 64 {
-            prefetch(start.wrapping_add(64));
-        }
+        prefetch(start.wrapping_add(64));
     }
 
     /// Asks the CPU for what [`Self::last_bytes`] reads.

@@ -16,6 +16,7 @@ use crate::Result;
 use crate::host::Host;
 use crate::pool::{Cache, Packet};
 use rustix::net::sockopt;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,6 +33,10 @@ pub trait Port: AsFd + Send {
     /// A port keeps its own supply of frames, so it goes on receiving when the pool is empty, as
     /// long as the caller frees what it gets.
     fn receive(&mut self, cache: &mut Cache, arrived: &mut Vec<Packet>);
+
+    /// Asks the CPU for the headers of some of the packets that [`Port::receive`] would give next.
+    /// The first of those has the number 0.
+    fn prefetch(&self, _packets: Range<usize>) {}
 
     /// How many packets [`Port::send`] can take now.
     fn room(&self) -> usize;

@@ -15,7 +15,6 @@
 use super::{Address, Ethernet, Fragment, Ip, be16, echo, field, header, protocol};
 use crate::units::Time;
 use siphasher::sip::SipHasher24;
-use std::hash::Hasher;
 
 const TYPE: usize = 0;
 const PORT: usize = 4;
@@ -141,10 +140,11 @@ impl Signer {
     }
 
     fn cookie(&self, destination: Address, message: &[u8; LEN]) -> u64 {
-        let mut hasher = SipHasher24::new_with_keys(self.key, !self.key);
-        hasher.write(&destination.0);
-        hasher.write(&message[PORT..COOKIE]);
-        hasher.finish()
+        let mut signed = [0; size_of::<Address>() + COOKIE - PORT];
+        let (address, fields) = signed.split_at_mut(size_of::<Address>());
+        address.copy_from_slice(&destination.0);
+        fields.copy_from_slice(&message[PORT..COOKIE]);
+        SipHasher24::new_with_keys(self.key, !self.key).hash(&signed)
     }
 }
 

@@ -174,8 +174,10 @@ impl HeaderTemplate {
         len: u16,
     ) -> Option<Roce> {
         let header_len = if IS_IPV4 { v4::LEN } else { v6::LEN };
-        let headers =
-            &head[self.start.min(LEN - TRANSPORT_LEN - header_len)..][..header_len + TRANSPORT_LEN];
+        if self.start > LEN - TRANSPORT_LEN - header_len {
+            return None;
+        }
+        let headers = &head[self.start..][..header_len + TRANSPORT_LEN];
         let (datagram, bth) = (&headers[header_len..], &headers[header_len + Udp::LEN..]);
         // Once the frame is known to be as long as its headers, none of these subtractions wraps.
         let total_len = len.wrapping_sub(self.start as u16);

@@ -26,11 +26,13 @@ pub(crate) struct CatchUp {
 
 impl CatchUp {
     /// How long after its arrival a packet may leave.
-    #[inline]
+    #[inline(always)]
     pub fn delay(&self, now: Time) -> Duration {
-        if self.delay.is_zero() {
-            return Duration::ZERO;
-        }
+        if self.delay.is_zero() { Duration::ZERO } else { self.remaining_delay(now) }
+    }
+
+    #[inline(never)]
+    fn remaining_delay(&self, now: Time) -> Duration {
         let since_mark = now - self.marked_at;
         self.delay
             .saturating_sub(since_mark.mul_f64(since_mark.div_duration_f64(2 * SPEED_UP).min(1e3)))

@@ -78,27 +78,35 @@ struct RoundTrips {
     least: Duration,
     smoothed: Option<Duration>,
     latest: Duration,
+    /// Whether the latest marker spent most of its time in a queue.
+    show_queue: bool,
     /// How many round trips in a row have been more than twice the shortest.
     long: u8,
 }
 
 impl RoundTrips {
-    const NONE: Self =
-        Self { least: Duration::MAX, smoothed: None, latest: Duration::ZERO, long: 0 };
+    const NONE: Self = Self {
+        least: Duration::MAX,
+        smoothed: None,
+        latest: Duration::ZERO,
+        show_queue: false,
+        long: 0,
+    };
 
     fn add(&mut self, latest: Duration) {
         let smoothed = self.smoothed.map_or(latest, |earlier| (earlier * 7 + latest) / 8);
         let long = if latest / 2 <= self.least { 0 } else { self.long.saturating_add(1) };
-        *self = Self { least: self.least.min(latest), smoothed: Some(smoothed), latest, long };
+        (self.smoothed, self.latest, self.long) = (Some(smoothed), latest, long);
+        self.add_to_least(latest);
     }
 
-    /// Whether the latest marker spent most of its time in a queue.
-    fn show_queue(&self) -> bool {
-        self.latest / 4 > self.least
+    fn add_to_least(&mut self, round_trip: Duration) {
+        self.least = self.least.min(round_trip);
+        self.show_queue = self.latest / 4 > self.least;
     }
 
     fn show_no_queue(&self) -> bool {
-        self.long < STANDING_QUEUE_REPLIES && !self.show_queue()
+        self.long < STANDING_QUEUE_REPLIES && !self.show_queue
     }
 }
 
@@ -155,6 +163,7 @@ impl EchoControl {
     }
 
     /// Decides what the queue may do next. `len` is the length of its next frame, in bytes.
+    #[inline(always)]
     pub fn next_action(&self, now: Time, len: u64) -> EchoAction {
         if self.host == HostState::Silent {
             return if now < self.retry_at { EchoAction::Data } else { EchoAction::Marker };
@@ -166,7 +175,7 @@ impl EchoControl {
         } else if len + MARKER_LEN <= self.room() || self.under_way() == 0 {
             EchoAction::Data
         } else if self.marked == self.confirmed
-            || unmarked > self.window / 16 && !self.round_trips.show_queue()
+            || unmarked > self.window / 16 && !self.round_trips.show_queue
         {
             EchoAction::Marker
         } else if now < self.retry_at {
@@ -192,7 +201,7 @@ impl EchoControl {
     }
 
     fn least_spacing(&self) -> u64 {
-        (self.window / if self.round_trips.show_queue() { 4 } else { 8 }).max(1)
+        (self.window / if self.round_trips.show_queue { 4 } else { 8 }).max(1)
     }
 
     /// The data that [`Self::next_action`] would allow before the next marker.
@@ -304,7 +313,7 @@ impl EchoControl {
     }
 
     fn on_probe_reply(&mut self, now: Time, sent_at: Time) -> Option<EchoSample> {
-        self.round_trips.least = self.round_trips.least.min(now - sent_at);
+        self.round_trips.add_to_least(now - sent_at);
         (sent_at > self.heard_at).then(|| {
             self.reply_wait.answered_at = Some(self.reply_wait.length);
             self.on_heard(now);

@@ -37,7 +37,8 @@ impl Engine {
                 return self.counters.discard(packet, reject.into(), cache, &mut self.tap);
             }
         };
-        let icrc = cache.pool().read(&packet, encap.start + roce.icrc_start());
+        let read = || cache.pool().read(&packet, encap.start + roce.icrc_start());
+        let icrc = self.reads_icrc().then(read).unwrap_or_default();
         let arrival = Arrival::new(&roce, icrc, encap.outer.priority());
         self.return_path.answer(encap.outer).write(cache.pool().head_mut(&mut packet));
         if let Err((packet, refusal)) = self.reinjector.adopt(now, packet, &arrival, arrived) {

@@ -7,9 +7,10 @@ use super::stage::Staged;
 use super::{Admission, DropReason, Engine, Origin, Seen};
 use crate::reinjector::AppendLimits;
 use crate::{Arrival, Egress, Feedback, Located};
-use spillway::pool::{Cache, Packet};
+use spillway::pool::{Cache, Packet, PoolView};
 use spillway::units::Time;
-use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce};
+use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce, icrc};
+use std::vec::Drain;
 
 /// What the packets of a batch have in common.
 #[derive(Clone, Copy)]
@@ -73,7 +74,6 @@ impl Engine {
     }
 
     /// The second pass, which empties `arrived`.
-    #[inline(never)]
     fn hold_staged(
         &mut self,
         batch: &Batch,
@@ -85,29 +85,66 @@ impl Engine {
             Admission::BouncesOnly => AppendLimits::CLOSED,
             _ => self.reinjector.append_limits(batch.free_frames),
         };
-        let mut packets = arrived.drain(..);
-        for staged in staged {
-            let Some(next) = packets.as_slice().first() else { break };
-            let name = || flow_of(cache.pool().head(next), next.wire_len());
-            if let Staged::Ready { located, .. } = staged
-                && let Some(icrc) = cache.pool().view().last_bytes(next)
-                && let Some(tail) =
-                    self.reinjector.admit_next(batch.now, located, next, limits, name)
-            {
-                self.counters.on_received(next);
-                tail.push(packets.next().expect("it has just been seen"), icrc);
-            } else if let Some(packet) = packets.next() {
-                std::hint::cold_path();
-                match staged {
-                    &Staged::Ready { mut located, was_routed } => {
-                        located.identity.icrc = cache.pool().read(&packet, packet.wire_len() - 4);
-                        self.hold(batch, packet, &located, was_routed, cache)
-                    }
-                    Staged::ForShard(shard) => self.hand_over(batch, packet, *shard, cache),
-                    Staged::Unread => self.parse_and_take(batch, packet, cache),
+        let (mut packets, mut staged) = (arrived.drain(..), staged);
+        loop {
+            let appended = match self.reads_icrc() {
+                true => self.append_run::<true>(
+                    batch.now,
+                    limits,
+                    &mut packets,
+                    staged,
+                    cache.pool().view(),
+                ),
+                false => self.append_run::<false>(
+                    batch.now,
+                    limits,
+                    &mut packets,
+                    staged,
+                    cache.pool().view(),
+                ),
+            };
+            let (Some(packet), [next, rest @ ..]) = (packets.next(), &staged[appended..]) else {
+                break;
+            };
+            match *next {
+                Staged::Ready { located, was_routed } => {
+                    self.hold(batch, packet, located, was_routed, cache)
                 }
+                Staged::ForShard(shard) => self.hand_over(batch, packet, shard, cache),
+                Staged::Unread => self.parse_and_take(batch, packet, cache),
             }
+            staged = rest;
         }
+    }
+
+    /// Appends packets to their queues, up to the first that needs more thought. Returns how many
+    /// it took.
+    #[inline(never)]
+    fn append_run<const READS_ICRC: bool>(
+        &mut self,
+        now: Time,
+        limits: AppendLimits,
+        packets: &mut Drain<'_, Packet>,
+        staged: &[Staged],
+        pool: PoolView<'_>,
+    ) -> usize {
+        let before = packets.len();
+        for staged in &staged[..before] {
+            let (Staged::Ready { located, .. }, [next, ..]) = (staged, packets.as_slice()) else {
+                break;
+            };
+            let Some(icrc) = (if READS_ICRC { pool.last_bytes(next) } else { Some([0; 4]) }) else {
+                break;
+            };
+            let name = move || flow_of(pool, next);
+            let Some(tail) = self.reinjector.admit_next(now, located, next, limits, name) else {
+                break;
+            };
+            self.counters.received_bytes += next.wire_len() as u64;
+            tail.push(packets.next().expect("it has just been seen"), icrc);
+        }
+        self.counters.received += (before - packets.len()) as u64;
+        before - packets.len()
     }
 
     #[inline(never)]
@@ -158,13 +195,12 @@ impl Engine {
         let Some(mut packet) = self.keep(batch, packet, roce.ip.destination, egress, cache) else {
             return;
         };
-        let icrc = cache.pool().read(&packet, encap.start + roce.icrc_start());
         cache.truncate(&mut packet, encap.start + roce.ip.total_len);
         rewrite.apply(&mut packet, cache.pool().view());
         roce.ip.traffic_class = rewrite.traffic_class;
-        let arrival = Arrival { egress, ..Arrival::new(&roce, icrc, rewrite.class.1) };
+        let arrival = Arrival { egress, ..Arrival::new(&roce, [0; 4], rewrite.class.1) };
         let located = self.reinjector.locate(&arrival);
-        self.hold(batch, packet, &located, rewrite.was_routed, cache);
+        self.hold(batch, packet, located, rewrite.was_routed, cache);
     }
 
     /// Takes a steered packet that is not RoCEv2. It goes back to the neighbour that sent it, and
@@ -191,7 +227,7 @@ impl Engine {
             ip.update(&mut frame[ethernet.header_len()..]);
         }
         let located = self.reinjector.locate(&Arrival::other(&ip, ethernet.priority()));
-        self.hold(batch, packet, &located, true, cache);
+        self.hold(batch, packet, located, true, cache);
     }
 
     /// Returns the packet if this shard is to hold it. Otherwise it drops the packet, or hands it
@@ -210,6 +246,14 @@ impl Engine {
             None => return Some(packet),
         }
         None
+    }
+
+    /// Whether a packet's ICRC is part of its identity. The ICRC tells a bounce from a resend that
+    /// has the same TTL. Under steering only a lower TTL shows a bounce, so the cache miss for the
+    /// ICRC is saved.
+    #[inline(always)]
+    pub(super) fn reads_icrc(&self) -> bool {
+        !self.feedback.is_steered()
     }
 
     #[inline(always)]
@@ -252,11 +296,14 @@ impl Engine {
         &mut self,
         batch: &Batch,
         mut packet: Packet,
-        located: &Located,
+        mut located: Located,
         was_routed: bool,
         cache: &mut Cache,
     ) {
-        let &Batch { now, free_frames, .. } = batch;
+        if self.reads_icrc() {
+            located.identity.icrc = cache.pool().read(&packet, packet.wire_len() - icrc::LEN);
+        }
+        let (&Batch { now, free_frames, .. }, located) = (batch, &located);
         let bounce = self.reinjector.recognise_at(now, located);
         if self.admission == Admission::BouncesOnly && bounce.is_none() {
             return self.refuse(packet, DropReason::Stopping, cache);
@@ -271,7 +318,7 @@ impl Engine {
                 self.counters.marked += u64::from(should_mark && ip.mark());
             });
         }
-        let name = |packet: &Packet| flow_of(cache.pool().head(packet), packet.wire_len());
+        let name = |packet: &Packet| flow_of(cache.pool().view(), packet);
         if let Err((packet, refusal)) =
             self.reinjector.hold_named(now, packet, located, bounce, free_frames, name)
         {
@@ -285,8 +332,12 @@ impl Engine {
     }
 }
 
-/// The flow of a frame of `len` bytes that is ready to leave.
+/// The flow of a packet that is ready to leave.
 #[inline(never)]
-fn flow_of(head: &[u8], len: usize) -> Option<Flow> {
-    Encapsulation::parse(head, len).and_then(|it| it.roce(head)).ok().map(|roce| roce.flow())
+fn flow_of(pool: PoolView<'_>, packet: &Packet) -> Option<Flow> {
+    let head = pool.head(packet);
+    Encapsulation::parse(head, packet.wire_len())
+        .and_then(|it| it.roce(head))
+        .ok()
+        .map(|roce| roce.flow())
 }

@@ -70,8 +70,7 @@ impl Rewrite {
     /// Replaces all that comes before the IP header.
     #[inline(always)]
     pub fn replace_header(&self, packet: &mut Packet, pool: PoolView<'_>) {
-        pool.strip(packet, self.strip);
-        let frame = pool.head_mut(packet);
+        let frame = pool.strip(packet, self.strip);
         frame[..Ethernet::MIN_LEN].copy_from_slice(&self.header_start);
         if self.header_len > Ethernet::MIN_LEN {
             frame[self.header_len - 8..self.header_len].copy_from_slice(&self.header_end);

@@ -9,10 +9,10 @@ use crate::table::QueueKey;
 use crate::{Arrival, Located};
 use spillway::pool::{Packet, PoolView};
 use spillway::sys::with_wide_vectors;
-use spillway::wire::{Flow, HeaderTemplate, Opcode};
+use spillway::wire::{Flow, Opcode};
 
 /// Headers are prefetched this many packets ahead, which covers about one trip to memory.
-const LOOKAHEAD: usize = 16;
+const LOOKAHEAD: usize = 12;
 /// In credit mode, one request in this many notes which queue its destination lies behind.
 const ASSOCIATION_INTERVAL: u32 = 256;
 
@@ -48,10 +48,12 @@ impl Engine {
         staged: &mut [Staged],
         pool: PoolView<'_>,
     ) {
-        packets
-            .iter()
-            .take(LOOKAHEAD)
-            .for_each(|packet| pool.prefetch_head(packet, HeaderTemplate::LEN));
+        // The processor ignores a prefetch while too many are under way. So each is asked for up to
+        // three times: by the port, here, and shortly before the bytes are read.
+        for packet in packets.iter() {
+            pool.prefetch_head(packet);
+            self.reads_icrc().then(|| pool.prefetch_tail(packet));
+        }
         let templates = std::mem::take(&mut self.templates);
         let has_plain_rules = self.allow_to.is_none() && !self.reinjector.has_prefix_rates();
         let (mut kind, mut at) = (templates.first(), 0);
@@ -69,9 +71,7 @@ impl Engine {
                     ),
                 };
             }
-            packets
-                .get(at + LOOKAHEAD)
-                .inspect(|later| pool.prefetch_head(later, HeaderTemplate::LEN));
+            packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch_head(later));
             let Some(packet) = packets.get_mut(at) else { break };
             staged[at] = self
                 .stage_any(batch, &templates, &mut kind, packet, pool)
@@ -111,7 +111,6 @@ impl Engine {
             return Some(Staged::ForShard(shard));
         }
         let rewrite = &kind.rewrite;
-        pool.prefetch_tail(packet);
         rewrite.apply(packet, pool);
         roce.ip.traffic_class = rewrite.traffic_class;
         let located = self
@@ -133,13 +132,11 @@ impl Engine {
         pool: PoolView<'_>,
     ) -> usize {
         let may_hand_over = batch.origin == Origin::Port && !self.peers.is_alone();
-        let rewrite = &kind.rewrite;
+        let (rewrite, reads_icrc) = (&kind.rewrite, self.reads_icrc());
         let order = self.reinjector.order_of_requests(rewrite.switch.is_some());
         let staged = &mut staged[..packets.len()];
         for at in 0..packets.len() {
-            packets
-                .get(at + LOOKAHEAD)
-                .inspect(|later| pool.prefetch_head(later, HeaderTemplate::LEN));
+            packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch_head(later));
             let packet = &mut packets[at];
             let Some(window) = Window::whole(pool.head(packet)) else { return at };
             if !kind.template.matches(window.bytes) {
@@ -178,7 +175,9 @@ impl Engine {
                 order,
             };
             staged[at] = Staged::Ready { located, was_routed: rewrite.was_routed };
-            pool.prefetch_tail(packet);
+            if reads_icrc {
+                pool.prefetch_tail(packet);
+            }
             rewrite.replace_header(packet, pool);
         }
         packets.len()

@@ -55,16 +55,24 @@ impl Sketch {
     /// its next packet, so a large number of small flows costs little.
     #[inline(always)]
     pub fn add(&mut self, hash: u32, len: u16, name: impl FnOnce() -> Option<Flow>) {
-        let mut at = home(hash);
-        if self.counters[at].tag != hash | NAMED {
-            std::hint::cold_path();
-            let needs_name;
-            (at, needs_name) = self.claim(hash);
-            if needs_name {
-                (self.counters[at % COUNTERS].tag, self.names[at % COUNTERS]) =
-                    (hash | NAMED, name());
-            }
+        match self.counters[home(hash)].tag == hash | NAMED {
+            true => self.count(home(hash), len),
+            false => self.add_elsewhere(hash, len, name),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_elsewhere(&mut self, hash: u32, len: u16, name: impl FnOnce() -> Option<Flow>) {
+        let (at, needs_name) = self.claim(hash);
+        if needs_name {
+            (self.counters[at % COUNTERS].tag, self.names[at % COUNTERS]) = (hash | NAMED, name());
+        }
+        self.count(at, len);
+    }
+
+    #[inline(always)]
+    fn count(&mut self, at: usize, len: u16) {
         let counter = &mut self.counters[at % COUNTERS];
         counter.bytes += u64::from(len);
         counter.packets = counter.packets.wrapping_add(1);

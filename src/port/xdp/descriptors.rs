@@ -4,6 +4,7 @@
 use super::ring::Producer;
 use crate::pool::{Chain, Packet, Pool, Span};
 use rustix::net::xdp::{XSK_UNALIGNED_BUF_OFFSET_SHIFT, XdpDesc, XdpDescOptions};
+use std::ops::Range;
 use std::vec::Drain;
 
 /// Set in every descriptor of a packet but its last.
@@ -69,20 +70,15 @@ pub(super) unsafe fn assemble(
     descriptors.len() - rest.len()
 }
 
-/// Asks the CPU for the headers of the first packets in `descriptors`. The engine prefetches within
-/// a batch, but could only wait for the headers at the start of one.
+/// Asks the CPU for the headers of these `packets` among those in `descriptors`.
 #[inline]
-pub(super) fn prefetch_headers(pool: &Pool, descriptors: &[XdpDesc]) {
-    const PACKETS: usize = 16;
+pub(super) fn prefetch_headers(pool: &Pool, descriptors: &[XdpDesc], packets: Range<usize>) {
     // This takes every packet to have as many frames as the first. A wrong guess does no harm.
     let frames =
         1 + usize::from(descriptors.first().is_some_and(|it| it.options.contains(CONTINUED)));
-    let pool = pool.view();
-    descriptors
-        .iter()
-        .step_by(frames)
-        .take(PACKETS)
-        .for_each(|it| pool.prefetch_start(span(it), 128));
+    let (pool, end) = (pool.view(), descriptors.len().min(packets.end.saturating_mul(frames)));
+    let wanted = descriptors.get(packets.start.saturating_mul(frames)..end).unwrap_or_default();
+    wanted.iter().step_by(frames).for_each(|it| pool.prefetch_start(span(it)));
 }
 
 /// Moves `packets` into the transmit ring for as long as they fit in `room` descriptors. Returns how

@@ -10,6 +10,7 @@ use crate::port::{Counters, Options, Port};
 use crate::sys;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, sockopt};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,7 +113,6 @@ impl XdpPort {
         }) {
             self.counters.frames_receiving -= frames;
         }
-        descriptors::prefetch_headers(pool, self.socket.rx.peek());
         self.counters.received += (arrived.len() - before) as u64;
         self.share.on_received(arrived.len() - before, self.counters.frames_receiving);
         self.refill(cache);
@@ -216,6 +216,10 @@ impl XdpPort {
 impl Port for XdpPort {
     fn receive(&mut self, cache: &mut Cache, arrived: &mut Vec<Packet>) {
         self.receive_up_to(usize::MAX, cache, arrived);
+    }
+
+    fn prefetch(&self, packets: Range<usize>) {
+        descriptors::prefetch_headers(&self.pool, self.socket.rx.peek(), packets);
     }
 
     fn room(&self) -> usize {

@@ -110,7 +110,12 @@ impl Lane {
     ) -> usize {
         let mut left = 0;
         while left < wanted {
+            // Sending touches no packet, so memory is free to bring the next batch's headers. They
+            // are asked for in two halves, because the processor ignores prefetches that it has no
+            // room for.
+            self.ports.iter().for_each(|port| port.prefetch(0..*batch / 2));
             self.engine.poll_transmit(now, self.room().min(*batch), packets, cache);
+            self.ports.iter().for_each(|port| port.prefetch(*batch / 2..*batch));
             let count = packets.len();
             let refused = self.send_monitor.on_send(count, self.ports[0].send(cache, packets));
             self.engine.counters.on_not_sent(refused, DropReason::SendFailed);
