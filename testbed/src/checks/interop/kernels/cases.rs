@@ -101,7 +101,6 @@ impl Case {
         }
         let stopped = if self == Self::Replay { Ok(()) } else { rig.stop_node() };
         restore(rig)?;
-        rig.has_old_buffers = !counts.io.starts_with("xdp-native");
         let failure = stopped.and(outcome).err().map(|error| error.cause().into());
         let (NodeCounts { io, workers, counted, .. }, Traffic { sent, returned, .. }) =
             (counts, &rig.traffic);

@@ -29,8 +29,6 @@ pub(super) struct Rig {
     pub mtu: usize,
     pub rdma_mtu: usize,
     pub traffic: Traffic,
-    /// Whether the last node ran without native XDP. See [`Rig::renew_receive_buffers`].
-    pub has_old_buffers: bool,
     port: RawPort,
     _bridge_port: BridgePort,
 }
@@ -56,17 +54,7 @@ impl Rig {
         // cores.
         let port = RawPort::with_ring(&guest.cable_ends[0].tap, RING)?;
         let traffic = Traffic::new(1, 0, None);
-        Ok(Self {
-            guest,
-            nic,
-            switch,
-            mtu: 0,
-            rdma_mtu: 0,
-            traffic,
-            has_old_buffers: false,
-            port,
-            _bridge_port,
-        })
+        Ok(Self { guest, nic, switch, mtu: 0, rdma_mtu: 0, traffic, port, _bridge_port })
     }
 
     pub fn set_mtu(&mut self, mtu: usize, rdma_mtu: usize) -> Result<()> {
@@ -137,6 +125,7 @@ impl Rig {
 
     /// Sends `count` packets as fast as they come back.
     pub fn stream(&mut self, count: usize) -> Result<()> {
+        self.renew_receive_buffers()?;
         self.wait_for("the packets under way to come back", |rig| {
             rig.send_up_to((rig.traffic.returned + BURST).min(count));
             Ok(rig.traffic.sent == count)
@@ -144,12 +133,9 @@ impl Rig {
     }
 
     /// Uses up the receive buffers that virtio-net posted while it had no native XDP program. The
-    /// driver drops a frame that spans several such buffers, and counts it in `rx_errors`.
+    /// driver may drop a long frame that starts in such a buffer.
     fn renew_receive_buffers(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.has_old_buffers)
-            && self.nic.has_back_pressure()
-            && self.mtu > 1500
-        {
+        if self.nic.has_back_pressure() && self.mtu > 1500 {
             let switch = Pair::endpoints(false).0;
             self.guest.run(&format!("ping -q -A -c 1100 {switch}"))?;
         }
