@@ -125,10 +125,10 @@ impl<'a> Nic<'a> {
         let flags = Vec::from_iter(lower.iter().map(|name| format!("--iface {name}"))).join(" ");
         warning(
             format!(
-                "it is a layer on top of {}, so XDP runs in generic mode, which is slower, and a worker that moves to another core can reorder packets",
+                "it is a layer on top of {}, so XDP runs in generic mode, which is slower",
                 lower.join(" and ")
             ),
-            format!("serve the NICs themselves with {flags}, or at least set --cores"),
+            format!("serve the NICs themselves with {flags}"),
         )
     }
 

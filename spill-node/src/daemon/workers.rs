@@ -64,6 +64,7 @@ impl Workers {
         let config = worker_config(settings, served, mode);
         let workers =
             Worker::all(&config, pool, ports.into_iter().enumerate().map(wire).collect(), count)?;
+        let cores_for_order = cores_for_order(served, mode, count);
         let start = |(index, worker): (usize, Worker)| {
             let channel = Arc::new(ControlChannel {
                 to_worker: ArrayQueue::new(1),
@@ -72,7 +73,8 @@ impl Workers {
             let (doorbell, sockets) =
                 (worker.doorbell(), worker.lanes.iter().map(|it| it.ports.len()).collect());
             let progress = worker.progress.clone();
-            let thread = spawn(index, settings.machine.core(index), worker, Arc::clone(&channel))?;
+            let core = settings.machine.core(index).or(cores_for_order.get(index).copied());
+            let thread = spawn(index, core, worker, Arc::clone(&channel))?;
             Ok(WorkerHandle { channel, doorbell, progress, sockets, thread })
         };
         let handles = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
@@ -166,6 +168,19 @@ fn worker_config(settings: &Settings, served: &[ServedInterface], mode: Mode) ->
         (settings.worker_config(), Capacity::of(settings, served, mode, 1).of_worker);
     config.engine.queues.shard_rate = Some(Rate::from_bps(rate.bps() / served.len() as u64));
     Arc::new(config)
+}
+
+/// The cores to pin `count` workers to if the user names none. Under packet sockets and below a bond
+/// or a VLAN device, the kernel may choose the NIC's TX queue by the core that sends. A worker that
+/// moved would then reorder packets. Otherwise the list is empty.
+fn cores_for_order(served: &[ServedInterface], mode: Mode, count: usize) -> Vec<usize> {
+    let may_reorder = |it: &ServedInterface| {
+        it.current.is_stacked() || mode == Mode::Packet && it.current.tx_queues > 1
+    };
+    // Start at the present core, so that several nodes on one server do not all take the first.
+    let (mut cores, present) = (spillway::host::allowed_cores(), rustix::thread::sched_getcpu());
+    cores.sort_by_key(|core| *core < present);
+    cores.into_iter().cycle().take(if served.iter().any(may_reorder) { count } else { 0 }).collect()
 }
 
 fn spawn(

@@ -19,6 +19,7 @@ pub(super) enum Step {
     Bind,
     BindZeroCopy,
     ZeroCopyInGenericMode,
+    ZeroCopyOnAddedQueues,
 }
 
 pub(super) fn failure(step: Step, errno: Errno, on: &Interface, multi_buffer: bool) -> Failure {
@@ -83,11 +84,16 @@ pub(super) fn error(step: Step, errno: Errno, on: &Interface, multi_buffer: bool
         (Step::ZeroCopyInGenericMode, _) => {
             ("it needs XDP in native mode".into(), "leave out --zero-copy on")
         }
+        (Step::ZeroCopyOnAddedQueues, _) => (
+            format!("the driver of {name} adds queues for XDP, and could not safely release them"),
+            "leave out --zero-copy on, or turn all queues on first with `ethtool -L`",
+        ),
         _ => (format!("{} on {name}: {errno}", step.doing()), "see the kernel's log"),
     };
     let error = Error::new(cause);
     match (step, errno) {
-        (Step::BindZeroCopy, Errno::OPNOTSUPP) | (Step::ZeroCopyInGenericMode, _) => {
+        (Step::BindZeroCopy, Errno::OPNOTSUPP)
+        | (Step::ZeroCopyInGenericMode | Step::ZeroCopyOnAddedQueues, _) => {
             error.within("no zero-copy").fix(fix)
         }
         (Step::AttachNative, _) => error.within("no native mode").fix(fix),
@@ -105,7 +111,9 @@ impl Step {
             Self::Socket => "cannot make an AF_XDP socket",
             Self::Register => "cannot register the pool",
             Self::Bind => "cannot bind an AF_XDP socket",
-            Self::BindZeroCopy | Self::ZeroCopyInGenericMode => "cannot bind for zero-copy",
+            Self::BindZeroCopy | Self::ZeroCopyInGenericMode | Self::ZeroCopyOnAddedQueues => {
+                "cannot bind for zero-copy"
+            }
         }
     }
 }

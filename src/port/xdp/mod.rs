@@ -51,11 +51,11 @@ pub(super) fn open(
     // Read the interfaces again: virtio-net adds queues when a program is attached, and may then
     // receive on them.
     let refresh = |it: &Interface| Ok(it.refresh()?.unwrap_or_else(|| it.clone()));
-    let interfaces = interfaces.iter().map(refresh).collect::<crate::Result<Vec<_>>>();
-    let interfaces = interfaces.map_err(Failure::Fatal)?;
-    this.binder.interfaces = &interfaces;
+    let refreshed = interfaces.iter().map(refresh).collect::<crate::Result<Vec<_>>>();
+    let refreshed = refreshed.map_err(Failure::Fatal)?;
+    this.binder.interfaces = &refreshed;
 
-    this.try_zero_copy()?;
+    this.try_zero_copy(interfaces)?;
     let mut opened = this.binder.bind_all(progress)?;
     for (program, ports) in attachment.programs.iter_mut().zip(&opened.ports) {
         for (queue, port) in (0..).zip(ports) {
@@ -119,17 +119,24 @@ impl Negotiation<'_> {
     }
 
     /// Switches to zero-copy if every interface supports it. Zero-copy needs a different frame
-    /// size, so it is tested on a tiny pool before the real pool is made.
-    fn try_zero_copy(&mut self) -> Result<(), Failure> {
+    /// size, so it is tested on a tiny pool before the real pool is made. `before` has the interfaces as
+    /// they were without an XDP program.
+    fn try_zero_copy(&mut self, before: &[Interface]) -> Result<(), Failure> {
         let (wanted, multi_buffer) = (self.binder.options.zero_copy, self.binder.is_multi_buffer());
         if wanted == ZeroCopy::Off {
             return Ok(());
         }
         let mut zero_copy_binder = self.binder;
         zero_copy_binder.mode = Mode::XdpZeroCopy;
-        for interface in self.binder.interfaces {
+        for (interface, before) in self.binder.interfaces.iter().zip(before) {
             let outcome = match self.binder.mode {
                 Mode::XdpGeneric => Err((Step::ZeroCopyInGenericMode, Errno::OPNOTSUPP)),
+                // virtio-net takes those queues away with the program, which at exit may be before
+                // the kernel has released their pools. On Linux 7.3, the next program to be
+                // attached then crashed the kernel.
+                _ if interface.rx_queues > before.rx_queues => {
+                    Err((Step::ZeroCopyOnAddedQueues, Errno::OPNOTSUPP))
+                }
                 _ => zero_copy_binder.test_mode(interface).map_err(Failure::Fatal)?,
             };
             let Err((step, errno)) = outcome else { continue };

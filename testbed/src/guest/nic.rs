@@ -45,10 +45,10 @@ impl Nic {
         matches!(self, Self::Virtio | Self::VirtioMq)
     }
 
-    /// Whether its driver has zero-copy in the kernel of this `release`, such as `6.12.38-amd64`.
+    /// Whether a node gets zero-copy with it, in the kernel of this `release`, such as `6.12.38-amd64`.
     pub fn has_zero_copy(self, release: &str) -> bool {
         let numbers = release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u32>);
-        self != Self::Vmxnet3 && numbers.ge([6, 14])
+        !matches!(self, Self::Vmxnet3 | Self::VirtioMq) && numbers.ge([6, 14])
     }
 
     /// The number of cores for the guest. A driver uses no more queues than the guest has cores.

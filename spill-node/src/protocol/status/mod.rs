@@ -133,7 +133,7 @@ pub struct Reloads {
 #[serde(default)]
 #[non_exhaustive]
 pub struct WorkerStatus {
-    /// The core that the worker is pinned to.
+    /// The core that `--cores` gives the worker.
     pub core: Option<usize>,
     /// Seconds spent on packets.
     pub busy_s: f64,

@@ -16,6 +16,8 @@ use std::time::Duration;
 /// The default number of frames in a node's transmit ring.
 const TX_RING: usize = 1024;
 const VLAN: u16 = 7;
+/// The most packets that a driver may drop after a node starts, if it is known to do that.
+const MOST_DRIVER_DROPS: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -88,7 +90,9 @@ impl Case {
             )?;
             expect(returned + counted <= sent, "more were counted than went missing")?;
             let may_lose = matches!(self, Self::LongStall | Self::Refused);
-            expect(may_lose || returned == sent, "packets were lost")?;
+            let by_driver =
+                if rig.may_drop_at_start() { by_interface.min(MOST_DRIVER_DROPS) } else { 0 };
+            expect(may_lose || returned + by_driver >= sent, "packets were lost")?;
             let has_queues = self == Self::TwoWorkers && rig.nic != Nic::Virtio;
             expect(!has_queues || counts.workers == 2, "it did not get its two workers")?;
             expect(!has_xdp || counts.io.starts_with("xdp"), "it did not run on AF_XDP")

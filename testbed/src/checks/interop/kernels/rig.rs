@@ -88,7 +88,7 @@ impl Rig {
     /// when an XDP program is attached.
     pub fn start_node(&mut self, flags: &str) -> Result<String> {
         let banner = self.spawn_node(flags)?;
-        self.wait_for("a carrier", |rig| Ok(rig.metric("spillway_healthy") == Some(1)))?;
+        self.wait_for("a carrier", |rig| Ok(rig.metrics(&["spillway_healthy"]) == Some(1)))?;
         Ok(banner)
     }
 
@@ -110,14 +110,17 @@ impl Rig {
 
     /// Sends `count` more packets to a node that holds them, no faster than it takes them in.
     pub fn fill(&mut self, count: usize) -> Result<()> {
-        self.renew_receive_buffers()?;
         // The ring of an idle queue is short, and grows when its first packet comes.
         let (total, mut burst) = (self.traffic.sent + count, 1);
         while self.traffic.sent < total {
             self.send_up_to((self.traffic.sent + burst).min(total));
             burst = BURST;
             self.wait_for("the node to receive all that was sent", |rig| {
-                Ok(rig.metric("spillway_received_packets_total") >= Some(rig.traffic.sent))
+                let mut names = vec!["spillway_received_packets_total"];
+                names.extend(
+                    rig.may_drop_at_start().then_some("spillway_kernel_dropped_packets_total"),
+                );
+                Ok(rig.metrics(&names) >= Some(rig.traffic.sent))
             })?;
         }
         Ok(())
@@ -125,21 +128,16 @@ impl Rig {
 
     /// Sends `count` packets as fast as they come back.
     pub fn stream(&mut self, count: usize) -> Result<()> {
-        self.renew_receive_buffers()?;
         self.wait_for("the packets under way to come back", |rig| {
             rig.send_up_to((rig.traffic.returned + BURST).min(count));
             Ok(rig.traffic.sent == count)
         })
     }
 
-    /// Uses up the receive buffers that virtio-net posted while it had no native XDP program. The
-    /// driver may drop a long frame that starts in such a buffer.
-    fn renew_receive_buffers(&mut self) -> Result<()> {
-        if self.nic.has_back_pressure() && self.mtu > 1500 {
-            let switch = Pair::endpoints(false).0;
-            self.guest.run(&format!("ping -q -A -c 1100 {switch}"))?;
-        }
-        Ok(())
+    /// Whether the driver may drop a few frames after a node starts. virtio-net keeps the receive
+    /// buffers that it posted without an XDP program, and a long frame may not fit one of those.
+    pub fn may_drop_at_start(&self) -> bool {
+        self.nic.has_back_pressure() && self.mtu > 1500
     }
 
     fn send_up_to(&mut self, total: usize) {
@@ -174,9 +172,9 @@ impl Rig {
         }
     }
 
-    /// Scrapes one of the node's metrics, which is many times faster than using the console.
+    /// Scrapes the sum of these metrics, which is many times faster than using the console.
     /// Returns `None` if the node does not answer.
-    fn metric(&self, name: &str) -> Option<usize> {
+    fn metrics(&self, names: &[&str]) -> Option<usize> {
         let address = SocketAddr::new(Pair::endpoints(false).1.ip(), METRICS_PORT);
         let scrape = || {
             let (mut node, mut text) =
@@ -186,7 +184,10 @@ impl Rig {
             node.read_to_string(&mut text).map(|_| text)
         };
         let text = self.switch.namespace.enter(|| scrape().context("no answer")).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        let samples = text
+            .lines()
+            .filter(|line| line.split([' ', '{']).next().is_some_and(|it| names.contains(&it)));
+        samples.map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum()
     }
 
     /// The node's answer to a health check that is made from inside the guest.
