@@ -30,6 +30,16 @@ fn both_sides_of_each_kind_of_comparison_move_packets() {
 }
 
 #[test]
+fn callgrind_counts_the_engines_instructions() {
+    if skip_without_root() || skip_without(&["valgrind"]) {
+        return;
+    }
+    let report = json(&bench(&["compare", "--json", "--only=instructions-echo"]));
+    let figures = report["figures"].list();
+    assert!(figures[0]["value"].figure() > 100.0, "{report}");
+}
+
+#[test]
 fn a_missing_peer_is_named_with_its_install_command() {
     if skip_without_root() {
         return;

@@ -6,7 +6,7 @@ use super::rewrite::{Rewrite, edit_ip_header};
 use super::stage::Staged;
 use super::{Admission, DropReason, Engine, Origin, Seen};
 use crate::reinjector::AppendLimits;
-use crate::{Arrival, Egress, Feedback, Located};
+use crate::{Arrival, CongestionPoint, Egress, Feedback, Located};
 use spillway::pool::{Cache, Packet, PoolView};
 use spillway::units::Time;
 use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce, icrc};
@@ -89,14 +89,14 @@ impl Engine {
         loop {
             let appended = match self.reads_icrc() {
                 true => self.append_run::<true>(
-                    batch.now,
+                    batch,
                     limits,
                     &mut packets,
                     staged,
                     cache.pool().view(),
                 ),
                 false => self.append_run::<false>(
-                    batch.now,
+                    batch,
                     limits,
                     &mut packets,
                     staged,
@@ -108,6 +108,12 @@ impl Engine {
             };
             match *next {
                 Staged::Ready { located, was_routed } => {
+                    // This may be the first packet toward its destination.
+                    if let CongestionPoint::Egress(egress) = located.key.point()
+                        && let Some(flow) = flow_of(cache.pool().view(), &packet)
+                    {
+                        self.reinjector.associate(flow.destination, egress);
+                    }
                     self.hold(batch, packet, located, was_routed, cache)
                 }
                 Staged::ForShard(shard) => self.hand_over(batch, packet, shard, cache),
@@ -117,21 +123,29 @@ impl Engine {
         }
     }
 
-    /// Appends packets to their queues, up to the first that needs more thought. Returns how many
+    /// Appends packets to their queues or hands them over, up to the first that needs more thought. Returns how many
     /// it took.
     #[inline(never)]
     fn append_run<const READS_ICRC: bool>(
         &mut self,
-        now: Time,
+        &Batch { now, free_frames, .. }: &Batch,
         limits: AppendLimits,
         packets: &mut Drain<'_, Packet>,
         staged: &[Staged],
         pool: PoolView<'_>,
     ) -> usize {
-        let before = packets.len();
+        let (before, held) = (packets.len(), self.held());
         for staged in &staged[..before] {
-            let (Staged::Ready { located, .. }, [next, ..]) = (staged, packets.as_slice()) else {
-                break;
+            let (located, next) = match (staged, packets.as_slice()) {
+                (Staged::Ready { located, .. }, [next, ..]) => (located, next),
+                (&Staged::ForShard(shard), _) if free_frames > 0 => {
+                    packets
+                        .next()
+                        .into_iter()
+                        .for_each(|packet| self.peers.hand_over(shard, packet));
+                    continue;
+                }
+                _ => break,
             };
             let Some(icrc) = (if READS_ICRC { pool.last_bytes(next) } else { Some([0; 4]) }) else {
                 break;
@@ -143,7 +157,7 @@ impl Engine {
             self.counters.received_bytes += next.wire_len() as u64;
             tail.push(packets.next().expect("it has just been seen"), icrc);
         }
-        self.counters.received += (before - packets.len()) as u64;
+        self.counters.received += (self.held() - held) as u64;
         before - packets.len()
     }
 

@@ -13,7 +13,8 @@ use spillway::wire::{Flow, Opcode};
 
 /// Headers are prefetched this many packets ahead, which covers about one trip to memory.
 const LOOKAHEAD: usize = 12;
-/// In credit mode, one request in this many notes which queue its destination lies behind.
+/// In credit mode, a flow's first packet notes which queue its destination lies behind. Another
+/// destination may overwrite that note, so one request in this many renews it.
 const ASSOCIATION_INTERVAL: u32 = 256;
 
 /// What the first pass has found out about one frame.

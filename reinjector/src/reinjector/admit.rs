@@ -6,9 +6,9 @@ use crate::episode::Loss;
 use crate::order::{Placement, holds_copy};
 use crate::packet::{Held, Identity, Stamp};
 use crate::table::{QueueId, QueueKey};
-use crate::{Arrival, Bounce, Feedback, Holdable, Refusal};
+use crate::{Arrival, Bounce, Egress, Feedback, Holdable, Refusal};
 use spillway::units::Time;
-use spillway::wire::{Flow, Opcode};
+use spillway::wire::{Address, Flow, Opcode};
 
 /// A queue may hold this many frames for each one that is free. One congested destination thus
 /// stops at eight ninths of the pool, which leaves room for the next.
@@ -93,6 +93,11 @@ impl<P: Holdable> Reinjector<P> {
         } else {
             Order::ByPsn
         }
+    }
+
+    /// Notes that `destination` lies behind `egress`, as [`Self::locate`] does.
+    pub(crate) fn associate(&mut self, destination: Address, egress: Egress) {
+        self.table.associate(destination, egress);
     }
 
     #[inline(always)]

@@ -4,8 +4,10 @@ use clap::{Args, value_parser};
 use spillway::host::{Interface, pin_thread};
 use spillway::pool::HugePages;
 use spillway::port::{BATCH, MAX_BATCH, Options};
+use spillway::units::parse_duration;
 use spillway::{Error, Result};
 use std::str::FromStr;
+use std::time::Duration;
 
 #[derive(Args)]
 #[command(next_help_heading = "Fitting the server")]
@@ -22,6 +24,12 @@ pub(crate) struct MachineFlags {
     /// /sys/class/net/IF.
     #[arg(long)]
     pub busy_poll: bool,
+    /// How long a worker keeps polling after a packet has arrived, before it sleeps
+    ///
+    /// While packets come closer together than this, the worker uses a whole core, and no packet
+    /// waits for it to wake. With 0, it sleeps as soon as it has nothing to do.
+    #[arg(long, value_name = "TIME", default_value = "100us", value_parser = parse_duration)]
+    pub poll_after: Duration,
     /// The NUMA node for the pool's memory, if it has room: nic (the same as the NIC's), any, or a
     /// NUMA node's number
     #[arg(long, value_name = "NODE", default_value = "nic")]

@@ -7,6 +7,7 @@ use spillway::port::BATCH;
 use spillway::units::Rate;
 use spillway::wire::PrefixMap;
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 /// The configuration that all workers share. A running worker applies changes to `engine` and
 /// `served` only.
@@ -17,6 +18,7 @@ pub(crate) struct WorkerConfig {
     /// The most packets that one call to a port moves.
     pub batch: usize,
     pub busy_poll: bool,
+    pub poll_after: Duration,
     /// Whether to record the number of held packets over time.
     pub history: bool,
 }
@@ -26,7 +28,14 @@ impl WorkerConfig {
     /// woken.
     pub fn never_sleeping(engine: EngineConfig) -> Self {
         let served = PrefixMap::from_iter([]);
-        Self { engine, served, batch: BATCH, busy_poll: true, history: false }
+        Self {
+            engine,
+            served,
+            batch: BATCH,
+            busy_poll: true,
+            poll_after: Duration::ZERO,
+            history: false,
+        }
     }
 }
 
@@ -45,6 +54,7 @@ impl Settings {
             served: self.routes.serve.iter().zip(0..).map(|(it, index)| (it.0, index)).collect(),
             batch: self.machine.batch.into(),
             busy_poll: self.machine.busy_poll,
+            poll_after: self.machine.poll_after,
             history: self.history,
         }
     }

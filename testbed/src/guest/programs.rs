@@ -26,6 +26,7 @@ pub(super) const FOR_GUESTS: [Requirement; 9] = [
     ("dash", "dash"),
     ("ip", "iproute2"),
     ("tc", "iproute2"),
+    ("ethtool", "ethtool"),
     ("rdma", "iproute2"),
     ("ib_write_bw", "perftest"),
     ("ib_send_bw", "perftest"),

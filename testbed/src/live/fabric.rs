@@ -82,7 +82,9 @@ impl Fabric {
             Kind::Node => {
                 let prefix = port.prefix(plan.settings.ipv6);
                 end.add_address(prefix.address, prefix.network_bits())?;
-                let flags = plan.node_flags(device);
+                let mut flags = plan.node_flags(device);
+                // The whole fabric shares the machine's cores, so no node may poll while idle.
+                flags.push("--poll-after=0".into());
                 self.nodes.push(NodeProcess::start(
                     lab,
                     &end,

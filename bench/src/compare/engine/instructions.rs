@@ -1,6 +1,7 @@
 //! Counts the instructions that the engine runs for each packet, with Valgrind's callgrind. The
 //! workload runs in virtual time and with a fixed seed, so the count is the same in every run.
 
+use super::fabric::ROUND;
 use super::worker::{Measurement, Worker};
 use super::workload::Workload;
 use crate::compare::Bench;
@@ -12,6 +13,7 @@ use spillway::{Context, Error, Result};
 use std::process::Command;
 
 const TARGET: f64 = 400.0;
+const RAMP_ROUNDS: usize = 900;
 const ROUNDS: usize = 400;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -55,7 +57,8 @@ impl Counted {
         config.queues.seed = 1;
         let mut worker = workload.build_workers(config)?.remove(0);
         worker.virtual_time = Some(Time::ZERO);
-        for _ in 0..worker.warm_up() {
+        // Callgrind is slow, so this only fills the queues and lets their controllers ramp up.
+        for _ in 0..workload.depth / ROUND + RAMP_ROUNDS {
             worker.round(Worker::steps);
         }
         println!("{}", (0..ROUNDS).map(|_| worker.round(counted_steps).packets).sum::<u64>());

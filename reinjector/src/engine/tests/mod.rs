@@ -2,6 +2,7 @@
 
 mod decapsulation;
 mod echo;
+mod shortcuts;
 mod steering;
 
 use super::*;

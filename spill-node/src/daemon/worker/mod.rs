@@ -156,11 +156,13 @@ impl Worker {
     pub fn run(&mut self, channel: &ControlChannel) {
         Waiter::sharpen_timers();
         self.time.until = Time::now();
-        let mut now = self.time.until;
+        let (mut now, mut polls_until) = (self.time.until, Time::ZERO);
         while self.handle_control_messages(channel, &mut now) {
             let moved = self.step(now);
             now = self.time.record(moved.arrived + moved.left > 0);
-            if moved.arrived == 0
+            if moved.arrived > 0 {
+                polls_until = now + self.config.poll_after;
+            } else if now >= polls_until
                 && !self.resources.never_sleeps
                 && let deadline =
                     self.lanes.iter().map(|it| it.next_deadline(now)).fold(Time::NEVER, Time::min)

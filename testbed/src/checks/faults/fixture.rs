@@ -23,7 +23,7 @@ pub(super) const FAULT_DURATION: Duration = Duration::from_millis(300);
 pub(super) const MTU: usize = 1500;
 /// The node's flags, unless a script overrides them. The rate keeps a node that releases its whole
 /// backlog from overflowing the lab's rings.
-const DEFAULTS: [&str; 3] = ["--pool=16MiB", "--rate=100M", "--max-hold=30s"];
+const DEFAULTS: [&str; 4] = ["--pool=16MiB", "--rate=100M", "--max-hold=30s", "--poll-after=0"];
 /// The share of a core beyond which a node with nothing to send counts as spinning.
 const MAX_IDLE_LOAD: f64 = 0.3;
 const IDLE_SAMPLE: Duration = Duration::from_millis(100);
