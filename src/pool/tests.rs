@@ -195,7 +195,8 @@ fn descriptors_name_only_the_packets_own_frames_after_its_first_is_fully_strippe
     let room = pool.frame_len() - HEADROOM;
     for len in [room, room + 1, 3 * room] {
         let mut packet = cache.store(&pattern(len)).unwrap();
-        let own = Vec::from_iter(pool.each_segment(&packet).map(|segment| segment.frame));
+        let own =
+            Vec::from_iter(pool.each_span(&packet).map(|it| pool.locate(it.address() as u64).0));
         pool.strip(&mut packet, room);
         assert_eq!(bytes(&pool, &packet), pattern(len)[room..]);
         let mut named = Vec::new();

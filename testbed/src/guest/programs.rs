@@ -21,7 +21,7 @@ const FOR_BUILDING: [Requirement; 5] = [
     (RXE_DRIVER, "ibverbs-providers"),
 ];
 
-pub(super) const FOR_GUESTS: [Requirement; 9] = [
+pub(super) const FOR_GUESTS: [Requirement; 10] = [
     ("busybox", "busybox-static"),
     ("dash", "dash"),
     ("ip", "iproute2"),
