@@ -2,6 +2,7 @@
 
 use super::MarkerSources;
 use crate::Config;
+use spillway::units::Rate;
 use spillway::wire::{Mac, Prefix};
 
 /// The settings that all the engines of a node share. The default is that of `spill-node run`.
@@ -23,6 +24,24 @@ pub struct EngineConfig {
     pub allow_to: Vec<Prefix>,
     /// The addresses that markers come from, in preference to the interface's own.
     pub marker_sources: MarkerSources,
+    /// In echo mode, whether each shard keeps the packets that it receives, whatever their
+    /// destination. It cannot be changed once the engines are made.
+    pub splits_hosts: bool,
+}
+
+impl EngineConfig {
+    /// The settings of a shard's queues, if a host's packets are split among this many shards. Each
+    /// gets an equal share of every window and prefix rate.
+    pub(super) fn share_of_queues(&self, shards: usize) -> Config {
+        let (mut queues, shards) = (self.queues.clone(), shards as u64);
+        queues.window.0 /= shards;
+        queues.prefix_windows.iter_mut().for_each(|(_, window)| window.0 /= shards);
+        queues
+            .prefix_rates
+            .iter_mut()
+            .for_each(|(_, rate)| *rate = Rate::from_bps(rate.bps() / shards));
+        queues
+    }
 }
 
 impl Default for EngineConfig {
@@ -35,6 +54,7 @@ impl Default for EngineConfig {
             gateways: Vec::new(),
             allow_to: Vec::new(),
             marker_sources: MarkerSources::default(),
+            splits_hosts: false,
         }
     }
 }

@@ -30,11 +30,11 @@ impl Engine {
                 self.counters.cnp += u64::from(is_from_port && is_cnp);
                 self.counters.marks += u64::from(is_from_port && !is_cnp);
                 // In credit mode, packets are divided among shards by their egress queue. Neither a
-                // CNP nor a mark names that queue, so every shard gets a copy.
-                if is_from_port && self.feedback == Feedback::Credit {
+                // CNP nor a mark names that queue, so every shard gets a copy, as it does if hosts are split.
+                if is_from_port && (self.feedback == Feedback::Credit || self.shards_per_host > 1) {
                     cache.pool().copy_out(&packet, &mut self.scratch);
                     self.peers.hand_to_all(|| cache.store(&self.scratch));
-                } else if is_from_port && let Some(shard) = self.owner_toward(host) {
+                } else if let Some(shard) = self.owner(origin, host, None) {
                     return self.peers.hand_over(shard, packet);
                 }
                 match signal {

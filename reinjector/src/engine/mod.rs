@@ -3,7 +3,7 @@
 //!
 //! | Step | Fast path | General path |
 //! |---|---|---|
-//! | Read a frame, and tell data from feedback | `stage.rs`, `templates.rs` | `receive.rs`, `classify.rs` |
+//! | Read a frame, and tell data from feedback | `prepare.rs`, `templates.rs` | `receive.rs`, `classify.rs` |
 //! | Hand a packet to the shard that owns its destination | `peers.rs` | the same |
 //! | Remove its tunnel, and write the header that it will leave with | `rewrite.rs` | the same, with `decapsulation.rs` and `return_path.rs` |
 //! | Admit it to a queue | `../reinjector/append.rs` | `../reinjector/admit.rs` |
@@ -20,10 +20,10 @@ mod echo_report;
 mod failover;
 mod feedback;
 mod peers;
+mod prepare;
 mod receive;
 mod return_path;
 mod rewrite;
-mod stage;
 mod steering;
 mod tap;
 mod templates;
@@ -40,19 +40,20 @@ pub use tap::{Seen, Tap};
 use crate::{Feedback, Link, Reinjector};
 use echo::Echo;
 use peers::Peers;
+use prepare::Prepared;
 use return_path::ReturnPath;
 use spillway::host::Host;
 use spillway::pool::{Cache, Packet, Pool};
 use spillway::port::{BATCH, MAX_BATCH};
 use spillway::units::Time;
 use spillway::wire::{Mac, PrefixMap};
-use stage::Staged;
 use std::sync::Arc;
 use steering::Steering;
 use tap::TapSlot;
 use templates::Templates;
 
-/// One shard of one port. A port's destinations are divided among its shards by a hash.
+/// One shard of one port. A port's destinations are divided among its shards by a hash, unless
+/// [`EngineConfig::splits_hosts`] is set.
 pub struct Engine {
     /// The shard's queues. They are public so that callers can report on them.
     pub reinjector: Reinjector<Packet>,
@@ -62,6 +63,8 @@ pub struct Engine {
     port: usize,
     link: Arc<Link>,
     peers: Peers,
+    /// How many shards one host's packets are split among: 1, or all of them.
+    pub shards_per_host: usize,
     return_path: ReturnPath,
     tap: TapSlot,
     steering: Steering,
@@ -73,7 +76,7 @@ pub struct Engine {
     reports: Vec<Packet>,
     templates: Templates,
     /// Scratch space for one batch, and for the bytes of one frame.
-    staged: Vec<Staged>,
+    prepared: Vec<Prepared>,
     scratch: Vec<u8>,
 }
 
@@ -111,7 +114,9 @@ impl Engine {
         pool: &Arc<Pool>,
         count: usize,
     ) -> Vec<Self> {
-        let queues = &config.queues;
+        let splits_hosts = config.splits_hosts && config.queues.feedback == Feedback::Echo;
+        let shards_per_host = if splits_hosts { count } else { 1 };
+        let queues = &config.share_of_queues(shards_per_host);
         let shard = |peers: Peers| {
             let mut engine = Self {
                 reinjector: Reinjector::new(queues.clone(), Arc::clone(link), pool.frames()),
@@ -124,11 +129,12 @@ impl Engine {
                 steering: Steering::new(None, &[]),
                 echo: Echo::new(queues.seed, peers.own()),
                 peers,
+                shards_per_host,
                 allow_to: None,
                 feedback: queues.feedback,
                 reports: Vec::with_capacity(4 * BATCH),
                 templates: Templates::new(),
-                staged: vec![Staged::Unread; MAX_BATCH],
+                prepared: vec![Prepared::Unread; MAX_BATCH],
                 scratch: Vec::with_capacity(u16::MAX.into()),
             };
             engine.set_rules(config);
@@ -140,7 +146,7 @@ impl Engine {
     /// Applies `config` and keeps every packet. [`Reinjector::reconfigure`] lists the settings that
     /// do not change.
     pub fn reconfigure(&mut self, now: Time, config: &EngineConfig) {
-        self.reinjector.reconfigure(now, &config.queues);
+        self.reinjector.reconfigure(now, &config.share_of_queues(self.shards_per_host));
         self.set_rules(config);
     }
 

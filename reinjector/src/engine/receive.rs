@@ -1,9 +1,9 @@
-//! Takes in a batch of frames, in two passes. The first (`stage.rs`) reads and rewrites the frames of
+//! Takes in a batch of frames, in two passes. The first (`prepare.rs`) reads and rewrites the frames of
 //! known kinds. The second puts their packets in queues, in order, and parses any other frame in full.
 
 use super::classify::{Content, EchoContent, Rules, classify, classify_for_echo};
+use super::prepare::Prepared;
 use super::rewrite::{Rewrite, edit_ip_header};
-use super::stage::Staged;
 use super::{Admission, DropReason, Engine, Origin, Seen};
 use crate::reinjector::AppendLimits;
 use crate::{Arrival, CongestionPoint, Egress, Feedback, Located};
@@ -58,56 +58,56 @@ impl Engine {
         // the whole batch is dropped, which gives the port its frames back.
         let batch = Batch { now, origin, free_frames: cache.available() };
         self.templates.may_learn = self.reinjector.takes_shortcuts();
-        let mut scratch = std::mem::take(&mut self.staged);
+        let mut scratch = std::mem::take(&mut self.prepared);
         if scratch.len() < arrived.len() {
-            scratch.resize(arrived.len(), Staged::Unread);
+            scratch.resize(arrived.len(), Prepared::Unread);
         }
-        let staged = &mut scratch[..arrived.len()];
-        self.stage(&batch, arrived, staged, cache.pool().view());
-        self.reinjector.prefetch_all(staged.iter().filter_map(|it| match it {
-            Staged::Ready { located, .. } => Some(located),
+        let prepared = &mut scratch[..arrived.len()];
+        self.prepare(&batch, arrived, prepared, cache.pool().view());
+        self.reinjector.prefetch_all(prepared.iter().filter_map(|it| match it {
+            Prepared::Ready { located, .. } => Some(located),
             _ => None,
         }));
-        self.hold_staged(&batch, arrived, staged, cache);
-        self.staged = scratch;
+        self.hold_prepared(&batch, arrived, prepared, cache);
+        self.prepared = scratch;
         self.peers.post();
     }
 
     /// The second pass, which empties `arrived`.
-    fn hold_staged(
+    fn hold_prepared(
         &mut self,
         batch: &Batch,
         arrived: &mut Vec<Packet>,
-        staged: &[Staged],
+        prepared: &[Prepared],
         cache: &mut Cache,
     ) {
         let limits = match self.admission {
             Admission::BouncesOnly => AppendLimits::CLOSED,
             _ => self.reinjector.append_limits(batch.free_frames),
         };
-        let (mut packets, mut staged) = (arrived.drain(..), staged);
+        let (mut packets, mut prepared) = (arrived.drain(..), prepared);
         loop {
             let appended = match self.reads_icrc() {
                 true => self.append_run::<true>(
                     batch,
                     limits,
                     &mut packets,
-                    staged,
+                    prepared,
                     cache.pool().view(),
                 ),
                 false => self.append_run::<false>(
                     batch,
                     limits,
                     &mut packets,
-                    staged,
+                    prepared,
                     cache.pool().view(),
                 ),
             };
-            let (Some(packet), [next, rest @ ..]) = (packets.next(), &staged[appended..]) else {
+            let (Some(packet), [next, rest @ ..]) = (packets.next(), &prepared[appended..]) else {
                 break;
             };
             match *next {
-                Staged::Ready { located, was_routed } => {
+                Prepared::Ready { located, was_routed } => {
                     // This may be the first packet toward its destination.
                     if let CongestionPoint::Egress(egress) = located.key.point()
                         && let Some(flow) = flow_of(cache.pool().view(), &packet)
@@ -116,10 +116,10 @@ impl Engine {
                     }
                     self.hold(batch, packet, located, was_routed, cache)
                 }
-                Staged::ForShard(shard) => self.hand_over(batch, packet, shard, cache),
-                Staged::Unread => self.parse_and_take(batch, packet, cache),
+                Prepared::ForShard(shard) => self.hand_over(batch, packet, shard, cache),
+                Prepared::Unread => self.parse_and_take(batch, packet, cache),
             }
-            staged = rest;
+            prepared = rest;
         }
     }
 
@@ -131,14 +131,14 @@ impl Engine {
         &Batch { now, free_frames, .. }: &Batch,
         limits: AppendLimits,
         packets: &mut Drain<'_, Packet>,
-        staged: &[Staged],
+        prepared: &[Prepared],
         pool: PoolView<'_>,
     ) -> usize {
         let (before, held) = (packets.len(), self.held());
-        for staged in &staged[..before] {
-            let (located, next) = match (staged, packets.as_slice()) {
-                (Staged::Ready { located, .. }, [next, ..]) => (located, next),
-                (&Staged::ForShard(shard), _) if free_frames > 0 => {
+        for prepared in &prepared[..before] {
+            let (located, next) = match (prepared, packets.as_slice()) {
+                (Prepared::Ready { located, .. }, [next, ..]) => (located, next),
+                (&Prepared::ForShard(shard), _) if free_frames > 0 => {
                     packets
                         .next()
                         .into_iter()
@@ -292,15 +292,13 @@ impl Engine {
         destination: Address,
         egress: Option<Egress>,
     ) -> Option<usize> {
-        match origin == Origin::OtherShard || self.peers.is_alone() {
-            true => None,
-            false => self.peers.owner_of(self.reinjector.representative(destination), egress),
-        }
+        self.may_hand_over(origin)
+            .then(|| self.peers.owner_of(self.reinjector.representative(destination), egress))?
     }
 
     #[inline(always)]
-    pub(super) fn owner_toward(&self, destination: Address) -> Option<usize> {
-        self.peers.owner_of(self.reinjector.representative(destination), None)
+    pub(super) fn may_hand_over(&self, origin: Origin) -> bool {
+        origin == Origin::Port && self.shards_per_host < self.peers.count()
     }
 
     /// Holds or refuses a packet that is ready to leave, unless it turns out to be a bounce or to

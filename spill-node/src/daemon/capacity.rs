@@ -2,6 +2,7 @@
 
 use super::ServedInterface;
 use crate::settings::Settings;
+use reinjector::Feedback;
 use spillway::port::Mode;
 use spillway::units::Rate;
 
@@ -23,6 +24,7 @@ pub(super) struct Capacity {
     /// The total rate of the ports that have a carrier, or of the workers, whichever is less.
     pub total: Rate,
     /// What one worker carries, on all ports together. One host's packets all go to one worker.
+    /// Under `--split-hosts` they do not, and this is the total.
     pub of_worker: Rate,
 }
 
@@ -35,6 +37,7 @@ impl Capacity {
         let assumed = packets * 8 * full_packet_len(mtu) as u64;
         let of_worker = settings.routes.worker_rate.unwrap_or(Rate::from_bps(assumed));
         let total = Rate::from_bps(of_worker.bps().saturating_mul(workers as u64).min(links));
-        Self { total, of_worker }
+        let is_split = settings.echo.split_hosts && settings.feedback == Feedback::Echo;
+        Self { total, of_worker: if is_split { total } else { of_worker } }
     }
 }

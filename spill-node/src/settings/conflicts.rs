@@ -74,7 +74,7 @@ impl Settings {
     fn echo_flags_unused(&self) -> Option<Error> {
         (self.echo.is_set() && self.feedback != Feedback::Echo).then(|| {
             Error::new(format!(
-                "window, shared_by and marker_source do nothing while feedback is {}",
+                "window, shared_by, split_hosts and marker_source do nothing while feedback is {}",
                 self.feedback
             ))
             .fix("set feedback to echo, or remove them")

@@ -50,6 +50,7 @@ impl Settings {
                 gateways: (0..self.interfaces().count()).map(|port| self.gateway(port)).collect(),
                 allow_to: self.allow_to.clone(),
                 marker_sources: self.echo.sources(),
+                splits_hosts: self.echo.split_hosts,
             },
             served: self.routes.serve.iter().zip(0..).map(|(it, index)| (it.0, index)).collect(),
             batch: self.machine.batch.into(),

@@ -60,7 +60,7 @@ impl Workload {
     pub const HOT: Self = Self { depth: 64, is_cold: false, ..Self::DEEP };
     pub const CREDIT: Self = Self { feedback: Feedback::Credit, ..Self::DEEP };
     pub const ECHO: Self = Self { feedback: Feedback::Echo, ..Self::DEEP };
-    /// One queue may not fill the pool, so this holds fewer packets.
+    /// This runs with `--split-hosts`. One queue may not fill the pool, so it holds fewer packets.
     pub const ONE_HOST: Self = Self { destinations: 1, depth: 20_000, ..Self::ECHO };
     /// This runs in credit mode, because in bounce mode its bounces would slow the queues.
     pub const MIXED: Self = Self { headers: Headers::Mixed, ..Self::CREDIT };
@@ -74,6 +74,7 @@ impl Workload {
         config.queues.seed = RandomState::new().hash_one(());
         // The default window suits one of 16 destinations.
         config.queues.window.0 *= u64::from(Self::DEEP.destinations.div_ceil(self.destinations));
+        config.splits_hosts = self.destinations == 1;
         config.marker_sources = MarkerSources::among([Pair::endpoints(false).1]);
         config
     }

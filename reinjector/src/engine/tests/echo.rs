@@ -52,6 +52,33 @@ fn udp(to: Address) -> Vec<u8> {
 }
 
 #[test]
+fn shards_that_split_a_host_keep_their_own_packets_and_together_fill_one_window() {
+    let mut rig = rig(1, None);
+    let mut config = EngineConfig {
+        splits_hosts: true,
+        marker_sources: MarkerSources::among([host(false, 253)]),
+        ..EngineConfig::default()
+    };
+    (config.queues.feedback, config.queues.window) = (Feedback::Echo, ByteCount(20_000));
+    let (pool, link) =
+        (Pool::new(ByteCount(4 << 20), 2368).unwrap(), Arc::clone(&rig.shards[0].link));
+    (rig.shards, rig.cache) =
+        (Engine::shards(&config, (0, OWN), &link, &pool, 2), Cache::new(&pool));
+    for shard in &mut rig.shards {
+        let store = |psn| rig.cache.store(&plain(&packet(false, 1, psn, 1060))).unwrap();
+        let mut arrived = Vec::from_iter((0..30).map(store));
+        shard.handle_frames(rig.now, &mut arrived, &mut rig.cache);
+        assert_eq!(shard.held(), 30);
+    }
+    let (data, markers) = leaving(&mut rig);
+    assert_eq!(data.len(), WINDOWFUL / 2 * 2);
+    // Every reply comes in at the first shard, and must still open its own shard's share.
+    markers.iter().for_each(|marker| rig.receive(&reply_to(marker)));
+    leaving(&mut rig);
+    assert!(rig.shards.iter().all(|shard| shard.held() < 30 - WINDOWFUL / 2));
+}
+
+#[test]
 fn markers_take_the_datas_vlan_and_class_and_their_replies_reach_any_shard() {
     let mut rig = rig(4, None);
     for (ipv6, to) in (1..=8).map(|to| (to % 2 == 0, to)) {

@@ -167,7 +167,12 @@ impl Worker {
                 Detail::Nothing | Detail::History => {}
                 Detail::Loads(_) => {
                     let queues = engine.reinjector.take_loads(now);
-                    PrefixLoad::add_up(queues, &self.config.served, &mut report.loads)
+                    PrefixLoad::add_up(
+                        queues,
+                        &self.config.served,
+                        engine.shards_per_host,
+                        &mut report.loads,
+                    )
                 }
                 Detail::Destinations => {
                     report.destinations = engine.reinjector.busiest(now, BUSIEST)

@@ -31,10 +31,11 @@ pub(crate) struct PrefixLoad {
 
 impl PrefixLoad {
     /// Adds each of `queues` to the load of its prefix. `served` maps a prefix to its index in
-    /// `loads`.
+    /// `loads`. A host's window is split among `shards_per_host` queues.
     pub fn add_up(
         queues: impl Iterator<Item = QueueLoad>,
         served: &PrefixMap<usize>,
+        shards_per_host: usize,
         loads: &mut [Self],
     ) {
         for queue in queues {
@@ -44,12 +45,12 @@ impl PrefixLoad {
                 _ => None,
             };
             if let Some(load) = found.and_then(|(_, index)| loads.get_mut(*index)) {
-                load.add(&Self::of(&queue));
+                load.add(&Self::of(&queue, shards_per_host));
             }
         }
     }
 
-    fn of(queue: &QueueLoad) -> Self {
+    fn of(queue: &QueueLoad, shards_per_host: usize) -> Self {
         let window_rate = queue.window_rate.map(|rate| rate.times(USABLE));
         Self {
             offered: queue.offered,
@@ -58,7 +59,7 @@ impl PrefixLoad {
             longest_wait: queue.waited,
             queues: 1,
             silent_queues: queue.is_silent.into(),
-            window_rate,
+            window_rate: window_rate.map(|rate| rate.times(shards_per_host as f64)),
             tightest_window: window_rate.map(|rate| (rate.time_for(queue.offered), rate)),
         }
     }

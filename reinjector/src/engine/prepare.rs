@@ -1,9 +1,9 @@
 //! The first pass over a batch. It reads each data frame of a known kind, and makes it ready to leave
 //! while its headers are in the CPU's cache. Every other frame stays untouched, for the general path.
 
+use super::Engine;
 use super::receive::Batch;
 use super::templates::{Kind, Templates, Window};
-use super::{Engine, Origin};
 use crate::packet::Identity;
 use crate::table::QueueKey;
 use crate::{Arrival, Located};
@@ -19,7 +19,7 @@ const ASSOCIATION_INTERVAL: u32 = 256;
 
 /// What the first pass has found out about one frame.
 #[derive(Clone, Copy)]
-pub(super) enum Staged {
+pub(super) enum Prepared {
     /// The packet is ready to leave, unless it turns out to be a bounce. Its ICRC has yet to be read.
     Ready { located: Located, was_routed: bool },
     /// The frame is unchanged, and belongs to this other shard.
@@ -40,13 +40,13 @@ static IS_REQUEST: [bool; 256] = {
 };
 
 impl Engine {
-    /// Fills `staged`, which is as long as `packets`.
+    /// Fills `prepared`, which is as long as `packets`.
     #[inline(never)]
-    pub(super) fn stage(
+    pub(super) fn prepare(
         &mut self,
         batch: &Batch,
         packets: &mut [Packet],
-        staged: &mut [Staged],
+        prepared: &mut [Prepared],
         pool: PoolView<'_>,
     ) {
         // The processor ignores a prefetch while too many are under way. So each is asked for up to
@@ -60,38 +60,38 @@ impl Engine {
         let (mut kind, mut at) = (templates.first(), 0);
         while at < packets.len() {
             if let Some(kind) = kind.filter(|it| has_plain_rules && !it.rewrite.changes_class) {
-                let (packets, staged) = (&mut packets[at..], &mut staged[at..]);
+                let (packets, prepared) = (&mut packets[at..], &mut prepared[at..]);
                 at += match kind.template.is_ipv4() {
                     true => with_wide_vectors(
                         #[inline(always)]
-                        || self.stage_requests::<true>(batch, kind, packets, staged, pool),
+                        || self.prepare_requests::<true>(batch, kind, packets, prepared, pool),
                     ),
                     false => with_wide_vectors(
                         #[inline(always)]
-                        || self.stage_requests::<false>(batch, kind, packets, staged, pool),
+                        || self.prepare_requests::<false>(batch, kind, packets, prepared, pool),
                     ),
                 };
             }
             packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch_head(later));
             let Some(packet) = packets.get_mut(at) else { break };
-            staged[at] = self
-                .stage_any(batch, &templates, &mut kind, packet, pool)
-                .unwrap_or(Staged::Unread);
+            prepared[at] = self
+                .prepare_any(batch, &templates, &mut kind, packet, pool)
+                .unwrap_or(Prepared::Unread);
             at += 1;
         }
         self.templates = templates;
     }
 
-    /// Stages a frame of any known kind, and sets `last` to that kind.
+    /// Prepares a frame of any known kind, and sets `last` to that kind.
     #[inline(never)]
-    fn stage_any<'a>(
+    fn prepare_any<'a>(
         &mut self,
         batch: &Batch,
         templates: &'a Templates,
         last: &mut Option<&'a Kind>,
         packet: &mut Packet,
         pool: PoolView<'_>,
-    ) -> Option<Staged> {
+    ) -> Option<Prepared> {
         let (mut spare, len) = (None, packet.wire_len() as u16);
         let window = Window::of(pool.head(packet), &mut spare);
         let kind = *last.insert(with_wide_vectors(
@@ -109,7 +109,7 @@ impl Engine {
             return None;
         }
         if let Some(shard) = self.owner(batch.origin, roce.ip.destination, egress) {
-            return Some(Staged::ForShard(shard));
+            return Some(Prepared::ForShard(shard));
         }
         let rewrite = &kind.rewrite;
         rewrite.apply(packet, pool);
@@ -117,25 +117,25 @@ impl Engine {
         let located = self
             .reinjector
             .locate(&Arrival { egress, ..Arrival::new(&roce, [0; 4], rewrite.class.1) });
-        Some(Staged::Ready { located, was_routed: rewrite.was_routed })
+        Some(Prepared::Ready { located, was_routed: rewrite.was_routed })
     }
 
-    /// Does what [`Self::stage_any`] would, in half the instructions, for as long as the frames are
+    /// Does what [`Self::prepare_any`] would, in half the instructions, for as long as the frames are
     /// requests of this `kind`. Returns how many there were. No setting may depend on a packet's
     /// destination, and the kind's traffic class must stay as it is.
     #[inline(always)]
-    fn stage_requests<const IS_IPV4: bool>(
+    fn prepare_requests<const IS_IPV4: bool>(
         &mut self,
         batch: &Batch,
         kind: &Kind,
         packets: &mut [Packet],
-        staged: &mut [Staged],
+        prepared: &mut [Prepared],
         pool: PoolView<'_>,
     ) -> usize {
-        let may_hand_over = batch.origin == Origin::Port && !self.peers.is_alone();
+        let may_hand_over = self.may_hand_over(batch.origin);
         let (rewrite, reads_icrc) = (&kind.rewrite, self.reads_icrc());
         let order = self.reinjector.order_of_requests(rewrite.switch.is_some());
-        let staged = &mut staged[..packets.len()];
+        let prepared = &mut prepared[..packets.len()];
         for at in 0..packets.len() {
             packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch_head(later));
             let packet = &mut packets[at];
@@ -152,7 +152,7 @@ impl Engine {
             }
             let (source, destination) = (roce.ip.source, roce.ip.destination);
             if may_hand_over && let Some(shard) = self.peers.owner_of(destination, egress) {
-                staged[at] = Staged::ForShard(shard);
+                prepared[at] = Prepared::ForShard(shard);
                 continue;
             }
             let key = match egress {
@@ -175,7 +175,7 @@ impl Engine {
                 priority: rewrite.class.1,
                 order,
             };
-            staged[at] = Staged::Ready { located, was_routed: rewrite.was_routed };
+            prepared[at] = Prepared::Ready { located, was_routed: rewrite.was_routed };
             if reads_icrc {
                 pool.prefetch_tail(packet);
             }
