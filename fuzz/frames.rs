@@ -2,8 +2,9 @@
 //! account for the frame.
 
 #![no_main]
+#![expect(deprecated, reason = "flags are the shortest way to set up each mode")]
 
-use spill_node::Shard;
+use spill_node::InMemoryWorker;
 use spillway::port::{InMemory, Intake, MemoryNic, Options};
 use spillway::units::{ByteCount, Time};
 use spillway::wire::marker::{Marker, Signer};
@@ -12,7 +13,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 struct Harness {
-    shard: Shard,
+    shard: InMemoryWorker,
     nic: MemoryNic,
     is_echo: bool,
     now: Time,
@@ -32,7 +33,8 @@ impl Harness {
         let options = Options::new(Intake::Deflected, ByteCount(2 << 20));
         let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 4400).unwrap();
         let flags = [flags, &["--max-hold=1s"]].concat();
-        let shard = Shard::all(&flags, Mac([2, 0, 0, 0, 3, 1]), &pool, ports).unwrap().remove(0);
+        let shard =
+            InMemoryWorker::all(&flags, Mac([2, 0, 0, 0, 3, 1]), &pool, ports).unwrap().remove(0);
         Self {
             shard,
             nic: nics.remove(0),

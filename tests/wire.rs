@@ -250,7 +250,7 @@ proptest! {
     }
 
     #[test]
-    fn the_fast_path_recognises_common_frames_and_agrees_with_the_general_parsers(
+    fn the_quick_parser_recognises_common_frames_and_agrees_with_the_general_parsers(
         kind in prop::option::of(prop::sample::select(TunnelKind::ALL)),
         id in prop::sample::select(&[0, 7, 1023][..]),
         damage in prop::collection::vec((12..108usize, any::<u8>(), any::<bool>()), 0..3),

@@ -1,9 +1,12 @@
 //! Spillway's packet path, without I/O: it decides which packets are held, and when each leaves.
 //!
-//! `engine` reads and rewrites frames, and keeps them in a [`Reinjector`], which has the queues.
-//! A [`Reinjector`] does no I/O, reads no clock, and allocates nothing for a packet. Packets and
-//! feedback go in through `hold` and the `handle_*` methods; packets come out of
-//! [`Reinjector::poll`]; [`Reinjector::next_deadline`] says when to ask again.
+//! The daemon enters at `engine`: frames go in by `Engine::handle_frames`, and come out of
+//! `Engine::poll_transmit`. The engine reads and rewrites frames, and keeps them in a
+//! [`Reinjector`], which has the queues.
+//!
+//! Other programs can use a [`Reinjector`] alone. It does no I/O, reads no clock, and allocates
+//! nothing for a packet. Packets and feedback go in through `hold` and the `handle_*` methods;
+//! packets come out of [`Reinjector::poll`]; [`Reinjector::next_deadline`] says when to ask again.
 
 #![forbid(unsafe_code)]
 

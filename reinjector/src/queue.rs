@@ -2,8 +2,8 @@
 //! congestion point is the switch queue that the packets must pass next.
 
 use crate::control::{
-    Allowance, BounceControl, Burst, CreditControl, EchoAction, EchoControl, QueueSettings,
-    RateLimits,
+    Allowance, BounceControl, CreditControl, EchoAction, EchoControl, QueueSettings, RateLimits,
+    Train,
 };
 use crate::episode::EpisodeSlot;
 use crate::list::{Entries, Index, List};
@@ -59,7 +59,7 @@ pub(crate) struct Queue {
     /// False only if `rate_limits` need not be looked at.
     is_rate_limited: bool,
     bounce: Option<BounceControl>,
-    pub marker: EcnMarker,
+    pub ecn: EcnMarker,
     rate_limits: RateLimits,
 }
 
@@ -84,7 +84,7 @@ impl Queue {
             is_routed: false,
             is_rate_limited: rate_limits.any_active(now),
             bounce: config.feedback.expects_bounces().then(|| BounceControl::new(now, config)),
-            marker: EcnMarker::default(),
+            ecn: EcnMarker::default(),
             rate_limits,
         }
     }
@@ -101,9 +101,7 @@ impl Queue {
     #[inline]
     pub fn prefetch(&self) {
         let start = std::ptr::from_ref(self).cast::<u8>();
-        (0..mem::offset_of!(Self, marker))
-            .step_by(64)
-            .for_each(|at| prefetch(start.wrapping_add(at)));
+        (0..mem::offset_of!(Self, ecn)).step_by(64).for_each(|at| prefetch(start.wrapping_add(at)));
     }
 
     #[inline]
@@ -333,7 +331,7 @@ impl Queue {
         }
     }
 
-    /// How many of its fresh packets the queue may send in one burst, given that its turn has come.
+    /// How many of its fresh packets the queue may send in one train, given that its turn has come.
     #[inline(always)]
     pub fn allowance(&self, now: Time) -> Option<Allowance> {
         let mut allowance = match self.is_rate_limited {
@@ -351,21 +349,21 @@ impl Queue {
         })
     }
 
-    /// Counts a burst that has been taken from `fresh`, within the [allowance](Self::allowance).
+    /// Counts a train that has been taken from `fresh`, within the [allowance](Self::allowance).
     #[inline(always)]
-    pub fn on_burst(&mut self, now: Time, burst: &Burst) {
-        self.frames -= burst.frames as u32;
-        self.bytes -= burst.ip_bytes;
-        self.deficit -= burst.bytes as i32;
+    pub fn on_train(&mut self, now: Time, train: &Train) {
+        self.frames -= train.frames as u32;
+        self.bytes -= train.ip_bytes;
+        self.deficit -= train.bytes as i32;
         self.idle_since = now;
         if self.is_rate_limited {
-            self.rate_limits.on_burst(burst);
+            self.rate_limits.on_train(train);
             self.is_rate_limited = self.rate_limits.any_active(now);
         }
         if !self.has_live_credit(now)
             && let Some(control) = &mut self.bounce
         {
-            control.on_burst(now, burst.packets as u64);
+            control.on_train(now, train.packets as u64);
         }
     }
 

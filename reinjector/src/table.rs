@@ -233,12 +233,12 @@ impl QueueTable {
     }
 
     /// Notes that `destination` lies behind `egress`, so that its CNPs can find that queue.
-    #[inline]
+    #[inline(always)]
     pub fn associate(&mut self, destination: Address, egress: Egress) {
         self.named[self.slot(destination)] = Some((destination, egress));
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, destination: Address) -> usize {
         self.ids.hasher().hash_one(destination) as usize % NAMED_SLOTS
     }

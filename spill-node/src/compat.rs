@@ -1,9 +1,9 @@
-//! Deprecated constructors that build a node from command-line flags. They stay because they were
-//! released. New code passes an `EngineConfig` instead.
+//! A released name, and released constructors that build a node from command-line flags.
+//! New code passes an `EngineConfig` instead.
 
 #![allow(deprecated)]
 
-use crate::daemon::worker::Shard;
+use crate::daemon::worker::InMemoryWorker;
 use crate::protocol::{Episode, Status};
 use crate::settings::{ConfigSources, Settings};
 use reinjector::Link;
@@ -15,13 +15,18 @@ use spillway::wire::Mac;
 use spillway::{Error, Result};
 use std::sync::Arc;
 
+/// The earlier name of [`InMemoryWorker`].
+#[deprecated = "renamed to InMemoryWorker"]
+pub type Shard = InMemoryWorker;
+
 fn settings(flags: &[&str]) -> Result<Settings> {
     ConfigSources::from_flags(["--iface=memory"].iter().chain(flags).copied())?.settings()
 }
 
-impl Shard {
+impl InMemoryWorker {
     /// Makes a shard for each of `ports`. `flags` are the flags of `spill-node run`. Flags that
     /// choose an interface or configure its ports have no effect.
+    #[deprecated = "use with_config"]
     pub fn all(
         flags: &[&str],
         own: Mac,
@@ -34,6 +39,7 @@ impl Shard {
     }
 
     /// Applies new flags, as a reload does. The link's rate does not change.
+    #[deprecated = "use reconfigure"]
     pub fn retune(&mut self, now: Time, flags: &[&str]) -> Result<()> {
         settings(flags).map(|settings| self.reconfigure(now, settings.worker_config().engine))
     }

@@ -24,8 +24,8 @@ pub use commands::main;
 pub use commands::write_manual;
 #[doc(hidden)]
 #[allow(deprecated)]
-pub use compat::Simulated;
-pub use daemon::worker::Shard;
+pub use compat::{Shard, Simulated};
+pub use daemon::worker::InMemoryWorker;
 pub use protocol::{
     AnycastStatus, Command, ControlAddress, Destination, EchoStatus, Episode, Episodes, FlowShare,
     HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Reply, ServedPrefix, Status,

@@ -1,6 +1,8 @@
 //! Checks that the packet path never allocates memory, not even for its first packet.
 
-use spill_node::Shard;
+#![expect(deprecated, reason = "flags are the shortest way to set up each mode")]
+
+use spill_node::InMemoryWorker;
 use spillway::port::{InMemory, Intake, Options};
 use spillway::units::{ByteCount, Time};
 use spillway::wire::credit::{Grant, Message};
@@ -66,7 +68,7 @@ fn the_packet_path_allocates_nothing() {
         let options = Options::new(Intake::Deflected, ByteCount(32 << 20));
         let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 2, 4400).unwrap();
         let flags = [flags, &["--max-hold=5ms", "--rate=1G"]].concat();
-        let mut shards = Shard::all(&flags, OWN, &pool, ports).unwrap();
+        let mut shards = InMemoryWorker::all(&flags, OWN, &pool, ports).unwrap();
         let (mut now, mut sent, mut bounce) = (Time::ZERO, 0, Vec::with_capacity(4400));
         let counted = allocation_counter::measure(|| {
             for batch in frames.chunks(100) {
@@ -84,7 +86,7 @@ fn the_packet_path_allocates_nothing() {
                 }
             }
         });
-        let dropped: u64 = shards.iter().map(Shard::dropped).sum();
+        let dropped: u64 = shards.iter().map(InMemoryWorker::dropped).sum();
         assert!(sent > 1000 && dropped > 1000, "{flags:?}: sent {sent}, dropped {dropped}");
         assert_eq!(counted.count_total, 0, "{flags:?}");
     }
@@ -96,7 +98,7 @@ fn markers_and_their_replies_allocate_nothing() {
     let options = Options::new(Intake::Deflected, ByteCount(32 << 20));
     let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 2, 4400).unwrap();
     let flags = ["--feedback=echo", "--window=4KB", "--marker-source=198.18.3.1", "--max-hold=5ms"];
-    let mut shards = Shard::all(&flags, OWN, &pool, ports).unwrap();
+    let mut shards = InMemoryWorker::all(&flags, OWN, &pool, ports).unwrap();
     let (frames, mut now, mut answered) = (frames(), Time::ZERO, 0);
     let mut replies: Vec<[u8; 76]> = Vec::with_capacity(4096);
     let counted = allocation_counter::measure(|| {
@@ -127,7 +129,7 @@ fn markers_and_their_replies_allocate_nothing() {
 fn flows_beyond_the_queue_limit_are_counted_as_drops_without_allocating() {
     let options = Options::new(Intake::Deflected, ByteCount(128 << 20));
     let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 1500).unwrap();
-    let mut shard = Shard::all(&[], OWN, &pool, ports).unwrap().remove(0);
+    let mut shard = InMemoryWorker::all(&[], OWN, &pool, ports).unwrap().remove(0);
     shard.set_paused(true);
     let (source, mut frame): (Address, _) =
         ("2001:db8::".parse().unwrap(), Vec::with_capacity(1500));

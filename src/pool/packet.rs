@@ -151,6 +151,7 @@ impl Pool {
     ///
     /// # Safety
     /// Each span lies within its own frame of this pool. The caller owns those, and gives them up.
+    /// Only a debug build checks the spans, since a check would take a division for each.
     #[inline(always)]
     pub(crate) unsafe fn packet_of<const N: usize>(&self, spans: [Span; N]) -> Packet {
         const { assert!(N == 1 || N == 2) };

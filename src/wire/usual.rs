@@ -1,7 +1,7 @@
-//! The fast path of parsing, for the commonest frames: IPv4 without options or VLAN tags, either
-//! plain or in the usual form of a tunnel. The general parsers give the same result in four times
-//! the instructions. The fast path rejects nothing, and leaves any frame that it does not recognise
-//! to them.
+//! A quicker parser for the commonest frames: IPv4 without options or VLAN tags, either plain or in
+//! the usual form of a tunnel. The general parsers give the same result in four times the
+//! instructions. This one rejects nothing, and leaves any frame that it does not recognise to them.
+//! It serves the capture filter, which keeps no state. The engine uses `template.rs` instead.
 
 use super::roce::{BTH_LEN, PORT};
 use super::{

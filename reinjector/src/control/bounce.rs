@@ -153,7 +153,7 @@ impl BounceControl {
             ramp.pace(len, self.round);
         }
         let has_round_ended = now >= ramp.round_ends;
-        self.on_burst(now, 1);
+        self.on_train(now, 1);
         if has_round_ended {
             self.finish_round(now, link_rate);
         }
@@ -175,7 +175,7 @@ impl BounceControl {
 
     /// Counts `packets` that have the length of the last one.
     #[inline(always)]
-    pub fn on_burst(&mut self, now: Time, packets: u64) {
+    pub fn on_train(&mut self, now: Time, packets: u64) {
         let Phase::Ramping(ramp) = &mut self.phase else { return };
         ramp.sent += packets;
         let earliest = now.as_nanos().saturating_sub(ramp.slack_ns.into());

@@ -2,7 +2,6 @@
 //! may leave.
 
 mod bounce;
-mod burst;
 mod catch_up;
 mod cnp;
 mod credit;
@@ -10,12 +9,13 @@ mod echo;
 mod mark;
 mod rate_limits;
 mod shedding;
+mod train;
 
 pub(crate) use bounce::BounceControl;
-pub(crate) use burst::{Allowance, Burst};
 pub(crate) use cnp::CnpControl;
 pub(crate) use credit::CreditControl;
 pub(crate) use echo::{EchoAction, EchoControl, EchoSample, MARKER_LEN};
 pub(crate) use mark::MarkControl;
 pub(crate) use rate_limits::{QueueSettings, RateLimits};
 pub(crate) use shedding::Shedding;
+pub(crate) use train::{Allowance, Train};

@@ -2,7 +2,7 @@
 //! marks, a prefix's rate, shedding and the echo window. Often none of them is active, and the
 //! queue then skips them all.
 
-use super::{Allowance, Burst, CnpControl, CreditControl, EchoControl, MarkControl, Shedding};
+use super::{Allowance, CnpControl, CreditControl, EchoControl, MarkControl, Shedding, Train};
 use crate::Config;
 use crate::prefix_limit::PrefixLimit;
 use spillway::units::{Rate, Time};
@@ -101,9 +101,9 @@ impl RateLimits {
     }
 
     #[inline(always)]
-    pub fn on_burst(&mut self, burst: &Burst) {
-        self.credit.iter_mut().for_each(|credit| credit.on_sent(burst.ip_bytes));
-        self.echo.iter_mut().for_each(|echo| echo.on_sent(burst.bytes));
+    pub fn on_train(&mut self, train: &Train) {
+        self.credit.iter_mut().for_each(|credit| credit.on_sent(train.ip_bytes));
+        self.echo.iter_mut().for_each(|echo| echo.on_sent(train.bytes));
     }
 
     /// Counts a packet as sent. Returns the queue's highest rate: its prefix's rate, or else

@@ -1,7 +1,7 @@
 //! The counters of one shard. Every packet received ends up counted as reinjected, or as dropped
 //! for a named reason.
 
-use super::tap::{Seen, TapSlot};
+use super::tap::{TapPoint, TapSlot};
 use crate::Refusal;
 use hdrhistogram::Histogram;
 use spillway::pool::{Cache, Packet};
@@ -181,7 +181,7 @@ impl Counters {
         tap: &mut TapSlot,
     ) {
         self.dropped[reason as usize] += 1;
-        tap.show(Seen::Dropped(reason), std::slice::from_ref(&packet), cache.pool());
+        tap.show(TapPoint::Dropped(reason), std::slice::from_ref(&packet), cache.pool());
         cache.free(packet);
     }
 

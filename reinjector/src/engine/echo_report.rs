@@ -7,21 +7,21 @@ use spillway::units::ByteCount;
 pub struct EchoReport {
     pub window: ByteCount,
     pub totals: EchoTotals,
-    pub silent: Troubled,
-    pub blocked: Troubled,
-    pub window_limited: Troubled,
+    pub silent: TroubledQueues,
+    pub blocked: TroubledQueues,
+    pub window_limited: TroubledQueues,
     /// For IPv6 and for IPv4, whether markers have been due and there is no address to send them from.
     pub lacks_source: [bool; 2],
 }
 
 /// How many queues have one kind of trouble, and which the first eight of them are.
 #[derive(Clone, Copy, Default)]
-pub struct Troubled {
+pub struct TroubledQueues {
     pub count: u64,
     pub named: [Option<CongestionPoint>; 8],
 }
 
-impl Troubled {
+impl TroubledQueues {
     fn add(&mut self, count: u64, points: impl IntoIterator<Item = CongestionPoint>) {
         self.count += count;
         let free = self.named.iter_mut().filter(|place| place.is_none());
@@ -29,7 +29,10 @@ impl Troubled {
     }
 
     fn merge(&mut self, other: &Self) {
-        self.add(other.count, other.named.into_iter().flatten());
+        // A host has a queue on each port, and under `splits_hosts` on each shard.
+        let (known, named) = (self.named, other.named.into_iter().flatten());
+        let new = named.clone().filter(|it| !known.contains(&Some(*it)));
+        self.add(other.count - (named.count() - new.clone().count()) as u64, new);
     }
 }
 

@@ -8,7 +8,7 @@
 //! | Remove its tunnel, and write the header that it will leave with | `rewrite.rs` | the same, with `decapsulation.rs` and `return_path.rs` |
 //! | Admit it to a queue | `../reinjector/append.rs` | `../reinjector/admit.rs` |
 //! | Bring feedback to that queue's controller | | `feedback.rs`, `echo.rs`, `../control/` |
-//! | Send it when the controller, the scheduler and the pacer allow | `send_burst` in `../reinjector/send.rs` | `send_one` there |
+//! | Send it when the controller, the scheduler and the pacer allow | `send_train` in `../reinjector/send.rs` | `send_one` there |
 //! | Count it, and pass it to the port | `transmit.rs` | the same |
 
 mod classify;
@@ -34,8 +34,8 @@ mod transmit;
 pub use config::EngineConfig;
 pub use counters::{Counters, DropReason, EchoCounters};
 pub use echo::{MarkerSources, is_routable};
-pub use echo_report::{EchoReport, Troubled};
-pub use tap::{Seen, Tap};
+pub use echo_report::{EchoReport, TroubledQueues};
+pub use tap::{Tap, TapPoint};
 
 use crate::{Feedback, Link, Reinjector};
 use echo::Echo;
@@ -199,6 +199,11 @@ impl Engine {
         self.reinjector.abandon(now, |packet| {
             self.counters.discard(packet, DropReason::Abandoned, cache, &mut self.tap)
         });
+    }
+
+    /// The packets that have come to this shard, other than feedback.
+    pub fn data_packets(&self) -> u64 {
+        self.counters.received + self.peers.data_handed_over
     }
 
     pub fn held(&self) -> usize {

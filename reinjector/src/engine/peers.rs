@@ -16,6 +16,8 @@ pub(super) struct Peers {
     shards: Vec<Peer>,
     /// Receives the frames that other shards hand over, as they came from the port.
     pub inbox: Inbox,
+    /// The data packets that this shard has handed over.
+    pub data_handed_over: u64,
 }
 
 struct Peer {
@@ -38,6 +40,7 @@ impl Peers {
             hasher: keyed(!seed),
             shards: mailboxes.iter().map(peer).collect(),
             inbox,
+            data_handed_over: 0,
         };
         inboxes.into_iter().enumerate().map(view).collect()
     }
@@ -80,6 +83,12 @@ impl Peers {
     #[inline]
     pub fn hand_over(&mut self, shard: usize, packet: Packet) {
         self.shards[shard].outbox.push(packet);
+    }
+
+    #[inline]
+    pub fn hand_over_data(&mut self, shard: usize, packet: Packet) {
+        self.data_handed_over += 1;
+        self.hand_over(shard, packet);
     }
 
     /// Hands each other shard a packet that `copy` makes.

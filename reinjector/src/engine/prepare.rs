@@ -3,8 +3,9 @@
 
 use super::Engine;
 use super::receive::Batch;
-use super::templates::{Kind, Templates, Window};
+use super::templates::{HeaderBytes, Kind, Templates};
 use crate::packet::Identity;
+use crate::reinjector::Shortcut;
 use crate::table::QueueKey;
 use crate::{Arrival, Located};
 use spillway::pool::{Packet, PoolView};
@@ -13,9 +14,6 @@ use spillway::wire::{Flow, Opcode};
 
 /// Headers are prefetched this many packets ahead, which covers about one trip to memory.
 const LOOKAHEAD: usize = 12;
-/// In credit mode, a flow's first packet notes which queue its destination lies behind. Another
-/// destination may overwrite that note, so one request in this many renews it.
-const ASSOCIATION_INTERVAL: u32 = 256;
 
 /// What the first pass has found out about one frame.
 #[derive(Clone, Copy)]
@@ -61,7 +59,7 @@ impl Engine {
         while at < packets.len() {
             if let Some(kind) = kind.filter(|it| has_plain_rules && !it.rewrite.changes_class) {
                 let (packets, prepared) = (&mut packets[at..], &mut prepared[at..]);
-                at += match kind.template.is_ipv4() {
+                let count = match kind.template.is_ipv4() {
                     true => with_wide_vectors(
                         #[inline(always)]
                         || self.prepare_requests::<true>(batch, kind, packets, prepared, pool),
@@ -71,6 +69,8 @@ impl Engine {
                         || self.prepare_requests::<false>(batch, kind, packets, prepared, pool),
                     ),
                 };
+                self.reinjector.note_shortcut(Shortcut::Template, count);
+                at += count;
             }
             packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch_head(later));
             let Some(packet) = packets.get_mut(at) else { break };
@@ -93,14 +93,14 @@ impl Engine {
         pool: PoolView<'_>,
     ) -> Option<Prepared> {
         let (mut spare, len) = (None, packet.wire_len() as u16);
-        let window = Window::of(pool.head(packet), &mut spare);
+        let headers = HeaderBytes::of(pool.head(packet), &mut spare);
         let kind = *last.insert(with_wide_vectors(
             #[inline(always)]
-            || templates.find(window.bytes),
+            || templates.find(headers.bytes),
         )?);
         let (mut roce, egress) = match kind.template.is_ipv4() {
-            true => kind.read::<true>(window, len)?,
-            false => kind.read::<false>(window, len)?,
+            true => kind.read::<true>(headers, len)?,
+            false => kind.read::<false>(headers, len)?,
         };
         if roce.opcode == Opcode::CNP
             || roce.opcode.is_datagram()
@@ -139,11 +139,11 @@ impl Engine {
         for at in 0..packets.len() {
             packets.get(at + LOOKAHEAD).inspect(|later| pool.prefetch_head(later));
             let packet = &mut packets[at];
-            let Some(window) = Window::whole(pool.head(packet)) else { return at };
-            if !kind.template.matches(window.bytes) {
+            let Some(headers) = HeaderBytes::whole(pool.head(packet)) else { return at };
+            if !kind.template.matches(headers.bytes) {
                 return at;
             }
-            let Some((roce, egress)) = kind.read::<IS_IPV4>(window, packet.wire_len() as u16)
+            let Some((roce, egress)) = kind.read::<IS_IPV4>(headers, packet.wire_len() as u16)
             else {
                 return at;
             };
@@ -156,8 +156,10 @@ impl Engine {
                 continue;
             }
             let key = match egress {
-                Some(_) if roce.psn.get().is_multiple_of(ASSOCIATION_INTERVAL) => return at,
-                Some(egress) => QueueKey::named(egress),
+                Some(egress) => {
+                    self.reinjector.associate(destination, egress);
+                    QueueKey::named(egress)
+                }
                 None => QueueKey::toward(destination, rewrite.class),
             };
             let flow = self.reinjector.hash(Flow {

@@ -4,9 +4,9 @@
 use super::classify::{Content, EchoContent, Rules, classify, classify_for_echo};
 use super::prepare::Prepared;
 use super::rewrite::{Rewrite, edit_ip_header};
-use super::{Admission, DropReason, Engine, Origin, Seen};
-use crate::reinjector::AppendLimits;
-use crate::{Arrival, CongestionPoint, Egress, Feedback, Located};
+use super::{Admission, DropReason, Engine, Origin, TapPoint};
+use crate::reinjector::{AppendLimits, Shortcut};
+use crate::{Arrival, Egress, Feedback, Located};
 use spillway::pool::{Cache, Packet, PoolView};
 use spillway::units::Time;
 use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce, icrc};
@@ -25,11 +25,11 @@ impl Engine {
     /// Empties `arrived`. Each frame is held, handed to its shard, used as feedback, or dropped.
     pub fn handle_frames(&mut self, now: Time, arrived: &mut Vec<Packet>, cache: &mut Cache) {
         self.tap.now = now;
-        self.tap.show(Seen::Arriving, arrived, cache.pool());
+        self.tap.show(TapPoint::Arriving, arrived, cache.pool());
         self.take_frames(now, Origin::Port, arrived, cache);
     }
 
-    /// Takes up to `limit` frames that other shards have handed over, and returns how many it took.
+    /// Takes up to `limit` packets that other shards have handed over, and returns how many it took.
     /// `packets` is scratch space: it must be empty, and is left empty.
     pub fn handle_handovers(
         &mut self,
@@ -54,7 +54,7 @@ impl Engine {
         arrived: &mut Vec<Packet>,
         cache: &mut Cache,
     ) {
-        // The count of free frames is read once, after the port has refilled its ring. If it is 0,
+        // The count of free pool frames is read once, after the port has refilled its ring. If it is 0,
         // the whole batch is dropped, which gives the port its frames back.
         let batch = Batch { now, origin, free_frames: cache.available() };
         self.templates.may_learn = self.reinjector.takes_shortcuts();
@@ -108,12 +108,6 @@ impl Engine {
             };
             match *next {
                 Prepared::Ready { located, was_routed } => {
-                    // This may be the first packet toward its destination.
-                    if let CongestionPoint::Egress(egress) = located.key.point()
-                        && let Some(flow) = flow_of(cache.pool().view(), &packet)
-                    {
-                        self.reinjector.associate(flow.destination, egress);
-                    }
                     self.hold(batch, packet, located, was_routed, cache)
                 }
                 Prepared::ForShard(shard) => self.hand_over(batch, packet, shard, cache),
@@ -142,7 +136,7 @@ impl Engine {
                     packets
                         .next()
                         .into_iter()
-                        .for_each(|packet| self.peers.hand_over(shard, packet));
+                        .for_each(|packet| self.peers.hand_over_data(shard, packet));
                     continue;
                 }
                 _ => break,
@@ -158,6 +152,7 @@ impl Engine {
             tail.push(packets.next().expect("it has just been seen"), icrc);
         }
         self.counters.received += (self.held() - held) as u64;
+        self.reinjector.note_shortcut(Shortcut::Append, self.held() - held);
         before - packets.len()
     }
 
@@ -280,7 +275,7 @@ impl Engine {
         match batch.free_frames {
             // A stalled shard must not collect the frames that this shard needs for receiving.
             0 => self.refuse(packet, DropReason::PoolFull, cache),
-            _ => self.peers.hand_over(shard, packet),
+            _ => self.peers.hand_over_data(shard, packet),
         }
     }
 

@@ -6,7 +6,7 @@ use spillway::units::Time;
 
 /// Where in the engine a packet is seen.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Seen {
+pub enum TapPoint {
     /// As it came from the port, with its tunnel.
     Arriving,
     /// As it is handed to the port.
@@ -18,7 +18,7 @@ pub enum Seen {
 /// Something that looks at packets. It runs on the worker's thread, so it must not wait or allocate.
 pub trait Tap: Send {
     /// Looks at a batch, which is never empty.
-    fn on_packets(&mut self, now: Time, seen: Seen, packets: &[Packet], pool: &Pool);
+    fn on_packets(&mut self, now: Time, seen: TapPoint, packets: &[Packet], pool: &Pool);
     /// Whether the tap wants no more packets.
     fn is_finished(&self) -> bool;
 }
@@ -33,7 +33,7 @@ pub(super) struct TapSlot {
 
 impl TapSlot {
     #[inline]
-    pub fn show(&mut self, seen: Seen, packets: &[Packet], pool: &Pool) {
+    pub fn show(&mut self, seen: TapPoint, packets: &[Packet], pool: &Pool) {
         if let Some(tap) = self.tap.as_mut().filter(|_| !packets.is_empty()) {
             tap.on_packets(self.now, seen, packets, pool);
         }

@@ -30,13 +30,13 @@ pub(super) struct Kind {
 
 /// The start of a frame, at the length that templates compare.
 #[derive(Clone, Copy)]
-pub(super) struct Window<'a> {
+pub(super) struct HeaderBytes<'a> {
     pub bytes: &'a Headers,
     /// How many bytes of the frame were at hand. If they are too few, zeros follow them.
     present: usize,
 }
 
-impl<'a> Window<'a> {
+impl<'a> HeaderBytes<'a> {
     /// Returns `None` if `head` is too short.
     #[inline(always)]
     pub fn whole(head: &'a [u8]) -> Option<Self> {
@@ -61,14 +61,14 @@ impl Kind {
     #[inline(always)]
     pub fn read<const IS_IPV4: bool>(
         &self,
-        window: Window<'_>,
+        headers: HeaderBytes<'_>,
         len: u16,
     ) -> Option<(Roce, Option<Egress>)> {
-        let roce = self.template.read::<IS_IPV4>(window.bytes, window.present, len)?;
+        let roce = self.template.read::<IS_IPV4>(headers.bytes, headers.present, len)?;
         if !self.needs_id {
             return Some((roce, None));
         }
-        let id = Some(self.template.tunnel_id(window.bytes))
+        let id = Some(self.template.tunnel_id(headers.bytes))
             .filter(|id| Some(*id) != self.mark_tunnel)?;
         Some((roce, self.rewrite.switch.map(|switch| Egress { switch, queue: id })))
     }
@@ -110,7 +110,7 @@ impl Templates {
         rewrite: Rewrite,
         mark_tunnel: Option<u32>,
     ) {
-        if !self.may_learn || self.find(Window::of(head, &mut None).bytes).is_some() {
+        if !self.may_learn || self.find(HeaderBytes::of(head, &mut None).bytes).is_some() {
             return;
         }
         let Some(template) = HeaderTemplate::new(head, encap, roce) else { return };

@@ -2,7 +2,7 @@
 
 use super::echo::Echo;
 use super::tap::TapSlot;
-use super::{Counters, DropReason, Engine, Seen};
+use super::{Counters, DropReason, Engine, TapPoint};
 use crate::reinjector::Sink;
 use crate::{Departure, Output};
 use spillway::pool::{Cache, Packet};
@@ -112,6 +112,6 @@ impl Engine {
         };
         reinjector.poll_into(now, room - reports, &mut sink);
         sink.run.end(sink.counters);
-        self.tap.show(Seen::Leaving, &leaving[first..], cache.pool());
+        self.tap.show(TapPoint::Leaving, &leaving[first..], cache.pool());
     }
 }

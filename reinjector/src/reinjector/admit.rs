@@ -96,6 +96,7 @@ impl<P: Holdable> Reinjector<P> {
     }
 
     /// Notes that `destination` lies behind `egress`, as [`Self::locate`] does.
+    #[inline(always)]
     pub(crate) fn associate(&mut self, destination: Address, egress: Egress) {
         self.table.associate(destination, egress);
     }
@@ -153,7 +154,7 @@ impl<P: Holdable> Reinjector<P> {
         let Some(thresholds) = self.config.ecn else { return false };
         self.table.find(&located.key, self.flows.hint_mut(located.identity)).is_some_and(|id| {
             let queue = &mut self.table[id];
-            queue.marker.should_mark(thresholds, queue.bytes)
+            queue.ecn.should_mark(thresholds, queue.bytes)
         })
     }
 

@@ -27,6 +27,13 @@ use spillway::wire::credit::{Grant, Report};
 use spillway::wire::{Address, Flow, Psn};
 use std::sync::Arc;
 
+/// The parts of the fast path.
+pub(crate) enum Shortcut {
+    Template,
+    Append,
+    Train,
+}
+
 /// The queues of one shard, holding packets of type `P`.
 pub struct Reinjector<P> {
     config: Config,
@@ -55,6 +62,9 @@ pub struct Reinjector<P> {
     /// Tests turn the shortcuts off, to check that they change no result.
     #[cfg(test)]
     pub(crate) avoids_shortcuts: bool,
+    /// The packets that have taken each [`Shortcut`].
+    #[cfg(test)]
+    pub(crate) shortcuts_taken: [usize; 3],
 }
 
 impl<P: Holdable> Reinjector<P> {
@@ -79,6 +89,8 @@ impl<P: Holdable> Reinjector<P> {
             evacuating: 0,
             #[cfg(test)]
             avoids_shortcuts: false,
+            #[cfg(test)]
+            shortcuts_taken: [0; 3],
             hasher: FlowHasher::new(config.seed),
             config,
             link,
@@ -195,7 +207,7 @@ impl<P: Holdable> Reinjector<P> {
         Some((packet, arrived))
     }
 
-    /// Whether to use header templates, [`Self::admit_next`] and bursts.
+    /// Whether to use header templates, [`Self::admit_next`] and trains.
     #[inline(always)]
     pub(crate) fn takes_shortcuts(&self) -> bool {
         #[cfg(test)]
@@ -203,6 +215,15 @@ impl<P: Holdable> Reinjector<P> {
             return false;
         }
         true
+    }
+
+    /// Lets tests see that the shortcuts are taken.
+    #[inline(always)]
+    pub(crate) fn note_shortcut(&mut self, _shortcut: Shortcut, _packets: usize) {
+        #[cfg(test)]
+        {
+            self.shortcuts_taken[_shortcut as usize] += _packets;
+        }
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Gives the queues their turns on the link, and drops the packets that have been held too long.
 
-use super::Reinjector;
-use crate::control::{Allowance, Burst, EchoAction};
+use super::{Reinjector, Shortcut};
+use crate::control::{Allowance, EchoAction, Train};
 use crate::episode::Loss;
 use crate::packet::Held;
 use crate::table::QueueId;
@@ -77,9 +77,9 @@ impl<P: Holdable> Reinjector<P> {
             if self.pacer.ready_at() > now {
                 return;
             }
-            let sent = match self.send_burst(now, cutoff, id, room, sink) {
+            let sent = match self.send_train(now, cutoff, id, room, sink) {
                 0 => self.send_one(now, cutoff, id, sink),
-                burst => burst,
+                train => train,
             };
             room -= sent;
             drops_left -= usize::from(sent == 0);
@@ -89,7 +89,7 @@ impl<P: Holdable> Reinjector<P> {
     /// Sends up to `room` packets on one decision of the queue's controllers, and returns how many.
     /// It leaves every packet that needs more thought to [`Self::send_one`].
     #[inline(always)]
-    fn send_burst(
+    fn send_train(
         &mut self,
         now: Time,
         cutoff: Time,
@@ -103,11 +103,11 @@ impl<P: Holdable> Reinjector<P> {
             return 0;
         };
         allowance.start_before = allowance.start_before.min(self.pacer.tokens());
-        let mut burst = Burst::new(now);
-        while burst.packets < room {
+        let mut train = Train::new(now);
+        while train.packets < room {
             let block = self.entries.front_block(&queue.fresh);
-            let len = block.len().min(room - burst.packets);
-            let taken = extend_burst(&mut burst, &block[..len], &allowance, cutoff);
+            let len = block.len().min(room - train.packets);
+            let taken = extend_train(&mut train, &block[..len], &allowance, cutoff);
             self.sent.record_fresh(now, block[..taken].iter().flatten().map(|held| &held.stamp));
             sink.reinject(block[..taken].iter_mut().map(|entry| {
                 let Held { packet, stamp, .. } = entry.take().expect("it has been counted");
@@ -118,15 +118,16 @@ impl<P: Holdable> Reinjector<P> {
                 break;
             }
         }
-        if burst.packets > 0 {
+        if train.packets > 0 {
             let bytes = queue.bytes;
-            queue.on_burst(now, &burst);
-            self.held -= burst.packets;
-            self.held_frames -= burst.frames;
-            self.pacer.on_sent(now, burst.bytes, &self.link);
-            self.recorder.on_left(now, queue, bytes, burst.oldest);
+            queue.on_train(now, &train);
+            self.held -= train.packets;
+            self.held_frames -= train.frames;
+            self.pacer.on_sent(now, train.bytes, &self.link);
+            self.recorder.on_left(now, queue, bytes, train.oldest);
         }
-        burst.packets
+        self.note_shortcut(Shortcut::Train, train.packets);
+        train.packets
     }
 
     /// Sends the queue's next packet or a marker and returns 1, or drops that packet and returns 0.
@@ -201,16 +202,16 @@ impl<P: Holdable> Reinjector<P> {
     }
 }
 
-/// Adds to `burst` the packets at the start of `entries` that the allowance covers and that came at
+/// Adds to `train` the packets at the start of `entries` that the allowance covers and that came at
 /// or after `cutoff`. Returns how many there were.
 #[inline(never)]
-fn extend_burst<P: Holdable>(
-    burst: &mut Burst,
+fn extend_train<P: Holdable>(
+    train: &mut Train,
     entries: &[Option<Held<P>>],
     allowance: &Allowance,
     cutoff: Time,
 ) -> usize {
-    let mut sums = *burst;
+    let mut sums = *train;
     for entry in entries {
         let Some(Held { packet, stamp, .. }) = entry else { break };
         let len = packet.wire_len() as u64;
@@ -223,5 +224,5 @@ fn extend_burst<P: Holdable>(
         sums.ip_bytes += u64::from(stamp.ip_len);
         sums.oldest = sums.oldest.min(stamp.arrived);
     }
-    sums.packets - std::mem::replace(burst, sums).packets
+    sums.packets - std::mem::replace(train, sums).packets
 }

@@ -11,6 +11,7 @@ mod balance;
 mod buffers;
 mod capacity;
 mod check;
+mod compat;
 pub mod config;
 mod deflect;
 mod egress;

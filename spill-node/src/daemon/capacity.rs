@@ -23,8 +23,8 @@ pub(super) fn full_packet_len(mtu: usize) -> usize {
 pub(super) struct Capacity {
     /// The total rate of the ports that have a carrier, or of the workers, whichever is less.
     pub total: Rate,
-    /// What one worker carries, on all ports together. One host's packets all go to one worker.
-    /// Under `--split-hosts` they do not, and this is the total.
+    /// The most that one host can get. That is what one worker carries on all ports together, or
+    /// the total under `--split-hosts`.
     pub of_worker: Rate,
 }
 

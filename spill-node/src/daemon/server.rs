@@ -33,7 +33,7 @@ pub(crate) enum Call {
     /// A capture is streamed straight to the client's socket. Only a refusal goes through
     /// [`Caller`].
     Capture(CaptureOptions, UnixStream),
-    Plan(forwarder::plan::Order),
+    Plan(forwarder::plan::PlanRequest),
 }
 
 pub(crate) struct Caller(Sender<Reply>);

@@ -12,7 +12,7 @@ pub(super) enum State {
     Withdrawn,
     /// The node is stopping, and reinjects until `deadline`. It accepts no new packets, unless
     /// switches reach it by routes (steering or anycast), which take time to be withdrawn.
-    Draining {
+    Stopping {
         deadline: Instant,
         /// When the node was last busy, and its count of reinjected packets at that time.
         last_busy: (Instant, u64),
@@ -26,14 +26,19 @@ impl State {
             Self::Running => "running",
             Self::Paused => "paused",
             Self::Withdrawn => "withdrawn",
-            Self::Draining { .. } => "draining",
+            Self::Stopping { .. } => "draining",
             Self::Stopped => "stopped",
         }
     }
 
     /// Whether the node has been told to stop, or has stopped.
     pub fn is_stopping(self) -> bool {
-        matches!(self, Self::Draining { .. } | Self::Stopped)
+        matches!(self, Self::Stopping { .. } | Self::Stopped)
+    }
+
+    /// Whether the node has been told to drain or to stop.
+    pub fn is_leaving(self) -> bool {
+        matches!(self, Self::Withdrawn | Self::Stopping { .. })
     }
 
     /// Returns an error if the node is stopping, for commands that it can no longer carry out.
@@ -50,8 +55,8 @@ impl State {
         match self {
             Self::Running => Admission::Open,
             Self::Paused | Self::Withdrawn => Admission::NoNewFlows,
-            Self::Draining { .. } if is_routed_to => Admission::NoNewFlows,
-            Self::Draining { .. } | Self::Stopped => Admission::BouncesOnly,
+            Self::Stopping { .. } if is_routed_to => Admission::NoNewFlows,
+            Self::Stopping { .. } | Self::Stopped => Admission::BouncesOnly,
         }
     }
 }

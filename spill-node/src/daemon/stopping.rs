@@ -14,7 +14,7 @@ const LINGER: Duration = Duration::from_millis(25);
 
 impl Supervisor {
     /// The first signal starts the drain; a second ends it.
-    pub(super) async fn begin_drain(&mut self) -> Result<()> {
+    pub(super) async fn begin_stop(&mut self) -> Result<()> {
         if self.state.is_stopping() {
             self.state = State::Stopped;
             return Ok(());
@@ -28,14 +28,14 @@ impl Supervisor {
         let held: usize = self.sync_workers().await?.iter().map(|report| report.held).sum();
         log::info!("stopping: {held} packets held, and up to {timeout:?} to reinject them");
         self.state =
-            State::Draining { deadline: Instant::now() + timeout, last_busy: (Instant::now(), 0) };
+            State::Stopping { deadline: Instant::now() + timeout, last_busy: (Instant::now(), 0) };
         self.update_status().await.map(drop)
     }
 
     pub(super) fn check_drain(&mut self, status: &Status) {
         let now = Instant::now();
         let linger = if self.is_routed_to() { anycast::ROUTES_SETTLE } else { LINGER };
-        let State::Draining { deadline, last_busy } = &mut self.state else { return };
+        let State::Stopping { deadline, last_busy } = &mut self.state else { return };
         if !status.is_empty() || status.reinjected != last_busy.1 {
             *last_busy = (now, status.reinjected);
         }

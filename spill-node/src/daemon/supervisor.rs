@@ -172,12 +172,12 @@ impl Supervisor {
                     self.follow_host(changes.get_ref()).await?;
                     if let Some(error) = self.cause_to_restart() {
                         outcome = Err(error);
-                        self.begin_drain().await?;
+                        self.begin_stop().await?;
                     }
                 }
                 // A reload logs its own failure.
                 Event::Signal(Signal::Hup) => drop(self.reload().await),
-                Event::Signal(_) => self.begin_drain().await?,
+                Event::Signal(_) => self.begin_stop().await?,
                 Event::Tick => {
                     self.refresh_ports()?;
                     self.refresh_host();
@@ -319,6 +319,7 @@ impl Supervisor {
         if let Some(routes) = &mut self.routes {
             let capacity =
                 Capacity::of(&self.settings, &self.served, self.mode, self.workers.len());
+            routes.is_leaving = self.state.is_leaving();
             routes.follow(status, capacity, &self.settings, &mut self.throttle);
         }
     }

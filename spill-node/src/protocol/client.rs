@@ -32,8 +32,8 @@ impl ControlAddress {
     /// for the answer.
     pub fn order<'a>(
         &'a self,
-        order: &plan::Order,
-    ) -> Result<impl FnOnce() -> Result<plan::Survey> + use<'a>> {
+        order: &plan::PlanRequest,
+    ) -> Result<impl FnOnce() -> Result<plan::PlanReply> + use<'a>> {
         let stream = self.call(&serde_json::json!({ "command": "plan", "order": order }))?;
         Ok(move || match self.reply(stream)? {
             Reply::Survey(survey) => Ok(survey),

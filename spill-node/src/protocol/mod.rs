@@ -54,7 +54,7 @@ pub enum Command {
 pub(crate) enum ClientRequest {
     Command(Command),
     Capture(CaptureOptions),
-    Plan(plan::Order),
+    Plan(plan::PlanRequest),
 }
 
 impl ClientRequest {
@@ -86,7 +86,7 @@ pub enum Reply {
     /// The episodes that the node remembers.
     Episodes(Box<Episodes>),
     /// A forwarder's answer to its controller.
-    Survey(plan::Survey),
+    Survey(plan::PlanReply),
     /// Why the command failed.
     Error(String),
 }

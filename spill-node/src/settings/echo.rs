@@ -16,8 +16,8 @@ pub(crate) struct EchoFlags {
     /// The most bytes in flight to each receiver in each traffic class; repeat it as PREFIX=SIZE to
     /// give a network another size
     ///
-    /// The window must fit in the switch's queue for that class. A receiver gets at most one window
-    /// in each round trip of a ping: 512KiB over 100 µs is at most 42 Gbit/s. The longest matching
+    /// The window must fit in the switch's queue for that class. A receiver gets about 7/8 of a
+    /// window in each round trip of a ping: 512KiB over 100 µs carries 37 Gbit/s. The longest matching
     /// prefix applies, and each receiver in it has its own window of that size.
     #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = parse_window, value_delimiter = ',')]
     window: Vec<(Option<Prefix>, ByteCount)>,

@@ -14,6 +14,15 @@ fn sources(text: &str, flags: &[&str]) -> (ConfigSources, NamedTempFile) {
 }
 
 #[test]
+fn the_default_flags_give_the_engine_that_the_benchmarks_and_the_simulator_start_from() {
+    let (sources, _file) = sources("version = 1", &["--iface=eth2"]);
+    let mut engine = sources.settings().unwrap().worker_config().engine;
+    assert_eq!(std::mem::take(&mut engine.gateways), [None]);
+    engine.queues.seed = 0;
+    assert_eq!(format!("{engine:?}"), format!("{:?}", reinjector::engine::EngineConfig::default()));
+}
+
+#[test]
 fn a_file_accepts_loose_spelling_and_flags_override_it() {
     let text = "\u{feff}version = 1\r\niface = 'eth2'\r\npool = \"4 GB\"\r\nrate = \"100Gbps\"\r\n\
         max-hold = \"250us\"\r\ncores = [2, 3]\r\nno_shed = true\r\nbusy_poll = false\r\nmetrics = 9791\r\n\

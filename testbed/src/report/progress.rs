@@ -3,38 +3,40 @@
 use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::Cell;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// The progress of a job with sequential steps, on standard error. It draws a bar on a terminal,
 /// and otherwise prints a line for each step.
 pub struct Progress {
     bar: ProgressBar,
-    step: Cell<u64>,
+    step: AtomicU64,
 }
 
 impl Progress {
     /// Creates a bar for a job of this many steps.
     pub fn new(steps: usize) -> Self {
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
-        let bar = ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"));
-        Self { bar, step: Cell::new(0) }
+        Self::styled(ProgressBar::new(steps as u64), "{bar:30} {pos}/{len}")
     }
 
     /// Creates a spinner for a search, whose number of steps is not known in advance.
     pub(crate) fn open_ended() -> Self {
-        let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
-        let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-        Self { bar, step: Cell::new(0) }
+        Self::styled(ProgressBar::no_length(), "{spinner}")
+    }
+
+    fn styled(bar: ProgressBar, start: &str) -> Self {
+        let style = ProgressStyle::with_template(&format!("{start} {{elapsed}} {{wide_msg}}"));
+        Self { bar: bar.with_style(style.expect("the template is valid")), step: AtomicU64::new(0) }
     }
 
     /// Starts the next step.
     pub fn step(&self, doing: impl ToString) {
-        self.bar.set_position(self.step.replace(self.step.get() + 1));
+        self.bar.set_position(self.step.fetch_add(1, Relaxed));
         self.bar.enable_steady_tick(Duration::from_secs(1));
         self.bar.set_message(doing.to_string());
         if self.bar.is_hidden() {
             let of = self.bar.length().map(|steps| format!("/{steps}")).unwrap_or_default();
-            eprintln!("[{}{of}] {}", self.step.get(), self.bar.message());
+            eprintln!("[{}{of}] {}", self.step.load(Relaxed), self.bar.message());
         }
     }
 }
@@ -48,7 +50,7 @@ impl Drop for Progress {
 /// The progress of jobs that may run in parallel, and that report the fraction they have done. It
 /// draws a bar on a terminal, and otherwise prints a line every ten seconds.
 pub(crate) struct ParallelProgress {
-    bar: ProgressBar,
+    progress: Progress,
     printed_at: Mutex<Duration>,
 }
 
@@ -59,10 +61,9 @@ impl ParallelProgress {
 
     /// Creates a bar for this many jobs.
     pub fn new(jobs: usize) -> Self {
-        let style = ProgressStyle::with_template("{bar:30} {percent}% {elapsed} {wide_msg}");
         let bar = ProgressBar::new(jobs as u64 * Self::STEPS);
         Self {
-            bar: bar.with_style(style.expect("the template is valid")),
+            progress: Progress::styled(bar, "{bar:30} {percent}%"),
             printed_at: Mutex::default(),
         }
     }
@@ -83,21 +84,16 @@ impl ParallelProgress {
     }
 
     fn advance(&self, name: &str, steps: u64) {
-        self.bar.set_message(name.to_owned());
-        self.bar.inc(steps);
+        let bar = &self.progress.bar;
+        bar.set_message(name.to_owned());
+        bar.inc(steps);
         if let Ok(mut printed_at) = self.printed_at.try_lock()
-            && self.bar.is_hidden()
-            && self.bar.elapsed() > *printed_at + Self::PRINT_INTERVAL
+            && bar.is_hidden()
+            && bar.elapsed() > *printed_at + Self::PRINT_INTERVAL
         {
-            *printed_at = self.bar.elapsed();
-            let percent = 100 * self.bar.position() / self.bar.length().unwrap_or(1);
+            *printed_at = bar.elapsed();
+            let percent = 100 * bar.position() / bar.length().unwrap_or(1);
             eprintln!("{percent}% after {} s: {name}", printed_at.as_secs());
         }
-    }
-}
-
-impl Drop for ParallelProgress {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
     }
 }

@@ -11,6 +11,7 @@ use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{Ethernet, Ip, Opcode, Roce, echo, ether_type};
 use std::collections::VecDeque;
 use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::sync::{Arc, Mutex};
 
 /// The packets in one round. At 400 Gbit/s they take 21 µs.
 pub(super) const ROUND: usize = 256;
@@ -39,6 +40,10 @@ const KINDS: [(Opcode, usize); 4] = [
 ];
 const ACK: usize = 3;
 
+/// The replies to all workers' markers, each with the round in which it arrives. They all come to
+/// the first worker, as one host's replies do under RSS.
+pub(super) type Replies = Arc<Mutex<VecDeque<(u32, Vec<u8>)>>>;
+
 pub(super) struct Fabric {
     workload: Workload,
     /// The number of the worker that it feeds.
@@ -53,8 +58,7 @@ pub(super) struct Fabric {
     /// The IP bytes that have left toward each destination.
     returned: Vec<u64>,
     grants: u32,
-    /// The replies to markers, each with the round in which it arrives.
-    replies: VecDeque<(u32, Vec<u8>)>,
+    replies: Replies,
     departures: u64,
     /// The flow and the PSN of each packet that bounces in the next round.
     bounces: Vec<(u32, u32)>,
@@ -78,7 +82,7 @@ impl Fabric {
         templates(workload).iter().map(Template::len).fold(0, usize::max)
     }
 
-    pub fn new(workload: Workload, number: u32, nic: MemoryNic) -> Self {
+    pub fn new(workload: Workload, number: u32, nic: MemoryNic, replies: Replies) -> Self {
         Self {
             workload,
             number,
@@ -89,7 +93,7 @@ impl Fabric {
             round: 0,
             returned: vec![0; workload.destinations as usize],
             grants: 0,
-            replies: VecDeque::new(),
+            replies,
             departures: 0,
             bounces: Vec::new(),
         }
@@ -154,8 +158,9 @@ impl Fabric {
     }
 
     fn reply(&mut self) -> usize {
-        let due = self.replies.partition_point(|(round, _)| *round <= self.round);
-        for (_, frame) in self.replies.drain(..due) {
+        let mut replies = self.replies.lock().expect("no worker panics");
+        let due = replies.iter().take_while(|it| self.number == 0 && it.0 <= self.round).count();
+        for (_, frame) in replies.drain(..due) {
             self.nic.deliver(&frame, &[], frame.len());
         }
         due
@@ -192,7 +197,10 @@ impl Fabric {
                 && let Some(reply) = echo::reply(&ip, packet)
             {
                 let frame = Ethernet::new(NODE, SWITCH, ether_type::IPV4).frame(&reply);
-                self.replies.push_back((self.round + ECHO_ROUNDS, frame));
+                self.replies
+                    .lock()
+                    .expect("no worker panics")
+                    .push_back((self.round + ECHO_ROUNDS, frame));
             }
         });
         self.departures - before

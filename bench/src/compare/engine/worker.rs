@@ -5,7 +5,7 @@ use super::barrier::Barrier;
 use super::fabric::{Fabric, ROUND};
 use super::workload::Workload;
 use reinjector::Feedback;
-use spill_node::Shard;
+use spill_node::InMemoryWorker;
 use spillway::port::BATCH;
 use spillway::units::Time;
 use spillway::{Error, Result};
@@ -45,14 +45,14 @@ impl Measurement {
 
 pub(super) struct Worker {
     pub workload: Workload,
-    pub shard: Shard,
+    pub shard: InMemoryWorker,
     fabric: Fabric,
     /// With `None`, the worker reads the machine's clock.
     pub virtual_time: Option<Time>,
 }
 
 impl Worker {
-    pub fn new(workload: Workload, shard: Shard, fabric: Fabric) -> Self {
+    pub fn new(workload: Workload, shard: InMemoryWorker, fabric: Fabric) -> Self {
         Self { workload, shard, fabric, virtual_time: None }
     }
 

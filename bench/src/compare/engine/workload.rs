@@ -1,13 +1,13 @@
 //! Describes the traffic of an engine benchmark, and runs workers on it.
 
 use super::barrier::Barrier;
-use super::fabric::{Fabric, ROUND};
+use super::fabric::{Fabric, ROUND, Replies};
 use super::worker::{Measurement, Worker};
 use crate::compare::frames;
 use reinjector::Feedback;
 use reinjector::engine::{EngineConfig, MarkerSources};
 use spill_lab::Pair;
-use spill_node::Shard;
+use spill_node::InMemoryWorker;
 use spillway::Result;
 use spillway::host::pin_thread;
 use spillway::pool::HugePages;
@@ -88,11 +88,12 @@ impl Workload {
         options.tx_ring = 8 * ROUND;
         let InMemory { pool, ports, nics, .. } =
             InMemory::open(&options, self.workers, Fabric::longest_frame(self))?;
-        let worker = |(number, (shard, mut nic)): (u32, (Shard, MemoryNic))| {
+        let replies = Replies::default();
+        let worker = |(number, (shard, mut nic)): (u32, (InMemoryWorker, MemoryNic))| {
             nic.leaves_cold = self.is_cold;
-            Worker::new(self, shard, Fabric::new(self, number, nic))
+            Worker::new(self, shard, Fabric::new(self, number, nic, Replies::clone(&replies)))
         };
-        let shards = Shard::with_config(config, LINK_RATE, frames::NODE, &pool, ports)?;
+        let shards = InMemoryWorker::with_config(config, LINK_RATE, frames::NODE, &pool, ports)?;
         Ok((0..).zip(shards.into_iter().zip(nics)).map(worker).collect())
     }
 

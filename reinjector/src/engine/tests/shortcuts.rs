@@ -4,7 +4,8 @@
 use super::*;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{RngSeed, TestRunner};
 use spillway::wire::{Pause, echo, ether_type};
 
 const MODES: &[Feedback] =
@@ -51,7 +52,7 @@ enum Event {
     },
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Rules {
     remarks: bool,
     forbids: bool,
@@ -59,17 +60,21 @@ struct Rules {
     marks: bool,
     mirrors_marks: bool,
     has_gateway: bool,
+    splits_hosts: bool,
 }
 
 fn rules() -> impl Strategy<Value = Rules> {
-    [prop::bool::weighted(0.15); 6].prop_map(
-        |[remarks, forbids, limits_prefix, marks, mirrors_marks, has_gateway]| Rules {
-            remarks,
-            forbids,
-            limits_prefix,
-            marks,
-            mirrors_marks,
-            has_gateway,
+    [prop::bool::weighted(0.15); 7].prop_map(
+        |[remarks, forbids, limits_prefix, marks, mirrors_marks, has_gateway, splits_hosts]| {
+            Rules {
+                remarks,
+                forbids,
+                limits_prefix,
+                marks,
+                mirrors_marks,
+                has_gateway,
+                splits_hosts,
+            }
         },
     )
 }
@@ -120,6 +125,7 @@ fn config(feedback: Feedback, rules: Rules) -> EngineConfig {
     config.remarks.extend(rules.remarks.then_some((26, 34)));
     config.allow_to.extend(rules.forbids.then(|| network("198.18.0.0/31")));
     config.mark_tunnel = rules.mirrors_marks.then_some(MARK_TUNNEL);
+    config.splits_hosts = rules.splits_hosts;
     config.gateways = vec![rules.has_gateway.then_some(OTHER)];
     config.marker_sources = MarkerSources::among([host(false, 253), host(true, 253)]);
     config
@@ -222,13 +228,13 @@ impl Fabric {
     }
 }
 
-/// Plays `events`. Returns all that can be observed: each frame that left, and the counts after each step.
+/// Plays `events`. Returns all that can be observed: each frame that left, the counts after each step.
 fn play(
     takes_shortcuts: bool,
     (feedback, rules, shards, mbps): (Feedback, Rules, usize, u64),
     paths: &[Path],
     events: &[Event],
-) -> (Vec<Vec<u8>>, Vec<String>) {
+) -> (Vec<Vec<u8>>, Vec<String>, [usize; 3]) {
     let pool = Pool::new(ByteCount(2 << 20), 2368).unwrap();
     let link = Arc::new(Link::new(Rate::from_mbps(mbps), Rate::from_mbps(mbps)));
     let mut engines = Engine::shards(&config(feedback, rules), (0, OWN), &link, &pool, shards);
@@ -263,7 +269,7 @@ fn play(
             _ => {}
         }
     }
-    (fabric.left, counts)
+    (fabric.left, counts, engines[0].reinjector.shortcuts_taken)
 }
 
 fn describe(engine: &Engine, now: Time, left: usize) -> String {
@@ -290,6 +296,8 @@ fn describe(engine: &Engine, now: Time, left: usize) -> String {
         marked,
         marks,
         engine.went_back(),
+        engine.counters.routed_back,
+        engine.counters.echo.markers,
         times.len(),
         times.max(),
     ];
@@ -298,6 +306,38 @@ fn describe(engine: &Engine, now: Time, left: usize) -> String {
         "{left} {counts:?} {dropped:?} {hold_time_nanos} {} {deadline:?} {queues:?} {episodes:?}",
         engine.held_frames()
     )
+}
+
+#[test]
+fn most_of_a_steady_flow_takes_every_shortcut_in_every_mode() {
+    let path = Path { tunnel: None, is_tagged: false, is_ipv6: false, traffic_class: 26 << 2 | 2 };
+    let first = any::<Index>().new_tree(&mut TestRunner::deterministic()).unwrap().current();
+    let round = [
+        Event::Send {
+            path: first,
+            to: 1,
+            opcode: 0x07,
+            jump: 0,
+            count: 20,
+            len: 1024,
+            flipped_bit: None,
+        },
+        Event::Grant { to: 1, more: 30_000 },
+        Event::AnswerMarkers,
+        Event::Step { micros: 20, room: 64, times: 1 },
+    ];
+    let events = Vec::from_iter(round.iter().cycle().take(300 * round.len()).cloned());
+    for &feedback in MODES {
+        let path =
+            Path { tunnel: (!feedback.is_steered()).then_some((TunnelKind::Gre, false)), ..path };
+        let (left, _, taken) =
+            play(true, (feedback, Rules::default(), 1, 400_000), &[path], &events);
+        assert!(
+            left.len() > 3000 && taken.iter().all(|it| *it > left.len() / 2),
+            "{feedback}: {taken:?} of {}",
+            left.len()
+        );
+    }
 }
 
 proptest! {
@@ -310,6 +350,7 @@ proptest! {
         events in prop::collection::vec(event(), 1..150),
     ) {
         let [fast, general] = [true, false].map(|takes_shortcuts| play(takes_shortcuts, node, &paths, &events));
+        prop_assert_eq!(general.2, [0; 3]);
         for (fast, general) in fast.1.iter().zip(&general.1) {
             prop_assert_eq!(fast, general);
         }

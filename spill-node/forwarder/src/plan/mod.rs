@@ -1,10 +1,13 @@
 //! The controller behind [`Balance::Planned`](crate::config::Balance): it gathers the large flows from
 //! all switches, and pins each to a path so that links are evenly loaded.
 //!
-//! It does no I/O. Whoever drives it passes its [`Order`]s to the switches.
+//! It does no I/O. Whoever drives it passes its [`PlanRequest`]s to the switches.
 
 mod graph;
 mod search;
+
+#[allow(deprecated)]
+pub use crate::compat::{Order, Survey};
 
 use crate::Forwarder;
 use crate::routes::Group;
@@ -24,7 +27,7 @@ const PINS_PER_ORDER: usize = 128;
 
 /// A request from the controller to a switch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Order(Request);
+pub struct PlanRequest(Request);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,7 +39,7 @@ enum Request {
 
 /// A switch's answer.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Survey {
+pub struct PlanReply {
     flows: Vec<LargeFlow>,
     map: Option<Topology>,
 }
@@ -89,13 +92,14 @@ impl Controller {
     /// cover the same moment.
     ///
     /// A switch that does not answer makes this an error, but the others are still planned for.
-    pub fn round<A: FnOnce() -> Result<Survey>>(
+    pub fn round<A: FnOnce() -> Result<PlanReply>>(
         &mut self,
-        mut send: impl FnMut(usize, Order) -> Result<A>,
+        mut send: impl FnMut(usize, PlanRequest) -> Result<A>,
     ) -> Result<usize> {
         let (mut failure, mut moved) = (None, 0);
         let mut ask_all = |orders: Vec<(usize, Request)>, lost: &mut [bool]| {
-            let sent = orders.into_iter().map(|(switch, it)| (switch, send(switch, Order(it))));
+            let sent =
+                orders.into_iter().map(|(switch, it)| (switch, send(switch, PlanRequest(it))));
             let await_answer = |(switch, sent): (usize, Result<A>)| {
                 let survey = sent.and_then(|answer| answer());
                 lost[switch] = survey.is_err();
@@ -127,7 +131,7 @@ impl Controller {
     }
 
     /// Stores the topologies in `surveys`, and rebuilds the graph. Returns whether there were any.
-    fn take_maps(&mut self, surveys: &mut [Survey]) -> bool {
+    fn take_maps(&mut self, surveys: &mut [PlanReply]) -> bool {
         let has_changed = surveys.iter().any(|survey| survey.map.is_some());
         if has_changed {
             for (known, survey) in self.maps.iter_mut().zip(surveys) {
@@ -139,7 +143,7 @@ impl Controller {
     }
 
     /// Updates the large flows from `surveys`. Returns whether any flow has come or gone.
-    fn take_flows(&mut self, surveys: &[Survey]) -> bool {
+    fn take_flows(&mut self, surveys: &[PlanReply]) -> bool {
         let mut sightings: BTreeMap<u64, (Address, Path)> = BTreeMap::new();
         for (switch, survey) in surveys.iter().enumerate() {
             for it in &survey.flows {
@@ -182,14 +186,14 @@ impl Controller {
 impl Forwarder {
     /// Carries out a controller's order. With any balancer but the planned one, the switch reports
     /// no flows and ignores pins.
-    pub fn handle_order(&mut self, now: Time, order: &Order) -> Survey {
+    pub fn handle_order(&mut self, now: Time, order: &PlanRequest) -> PlanReply {
         let version = u64::from(self.epoch) << 32 | u64::from(self.routes.changes);
         match (&order.0, self.balancer.as_planned()) {
             (Request::Pins(pins), planned) => {
                 planned.into_iter().for_each(|planned| planned.pin(pins));
-                Survey::default()
+                PlanReply::default()
             }
-            (Request::Survey(known), planned) => Survey {
+            (Request::Survey(known), planned) => PlanReply {
                 flows: planned.map(|it| it.survey(now, &self.buffers.ports)).unwrap_or_default(),
                 map: (*known != Some(version)).then(|| self.map(version)),
             },

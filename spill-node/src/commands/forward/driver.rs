@@ -171,7 +171,7 @@ impl Capture {
             pool.copy_out(packet, &mut self.frame);
             let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
             if let Err(error) = writer.write(time, &self.frame, self.frame.len()) {
-                log::info!("cannot write {}, so that capture stops: {error}", self.path.display());
+                log::warn!("cannot write {}, so that capture stops: {error}", self.path.display());
                 self.writer = Err(error);
             }
         }

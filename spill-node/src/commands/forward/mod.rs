@@ -112,7 +112,7 @@ async fn watch_carriers(
                 };
                 interfaces.iter().enumerate().map(event).for_each(&send_event);
             }
-            Err(error) => log::info!("{error}"),
+            Err(error) => log::warn!("{error}"),
         }
         // Any netlink message, or an overrun, is a cue to read the carriers again.
         let _ = changes.read_with(|socket| Ok(rustix::io::read(socket, &mut [0; 1])?)).await;

@@ -3,6 +3,7 @@
 use super::probe::{Answer, Ends, Kind, Probe};
 use super::prober::{Prober, Route};
 use super::{Burst, HostReport};
+use crate::daemon::worker::USABLE;
 use crate::protocol::finding::{Finding, Grade, Verdict, ok, problem, warning};
 use crate::protocol::status::text::time;
 use spillway::Result;
@@ -21,8 +22,6 @@ const ROCE_HEADERS: usize = 12 + 16 + 4 + 4;
 /// How many copies of a probe are sent, so that a single lost packet does not fail a check.
 const COPIES: usize = 3;
 const TIMED_PINGS: usize = 9;
-/// The share of a window that is in use when markers are as frequent as they get.
-const USABLE: f64 = 7.0 / 8.0;
 
 struct Path<'a> {
     prober: &'a mut Prober,

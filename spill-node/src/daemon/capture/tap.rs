@@ -2,7 +2,7 @@
 //! rings.
 
 use crate::protocol::capture::{CaptureOptions, Point};
-use reinjector::engine::{DropReason, Seen, Tap};
+use reinjector::engine::{DropReason, Tap, TapPoint};
 use rtrb::{Consumer, Producer, RingBuffer};
 use spillway::pool::{Packet, Pool};
 use spillway::units::Time;
@@ -93,11 +93,11 @@ pub(crate) fn taps(
 }
 
 impl Tap for RingTap {
-    fn on_packets(&mut self, now: Time, seen: Seen, packets: &[Packet], pool: &Pool) {
+    fn on_packets(&mut self, now: Time, seen: TapPoint, packets: &[Packet], pool: &Pool) {
         let (point, event) = match seen {
-            Seen::Arriving => (Point::Arriving, ARRIVING),
-            Seen::Leaving => (Point::Leaving, LEAVING),
-            Seen::Dropped(reason) => (Point::Dropped, reason as u64),
+            TapPoint::Arriving => (Point::Arriving, ARRIVING),
+            TapPoint::Leaving => (Point::Leaving, LEAVING),
+            TapPoint::Dropped(reason) => (Point::Dropped, reason as u64),
         };
         if !self.options.points.contains(&point) || now.as_nanos() > self.until.load(Relaxed) {
             return;

@@ -2,7 +2,7 @@
 
 use super::histogram;
 use crate::protocol::EchoStatus;
-use reinjector::engine::{Counters, EchoReport, Troubled};
+use reinjector::engine::{Counters, EchoReport, TroubledQueues};
 
 impl EchoStatus {
     /// Adds up the shards' reports. Returns the totals, and any warnings.
@@ -35,7 +35,7 @@ impl EchoStatus {
     }
 }
 
-fn names(troubled: &Troubled) -> Vec<String> {
+fn names(troubled: &TroubledQueues) -> Vec<String> {
     let mut names = Vec::from_iter(troubled.named.iter().flatten().map(ToString::to_string));
     names.sort();
     names.dedup();
@@ -43,7 +43,7 @@ fn names(troubled: &Troubled) -> Vec<String> {
 }
 
 fn warnings(report: &EchoReport) -> Vec<String> {
-    let list = |troubled: &Troubled| {
+    let list = |troubled: &TroubledQueues| {
         let more = if troubled.count > troubled.named.len() as u64 { " and others" } else { "" };
         (troubled.count > 0).then(|| names(troubled).join(", ") + more)
     };

@@ -49,6 +49,8 @@ pub(super) struct Routes {
     after_hang: HoldDown,
     /// Since when the node has been asked to take itself out of use.
     leaving_since: Option<Instant>,
+    /// Whether the node has been told to drain or to stop.
+    pub is_leaving: bool,
     /// Why all routes are withdrawn, if they are.
     withdrawal_reason: Option<String>,
     /// The error from the last attempt to keep the routes, if it failed.
@@ -67,6 +69,7 @@ impl Routes {
             longest_wait: Duration::ZERO,
             after_hang: HoldDown::default(),
             leaving_since: None,
+            is_leaving: false,
             withdrawal_reason: None,
             failure: None,
         };
@@ -149,8 +152,7 @@ impl Routes {
     /// Whether a node that is leaving should keep its routes for now, to send its backlog first.
     /// Once the routes are gone, new packets go directly and would overtake the backlog.
     fn should_empty_first(&mut self, now: Instant, status: &Status, settings: &Settings) -> bool {
-        let is_leaving = matches!(&*status.state, "withdrawn" | "draining");
-        self.leaving_since = is_leaving.then(|| self.leaving_since.unwrap_or(now));
+        self.leaving_since = self.is_leaving.then(|| self.leaving_since.unwrap_or(now));
         self.leaving_since.is_some_and(|since| now - since < settings.drain_timeout / 2)
             && self.longest_wait > BACKLOG
             && status.ports.iter().any(|port| port.carrier)

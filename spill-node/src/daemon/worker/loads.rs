@@ -7,7 +7,7 @@ use std::time::Duration;
 
 /// The share of a window that one round trip carries. It is less than 1, because the data that
 /// follows the last marker is confirmed late.
-const USABLE: f64 = 7.0 / 8.0;
+pub(crate) const USABLE: f64 = 7.0 / 8.0;
 
 /// The totals over a prefix's active queues. A queue is active if it holds packets, or has received
 /// any since the last sample.
@@ -52,6 +52,7 @@ impl PrefixLoad {
 
     fn of(queue: &QueueLoad, shards_per_host: usize) -> Self {
         let window_rate = queue.window_rate.map(|rate| rate.times(USABLE));
+        let of_host = |rate: Rate| rate.times(shards_per_host as f64);
         Self {
             offered: queue.offered,
             held: queue.bytes,
@@ -59,8 +60,8 @@ impl PrefixLoad {
             longest_wait: queue.waited,
             queues: 1,
             silent_queues: queue.is_silent.into(),
-            window_rate: window_rate.map(|rate| rate.times(shards_per_host as f64)),
-            tightest_window: window_rate.map(|rate| (rate.time_for(queue.offered), rate)),
+            window_rate: window_rate.map(of_host),
+            tightest_window: window_rate.map(|rate| (rate.time_for(queue.offered), of_host(rate))),
         }
     }
 

@@ -2,17 +2,17 @@
 //! with a shard and a share of that interface's RX queues.
 
 mod control;
+mod in_memory;
 mod lane;
 mod loads;
 mod send_monitor;
-mod shard;
 
 pub(crate) use control::{
     ControlChannel, ControlMessage, DesiredPortState, DesiredState, Detail, Report,
 };
+pub use in_memory::InMemoryWorker;
 pub(crate) use lane::Lane;
-pub(crate) use loads::PrefixLoad;
-pub use shard::Shard;
+pub(crate) use loads::{PrefixLoad, USABLE};
 
 use crate::settings::WorkerConfig;
 use crossbeam_utils::CachePadded;
@@ -156,13 +156,17 @@ impl Worker {
     pub fn run(&mut self, channel: &ControlChannel) {
         Waiter::sharpen_timers();
         self.time.until = Time::now();
-        let (mut now, mut polls_until) = (self.time.until, Time::ZERO);
+        let (mut now, mut polls_until, mut data_packets) = (self.time.until, Time::ZERO, 0);
         while self.handle_control_messages(channel, &mut now) {
             let moved = self.step(now);
             now = self.time.record(moved.arrived + moved.left > 0);
-            if moved.arrived > 0 {
+            // Feedback does not count, or a switch's heartbeats would keep an idle worker polling.
+            let total = self.lanes.iter().map(|lane| lane.engine.data_packets()).sum();
+            if std::mem::replace(&mut data_packets, total) != total {
                 polls_until = now + self.config.poll_after;
-            } else if now >= polls_until
+            }
+            if moved.arrived == 0
+                && now >= polls_until
                 && !self.resources.never_sleeps
                 && let deadline =
                     self.lanes.iter().map(|it| it.next_deadline(now)).fold(Time::NEVER, Time::min)

@@ -15,9 +15,9 @@ use std::sync::Arc;
 
 /// One worker with one shard, driven by its caller. It runs the daemon's own packet path, for
 /// benchmarks and tests on [in-memory ports](spillway::port::InMemory).
-pub struct Shard(Worker);
+pub struct InMemoryWorker(Worker);
 
-impl Shard {
+impl InMemoryWorker {
     /// Makes a shard for each of `ports`. The ports are queues of one interface, which has this
     /// `mac` and `rate`.
     #[doc(hidden)]
