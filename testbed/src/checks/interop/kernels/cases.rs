@@ -16,9 +16,9 @@ use std::time::Duration;
 /// The default number of frames in a node's transmit ring.
 const TX_RING: usize = 1024;
 const VLAN: u16 = 7;
-/// The most packets that a driver may drop after a node starts, if it is known to do that. Each
-/// buffer costs at most one, and four queues have 256 buffers each.
-const MOST_DRIVER_DROPS: usize = 4 * 256;
+/// The most packets that a driver may drop after a node starts, if it is known to do that. This
+/// is the number of buffers in one of virtio-net's receive rings.
+const MOST_DRIVER_DROPS: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]

@@ -31,10 +31,6 @@ pub(super) fn run(
     number: usize,
     case: TransferCase,
 ) -> Result<Transfer> {
-    let _to_hosts = [
-        router.cable_end(Device::Remote).connect_to_guest(&hosts.remote.cable_ends[0])?,
-        router.cable_end(Device::Receiver).connect_to_guest(&hosts.receiver.cable_ends[0])?,
-    ];
     let ((local, _to_local), (node, _to_node)) =
         (attach(router, Device::Local)?, attach(router, Device::Node)?);
     node.add_address(Device::Node.address(), 24)?;
@@ -57,6 +53,11 @@ pub(super) fn run(
         .map(|title| NodeProcess::start(&lab, &node, &manual::node_flags(title)))
         .transpose()?;
     router.configure(blocks)?;
+    // A late packet of the last transfer must not pass before the router's counters exist.
+    let _to_hosts = [
+        router.cable_end(Device::Remote).connect_to_guest(&hosts.remote.cable_ends[0])?,
+        router.cable_end(Device::Receiver).connect_to_guest(&hosts.receiver.cable_ends[0])?,
+    ];
 
     let mut bounces = 0;
     let on_packet = |encap: &Encapsulation, roce: &Roce| {
