@@ -134,7 +134,9 @@ impl Fabric {
             template.set_ttl(64 - u8::from(is_bounce));
         }
         let frame = template.set(destination, flow * 2 + self.number, psn);
-        self.nic.deliver(&frame[..HEAD_LEN.min(frame.len())], &psn.to_le_bytes(), frame.len())
+        // This stands for the ICRC, which differs between packets and is the same in a bounce.
+        let icrc = flow.wrapping_mul(0x9e37_79b9) ^ psn;
+        self.nic.deliver(&frame[..HEAD_LEN.min(frame.len())], &icrc.to_le_bytes(), frame.len())
     }
 
     /// Grants to the queues in turn. Each destination has a queue of its own.

@@ -158,7 +158,7 @@ settings! {
     time_limit: Span = millis(10_000),
     io: Io = Io::Auto,
     tick: Span = Span(Duration::from_micros(1)),
-    node_cost: Span = Span(Duration::from_nanos(240)),
+    node_cost: Span = Span(Duration::from_nanos(110)),
 }
 
 impl Settings {
