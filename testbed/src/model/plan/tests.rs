@@ -125,7 +125,7 @@ fn direct(variant: &Variant) -> [usize; 2] {
 #[test]
 fn a_node_serves_the_receivers_that_fit_nine_tenths_of_its_link_and_of_its_core() {
     // Each border has 32 receivers of 48 Gbit/s.
-    assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1"])), [2 * 30, 0]);
+    assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1"])), [2 * 27, 0]);
     assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1", "node_cost=0ns"])), [2 * 25, 0]);
     assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1", "serve_all=true"])), [0, 0]);
     // The receiver gets 200 Mbit/s.
