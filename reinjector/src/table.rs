@@ -240,7 +240,7 @@ impl QueueTable {
 
     #[inline(always)]
     fn slot(&self, destination: Address) -> usize {
-        self.ids.hasher().hash_one(destination) as usize % NAMED_SLOTS
+        self.ids.hasher().hash_one(words(destination)) as usize % NAMED_SLOTS
     }
 
     /// Calls `visit` with each queue of `destination`.

@@ -7,7 +7,6 @@ use crate::control::EchoSample;
 use crate::queue::Queue;
 use crate::table::{QueueId, QueueKey, QueueTable};
 use crate::{Config, Link};
-use spillway::sys::large_table;
 use spillway::units::Time;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -92,7 +91,7 @@ impl Recorder {
         Self {
             counters: Vec::with_capacity(SLOTS),
             details: Vec::with_capacity(SLOTS),
-            sketches: large_table(SLOTS),
+            sketches: Vec::with_capacity(SLOTS),
             free: Vec::with_capacity(SLOTS),
             ended: VecDeque::with_capacity(config.episodes),
             keep: config.episodes,
