@@ -31,6 +31,10 @@ pub(super) fn run(
     number: usize,
     case: TransferCase,
 ) -> Result<Transfer> {
+    let _to_hosts = [
+        router.cable_end(Device::Remote).connect_to_guest(&hosts.remote.cable_ends[0])?,
+        router.cable_end(Device::Receiver).connect_to_guest(&hosts.receiver.cable_ends[0])?,
+    ];
     let ((local, _to_local), (node, _to_node)) =
         (attach(router, Device::Local)?, attach(router, Device::Node)?);
     node.add_address(Device::Node.address(), 24)?;
@@ -53,11 +57,6 @@ pub(super) fn run(
         .map(|title| NodeProcess::start(&lab, &node, &manual::node_flags(title)))
         .transpose()?;
     router.configure(blocks)?;
-    // A late packet of the last transfer must not pass before the router's counters exist.
-    let _to_hosts = [
-        router.cable_end(Device::Remote).connect_to_guest(&hosts.remote.cable_ends[0])?,
-        router.cable_end(Device::Receiver).connect_to_guest(&hosts.receiver.cable_ends[0])?,
-    ];
 
     let mut bounces = 0;
     let on_packet = |encap: &Encapsulation, roce: &Roce| {
@@ -73,7 +72,10 @@ pub(super) fn run(
     if let Some(node) = &node {
         path.tunnel = mirroring.map(|_| tunnel);
         path.add_node(node);
-        path.check_equal(("the node sent", node.reinjected), ("the router got", counts.from_node));
+        path.check_equal(
+            ("the node sent", node.reinjected),
+            ("the router got", counts.all_from_node),
+        );
         if variant == Variant::StockSpill {
             path.lost -= counts.mirrored.min(counts.dropped);
             path.check_equal(
@@ -89,10 +91,13 @@ pub(super) fn run(
                 ("the node recognised", node.bounced),
             );
         } else {
-            path.check_equal(
-                ("the router steered", counts.from_remote),
-                ("the node received", node.received),
-            );
+            // The rule for echo also steers RoCEv2 of other classes, as in connection set-up.
+            let steered = if variant == Variant::StockEcho {
+                counts.all_from_remote
+            } else {
+                counts.from_remote
+            };
+            path.check_equal(("the router steered", steered), ("the node received", node.received));
             path.check_equal(
                 ("the router marked", counts.mirrored),
                 ("the node heard of", path.marks),
@@ -101,9 +106,8 @@ pub(super) fn run(
     }
     let is_steered = matches!(variant, Variant::StockSteered | Variant::StockEcho);
     let direct = if is_steered { 0 } else { counts.from_remote };
-    let markers = node.and_then(|node| node.echo).map_or(0, |echo| echo.markers);
     path.check_equal(
-        ("the router had to forward", direct + counts.from_node + markers),
+        ("the router had to forward", direct + counts.from_node + counts.markers),
         ("its queue saw", counts.queued + counts.dropped),
     );
     Ok(transfer.with_path(path))

@@ -20,6 +20,11 @@ pub(in crate::checks::interop) struct Router(Guest);
 pub(super) struct Counts {
     pub from_remote: u64,
     pub from_node: u64,
+    /// The same two, in any traffic class.
+    pub all_from_remote: u64,
+    pub all_from_node: u64,
+    /// The node's markers in the long-haul class.
+    pub markers: u64,
     /// The packets that the queue toward the receiver accepted. `dropped` counts those it refused.
     pub queued: u64,
     pub dropped: u64,
@@ -54,10 +59,12 @@ impl Router {
         blocks.iter().try_for_each(|title| self.0.run(manual::block(title)).map(drop))?;
         // These filters only count.
         for port in ["wan", "spill"] {
+            let add = format!("tc filter add dev {port} ingress protocol ip");
             self.0.run(&format!(
                 "tc qdisc replace dev {port} clsact
-                 tc filter add dev {port} ingress pref 1 protocol ip flower ip_tos 0x68/0xfc \
-                 ip_proto udp dst_port 4791 action continue"
+                 {add} pref 1 flower ip_tos 0x68/0xfc ip_proto udp dst_port 4791 action continue
+                 {add} pref 2 flower ip_proto udp dst_port 4791 action continue
+                 {add} pref 3 flower ip_tos 0x68/0xfc ip_proto icmp action continue"
             ))?;
         }
         Ok(())
@@ -71,6 +78,9 @@ impl Router {
         Ok(Counts {
             from_remote: self.filtered("dev wan ingress pref 1")?,
             from_node: self.filtered("dev spill ingress pref 1")?,
+            all_from_remote: self.filtered("dev wan ingress pref 2")?,
+            all_from_node: self.filtered("dev spill ingress pref 2")?,
+            markers: self.filtered("dev spill ingress pref 3")?,
             queued: count(&queue["packets"])? + count(&queue["qlen"])?,
             dropped: count(&queue["drops"])?,
             mirrored: block.map_or(Ok(0), |block| self.filtered(&format!("block {block}")))?,
