@@ -64,7 +64,7 @@ fn three_hundred_seeds_break_no_invariant_and_the_worst_case_runs_again_from_its
 
 #[test]
 fn the_published_worst_cases_still_take_the_times_that_their_files_state() {
-    for name in ["cut", "stall", "steered", "credit"] {
+    for name in ["cut", "stall", "steered", "echo"] {
         let path = format!("{}/scenarios/worst/{name}.toml", env!("CARGO_MANIFEST_DIR"));
         let [drop, spill, ideal] = sim(&[&path]).map(|run| figure(&run, "fct_ms"));
         let times = format!("(spill {spill:.3} ms, drop {drop:.3}, ideal {ideal:.3})");

@@ -63,8 +63,15 @@ fn credit_carries_an_overload_that_dropping_does_not() {
 #[test]
 fn echo_carries_the_collision_with_no_loss() {
     needs_root!();
-    // A long stall at the start can still make the receiver look silent.
-    let edits = ["--set=ack_timeout=20s", "--set=max_hold=60s"];
+    // A stall makes the local burst pile up in the switch's buffer. So the buffer is made larger, and
+    // the long-haul class's share smaller: its queue then holds from 115 to 154 KB. A long stall at
+    // the start can still make the receiver look silent.
+    let edits = [
+        "--set=ack_timeout=20s",
+        "--set=max_hold=60s",
+        "--set=buffer=4MB",
+        "--set=class.1.alpha=0.04",
+    ];
     in_one_of(3, || {
         let [run] = run(&[&["collision", "--variant=stock-echo"], &edits[..]].concat());
         assert!(run["deflected"].count() >= 500, "{run}");

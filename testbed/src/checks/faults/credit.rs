@@ -39,6 +39,9 @@ neighbour = [
 class = [{ dscp = 26, alpha = 0.5, deflect = true }]
 deflect = { nodes = NODES, timeout = "TIMEOUT" }
 "#;
+/// The nodes report so much capacity that the forwarder never refuses a detour, even when a stall of
+/// the machine has bunched the load.
+const NODE_FLAGS: [&str; 3] = ["--feedback=credit", "--rate=1000G", "--worker-rate=1000G"];
 const NODES: [&str; 3] = ["198.18.3.1", "198.18.6.1", "198.18.7.1"];
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -122,12 +125,12 @@ impl Fixture {
             self.switch.lock().ports.push(port);
         }
         self.switch.lock().grant_filter = Some(GrantFilter::default());
-        self.start(0, &veths[3].far, &["--feedback=credit"])?;
+        self.start(0, &veths[3].far, &NODE_FLAGS)?;
         for index in 1..NODES.len() {
             let veth = VethPair::new(&switch, &self.add_server()?, 5 + index as u8)?;
             veth.far.add_address(veth.address(1), 24)?;
             if index < nodes {
-                self.start(index, &veth.far, &["--feedback=credit"])?;
+                self.start(index, &veth.far, &NODE_FLAGS)?;
             }
         }
         self.start_forwarder(&switch)?;
