@@ -27,6 +27,10 @@ use spillway::wire::credit::{Grant, Report};
 use spillway::wire::{Address, Flow, Psn};
 use std::sync::Arc;
 
+/// The share of the workers' rate that credit reports offer. A switch counts only bytes, but an ACK
+/// or a grant costs a worker as much as a full packet, and there can be one ACK for every eight.
+const OFFERED: f64 = 0.85;
+
 /// The parts of the fast path.
 pub(crate) enum Shortcut {
     Template,
@@ -173,7 +177,7 @@ impl<P: Holdable> Reinjector<P> {
     pub fn spare_bps(&mut self, now: Time, received: u64, shards: usize) -> u64 {
         let link = self.link.rate().bps();
         let cores =
-            self.config.shard_rate.map_or(link, |it| it.bps().saturating_mul(shards as u64));
+            self.config.shard_rate.map_or(link, |it| it.times(OFFERED * shards as f64).bps());
         link.min(cores).saturating_sub(self.receive_rate.bps(now, received, &self.link))
     }
 

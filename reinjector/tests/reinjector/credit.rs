@@ -162,7 +162,7 @@ fn each_new_detection_of_go_back_n_sheds_a_destination_sixteen_times_as_long() {
 
 #[test]
 fn spare_capacity_is_the_lesser_of_link_and_workers_less_what_all_shards_receive() {
-    for (shard_mbps, capacity) in [(None, 10_000), (Some(9000), 10_000), (Some(3000), 6000)] {
+    for (shard_mbps, capacity) in [(None, 10_000), (Some(9000), 10_000), (Some(3000), 5100)] {
         let mut config = config(Feedback::Credit);
         config.shard_rate = shard_mbps.map(spillway::units::Rate::from_mbps);
         let first = Rig::with(config.clone(), 10_000);
