@@ -23,7 +23,7 @@ const FIRST_SEEN: u16 = u16::MAX;
 /// How many held packets are searched for a gap.
 const SEARCH_DEPTH: usize = 4096;
 const WAYS: usize = 4;
-const TABLE_ENTRIES: std::ops::RangeInclusive<usize> = 1 << 16..=1 << 18;
+const TABLE_ENTRIES: std::ops::RangeInclusive<usize> = 1 << 12..=1 << 18;
 /// A lower PSN counts as a resend only if the flow was seen within this time. A flow that advances
 /// by half of the PSN space also seems to have gone back, but even at 400 Gbit/s that takes longer.
 const RECENT: Duration = Duration::from_millis(250);
@@ -93,9 +93,10 @@ impl FlowSet {
 }
 
 impl FlowTable {
-    /// A larger pool gets a larger table.
-    pub fn new(pool_frames: usize) -> Self {
+    /// The table has room for a flow in every four frames of the pool, and for four in each queue.
+    pub fn new(pool_frames: usize, max_queues: usize) -> Self {
         let size = (pool_frames / 4)
+            .max(4 * max_queues)
             .next_power_of_two()
             .clamp(*TABLE_ENTRIES.start(), *TABLE_ENTRIES.end());
         let mut sets = spillway::sys::large_table(size / WAYS);

@@ -42,7 +42,8 @@ struct Record {
 }
 
 pub(crate) struct SentLog {
-    records: Box<[Record; RECORDS]>,
+    /// This grows to `RECORDS` within its capacity, so a shard that sends little touches little.
+    records: Vec<Record>,
     buckets: Box<[u32; BUCKETS]>,
     /// The serial number of the next record. It wraps.
     next: u32,
@@ -50,8 +51,10 @@ pub(crate) struct SentLog {
 
 impl SentLog {
     pub fn new() -> Self {
+        let mut records = Vec::with_capacity(RECORDS);
+        records.push(Record::default());
         Self {
-            records: vec![Record::default(); RECORDS].try_into().ok().expect("it is that long"),
+            records,
             buckets: vec![0; BUCKETS].try_into().expect("it is that long"),
             next: RECORDS as u32 + 1,
         }
@@ -68,7 +71,15 @@ impl SentLog {
 
     /// As [`Self::record`], for packets that have not bounced.
     #[inline(never)]
-    pub fn record_fresh<'a>(&mut self, sent: Time, stamps: impl Iterator<Item = &'a Stamp>) {
+    pub fn record_fresh<'a>(
+        &mut self,
+        sent: Time,
+        stamps: impl ExactSizeIterator<Item = &'a Stamp>,
+    ) {
+        if self.records.len() < RECORDS {
+            std::hint::cold_path();
+            self.records.resize(RECORDS.min(self.records.len() + stamps.len()), Record::default());
+        }
         let (records, buckets, mut serial) = (&mut *self.records, &mut *self.buckets, self.next);
         stamps.for_each(|stamp| {
             let earlier = std::mem::replace(&mut buckets[bucket(stamp.identity)], serial);

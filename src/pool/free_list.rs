@@ -19,11 +19,19 @@ pub(super) struct FreeList {
     /// The number of frames. It is raised before a put and lowered after a take, so it never falls
     /// below zero.
     len: CachePadded<AtomicUsize>,
+    /// The frames below this number are free too, and have never been on the stack.
+    untouched: AtomicUsize,
 }
 
 impl FreeList {
     pub fn empty() -> Self {
-        Self { top: AtomicU64::new(NONE.into()).into(), len: AtomicUsize::new(0).into() }
+        Self::untouched(0)
+    }
+
+    /// A list of this many frames, which touches a frame's slot only when the frame is put back.
+    pub fn untouched(frames: usize) -> Self {
+        let (top, len) = (AtomicU64::new(NONE.into()).into(), AtomicUsize::new(frames).into());
+        Self { top, len, untouched: AtomicUsize::new(frames) }
     }
 
     /// A list of every frame, which hands them out from the lowest address up.
@@ -67,6 +75,11 @@ impl FreeList {
         }
         let before = out.len();
         out.extend(slots.chain(top as u32));
+        if top as u32 == NONE {
+            let fewer = |left: usize| (left > 0).then(|| left.saturating_sub(BATCH));
+            let end = self.untouched.fetch_update(Relaxed, Relaxed, fewer).unwrap_or(0);
+            out.extend(end.saturating_sub(BATCH) as u32..end as u32);
+        }
         if out.len() > before {
             self.len.fetch_sub(out.len() - before, Relaxed);
         }

@@ -81,14 +81,25 @@ impl Pool {
     /// [`Cache::store_abridged`]. Its pages are allocated when first used. No port can use this
     /// pool.
     pub fn abridged(packets: usize) -> Result<Arc<Self>> {
+        Self::abridged_with(packets, ABRIDGED)
+    }
+
+    /// Like [`Pool::abridged`], in less memory. It suits only packets whose headers have at most
+    /// 112 bytes, with any tunnel. [`Cache::store`] leaves no headroom in it.
+    #[doc(hidden)]
+    pub fn abridged_tightly(packets: usize) -> Result<Arc<Self>> {
+        Self::abridged_with(packets, (112, 0))
+    }
+
+    fn abridged_with(packets: usize, frame: (usize, usize)) -> Result<Arc<Self>> {
         let huge_pages = if packets < 1 << 20 { HugePages::Off } else { HugePages::Auto };
-        let size = ByteCount(packets.saturating_mul(ABRIDGED.0) as u64);
+        let size = ByteCount(packets.saturating_mul(frame.0) as u64);
         if let Some(budget) = MemoryBudget::address_space().find(|budget| budget.bytes < size) {
             let subject = format!("a simulation's pool of {packets} packets takes");
             let fix = "simulate fewer nodes, or a smaller `node_pool`, buffers or transfers";
             return Err(budget.refusal(subject, fix));
         }
-        Self::map(size, ABRIDGED, Placement { huge_pages, ..Placement::default() })
+        Self::map(size, frame, Placement { huge_pages, ..Placement::default() })
     }
 
     fn map(
@@ -100,8 +111,16 @@ impl Pool {
         let frames = u32::try_from(size.0 / frame_len as u64)
             .map_err(|_| Error::new(format!("a pool of {size} has too many frames to number")))?;
         let memory = Memory::map(size.0 as usize, placement)?;
-        let slots = Slots::new(frames);
-        let free_list = FreeList::full(&slots);
+        // A simulation has many large pools, and uses little of most.
+        let (slots, free_list) = if headroom < HEADROOM {
+            // SAFETY: a slot is two atomic integers, for which zero is a valid value.
+            let slots = unsafe { Box::new_zeroed_slice(frames as usize).assume_init() };
+            (Slots(slots), FreeList::untouched(frames as usize))
+        } else {
+            let slots = Slots::new(frames);
+            let free_list = FreeList::full(&slots);
+            (slots, free_list)
+        };
         let id = NonZeroU32::new(NEXT_ID.fetch_add(1, atomic::Ordering::Relaxed))
             .expect("a process makes fewer than 2^32 pools");
         let frame_len_reciprocal = u64::MAX / frame_len as u64 + 1;

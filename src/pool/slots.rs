@@ -53,7 +53,7 @@ impl Slot {
     }
 }
 
-pub(super) struct Slots(Box<[Slot]>);
+pub(super) struct Slots(pub Box<[Slot]>);
 
 impl Slots {
     pub fn new(frames: u32) -> Self {

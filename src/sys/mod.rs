@@ -92,21 +92,18 @@ pub(crate) fn prefer_numa_node(start: *mut u8, len: usize, node: u32) -> io::Res
     }
 }
 
-/// An empty vector for a table that is read at random. It is put on transparent huge pages where
-/// possible, which saves TLB misses.
+/// An empty vector for a table that is read at random. Beyond its first 2 MiB it is put on
+/// transparent huge pages where possible, which saves TLB misses. So a table that stays nearly empty
+/// does not take a whole huge page.
 pub fn large_table<T>(capacity: usize) -> Vec<T> {
     let table = Vec::<T>::with_capacity(capacity);
-    let (page, start) = (rustix::param::page_size(), table.as_ptr().addr());
-    let len = (capacity * size_of::<T>()).saturating_sub(start.next_multiple_of(page) - start)
-        / page
-        * page;
-    // SAFETY: the range lies in the vector's memory, and this advice changes no content.
+    let (page, end) =
+        (rustix::param::page_size(), table.as_ptr().addr() + capacity * size_of::<T>());
+    let start = (table.as_ptr().addr() + (2 << 20)).next_multiple_of(page);
+    let len = end.saturating_sub(start) / page * page;
+    // SAFETY: the range is empty or lies in the vector's memory, and this advice changes no content.
     unsafe {
-        libc::madvise(
-            table.as_ptr().with_addr(start.next_multiple_of(page)).cast_mut().cast(),
-            len,
-            libc::MADV_HUGEPAGE,
-        )
+        libc::madvise(table.as_ptr().with_addr(start).cast_mut().cast(), len, libc::MADV_HUGEPAGE)
     };
     table
 }

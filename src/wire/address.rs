@@ -61,6 +61,7 @@ impl Address {
     }
 
     /// Whether it is a multicast address or the broadcast address, and not that of one host.
+    #[inline]
     pub fn is_group(self) -> bool {
         match self.ip() {
             IpAddr::V4(ip) => ip.octets()[0] >= 224,

@@ -45,6 +45,7 @@ pub enum Message {
 
 impl Message {
     /// Reads `frame`, if it is such a message.
+    #[inline]
     pub fn parse(frame: &[u8]) -> Option<Self> {
         let ethernet = Ethernet::parse(frame).ok()?;
         let payload = &frame[ethernet.header_len()..];

@@ -78,7 +78,7 @@ impl<P: Holdable> Reinjector<P> {
             entries: Entries::with_capacity(pool_frames, 2 * config.max_queues),
             table: QueueTable::new(&config),
             prefix_limits: PrefixLimit::all(&config, link.rate()),
-            flows: FlowTable::new(pool_frames),
+            flows: FlowTable::new(pool_frames, config.max_queues),
             sent: SentLog::new(),
             scheduler: Scheduler::new(config.max_queues, &link),
             pacer: Pacer::new(&link),

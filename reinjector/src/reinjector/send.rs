@@ -108,7 +108,8 @@ impl<P: Holdable> Reinjector<P> {
             let block = self.entries.front_block(&queue.fresh);
             let len = block.len().min(room - train.packets);
             let taken = extend_train(&mut train, &block[..len], &allowance, cutoff);
-            self.sent.record_fresh(now, block[..taken].iter().flatten().map(|held| &held.stamp));
+            let leaving = block[..taken].iter().map(|it| it.as_ref().expect("it has been counted"));
+            self.sent.record_fresh(now, leaving.map(|held| &held.stamp));
             sink.reinject(block[..taken].iter_mut().map(|entry| {
                 let Held { packet, stamp, .. } = entry.take().expect("it has been counted");
                 (packet, stamp.arrived)
