@@ -266,17 +266,11 @@ fn linux_answers_every_marker_however_fast_they_come_and_copies_its_class() {
     const BATCH: u16 = 1000;
     needs_root!();
     let cable = Cable::new(1500, 1);
-    let signer = Signer { key: 1, port: 0, shard: 0 };
+    let (socket, signer) = (&cable.socket, &Signer { key: 1, port: 0, shard: 0 });
     for (source, destination) in [false, true].map(Pair::endpoints) {
-        let time_to_send = |mac: Mac, count: u16| {
-            let marker = Marker {
-                destination,
-                dscp: 26,
-                priority: 3,
-                count: 1,
-                serial: 1,
-                sent_at: Time::ZERO,
-            };
+        let time_to_send = |mac: Mac, dscp: u8, count: u16| {
+            let marker =
+                Marker { destination, dscp, priority: 3, count: 1, serial: 1, sent_at: Time::ZERO };
             let mut frame = Vec::new();
             signer.append(
                 &marker,
@@ -288,22 +282,26 @@ fn linux_answers_every_marker_however_fast_they_come_and_copies_its_class() {
             (0..count).for_each(|_| cable.send(&frame));
             started.elapsed() / count.into()
         };
-        let expect_replies = |count: u16| {
-            let frames = std::iter::from_fn(|| cable.socket.receive(TIMEOUT));
-            let dscps = frames.filter_map(|frame| {
-                let ip = Ip::parse(source.ether_type(), &frame[Ethernet::MIN_LEN..]).ok()?;
-                signer.verify(&ip, &frame[Ethernet::MIN_LEN + ip.header_len..]).map(|_| ip.dscp())
-            });
-            assert_eq!(Vec::from_iter(dscps.take(count.into())), vec![26; count.into()]);
+        let replies = |wanted: u8, timeout| {
+            let frames = std::iter::from_fn(move || socket.receive(timeout));
+            frames.filter(move |frame| {
+                Ip::parse(source.ether_type(), &frame[Ethernet::MIN_LEN..]).is_ok_and(|ip| {
+                    let message = &frame[Ethernet::MIN_LEN + ip.header_len..];
+                    ip.dscp() == wanted && signer.verify(&ip, message).is_some()
+                })
+            })
         };
-        // The first reply waits until the kernel has found its neighbour.
-        time_to_send(cable.pair.node.mac, 1);
-        expect_replies(1);
+        // On a new interface the kernel drops replies until it has its routes and its neighbour.
+        let is_answered = |_| {
+            time_to_send(cable.pair.node.mac, 10, 1);
+            replies(10, Duration::from_secs(1)).next().is_some()
+        };
+        assert!((0..60).any(is_answered), "{destination} never answers");
         let (mut answered, mut ignored) = (Duration::MAX, Duration::MAX);
         for _ in 0..20 {
-            ignored = ignored.min(time_to_send(WAN, BATCH));
-            answered = answered.min(time_to_send(cable.pair.node.mac, BATCH));
-            expect_replies(BATCH);
+            ignored = ignored.min(time_to_send(WAN, 26, BATCH));
+            answered = answered.min(time_to_send(cable.pair.node.mac, 26, BATCH));
+            assert_eq!(replies(26, TIMEOUT).take(BATCH.into()).count(), usize::from(BATCH));
         }
         println!("a marker costs {destination} {:?}", answered.saturating_sub(ignored));
     }
