@@ -94,7 +94,9 @@ impl Forwarder {
             ..
         } = transit;
         let Some(marking) = &mut self.marking else { return false };
-        let is_picked = marking.should_signal(now, &mut self.buffers.ports, port, priority);
+        let is_picked = marking.thresholds(&self.config.ports[port], ip.dscp()).is_some_and(|it| {
+            marking.should_signal(now, &mut self.buffers.ports, (port, priority), it)
+        });
         let Some(qp) = qp.filter(|_| is_picked && marking.sends_cnps()) else { return is_picked };
         if ip.mark()
             && marking.allows_cnp(now, flow)
@@ -121,6 +123,9 @@ impl Forwarder {
         let Some((hop, header)) = way else {
             // A CNP, unlike a mark, has an effect even though the packet is dropped.
             self.signal_congestion(now, &transit, cache);
+            if self.config.trim {
+                self.trim(now, &transit, cache);
+            }
             return self.overflow(transit, DropReason::BufferFull, cache);
         };
         self.buffers.ports[full].queues[priority].status.diverted += 1;

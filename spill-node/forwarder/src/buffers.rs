@@ -2,6 +2,7 @@
 
 use crate::config::{Config, PRIORITIES};
 use crate::egress::{Charge, Egress, cost};
+use crate::scheduler::Scheduler;
 use spillway::pool::Packet;
 use spillway::units::Time;
 
@@ -16,8 +17,9 @@ pub(crate) struct Buffers {
 
 impl Buffers {
     pub fn new(config: &Config) -> Self {
+        let scheduler = Scheduler::new(&config.classes);
         Self {
-            ports: config.ports.iter().map(Egress::new).collect(),
+            ports: config.ports.iter().map(|port| Egress::new(port, scheduler)).collect(),
             lossless: vec![Default::default(); config.ports.len()],
             shared: config.shared_buffer.map_or(u64::MAX, |size| size.0),
             taken: 0,

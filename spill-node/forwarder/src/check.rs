@@ -53,7 +53,7 @@ fn check_marking(config: &Config) -> Result<()> {
 }
 
 fn check_pfc(pfc: &Pfc, config: &Config, document: &Document) -> Result<()> {
-    if let Some(port) = config.ports.iter().find(|port| port.rate.is_none()) {
+    if let Some(port) = config.ports.iter().find(|it| it.rate.is_none() && it.pfc != Some(false)) {
         let error = Error::new("a pause is counted in bit times, and this port has no rate");
         return Err(document.error_at(port.iface.span(), error.fix("give it a `rate`")));
     }
@@ -173,6 +173,18 @@ impl Class {
                 }
                 Self { alpha: Some(alpha), .. } if !(0.001..=1000.0).contains(alpha) => {
                     ("this class's alpha is out of range", "use 0.001 to 1000")
+                }
+                Self { weight: Some(0 | 101..), .. } => {
+                    ("this class's weight is out of range", "use 1 to 100")
+                }
+                _ if classes[..i]
+                    .iter()
+                    .any(|it| it.queue() == class.queue() && it.weight != class.weight) =>
+                {
+                    (
+                        "an earlier class has this one's queue, and another weight",
+                        "give both the same `weight`, or one of them another `priority`",
+                    )
                 }
                 _ => continue,
             };

@@ -39,6 +39,8 @@ pub struct Config {
     pub shared_buffer: Option<ByteCount>,
     /// Whether a packet that would be deflected, and has no node, goes to a neighbouring switch.
     pub deflect_to_neighbours: bool,
+    /// Whether the headers of a RoCEv2 request that finds no room go back to its sender.
+    pub trim: bool,
     /// The ports.
     #[serde(rename = "port")]
     pub ports: Vec<Port>,
@@ -103,6 +105,12 @@ pub struct Port {
     pub buffer: ByteCount,
     /// The bytes that each lossless class may still bring in after its sender has been paused.
     pub headroom: Option<ByteCount>,
+    /// False turns PFC off on this port, so that all that comes in by it is lossy.
+    pub pfc: Option<bool>,
+    /// False turns ECN marking off in this port's queues.
+    pub ecn: Option<bool>,
+    /// Its queues' ECN thresholds, in place of their classes' and the switch's.
+    pub ecn_thresholds: Option<Thresholds>,
     /// A pcap file to write its traffic to.
     pub capture: Option<PathBuf>,
 }
@@ -135,8 +143,10 @@ pub struct Neighbour {
 pub struct Class {
     /// The DSCP.
     pub dscp: Spanned<u8>,
-    /// Its queue, from 0 to 7. A higher one always goes first.
+    /// Its queue, from 0 to 7. Among queues that have no weight, a higher one always goes first.
     pub priority: Option<u8>,
+    /// Its queue's share of what the queues without a weight leave of the port, from 1 to 100.
+    pub weight: Option<u8>,
     /// Its queue may hold this many bytes for each byte that is free in the port's buffer.
     pub alpha: Option<f64>,
     /// Whether its RoCEv2 packets are deflected instead of dropped.
@@ -146,6 +156,32 @@ pub struct Class {
     /// [`Config::pfc`].
     #[serde(default)]
     pub lossless: bool,
+    /// False keeps its packets from being marked with ECN.
+    pub ecn: Option<bool>,
+    /// Its ECN thresholds, in place of the switch's.
+    pub ecn_thresholds: Option<Thresholds>,
+}
+
+impl Class {
+    /// The class that `dscp` has when no config lists it.
+    pub fn new(dscp: u8) -> Self {
+        let (priority, weight, alpha, deflect, lossless, ecn, ecn_thresholds) = Default::default();
+        Self {
+            dscp: unplaced(dscp),
+            priority,
+            weight,
+            alpha,
+            deflect,
+            lossless,
+            ecn,
+            ecn_thresholds,
+        }
+    }
+
+    /// The number of its queue.
+    pub fn queue(&self) -> usize {
+        self.priority.unwrap_or(self.dscp.get_ref() >> 3).into()
+    }
 }
 
 /// Priority flow control (PFC). The thresholds apply to the queued bytes of one priority that came
@@ -295,6 +331,7 @@ impl Default for Config {
             cnp_interval: None,
             shared_buffer: None,
             deflect_to_neighbours: false,
+            trim: false,
             ports: Vec::new(),
             routes: Vec::new(),
             neighbours: Vec::new(),
@@ -347,6 +384,9 @@ impl Port {
             ingress_delay: Span::default(),
             buffer,
             headroom: None,
+            pfc: None,
+            ecn: None,
+            ecn_thresholds: None,
             capture: None,
         }
     }

@@ -1,9 +1,10 @@
-//! Models a port's sending side: strict-priority queues, then a line rate, then a cable's delay.
+//! Models a port's sending side: queues and their scheduler, then a line rate, then a cable's delay.
 //!
 //! The line keeps a clock of its own, so after a stall of the process it sends all that a real
 //! port would have sent meanwhile.
 
 use crate::config::{self, PRIORITIES};
+use crate::scheduler::Scheduler;
 use crate::status::QueueStatus;
 use spillway::pool::Packet;
 use spillway::units::{LineClock, Rate, Time};
@@ -49,6 +50,7 @@ pub(crate) struct Egress {
     pub routed: u64,
     /// A bit for each queue that has a packet.
     waiting: u8,
+    scheduler: Scheduler,
     delay: Duration,
     clock: LineClock,
     /// When the line finishes the packet that it is sending.
@@ -70,6 +72,10 @@ impl Queue {
 
 impl DelayLine {
     pub fn push(&mut self, due: Time, packet: Packet) {
+        // A long cable holds most of a simulation's packets, so it grows by less than doubling.
+        if self.0.len() == self.0.capacity() {
+            self.0.reserve_exact(self.0.len() / 8 + 16);
+        }
         self.0.push_back((due, packet));
     }
 
@@ -91,7 +97,7 @@ impl DelayLine {
 }
 
 impl Egress {
-    pub fn new(port: &config::Port) -> Self {
+    pub fn new(port: &config::Port, scheduler: Scheduler) -> Self {
         Self {
             queues: Default::default(),
             cable: DelayLine::default(),
@@ -102,6 +108,7 @@ impl Egress {
             sent_bytes: 0,
             routed: 0,
             waiting: 0,
+            scheduler,
             delay: port.delay.0,
             clock: LineClock::default(),
             busy_until: Time::ZERO,
@@ -144,11 +151,19 @@ impl Egress {
 
     /// Puts the next packet on the cable, if its turn has come by `now`. Returns its priority, its
     /// IP bytes, and the buffer that it was counted against.
+    #[inline]
     pub fn send_next(&mut self, now: Time) -> Option<(usize, u64, Charge)> {
+        if self.waiting == 0 || self.busy_until > now { None } else { self.send_if_unpaused(now) }
+    }
+
+    fn send_if_unpaused(&mut self, now: Time) -> Option<(usize, u64, Charge)> {
         let start = Some(self.next_deadline()).filter(|start| *start <= now)?;
-        let priority = self.waiting().find(|&it| self.queues[it].paused_until <= start)?;
+        let ready = self.waiting().filter(|&it| self.queues[it].paused_until <= start);
+        let ready = ready.fold(0, |bits, priority| bits | 1 << priority);
+        let priority = self.scheduler.pick(ready)?;
         let (packet, charge) = self.pop(priority)?;
         let (len, cost) = (packet.wire_len(), cost(&packet));
+        self.scheduler.on_sent(priority, len);
         self.busy_until =
             start + self.rate.map_or(Duration::ZERO, |rate| self.clock.time_for(rate, len));
         self.queues[priority].status.sent += 1;

@@ -23,9 +23,11 @@ mod neighbours;
 mod pfc;
 pub mod plan;
 mod routes;
+mod scheduler;
 mod status;
 mod steer;
 mod transit;
+mod trim;
 
 pub use config::Config;
 pub use forwarder::{Forwarder, Wiring};

@@ -44,7 +44,8 @@ impl FlowControl {
         let (mut states, mut headroom) = (Vec::new(), Vec::new());
         for (port, (settings, wiring)) in config.ports.iter().zip(wiring).enumerate() {
             headroom.push(settings.headroom.unwrap_or(settings.headroom_for(wiring.mtu, SLACK)).0);
-            states.extend((0..PRIORITIES).filter(is_lossless).filter_map(|priority| {
+            let priorities = (0..PRIORITIES).filter(|_| settings.pfc != Some(false));
+            states.extend(priorities.filter(is_lossless).filter_map(|priority| {
                 let (speed, ignore_pauses_until) = (settings.rate?, Time::ZERO);
                 Some(PfcState {
                     port,

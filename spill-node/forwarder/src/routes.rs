@@ -6,6 +6,8 @@ use spillway::wire::{Address, Prefix, PrefixMap};
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
+const RECENT: usize = 1024;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Hop {
     pub port: usize,
@@ -24,6 +26,8 @@ pub(crate) struct Group {
 
 pub(crate) struct Routes {
     by_prefix: PrefixMap<usize>,
+    /// Recent destinations and their groups, indexed by a hash of the destination.
+    recent: Box<[Option<(Address, u32)>]>,
     pub groups: Vec<Group>,
     /// How often the usable hops have changed.
     pub changes: u32,
@@ -50,11 +54,22 @@ impl Routes {
             usable,
         };
         let groups = Vec::from_iter(hops.into_iter().enumerate().map(group));
-        Self { by_prefix: groups.iter().map(|it| (it.prefix, it.id)).collect(), groups, changes: 0 }
+        let by_prefix = groups.iter().map(|it| (it.prefix, it.id)).collect();
+        Self { by_prefix, recent: vec![None; RECENT].into(), groups, changes: 0 }
     }
 
     pub fn find(&self, destination: Address) -> Option<&Group> {
         self.by_prefix.find(destination).map(|(_, &id)| &self.groups[id])
+    }
+
+    /// Like `find`, but quicker for a destination that it has found lately.
+    pub fn find_again(&mut self, destination: Address) -> Option<&Group> {
+        let slot = &mut self.recent[FixedState::default().hash_one(destination) as usize % RECENT];
+        let id = match *slot {
+            Some((known, id)) if known == destination => id,
+            _ => slot.insert((destination, *self.by_prefix.find(destination)?.1 as u32)).1,
+        };
+        Some(&self.groups[id as usize])
     }
 
     /// Makes usable just those configured hops for which `leads_to` is true. Returns whether that

@@ -131,6 +131,8 @@ pub struct QueueStatus {
     pub diverted: u64,
     /// CNPs that the switch has sent because of this queue.
     pub cnps: u64,
+    /// Of the packets dropped, those whose headers went back to their senders.
+    pub trimmed: u64,
     /// Its lower ECN threshold, as last tuned.
     pub marks_above_bytes: u64,
     /// How long the port's peer has paused it.

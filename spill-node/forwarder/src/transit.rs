@@ -83,6 +83,7 @@ impl Forwarder {
         let roce = Roce::parse(ip.ether_type, head, ip.total_len).ok();
         let qp = roce.filter(|roce| roce.opcode != Opcode::CNP).map(|roce| roce.qp);
         class.deflect &= qp.is_some();
+        class.lossless = class.lossless && self.config.ports[ingress].pfc != Some(false);
         // The DSCP is hashed too, so that a flow has one queue and one account.
         let flow = ip.flow_hash(head, u64::from(self.config.seed) << 8 | u64::from(ip.dscp()));
         let deflected = self
@@ -126,7 +127,7 @@ impl Forwarder {
     }
 
     fn choose(&mut self, now: Time, ip: &Ip, head: &[u8], flow: u64) -> Option<Hop> {
-        let group = self.routes.find(ip.destination)?;
+        let group = self.routes.find_again(ip.destination)?;
         let first = *group.usable.first()?;
         let choice = Choice { now, ip, head, flow, group, ports: &self.buffers.ports };
         Some(first.gateway.map_or(first, |_| self.balancer.choose(&choice)))

@@ -4,7 +4,7 @@
 mod tuner;
 
 use crate::Forwarder;
-use crate::config::{Config, PRIORITIES};
+use crate::config::{self, Config, PRIORITIES};
 use crate::egress::{Charge, Egress};
 use spillway::ecn::{EcnMarker, Thresholds};
 use spillway::pool::Cache;
@@ -14,11 +14,12 @@ use std::time::Duration;
 use tuner::Tuner;
 
 /// The class in which RoCE NICs send their CNPs.
-const CNP_DSCP: u8 = 48;
+pub(crate) const CNP_DSCP: u8 = 48;
 const CNP_SLOTS: usize = 1 << 14;
 
 pub(crate) struct Marking {
-    thresholds: Thresholds,
+    /// The thresholds of each DSCP, unless it is never marked.
+    thresholds: [Option<Thresholds>; 64],
     tune_every: Option<Duration>,
     /// The marking state of each queue, indexed by port and priority.
     queues: Vec<[(EcnMarker, Tuner); PRIORITIES]>,
@@ -29,12 +30,23 @@ pub(crate) struct Marking {
 
 impl Marking {
     pub fn new(config: &Config, thresholds: Thresholds) -> Self {
+        let mut by_dscp = [Some(thresholds); 64];
+        for class in &config.classes {
+            by_dscp[usize::from(*class.dscp.get_ref())] =
+                (class.ecn != Some(false)).then(|| class.ecn_thresholds.unwrap_or(thresholds));
+        }
         Self {
-            thresholds,
+            thresholds: by_dscp,
             tune_every: config.tune_ecn.map(|it| it.0),
             queues: config.ports.iter().map(|_| Default::default()).collect(),
             cnps: config.cnp_interval.map(|it| (it.0, vec![Time::ZERO; CNP_SLOTS].into())),
         }
+    }
+
+    /// The thresholds for packets of `dscp` on `port`, unless those are never marked.
+    pub fn thresholds(&self, port: &config::Port, dscp: u8) -> Option<Thresholds> {
+        let of_class = self.thresholds[usize::from(dscp)].filter(|_| port.ecn != Some(false))?;
+        Some(port.ecn_thresholds.unwrap_or(of_class))
     }
 
     /// Whether the packet that now comes to this queue should be marked, or cause a CNP.
@@ -42,13 +54,13 @@ impl Marking {
         &mut self,
         now: Time,
         ports: &mut [Egress],
-        port: usize,
-        priority: usize,
+        (port, priority): (usize, usize),
+        configured: Thresholds,
     ) -> bool {
         let (marker, tuner) = &mut self.queues[port][priority];
         let queued = ports[port].queues[priority].status.queued_bytes;
-        let tuned = |every| tuner.tune(now, (self.thresholds, every), &ports[port], queued);
-        let thresholds = self.tune_every.map_or(self.thresholds, tuned);
+        let tuned = |every| tuner.tune(now, (configured, every), &ports[port], queued);
+        let thresholds = self.tune_every.map_or(configured, tuned);
         ports[port].queues[priority].status.marks_above_bytes = thresholds.min().0;
         marker.should_mark(thresholds, queued)
     }
@@ -77,16 +89,32 @@ impl Forwarder {
         flow: u64,
         cache: &mut Cache,
     ) -> Option<()> {
-        let hop = self.routes.find(ip.source).filter(|it| !it.usable.is_empty())?.by_hash(flow);
-        let header = self.header_toward(now, hop.port, hop.gateway.unwrap_or(ip.source))?;
         let mut builder = RoceBuilder::new(ip.destination, ip.source, qp, Psn::new(0));
-        (builder.opcode, builder.traffic_class) = (Opcode::CNP, CNP_DSCP << 2);
-        let (packet, class) = (builder.packet(&[0; 16]), self.classes[usize::from(CNP_DSCP)]);
+        builder.opcode = Opcode::CNP;
+        self.notify_sender(now, builder, &[0; 16], flow, cache)
+    }
+
+    /// Routes a RoCEv2 packet of the switch's making in the class of CNPs. Returns `None` if it
+    /// could not be queued.
+    pub(crate) fn notify_sender(
+        &mut self,
+        now: Time,
+        mut builder: RoceBuilder,
+        body: &[u8],
+        flow: u64,
+        cache: &mut Cache,
+    ) -> Option<()> {
+        let sender = builder.destination;
+        let hop = self.routes.find(sender).filter(|it| !it.usable.is_empty())?.by_hash(flow);
+        let header = self.header_toward(now, hop.port, hop.gateway.unwrap_or(sender))?;
+        builder.traffic_class = CNP_DSCP << 2;
+        let (packet, class) = (builder.packet(body), self.classes[usize::from(CNP_DSCP)]);
         if self.buffers.room(hop.port, class.priority, class.alpha) < packet.len() as u64 {
             return None;
         }
-        let frame = Ethernet::new(header.destination, header.source, ip.ether_type).frame(&packet);
-        self.buffers.push(now, hop.port, class.priority, cache.store(&frame)?, Charge::Lossy);
+        let header = Ethernet::new(header.destination, header.source, sender.ether_type());
+        let frame = cache.store(&header.frame(&packet))?;
+        self.buffers.push(now, hop.port, class.priority, frame, Charge::Lossy);
         Some(())
     }
 }

@@ -9,6 +9,7 @@ mod links;
 mod lossless;
 mod marking;
 mod ports;
+mod qos;
 mod rig;
 mod routing;
 mod steering;
