@@ -5,6 +5,7 @@ mod values;
 
 pub use toml::Spanned;
 
+use crate::units::ByteCount;
 use crate::{Error, Result};
 use serde::de::DeserializeOwned;
 use std::fmt::Display;
@@ -22,7 +23,12 @@ impl Document {
     /// Reads the file at `path`: UTF-8 or UTF-16, with or without a byte-order mark. If `path` is a
     /// pipe, this waits until the writer closes it, and fails if no writer appears.
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self::decode(path, &source::read_any(path)?))
+        Self::open_up_to(path, source::MAX_LEN)
+    }
+
+    /// Like [`Document::open`], for a file of up to `max_len` bytes in place of 4 MiB.
+    pub fn open_up_to(path: &Path, max_len: ByteCount) -> Result<Self> {
+        Ok(Self::decode(path, &source::read_any(path, max_len)?))
     }
 
     /// Like [`Document::open`], for a program that is already running and must not wait for another

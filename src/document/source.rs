@@ -1,5 +1,6 @@
 //! Reads a document's bytes from a path, which may be a regular file, a pipe or a terminal.
 
+use crate::units::ByteCount;
 use crate::{Context, Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
@@ -8,17 +9,17 @@ use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-const MAX_LEN: u64 = 4 << 20;
+pub(super) const MAX_LEN: ByteCount = ByteCount(4 << 20);
 /// How long to wait for a FIFO's writer, since a script may start the writer just after the reader.
 const WRITER_TIMEOUT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
 /// Reads any kind of file to its end. A pipe or a terminal is waited for, provided that some
 /// process has it open for writing.
-pub(super) fn read_any(path: &Path) -> Result<Vec<u8>> {
+pub(super) fn read_any(path: &Path, max_len: ByteCount) -> Result<Vec<u8>> {
     let (file, doing) = (open(path)?, cannot_read(path));
     poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&WRITER_TIMEOUT)).context(&doing)?;
     rustix::fs::fcntl_setfl(&file, OFlags::empty()).context(&doing)?;
-    let bytes = read(&file, path)?;
+    let bytes = read(&file, path, max_len)?;
     if bytes.is_empty() && file.metadata().context(&doing)?.file_type().is_fifo() {
         return Err(Error::new(format!("{} is a pipe that nothing writes to", path.display()))
             .fix("name a regular file, or start the pipe's writer first"));
@@ -33,7 +34,7 @@ pub(super) fn read_regular(path: &Path) -> Result<Vec<u8>> {
         let cause = format!("{} is not a regular file, so it cannot be read again", path.display());
         return Err(Error::new(cause).fix("put a regular file there, or restart with one"));
     }
-    read(&open(path)?, path)
+    read(&open(path)?, path, MAX_LEN)
 }
 
 /// Opens without blocking. A blocking open waits for a writer on a FIFO, and for a carrier on a
@@ -43,12 +44,12 @@ fn open(path: &Path) -> Result<File> {
     rustix::fs::open(path, flags, Mode::empty()).map(File::from).context(cannot_read(path))
 }
 
-fn read(file: &File, path: &Path) -> Result<Vec<u8>> {
+fn read(file: &File, path: &Path, max_len: ByteCount) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.take(MAX_LEN + 1).read_to_end(&mut bytes).context(cannot_read(path))?;
-    if bytes.len() as u64 > MAX_LEN {
-        let cause = format!("{} is larger than 4 MiB", path.display());
-        return Err(Error::new(cause).fix("name a TOML file"));
+    file.take(max_len.0 + 1).read_to_end(&mut bytes).context(cannot_read(path))?;
+    if bytes.len() as u64 > max_len.0 {
+        let cause = format!("{} is larger than {max_len}", path.display());
+        return Err(Error::new(cause).fix("check the name, or make the file smaller"));
     }
     Ok(bytes)
 }
@@ -68,7 +69,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let fifo = directory.path().join("fifo");
         rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, Mode::RWXU).unwrap();
-        assert!(read_any(&fifo).unwrap_err().cause().ends_with("nothing writes to"));
+        assert!(read_any(&fifo, MAX_LEN).unwrap_err().cause().ends_with("nothing writes to"));
         assert!(read_regular(&fifo).unwrap_err().cause().contains("not a regular file"));
     }
 
@@ -79,12 +80,14 @@ mod tests {
         assert!(read_regular(path.as_ref()).is_err());
         // Write more than a pipe holds, so that the reader finds the pipe empty before the end.
         std::thread::spawn(move || writer.write_all(&[b'#'; 1 << 20]));
-        assert_eq!(read_any(path.as_ref()).unwrap().len(), 1 << 20);
+        assert_eq!(read_any(path.as_ref(), MAX_LEN).unwrap().len(), 1 << 20);
     }
 
     #[test]
     fn an_endless_device_is_refused() {
-        assert!(read_any("/dev/zero".as_ref()).unwrap_err().cause().contains("larger than"));
+        assert!(
+            read_any("/dev/zero".as_ref(), MAX_LEN).unwrap_err().cause().contains("larger than")
+        );
         assert!(read_regular("/dev/zero".as_ref()).unwrap_err().cause().contains("not a regular"));
     }
 }

@@ -3,9 +3,9 @@
 use crate::checks::{faults, interop, service};
 use crate::live::{process, replay, standing};
 use crate::model::scenario;
-use crate::run;
 use crate::run::Backend;
-use crate::sim::{hunt, size};
+use crate::sim::{advise, hunt, size};
+use crate::run;
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,6 +21,8 @@ enum Cli {
     /// Simulate each variant of a scenario in virtual time, at any speed and scale, without
     /// privilege
     Sim(run::Flags),
+    /// Say whether to deploy, where, and how many servers, by simulating each remedy
+    Advise(advise::Flags),
     /// Find the fewest nodes and the least memory with which a scenario loses nothing
     Size(size::Flags),
     /// Search simulated workloads and faults for a broken invariant, or a case where nodes do badly
@@ -63,6 +65,7 @@ pub fn main() -> ExitCode {
     spillway::exit_code(match Cli::parse() {
         Cli::Run(flags) => run::run(&flags, Backend::Live),
         Cli::Sim(flags) => run::run(&flags, Backend::Simulated),
+        Cli::Advise(flags) => advise::run(&flags),
         Cli::Size(flags) => size::run(&flags),
         Cli::Hunt(flags) => hunt::run(&flags),
         Cli::Show { name } => scenario::built_in(&name).and_then(spillway::print),

@@ -5,18 +5,15 @@ use crate::live::privilege;
 use crate::model::plan::Plan;
 use crate::model::scenario::{self, Changes, Edit, Role, Scenario, Sweep, Variant};
 use crate::model::trial::Trial;
-use crate::report::ParallelProgress;
-use crate::report::page;
+use crate::report::page::Page;
 use crate::report::results::{Results, Run};
+use crate::report::{ParallelProgress, make_directory};
 use crate::{live, sim};
 use clap::Args;
-use rayon::prelude::*;
 use spillway::{Context, Error, Result};
-use std::fs;
+use std::fs::File;
+use std::io::BufWriter;
 use std::path::{Path, PathBuf};
-
-/// Simulations with more packets than this run one at a time, to limit their memory.
-const MAX_PACKETS_IN_PARALLEL: u64 = 30_000_000;
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -77,8 +74,7 @@ pub(crate) fn run(flags: &Flags, backend: Backend) -> Result<()> {
     for directory in
         [flags.csv.as_deref(), flags.pcap.as_deref(), report_directory].into_iter().flatten()
     {
-        fs::create_dir_all(directory)
-            .context(format!("cannot make the directory {}", directory.display()))?;
+        make_directory(directory)?;
     }
     if backend == Backend::Live {
         privilege::leave_host_network()?;
@@ -86,7 +82,8 @@ pub(crate) fn run(flags: &Flags, backend: Backend) -> Result<()> {
 
     let results = measure(flags, backend, &cases)?;
     spillway::report(&results, flags.json)?;
-    save(flags, &results)?;
+    let featured = Plan::new(&cases[results.featured()].variant);
+    save(flags, &results, &Plan { is_simulated: backend == Backend::Simulated, ..featured })?;
     match results.runs.iter().find(|run| run.repeats.iter().any(|it| it.corrupt > 0)) {
         Some(run) => Err(Error::new(format!(
             "under `{}`, packets arrived with a wrong ICRC or payload",
@@ -136,12 +133,11 @@ fn measure(flags: &Flags, backend: Backend, cases: &[Case<'_>]) -> Result<Result
             Backend::Simulated => sim::run(&plan, progress),
         })
     };
-    let is_small = |Case { variant, .. }: &Case<'_>| {
-        variant.scenario.packets(&variant.settings) <= MAX_PACKETS_IN_PARALLEL
-    };
-    let trials: Vec<Trial> = match backend == Backend::Simulated && cases.iter().all(is_small) {
-        true => schedule.par_iter().with_max_len(1).map(run_trial).collect::<Result<_>>()?,
-        false => schedule.iter().map(run_trial).collect::<Result<_>>()?,
+    let trials: Vec<Trial> = match backend {
+        Backend::Live => schedule.iter().map(run_trial).collect::<Result<_>>()?,
+        Backend::Simulated => {
+            sim::in_parallel(cases.iter().map(|it| &it.variant), &schedule, run_trial)?
+        }
     };
 
     let io = trials[0].io.clone();
@@ -155,9 +151,9 @@ fn measure(flags: &Flags, backend: Backend, cases: &[Case<'_>]) -> Result<Result
     let run = |(case, (trials, bystander_alone_ms)): (&Case<'_>, _)| Run {
         value: case.value.map(str::to_owned),
         bystander_alone_ms,
-        ..Run::new(&case.variant.settings.name, trials)
+        ..Run::new(&Plan::new(&case.variant), trials)
     };
-    Ok(Results {
+    let results = Results {
         version: 1,
         scenario: flags.scenario.display().to_string(),
         title: cases[0].variant.scenario.title.clone(),
@@ -165,24 +161,23 @@ fn measure(flags: &Flags, backend: Backend, cases: &[Case<'_>]) -> Result<Result
         sweep: flags.sweep.as_ref().map(|it| it.key.clone()),
         io,
         repeat,
+        verdict: String::new(),
         runs: cases.iter().zip(by_case).map(run).collect(),
-    })
+    };
+    Ok(results.compared())
 }
 
-fn save(flags: &Flags, results: &Results) -> Result<()> {
-    let write = |path: &Path, text: String| {
-        fs::write(path, text).context(format!("cannot write {}", path.display()))
-    };
+fn save(flags: &Flags, results: &Results, featured: &Plan<'_>) -> Result<()> {
     if let Some(directory) = &flags.csv {
         for run in &results.runs {
             let name =
                 run.label().replace(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c), "-");
-            write(&directory.join(name + ".csv"), run.series.csv())?;
+            let path = directory.join(name + ".csv");
+            let written =
+                File::create(&path).and_then(|it| run.series.write_csv(BufWriter::new(it)));
+            written.context(format!("cannot write {}", path.display()))?;
         }
     }
-    match &flags.report {
-        Some(path) if path.extension().is_some_and(|it| it == "svg") => write(path, results.plot()),
-        Some(path) => write(path, page::Page(results).to_string()),
-        None => Ok(()),
-    }
+    let page = Page { results, plan: featured, sections: Vec::new() };
+    flags.report.as_deref().map_or(Ok(()), |path| page.save(path))
 }

@@ -38,6 +38,9 @@ impl Traffic {
                 next = next
                     .min(port.retry_in().map_or_else(|| host.next_deadline(), |time| now + time));
             }
+            for host in 0..self.ports.len() {
+                self.workload.start_waiting_flows(now, host, |_| is_busy = true);
+            }
             if !is_busy {
                 self.waiter.wait_until(now, next);
             }

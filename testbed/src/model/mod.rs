@@ -4,5 +4,6 @@
 pub(crate) mod host;
 pub(crate) mod plan;
 pub(crate) mod scenario;
+mod sequence;
 pub(crate) mod trial;
 pub(crate) mod workload;

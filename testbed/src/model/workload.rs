@@ -3,9 +3,11 @@
 
 use crate::model::host::{Connection, Host, Receiver, Responder, Sender, Task};
 use crate::model::plan::Plan;
-use crate::model::scenario::{Demand, Job, Kind, Role};
+use crate::model::scenario::{Demand, Flow, Job, Kind, Role};
+use crate::model::sequence::Sequence;
 use spillway::units::Time;
 use spillway::wire::Ethernet;
+use std::ops::Range;
 use std::time::Duration;
 
 /// The time from the end of setup to the scenario's time zero.
@@ -17,6 +19,11 @@ pub(crate) struct Workload {
     /// Indexed by device number, since hosts are numbered first.
     pub hosts: Vec<Host>,
     ends: Vec<Endpoints>,
+    /// For each flow, its earliest start and its connections' indexes in `ends`.
+    flows: Vec<(Time, Range<usize>)>,
+    sequence: Sequence,
+    /// Whether any flow waits for another. The flows then count as a job.
+    has_waits: bool,
     /// The scenario's time zero.
     pub start: Time,
     /// The time that the jobs would take if each had its hosts' links to itself, and the fabric
@@ -37,15 +44,31 @@ type JobPart = (usize, Duration);
 impl Workload {
     pub fn new(plan: &Plan<'_>, now: Time) -> Self {
         let hosts = plan.all(Kind::Host).map(|device| host(plan, device)).collect();
-        let mut workload =
-            Self { hosts, ends: Vec::new(), start: now + LEAD_IN, ideal: Duration::ZERO };
         let takes_part = |demand: Demand| !plan.is_for_bystanders || demand.role == Role::Bystander;
-        for flow in plan.scenario.flows.iter().filter(|flow| takes_part(flow.demand())) {
-            let (from, to) = (plan.scenario.number(&flow.from), plan.scenario.number(&flow.to));
-            for _ in 0..flow.demand().connections {
-                let (sender, _) = workload.connect(plan, (from, to), flow.demand());
-                workload.hosts[from].post(sender, workload.start + flow.start.0);
+        let connections =
+            |flow: &Flow| u64::from(takes_part(flow.demand())) * flow.demand().connections;
+        let mut workload = Self {
+            hosts,
+            ends: Vec::new(),
+            flows: Vec::new(),
+            sequence: Sequence::new(
+                &plan.scenario.waits,
+                plan.scenario.flows.iter().map(connections),
+            ),
+            has_waits: !plan.scenario.waits.is_empty(),
+            start: now + LEAD_IN,
+            ideal: Duration::ZERO,
+        };
+        for (number, flow) in plan.scenario.flows.iter().enumerate() {
+            let hosts = (plan.scenario.number(&flow.from), plan.scenario.number(&flow.to));
+            let (first, is_awaited) = (workload.ends.len(), workload.sequence.is_awaited(number));
+            for _ in 0..connections(flow) {
+                workload.connect(plan, hosts, flow.demand(), is_awaited);
             }
+            workload.flows.push((workload.start + flow.start.0, first..workload.ends.len()));
+        }
+        for flow in workload.sequence.begin() {
+            workload.post(now, flow, &mut |_| {});
         }
         let mut added: Vec<(&Job, Vec<JobPart>)> = Vec::new();
         for job in plan.scenario.jobs.iter().filter(|job| takes_part(job.demand())) {
@@ -54,6 +77,25 @@ impl Workload {
             added.push((job, parts));
         }
         workload
+    }
+
+    /// Starts the flows that waited for what `host` has done since the last call. It calls `wake`
+    /// with the sender of each.
+    pub fn start_waiting_flows(&mut self, now: Time, host: usize, mut wake: impl FnMut(usize)) {
+        while let Some((qp, stage)) = self.hosts[host].reached.pop() {
+            let flow = self.flows.partition_point(|(_, it)| it.end <= (qp - FIRST_QP) as usize);
+            for waiter in self.sequence.on_reached(flow, stage) {
+                self.post(now, waiter, &mut wake);
+            }
+        }
+    }
+
+    fn post(&mut self, now: Time, flow: usize, wake: &mut impl FnMut(usize)) {
+        let (start, connections) = self.flows[flow].clone();
+        for &Endpoints { sender: (host, sender), .. } in &self.ends[connections] {
+            self.hosts[host].post(sender, start.max(now));
+            wake(host);
+        }
     }
 
     /// Adds a job that starts after the jobs in `awaited`. Each of those, and the result, is
@@ -72,7 +114,7 @@ impl Workload {
             });
         }
         for (from, to) in job.pairs() {
-            let (sender, receiver) = self.connect(plan, (from, to), job.demand());
+            let (sender, receiver) = self.connect(plan, (from, to), job.demand(), false);
             self.hosts[from].tasks[parts[from].0].senders.push(sender);
             self.hosts[to].tasks[parts[to].0].receivers.push(receiver);
         }
@@ -102,6 +144,7 @@ impl Workload {
         plan: &Plan<'_>,
         (from, to): (usize, usize),
         demand: Demand,
+        is_awaited: bool,
     ) -> (usize, usize) {
         let settings = plan.settings;
         let [source, destination] =
@@ -117,6 +160,8 @@ impl Workload {
             gap_delay: settings.gap_delay(),
             dcqcn: settings.ecn.then_some(settings.dcqcn_period.0),
             obeys_every_nak: settings.obey_every_nak,
+            is_trimmed: settings.trim,
+            is_awaited,
             ..Connection::new(source, destination, FIRST_QP + self.ends.len() as u32, demand.size)
         };
         let sender =
@@ -153,7 +198,8 @@ impl Workload {
     /// The time from time zero to the end of the last job, if there are jobs and all have ended.
     pub fn job_time(&self) -> Option<Duration> {
         let ends = self.hosts.iter().flat_map(|host| &host.tasks).map(Task::ended_at);
-        Some(ends.collect::<Option<Vec<_>>>()?.into_iter().max()? - self.start)
+        let of_flows = self.connections().filter(|_| self.has_waits).map(|it| it.1.completed_at());
+        Some(ends.chain(of_flows).collect::<Option<Vec<_>>>()?.into_iter().max()? - self.start)
     }
 }
 
@@ -163,6 +209,8 @@ fn host(plan: &Plan<'_>, device: usize) -> Host {
     let ether_type = own.address(settings.ipv6).ether_type();
     let header = Ethernet::new(own.opposite(device).mac(), own.mac(), ether_type);
     let mut host = Host::new(header, plan.line_rate(device));
+    let in_queue = |queue| plan.scenario.classes.iter().find(|class| class.queue() == queue);
+    host.set_weights(std::array::from_fn(|queue| in_queue(queue)?.weight));
     host.responder = Some(Responder::new(
         settings.echo_delay.0,
         settings.echo_jitter.0,

@@ -4,6 +4,7 @@
 use super::results::{self, Results, Run};
 use super::svg::{self, Escaped};
 use crate::model::scenario::Role;
+use crate::model::trial::Values;
 use std::fmt::{self, Formatter};
 
 const LEFT: f64 = 64.0;
@@ -17,7 +18,7 @@ const GOODPUT_STEPS: usize = 48;
 
 /// The roles with their labels and colours, in the order that they are stacked from the bottom.
 const ROLES: [(Role, &str, &str); 3] = [
-    (Role::Main, "measured flows", "#2b6cb0"),
+    (Role::Main, "long-haul", "#2b6cb0"),
     (Role::Local, "local", "#f0a04b"),
     (Role::Bystander, "bystander", "#b07cc6"),
 ];
@@ -45,56 +46,53 @@ pub(super) struct Plot<'a>(pub &'a Results);
 impl Plot<'_> {
     /// How many values the longest series has.
     fn len(&self) -> usize {
-        self.0.runs.iter().map(|run| run.series.held.len()).max().unwrap_or(1)
+        self.0.runs.iter().map(|run| run.series.len).max().unwrap_or(1)
     }
 
     fn rows(&self) -> Vec<Row> {
-        let is_used = |(role, ..): &&(Role, _, _)| {
-            self.0
-                .runs
-                .iter()
-                .any(|run| run.series.goodput[*role as usize].iter().any(|it| *it > 0.0))
+        const RATES: [&str; 3] = [", Mbit/s", ", Gbit/s", ", Tbit/s"];
+        let is_used = |(role, ..): &(Role, _, _)| {
+            self.0.runs.iter().any(|run| run.series.goodput[*role as usize].highest() > 0.0)
         };
-        let roles = Vec::from_iter(ROLES.iter().filter(is_used));
-        let stack = |run: &Run| {
-            let (step, mut sum) =
-                (self.len().div_ceil(GOODPUT_STEPS), vec![0.0; run.series.held.len()]);
-            let mut layers = Vec::new();
-            for &&(role, _, colour) in &roles {
-                sum.iter_mut()
-                    .zip(&run.series.goodput[role as usize])
-                    .for_each(|(sum, own)| *sum += own);
-                let values =
-                    sum.chunks(step).map(|it| it.iter().sum::<f64>() / step as f64).collect();
-                layers.insert(0, Layer { colour, values, step_ms: run.series.ms_at(step) });
-            }
-            layers
-        };
-        let level = |run: &Run, colour, values: &[f64]| {
-            let step = self.len().div_ceil(PANEL.0 as usize);
-            let values =
-                values.chunks(step).map(|it| it.iter().copied().fold(0.0, f64::max)).collect();
-            vec![Layer { colour, values, step_ms: run.series.ms_at(step) }]
-        };
+        let roles = Vec::from_iter(ROLES.into_iter().filter(is_used));
         let keys = roles
             .iter()
             .filter(|_| roles.len() > 1)
             .map(|(_, name, colour)| format!(r#"<tspan fill="{colour}">■</tspan> {name} "#));
         let legend = String::from_iter(keys) + "┆ the end";
-        let mut rows = vec![
-            Row {
-                legend,
-                ..self.row("Receiver goodput", &[", Mbit/s", ", Gbit/s", ", Tbit/s"], stack)
-            },
-            self.row("Switch queues", &[", bytes", ", kB", ", MB", ", GB"], |run| {
-                level(run, "#8793a3", &run.series.queued)
-            }),
-        ];
+        let all =
+            Row { legend, ..self.row("Receiver goodput", &RATES, |it| self.stack(it, &roles)) };
+        let main = self.row("Long-haul goodput alone", &RATES, |it| self.stack(it, &ROLES[..1]));
+        // Beside much faster local traffic, the long-haul flows are too thin to read.
+        let is_dwarfed = is_used(&ROLES[0]) && main.highest < 0.75 * all.highest;
+        let mut rows = Vec::from_iter([all].into_iter().chain(is_dwarfed.then_some(main)));
+        rows.push(self.row("Switch queues", &[", bytes", ", kB", ", MB", ", GB"], |run| {
+            self.level(run, "#8793a3", &run.series.queued)
+        }));
         if self.0.runs.iter().any(|run| run.median.deflected > 0) {
-            let held = |run: &Run| level(run, "#2f9e77", &run.series.held);
+            let held = |run: &Run| self.level(run, "#2f9e77", &run.series.held);
             rows.push(self.row("Packets held by nodes", &["", ", thousands", ", millions"], held));
         }
         rows
+    }
+
+    /// The goodput of each of `roles`, on top of those before it.
+    fn stack(&self, run: &Run, roles: &[(Role, &str, &'static str)]) -> Vec<Layer> {
+        let (steps, mut layers) = (self.len().div_ceil(GOODPUT_STEPS), Vec::<Layer>::new());
+        for &(role, _, colour) in roles {
+            let mut values = run.series.goodput[role as usize]
+                .fold_every(steps, |sum, value| sum + value / steps as f64);
+            let below = layers.first().into_iter().flat_map(|layer| &layer.values);
+            values.iter_mut().zip(below).for_each(|(own, below)| *own += below);
+            layers.insert(0, Layer { colour, values, step_ms: run.series.ms_at(steps) });
+        }
+        layers
+    }
+
+    fn level(&self, run: &Run, colour: &'static str, values: &Values) -> Vec<Layer> {
+        let steps = self.len().div_ceil(PANEL.0 as usize);
+        let values = values.fold_every(steps, f64::max);
+        vec![Layer { colour, values, step_ms: run.series.ms_at(steps) }]
     }
 
     fn row(&self, label: &str, units: &[&str], layers: impl Fn(&Run) -> Vec<Layer>) -> Row {
@@ -131,7 +129,7 @@ impl Plot<'_> {
             write!(f, r#"V{height}Z"/>"#)?;
         }
         if run.median.unfinished == 0 {
-            let x = self.to_x(run.series.ms_at(run.series.held.len() - 1));
+            let x = self.to_x(run.series.ms_at(run.series.len - 1));
             write!(
                 f,
                 r##"<path d="M{x:.1} 0v{height}" stroke="#1a202c" stroke-dasharray="3 3"/>"##
@@ -156,12 +154,12 @@ impl Plot<'_> {
         variant: usize,
         is_first: bool,
     ) -> fmt::Result {
-        let Run { variant: name, median, .. } = &self.0.runs[variant];
+        let run @ Run { median, .. } = &self.0.runs[variant];
         let time = results::time(median.time_ms()).map_or("unfinished".into(), |ms| ms + " ms");
         writeln!(
             f,
             r#"<text y="24" font-size="16" font-weight="bold">{}: {time}</text>"#,
-            Escaped(name)
+            Escaped(&run.marked_name())
         )?;
         writeln!(
             f,
@@ -189,7 +187,9 @@ impl fmt::Display for Plot<'_> {
         let columns = variants.div_ceil(bands);
         let band_height = TOP + rows.len() as f64 * (PANEL.1 + GAP.1) + 4.0;
         let x_of = |column: usize| LEFT + column as f64 * (PANEL.0 + GAP.0);
-        svg::begin(f, (x_of(columns.max(2)), bands as f64 * band_height), &self.0.method())?;
+        let height = bands as f64 * band_height + 20.0;
+        svg::begin(f, (x_of(columns.max(2)), height), &self.0.method())?;
+        svg::footnote(f, (LEFT, height - 6.0), self.0)?;
         for variant in 0..variants {
             let (band, column) = (variant / columns, variant % columns);
             write!(

@@ -1,13 +1,18 @@
 //! Collects the results of all variants, and presents them as JSON and as a table.
 
+use super::columns::{COLUMNS, Column};
 use super::plot::Plot;
 use super::sweep::SweepPlot;
-use crate::model::trial::{Figures, Series, Trial};
+use super::verdict;
+use crate::model::plan::{Plan, Requirement};
+use crate::model::trial::{Figures, PortLoss, Series, Trial};
 use crate::report::Table;
 use serde::Serialize;
-use spillway::units::ByteCount;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+
+/// The tables name this many of the ports at which a run lost the most.
+const WORST_PORTS: usize = 3;
 
 #[derive(Serialize)]
 pub(crate) struct Results {
@@ -21,6 +26,8 @@ pub(crate) struct Results {
     pub sweep: Option<String>,
     pub io: String,
     pub repeat: u32,
+    /// A line for each value of the sweep, or else one.
+    pub verdict: String,
     pub runs: Vec<Run>,
 }
 
@@ -32,7 +39,13 @@ pub(crate) struct Run {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
     #[serde(flatten)]
+    pub requirement: Requirement,
+    /// The number of nodes.
+    pub servers: usize,
+    #[serde(flatten)]
     pub median: Figures,
+    /// How much shorter its time is than the baseline's.
+    pub gain_percent: Option<f64>,
     /// The slowest bystander's time in a run with no other traffic.
     pub bystander_alone_ms: Option<f64>,
     /// Whether the machine lost a packet in any of the repeats.
@@ -40,6 +53,7 @@ pub(crate) struct Run {
     pub warnings: Vec<String>,
     /// Of the repeat with the median time.
     pub lost_by_reason: BTreeMap<String, u64>,
+    pub lost_by_port: Vec<PortLoss>,
     /// What the nodes recorded in that repeat.
     pub episodes: Vec<spill_node::Episode>,
     pub repeats: Vec<Figures>,
@@ -49,7 +63,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub fn new(variant: &str, mut trials: Vec<Trial>) -> Self {
+    pub fn new(plan: &Plan<'_>, mut trials: Vec<Trial>) -> Self {
         let repeats: Vec<Figures> = trials.iter().map(|trial| trial.figures.clone()).collect();
         let median = Figures::median(&repeats);
         let broken = trials
@@ -61,7 +75,7 @@ impl Run {
         let typical = trials
             .swap_remove(repeats.iter().position(|it| it.fct_ms == median.fct_ms).unwrap_or(0));
         let (mut warnings, mut flagged) = (Vec::from_iter(from_trials), false);
-        let Trial { lost_by_reason, episodes, series, .. } = typical;
+        let Trial { lost_by_reason, lost_by_port, episodes, series, .. } = typical;
         // Losses to a full buffer or a cut are what a scenario studies, and a node warns about its
         // own shedding, so these need no warning here.
         let is_expected = |reason: &str| match reason {
@@ -80,7 +94,11 @@ impl Run {
             }
         }
         Self {
-            variant: variant.into(),
+            variant: plan.settings.name.clone(),
+            requirement: plan.requirement(),
+            servers: plan.servers(),
+            gain_percent: None,
+            lost_by_port,
             value: None,
             bystander_alone_ms: None,
             median,
@@ -93,6 +111,11 @@ impl Run {
         }
     }
 
+    /// The variant's name, with a star if it needs a switch that does not exist.
+    pub fn marked_name(&self) -> String {
+        format!("{}{}", self.variant, if self.requirement.switch_exists { "" } else { "*" })
+    }
+
     /// The variant's name, followed by the swept value if there is one.
     pub fn label(&self) -> String {
         self.value
@@ -100,36 +123,6 @@ impl Run {
             .map_or(self.variant.clone(), |value| format!("{} {value}", self.variant))
     }
 }
-
-/// A heading, and a function that gives a run's cell. A column with no cells is left out.
-type Column = (&'static str, fn(&Run) -> Option<String>);
-
-const COLUMNS: [Column; 22] = [
-    ("iteration ms", |run| time(run.median.iteration_ms)),
-    ("efficiency", |run| run.median.efficiency.map(|it| format!("{it:.3}"))),
-    ("fct ms", |run| time(run.median.fct_ms).or(Some("-".into()))),
-    ("local ms", |run| time(run.median.local_fct_ms)),
-    ("bystander ms", |run| time(run.median.bystander_fct_ms)),
-    ("alone ms", |run| time(run.bystander_alone_ms)),
-    ("p99 ms", |run| time(run.median.p99_latency_ms)),
-    ("outage ms", |run| time(run.median.outage_ms)),
-    ("detection ms", |run| time(run.median.detection_ms)),
-    ("switchover ms", |run| time(run.median.switchover_ms)),
-    ("paused ms", |run| time(run.median.paused_ms)),
-    ("resent", |run| Some(run.median.retransmitted.to_string())),
-    ("lost", |run| Some(run.median.lost.to_string())),
-    ("out of order", |run| Some(run.median.out_of_order.to_string())),
-    ("timeouts", |run| count(run.median.timeouts)),
-    ("deflected", |run| count(run.median.deflected)),
-    ("bounced", |run| count(run.median.bounced)),
-    ("most held", |run| {
-        count(run.median.peak_held).map(|_| ByteCount(run.median.peak_held_bytes).to_string())
-    }),
-    ("diverted", |run| count(run.median.diverted)),
-    ("switch CNPs", |run| count(run.median.switch_cnps)),
-    ("unfinished", |run| count(run.median.unfinished)),
-    ("unplanned", |run| count(run.median.unplanned_drops)),
-];
 
 /// A time in milliseconds, to three or four figures.
 pub(crate) fn time(ms: Option<f64>) -> Option<String> {
@@ -147,19 +140,76 @@ pub(crate) fn time(ms: Option<f64>) -> Option<String> {
     })
 }
 
-fn count(count: u64) -> Option<String> {
-    (count > 0).then(|| count.to_string())
-}
-
 impl Results {
+    /// Compares each run with its baseline, and writes the verdict.
+    pub fn compared(mut self) -> Self {
+        let mut lines = Vec::new();
+        for runs in self.runs.chunk_by_mut(|a, b| a.value == b.value) {
+            let baseline = verdict::baseline(runs).median.time_ms();
+            for run in &mut *runs {
+                run.gain_percent = verdict::gain_percent(baseline, run.median.time_ms());
+            }
+            let at = self.sweep.as_ref().zip(runs[0].value.as_ref());
+            let at = at.map(|(key, value)| format!("At {key}={value}: ")).unwrap_or_default();
+            lines.push(at + &verdict::verdict(runs));
+        }
+        Self { verdict: lines.join("\n"), ..self }
+    }
+
+    /// The index of the run that best shows the fabric: the fastest with nodes, if any has them.
+    pub fn featured(&self) -> usize {
+        let run = verdict::fastest(&self.runs, |it| it.servers > 0 && it.requirement.switch_exists)
+            .or(verdict::fastest(&self.runs, |it| it.servers > 0));
+        self.runs.iter().position(|it| run.is_some_and(|run| std::ptr::eq(it, run))).unwrap_or(0)
+    }
+
+    fn columns(&self) -> impl Iterator<Item = &Column> {
+        COLUMNS.iter().filter(|(.., cell)| self.runs.iter().any(|run| cell(run).is_some()))
+    }
+
+    /// The heading and the meaning of each column that the table has.
+    pub fn legend(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.columns().map(|&(heading, meaning, _)| (heading, meaning))
+    }
+
+    /// What each variant that has a star needs.
+    pub fn footnotes(&self) -> BTreeSet<String> {
+        let marked = self.runs.iter().filter(|run| !run.requirement.switch_exists);
+        let note = |run: &Run| {
+            let needs = run.requirement.needs?;
+            Some(format!("* `{}` needs {needs}. We know of no such hardware.", run.variant))
+        };
+        marked.filter_map(note).collect()
+    }
+
+    /// The switch ports at which each run lost the most.
+    pub fn loss_table(&self) -> Table {
+        let mut table = Table::new(3, ["variant", "switch", "toward", "lost"]);
+        for run in &self.runs {
+            let (worst, rest) = run.lost_by_port.split_at(WORST_PORTS.min(run.lost_by_port.len()));
+            for PortLoss { switch, toward, lost, .. } in worst {
+                table.add([&run.label(), switch, toward, &lost.to_string()]);
+            }
+            if !rest.is_empty() {
+                let lost: u64 = rest.iter().map(|it| it.lost).sum();
+                table.add([
+                    run.label(),
+                    "others".into(),
+                    format!("{} more", rest.len()),
+                    lost.to_string(),
+                ]);
+            }
+        }
+        table
+    }
+
     pub fn table(&self) -> Table {
-        let is_used = |(_, cell): &&Column| self.runs.iter().any(|run| cell(run).is_some());
-        let columns = Vec::from_iter(COLUMNS.iter().filter(is_used));
+        let columns = Vec::from_iter(self.columns());
         let words = Vec::from_iter(self.sweep.as_deref().into_iter().chain(["variant"]));
         let mut table = Table::new(words.len(), words.iter().chain(columns.iter().map(|it| &it.0)));
         for run in &self.runs {
-            let name = format!("{}{}", run.variant, if run.flagged { " (!)" } else { "" });
-            let cells = columns.iter().map(|(_, cell)| cell(run).unwrap_or("-".into()));
+            let name = run.marked_name() + if run.flagged { " (!)" } else { "" };
+            let cells = columns.iter().map(|(.., cell)| cell(run).unwrap_or("-".into()));
             table.add(run.value.clone().into_iter().chain([name]).chain(cells));
         }
         table
@@ -193,7 +243,12 @@ impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let title: String = self.title.chars().filter(|c| !c.is_control()).collect();
         writeln!(f, "{}\n", [title, self.method()].join("\n").trim_start())?;
-        write!(f, "{}", self.table())?;
+        writeln!(f, "{}\n\n{}", self.verdict, self.table())?;
+        self.footnotes().iter().try_for_each(|note| writeln!(f, "{note}"))?;
+        let losses = self.loss_table();
+        if !losses.is_empty() && self.sweep.is_none() {
+            write!(f, "\n{losses}")?;
+        }
         self.warnings().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
     }
 }

@@ -1,5 +1,6 @@
-//! SVG drawing helpers that both plots use.
+//! SVG drawing helpers that the plots share.
 
+use super::results::Results;
 use std::fmt::{self, Formatter, Write};
 
 /// Text from the user, displayed with escapes so that it cannot be read as markup.
@@ -48,6 +49,18 @@ pub(super) fn grid(
         }
     }
     Ok(())
+}
+
+/// Explains the mark beside a variant's name, if any has it.
+pub(super) fn footnote(
+    f: &mut Formatter<'_>,
+    (x, y): (f64, f64),
+    results: &Results,
+) -> fmt::Result {
+    match results.runs.iter().all(|run| run.requirement.switch_exists) {
+        true => Ok(()),
+        false => write!(f, r#"<text x="{x}" y="{y}">* needs a switch that does not exist</text>"#),
+    }
 }
 
 /// A label that is centred on `x`.

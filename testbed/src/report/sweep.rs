@@ -89,9 +89,10 @@ impl fmt::Display for SweepPlot<'_> {
         let x_of = |column: usize| LEFT + column as f64 * (PANEL.0 + LEFT);
         svg::begin(
             f,
-            (x_of(measures.len().max(2)) - LEFT / 2.0, TOP + PANEL.1 + 48.0),
+            (x_of(measures.len().max(2)) - LEFT / 2.0, TOP + PANEL.1 + 66.0),
             &self.0.method(),
         )?;
+        svg::footnote(f, (LEFT, TOP + PANEL.1 + 58.0), self.0)?;
         write!(f, r#"<text x="{LEFT}" y="22" font-size="14">"#)?;
         for (variant, run) in self.0.runs[..self.variants()].iter().enumerate() {
             let gap = if variant == 0 { 0 } else { 16 };
@@ -99,7 +100,7 @@ impl fmt::Display for SweepPlot<'_> {
                 f,
                 r#"<tspan dx="{gap}" fill="{}">●</tspan> {}"#,
                 colour(variant),
-                Escaped(&run.variant)
+                Escaped(&run.marked_name())
             )?;
         }
         writeln!(f, "</text>")?;

@@ -5,7 +5,7 @@ use std::fmt;
 /// Text in aligned columns.
 pub struct Table {
     rows: Vec<Vec<String>>,
-    left_aligned: usize,
+    pub(super) left_aligned: usize,
 }
 
 impl Table {

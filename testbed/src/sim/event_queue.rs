@@ -40,6 +40,11 @@ impl EventQueue {
         }
     }
 
+    /// No device runs before this time.
+    pub fn idle_until(&self) -> Time {
+        self.events.peek().map_or(Time::NEVER, |Reverse((at, _))| *at)
+    }
+
     /// Removes and returns the next event before `end`: its time, and its device.
     pub fn next_before(&mut self, end: Time) -> Option<(Time, usize)> {
         loop {

@@ -1,7 +1,7 @@
 //! Simulates one run of one variant in virtual time. The hosts, switches and nodes run the same
-//! state machines as in a live run, and only their ports and their clock are simulated. A simulated
-//! node has one worker.
+//! state machines as in a live run, and only their ports and their clock are simulated.
 
+pub(crate) mod advise;
 mod capture;
 mod event_queue;
 pub(crate) mod hunt;
@@ -14,11 +14,14 @@ pub(crate) mod size;
 mod tests;
 mod world;
 
+pub(crate) use memory::in_parallel;
+
 use crate::model::plan::Plan;
 use crate::model::trial::{Evidence, Levels, Series, Trial};
 use forwarder::config::Balance;
 use forwarder::plan::Controller;
 use spillway::Result;
+use spillway::history::Sample;
 use spillway::units::Time;
 use std::time::Duration;
 use world::World;
@@ -58,7 +61,7 @@ pub(crate) fn run(plan: &Plan<'_>, progress: &dyn Fn(f64)) -> Result<Trial> {
         peak_held: Some(world.peak_held),
         episodes,
     };
-    Ok(Trial { violations, ..evidence.into_trial() })
+    Ok(Trial { violations, peak_held_by_one: world.peak_held_by_one, ..evidence.into_trial() })
 }
 
 /// Runs until the hosts are done or the time is up. It pauses for each fault, route change, round
@@ -70,14 +73,18 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
     let mut reroutes = routing::changes(plan).into_iter().peekable();
     let mut controller = Controller::new(world.switches.len());
     let mut plan_at = if settings.balance == Balance::Planned { world.now } else { Time::NEVER };
-    let (step, mut sample_at) = (Series::step_for(plan), start);
+    let (step, mut sampled_until) = (Series::step_for(plan).as_nanos() as u64, start);
     let (mut queued, mut held) = (Vec::new(), Vec::new());
     let packets: f64 =
         world.workload.connections().map(|it| f64::from(it.1.connection.packets())).sum();
     while !world.is_over() && world.now < limit {
         let fault_at = faults.peek().map_or(Time::NEVER, |(after, _)| start + *after);
         let reroute_at = reroutes.peek().map_or(Time::NEVER, |change| start + change.after);
-        world.run_until(limit.min(fault_at).min(reroute_at).min(plan_at).min(sample_at), true)?;
+        let stop_at = limit.min(fault_at).min(reroute_at).min(plan_at);
+        // While no device runs, every sample would be the same as the last.
+        let idle = (world.idle_until().min(stop_at) - sampled_until).as_nanos() as u64;
+        let sample_at = sampled_until + Duration::from_nanos(idle / step * step);
+        world.run_until(stop_at.min(sample_at), true)?;
         let now = world.now;
         while let Some((_, fault)) = faults.next_if(|(after, _)| start + *after <= now) {
             world.inject(plan, fault);
@@ -93,12 +100,19 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
             plan_at = now + settings.plan_interval.0;
         }
         if now >= sample_at {
-            queued.push((now.as_nanos(), world.switches.iter().map(|it| it.queued_bytes()).sum()));
-            held.push((now.as_nanos(), world.held));
-            sample_at += step;
+            note(&mut queued, now, world.switches.iter().map(|it| it.queued_bytes()).sum());
+            note(&mut held, now, world.held);
+            sampled_until = sample_at + Duration::from_nanos(step);
             memory::check_periodically(plan)?;
             progress(world.workload.total(|host| host.accepted) as f64 / packets);
         }
     }
     Ok(Levels { queued: vec![queued], held: vec![held] })
+}
+
+/// Adds a sample, if it differs from the last.
+fn note(history: &mut Vec<Sample>, now: Time, level: u64) {
+    if history.last().is_none_or(|(_, last)| *last != level) {
+        history.push((now.as_nanos(), level));
+    }
 }

@@ -1,16 +1,17 @@
-//! Models the buffer server around a simulated node's engine: a receive ring, one worker on one
-//! core, and a link.
+//! Models the buffer server around a simulated node's engines: one port, and workers that each have
+//! a core and a receive ring.
 
 use crate::model::plan::Plan;
-use crate::model::scenario::MTU;
+use crate::model::scenario::{Kind, MTU};
+use forwarder::config::Credit;
 use reinjector::Link;
 use reinjector::engine::Engine;
-use spill_node::Status;
+use spill_node::{Episode, Status};
 use spillway::Result;
-use spillway::pool::{Cache, Packet, Pool};
+use spillway::pool::{Cache, Packet};
 use spillway::port::{self, BATCH};
 use spillway::units::{LineClock, Rate, Time};
-use spillway::wire::{Encapsulation, Ethernet, ether_type};
+use spillway::wire::{Encapsulation, Ethernet, Ip, ether_type};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,20 +21,18 @@ const TRANSMIT_RING: usize = 2048;
 const TUNNEL_LEN: usize = 80;
 
 pub(super) struct Server {
-    pub engine: Engine,
+    workers: Vec<Worker>,
     /// The node's own pool.
     cache: Cache,
     polled_at: Time,
     pub is_running: bool,
     pub ring_drops: u64,
-    /// The receive ring. Its packets belong to the fabric's pool, as do those in `line`.
-    ring: VecDeque<Packet>,
     ring_len: usize,
     is_steered: bool,
-    /// Half of `node_cost`. The core spends this once to receive a packet, and once to send it.
+    /// Half of `node_cost`. A core spends this once to receive a packet, and once to send it.
     half_cost: Duration,
+    handover_cost: Duration,
     tick: Duration,
-    core_free_at: Time,
     /// The packets being transmitted, each with the time at which its last bit leaves.
     line: VecDeque<(Time, Packet)>,
     line_free_at: Time,
@@ -43,32 +42,41 @@ pub(super) struct Server {
     bytes: Vec<u8>,
 }
 
+struct Worker {
+    engine: Engine,
+    /// The receive ring. Its packets belong to the fabric's pool, as do those on the line.
+    ring: VecDeque<Packet>,
+    free_at: Time,
+}
+
 impl Server {
     /// `most` is the most packets that the run can send, so the pool need never be larger.
     pub fn new(plan: &Plan<'_>, device: usize, most: usize) -> Result<Self> {
         let (settings, own) = (plan.settings, plan.topology.devices[device].ports[0]);
         let (ring_len, room) = port::capacity(
-            settings.node_pool,
+            settings.port_pool(),
             MTU + Ethernet::MIN_LEN,
             plan.frame_len() + TUNNEL_LEN,
         )?;
         super::memory::check(plan)?;
         // A batch is in the pool already when the node decides whether to keep it.
-        let pool = Pool::abridged(room.min(most) + BATCH)?;
+        let pool = super::memory::pool(plan, room.min(most) + BATCH)?;
         let rate = plan.line_rate(device);
-        let (config, link) = (plan.engine_config(device), Arc::new(Link::new(rate, rate)));
+        let (mut config, link) = (plan.engine_config(device), Arc::new(Link::new(rate, rate)));
+        config.queues.max_queues = config.queues.max_queues.min(most_queues(plan));
+        let engines = Engine::shards(&config, (0, own.mac()), &link, &pool, settings.workers());
+        let worker = |engine| Worker { engine, ring: VecDeque::new(), free_at: Time::ZERO };
         Ok(Self {
-            engine: Engine::shards(&config, (0, own.mac()), &link, &pool, 1).remove(0),
+            workers: engines.into_iter().map(worker).collect(),
             cache: Cache::new(&pool),
             polled_at: Time::ZERO,
             is_running: true,
             ring_drops: 0,
-            ring: VecDeque::new(),
-            ring_len,
+            ring_len: ring_len.div_ceil(settings.workers()),
             is_steered: settings.steers(),
             half_cost: settings.node_cost.0 / 2,
+            handover_cost: settings.handover_cost.0,
             tick: settings.tick.0,
-            core_free_at: Time::ZERO,
             line: VecDeque::new(),
             line_free_at: Time::ZERO,
             rate,
@@ -79,10 +87,14 @@ impl Server {
     }
 
     pub fn receive(&mut self, packet: Packet, fabric: &mut Cache) {
-        if self.ring.len() < self.ring_len {
-            return self.ring.push_back(packet);
-        }
         let head = fabric.pool().head(&packet);
+        let worker = match self.workers.len() {
+            1 => 0,
+            workers => receive_hash(head) as usize % workers,
+        };
+        if self.workers[worker].ring.len() < self.ring_len {
+            return self.workers[worker].ring.push_back(packet);
+        }
         // Only hosts' packets count as drops, and not grants, pauses or mirrored marks.
         let is_from_host =
             Encapsulation::parse(head, packet.wire_len()).is_ok_and(|it| match self.is_steered {
@@ -93,42 +105,41 @@ impl Server {
         fabric.free(packet);
     }
 
-    /// Handles batches until the core is busy beyond `now`, or has nothing to do. Returns `None` if
-    /// the fabric's pool has run out.
+    /// Has each worker handle batches until its core is busy beyond `now`, or has nothing to do.
+    /// Returns `None` if the fabric's pool has run out.
     pub fn advance(&mut self, now: Time, fabric: &mut Cache) -> Option<()> {
-        while self.is_running && self.core_free_at <= now {
-            let taken = self.take_batch(now, fabric);
-            self.engine.poll_transmit(
-                now,
-                BATCH.min(TRANSMIT_RING - self.line.len()),
-                &mut self.batch,
-                &mut self.cache,
-            );
-            self.polled_at = now;
-            let handled = (taken + self.batch.len()) as u32;
-            if handled == 0 {
-                break;
-            }
-            // The core may have started this work at any time during the last tick.
-            self.core_free_at = self.core_free_at.max(now - self.tick) + self.half_cost * handled;
-            for packet in self.batch.drain(..) {
-                let time = self.clock.time_for(self.rate, packet.wire_len());
-                self.line_free_at = self.line_free_at.max(self.core_free_at) + time;
-                let packet = transfer(packet, &mut self.cache, fabric, &mut self.bytes)?;
-                self.line.push_back((self.line_free_at, packet));
-            }
+        for worker in 0..self.workers.len() {
+            while self.is_running
+                && self.workers[worker].free_at <= now
+                && self.step(now, worker, fabric)?
+            {}
         }
         Some(())
     }
 
-    fn take_batch(&mut self, now: Time, fabric: &mut Cache) -> usize {
-        let count = self.ring.len().min(BATCH).min(self.cache.available());
-        let arrivals = self.ring.drain(..count);
-        self.batch.extend(
-            arrivals.filter_map(|it| transfer(it, fabric, &mut self.cache, &mut self.bytes)),
-        );
-        self.engine.handle_frames(now, &mut self.batch, &mut self.cache);
-        count
+    /// Runs a worker's loop once. Returns whether it had anything to do.
+    fn step(&mut self, now: Time, worker: usize, fabric: &mut Cache) -> Option<bool> {
+        let Self { workers, batch, cache, bytes, line, .. } = self;
+        let Worker { engine, ring, free_at } = &mut workers[worker];
+        let taken = ring.len().min(BATCH).min(cache.available());
+        batch.extend(ring.drain(..taken).filter_map(|it| transfer(it, fabric, cache, bytes)));
+        engine.handle_frames(now, batch, cache);
+        let handed_over = engine.handle_handovers(now, BATCH, batch, cache) as u32;
+        engine.poll_transmit(now, BATCH.min(TRANSMIT_RING - line.len()), batch, cache);
+        self.polled_at = now;
+        let handled = (taken + batch.len()) as u32;
+        if handled + handed_over == 0 {
+            return Some(false);
+        }
+        // The core may have started this work at any time during the last tick.
+        let work = self.half_cost * handled + self.handover_cost * handed_over;
+        *free_at = (*free_at).max(now - self.tick) + work;
+        for packet in batch.drain(..) {
+            let time = self.clock.time_for(self.rate, packet.wire_len());
+            self.line_free_at = self.line_free_at.max(*free_at) + time;
+            line.push_back((self.line_free_at, transfer(packet, cache, fabric, bytes)?));
+        }
+        Some(true)
     }
 
     /// The next packet that has left by `now`.
@@ -137,28 +148,59 @@ impl Server {
     }
 
     pub fn next_deadline(&self) -> Time {
-        let work = match (self.is_running, self.ring.is_empty()) {
-            (false, _) => Time::NEVER,
-            (true, false) => Time::ZERO,
-            (true, true) => self.engine.next_deadline(self.line.len() < TRANSMIT_RING),
+        let of_worker = |Worker { engine, ring, free_at }: &Worker| match ring.is_empty()
+            && engine.frames_in_handover() == 0
+        {
+            true => engine.next_deadline(self.line.len() < TRANSMIT_RING).max(*free_at),
+            false => *free_at,
         };
-        work.max(self.core_free_at).min(self.line.front().map_or(Time::NEVER, |(due, _)| *due))
+        let leaving = self.line.front().map_or(Time::NEVER, |(due, _)| *due);
+        self.workers.iter().filter(|_| self.is_running).map(of_worker).fold(leaving, Time::min)
     }
 
-    pub fn status(&self) -> Status {
-        Status::of_engine(&self.engine, self.polled_at)
+    pub fn held(&self) -> u64 {
+        self.workers.iter().map(|it| it.engine.held() as u64).sum()
     }
 
-    /// The number of packets from the fabric's pool that are in the receive ring or being
+    pub fn statuses(&self) -> impl Iterator<Item = Status> {
+        self.workers.iter().map(|it| Status::of_engine(&it.engine, self.polled_at))
+    }
+
+    pub fn episodes(&mut self, now: Time, iface: &str) -> Vec<Episode> {
+        let of_worker = |it: &mut Worker| Episode::all_of_engine(&mut it.engine, now, iface);
+        self.workers.iter_mut().flat_map(of_worker).collect()
+    }
+
+    /// The number of packets from the fabric's pool that are in a receive ring or being
     /// transmitted.
     pub fn in_rings(&self) -> usize {
-        self.ring.len() + self.line.len()
+        self.workers.iter().map(|it| it.ring.len()).sum::<usize>() + self.line.len()
     }
 
-    /// The number of frames in the node's own pool that are neither free nor held.
+    /// The number of frames in the node's own pool that are neither free, held nor being handed
+    /// over.
     pub fn leaked(&self) -> usize {
-        self.cache.pool().frames() - self.cache.available() - self.engine.held()
+        let in_use =
+            self.workers.iter().map(|it| it.engine.held() + it.engine.frames_in_handover());
+        self.cache.pool().frames() - self.cache.available() - in_use.sum::<usize>()
     }
+}
+
+/// The most queues that a node can need: one for each host, class and queue of its switch, or under
+/// per-flow credit any number. Smaller tables save a large fabric much memory.
+fn most_queues(plan: &Plan<'_>) -> usize {
+    let classes = plan.scenario.classes.iter().filter(|class| class.deflect).count();
+    match plan.settings.credit {
+        Credit::PerFlow => usize::MAX,
+        _ => plan.all(Kind::Host).count() * classes + 1024,
+    }
+}
+
+/// The hash of a frame's outermost addresses and ports, by which a NIC picks a receive ring.
+fn receive_hash(frame: &[u8]) -> u64 {
+    let packet = &frame[Ethernet::MIN_LEN..];
+    let ip = Ethernet::parse(frame).and_then(|it| Ip::parse(it.ether_type, packet));
+    ip.map_or(0, |ip| ip.flow_hash(packet, 0))
 }
 
 /// Moves a packet from one pool to another.

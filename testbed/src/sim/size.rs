@@ -1,10 +1,8 @@
 //! Implements `spill-lab size`, which finds the fewest nodes, and then the least memory, with which
-//! a scenario loses nothing.
+//! a scenario loses nothing. It recommends no nodes that would make the scenario slower.
 
-use crate::model::plan::Plan;
-use crate::model::scenario::{
-    self, Changes, Edit, Feedback, Kind, MAX_PORTS, Scenario, Settings, Variant,
-};
+use crate::model::plan::{Plan, Requirement};
+use crate::model::scenario::{self, Changes, Edit, Feedback, Kind, Scenario, Variant};
 use crate::model::trial::Trial;
 use crate::report::Progress;
 use crate::sim;
@@ -49,8 +47,8 @@ struct Sizing {
     version: u32,
     scenario: String,
     variant: String,
-    /// The nodes at each switch that has any in the scenario. If it is 0, no node is needed, and
-    /// the fields below are empty except for `time_ms`.
+    /// The nodes at each switch that has any in the scenario. If it is 0, nodes are not needed
+    /// or do harm, and the fields below are empty except for the times.
     nodes_per_switch: u64,
     nodes: usize,
     lost_with_one_fewer: u64,
@@ -60,7 +58,13 @@ struct Sizing {
     /// The most that all nodes together hold, with the recommended nodes and pool.
     peak_held_bytes: u64,
     time_ms: Option<f64>,
+    /// The time with no nodes.
+    baseline_ms: Option<f64>,
+    /// The time with nodes that lose nothing, if that is longer than the baseline.
+    slower_ms: Option<f64>,
     node_config: String,
+    /// What the figures rest on that a user may not have.
+    caveats: Vec<String>,
 }
 
 /// Simulates one variant with different numbers of nodes and pool sizes.
@@ -68,6 +72,8 @@ struct Search<'a> {
     flags: &'a Flags,
     scenario: Scenario,
     variant: String,
+    /// The ports of each node.
+    ports: u64,
     progress: Progress,
 }
 
@@ -76,15 +82,16 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     scenario.check_has_traffic()?;
     let variants = scenario.variants(&flags.changes.overrides(), flags.variant.as_slice())?;
     let has_nodes = |variant: &&Variant| Plan::new(variant).all(Kind::Node).count() > 0;
-    let variant =
-        variants.iter().find(has_nodes).map(|it| it.settings.name.clone()).ok_or_else(|| {
-            let has_any = scenario.devices().any(|(_, kind)| kind == Kind::Node);
-            Error::new("there is no node to size").fix(match has_any {
-                true => "name a variant that does not have `use_nodes = false`",
-                false => "link one to each switch that is to have some",
-            })
-        })?;
-    let sizing = Search { flags, scenario, variant, progress: Progress::open_ended() }.run()?;
+    let Variant { settings, .. } = variants.iter().find(has_nodes).ok_or_else(|| {
+        let has_any = scenario.devices().any(|(_, kind)| kind == Kind::Node);
+        Error::new("there is no node to size").fix(match has_any {
+            true => "name a variant that does not have `use_nodes = false`",
+            false => "link one to each switch that is to have some",
+        })
+    })?;
+    let (variant, ports) = (settings.name.clone(), settings.node_ports.into());
+    let sizing =
+        Search { flags, scenario, variant, ports, progress: Progress::open_ended() }.run()?;
     spillway::report(&sizing, flags.json)
 }
 
@@ -97,10 +104,15 @@ impl Search<'_> {
             ..Sizing::default()
         };
         let mut last_failure = self.worst(0, AMPLE_MIB)?;
+        let baseline_ms = last_failure.figures.time_ms();
+        (sizing.time_ms, sizing.baseline_ms) = (baseline_ms, baseline_ms);
         if is_clean(&last_failure) {
-            return Ok(Sizing { time_ms: last_failure.figures.time_ms(), ..sizing });
+            return Ok(sizing);
         }
-        let (mut peak, most) = (0, self.room_for_nodes()?);
+        let is_slower =
+            |trial: &Trial| baseline_ms.is_some() && trial.figures.time_ms() > baseline_ms;
+        let most = MAX_NODES.min(Plan::new(&self.with(1, AMPLE_MIB)?).room_for_nodes() as u64);
+        let mut peak = 0;
         let nodes = smallest_sufficient(1, most, |nodes| {
             let trial = self.worst(nodes, AMPLE_MIB)?;
             let is_enough = is_clean(&trial);
@@ -112,20 +124,17 @@ impl Search<'_> {
             Ok(is_enough)
         })?;
         let Some(nodes) = nodes else {
-            return Err(explain_failure(
-                most,
-                &Plan::new(&self.with(most, AMPLE_MIB)?),
-                &last_failure,
-            ));
+            let variant = self.with(most, AMPLE_MIB)?;
+            let error = explain_failure(most, &Plan::new(&variant), &last_failure);
+            let [without, with] = [baseline_ms, last_failure.figures.time_ms()].map(took);
+            return Err(error.within(format!("it {without} without nodes, and {with} with them")));
         };
 
-        let variant = self.with(nodes, AMPLE_MIB)?;
-        let plan = Plan::new(&variant);
-        sizing.nodes = plan.all(Kind::Node).count();
-        let guess = ((peak / sizing.nodes as u64) >> 20).max(1);
+        let servers = Plan::new(&self.with(nodes, AMPLE_MIB)?).servers();
+        let guess = ((peak / servers as u64) >> 20).max(1);
         let least_mib =
             smallest_sufficient(guess, AMPLE_MIB, |mib| Ok(is_clean(&self.worst(nodes, mib)?)))?
-                .unwrap_or(AMPLE_MIB);
+                .map_or(AMPLE_MIB, |mib| mib.max(self.ports));
         // More memory nearly always loses less, but not always, so the recommended size is
         // simulated too.
         let mut mib = (least_mib * (100 + self.flags.margin)).div_ceil(100);
@@ -134,29 +143,29 @@ impl Search<'_> {
             mib = (mib + mib.div_ceil(8)).min(AMPLE_MIB);
             trial = self.worst(nodes, mib)?;
         }
+        if is_slower(&trial) {
+            return Ok(Sizing { slower_ms: trial.figures.time_ms(), ..sizing });
+        }
+        let variant = self.with(nodes, mib)?;
+        let plan = Plan::new(&variant);
         Ok(Sizing {
             nodes_per_switch: nodes,
+            nodes: servers,
+            caveats: caveats(&plan),
             lost_with_one_fewer: last_failure.figures.lost,
             least_pool_bytes: least_mib << 20,
             margin_percent: 100 * mib / least_mib - 100,
             pool_bytes: mib << 20,
             peak_held_bytes: trial.figures.peak_held_bytes,
             time_ms: trial.figures.time_ms(),
-            node_config: node_config(&plan, mib),
+            node_config: plan.node_config(plan.busiest_node().expect("there are nodes")),
             ..sizing
         })
     }
 
-    /// The most nodes per switch for which every switch that has nodes has enough ports.
-    fn room_for_nodes(&self) -> Result<u64> {
-        let variant = self.with(1, AMPLE_MIB)?;
-        let plan = Plan::new(&variant);
-        let devices = &plan.topology.devices;
-        let room = |node: usize| MAX_PORTS + 1 - devices[devices[node].ports[0].peer].ports.len();
-        Ok(plan.all(Kind::Node).map(|node| room(node) as u64).fold(MAX_NODES, u64::min))
-    }
-
     fn with(&self, nodes: u64, mib: u64) -> Result<Variant> {
+        // Each port needs the smallest pool.
+        let mib = mib.max(self.ports);
         let edits = [
             Edit::new("nodes_per_switch", nodes.max(1)),
             Edit::new("use_nodes", nodes > 0),
@@ -193,6 +202,23 @@ impl Search<'_> {
     }
 }
 
+fn caveats(plan: &Plan<'_>) -> Vec<String> {
+    let Requirement { needs, switch_exists } = plan.requirement();
+    let switch = needs.filter(|_| !switch_exists);
+    let switch = switch.map(|needs| format!("It needs {needs}. We know of no such hardware."));
+    let cost = plan.settings.span_of("node_cost").is_none().then(|| {
+        format!(
+            "A packet takes {:?} here, with no driver. Set `node_cost` to your server's time.",
+            plan.settings.node_cost.0
+        )
+    });
+    switch.into_iter().chain(cost).collect()
+}
+
+fn took(ms: Option<f64>) -> String {
+    ms.map_or("does not finish".into(), |ms| format!("takes {ms} ms"))
+}
+
 fn is_clean(trial: &Trial) -> bool {
     trial.figures.lost == 0 && trial.figures.unfinished == 0
 }
@@ -200,7 +226,7 @@ fn is_clean(trial: &Trial) -> bool {
 /// Finds the smallest number from 1 to `most` for which `is_enough` is true, to within 1/32. It
 /// doubles from `guess`, and then bisects. The last number that fails is also the highest that
 /// fails, which the caller relies on.
-fn smallest_sufficient(
+pub(super) fn smallest_sufficient(
     guess: u64,
     most: u64,
     mut is_enough: impl FnMut(u64) -> Result<bool>,
@@ -249,29 +275,6 @@ fn explain_failure(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
     error(cause).fix(fix)
 }
 
-/// The config file that gives a real node the flags of the simulated ones.
-fn node_config(plan: &Plan<'_>, mib: u64) -> String {
-    let Settings { max_hold, shed, window, .. } = plan.settings;
-    let mode = plan.settings.mode();
-    let node = plan.all(Kind::Node).next().expect("there are nodes");
-    let rate = plan.line_rate(node);
-    let lines = [
-        Some("version = 1".into()),
-        Some(format!("pool = \"{mib}MiB\"")),
-        Some(format!("rate = \"{}Mbit\"", rate.bps() as f64 / 1e6)),
-        Some(format!("feedback = \"{}\"", mode)),
-        Some(format!("max_hold = \"{}ms\"", max_hold.0.as_micros() as f64 / 1e3)),
-        plan.worker_rate(node)
-            .filter(|_| mode == Feedback::Credit)
-            .map(|rate| format!("worker_rate = \"{}Mbit\"", rate.bps().div_ceil(1_000_000))),
-        plan.settings.node_ecn().map(|thresholds| format!("ecn = \"{thresholds}\"")),
-        (!shed).then(|| "no_shed = true".into()),
-        (mode == Feedback::Echo).then(|| format!("# Nodes that share a receiver must divide this between them.\nwindow = \"{}KB\"", window.0 as f64 / 1e3)),
-        (mode == Feedback::Steered).then(|| "# The switch's key for mirrored marks. Add a prefix_rate for each host.\nmark_tunnel = 1".into()),
-    ];
-    lines.into_iter().flatten().map(|line| line + "\n").collect()
-}
-
 impl fmt::Display for Sizing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
@@ -283,8 +286,22 @@ impl fmt::Display for Sizing {
             margin_percent,
             ..
         } = self;
+        let without = took(self.baseline_ms);
+        if let Some(slower) = self.slower_ms {
+            writeln!(
+                f,
+                "# Do not deploy `{variant}` of {scenario:?}. Without nodes it {without}."
+            )?;
+            return write!(
+                f,
+                "# With nodes that lose nothing it is slower, and takes {slower} ms."
+            );
+        }
         if *nodes == 0 {
-            return write!(f, "# `{variant}` of {scenario:?} loses nothing without a node.");
+            return write!(
+                f,
+                "# `{variant}` of {scenario:?} loses nothing without a node, and {without}."
+            );
         }
         let [least, pool, peak] =
             [self.least_pool_bytes, self.pool_bytes, self.peak_held_bytes].map(ByteCount);
@@ -302,6 +319,8 @@ impl fmt::Display for Sizing {
             "# It then takes {} ms, and all nodes together hold at most {peak}.",
             self.time_ms.unwrap_or(0.0)
         )?;
+        writeln!(f, "# Without nodes it {without}.")?;
+        self.caveats.iter().try_for_each(|caveat| writeln!(f, "# {caveat}"))?;
         f.write_str(&self.node_config)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::capture::Capture;
 use super::event_queue::EventQueue;
+use super::memory;
 use super::node::Server;
 use crate::model::plan::{Fault, Plan};
 use crate::model::scenario::Kind;
@@ -10,7 +11,7 @@ use crate::model::trial::Accounts;
 use crate::model::workload::Workload;
 use forwarder::{Config, Forwarder, Wiring};
 use spill_node::Episode;
-use spillway::pool::{Cache, Packet, Pool};
+use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
 use spillway::{Error, Result};
 
@@ -35,6 +36,7 @@ pub(super) struct World {
     /// The packets that all nodes hold now. `peak_held` is the most so far.
     pub held: u64,
     pub peak_held: u64,
+    pub peak_held_by_one: u64,
     pub faults: Vec<(Time, Fault)>,
     /// Whether a steered node has lost its routes at any time.
     pub has_rerouted: bool,
@@ -77,7 +79,7 @@ impl World {
         Ok(Self {
             now,
             switches: plan.all(Kind::Switch).zip(&configs).map(switch).collect(),
-            cache: Cache::new(&Pool::abridged(pool_for(plan, &configs, most, servers.len()))?),
+            cache: Cache::new(&memory::pool(plan, pool_for(plan, &configs, most, servers.len()))?),
             servers,
             cable_ends,
             events,
@@ -86,6 +88,7 @@ impl World {
             workload,
             held: 0,
             peak_held: 0,
+            peak_held_by_one: 0,
             faults: Vec::new(),
             has_rerouted: false,
             frame: Vec::new(),
@@ -95,6 +98,11 @@ impl World {
 
     pub fn is_over(&self) -> bool {
         self.busy_hosts == 0
+    }
+
+    /// No device runs before this time.
+    pub fn idle_until(&self) -> Time {
+        self.events.idle_until()
     }
 
     /// Runs until `end`. With `may_stop`, it returns early once the hosts are done.
@@ -136,6 +144,7 @@ impl World {
             (self.is_busy[device], self.busy_hosts) = (false, self.busy_hosts - 1);
         }
         let deadline = host.next_deadline();
+        self.workload.start_waiting_flows(self.now, device, |it| self.events.wake(it, self.now));
         self.send(device, 0).map(|()| deadline)
     }
 
@@ -150,10 +159,11 @@ impl World {
 
     fn run_node(&mut self, device: usize, node: usize) -> Result<Time> {
         let server = &mut self.servers[node];
-        self.held -= server.engine.held() as u64;
+        self.held -= server.held();
         server.advance(self.now, &mut self.cache).ok_or_else(out_of_frames)?;
-        self.held += server.engine.held() as u64;
+        self.held += server.held();
         self.peak_held = self.peak_held.max(self.held);
+        self.peak_held_by_one = self.peak_held_by_one.max(server.held());
         self.packets.extend(std::iter::from_fn(|| server.poll_transmit(self.now)));
         let deadline = server.next_deadline();
         self.send(device, 0).map(|()| deadline)
@@ -238,7 +248,7 @@ impl World {
             status.io = "sim".into();
             status
         };
-        let nodes = self.servers.iter().map(|it| it.status()).collect();
+        let nodes = self.servers.iter().flat_map(Server::statuses).collect();
         Accounts::new(plan, self.switches.iter().map(switch).collect(), nodes)
             .with_ring_drops(self.servers.iter().map(|it| it.ring_drops).sum())
     }
@@ -247,7 +257,7 @@ impl World {
         let of_node = |(device, server): (usize, &mut Server)| {
             let iface =
                 plan.topology.interface_name(device, plan.topology.devices[device].ports[0]);
-            Episode::all_of_engine(&mut server.engine, self.now, &iface)
+            server.episodes(self.now, &iface)
         };
         plan.all(Kind::Node).zip(&mut self.servers).flat_map(of_node).collect()
     }

@@ -73,7 +73,9 @@ fn failover() {
 
 #[test]
 fn alternatives() {
-    let [_, pfc, cnp, neighbour, spill, _] = sim(&["alternatives"]);
+    let [_, pfc, cnp, neighbour, spill, _, weighted, trim] = sim(&["alternatives"]);
+    assert!(figure(&weighted, "local_fct_ms") > 1.5 * figure(&spill, "local_fct_ms"));
+    assert!(figure(&trim, "trimmed") > 0.0 && figure(&trim, "fct_ms") > figure(&spill, "fct_ms"));
     let slowdown = |run| figure(run, "bystander_fct_ms") / figure(run, "bystander_alone_ms");
     assert!(slowdown(&spill) <= 1.05 && slowdown(&pfc) > 1.5);
     assert_zero(&spill, &HARM);

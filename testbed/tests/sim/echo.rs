@@ -83,7 +83,7 @@ fn a_window_below_the_ecn_threshold_draws_no_marks_and_so_beats_an_unlimited_buf
         variant = [
           { name = "drop", use_nodes = false },
           { name = "ideal", use_nodes = false, unlimited_buffer = true },
-          { name = "echo", feedback = "echo", nodes_at = "borders", window = "380KB" },
+          { name = "echo", feedback = "echo", node_place = "borders", window = "380KB" },
         ]
         [topology]
         kind = "two-datacenters"

@@ -1,14 +1,17 @@
-//! Tests `spill-lab sim`, `size` and `hunt`. The times that these tests assert are virtual.
+//! Tests `spill-lab sim`, `size`, `hunt`, `advise` and `import`. The times that these tests assert are virtual.
 
+mod advice;
 mod built_in;
 mod echo;
 mod fabrics;
 mod memory;
 mod never_worse;
 mod output;
+mod qos;
 mod searches;
 #[path = "../support/mod.rs"]
 mod support;
+mod workloads;
 
 use std::process::{Command, Output};
 use support::Json;

@@ -63,13 +63,14 @@ fn credit_carries_an_overload_that_dropping_does_not() {
 #[test]
 fn echo_carries_the_collision_with_no_loss() {
     needs_root!();
-    // A stall makes the local burst pile up in the switch's buffer. So the buffer is made larger, and
-    // the long-haul class's share smaller: its queue then holds from 115 to 154 KB. A long stall at
-    // the start can still make the receiver look silent.
+    // A stall makes packets pile up in the switches. So every port but the receiver's has room for
+    // all of them, and there the long-haul queue holds from 115 to 154 KB whatever the burst does. A
+    // stall of 250 ms at the start can still make the receiver look silent.
     let edits = [
         "--set=ack_timeout=20s",
         "--set=max_hold=60s",
-        "--set=buffer=4MB",
+        "--set=buffer=64MB",
+        "--set=link.5.buffer=4MB",
         "--set=class.1.alpha=0.04",
     ];
     in_one_of(3, || {
@@ -77,6 +78,18 @@ fn echo_carries_the_collision_with_no_loss() {
         assert!(run["deflected"].count() >= 500, "{run}");
         HARM.iter().all(|key| run[*key] == 0).then_some(()).ok_or(run.to_string())
     });
+}
+
+#[test]
+fn weights_trimming_and_flows_that_wait_work_on_real_interfaces() {
+    needs_root!();
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wire/overload.toml");
+    let edits = ["--set=trim=true", "--set=long_haul_weight=90", "--set=ack_timeout=20s"];
+    let wait = ["--set=flow.1.name=first", "--set=flow.3.after=['first.received']"];
+    let [run] = run(&[&[path, "--variant=drop"], &edits[..], &wait].concat());
+    assert!(run["trimmed"] != 0 && run["trimmed"] == run["lost"], "{run}");
+    assert!(run["iteration_ms"].figure() > run["local_fct_ms"].figure(), "{run}");
+    assert_zero(&run, &["timeouts", "unfinished"]);
 }
 
 #[test]

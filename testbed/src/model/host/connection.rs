@@ -15,6 +15,7 @@ const RETH_LEN: u64 = 16;
 
 /// The low 16 bits of IPv6's flow label, which the ICRC leaves out.
 pub(super) const FLOW_LABEL: Range<usize> = 2..4;
+const IPV4_ID: usize = 4;
 pub(super) const CNP_DSCP: u8 = 48;
 /// The AETH syndrome of an ACK that carries no count of receive credits.
 pub(super) const ACK: u8 = 0x1f;
@@ -42,6 +43,10 @@ pub(crate) struct Connection {
     /// Whether the sender goes back on every NAK. Soft-RoCE does not: once it has gone back, it
     /// waits for an ACK or a timeout.
     pub obeys_every_nak: bool,
+    /// Whether switches return the headers of the packets that they drop.
+    pub is_trimmed: bool,
+    /// Whether other flows wait for this one, so that its hosts must report its stages.
+    pub is_awaited: bool,
 }
 
 impl Connection {
@@ -62,6 +67,8 @@ impl Connection {
             gap_delay: Duration::ZERO,
             dcqcn: None,
             obeys_every_nak: false,
+            is_trimmed: false,
+            is_awaited: false,
         }
     }
 
@@ -85,8 +92,9 @@ impl Connection {
         body as usize + if self.destination.is_ipv4() { 58 } else { 78 }
     }
 
-    pub(super) fn number_of(&self, psn: Psn) -> u32 {
-        psn.since(FIRST_PSN) as u32
+    /// The number of the packet that has `psn`. PSNs wrap, so this is the one nearest to `near`.
+    pub(super) fn number_of(&self, psn: Psn, near: u32) -> u32 {
+        near.wrapping_add_signed(psn.since(FIRST_PSN + near))
     }
 
     /// Returns the headers of packet `number`, and writes its body to `body`. The body is a RETH if
@@ -134,11 +142,17 @@ impl Connection {
         if self.is_abridged { self.payload_len(number).next_multiple_of(4) as usize } else { 0 }
     }
 
-    /// Whether the IPv6 flow label carries a packet counter. The receiver detects reordering by
-    /// IPv4's identification field, which IPv6 lacks, so a simulation uses the flow label instead.
-    /// A live run cannot, because the kernel would hash the label.
+    /// Whether the IPv6 flow label carries the count of packets sent, as IPv4's identification
+    /// does. The count shows reordering, and which copy of a packet was trimmed. A live run avoids
+    /// it where it can, because the kernel hashes the label.
     pub(super) fn numbers_flow_labels(&self) -> bool {
-        self.is_abridged && !self.source.is_ipv4()
+        (self.is_abridged || self.is_trimmed) && !self.source.is_ipv4()
+    }
+
+    /// Reads that count from the start of an IP header.
+    pub(super) fn send_count(&self, header: &[u8]) -> Option<u16> {
+        let at = if self.numbers_flow_labels() { FLOW_LABEL.start } else { IPV4_ID };
+        header.get(at..)?.first_chunk().copied().map(u16::from_be_bytes)
     }
 
     /// The byte offset of packet `number` within its transfer.

@@ -58,6 +58,10 @@ impl Dcqcn {
                 self.target = (self.target + ADDITIVE_INCREASE).min(1.0);
             }
             self.current = self.current.midpoint(self.target);
+            if self.alpha < f64::EPSILON {
+                // The rate recovered long ago, and further periods would change nothing.
+                self.period_ends = Time::NEVER;
+            }
         }
         self.full.times(self.current)
     }

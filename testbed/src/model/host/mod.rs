@@ -20,6 +20,7 @@ pub(crate) use receiver::Receiver;
 pub(crate) use sender::Sender;
 pub(crate) use task::Task;
 
+use crate::model::scenario::Stage;
 use foldhash::HashMap;
 use scheduler::LinkScheduler;
 use spillway::units::{Rate, Time};
@@ -48,6 +49,11 @@ pub(crate) struct Host {
     /// No connection's timer is due before `timers_at`, and no task is due before `tasks_at`.
     timers_at: Time,
     tasks_at: Time,
+    /// The senders before this one are all over.
+    first_busy: usize,
+    /// The stages that awaited connections have reached, each with its queue pair number. The
+    /// workload takes them.
+    pub reached: Vec<(u32, Stage)>,
     pub sent: u64,
     pub received: u64,
     /// The data packets received so far, not counting those beyond a gap.
@@ -77,11 +83,18 @@ impl Host {
             responder: None,
             timers_at: Time::NEVER,
             tasks_at: Time::ZERO,
+            first_busy: 0,
+            reached: Vec::new(),
             sent: 0,
             received: 0,
             accepted: 0,
             corrupt: 0,
         }
+    }
+
+    /// Has the priorities that have a weight share the link, as they do on the switches.
+    pub fn set_weights(&mut self, weights: [Option<u8>; PRIORITIES]) {
+        self.scheduler.set_weights(weights);
     }
 
     /// Adds a sender and returns its index. It sends at up to `rate` once a transfer is posted.
@@ -106,7 +119,7 @@ impl Host {
     /// Whether every sender has finished or given up, and every task has ended.
     pub fn is_over(&self) -> bool {
         self.tasks.iter().rev().all(|task| task.ended_at().is_some())
-            && self.senders.iter().all(Sender::is_over)
+            && self.senders[self.first_busy..].iter().all(Sender::is_over)
     }
 
     /// The link time that the host has lost because its process was stalled.
@@ -165,26 +178,33 @@ impl Host {
 
     /// Passes a packet to its queue pair. Returns whether the packet was valid.
     fn deliver(&mut self, now: Time, roce: &Roce, packet: &[u8]) -> bool {
-        let (is_valid, has_completed, timer) = match (roce.opcode, self.queue_pairs.get(&roce.qp)) {
-            (Opcode::CNP | Opcode::ACKNOWLEDGE, Some(&QueuePair::Sender(index))) => {
+        let (is_valid, has_completed, timer, awaited) = match self.queue_pairs.get(&roce.qp) {
+            Some(&QueuePair::Sender(index)) => {
                 let sender = &mut self.senders[index];
-                let (before, is_valid) = (sender.completed(), sender.on_answer(now, roce, packet));
-                let outcome = (is_valid, sender.completed() > before, sender.timer());
+                let before = sender.completed();
+                let is_valid = match roce.opcode {
+                    Opcode::CNP | Opcode::ACKNOWLEDGE => sender.on_answer(now, roce, packet),
+                    _ => sender.on_trimmed(now, roce, packet),
+                };
+                let awaited = sender.connection.is_awaited.then_some(Stage::Acknowledged);
+                let outcome = (is_valid, sender.completed() > before, sender.timer(), awaited);
                 self.scheduler.enqueue(index, &mut self.senders);
                 outcome
             }
-            (_, Some(&QueuePair::Receiver(index))) => {
+            Some(&QueuePair::Receiver(index)) => {
                 let receiver = &mut self.receivers[index];
                 let (before, expected) = (receiver.completed(), receiver.expected);
                 let is_valid = receiver.on_data(now, roce, packet, &mut self.control_queues);
                 self.accepted += u64::from(receiver.expected - expected);
-                (is_valid, receiver.completed() > before, receiver.timer())
+                let awaited = receiver.connection.is_awaited.then_some(Stage::Received);
+                (is_valid, receiver.completed() > before, receiver.timer(), awaited)
             }
-            _ => return false,
+            None => return false,
         };
         self.timers_at = self.timers_at.min(timer);
         if has_completed {
             self.tasks_at = now;
+            self.reached.extend(awaited.map(|stage| (roce.qp, stage)));
         }
         is_valid
     }
@@ -203,6 +223,8 @@ impl Host {
                 .fold(Time::NEVER, Time::min);
         }
         if self.tasks_at <= now {
+            self.first_busy +=
+                self.senders[self.first_busy..].iter().take_while(|it| it.is_over()).count();
             // A task waits only for earlier ones, so one pass is enough.
             (0..self.tasks.len()).for_each(|task| self.run_task(now, task));
             self.tasks_at =
@@ -234,14 +256,24 @@ impl Host {
             self.scheduler.occupy(None, frame.len());
             frame.len()
         } else {
-            let (sender, start) = self.scheduler.next(now, &mut self.senders)?;
-            let len = self.senders[sender].transmit(now, start, frame);
-            self.timers_at = self.timers_at.min(self.senders[sender].timer());
-            self.scheduler.occupy(Some(start), len);
-            self.scheduler.enqueue(sender, &mut self.senders);
-            len
+            self.transmit_data(now, frame)?
         };
         self.sent += 1;
+        Some(len)
+    }
+
+    fn transmit_data(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<usize> {
+        let (index, start) = self.scheduler.next(now, &mut self.senders)?;
+        let sender = &mut self.senders[index];
+        let is_awaited = sender.connection.is_awaited && !sender.has_sent_all();
+        let len = sender.transmit(now, start, frame);
+        if is_awaited && sender.has_sent_all() {
+            self.reached.push((sender.connection.qp, Stage::Sent));
+        }
+        self.timers_at = self.timers_at.min(sender.timer());
+        self.scheduler.on_sent(sender.connection.priority, len);
+        self.scheduler.occupy(Some(start), len);
+        self.scheduler.enqueue(index, &mut self.senders);
         Some(len)
     }
 

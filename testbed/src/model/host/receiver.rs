@@ -1,7 +1,7 @@
 //! The receiving end of a connection. It checks every byte that arrives, and sends ACKs, NAKs and
 //! CNPs.
 
-use super::connection::{ACK, CNP_DSCP, FLOW_LABEL};
+use super::connection::{ACK, CNP_DSCP};
 use super::dcqcn::cnp_interval;
 use super::{Connection, ControlQueues, Sender};
 use crate::model::scenario::ReceiverKind;
@@ -11,11 +11,11 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-/// Deliveries that are closer together than this are recorded as one.
-const DELIVERY_RESOLUTION: Duration = Duration::from_micros(10);
+/// Deliveries within one step of this many nanoseconds are recorded as one. No plot has finer steps.
+const DELIVERY_STEP: u64 = 100_000;
 
 pub(crate) struct Receiver {
-    connection: Connection,
+    pub(super) connection: Connection,
     /// The first packet that has not been accepted.
     pub(super) expected: u32,
     /// Whether each packet has been accepted, from `expected` to the highest accepted one.
@@ -84,7 +84,7 @@ impl Receiver {
         packet: &[u8],
         control_queues: &mut ControlQueues,
     ) -> bool {
-        let number = self.connection.number_of(roce.psn);
+        let number = self.connection.number_of(roce.psn, self.expected);
         if number >= self.connection.packets()
             || self.connection.data(number, &mut self.body).opcode != roce.opcode
             || !roce.body(packet).starts_with(&self.body)
@@ -119,9 +119,8 @@ impl Receiver {
     }
 
     fn note_order(&mut self, packet: &[u8]) {
-        let at = if self.connection.numbers_flow_labels() { FLOW_LABEL.start } else { 4 };
-        match u16::from_be_bytes([packet[at], packet[at + 1]]) {
-            id if id.wrapping_sub(self.latest_id) as i16 > 0 => self.latest_id = id,
+        match self.connection.send_count(packet) {
+            Some(id) if id.wrapping_sub(self.latest_id) as i16 > 0 => self.latest_id = id,
             _ => self.overtaken += 1,
         }
     }
@@ -154,7 +153,9 @@ impl Receiver {
         }
         let bytes = self.connection.payload_len(number);
         match self.deliveries.last_mut() {
-            Some((at, sum)) if now - *at < DELIVERY_RESOLUTION => *sum += bytes,
+            Some((at, sum)) if at.as_nanos() / DELIVERY_STEP == now.as_nanos() / DELIVERY_STEP => {
+                *sum += bytes
+            }
             _ => self.deliveries.push((now, bytes)),
         }
     }

@@ -1,5 +1,6 @@
-//! Chooses which sender transmits next on a host's link. The highest priority that is not paused
-//! goes first, and within a priority the sender that has waited longest.
+//! Chooses which sender transmits next on a host's link. Priorities without a weight go first, the
+//! highest first. Those with a weight share the rest, by start-time fair queueing. Within a
+//! priority, the sender that has waited longest goes first.
 
 use super::{PRIORITIES, Sender};
 use spillway::units::{LineClock, Rate, Time};
@@ -12,13 +13,22 @@ use std::time::Duration;
 /// host sends faster until it has caught up.
 const CATCH_UP: Duration = Duration::from_millis(8);
 
+type Rank = (u64, Reverse<usize>);
+
 pub(super) struct LinkScheduler {
     rate: Rate,
     clock: LineClock,
     free_at: Time,
     /// For each priority, the senders that have data, each with the earliest time that it may send.
     waiting: [BinaryHeap<Reverse<(Time, usize)>>; PRIORITIES],
+    /// A bit for each priority that has ever had a sender.
+    in_use: u8,
     paused_until: [Time; PRIORITIES],
+    weights: [Option<u8>; PRIORITIES],
+    /// For each weighted priority, the virtual time at which its next frame starts. A frame takes
+    /// its length divided by its weight. `virtual_now` is the start of the latest such frame.
+    virtual_starts: [u64; PRIORITIES],
+    virtual_now: u64,
     /// The link time that was lost to stalls longer than `CATCH_UP`.
     pub lag: Duration,
 }
@@ -26,7 +36,36 @@ pub(super) struct LinkScheduler {
 impl LinkScheduler {
     pub fn new(rate: Rate) -> Self {
         let (clock, free_at, waiting, paused_until, lag) = Default::default();
-        Self { rate, clock, free_at, waiting, paused_until, lag }
+        let (in_use, weights, virtual_starts, virtual_now) = Default::default();
+        Self {
+            rate,
+            clock,
+            free_at,
+            waiting,
+            in_use,
+            paused_until,
+            weights,
+            virtual_starts,
+            virtual_now,
+            lag,
+        }
+    }
+
+    pub fn set_weights(&mut self, weights: [Option<u8>; PRIORITIES]) {
+        self.weights = weights;
+    }
+
+    pub fn on_sent(&mut self, priority: usize, len: usize) {
+        if let Some(weight) = self.weights[priority] {
+            self.virtual_now = self.virtual_now.max(self.virtual_starts[priority]);
+            self.virtual_starts[priority] = self.virtual_now + 100 * len as u64 / u64::from(weight);
+        }
+    }
+
+    /// Of two frames that are due together, the one with the lower rank goes first.
+    fn rank(&self, priority: usize) -> Rank {
+        let start = self.weights[priority].map(|_| self.virtual_starts[priority]);
+        (start.map_or(0, |start| 1 + start.max(self.virtual_now)), Reverse(priority))
     }
 
     pub fn pause(&mut self, now: Time, pause: &Pause) {
@@ -45,6 +84,7 @@ impl LinkScheduler {
         let sender = &mut senders[index];
         if !sender.is_queued && sender.ready_at() < Time::NEVER {
             sender.is_queued = true;
+            self.in_use |= 1 << sender.connection.priority;
             self.waiting[sender.connection.priority].push(Reverse((sender.ready_at(), index)));
         }
     }
@@ -52,7 +92,7 @@ impl LinkScheduler {
     /// Dequeues the next sender that is due by `now`. Returns its index, and when its frame starts.
     pub fn next(&mut self, now: Time, senders: &mut [Sender]) -> Option<(usize, Time)> {
         loop {
-            let (due, Reverse(priority)) = self.first().filter(|(due, _)| *due <= now)?;
+            let (due, (_, Reverse(priority))) = self.first().filter(|(due, _)| *due <= now)?;
             let Reverse((ready_at, index)) = self.waiting[priority].pop()?;
             senders[index].is_queued = false;
             if senders[index].ready_at() == ready_at {
@@ -65,10 +105,10 @@ impl LinkScheduler {
     }
 
     /// Returns when a frame that is ready at `ready_at` can start. Returns `None` if a queued
-    /// sender goes first, because it is due sooner, or at the same time in a higher priority.
+    /// sender goes first, because it is due sooner, or at the same time with a lower rank.
     pub fn start_time(&self, ready_at: Time, priority: usize) -> Option<Time> {
         let start = ready_at.max(self.paused_until[priority]).max(self.free_at);
-        self.first().is_none_or(|first| (start, Reverse(priority)) <= first).then_some(start)
+        self.first().is_none_or(|first| (start, self.rank(priority)) <= first).then_some(start)
     }
 
     /// Reserves the link for a frame of `len` bytes, from `start` or else right after the last
@@ -81,12 +121,12 @@ impl LinkScheduler {
         self.first().map_or(Time::NEVER, |(due, _)| due)
     }
 
-    /// When the next frame is due, and its priority.
-    fn first(&self) -> Option<(Time, Reverse<usize>)> {
+    /// When the next frame is due, and its rank.
+    fn first(&self) -> Option<(Time, Rank)> {
         let due = |priority: usize| {
             let Reverse((ready_at, _)) = *self.waiting[priority].peek()?;
-            Some((ready_at.max(self.paused_until[priority]).max(self.free_at), Reverse(priority)))
+            Some((ready_at.max(self.paused_until[priority]).max(self.free_at), self.rank(priority)))
         };
-        (0..PRIORITIES).filter_map(due).min()
+        (0..PRIORITIES).filter(|priority| self.in_use >> priority & 1 == 1).filter_map(due).min()
     }
 }

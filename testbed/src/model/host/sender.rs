@@ -1,4 +1,5 @@
-//! The sending end of a connection. It paces packets, and resends them after a NAK or a timeout.
+//! The sending end of a connection. It paces packets, and resends them after a NAK, a trimmed
+//! header or a timeout.
 
 use super::Connection;
 use super::connection::FLOW_LABEL;
@@ -35,6 +36,8 @@ pub(crate) struct Sender {
     retries: u32,
     /// Whether the sender has gone back to resend, and has had no ACK since.
     is_retrying: bool,
+    /// The first packet after all those whose trimmed headers have made the sender go back.
+    trimmed_below: u32,
     ip_id: u16,
     body: Vec<u8>,
     pub retransmitted: u64,
@@ -59,6 +62,7 @@ impl Sender {
             timer: Time::NEVER,
             retries: 0,
             is_retrying: false,
+            trimmed_below: 0,
             ip_id: 0,
             body: Vec::new(),
             retransmitted: 0,
@@ -77,9 +81,19 @@ impl Sender {
         self.completed.len() as u32
     }
 
+    /// When the last transfer was acknowledged.
+    pub fn completed_at(&self) -> Option<Time> {
+        self.completed.get(self.connection.transfers as usize - 1).copied()
+    }
+
     /// The time from the start of the first transfer to the ACK of the last, if that has arrived.
     pub fn completion_time(&self) -> Option<Duration> {
-        Some(*self.completed.get(self.connection.transfers as usize - 1)? - self.posted[0])
+        Some(self.completed_at()? - self.posted[0])
+    }
+
+    /// Whether every packet has been sent at least once.
+    pub(super) fn has_sent_all(&self) -> bool {
+        self.first_unsent == self.connection.packets()
     }
 
     /// The time from posting to the final ACK, for each completed transfer.
@@ -142,7 +156,7 @@ impl Sender {
             self.dcqcn.iter_mut().for_each(|dcqcn| dcqcn.on_cnp(now));
             return true;
         }
-        let number = self.connection.number_of(roce.psn);
+        let number = self.connection.number_of(roce.psn, self.acked);
         let Some(&[syndrome, a, b, c]) =
             roce.body(packet).first_chunk().filter(|_| number < self.first_unsent)
         else {
@@ -154,7 +168,9 @@ impl Sender {
                 let end = number + u32::from_be_bytes([0, a, b, c]);
                 self.requested.extend(number.max(self.acked)..end.min(self.next));
             }
-            (Roce::SEQUENCE_NAK, ReceiverKind::GoBackN) if number >= self.acked => {
+            (Roce::SEQUENCE_NAK, ReceiverKind::GoBackN)
+                if number >= self.acked.max(self.trimmed_below) =>
+            {
                 self.acknowledge(now, number);
                 if !std::mem::replace(&mut self.is_retrying, true)
                     || self.connection.obeys_every_nak
@@ -167,6 +183,29 @@ impl Sender {
                 self.is_retrying &= number < self.acked;
                 self.acknowledge(now, number + 1);
             }
+        }
+        true
+    }
+
+    /// Handles the headers of one of its own packets, which a switch has trimmed and returned.
+    /// Returns whether they were valid.
+    pub(super) fn on_trimmed(&mut self, now: Time, roce: &Roce, packet: &[u8]) -> bool {
+        let number = self.connection.number_of(roce.psn, self.acked);
+        let count = self.connection.send_count(roce.body(packet));
+        let Some(count) = count.filter(|_| number < self.first_unsent) else { return false };
+        if !(self.acked..self.next).contains(&number) {
+            return true;
+        }
+        self.wake(now);
+        // Until a sender goes back, its count and its packet number rise together. If they have
+        // not, it has gone back since this copy left, and has resent the packet already.
+        let is_latest_copy = self.ip_id.wrapping_sub(count) == (self.next - 1 - number) as u16;
+        match self.connection.receiver {
+            ReceiverKind::OutOfOrder => drop(self.requested.insert(number)),
+            ReceiverKind::GoBackN if is_latest_copy => {
+                (self.next, self.trimmed_below) = (number, self.trimmed_below.max(number + 1));
+            }
+            ReceiverKind::GoBackN => {}
         }
         true
     }

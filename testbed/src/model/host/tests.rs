@@ -207,3 +207,14 @@ fn a_reply_waits_for_all_data_of_a_higher_class_and_for_one_frame_of_a_lower() {
     };
     assert_eq!([5, 1].map(frames_waited_for), [10.0, 1.0]);
 }
+
+#[test]
+fn packets_are_numbered_on_through_each_wrap_of_the_psn() {
+    let [from, to] = [1, 2].map(|host| [198, 18, host, 2].into());
+    let connection = Connection { mtu: 256, ..Connection::new(from, to, 9, 16 << 30) };
+    for number in [5000, 1 << 23, 1 << 24, connection.packets() - 1] {
+        let psn = connection.data(number, &mut Vec::new()).psn;
+        let read = [number - 5000, number + 5000].map(|near| connection.number_of(psn, near));
+        assert_eq!(read, [number; 2]);
+    }
+}

@@ -48,14 +48,13 @@ pub(super) struct SteeredPath<'a> {
 }
 
 impl SteeredPath<'_> {
-    /// Whether the window is large enough for `bps`, or for the receiver's link rate if that is
-    /// lower.
-    pub fn window_carries(&self, bps: f64) -> bool {
+    /// The least window that carries `bps`, or the receiver's link rate if that is lower.
+    pub fn window_for(&self, bps: f64) -> u64 {
         let bps = bps.min(self.plan.line_rate(self.to).bps() as f64);
         let in_flight = bps / 8.0 * self.ping_time().as_secs_f64();
         let needed = in_flight * MARKERS_PER_WINDOW / (MARKERS_PER_WINDOW - 1.0)
             + self.plan.frame_len() as f64;
-        needed <= self.plan.settings.window.0 as f64
+        needed.ceil() as u64
     }
 
     /// A marker's round trip when every queue on its path is empty.
@@ -83,11 +82,12 @@ impl SteeredPath<'_> {
     }
 }
 
-/// The rate that the slowest of `nodes` can carry, in bit/s, as limited by its link and its core.
+/// The rate that the slowest of `nodes` can carry, in bit/s, as limited by its link and its cores.
 /// In echo mode, a marker and its reply together cost the core as much as one packet.
 pub(super) fn capacity(plan: &Plan<'_>, nodes: &[usize]) -> f64 {
     let packets = plan.settings.window.0 as f64 / plan.frame_len() as f64;
     let markers = if plan.settings.mode() == Feedback::Echo { MARKERS_PER_WINDOW } else { 0.0 };
-    let core = plan.core_rate().bps() as f64 * packets / (packets + markers);
+    let cores = plan.core_rate().bps() as f64 * plan.settings.workers() as f64;
+    let core = cores * packets / (packets + markers);
     nodes.iter().map(|&node| plan.line_rate(node).bps() as f64).fold(core, f64::min)
 }

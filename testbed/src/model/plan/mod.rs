@@ -4,17 +4,21 @@ mod admission;
 mod faults;
 mod load;
 mod node;
+mod node_config;
+mod requirement;
 mod steering;
 mod switch;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use faults::Fault;
+pub(crate) use requirement::Requirement;
 
-use crate::model::scenario::{Kind, Scenario, Settings, Variant};
+use crate::model::scenario::{Kind, MAX_PORTS, Scenario, Settings, Variant};
 use crate::model::scenario::{Port, Topology};
 use admission::DirectReason;
 use spillway::units::Rate;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -137,7 +141,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Lists device names, as in "h1, h2, h3 and 5 more".
-    fn names(&self, devices: &BTreeSet<usize>) -> String {
+    pub fn names(&self, devices: &BTreeSet<usize>) -> String {
         const NAMED: usize = 3;
         let names = devices.iter().take(NAMED).map(|&it| &self.topology.devices[it].name[..]);
         let names = Vec::from_iter(names).join(", ");
@@ -145,6 +149,35 @@ impl<'a> Plan<'a> {
             0 => names,
             more => format!("{names} and {more} more"),
         }
+    }
+
+    /// How many receivers the switches do not steer, because their nodes could not carry them.
+    pub fn receivers_left_out(&self) -> usize {
+        self.policies.values().map(|policy| policy.direct.len()).sum()
+    }
+
+    /// The number of servers that run the nodes' daemons.
+    pub fn servers(&self) -> usize {
+        self.all(Kind::Node).count() / usize::from(self.settings.node_ports)
+    }
+
+    /// The node that is steered the most traffic, or else the first.
+    pub fn busiest_node(&self) -> Option<usize> {
+        let load = |&node: &usize| {
+            let policy = self.policies.get(&self.own_port(node).peer);
+            Reverse(policy.map_or(0.0, |it| it.loads(node).values().sum()) as u64)
+        };
+        self.all(Kind::Node).min_by_key(load)
+    }
+
+    /// The most nodes that each switch with nodes has the ports for.
+    pub fn room_for_nodes(&self) -> usize {
+        let room = |node| {
+            let others =
+                self.ports(self.own_port(node).peer).filter(|it| self.kind(it.peer) != Kind::Node);
+            (MAX_PORTS - others.count()) / usize::from(self.settings.node_ports)
+        };
+        self.all(Kind::Node).map(room).min().unwrap_or(0)
     }
 
     /// Whether the variant steers and has nodes, and yet no flow passes through a node.

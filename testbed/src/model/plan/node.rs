@@ -3,7 +3,7 @@
 use super::Plan;
 use crate::model::scenario::MTU;
 use crate::model::scenario::{Feedback, Kind, Settings};
-use forwarder::config::Steer;
+use forwarder::config::{Class, Steer};
 use reinjector::engine::{EngineConfig, MarkerSources};
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::Prefix;
@@ -17,7 +17,8 @@ impl Plan<'_> {
         queues.feedback = settings.mode().into();
         queues.max_hold = settings.max_hold.0;
         queues.grant_timeout = settings.credit_timeout.0;
-        queues.ecn = settings.node_ecn();
+        let is_marked = |class: &Class| class.deflect && class.ecn != Some(false);
+        queues.ecn = settings.node_ecn().filter(|_| self.scenario.classes.iter().any(is_marked));
         queues.shed = settings.shed;
         queues.seed = self.seed(node).into();
         match settings.mode() {
@@ -40,7 +41,7 @@ impl Plan<'_> {
     pub fn node_flags(&self, node: usize) -> Vec<String> {
         let EngineConfig { queues, mark_tunnel, marker_sources, .. } = self.engine_config(node);
         let mut flags = vec![
-            format!("--pool={}", self.settings.node_pool.0),
+            format!("--pool={}", self.settings.port_pool().0),
             format!("--rate={}", self.line_rate(node).bps()),
             format!("--max-hold={}ns", queues.max_hold.as_nanos()),
             format!("--io={}", self.settings.io),
@@ -48,6 +49,9 @@ impl Plan<'_> {
             "--history".into(),
             format!("--grant-timeout={}ns", queues.grant_timeout.as_nanos()),
         ];
+        flags.extend(
+            self.settings.node_cores.map(|_| format!("--workers={}", self.settings.workers())),
+        );
         flags.extend(queues.ecn.map(|thresholds| format!("--ecn={thresholds}")));
         flags.extend((!queues.shed).then(|| "--no-shed".into()));
         flags.extend(queues.shard_rate.map(|rate| format!("--worker-rate={}", rate.bps())));
@@ -67,10 +71,12 @@ impl Plan<'_> {
         flags
     }
 
-    /// The rate of full packets that one core can carry, given `node_cost` for each packet.
-    pub(super) fn core_rate(&self) -> Rate {
-        let bits = 8.0 * self.frame_len() as f64;
-        Rate::from_bps((bits / self.settings.node_cost.0.as_secs_f64()) as u64)
+    /// The rate of full packets that one core can carry. Each packet takes `node_cost`, and
+    /// `handover_cost` too if it arrives at another worker than its destination's.
+    pub fn core_rate(&self) -> Rate {
+        let handed_over = 1.0 - 1.0 / self.settings.workers() as f64;
+        let cost = self.settings.node_cost.0 + self.settings.handover_cost.0.mul_f64(handed_over);
+        Rate::from_bps((8.0 * self.frame_len() as f64 / cost.as_secs_f64()) as u64)
     }
 
     /// The node's `--worker-rate`, if its core carries less than its link.

@@ -29,6 +29,8 @@ pub(crate) struct Policy {
     pub routes: Vec<Route>,
     /// The receivers that no node serves, and why.
     pub direct: BTreeMap<usize, DirectReason>,
+    /// The least window that carries the load of every receiver, in bytes.
+    pub window_needed: u64,
 }
 
 pub(crate) struct Route {
@@ -50,13 +52,13 @@ struct Switch {
     /// The number of links to each device.
     distances: Vec<Option<usize>>,
     loads: Loads,
-    /// The receivers whose load is more than a window carries.
-    window_limited: BTreeSet<usize>,
+    /// For each receiver that has a load, the least window that carries it.
+    windows_needed: BTreeMap<usize, u64>,
 }
 
 /// The site of each device.
 struct Sites {
-    of: Vec<Option<usize>>,
+    of: Vec<usize>,
     is_single_site: bool,
 }
 
@@ -65,8 +67,7 @@ pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
     let sites = Sites::new(plan);
     let mut switches =
         Vec::from_iter(plan.all(Kind::Switch).filter_map(|it| Switch::new(plan, it)));
-    let is_steered = |dscp| plan.scenario.class(dscp).is_some_and(|class| class.deflect);
-    for (to, senders) in load::offered(plan, is_steered) {
+    for (to, senders) in load::offered(plan, |dscp| plan.scenario.deflects(dscp)) {
         let distances = plan.topology.distances(to);
         for switch in switches.iter_mut().filter(|it| sites.is_inside(it.device, to)) {
             let passes = |(from, _): &(usize, Load)| {
@@ -75,7 +76,7 @@ pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
             let passing = senders.iter().map(|(&from, &load)| (from, load)).filter(passes);
             let passing = passing.collect();
             switch.loads.insert(to, passing);
-            switch.check_window(plan, to, &distances);
+            switch.note_window(plan, to, &distances);
         }
     }
     let policy = |switch: &Switch| Some((switch.device, switch.policy(plan, &sites, &switches)?));
@@ -84,10 +85,9 @@ pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
 
 impl Sites {
     fn new(plan: &Plan<'_>) -> Self {
-        let is_local =
-            |link| !plan.scenario.is_long_haul(&plan.scenario.links[link], plan.settings);
-        let of = plan.topology.components_by(is_local);
-        Self { is_single_site: of == plan.topology.components(), of }
+        let of = plan.topology.sites(plan.scenario, plan.settings);
+        let parts = BTreeSet::from_iter(plan.topology.components()).len();
+        Self { is_single_site: of.iter().all(|&site| site < parts), of }
     }
 
     /// Whether `switch` steers toward `host`.
@@ -110,7 +110,7 @@ impl Switch {
             nodes,
             distances: plan.topology.distances(device),
             loads: Loads::new(),
-            window_limited: BTreeSet::new(),
+            windows_needed: BTreeMap::new(),
         })
     }
 
@@ -120,14 +120,13 @@ impl Switch {
         self.distances[from].zip(distances[self.device]).map(|(a, b)| a + b) == distances[from]
     }
 
-    /// Adds the host `to` to `window_limited` if a window cannot carry its load. `distances` are
-    /// the numbers of links from each device to that host.
-    fn check_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>]) {
+    /// Adds the host `to` to `windows_needed`. `distances` are the numbers of links from each
+    /// device to that host.
+    fn note_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>]) {
         let path = SteeredPath { plan, switch: self.device, nodes: &self.nodes, to, distances };
         let load = load::total(&self.loads, to);
-        let is_checked = plan.settings.mode() == Feedback::Echo && !plan.settings.serve_all;
-        if is_checked && load.connections > 0 && !path.window_carries(load.bps) {
-            self.window_limited.insert(to);
+        if load.connections > 0 {
+            self.windows_needed.insert(to, path.window_for(load.bps));
         }
     }
 
@@ -140,10 +139,14 @@ impl Switch {
             return None;
         }
         receivers.sort_by_cached_key(|&to| Reverse(load::total(&self.loads, to).bps as u64));
-        let mut policy = Policy { senders, routes: Vec::new(), direct: BTreeMap::new() };
+        let window_needed = self.windows_needed.values().copied().max().unwrap_or(0);
+        let mut policy =
+            Policy { senders, routes: Vec::new(), direct: BTreeMap::new(), window_needed };
+        let is_checked = plan.settings.mode() == Feedback::Echo && !plan.settings.serve_all;
         let mut used = vec![0.0; self.nodes.len()];
         for to in receivers {
-            let routes = match self.window_limited.contains(&to) {
+            let is_too_small = self.windows_needed.get(&to) > Some(&plan.settings.window.0);
+            let routes = match is_checked && is_too_small {
                 true => Err(DirectReason::Window),
                 false => self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used),
             };
@@ -231,6 +234,15 @@ impl Policy {
     /// Whether any of the scenario's data takes its routes, or would if the nodes could carry it.
     pub fn has_load(&self) -> bool {
         !self.direct.is_empty() || self.routes.iter().any(|route| route.load.connections > 0)
+    }
+
+    /// The receivers that `node` serves and that have a load, each with that load in bit/s.
+    pub fn loads(&self, node: usize) -> BTreeMap<usize, f64> {
+        let mut loads = BTreeMap::new();
+        for route in self.routes.iter().filter(|it| it.node == node && it.load.connections > 0) {
+            *loads.entry(route.to).or_default() += route.load.bps;
+        }
+        loads
     }
 
     /// The receivers that `node` serves, each with the part of its window that the node has.

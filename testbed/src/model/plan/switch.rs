@@ -28,6 +28,7 @@ impl Plan<'_> {
         config.shared_buffer =
             self.settings.shared_buffer.filter(|_| !self.settings.unlimited_buffer);
         config.deflect_to_neighbours = self.settings.deflect_to_neighbours;
+        config.trim = self.settings.trim;
         self.set_signals(&mut config);
         config.failover = self.failover();
         config.classes = self.scenario.classes.clone();
@@ -58,7 +59,7 @@ impl Plan<'_> {
         config.tune_ecn = settings.tune_ecn.then_some(settings.tune_period);
         config.cnp_interval =
             settings.switch_cnp.then(|| Span(cnp_interval(settings.dcqcn_period.0)));
-        if settings.pfc {
+        if settings.pfc && self.scenario.classes.iter().any(|class| class.lossless) {
             let pfc = config.pfc.insert(Pfc::default());
             (pfc.xoff, pfc.watchdog) = (settings.pfc_xoff, settings.pfc_watchdog);
         }
@@ -88,7 +89,11 @@ impl Plan<'_> {
         } else {
             link.buffer.unwrap_or(self.settings.port_buffer())
         };
-        if self.settings.pfc {
+        let is_local = !self.scenario.is_long_haul(link, self.settings);
+        config.pfc = link.pfc.or(Some(is_local || self.settings.long_haul_pfc));
+        config.ecn = link.ecn.or(Some(is_local || self.settings.long_haul_ecn));
+        config.ecn_thresholds = link.ecn_thresholds;
+        if self.settings.pfc && config.pfc == Some(true) {
             let slack = if self.is_simulated { 6 * self.settings.tick.0 } else { PAUSE_SLACK };
             let most = self.settings.pfc_headroom.unwrap_or(UNLIMITED);
             config.headroom = Some(config.headroom_for(MTU, slack).min(most));

@@ -41,7 +41,7 @@ fn shared_windows(variant: &Variant) -> Vec<String> {
 fn a_switch_steers_what_comes_from_other_sites_to_its_own() {
     assert_eq!(steered(&echo_of("collision", &[])), ["near: remote1 remote2 to local receiver"]);
     assert_eq!(
-        steered(&echo_of("collision", &["nodes_at=borders"])),
+        steered(&echo_of("collision", &["node_place=borders"])),
         ["far: local receiver to remote1 remote2", "near: remote1 remote2 to local receiver"]
     );
 }
@@ -85,7 +85,7 @@ fn a_heavy_receiver_gets_a_node_to_itself() {
           { from = "h3", to = "h7", size = "1MB", rate = "4Gbit" },
           { from = "h4", to = "h8", size = "1MB", rate = "1Gbit" },
         ]
-        settings = { feedback = "echo", nodes_at = "borders" }
+        settings = { feedback = "echo", node_place = "borders" }
         [topology]
         kind = "two-datacenters"
         leaves = 1

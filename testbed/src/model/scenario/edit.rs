@@ -7,7 +7,7 @@ use std::str::FromStr;
 use toml_edit::{DocumentMut, Item, TableLike, Value};
 
 /// The top-level keys of a file. Any other key without a dot belongs to `[settings]`.
-const TOP_LEVEL: [&str; 2] = ["title", "nodes_per_switch"];
+const TOP_LEVEL: [&str; 3] = ["title", "nodes_per_switch", "class"];
 
 /// One `KEY=VALUE`. Within a list of tables, a part of the key selects tables by number, `name` or
 /// `kind`, as in `link.3.delay` or `job.gradients.size`.

@@ -2,8 +2,10 @@
 
 mod changes;
 mod check;
+mod dependencies;
 mod edit;
 mod nodes;
+mod qos;
 mod settings;
 mod shape;
 #[cfg(test)]
@@ -12,23 +14,32 @@ mod topology;
 mod traffic;
 
 pub(crate) use changes::Changes;
+pub(crate) use dependencies::{Stage, Wait};
 pub(crate) use edit::{Edit, Sweep};
+pub(crate) use nodes::{Place, Tier};
 pub(crate) use settings::{Failover, Feedback, Overrides, ReceiverKind, Settings, flag};
-pub(crate) use topology::{MTU, Port, Topology};
-pub(crate) use traffic::{Demand, Flow, Job, Pattern, Role};
+pub(crate) use topology::{Device, MTU, Port, Topology};
+pub(crate) use traffic::{Barrier, Demand, Flow, Job, Pattern, Role};
 
 use check::LocatedError;
-pub(crate) use check::MAX_PORTS;
+pub(crate) use check::{MAX_FLOWS, MAX_PORTS, MAX_TIME, MAX_TRANSFER};
 use foldhash::HashMap;
 use forwarder::config::Class;
 use serde::Deserialize;
 use shape::Shape;
 use spillway::document::{Document, Spanned, suggest};
+use spillway::ecn::Thresholds;
 use spillway::units::{ByteCount, Rate, Span};
 use spillway::{Error, Result};
 use std::path::Path;
+use std::sync::Arc;
 
 const VERSION: u32 = 1;
+/// The largest scenario file. It has room for the most flows that a simulation takes.
+pub(crate) const MAX_FILE: ByteCount = ByteCount(64 << 20);
+
+/// The endings of files that `spill-lab import` reads.
+const IMPORTED: [&str; 5] = ["cm", "csv", "pcap", "pcapng", "xml"];
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -45,13 +56,14 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "alternatives",
     "tenants",
     "training",
+    "experts",
     "fan-in",
     "incast-4096"
 ];
 
 type Name = Spanned<String>;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Scenario {
     version: u32,
@@ -61,12 +73,15 @@ pub(crate) struct Scenario {
     nodes: Vec<Name>,
     topology: Option<Spanned<Shape>>,
     nodes_per_switch: Option<Spanned<usize>>,
+    node_place: Option<Spanned<Option<Place>>>,
     #[serde(rename = "link")]
     pub links: Vec<Link>,
     #[serde(rename = "class")]
     pub classes: Vec<Class>,
     #[serde(rename = "flow")]
     pub flows: Vec<Flow>,
+    #[serde(rename = "barrier")]
+    barriers: Vec<Barrier>,
     #[serde(rename = "job")]
     pub jobs: Vec<Job>,
     #[serde(rename = "cut")]
@@ -77,7 +92,13 @@ pub(crate) struct Scenario {
     variants: Vec<Spanned<Overrides>>,
     settings: Overrides,
     #[serde(skip)]
-    document: Document,
+    document: Arc<Document>,
+    /// The scenario as it was parsed, from which each variant is laid out.
+    #[serde(skip)]
+    parsed: Option<Arc<Scenario>>,
+    /// What each flow waits for, and then each barrier. It is empty if nothing waits.
+    #[serde(skip)]
+    pub waits: Vec<Wait>,
     /// Each device's number and kind.
     #[serde(skip)]
     directory: HashMap<String, (usize, Kind)>,
@@ -91,7 +112,7 @@ pub(crate) struct Variant {
     pub settings: Settings,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Link {
     pub ends: Spanned<Vec<Name>>,
@@ -100,10 +121,13 @@ pub(crate) struct Link {
     #[serde(default)]
     pub delay: Span,
     pub buffer: Option<ByteCount>,
+    pub pfc: Option<bool>,
+    pub ecn: Option<bool>,
+    pub ecn_thresholds: Option<Thresholds>,
 }
 
 /// A link that fails.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Cut {
     pub ends: Spanned<Vec<Name>>,
@@ -112,7 +136,7 @@ pub(crate) struct Cut {
 }
 
 /// A node that stops running for a while.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Stall {
     pub node: Name,
@@ -152,34 +176,47 @@ impl Scenario {
         match built_in(&name) {
             Ok(text) => Self::read(Document::new(&name, text)),
             Err(error) if !source.exists() && !name.contains(['.', '/']) => Err(error),
-            Err(_) => Self::read(Document::open(source)?),
+            Err(_) => Self::read(Document::open_up_to(source, MAX_FILE)?).map_err(|error| {
+                match source.extension().is_some_and(|it| IMPORTED.iter().any(|known| it == *known))
+                {
+                    true => error.fix("make a scenario from this file with `spill-lab import`"),
+                    false => error,
+                }
+            }),
         }
     }
 
     pub fn read(document: Document) -> Result<Self> {
-        Self::read_with(document, &Overrides::default())
+        let mut parsed: Self = document.parse(VERSION)?;
+        parsed.document = Arc::new(document);
+        parsed.settings.node_place = parsed.settings.node_place.or(parsed.node_place.take());
+        let settings = Settings::new(&[&parsed.settings]);
+        Self::lay_out(&Arc::new(parsed), &settings)
     }
 
-    /// Reads the scenario, and places its nodes as `variant` asks.
-    fn read_with(document: Document, variant: &Overrides) -> Result<Self> {
-        let parsed = document.parse(VERSION)?;
-        let mut scenario = Self { document, ..parsed };
-        let settings = Settings::new(&[variant, &scenario.settings]);
-        scenario.generate(&settings).map_err(|error| scenario.locate(error))?;
+    /// Makes the devices, links and classes that `settings` ask for, and checks the result.
+    fn lay_out(parsed: &Arc<Self>, settings: &Settings) -> Result<Self> {
+        let mut scenario = Self { parsed: Some(Arc::clone(parsed)), ..Self::clone(parsed) };
+        scenario.generate(settings).map_err(|error| scenario.locate(error))?;
         let entry =
             |(number, (name, kind)): (_, (&Name, _))| (name.get_ref().clone(), (number, kind));
         scenario.directory = scenario.devices().enumerate().map(entry).collect();
         check::check(&mut scenario)?;
+        scenario.waits = scenario.resolve_waits().map_err(|error| scenario.locate(error))?;
+        scenario.apply_qos(settings).map_err(|error| scenario.locate(error))?;
         Ok(scenario)
     }
 
     /// Returns the scenario that results from applying `edits` to this one's file.
     pub fn edited(&self, edits: &[Edit]) -> Result<Self> {
-        Self::read(edits.iter().try_fold(self.source(), |document, edit| edit.apply(&document))?)
+        let Some((first, rest)) = edits.split_first() else { return Ok(self.clone()) };
+        let document = first.apply(&self.document)?;
+        Self::read(rest.iter().try_fold(document, |document, edit| edit.apply(&document))?)
     }
 
-    fn source(&self) -> Document {
-        Document::new(self.document.name(), self.document.text())
+    /// The text of the scenario's file, with any edits.
+    pub fn text(&self) -> &str {
+        self.document.text()
     }
 
     /// Refuses a scenario in which nothing is sent.
@@ -236,19 +273,6 @@ impl Scenario {
         all.filter(|demand| demand.connections > 0)
     }
 
-    /// The sender, the receiver and the demand of each connection.
-    pub fn connections(&self) -> impl Iterator<Item = (usize, usize, Demand)> {
-        let of_flow = |flow: &Flow| {
-            let connection = (self.number(&flow.from), self.number(&flow.to), flow.demand());
-            std::iter::repeat_n(connection, flow.demand().connections as usize)
-        };
-        let of_job = |job: &Job| {
-            let demand = job.demand();
-            job.pairs().into_iter().map(move |(from, to)| (from, to, demand))
-        };
-        self.flows.iter().flat_map(of_flow).chain(self.jobs.iter().flat_map(of_job))
-    }
-
     /// The class that the scenario gives `dscp`, if any.
     pub fn class(&self, dscp: u8) -> Option<&Class> {
         self.classes.iter().find(|class| *class.dscp.get_ref() == dscp)
@@ -256,7 +280,12 @@ impl Scenario {
 
     /// The priority, and so the queue, of `dscp` at switches and at hosts.
     pub fn priority(&self, dscp: u8) -> usize {
-        self.class(dscp).and_then(|class| class.priority).unwrap_or(dscp >> 3).into()
+        self.class(dscp).map_or((dscp >> 3).into(), Class::queue)
+    }
+
+    /// Whether `dscp` is a long-haul class: one that switches deflect or steer to their nodes.
+    pub fn deflects(&self, dscp: u8) -> bool {
+        self.class(dscp).is_some_and(|class| class.deflect)
     }
 
     /// The number of data packets in the scenario's traffic, if none is resent.
@@ -271,18 +300,25 @@ impl Scenario {
         let own = self.variants.iter().map(Spanned::get_ref);
         let mut all = Vec::from_iter(
             own.chain(self.variants.is_empty().then_some(&default))
-                .map(|variant| (variant, Settings::new(&[flags, variant, &self.settings]))),
+                .map(|variant| self.settings_under(&[flags, variant])),
         );
-        let names = || all.iter().map(|(_, settings)| &settings.name);
+        let names = || all.iter().map(|settings| &settings.name);
         if let Some(name) = only.iter().find(|name| names().all(|known| known != *name)) {
             return Err(Error::new(format!("the scenario has no variant `{name}`"))
                 .fix(suggest(name, names())));
         }
-        all.retain(|(_, settings)| only.is_empty() || only.contains(&settings.name));
-        let lay_out = |(variant, settings)| {
-            let scenario = Self::read_with(self.source(), variant)?;
-            check::check_settings(&scenario, &settings).map(|()| Variant { scenario, settings })
-        };
-        all.into_iter().map(lay_out).collect()
+        all.retain(|settings| only.is_empty() || only.contains(&settings.name));
+        all.into_iter().map(|settings| self.variant(settings)).collect()
+    }
+
+    /// The settings that result if `layers` override the file's `[settings]`, the first winning.
+    pub fn settings_under(&self, layers: &[&Overrides]) -> Settings {
+        Settings::new(&[layers, &[&self.settings]].concat())
+    }
+
+    /// The variant that has `settings`, which need not be one of the file's.
+    pub fn variant(&self, settings: Settings) -> Result<Variant> {
+        let scenario = Self::lay_out(self.parsed.as_ref().expect("it has been read"), &settings)?;
+        check::check_settings(&scenario, &settings).map(|()| Variant { scenario, settings })
     }
 }

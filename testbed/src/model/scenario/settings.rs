@@ -1,14 +1,15 @@
 //! Defines a scenario's settings and their defaults. A variant overrides `[settings]`, and the
 //! command line overrides both.
 
-use super::nodes::Tier;
+use super::nodes::Place;
+use super::qos::Profile;
 use clap::ValueEnum;
 use forwarder::config::{Balance, Credit, NodeChoice};
 use serde::Deserialize;
 use spillway::document::{Spanned, unplaced};
 use spillway::ecn::Thresholds;
 use spillway::port::Io;
-use spillway::units::{ByteCount, Span};
+use spillway::units::{ByteCount, Rate, Span};
 use spillway::wire::TunnelKind;
 use std::fmt;
 use std::ops::Range;
@@ -89,7 +90,7 @@ macro_rules! settings {
 
         impl Settings {
             /// Each setting comes from the first of `layers` that has it.
-            pub fn new(layers: &[&Overrides]) -> Self {
+            fn layered(layers: &[&Overrides]) -> Self {
                 let name = layers.iter().find_map(|layer| layer.name.as_ref());
                 Self {
                     name: name.map_or("default", |name| name.get_ref()).into(),
@@ -97,7 +98,7 @@ macro_rules! settings {
                         .into_iter()
                         .filter_map(|(key, span)| Some((key, span?)))
                         .collect(),
-                    $($key: layers.iter().find_map(|layer| Some(*layer.$key.as_ref()?.get_ref())).unwrap_or($default),)*
+                    $($key: layers.iter().find_map(|layer| Some(Clone::clone(layer.$key.as_ref()?.get_ref()))).unwrap_or($default),)*
                 }
             }
         }
@@ -107,7 +108,10 @@ macro_rules! settings {
 settings! {
     use_nodes: bool = true,
     nodes_per_switch: Option<usize> = None,
-    nodes_at: Option<Tier> = None,
+    node_place: Option<Place> = None,
+    node_ports: u8 = 1,
+    node_cores: Option<u8> = None,
+    node_rate: Option<Rate> = None,
     feedback: Feedback = Feedback::Credit,
     window: ByteCount = reinjector::Config::DEFAULT_WINDOW,
     echo_delay: Span = Span(Duration::from_micros(30)),
@@ -125,10 +129,13 @@ settings! {
     node_pool: ByteCount = ByteCount(64 << 20),
     max_hold: Span = millis(200),
     shed: bool = true,
+    profile: Option<Profile> = None,
+    long_haul_weight: Option<u8> = None,
     buffer: Option<ByteCount> = None,
     shared_buffer: Option<ByteCount> = None,
     unlimited_buffer: bool = false,
     deflect_to_neighbours: bool = false,
+    trim: bool = false,
     balance: Balance = Balance::Ecmp,
     flowlet_gap: Span = Span(Duration::from_micros(500)),
     plan_interval: Span = millis(5),
@@ -139,10 +146,12 @@ settings! {
     heartbeat: Span = millis(10),
     convergence: Span = millis(200),
     pfc: bool = false,
+    long_haul_pfc: bool = true,
     pfc_xoff: ByteCount = ByteCount(100_000),
     pfc_headroom: Option<ByteCount> = None,
     pfc_watchdog: Span = millis(200),
     ecn: bool = false,
+    long_haul_ecn: bool = true,
     ecn_thresholds: Thresholds = "50KB..200KB".parse().expect("it is a range"),
     node_ecn_thresholds: Option<Thresholds> = None,
     tune_ecn: bool = false,
@@ -159,9 +168,26 @@ settings! {
     io: Io = Io::Auto,
     tick: Span = Span(Duration::from_micros(1)),
     node_cost: Span = Span(Duration::from_nanos(110)),
+    handover_cost: Span = Span(Duration::from_nanos(250)),
 }
 
 impl Settings {
+    /// Each setting comes from the first of `layers` that has it, or else from their `profile`.
+    pub fn new(layers: &[&Overrides]) -> Self {
+        let of_profile = Self::layered(layers).profile.map(Profile::settings).unwrap_or_default();
+        Self::layered(&[layers, &[&of_profile]].concat())
+    }
+
+    /// The workers of each port of a node. A node runs one daemon on each port.
+    pub fn workers(&self) -> usize {
+        self.node_cores.map_or(1, |cores| cores / self.node_ports).into()
+    }
+
+    /// The pool of each port of a node.
+    pub fn port_pool(&self) -> ByteCount {
+        ByteCount(self.node_pool.0 / u64::from(self.node_ports))
+    }
+
     /// The nodes' mode. `steer = true` selects steered mode, unless `feedback` is echo.
     pub fn mode(&self) -> Feedback {
         match self.feedback {
@@ -180,7 +206,7 @@ impl Settings {
     /// and a half of the pool. There a backlog drains only as fast as the window allows, so with a
     /// switch's thresholds the node would go on marking long after a burst.
     pub fn node_ecn(&self) -> Option<Thresholds> {
-        let default = match (self.mode(), self.node_pool.0) {
+        let default = match (self.mode(), self.port_pool().0) {
             (Feedback::Echo, pool) => {
                 format!("{}..{}", pool / 4, pool / 2).parse().expect("it is a range")
             }

@@ -13,6 +13,9 @@ enum Kind {
     LeafSpine,
     /// Two leaf-spines, whose spines are linked in pairs.
     TwoDatacenters,
+    /// Leaf-spines whose spines are linked to border switches. The borders have the long-haul
+    /// links.
+    ThreeTier,
     /// Groups of leaves. Every pair of leaves in a group has a link, and so does every pair of
     /// groups.
     Dragonfly,
@@ -25,10 +28,15 @@ pub(super) struct Shape {
     /// The leaves in each datacenter or group. `spines` is counted in the same way.
     leaves: u16,
     spines: Option<u16>,
+    borders: Option<u16>,
+    datacenters: Option<u16>,
     groups: Option<u16>,
+    /// The NICs of each server. Each is a host, and each is on a leaf of its own rail.
+    rails: Option<u16>,
     hosts_per_leaf: u16,
     rate: Rate,
     uplink_rate: Option<Rate>,
+    border_rate: Option<Rate>,
     #[serde(default)]
     delay: Span,
     long_haul_rate: Option<Rate>,
@@ -42,7 +50,7 @@ struct Builder<'a> {
 }
 
 impl Scenario {
-    /// Adds the devices and links that `[topology]`, `nodes_per_switch` and `nodes_at` describe.
+    /// Adds the devices and links that `[topology]` and the nodes' settings describe.
     pub(super) fn generate(&mut self, settings: &Settings) -> Result<(), LocatedError> {
         let count = self.node_count(settings);
         if let Some(shape) = self.topology.take() {
@@ -50,7 +58,8 @@ impl Scenario {
             let wants_nodes = count.is_some() && self.nodes.is_empty();
             Builder { scenario: self, at: shape.span() }.build(shape.get_ref(), wants_nodes);
         }
-        count.map_or(Ok(()), |count| self.place_nodes(&count, settings))
+        count.map_or(Ok(()), |count| self.place_nodes(&count, settings))?;
+        self.add_ports(settings)
     }
 }
 
@@ -59,13 +68,20 @@ impl Shape {
         match self.kind {
             Kind::LeafSpine => 1,
             Kind::TwoDatacenters => 2,
+            Kind::ThreeTier => self.datacenters.unwrap_or(2).into(),
             Kind::Dragonfly => self.groups.unwrap_or(0).into(),
         }
+    }
+
+    fn borders(&self) -> usize {
+        if self.kind == Kind::ThreeTier { self.borders.unwrap_or(1).into() } else { 0 }
     }
 
     fn check(&self, at: Range<usize>) -> Result<(), LocatedError> {
         let is_direct = self.kind == Kind::Dragonfly;
         let counts = [Some(self.leaves), Some(self.hosts_per_leaf), self.spines, self.groups];
+        let counts = counts.into_iter().chain([self.borders, self.datacenters, self.rails]);
+        let has_borders = self.borders.or(self.datacenters).is_some() || self.border_rate.is_some();
         let hosts = self.parts() * usize::from(self.leaves) * usize::from(self.hosts_per_leaf);
         let has_long_haul = self.long_haul_rate.is_some() || self.long_haul_delay.is_some();
         if self.groups.is_some() != is_direct || self.spines.is_some() == is_direct {
@@ -80,8 +96,17 @@ impl Shape {
                 "a leaf-spine has no long-haul link",
                 "remove that key, or use \"two-datacenters\"",
             )
-        } else if counts.into_iter().flatten().any(|count| !(1..=120).contains(&count)) {
+        } else if has_borders && self.kind != Kind::ThreeTier {
+            let fix = "remove `borders`, `border_rate` and `datacenters`, or use \"three-tier\"";
+            fail_at(at, "this `kind` has no border switches", fix)
+        } else if counts.flatten().any(|count| !(1..=120).contains(&count)) {
             fail_at(at, "a count in this topology is out of range", "give each from 1 to 120")
+        } else if !self.leaves.is_multiple_of(self.rails.unwrap_or(1)) {
+            fail_at(
+                at,
+                "the rails do not share the leaves evenly",
+                "make `leaves` a multiple of `rails`",
+            )
         } else if hosts > MAX_DEVICES {
             fail_at(
                 at,
@@ -101,7 +126,8 @@ impl Builder<'_> {
 
     fn link(&mut self, ends: [&Name; 2], rate: Rate, delay: Span) {
         let ends = Spanned::new(self.at.clone(), ends.map(Name::clone).into());
-        self.scenario.links.push(Link { ends, rate, delay, buffer: None });
+        let (buffer, pfc, ecn, ecn_thresholds) = Default::default();
+        self.scenario.links.push(Link { ends, rate, delay, buffer, pfc, ecn, ecn_thresholds });
     }
 
     fn names(&self, stem: &str, count: usize) -> Vec<Name> {
@@ -112,14 +138,16 @@ impl Builder<'_> {
         let [per_part, per_leaf] = [shape.leaves, shape.hosts_per_leaf].map(usize::from);
         let leaves = self.names("leaf", shape.parts() * per_part);
         let spines = self.names("spine", shape.parts() * usize::from(shape.spines.unwrap_or(0)));
+        let borders = self.names("border", shape.parts() * shape.borders());
         let hosts = self.names("h", leaves.len() * per_leaf);
+        let rails = usize::from(shape.rails.unwrap_or(1));
         for (i, host) in hosts.iter().enumerate() {
-            self.link([host, &leaves[i / per_leaf]], shape.rate, shape.delay);
+            let leaf = i / (rails * per_leaf) * rails + i % rails;
+            self.link([host, &leaves[leaf]], shape.rate, shape.delay);
         }
-        let parts = Vec::from_iter(leaves.chunks(per_part));
         match shape.kind {
-            Kind::Dragonfly => self.link_directly(shape, &parts),
-            Kind::LeafSpine | Kind::TwoDatacenters => self.link_by_spines(shape, &parts, &spines),
+            Kind::Dragonfly => self.link_directly(shape, &Vec::from_iter(leaves.chunks(per_part))),
+            _ => self.link_by_tiers(shape, &leaves, &spines, &borders),
         }
         for leaf in leaves.iter().filter(|_| wants_nodes) {
             let node = self.name(format!("{leaf}-node"));
@@ -127,20 +155,35 @@ impl Builder<'_> {
             self.scenario.nodes.push(node);
         }
         self.scenario.hosts.splice(..0, hosts);
-        self.scenario.switches.splice(..0, [leaves, spines].concat());
+        self.scenario.switches.splice(..0, [leaves, spines, borders].concat());
     }
 
-    fn link_by_spines(&mut self, shape: &Shape, datacenters: &[&[Name]], spines: &[Name]) {
-        let (uplink, each) =
-            (shape.uplink_rate.unwrap_or(shape.rate), spines.len() / datacenters.len());
-        for (leaves, spines) in datacenters.iter().zip(spines.chunks(each)) {
-            for leaf in *leaves {
-                spines.iter().for_each(|spine| self.link([leaf, spine], uplink, shape.delay));
+    /// By default no tier blocks: each carries as much upward as it gets from below.
+    fn link_by_tiers(&mut self, shape: &Shape, leaves: &[Name], spines: &[Name], borders: &[Name]) {
+        let uplink = shape.uplink_rate.unwrap_or(shape.rate);
+        self.link_tiers(shape, [leaves, spines], uplink);
+        let (mut top, mut from_below) = (spines, uplink.times(shape.leaves.into()));
+        if !borders.is_empty() {
+            let rate = shape.border_rate.unwrap_or(from_below.times(1.0 / shape.borders() as f64));
+            self.link_tiers(shape, [spines, borders], rate);
+            (top, from_below) = (borders, rate.times((spines.len() / shape.parts()) as f64));
+        }
+        let (each, others) = (top.len() / shape.parts(), (shape.parts() - 1).max(1));
+        let rate = shape.long_haul_rate.unwrap_or(from_below.times(1.0 / others as f64));
+        for (i, near) in top.iter().enumerate() {
+            for far in top[i..].iter().step_by(each).skip(1) {
+                self.link([near, far], rate, shape.long_haul_delay.unwrap_or(shape.delay));
             }
         }
-        let rate = shape.long_haul_rate.unwrap_or(uplink.times(shape.leaves.into()));
-        for (near, far) in spines.iter().zip(&spines[each..]) {
-            self.link([near, far], rate, shape.long_haul_delay.unwrap_or(shape.delay));
+    }
+
+    /// Within each datacenter, links every switch of one tier to every switch of the next.
+    fn link_tiers(&mut self, shape: &Shape, tiers: [&[Name]; 2], rate: Rate) {
+        let [lower, upper] = tiers.map(|tier| tier.chunks(tier.len() / shape.parts()));
+        for (lower, upper) in lower.zip(upper) {
+            for below in lower {
+                upper.iter().for_each(|above| self.link([below, above], rate, shape.delay));
+            }
         }
     }
 

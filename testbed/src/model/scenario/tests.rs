@@ -125,9 +125,20 @@ fn a_mistake_in_a_topology_a_job_a_fault_or_an_edit_has_its_fix() {
         ("training", "job.dispatch.group=7", "divides their number"),
         ("training", "job.combine.after=[\"gradients\"]", "dispatch"),
         ("training", "job.compute.size=1MB", "every job but a `compute`"),
-        ("training", "job.gradients.rounds=100", "to 1GiB"),
+        ("training", "job.gradients.rounds=10000", "to 256GiB"),
+        ("training", "job.gradients.size=33GiB", "to 16GiB"),
+        ("training", "job.gradients.compression=0.5", "divided by the size after"),
+        ("training", "topology.rails=3", "multiple of `rails`"),
+        ("training", "topology.borders=2", "three-tier"),
+        ("training", "long_haul_weight=100", "1 to 99"),
+        ("training", "node_place=bordres", "did you mean `border"),
+        ("training", "node_place=[\"spine9\"]", "did you mean `spine"),
+        ("training", "node_ports=0", "1 to 16"),
+        ("training", "profile=cumulus-dcl", "did you mean `cumulus-dci`?"),
+        ("collision", "flow.1.after=[\"nothing\"]", "define one first"),
+        ("collision", "flow.1.wait_for=1", "lower `wait_for`"),
         ("fan-in", "long_haul_threshold=3ms", "lower `long_haul_threshold`"),
-        ("ecmp", "nodes_at=leaves", "link one to any switch"),
+        ("ecmp", "node_place=leaves", "deflect = true"),
         ("incast-4096", "job.1.kind=all-to-all", "200000 flows"),
         ("balance", "job.1.hosts=[\"h1..h5\", \"h2\"]", "name each once"),
         ("failover", "cut.1.ends=[\"leaf1\", \"leaf2\"]", "two switches that a link joins"),
@@ -164,4 +175,57 @@ fn every_released_scenario_is_still_valid() {
         let scenario = Scenario::read(Document::open(&path).unwrap()).unwrap();
         assert!(scenario.variants(&Overrides::default(), &[]).unwrap().len() > 1, "{path:?}");
     }
+}
+
+/// The names of the devices that `device` is linked to.
+fn neighbours(topology: &Topology, device: &str) -> String {
+    let device = topology.devices.iter().find(|it| it.name == device).unwrap();
+    Vec::from_iter(device.ports.iter().map(|it| &topology.devices[it.peer].name[..])).join(" ")
+}
+
+#[test]
+fn three_tiers_on_rails_put_each_nic_of_a_server_on_its_own_leaf_and_pair_the_borders() {
+    let text = r#"version = 1
+        node_place = "border"
+        class = [{ dscp = 26, deflect = true }]
+        settings = { node_ports = 2, node_rate = "7Gbit" }
+        [topology]
+        kind = "three-tier"
+        datacenters = 3
+        leaves = 4
+        rails = 2
+        spines = 2
+        borders = 2
+        hosts_per_leaf = 3
+        rate = "1Gbit"
+        long_haul_delay = "1ms""#;
+    let scenario = Scenario::read(Document::new("d", text)).unwrap();
+    let topology = Topology::new(&scenario);
+    assert_eq!(neighbours(&topology, "leaf2"), "h2 h4 h6 spine1 spine2");
+    assert_eq!(neighbours(&topology, "leaf7"), "h19 h21 h23 spine3 spine4");
+    assert_eq!(
+        neighbours(&topology, "border4"),
+        "spine3 spine4 border2 border6 border4-node1-1 border4-node1-2"
+    );
+    let border = topology.devices.iter().find(|it| it.name == "border4").unwrap();
+    let gbits = border.ports.iter().map(|it| scenario.links[it.link].rate.bps() / 1_000_000_000);
+    assert!(gbits.eq([2, 2, 2, 2, 7, 7]));
+}
+
+#[test]
+fn a_profile_sets_the_classes_and_yields_to_the_files_own_settings() {
+    let scenario = with("training", &["profile=cumulus-dci", "dcqcn_period=1ms"]).unwrap();
+    let queued = |dscp| scenario.class(dscp).map(|it| (it.queue(), it.weight, it.lossless));
+    assert_eq!([26, 40].map(queued), [Some((4, Some(33), false)), Some((3, Some(33), true))]);
+    let settings = scenario.settings_under(&[]);
+    assert!(settings.pfc && settings.ecn && !settings.long_haul_pfc);
+    assert_eq!(settings.dcqcn_period.0.as_millis(), 1);
+}
+
+#[test]
+fn flows_that_wait_for_each_other_are_refused() {
+    let named = ["flow.1.name=a", "flow.2.name=b", "flow.1.after=[\"b.sent\"]"];
+    assert!(with("collision", &named).is_ok());
+    let error = with("collision", &[&named[..], &["flow.2.after=[\"a\"]"]].concat()).unwrap_err();
+    assert!(error.cause().contains("forms a circle"), "{error}");
 }

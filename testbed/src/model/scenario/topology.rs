@@ -1,6 +1,6 @@
 //! Represents a scenario as a graph, and derives its addresses and shortest paths.
 
-use crate::model::scenario::{Kind, Scenario};
+use crate::model::scenario::{Kind, Scenario, Settings};
 use spillway::wire::{Address, Mac, Prefix};
 use std::collections::VecDeque;
 
@@ -120,7 +120,7 @@ impl Topology {
     }
 
     /// The same over only the links that are `usable`.
-    pub fn components_by(&self, usable: impl Fn(usize) -> bool) -> Vec<Option<usize>> {
+    fn components_by(&self, usable: impl Fn(usize) -> bool) -> Vec<Option<usize>> {
         let mut components = vec![None; self.devices.len()];
         while let Some(first) = components.iter().position(Option::is_none) {
             for (component, distance) in
@@ -130,6 +130,20 @@ impl Topology {
             }
         }
         components
+    }
+
+    /// Numbers each device's site, from 0. Long-haul links divide a fabric into sites.
+    pub fn sites(&self, scenario: &Scenario, settings: &Settings) -> Vec<usize> {
+        let is_local =
+            Vec::from_iter(scenario.links.iter().map(|it| !scenario.is_long_haul(it, settings)));
+        let mut firsts = Vec::new();
+        let number = |first| {
+            firsts.iter().position(|it| *it == first).unwrap_or_else(|| {
+                firsts.push(first);
+                firsts.len() - 1
+            })
+        };
+        self.components_by(|link| is_local[link]).into_iter().map(number).collect()
     }
 
     /// The two devices on a link, each with its port.

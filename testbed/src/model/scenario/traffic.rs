@@ -8,14 +8,18 @@ use spillway::units::{ByteCount, Rate, Span};
 
 const DEFAULT_DSCP: u8 = 26;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Flow {
+    pub name: Option<Name>,
     pub from: Name,
     pub to: Name,
     pub size: ByteCount,
     #[serde(default)]
     pub start: Span,
+    #[serde(default)]
+    pub after: Vec<Name>,
+    pub wait_for: Option<usize>,
     count: Option<u32>,
     dscp: Option<u8>,
     rate: Option<Rate>,
@@ -25,16 +29,28 @@ pub(crate) struct Flow {
     bystander: bool,
 }
 
+/// A point that flows can wait for, and that sends nothing itself.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Barrier {
+    pub name: Name,
+    pub after: Vec<Name>,
+    pub wait_for: Option<usize>,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Pattern {
     AllReduce,
+    ReduceScatter,
+    AllGather,
     AllToAll,
+    SendRecv,
     Incast,
     Compute,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Job {
     pub name: Name,
@@ -44,6 +60,8 @@ pub(crate) struct Job {
     #[serde(default)]
     interleave: bool,
     pub size: Option<ByteCount>,
+    /// `size` is divided by this before it is sent.
+    pub compression: Option<f64>,
     rounds: Option<u32>,
     #[serde(default)]
     pub compute: Span,
@@ -142,7 +160,11 @@ impl Job {
 
     pub fn steps_per_round(&self) -> u32 {
         // A ring passes each part round once to sum it, and once more to spread the sum.
-        if self.kind == Pattern::AllReduce { 2 * (self.group_len() as u32 - 1) } else { 1 }
+        match self.kind {
+            Pattern::AllReduce => 2 * (self.group_len() as u32 - 1),
+            Pattern::ReduceScatter | Pattern::AllGather => self.group_len() as u32 - 1,
+            Pattern::AllToAll | Pattern::SendRecv | Pattern::Incast | Pattern::Compute => 1,
+        }
     }
 
     /// The sender and the receiver of each connection.
@@ -152,7 +174,8 @@ impl Job {
             self.members[if self.interleave { group + i * groups } else { group * len + i }]
         };
         let peers = |i: usize| match self.kind {
-            Pattern::AllReduce => i + 1..i + 2,
+            Pattern::AllReduce | Pattern::ReduceScatter | Pattern::AllGather => i + 1..i + 2,
+            Pattern::SendRecv => i + 1..len.min(i + 2),
             Pattern::AllToAll => i + 1..i + len,
             Pattern::Incast if i > 0 => 0..1,
             Pattern::Incast | Pattern::Compute => 0..0,
@@ -168,10 +191,13 @@ impl Job {
 
     pub fn demand(&self) -> Demand {
         let (len, size) = (self.group_len() as u64, self.size.map_or(0, |it| it.0));
+        let size = self.compression.map_or(size, |ratio| (size as f64 / ratio).ceil() as u64);
         let (each_group, size) = match self.kind {
-            Pattern::AllReduce => (len, size.div_ceil(len)),
+            Pattern::AllReduce | Pattern::ReduceScatter | Pattern::AllGather => {
+                (len, size.div_ceil(len))
+            }
             Pattern::AllToAll => (len * (len - 1), size.div_ceil(len)),
-            Pattern::Incast => (len - 1, size),
+            Pattern::SendRecv | Pattern::Incast => (len - 1, size),
             Pattern::Compute => (0, 0),
         };
         Demand {

@@ -4,10 +4,23 @@ use crate::model::plan::Plan;
 use crate::model::scenario::Kind;
 use crate::model::workload::Workload;
 use forwarder::{PortStatus, QueueStatus};
+use serde::Serialize;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+/// The packets that the queues of one switch port dropped.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct PortLoss {
+    pub switch: String,
+    /// The port's interface, and the device that it leads to.
+    pub port: String,
+    pub toward: String,
+    pub lost: u64,
+}
 
 pub(crate) struct Accounts {
     pub switches: Vec<forwarder::Status>,
+    /// The status of each node in turn. A simulated node has one for each of its workers.
     pub nodes: Vec<spill_node::Status>,
     /// Drops that only the lab can see, by reason.
     others: BTreeMap<&'static str, u64>,
@@ -86,14 +99,43 @@ impl Accounts {
         totals
     }
 
+    /// The switch ports that dropped anything, the worst first.
+    pub fn lost_by_port(&self, plan: &Plan<'_>) -> Vec<PortLoss> {
+        let name = |device: usize| plan.topology.devices[device].name.clone();
+        let mut losses = Vec::new();
+        for (switch, status) in plan.all(Kind::Switch).zip(&self.switches) {
+            for (port, status) in plan.ports(switch).zip(&status.ports) {
+                let lost = status.queues.iter().map(|queue| queue.dropped).sum();
+                losses.extend((lost > 0).then(|| PortLoss {
+                    switch: name(switch),
+                    port: status.iface.clone(),
+                    toward: name(port.peer),
+                    lost,
+                }));
+            }
+        }
+        losses.sort_by_key(|it| Reverse(it.lost));
+        losses
+    }
+
+    /// The nodes that no packet came to.
+    pub fn idle_nodes(&self, plan: &Plan<'_>) -> BTreeSet<usize> {
+        let each = self.nodes.len().checked_div(plan.all(Kind::Node).count()).unwrap_or(1);
+        let nodes = plan.all(Kind::Node).zip(self.nodes.chunks(each));
+        nodes
+            .filter(|(_, workers)| workers.iter().all(|it| it.received == 0))
+            .map(|it| it.0)
+            .collect()
+    }
+
     /// The packets that were sent, and have been neither received nor counted as lost. Duplicates
     /// would make the result negative.
     pub fn unaccounted(&self, workload: &Workload) -> i64 {
         // A switch's drop counters do not separate pings from data, so pings are counted here too.
         let pings = self.sum_over_echoes(|it| it.markers + it.probes);
         let replies = self.sum_over_echoes(|it| it.replies + it.stale_replies + it.forged_replies);
-        let sent =
-            workload.total(|host| host.sent) + self.sum_over_queues(|queue| queue.cnps) + pings;
+        let of_switches: u64 = self.sum_over_queues(|queue| queue.cnps + queue.trimmed);
+        let sent = workload.total(|host| host.sent) + of_switches + pings;
         sent as i64 - (workload.total(|host| host.received) + replies + self.lost()) as i64
     }
 

@@ -27,11 +27,11 @@ macro_rules! figures {
 }
 
 figures! {
-    times: fct_ms, local_fct_ms, bystander_fct_ms, iteration_ms, p99_latency_ms, outage_ms,
+    times: fct_ms, mean_fct_ms, local_fct_ms, bystander_fct_ms, iteration_ms, p99_latency_ms, outage_ms,
         detection_ms, switchover_ms, paused_ms;
     gains: efficiency, goodput_mbps;
     counts: retransmitted, lost, out_of_order, timeouts, deflected, bounced, diverted, switch_cnps,
-        unplanned_drops, peak_held, peak_held_bytes, unfinished, corrupt
+        trimmed, unplanned_drops, peak_held, peak_held_bytes, unfinished, corrupt
 }
 
 impl Figures {

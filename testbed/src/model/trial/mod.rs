@@ -5,9 +5,9 @@ mod figures;
 mod series;
 mod warnings;
 
-pub(crate) use accounts::Accounts;
+pub(crate) use accounts::{Accounts, PortLoss};
 pub(crate) use figures::Figures;
-pub(crate) use series::{Levels, Series};
+pub(crate) use series::{Levels, Series, Values};
 
 use crate::model::host::{Receiver, Sender};
 use crate::model::plan::{Fault, Plan};
@@ -22,6 +22,9 @@ pub(crate) struct Trial {
     pub figures: Figures,
     pub series: Series,
     pub lost_by_reason: BTreeMap<String, u64>,
+    pub lost_by_port: Vec<PortLoss>,
+    /// The most packets that any one node held. Only a simulation knows this.
+    pub peak_held_by_one: u64,
     pub episodes: Vec<Episode>,
     pub io: String,
     pub warnings: Vec<String>,
@@ -50,8 +53,7 @@ impl Evidence<'_> {
     pub fn into_trial(self) -> Trial {
         let series =
             Series::new(Series::step_for(self.plan), self.workload, self.end, &self.levels);
-        let peak_held =
-            self.peak_held.unwrap_or(series.held.iter().copied().fold(0.0, f64::max) as u64);
+        let peak_held = self.peak_held.unwrap_or(series.held.highest() as u64);
         let peak_held_bytes = peak_held * self.plan.frame_len() as u64;
         let figures = Figures { peak_held, peak_held_bytes, ..self.figures() };
         Trial {
@@ -59,6 +61,8 @@ impl Evidence<'_> {
             figures,
             series,
             lost_by_reason: self.accounts.lost_by_reason(),
+            lost_by_port: self.accounts.lost_by_port(self.plan),
+            peak_held_by_one: 0,
             episodes: self.episodes,
             io: self.accounts.switches.first().map(|it| it.io.clone()).unwrap_or_default(),
             violations: Vec::new(),
@@ -81,6 +85,7 @@ impl Evidence<'_> {
         let paused: f64 = accounts.sum_over_queues(|queue| queue.paused_ms);
         Figures {
             fct_ms: self.slowest(Role::Main),
+            mean_fct_ms: self.mean(Role::Main),
             local_fct_ms: self.slowest(Role::Local),
             bystander_fct_ms: self.slowest(Role::Bystander),
             iteration_ms: workload.job_time().map(millis),
@@ -92,6 +97,7 @@ impl Evidence<'_> {
             paused_ms: self.plan.settings.pfc.then_some(rounded(paused)),
             efficiency: workload
                 .job_time()
+                .filter(|_| !self.plan.scenario.jobs.is_empty())
                 .map(|time| rounded(workload.ideal.div_duration_f64(time))),
             goodput_mbps: self.goodput(),
             retransmitted: sum(|sender, _| sender.retransmitted),
@@ -102,6 +108,7 @@ impl Evidence<'_> {
             bounced: accounts.sum_over_nodes(|node| node.bounced),
             diverted: accounts.sum_over_queues(|queue| queue.diverted),
             switch_cnps: accounts.sum_over_queues(|queue| queue.cnps),
+            trimmed: accounts.sum_over_queues(|queue| queue.trimmed),
             unplanned_drops: vanished.max(self.host_drops + accounts.kernel_drops()),
             unfinished,
             corrupt: workload.total(|host| host.corrupt),
@@ -116,6 +123,12 @@ impl Evidence<'_> {
     fn slowest(&self, role: Role) -> Option<f64> {
         let times = self.of_role(role).map(|(sender, _)| sender.completion_time());
         times.collect::<Option<Vec<_>>>()?.into_iter().max().map(millis)
+    }
+
+    fn mean(&self, role: Role) -> Option<f64> {
+        let times = self.of_role(role).map(|(sender, _)| sender.completion_time());
+        let times = times.collect::<Option<Vec<_>>>()?;
+        times.iter().sum::<Duration>().checked_div(times.len() as u32).map(millis)
     }
 
     /// The 99th percentile of the bystanders' transfer times in ms, if there are at least 100.

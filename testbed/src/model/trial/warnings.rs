@@ -44,6 +44,12 @@ impl Evidence<'_> {
                  lower it for a fair comparison",
             ),
             (
+                self.plan.settings.long_haul_weight.is_some()
+                    && !self.plan.scenario.has_both_classes(),
+                "`long_haul_weight` changes nothing: it needs long-haul traffic in a `deflect` class, and \
+                 local traffic in another class",
+            ),
+            (
                 self.plan.steers_nothing(),
                 "no flow passes a node: a switch steers only what has crossed a long-haul link and is \
                  bound for its own site; move the nodes, or raise `long_haul_threshold`",
@@ -67,6 +73,20 @@ impl Evidence<'_> {
         let own = own.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into());
         let of_nodes = self.accounts.nodes.iter().flat_map(|node| node.warnings.clone());
         let direct = self.plan.direct_traffic().into_iter();
-        own.chain(direct.map(|(what, fix)| format!("{what}; {fix}"))).chain(of_nodes).collect()
+        let direct = direct.map(|(what, fix)| format!("{what}; {fix}"));
+        own.chain(direct).chain(self.idle_nodes()).chain(of_nodes).collect()
+    }
+
+    fn idle_nodes(&self) -> Option<String> {
+        let idle = Some(self.accounts.idle_nodes(self.plan)).filter(|it| !it.is_empty())?;
+        let names = self.plan.names(&idle);
+        Some(match self.accounts.lost_by_port(self.plan).first() {
+            Some(worst) => format!(
+                "{names} received nothing, while {} dropped the most; a node protects only what \
+                 passes its own switch",
+                worst.switch
+            ),
+            None => format!("{names} received nothing, so fewer nodes would do"),
+        })
     }
 }

@@ -9,6 +9,7 @@ use super::{Kind, Link, Name, Scenario};
 use crate::model::scenario::Topology;
 use forwarder::config::Class;
 use spillway::document::suggest;
+use spillway::units::ByteCount;
 use spillway::{Error, Result};
 use std::collections::HashSet;
 use std::ops::Range;
@@ -16,10 +17,12 @@ use std::time::Duration;
 
 pub(crate) const MAX_PORTS: usize = 120;
 pub(super) const MAX_DEVICES: usize = 8192;
+pub(crate) const MAX_FLOWS: usize = 200_000;
+pub(crate) const MAX_TRANSFER: ByteCount = ByteCount(16 << 30);
 /// The most devices, links and flows in a simulation. `LIVE_LIMITS` is for real interfaces.
-const SIM_LIMITS: [usize; 3] = [MAX_DEVICES, 16_000, 200_000];
+const SIM_LIMITS: [usize; 3] = [MAX_DEVICES, 16_000, MAX_FLOWS];
 const LIVE_LIMITS: [usize; 3] = [128, 500, 8192];
-const MAX_TIME: Duration = Duration::from_secs(600);
+pub(crate) const MAX_TIME: Duration = Duration::from_secs(600);
 
 /// An error, and the byte range in the scenario file that it refers to.
 pub(super) type LocatedError = (Range<usize>, Error);
@@ -102,7 +105,7 @@ fn check_parts(scenario: &Scenario) -> Result<(), LocatedError> {
 }
 
 /// Names become parts of file names, so they are kept plain.
-fn check_names<'a>(names: impl Iterator<Item = &'a Name>) -> Result<(), LocatedError> {
+pub(super) fn check_names<'a>(names: impl Iterator<Item = &'a Name>) -> Result<(), LocatedError> {
     let mut taken = HashSet::new();
     for name in names {
         let text = name.get_ref();

@@ -54,12 +54,16 @@ fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
             "credit mode and steered mode need one with a key: gre, gretap, erspan2, erspan3 or vxlan",
         ),
         Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
-        _ if settings.node_pool < Pool::MIN_SIZE => ("node_pool", "give 1MiB or more"),
+        _ if settings.port_pool() < Pool::MIN_SIZE => {
+            ("node_pool", "give 1MiB or more for each port")
+        }
         _ if settings.window.0 < 2 * MTU as u64 => ("window", "give 9KB or more: two full packets"),
         _ if !(1..=100).contains(&settings.seeds) => ("seeds", "give 1 to 100"),
         Settings { tune_ecn: true, ecn: false, .. } => ("tune_ecn", "add `ecn = true`"),
         Settings { switch_cnp: true, ecn: false, .. } => ("switch_cnp", "add `ecn = true`"),
-        Settings { pfc: true, .. } if scenario.classes.iter().all(|it| !it.lossless) => {
+        Settings { pfc: true, profile: None, .. }
+            if scenario.classes.iter().all(|it| !it.lossless) =>
+        {
             ("pfc", "give a class `lossless = true`")
         }
         Settings { deflect_to_neighbours: true, .. }
@@ -94,6 +98,7 @@ fn time_out_of_range(settings: &Settings) -> Option<BadSetting> {
         ("withdraw_after", settings.withdraw_after, Duration::ZERO..=MAX_TIME),
         ("tick", settings.tick, Duration::from_nanos(1)..=micros(100)),
         ("node_cost", settings.node_cost, Duration::ZERO..=millis(1)),
+        ("handover_cost", settings.handover_cost, Duration::ZERO..=millis(1)),
     ];
     let (key, _, range) =
         ranges.into_iter().find(|(_, Span(time), range)| !range.contains(time))?;

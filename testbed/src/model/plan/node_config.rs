@@ -1,0 +1,50 @@
+//! Writes the config file that gives a real node the settings of a simulated one.
+
+use super::Plan;
+use crate::model::scenario::{Feedback, Settings};
+use spillway::units::Rate;
+
+impl Plan<'_> {
+    /// The config of the daemon on the port `node`. It names the lab's own networks.
+    pub fn node_config(&self, node: usize) -> String {
+        let Settings { max_hold, shed, window, ipv6, .. } = *self.settings;
+        let (mode, queues) = (self.settings.mode(), self.engine_config(node).queues);
+        let mbit = |rate: Rate| format!("{}Mbit", rate.bps() as f64 / 1e6);
+        let kb = |bytes: u64| format!("{}KB", bytes as f64 / 1e3);
+        let mut lines = vec![
+            "version = 1".into(),
+            format!("pool = \"{}MiB\"", self.settings.port_pool().0.div_ceil(1 << 20)),
+            format!("rate = \"{}\"", mbit(self.line_rate(node))),
+            format!("feedback = \"{mode}\""),
+            format!("max_hold = \"{}ms\"", max_hold.0.as_micros() as f64 / 1e3),
+            format!("workers = {}", self.settings.workers()),
+        ];
+        let worker_rate = self.worker_rate(node).map(|it| it.bps().div_ceil(1_000_000));
+        lines.extend(worker_rate.map(|mbps| format!("worker_rate = \"{mbps}Mbit\"")));
+        lines.extend(queues.ecn.map(|thresholds| format!("ecn = \"{thresholds}\"")));
+        lines.extend((!shed).then(|| "no_shed = true".into()));
+        if mode == Feedback::Echo {
+            let shared = queues.prefix_windows.iter().map(|(to, it)| format!("{to}={}", kb(it.0)));
+            let windows = Vec::from_iter([kb(window.0)].into_iter().chain(shared));
+            lines.push(format!("window = {windows:?}"));
+        }
+        if mode == Feedback::Steered {
+            let rates =
+                queues.prefix_rates.iter().map(|(to, rate)| format!("{to}={}", mbit(*rate)));
+            lines.push("mark_tunnel = 1".into());
+            lines.push(format!("prefix_rate = {:?}", Vec::from_iter(rates)));
+        }
+        if let Some(policy) = self.policies.get(&self.own_port(node).peer) {
+            let serve = |(host, bps): (usize, f64)| {
+                let network = self.own_port(host).prefix(ipv6).network();
+                format!("{network}={}Mbit", (bps / 1e6).ceil())
+            };
+            lines.push("# These are the lab's networks. Put in those of your receivers.".into());
+            lines.push(format!(
+                "serve = {:?}",
+                Vec::from_iter(policy.loads(node).into_iter().map(serve))
+            ));
+        }
+        lines.into_iter().map(|line| line + "\n").collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! States the assumptions that a variant's figures rest on most.
+
+use crate::model::plan::Plan;
+use crate::model::scenario::{Feedback, Kind, ReceiverKind, Settings};
+use spillway::units::{ByteCount, Rate};
+
+pub(crate) fn assumptions(plan: &Plan<'_>) -> Vec<String> {
+    let own = [traffic(plan), scheduling(plan), buffers(plan), hosts(plan.settings)];
+    own.into_iter().chain(long_haul(plan)).chain(nodes(plan)).collect()
+}
+
+fn traffic(plan: &Plan<'_>) -> String {
+    let flows: u64 = plan.scenario.demands().map(|it| it.connections).sum();
+    let bytes = ByteCount(plan.scenario.demands().map(|it| it.bytes()).sum());
+    format!("Hosts: {}. Flows: {flows}, of {bytes} in all.", plan.all(Kind::Host).count())
+}
+
+fn scheduling(plan: &Plan<'_>) -> String {
+    let classes = plan.scenario.classes_in_use().into_iter().map(|class| {
+        let role = if class.deflect { "long-haul" } else { "local" };
+        let share = class.weight.map_or("strict priority".into(), |it| format!("weight {it}"));
+        let loss = if class.lossless && plan.settings.pfc { "lossless" } else { "lossy" };
+        let (dscp, queue, alpha) = (&class.dscp, class.queue(), class.alpha.unwrap_or(1.0));
+        format!("DSCP {dscp} ({role}) is {loss}, in queue {queue} with {share} and alpha {alpha}.")
+    });
+    Vec::from_iter(classes).join(" ")
+}
+
+fn buffers(plan: &Plan<'_>) -> String {
+    let size = |bytes: ByteCount| format!("{} MB", bytes.0 as f64 / 1e6);
+    match plan.settings.shared_buffer {
+        _ if plan.settings.unlimited_buffer => "The switches' buffers are unlimited.".into(),
+        Some(shared) => format!("The ports of a switch share a buffer of {}.", size(shared)),
+        None => format!("A switch port has a buffer of {}.", size(plan.settings.port_buffer())),
+    }
+}
+
+fn hosts(settings: &Settings) -> String {
+    let kind = match settings.receiver {
+        ReceiverKind::GoBackN => "go-back-N",
+        ReceiverKind::OutOfOrder => "out-of-order",
+    };
+    let (dcqcn, timeout) = (if settings.ecn { "run" } else { "do not run" }, settings.ack_timeout);
+    format!("The NICs are {kind}, {dcqcn} DCQCN, and time out after {} ms.", timeout.0.as_millis())
+}
+
+fn long_haul(plan: &Plan<'_>) -> Option<String> {
+    let links =
+        plan.scenario.links.iter().filter(|it| plan.scenario.is_long_haul(it, plan.settings));
+    let delay = links.clone().map(|link| link.delay.0).max()?;
+    let rate = Rate::from_bps(links.map(|link| link.rate.bps()).sum());
+    Some(format!("The long haul carries {rate} in all, and takes up to {delay:?} each way."))
+}
+
+fn nodes(plan: &Plan<'_>) -> Option<String> {
+    let Settings { node_cost, echo_delay, echo_jitter, window, .. } = *plan.settings;
+    let (mode, rate) = (plan.settings.mode(), plan.line_rate(plan.busiest_node()?));
+    let mut text = format!("Nodes run in {mode} mode, on ports of {rate}.");
+    if plan.is_simulated {
+        text += &format!(" A core takes {:?} for each packet.", node_cost.0);
+    }
+    if mode == Feedback::Echo {
+        let (kb, answer) = (window.0 / 1000, echo_delay.0 + echo_jitter.0);
+        text += &format!(" The window is {kb} KB, and hosts answer a ping within {answer:?}.");
+    }
+    Some(text)
+}
