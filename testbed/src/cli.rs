@@ -5,7 +5,7 @@ use crate::live::{process, replay, standing};
 use crate::model::scenario;
 use crate::run::Backend;
 use crate::sim::{advise, hunt, size};
-use crate::run;
+use crate::{import, run};
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -23,6 +23,8 @@ enum Cli {
     Sim(run::Flags),
     /// Say whether to deploy, where, and how many servers, by simulating each remedy
     Advise(advise::Flags),
+    /// Make a scenario from an htsim, HPCC or MSCCL file, a flow-size CDF, a CSV or a capture
+    Import(import::Flags),
     /// Find the fewest nodes and the least memory with which a scenario loses nothing
     Size(size::Flags),
     /// Search simulated workloads and faults for a broken invariant, or a case where nodes do badly
@@ -66,6 +68,7 @@ pub fn main() -> ExitCode {
         Cli::Run(flags) => run::run(&flags, Backend::Live),
         Cli::Sim(flags) => run::run(&flags, Backend::Simulated),
         Cli::Advise(flags) => advise::run(&flags),
+        Cli::Import(flags) => import::run(&flags),
         Cli::Size(flags) => size::run(&flags),
         Cli::Hunt(flags) => hunt::run(&flags),
         Cli::Show { name } => scenario::built_in(&name).and_then(spillway::print),

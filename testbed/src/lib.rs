@@ -11,6 +11,7 @@ mod model;
 
 mod report;
 
+mod import;
 mod live;
 mod sim;
 

@@ -4,6 +4,7 @@ mod advice;
 mod built_in;
 mod echo;
 mod fabrics;
+mod import;
 mod memory;
 mod never_worse;
 mod output;
