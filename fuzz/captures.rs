@@ -1,4 +1,4 @@
-//! Reads arbitrary bytes as a capture file.
+//! Reads arbitrary bytes as a capture file, which may be compressed.
 
 #![no_main]
 
@@ -8,5 +8,6 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let Ok(reader) = Reader::new("file", std::io::Cursor::new(file.to_vec())) else { return };
     // Unless the file is compressed, each record takes up some of its bytes, so reading must end.
     let records = reader.map_while(Result::ok).take(1 << 20).count();
-    assert!(records <= file.len() || file.starts_with(&[0x1f, 0x8b]));
+    let is_compressed = matches!(file, [0x1f | 0x28 | 0x50..=0x5f | 0x04 | 0x02, ..]);
+    assert!(records <= file.len() || is_compressed);
 });

@@ -74,17 +74,26 @@ pub fn exit_code(outcome: Result<()>) -> ExitCode {
 
 /// Prints a program's result for people, or as JSON.
 pub fn report(result: &(impl Display + serde::Serialize), json: bool) -> Result<()> {
-    if json {
-        print(serde_json::to_string_pretty(result).context("cannot write JSON")?)
-    } else {
-        print(result)
+    if !json {
+        return print(result);
     }
+    // The text may be far larger than the result, so it is written as it is made.
+    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let written = match serde_json::to_writer_pretty(&mut out, result) {
+        Err(error) if !error.is_io() => return Err(error).context("cannot write JSON"),
+        outcome => outcome.map_err(io::Error::from),
+    };
+    finish_printing(written.and_then(|()| writeln!(out)).and_then(|()| out.flush()))
 }
 
 /// Prints a program's result. It is not an error if the reader closes the pipe early, as `head`
 /// does.
 pub fn print(result: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{}", result.to_string().trim_end()) {
+    finish_printing(writeln!(io::stdout(), "{}", result.to_string().trim_end()))
+}
+
+fn finish_printing(outcome: io::Result<()>) -> Result<()> {
+    match outcome {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
     }

@@ -114,6 +114,8 @@ fn each_fault_has_its_own_reason() {
     for (frame, reason) in [
         (outer(protocol::IPV4, &[&packet[..60]]), Reject::Truncated),
         (outer(protocol::GRE, &[&truncation_bit, &frame]), Reject::Truncated),
+        // A trimmed packet has a UDP length beyond its IP length.
+        (changed(3, 60), Reject::Truncated),
         (changed(0, 0x43), Reject::Malformed),
         (changed(25, 9), Reject::Malformed),
         (changed(6, 0x20), Reject::Fragmented),
@@ -260,7 +262,7 @@ proptest! {
         let tunnel = kind.map(|kind| Tunnel { kind, id, source: address(false, 8), destination: address(false, 9) });
         let header = ethernet(&packet);
         let mut frame = tunnel.map_or(header.frame(&packet), |it| it.wrap(header, &header, &packet, 1));
-        let is_usual = !matches!(kind, Some(TunnelKind::Erspan1 | TunnelKind::Erspan3 | TunnelKind::IpIp));
+        let is_usual = !matches!(kind, Some(TunnelKind::Erspan1 | TunnelKind::Erspan3 | TunnelKind::IpIp | TunnelKind::Spectrum));
         prop_assert_eq!(Encapsulation::usual(&frame, frame.len()).is_some(), is_usual);
 
         let len = frame.len();

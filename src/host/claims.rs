@@ -26,7 +26,8 @@ pub(crate) struct Claim {
 impl Claim {
     fn new(kind: TunnelKind, remote: Option<Address>, id: Option<u32>) -> Self {
         let class = match kind {
-            TunnelKind::Gre => 1,
+            // A GRE device takes every GRE type that has no class of its own.
+            TunnelKind::Gre | TunnelKind::Spectrum => 1,
             TunnelKind::GreTap => 2,
             TunnelKind::Erspan1 | TunnelKind::Erspan2 | TunnelKind::Erspan3 => 4,
             TunnelKind::Vxlan => 8,

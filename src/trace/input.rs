@@ -14,6 +14,7 @@ pub(super) enum Stop {
 
 pub(super) struct Input {
     source: Box<dyn Read + Send>,
+    compression: Option<&'static str>,
     /// The current record, as far as it has been read.
     record: Vec<u8>,
     /// The offset at which the current record starts, in uncompressed bytes.
@@ -22,8 +23,8 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub fn new(source: Box<dyn Read + Send>) -> Self {
-        Self { source, record: Vec::new(), offset: 0, big_endian: false }
+    pub fn new(source: Box<dyn Read + Send>, compression: Option<&'static str>) -> Self {
+        Self { source, compression, record: Vec::new(), offset: 0, big_endian: false }
     }
 
     pub fn start_record(&mut self) {
@@ -39,8 +40,10 @@ impl Input {
             Ok(_) if self.record.is_empty() => Err(Stop::End),
             Ok(_) => Err(Stop::CutShort),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(Stop::CutShort),
-            Err(error) if error.raw_os_error().is_some() => Err(Stop::Failed(Error::new(error))),
-            Err(error) => Err(self.damaged(format!("gzip reports: {error}"))),
+            Err(error) => Err(match self.compression.filter(|_| error.raw_os_error().is_none()) {
+                Some(compression) => self.damaged(format!("{compression} reports: {error}")),
+                None => Stop::Failed(Error::new(error)),
+            }),
         }
     }
 
@@ -60,6 +63,12 @@ impl Input {
     pub fn word(&self, at: usize) -> u32 {
         let bytes = std::array::from_fn(|i| self.record[at + i]);
         if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) }
+    }
+
+    /// The two halves of the word at `at`, in the order in which they are stored.
+    pub fn halves(&self, at: usize) -> [u16; 2] {
+        let (high, low) = ((self.word(at) >> 16) as u16, self.word(at) as u16);
+        if self.big_endian { [high, low] } else { [low, high] }
     }
 
     pub fn damaged(&self, how: impl std::fmt::Display) -> Stop {

@@ -52,6 +52,17 @@ impl LinkType {
         .fix("capture on an Ethernet interface, or with `tcpdump -i any`")
     }
 
+    /// The bytes of a packet's link header that tell where it was captured and are not in its
+    /// Ethernet frame. A cooked header has the direction and the sender's MAC, and in version 2 the
+    /// interface.
+    pub fn point(self, bytes: &[u8]) -> &[u8] {
+        match self {
+            Self::Cooked { len, ether_type_at: 0 } => bytes.get(2..len).unwrap_or_default(),
+            Self::Cooked { ether_type_at, .. } => bytes.get(..ether_type_at).unwrap_or_default(),
+            _ => &[],
+        }
+    }
+
     pub fn to_ethernet(self, bytes: &[u8]) -> Option<Vec<u8>> {
         let after = |len| bytes.get(len..).unwrap_or_default();
         let (ether_type, packet) = match self {

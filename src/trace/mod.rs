@@ -1,6 +1,9 @@
-//! Reads and writes pcap and pcapng captures, and addresses captured frames to a node.
+//! Reads and writes pcap and pcapng captures, finds the RoCEv2 in captured frames, and addresses
+//! those frames to a node.
 
 mod blocks;
+mod compression;
+mod decode;
 mod input;
 mod link_type;
 mod pcap;
@@ -12,6 +15,7 @@ mod tests;
 mod writer;
 
 pub use blocks::Block;
+pub use decode::{Decoded, Extent, Undecoded};
 pub use readdress::{Addressing, Wrapping};
 pub use reader::Reader;
 pub use writer::Writer;
@@ -25,10 +29,14 @@ pub struct Record {
     /// When it was captured, since the Unix epoch.
     pub time: Duration,
     /// The captured bytes, as an Ethernet frame. A packet from another type of link is given an
-    /// Ethernet header. This is `None` if the link type cannot carry IP.
+    /// Ethernet header. This is `None` if the link type cannot carry IP. A frame check sequence
+    /// that the file declares has been removed.
     pub frame: Option<Vec<u8>>,
     /// How many of the packet's bytes were not captured.
     pub missing: usize,
+    /// A number that differs between the interfaces and directions that the file records. It is 0
+    /// if the file records neither.
+    pub point: u64,
 }
 
 /// A record as it is in the file, before conversion to Ethernet.
@@ -37,4 +45,7 @@ struct RawRecord<'a> {
     link_type: u16,
     bytes: &'a [u8],
     wire_len: usize,
+    /// The bytes of frame check sequence that `wire_len` includes.
+    fcs_len: usize,
+    point: u64,
 }

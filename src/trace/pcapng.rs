@@ -6,6 +6,11 @@ use pcap_parser::{Block, EPB_MAGIC, IDB_MAGIC, SHB_MAGIC, SPB_MAGIC};
 use std::time::Duration;
 
 const OBSOLETE_PACKET_BLOCK: u32 = 2;
+const END_OF_OPTIONS: u16 = 0;
+/// A packet's flags. Bits 1..0 are its direction, and bits 8..5 the bytes of its frame check
+/// sequence, or 0 if the interface says how many.
+const PACKET_FLAGS: u16 = 2;
+const INTERFACE_FCS_LEN: u16 = 13;
 const MIN_BLOCK_LEN: usize = 12;
 /// The longest block, in bytes. Wireshark has the same limit.
 const MAX_BLOCK_LEN: usize = 16 << 20;
@@ -22,6 +27,7 @@ pub(super) struct PcapNg {
 
 struct Interface {
     link_type: u16,
+    fcs_len: u8,
     snap_len: usize,
     ticks_per_second: u128,
     offset_seconds: i64,
@@ -58,24 +64,33 @@ impl PcapNg {
         let body = body(input, 28)?;
         let [id, high, low, captured, wire_len] = [8, 12, 16, 20, 24].map(|at| input.word(at));
         // The obsolete block has a 16-bit id, then a count of drops.
-        let id = match (kind, input.is_big_endian()) {
-            (EPB_MAGIC, _) => id,
-            (_, true) => id >> 16,
-            (_, false) => id & 0xffff,
-        };
+        let id = if kind == EPB_MAGIC { id } else { input.halves(8)[0].into() };
         let interface = self.interface(id, input)?;
-        let link_type = interface.link_type;
+        let (link_type, usual_fcs_len) = (interface.link_type, interface.fcs_len);
         self.last_time = interface.time(u64::from(high) << 32 | u64::from(low));
         let bytes = (body.get(..captured as usize))
             .ok_or_else(|| input.damaged("a packet is longer than its block"))?;
-        Ok(RawRecord { time: self.last_time, link_type, bytes, wire_len: wire_len as usize })
+        let flags = find_option(input, 28 + bytes.len().next_multiple_of(4), PACKET_FLAGS)
+            .map_or(0, |at| input.word(at));
+        Ok(RawRecord {
+            time: self.last_time,
+            link_type,
+            bytes,
+            wire_len: wire_len as usize,
+            fcs_len: match flags >> 5 & 0x0f {
+                0 => usual_fcs_len.into(),
+                len => len as usize,
+            },
+            point: u64::from(id) << 2 | u64::from(flags & 0b11),
+        })
     }
 
     fn simple_packet<'a>(&self, input: &'a Input) -> Result<RawRecord<'a>, Stop> {
         let body = body(input, 12)?;
         let (interface, wire_len) = (self.interface(0, input)?, input.word(8) as usize);
         let bytes = &body[..wire_len.min(interface.snap_len).min(body.len())];
-        Ok(RawRecord { time: self.last_time, link_type: interface.link_type, bytes, wire_len })
+        let (link_type, fcs_len) = (interface.link_type, interface.fcs_len.into());
+        Ok(RawRecord { time: self.last_time, link_type, bytes, wire_len, fcs_len, point: 0 })
     }
 
     fn interface(&self, id: u32, input: &Input) -> Result<&Interface, Stop> {
@@ -115,6 +130,20 @@ fn body(input: &Input, fixed_len: usize) -> Result<&[u8], Stop> {
         .ok_or_else(|| input.damaged("a packet block is too short"))
 }
 
+/// The offset of the value of the block's option `code`, if that has from one to four bytes. The
+/// options start at `at`.
+fn find_option(input: &Input, mut at: usize, code: u16) -> Option<usize> {
+    // An option's header and value, and the block's closing length, take a word each.
+    while at + 12 <= input.record().len() {
+        match input.halves(at) {
+            [END_OF_OPTIONS, _] => break,
+            [found, 1..=4] if found == code => return Some(at + 4),
+            [_, len] => at += 4 + usize::from(len).next_multiple_of(4),
+        }
+    }
+    None
+}
+
 impl Interface {
     fn parse(input: &Input) -> Result<Self, Stop> {
         let parsed = match input.is_big_endian() {
@@ -127,8 +156,11 @@ impl Interface {
         let base: u128 = if block.if_tsresol & 0x80 == 0 { 10 } else { 2 };
         // The parser reads this option as little-endian in every file.
         let offset = block.if_tsoffset;
+        let fcs_len = find_option(input, 16, INTERFACE_FCS_LEN).map_or(0, |at| input.record()[at]);
         Ok(Self {
             link_type: block.linktype.0 as u16,
+            // Some programs write this in bits, and others in bytes.
+            fcs_len: if fcs_len < 8 { fcs_len } else { fcs_len / 8 },
             snap_len: if block.snaplen == 0 { usize::MAX } else { block.snaplen as usize },
             ticks_per_second: base.saturating_pow((block.if_tsresol & 0x7f).into()),
             offset_seconds: if input.is_big_endian() { offset.swap_bytes() } else { offset },

@@ -1,20 +1,21 @@
 //! Reads a capture of any supported format, one record at a time.
 
 use super::Record;
+use super::compression;
 use super::input::{Input, Stop};
 use super::link_type::LinkType;
 use super::pcap::Pcap;
 use super::pcapng::PcapNg;
 use crate::sys::ReadAhead;
 use crate::{Context, Error, Result};
-use flate2::bufread::MultiGzDecoder;
+use foldhash::fast::FixedState;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::hash::BuildHasher;
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 /// A file longer than this many bytes is read through io_uring, where that is allowed.
 const READ_AHEAD_FROM: u64 = 16 << 20;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The records of one capture. The format is identified by the content, not by the file's name.
 pub struct Reader {
@@ -52,12 +53,10 @@ impl Reader {
 
     /// Reads from `source`, which errors will call `name`.
     pub fn new(name: &str, source: impl Read + Send + 'static) -> Result<Self> {
-        let mut source = BufReader::with_capacity(256 << 10, source);
-        let start = source.fill_buf().context(format!("cannot read {name}"))?;
-        let mut input = Input::new(match start.starts_with(&GZIP_MAGIC) {
-            true => Box::new(BufReader::new(MultiGzDecoder::new(source))),
-            false => Box::new(source),
-        });
+        let (source, compression) =
+            compression::unpack(BufReader::with_capacity(256 << 10, source))
+                .context(format!("cannot read {name}"))?;
+        let mut input = Input::new(source, compression);
         let format = match Format::open(&mut input) {
             Ok(format) => Some(format),
             Err(Stop::End) => None,
@@ -98,12 +97,18 @@ impl Reader {
             Format::PcapNg(pcapng) => pcapng.next(&mut self.input)?,
         };
         let link = LinkType::from_number(raw.link_type);
-        let frame = link.and_then(|link| link.to_ethernet(raw.bytes));
+        let wire_len = raw.wire_len.max(raw.bytes.len()).saturating_sub(raw.fcs_len);
+        let bytes = &raw.bytes[..wire_len.min(raw.bytes.len())];
+        let frame = link.and_then(|link| link.to_ethernet(bytes));
+        let point = match link.map_or(&[][..], |link| link.point(bytes)) {
+            [] => raw.point,
+            in_header => FixedState::default().hash_one((raw.point, in_header)),
+        };
         self.has_known_link |= link.is_some();
         if frame.is_none() {
             self.unusable_link_type = Some(raw.link_type);
         }
-        Ok(Record { time: raw.time, frame, missing: raw.wire_len.saturating_sub(raw.bytes.len()) })
+        Ok(Record { time: raw.time, frame, missing: wire_len - bytes.len(), point })
     }
 }
 
@@ -147,10 +152,11 @@ impl Format {
 
 fn not_a_capture(magic: [u8; 4]) -> Error {
     let (what, fix) = match magic {
-        [0x28, 0xb5, 0x2f, 0xfd] => ("compressed with zstd", "unpack it with `zstd -d`"),
+        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd] | [0x04, 0x22, 0x4d, 0x18] => {
+            ("compressed twice", "unpack it once")
+        }
         [0xfd, b'7', b'z', b'X'] => ("compressed with xz", "unpack it with `xz -d`"),
         [b'B', b'Z', b'h', _] => ("compressed with bzip2", "unpack it with `bzip2 -d`"),
-        [0x04, 0x22, 0x4d, 0x18] => ("compressed with lz4", "unpack it with `lz4 -d`"),
         [b'P', b'K', 3, 4] => ("a zip archive", "unpack it with `unzip`"),
         _ => ("not a pcap or pcapng capture", "save it with `tcpdump -w` or from Wireshark"),
     };

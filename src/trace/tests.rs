@@ -22,6 +22,33 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    ruzstd::encoding::compress_to_vec(bytes, ruzstd::encoding::CompressionLevel::Fastest)
+}
+
+fn lz4(bytes: &[u8]) -> Vec<u8> {
+    use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
+    let info = FrameInfo::new().content_checksum(true).block_size(BlockSize::Max64KB);
+    let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn damaged_at_end(mut file: Vec<u8>) -> Vec<u8> {
+    *file.last_mut().unwrap() ^= 1;
+    file
+}
+
+/// A source that gives one byte at a time, as a pipe may.
+struct Trickle(Cursor<Vec<u8>>);
+
+impl std::io::Read for Trickle {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        let len = out.len().min(1);
+        self.0.read(&mut out[..len])
+    }
+}
+
 /// Writes files by hand, in either byte order.
 #[derive(Clone, Copy)]
 struct ByteOrder {
@@ -73,18 +100,79 @@ impl ByteOrder {
 fn pcap_reads_the_same_in_either_byte_order_and_precision() {
     for order in ORDERS {
         for (magic, nanos) in [(0xa1b2_c3d4, 500_000), (0xa1b2_3c4d, 500)] {
-            let expected =
-                Record { time: Duration::new(7, nanos), frame: Some(frame()), missing: 0 };
+            let expected = Record {
+                time: Duration::new(7, nanos),
+                frame: Some(frame()),
+                missing: 0,
+                point: 0,
+            };
             assert_eq!(read(&order.pcap(magic, 1, &frame())), Ok(vec![expected]));
         }
     }
 }
 
 #[test]
-fn gzip_is_recognised_by_content_even_in_several_members() {
-    let members = [gzip(&SAMPLE[..1000]), gzip(&SAMPLE[1000..])].concat();
-    assert_eq!(read(&members).unwrap(), read(SAMPLE).unwrap());
-    assert_eq!(read(SAMPLE).unwrap().len(), 24);
+fn compression_is_recognised_by_content_even_in_several_parts_or_from_a_slow_pipe() {
+    let expected = read(SAMPLE).unwrap();
+    assert_eq!(expected.len(), 24);
+    for compress in [gzip, zstd, lz4] {
+        let parts = [&SAMPLE[..1000], &[], &SAMPLE[1000..]].map(compress).concat();
+        assert_eq!(read(&parts).unwrap(), expected);
+        let piped = Reader::new("pipe", Trickle(Cursor::new(parts))).unwrap();
+        assert_eq!(piped.collect::<Result<Vec<_>>>().unwrap(), expected);
+    }
+    let skippable = [0x50, 0x2a, 0x4d, 0x18, 2, 0, 0, 0, 7, 7];
+    assert_eq!(read(&[&skippable[..], &zstd(SAMPLE), &skippable].concat()).unwrap(), expected);
+}
+
+#[test]
+fn a_compressed_file_that_ends_early_gives_the_records_of_its_whole_blocks() {
+    let long = [&SAMPLE[..24], &SAMPLE[24..].repeat(4)].concat();
+    for file in [zstd(&long), lz4(&long)] {
+        let mut reader = Reader::new("cut", Cursor::new(file[..file.len() - 12].to_vec())).unwrap();
+        let records = reader.by_ref().collect::<Result<Vec<_>>>().unwrap();
+        assert!(reader.ends_early() && (64..96).contains(&records.len()), "{}", records.len());
+        assert_eq!(records, read(&long).unwrap()[..records.len()]);
+    }
+}
+
+#[test]
+fn modified_pcap_is_read_in_either_byte_order_with_its_interfaces() {
+    for order in ORDERS {
+        let plain = order.pcap(0xa1b2_cd34, 1, &frame());
+        let record = |interface| [&plain[24..40], &order.words(&[interface, 0]), &frame()].concat();
+        let records = read(&[&plain[..24], &record(2), &record(5)].concat()).unwrap();
+        assert!(
+            records.iter().all(|it| it.frame == Some(frame()) && it.time.as_micros() == 7_000_500)
+        );
+        assert_ne!(records[0].point, records[1].point);
+    }
+}
+
+#[test]
+fn a_frame_check_sequence_is_removed_wherever_the_file_declares_it() {
+    let frame = &frame()[..60];
+    let kept = [frame, b"FCS!"].concat();
+    for order in ORDERS {
+        let interface =
+            |fcs_len| order.block(1, &[order.halves(1, 0), 0, order.halves(13, 1)], &[fcs_len]);
+        let comment = [order.words(&[order.halves(1, 3)]), b"why\0".to_vec()].concat();
+        let flags = order.words(&[order.halves(2, 4), 4 << 5]);
+        let flagged = order.block(6, &[0, 0, 0, 64, 64], &[&kept[..], &comment, &flags].concat());
+        let cut = |len: usize| order.block(6, &[0, 0, 0, len as u32, 64], &kept[..len]);
+        for (file, len) in [
+            (order.pcap(0xa1b2_c3d4, 0x2400_0001, &kept), 60),
+            (order.pcap(0xa1b2_c3d4, 0x2000_0001, frame), 60),
+            ([order.section(), interface(4), order.packet(0, 0, &kept)].concat(), 60),
+            ([order.section(), interface(32), order.block(3, &[64], &kept)].concat(), 60),
+            ([order.section(), interface(0), flagged].concat(), 60),
+            ([order.section(), interface(4), cut(62)].concat(), 60),
+            ([order.section(), interface(4), cut(50)].concat(), 50),
+        ] {
+            let record = read(&file).unwrap().remove(0);
+            assert_eq!((&record.frame.unwrap()[..], record.missing), (&frame[..len], 60 - len));
+        }
+    }
 }
 
 #[test]
@@ -137,7 +225,7 @@ fn a_netlink_capture_is_counted_and_its_link_is_named() {
 
 #[test]
 fn empty_captures_have_no_records() {
-    for file in [&[][..], &SAMPLE[..24], &LITTLE.section(), &gzip(&[])] {
+    for file in [&[][..], &SAMPLE[..24], &LITTLE.section(), &gzip(&[]), &zstd(&[]), &lz4(&[])] {
         assert_eq!(read(file), Ok(vec![]));
     }
 }
@@ -166,7 +254,10 @@ fn each_kind_of_bad_file_is_named() {
     let wifi = [LITTLE.section(), LITTLE.interface(127, 6), LITTLE.packet(0, 0, b"wifi")].concat();
     for (file, cause) in [
         (b"No.,Time,Source\n".to_vec(), "not a pcap or pcapng"),
-        (vec![0x28, 0xb5, 0x2f, 0xfd, 0], "zstd"),
+        (vec![0xfd, b'7', b'z', b'X', b'Z'], "compressed with xz"),
+        (gzip(&zstd(SAMPLE)), "compressed twice"),
+        (damaged_at_end(zstd(SAMPLE)), "zstd reports: a frame's checksum"),
+        (damaged_at_end(lz4(SAMPLE)), "lz4 reports"),
         (SAMPLE[..10].to_vec(), "ends inside its header"),
         (huge_record, "damaged at byte 24: a record claims"),
         (bad_gzip, "gzip reports"),
@@ -188,7 +279,7 @@ fn what_is_written_reads_back() {
     let mut writer = Writer::new(Vec::new()).unwrap();
     writer.write(time, &frame, 100).unwrap();
     writer.write(time, &frame, 100).unwrap();
-    let expected = Record { time, frame: Some(frame), missing: 83 };
+    let expected = Record { time, frame: Some(frame), missing: 83, point: 0 };
     assert_eq!(read(&writer.finish().unwrap()), Ok(vec![expected; 2]));
 }
 

@@ -88,10 +88,7 @@ impl RoceBuilder {
 /// Fixes the checksums of a whole `frame` after its RoCEv2 packet was changed. The ICRC and any GRE
 /// checksum are recomputed. UDP checksums become zero, which RoCEv2 and VXLAN both allow.
 pub fn reseal(encap: &Encapsulation, roce: &Roce, frame: &mut [u8]) {
-    let packet = &mut frame[encap.start..][..roce.ip.total_len];
-    packet[roce.ip.header_len..][Udp::CHECKSUM].fill(0);
-    let (covered, icrc) = packet.split_at_mut(roce.icrc_start());
-    icrc.copy_from_slice(&icrc::compute(&roce.ip, covered));
+    reseal_packet(roce, &mut frame[encap.start..]);
 
     let outer = &mut frame[encap.outer.header_len()..encap.end];
     let (Some(_), Ok(ip)) = (encap.tunnel, Ip::parse(encap.outer.ether_type, outer)) else {
@@ -103,4 +100,11 @@ pub fn reseal(encap: &Encapsulation, roce: &Roce, frame: &mut [u8]) {
         (protocol::GRE, Some(gre)) => gre.update_checksum(payload),
         _ => {}
     }
+}
+
+/// Recomputes the ICRC of a whole `packet`, and clears its UDP checksum.
+pub(crate) fn reseal_packet(roce: &Roce, packet: &mut [u8]) {
+    packet[roce.ip.header_len..][Udp::CHECKSUM].fill(0);
+    let (covered, icrc) = packet[..roce.ip.total_len].split_at_mut(roce.icrc_start());
+    icrc.copy_from_slice(&icrc::compute(&roce.ip, covered));
 }

@@ -1,21 +1,23 @@
 //! Reads and writes the headers of ERSPAN types II and III. Type I has no header.
 
-use super::{Reject, be16, header};
+use super::{Reject, be16, be32, header};
 
 pub(super) const LEN_2: usize = 8;
 pub(super) const LEN_3: usize = 12;
 const SUBHEADER_LEN: usize = 8;
 
+const VLAN: u16 = 0x0fff;
 const SESSION_WORD: usize = 2;
 const SESSION: u16 = 0x03ff;
 const TRUNCATED: u16 = 0x0400;
 
 const FORMAT_WORD: usize = 10;
 const HAS_SUBHEADER: u16 = 0x0001;
+const IS_EGRESS: u16 = 0x0008;
 const ETHERNET_FRAME: u16 = 0;
 const IP_PACKET: u16 = 2;
 
-pub(super) struct Erspan {
+pub(crate) struct Erspan {
     pub len: usize,
     pub carries_ethernet: bool,
     pub is_truncated: bool,
@@ -45,6 +47,25 @@ impl Erspan {
             IP_PACKET => Ok(Self { len, carries_ethernet: false, is_truncated }),
             _ => Err(Reject::NotRoce),
         }
+    }
+
+    /// The VLAN that the mirrored frame was on, or 0. `header` must have been parsed.
+    pub fn vlan(header: &[u8]) -> u16 {
+        be16(header, 0) & VLAN
+    }
+
+    /// Where in the switch the frame was copied: type II's port index, or type III's direction.
+    /// `header` must have been parsed.
+    pub fn mirror_point(header: &[u8]) -> u32 {
+        match header[0] >> 4 {
+            1 => be32(header, 4),
+            _ => (be16(header, FORMAT_WORD) & IS_EGRESS).into(),
+        }
+    }
+
+    /// Clears the truncation bit of `header`, which must have been parsed.
+    pub fn mark_whole(header: &mut [u8]) {
+        header[SESSION_WORD] &= !TRUNCATED.to_be_bytes()[0];
     }
 
     /// Adds a header of `len` bytes, [`LEN_2`] or [`LEN_3`], for a whole Ethernet frame.

@@ -92,6 +92,28 @@ impl Ethernet {
         Self::new(self.destination, self.source, self.ether_type)
     }
 
+    /// The same header with the tags of `other` in place of its own.
+    #[must_use]
+    pub(crate) fn with_tags_of(self, other: &Self) -> Self {
+        Self { tags: other.tags, tag_count: other.tag_count, ..self }
+    }
+
+    /// Adds a tag of this EtherType inside those that it has, and keeps the innermost two.
+    pub(crate) fn push_tag(&mut self, tag_type: u16, control: u16) {
+        if self.tag_count == 2 {
+            (self.tags[0], self.tag_count) = (self.tags[1], 1);
+        }
+        let tag = u32::from(tag_type) << 16 | u32::from(control);
+        self.tags[usize::from(self.tag_count)] = tag.to_be_bytes();
+        self.tag_count += 1;
+    }
+
+    /// The VLAN id in each tag, the outer one first.
+    #[inline]
+    pub(crate) fn vlans(&self) -> impl Iterator<Item = u16> {
+        self.tags[..usize::from(self.tag_count)].iter().map(|tag| be16(tag, 2) & 0x0fff)
+    }
+
     /// Its length, tags included.
     #[inline]
     pub fn header_len(&self) -> usize {

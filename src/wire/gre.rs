@@ -9,11 +9,15 @@ const HAS_SEQUENCE: u16 = 0x1000;
 const VERSION: u16 = 0x0007;
 const WORD: usize = 4;
 
-pub(super) const ETHERNET: u16 = 0x6558;
+pub(crate) const ETHERNET: u16 = 0x6558;
 pub(super) const ERSPAN_1_OR_2: u16 = 0x88be;
 pub(super) const ERSPAN_3: u16 = 0x22eb;
+/// The mirror of NVIDIA Spectrum switches under SONiC. It has a header of its own before the
+/// frame, whose content the node does not need.
+pub(super) const SPECTRUM: u16 = 0x8949;
+pub(super) const SPECTRUM_HEADER_LEN: usize = 22;
 
-pub(super) struct Gre {
+pub(crate) struct Gre {
     flags: u16,
     pub protocol: u16,
 }

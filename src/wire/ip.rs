@@ -249,6 +249,17 @@ impl Ip {
         }
     }
 
+    /// Stores `total_len` in the packet that this header was read from.
+    pub(crate) fn set_total_len(&mut self, total_len: usize, packet: &mut [u8]) {
+        let (at, uncounted) = match self.ether_type {
+            ether_type::IPV4 => (v4::TOTAL_LEN, 0),
+            _ => (v6::PAYLOAD_LEN, v6::LEN),
+        };
+        self.total_len = total_len;
+        packet[at..at + 2].copy_from_slice(&((total_len - uncounted) as u16).to_be_bytes());
+        self.update(packet);
+    }
+
     /// Sets the fields that the ICRC leaves out to ones, in a copy of the header.
     pub(super) fn mask(&self, copy: &mut [u8]) {
         if self.ether_type == ether_type::IPV4 {

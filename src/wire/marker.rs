@@ -9,10 +9,11 @@
 //! 16    count                   the bytes sent to this destination and class so far
 //! 24    sent at                 the node's clock, in nanoseconds
 //! 32    DSCP, priority          the class of the data
-//! 34    cookie                  SipHash-2-4 of the destination and of bytes 4 to 33
+//! 34    cookie                  SipHash-2-4 of the destination and of bytes 4 to 33 and 42 to 45
+//! 42    VLANs                   only on a VLAN: the ids of the data's tags, 12 bits each
 //! ```
 
-use super::{Address, Ethernet, Fragment, Ip, be16, echo, field, header, protocol};
+use super::{Address, Ethernet, Fragment, Ip, Tenant, be16, be32, echo, field, header, protocol};
 use crate::units::Time;
 use siphasher::sip::SipHasher24;
 
@@ -27,6 +28,7 @@ const DSCP: usize = 32;
 const PRIORITY: usize = 33;
 const COOKIE: usize = 34;
 const LEN: usize = 42;
+const LEN_ON_VLAN: usize = LEN + Marker::VLANS_LEN;
 
 const SPILLWAY: [u8; 8] = *b"Spillway";
 /// The DSCP of probes, CS6. RoCE fabrics carry their congestion notifications (CNPs) in this class,
@@ -55,8 +57,11 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// The length of a marker's longest frame, which is IPv6 under two VLAN tags.
+    /// The length of a marker's longest frame, which is IPv6 under two VLAN tags, without
+    /// [`Self::VLANS_LEN`].
     pub const MAX_LEN: usize = Ethernet::MAX_LEN + 40 + LEN;
+    /// The bytes with which a marker on a VLAN names that VLAN. Its reply may return on another.
+    pub const VLANS_LEN: usize = 4;
 
     /// Whether the marker is a probe. A probe travels in the network's control class and overtakes
     /// the data, so its reply shows only that the host answers.
@@ -88,6 +93,8 @@ pub struct Reply {
     pub shard: u8,
     /// Whether it carries an ECN mark. Linux copies a request's mark into its reply.
     pub is_marked: bool,
+    /// The VLANs that the marker was sent on.
+    pub tenant: Tenant,
 }
 
 impl Signer {
@@ -97,32 +104,38 @@ impl Signer {
             true => (protocol::ICMP, echo::REQUEST),
             false => (protocol::ICMPV6, echo::REQUEST_V6),
         };
-        let mut ip = Ip::new(source, marker.destination, protocol, LEN);
+        let (vlans, _) = Tenant::default().with_vlans_of(&ethernet).to_bits();
+        let len = if vlans == 0 { LEN } else { LEN_ON_VLAN };
+        let mut ip = Ip::new(source, marker.destination, protocol, len);
         let (dscp, mut ethernet) = match marker.is_probe() {
             true => (PROBE_DSCP, ethernet.with_priority(PROBE_DSCP >> 3)),
             false => (marker.dscp, ethernet),
         };
         (ip.traffic_class, ethernet.ether_type) = (dscp << 2 | ECT_0, ip.ether_type);
 
-        let mut message = [0; LEN];
+        let mut message = [0; LEN_ON_VLAN];
         (message[TYPE], message[PORT], message[SHARD]) = (request, self.port, self.shard);
         message[SERIAL..SIGNATURE].copy_from_slice(&marker.serial.to_be_bytes());
         message[SIGNATURE..COUNT].copy_from_slice(&SPILLWAY);
         message[COUNT..SENT_AT].copy_from_slice(&marker.count.to_be_bytes());
         message[SENT_AT..DSCP].copy_from_slice(&marker.sent_at.as_nanos().to_be_bytes());
         (message[DSCP], message[PRIORITY]) = (marker.dscp, marker.priority);
+        message[LEN..].copy_from_slice(&(vlans as u32).to_be_bytes());
         let cookie = self.cookie(marker.destination, &message);
-        message[COOKIE..].copy_from_slice(&cookie.to_be_bytes());
-        echo::set_checksum(&ip, &mut message);
+        message[COOKIE..LEN].copy_from_slice(&cookie.to_be_bytes());
+        echo::set_checksum(&ip, &mut message[..len]);
 
         ethernet.append(out);
         ip.append(0, out);
-        out.extend(message);
+        out.extend(&message[..len]);
     }
 
     /// Reads the `payload` of a packet with header `ip`, if it answers a marker of this node.
     pub fn verify(&self, ip: &Ip, payload: &[u8]) -> Option<Reply> {
-        let message = header::<LEN>(payload, 0).ok().filter(|_| is_reply(ip, payload))?;
+        let len = if ip.total_len == ip.header_len + LEN_ON_VLAN { LEN_ON_VLAN } else { LEN };
+        let mut message = [0; LEN_ON_VLAN];
+        message[..len].copy_from_slice(payload.get(..len).filter(|_| is_reply(ip, payload))?);
+        let message = &message;
         let word = |at| u64::from_be_bytes(field(message, at));
         (word(COOKIE) == self.cookie(ip.source, message)).then(|| Reply {
             marker: Marker {
@@ -136,14 +149,17 @@ impl Signer {
             port: message[PORT],
             shard: message[SHARD],
             is_marked: ip.is_marked(),
+            tenant: Tenant::from_bits(be32(message, LEN).into(), 0),
         })
     }
 
-    fn cookie(&self, destination: Address, message: &[u8; LEN]) -> u64 {
-        let mut signed = [0; size_of::<Address>() + COOKIE - PORT];
+    fn cookie(&self, destination: Address, message: &[u8; LEN_ON_VLAN]) -> u64 {
+        let mut signed = [0; size_of::<Address>() + COOKIE - PORT + Marker::VLANS_LEN];
         let (address, fields) = signed.split_at_mut(size_of::<Address>());
         address.copy_from_slice(&destination.0);
+        let (fields, vlans) = fields.split_at_mut(COOKIE - PORT);
         fields.copy_from_slice(&message[PORT..COOKIE]);
+        vlans.copy_from_slice(&message[LEN..]);
         SipHasher24::new_with_keys(self.key, !self.key).hash(&signed)
     }
 }

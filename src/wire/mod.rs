@@ -9,9 +9,9 @@ mod build;
 pub mod credit;
 pub mod echo;
 mod encapsulation;
-mod erspan;
+pub(crate) mod erspan;
 mod ethernet;
-mod gre;
+pub(crate) mod gre;
 pub mod icrc;
 mod ip;
 pub mod marker;
@@ -22,6 +22,7 @@ mod prefix_map;
 mod psn;
 mod roce;
 mod template;
+mod tenant;
 mod tunnel;
 mod udp;
 mod usual;
@@ -30,6 +31,7 @@ pub(crate) mod vxlan;
 #[allow(deprecated)]
 pub use crate::compat::{Draft, Envelope};
 pub use address::{Address, Mac};
+pub(crate) use build::reseal_packet;
 pub use build::{RoceBuilder, reseal};
 pub use encapsulation::Encapsulation;
 pub use ethernet::{Ethernet, ether_type};
@@ -41,13 +43,15 @@ pub use psn::Psn;
 pub use roce::{Flow, Opcode, Roce};
 #[doc(hidden)]
 pub use template::HeaderTemplate;
+pub use tenant::Tenant;
+pub(crate) use tunnel::Inner;
 pub use tunnel::{Tunnel, TunnelKind};
 pub(crate) use udp::Udp;
 
 /// Why a frame holds no whole RoCEv2 packet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reject {
-    /// It ends before its headers say it does.
+    /// It ends before its headers say it does, as when a switch has cut or trimmed it.
     Truncated,
     /// Its headers contradict each other or their protocol.
     Malformed,
@@ -59,13 +63,13 @@ pub enum Reject {
 
 /// The `N` bytes at `offset`. This is the one bounds check that a fixed-size header needs.
 #[inline]
-fn header<const N: usize>(bytes: &[u8], offset: usize) -> Result<&[u8; N], Reject> {
+pub(crate) fn header<const N: usize>(bytes: &[u8], offset: usize) -> Result<&[u8; N], Reject> {
     bytes.get(offset..).and_then(<[u8]>::first_chunk).ok_or(Reject::Truncated)
 }
 
 /// The bytes from `offset` on, which may be none.
 #[inline]
-fn rest(bytes: &[u8], offset: usize) -> &[u8] {
+pub(crate) fn rest(bytes: &[u8], offset: usize) -> &[u8] {
     bytes.get(offset..).unwrap_or_default()
 }
 
@@ -75,17 +79,17 @@ fn field<const N: usize>(header: &[u8], at: usize) -> [u8; N] {
 }
 
 #[inline]
-fn be16(header: &[u8], at: usize) -> u16 {
+pub(crate) fn be16(header: &[u8], at: usize) -> u16 {
     u16::from_be_bytes(field(header, at))
 }
 
 #[inline]
-fn be24(header: &[u8], at: usize) -> u32 {
+pub(crate) fn be24(header: &[u8], at: usize) -> u32 {
     u32::from_be_bytes([0, header[at], header[at + 1], header[at + 2]])
 }
 
 #[inline]
-fn be32(header: &[u8], at: usize) -> u32 {
+pub(crate) fn be32(header: &[u8], at: usize) -> u32 {
     u32::from_be_bytes(field(header, at))
 }
 

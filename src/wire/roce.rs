@@ -12,6 +12,13 @@ const DESTINATION_QP: usize = 5;
 const ACK_REQUEST: usize = 8;
 pub(super) const PSN: usize = 9;
 
+/// The reliable transports, as the top three bits of an opcode.
+const RC: u8 = 0;
+const RD: u8 = 2;
+const XRC: u8 = 5;
+
+const RDETH_LEN: usize = 4;
+const XRCETH_LEN: usize = 4;
 const DETH_LEN: usize = 8;
 const DETH_SOURCE_QP: usize = 5;
 const RETH_DMA_LEN: usize = 12;
@@ -39,7 +46,7 @@ impl Opcode {
     /// The operation, if the transport is a reliable one: RC, RD or XRC.
     #[inline]
     const fn reliable_operation(self) -> Option<u8> {
-        if matches!(self.0 >> 5, 0 | 2 | 5) { Some(self.0 & 0x1f) } else { None }
+        if matches!(self.0 >> 5, RC | RD | XRC) { Some(self.0 & 0x1f) } else { None }
     }
 
     /// Whether the packet answers a request, and so carries a PSN from the requester's sequence.
@@ -114,8 +121,18 @@ impl Roce {
             return Err(Reject::NotRoce);
         }
         ip.check_whole(room)?;
+        Self::parse_under(ip, head)
+    }
+
+    /// Reads the rest of a packet that starts with `head`. Its header `ip` must have been checked.
+    #[inline(always)]
+    pub(crate) fn parse_under(ip: Ip, head: &[u8]) -> Result<Self, Reject> {
         let udp = Udp::parse(&head[ip.header_len..])?;
-        if udp.len != ip.total_len - ip.header_len || udp.len < Udp::LEN + BTH_LEN + icrc::LEN {
+        // A switch that trims a packet corrects its IP length, and leaves its UDP length alone.
+        if udp.len > ip.total_len - ip.header_len {
+            return Err(Reject::Truncated);
+        }
+        if udp.len < ip.total_len - ip.header_len || udp.len < Udp::LEN + BTH_LEN + icrc::LEN {
             return Err(Reject::Malformed);
         }
         let bth_at = ip.header_len + Udp::LEN;
@@ -179,10 +196,15 @@ impl Roce {
         self.body(packet).first().copied().filter(|_| self.opcode.is_acknowledge())
     }
 
-    /// How many bytes an RC READ request asks for.
+    /// How many bytes a READ request asks for.
     pub fn read_len(&self, packet: &[u8]) -> Option<u32> {
-        let reth = header::<16>(self.body(packet), 0).ok()?;
-        (self.opcode == Opcode::READ_REQUEST).then(|| be32(reth, RETH_DMA_LEN))
+        let reth_at = match self.opcode.0 >> 5 {
+            RD => RDETH_LEN + DETH_LEN,
+            XRC => XRCETH_LEN,
+            _ => 0,
+        };
+        let reth = header::<16>(self.body(packet), reth_at).ok()?;
+        self.opcode.is_read_request().then(|| be32(reth, RETH_DMA_LEN))
     }
 
     /// Stores `psn` in `packet`. The ICRC is then wrong until [`reseal`](super::reseal) is called.

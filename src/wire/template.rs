@@ -146,6 +146,16 @@ impl HeaderTemplate {
         })
     }
 
+    /// Narrows the template to frames with the same tunnel id as the one that it was made of, which
+    /// starts with `head`.
+    pub fn compare_tunnel_id(&mut self, head: &[u8]) {
+        let IdField { offset, shift, mask } = self.id;
+        for (at, bits) in (offset..).zip((mask << shift).to_be_bytes()) {
+            self.mask[at] |= bits;
+            self.bytes[at] |= head[at] & bits;
+        }
+    }
+
     /// Whether a frame that starts with `head` is of this kind. The compiler turns this into the
     /// widest vector instructions that it may use.
     #[inline(always)]

@@ -24,6 +24,8 @@ pub enum TunnelKind {
     Vxlan,
     /// IP in IP.
     IpIp,
+    /// Ethernet in GRE type 0x8949, as SONiC mirrors on NVIDIA Spectrum switches.
+    Spectrum,
 }
 
 impl TunnelKind {
@@ -36,6 +38,7 @@ impl TunnelKind {
         Self::Erspan3,
         Self::Vxlan,
         Self::IpIp,
+        Self::Spectrum,
     ];
 
     /// Its name in flags and reports.
@@ -48,6 +51,7 @@ impl TunnelKind {
             Self::Erspan3 => "erspan3",
             Self::Vxlan => "vxlan",
             Self::IpIp => "ipip",
+            Self::Spectrum => "spectrum",
         }
     }
 
@@ -59,7 +63,7 @@ impl TunnelKind {
     /// The largest key, session or VNI that it can carry.
     pub fn max_id(self) -> u32 {
         match self {
-            Self::Gre | Self::GreTap => u32::MAX,
+            Self::Gre | Self::GreTap | Self::Spectrum => u32::MAX,
             Self::Vxlan => (1 << 24) - 1,
             Self::Erspan2 | Self::Erspan3 => (1 << 10) - 1,
             Self::Erspan1 | Self::IpIp => 0,
@@ -101,7 +105,7 @@ pub struct Tunnel {
 }
 
 /// What a tunnel carries.
-pub(super) enum Inner {
+pub(crate) enum Inner {
     Ethernet,
     EtherType(u16),
 }
@@ -131,6 +135,7 @@ impl Tunnel {
             gre::ETHERNET => (TunnelKind::GreTap, gre.key(payload)),
             gre::ERSPAN_1_OR_2 if gre.has_sequence() => (TunnelKind::Erspan2, session()),
             gre::ERSPAN_1_OR_2 => (TunnelKind::Erspan1, None),
+            gre::SPECTRUM => (TunnelKind::Spectrum, gre.key(payload)),
             gre::ERSPAN_3 => (TunnelKind::Erspan3, session()),
             _ => (TunnelKind::Gre, gre.key(payload)),
         })
@@ -138,7 +143,7 @@ impl Tunnel {
 
     /// Checks the tunnel's own headers. Returns their length, and what follows them.
     #[inline]
-    pub(super) fn open(
+    pub(crate) fn open(
         &self,
         ip: &Ip,
         payload: &[u8],
@@ -163,6 +168,9 @@ impl Tunnel {
             TunnelKind::Gre => return Ok((gre.len(), Inner::EtherType(gre.protocol))),
             TunnelKind::Erspan2 => Erspan::parse_2(rest(payload, gre.len()))?,
             TunnelKind::Erspan3 => Erspan::parse_3(rest(payload, gre.len()))?,
+            TunnelKind::Spectrum => {
+                return Ok((gre.len() + gre::SPECTRUM_HEADER_LEN, Inner::Ethernet));
+            }
             _ => return Ok((gre.len(), Inner::Ethernet)),
         };
         let len = gre.len() + erspan.len;
@@ -219,6 +227,10 @@ impl Tunnel {
             }
             TunnelKind::Gre => Gre::append(inner_type, key, None, out),
             TunnelKind::GreTap => Gre::append(gre::ETHERNET, key, None, out),
+            TunnelKind::Spectrum => {
+                Gre::append(gre::SPECTRUM, key, None, out);
+                out.extend([0; gre::SPECTRUM_HEADER_LEN]);
+            }
             TunnelKind::Erspan1 => Gre::append(gre::ERSPAN_1_OR_2, None, None, out),
             TunnelKind::Erspan2 => {
                 Gre::append(gre::ERSPAN_1_OR_2, None, Some(sequence), out);

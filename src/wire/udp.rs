@@ -23,6 +23,11 @@ impl Udp {
         })
     }
 
+    /// Stores `len` in the header that starts `datagram`.
+    pub fn set_len(datagram: &mut [u8], len: usize) {
+        datagram[LENGTH..][..2].copy_from_slice(&(len as u16).to_be_bytes());
+    }
+
     /// Adds the header to `out`, with the zero checksum that RoCE NICs and tunnels use.
     pub fn append(&self, source_port: u16, out: &mut Vec<u8>) {
         for word in [source_port, self.destination_port, self.len as u16, 0] {

@@ -62,5 +62,5 @@ fn headers_are_found_beyond_a_first_buffer_that_is_short_or_empty() {
             for_node += u64::from(is_taken);
         }
     }
-    assert_eq!((for_node, program.count(Counter::Refused)), (32 * 11, 32 * 11));
+    assert_eq!((for_node, program.count(Counter::Refused)), (36 * 11, 36 * 11));
 }

@@ -43,10 +43,11 @@ pub(super) fn run(rig: &mut Rig) -> Result<Outcome> {
     let tunnels =
         TunnelKind::ALL.iter().map(|&kind| Some((kind, Pair::endpoints(false).0, 7))).chain([None]);
     // A NIC hashes each tunnel to its own queue, so a flow keeps its order only within one tunnel.
-    let (mut tally, share) = (Tally::default(), PACKETS / tunnels.clone().count() as u32);
+    let (mut tally, share) = (Tally::default(), PACKETS.div_ceil(tunnels.clone().count() as u32));
     for (tunnel, first) in tunnels.zip((0..).step_by(share as usize)) {
-        let frames = (first..first + share).map(|psn| deflected(tunnel, psn, rig.rdma_mtu));
-        tally += replay::verify(&socket, (NODE_MAC, SWITCH_MAC), false, &Vec::from_iter(frames))?;
+        let frames =
+            (first..PACKETS.min(first + share)).map(|psn| deflected(tunnel, psn, rig.rdma_mtu));
+        tally += replay::verify(&socket, (NODE_MAC, SWITCH_MAC), false, frames)?;
     }
     let received = rig.status()?.received;
     let own_tunnels_kept = own_tunnels_got(&mut rig.guest)?.iter().all(|count| *count == 1);
