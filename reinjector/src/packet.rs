@@ -3,7 +3,7 @@
 use spillway::pool::Packet;
 use spillway::units::Time;
 use spillway::wire::marker::Marker;
-use spillway::wire::{Address, Flow, Ip, Opcode, Psn, Roce};
+use spillway::wire::{Address, Flow, Ip, Opcode, Psn, Roce, Tenant};
 use std::time::Duration;
 
 /// Something that can be held. The reinjector never looks at its bytes.
@@ -48,6 +48,8 @@ pub struct Arrival {
     pub ip_len: u16,
     /// The switch's egress queue that it waits for, if the switch grants credit for that queue.
     pub egress: Option<Egress>,
+    /// Its virtual network. Tenants share no flow, and no queue but one that a switch names.
+    pub tenant: Tenant,
     /// `None` if it is not RoCEv2.
     pub(crate) opcode: Option<Opcode>,
 }
@@ -78,6 +80,7 @@ impl Arrival {
             priority: priority(dscp, vlan_priority),
             ip_len: roce.ip.total_len as u16,
             egress: None,
+            tenant: Tenant::default(),
             opcode: Some(roce.opcode),
         }
     }
@@ -96,6 +99,7 @@ impl Arrival {
             priority: priority(ip.dscp(), vlan_priority),
             ip_len: ip.total_len as u16,
             egress: None,
+            tenant: Tenant::default(),
             opcode: None,
         }
     }

@@ -6,20 +6,24 @@ use crate::queue::Queue;
 use crate::{Arrival, Config, CongestionPoint, Egress, Feedback};
 use spillway::hash::{Keyed, keyed};
 use spillway::units::{ByteCount, Time};
-use spillway::wire::{Address, Prefix, PrefixMap};
+use spillway::wire::{Address, Prefix, PrefixMap, Tenant};
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 
 const NAMED_SLOTS: usize = 4096;
+const NO_QUEUE: QueueId = QueueId(u32::MAX);
 
-/// A congestion point, packed into integers so that comparing and hashing it take no branch.
+/// A congestion point and a tenant, packed into integers so that comparing and hashing them take no
+/// branch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct QueueKey {
     address: (u64, u64),
     /// Bits 63..61: the kind of point. For a named queue, bits 31..0 are its id. Otherwise bits
-    /// 7..0 are the DSCP, bits 15..8 the PFC priority, and bits 23..16 a network's prefix length.
+    /// 7..0 are the DSCP, bits 15..8 the PFC priority, bits 23..16 a network's prefix length,
+    /// and bits 55..24 the tenant's overlay.
     detail: u64,
+    vlans: u64,
 }
 
 impl QueueKey {
@@ -29,28 +33,37 @@ impl QueueKey {
 
     /// The key for the switch port that leads to `destination`, for this DSCP and PFC priority.
     #[inline]
-    pub fn toward(destination: Address, (dscp, priority): (u8, u8)) -> Self {
-        Self { address: words(destination), detail: u16::from_le_bytes([dscp, priority]).into() }
+    pub fn toward(destination: Address, (dscp, priority): (u8, u8), tenant: Tenant) -> Self {
+        let (vlans, overlay) = tenant.to_bits();
+        let detail = u64::from(overlay) << 24 | u64::from(u16::from_le_bytes([dscp, priority]));
+        Self { address: words(destination), detail, vlans }
+    }
+
+    /// The same key for another host.
+    #[inline(always)]
+    pub fn with_address(self, destination: Address) -> Self {
+        Self { address: words(destination), ..self }
     }
 
     /// The key for the switch port that leads to a whole network.
     #[inline(always)]
-    fn network(prefix: Prefix, class: (u8, u8)) -> Self {
-        let key = Self::toward(prefix.address, class);
+    fn network(prefix: Prefix, class: (u8, u8), tenant: Tenant) -> Self {
+        let key = Self::toward(prefix.address, class, tenant);
         Self { detail: Self::NETWORK | u64::from(prefix.network_bits()) << 16 | key.detail, ..key }
     }
 
     /// The key of the bypass queue, which takes the ACKs, NAKs and CNPs of this class whatever
-    /// their destination, and has no window.
+    /// their destination and tenant, and has no window.
     #[inline]
     pub fn bypass(class: (u8, u8)) -> Self {
-        let key = Self::toward(Address::default(), class);
+        let key = Self::toward(Address::default(), class, Tenant::default());
         Self { detail: Self::BYPASS | key.detail, ..key }
     }
 
+    /// The key of a queue that a switch names. Its tenants share its credit, and so the queue.
     #[inline]
     pub fn named(Egress { switch, queue }: Egress) -> Self {
-        Self { address: words(switch), detail: Self::NAMED | u64::from(queue) }
+        Self { address: words(switch), detail: Self::NAMED | u64::from(queue), vlans: 0 }
     }
 
     pub fn is_named(self) -> bool {
@@ -64,6 +77,18 @@ impl QueueKey {
     /// The DSCP and the PFC priority. They have no meaning in the key of a named queue.
     pub fn class(self) -> (u8, u8) {
         (self.detail as u16).to_le_bytes().into()
+    }
+
+    /// The tenant, unless the queue is one that all tenants share.
+    pub fn tenant(self) -> Option<Tenant> {
+        (self.detail & (Self::NAMED | Self::BYPASS) == 0)
+            .then(|| Tenant::from_bits(self.vlans, (self.detail >> 24) as u32))
+    }
+
+    /// Whether the two keys differ in nothing but their class and tenant.
+    fn has_destination_of(self, other: Self) -> bool {
+        const KIND_AND_PREFIX: u64 = 7 << 61 | 0xff << 16;
+        self.address == other.address && (self.detail ^ other.detail) & KIND_AND_PREFIX == 0
     }
 
     pub fn point(self) -> CongestionPoint {
@@ -102,8 +127,10 @@ pub(crate) struct QueueTable {
     windows: PrefixMap<ByteCount>,
     /// The position at which the search for a queue to reuse resumes.
     reuse_cursor: usize,
-    /// Each DSCP and priority that has ever had a queue.
-    classes: Vec<(u8, u8)>,
+    /// A chained hash table of the queues by their address alone, for feedback, which names no
+    /// class. `chains` has the first queue of each chain, and `next` has each queue's successor.
+    chains: Box<[QueueId]>,
+    next: Vec<QueueId>,
     /// The named queue that each recent destination's packets went to, by the destination's hash.
     named: Box<[Option<(Address, Egress)>; NAMED_SLOTS]>,
 }
@@ -119,7 +146,8 @@ impl QueueTable {
             has_windows: config.feedback == Feedback::Echo,
             windows: config.prefix_windows.iter().copied().collect(),
             reuse_cursor: 0,
-            classes: Vec::with_capacity(64 * 8),
+            chains: vec![NO_QUEUE; config.max_queues.next_power_of_two()].into(),
+            next: Vec::with_capacity(config.max_queues),
             named: vec![None; NAMED_SLOTS].try_into().expect("it is that long"),
         }
     }
@@ -152,15 +180,19 @@ impl QueueTable {
     pub fn key(&self, arrival: &Arrival) -> QueueKey {
         match arrival.egress {
             Some(egress) => QueueKey::named(egress),
-            None => self.key_toward(arrival.flow.destination, (arrival.dscp, arrival.priority)),
+            None => self.key_toward(
+                arrival.flow.destination,
+                (arrival.dscp, arrival.priority),
+                arrival.tenant,
+            ),
         }
     }
 
     #[inline(always)]
-    fn key_toward(&self, destination: Address, class: (u8, u8)) -> QueueKey {
+    fn key_toward(&self, destination: Address, class: (u8, u8), tenant: Tenant) -> QueueKey {
         match self.networks.find(destination) {
-            Some((prefix, _)) if !self.has_windows => QueueKey::network(prefix, class),
-            _ => QueueKey::toward(destination, class),
+            Some((prefix, _)) if !self.has_windows => QueueKey::network(prefix, class, tenant),
+            _ => QueueKey::toward(destination, class, tenant),
         }
     }
 
@@ -207,19 +239,43 @@ impl QueueTable {
         let settings = self.settings_for(key, config);
         let id = if self.queues.len() < config.max_queues {
             self.queues.push(Queue::new(now, key, settings, config));
+            self.next.push(NO_QUEUE);
             QueueId(self.queues.len() as u32 - 1)
         } else {
             let id = self.find_idle()?;
             let old = self[id].reuse(Queue::new(now, key, settings, config));
             self.ids.remove(&old);
+            self.unchain(id, old);
             id
         };
         self.ids.insert(key, id);
-        let class = key.class();
-        if !key.is_named() && !self.classes.contains(&class) {
-            self.classes.push(class);
+        if key.tenant().is_some() {
+            let chain = self.chain_of(key);
+            self.next[id.0 as usize] = std::mem::replace(&mut self.chains[chain], id);
         }
         Some(id)
+    }
+
+    fn chain_of(&self, key: QueueKey) -> usize {
+        self.ids.hasher().hash_one(key.address) as usize & (self.chains.len() - 1)
+    }
+
+    /// Takes a queue that had `key` out of its chain, if it is in one.
+    fn unchain(&mut self, id: QueueId, key: QueueKey) {
+        let (chain, after) = (self.chain_of(key), self.next[id.0 as usize]);
+        let before = self.chain(chain).find(|it| self.next[it.0 as usize] == id);
+        match before {
+            Some(before) => self.next[before.0 as usize] = after,
+            None if self.chains[chain] == id => self.chains[chain] = after,
+            None => {}
+        }
+    }
+
+    fn chain(&self, chain: usize) -> impl Iterator<Item = QueueId> {
+        let linked = |id: QueueId| (id != NO_QUEUE).then_some(id);
+        std::iter::successors(linked(self.chains[chain]), move |id| {
+            linked(self.next[id.0 as usize])
+        })
     }
 
     /// Finds a queue to reuse. It checks only 64, so that each of a flood of new destinations costs
@@ -243,19 +299,32 @@ impl QueueTable {
         self.ids.hasher().hash_one(words(destination)) as usize % NAMED_SLOTS
     }
 
-    /// Calls `visit` with each queue of `destination`.
-    pub fn each_toward(&mut self, destination: Address, mut visit: impl FnMut(&mut Queue)) {
-        let named = self.named[self.slot(destination)];
-        let named =
-            named.filter(|(known, _)| *known == destination).map(|it| QueueKey::named(it.1));
-        for class in 0..self.classes.len() {
-            self.visit(self.key_toward(destination, self.classes[class]), &mut visit);
+    /// Calls `visit` with each queue of `destination` that feedback from `tenant` is about.
+    ///
+    /// A mirror may bring feedback under other tags than the data has. So the feedback goes to the
+    /// tenants that are most like its own, and to all of them if none is like it or it has none.
+    pub fn each_toward(
+        &mut self,
+        destination: Address,
+        tenant: Option<Tenant>,
+        mut visit: impl FnMut(&mut Queue),
+    ) {
+        let wanted = self.key_toward(destination, (0, 0), Tenant::default());
+        let rank = |key: QueueKey| {
+            let own = key.tenant().filter(|_| key.has_destination_of(wanted))?;
+            Some(tenant.map_or(0, |tenant| likeness(own, tenant)))
+        };
+        let chain = self.chain_of(wanted);
+        let best = self.chain(chain).filter_map(|id| rank(self[id].key)).max();
+        let mut id = best.map_or(NO_QUEUE, |_| self.chains[chain]);
+        while id != NO_QUEUE {
+            if rank(self[id].key) == best {
+                visit(&mut self[id]);
+            }
+            id = self.next[id.0 as usize];
         }
-        named.into_iter().for_each(|key| self.visit(key, &mut visit));
-    }
-
-    fn visit(&mut self, key: QueueKey, visit: impl FnOnce(&mut Queue)) {
-        if let Some(id) = self.look_up(&key) {
+        let named = self.named[self.slot(destination)].filter(|(known, _)| *known == destination);
+        if let Some(id) = named.and_then(|(_, egress)| self.look_up(&QueueKey::named(egress))) {
             visit(&mut self[id]);
         }
     }
@@ -268,6 +337,15 @@ impl QueueTable {
     pub fn nth(&self, position: usize) -> Option<QueueId> {
         (position < self.queues.len()).then_some(QueueId(position as u32))
     }
+}
+
+/// How many VLANs and VNIs two tenants have in common. Equal tenants rank above all others.
+fn likeness(one: Tenant, other: Tenant) -> usize {
+    if one == other {
+        return usize::MAX;
+    }
+    let vlans = one.vlans().filter(|id| other.vlans().any(|it| it == *id)).count();
+    vlans + usize::from(one.vni().is_some() && one.vni() == other.vni())
 }
 
 fn networks(config: &Config) -> PrefixMap<usize> {

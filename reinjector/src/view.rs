@@ -2,7 +2,7 @@
 
 use crate::Egress;
 use spillway::units::Rate;
-use spillway::wire::{Address, Prefix};
+use spillway::wire::{Address, Prefix, Tenant};
 use std::fmt;
 use std::time::Duration;
 
@@ -82,6 +82,8 @@ pub enum Drain {
 pub struct QueueView {
     /// The congestion point that it waits for.
     pub point: CongestionPoint,
+    /// The tenant of its packets, or the default if all tenants share it.
+    pub tenant: Tenant,
     /// The bytes that it holds.
     pub bytes: u64,
     /// How long its next packet has waited.

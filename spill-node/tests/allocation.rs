@@ -30,6 +30,7 @@ fn frames() -> Vec<Vec<u8>> {
         builder.opcode = if i.is_multiple_of(101) { Opcode::CNP } else { builder.opcode };
         let packet = builder.packet(&vec![0; if i.is_multiple_of(64) { 4096 } else { 64 }]);
         let header = Ethernet::new(OWN, SWITCH, Ip::ether_type_of(&packet));
+        let header = if i.is_multiple_of(13) { header.on_vlan(i as u16 % 3) } else { header };
         let tunnel = |kind| Tunnel { kind, id: 1 + i % 9, source: switch, destination: node };
         match i % 257 {
             1 => Pause { quanta: [Some(9); 8] }.frame(SWITCH),
@@ -46,7 +47,7 @@ fn frames() -> Vec<Vec<u8>> {
                 Message::Grant(grant).append(switch, node, &mut frame);
                 frame
             }
-            _ => match TunnelKind::ALL.get(i as usize % 8) {
+            _ => match TunnelKind::ALL.get(i as usize % 11) {
                 Some(&kind) => tunnel(kind).wrap(header, &header, &packet, i),
                 None => header.frame(&packet),
             },

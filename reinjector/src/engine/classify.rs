@@ -1,10 +1,12 @@
 //! Classifies each arriving frame as data to hold, as feedback, or as a reply to a marker.
 
+use super::decapsulation;
 use super::echo::{Echo, is_routable};
+use crate::Feedback;
 use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{
     Address, Encapsulation, Ethernet, Flow, Ip, Mac, Opcode, Pause, Prefix, Psn, Reject, Roce,
-    ether_type, marker,
+    Tenant, ether_type, marker,
 };
 
 pub(super) enum Content {
@@ -23,9 +25,9 @@ pub(super) enum EchoContent {
 pub(super) enum Signal {
     Pause(Pause),
     /// A CNP from this host. It reports congestion on the way to the host that sent it.
-    Cnp(Address),
+    Cnp(Address, Tenant),
     /// A copy of a marked packet for this host, with its flow and PSN if it is RoCEv2.
-    Mark(Address, Option<(Flow, Psn)>),
+    Mark(Address, Tenant, Option<(Flow, Psn)>),
     /// A grant, and the headers that it came under.
     Grant(Grant, Ethernet, Ip),
 }
@@ -34,6 +36,7 @@ pub(super) enum Signal {
 pub(super) struct Rules {
     pub mark_tunnel: Option<u32>,
     pub mark_address: Option<Prefix>,
+    pub feedback: Feedback,
     /// The node's own MAC, if the switch routes packets to it.
     pub steered_to: Option<Mac>,
 }
@@ -82,13 +85,18 @@ pub(super) fn classify(head: &[u8], len: usize, rules: &Rules) -> Result<Content
         }
     };
     if rules.is_mark(&encap) {
-        return mark(encap.inner.ether_type, &head[encap.start..]).map(Content::Feedback);
+        return mark(&encap, head).map(Content::Feedback);
     }
     let is_steered = || encap.tunnel.is_none() && Some(encap.outer.destination) == rules.steered_to;
     match encap.roce(head) {
         // A steered CNP is not a mirrored copy. Its destination needs it, so it is sent on as data.
         Ok(roce) if roce.opcode == Opcode::CNP && !is_steered() => {
-            Ok(Content::Feedback(Signal::Cnp(roce.ip.source)))
+            let tenant = match rules.feedback.is_steered() {
+                // A mirrored copy has the tags of its own VLAN inside its tunnel.
+                true => decapsulation::vlans(&encap),
+                false => decapsulation::tenant(&encap, rules.feedback),
+            };
+            Ok(Content::Feedback(Signal::Cnp(roce.ip.source, tenant)))
         }
         Ok(roce) => Ok(Content::Deflected(encap, roce)),
         Err(Reject::NotRoce) if encap.tunnel.is_none() => {
@@ -98,10 +106,13 @@ pub(super) fn classify(head: &[u8], len: usize, rules: &Rules) -> Result<Content
     }
 }
 
-fn mark(ether_type: u16, copy: &[u8]) -> Result<Signal, Reject> {
+fn mark(encap: &Encapsulation, head: &[u8]) -> Result<Signal, Reject> {
+    let (ether_type, copy) = (encap.inner.ether_type, &head[encap.start..]);
     let ip = Ip::parse(ether_type, copy)?;
     let roce = Roce::parse(ether_type, copy, ip.total_len).ok();
-    Ok(Signal::Mark(ip.destination, roce.map(|roce| (roce.flow(), roce.psn))))
+    // The tunnel's id says that this is a mark, so it names no overlay.
+    let tenant = decapsulation::vlans(encap);
+    Ok(Signal::Mark(ip.destination, tenant, roce.map(|roce| (roce.flow(), roce.psn))))
 }
 
 fn signal(ethernet: Ethernet, payload: &[u8]) -> Result<Signal, Reject> {

@@ -23,7 +23,7 @@ macro_rules! drop_reasons {
 }
 
 drop_reasons! {
-    Truncated "truncated" "the packet was shorter than its headers say, or the switch marked it as cut short",
+    Truncated "truncated" "the packet was shorter than its headers say or was marked as cut short, as when a switch cuts or trims it",
     Malformed "malformed" "the packet's headers contradict each other",
     Fragmented "fragmented" "the packet was an IP fragment, so the path to the node needs a larger MTU",
     NotRoce "not_roce" "a tunnel's payload was not RoCEv2",
@@ -31,7 +31,7 @@ drop_reasons! {
     Forbidden "forbidden" "the packet's destination is not in --allow-to",
     PoolFull "pool_full" "the pool was full, except for the frames reserved for bounces",
     OverShare "over_share" "the packet's queue already held its largest share of the pool, which is eight frames for each free one",
-    TooManyQueues "too_many_queues" "the worker already had its limit of about 16,384 queues, one for each destination and class",
+    TooManyQueues "too_many_queues" "the worker already had its limit of about 16,384 queues, one for each destination, class and tenant",
     Expired "expired" "the packet was held for longer than --max-hold",
     Superseded "superseded" "the node shed the packet, because its sender was already resending it",
     SendFailed "send_failed" "the kernel or the driver refused to send the packet",

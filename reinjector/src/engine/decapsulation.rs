@@ -1,7 +1,9 @@
 //! Sets the ECN field and the VLAN priority of a packet as it leaves its tunnel. The packet
-//! inherits the tunnel's congestion mark, but not the tunnel's priority.
+//! inherits the tunnel's congestion mark, but not the tunnel's priority. Also finds the tenant that
+//! the packet belongs to.
 
-use spillway::wire::{Encapsulation, Ethernet, Ip, ether_type};
+use crate::Feedback;
+use spillway::wire::{Encapsulation, Ethernet, Ip, Tenant, TunnelKind, ether_type};
 
 /// The values of the ECN field. ECT means that the sender reacts to marks, and CE is a mark.
 const NOT_ECT: u8 = 0b00;
@@ -38,5 +40,24 @@ pub(super) fn with_own_priority(header: Ethernet, encap: &Encapsulation, ip: &Ip
         }
         Some(_) if is_tagged(&header) => header.with_priority(ip.dscp() >> 3),
         _ => header,
+    }
+}
+
+/// The VLANs of a frame, outside its tunnel and inside it.
+pub(super) fn vlans(encap: &Encapsulation) -> Tenant {
+    let outer = Tenant::default().with_vlans_of(&encap.outer);
+    if encap.tunnel.is_some() { outer.with_vlans_of(&encap.inner) } else { outer }
+}
+
+/// The tenant of the packet in `encap`, for a node in this mode.
+pub(super) fn tenant(encap: &Encapsulation, feedback: Feedback) -> Tenant {
+    match encap.tunnel {
+        // Steered packets come with no tunnel, and one that bounces in a tunnel is the same packet.
+        _ if feedback.is_steered() => Tenant::default().with_vlans_of(&encap.outer),
+        // In credit mode a VNI names an egress queue, and not an overlay.
+        Some(it) if it.kind == TunnelKind::Vxlan && feedback != Feedback::Credit => {
+            vlans(encap).with_vni(it.id)
+        }
+        _ => vlans(encap),
     }
 }

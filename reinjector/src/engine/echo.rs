@@ -64,7 +64,7 @@ impl Echo {
             for_other_ports: VecDeque::with_capacity(MAX_BATCH),
             has_been_due: [false; 2],
             window: ByteCount::default(),
-            frame: Vec::with_capacity(Marker::MAX_LEN),
+            frame: Vec::with_capacity(Marker::MAX_LEN + Marker::VLANS_LEN),
         }
     }
 

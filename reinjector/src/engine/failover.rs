@@ -4,7 +4,7 @@ use super::Engine;
 use crate::Arrival;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::{Encapsulation, Reject};
+use spillway::wire::{Encapsulation, Reject, Tenant};
 
 impl Engine {
     /// Moves up to `most` held packets from `dead` to this engine, and addresses them to this
@@ -18,14 +18,21 @@ impl Engine {
     ) -> usize {
         self.tap.now = now;
         let count = dead.held().min(most);
-        dead.reinjector
-            .evacuate(now, most, |packet, arrived| self.adopt(now, arrived, packet, cache));
+        dead.reinjector.evacuate_with_tenants(now, most, |packet, arrived, tenant| {
+            self.adopt(now, (arrived, tenant), packet, cache)
+        });
         dead.counters.moved_out += count as u64;
         self.counters.moved_in += count as u64;
         count
     }
 
-    fn adopt(&mut self, now: Time, arrived: Time, mut packet: Packet, cache: &mut Cache) {
+    fn adopt(
+        &mut self,
+        now: Time,
+        (arrived, tenant): (Time, Option<Tenant>),
+        mut packet: Packet,
+        cache: &mut Cache,
+    ) {
         let head = cache.pool().head(&packet);
         let read =
             Encapsulation::parse(head, packet.wire_len()).and_then(|it| Ok((it, it.roce(head)?)));
@@ -39,7 +46,8 @@ impl Engine {
         };
         let read = || cache.pool().read(&packet, encap.start + roce.icrc_start());
         let icrc = self.reads_icrc().then(read).unwrap_or_default();
-        let arrival = Arrival::new(&roce, icrc, encap.outer.priority());
+        let tenant = tenant.unwrap_or(Tenant::default().with_vlans_of(&encap.outer));
+        let arrival = Arrival { tenant, ..Arrival::new(&roce, icrc, encap.outer.priority()) };
         self.return_path.answer(encap.outer).write(cache.pool().head_mut(&mut packet));
         if let Err((packet, refusal)) = self.reinjector.adopt(now, packet, &arrival, arrived) {
             self.counters.discard(packet, refusal.into(), cache, &mut self.tap);

@@ -25,8 +25,8 @@ impl Engine {
                 self.link.handle_pause(now, &pause);
                 self.peers.wake_all();
             }
-            Signal::Cnp(host) | Signal::Mark(host, _) => {
-                let is_cnp = matches!(signal, Signal::Cnp(_));
+            Signal::Cnp(host, tenant) | Signal::Mark(host, tenant, _) => {
+                let is_cnp = matches!(signal, Signal::Cnp(..));
                 self.counters.cnp += u64::from(is_from_port && is_cnp);
                 self.counters.marks += u64::from(is_from_port && !is_cnp);
                 // In credit mode, packets are divided among shards by their egress queue. Neither a
@@ -38,8 +38,10 @@ impl Engine {
                     return self.peers.hand_over(shard, packet);
                 }
                 match signal {
-                    Signal::Mark(_, marked) => self.reinjector.handle_mark(now, host, marked),
-                    _ => self.reinjector.handle_cnp(now, host),
+                    Signal::Mark(.., marked) => {
+                        self.reinjector.handle_mark_of(now, host, Some(tenant), marked)
+                    }
+                    _ => self.reinjector.handle_cnp_of(now, host, Some(tenant)),
                 }
             }
             Signal::Grant(grant, ethernet, ip) => {

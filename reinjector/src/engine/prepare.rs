@@ -114,9 +114,9 @@ impl Engine {
         let rewrite = &kind.rewrite;
         rewrite.apply(packet, pool);
         roce.ip.traffic_class = rewrite.traffic_class;
-        let located = self
-            .reinjector
-            .locate(&Arrival { egress, ..Arrival::new(&roce, [0; 4], rewrite.class.1) });
+        let arrival = Arrival::new(&roce, [0; 4], rewrite.class.1);
+        let located =
+            self.reinjector.locate(&Arrival { egress, tenant: rewrite.tenant, ..arrival });
         Some(Prepared::Ready { located, was_routed: rewrite.was_routed })
     }
 
@@ -160,15 +160,10 @@ impl Engine {
                     self.reinjector.associate(destination, egress);
                     QueueKey::named(egress)
                 }
-                None => QueueKey::toward(destination, rewrite.class),
+                None => rewrite.queue.with_address(destination),
             };
-            let flow = self.reinjector.hash(Flow {
-                source,
-                destination,
-                qp: roce.qp,
-                source_qp: 0,
-                is_response: false,
-            });
+            let flow = Flow { source, destination, qp: roce.qp, source_qp: 0, is_response: false };
+            let flow = self.reinjector.hash(flow, rewrite.tenant_key);
             let located = Located {
                 key,
                 identity: Identity { flow, psn: roce.psn, icrc: [0; 4] },

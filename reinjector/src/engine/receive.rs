@@ -9,7 +9,7 @@ use crate::reinjector::{AppendLimits, Shortcut};
 use crate::{Arrival, Egress, Feedback, Located};
 use spillway::pool::{Cache, Packet, PoolView};
 use spillway::units::Time;
-use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce, icrc};
+use spillway::wire::{Address, Encapsulation, Ethernet, Flow, Ip, Roce, Tenant, icrc};
 use std::vec::Drain;
 
 /// What the packets of a batch have in common.
@@ -161,6 +161,7 @@ impl Engine {
         let rules = &Rules {
             mark_tunnel: self.steering.mark_tunnel,
             mark_address: self.steering.mark_address,
+            feedback: self.feedback,
             steered_to: self.feedback.is_steered().then_some(self.return_path.own),
         };
         let (head, len) = (cache.pool().head(&packet), packet.wire_len());
@@ -207,8 +208,9 @@ impl Engine {
         cache.truncate(&mut packet, encap.start + roce.ip.total_len);
         rewrite.apply(&mut packet, cache.pool().view());
         roce.ip.traffic_class = rewrite.traffic_class;
-        let arrival = Arrival { egress, ..Arrival::new(&roce, [0; 4], rewrite.class.1) };
-        let located = self.reinjector.locate(&arrival);
+        let arrival = Arrival::new(&roce, [0; 4], rewrite.class.1);
+        let located =
+            self.reinjector.locate(&Arrival { egress, tenant: rewrite.tenant, ..arrival });
         self.hold(batch, packet, located, rewrite.was_routed, cache);
     }
 
@@ -235,7 +237,9 @@ impl Engine {
         if self.steering.remark(&mut ip) {
             ip.update(&mut frame[ethernet.header_len()..]);
         }
-        let located = self.reinjector.locate(&Arrival::other(&ip, ethernet.priority()));
+        let tenant = Tenant::default().with_vlans_of(&ethernet);
+        let located =
+            self.reinjector.locate(&Arrival { tenant, ..Arrival::other(&ip, ethernet.priority()) });
         self.hold(batch, packet, located, true, cache);
     }
 

@@ -2,9 +2,11 @@
 
 use super::{Engine, decapsulation};
 use crate::Feedback;
+use crate::flow_hash::TenantKey;
 use crate::packet::priority;
+use crate::table::QueueKey;
 use spillway::pool::{Packet, PoolView};
-use spillway::wire::{Address, Encapsulation, Ethernet, Ip};
+use spillway::wire::{Address, Encapsulation, Ethernet, Ip, Tenant};
 
 /// What is done to one kind of frame. It follows from the engine's settings, and from the headers
 /// that a [template](spillway::wire::HeaderTemplate) compares.
@@ -21,6 +23,11 @@ pub(super) struct Rewrite {
     pub changes_class: bool,
     /// The DSCP and the PFC priority to leave with.
     pub class: (u8, u8),
+    /// The packet's tenant, and the key that its flows are hashed with.
+    pub tenant: Tenant,
+    pub tenant_key: TenantKey,
+    /// The key of the queue for this class and tenant, but with no destination yet.
+    pub queue: QueueKey,
     /// In credit mode, the switch whose egress queue the tunnel's id names.
     pub switch: Option<Address>,
     /// Whether the frame came to the node's own MAC, with no tunnel.
@@ -44,6 +51,8 @@ impl Engine {
         let mut bytes = [0; Ethernet::MAX_LEN];
         let bytes = &mut bytes[..header.header_len()];
         header.write(bytes);
+        let class = (leaving.dscp(), priority(leaving.dscp(), header.priority()));
+        let tenant = decapsulation::tenant(encap, self.feedback);
         Some(Rewrite {
             strip: encap.start - bytes.len(),
             header_start: *bytes.first_chunk()?,
@@ -51,7 +60,10 @@ impl Engine {
             header_len: bytes.len(),
             traffic_class: leaving.traffic_class,
             changes_class: leaving.traffic_class != ip.traffic_class,
-            class: (leaving.dscp(), priority(leaving.dscp(), header.priority())),
+            class,
+            tenant,
+            tenant_key: self.reinjector.key_of(tenant),
+            queue: QueueKey::toward(Address::default(), class, tenant),
             switch: encap.tunnel.filter(|_| self.feedback == Feedback::Credit).map(|it| it.source),
             was_routed: encap.tunnel.is_none() && encap.outer.destination == self.return_path.own,
         })

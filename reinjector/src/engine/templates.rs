@@ -113,7 +113,10 @@ impl Templates {
         if !self.may_learn || self.find(HeaderBytes::of(head, &mut None).bytes).is_some() {
             return;
         }
-        let Some(template) = HeaderTemplate::new(head, encap, roce) else { return };
+        let Some(mut template) = HeaderTemplate::new(head, encap, roce) else { return };
+        if rewrite.tenant.vni().is_some() {
+            template.compare_tunnel_id(head);
+        }
         let mark_tunnel = encap.tunnel.and(mark_tunnel);
         let needs_id = rewrite.switch.is_some() || mark_tunnel.is_some();
         self.kinds.truncate(KINDS - 1);

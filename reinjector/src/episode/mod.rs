@@ -11,7 +11,7 @@ pub(crate) use recorder::{EpisodeSlot, Loss, Recorder};
 
 use crate::CongestionPoint;
 use spillway::units::Time;
-use spillway::wire::Flow;
+use spillway::wire::{Flow, Tenant};
 use std::time::Duration;
 
 /// How many flows an episode names.
@@ -23,6 +23,8 @@ const LISTED: usize = 8;
 pub struct Episode {
     /// The congestion point that the queue waited for.
     pub point: CongestionPoint,
+    /// The tenant of the queue's packets, or the default if all tenants share the queue.
+    pub tenant: Tenant,
     /// When the episode's first packet arrived.
     pub start: Time,
     /// When its last packet left, or the present time if the queue still has packets.

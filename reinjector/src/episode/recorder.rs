@@ -365,6 +365,7 @@ impl Recorder {
         let (flows, unlisted_at_most) = sketch.largest();
         Episode {
             point: detail.key.point(),
+            tenant: detail.key.tenant().unwrap_or_default(),
             start: detail.start,
             end,
             is_over: self.is_over(now, slot),

@@ -70,8 +70,11 @@ impl<P: Holdable> Reinjector<P> {
     /// names an egress queue, any shard with the same config may use the result.
     #[inline(always)]
     pub fn locate(&mut self, arrival: &Arrival) -> Located {
-        let identity =
-            Identity { flow: self.hash(arrival.flow), psn: arrival.psn, icrc: arrival.icrc };
+        let identity = Identity {
+            flow: self.hash(arrival.flow, self.key_of(arrival.tenant)),
+            psn: arrival.psn,
+            icrc: arrival.icrc,
+        };
         if let Some(egress) = arrival.egress {
             self.table.associate(arrival.flow.destination, egress);
         }

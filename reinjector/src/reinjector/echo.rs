@@ -22,9 +22,10 @@ impl<P: Holdable> Reinjector<P> {
     /// the reply is stale or answers a probe.
     pub fn handle_reply(&mut self, now: Time, reply: &Reply) -> Option<Duration> {
         let Marker { destination, dscp, priority, .. } = reply.marker;
-        let id = self
-            .table
-            .find(&QueueKey::toward(destination, (dscp, priority)), &mut QueueHint::default());
+        let id = self.table.find(
+            &QueueKey::toward(destination, (dscp, priority), reply.tenant),
+            &mut QueueHint::default(),
+        );
         let found = id.and_then(|id| {
             Some((id, self.table[id].echo_mut()?.on_reply(now, reply, &self.config)?))
         });

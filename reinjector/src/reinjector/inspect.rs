@@ -64,7 +64,8 @@ impl<P: Holdable> Reinjector<P> {
                 under_way: echo.under_way(),
                 round_trip: echo.round_trip(),
             });
-            QueueView { point: queue.key.point(), bytes, waited, episode_bytes, drain, window }
+            let (point, tenant) = (queue.key.point(), queue.key.tenant().unwrap_or_default());
+            QueueView { point, tenant, bytes, waited, episode_bytes, drain, window }
         };
         best.into_iter().map(view).collect()
     }

@@ -11,7 +11,7 @@ pub(crate) use append::AppendLimits;
 pub(crate) use send::Sink;
 
 use crate::episode::Recorder;
-use crate::flow_hash::FlowHasher;
+use crate::flow_hash::{FlowHasher, TenantKey};
 use crate::list::Entries;
 use crate::order::FlowTable;
 use crate::pacer::Pacer;
@@ -24,7 +24,7 @@ use crate::table::{QueueHint, QueueId, QueueKey, QueueTable};
 use crate::{Config, EchoTotals, Egress, Holdable, Link};
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Report};
-use spillway::wire::{Address, Flow, Psn};
+use spillway::wire::{Address, Flow, Psn, Tenant};
 use std::sync::Arc;
 
 /// The share of the workers' rate that credit reports offer. A switch counts only bytes, but an ACK
@@ -136,15 +136,33 @@ impl<P: Holdable> Reinjector<P> {
     /// `source` sent a CNP, so the path to it is congested. A CNP travels in its own traffic class
     /// and does not say which class is congested, so every queue toward that host slows.
     pub fn handle_cnp(&mut self, now: Time, source: Address) {
-        self.table.each_toward(source, |queue| queue.rate_limits().cnp.on_cnp(now));
+        self.handle_cnp_of(now, source, None);
+    }
+
+    /// As [`Self::handle_cnp`], for a CNP that may have come from one tenant.
+    pub(crate) fn handle_cnp_of(&mut self, now: Time, source: Address, tenant: Option<Tenant>) {
+        self.table.each_toward(source, tenant, |queue| queue.rate_limits().cnp.on_cnp(now));
     }
 
     /// The switch has marked a packet for `destination`, so the queue toward it is filling.
     /// `packet` is its flow and PSN, if it is RoCEv2.
     pub fn handle_mark(&mut self, now: Time, destination: Address, packet: Option<(Flow, Psn)>) {
-        let identity = |(flow, psn)| Identity { flow: self.hash(flow), psn, icrc: [0; 4] };
-        let sent = packet.map(identity).and_then(|identity| self.sent.time_of(identity));
-        self.table.each_toward(destination, |queue| {
+        self.handle_mark_of(now, destination, None, packet);
+    }
+
+    /// As [`Self::handle_mark`], for a mark that may have come from one tenant.
+    pub(crate) fn handle_mark_of(
+        &mut self,
+        now: Time,
+        destination: Address,
+        tenant: Option<Tenant>,
+        packet: Option<(Flow, Psn)>,
+    ) {
+        self.table.each_toward(destination, tenant, |queue| {
+            let key = self.hasher.key_of(queue.key.tenant().or(tenant).unwrap_or_default());
+            let identity =
+                |(flow, psn)| Identity { flow: self.hasher.hash(flow, key), psn, icrc: [0; 4] };
+            let sent = packet.map(identity).and_then(|identity| self.sent.time_of(identity));
             queue.rate_limits().marks.on_mark(now, sent, &self.config)
         });
     }
@@ -188,6 +206,16 @@ impl<P: Holdable> Reinjector<P> {
 
     /// Passes up to `most` held packets to `take`, each queue's in order, with their arrival times.
     pub fn evacuate(&mut self, now: Time, most: usize, mut take: impl FnMut(P, Time)) {
+        self.evacuate_with_tenants(now, most, |packet, arrived, _| take(packet, arrived));
+    }
+
+    /// As [`Self::evacuate`], with each packet's tenant if its queue has one.
+    pub(crate) fn evacuate_with_tenants(
+        &mut self,
+        now: Time,
+        most: usize,
+        mut take: impl FnMut(P, Time, Option<Tenant>),
+    ) {
         let rest = self.held.saturating_sub(most);
         while self.held > rest {
             let Some(id) = self.table.nth(self.evacuating) else {
@@ -195,7 +223,7 @@ impl<P: Holdable> Reinjector<P> {
                 continue;
             };
             match self.pop_older(now, id, Time::NEVER) {
-                Some((packet, arrived)) => take(packet, arrived),
+                Some((packet, arrived)) => take(packet, arrived, self.table[id].key.tenant()),
                 None => self.evacuating += 1,
             }
         }
@@ -231,7 +259,12 @@ impl<P: Holdable> Reinjector<P> {
     }
 
     #[inline(always)]
-    pub(crate) fn hash(&self, flow: Flow) -> u32 {
-        self.hasher.hash(flow)
+    pub(crate) fn key_of(&self, tenant: Tenant) -> TenantKey {
+        self.hasher.key_of(tenant)
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash(&self, flow: Flow, tenant: TenantKey) -> u32 {
+        self.hasher.hash(flow, tenant)
     }
 }

@@ -37,6 +37,8 @@ pub struct Episode {
     pub iface: String,
     /// What the queue is for: a host, a network, or in credit mode a switch and one of its queues.
     pub destination: String,
+    /// The VLANs and the VNI of the queue's packets, like `VLAN 30`, if they have any.
+    pub tenant: Option<String>,
     /// The packets' DSCP, unless the queue is one that a switch names.
     pub dscp: Option<u8>,
     /// When the first packet arrived.

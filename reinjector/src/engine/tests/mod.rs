@@ -4,6 +4,7 @@ mod decapsulation;
 mod echo;
 mod shortcuts;
 mod steering;
+mod tenants;
 
 use super::*;
 use crate::Config;
@@ -167,6 +168,29 @@ fn bad_frames_are_counted_by_reason_and_displace_nothing() {
         assert_eq!(rig.counters().dropped[reason as usize], 1, "{reason:?}");
     }
     assert_eq!((rig.drain().len(), rig.counters().received), (1, 5));
+}
+
+#[test]
+fn a_packet_that_a_switch_cut_or_trimmed_counts_as_truncated() {
+    let mut rig = Rig::new(1, None);
+    for ipv6 in [false, true] {
+        let cut = packet(ipv6, 1, 0, 1024)[..200].to_vec();
+        let mut trimmed = cut.clone();
+        let (at, len) = if ipv6 { (4, 160u16) } else { (2, 200) };
+        trimmed[at..at + 2].copy_from_slice(&len.to_be_bytes());
+        for packet in [cut, trimmed] {
+            let outer = header(OWN, SWITCH, &packet).on_vlan(7);
+            rig.receive(&plain(&packet));
+            for &kind in TunnelKind::ALL {
+                rig.receive(&tunnelled(kind, ipv6, outer, &packet));
+            }
+        }
+    }
+    let sent = 4 * (1 + TunnelKind::ALL.len() as u64);
+    assert_eq!(
+        (rig.counters().dropped[DropReason::Truncated as usize], rig.drain().len()),
+        (sent, 0)
+    );
 }
 
 #[test]

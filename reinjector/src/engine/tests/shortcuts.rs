@@ -17,7 +17,10 @@ const HOSTS: u8 = 4;
 #[derive(Debug, Clone, Copy)]
 struct Path {
     tunnel: Option<(TunnelKind, bool)>,
-    is_tagged: bool,
+    /// The VLANs outside and inside the tunnel, or 0 for no tag.
+    vlans: [u16; 2],
+    /// This is added to the tunnel's id, which in VXLAN can make another tenant.
+    id_offset: u32,
     is_ipv6: bool,
     traffic_class: u8,
 }
@@ -81,14 +84,31 @@ fn rules() -> impl Strategy<Value = Rules> {
 
 fn path() -> impl Strategy<Value = Path> {
     let tunnel = prop::option::weighted(0.6, (select(TunnelKind::ALL), prop::bool::weighted(0.3)));
-    (tunnel, any::<[bool; 2]>(), select(&[26 << 2 | 2, 26 << 2 | 3, 10 << 2][..])).prop_map(
-        |(tunnel, [is_tagged, is_ipv6], traffic_class)| Path {
+    (tunnel, tenant(), any::<bool>(), select(&[26 << 2 | 2, 26 << 2 | 3, 10 << 2][..])).prop_map(
+        |(tunnel, (vlans, id_offset), is_ipv6, traffic_class)| Path {
             tunnel,
-            is_tagged,
+            vlans,
+            id_offset,
             is_ipv6,
             traffic_class,
         },
     )
+}
+
+fn tenant() -> impl Strategy<Value = ([u16; 2], u32)> {
+    let vlan = || select(&[0, 0, 7, 8][..]);
+    ([vlan(), vlan()], select(&[0, 0, 16][..]))
+}
+
+/// A few paths, and some more that differ from the first only in their tenant.
+fn paths() -> impl Strategy<Value = Vec<Path>> {
+    let (paths, tenants) =
+        (prop::collection::vec(path(), 1..4), prop::collection::vec(tenant(), 0..3));
+    (paths, tenants).prop_map(|(mut paths, tenants)| {
+        let first = paths[0];
+        paths.extend(tenants.iter().map(|&(vlans, id_offset)| Path { vlans, id_offset, ..first }));
+        paths
+    })
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -143,14 +163,15 @@ struct Fabric {
 
 impl Fabric {
     fn frame(path: Path, to: u8, packet: &[u8]) -> Vec<u8> {
-        let untagged = header(OWN, SWITCH, packet);
-        let outer = if path.is_tagged { untagged.on_vlan(7) } else { untagged };
+        let tagged = |header: Ethernet, id| if id == 0 { header } else { header.on_vlan(id) };
+        let outer = tagged(header(OWN, SWITCH, packet), path.vlans[0]);
         let Some((kind, is_ipv6)) = path.tunnel else { return outer.frame(packet) };
         let (source, destination) = (host(is_ipv6, 254), host(is_ipv6, 253));
-        let tunnel = Tunnel { kind, id: kind.max_id().min(1 + u32::from(to)), source, destination };
+        let id = kind.max_id().min(1 + u32::from(to) + path.id_offset);
+        let tunnel = Tunnel { kind, id, source, destination };
         tunnel.wrap(
             outer,
-            &header(Mac([2, 0, 0, 0, 1, to]), OTHER, packet),
+            &tagged(header(Mac([2, 0, 0, 0, 1, to]), OTHER, packet), path.vlans[1]),
             packet,
             packet.len() as u32,
         )
@@ -310,7 +331,13 @@ fn describe(engine: &Engine, now: Time, left: usize) -> String {
 
 #[test]
 fn most_of_a_steady_flow_takes_every_shortcut_in_every_mode() {
-    let path = Path { tunnel: None, is_tagged: false, is_ipv6: false, traffic_class: 26 << 2 | 2 };
+    let path = Path {
+        tunnel: None,
+        vlans: [7, 0],
+        id_offset: 0,
+        is_ipv6: false,
+        traffic_class: 26 << 2 | 2,
+    };
     let first = any::<Index>().new_tree(&mut TestRunner::deterministic()).unwrap().current();
     let round = [
         Event::Send {
@@ -346,7 +373,7 @@ proptest! {
     #[test]
     fn the_fast_path_and_the_general_path_send_and_count_the_same(
         node in (select(MODES), rules(), 1..3usize, select(&[1000, 400_000][..])),
-        paths in prop::collection::vec(path(), 1..4),
+        paths in paths(),
         events in prop::collection::vec(event(), 1..150),
     ) {
         let [fast, general] = [true, false].map(|takes_shortcuts| play(takes_shortcuts, node, &paths, &events));

@@ -61,9 +61,13 @@ impl Episode {
         .map(|ms| time((ms * 1e3).round() as u64));
         let [bytes, peak] = [self.bytes, self.peak_bytes].map(ByteCount);
         let dscp = self.dscp.map(|dscp| format!(", DSCP {dscp}")).unwrap_or_default();
+        let tenant = self.tenant.as_ref().map(|it| format!(" on {it}")).unwrap_or_default();
         let so_far = if self.ongoing { " so far" } else { "" };
         let partial = if self.partial { " (it began earlier, unrecorded)" } else { "" };
-        writeln!(f, "{start}  {destination}{dscp}, by {port}, for {length}{so_far}{partial}")?;
+        writeln!(
+            f,
+            "{start}  {destination}{tenant}{dscp}, by {port}, for {length}{so_far}{partial}"
+        )?;
         writeln!(f, "  took {packets} packets, {bytes}; peak {peak}; longest hold {hold}")?;
         writeln!(f, "  bounces {bounces}; paused {paused}; dropped: {}", list(&self.dropped))?;
         if self.blocked_ms + self.longest_round_trip_ms > 0.0 {

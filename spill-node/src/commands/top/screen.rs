@@ -198,7 +198,10 @@ pub(super) fn in_and_out(
 }
 
 /// Makes a table with a row for each destination, labelled with the name that it is paired with.
-pub(super) fn destinations(all: Vec<(String, &Destination)>) -> Table<'static> {
+pub(super) fn destinations(mut all: Vec<(String, &Destination)>) -> Table<'static> {
+    for (name, it) in &mut all {
+        name.extend(it.tenant.iter().map(|tenant| format!(" on {tenant}")));
+    }
     let row = |(name, it): (String, &Destination)| {
         let rate = it.rate_bps.map(|bps| format!(" at {}", bits(bps))).unwrap_or_default();
         let trip = it.round_trip_us.map(|us| format!(", RTT {}", time(us))).unwrap_or_default();

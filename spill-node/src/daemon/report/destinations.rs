@@ -46,6 +46,7 @@ impl Destination {
         Self {
             iface: iface.into(),
             destination: view.point.to_string(),
+            tenant: super::tenant_name(view.tenant),
             dscp: view.point.dscp(),
             held_bytes: view.bytes,
             waited_us: view.waited.as_micros() as u64,

@@ -71,6 +71,7 @@ impl Episode {
         Self {
             iface: iface.into(),
             destination: episode.point.to_string(),
+            tenant: super::tenant_name(episode.tenant),
             dscp: episode.point.dscp(),
             start: clock.stamp(episode.start),
             length_ms: millis(episode.end - episode.start),

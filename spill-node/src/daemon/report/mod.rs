@@ -21,3 +21,7 @@ fn histogram(times: &Histogram<u64>, sum: u64) -> HoldTimes {
     let buckets = bounds.map(|bound| (bound, times.count_between(0, bound))).collect();
     HoldTimes { p50, p90, p99, p999, max, sum, count: times.len(), buckets }
 }
+
+fn tenant_name(tenant: spillway::wire::Tenant) -> Option<String> {
+    (tenant != Default::default()).then(|| tenant.to_string())
+}

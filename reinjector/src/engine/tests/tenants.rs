@@ -1,0 +1,189 @@
+//! Tests that tenants with the same addresses and queue pairs share no flow and no queue.
+
+use super::*;
+use crate::Drain;
+use spillway::wire::{Tenant, echo};
+
+/// The part of a frame in which two tenants differ.
+#[derive(Debug, Clone, Copy)]
+enum Difference {
+    Vlan,
+    VlanOfTunnel,
+    VlanInTunnel,
+    Vni,
+}
+
+const DIFFERENCES: [Difference; 4] =
+    [Difference::Vlan, Difference::VlanOfTunnel, Difference::VlanInTunnel, Difference::Vni];
+
+impl Difference {
+    fn frame(self, id: u16, packet: &[u8]) -> Vec<u8> {
+        let untagged = header(OWN, SWITCH, packet);
+        let (kind, vni, outer, inner) = match self {
+            Self::Vlan => return untagged.on_vlan(id).frame(packet),
+            Self::VlanOfTunnel => (TunnelKind::Gre, 0, untagged.on_vlan(id), untagged),
+            Self::VlanInTunnel => (TunnelKind::Spectrum, 0, untagged, untagged.on_vlan(id)),
+            Self::Vni => (TunnelKind::Vxlan, id.into(), untagged, untagged),
+        };
+        let (source, destination) = (host(false, 254), host(false, 253));
+        Tunnel { kind, id: vni, source, destination }.wrap(outer, &inner, packet, 0)
+    }
+
+    fn tenant(self, id: u16) -> Tenant {
+        match self {
+            Self::Vni => Tenant::default().with_vni(id.into()),
+            _ => Tenant::default().with_vlan(id),
+        }
+    }
+}
+
+fn rig(feedback: Feedback) -> Rig {
+    let mut rig =
+        Rig::with(Config { feedback, window: ByteCount(20_000), ..Config::default() }, 1, None);
+    rig.shards[0].echo.of_interface = MarkerSources::among([false, true].map(|it| host(it, 253)));
+    rig
+}
+
+/// What `read` finds in the queue of each of the two tenants.
+fn of_queues<T>(rig: &Rig, difference: Difference, read: fn(&crate::QueueView) -> T) -> [T; 2] {
+    let queues = rig.shards[0].reinjector.busiest(rig.now, 8);
+    assert_eq!(queues.len(), 2, "{difference:?}");
+    [30, 40].map(|id| read(queues.iter().find(|it| it.tenant == difference.tenant(id)).unwrap()))
+}
+
+fn routed(packet: &[u8]) -> Vec<u8> {
+    let (mut routed, ip) = (packet.to_vec(), Ip::parse(Ip::ether_type_of(packet), packet).unwrap());
+    Ip { ttl: ip.ttl - 1, ..ip }.update(&mut routed);
+    routed
+}
+
+fn cnp(from: Address) -> Vec<u8> {
+    let mut builder = RoceBuilder::new(from, host(false, 200), 7, Psn::new(0));
+    builder.opcode = Opcode::CNP;
+    builder.packet(&[0; 16])
+}
+
+#[test]
+fn another_tenants_lower_psns_are_not_a_sender_going_back() {
+    for (difference, ipv6) in DIFFERENCES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        // With the second sequence on the first one's tenant, the node must still shed.
+        for (second, expected) in [(40, (5, 0)), (30, (0, 5))] {
+            let (mut rig, packet) = (rig(Feedback::Bounce), |psn| packet(ipv6, 1, psn, 64));
+            rig.receive(&difference.frame(30, &packet(9000)));
+            assert_eq!(rig.drain().len(), 1);
+            rig.receive(&difference.frame(30, &routed(&packet(9000))));
+            for (id, psn) in [(second, 70), (30, 9001), (second, 71), (30, 9002)] {
+                rig.receive(&difference.frame(id, &packet(psn)));
+            }
+            let left = rig.drain().len();
+            let shed = rig.counters().dropped[DropReason::Superseded as usize];
+            assert_eq!((left, shed), expected, "{difference:?}");
+            assert_eq!((rig.counters().bounced, rig.shards[0].went_back() > 0), (1, shed > 0));
+        }
+    }
+}
+
+#[test]
+fn the_same_packet_from_another_tenant_is_no_bounce() {
+    for difference in DIFFERENCES {
+        let (mut rig, packet) = (rig(Feedback::Bounce), packet(false, 1, 5, 64));
+        rig.receive(&difference.frame(30, &packet));
+        rig.drain();
+        rig.receive(&difference.frame(40, &routed(&packet)));
+        assert_eq!((rig.drain().len(), rig.counters().bounced), (1, 0), "{difference:?}");
+    }
+}
+
+#[test]
+fn a_cnp_slows_its_own_tenant_and_one_of_no_known_tenant_slows_all() {
+    for difference in DIFFERENCES {
+        let mut rig = rig(Feedback::None);
+        let is_slowed = |rig: &Rig| of_queues(rig, difference, |it| it.drain == Drain::Cnp);
+        for (id, psn) in (0..20).flat_map(|psn| [(30, psn), (40, psn)]) {
+            rig.receive(&difference.frame(id, &packet(false, 1, psn, 4096)));
+        }
+        rig.receive(&difference.frame(40, &cnp(host(false, 2))));
+        assert_eq!(is_slowed(&rig), [false, false]);
+        rig.receive(&difference.frame(40, &cnp(host(false, 1))));
+        assert_eq!(is_slowed(&rig), [false, true], "{difference:?}");
+        rig.receive(&difference.frame(50, &cnp(host(false, 1))));
+        assert_eq!(is_slowed(&rig), [true, true], "{difference:?}");
+    }
+}
+
+#[test]
+fn a_cnp_finds_a_queue_that_has_been_reused_many_times() {
+    let config = Config { feedback: Feedback::None, max_queues: 4, ..Config::default() };
+    let mut rig = Rig::with(config, 1, None);
+    for round in 0..40 {
+        let (to, id) = (1 + round % 3, 30 + u16::from(round % 7));
+        rig.receive(&Difference::Vlan.frame(id, &packet(false, to, round.into(), 64)));
+        rig.receive(&Difference::Vlan.frame(id, &cnp(host(false, to))));
+        let queues = rig.shards[0].reinjector.busiest(rig.now, 1);
+        assert_eq!((queues[0].tenant, queues[0].drain), (Difference::Vlan.tenant(id), Drain::Cnp));
+        assert_eq!(rig.drain().len(), 1);
+    }
+}
+
+#[test]
+fn a_reply_opens_only_its_own_tenants_window_whichever_vlan_it_returns_on() {
+    for ipv6 in [false, true] {
+        let mut rig = rig(Feedback::Echo);
+        for (id, psn) in (0..40).flat_map(|psn| [(30, psn), (40, psn)]) {
+            rig.receive(&Difference::Vlan.frame(id, &packet(ipv6, 1, psn, 1000)));
+        }
+        let mut left = Vec::new();
+        for _ in 0..5 {
+            rig.now += Duration::from_micros(100);
+            rig.shards[0].poll_transmit(rig.now, usize::MAX, &mut left, &mut rig.cache);
+        }
+        let under_way =
+            |rig: &Rig| of_queues(rig, Difference::Vlan, |it| it.window.unwrap().under_way);
+        let before = under_way(&rig);
+        assert!(before.iter().all(|bytes| *bytes > 18_000), "{before:?}");
+
+        for packet in left {
+            let frame = rig.cache.pool().head(&packet).to_vec();
+            rig.cache.free(packet);
+            let ethernet = Ethernet::parse(&frame).unwrap();
+            let packet = &frame[ethernet.header_len()..];
+            let reply = echo::reply(&Ip::parse(ethernet.ether_type, packet).unwrap(), packet);
+            let Some(reply) = reply.filter(|_| frame[15] == 40) else { continue };
+            let mut for_other_tenant = reply.clone();
+            *for_other_tenant.last_mut().unwrap() = 30;
+            rig.receive(&plain(&for_other_tenant));
+            rig.receive(&plain(&reply));
+        }
+        let after = under_way(&rig);
+        assert!(after[0] == before[0] && after[1] < before[1] / 2, "{after:?}");
+        assert_eq!(
+            rig.counters().echo.forged_replies,
+            rig.shards[0].reinjector.echo_totals().replies
+        );
+    }
+}
+
+#[test]
+fn packets_that_move_to_another_port_keep_their_tenant() {
+    for difference in DIFFERENCES {
+        let mut rig = Rig::new(1, None);
+        let (pool, link) =
+            (Pool::new(ByteCount(4 << 20), 2368).unwrap(), Arc::clone(&rig.shards[0].link));
+        let port = || {
+            Engine::shards(
+                &EngineConfig { gateways: vec![None], ..Default::default() },
+                (0, OWN),
+                &link,
+                &pool,
+                1,
+            )
+        };
+        (rig.shards, rig.cache) = (port(), Cache::new(&pool));
+        for (id, len) in [(30, 56), (40, 156)] {
+            rig.receive(&difference.frame(id, &packet(false, 1, 0, len)));
+        }
+        let mut dead = std::mem::replace(&mut rig.shards, port());
+        assert_eq!(rig.shards[0].take_over(rig.now, &mut dead[0], 9, &mut rig.cache), 2);
+        assert_eq!(of_queues(&rig, difference, |it| it.bytes), [100, 200]);
+    }
+}
