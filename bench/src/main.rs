@@ -25,7 +25,7 @@ use std::process::ExitCode;
 enum Cli {
     /// Send captures out of an interface, over AF_XDP
     Replay(replay::Settings),
-    /// Count a capture's packets, flows, tunnels, bad ICRCs, PSN gaps, resends and NAKs
+    /// Count a capture's packets, flows, tunnels and signs of loss, and say what that loss cost
     Inspect(inspect::Settings),
     /// Write a capture of synthetic RoCEv2 traffic
     Generate(generate::Settings),

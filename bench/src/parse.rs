@@ -21,3 +21,8 @@ pub(crate) fn seconds(text: &str) -> Result<Duration> {
         time => Ok(time),
     }
 }
+
+/// A time, in milliseconds unless it has a unit.
+pub(crate) fn milliseconds(text: &str) -> Result<Duration> {
+    parse_duration(text).or_else(|error| parse_duration(&format!("{text}ms")).map_err(|_| error))
+}

@@ -27,7 +27,8 @@ pub(crate) struct Target {
     /// Tag every frame with this VLAN
     #[arg(long, value_name = "ID", value_parser = value_parser!(u16).range(0..4095))]
     pub vlan: Option<u16>,
-    /// Wrap frames as a switch would: gre, gretap, erspan1, erspan2, erspan3, vxlan, ipip, or none
+    /// Wrap frames as a switch would: gre, gretap, erspan1, erspan2, erspan3, vxlan, ipip,
+    /// spectrum, or none
     #[arg(long, value_name = "KIND", value_parser = parse_wrapping)]
     encap: Option<Wrapping>,
     /// The tunnel's GRE key, ERSPAN session or VNI

@@ -55,7 +55,8 @@ pub(crate) struct Settings {
     /// Use IPv6, both for the packets and for their tunnel
     #[arg(long)]
     ipv6: bool,
-    /// Wrap frames as a switch would: gre, gretap, erspan1, erspan2, erspan3, vxlan, ipip, or none
+    /// Wrap frames as a switch would: gre, gretap, erspan1, erspan2, erspan3, vxlan, ipip,
+    /// spectrum, or none
     #[arg(long, alias = "tunnel", value_name = "KIND", value_parser = parse_wrapping)]
     encap: Option<Wrapping>,
 }

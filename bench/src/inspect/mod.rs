@@ -1,28 +1,33 @@
 //! Implements `spill-bench inspect`, which summarises a capture. It reads one record at a time, so
 //! only the capture's flows take memory.
 
+mod duplicates;
 mod flow;
+mod flows;
+mod losses;
 mod text;
 
 use crate::flow_limit::FlowLimit;
 use clap::Args;
-use flow::{Anomalies, FlowSummary};
-use serde::Serialize;
+use flow::Sighting;
+use flows::{FLOW_BYTES, Flows};
+use losses::Anomalies;
+use serde::{Serialize, Serializer};
 use spillway::Result;
 use spillway::host::Interface;
-use spillway::trace::{Reader, Record};
-use spillway::wire::{Encapsulation, Ethernet, Flow, Ip, Opcode, Reject, Tunnel};
+use spillway::trace::{Decoded, Extent, Reader, Record, Undecoded};
+use spillway::wire::{Ethernet, Opcode};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// The bytes that a flow takes while flows are sorted, and while they are printed as JSON.
-const FLOW_BYTES: u64 = 640;
-const FLOW_BYTES_IN_JSON: u64 = 1600;
+/// The most kinds of other traffic that are named. Each UDP port is a kind.
+const KINDS_NAMED: usize = 16;
 
 #[derive(Args)]
 pub(crate) struct Settings {
-    /// A pcap or pcapng capture, gzipped or not; - for standard input
+    /// A pcap or pcapng capture, compressed or not; - for standard input
     file: PathBuf,
     /// Print JSON, with every flow
     #[arg(long)]
@@ -40,38 +45,47 @@ struct Summary {
     duration_s: f64,
     /// Records that hold only the start of their packet, or that the file ends in.
     cut_short: u64,
+    /// Those of them that a switch cut or trimmed.
+    cut_by_switch: u64,
+    /// RoCEv2 packets that were read from the first fragment of their tunnel.
+    fragmented: u64,
     /// Frames longer than the largest MTU, as offloads make them.
     oversized: u64,
     /// Records from a link that cannot carry RoCEv2.
     unusable_link: u64,
-    /// Whole records that a node would drop as truncated, malformed or fragmented.
+    /// Whole records whose headers are broken, and fragmented RoCEv2 packets.
     malformed: u64,
+    /// RoCEv2 records of a packet that had been captured at another point already.
+    duplicates: u64,
     cnps: u64,
     #[serde(flatten)]
     anomalies: Anomalies,
-    /// Packets by kind of tunnel, whatever they carry.
+    /// Packets by kind of tunnel and of other header, whatever they carry.
     tunnels: BTreeMap<&'static str, u64>,
+    other_headers: BTreeMap<&'static str, u64>,
+    not_roce: OtherTraffic,
     /// The flows, largest first.
-    flows: Vec<FlowSummary>,
+    flows: Flows,
 }
 
+/// The frames without a RoCEv2 packet, by what they hold.
+#[derive(Default)]
+struct OtherTraffic(BTreeMap<Undecoded, u64>);
+
 pub(crate) fn run(settings: &Settings) -> Result<()> {
-    let reader = Reader::open(&settings.file)?;
-    let limit = FlowLimit::new(if settings.json { FLOW_BYTES_IN_JSON } else { FLOW_BYTES });
-    let summary = Summary::read(reader, &limit)?;
+    let summary = Summary::read(Reader::open(&settings.file)?, &FlowLimit::new(FLOW_BYTES))?;
     spillway::report(&summary, settings.json)
 }
 
 impl Summary {
     fn read(mut reader: Reader, limit: &FlowLimit) -> Result<Self> {
         let mut summary = Self { version: 1, file: reader.name().into(), ..Self::default() };
-        let mut flows = BTreeMap::new();
         let (mut first, mut last) = (Duration::MAX, Duration::ZERO);
         for record in reader.by_ref() {
             let record = record?;
             (first, last) = (first.min(record.time), last.max(record.time));
-            summary.count(&record, &mut flows);
-            limit.check(flows.len())?;
+            summary.count(&record);
+            limit.check(summary.flows.len())?;
         }
         if reader.ends_early() {
             eprintln!(
@@ -84,40 +98,68 @@ impl Summary {
             eprintln!("warning: {}", error.cause());
         }
         summary.duration_s = last.saturating_sub(first).as_secs_f64();
-        summary.flows = flows.into_values().collect();
-        summary.flows.sort_by_key(|flow| std::cmp::Reverse(flow.bytes));
-        summary.flows.iter().for_each(|flow| summary.anomalies.add(&flow.anomalies));
+        summary.flows.states().for_each(|flow| summary.anomalies.add(&flow.anomalies()));
         Ok(summary)
     }
 
-    fn count(&mut self, record: &Record, flows: &mut BTreeMap<Flow, FlowSummary>) {
+    fn count(&mut self, record: &Record) {
         self.packets += 1;
         let Some(frame) = &record.frame else { return self.unusable_link += 1 };
-        let len = frame.len() + record.missing;
+        let (len, decoded) = (frame.len() + record.missing, Decoded::new(frame, record.missing));
+        let is_cut_by_switch = decoded.extent == Extent::CutBySwitch;
         self.bytes += len as u64;
-        self.cut_short += u64::from(record.missing > 0);
+        self.cut_short += u64::from(record.missing > 0 || is_cut_by_switch);
+        self.cut_by_switch += u64::from(is_cut_by_switch);
         self.oversized += u64::from(len > Interface::MAX_MTU + Ethernet::MAX_LEN);
-        if let Some(tunnel) = tunnel_of(frame) {
-            *self.tunnels.entry(tunnel.kind.name()).or_default() += 1;
-        }
-        match Encapsulation::parse(frame, len)
-            .and_then(|it| Ok((it.roce(frame)?, &frame[it.start..])))
-        {
-            Ok((roce, packet)) => {
+        count_each_once(decoded.tunnels(), &mut self.tunnels);
+        count_each_once(decoded.other_headers(), &mut self.other_headers);
+        match decoded.roce {
+            Ok(roce) => {
+                let (time, point) = (record.time.as_nanos() as u64, decoded.point ^ record.point);
+                let (packet, point) = (&frame[decoded.packet], (point >> 32 ^ point) as u32);
+                let is_new =
+                    self.flows.count(decoded.tenant, &Sighting { roce, packet, time, point });
                 self.roce_packets += 1;
-                self.cnps += u64::from(roce.opcode == Opcode::CNP);
-                flows.entry(roce.flow()).or_insert_with_key(FlowSummary::new).count(&roce, packet);
+                self.fragmented += u64::from(decoded.extent == Extent::FirstFragment);
+                self.duplicates += u64::from(!is_new);
+                self.cnps += u64::from(is_new && roce.opcode == Opcode::CNP);
             }
-            Err(Reject::NotRoce) => {}
-            Err(_) => self.malformed += u64::from(record.missing == 0),
+            Err(reason) => {
+                *self.not_roce.0.entry(reason).or_default() += 1;
+                self.malformed += u64::from(match reason {
+                    Undecoded::Malformed(_) | Undecoded::FragmentedRoce => true,
+                    Undecoded::Truncated => decoded.extent == Extent::Whole && record.missing == 0,
+                    _ => false,
+                });
+            }
         }
     }
 }
 
-/// The frame's tunnel, even if what is in it cannot be read.
-fn tunnel_of(frame: &[u8]) -> Option<Tunnel> {
-    let ethernet = Ethernet::parse(frame).ok()?;
-    let packet = &frame[ethernet.header_len()..];
-    let ip = Ip::parse(ethernet.ether_type, packet).ok()?;
-    Tunnel::identify(&ip, &packet[ip.header_len..])
+fn count_each_once(
+    names: impl Iterator<Item = &'static str> + Clone,
+    counts: &mut BTreeMap<&'static str, u64>,
+) {
+    for (place, name) in names.clone().enumerate() {
+        if names.clone().take(place).all(|earlier| earlier != name) {
+            *counts.entry(name).or_default() += 1;
+        }
+    }
+}
+
+impl OtherTraffic {
+    /// The names and counts of the commonest kinds, and the sum of the rest.
+    fn named(&self) -> Vec<(String, u64)> {
+        let mut kinds = Vec::from_iter(&self.0);
+        kinds.sort_by_key(|(_, count)| Reverse(**count));
+        let rest: u64 = kinds.iter().skip(KINDS_NAMED).map(|(_, count)| **count).sum();
+        let named = kinds.iter().take(KINDS_NAMED).map(|(kind, count)| (kind.to_string(), **count));
+        named.chain((rest > 0).then(|| ("other kinds".into(), rest))).collect()
+    }
+}
+
+impl Serialize for OtherTraffic {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.named())
+    }
 }

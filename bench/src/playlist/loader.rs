@@ -1,12 +1,16 @@
 //! Turns a capture's records into frames to send, and counts the records that it must skip.
 
+use super::clock::CaptureClock;
 use serde::Serialize;
 use spillway::host::Interface;
-use spillway::trace::{Addressing, Reader, Record};
-use spillway::wire::{Encapsulation, Ethernet, Opcode, reseal};
+use spillway::trace::{Addressing, Decoded, Reader, Record};
+use spillway::wire::{Encapsulation, Ethernet, Opcode, Reject};
 use spillway::{Error, Result};
 use std::fmt;
 use std::time::Duration;
+
+/// A clock that jumps back and forth can add up to any time. This bound keeps the sums in range.
+const LONGEST_LOOP: Duration = Duration::from_secs(1 << 32);
 
 /// The options for turning records into frames.
 #[derive(Clone, Default)]
@@ -33,8 +37,18 @@ pub(crate) struct Skipped {
     pub unusable_link: u64,
     /// Frames that are not IP, when the tunnel carries only IP.
     pub not_ip: u64,
+    /// Frames whose tunnel had to change, and is fragmented or cannot be opened.
+    pub not_rewritten: u64,
     /// Frames that a node would not send back, when `only_returnable` is set.
     pub not_roce: u64,
+}
+
+/// What reading the captures has met.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Notes {
+    pub skipped: Skipped,
+    /// How often a capture's clock was set back.
+    pub clock_steps: u64,
 }
 
 pub(super) struct Item {
@@ -56,7 +70,7 @@ impl Item {
 /// Reads one loop's captures, one straight after another.
 pub(super) struct Loader<'a> {
     preparation: &'a Preparation,
-    pub skipped: Skipped,
+    pub notes: Notes,
     /// The longest frame that was skipped for its length.
     longest_skipped: usize,
     count: u64,
@@ -68,32 +82,32 @@ impl<'a> Loader<'a> {
     pub fn new(preparation: &'a Preparation) -> Self {
         Self {
             preparation,
-            skipped: Skipped::default(),
+            notes: Notes::default(),
             longest_skipped: 0,
             count: 0,
             at: Duration::ZERO,
         }
     }
 
-    /// Reads one capture. `take` is called with each frame, and the counts of records skipped so
-    /// far.
+    /// Reads one capture. `take` is called with each frame, and the notes so far.
     pub fn read(
         &mut self,
         mut reader: Reader,
-        mut take: impl FnMut(Item, Skipped) -> Result<()>,
+        mut take: impl FnMut(Item, Notes) -> Result<()>,
     ) -> Result<()> {
-        let (mut at, mut latest) = (self.period(), None);
+        let (mut at, mut clock) = (self.period(), CaptureClock::default());
+        let (earlier_frames, earlier_steps) = (self.count, self.notes.clock_steps);
         for record in reader.by_ref() {
             let record = record?;
-            let time = record.time;
+            let (time, point) = (record.time, record.point);
             let Some(frame) = self.prepare(record) else { continue };
-            // Interfaces' clocks differ a little, so time can run backwards in a capture.
-            at += time.saturating_sub(latest.unwrap_or(time));
-            (latest, self.at, self.count) = (latest.max(Some(time)), at, self.count + 1);
-            take(Item { frame, at, psn_step: 0 }, self.skipped)?;
+            at = at.saturating_add(clock.gap_before(time, point)).min(LONGEST_LOOP);
+            (self.at, self.count) = (at, self.count + 1);
+            self.notes.clock_steps = earlier_steps + clock.steps;
+            take(Item { frame, at, psn_step: 0 }, self.notes)?;
         }
-        self.skipped.cut_short += u64::from(reader.ends_early());
-        reader.unusable_link().filter(|_| latest.is_none()).map_or(Ok(()), Err)
+        self.notes.skipped.cut_short += u64::from(reader.ends_early());
+        reader.unusable_link().filter(|_| self.count == earlier_frames).map_or(Ok(()), Err)
     }
 
     /// The length of the loop: from its first frame to its last, and one average gap to the next.
@@ -107,20 +121,27 @@ impl<'a> Loader<'a> {
             *count += 1;
             None
         };
-        let Some(mut frame) = record.frame else { return skip(&mut self.skipped.unusable_link) };
+        let Some(mut frame) = record.frame else {
+            return skip(&mut self.notes.skipped.unusable_link);
+        };
         let mut len = frame.len() + record.missing;
         if frame.len() < Ethernet::MIN_LEN || (record.missing > 0 && !preparation.pad) {
-            return skip(&mut self.skipped.cut_short);
+            return skip(&mut self.notes.skipped.cut_short);
+        }
+        if preparation.pad && len <= u16::MAX.into() {
+            Decoded::pad(&mut frame, record.missing);
+            len = frame.len();
         }
         if len <= u16::MAX.into() {
-            pad(&mut frame, len);
-            let Some(frame) = preparation.addressing.apply(&frame, self.count as u32) else {
-                return skip(&mut self.skipped.not_ip);
+            let frame = match preparation.addressing.rewrite(&frame, self.count as u32) {
+                Ok(frame) => frame,
+                Err(Reject::NotRoce) => return skip(&mut self.notes.skipped.not_ip),
+                Err(_) => return skip(&mut self.notes.skipped.not_rewritten),
             };
             let is_returnable =
                 || Encapsulation::with_roce(&frame).is_ok_and(|it| it.1.opcode != Opcode::CNP);
             if preparation.only_returnable && !is_returnable() {
-                return skip(&mut self.skipped.not_roce);
+                return skip(&mut self.notes.skipped.not_roce);
             }
             // The kernel allows for one VLAN tag beyond the MTU.
             let header_len =
@@ -131,15 +152,17 @@ impl<'a> Loader<'a> {
             }
         }
         self.longest_skipped = self.longest_skipped.max(len);
-        skip(&mut self.skipped.oversized)
+        skip(&mut self.notes.skipped.oversized)
     }
 
     /// Fails with the reason if there is nothing to send.
     pub fn check_not_empty(&self) -> Result<()> {
         let Preparation { interface, mtu, .. } = self.preparation;
-        let error =
-            Error::new(format!("nothing to send: every record was skipped ({})", self.skipped));
-        Err(match self.skipped {
+        let error = Error::new(format!(
+            "nothing to send: every record was skipped ({})",
+            self.notes.skipped
+        ));
+        Err(match self.notes.skipped {
             _ if self.count > 0 => return Ok(()),
             Skipped { oversized: 1.., .. } => error.fix(format!(
                 "{interface} has MTU {mtu}; raise it with `ip link set {interface} mtu {}`",
@@ -151,18 +174,14 @@ impl<'a> Loader<'a> {
             Skipped { not_ip: 1.., .. } => {
                 error.fix("use a tunnel that carries Ethernet, such as gretap")
             }
-            Skipped { not_roce: 1.., .. } => error.fix("use a capture of RoCEv2, such as `spill-bench generate` makes"),
+            Skipped { not_rewritten: 1.., .. } => {
+                error.fix("see what they hold with `spill-bench inspect`, or send them as captured, without --to and --encap")
+            }
+            Skipped { not_roce: 1.., .. } => error.fix(
+                "use a capture of RoCEv2, such as `spill-bench generate` makes; if it has several tunnels, pass --encap",
+            ),
             _ => Error::new("nothing to send: the capture has no packets").fix("name another file"),
         })
-    }
-}
-
-fn pad(frame: &mut Vec<u8>, len: usize) {
-    if len > frame.len() {
-        frame.resize(len, 0);
-        if let Ok((encap, roce)) = Encapsulation::with_roce(frame) {
-            reseal(&encap, &roce, frame);
-        }
     }
 }
 
@@ -173,6 +192,7 @@ impl fmt::Display for Skipped {
             (self.oversized, "larger than the MTU"),
             (self.unusable_link, "from an unusable link"),
             (self.not_ip, "not IP"),
+            (self.not_rewritten, "in a tunnel that cannot be rewritten"),
             (self.not_roce, "not RoCEv2 that a node returns"),
         ];
         let counts: Vec<_> = counts

@@ -1,11 +1,12 @@
 //! Supplies the frames to send. They are loaded and prepared before the clock starts, or streamed
 //! if they do not fit in memory.
 
+mod clock;
 mod loader;
 mod renumber;
 mod stream;
 
-pub(crate) use loader::{Preparation, Skipped};
+pub(crate) use loader::{Notes, Preparation, Skipped};
 
 use crate::pace::ReplayProgress;
 use loader::{Item, Loader};
@@ -27,7 +28,7 @@ pub(crate) struct Playlist {
     items: Vec<Item>,
     source: Source,
     position: usize,
-    pub skipped: Skipped,
+    pub notes: Notes,
     pub loops_done: u64,
     pub progress: ReplayProgress,
     /// The error that ended the supply of frames, if any.
@@ -105,14 +106,14 @@ impl Playlist {
             items.iter_mut().for_each(|item| item.psn_step = psn_steps.of(&item.frame));
         }
         Ok(Some(Self {
-            skipped: loader.skipped,
+            notes: loader.notes,
             ..Self::new(items, Source::Memory { period: loader.period() })
         }))
     }
 
     fn new(items: Vec<Item>, source: Source) -> Self {
-        let (skipped, progress) = Default::default();
-        Self { items, source, position: 0, skipped, loops_done: 0, progress, failure: None }
+        let (notes, progress) = Default::default();
+        Self { items, source, position: 0, notes, loops_done: 0, progress, failure: None }
     }
 
     pub fn is_streamed(&self) -> bool {
@@ -160,8 +161,7 @@ impl Playlist {
         match chunks.recv().unwrap_or_else(|_| Err(Error::new("the captures cannot be read again")))
         {
             Ok(chunk) => {
-                (self.items, *ends_loop, self.skipped) =
-                    (chunk.items, chunk.ends_loop, chunk.skipped)
+                (self.items, *ends_loop, self.notes) = (chunk.items, chunk.ends_loop, chunk.notes)
             }
             Err(error) => _ = self.failure.get_or_insert(error),
         }

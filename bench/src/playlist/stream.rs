@@ -1,7 +1,7 @@
 //! Streams captures that are too large to load. A thread reads them, loop after loop, just ahead of
 //! the sender.
 
-use super::loader::{Item, Loader, Preparation, Skipped};
+use super::loader::{Item, Loader, Notes, Preparation};
 use super::renumber::{self, PsnRanges};
 use spillway::host::MemoryBudget;
 use spillway::trace::Reader;
@@ -19,8 +19,8 @@ const CHUNKS_AHEAD: u64 = 32;
 pub(super) struct Chunk {
     pub items: Vec<Item>,
     pub ends_loop: bool,
-    /// The records skipped so far, counting only the first loop.
-    pub skipped: Skipped,
+    /// The notes so far, counting only the first loop.
+    pub notes: Notes,
 }
 
 pub(super) fn start(
@@ -45,10 +45,10 @@ fn feed(
     renumbers: bool,
     out: &SyncSender<Result<Chunk>>,
 ) -> Result<()> {
-    let (mut start, mut skipped) = (Duration::ZERO, Skipped::default());
+    let (mut start, mut notes) = (Duration::ZERO, Notes::default());
     let (mut ranges, mut psn_steps) = (PsnRanges::new(), renumber::PsnSteps::default());
-    let send = |items, ends_loop, skipped| {
-        out.send(Ok(Chunk { items, ends_loop, skipped }))
+    let send = |items, ends_loop, notes| {
+        out.send(Ok(Chunk { items, ends_loop, notes }))
             .map_err(|_| Error::new("the sender has finished"))
     };
     for loop_number in 0u32.. {
@@ -59,7 +59,7 @@ fn feed(
                     send(
                         mem::take(&mut items),
                         false,
-                        if loop_number == 0 { so_far } else { skipped },
+                        if loop_number == 0 { so_far } else { notes },
                     )?;
                     bytes = 0;
                 }
@@ -78,10 +78,10 @@ fn feed(
         }
         loader.check_not_empty()?;
         if loop_number == 0 {
-            (skipped, psn_steps) = (loader.skipped, ranges.take_steps());
+            (notes, psn_steps) = (loader.notes, ranges.take_steps());
         }
         start += loader.period();
-        send(items, true, skipped)?;
+        send(items, true, notes)?;
         super::check_rereadable(files)?;
     }
     Ok(())

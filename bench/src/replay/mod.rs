@@ -1,5 +1,6 @@
 //! Implements `spill-bench replay`, which sends captures out of an interface.
 
+mod carrier;
 mod player;
 mod report;
 mod settings;
@@ -8,8 +9,9 @@ pub(crate) use settings::Settings;
 
 use crate::pace::Pace;
 use crate::playlist::{Playlist, Preparation};
+use carrier::CarrierWatch;
 use indicatif::{ProgressBar, ProgressStyle};
-use player::Player;
+use player::{Fault, Player, STUCK_AFTER};
 use report::Report;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use spillway::host::Interface;
@@ -44,18 +46,31 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     let mut player = Player {
         port: opened.ports[0][0].as_mut(),
         cache: Cache::new(&opened.pool),
-        pace: settings.pace(),
+        schedule: settings.schedule(),
         loops: if settings.loops == 0 { u64::MAX } else { settings.loops },
         duration: settings.duration.unwrap_or(A_CENTURY),
         interrupted: &interrupted,
+        carrier: CarrierWatch::start(&interface)?,
         bar: &bar,
         refused: 0,
+        last_sent: Duration::ZERO,
     };
-    let last_sent = player.play(&mut playlist);
+    let outcome = player.play(&mut playlist);
     bar.finish_and_clear();
-    let report =
-        Report::new(name, opened.mode, &playlist, settings.pace(), last_sent?, player.refused);
+    let report = Report::new(name, opened.mode, &playlist, &player);
+    if let steps @ 1.. = playlist.notes.clock_steps {
+        let times = if steps == 1 { "once".into() } else { format!("{steps} times") };
+        eprintln!("note: the capture's clock steps back {times}; the gaps after that are kept");
+    }
     spillway::report(&report, settings.json)?;
+    outcome.map_err(|fault| match fault {
+        Fault::CarrierLost => {
+            Error::new(format!("{name} lost its carrier, so the last packets may not have left"))
+                .fix("check its cable and its peer, and send again")
+        }
+        Fault::Stuck => Error::new(format!("{name} has taken no frame for {STUCK_AFTER:?}"))
+            .fix("check that its link is up, and that its peer is not pausing it"),
+    })?;
     if let Some(failure) = playlist.failure.filter(|_| playlist.loops_done < player.loops) {
         return Err(failure);
     }

@@ -1,66 +1,105 @@
 //! Sends a playlist's frames at the requested pace.
 
-use crate::pace::Pace;
+use super::carrier::CarrierWatch;
+use crate::pace::{Pace, Schedule};
 use crate::playlist::Playlist;
 use indicatif::ProgressBar;
 use spillway::pool::{Cache, Packet};
 use spillway::port::{MAX_BATCH, Port, Waiter};
-use spillway::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// The longest sleep, which bounds the delay in noticing Ctrl-C and in updating the progress bar.
 const TICK: Duration = Duration::from_millis(50);
-const STUCK_AFTER: Duration = Duration::from_secs(3);
+pub(super) const STUCK_AFTER: Duration = Duration::from_secs(3);
+/// The first few gaps of a capture that are at least this long are announced.
+const LONG_GAP: Duration = Duration::from_secs(2);
+const GAPS_ANNOUNCED: usize = 5;
+
+/// Why a replay could not go on.
+pub(super) enum Fault {
+    CarrierLost,
+    /// The interface took no frame for [`STUCK_AFTER`].
+    Stuck,
+}
 
 pub(super) struct Player<'a> {
     pub port: &'a mut dyn Port,
     pub cache: Cache,
-    pub pace: Pace,
+    pub schedule: Schedule,
     /// How many loops to play.
     pub loops: u64,
     /// How long to play for at most.
     pub duration: Duration,
     pub interrupted: &'a AtomicBool,
+    pub carrier: CarrierWatch,
     pub bar: &'a ProgressBar,
     /// Packets that the interface would not take.
     pub refused: u64,
+    /// How long after the start the last packet left.
+    pub last_sent: Duration,
 }
 
 impl Player<'_> {
-    /// Plays until a limit is reached. Returns how long after the start the last packet left.
-    pub fn play(&mut self, playlist: &mut Playlist) -> Result<Duration> {
+    /// Plays until a limit is reached. After a fault, the packets that had not left count as
+    /// refused.
+    pub fn play(&mut self, playlist: &mut Playlist) -> Result<(), Fault> {
+        self.send_all(playlist).inspect_err(|_| self.refused += self.port.unfinished() as u64)
+    }
+
+    fn send_all(&mut self, playlist: &mut Playlist) -> Result<(), Fault> {
         Waiter::sharpen_timers();
-        let (start, mut batch, mut last_sent) =
-            (Instant::now(), Vec::with_capacity(MAX_BATCH), Duration::ZERO);
+        let (start, mut batch, mut announced) =
+            (Instant::now(), Vec::with_capacity(MAX_BATCH), Vec::new());
         while let (now, Some(due)) = (start.elapsed(), self.next_due(playlist))
             && now < self.duration + self.grace()
             && !self.interrupted.load(Relaxed)
         {
+            self.check_carrier()?;
             if due > now {
+                self.announce_gap(playlist.progress.packets, due - now, &mut announced);
                 self.refused += self.port.send(&mut self.cache, &mut batch);
                 sleep((due - now).min(self.port.retry_in().unwrap_or(TICK)));
             } else {
                 self.wait_for(|port| port.room() > 0)?;
                 self.fill(&mut batch, playlist, now);
                 self.refused += self.port.send(&mut self.cache, &mut batch);
-                last_sent = start.elapsed();
+                self.last_sent = start.elapsed();
             }
             self.bar.set_position(playlist.progress.packets);
         }
-        self.wait_for(|port| port.retry_in().is_none())?;
-        Ok(last_sent)
+        self.wait_for(|port| port.retry_in().is_none())
+    }
+
+    fn check_carrier(&self) -> Result<(), Fault> {
+        if self.carrier.is_lost() { Err(Fault::CarrierLost) } else { Ok(()) }
+    }
+
+    /// Says why nothing will be sent for a while. `announced` has the number of packets that were
+    /// `sent` before each gap that has been announced.
+    fn announce_gap(&self, sent: u64, gap: Duration, announced: &mut Vec<u64>) {
+        if gap >= LONG_GAP
+            && matches!(self.schedule.pace, Pace::Captured(_))
+            && announced.len() < GAPS_ANNOUNCED
+            && !announced.contains(&sent)
+        {
+            announced.push(sent);
+            let seconds = gap.as_secs_f64();
+            self.bar.suspend(|| {
+                eprintln!("note: waiting out a gap of {seconds:.1} s after packet {sent}; --maxsleep shortens such gaps")
+            });
+        }
     }
 
     /// Extra time after `duration`, so that a paced packet that was due just before the end is
     /// still sent and the count is exact.
     fn grace(&self) -> Duration {
-        if self.pace == Pace::TopSpeed { Duration::ZERO } else { TICK }
+        if self.schedule.pace == Pace::TopSpeed { Duration::ZERO } else { TICK }
     }
 
     fn next_due(&self, playlist: &Playlist) -> Option<Duration> {
-        Some(self.pace.due(playlist.progress)).filter(|due| {
+        Some(self.schedule.due()).filter(|due| {
             playlist.loops_done < self.loops && playlist.failure.is_none() && *due < self.duration
         })
     }
@@ -73,17 +112,16 @@ impl Player<'_> {
         {
             batch.push(packet);
             playlist.advance();
+            self.schedule.advance(playlist.progress);
         }
     }
 
-    fn wait_for(&mut self, condition: impl Fn(&dyn Port) -> bool) -> Result<()> {
+    fn wait_for(&mut self, condition: impl Fn(&dyn Port) -> bool) -> Result<(), Fault> {
         let mut deadline = None;
         while !condition(self.port) {
+            self.check_carrier()?;
             if *deadline.get_or_insert_with(|| Instant::now() + STUCK_AFTER) < Instant::now() {
-                return Err(Error::new(format!(
-                    "the interface has taken no frame for {STUCK_AFTER:?}"
-                ))
-                .fix("check that its link is up, and that its peer is not pausing it"));
+                return Err(Fault::Stuck);
             }
             sleep(self.port.retry_in().unwrap_or_default());
             self.refused += self.port.send(&mut self.cache, &mut Vec::new());

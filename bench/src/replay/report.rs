@@ -1,6 +1,6 @@
 //! Reports what a replay sent, and how fast.
 
-use crate::pace::Pace;
+use super::player::Player;
 use crate::playlist::{Playlist, Skipped};
 use serde::Serialize;
 use spillway::port::Mode;
@@ -27,6 +27,8 @@ pub(super) struct Report {
     achieved: Option<Speed>,
     /// The records that were skipped, counted once however many loops there were.
     skipped: Skipped,
+    /// How often the captures' clock steps back, in one loop.
+    clock_steps: u64,
 }
 
 #[derive(Serialize)]
@@ -36,21 +38,15 @@ struct Speed {
 }
 
 impl Report {
-    pub fn new(
-        iface: &str,
-        mode: Mode,
-        playlist: &Playlist,
-        pace: Pace,
-        last_sent: Duration,
-        failed: u64,
-    ) -> Self {
+    pub fn new(iface: &str, mode: Mode, playlist: &Playlist, player: &Player) -> Self {
         let (offered, bytes) = (playlist.progress.packets, playlist.progress.bytes);
+        let (failed, last_sent) = (player.refused.min(offered), player.last_sent);
         let speed = |packets: u64, time: Duration| {
             let pps = packets as f64 / time.as_secs_f64();
             pps.is_finite().then(|| Speed { pps, mbps: pps * bytes as f64 / offered as f64 * 8e-6 })
         };
         // A packet takes up the time until the next is due, and so does the last one.
-        let planned = pace.due(playlist.progress);
+        let planned = player.schedule.due();
         let taken = last_sent.max(planned);
         Self {
             version: 1,
@@ -63,7 +59,8 @@ impl Report {
             seconds: last_sent.as_secs_f64(),
             requested: speed(offered, planned),
             achieved: speed(offered - failed, taken),
-            skipped: playlist.skipped,
+            skipped: playlist.notes.skipped,
+            clock_steps: playlist.notes.clock_steps,
         }
     }
 }

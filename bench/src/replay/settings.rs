@@ -1,6 +1,6 @@
 //! Defines the flags of `spill-bench replay`. Flags that tcpreplay also has use its spelling.
 
-use crate::pace::Pace;
+use crate::pace::{Pace, Schedule};
 use crate::parse;
 use crate::target::Target;
 use clap::Args;
@@ -15,7 +15,7 @@ pub(crate) struct Settings {
     /// The interface to send on
     #[arg(short, long, alias = "intf1", value_name = "IF")]
     pub iface: String,
-    /// pcap or pcapng captures, gzipped or not, sent one after the other
+    /// pcap or pcapng captures, compressed or not, sent one after the other
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
     /// How many times to send them; 0 for no end
@@ -27,7 +27,8 @@ pub(crate) struct Settings {
     /// Advance each flow's PSNs on every loop, so that no packet repeats, and recalculate the ICRCs
     #[arg(long)]
     pub renumber: bool,
-    /// Pad packets that were captured in part to their wire length, and recalculate the ICRCs
+    /// Pad packets that the capture or a switch cut short to their full length, and recalculate the
+    /// ICRCs
     #[arg(long)]
     pub pad: bool,
     /// Read the captures while sending. Captures that are too large to load are always read this
@@ -56,12 +57,19 @@ pub(crate) struct Settings {
     /// Send at this many times the captured speed
     #[arg(short = 'x', long, value_name = "N", group = "pace", value_parser = parse::positive, help_heading = PACE)]
     multiplier: Option<f64>,
+    /// Wait no longer than this between two packets, in milliseconds or with a unit; 0 for no limit
+    #[arg(long, value_name = "MS", value_parser = parse::milliseconds, help_heading = PACE)]
+    maxsleep: Option<Duration>,
 
     #[command(flatten)]
     pub target: Target,
 }
 
 impl Settings {
+    pub(super) fn schedule(&self) -> Schedule {
+        Schedule::new(self.pace(), self.maxsleep.filter(|it| !it.is_zero()))
+    }
+
     pub(super) fn pace(&self) -> Pace {
         match (self.topspeed, self.pps, self.mbps) {
             (true, ..) => Pace::TopSpeed,

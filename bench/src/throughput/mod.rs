@@ -106,7 +106,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
         let mut probe = VecDeque::from_iter((0..PROBE_FRAMES).map(resized));
         tester.run(&mut probe, settings.max_rate, settings.trial)
     })?;
-    spillway::report(&Report::new(io, best, limit, &trials, playlist.skipped), settings.json)
+    spillway::report(&Report::new(io, best, limit, &trials, playlist.notes.skipped), settings.json)
 }
 
 /// A frame of the same flow, class and tunnel as `frame`, but about a fifth shorter or half longer.

@@ -23,6 +23,15 @@ fn a_clean_transfer_shows_no_anomalies() {
 fn a_real_go_back_n_shows_its_nak_and_resends() {
     let summary = json(&bench(&["inspect", "--json", &trace("go-back-n")]));
     assert_eq!(counts(&summary, ANOMALIES), [0, 0, 21, 1], "as counted from Wireshark's decoding");
+    for figures in [&summary, &summary["flows"][0]] {
+        assert_eq!(counts(figures, ["go_backs", "resent_bytes"]), [1, 86_972]);
+        assert_eq!(figures["time_lost_s"], 0.07104);
+    }
+    let text = bench(&["inspect", &trace("go-back-n")]).stdout;
+    assert!(
+        String::from_utf8_lossy(&text)
+            .contains("loss cost 1 go-back, 84.93 KiB sent again, and 0.071040 s")
+    );
 }
 
 #[test]

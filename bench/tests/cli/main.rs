@@ -1,8 +1,10 @@
 //! Tests `spill-bench` through its command line.
 
 mod compare;
+mod field;
 mod generate;
 mod inspect;
+mod loss;
 mod memory;
 mod replay;
 #[path = "../../../testbed/tests/support/mod.rs"]
@@ -31,6 +33,10 @@ fn failure(output: &Output) -> String {
 
 fn trace(name: &str) -> String {
     format!("{}/../tests/traces/{name}.pcap", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn field(name: &str) -> String {
+    format!("{}/../tests/traces/field/{name}.cap", env!("CARGO_MANIFEST_DIR"))
 }
 
 fn frames(name: &str) -> Vec<Vec<u8>> {

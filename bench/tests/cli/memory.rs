@@ -56,3 +56,12 @@ fn more_flows_than_memory_holds_are_refused() {
         assert!(said.contains("`ulimit -d`") && said.contains("flows, which take more"), "{said}");
     }
 }
+
+#[test]
+fn json_needs_no_more_memory_than_the_flows_do() {
+    let file = generate(&["all-to-all", "--hosts=1000", "-n50000", "--mtu=4"]);
+    assert_eq!(
+        json(&within("-d", 32, &["inspect", "--json"], &file))["flows"].list().len(),
+        50_000
+    );
+}

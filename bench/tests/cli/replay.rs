@@ -3,31 +3,32 @@
 use crate::*;
 use spill_lab::{Pair, skip_without_root};
 use spillway::port::PacketSocket;
+use spillway::trace::Decoded;
 use spillway::wire::{Encapsulation, TunnelKind};
 
 /// A veth pair with a listener on the node's end.
-struct Cable {
-    pair: Pair,
-    listener: PacketSocket,
+pub struct Cable {
+    pub pair: Pair,
+    pub listener: PacketSocket,
 }
 
 impl Cable {
-    fn new(mtu: usize) -> Option<Self> {
+    pub fn new(mtu: usize) -> Option<Self> {
         let pair = (!skip_without_root()).then(|| Pair::new(mtu, 1).unwrap())?;
         let listener = pair.node.with_interface(|it| PacketSocket::open(&it)).unwrap();
         rustix::net::sockopt::set_socket_recv_buffer_size_force(&listener, 256 << 20).unwrap();
         Some(Self { pair, listener })
     }
 
-    fn replay(&self, arguments: &[&str]) -> Output {
+    pub fn replay(&self, arguments: &[&str]) -> Output {
         let arguments = [&["replay", "--json", "-i", "switch0"], arguments].concat();
         self.pair.switch.namespace.enter(|| Ok(bench(&arguments))).unwrap()
     }
 
-    fn received(&self) -> Vec<Vec<u8>> {
+    pub fn received(&self) -> Vec<Vec<u8>> {
         let frames =
             std::iter::from_fn(|| self.listener.receive(Duration::from_millis(50)).unwrap());
-        frames.filter(|frame| Encapsulation::with_roce(frame).is_ok()).collect()
+        frames.filter(|frame| Decoded::new(frame, 0).roce.is_ok()).collect()
     }
 }
 
@@ -168,4 +169,51 @@ fn a_fifo_is_streamed_once_and_refused_for_more() {
         });
         assert_eq!(json(&cable.replay(&["--stream", "-t", &fifo]))["packets"], 24);
     });
+}
+
+#[test]
+fn losing_the_carrier_ends_an_endless_replay_with_its_report() {
+    for io in ["packet", "xdp"] {
+        let Some(cable) = Cable::new(4400) else { return };
+        let output = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let is_sent = |frame: Vec<u8>| Encapsulation::with_roce(&frame).is_ok();
+                let mut frames = (0..100)
+                    .map_while(|_| cable.listener.receive(Duration::from_secs(30)).unwrap());
+                assert!(frames.any(is_sent));
+                cable.pair.node.set_up(false).unwrap();
+            });
+            cable.replay(&[
+                "--io",
+                io,
+                "--pps=1000",
+                "--loop=0",
+                "--duration=60",
+                &trace("deflected-gre"),
+            ])
+        });
+        assert!(failure(&output).contains("switch0 lost its carrier"), "{}", failure(&output));
+        assert!(Json::printed(&output)["packets"].count() > 0);
+    }
+}
+
+#[test]
+fn a_long_gap_is_announced_and_maxsleep_shortens_it() {
+    let Some(cable) = Cable::new(1500) else { return };
+    // The capture has gaps of 1 ms, a minute and 1 ms. The next loop would start 20 s later.
+    for (maxsleep, millis) in [("50", 102.0), ("0.01s", 22.0)] {
+        let output = cable.replay(&["--maxsleep", maxsleep, &field("qp-reused")]);
+        assert_eq!((4e3 / json(&output)["requested"]["pps"].figure()).round(), millis);
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("gap"));
+    }
+    let start = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_spill-bench"));
+        command.args(["replay", "-i", "switch0", &field("qp-reused")]);
+        Ok(command.stderr(std::process::Stdio::piped()).spawn().unwrap())
+    };
+    let mut replay = cable.pair.switch.namespace.enter(start).unwrap();
+    let lines = std::io::BufRead::lines(std::io::BufReader::new(replay.stderr.take().unwrap()));
+    let note = lines.map(Result::unwrap).find(|line| line.contains("gap"));
+    replay.kill().and_then(|()| replay.wait()).unwrap();
+    assert!(note.unwrap().contains("s after packet 2; --maxsleep"));
 }

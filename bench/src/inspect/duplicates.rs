@@ -1,0 +1,85 @@
+//! Tells a packet that was captured twice from one that was sent twice.
+
+use super::flow::Sighting;
+use spillway::wire::{Opcode, Psn};
+use std::time::Duration;
+
+/// If a flow's leading point sees nothing for this long, another point may take over.
+const MAX_LAG: Duration = Duration::from_secs(1);
+/// A sender repeats its very last packet only after a timeout, which takes longer than this.
+const AT_ONCE: Duration = Duration::from_micros(100);
+/// The longest pause before a copy that only its PSN shows to be one.
+const MAX_PAUSE: Duration = Duration::from_millis(10);
+
+/// The point that saw the highest PSN first. Older PSNs count only if they are seen there.
+#[derive(Clone, Copy)]
+struct Lead {
+    highest: Psn,
+    point: u32,
+}
+
+/// Finds the duplicates of one flow. Times are in nanoseconds.
+#[derive(Default)]
+pub(super) struct DuplicateFilter {
+    /// One for the packets that each have their own PSN, and one for ACKs and CNPs.
+    leads: [Option<Lead>; 2],
+    seen_at: u64,
+    counted_at: u64,
+    /// The fingerprint of the last packet that was no duplicate.
+    previous: u32,
+    /// The last PSN of the originals, and that of the copies that look as if from the same point.
+    last_original: Psn,
+    last_copy: Psn,
+    /// Twice the number of those copies, less the originals. If it is above 0, the capture has two
+    /// points that nothing distinguishes, as a mirror of both directions within a VLAN does.
+    balance: i32,
+}
+
+impl DuplicateFilter {
+    pub fn is_duplicate(&mut self, seen: &Sighting) -> bool {
+        let (psn, track) = (seen.roce.psn, usize::from(!seen.is_sequenced()));
+        let pause = Duration::from_nanos(seen.time.abs_diff(self.seen_at));
+        let lag = Duration::from_nanos(seen.time.abs_diff(self.counted_at));
+        self.seen_at = seen.time;
+        let passed = self.leads[track].filter(|lead| psn.since(lead.highest) <= 0);
+        if let Some(lead) = passed.filter(|_| lag < MAX_LAG)
+            && (seen.point != lead.point || self.is_copy_at_same_point(seen, pause))
+        {
+            return true;
+        }
+        let highest = passed.map_or(psn, |lead| lead.highest);
+        self.leads[track] = Some(Lead { highest, point: seen.point });
+        (self.counted_at, self.previous) = (seen.time, fingerprint(seen));
+        if seen.is_sequenced() {
+            (self.last_original, self.balance) = (psn, self.balance.saturating_sub(1));
+            if passed.is_some() && psn.since(self.last_copy) <= 0 {
+                // The copies go back too, to just before this PSN.
+                self.last_copy = psn + u32::MAX;
+            }
+        }
+        false
+    }
+
+    fn is_copy_at_same_point(&mut self, seen: &Sighting, pause: Duration) -> bool {
+        let psn = seen.roce.psn;
+        // All the CNPs of a flow are alike.
+        let is_repeat = pause < AT_ONCE
+            && fingerprint(seen) == self.previous
+            && seen.roce.opcode != Opcode::CNP;
+        if !seen.is_sequenced() {
+            return is_repeat;
+        }
+        let is_between = psn.since(self.last_copy) > 0 && psn.since(self.last_original) <= 0;
+        let is_copy = is_repeat || (self.balance > 0 && pause < MAX_PAUSE && is_between);
+        if is_copy {
+            (self.last_copy, self.balance) = (psn, self.balance.saturating_add(2));
+        }
+        is_copy
+    }
+}
+
+/// Mixes the opcode and the PSN with the last bytes captured, which in a whole packet are the ICRC.
+fn fingerprint(Sighting { roce, packet, .. }: &Sighting) -> u32 {
+    let end = packet.last_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes));
+    end ^ (u32::from(roce.opcode.0) << 24 | roce.psn.get())
+}
