@@ -3,8 +3,10 @@
 use crate::rig::*;
 use spillway::pool::Cache;
 use spillway::port::{self, Intake, Io, Options};
+use spillway::trace::Reader;
 use spillway::units::ByteCount;
 use spillway::wire::{Ethernet, Mac, TunnelKind};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 #[test]
@@ -51,7 +53,7 @@ fn every_tunnel_works_in_both_families_from_the_smallest_packet_to_mtu_9000() {
                     sent.push(packet);
                 }
             }
-            assert_eq!(settle(&node).reinjected, 28);
+            assert_eq!(settle(&node).reinjected, 4 * TunnelKind::ALL.len() as u64);
         }
     }
 }
@@ -101,4 +103,53 @@ fn bad_payloads_are_counted_by_reason_among_good_ones() {
             [1; 4]
         );
     }
+}
+
+fn field(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/traces/field/{name}.cap"))
+}
+
+fn field_frames(name: &str) -> Vec<Vec<u8>> {
+    Reader::open(&field(name)).unwrap().map(|record| record.unwrap().frame.unwrap()).collect()
+}
+
+#[test]
+fn two_tenants_and_a_spectrum_mirror_come_back_and_a_trimmed_packet_is_counted() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    for io in BOTH_IO_MODES {
+        let node = cable.start(&["--io", io, "--max-hold=5s"]);
+        let tenants = field_frames("two-tenants-node");
+        cable.send(&tenants[0]);
+        cable.expect(1);
+        tenants[1..].iter().for_each(|frame| cable.send(frame));
+        cable.expect(5);
+        field_frames("spectrum-mirror").iter().for_each(|frame| cable.send(frame));
+        cable.expect(2);
+        cable.send(&cable.plain(&field_frames("trimmed")[1][14..]));
+        let status = wait_for(&node, |status| status.dropped["truncated"] == 1);
+        assert_eq!((status.reinjected, status.bounced, status.dropped["superseded"]), (8, 1, 0));
+        assert!(status.warnings.iter().all(|it| !it.contains("resend")), "{:?}", status.warnings);
+        let episodes = cable.output_of(&["episodes", CONTROL]);
+        assert!(["on VLAN 30", "on VLAN 40"].iter().all(|it| episodes.contains(it)), "{episodes}");
+    }
+}
+
+#[test]
+fn the_labs_replay_finds_roce_under_headers_that_a_node_does_not_open() {
+    needs_root!();
+    let _lock = serial_lock();
+    let replay = |name| {
+        std::process::Command::new(LAB)
+            .args(["replay", "--json"])
+            .arg(field(name))
+            .output()
+            .unwrap()
+    };
+    for (name, packets) in
+        [("two-tenants", 4), ("nested-tunnel", 2), ("other-overlay", 2), ("link-shim", 2)]
+    {
+        assert_eq!(Json::of(&replay(name))["verified"], packets, "{name}");
+    }
+    assert!(String::from_utf8_lossy(&replay("roce-v1").stderr).contains("RoCE v1"));
 }

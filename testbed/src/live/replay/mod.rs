@@ -44,14 +44,12 @@ pub(crate) struct Settings {
 }
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
-    let reader = match &settings.file {
-        Some(path) => Reader::open(path)?,
-        None => Reader::new("deflected-erspan2.pcap (built in)", BUILT_IN)?,
+    let capture = match &settings.file {
+        Some(path) => Capture::open(path)?,
+        None => Capture::read(Reader::new("deflected-erspan2.pcap (built in)", BUILT_IN)?)?,
     };
-    let mut capture = Capture::read(reader)?;
     privilege::leave_host_network()?;
     let pair = Pair::new(capture.mtu(), 1)?;
-    capture.address_to(&pair);
 
     // In bounce mode the node would mistake a packet that is twice in the capture for a bounce, and
     // slow down.
@@ -63,8 +61,12 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     eprintln!("{}", node.banner());
 
     let socket = pair.switch.with_interface(|interface| PacketSocket::open(&interface))?;
-    let tally =
-        verify(&socket, (pair.node.mac, pair.switch.mac), capture.has_repeats, &capture.frames)?;
+    let tally = verify(
+        &socket,
+        (pair.node.mac, pair.switch.mac),
+        capture.has_repeats,
+        capture.frames_for(&pair),
+    )?;
     let report = Report::new(capture, tally, node.ask(Command::Status)?);
     spillway::report(&report, settings.json)?;
     match report.passed {
@@ -81,7 +83,7 @@ pub(crate) fn verify(
     socket: &PacketSocket,
     macs: (Mac, Mac),
     ignores_ttl: bool,
-    frames: &[Vec<u8>],
+    frames: impl IntoIterator<Item: AsRef<[u8]>>,
 ) -> Result<Tally> {
     let mut verifier = Verifier::new(macs, ignores_ttl);
     exchange(socket, frames, &mut verifier).context("the lab's cable failed")?;
@@ -90,7 +92,7 @@ pub(crate) fn verify(
 
 fn exchange(
     socket: &PacketSocket,
-    frames: &[Vec<u8>],
+    frames: impl IntoIterator<Item: AsRef<[u8]>>,
     verifier: &mut Verifier,
 ) -> std::io::Result<()> {
     let listen = |verifier: &mut Verifier, time: Duration, until: fn(&Verifier) -> bool| {
@@ -105,8 +107,8 @@ fn exchange(
         if !listen(verifier, GIVE_UP_AFTER, |verifier| verifier.outstanding() < WINDOW)? {
             return Ok(());
         }
-        socket.send(frame)?;
-        verifier.on_sent(frame);
+        socket.send(frame.as_ref())?;
+        verifier.on_sent(frame.as_ref());
     }
     listen(verifier, GIVE_UP_AFTER, |verifier| verifier.outstanding() == 0)?;
     listen(verifier, DUPLICATE_WAIT, |_| false).map(drop)

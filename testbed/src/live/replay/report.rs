@@ -22,7 +22,7 @@ pub(super) struct Report {
 
 impl Report {
     pub fn new(capture: Capture, tally: Tally, node: Status) -> Self {
-        let passed = tally.is_clean(capture.frames.len() as u64);
+        let passed = tally.is_clean(capture.packets);
         let skips = capture.skips();
         Self {
             version: 1,

@@ -1,7 +1,8 @@
 //! Checks the packets that come back from the node against those that were sent.
 
 use serde::Serialize;
-use spillway::wire::{Encapsulation, Flow, Ip, Mac, Psn};
+use spillway::trace::Decoded;
+use spillway::wire::{Encapsulation, Flow, Ip, Mac, Psn, Tenant};
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Tally {
@@ -39,7 +40,8 @@ pub(super) struct Verifier {
     /// Whether TTLs are left out of the comparison. A packet that is sent twice with different TTLs
     /// comes back twice with the higher TTL.
     ignores_ttl: bool,
-    in_flight: Vec<Sent>,
+    /// A packet comes back without its overlay, so its tenant is remembered here.
+    in_flight: Vec<(Tenant, Sent)>,
     tally: Tally,
 }
 
@@ -61,7 +63,8 @@ impl Verifier {
 
     pub fn on_sent(&mut self, frame: &[u8]) {
         self.tally.sent += 1;
-        self.in_flight.extend(self.read(frame).map(|(_, sent)| sent));
+        let tenant = Decoded::new(frame, 0).tenant;
+        self.in_flight.extend(self.read(frame).map(|(_, sent)| (tenant, sent)));
     }
 
     pub fn on_returned(&mut self, frame: &[u8]) {
@@ -69,10 +72,13 @@ impl Verifier {
         let Some((encap, returned)) = self.read(frame) else { return };
         let is_well_formed =
             encap.tunnel.is_none() && (encap.outer.source, encap.outer.destination) == self.macs;
-        match self.in_flight.iter().position(|sent| is_well_formed && *sent == returned) {
+        match self.in_flight.iter().position(|(_, sent)| is_well_formed && *sent == returned) {
             Some(position) => {
-                let is_due_first =
-                    |sent: &Sent| sent.flow == returned.flow && sent.psn.since(returned.psn) < 0;
+                let is_due_first = |(tenant, sent): &(Tenant, Sent)| {
+                    *tenant == self.in_flight[position].0
+                        && sent.flow == returned.flow
+                        && sent.psn.since(returned.psn) < 0
+                };
                 self.tally.out_of_order +=
                     u64::from(self.in_flight[..position].iter().any(is_due_first));
                 self.tally.verified += 1;
