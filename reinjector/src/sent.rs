@@ -114,6 +114,12 @@ impl SentLog {
         self.slots_of(identity).next().is_some()
     }
 
+    /// Whether the packet left lately with a TTL above `ttl`, and has not come back since.
+    pub fn left_with_higher_ttl(&self, identity: Identity, ttl: u8) -> bool {
+        let mut stamps = self.slots_of(identity).map(|slot| &self.records[slot].stamp);
+        stamps.any(|stamp| !stamp.has_bounced && stamp.ttl > ttl)
+    }
+
     /// When a packet with this flow and PSN last left. The ICRC is ignored, because a mirrored copy
     /// that was cut short has none.
     pub fn time_of(&self, identity: Identity) -> Option<Time> {

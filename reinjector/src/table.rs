@@ -45,6 +45,13 @@ impl QueueKey {
         Self { address: words(destination), ..self }
     }
 
+    /// The same key for another tenant.
+    pub fn with_tenant(self, tenant: Tenant) -> Self {
+        let (vlans, overlay) = tenant.to_bits();
+        let detail = self.detail & !(u64::from(u32::MAX) << 24) | u64::from(overlay) << 24;
+        Self { detail, vlans, ..self }
+    }
+
     /// The key for the switch port that leads to a whole network.
     #[inline(always)]
     fn network(prefix: Prefix, class: (u8, u8), tenant: Tenant) -> Self {
@@ -297,6 +304,14 @@ impl QueueTable {
     #[inline(always)]
     fn slot(&self, destination: Address) -> usize {
         self.ids.hasher().hash_one(words(destination)) as usize % NAMED_SLOTS
+    }
+
+    /// The other tenants that have a queue for the destination of `key`.
+    pub fn other_tenants(&self, key: QueueKey) -> impl Iterator<Item = Tenant> {
+        let keys = self.chain(self.chain_of(key)).map(|id| self[id].key);
+        let tenants =
+            keys.filter(move |it| it.has_destination_of(key)).filter_map(QueueKey::tenant);
+        tenants.filter(move |tenant| Some(*tenant) != key.tenant())
     }
 
     /// Calls `visit` with each queue of `destination` that feedback from `tenant` is about.

@@ -1,7 +1,9 @@
 //! Parses everything in a frame that comes before the packet it carries: Ethernet and any tunnel.
 
+use super::erspan::Erspan;
+use super::gre::Gre;
 use super::tunnel::Inner;
-use super::{Ethernet, Ip, Reject, Roce, Tunnel, rest};
+use super::{Ethernet, Ip, Reject, Roce, Tunnel, TunnelKind, rest};
 
 /// A frame's Ethernet header and tunnel, and where the packet inside them lies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,6 +65,15 @@ impl Encapsulation {
     #[inline]
     pub fn roce(&self, head: &[u8]) -> Result<Roce, Reject> {
         Roce::parse(self.inner.ether_type, &head[self.start..], self.end - self.start)
+    }
+
+    /// The VLAN field of the frame's ERSPAN header, if it has one. `head` is as for [`Self::roce`].
+    #[doc(hidden)]
+    pub fn erspan_vlan(&self, head: &[u8]) -> Option<u16> {
+        self.tunnel.filter(|it| matches!(it.kind, TunnelKind::Erspan2 | TunnelKind::Erspan3))?;
+        let packet = &head[self.outer.header_len()..];
+        let payload = &packet[Ip::parse(self.outer.ether_type, packet).ok()?.header_len..];
+        Some(Erspan::vlan(&payload[Gre::parse(payload)?.len()..]))
     }
 
     /// Calls [`Encapsulation::parse`] and then [`Encapsulation::roce`], for a frame that is in one

@@ -95,10 +95,10 @@ impl Mask {
         if !matches!(kind, TunnelKind::Erspan2 | TunnelKind::Erspan3) {
             return Some(gre.key_offset().map_or_else(IdField::default, |key| id(offset + key, 0)));
         }
-        // These are ERSPAN's version and truncation bit, and type III's frame type and subheader
-        // bit.
+        // These are ERSPAN's version, VLAN and truncation bit, and type III's frame type and
+        // subheader bit.
         let erspan = offset + gre.len();
-        self.set(erspan, &[0xf0, 0, 0x04]);
+        self.set(erspan, &[ALL, ALL, 0x04]);
         if kind == TunnelKind::Erspan3 {
             self.set(erspan + 10, &[0x7c, 0x01]);
         }

@@ -93,8 +93,8 @@ pub(super) fn classify(head: &[u8], len: usize, rules: &Rules) -> Result<Content
         Ok(roce) if roce.opcode == Opcode::CNP && !is_steered() => {
             let tenant = match rules.feedback.is_steered() {
                 // A mirrored copy has the tags of its own VLAN inside its tunnel.
-                true => decapsulation::vlans(&encap),
-                false => decapsulation::tenant(&encap, rules.feedback),
+                true => decapsulation::vlans(head, &encap),
+                false => decapsulation::tenant(head, &encap, rules.feedback),
             };
             Ok(Content::Feedback(Signal::Cnp(roce.ip.source, tenant)))
         }
@@ -111,7 +111,7 @@ fn mark(encap: &Encapsulation, head: &[u8]) -> Result<Signal, Reject> {
     let ip = Ip::parse(ether_type, copy)?;
     let roce = Roce::parse(ether_type, copy, ip.total_len).ok();
     // The tunnel's id says that this is a mark, so it names no overlay.
-    let tenant = decapsulation::vlans(encap);
+    let tenant = decapsulation::vlans(head, encap);
     Ok(Signal::Mark(ip.destination, tenant, roce.map(|roce| (roce.flow(), roce.psn))))
 }
 

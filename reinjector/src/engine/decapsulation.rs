@@ -44,20 +44,26 @@ pub(super) fn with_own_priority(header: Ethernet, encap: &Encapsulation, ip: &Ip
 }
 
 /// The VLANs of a frame, outside its tunnel and inside it.
-pub(super) fn vlans(encap: &Encapsulation) -> Tenant {
+pub(super) fn vlans(head: &[u8], encap: &Encapsulation) -> Tenant {
     let outer = Tenant::default().with_vlans_of(&encap.outer);
-    if encap.tunnel.is_some() { outer.with_vlans_of(&encap.inner) } else { outer }
+    match encap.tunnel {
+        None => outer,
+        Some(_) if encap.inner.header_len() > Ethernet::MIN_LEN => {
+            outer.with_vlans_of(&encap.inner)
+        }
+        Some(_) => outer.with_vlan(encap.erspan_vlan(head).unwrap_or(0)),
+    }
 }
 
 /// The tenant of the packet in `encap`, for a node in this mode.
-pub(super) fn tenant(encap: &Encapsulation, feedback: Feedback) -> Tenant {
+pub(super) fn tenant(head: &[u8], encap: &Encapsulation, feedback: Feedback) -> Tenant {
     match encap.tunnel {
         // Steered packets come with no tunnel, and one that bounces in a tunnel is the same packet.
         _ if feedback.is_steered() => Tenant::default().with_vlans_of(&encap.outer),
         // In credit mode a VNI names an egress queue, and not an overlay.
         Some(it) if it.kind == TunnelKind::Vxlan && feedback != Feedback::Credit => {
-            vlans(encap).with_vni(it.id)
+            vlans(head, encap).with_vni(it.id)
         }
-        _ => vlans(encap),
+        _ => vlans(head, encap),
     }
 }

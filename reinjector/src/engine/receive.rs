@@ -314,8 +314,16 @@ impl Engine {
         if self.reads_icrc() {
             located.identity.icrc = cache.pool().read(&packet, packet.wire_len() - icrc::LEN);
         }
-        let (&Batch { now, free_frames, .. }, located) = (batch, &located);
-        let bounce = self.reinjector.recognise_at(now, located);
+        let &Batch { now, free_frames, .. } = batch;
+        let mut bounce = self.reinjector.recognise_at(now, &located);
+        // With no tunnel, a packet has the VLANs of its own tenant.
+        if bounce.is_none() && !was_routed {
+            let name = || flow_of(cache.pool().view(), &packet);
+            if let Some(sent) = self.reinjector.as_sent_by_other_tenant(&located, name) {
+                (bounce, located) = (self.reinjector.recognise_at(now, &sent), sent);
+            }
+        }
+        let located = &located;
         if self.admission == Admission::BouncesOnly && bounce.is_none() {
             return self.refuse(packet, DropReason::Stopping, cache);
         }

@@ -52,7 +52,7 @@ impl Engine {
         let bytes = &mut bytes[..header.header_len()];
         header.write(bytes);
         let class = (leaving.dscp(), priority(leaving.dscp(), header.priority()));
-        let tenant = decapsulation::tenant(encap, self.feedback);
+        let tenant = decapsulation::tenant(head, encap, self.feedback);
         Some(Rewrite {
             strip: encap.start - bytes.len(),
             header_start: *bytes.first_chunk()?,

@@ -15,6 +15,8 @@ use spillway::wire::{Address, Flow, Opcode};
 const FRAMES_PER_FREE_FRAME: usize = 8;
 /// If less than one frame in this many is free, a refusal counts as `PoolFull`, not `OverShare`.
 const NEARLY_FULL: usize = 64;
+/// The most queues of other tenants that are asked whether they sent a packet.
+const MAX_TENANTS: usize = 16;
 
 /// An [`Arrival`] whose hashes have been worked out, by [`Reinjector::locate`].
 #[derive(Debug, Clone, Copy)]
@@ -181,6 +183,25 @@ impl<P: Holdable> Reinjector<P> {
             false if located.order == Order::Unidentified => None,
             false => self.search_sent(now, located),
         }
+    }
+
+    /// The packet as another tenant's, if it left that tenant's queue with a higher TTL. A packet
+    /// leaves without its tunnel, so it may bounce with other inner tags or another VNI.
+    pub(crate) fn as_sent_by_other_tenant(
+        &self,
+        located: &Located,
+        name: impl Fn() -> Option<Flow>,
+    ) -> Option<Located> {
+        let is_new = !located.order.is_numbered() || self.flows.is_ahead(located.identity);
+        if is_new || located.key.is_named() {
+            return None;
+        }
+        self.table.other_tenants(located.key).take(MAX_TENANTS).find_map(|tenant| {
+            let flow = self.hash(name()?, self.key_of(tenant));
+            let identity = Identity { flow, ..located.identity };
+            let sent = Located { key: located.key.with_tenant(tenant), identity, ..*located };
+            self.sent.left_with_higher_ttl(identity, located.ttl).then_some(sent)
+        })
     }
 
     #[inline(never)]

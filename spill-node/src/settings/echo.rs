@@ -13,8 +13,8 @@ pub(super) const LEAST_WINDOW: ByteCount = ByteCount(1500);
 #[derive(Args)]
 #[command(next_help_heading = "Echo")]
 pub(crate) struct EchoFlags {
-    /// The most bytes in flight to each receiver in each traffic class; repeat it as PREFIX=SIZE to
-    /// give a network another size
+    /// The most bytes in flight to each receiver in each traffic class and VLAN; repeat it as
+    /// PREFIX=SIZE to give a network another size
     ///
     /// The window must fit in the switch's queue for that class. A receiver gets about 7/8 of a
     /// window in each round trip of a ping: 512KiB over 100 µs carries 37 Gbit/s. The longest matching

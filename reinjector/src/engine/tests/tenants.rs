@@ -10,11 +10,17 @@ enum Difference {
     Vlan,
     VlanOfTunnel,
     VlanInTunnel,
+    VlanInErspanHeader,
     Vni,
 }
 
-const DIFFERENCES: [Difference; 4] =
-    [Difference::Vlan, Difference::VlanOfTunnel, Difference::VlanInTunnel, Difference::Vni];
+const DIFFERENCES: [Difference; 5] = [
+    Difference::Vlan,
+    Difference::VlanOfTunnel,
+    Difference::VlanInTunnel,
+    Difference::VlanInErspanHeader,
+    Difference::Vni,
+];
 
 impl Difference {
     fn frame(self, id: u16, packet: &[u8]) -> Vec<u8> {
@@ -23,10 +29,17 @@ impl Difference {
             Self::Vlan => return untagged.on_vlan(id).frame(packet),
             Self::VlanOfTunnel => (TunnelKind::Gre, 0, untagged.on_vlan(id), untagged),
             Self::VlanInTunnel => (TunnelKind::Spectrum, 0, untagged, untagged.on_vlan(id)),
+            Self::VlanInErspanHeader => (TunnelKind::Erspan2, 0, untagged, untagged),
             Self::Vni => (TunnelKind::Vxlan, id.into(), untagged, untagged),
         };
         let (source, destination) = (host(false, 254), host(false, 253));
-        Tunnel { kind, id: vni, source, destination }.wrap(outer, &inner, packet, 0)
+        let mut frame =
+            Tunnel { kind, id: vni, source, destination }.wrap(outer, &inner, packet, 0);
+        if kind == TunnelKind::Erspan2 {
+            // ERSPAN's version and VLAN follow the Ethernet, IPv4 and GRE headers.
+            frame[42..44].copy_from_slice(&(0x1000 | id).to_be_bytes());
+        }
+        frame
     }
 
     fn tenant(self, id: u16) -> Tenant {
@@ -89,8 +102,22 @@ fn the_same_packet_from_another_tenant_is_no_bounce() {
         let (mut rig, packet) = (rig(Feedback::Bounce), packet(false, 1, 5, 64));
         rig.receive(&difference.frame(30, &packet));
         rig.drain();
-        rig.receive(&difference.frame(40, &routed(&packet)));
+        rig.receive(&difference.frame(40, &packet));
         assert_eq!((rig.drain().len(), rig.counters().bounced), (1, 0), "{difference:?}");
+    }
+}
+
+#[test]
+fn a_bounce_that_has_lost_its_tags_or_its_vni_returns_to_the_queue_that_sent_it() {
+    let in_mirror = DIFFERENCES.map(|first| (Feedback::Bounce, first));
+    for (feedback, first) in in_mirror.into_iter().chain([(Feedback::Steered, Difference::Vlan)]) {
+        let (mut rig, packet) = (rig(feedback), |psn| packet(false, 1, psn, 64));
+        (0..3).for_each(|psn| rig.receive(&first.frame(30, &packet(psn))));
+        assert_eq!(rig.drain().len(), 3);
+        (0..3).for_each(|psn| rig.receive(&Difference::Vni.frame(8, &routed(&packet(psn)))));
+        let queues = rig.shards[0].reinjector.busiest(rig.now, 8);
+        let tenants = Vec::from_iter(queues.iter().map(|it| it.tenant));
+        assert_eq!((rig.counters().bounced, tenants), (3, vec![first.tenant(30)]), "{first:?}");
     }
 }
 
