@@ -14,6 +14,7 @@ const MAX_PAUSE: Duration = Duration::from_millis(10);
 /// The point that saw the highest PSN first. Older PSNs count only if they are seen there.
 #[derive(Clone, Copy)]
 struct Lead {
+    first: Psn,
     highest: Psn,
     point: u32,
 }
@@ -33,6 +34,8 @@ pub(super) struct DuplicateFilter {
     /// Twice the number of those copies, less the originals. If it is above 0, the capture has two
     /// points that nothing distinguishes, as a mirror of both directions within a VLAN does.
     balance: i32,
+    /// Whether a point other than the leading one has shown a copy.
+    has_second_point: bool,
 }
 
 impl DuplicateFilter {
@@ -42,13 +45,21 @@ impl DuplicateFilter {
         let lag = Duration::from_nanos(seen.time.abs_diff(self.counted_at));
         self.seen_at = seen.time;
         let passed = self.leads[track].filter(|lead| psn.since(lead.highest) <= 0);
-        if let Some(lead) = passed.filter(|_| lag < MAX_LAG)
-            && (seen.point != lead.point || self.is_copy_at_same_point(seen, pause))
-        {
+        let is_copy = match passed.filter(|_| lag < MAX_LAG) {
+            Some(lead) if seen.point == lead.point => self.is_copy_at_same_point(seen, pause),
+            // A flow that pauses, and goes on from its middle at a new point, has been rerouted.
+            Some(lead) => {
+                self.has_second_point |= pause < MAX_PAUSE || psn.since(lead.first) <= 0;
+                self.has_second_point
+            }
+            None => false,
+        };
+        if is_copy {
             return true;
         }
+        let first = self.leads[track].map_or(psn, |lead| lead.first);
         let highest = passed.map_or(psn, |lead| lead.highest);
-        self.leads[track] = Some(Lead { highest, point: seen.point });
+        self.leads[track] = Some(Lead { first, highest, point: seen.point });
         (self.counted_at, self.previous) = (seen.time, fingerprint(seen));
         if seen.is_sequenced() {
             (self.last_original, self.balance) = (psn, self.balance.saturating_sub(1));

@@ -71,7 +71,7 @@ impl FlowState {
         let (pause, ahead) = (self.pause_before(seen), seen.roce.psn.since(furthest));
         let reach = match ahead {
             1.. => NEAR.max(self.highest.map_or(0, |(_, span)| span)),
-            _ if pause >= LONG_PAUSE => return true,
+            _ if pause >= LONG_PAUSE || ahead.unsigned_abs() > MAX_GO_BACK => return true,
             _ => used.saturating_add(NEAR).min(MAX_GO_BACK),
         };
         pause >= SHORT_PAUSE && ahead.unsigned_abs() > reach
@@ -109,13 +109,13 @@ impl FlowState {
         if let Some((highest, span)) = self.highest {
             let (ahead, pause) = (roce.psn.since(highest), self.pause_before(seen));
             if ahead <= 0 {
-                return self.losses().on_old_packet(roce.psn, highest, roce.ip.total_len, pause);
+                return self.losses().on_old_packet(roce.psn, roce.ip.total_len, pause);
             }
             self.losses.iter_mut().for_each(|losses| losses.on_new_packet());
             // Responses skip the PSNs of requests that get no response, so that is not a gap.
             let follows_on = !roce.opcode.is_response() || roce.opcode.continues_read_response();
             if follows_on && ahead as u32 > span {
-                self.losses().on_gap(ahead as u32 - span);
+                self.losses().on_gap(ahead as u32 - span, roce.psn);
             }
         }
         let span = match roce.opcode.is_read_request() {

@@ -57,6 +57,8 @@ pub(super) struct Losses {
     pub counts: Anomalies,
     /// The PSNs that the flow has skipped, and that no late packet has made up for.
     skipped: u32,
+    /// The PSN that followed the last gap.
+    gap_end: Psn,
     /// The PSN of the last packet, if that was not a new one.
     last_resent: Option<Psn>,
     /// The cost of the packets since the last new one, while they may all just be late.
@@ -64,7 +66,8 @@ pub(super) struct Losses {
 }
 
 impl Losses {
-    pub fn on_gap(&mut self, skipped: u32) {
+    pub fn on_gap(&mut self, skipped: u32, end: Psn) {
+        self.gap_end = end;
         self.counts.psn_gaps += 1;
         self.skipped = self.skipped.saturating_add(skipped);
     }
@@ -73,9 +76,9 @@ impl Losses {
         (self.last_resent, self.unproven) = Default::default();
     }
 
-    /// Counts a packet of `len` bytes that is not past the flow's `highest` PSN. It came `pause`
+    /// Counts a packet of `len` bytes that is not past the flow's highest PSN. It came `pause`
     /// after the packet before it.
-    pub fn on_old_packet(&mut self, psn: Psn, highest: Psn, len: usize, pause: Duration) {
+    pub fn on_old_packet(&mut self, psn: Psn, len: usize, pause: Duration) {
         self.counts.resends += 1;
         let goes_back = self.last_resent.replace(psn).is_none_or(|last| psn.since(last) <= 0);
         self.unproven.add(Cost {
@@ -84,7 +87,7 @@ impl Losses {
             time_lost: pause,
         });
         // A packet that may fill a gap proves nothing. One that has certainly been seen before does.
-        if self.skipped > 0 && psn != highest {
+        if self.skipped > 0 && psn.since(self.gap_end) < 0 {
             self.skipped -= 1;
         } else {
             self.skipped = 0;

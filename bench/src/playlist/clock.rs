@@ -17,6 +17,7 @@ pub(super) struct CaptureClock {
     before_step: Option<Duration>,
     /// The last time of each interface. Their clocks may differ, and that is no step.
     by_point: HashMap<u64, Duration>,
+    last_point: u64,
     /// How often the clock has been set back.
     pub steps: u64,
 }
@@ -36,6 +37,12 @@ impl CaptureClock {
         if time + MAX_REORDERING < own.min(latest) {
             (self.before_step, latest, self.steps) = (Some(latest), time, self.steps + 1);
         }
+        // While only an interface with an earlier clock has frames, its own gaps count.
+        let is_alone = std::mem::replace(&mut self.last_point, point) == point;
+        let time = match is_alone && time + MAX_REORDERING < latest {
+            true => latest + time.saturating_sub(own),
+            false => time,
+        };
         self.latest = Some(latest.max(time));
         time.saturating_sub(latest)
     }
@@ -55,6 +62,12 @@ mod tests {
     fn a_step_back_keeps_the_later_gaps() {
         let frames = [10_000, 10_100, 200, 300, 400].map(|ms| (ms, 0));
         assert_eq!(gaps(&frames), (vec![0, 100, 0, 100, 100], 1));
+    }
+
+    #[test]
+    fn an_interface_with_an_earlier_clock_keeps_its_gaps_while_it_is_alone() {
+        let frames = [(9000, 0), (50, 1), (150, 1), (250, 1), (9300, 0)];
+        assert_eq!(gaps(&frames), (vec![0, 0, 100, 100, 100], 0));
     }
 
     #[test]

@@ -192,7 +192,7 @@ impl fmt::Display for Skipped {
             (self.oversized, "larger than the MTU"),
             (self.unusable_link, "from an unusable link"),
             (self.not_ip, "not IP"),
-            (self.not_rewritten, "in a tunnel that cannot be rewritten"),
+            (self.not_rewritten, "that cannot be rewritten (a broken tunnel, or an IP fragment)"),
             (self.not_roce, "not RoCEv2 that a node returns"),
         ];
         let counts: Vec<_> = counts

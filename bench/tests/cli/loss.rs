@@ -56,6 +56,7 @@ fn a_go_back_costs_the_same_before_and_after_the_loss_and_reordering_costs_nothi
         (&[1, 2, 4, 5, 3, 4, 5, 6], [1, 300, 30]),
         (&[1, 2, 3, 4, 2, 3, 2, 3, 4, 5, 6, 5, 6], [3, 700, 70]),
         (&[1, 2, 3, 4, 2, 5], [1, 100, 10]),
+        (&[1, 100, 101, 102, 101, 103], [1, 100, 10]),
         (&[1, 4, 3, 2, 5, 7, 6, 8], [0, 0, 0]),
         (&[0xff_fffe, 0xff_ffff, 0, 0xff_ffff, 0, 1], [1, 200, 20]),
     ] {
@@ -90,6 +91,14 @@ fn a_second_interface_adds_only_duplicates_however_far_it_lags() {
 }
 
 #[test]
+fn a_sender_that_times_out_and_goes_back_over_another_path_has_resent() {
+    let mut packets = writes(&[1, 2, 3, 4]);
+    packets.extend(writes(&[3, 4, 5]).iter().map(|it| (it.0 + 70_030, 1, it.2, it.3)));
+    let summary = summary(&packets);
+    assert_eq!((counts(&summary, KEYS), cost(&summary)), ([0, 0, 2, 1, 0], [1, 200, 70_010]));
+}
+
+#[test]
 fn copies_that_nothing_distinguishes_are_found_by_their_pattern() {
     for (psns, expected) in [
         (&[1, 1, 2, 2, 3, 3][..], [3, 0, 0, 0, 0]),
@@ -104,9 +113,10 @@ fn copies_that_nothing_distinguishes_are_found_by_their_pattern() {
 #[test]
 fn a_queue_pair_number_that_is_used_again_starts_a_new_flow() {
     for opcode in [WRITE, NAK] {
-        for (seconds, psn, flows) in [(2, 0x70_0000, 2), (2, 0xa0_0000, 2), (60, 0, 2), (60, 2, 1)]
+        for (seconds, psn, flows) in
+            [(2, 0x70_0000, 2), (2, 0xa0_0000, 2), (0, 0xa0_0000, 2), (60, 0, 2), (60, 2, 1)]
         {
-            let again = seconds * 1_000_000;
+            let again = seconds * 1_000_000 + 20;
             let packets = [(0, 0), (10, 1), (again, psn), (again + 10, psn + 1)];
             let summary = summary(&packets.map(|(micros, psn)| (micros, 0, opcode, psn)));
             assert_eq!(summary["flows"].list().len(), flows, "{psn:#x} after {seconds} s");
