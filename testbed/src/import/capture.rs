@@ -6,9 +6,9 @@
 use super::traffic::{Endpoint, Traffic, Transfer};
 use crate::model::scenario::MAX_TIME;
 use foldhash::HashMap;
-use spillway::trace::{Reader, Record};
+use spillway::trace::{Decoded, Reader, Record};
 use spillway::units::Rate;
-use spillway::wire::{Encapsulation, Flow, Psn, Roce};
+use spillway::wire::{Psn, Roce, Tenant};
 use spillway::{Error, Result};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -36,17 +36,17 @@ struct Burst {
 }
 
 pub(super) fn read(mut reader: Reader) -> Result<Traffic> {
-    let (mut traffic, mut bursts) = (Traffic::default(), HashMap::<Flow, Burst>::default());
+    let (mut traffic, mut bursts) = (Traffic::default(), HashMap::<_, Burst>::default());
     let (name, mut start, mut others) = (reader.name().to_owned(), None, 0);
     for (number, record) in (1..).zip(&mut reader) {
         let record = record?;
-        let Some((roce, packet)) = decode(&record) else {
+        let Some((roce, tenant, packet)) = decode(&record) else {
             others += 1;
             continue;
         };
         let Some(payload) = payload_len(&roce, packet) else { continue };
         let at = record.time.saturating_sub(*start.get_or_insert(record.time));
-        let burst = bursts.entry(roce.flow()).or_default();
+        let burst = bursts.entry((roce.flow(), tenant)).or_default();
         if burst.packets == 0 || at > burst.last_at + REUSE {
             *burst =
                 Burst { next: (roce.psn, 0), missing: [(i64::MIN, 0)].into(), ..Burst::default() };
@@ -75,10 +75,10 @@ pub(super) fn read(mut reader: Reader) -> Result<Traffic> {
     Ok(traffic)
 }
 
-fn decode(record: &Record) -> Option<(Roce, &[u8])> {
+fn decode(record: &Record) -> Option<(Roce, Tenant, &[u8])> {
     let frame = record.frame.as_deref()?;
-    let encap = Encapsulation::parse(frame, frame.len() + record.missing).ok()?;
-    Some((encap.roce(frame).ok()?, &frame[encap.start..]))
+    let decoded = Decoded::new(frame, record.missing);
+    Some((decoded.roce.ok()?, decoded.tenant, &frame[decoded.packet]))
 }
 
 /// The bytes of data in a SEND, a WRITE or a READ response, unless it has none.

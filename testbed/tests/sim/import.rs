@@ -158,6 +158,21 @@ fn a_capture_gives_each_byte_of_data_once_and_runs_on_a_named_fabric() {
 }
 
 #[test]
+fn a_capture_gives_its_data_whatever_lies_around_its_packets() {
+    // These have packets of 64 bytes, except for the three of 1 KiB that a switch cut.
+    for (name, flows_and_bytes) in [
+        ("nested-tunnel", [1, 128]),
+        ("link-shim", [1, 128]),
+        ("seen-twice", [1, 128]),
+        ("two-tenants", [2, 256]),
+        ("switch-cut", [1, 3072]),
+    ] {
+        let path = format!("{}/../tests/traces/field/{name}.cap", env!("CARGO_MANIFEST_DIR"));
+        assert_eq!(import(fs::read(path).unwrap(), &[]).totals(), flows_and_bytes, "{name}");
+    }
+}
+
+#[test]
 fn what_cannot_become_a_flow_is_refused_with_its_line_and_no_scenario_is_written() {
     let htsim = |line: &str| format!("Nodes 4\n0->1 start 0 size 9\n{line}");
     for (file, line, words) in [

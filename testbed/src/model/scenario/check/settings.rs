@@ -51,7 +51,8 @@ fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
     let (key, fix) = match settings {
         _ if needs_key && settings.tunnel.max_id() == 0 => (
             "tunnel",
-            "credit mode and steered mode need one with a key: gre, gretap, erspan2, erspan3 or vxlan",
+            "credit mode and steered mode need one with a key: gre, gretap, erspan2, erspan3, \
+             spectrum or vxlan",
         ),
         Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
         _ if settings.port_pool() < Pool::MIN_SIZE => {
