@@ -17,8 +17,12 @@ fn training<const N: usize>(flags: &[&str]) -> [Json; N] {
 #[test]
 fn too_few_nodes_do_not_slow_training_and_each_further_one_saves_resends() {
     let [drop] = training(&["--variant=drop"]);
-    for variant in ["--variant=spill", "--variant=stock-echo"] {
-        let runs: [_; 3] = training(&[variant, "--sweep=nodes_per_switch=1,2,4"]);
+    // In echo mode one node of the default speed would do, since the switch can hold the rest.
+    for (variant, cost) in [
+        ("--variant=spill", "--set=node_cost=110ns"),
+        ("--variant=stock-echo", "--set=node_cost=220ns"),
+    ] {
+        let runs: [_; 3] = training(&[variant, cost, "--sweep=nodes_per_switch=1,2,4"]);
         let [times, resent] = ["iteration_ms", "retransmitted"]
             .map(|key| runs.each_ref().map(|run| figure(run, key) / figure(&drop, key)));
         assert!(times[0] <= 1.05 && times[1] <= 1.05 && times[2] < 0.95, "{variant}: {times:?}");
