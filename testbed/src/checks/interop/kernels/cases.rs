@@ -59,6 +59,8 @@ pub(in crate::checks::interop) struct Finding {
     pub returned: usize,
     /// The packets that the node counted as lost, less those that it then sent late.
     pub counted: usize,
+    /// The drops that the node reported from the interface's own counters.
+    pub by_interface: usize,
     pub passed: bool,
     pub failure: Option<String>,
 }
@@ -107,7 +109,7 @@ impl Case {
         let stopped = if self == Self::Replay { Ok(()) } else { rig.stop_node() };
         restore(rig)?;
         let failure = stopped.and(outcome).err().map(|error| error.cause().into());
-        let (NodeCounts { io, workers, counted, .. }, Traffic { sent, returned, .. }) =
+        let (NodeCounts { io, workers, counted, by_interface }, Traffic { sent, returned, .. }) =
             (counts, &rig.traffic);
         Ok(Finding {
             case: self,
@@ -116,6 +118,7 @@ impl Case {
             sent: *sent,
             returned: *returned,
             counted,
+            by_interface,
             passed: failure.is_none(),
             failure,
         })
