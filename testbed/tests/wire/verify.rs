@@ -87,6 +87,11 @@ fn problems(host: &Json) -> Vec<&Json> {
     host["findings"].list().iter().filter(|it| it["status"] == "problem").collect()
 }
 
+#[track_caller]
+fn assert_no_problem(host: &Json) {
+    assert!(problems(host).is_empty(), "{host}");
+}
+
 fn assert_one_problem(host: &Json, check: &str, words: &str) {
     let is_expected = |it: &Json| it["check"] == check && it["finding"].text().contains(words);
     assert!(
@@ -149,7 +154,7 @@ fn a_missing_route_is_found_here_or_at_the_router_and_does_not_stop_the_next_hos
     let hosts = site.verify(&["198.19.0.1", "2001:db8:9::1", HOSTS[0]], &[]);
     assert_one_problem(&hosts[0], "route", "no route to it");
     assert_one_problem(&hosts[1], "answer", "2001:db8:3::254 reports that it cannot be reached");
-    assert!(problems(&hosts[2]).is_empty(), "{}", hosts[2]);
+    assert_no_problem(&hosts[2]);
 }
 
 #[test]
@@ -157,7 +162,7 @@ fn a_remarked_dscp_is_found() {
     let Some(site) = Site::new() else { return };
     site.filter("ip dscp 26 ip dscp set 10; iifname switch0 ip6 dscp 26 ip6 dscp set 10");
     site.expect("class", "answered in DSCP 10");
-    assert!(problems(&site.verify(&HOSTS[..1], &["--dscp=27", "--window=48KB"])[0]).is_empty());
+    assert_no_problem(&site.verify(&HOSTS[..1], &["--dscp=27", "--window=48KB"])[0]);
 }
 
 #[test]
@@ -218,7 +223,7 @@ fn behind_a_router_that_reports_nothing_a_loop_is_found_by_asking_the_node() {
     site.expect("loop", "back to it");
     // Once the rule is fixed, the node's record of the earlier loop must not cause a finding.
     site.filter("accept");
-    assert!(problems(&site.verify(&HOSTS[..1], &[])[0]).is_empty());
+    assert_no_problem(&site.verify(&HOSTS[..1], &[])[0]);
 }
 
 #[test]
@@ -230,7 +235,7 @@ fn a_shallow_queue_loses_a_burst_and_passes_a_window_that_fits() {
     for host in site.expect("burst", "the first after") {
         assert!((1..30).contains(&host["burst"]["lost"].count()), "{host}");
     }
-    assert!(problems(&site.verify(&HOSTS[..1], &["--window=24KB"])[0]).is_empty());
+    assert_no_problem(&site.verify(&HOSTS[..1], &["--window=24KB"])[0]);
 }
 
 #[test]

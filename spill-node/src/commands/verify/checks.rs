@@ -124,8 +124,8 @@ impl Path<'_> {
             }
         }
         let answers = if has_looped { Vec::new() } else { self.ask(&[roce, ping])? };
-        has_looped |=
-            self.prober.taken_by_node(self.route.ends).is_some_and(|it| Some(it) != taken_before);
+        let taken = taken_before.zip(self.prober.taken_by_node(self.route.ends));
+        has_looped |= taken.is_some_and(|(before, after)| after > before);
         let (dscp, name) = (self.dscp, &self.prober.interface.name);
         if has_looped || answers.contains(&Answer::Returned) {
             return Ok(problem(

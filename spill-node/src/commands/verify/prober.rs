@@ -92,17 +92,15 @@ impl Prober {
         MarkerSources::among(self.interface.addresses.iter().copied()).of_family(host.is_ipv4())
     }
 
-    /// Looks for the latest episode in which the running node took in RoCEv2 probes between these
-    /// ends. Returns the episode's start, and the bytes of those probes.
-    pub fn taken_by_node(&self, Ends { own, host }: Ends) -> Option<(String, u64)> {
+    /// The bytes of RoCEv2 probes between these ends that the running node has taken in, according
+    /// to its episodes. `None` if no node answers.
+    pub fn taken_by_node(&self, Ends { own, host }: Ends) -> Option<u64> {
         let Ok(Reply::Episodes(all)) = self.node.as_ref()?.request(Command::Episodes) else {
             return None;
         };
-        all.episodes.into_iter().rev().find_map(|episode| {
-            let mut flows = episode.flows.iter();
-            let probes = flows.find(|it| (it.source, it.destination, it.qp) == (own, host, QP))?;
-            Some((episode.start, probes.bytes))
-        })
+        let flows = all.episodes.iter().flat_map(|episode| &episode.flows);
+        let probes = flows.filter(|it| (it.source, it.destination, it.qp) == (own, host, QP));
+        Some(probes.map(|it| it.bytes).sum())
     }
 
     /// Asks for the MAC of a `neighbour`, up to twice.
