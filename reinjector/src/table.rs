@@ -34,9 +34,8 @@ impl QueueKey {
     /// The key for the switch port that leads to `destination`, for this DSCP and PFC priority.
     #[inline]
     pub fn toward(destination: Address, (dscp, priority): (u8, u8), tenant: Tenant) -> Self {
-        let (vlans, overlay) = tenant.to_bits();
-        let detail = u64::from(overlay) << 24 | u64::from(u16::from_le_bytes([dscp, priority]));
-        Self { address: words(destination), detail, vlans }
+        let detail = u16::from_le_bytes([dscp, priority]).into();
+        Self { address: words(destination), detail, vlans: 0 }.with_tenant(tenant)
     }
 
     /// The same key for another host.
@@ -46,6 +45,7 @@ impl QueueKey {
     }
 
     /// The same key for another tenant.
+    #[inline]
     pub fn with_tenant(self, tenant: Tenant) -> Self {
         let (vlans, overlay) = tenant.to_bits();
         let detail = self.detail & !(u64::from(u32::MAX) << 24) | u64::from(overlay) << 24;

@@ -112,6 +112,8 @@ pub struct Roce {
 impl Roce {
     /// The AETH syndrome of a NAK for a gap in the sequence.
     pub const SEQUENCE_NAK: u8 = 0x60;
+    /// The RDMA MTUs, in rising order. Each is the most payload that a packet may have, in bytes.
+    pub const MTUS: [usize; 5] = [256, 512, 1024, 2048, 4096];
 
     /// Reads an IP packet that starts with `head`, and that can be at most `room` bytes long.
     #[inline]

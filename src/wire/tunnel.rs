@@ -69,6 +69,13 @@ impl TunnelKind {
             Self::Erspan1 | Self::IpIp => 0,
         }
     }
+
+    /// The names of the kinds that carry a key, session or VNI, as a list for an error's fix.
+    #[doc(hidden)]
+    pub fn names_with_id() -> String {
+        let kinds = Self::ALL.iter().filter(|kind| kind.max_id() > 0);
+        Vec::from_iter(kinds.map(|kind| kind.name())).join(", ")
+    }
 }
 
 impl FromStr for TunnelKind {

@@ -8,7 +8,6 @@ use spillway::wire::{Flow, Opcode, Psn, Roce, Tenant};
 
 /// The bytes that one flow takes while the table of flows grows.
 const FLOW_BYTES: u64 = 320;
-const RDMA_MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 /// The most bytes of extended headers that come between a BTH and a payload.
 const MAX_EXTENDED_HEADERS: u32 = 64;
 
@@ -20,7 +19,7 @@ struct PsnRange {
     /// If the last of them is that of a READ request, the bytes that it asks for. It takes a PSN
     /// for each packet of its response, so the flow's RDMA MTU decides where the range ends.
     final_read: Option<u32>,
-    /// A bit for each of [`RDMA_MTUS`] that the flow's packets have not ruled out.
+    /// A bit for each of [`Roce::MTUS`] that the flow's packets have not ruled out.
     mtus: u8,
 }
 
@@ -39,7 +38,7 @@ impl PsnRange {
 
     /// Rules out the MTUs that do not fit, unless none fits. `fits` also gets each one's bit.
     fn keep_mtus(&mut self, fits: impl Fn(u8, u32) -> bool) {
-        let bits = [1, 2, 4, 8, 16].into_iter().zip(RDMA_MTUS);
+        let bits = [1, 2, 4, 8, 16].into_iter().zip(Roce::MTUS.map(|it| it as u32));
         let kept: u8 = bits.filter(|&(bit, mtu)| fits(bit, mtu)).map(|(bit, _)| bit).sum();
         if self.mtus & kept != 0 {
             self.mtus &= kept;
@@ -63,7 +62,7 @@ impl PsnRange {
     /// Extends the range over its final READ. If the MTU is in doubt, this takes the smallest, so
     /// that no PSN is used twice.
     fn close(&mut self) {
-        let mtu = RDMA_MTUS[self.mtus.trailing_zeros() as usize];
+        let mtu = Roce::MTUS[self.mtus.trailing_zeros() as usize] as u32;
         self.len += self.final_read.take().map_or(0, |len| psns_of_read(len, mtu) - 1);
     }
 

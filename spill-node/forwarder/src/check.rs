@@ -2,7 +2,7 @@
 
 use crate::config::{Class, Config, Credit, Deflect, Failover, Pfc, Steer};
 use spillway::document::{Document, Spanned};
-use spillway::wire::Address;
+use spillway::wire::{Address, TunnelKind};
 use spillway::{Error, Result};
 use std::time::Duration;
 
@@ -97,11 +97,10 @@ fn check_steer(steer: &Steer, config: &Config, document: &Document) -> Result<()
     } else if let Some(rule) = stray {
         (rule.node.span(), "this rule's node is not one of `nodes`", "correct it, or add it there")
     } else if steer.mirror && steer.tunnel.get_ref().max_id() == 0 {
-        let fix = "use gre, gretap, erspan2, erspan3, spectrum or vxlan";
         (
             steer.tunnel.span(),
             "this tunnel has no key by which a node could know a mirrored copy",
-            fix,
+            &format!("use one of {}", TunnelKind::names_with_id())[..],
         )
     } else if steer.mirror && config.ports.iter().all(|port| port.buffer <= steer.mark_above) {
         (
@@ -138,7 +137,7 @@ fn check_deflect(deflect: &Deflect, config: &Config, document: &Document) -> Res
     let tunnel = *deflect.tunnel.get_ref();
     let (span, error) = if deflect.credit != Credit::Off && tunnel.max_id() == 0 {
         let error = Error::new(format!("{tunnel} has no key in which to name a queue for credit"));
-        let fix = "use gre, gretap, erspan2, erspan3, spectrum or vxlan, or set credit = \"off\"";
+        let fix = format!("set credit = \"off\", or use one of {}", TunnelKind::names_with_id());
         (deflect.tunnel.span(), error.fix(fix))
     } else if deflect.heartbeat.0 < Duration::from_micros(100)
         || deflect.timeout.0 < 2 * deflect.heartbeat.0

@@ -9,13 +9,12 @@ use crate::protocol::status::text::time;
 use spillway::Result;
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::neighbour::Station;
-use spillway::wire::{Address, Ethernet};
+use spillway::wire::{Address, Ethernet, Roce};
 use std::time::Duration;
 
 const TTL: u8 = 64;
 /// The DSCP of the probes with which a node tests whether a host answers at all.
 const CONTROL_DSCP: u8 = 48;
-const RDMA_MTUS: [usize; 5] = [4096, 2048, 1024, 512, 256];
 /// The bytes that the longest RoCEv2 packet has besides IP, UDP and payload: a BTH, a RETH,
 /// immediate data and the ICRC.
 const ROCE_HEADERS: usize = 12 + 16 + 4 + 4;
@@ -205,7 +204,7 @@ impl Path<'_> {
         let (name, own_mtu) = (self.prober.interface.name.clone(), self.prober.interface.mtu);
         let ends = self.route.ends;
         let len = |rdma_mtu: usize| ends.ping_len(ROCE_HEADERS + rdma_mtu);
-        let sizes = Vec::from_iter(RDMA_MTUS.into_iter().filter(|it| len(*it) <= own_mtu));
+        let sizes = Vec::from_iter(Roce::MTUS.into_iter().rev().filter(|it| len(*it) <= own_mtu));
         let Some(&full) = sizes.first() else {
             let finding = format!("{name} has MTU {own_mtu}, which no full RoCE packet fits");
             return Ok(problem(finding, format!("ip link set {name} mtu 4400")));

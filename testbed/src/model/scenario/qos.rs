@@ -57,7 +57,7 @@ impl Scenario {
 
     pub(super) fn apply_qos(&mut self, settings: &Settings) -> Result<(), LocatedError> {
         if let Some(profile) = settings.profile {
-            self.change_classes(|class| profile.apply(class));
+            self.classes = self.changed_classes(|class| profile.apply(class));
         }
         let Some(weight) = settings.long_haul_weight else { return Ok(()) };
         let at = settings.span_of("long_haul_weight").unwrap_or_default();
@@ -79,7 +79,7 @@ impl Scenario {
                 "merge two local classes",
             );
         };
-        self.change_classes(|class| {
+        self.classes = self.changed_classes(|class| {
             class.weight = Some(if class.deflect { weight } else { 100 - weight });
             if class.deflect && local.contains(&class.queue()) {
                 class.priority = Some(free);
@@ -88,15 +88,18 @@ impl Scenario {
         Ok(())
     }
 
-    /// Changes the classes that have traffic. An idle class follows the weight of its queue.
-    fn change_classes(&mut self, change: impl Fn(&mut Class)) {
+    /// All classes, after a change to those that have traffic. An idle class follows the weight of
+    /// its queue.
+    pub fn changed_classes(&self, change: impl Fn(&mut Class)) -> Vec<Class> {
         let mut changed = self.classes_in_use();
         changed.iter_mut().for_each(change);
-        self.classes.retain(|class| changed.iter().all(|it| it.dscp != class.dscp));
-        for idle in &mut self.classes {
+        let mut classes = self.classes.clone();
+        classes.retain(|class| changed.iter().all(|it| it.dscp != class.dscp));
+        for idle in &mut classes {
             let sharer = changed.iter().find(|it| it.queue() == idle.queue());
             idle.weight = sharer.map_or(idle.weight, |it| it.weight);
         }
-        self.classes.extend(changed);
+        classes.extend(changed);
+        classes
     }
 }

@@ -10,7 +10,7 @@ use spillway::document::{Spanned, unplaced};
 use spillway::ecn::Thresholds;
 use spillway::port::Io;
 use spillway::units::{ByteCount, Rate, Span};
-use spillway::wire::TunnelKind;
+use spillway::wire::{Roce, TunnelKind};
 use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
@@ -246,7 +246,7 @@ impl TryFrom<usize> for RdmaMtu {
 
     fn try_from(bytes: usize) -> spillway::Result<Self> {
         match bytes {
-            256 | 512 | 1024 | 2048 | 4096 => Ok(Self(bytes)),
+            _ if Roce::MTUS.contains(&bytes) => Ok(Self(bytes)),
             _ => Err(spillway::Error::new(format!("RDMA has no MTU of {bytes}"))
                 .fix("use 256, 512, 1024, 2048 or 4096")),
         }

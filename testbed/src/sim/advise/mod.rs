@@ -12,7 +12,6 @@ use crate::report::results::Results;
 use crate::report::{make_directory, write_file};
 use advice::Advice;
 use clap::Args;
-use forwarder::config::Class;
 use search::{Outcome, Search};
 use spillway::units::Span;
 use spillway::{Context, Result};
@@ -69,13 +68,8 @@ fn with_long_haul_class(scenario: Scenario) -> Result<Scenario> {
         return Ok(scenario);
     }
     let main = scenario.demands().filter(|it| it.role == Role::Main).map(|it| it.dscp);
-    let mut classes = scenario.classes.clone();
-    for dscp in BTreeSet::from_iter(main) {
-        let mut class = scenario.class(dscp).cloned().unwrap_or(Class::new(dscp));
-        class.deflect = true;
-        classes.retain(|it| it.dscp != class.dscp);
-        classes.push(class);
-    }
+    let main = BTreeSet::from_iter(main);
+    let classes = scenario.changed_classes(|it| it.deflect = main.contains(it.dscp.get_ref()));
     let classes = toml::Value::try_from(classes).context("cannot write the classes")?;
     scenario.edited(&[Edit::new("class", classes)])
 }

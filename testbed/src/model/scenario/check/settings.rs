@@ -6,6 +6,7 @@ use crate::model::scenario::{Demand, Failover, Feedback, Scenario, Settings};
 use forwarder::config::Credit;
 use spillway::pool::Pool;
 use spillway::units::Span;
+use spillway::wire::TunnelKind;
 use spillway::{Error, Result};
 use std::time::Duration;
 
@@ -49,11 +50,13 @@ fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
         && !scenario.nodes.is_empty()
         && matches!(settings.mode(), Feedback::Credit | Feedback::Steered);
     let (key, fix) = match settings {
-        _ if needs_key && settings.tunnel.max_id() == 0 => (
-            "tunnel",
-            "credit mode and steered mode need one with a key: gre, gretap, erspan2, erspan3, \
-             spectrum or vxlan",
-        ),
+        _ if needs_key && settings.tunnel.max_id() == 0 => {
+            let names = TunnelKind::names_with_id();
+            return Some((
+                "tunnel",
+                format!("credit mode and steered mode need one with a key: {names}"),
+            ));
+        }
         Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
         _ if settings.port_pool() < Pool::MIN_SIZE => {
             ("node_pool", "give 1MiB or more for each port")
