@@ -17,6 +17,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// The least time from a withdrawal to the next announcement, so that the route does not flap.
 const HOLD_DOWN: Duration = Duration::from_secs(2);
 const FULL: &str = "the pool is nearly full";
+const STALLED: &str = "a port has stopped sending";
 
 pub(super) struct Anycast {
     lease: LeasedAddresses,
@@ -41,7 +42,11 @@ impl Policy {
         let problem = status.map_or_else(Some, |status| {
             let (free, frames) = (status.frames["free"], status.pool.frames);
             let is_full = is_nearly_full(if was_full { free / 2 } else { free }, frames);
-            status.unavailable_reason().or(is_full.then_some(FULL))
+            let is_stalled = status.ports.iter().any(|port| port.carrier && port.overdue > 0);
+            status
+                .unavailable_reason()
+                .or(is_full.then_some(FULL))
+                .or(is_stalled.then_some(STALLED))
         });
         match (&mut self.withdrawal, problem) {
             (Some((_, why)), Some(problem)) => *why = problem.into(),

@@ -57,7 +57,7 @@ fn the_rate_follows_a_speed_that_is_known_only_after_the_start() {
 }
 
 #[test]
-fn packets_that_the_kernel_does_not_send_in_time_are_counted_and_so_is_their_late_departure() {
+fn a_stalled_port_counts_its_overdue_packets_and_withdraws_anycast_until_they_leave() {
     if skip_without_tools() {
         return;
     }
@@ -69,7 +69,8 @@ fn packets_that_the_kernel_does_not_send_in_time_are_counted_and_so_is_their_lat
     let file = tempfile::NamedTempFile::new().unwrap();
     let hold = |time| std::fs::write(&file, format!("version = 1\nmax_hold = '{time}'")).unwrap();
     hold("10min");
-    let flags = ["--pool=8MiB", "--feedback=none", "--config", file.path().to_str().unwrap()];
+    let config = format!("--config={}", file.path().display());
+    let flags = ["--pool=8MiB", "--feedback=none", "--anycast=198.18.255.1", &config];
     let node = NodeProcess::start(Path::new(LAB), &bridge, &flags).unwrap();
     assert!(node.banner().contains("upper is a layer on top of node0"), "{}", node.banner());
     wait_for(&node, |status| status.ports[0].carrier);
@@ -87,12 +88,15 @@ fn packets_that_the_kernel_does_not_send_in_time_are_counted_and_so_is_their_lat
     let overdue = stalled.dropped["send_timeout"];
     assert!(overdue >= 30 && stalled.reinjected == 40 - overdue, "{stalled}");
     assert!(stalled.warnings[0].contains("send_timeout"), "{stalled}");
+    assert_eq!(stalled.ports[0].overdue, overdue);
+    assert_eq!(stalled.anycast.unwrap().withdrawn_for.unwrap(), "a port has stopped sending");
 
     run(&bridge, "tc qdisc change dev node0 root handle 1: tbf rate 1gbit burst 1mb limit 1mb");
     let wake = |it| Ok(port::PacketSocket::open(&it)?.send(&[0; 60]));
     cable.pair.node.with_interface(wake).unwrap().unwrap();
     assert!(cable.expect(40) == packets);
     assert_eq!(settle(&node).ports[0].sent_late, overdue);
+    wait_for(&node, |it| it.anycast.as_ref().unwrap().announced);
 }
 
 #[test]

@@ -231,6 +231,7 @@ fn port_status(facts: &Facts<'_>, index: usize, reports: &[Report]) -> PortStatu
         ])),
         interface_losses: BTreeMap::new(),
         sending: lanes().map(|lane| lane.sending as u64).sum(),
+        overdue: lanes().map(|lane| lane.overdue).sum(),
         sent_late: lanes().map(|lane| lane.sent_late).sum(),
     }
 }

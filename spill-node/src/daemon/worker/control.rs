@@ -75,6 +75,7 @@ pub(crate) struct Report {
     pub went_back: u64,
     /// The packets that have been handed to the lane's socket, and that it has not sent yet.
     pub sending: usize,
+    pub overdue: u64,
     pub sent_late: u64,
     pub echo: Option<EchoReport>,
     pub time: TimeUsage,
@@ -155,7 +156,8 @@ impl Worker {
         for (lane, report) in self.lanes.iter_mut().zip(reports) {
             lane.count_overdue(now, self.resources.max_hold);
             let Lane { engine, ports, send_monitor, .. } = lane;
-            (report.sending, report.sent_late) = (ports[0].unfinished(), send_monitor.sent_late);
+            report.sending = ports[0].unfinished();
+            (report.overdue, report.sent_late) = (send_monitor.overdue, send_monitor.sent_late);
             report.counters.add(&engine.counters);
             report.ports.extend(ports.iter_mut().map(|port| port.counters()));
             report.held = engine.held();

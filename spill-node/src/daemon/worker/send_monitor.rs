@@ -22,7 +22,7 @@ pub(crate) struct SendMonitor {
     /// Packets up to this number have either finished or been counted as overdue.
     counted_to: u64,
     /// How many of the packets that were counted as overdue the port still has.
-    overdue: u64,
+    pub overdue: u64,
     pub sent_late: u64,
 }
 

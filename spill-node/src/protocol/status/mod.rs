@@ -213,6 +213,8 @@ pub struct PortStatus {
     pub interface_losses: BTreeMap<String, u64>,
     /// Packets that count as reinjected, or as `send_timeout`, and that the kernel has yet to send.
     pub sending: u64,
+    /// The packets among `sending` that count as `send_timeout`.
+    pub overdue: u64,
     /// Packets that were counted as `send_timeout`, and that the kernel has sent since.
     pub sent_late: u64,
 }
