@@ -1,9 +1,17 @@
 //! Tests the flags that fit a node to its server: cores, NUMA node, rings and queues.
 
 use crate::rig::*;
+use spill_lab::NodeProcess;
 use spill_node::Command;
 use spillway::wire::{Roce, ether_type};
 use std::fs;
+
+/// What `/proc` says of the node's first worker.
+fn worker_thread_status(node: &NodeProcess) -> String {
+    let threads = fs::read_dir(format!("/proc/{}/task", node.id())).unwrap();
+    let mut statuses = threads.flat_map(|it| fs::read_to_string(it?.path().join("status")));
+    statuses.find(|it| it.contains("worker-0")).unwrap()
+}
 
 #[test]
 fn workers_are_pinned_and_account_for_their_time_and_the_pool_is_on_its_node() {
@@ -27,18 +35,36 @@ fn workers_are_pinned_and_account_for_their_time_and_the_pool_is_on_its_node() {
     let [worker] = &status.per_worker[..] else { panic!("{status}") };
     assert!(worker.core == Some(core) && worker.busy_s > 0.0 && worker.idle_s > 0.0, "{status}");
     assert_eq!(status.frames["receiving"], 256);
-    let threads = fs::read_dir(format!("/proc/{}/task", node.id())).unwrap();
-    let mut threads =
-        threads.map(|it| fs::read_to_string(it.unwrap().path().join("status")).unwrap());
-    assert!(
-        threads
-            .find(|it| it.contains("worker-0"))
-            .unwrap()
-            .contains(&format!("Cpus_allowed_list:\t{core}\n"))
-    );
+    assert!(worker_thread_status(&node).contains(&format!("Cpus_allowed_list:\t{core}\n")));
     assert!(
         fs::read_to_string(format!("/proc/{}/numa_maps", node.id())).unwrap().contains("prefer:0")
     );
+}
+
+/// The kernel counts a voluntary context switch each time that a thread goes to sleep. A stall of
+/// the machine causes none.
+#[test]
+fn a_worker_sleeps_between_packets_unless_they_come_within_poll_after() {
+    const PACKETS: u64 = 50;
+    needs_root!();
+    let sleeps_with = |flag| {
+        let cable = Cable::new(1500, 1);
+        let node = cable.start(&[flag, "--feedback=none"]);
+        let sleeps = || {
+            let status = worker_thread_status(&node);
+            let count = status.lines().find_map(|it| it.strip_prefix("voluntary_ctxt_switches:"));
+            count.unwrap().trim().parse::<u64>().unwrap()
+        };
+        let counts = flow(1, PACKETS as usize, 64).into_iter().map(|packet| {
+            cable.send(&cable.plain(&packet));
+            cable.expect(1);
+            sleeps()
+        });
+        let counts = Vec::from_iter(counts);
+        counts[counts.len() - 1] - counts[0]
+    };
+    let sleeps = ["--poll-after=0", "--poll-after=10min"].map(sleeps_with);
+    assert!(sleeps[0] > PACKETS / 5 && sleeps[1] < PACKETS / 5, "{sleeps:?}");
 }
 
 #[test]
