@@ -275,6 +275,8 @@ pub(super) fn overloaded(fixture: &mut Fixture) -> Result<String> {
     const PAYLOAD: usize = 444;
     let site = Site::new(fixture, 1, Timeouts::Long, &["--rate=20M"])?;
     let port = &site.veths[0].near.name;
+    // While the kernel replaces a root queueing discipline, it drops packets and counts them nowhere.
+    fixture.quiesce()?;
     // As on a switch, BGP and BFD have a queue of their own.
     for line in [
         "qdisc add dev PORT root handle 1: htb default 1",
@@ -305,20 +307,27 @@ pub(super) fn overloaded(fixture: &mut Fixture) -> Result<String> {
     })?;
     ensure(counts.is_sorted_by(|a, b| a >= b), "a prefix that was given up came back")?;
     let (kept, load) = (kept(fixture)?, fixture.quiesce()?);
+    let queue = || Queue::of_load(&site.router, port);
+    wait_for("the router's queue to empty", TIMEOUT, || Ok(queue()?.qlen == 0))?;
+    fixture.quiesce()?;
     fixture.note_outage(fault);
-    fixture.losses.count("router_queue", queue_drops(&site.router, port)?);
+    fixture.losses.count("router_queue", queue()?.drops);
     run_in(&site.router, &format!("tc qdisc delete dev {port} root"))?;
     fixture.set_load(load);
     Ok(format!("it kept {kept} of {PREFIXES} prefixes, and the rest went direct"))
 }
 
-fn queue_drops(router: &Namespace, port: &str) -> Result<u64> {
-    #[derive(Deserialize)]
-    struct Queue {
-        drops: u64,
+/// What `tc` says of a queue, in packets.
+#[derive(Deserialize)]
+struct Queue {
+    qlen: u64,
+    drops: u64,
+}
+
+impl Queue {
+    fn of_load(router: &Namespace, port: &str) -> Result<Self> {
+        let printed = run_in(router, &format!("tc -stats -json qdisc show dev {port} parent 1:2"))?;
+        let [queue] = serde_json::from_str(&printed).context("cannot read the router's queue")?;
+        Ok(queue)
     }
-    let printed = run_in(router, &format!("tc -stats -json qdisc show dev {port} parent 1:2"))?;
-    let queues: Vec<Queue> =
-        serde_json::from_str(&printed).context("cannot read the router's drops")?;
-    Ok(queues.iter().map(|it| it.drops).sum())
 }

@@ -57,14 +57,18 @@ pub(super) fn run(
         .map(|title| NodeProcess::start(&lab, &node, &manual::node_flags(title)))
         .transpose()?;
     router.configure(blocks)?;
+    router.ping_node()?;
 
     let mut bounces = 0;
     let on_packet = |encap: &Encapsulation, roce: &Roce| {
         bounces += u64::from(encap.tunnel.is_some() && roce.ip.ttl < TTL_AFTER_ROUTER);
     };
-    let (transfer, node) = watch(&router.cable_end(Device::Node).tap, on_packet, || {
+    let (transfer, node) = watch(&router.cable_end(Device::Node).tap.clone(), on_packet, || {
         let transfer = Transfer::run(hosts, &Burst::new(&local)?, case)?;
-        Ok((transfer, node.as_ref().map(NodeProcess::status_when_idle).transpose()?))
+        let when_idle = || node.as_ref().map(NodeProcess::status_when_idle).transpose();
+        // A stalled router also makes the node look idle.
+        when_idle().and_then(|_| router.ping_node())?;
+        Ok((transfer, when_idle()?))
     })?;
 
     let counts = router.counts(mirroring)?;

@@ -70,6 +70,13 @@ impl Router {
         Ok(())
     }
 
+    /// Pings the node's server. The router then knows that server's MAC address, and has handled
+    /// all that the node has sent so far. While a router waits for an ARP reply, it keeps only a few
+    /// dozen packets.
+    pub(super) fn ping_node(&mut self) -> Result<()> {
+        self.0.run(&format!("ping -c 1 -w 20 {}", Device::Node.address())).map(drop)
+    }
+
     /// Reads the counters. `block` is the number of the `tc` filter block that mirrors packets, if
     /// there is one.
     pub(super) fn counts(&mut self, block: Option<u32>) -> Result<Counts> {
