@@ -107,6 +107,7 @@ impl<P: Holdable> Reinjector<P> {
         while train.packets < room {
             let block = self.entries.front_block(&queue.fresh);
             let len = block.len().min(room - train.packets);
+            // One loop in place of these three runs out of registers, and takes more instructions.
             let taken = extend_train(&mut train, &block[..len], &allowance, cutoff);
             let leaving = block[..taken].iter().map(|it| it.as_ref().expect("it has been counted"));
             self.sent.record_fresh(now, leaving.map(|held| &held.stamp));
