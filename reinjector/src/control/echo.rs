@@ -189,8 +189,11 @@ impl EchoControl {
         self.sent - self.confirmed
     }
 
+    /// Until the first reply, the port may already be blocked and the switch's shared buffer nearly
+    /// full, so only half of the window is used.
     fn room(&self) -> u64 {
-        self.window.saturating_sub(self.under_way())
+        let usable = if self.confirmed == 0 { self.window / 2 } else { self.window };
+        usable.saturating_sub(self.under_way())
     }
 
     /// How many bytes to send between two markers. Bytes sent after the last marker are confirmed a

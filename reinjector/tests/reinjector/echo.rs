@@ -137,6 +137,17 @@ fn a_burst_keeps_the_port_busy_and_its_queue_within_the_window() {
 }
 
 #[test]
+fn a_port_that_is_blocked_before_the_first_reply_gets_half_of_the_window() {
+    let mut path = Path { is_blocked: true, ..Path::new(echo_config()) };
+    path.steer(1, 0..500);
+    path.run_for(micros(900));
+    assert!((WINDOW / 2 - 2000..=WINDOW / 2).contains(&path.peak), "{}", path.peak);
+    path.is_blocked = false;
+    path.run_for(millis(5));
+    assert!(path.delivered == 500 && path.peak > WINDOW * 3 / 4, "{}", path.peak);
+}
+
+#[test]
 fn a_flow_that_meets_no_queue_is_not_held_and_draws_few_markers() {
     let mut path = Path::new(echo_config());
     for psn in 0..1000 {
@@ -293,12 +304,13 @@ fn each_host_has_its_prefixs_window_and_a_reload_changes_it() {
     let counts = |path: &Path| [1, 257, 258].map(|to| path.rig.count_to(to));
     [1, 257, 258].into_iter().for_each(|to| path.steer(to, 0..200));
     path.run_for(micros(500));
-    assert_eq!(counts(&path), [63, 19, 19]);
+    // No marker has been answered, so each host gets half of its window.
+    assert_eq!(counts(&path), [31, 9, 9]);
 
     (config.window, config.prefix_windows[0].1) = (ByteCount(10_000), ByteCount(40_000));
     path.rig.reinjector.reconfigure(path.rig.now, &config);
     path.run_for(micros(400));
-    assert_eq!(counts(&path), [63, 39, 39]);
+    assert_eq!(counts(&path), [31, 19, 19]);
 }
 
 #[test]
@@ -324,7 +336,7 @@ fn acks_and_cnps_pass_held_data_but_no_ack_passes_a_read_response_of_its_flow() 
     path.run_for(millis(1));
     path.is_blocked = false;
     path.run_for(millis(5));
-    let wanted = (0..63).chain([1002, 1003]).chain(63..100).chain([1000, 1001]);
+    let wanted = (0..31).chain([1002, 1003]).chain(31..100).chain([1000, 1001]);
     assert_eq!(path.rig.psns(), Vec::from_iter(wanted));
 }
 

@@ -5,12 +5,13 @@ use super::*;
 use spillway::wire::{echo, protocol};
 
 const GATEWAY: Mac = Mac([2, 0, 0, 0, 0, 9]);
-/// How many packets with a payload of about 1,000 bytes fit in a window of 20,000 bytes.
+/// How many packets with a payload of about 1,000 bytes leave before the first reply. They fill half
+/// of a window of 40,000 bytes.
 const WINDOWFUL: usize = 17;
 
 fn rig(shards: usize, gateway: Option<Mac>) -> Rig {
     let mut config = Config::default();
-    (config.feedback, config.window, config.seed) = (Feedback::Echo, ByteCount(20_000), 77);
+    (config.feedback, config.window, config.seed) = (Feedback::Echo, ByteCount(40_000), 77);
     let mut rig = Rig::with(config, shards, gateway);
     let own = MarkerSources::among([false, true].map(|ipv6| host(ipv6, 253)));
     rig.shards.iter_mut().for_each(|node| node.echo.of_interface = own);
@@ -59,7 +60,7 @@ fn shards_that_split_a_host_keep_their_own_packets_and_together_fill_one_window(
         marker_sources: MarkerSources::among([host(false, 253)]),
         ..EngineConfig::default()
     };
-    (config.queues.feedback, config.queues.window) = (Feedback::Echo, ByteCount(20_000));
+    (config.queues.feedback, config.queues.window) = (Feedback::Echo, ByteCount(40_000));
     let (pool, link) =
         (Pool::new(ByteCount(4 << 20), 2368).unwrap(), Arc::clone(&rig.shards[0].link));
     (rig.shards, rig.cache) =

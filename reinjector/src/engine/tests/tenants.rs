@@ -167,7 +167,7 @@ fn a_reply_opens_only_its_own_tenants_window_whichever_vlan_it_returns_on() {
         let under_way =
             |rig: &Rig| of_queues(rig, Difference::Vlan, |it| it.window.unwrap().under_way);
         let before = under_way(&rig);
-        assert!(before.iter().all(|bytes| *bytes > 18_000), "{before:?}");
+        assert!(before.iter().all(|bytes| *bytes > 8000), "{before:?}");
 
         for packet in left {
             let frame = rig.cache.pool().head(&packet).to_vec();
