@@ -18,9 +18,11 @@ impl WallClock {
     pub fn now() -> Self {
         static KEPT: Mutex<WallClock> = Mutex::new(WallClock(Duration::ZERO));
         let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
-        let before = Time::now();
-        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        kept.correct(unix, before, Time::now());
+        let read =
+            || (Time::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Time::now());
+        // A stall spoils a reading, so take the quicker of two.
+        let (before, unix, after) = std::cmp::min_by_key(read(), read(), |it| it.2 - it.0);
+        kept.correct(unix, before, after);
         *kept
     }
 
