@@ -19,6 +19,13 @@ fn echo_config() -> Config {
     config
 }
 
+/// For tests in which no marker is answered at first. Half of this window is [`WINDOW`].
+fn doubled_window_config() -> Config {
+    let mut config = echo_config();
+    config.window.0 *= 2;
+    config
+}
+
 fn reply_to(marker: &Marker) -> Reply {
     let (signer, mut frame) = (Signer { key: 1, port: 0, shard: 0 }, Vec::new());
     signer.append(marker, Ethernet::default(), host(9000), &mut frame);
@@ -297,26 +304,26 @@ fn a_host_whose_delay_varies_does_not_hide_that_the_window_is_the_limit() {
 
 #[test]
 fn each_host_has_its_prefixs_window_and_a_reload_changes_it() {
-    let mut config = echo_config();
-    config.prefix_windows = vec![("198.18.1.0/24".parse().unwrap(), ByteCount(20_000))];
+    let mut config = doubled_window_config();
+    config.prefix_windows = vec![("198.18.1.0/24".parse().unwrap(), ByteCount(40_000))];
     let mut path = Path::new(config.clone());
     path.is_blocked = true;
     let counts = |path: &Path| [1, 257, 258].map(|to| path.rig.count_to(to));
     [1, 257, 258].into_iter().for_each(|to| path.steer(to, 0..200));
     path.run_for(micros(500));
     // No marker has been answered, so each host gets half of its window.
-    assert_eq!(counts(&path), [31, 9, 9]);
+    assert_eq!(counts(&path), [63, 19, 19]);
 
-    (config.window, config.prefix_windows[0].1) = (ByteCount(10_000), ByteCount(40_000));
+    (config.window, config.prefix_windows[0].1) = (ByteCount(20_000), ByteCount(80_000));
     path.rig.reinjector.reconfigure(path.rig.now, &config);
     path.run_for(micros(400));
-    assert_eq!(counts(&path), [31, 19, 19]);
+    assert_eq!(counts(&path), [63, 39, 39]);
 }
 
 #[test]
 fn acks_and_cnps_pass_held_data_but_no_ack_passes_a_read_response_of_its_flow() {
     const READ_RESPONSE_ONLY: Opcode = Opcode(0x10);
-    let mut path = Path::new(echo_config());
+    let mut path = Path::new(doubled_window_config());
     path.is_blocked = true;
     path.steer(1, 0..100);
     path.run_for(micros(500));
@@ -336,7 +343,7 @@ fn acks_and_cnps_pass_held_data_but_no_ack_passes_a_read_response_of_its_flow() 
     path.run_for(millis(1));
     path.is_blocked = false;
     path.run_for(millis(5));
-    let wanted = (0..31).chain([1002, 1003]).chain(31..100).chain([1000, 1001]);
+    let wanted = (0..63).chain([1002, 1003]).chain(63..100).chain([1000, 1001]);
     assert_eq!(path.rig.psns(), Vec::from_iter(wanted));
 }
 

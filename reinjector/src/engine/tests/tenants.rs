@@ -52,7 +52,7 @@ impl Difference {
 
 fn rig(feedback: Feedback) -> Rig {
     let mut rig =
-        Rig::with(Config { feedback, window: ByteCount(20_000), ..Config::default() }, 1, None);
+        Rig::with(Config { feedback, window: ByteCount(40_000), ..Config::default() }, 1, None);
     rig.shards[0].echo.of_interface = MarkerSources::among([false, true].map(|it| host(it, 253)));
     rig
 }
@@ -167,7 +167,7 @@ fn a_reply_opens_only_its_own_tenants_window_whichever_vlan_it_returns_on() {
         let under_way =
             |rig: &Rig| of_queues(rig, Difference::Vlan, |it| it.window.unwrap().under_way);
         let before = under_way(&rig);
-        assert!(before.iter().all(|bytes| *bytes > 8000), "{before:?}");
+        assert!(before.iter().all(|bytes| *bytes > 18_000), "{before:?}");
 
         for packet in left {
             let frame = rig.cache.pool().head(&packet).to_vec();
