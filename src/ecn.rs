@@ -1,7 +1,5 @@
 //! Decides which packets to mark with ECN. The node and the forwarder both use it.
 
-#[allow(deprecated)]
-pub use crate::compat::Marker;
 use crate::units::ByteCount;
 use crate::{Error, Result};
 use std::{fmt, str::FromStr};

@@ -4,7 +4,6 @@
 //! `unsafe` is confined to [`pool`], [`port`] and [`sys`].
 
 mod choice;
-mod compat;
 pub mod document;
 pub mod ecn;
 mod error;

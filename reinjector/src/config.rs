@@ -9,7 +9,6 @@ use std::{fmt, str::FromStr, time::Duration};
 /// The mode: which signal sets the rate at which a queue drains. PFC pauses, CNPs and copies of
 /// ECN-marked packets slow a queue in every mode.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Feedback {
     /// Bounce mode: a queue slows when the switch deflects its reinjected packets again.
     #[default]
@@ -71,7 +70,6 @@ impl fmt::Display for Feedback {
 
 /// A reinjector's settings.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Config {
     /// The mode, which decides how queues learn their rate.
     pub feedback: Feedback,

@@ -10,7 +10,6 @@
 
 #![forbid(unsafe_code)]
 
-mod compat;
 mod config;
 mod control;
 // The daemon, the benchmarks and the simulator share `engine`. It is not a stable interface.
@@ -32,8 +31,6 @@ mod sent;
 mod table;
 mod view;
 
-#[allow(deprecated)]
-pub use compat::{Load, Point};
 pub use config::{Config, Feedback};
 pub use episode::{Episode, Gaps, Losses, Share};
 pub use link::Link;

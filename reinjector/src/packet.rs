@@ -28,7 +28,6 @@ impl Holdable for Packet {
 
 /// The header fields of an arriving packet.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Arrival {
     /// Its flow, which includes its destination.
     pub flow: Flow,
@@ -112,7 +111,6 @@ pub(crate) fn priority(dscp: u8, vlan_priority: u8) -> u8 {
 
 /// Why a packet was not taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Refusal {
     /// The pool has no room, or next to none.
     PoolFull,

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 /// The switch queue that a queue of the node waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum CongestionPoint {
     /// The port that leads to this host, for this DSCP.
     Host(Address, u8),
@@ -44,7 +43,6 @@ impl fmt::Display for CongestionPoint {
 
 /// What decides when a queue's next packet leaves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Drain {
     /// The queue is empty.
     Idle,
@@ -78,7 +76,6 @@ pub enum Drain {
 
 /// The present state of one queue. Bytes are counted from the IP header on.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct QueueView {
     /// The congestion point that it waits for.
     pub point: CongestionPoint,
@@ -98,7 +95,6 @@ pub struct QueueView {
 
 /// The traffic that a queue has been offered, and how well the queue keeps up.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct QueueLoad {
     /// The congestion point that it waits for.
     pub point: CongestionPoint,
@@ -120,7 +116,6 @@ pub struct QueueLoad {
 
 /// The present state of a queue's window. Bytes are frame bytes.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct WindowView {
     /// The window's size: the most bytes that may be under way.
     pub bytes: u64,
@@ -132,7 +127,6 @@ pub struct WindowView {
 
 /// What markers have shown to be wrong with a destination.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Trouble {
     /// It answers neither markers nor probes, so its packets pass with no window.
     Silent,
@@ -144,7 +138,6 @@ pub enum Trouble {
 
 /// The totals of a shard's markers and their replies.
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct EchoTotals {
     /// The replies to markers and probes that the shard has accepted.
     pub replies: u64,

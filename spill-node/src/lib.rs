@@ -14,7 +14,6 @@ mod settings;
 mod daemon;
 
 mod commands;
-mod compat;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -22,9 +21,6 @@ pub mod fuzzing;
 pub use commands::main;
 #[doc(hidden)]
 pub use commands::write_manual;
-#[doc(hidden)]
-#[allow(deprecated)]
-pub use compat::{Shard, Simulated};
 pub use daemon::worker::InMemoryWorker;
 pub use protocol::{
     AnycastStatus, Command, ControlAddress, Destination, EchoStatus, Episode, Episodes, FlowShare,

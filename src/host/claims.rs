@@ -56,7 +56,6 @@ struct Device {
 
 /// A tunnel device of the server that is up. The node does not get the packets that it takes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct OwnTunnel {
     /// The device's name.
     pub name: String,

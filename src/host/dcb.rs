@@ -21,7 +21,6 @@ const BY_DSCP: u8 = 5;
 
 /// What a NIC does with each of the eight priorities.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Dcb {
     /// One bit for each priority on which the NIC obeys PFC.
     pub pfc: u8,

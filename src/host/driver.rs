@@ -21,7 +21,6 @@ const DEVLINK_DATA: u16 = 86;
 
 /// An interface's driver. A field that the driver does not report is empty, zero or `None`.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Driver {
     /// The driver's name, such as `mlx5_core`.
     pub name: String,
@@ -47,7 +46,6 @@ pub struct Driver {
 
 /// What a driver offers to XDP.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct XdpFeatures {
     /// Whether it runs XDP programs that redirect, in native mode.
     pub native: bool,

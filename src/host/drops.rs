@@ -5,7 +5,6 @@ use netlink_packet_route::link::{LinkAttribute, LinkMessage};
 
 /// Frames that were lost at an interface.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct InterfaceDrops {
     /// Frames that the NIC or the kernel dropped on the way in.
     pub rx_dropped: u64,

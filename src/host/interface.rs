@@ -17,7 +17,6 @@ const STRIPS_VLAN_TAGS: u32 = 1 << 8;
 
 /// An Ethernet interface, as it was when it was looked up.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Interface {
     /// Its name.
     pub name: String,

@@ -20,8 +20,6 @@ mod sources;
 mod stacking;
 mod tun;
 
-#[allow(deprecated)]
-pub use crate::compat::Beacon;
 pub use addresses::LeasedAddresses;
 pub(crate) use claims::Claim;
 pub use claims::OwnTunnel;

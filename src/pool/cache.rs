@@ -115,13 +115,6 @@ impl Cache {
         count
     }
 
-    /// Refills the cache until it holds `count` frames or one batch, whichever is less. Returns how
-    /// many of the `count` frames it now holds.
-    pub(super) fn ensure_cached(&mut self, count: usize) -> usize {
-        while self.frames.len() < count.min(BATCH) && self.refill().is_some() {}
-        self.frames.len().min(count)
-    }
-
     /// Fills `reserve` to its capacity, or as far as the free frames allow.
     pub(crate) fn top_up(&mut self, reserve: &mut Vec<u32>) {
         while self.take_many(reserve.capacity() - reserve.len(), |frames| reserve.extend(frames))

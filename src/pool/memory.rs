@@ -27,7 +27,6 @@ pub(super) struct Memory {
 
 /// Where a pool's memory comes from.
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct Placement {
     /// Whether to use huge pages.
     pub huge_pages: HugePages,

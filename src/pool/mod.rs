@@ -3,7 +3,7 @@
 //! frame takes up several.
 //!
 //! Each frame has one owner at a time: the shared free list, a worker's [`Cache`], a port's ring, a
-//! [`Mailbox`], a [`Pipe`], or a [`Packet`]. A packet's bytes can be reached only through its
+//! [`Mailbox`], or a [`Packet`]. A packet's bytes can be reached only through its
 //! `Packet`, which cannot be copied, so the borrow checker rules out a double send and a double
 //! free.
 
@@ -14,20 +14,16 @@ mod mailbox;
 mod memory;
 mod mpsc_list;
 mod packet;
-mod pipe;
 mod slots;
 #[cfg(test)]
 mod tests;
 mod view;
 
-#[allow(deprecated)]
-pub use crate::compat::{Cargo, Outlet};
 pub use cache::Cache;
 pub use mailbox::{Inbox, Mailbox};
 pub use memory::{HugePages, Placement};
 pub use packet::Packet;
 pub(crate) use packet::{Chain, Span};
-pub use pipe::{OwnsFrames, Pipe, PipeReceiver};
 #[doc(hidden)]
 pub use view::PoolView;
 

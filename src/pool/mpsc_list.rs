@@ -1,5 +1,4 @@
-//! A lock-free multi-producer, single-consumer (MPSC) list of frames. `Mailbox` and `Pipe` are both
-//! built on it.
+//! A lock-free multi-producer, single-consumer (MPSC) list of frames. `Mailbox` is built on it.
 //!
 //! The links are kept in the frames' slots, so the list cannot fill up and never drops a packet.
 //! The consumer always takes the whole list at once, which rules out the ABA problem.

@@ -1,6 +1,5 @@
 use super::*;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 fn pool() -> Arc<Pool> {
@@ -99,59 +98,6 @@ fn packets_handed_between_threads_keep_their_bytes_and_order() {
     assert_eq!((pool.free_frames(), inbox.frames()), (pool.frames(), 0));
 }
 
-struct Numbered(u32, Packet);
-
-impl OwnsFrames for Numbered {
-    fn frames(&self) -> usize {
-        self.1.frames()
-    }
-}
-
-#[test]
-fn a_pipe_keeps_order_across_threads_and_gives_every_frame_back() {
-    const COUNT: u32 = 20_000;
-    let pool = pool();
-    let (pipe, mut pipe_receiver) = Pipe::<Numbered>::new(&pool);
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            let (mut cache, mut batch, mut next) = (Cache::new(&pool), Vec::new(), 0);
-            while next < COUNT || !batch.is_empty() {
-                // Leave some frames free, to be the pipe's carriers.
-                while next < COUNT
-                    && batch.len() <= next as usize % 100
-                    && cache.available() > 8
-                    && let Some(packet) = cache.store(&next.to_be_bytes())
-                {
-                    batch.push(Numbered(next, packet));
-                    next += 1;
-                }
-                pipe.post(&mut batch, &mut cache);
-            }
-        });
-        let (mut cache, mut got, mut next) = (Cache::new(&pool), Vec::new(), 0);
-        while next < COUNT {
-            pipe_receiver.collect(10, &mut got, &mut cache);
-            for Numbered(number, packet) in got.drain(..) {
-                assert_eq!((number, pool.head(&packet)), (next, &next.to_be_bytes()[..]));
-                cache.free(packet);
-                next += 1;
-            }
-        }
-    });
-    assert_eq!((pool.free_frames(), pipe_receiver.frames()), (pool.frames(), 0));
-}
-
-#[test]
-fn values_stay_with_the_sender_when_no_frame_is_free_to_carry_them() {
-    let pool = pool();
-    let (mut cache, (pipe, _receiver)) = (Cache::new(&pool), Pipe::new(&pool));
-    let mut all =
-        Vec::from_iter(std::iter::from_fn(|| cache.store(b"x")).map(|it| Numbered(0, it)));
-    cache.free(all.pop().unwrap().1);
-    pipe.post(&mut all, &mut cache);
-    assert_eq!(all.len(), pool.frames() - 1 - Pipe::<Numbered>::LOAD);
-}
-
 #[test]
 fn a_packet_of_any_length_can_be_cut_to_any_other() {
     let pool = pool();
@@ -203,32 +149,6 @@ fn descriptors_name_only_the_packets_own_frames_after_its_first_is_fully_strippe
         pool.split(packet, |span, _| named.push(pool.locate(span.address() as u64).0));
         assert_eq!(named, own);
     }
-}
-
-/// Its `frames` panics while the flag is set.
-struct Faulty(Arc<AtomicBool>);
-
-impl OwnsFrames for Faulty {
-    fn frames(&self) -> usize {
-        assert!(!self.0.load(Relaxed), "on purpose");
-        0
-    }
-}
-
-#[test]
-fn a_value_leaves_a_pipe_once_even_if_counting_its_frames_panics() {
-    let (pool, panics) = (pool(), Arc::new(AtomicBool::new(false)));
-    let (mut cache, (pipe, mut pipe_receiver)) = (Cache::new(&pool), Pipe::new(&pool));
-    pipe.post(&mut vec![Faulty(Arc::clone(&panics))], &mut cache);
-    // A value that came out twice must not be dropped twice.
-    let mut got = std::mem::ManuallyDrop::new(Vec::new());
-    panics.store(true, Relaxed);
-    assert!(
-        catch_unwind(AssertUnwindSafe(|| pipe_receiver.collect(9, &mut got, &mut cache))).is_err()
-    );
-    panics.store(false, Relaxed);
-    pipe_receiver.collect(9, &mut got, &mut cache);
-    assert_eq!((got.len(), pipe_receiver.frames(), cache.available()), (1, 0, pool.frames()));
 }
 
 #[test]

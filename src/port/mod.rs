@@ -66,7 +66,6 @@ pub trait Port: AsFd + Send {
 
 /// What one port has seen, and what it holds.
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct Counters {
     /// The RX queue that the port serves. Packet sockets share all queues, so they are numbered
     /// from 0 instead.

@@ -43,7 +43,6 @@ choice! {
 
 /// Which frames the ports take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Intake {
     /// Deflected traffic and feedback. The rest goes to the server's own network stack.
     Deflected,
@@ -55,7 +54,6 @@ pub enum Intake {
 
 /// How to open ports.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Options {
     /// Which frames to take.
     pub intake: Intake,
@@ -145,7 +143,6 @@ impl Options {
 
 /// How the ports that were opened move packets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Mode {
     /// AF_XDP; the NIC writes into the pool.
     XdpZeroCopy,
@@ -172,7 +169,6 @@ impl fmt::Display for Mode {
 }
 
 /// Open ports and their pool.
-#[non_exhaustive]
 pub struct Opened {
     /// The pool that all the ports share.
     pub pool: Arc<Pool>,

@@ -14,7 +14,6 @@ const DROPPED_BY_CAPTURE: u16 = 7;
 
 /// One block of a pcapng file.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub enum Block<'a> {
     /// The file's first block, with the name of the program that wrote the file.
     Section(&'a str),

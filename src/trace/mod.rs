@@ -24,7 +24,6 @@ use std::time::Duration;
 
 /// One packet of a capture.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Record {
     /// When it was captured, since the Unix epoch.
     pub time: Duration,

@@ -18,7 +18,6 @@ pub enum Wrapping {
 
 /// What to change in each frame. The default changes nothing.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Addressing {
     /// The source and the destination of the frame.
     pub macs: Option<(Mac, Mac)>,

@@ -6,7 +6,6 @@ use super::{Address, Encapsulation, Ip, Opcode, Psn, Roce, Udp, icrc, protocol};
 
 /// The header fields of a RoCEv2 packet to be made.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct RoceBuilder {
     /// The sender.
     pub source: Address,

@@ -83,7 +83,6 @@ pub struct Signer {
 
 /// A reply whose cookie is right.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Reply {
     /// The marker that it answers.
     pub marker: Marker,

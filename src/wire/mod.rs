@@ -28,8 +28,6 @@ mod udp;
 mod usual;
 pub(crate) mod vxlan;
 
-#[allow(deprecated)]
-pub use crate::compat::{Draft, Envelope};
 pub use address::{Address, Mac};
 pub(crate) use build::reseal_packet;
 pub use build::{RoceBuilder, reseal};

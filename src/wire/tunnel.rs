@@ -8,7 +8,6 @@ use std::{fmt, str::FromStr};
 
 /// A kind of tunnel. Each runs over IPv4 or IPv6.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum TunnelKind {
     /// IP in GRE.
     Gre,

@@ -19,7 +19,6 @@ const LISTED: usize = 8;
 
 /// What happened to one queue while it was in use. Bytes are counted from the IP header on.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Episode {
     /// The congestion point that the queue waited for.
     pub point: CongestionPoint,
@@ -61,7 +60,6 @@ pub struct Episode {
 
 /// An episode's lost packets, by reason.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Losses {
     /// [`Refusal::PoolFull`](crate::Refusal::PoolFull).
     pub pool_full: u64,
@@ -75,7 +73,6 @@ pub struct Losses {
 
 /// One flow's part in an episode. Its true byte count lies between `bytes` and `bytes + error`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Share {
     /// The flow.
     pub flow: Flow,
@@ -87,7 +84,6 @@ pub struct Share {
 
 /// What is missing from a shard's record of episodes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Gaps {
     /// How many ended episodes were forgotten to make room for later ones.
     pub overwritten: u64,

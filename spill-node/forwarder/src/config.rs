@@ -16,7 +16,6 @@ pub(crate) const PRIORITIES: usize = 8;
 /// The whole file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Config {
     version: u32,
     /// The memory for all buffers and delay lines.
@@ -67,7 +66,6 @@ pub struct Config {
 /// How a flow picks among equal routes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Balance {
     /// The hash of the flow's five-tuple picks the route.
     #[default]
@@ -86,7 +84,6 @@ pub enum Balance {
 /// One port.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Port {
     /// Its interface.
     pub iface: Spanned<String>,
@@ -118,7 +115,6 @@ pub struct Port {
 /// One route.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Route {
     /// The destination network.
     pub prefix: Prefix,
@@ -139,7 +135,6 @@ pub struct Neighbour {
 /// How one DSCP is queued.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Class {
     /// The DSCP.
     pub dscp: Spanned<u8>,
@@ -188,7 +183,6 @@ impl Class {
 /// in by one port.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Pfc {
     /// Above this many bytes, the port's peer is paused.
     pub xoff: ByteCount,
@@ -201,7 +195,6 @@ pub struct Pfc {
 /// How the switch moves traffic off dead links.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Failover {
     /// Whether a link that loses its carrier counts as dead. If not, only missed heartbeats do.
     pub carrier: bool,
@@ -217,7 +210,6 @@ pub struct Failover {
 /// Which node a flow's first deflected packet goes to.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum NodeChoice {
     /// The flow's hash picks the node, so it is the same while that node is alive and has room.
     #[default]
@@ -229,7 +221,6 @@ pub enum NodeChoice {
 /// Where and how to deflect.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Deflect {
     /// The nodes, each on the network of a port.
     pub nodes: Spanned<Vec<Address>>,
@@ -252,7 +243,6 @@ pub struct Deflect {
 /// Which nodes to route whole classes through, as a stock switch can with policy routing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Steer {
     /// The nodes, each on the network of a port.
     pub nodes: Spanned<Vec<Address>>,
@@ -273,7 +263,6 @@ pub struct Steer {
 /// A policy route through one node.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct SteerRule {
     /// The receivers that it applies to.
     pub to: Prefix,
@@ -306,7 +295,6 @@ impl Default for Steer {
 /// Whether, and to whom, credit is granted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Credit {
     /// No credit is granted. The switch only deflects, as a stock one does.
     Off,

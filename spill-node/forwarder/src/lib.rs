@@ -11,7 +11,6 @@ mod balance;
 mod buffers;
 mod capacity;
 mod check;
-mod compat;
 pub mod config;
 mod deflect;
 mod egress;

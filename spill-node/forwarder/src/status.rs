@@ -45,7 +45,6 @@ impl DropReason {
 /// A forwarder's state and counters.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Status {
     /// The version of this format.
     pub version: u32,
@@ -74,7 +73,6 @@ pub struct Status {
 /// A change to the routes. Times are on the monotonic clock.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Reroute {
     /// The port whose link changed, or by which a neighbour's notice came.
     pub iface: String,
@@ -90,7 +88,6 @@ pub struct Reroute {
 /// One port.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct PortStatus {
     /// Its interface.
     pub iface: String,
@@ -111,7 +108,6 @@ pub struct PortStatus {
 /// One egress queue.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct QueueStatus {
     /// Packets sent.
     pub sent: u64,
@@ -146,7 +142,6 @@ pub struct QueueStatus {
 /// One node, as the switch sees it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct NodeStatus {
     /// Its address.
     pub address: String,

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 /// The episodes that a node remembers. Dates are in RFC 3339, in UTC.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Episodes {
     /// The version of this format.
     pub version: u32,
@@ -31,7 +30,6 @@ pub struct Episodes {
 /// it stayed empty for `--episode-gap`. Bytes are counted from the IP header on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Episode {
     /// The interface that the packets left by.
     pub iface: String,
@@ -79,7 +77,6 @@ pub struct Episode {
 /// One flow's part in an episode. It sent between `bytes` and `bytes + error_bytes`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct FlowShare {
     /// The flow's sender.
     pub source: Address,

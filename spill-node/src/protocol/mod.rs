@@ -28,7 +28,6 @@ use spillway::history::Sample;
 /// A command for a running node. The answer comes once the command has taken effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Command {
     /// Return the status, and change nothing.
     Status,
@@ -71,7 +70,6 @@ impl ClientRequest {
 /// The answer to a [`Command`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Reply {
     /// A node's status.
     Status(Box<Status>),

@@ -62,6 +62,7 @@ impl ConfigSources {
     }
 
     /// Parses flags as they would follow `spill-node run`.
+    #[cfg(test)]
     pub fn from_flags<'a>(flags: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let command = Self::augment_args(Command::new("run").no_binary_name(true));
         command

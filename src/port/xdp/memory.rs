@@ -19,7 +19,6 @@ use std::slice;
 use std::sync::Arc;
 
 /// Ports that reach no network, for measuring and testing everything above the kernel.
-#[non_exhaustive]
 pub struct InMemory {
     /// The pool that they share.
     pub pool: Arc<Pool>,

@@ -14,7 +14,6 @@ use std::ops::Range;
 
 /// What a captured frame holds.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Decoded {
     /// The headers of the RoCEv2 packet, or the reason why there is none. The packet's length is
     /// the one that its sender gave it, even if it was cut or trimmed on the way.
@@ -40,7 +39,6 @@ pub struct Decoded {
 
 /// How much of a packet a capture has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Extent {
     /// All of it.
     Whole,

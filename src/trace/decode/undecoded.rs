@@ -7,7 +7,6 @@ use std::fmt;
 
 /// Why no RoCEv2 packet was found in a frame. Its text is a short name, such as `RoCE v1` or `TCP`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Undecoded {
     /// The innermost packet has this EtherType.
     EtherType(u16),

@@ -8,7 +8,6 @@ use spillway::wire::{Address, Mac};
 use std::sync::Arc;
 
 /// Two namespaces joined by a veth pair, with the addresses of the captures in `tests/traces/`.
-#[non_exhaustive]
 pub struct Pair {
     /// The switch's end, at 198.18.3.254 and 2001:db8:3::254.
     pub switch: End,

@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 /// One end of a veth pair.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct End {
     /// The namespace that the interface is in.
     pub namespace: Arc<Namespace>,

@@ -6,9 +6,6 @@
 mod graph;
 mod search;
 
-#[allow(deprecated)]
-pub use crate::compat::{Order, Survey};
-
 use crate::Forwarder;
 use crate::routes::Group;
 use graph::{Graph, Path};

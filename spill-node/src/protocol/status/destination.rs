@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 /// One queue that has had packets recently. Bytes are counted from the IP header on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Destination {
     /// The interface that the queue's packets leave by.
     pub iface: String,

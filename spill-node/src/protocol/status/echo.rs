@@ -9,7 +9,6 @@ use std::fmt;
 /// Counts of markers and their replies since start-up. Neither counts as received or reinjected.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct EchoStatus {
     /// Each port's share of the `--window` for hosts whose network has no window of its own.
     pub window_bytes: u64,

@@ -17,7 +17,6 @@ use std::collections::BTreeMap;
 /// `reinjected` + `held` + the sum of `dropped`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Status {
     /// The version of this format.
     pub version: u32,
@@ -84,7 +83,6 @@ pub struct Status {
 /// The addresses that a node holds while it is healthy and has room.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct AnycastStatus {
     /// The addresses.
     pub addresses: Vec<Address>,
@@ -97,7 +95,6 @@ pub struct AnycastStatus {
 /// A prefix that a node holds a route for while it can carry its traffic.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct ServedPrefix {
     /// The prefix.
     pub prefix: String,
@@ -116,7 +113,6 @@ pub struct ServedPrefix {
 /// Reloads since the start.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Reloads {
     /// Reloads that took effect.
     pub succeeded: u64,
@@ -131,7 +127,6 @@ pub struct Reloads {
 /// One worker's figures since start-up.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct WorkerStatus {
     /// The core that `--cores` gives the worker.
     pub core: Option<usize>,
@@ -146,7 +141,6 @@ pub struct WorkerStatus {
 /// A distribution of times since start-up, in microseconds, to two significant figures.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct HoldTimes {
     /// The median.
     pub p50: u64,
@@ -169,7 +163,6 @@ pub struct HoldTimes {
 /// The size of the pool and of its frames.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct PoolStatus {
     /// The pool's size in bytes.
     pub bytes: u64,
@@ -183,7 +176,6 @@ pub struct PoolStatus {
 /// = `reinjected` + `held` + `dropped` + `moved_out`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct PortStatus {
     /// The interface's name.
     pub iface: String,
@@ -222,7 +214,6 @@ pub struct PortStatus {
 /// One RX queue.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct QueueStatus {
     /// The queue's number.
     pub queue: u32,
