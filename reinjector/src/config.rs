@@ -1,43 +1,28 @@
-//! The settings of a reinjector, and the five feedback modes.
+//! An engine's settings. The daemon makes them from its flags, and the simulator from a scenario.
 
 use spillway::ecn::Thresholds;
 use spillway::units::{ByteCount, Rate};
-use spillway::wire::Prefix;
+use spillway::wire::{Address, Mac, Prefix, PrefixMap};
 use spillway::{Error, Result};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::{fmt, str::FromStr, time::Duration};
 
-/// The mode: which signal sets the rate at which a queue drains. PFC pauses, CNPs and copies of
-/// ECN-marked packets slow a queue in every mode.
+/// The mode: which signal sets the rate at which a queue drains. PFC pauses and CNPs slow a queue in
+/// every mode.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Feedback {
-    /// Bounce mode: a queue slows when the switch deflects its reinjected packets again.
+    /// Every packet counts as routed. The node sends pings (markers) behind its data, and each reply
+    /// makes room in a window of bytes under way.
+    Echo,
+    /// Every packet counts as deflected, and a queue slows when the switch deflects its packets again.
     #[default]
     Bounce,
-    /// Credit mode: a queue sends what the switch grants. If grants stop, it acts as in bounce
-    /// mode.
+    /// A queue sends what the switch grants. If grants stop, it acts as in bounce mode.
     Credit,
-    /// No feedback: a queue drains at the link's rate.
+    /// A queue drains at the link's rate.
     None,
-    /// Steered mode: the switch routes whole flows through the node, which keeps their order. A
-    /// queue slows when the switch mirrors the packets that it marks with ECN.
-    Steered,
-    /// Echo mode: the switch steers as for `Steered`. The node sends pings (markers) behind its
-    /// data, and each reply makes room in a window of bytes under way.
-    Echo,
-}
-
-impl Feedback {
-    /// Whether the switch routes whole flows through the node.
-    #[inline]
-    pub fn is_steered(self) -> bool {
-        matches!(self, Self::Steered | Self::Echo)
-    }
-
-    /// Whether queues probe their ports, and so expect packets to come back.
-    #[inline]
-    pub(crate) fn expects_bounces(self) -> bool {
-        matches!(self, Self::Bounce | Self::Credit)
-    }
 }
 
 impl FromStr for Feedback {
@@ -49,9 +34,10 @@ impl FromStr for Feedback {
             "credit" => Ok(Self::Credit),
             "echo" => Ok(Self::Echo),
             "none" => Ok(Self::None),
-            "steered" => Ok(Self::Steered),
+            "steered" => Err(Error::new("there is no steered mode")
+                .fix("use echo, which needs the same steering and no mirror")),
             _ => Err(Error::new(format!("{text:?} is not a kind of feedback"))
-                .fix("use echo, bounce, credit, steered or none")),
+                .fix("use echo, bounce, credit or none")),
         }
     }
 }
@@ -63,12 +49,11 @@ impl fmt::Display for Feedback {
             Self::Credit => "credit",
             Self::Echo => "echo",
             Self::None => "none",
-            Self::Steered => "steered",
         })
     }
 }
 
-/// A reinjector's settings.
+/// The settings that all the engines of a node share. The default is that of `spill-node run`.
 #[derive(Debug, Clone)]
 pub struct Config {
     /// The mode, which decides how queues learn their rate.
@@ -88,22 +73,30 @@ pub struct Config {
     /// The most traffic that one shard can carry. It limits the spare capacity that credit reports
     /// announce. With `None`, only the link's rate does.
     pub shard_rate: Option<Rate>,
-    /// Whether to shed (drop) a destination's packets once its senders are seen to resend them.
+    /// Whether to shed (drop) a destination's deflected packets once its senders resend them.
     pub shed: bool,
     /// The lengths of a queue between which it marks packets with ECN.
     pub ecn: Option<Thresholds>,
-    /// The highest rate toward each of these networks. A network is assumed to lie behind one
-    /// switch port, so its hosts share a queue. Queues that a switch names for credit are exempt.
-    /// In echo mode each host keeps its own queue, and the hosts share only the rate.
-    pub prefix_rates: Vec<(Prefix, Rate)>,
-    /// In echo mode, the most frame bytes that may be sent and not yet confirmed, for each host and
-    /// traffic class.
+    /// The highest rate toward each of some networks.
+    pub prefix_rates: Arc<PrefixRates>,
+    /// The most frame bytes that may be sent and not yet confirmed, for each host and traffic class.
     pub window: ByteCount,
-    /// The window of each host in these networks, in place of `window`. The longest prefix wins.
-    pub prefix_windows: Vec<(Prefix, ByteCount)>,
-    /// How many queues there can be at once.
+    /// The window of each host in these networks, in place of `window`.
+    pub prefix_windows: Arc<PrefixMap<ByteCount>>,
+    /// The number of shards, on all ports and nodes, that each get an equal share of every window.
+    pub window_sharers: u64,
+    /// The addresses that markers come from, in preference to the interface's own.
+    pub marker_sources: MarkerSources,
+    /// Pairs of DSCPs: one that a packet arrives with, and the one that it then leaves with.
+    pub remarks: Vec<(u8, u8)>,
+    /// For each port, the MAC to send to. A port without one sends each packet back to the
+    /// neighbour that it came from.
+    pub gateways: Vec<Option<Mac>>,
+    /// The networks that packets may be sent toward. `None` allows every destination.
+    pub allow_to: Option<Arc<PrefixMap<()>>>,
+    /// How many queues a shard can have at once.
     pub max_queues: usize,
-    /// How many ended episodes to remember. With 0, no episode is recorded.
+    /// How many ended episodes a shard remembers. With 0, no episode is recorded.
     pub episodes: usize,
     /// How long a queue must stay empty for its episode to end.
     pub episode_gap: Duration,
@@ -112,6 +105,8 @@ pub struct Config {
 }
 
 impl Config {
+    /// The most ports that a node can have.
+    pub const MAX_PORTS: usize = 16;
     /// The default window, 512 KiB. It carries 100 Gbit/s over a round trip of 36 µs.
     pub const DEFAULT_WINDOW: ByteCount = ByteCount(512 << 10);
 }
@@ -128,13 +123,69 @@ impl Default for Config {
             shard_rate: None,
             shed: true,
             ecn: None,
-            prefix_rates: Vec::new(),
+            prefix_rates: PrefixRates::new([]),
             window: Self::DEFAULT_WINDOW,
-            prefix_windows: Vec::new(),
+            prefix_windows: Arc::new(PrefixMap::from_iter([])),
+            window_sharers: 1,
+            marker_sources: MarkerSources::default(),
+            remarks: Vec::new(),
+            gateways: Vec::new(),
+            allow_to: None,
             max_queues: 16_384,
-            episodes: 0,
+            episodes: 1024,
             episode_gap: Duration::from_millis(50),
             seed: 0,
         }
     }
+}
+
+/// The highest rate at which each port sends toward each of some networks. A network is assumed to
+/// lie behind one switch port, so its hosts' deflected packets share a queue. Routed packets keep a
+/// queue for each host, and share only the rate. Queues that a switch names for credit are exempt.
+#[derive(Debug)]
+pub struct PrefixRates {
+    /// Maps each network to its index in `limits`.
+    pub(crate) networks: PrefixMap<usize>,
+    /// Each network's rate, and for each port the time until which its shards have booked that rate.
+    pub(crate) limits: Vec<(Rate, [AtomicU64; Config::MAX_PORTS])>,
+}
+
+impl PrefixRates {
+    /// The limits for one node. The longest prefix applies.
+    pub fn new(rates: impl IntoIterator<Item = (Prefix, Rate)>) -> Arc<Self> {
+        let (networks, limits): (Vec<_>, _) =
+            rates.into_iter().map(|(network, rate)| (network, (rate, Default::default()))).unzip();
+        Arc::new(Self { networks: networks.into_iter().zip(0..).collect(), limits })
+    }
+}
+
+/// The addresses that markers come from: at most one of each family.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct MarkerSources([Option<Address>; 2]);
+
+impl MarkerSources {
+    /// The first of each family among `addresses` that a host beyond the link could answer.
+    pub fn among(addresses: impl IntoIterator<Item = Address>) -> Self {
+        let mut sources = Self::default();
+        for address in addresses.into_iter().filter(|it| is_routable(*it)) {
+            sources.0[usize::from(address.is_ipv4())].get_or_insert(address);
+        }
+        sources
+    }
+
+    /// The IPv4 address, or else the IPv6 address.
+    pub fn of_family(self, is_ipv4: bool) -> Option<Address> {
+        self.0[usize::from(is_ipv4)]
+    }
+
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self([0, 1].map(|family| self.0[family].or(other.0[family])))
+    }
+}
+
+/// Whether `address` names a single host, and is valid beyond its own link.
+pub fn is_routable(address: Address) -> bool {
+    let ip = address.ip();
+    let is_link_local = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    !(address.is_group() || ip.is_unspecified() || ip.is_loopback() || is_link_local)
 }

@@ -1,40 +1,46 @@
-//! Spillway's packet path, without I/O: it decides which packets are held, and when each leaves.
+//! Spillway's packet path, without I/O. Frames and the time go in by [`Engine::handle_frames`], and
+//! frames come out of [`Engine::poll_transmit`]. Nothing here reads a clock, locks, or allocates for
+//! a packet, so the daemon, the benchmarks and the simulator all run this same code.
 //!
-//! The daemon enters at `engine`: frames go in by `Engine::handle_frames`, and come out of
-//! `Engine::poll_transmit`. The engine reads and rewrites frames, and keeps them in a
-//! [`Reinjector`], which has the queues.
+//! ```text
+//!              ┌─ routed ────> route ───┐
+//! ──> classify ┼─ deflected ─> deflect ─┴─> queue ──> schedule ──>
+//!              └─ feedback ───────────────> control ─────┘
+//! ```
 //!
-//! Other programs can use a [`Reinjector`] alone. It does no I/O, reads no clock, and allocates
-//! nothing for a packet. Packets and feedback go in through `hold` and the `handle_*` methods;
-//! packets come out of [`Reinjector::poll`]; [`Reinjector::next_deadline`] says when to ask again.
+//! A *routed* packet is one that the switch steered to the node. A *deflected* packet is one that the
+//! switch would have dropped.
 
 #![forbid(unsafe_code)]
 
+// Each of these modules imports only from the modules that are listed above it.
 mod config;
-mod control;
-// The daemon, the benchmarks and the simulator share `engine`. It is not a stable interface.
-#[doc(hidden)]
-pub mod engine;
-mod episode;
-mod flow_hash;
+mod counters;
 mod link;
-mod list;
-mod order;
-mod pacer;
-mod packet;
-mod prefix_limit;
-mod queue;
-mod receive_rate;
-mod reinjector;
-mod scheduler;
-mod sent;
-mod table;
 mod view;
 
-pub use config::{Config, Feedback};
-pub use episode::{Episode, Gaps, Losses, Share};
+mod accounts;
+mod control;
+
+mod queue;
+
+mod peers;
+
+mod classify;
+
+mod deflect;
+mod route;
+
+mod schedule;
+
+mod engine;
+
+pub use accounts::{Tap, TapPoint};
+pub use config::{Config, Feedback, MarkerSources, PrefixRates, is_routable};
+pub use counters::{Counters, DropReason, EchoCounters};
+pub use engine::{Admission, Engine, Node, is_nearly_full};
 pub use link::Link;
-pub use packet::{Arrival, Departure, Egress, Holdable, Output, Refusal};
-pub use reinjector::{Located, Reinjector};
-pub use sent::Bounce;
-pub use view::{CongestionPoint, Drain, EchoTotals, QueueLoad, QueueView, Trouble, WindowView};
+pub use queue::{Episode, Gaps, Losses, Share};
+pub use view::{
+    CongestionPoint, Drain, EchoReport, Egress, QueueLoad, QueueView, TroubledQueues, WindowView,
+};

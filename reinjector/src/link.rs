@@ -5,6 +5,7 @@ use crossbeam_utils::CachePadded;
 use spillway::units::{Rate, Time};
 use spillway::wire::Pause;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 pub(crate) const PRIORITIES: usize = 8;
 
@@ -30,7 +31,7 @@ impl Link {
     }
 
     /// Starts or ends pauses. Other shards must be woken, in case one has ended early.
-    pub fn handle_pause(&self, now: Time, pause: &Pause) {
+    pub(crate) fn handle_pause(&self, now: Time, pause: &Pause) {
         for (priority, time) in pause.times(self.speed()) {
             self.paused_until[priority].store((now + time).as_nanos(), Relaxed);
         }
@@ -42,7 +43,7 @@ impl Link {
     }
 
     /// Changes the rate, and forgets what was booked at the old one. Each shard follows when it is
-    /// [reconfigured](crate::Reinjector::reconfigure).
+    /// reconfigured.
     pub fn set_rate(&self, rate: Rate) {
         if self.rate.swap(rate.bps(), Relaxed) != rate.bps() {
             self.booked_until.store(0, Relaxed);
@@ -64,14 +65,20 @@ impl Link {
     }
 
     #[inline]
-    pub(crate) fn paused_until(&self, priority: usize) -> Time {
-        Time::from_nanos(self.paused_until[priority].load(Relaxed))
+    pub(crate) fn paused_until(&self, priority: u8) -> Time {
+        Time::from_nanos(self.paused_until[usize::from(priority) % PRIORITIES].load(Relaxed))
     }
 
     /// Books the time for `bytes`, from `earliest` on. Returns when the booking ends.
     pub(crate) fn book(&self, earliest: Time, bytes: u64) -> Time {
-        let time = self.rate().time_for(bytes);
-        let end = |booked_until| Time::from_nanos(booked_until).max(earliest) + time;
-        end(self.booked_until.update(Relaxed, Relaxed, |until| end(until).as_nanos()))
+        book(&self.booked_until, earliest, self.rate().time_for(bytes))
     }
+}
+
+/// Books `time` on something that shards take turns with, and that is booked until `clock`, in
+/// nanoseconds. The booking starts no sooner than `earliest`. Returns when it ends.
+#[inline]
+pub(crate) fn book(clock: &AtomicU64, earliest: Time, time: Duration) -> Time {
+    let end = |booked_until| Time::from_nanos(booked_until).max(earliest) + time;
+    end(clock.update(Relaxed, Relaxed, |until| end(until).as_nanos()))
 }

@@ -1,10 +1,18 @@
 //! Describes queues to an operator: what each one holds, and what holds it back.
 
-use crate::Egress;
-use spillway::units::Rate;
+use spillway::units::{ByteCount, Rate};
 use spillway::wire::{Address, Prefix, Tenant};
 use std::fmt;
 use std::time::Duration;
+
+/// An egress queue, as its switch names it in the tunnel and in grants.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Egress {
+    /// The source address of the switch's tunnel and of its grants.
+    pub switch: Address,
+    /// The tunnel's key, session or VNI.
+    pub queue: u32,
+}
 
 /// The switch queue that a queue of the node waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,7 +23,7 @@ pub enum CongestionPoint {
     Network(Prefix, u8),
     /// An egress queue that its switch names in the tunnel, in credit mode.
     Egress(Egress),
-    /// No switch queue. In echo mode this carries the ACKs, NAKs and CNPs of this DSCP, which wait
+    /// No switch queue. This carries the routed ACKs, NAKs and CNPs of this DSCP, which wait
     /// for no window.
     Bypass(u8),
 }
@@ -62,7 +70,7 @@ pub enum Drain {
     Quiet,
     /// The queue has sent one packet, and waits to see whether it bounces.
     Probing,
-    /// Marks have stopped or slowed it.
+    /// ECN marks on its markers keep it from catching up.
     Marks,
     /// CNPs have slowed it.
     Cnp,
@@ -99,19 +107,14 @@ pub struct QueueLoad {
     /// The congestion point that it waits for.
     pub point: CongestionPoint,
     /// The frame bytes that have come for it since the previous call of
-    /// [`Reinjector::take_loads`](crate::Reinjector::take_loads).
+    /// `Engine::take_loads`.
     pub offered: u64,
     /// The bytes that it holds, counted from the IP header on.
     pub bytes: u64,
     /// How long its next packet has waited.
     pub waited: Duration,
-    /// Whether its destination answers no ping.
-    pub is_silent: bool,
-    /// Whether its latest replies have shown it waiting for the window, on a path with no queue.
-    pub is_window_limited: bool,
-    /// The highest rate that its window allows: one window in each shortest round trip. It is
-    /// `None` until a marker has been answered.
-    pub window_rate: Option<Rate>,
+    /// Its window, if it has one.
+    pub window: Option<WindowView>,
 }
 
 /// The present state of a queue's window. Bytes are frame bytes.
@@ -123,40 +126,78 @@ pub struct WindowView {
     pub under_way: u64,
     /// The smoothed round trip of its markers, once one has been answered.
     pub round_trip: Option<Duration>,
+    /// Whether the host answers no ping.
+    pub is_silent: bool,
+    /// Whether the latest replies have shown packets waiting for the window, on a path with no queue.
+    pub is_limiting: bool,
+    /// The highest rate that the window allows: one window in each shortest round trip. It is `None`
+    /// until a marker has been answered.
+    pub rate: Option<Rate>,
 }
 
-/// What markers have shown to be wrong with a destination.
+/// What markers have shown to be wrong with a destination. [`EchoReport`] describes each kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Trouble {
-    /// It answers neither markers nor probes, so its packets pass with no window.
+pub(crate) enum Trouble {
     Silent,
-    /// It answers probes, but has answered no marker for 100 ms or more.
     Blocked,
-    /// In the last minute its packets kept waiting for the window while the path had no queue.
     WindowLimited,
 }
 
-/// The totals of a shard's markers and their replies.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct EchoTotals {
-    /// The replies to markers and probes that the shard has accepted.
-    pub replies: u64,
-    /// The replies that were ignored: duplicates, overtaken ones, and those for an earlier queue.
-    pub stale_replies: u64,
-    /// The markers that were still unanswered when a later marker was answered.
-    pub markers_lost: u64,
-    /// How long packets have waited for a window, added up over the queues.
-    pub blocked: Duration,
-    /// The part of that time in which the path had no queue.
-    pub window_limited: Duration,
+/// The state of a shard's windows. Making this report allocates nothing.
+#[derive(Clone, Copy, Default)]
+pub struct EchoReport {
+    /// The window that the settings give.
+    pub window: ByteCount,
+    /// The queues whose host answers no ping, so that their packets pass with no window.
+    pub silent: TroubledQueues,
+    /// The queues whose host answers probes, but has answered no marker for 100 ms or more.
+    pub blocked: TroubledQueues,
+    /// The queues that lately kept waiting for the window while the path had no queue.
+    pub window_limited: TroubledQueues,
+    /// For IPv6 and for IPv4, whether markers have been due and there is no address to send them from.
+    pub lacks_source: [bool; 2],
 }
 
-impl std::ops::AddAssign for EchoTotals {
-    fn add_assign(&mut self, other: Self) {
-        self.replies += other.replies;
-        self.stale_replies += other.stale_replies;
-        self.markers_lost += other.markers_lost;
-        self.blocked += other.blocked;
-        self.window_limited += other.window_limited;
+/// The queues that have one kind of trouble.
+#[derive(Clone, Copy, Default)]
+pub struct TroubledQueues {
+    /// How many there are.
+    pub count: u64,
+    /// The first eight of them.
+    pub named: [Option<CongestionPoint>; 8],
+}
+
+impl TroubledQueues {
+    fn add(&mut self, count: u64, points: impl IntoIterator<Item = CongestionPoint>) {
+        self.count += count;
+        let free = self.named.iter_mut().filter(|place| place.is_none());
+        free.zip(points).for_each(|(place, point)| *place = Some(point));
+    }
+
+    fn merge(&mut self, other: &Self) {
+        // A host can have a queue on each shard of each port.
+        let (known, named) = (self.named, other.named.into_iter().flatten());
+        let new = named.clone().filter(|it| !known.contains(&Some(*it)));
+        self.add(other.count - (named.count() - new.clone().count()) as u64, new);
+    }
+}
+
+impl EchoReport {
+    pub(crate) fn note(&mut self, point: CongestionPoint, trouble: Trouble) {
+        let troubled = match trouble {
+            Trouble::Silent => &mut self.silent,
+            Trouble::Blocked => &mut self.blocked,
+            Trouble::WindowLimited => &mut self.window_limited,
+        };
+        troubled.add(1, [point]);
+    }
+
+    /// Adds another shard's report.
+    pub fn add(&mut self, other: &Self) {
+        self.window = other.window;
+        self.silent.merge(&other.silent);
+        self.blocked.merge(&other.blocked);
+        self.window_limited.merge(&other.window_limited);
+        self.lacks_source = [0, 1].map(|it| self.lacks_source[it] || other.lacks_source[it]);
     }
 }

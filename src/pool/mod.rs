@@ -24,7 +24,6 @@ pub use mailbox::{Inbox, Mailbox};
 pub use memory::{HugePages, Placement};
 pub use packet::Packet;
 pub(crate) use packet::{Chain, Span};
-#[doc(hidden)]
 pub use view::PoolView;
 
 use crate::host::MemoryBudget;
@@ -82,7 +81,6 @@ impl Pool {
 
     /// Like [`Pool::abridged`], in less memory. It suits only packets whose headers have at most
     /// 112 bytes, with any tunnel. [`Cache::store`] leaves no headroom in it.
-    #[doc(hidden)]
     pub fn abridged_tightly(packets: usize) -> Result<Arc<Self>> {
         Self::abridged_with(packets, (112, 0))
     }

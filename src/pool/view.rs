@@ -3,7 +3,6 @@
 use super::packet::Span;
 use super::{Packet, Pool};
 use crate::sys::prefetch;
-use std::marker::PhantomData;
 use std::num::NonZeroU32;
 use std::slice;
 
@@ -13,14 +12,14 @@ use std::slice;
 pub struct PoolView<'a> {
     start: *mut u8,
     id: NonZeroU32,
-    pool: PhantomData<&'a Pool>,
+    pool: &'a Pool,
 }
 
 impl Pool {
-    #[doc(hidden)]
+    /// A handle for loops that reach many packets' bytes.
     #[inline(always)]
     pub fn view(&self) -> PoolView<'_> {
-        PoolView { start: self.memory.start(), id: self.id, pool: PhantomData }
+        PoolView { start: self.memory.start(), id: self.id, pool: self }
     }
 }
 
@@ -67,13 +66,16 @@ impl<'a> PoolView<'a> {
         unsafe { slice::from_raw_parts_mut(self.start.add(first.address()), first.len()) }
     }
 
-    /// The last `N` bytes of a packet that has at least `N`. Returns `None` if they straddle two
-    /// frames, or if the packet has more than two.
+    /// The last `N` bytes of a packet that has at least `N`.
     #[inline(always)]
-    pub fn last_bytes<const N: usize>(self, packet: &Packet) -> Option<[u8; N]> {
+    pub fn last_bytes<const N: usize>(self, packet: &Packet) -> [u8; N] {
         self.check(packet);
         // SAFETY: as in `head`. Unless the packet is in slots, `last` is a span of its own.
-        (!packet.is_in_slots()).then(|| unsafe { self.bytes(packet.last) })?.last_chunk().copied()
+        let last = (!packet.is_in_slots()).then(|| unsafe { self.bytes(packet.last) });
+        last.and_then(<[u8]>::last_chunk).copied().unwrap_or_else(|| {
+            std::hint::cold_path();
+            self.pool.read(packet, packet.wire_len() - N)
+        })
     }
 
     /// Consumes a packet of `N` frames, which is one or two, and gives its frames away.

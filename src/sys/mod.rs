@@ -17,7 +17,6 @@ pub(crate) use ethtool::{Ethtool, ethtool, ethtool_driver, ethtool_features, eth
 pub use freeze::Frozen;
 pub(crate) use lease::DeviceLease;
 pub(crate) use read_ahead::ReadAhead;
-#[doc(hidden)]
 pub use vectors::with_wide_vectors;
 pub use write_behind::WriteBehind;
 

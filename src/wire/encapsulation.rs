@@ -68,7 +68,6 @@ impl Encapsulation {
     }
 
     /// The VLAN field of the frame's ERSPAN header, if it has one. `head` is as for [`Self::roce`].
-    #[doc(hidden)]
     pub fn erspan_vlan(&self, head: &[u8]) -> Option<u16> {
         self.tunnel.filter(|it| matches!(it.kind, TunnelKind::Erspan2 | TunnelKind::Erspan3))?;
         let packet = &head[self.outer.header_len()..];

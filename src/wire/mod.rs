@@ -21,6 +21,7 @@ mod prefix;
 mod prefix_map;
 mod psn;
 mod roce;
+pub mod sequence;
 mod template;
 mod tenant;
 mod tunnel;
@@ -39,7 +40,6 @@ pub use prefix::Prefix;
 pub use prefix_map::PrefixMap;
 pub use psn::Psn;
 pub use roce::{Flow, Opcode, Roce};
-#[doc(hidden)]
 pub use template::HeaderTemplate;
 pub use tenant::Tenant;
 pub(crate) use tunnel::Inner;

@@ -62,8 +62,8 @@ impl Opcode {
     }
 
     /// Whether it is a READ request, which takes a PSN for each packet of its response.
-    pub fn is_read_request(self) -> bool {
-        self.reliable_operation() == Some(Self::READ_REQUEST.0)
+    pub const fn is_read_request(self) -> bool {
+        matches!(self.reliable_operation(), Some(operation) if operation == Self::READ_REQUEST.0)
     }
 
     /// Whether it is a READ response after the first, whose PSN follows on from another.

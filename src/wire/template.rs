@@ -18,6 +18,7 @@ const TRANSPORT_LEN: usize = Udp::LEN + BTH_LEN;
 
 /// The headers that one kind of RoCEv2 frame has in common. Those are its outer Ethernet header, its
 /// tunnel's kind, ends and ECN field, and the packet's own VLAN tags, IP version and traffic class.
+#[derive(PartialEq)]
 #[repr(C, align(64))]
 pub struct HeaderTemplate {
     /// The frame's bytes under `mask`.
@@ -34,7 +35,7 @@ pub struct HeaderTemplate {
 }
 
 /// The length in an IP header.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct LengthField {
     /// This is below 64, since only an Ethernet header comes before the outermost IP header.
     offset: usize,
@@ -43,7 +44,7 @@ struct LengthField {
 }
 
 /// Where the tunnel's id is, within the 32-bit word at `offset`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct IdField {
     offset: usize,
     shift: u32,
@@ -109,6 +110,8 @@ impl Mask {
 impl HeaderTemplate {
     /// The bytes at the start of a frame that a template covers.
     pub const LEN: usize = LEN;
+    /// The bytes that are enough for a [short](Self::is_short) template. They are one cache line.
+    pub const SHORT_LEN: usize = 64;
 
     /// The template of the frame that starts with `head`, and that the parsers have read as `encap`
     /// and `roce`. Returns `None` if its headers are too long, or have IP options.
@@ -157,13 +160,20 @@ impl HeaderTemplate {
     }
 
     /// Whether a frame that starts with `head` is of this kind. The compiler turns this into the
-    /// widest vector instructions that it may use.
+    /// widest vector instructions that it may use. `N` is [`Self::LEN`], or for a short template it may
+    /// be [`Self::SHORT_LEN`].
     #[inline(always)]
-    pub fn matches(&self, head: &[u8; LEN]) -> bool {
-        let word = |bytes: &[u8; LEN], at| u64::from_ne_bytes(field(bytes, 8 * at));
+    pub fn matches<const N: usize>(&self, head: &[u8; N]) -> bool {
+        let word = |bytes: &[u8], at| u64::from_ne_bytes(field(bytes, 8 * at));
         let differences =
-            (0..LEN / 8).map(|at| word(head, at) & word(&self.mask, at) ^ word(&self.bytes, at));
+            (0..N / 8).map(|at| word(head, at) & word(&self.mask, at) ^ word(&self.bytes, at));
         differences.fold(0, |all, bits| all | bits) == 0
+    }
+
+    /// Whether all its headers lie in the first [`Self::SHORT_LEN`] bytes.
+    #[inline(always)]
+    pub fn is_short(&self) -> bool {
+        self.least_len - icrc::LEN <= Self::SHORT_LEN
     }
 
     /// Whether its packets are IPv4.
@@ -177,14 +187,14 @@ impl HeaderTemplate {
     /// Otherwise the result is the parsers', except that it lacks a datagram's source queue pair.
     /// `IS_IPV4` must be [`Self::is_ipv4`].
     #[inline(always)]
-    pub fn read<const IS_IPV4: bool>(
+    pub fn read<const IS_IPV4: bool, const N: usize>(
         &self,
-        head: &[u8; LEN],
+        head: &[u8; N],
         present: usize,
         len: u16,
     ) -> Option<Roce> {
         let header_len = if IS_IPV4 { v4::LEN } else { v6::LEN };
-        if self.start > LEN - TRANSPORT_LEN - header_len {
+        if self.start > N - TRANSPORT_LEN - header_len {
             return None;
         }
         let headers = &head[self.start..][..header_len + TRANSPORT_LEN];
@@ -197,7 +207,7 @@ impl HeaderTemplate {
             || be16(datagram, udp::LENGTH) != udp_len
             || IS_IPV4 && be16(headers, v4::TOTAL_LEN) != total_len
             || !IS_IPV4 && be16(headers, v6::PAYLOAD_LEN) != udp_len
-            || be16(head, offset % 64) != len.wrapping_sub(uncounted as u16)
+            || be16(head, offset % 64 & !1) != len.wrapping_sub(uncounted as u16)
         {
             return None;
         }
@@ -229,7 +239,7 @@ impl HeaderTemplate {
 
     /// The tunnel's id in a frame that [matches](Self::matches), or 0 if it has none.
     #[inline(always)]
-    pub fn tunnel_id(&self, head: &[u8; LEN]) -> u32 {
+    pub fn tunnel_id(&self, head: &[u8]) -> u32 {
         let IdField { offset, shift, mask } = self.id;
         header::<4>(head, offset).map_or(0, |word| be32(word, 0) >> shift & mask)
     }

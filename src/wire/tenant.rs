@@ -69,14 +69,12 @@ impl Tenant {
     }
 
     /// The tenant as two integers, for keys and hashes. Both are 0 for the default tenant.
-    #[doc(hidden)]
     #[inline(always)]
     pub fn to_bits(self) -> (u64, u32) {
         (self.vlans, self.overlay)
     }
 
     /// The inverse of [`Self::to_bits`].
-    #[doc(hidden)]
     #[inline(always)]
     pub fn from_bits(vlans: u64, overlay: u32) -> Self {
         Self { vlans, overlay }

@@ -1,4 +1,4 @@
-//! The drain controller of bounce mode. It finds the free rate of a congested switch port from
+//! The controller of deflected packets. It finds the free rate of a congested switch port from
 //! bounces alone: reinjected packets that the switch deflects again.
 //!
 //! ```text
@@ -11,9 +11,14 @@
 //! absence of a bounce is the only sign of success, but a slow switch also returns nothing for a
 //! while. So a round lasts longer than the slowest recent bounce took, and the longer a port has
 //! been blocked, the more slowly a ramp starts.
+//!
+//! A sender that resends packets which wait for a full port has a go-back-N receiver, which discards
+//! every packet that follows a gap. Each packet reinjected then would push out a resent one and open a
+//! new gap. So the queue stands aside for a while: it sheds its packets, as a switch with no node would.
 
-use super::Allowance;
-use crate::{Config, Drain};
+use super::controller::{Allowance, Backlog, Burst, Context, Controller, Permit};
+use crate::config::Config;
+use crate::view::Drain;
 use spillway::units::{Rate, Time};
 use std::time::Duration;
 
@@ -39,10 +44,19 @@ const SLOW_GROWTH: f64 = 1.125;
 /// that gets through.
 const START_PACKETS: u64 = 2;
 const MIN_PACKETS: u64 = 4;
+/// The first period of shedding outlasts the senders' recovery, even one that takes a timeout. It is
+/// no longer than that, because a sender whose receiver accepts packets out of order also goes back
+/// after a timeout, and shedding would harm that sender.
+const FIRST_SHEDDING: Duration = Duration::from_secs(1);
+/// Go-back-N is a property of the receiver's NIC, and detecting it again costs a round trip. So each
+/// further period is this many times as long, up to the longest: 1 s, 16 s, 256 s, an hour.
+const SHEDDING_GROWTH: u32 = 16;
+const LONGEST_SHEDDING: Duration = Duration::from_secs(3600);
 
 enum Phase {
-    /// The queue waits to send a probe. New deflections delay the probe, but not past `limit`.
+    /// The queue waits to send a probe. Deflections from `since` on delay it, but not past `limit`.
     Quiet {
+        since: Time,
         limit: Time,
     },
     /// One packet, the probe, has been sent, and the queue waits a round to see whether it bounces.
@@ -52,166 +66,171 @@ enum Phase {
 
 struct Ramp {
     rate: Rate,
-    link_rate: Rate,
+    full_rate: Rate,
     has_overshot: bool,
-    /// The length of the last packet sent.
+    /// The length of the last packets sent.
     packet_len: u64,
-    /// The time that one packet of that length takes at `rate`, and the longest lag that is made up
-    /// for afterwards. Division is too slow to do for each packet, so [`Ramp::pace`] caches both.
-    gap_ns: u64,
-    slack_ns: u32,
     round_ends: Time,
     /// The packets that were sent, and that bounced, in this round.
     sent: u64,
     bounced: u64,
 }
 
-impl Ramp {
-    /// Call this when the rate, the round or the packets' length has changed.
-    fn pace(&mut self, packet_len: u64, round: Duration) {
-        let gap = if self.rate < self.link_rate {
-            self.rate.time_for(packet_len)
-        } else {
-            Duration::ZERO
-        };
-        (self.packet_len, self.gap_ns, self.slack_ns) =
-            (packet_len, gap.as_nanos() as u64, round.subsec_nanos() / 2);
-    }
-}
-
-pub(crate) struct BounceControl {
+pub(crate) struct Bounce {
     phase: Phase,
     ready_at: Time,
     round: Duration,
     /// The time from sending a packet to its bounce. This is a peak, which decays by an eighth with
     /// each bounce.
     loop_time: Option<Duration>,
-    deflected_at: Time,
     probed_at: Time,
     backed_off_at: Time,
     /// The time since which every probe has bounced.
     blocked_since: Option<Time>,
+    /// When the last period of shedding ends, and how long it is.
+    shedding: (Time, Duration),
 }
 
-impl BounceControl {
+impl Bounce {
     pub fn new(now: Time, config: &Config) -> Self {
         Self {
-            phase: Phase::Quiet { limit: now + config.max_quiet },
+            phase: Phase::Quiet { since: now, limit: now + config.max_quiet },
             ready_at: now,
             round: FIRST_ROUND,
             loop_time: None,
-            deflected_at: now,
             probed_at: Time::ZERO,
             backed_off_at: Time::ZERO,
             blocked_since: None,
+            shedding: Default::default(),
         }
     }
 
-    #[inline]
-    pub fn ready_at(&self) -> Time {
-        self.ready_at
+    pub fn is_shedding(&self, now: Time) -> bool {
+        now < self.shedding.0
     }
 
-    /// How this controller holds its queue back, or `None` if it does not.
-    pub fn drain(&self) -> Option<Drain> {
-        match &self.phase {
-            Phase::Quiet { .. } => Some(Drain::Quiet),
-            Phase::Probing => Some(Drain::Probing),
+    pub fn forget_shedding_periods(&mut self) {
+        self.shedding.1 = Duration::ZERO;
+    }
+
+    fn on_probe(&mut self, now: Time, full_rate: Rate) {
+        if self.loop_time.is_none() {
+            self.round = full_rate.time_for(FIRST_ROUND_BYTES).clamp(MIN_ROUND, FIRST_ROUND);
+        }
+        (self.phase, self.probed_at, self.ready_at) = (Phase::Probing, now, now + self.round);
+    }
+
+    fn start_ramp(&mut self, now: Time, packet_len: u64, full_rate: Rate) {
+        let (rate, round_ends) =
+            (rate_of(START_PACKETS * packet_len, self.round), now + self.round);
+        self.ready_at = if rate < full_rate { now + rate.time_for(packet_len) } else { now };
+        let (has_overshot, sent, bounced) = (false, 1, 0);
+        self.phase = Phase::Ramping(Ramp {
+            rate,
+            full_rate,
+            has_overshot,
+            packet_len,
+            round_ends,
+            sent,
+            bounced,
+        });
+    }
+
+    fn on_blocked(&mut self, now: Time, deflected_at: Time, config: &Config) {
+        let blocked_for = now - *self.blocked_since.get_or_insert(now);
+        // A switch that is still deflecting new packets is known not to have stalled.
+        let is_deflecting = now - deflected_at < config.max_quiet;
+        let blocked_round = blocked_for / if is_deflecting { 64 } else { 8 };
+        self.round = self.shortest_round().max(blocked_round.min(MAX_BLOCKED_ROUND));
+        // Wait until all the packets sent have bounced, so that they leave again in order.
+        let wait = self.shortest_round().max(self.round.min(config.max_quiet));
+        self.phase = Phase::Quiet { since: now, limit: now + wait.max(config.max_quiet) };
+        self.ready_at = self.ready_at.max(now + wait);
+    }
+
+    #[inline(never)]
+    fn finish_round(&mut self, now: Time, full_rate: Rate) {
+        let next_round = self.shortest_round().max(self.round - self.round / 4);
+        let (round, ends) = (std::mem::replace(&mut self.round, next_round), now + next_round);
+        let Phase::Ramping(ramp) = &mut self.phase else { return };
+        // The packet that ends a round has had no time to bounce.
+        if ramp.bounced > 0 && ramp.bounced + 1 >= ramp.sent {
+            self.phase = Phase::Quiet { since: now, limit: ends };
+            return self.ready_at = self.ready_at.max(ends);
+        }
+        // A rate that was not used has not been shown to be safe.
+        let was_used = 2 * ramp.sent * ramp.packet_len >= ramp.rate.bytes_in(round);
+        if ramp.bounced == 0 && was_used && ramp.rate < full_rate {
+            ramp.rate = ramp.rate.times(if ramp.has_overshot { SLOW_GROWTH } else { FAST_GROWTH });
+        }
+        (ramp.full_rate, ramp.round_ends, ramp.sent, ramp.bounced) = (full_rate, ends, 0, 0);
+    }
+
+    fn shortest_round(&self) -> Duration {
+        self.loop_time.map_or(self.round, |time| (time + time / 2).clamp(MIN_ROUND, MAX_ROUND))
+    }
+}
+
+impl Controller for Bounce {
+    fn permit(&mut self, backlog: &Backlog, &Context { now, config, .. }: &Context) -> Permit {
+        if let Phase::Quiet { since, limit } = self.phase
+            && backlog.deflected_at >= since
+        {
+            self.ready_at = self.ready_at.max((backlog.deflected_at + config.quiet).min(limit));
+        }
+        let bytes = match &self.phase {
+            _ if self.is_shedding(now) => return Permit::Shed,
+            _ if now < self.ready_at => return Permit::Wait(self.ready_at),
+            Phase::Ramping(ramp) if now >= ramp.round_ends => 0,
+            Phase::Ramping(ramp) if ramp.rate >= ramp.full_rate => u64::MAX,
+            // The packets that are due by now. Up to half a round of lag is made up for.
             Phase::Ramping(ramp) => {
-                (ramp.rate < ramp.link_rate).then_some(Drain::Ramping(ramp.rate))
+                backlog.len + ramp.rate.bytes_in((now - self.ready_at).min(self.round / 2))
             }
+            _ => 0,
+        };
+        Permit::Send(Allowance::of(bytes))
+    }
+
+    fn on_sent(&mut self, burst: &Burst, backlog: &Backlog, &Context { now, .. }: &Context) {
+        let ramp = match &mut self.phase {
+            Phase::Quiet { .. } => return self.on_probe(now, burst.full_rate),
+            Phase::Probing => return self.start_ramp(now, backlog.len, burst.full_rate),
+            Phase::Ramping(ramp) => ramp,
+        };
+        (ramp.sent, ramp.packet_len) = (ramp.sent + burst.packets as u64, backlog.len);
+        if ramp.rate < ramp.full_rate {
+            self.ready_at =
+                self.ready_at.max(now - self.round / 2) + ramp.rate.time_for(burst.bytes);
+        }
+        if now >= ramp.round_ends {
+            self.finish_round(now, burst.full_rate);
         }
     }
 
-    /// Whether anything has bounced since the queue was last idle.
-    pub fn has_backed_off(&self) -> bool {
-        self.backed_off_at > Time::ZERO
+    fn drain(&self, now: Time, _: &Backlog) -> Drain {
+        match &self.phase {
+            _ if self.is_shedding(now) => Drain::Shedding,
+            Phase::Quiet { .. } => Drain::Quiet,
+            Phase::Probing => Drain::Probing,
+            Phase::Ramping(ramp) if ramp.rate < ramp.full_rate => Drain::Ramping(ramp.rate),
+            Phase::Ramping(_) => Drain::Open,
+        }
     }
 
-    /// A packet has come to a queue that had been empty for `idle`.
-    pub fn on_woken(&mut self, now: Time, idle: Duration, config: &Config) {
+    fn on_woken(&mut self, now: Time, idle: Duration, config: &Config) {
         if idle > STALE_AFTER {
-            *self = Self { loop_time: self.loop_time, ..Self::new(now, config) };
+            let Self { loop_time, shedding, .. } = *self;
+            *self = Self { loop_time, shedding, ..Self::new(now, config) };
             self.round = self.shortest_round();
         }
     }
 
-    #[inline(always)]
-    pub fn on_deflected(&mut self, now: Time, config: &Config) {
-        self.deflected_at = now;
-        if let Phase::Quiet { limit } = self.phase {
-            self.ready_at = self.ready_at.max((now + config.quiet).min(limit));
-        }
+    fn expects_bounces(&self, _: Time) -> bool {
+        true
     }
 
-    #[inline(always)]
-    pub fn on_sent(&mut self, now: Time, len: u64, link_rate: Rate) {
-        let Phase::Ramping(ramp) = &mut self.phase else {
-            return self.on_sent_before_ramp(now, len, link_rate);
-        };
-        if len != ramp.packet_len {
-            ramp.pace(len, self.round);
-        }
-        let has_round_ended = now >= ramp.round_ends;
-        self.on_train(now, 1);
-        if has_round_ended {
-            self.finish_round(now, link_rate);
-        }
-    }
-
-    /// The packets that are due by now, within the present round of a ramp.
-    #[inline(always)]
-    pub fn allowance(&self, now: Time) -> Option<Allowance> {
-        let Phase::Ramping(ramp) = &self.phase else { return None };
-        let lag = now.as_nanos().checked_sub(self.ready_at.as_nanos())?.min(ramp.slack_ns.into());
-        let due =
-            (lag as u32).checked_div(ramp.gap_ns.try_into().ok()?).map_or(u32::MAX, |it| it + 1);
-        (now < ramp.round_ends).then_some(Allowance {
-            start_before: u64::from(due) * ramp.packet_len,
-            packet_len: Some(ramp.packet_len),
-            ..Allowance::UNLIMITED
-        })
-    }
-
-    /// Counts `packets` that have the length of the last one.
-    #[inline(always)]
-    pub fn on_train(&mut self, now: Time, packets: u64) {
-        let Phase::Ramping(ramp) = &mut self.phase else { return };
-        ramp.sent += packets;
-        let earliest = now.as_nanos().saturating_sub(ramp.slack_ns.into());
-        self.ready_at =
-            Time::from_nanos(self.ready_at.as_nanos().max(earliest) + packets * ramp.gap_ns);
-    }
-
-    #[cold]
-    fn on_sent_before_ramp(&mut self, now: Time, len: u64, link_rate: Rate) {
-        if let Phase::Quiet { .. } = self.phase {
-            self.phase = Phase::Probing;
-            if self.loop_time.is_none() {
-                self.round = link_rate.time_for(FIRST_ROUND_BYTES).clamp(MIN_ROUND, FIRST_ROUND);
-            }
-            (self.probed_at, self.ready_at) = (now, now + self.round);
-            return;
-        }
-        let (rate, round_ends) = (rate_of(START_PACKETS * len, self.round), now + self.round);
-        let mut ramp = Ramp {
-            rate,
-            link_rate,
-            has_overshot: false,
-            packet_len: len,
-            gap_ns: 0,
-            slack_ns: 0,
-            round_ends,
-            sent: 1,
-            bounced: 0,
-        };
-        ramp.pace(len, self.round);
-        self.ready_at = now + Duration::from_nanos(ramp.gap_ns);
-        self.phase = Phase::Ramping(ramp);
-    }
-
-    /// A packet that left at `sent` has come back.
-    pub fn on_bounce(&mut self, now: Time, sent: Time, config: &Config) {
+    fn on_bounce(&mut self, now: Time, sent: Time, deflected_at: Time, config: &Config) {
         let decayed = self.loop_time.map_or(Duration::ZERO, |peak| peak - peak / 8);
         self.loop_time = Some(decayed.max(now - sent));
         // A packet that left before the last back-off is part of the overshoot which caused that
@@ -226,51 +245,34 @@ impl BounceControl {
                 (ramp.bounced, ramp.has_overshot, self.blocked_since) =
                     (ramp.bounced + 1, true, None);
                 if is_after_back_off {
-                    ramp.rate = ramp
-                        .rate
-                        .times(0.5)
-                        .max(rate_of(MIN_PACKETS * ramp.packet_len, self.round));
-                    ramp.pace(ramp.packet_len, self.round);
+                    let least = rate_of(MIN_PACKETS * ramp.packet_len, self.round);
+                    ramp.rate = ramp.rate.times(0.5).max(least);
                 }
             }
-            _ => self.on_blocked(now, config),
+            _ => self.on_blocked(now, deflected_at, config),
         }
     }
 
-    fn on_blocked(&mut self, now: Time, config: &Config) {
-        let blocked_for = now - *self.blocked_since.get_or_insert(now);
-        // A switch that is still deflecting new packets is known not to have stalled.
-        let is_deflecting = now - self.deflected_at < config.max_quiet;
-        let blocked_round = blocked_for / if is_deflecting { 64 } else { 8 };
-        self.round = self.shortest_round().max(blocked_round.min(MAX_BLOCKED_ROUND));
-        // Wait until all the packets sent have bounced, so that they leave again in order.
-        let wait = self.shortest_round().max(self.round.min(config.max_quiet));
-        self.phase = Phase::Quiet { limit: now + wait.max(config.max_quiet) };
-        self.ready_at = self.ready_at.max(now + wait);
+    /// Resends during a period of shedding extend it, but do not multiply its length.
+    fn on_resend(&mut self, now: Time, config: &Config) -> bool {
+        let has_bounced = self.backed_off_at > Time::ZERO;
+        if has_bounced && config.shed {
+            let (until, mut length) = self.shedding;
+            if now - until > LONGEST_SHEDDING {
+                length = Duration::ZERO;
+            }
+            if now >= until || length.is_zero() {
+                length = (length * SHEDDING_GROWTH).clamp(FIRST_SHEDDING, LONGEST_SHEDDING);
+            }
+            self.shedding = (now + length, length);
+        }
+        has_bounced
     }
 
-    #[inline(never)]
-    fn finish_round(&mut self, now: Time, link_rate: Rate) {
-        let next_round = self.shortest_round().max(self.round - self.round / 4);
-        let (round, ends) = (std::mem::replace(&mut self.round, next_round), now + next_round);
-        let Phase::Ramping(ramp) = &mut self.phase else { return };
-        ramp.link_rate = link_rate;
-        // The packet that ends a round has had no time to bounce.
-        if ramp.bounced > 0 && ramp.bounced + 1 >= ramp.sent {
-            (self.phase, self.ready_at) = (Phase::Quiet { limit: ends }, self.ready_at.max(ends));
-            return;
+    fn reconfigure(&mut self, config: &Config) {
+        if !config.shed {
+            self.shedding = Default::default();
         }
-        // A rate that was not used has not been shown to be safe.
-        let was_used = 2 * ramp.sent * ramp.packet_len >= ramp.rate.bytes_in(round);
-        if ramp.bounced == 0 && was_used && ramp.rate < link_rate {
-            ramp.rate = ramp.rate.times(if ramp.has_overshot { SLOW_GROWTH } else { FAST_GROWTH });
-        }
-        (ramp.round_ends, ramp.sent, ramp.bounced) = (ends, 0, 0);
-        ramp.pace(ramp.packet_len, next_round);
-    }
-
-    fn shortest_round(&self) -> Duration {
-        self.loop_time.map_or(self.round, |time| (time + time / 2).clamp(MIN_ROUND, MAX_ROUND))
     }
 }
 

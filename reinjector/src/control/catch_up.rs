@@ -7,7 +7,7 @@
 //! oldest one has waited, which makes the queue send at the rate at which its packets arrived.
 //! While no more marks come, the delay shrinks at a growing pace.
 
-use crate::Config;
+use crate::config::Config;
 use spillway::units::Time;
 use std::time::Duration;
 

@@ -1,21 +1,19 @@
-//! The drain controllers. Each is told of one queue's events, and says when the queue's next packet
-//! may leave.
+//! The controllers. Each queue has one, which says how many bytes may leave now and when to ask
+//! again, and is told what left. `limits.rs` caps that allowance for CNPs and for a network's rate.
+//!
+//! To add a controller, implement [`Controller`] in a file of its own and list it in `choice.rs`.
 
 mod bounce;
 mod catch_up;
-mod cnp;
+mod choice;
+mod controller;
 mod credit;
-mod echo;
-mod mark;
-mod rate_limits;
-mod shedding;
-mod train;
+mod limits;
+mod marker_budget;
+mod none;
+mod window;
 
-pub(crate) use bounce::BounceControl;
-pub(crate) use cnp::CnpControl;
-pub(crate) use credit::CreditControl;
-pub(crate) use echo::{EchoAction, EchoControl, EchoSample, MARKER_LEN};
-pub(crate) use mark::MarkControl;
-pub(crate) use rate_limits::{QueueSettings, RateLimits};
-pub(crate) use shedding::Shedding;
-pub(crate) use train::{Allowance, Train};
+pub(crate) use choice::Control;
+pub(crate) use controller::{Allowance, Backlog, Burst, Context, Permit, Sample};
+pub(crate) use limits::Limits;
+pub(crate) use marker_budget::MarkerBudget;

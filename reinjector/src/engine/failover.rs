@@ -1,14 +1,15 @@
-//! Lets a live port take over the held packets of a port that has died.
+//! Empties a shard's queues out of turn: into a live port when its own has died, or for good when the
+//! node stops.
 
-use super::Engine;
-use crate::Arrival;
+use super::shard::Engine;
+use crate::counters::DropReason;
+use crate::queue::{QueueId, QueueKey, Room};
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::{Encapsulation, Reject, Tenant};
 
 impl Engine {
     /// Moves up to `most` held packets from `dead` to this engine, and addresses them to this
-    /// port's gateway. Returns how many it moved.
+    /// port's gateway. They keep their order and their age. Returns how many it moved.
     pub fn take_over(
         &mut self,
         now: Time,
@@ -16,41 +17,42 @@ impl Engine {
         most: usize,
         cache: &mut Cache,
     ) -> usize {
-        self.tap.now = now;
+        let (Self { classifier, routed, deflected, queues, accounts, .. }, pool) =
+            (&mut *self, cache.pool());
+        let room = Room::new(now, &classifier.rules().config, pool.view(), 0, 0).for_adoption();
         let count = dead.held().min(most);
-        dead.reinjector.evacuate_with_tenants(now, most, |packet, arrived, tenant| {
-            self.adopt(now, (arrived, tenant), packet, cache)
-        });
-        dead.counters.moved_out += count as u64;
-        self.counters.moved_in += count as u64;
+        for (packet, arrived, key) in std::iter::from_fn(|| dead.evacuate(now)).take(count) {
+            match classifier.adopt(packet, key, room.pool) {
+                Ok(arrival) if key.is_routed() => {
+                    routed.adopt(arrival, arrived, queues, &room, accounts)
+                }
+                Ok(arrival) => deflected.adopt(arrival, arrived, queues, &room, accounts),
+                Err(packet) => accounts.discard(packet, DropReason::NotRoce),
+            }
+        }
+        dead.accounts.counters.moved_out += count as u64;
+        accounts.counters.moved_in += count as u64;
+        accounts.settle(now, cache);
         count
     }
 
-    fn adopt(
-        &mut self,
-        now: Time,
-        (arrived, tenant): (Time, Option<Tenant>),
-        mut packet: Packet,
-        cache: &mut Cache,
-    ) {
-        let head = cache.pool().head(&packet);
-        let read =
-            Encapsulation::parse(head, packet.wire_len()).and_then(|it| Ok((it, it.roce(head)?)));
-        // The node removed its own tunnel on arrival, so any tunnel left belongs to another host.
-        let read = read.and_then(|it| it.0.tunnel.is_none().then_some(it).ok_or(Reject::NotRoce));
-        let (encap, roce) = match read {
-            Ok(headers) => headers,
-            Err(reject) => {
-                return self.counters.discard(packet, reject.into(), cache, &mut self.tap);
-            }
-        };
-        let read = || cache.pool().read(&packet, encap.start + roce.icrc_start());
-        let icrc = self.reads_icrc().then(read).unwrap_or_default();
-        let tenant = tenant.unwrap_or(Tenant::default().with_vlans_of(&encap.outer));
-        let arrival = Arrival { tenant, ..Arrival::new(&roce, icrc, encap.outer.priority()) };
-        self.return_path.answer(encap.outer).write(cache.pool().head_mut(&mut packet));
-        if let Err((packet, refusal)) = self.reinjector.adopt(now, packet, &arrival, arrived) {
-            self.counters.discard(packet, refusal.into(), cache, &mut self.tap);
+    /// Drops every held packet, because the time allowed for draining has run out.
+    pub fn abandon(&mut self, now: Time, cache: &mut Cache) {
+        while let Some((packet, ..)) = self.evacuate(now) {
+            self.accounts.discard(packet, DropReason::Abandoned);
+            self.accounts.settle(now, cache);
         }
+    }
+
+    /// Takes a held packet, with its time of arrival and its queue's key. Each queue's come in order.
+    fn evacuate(&mut self, now: Time) -> Option<(Packet, Time, QueueKey)> {
+        while self.queues.held > 0 {
+            let id = QueueId(self.evacuating as u16);
+            if let Some((packet, arrived)) = self.queues.pop_older(now, id, Time::NEVER) {
+                return Some((packet, arrived, self.queues.table[id].key));
+            }
+            self.evacuating = (self.evacuating + 1) % self.queues.table.queues.len();
+        }
+        None
     }
 }

@@ -1,83 +1,136 @@
-//! Brings each kind of feedback (pauses, CNPs, marks and grants) to the shards that it concerns.
+//! Brings each kind of feedback (pauses, CNPs, grants and replies) to the queues that it concerns, on
+//! whichever shard they are.
 
-use super::classify::Signal;
-use super::{Admission, Engine, Origin, is_nearly_full};
-use crate::{Egress, Feedback};
+use super::shard::{Admission, Engine, is_nearly_full};
+use crate::classify::{Origin, Signal};
+use crate::config::Feedback;
+use crate::control::Context;
+use crate::queue::QueueKey;
+use crate::view::Egress;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::credit::Grant;
-use spillway::wire::{Ethernet, Ip};
+use spillway::wire::credit::{Grant, Report};
+use spillway::wire::marker::{Marker, Reply};
+use spillway::wire::{Address, Ethernet, Ip, Tenant};
 
 impl Engine {
+    /// Handles the feedback of the batch that has just been sorted.
     #[inline(never)]
-    pub(super) fn handle_feedback(
+    pub(super) fn handle_feedback(&mut self, now: Time, origin: Origin, cache: &mut Cache) {
+        let mut feedback = std::mem::take(&mut self.sorted.feedback);
+        for (packet, signal) in feedback.drain(..) {
+            let used = self.route_feedback(now, origin == Origin::Port, packet, signal, cache);
+            used.into_iter().for_each(|packet| cache.free(packet));
+        }
+        self.sorted.feedback = feedback;
+    }
+
+    /// Returns the packet, unless it has been passed on.
+    fn route_feedback(
         &mut self,
         now: Time,
-        origin: Origin,
+        is_from_port: bool,
         packet: Packet,
         signal: Signal,
         cache: &mut Cache,
-    ) {
-        let is_from_port = origin == Origin::Port;
+    ) -> Option<Packet> {
+        let (counters, own) = (&mut self.accounts.counters, self.markers.signer);
+        let mut owner = None;
         match signal {
             Signal::Pause(pause) => {
-                self.counters.pfc += 1;
+                counters.pfc += 1;
                 self.link.handle_pause(now, &pause);
                 self.peers.wake_all();
             }
-            Signal::Cnp(host, tenant) | Signal::Mark(host, tenant, _) => {
-                let is_cnp = matches!(signal, Signal::Cnp(..));
-                self.counters.cnp += u64::from(is_from_port && is_cnp);
-                self.counters.marks += u64::from(is_from_port && !is_cnp);
-                // In credit mode, packets are divided among shards by their egress queue. Neither a
-                // CNP nor a mark names that queue, so every shard gets a copy, as it does if hosts are split.
-                if is_from_port && (self.feedback == Feedback::Credit || self.shards_per_host > 1) {
+            Signal::Cnp(host, tenant) => {
+                // Any shard may have routed packets for the host, or a named queue that leads to it.
+                if is_from_port {
+                    counters.cnp += 1;
                     cache.pool().copy_out(&packet, &mut self.scratch);
                     self.peers.hand_to_all(|| cache.store(&self.scratch));
-                } else if let Some(shard) = self.owner(origin, host, None) {
-                    return self.peers.hand_over(shard, packet);
                 }
-                match signal {
-                    Signal::Mark(.., marked) => {
-                        self.reinjector.handle_mark_of(now, host, Some(tenant), marked)
-                    }
-                    _ => self.reinjector.handle_cnp_of(now, host, Some(tenant)),
-                }
+                self.handle_cnp(now, host, tenant);
             }
             Signal::Grant(grant, ethernet, ip) => {
-                self.counters.grants += u64::from(is_from_port);
-                match self.peers.other_owner(Egress { switch: ip.source, queue: grant.queue }) {
-                    _ if self.feedback != Feedback::Credit => {}
-                    Some(shard) => return self.peers.hand_over(shard, packet),
-                    None => self.handle_grant(now, &grant, ethernet, &ip, cache),
+                counters.grants += u64::from(is_from_port);
+                let key = QueueKey::named(Egress { switch: ip.source, queue: grant.queue });
+                match self.peers.other_owner(&key) {
+                    _ if self.classifier.rules().config.feedback != Feedback::Credit => {}
+                    None => self.handle_grant(now, (&key, &grant), (ethernet, &ip), cache),
+                    shard => owner = shard,
                 }
             }
+            Signal::Reply(ip, start) => match own.verify(&ip, &cache.pool().head(&packet)[start..])
+            {
+                None => counters.echo.forged_replies += 1,
+                Some(reply) if reply.shard != own.shard => owner = Some(reply.shard.into()),
+                Some(reply) if reply.port == own.port => self.handle_reply(now, &reply, cache),
+                Some(reply) if self.stray_replies.len() < self.stray_replies.capacity() => {
+                    self.stray_replies.push_back((reply.port.into(), packet));
+                    return None;
+                }
+                // The list is full. Dropping this reply is safe: the next one confirms the same bytes.
+                Some(_) => {}
+            },
         }
-        cache.free(packet);
+        let Some(shard) = owner else { return Some(packet) };
+        self.peers.hand_over(shard, packet);
+        None
+    }
+
+    /// A CNP travels in its own traffic class and does not say which class is congested, so every queue
+    /// toward its host slows.
+    fn handle_cnp(&mut self, now: Time, host: Address, tenant: Tenant) {
+        let (key, table) = (QueueKey::toward(host, (0, 0), tenant), &mut self.queues.table);
+        let network = Some(self.classifier.rules().network_of(key)).filter(|it| *it != key);
+        for key in [key].into_iter().chain(network) {
+            table.each_toward(key, |queue| queue.limits.on_cnp(now));
+        }
+        if let Some(id) = self.deflected.named_queue_of(host).filter(|id| table[*id].key.is_named())
+        {
+            table[id].limits.on_cnp(now);
+        }
     }
 
     fn handle_grant(
         &mut self,
         now: Time,
-        grant: &Grant,
-        ethernet: Ethernet,
-        ip: &Ip,
+        (key, grant): (&QueueKey, &Grant),
+        headers: (Ethernet, &Ip),
         cache: &mut Cache,
     ) {
-        let Some(report) = self.reinjector.handle_grant(now, ip.source, grant) else {
-            return self.counters.stale_grants += 1;
+        let (rules, counters) = (self.classifier.rules(), &mut self.accounts.counters);
+        let Some((id, sent)) = self.queues.find_or_add(now, key, &rules.config).and_then(|id| {
+            Some((id, self.queues.table[id].control.on_grant(now, grant, &rules.config)?))
+        }) else {
+            return counters.stale_grants += 1;
         };
-        // It is safe to skip a report when there is no room, since the next heartbeat asks again.
-        if grant.wants_report && self.reports.len() < self.reports.capacity() {
-            self.scratch.clear();
-            self.return_path.answer(ethernet).append(&mut self.scratch);
+        self.queues.wake(id);
+        if grant.wants_report {
+            let wanted = sent.saturating_add(self.queues.table[id].bytes);
+            let report = Report { queue: grant.queue, epoch: grant.epoch, sent, wanted };
             let is_closed = self.admission != Admission::Open
                 || is_nearly_full(cache.available() as u64, cache.pool().frames() as u64);
-            let (received, shards) = (self.counters.received_bytes, self.peers.count());
-            let spare = self.reinjector.spare_bps(now, received, shards);
-            let (own, switch) = (ip.destination, ip.source);
-            report.append_with_spare(is_closed, spare, own, switch, &mut self.scratch);
-            self.reports.extend(cache.store(&self.scratch));
+            let (received, shards) = (counters.received_bytes, self.peers.count());
+            let spare = self.reports.spare_bps(now, received, shards, &self.link, rules);
+            self.reports.add((report, is_closed, spare), headers, rules, cache);
         }
+    }
+
+    fn handle_reply(&mut self, now: Time, reply: &Reply, cache: &Cache) {
+        let Marker { destination, dscp, priority, .. } = reply.marker;
+        let key = QueueKey::toward(destination, (dscp, priority), reply.tenant).routed();
+        let (queues, counters) = (&mut self.queues, &mut self.accounts.counters.echo);
+        let config = &self.classifier.rules().config;
+        let context = Context::new(now, config, &self.marker_budget, queues.held_frames, cache);
+        let Some((id, sample)) = queues.table.find(&key).and_then(|id| {
+            let backlog = queues.backlog(id);
+            Some((id, queues.table[id].control.on_reply(reply, backlog.as_ref(), &context)?))
+        }) else {
+            return counters.stale_replies += 1;
+        };
+        counters.replies += 1;
+        queues.record(id, sample, counters);
+        queues.wake(id);
     }
 }

@@ -1,0 +1,14 @@
+//! Sorts arriving frames into routed packets, deflected packets and feedback. It gives each packet the
+//! headers that it will leave with, while they are in the CPU's cache.
+
+mod classifier;
+mod decapsulation;
+mod flow_hash;
+mod parse;
+mod rewrite;
+mod rules;
+
+pub(crate) use classifier::{Classifier, Origin, Sorted};
+pub(crate) use flow_hash::FlowHasher;
+pub(crate) use parse::Signal;
+pub(crate) use rules::Rules;

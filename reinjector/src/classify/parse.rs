@@ -1,0 +1,78 @@
+//! Reads a frame in full, and says what it is.
+
+use super::decapsulation;
+use super::rules::Rules;
+use crate::config::is_routable;
+use spillway::wire::credit::{Grant, Message};
+use spillway::wire::{
+    Address, Encapsulation, Ethernet, Ip, Opcode, Pause, Reject, Roce, Tenant, ether_type, marker,
+};
+
+pub(super) enum Content {
+    Roce(Encapsulation, Roce),
+    /// A packet that is not RoCEv2, which the switch's rule has routed along with the data.
+    Other(Ethernet, Ip),
+    Feedback(Signal),
+}
+
+pub(crate) enum Signal {
+    Pause(Pause),
+    /// A copy of a CNP from this host. It reports congestion on the way to that host.
+    Cnp(Address, Tenant),
+    /// A grant, and the headers that it came under.
+    Grant(Grant, Ethernet, Ip),
+    /// A ping reply that claims to answer a marker, with the offset of its ICMP message. Its cookie has
+    /// not been checked yet.
+    Reply(Ip, usize),
+}
+
+/// Reads a frame of `len` bytes that starts with `head`.
+pub(super) fn parse(head: &[u8], len: usize, rules: &Rules) -> Result<Content, Reject> {
+    if let Some(content) = rules.routes().then(|| reply_or_other(head, len, rules)).flatten() {
+        return Ok(content);
+    }
+    let encap = Encapsulation::parse(head, len)?;
+    let is_for_its_destination =
+        rules.routes() && encap.tunnel.is_none() && encap.outer.destination == rules.own;
+    match encap.roce(head) {
+        // A routed CNP is no copy. Its destination needs it, so it is sent on.
+        Ok(roce) if roce.opcode == Opcode::CNP && !is_for_its_destination => {
+            let tenant = decapsulation::tenant(head, &encap, rules.config.feedback);
+            Ok(Content::Feedback(Signal::Cnp(roce.ip.source, tenant)))
+        }
+        Ok(roce) => Ok(Content::Roce(encap, roce)),
+        Err(Reject::NotRoce) if encap.tunnel.is_none() => {
+            signal(encap.outer, &head[encap.start..]).map(Content::Feedback)
+        }
+        Err(reject) => Err(reject),
+    }
+}
+
+fn reply_or_other(head: &[u8], len: usize, rules: &Rules) -> Option<Content> {
+    let ethernet = Ethernet::parse(head).ok()?;
+    let (packet, room) = (&head[ethernet.header_len()..], len - ethernet.header_len());
+    let ip = Ip::parse(ethernet.ether_type, packet).ok()?;
+    if rules.is_own(ip.destination) {
+        let reply = Signal::Reply(ip, ethernet.header_len() + ip.header_len);
+        return marker::is_reply(&ip, &packet[ip.header_len..]).then_some(Content::Feedback(reply));
+    }
+    let is_other = ethernet.destination == rules.own
+        && (ip.header_len..=room).contains(&ip.total_len)
+        && matches!(
+            Roce::parse(ethernet.ether_type, packet, room),
+            Err(Reject::NotRoce | Reject::Fragmented)
+        )
+        && is_routable(ip.destination);
+    is_other.then_some(Content::Other(ethernet, ip))
+}
+
+fn signal(ethernet: Ethernet, payload: &[u8]) -> Result<Signal, Reject> {
+    if ethernet.ether_type == ether_type::MAC_CONTROL {
+        return Pause::parse(payload).map(Signal::Pause);
+    }
+    let ip = Ip::parse(ethernet.ether_type, payload)?;
+    match Message::parse(&ip, payload)? {
+        Message::Grant(grant) => Ok(Signal::Grant(grant, ethernet, ip)),
+        Message::Report(_) => Err(Reject::Malformed),
+    }
+}

@@ -1,0 +1,75 @@
+//! Makes the engines of a node.
+
+use super::shard::{Admission, Engine};
+use crate::accounts::Accounts;
+use crate::classify::{Classifier, Rules, Sorted};
+use crate::config::{Config, MarkerSources};
+use crate::control::MarkerBudget;
+use crate::deflect::{Deflected, Reports};
+use crate::link::Link;
+use crate::peers::Peers;
+use crate::queue::Queues;
+use crate::route::Routed;
+use crate::schedule::{Markers, Scheduler};
+use spillway::pool::Pool;
+use spillway::port::MAX_BATCH;
+use spillway::wire::Mac;
+use spillway::wire::marker::Signer;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// What all the engines of a node share. Each worker runs one engine, called a shard, for each port.
+pub struct Node {
+    pool: Arc<Pool>,
+    workers: usize,
+    ports: usize,
+    marker_budget: Arc<MarkerBudget>,
+}
+
+impl Node {
+    /// A node with no port yet.
+    pub fn new(pool: &Arc<Pool>, workers: usize) -> Self {
+        let marker_budget = Arc::new(MarkerBudget::new());
+        Self { pool: Arc::clone(pool), workers, ports: 0, marker_budget }
+    }
+
+    /// Adds a port that has this `mac` and sends on `link`. Returns its shards, one for each worker.
+    pub fn add_port(&mut self, config: &Config, mac: Mac, link: &Arc<Link>) -> Vec<Engine> {
+        assert!(self.ports < Config::MAX_PORTS, "the settings allow no more ports");
+        let (port, frames) = (self.ports, self.pool.frames());
+        self.ports += 1;
+        let config = &Config {
+            window_sharers: config.window_sharers * self.workers as u64,
+            ..config.clone()
+        };
+        let shard = |peers: Peers| Engine {
+            admission: Admission::Open,
+            classifier: Classifier::new(Rules {
+                config: config.clone(),
+                port,
+                own: mac,
+                addresses: MarkerSources::default(),
+                host: Arc::default(),
+            }),
+            sorted: Sorted::new(),
+            routed: Routed::new(config, frames),
+            deflected: Deflected::new(config, frames),
+            queues: Queues::new(config, frames),
+            scheduler: Scheduler::new(config, link),
+            markers: Markers::new(Signer {
+                key: config.seed,
+                port: port as u8,
+                shard: peers.own() as u8,
+            }),
+            marker_budget: Arc::clone(&self.marker_budget),
+            reports: Reports::new(),
+            accounts: Accounts::new(),
+            link: Arc::clone(link),
+            peers,
+            stray_replies: VecDeque::with_capacity(MAX_BATCH),
+            evacuating: 0,
+            scratch: Vec::with_capacity(u16::MAX.into()),
+        };
+        Peers::all(&self.pool, self.workers, config.seed).into_iter().map(shard).collect()
+    }
+}

@@ -1,0 +1,225 @@
+//! Admits a packet to its queue: checks that there is room, marks it with ECN, and counts it in.
+
+use super::flows::FlowTable;
+use super::key::QueueKey;
+use super::packets::{Note, ip_len};
+use super::queues::Queues;
+use super::state::{QueueId, Status};
+use crate::accounts::Accounts;
+use crate::config::Config;
+use crate::counters::DropReason;
+use spillway::pool::{Packet, PoolView};
+use spillway::sys::prefetch;
+use spillway::units::Time;
+use spillway::wire::{Encapsulation, Ethernet, Ip, Psn, Roce};
+
+/// A queue may hold this many frames for each one that is free. One congested destination thus
+/// stops at eight ninths of the pool, which leaves room for the next.
+const FRAMES_PER_FREE_FRAME: usize = 8;
+/// If less than one frame in this many is free, a refusal counts as `PoolFull`, not `OverShare`.
+const NEARLY_FULL: usize = 64;
+/// Up to this many queues stay in the CPU's cache without prefetching.
+const CACHED_QUEUES: usize = 256;
+
+/// A packet that has been classified, and that has the headers that it will leave with.
+pub(crate) struct Arrival {
+    pub packet: Packet,
+    pub key: QueueKey,
+    /// A keyed hash of its flow.
+    pub flow: u32,
+    pub psn: Psn,
+    pub ttl: u8,
+    pub role: Role,
+    pub framing: Framing,
+}
+
+/// What a packet is to its flow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// A request that uses one PSN.
+    Request,
+    /// A READ request, which uses a PSN for each packet of its response.
+    Read,
+    Datagram,
+    Response,
+    /// An ACK or a NAK, which repeats the PSN of a request.
+    Acknowledge,
+    Cnp,
+    /// A packet that is not RoCEv2, which the switch has routed along with the data.
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Framing {
+    /// The number of VLAN tags, and the PFC priority, that the packet leaves with.
+    pub tags: u8,
+    pub priority: u8,
+    /// Whether it came to the node's own MAC with no tunnel, and so with its own tenant's tags.
+    pub was_plain: bool,
+}
+
+/// The terms on which the packets of one batch are admitted.
+#[derive(Clone, Copy)]
+pub(crate) struct Room<'a> {
+    pub now: Time,
+    pub config: &'a Config,
+    pub pool: PoolView<'a>,
+    /// The most frames that a queue may hold, and the reason for which a packet beyond them is dropped.
+    pub frames: usize,
+    pub refusal: DropReason,
+    /// Beyond this many bytes in its queue, a packet may need an ECN mark.
+    unmarked: u64,
+    free_frames: usize,
+}
+
+impl<'a> Room<'a> {
+    /// `free` of the pool's `frames` are free. Some of those are kept for bounces, so that new packets
+    /// cannot crowd out the ones that were accepted before.
+    pub fn new(
+        now: Time,
+        config: &'a Config,
+        pool: PoolView<'a>,
+        free: usize,
+        frames: usize,
+    ) -> Self {
+        let usable = free.saturating_sub(frames / 128 + spillway::port::BATCH);
+        let is_full = usable * NEARLY_FULL < frames;
+        Self {
+            now,
+            config,
+            pool,
+            frames: usable * FRAMES_PER_FREE_FRAME,
+            refusal: if is_full { DropReason::PoolFull } else { DropReason::OverShare },
+            unmarked: config.ecn.map_or(u64::MAX, |thresholds| thresholds.min().0),
+            free_frames: free,
+        }
+    }
+
+    /// The terms for a bounce. It was admitted before, and it is what the receiver needs next.
+    pub fn for_bounce(self) -> Self {
+        let frames = if self.free_frames > 0 { usize::MAX } else { 0 };
+        Self { frames, refusal: DropReason::PoolFull, ..self }
+    }
+
+    /// The terms for a packet that a dead port held. It has its frames already.
+    pub fn for_adoption(self) -> Self {
+        Self { frames: usize::MAX, unmarked: u64::MAX, ..self }
+    }
+}
+
+impl Queues {
+    /// Counts a packet into the queue `id`, or says why it must be dropped. The caller then puts it in
+    /// one of that queue's lists. No held packet is ever dropped to make room for it.
+    #[inline(always)]
+    pub fn admit(
+        &mut self,
+        id: QueueId,
+        arrival: &mut Arrival,
+        is_new: bool,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) -> Result<(), DropReason> {
+        let (mut queue, frames) = (&mut self.table[id], arrival.packet.frames());
+        if is_new {
+            queue.offered += arrival.packet.wire_len() as u64;
+        }
+        if queue.frames as usize + frames > room.frames {
+            return Err(self.refuse(id, arrival.framing, room));
+        }
+        if queue.bytes > room.unmarked {
+            std::hint::cold_path();
+            if room.config.ecn.is_some_and(|it| queue.ecn.should_mark(it, queue.bytes)) {
+                let frame = room.pool.head_mut(&mut arrival.packet);
+                accounts.counters.marked += u64::from(edit_ip_header(frame, Ip::mark));
+            }
+        }
+        if queue.is_empty() {
+            self.start(id, arrival.framing, room);
+            queue = &mut self.table[id];
+        } else if self.recorder.flows(queue).is_none() {
+            self.recorder.on_start(room.now, id, queue);
+        }
+        let ip_len = ip_len(&arrival.packet, arrival.framing.tags);
+        if is_new && let Some(flows) = self.recorder.flows(queue) {
+            let name = || roce_of(room.pool.head(&arrival.packet), arrival.packet.wire_len());
+            flows.add(arrival.flow, ip_len, || name().map(|(_, roce)| roce.flow()));
+        }
+        (queue.frames, queue.bytes) = (queue.frames + frames as u32, queue.bytes + ip_len);
+        (self.held, self.held_frames) = (self.held + 1, self.held_frames + frames);
+        Ok(())
+    }
+
+    /// A packet is about to join an empty queue.
+    #[inline(never)]
+    fn start(&mut self, id: QueueId, framing: Framing, &Room { now, config, .. }: &Room) {
+        let queue = &mut self.table[id];
+        if queue.idle_since < now {
+            let idle = now - queue.idle_since;
+            queue.control.on_woken(now, idle, config);
+            queue.limits.on_rested(now);
+            queue.bounces_lower_ttl &= idle <= config.bounce_window;
+        }
+        if queue.status == Status::Idle {
+            (queue.status, queue.priority) = (Status::Listed, framing.priority);
+            self.round.push_back(id);
+        }
+        self.recorder.on_start(now, id, queue);
+    }
+
+    #[cold]
+    fn refuse(&mut self, id: QueueId, framing: Framing, room: &Room) -> DropReason {
+        let queue = &mut self.table[id];
+        if queue.status == Status::Idle {
+            queue.priority = framing.priority;
+        }
+        if room.refusal != DropReason::Stopping {
+            self.recorder.on_refused(room.now, id, queue, room.refusal);
+        }
+        room.refusal
+    }
+
+    /// Asks the CPU for what a batch will touch. Each step finds the addresses for the next.
+    #[inline]
+    pub fn prefetch<N: Note, T: Copy + Default>(
+        &mut self,
+        batch: &[Arrival],
+        flows: &mut FlowTable<T>,
+    ) {
+        flows.prepare();
+        let (queues, fifos) = (&self.table.queues, N::fifos(&mut self.packets));
+        if queues.len() <= CACHED_QUEUES {
+            return;
+        }
+        batch.iter().for_each(|arrival| flows.prefetch(arrival.flow));
+        for batch in batch.chunks(spillway::port::BATCH) {
+            let mut found = [&queues[0]; spillway::port::BATCH];
+            for (arrival, found) in batch.iter().zip(&mut found) {
+                *found = &queues[flows.get(arrival.flow).map_or(0, |it| it.queue.index())];
+                prefetch(*found);
+            }
+            for (arrival, queue) in batch.iter().zip(found) {
+                fifos.prefetch_back(&queue.fresh);
+                self.recorder.prefetch(queue, arrival.flow);
+            }
+        }
+    }
+}
+
+/// The headers of a frame of `len` bytes that is ready to leave, if it is RoCEv2. The node has removed
+/// its own tunnel, so any tunnel that is left belongs to another host.
+#[inline(never)]
+pub(crate) fn roce_of(head: &[u8], len: usize) -> Option<(Encapsulation, Roce)> {
+    let encap = Encapsulation::parse(head, len).ok().filter(|it| it.tunnel.is_none())?;
+    Some((encap, encap.roce(head).ok()?))
+}
+
+/// Changes the IP header of a frame that is ready to leave.
+#[inline(never)]
+pub(crate) fn edit_ip_header<R>(frame: &mut [u8], change: impl FnOnce(&mut Ip) -> R) -> R {
+    let ethernet = Ethernet::parse(frame).expect("the node wrote it");
+    let packet = &mut frame[ethernet.header_len()..];
+    let mut ip = Ip::parse(ethernet.ether_type, packet).expect("it has been read before");
+    let result = change(&mut ip);
+    ip.update(packet);
+    result
+}

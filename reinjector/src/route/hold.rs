@@ -1,0 +1,149 @@
+//! Puts routed packets in their queues.
+
+use super::watch::Watch;
+use crate::accounts::Accounts;
+use crate::config::Config;
+use crate::counters::DropReason;
+use crate::queue::{Arrival, FlowTable, Held, QueueId, QueueKey, Queues, Role, Room, roce_of};
+use spillway::units::Time;
+use spillway::wire::sequence::{Place, Sequence, Step};
+
+/// The size of the table of each flow's last response. If two flows share a slot, the only harm is
+/// that the ACKs of one may wait for the responses of the other.
+const RESPONSE_SLOTS: usize = 4096;
+
+pub(crate) struct Routed {
+    flows: FlowTable<Sequence>,
+    watch: Watch,
+    /// When each flow last added a response to its destination's queue, indexed by the flow's hash.
+    responses: Box<[Time]>,
+}
+
+impl Routed {
+    pub fn new(config: &Config, pool_frames: usize) -> Self {
+        Self {
+            flows: FlowTable::new(pool_frames, config.max_queues),
+            watch: Watch::new(),
+            responses: vec![Time::ZERO; RESPONSE_SLOTS].into(),
+        }
+    }
+
+    /// Empties `batch`.
+    #[inline(never)]
+    pub fn hold(
+        &mut self,
+        batch: &mut Vec<Arrival>,
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
+        queues.prefetch::<(), _>(batch, &mut self.flows);
+        for mut arrival in batch.drain(..) {
+            accounts.on_received(&arrival.packet);
+            let id = match arrival.role {
+                Role::Request => {
+                    self.follow(&arrival, Place::of_request(arrival.psn), queues, room, accounts)
+                }
+                _ => self.queue_of_any(&arrival, queues, room, accounts),
+            };
+            let id = id.ok_or(DropReason::TooManyQueues);
+            match id
+                .and_then(|id| queues.admit(id, &mut arrival, true, room, accounts).map(|()| id))
+            {
+                Ok(id) => {
+                    let held = Held::new(arrival.packet, room.now, arrival.framing.tags, ());
+                    queues.packets.routed.push_back(&mut queues.table[id].fresh, held);
+                }
+                Err(reason) => accounts.discard(arrival.packet, reason),
+            }
+        }
+    }
+
+    /// Takes over a packet that first came to a dead port at `arrived`. It goes ahead of those that
+    /// came here directly, which may be the rest of its flow.
+    pub fn adopt(
+        &mut self,
+        mut arrival: Arrival,
+        arrived: Time,
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
+        let key = self.key_of(&arrival, queues, room.now);
+        let id = queues.find_or_add(room.now, &key, room.config).ok_or(DropReason::TooManyQueues);
+        match id.and_then(|id| queues.admit(id, &mut arrival, true, room, accounts).map(|()| id)) {
+            Ok(id) => {
+                let held = Held::new(arrival.packet, arrived, arrival.framing.tags, ());
+                queues.packets.routed.push_back(&mut queues.table[id].earlier, held);
+            }
+            Err(reason) => accounts.discard(arrival.packet, reason),
+        }
+    }
+
+    /// Notes the packet's place in its flow, and finds its queue.
+    #[inline(always)]
+    fn follow(
+        &mut self,
+        arrival: &Arrival,
+        place: Place,
+        queues: &mut Queues,
+        &Room { now, config, .. }: &Room,
+        accounts: &mut Accounts,
+    ) -> Option<QueueId> {
+        if let Some(entry) = self.flows.get(arrival.flow)
+            && queues.table.is(entry.queue, &arrival.key)
+        {
+            let before = entry.state;
+            match entry.state.follow(place) {
+                Step::Next => {}
+                _ if before.has_ended(entry.age(now), place.psn.since(before.highest()), 0) => {
+                    entry.state = Sequence::new(place);
+                }
+                Step::Gap(skipped) => self.watch.on_gap(arrival, skipped),
+                Step::Old => {
+                    self.watch.on_old(now, arrival, before, &mut accounts.counters);
+                }
+            }
+            entry.touch(now);
+            return Some(entry.queue);
+        }
+        let id = queues.find_or_add(now, &arrival.key, config)?;
+        self.flows.insert(now, arrival.flow, id, Sequence::new(place));
+        Some(id)
+    }
+
+    /// Finds the queue of a packet whose role needs more thought than a request's.
+    #[inline(never)]
+    fn queue_of_any(
+        &mut self,
+        arrival: &Arrival,
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) -> Option<QueueId> {
+        let (key, head) = (self.key_of(arrival, queues, room.now), room.pool.head(&arrival.packet));
+        accounts.counters.echo.other_packets += u64::from(arrival.role == Role::Other);
+        let is_sequenced = matches!(arrival.role, Role::Read | Role::Response);
+        match is_sequenced.then(|| roce_of(head, arrival.packet.wire_len())).flatten() {
+            Some((encap, roce)) => {
+                self.follow(arrival, Place::of(&roce, &head[encap.start..]), queues, room, accounts)
+            }
+            None => queues.find_or_add(room.now, &key, room.config),
+        }
+    }
+
+    /// CNPs, ACKs and NAKs take the bypass queue, which has no window. But an ACK keeps its place while
+    /// an earlier response of its flow may still be held. If it overtook a READ response, the requester
+    /// would conclude that the response was lost.
+    fn key_of(&mut self, arrival: &Arrival, queues: &Queues, now: Time) -> QueueKey {
+        let responded = &mut self.responses[arrival.flow as usize % RESPONSE_SLOTS];
+        let oldest = || Some(queues.backlog(queues.table.find(&arrival.key)?)?.arrived);
+        match arrival.role {
+            Role::Acknowledge if oldest().is_some_and(|oldest| oldest <= *responded) => {}
+            Role::Acknowledge | Role::Cnp => return QueueKey::bypass(arrival.key.class()),
+            Role::Response => *responded = now,
+            _ => {}
+        }
+        arrival.key
+    }
+}
