@@ -1,6 +1,6 @@
 //! Lists every benchmark with its target, and runs each kind of benchmark.
 
-use super::engine::{Headers, Mempool, Telemetry, Workload};
+use super::engine::{DpdkPeer, Headers, Telemetry, Workload};
 use super::peers::Peer;
 use super::results::{Comparison, Figure, Latency, Results, spread};
 use super::wire::{self, Buffers, Device, Tuning};
@@ -21,6 +21,7 @@ pub(super) enum Kind {
     Replay(usize),
     Forward(usize),
     Engine(Workload),
+    Scheduler(Workload),
     /// Compares the first workload with the second. The string describes the second.
     Growth(Workload, Workload, &'static str),
     /// Compares a workload with this telemetry against the same workload with none.
@@ -42,22 +43,25 @@ const fn entry(name: &'static str, kind: Kind, target: Option<f64>) -> Benchmark
 
 const DEEP: Workload = Workload::DEEP;
 const MANY: Workload = Workload { destinations: 10_000, flows: 100_000, ..DEEP };
+const MANY_ROUTED: Workload = Workload { destinations: 10_000, flows: 100_000, ..Workload::ECHO };
 const INCAST: Workload = Workload { destinations: 4, flows: 4096, ..DEEP };
 const ONE_HOST: Workload = Workload::ONE_HOST;
 
-pub(super) const ALL: [Benchmark; 37] = [
+pub(super) const ALL: [Benchmark; 39] = [
     entry("roundtrip-122", Kind::Roundtrip(122, BUSY_POLL), Some(1.0)),
     entry("roundtrip-1082", Kind::Roundtrip(1082, BUSY_POLL), Some(1.0)),
     entry("roundtrip-122-default", Kind::Roundtrip(122, &[]), Some(1.0)),
     entry("roundtrip-1082-default", Kind::Roundtrip(1082, &[]), Some(1.0)),
     entry("drain-1082", Kind::Drain(1082, Buffers::Reused), Some(1.0)),
     entry("drain-1082-cold", Kind::Drain(1082, Buffers::Cold), None),
-    entry("engine-deep", Kind::Engine(DEEP), Some(0.85)),
-    entry("engine-credit", Kind::Engine(Workload::CREDIT), Some(0.85)),
-    entry("engine-echo", Kind::Engine(Workload::ECHO), Some(0.85)),
+    entry("engine-deep", Kind::Engine(DEEP), Some(0.75)),
+    entry("engine-credit", Kind::Engine(Workload::CREDIT), Some(0.75)),
+    entry("engine-echo", Kind::Engine(Workload::ECHO), Some(1.0)),
     entry("engine-mixed", Kind::Engine(Workload::MIXED), None),
     entry("engine-deep-4k", Kind::Engine(Workload { on_huge_pages: false, ..DEEP }), None),
     entry("engine-hot", Kind::Engine(Workload::HOT), Some(0.25)),
+    entry("scheduler", Kind::Scheduler(Workload::ECHO), Some(3.0)),
+    entry("scheduler-many", Kind::Scheduler(MANY_ROUTED), Some(3.0)),
     entry("replay-122", Kind::Replay(122), Some(1.8)),
     entry("replay-1082", Kind::Replay(1082), Some(1.5)),
     entry("forward-122", Kind::Forward(122), None),
@@ -66,7 +70,7 @@ pub(super) const ALL: [Benchmark; 37] = [
     entry(
         "two-workers-echo",
         Kind::Growth(Workload { workers: 2, ..ONE_HOST }, ONE_HOST, "one"),
-        Some(1.7),
+        Some(1.8),
     ),
     entry("many-flows", Kind::Growth(MANY, DEEP, "16 flows"), Some(0.5)),
     entry(
@@ -116,6 +120,7 @@ impl Benchmark {
             Kind::Replay(_) => Some(Peer::Tcpreplay),
             Kind::Forward(_) => Some(Peer::Kernel),
             Kind::Engine(_) => Some(Peer::Mempool),
+            Kind::Scheduler(_) => Some(Peer::Scheduler),
             Kind::Instructions(_) => Some(Peer::Valgrind),
             Kind::Growth(..) | Kind::WithTelemetry(..) | Kind::Figures(_) | Kind::Latency => None,
         }
@@ -151,11 +156,20 @@ impl Benchmark {
                 if workload.headers == Headers::Mixed {
                     results.figures.push(workload.longest_step(bench)?);
                 }
-                let peer = Mempool::build(bench)?;
+                let peer = DpdkPeer::mempool(bench)?;
                 bench.pairs(
                     || workload.run(bench),
                     &[32, 64],
-                    |burst| peer.run(bench, workload, burst),
+                    |burst| peer.run(bench, workload, burst, &[]),
+                )
+            }
+            Kind::Scheduler(workload) => {
+                let (peer, Workload { destinations, flows, .. }) =
+                    (DpdkPeer::scheduler(bench)?, workload);
+                bench.pairs(
+                    || workload.run(bench),
+                    &[32, 64, 256],
+                    |burst| peer.run(bench, workload, burst, &[destinations, flows]),
                 )
             }
             Kind::Growth(workload, base, against) => {

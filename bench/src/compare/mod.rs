@@ -111,7 +111,7 @@ fn runnable(flags: &Flags, missing: &mut Vec<String>) -> Result<Vec<&'static Ben
             .iter()
             .filter(|it| flags.only.is_empty() || flags.only.iter().any(|name| name == it.name)),
     );
-    for peer in [Peer::Testpmd, Peer::Mempool, Peer::Tcpreplay, Peer::Valgrind] {
+    for peer in [Peer::Testpmd, Peer::Mempool, Peer::Scheduler, Peer::Tcpreplay, Peer::Valgrind] {
         if wanted.iter().any(|it| it.peer() == Some(peer))
             && let Some(command) = peer.missing()
         {

@@ -9,6 +9,7 @@ use std::process::Command;
 pub(super) enum Peer {
     Testpmd,
     Mempool,
+    Scheduler,
     Tcpreplay,
     Kernel,
     /// Not a peer, but a tool that some benchmarks need.
@@ -20,6 +21,7 @@ impl Peer {
         match self {
             Self::Testpmd => "dpdk-testpmd",
             Self::Mempool => "rte_mempool + rte_ring",
+            Self::Scheduler => "rte_sched + rte_hash",
             Self::Tcpreplay => "tcpreplay",
             Self::Kernel => "kernel forwarding",
             Self::Valgrind => "valgrind",
@@ -31,7 +33,7 @@ impl Peer {
         let runs = |program: &str, flag: &str| Command::new(program).arg(flag).output().is_ok();
         let (is_there, packages) = match self {
             Self::Testpmd => (runs("dpdk-testpmd", "--help"), "dpdk-dev"),
-            Self::Mempool => {
+            Self::Mempool | Self::Scheduler => {
                 let has_headers =
                     output(Command::new("pkg-config").args(["--exists", "libdpdk"])).is_ok();
                 (has_headers && runs("cc", "--version"), "dpdk-dev gcc pkgconf")

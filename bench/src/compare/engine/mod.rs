@@ -8,7 +8,7 @@ mod telemetry;
 mod worker;
 mod workload;
 
-pub(super) use peer::Mempool;
+pub(super) use peer::DpdkPeer;
 pub(super) use telemetry::Telemetry;
 pub(super) use workload::{Headers, Workload};
 

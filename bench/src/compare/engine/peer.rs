@@ -1,4 +1,4 @@
-//! Builds and runs `peer.c`, the DPDK program that the engine is compared with.
+//! Builds and runs the DPDK programs that the engine is compared with.
 
 use super::Workload;
 use crate::compare::Bench;
@@ -9,15 +9,28 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-pub(in crate::compare) struct Mempool(PathBuf);
+pub(in crate::compare) struct DpdkPeer(PathBuf);
 
-impl Mempool {
-    pub fn build(bench: &Bench) -> Result<Self> {
-        let [source, program] = ["peer.c", "peer"].map(|name| bench.scratch.path().join(name));
-        fs::write(&source, include_str!("peer.c")).context("cannot write the peer's source")?;
+impl DpdkPeer {
+    /// Builds the peer that has only a pool and a ring.
+    pub fn mempool(bench: &Bench) -> Result<Self> {
+        Self::build(bench, "peer", include_str!("peer.c"))
+    }
+
+    /// Builds the peer that classifies and schedules, with `rte_hash` and `rte_sched`.
+    pub fn scheduler(bench: &Bench) -> Result<Self> {
+        Self::build(bench, "sched_peer", include_str!("sched_peer.c"))
+    }
+
+    fn build(bench: &Bench, name: &str, text: &str) -> Result<Self> {
+        let program = bench.scratch.path().join(name);
+        let source = program.with_extension("c");
+        fs::write(&source, text)
+            .and_then(|()| fs::write(program.with_file_name("peer.h"), include_str!("peer.h")))
+            .context("cannot write the peer's source")?;
         let flags = output(Command::new("pkg-config").args(["--cflags", "--libs", "libdpdk"]))?;
         let mut cc = Command::new("cc");
-        cc.arg("-O3")
+        cc.args(["-O3", "-DALLOW_EXPERIMENTAL_API"])
             .arg(source)
             .arg("-o")
             .arg(&program)
@@ -26,18 +39,19 @@ impl Mempool {
         output(&mut cc).map(|_| Self(program))
     }
 
-    /// Runs the peer, and returns millions of packets a second.
-    pub fn run(&self, bench: &Bench, workload: Workload, burst: usize) -> Result<f64> {
+    /// Runs the peer, and returns millions of packets a second. `own` has the arguments that only
+    /// this peer takes.
+    pub fn run(&self, bench: &Bench, workload: Workload, burst: u32, own: &[u32]) -> Result<f64> {
         let mut command = peers::dpdk(&self.0, bench, &format!("0@{}", bench.cores[1]));
-        let arguments = [
-            workload.depth,
+        let shared = [
+            workload.depth as u32,
             burst,
             workload.is_cold.into(),
             workload.on_huge_pages.into(),
-            bench.length.as_millis() as usize,
+            bench.length.as_millis() as u32,
         ];
-        let printed =
-            output(command.args(["-m512", "--"]).args(arguments.map(|it| it.to_string())))?;
+        let arguments = shared.iter().chain(own).map(u32::to_string);
+        let printed = output(command.args(["-m512", "--"]).args(arguments))?;
         let rate = printed.lines().last().and_then(|line| line.parse().ok());
         rate.ok_or_else(|| Error::new(format!("the DPDK peer printed no rate: {printed}")))
     }
