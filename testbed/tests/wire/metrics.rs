@@ -59,7 +59,8 @@ fn metrics_agree_with_the_traffic_and_do_not_grow_with_it() {
     ] {
         assert!(page.lines().any(|it| it == line), "{line} in\n{page}");
     }
-    assert!(page.lines().all(|line| line.starts_with("spillway_") || line.starts_with('#')));
+    let mut samples = page.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    assert!(samples.all(|line| line.starts_with("spillway_")));
 
     if !spill_lab::skip_without(&["promtool"]) {
         let mut promtool = process::Command::new("promtool");
@@ -84,6 +85,7 @@ fn slow_oversized_and_wrong_requests_hold_up_no_other() {
     assert_eq!(exchange(&cable, "POST /metrics HTTP/1.1\r\n\r\n").0, 405);
     assert_eq!(exchange(&cable, "\0\0\0\r\n\r\n").0, 400);
     assert_eq!((get(&cable, "/").0, get(&cable, "/healthz").0), (404, 200));
+    assert_eq!(exchange(&cable, "HEAD /metrics HTTP/1.0\r\n\r\n"), (200, String::new()));
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", node.id())).unwrap().count();
     assert!(descriptors < 200, "{descriptors}");
     let answer = slow.pop().unwrap().read_to_end(&mut Vec::new());

@@ -24,11 +24,7 @@ fn render(status: &Status) -> String {
     metrics::with_local_recorder(&recorder, || {
         ALL.iter().for_each(|metric| publish(metric, status, &mut text));
     });
-    text += &recorder.handle().render();
-    // Sort the metrics, because the exporter's order changes from one scrape to the next.
-    let mut families = Vec::from_iter(text.split_terminator("\n\n"));
-    families.sort_unstable();
-    families.join("\n") + "\n"
+    text + &recorder.handle().render()
 }
 
 /// Publishes the metric through the current recorder where possible. A recorder's counters are
@@ -40,12 +36,12 @@ fn publish(metric: &Metric, status: &Status, text: &mut String) {
         Values::One(value) => vec![(Vec::new(), value(status))],
         Values::By(_, values) => values(status),
         Values::Times(times) => {
-            return times(status).into_iter().for_each(|it| write_histogram(text, metric, it));
+            return write(text, metric, times(status).map_or(vec![], histogram));
         }
     };
     let series = series.into_iter().map(|(values, value)| (labels(metric, &values), value));
     if name.ends_with("_seconds_total") {
-        return write_seconds(text, metric, series.collect());
+        return write(text, metric, series.map(|(labels, value)| (None, labels, value)).collect());
     }
     for (labels, value) in series {
         if metric.kind() == "counter" {
@@ -65,47 +61,31 @@ fn labels(metric: &Metric, values: &[String]) -> Vec<Label> {
     metric.labels().iter().zip(values).map(label).collect()
 }
 
-fn write_seconds(text: &mut String, metric: &Metric, series: Vec<(Vec<Label>, f64)>) {
-    if !series.is_empty() {
-        write_heading(text, metric);
-        for (labels, seconds) in series {
-            write_metric_line::<&str, _>(
-                text,
-                metric.name,
-                None,
-                &label_set(labels),
-                None,
-                seconds,
-                None,
-            );
-        }
-        text.push('\n');
+/// One line of a metric: the suffix of its name, its labels and its value.
+type Sample = (Option<&'static str>, Vec<Label>, f64);
+
+fn histogram(times: &HoldTimes) -> Vec<Sample> {
+    let seconds = |micros| micros as f64 / 1e6;
+    let bucket = |bound, count| (Some("bucket"), vec![Label::new("le", bound)], count as f64);
+    let buckets = times.buckets.iter().map(|&(bound, n)| bucket(seconds(bound).to_string(), n));
+    let totals = [
+        bucket("+Inf".into(), times.count),
+        (Some("sum"), Vec::new(), seconds(times.sum)),
+        (Some("count"), Vec::new(), times.count as f64),
+    ];
+    buckets.chain(totals).collect()
+}
+
+fn write(text: &mut String, metric: &Metric, samples: Vec<Sample>) {
+    if !samples.is_empty() {
+        write_help_line(text, metric.name, None, None, metric.help);
+        write_type_line(text, metric.name, None, None, metric.kind());
     }
-}
-
-fn write_histogram(text: &mut String, metric: &Metric, times: &HoldTimes) {
-    write_heading(text, metric);
-    let no_labels = label_set(Vec::new());
-    let mut line = |suffix, bound: Option<String>, value: f64| {
-        let bound = bound.map(|bound| ("le", bound));
-        write_metric_line(text, metric.name, Some(suffix), &no_labels, bound, value, None);
-    };
-    for &(micros, count) in &times.buckets {
-        line("bucket", Some((micros as f64 / 1e6).to_string()), count as f64);
+    for (suffix, labels, value) in samples {
+        let key = metrics::Key::from_parts(metric.name, labels);
+        let labels = LabelSet::from_key_and_global(&key, &Default::default());
+        write_metric_line::<&str, _>(text, metric.name, suffix, &labels, None, value, None);
     }
-    line("bucket", Some("+Inf".into()), times.count as f64);
-    line("sum", None, times.sum as f64 / 1e6);
-    line("count", None, times.count as f64);
-    text.push('\n');
-}
-
-fn write_heading(text: &mut String, metric: &Metric) {
-    write_help_line(text, metric.name, None, None, metric.help);
-    write_type_line(text, metric.name, None, None, metric.kind());
-}
-
-fn label_set(labels: Vec<Label>) -> LabelSet {
-    LabelSet::from_key_and_global(&metrics::Key::from_parts("", labels), &Default::default())
 }
 
 #[cfg(test)]
