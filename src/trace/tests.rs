@@ -23,7 +23,10 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn zstd(bytes: &[u8]) -> Vec<u8> {
-    ruzstd::encoding::compress_to_vec(bytes, ruzstd::encoding::CompressionLevel::Fastest)
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.include_checksum(true).unwrap();
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 fn lz4(bytes: &[u8]) -> Vec<u8> {
@@ -256,7 +259,7 @@ fn each_kind_of_bad_file_is_named() {
         (b"No.,Time,Source\n".to_vec(), "not a pcap or pcapng"),
         (vec![0xfd, b'7', b'z', b'X', b'Z'], "compressed with xz"),
         (gzip(&zstd(SAMPLE)), "compressed twice"),
-        (damaged_at_end(zstd(SAMPLE)), "zstd reports: a frame's checksum"),
+        (damaged_at_end(zstd(SAMPLE)), "zstd reports: Restored data doesn't match checksum"),
         (damaged_at_end(lz4(SAMPLE)), "lz4 reports"),
         (SAMPLE[..10].to_vec(), "ends inside its header"),
         (huge_record, "damaged at byte 24: a record claims"),

@@ -5,15 +5,16 @@
 
 mod queue;
 
-use log::{Level, LevelFilter, Log, Metadata, Record};
-use queue::{Queue, WAIT_STEP, WAIT_STEPS};
+use env_logger::Target;
+use log::{Level, LevelFilter};
+use queue::{Queue, wait_for};
 use spillway::{Context, Result};
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::panic::PanicHookInfo;
 use std::process::ExitCode;
-use std::sync::{Arc, LazyLock, OnceLock, mpsc};
+use std::sync::{LazyLock, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -28,7 +29,7 @@ static IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
 
 /// Only commands that run until they are stopped use the queue. The others write each line
 /// directly.
-static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
+static QUEUE: OnceLock<Queue> = OnceLock::new();
 
 /// Runs a command that serves until it is stopped, with its log queued. The command's error and any
 /// thread's panic go through the queue too. The last lines are written before this function
@@ -53,34 +54,30 @@ pub(crate) fn exit_code(outcome: Result<()>) -> ExitCode {
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Installs this logger for the `log` crate's macros, unless the program already has a logger.
+/// Installs a logger for the `log` crate's macros, unless the program already has one.
 pub(crate) fn install() {
-    if log::set_logger(&Logger).is_ok() {
-        log::set_max_level(LevelFilter::Info);
+    let mut logger = env_logger::Builder::new();
+    // Other crates' lines are left out: they are no use to an operator, and are not rate-limited.
+    for own in ["spill", "reinjector", "forwarder"] {
+        logger.filter_module(own, LevelFilter::Info);
     }
+    logger.format(|out, record| out.write_all(lines(record.level(), record.args()).as_bytes()));
+    let _ = logger.target(Target::Pipe(Box::new(Output))).try_init();
 }
 
-struct Logger;
+/// Standard error, by way of the queue once there is one.
+struct Output;
 
-impl Log for Logger {
-    /// Other crates' lines are left out: they are no use to an operator, and are not rate-limited.
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        ["spill", "reinjector", "forwarder"].iter().any(|own| metadata.target().starts_with(own))
+impl Write for Output {
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        let Some(queue) = QUEUE.get() else { return io::stderr().write(text) };
+        queue.push(&String::from_utf8_lossy(text));
+        Ok(text.len())
     }
 
-    /// Inside [`run`], this never waits for the log's reader. Write errors are ignored.
-    fn log(&self, record: &Record<'_>) {
-        if self.enabled(record.metadata()) {
-            let text = lines(record.level(), record.args());
-            match QUEUE.get() {
-                Some(queue) => queue.push(text),
-                None => _ = io::stderr().write_all(text.as_bytes()),
-            }
-        }
-    }
-
-    fn flush(&self) {
-        flush();
+    /// The logger calls this after each message, so it must not wait for the reader.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -97,7 +94,7 @@ pub(crate) fn print_last(print: impl FnOnce() -> Result<()> + Send + 'static) ->
     let (sender, outcome) = mpsc::channel();
     let printer = thread::Builder::new().spawn(move || sender.send(print()));
     printer.context("cannot start a thread")?;
-    (0..WAIT_STEPS).find_map(|_| outcome.recv_timeout(WAIT_STEP).ok()).unwrap_or_else(|| {
+    wait_for(&outcome).unwrap_or_else(|| {
         log::warn!("nothing reads standard output, so the last status is left out");
         Ok(())
     })

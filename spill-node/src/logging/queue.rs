@@ -1,32 +1,27 @@
 //! Queues text for a stream whose reader may stall. Only the queue's own thread ever blocks on the
 //! stream.
 
-use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-/// The most bytes that the queue holds, in addition to what the stream itself buffers.
-const CAPACITY: usize = 256 << 10;
-/// A wait for the reader lasts a second, in ten steps of 100 ms. Counting steps, and not time,
-/// means that a stall of this process uses up only one step.
-pub(super) const WAIT_STEP: Duration = Duration::from_millis(100);
-pub(super) const WAIT_STEPS: usize = 10;
+/// The most lines that the queue holds, in addition to what the stream itself buffers.
+const CAPACITY: usize = 1024;
+/// A line is cut after this many bytes, so that a full queue takes about 4 MiB at most.
+const MAX_LINE_LEN: usize = 4096;
 
-#[derive(Default)]
 pub(super) struct Queue {
-    state: Mutex<State>,
-    changed: Condvar,
+    entries: async_channel::Sender<Entry>,
+    /// The lines that were dropped from the front, and have not been reported yet.
+    left_out: Arc<AtomicUsize>,
 }
 
-#[derive(Default)]
-struct State {
-    texts: VecDeque<String>,
-    /// The total length of `texts` and of the text that is being written.
-    bytes: usize,
-    /// The lines that were dropped from the front of `texts`, and have not been reported yet.
-    left_out: usize,
+enum Entry {
+    Line(String),
+    /// The sender is told when all earlier lines have been written.
+    Flush(mpsc::Sender<()>),
 }
 
 impl Queue {
@@ -35,59 +30,53 @@ impl Queue {
     pub fn start(
         mut stream: impl Write + Send + 'static,
         notice: impl Fn(usize) -> String + Send + 'static,
-    ) -> io::Result<Arc<Self>> {
-        let queue = Arc::new(Self::default());
-        let own = Arc::clone(&queue);
+    ) -> io::Result<Self> {
+        let (entries, queued) = async_channel::bounded(CAPACITY);
+        let queue = Self { entries, left_out: Arc::default() };
+        let left_out = Arc::clone(&queue.left_out);
+        // Write errors are ignored, because the node keeps running if the reader has gone away.
         let work = move || {
-            loop {
-                let (left_out, text) = own.take();
-                let notice = if left_out > 0 { notice(left_out) } else { String::new() };
-                // The node keeps running if the reader has gone away.
-                let _ = stream.write_all((notice + &text).as_bytes());
-                own.lock().bytes -= text.len();
-                own.changed.notify_all();
+            while let Ok(entry) = queued.recv_blocking() {
+                if let count @ 1.. = left_out.swap(0, Relaxed) {
+                    let _ = stream.write_all(notice(count).as_bytes());
+                }
+                match entry {
+                    Entry::Line(line) => _ = stream.write_all(line.as_bytes()),
+                    Entry::Flush(done) => _ = done.send(()),
+                }
             }
         };
         thread::Builder::new().name("output".into()).spawn(work).map(|_| queue)
     }
 
-    /// Queues `text` without blocking. If the queue is full, the oldest text is dropped, so that
-    /// the last lines before an exit are kept.
-    pub fn push(&self, text: String) {
-        let mut state = self.lock();
-        state.bytes += text.len();
-        while state.bytes > CAPACITY
-            && let Some(oldest) = state.texts.pop_front()
-        {
-            state.bytes -= oldest.len();
-            state.left_out += oldest.lines().count();
+    /// Queues `text` without blocking.
+    pub fn push(&self, text: &str) {
+        for line in text.lines() {
+            self.send(Entry::Line(format!(
+                "{}\n",
+                &line[..line.floor_char_boundary(MAX_LINE_LEN)]
+            )));
         }
-        state.texts.push_back(text);
-        self.changed.notify_all();
     }
 
     /// Waits up to a second for everything to be written. Returns whether it was.
     pub fn flush(&self) -> bool {
-        (0..WAIT_STEPS).any(|_| {
-            let waited = self.changed.wait_timeout_while(self.lock(), WAIT_STEP, |it| it.bytes > 0);
-            waited.is_ok_and(|(state, _)| state.bytes == 0)
-        })
+        let (done, outcome) = mpsc::channel();
+        self.send(Entry::Flush(done));
+        wait_for(&outcome).is_some()
     }
 
-    /// Waits for the next text. Returns the number of lines dropped before that text, and the text.
-    fn take(&self) -> (usize, String) {
-        let mut state = self.lock();
-        loop {
-            if let Some(text) = state.texts.pop_front() {
-                return (std::mem::take(&mut state.left_out), text);
-            }
-            state = self.changed.wait(state).expect("nothing panics under this lock");
+    /// A full queue drops its oldest entry, so that the last lines before an exit are kept.
+    fn send(&self, entry: Entry) {
+        if let Ok(Some(Entry::Line(_))) = self.entries.force_send(entry) {
+            self.left_out.fetch_add(1, Relaxed);
         }
     }
+}
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics under this lock")
-    }
+/// Waits a second, in ten steps, so that a stall of this process uses up only one step.
+pub(super) fn wait_for<T>(outcome: &mpsc::Receiver<T>) -> Option<T> {
+    (0..10).find_map(|_| outcome.recv_timeout(Duration::from_millis(100)).ok())
 }
 
 #[cfg(test)]
@@ -100,20 +89,21 @@ mod tests {
         const LINES: usize = 5000;
         let (reader, writer) = io::pipe().unwrap();
         let queue = Queue::start(writer, |count| format!("missed {count}\n")).unwrap();
-        (0..LINES).for_each(|number| queue.push(format!("{number:0999}\n")));
-        assert!(!queue.flush() && queue.lock().bytes <= CAPACITY);
+        (0..LINES).for_each(|number| queue.push(&format!("{number:<9999}\n")));
+        assert!(!queue.flush());
+        drop(queue);
 
-        let (mut lines, mut next, mut missed) = (BufReader::new(reader).lines(), 0, 0);
-        while next < LINES {
-            let line = lines.next().unwrap().unwrap();
-            match line.strip_prefix("missed ").map(|count| count.parse::<usize>().unwrap()) {
-                Some(count) => (next, missed) = (next + count, missed + count),
-                None => {
-                    assert_eq!(line.parse(), Ok(next));
-                    next += 1;
-                }
+        let (mut numbers, mut missed) = (Vec::new(), 0);
+        for line in BufReader::new(reader).lines().map(Result::unwrap) {
+            assert!(line.len() <= MAX_LINE_LEN);
+            match line.strip_prefix("missed ") {
+                Some(count) => missed += count.parse::<usize>().unwrap(),
+                None => numbers.push(line.trim_end().parse::<usize>().unwrap()),
             }
         }
-        assert!(next == LINES && (1..LINES).contains(&missed), "{missed} of {next}");
+        // The flush took one place in the queue.
+        let newest = Vec::from_iter(LINES - (CAPACITY - 1)..LINES);
+        assert!(numbers.is_sorted_by(|a, b| a < b) && numbers.ends_with(&newest));
+        assert!(missed > 0 && numbers.len() + missed == LINES, "{missed} were missed");
     }
 }

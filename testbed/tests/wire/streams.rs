@@ -60,9 +60,9 @@ fn a_blocked_log_reports_the_lines_it_left_out_once_it_is_read_again() {
     let (cable, (file, flag)) = (Cable::new(1500, 1), config("version = 1"));
     let (mut node, log) = spawn_unread(&cable, &[&RUN[..], &[&flag]].concat());
     poll("an answer", || request(&cable, Command::Status).ok());
-    // Each failed reload logs this key.
-    std::fs::write(&file, format!("version = 1\n{} = 1", "k".repeat(20_000))).unwrap();
-    (0..20).for_each(|_| assert!(request(&cable, Command::Reload).is_err()));
+    // Each failed reload is logged, and the node keeps 1,024 lines.
+    std::fs::write(&file, "version = 1\nunknown = 1").unwrap();
+    (0..1100).for_each(|_| assert!(request(&cable, Command::Reload).is_err()));
     let mut lines = BufReader::new(log).lines().map(Result::unwrap);
     kill_process(Pid::from_child(&node), Signal::TERM).unwrap();
     assert!(lines.any(|it| it.starts_with("warning: ") && it.contains("lines were left out")));

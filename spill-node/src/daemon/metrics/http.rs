@@ -1,4 +1,4 @@
-//! A minimal HTTP server for the metrics endpoint. It answers one request on each connection.
+//! The routes of the metrics endpoint. It answers one request on each connection.
 
 use crate::daemon::clients::serve_all;
 use crate::daemon::server::{Call, Request};
@@ -6,7 +6,11 @@ use crate::protocol::{Command, Reply};
 use async_channel::Sender;
 use async_executor::LocalExecutor;
 use async_io::Async;
-use futures_lite::{AsyncReadExt, AsyncWriteExt};
+use futures_lite::AsyncReadExt;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode};
+use smol_hyper::rt::FuturesIo;
 use spillway::{Context, Error, Result};
 use std::cell::Cell;
 use std::io;
@@ -17,8 +21,6 @@ const MAX_REQUEST_LEN: usize = 8192;
 /// The most episodes in one answer. Anyone who can reach the port may ask, so an answer must not
 /// keep the control thread busy for long.
 const MAX_EPISODES: usize = 2048;
-const OK: &str = "200 OK";
-const UNAVAILABLE: &str = "503 Service Unavailable";
 
 pub(crate) struct Endpoint(Async<TcpListener>);
 
@@ -53,50 +55,34 @@ impl Endpoint {
     }
 }
 
-async fn serve(mut client: Async<TcpStream>, handler: Rc<Handler>) -> io::Result<()> {
-    let (mut buffer, mut len) = (vec![0; MAX_REQUEST_LEN], 0);
-    let (is_head, (code, body)) = loop {
-        let mut headers = [httparse::EMPTY_HEADER; 100];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&buffer[..len]).map(|it| it.is_complete()) {
-            Ok(true) => {
-                let (method, path) =
-                    (request.method.unwrap_or_default(), request.path.unwrap_or_default());
-                break (method == "HEAD", handler.answer(method, path).await?);
-            }
-            Ok(false) if len < MAX_REQUEST_LEN => match client.read(&mut buffer[len..]).await? {
-                0 => return Ok(()),
-                more => len += more,
-            },
-            Ok(false) => {
-                break (
-                    false,
-                    ("431 Request Header Fields Too Large", "send under 8 KiB\n".into()),
-                );
-            }
-            Err(error) => break (false, ("400 Bad Request", format!("{error}\n"))),
-        }
-    };
-    let kind = match body.starts_with('{') {
-        true => "application/json",
-        false => "text/plain; version=0.0.4; charset=utf-8",
-    };
-    let head = format!(
-        "HTTP/1.1 {code}\r\nContent-Type: {kind}\r\n\
-         Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
-        body.len()
-    );
-    client.write_all((head + if is_head { "" } else { &body }).as_bytes()).await?;
+async fn serve(client: Async<TcpStream>, handler: Rc<Handler>) -> io::Result<()> {
+    let service = service_fn(|request| {
+        let (handler, (head, _body)) = (&handler, request.into_parts());
+        async move { respond(handler.answer(head.method.as_str(), head.uri.path()).await?) }
+    });
+    let mut server = http1::Builder::new();
+    server.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_LEN);
+    // A bad request is an error here, but the client has been given its answer.
+    let _ = server.serve_connection(FuturesIo::new(&client), service).await;
     // Closing with input unread would reset the connection, and could lose the answer.
     client.get_ref().shutdown(Shutdown::Write)?;
     futures_lite::io::copy(client.take(1 << 16), futures_lite::io::sink()).await.map(drop)
 }
 
+fn respond((code, body): (StatusCode, String)) -> io::Result<Response<String>> {
+    let kind = match body.starts_with('{') {
+        true => "application/json",
+        false => "text/plain; version=0.0.4; charset=utf-8",
+    };
+    let response = Response::builder().status(code).header("Content-Type", kind);
+    response.header("Allow", "GET, HEAD").body(body).map_err(io::Error::other)
+}
+
 impl Handler {
-    async fn answer(&self, method: &str, target: &str) -> io::Result<(&'static str, String)> {
-        let path = target.split('?').next().unwrap_or_default().trim_end_matches('/');
+    async fn answer(&self, method: &str, path: &str) -> io::Result<(StatusCode, String)> {
+        let path = path.trim_end_matches('/');
         if !matches!(method, "GET" | "HEAD") {
-            return Ok(("405 Method Not Allowed", "use GET\n".into()));
+            return Ok((StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()));
         }
         let command = match path {
             "/metrics" | "/healthz" | "/status" => Command::Status,
@@ -104,25 +90,25 @@ impl Handler {
             "/episodes" => Command::Episodes,
             _ => {
                 let paths = "there are /metrics, /healthz, /status, /destinations and /episodes\n";
-                return Ok(("404 Not Found", paths.into()));
+                return Ok((StatusCode::NOT_FOUND, paths.into()));
             }
         };
         Ok(match Call::Command(command).make(&self.requests).await? {
             Reply::Status(mut status) if path == "/metrics" => {
                 status.reinjected = status.reinjected.max(self.most_reinjected.get());
                 self.most_reinjected.set(status.reinjected);
-                (OK, super::render(&status))
+                (StatusCode::OK, super::render(&status))
             }
             Reply::Status(status) if path == "/healthz" => match status.health_problem() {
-                None => (OK, "ok\n".into()),
-                Some(problem) => (UNAVAILABLE, format!("{problem}\n")),
+                None => (StatusCode::OK, "ok\n".into()),
+                Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),
             },
-            Reply::Error(error) => (UNAVAILABLE, error + "\n"),
+            Reply::Error(error) => (StatusCode::SERVICE_UNAVAILABLE, error + "\n"),
             mut reply => {
                 if let Reply::Episodes(episodes) = &mut reply {
                     episodes.keep_last(MAX_EPISODES);
                 }
-                (OK, serde_json::to_string(&reply)? + "\n")
+                (StatusCode::OK, serde_json::to_string(&reply)? + "\n")
             }
         })
     }
