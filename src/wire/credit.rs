@@ -4,7 +4,8 @@
 use super::{Address, Fragment, Ip, Reject, Udp, be32, field, header, protocol};
 
 const PORT: u16 = 14791;
-const LEN: usize = 32;
+const GRANT_LEN: usize = 32;
+const REPORT_LEN: usize = 40;
 const MAGIC: [u8; 4] = *b"SPCR";
 const CURRENT_VERSION: u8 = 1;
 /// The messages travel in a network control class, so that a congested class cannot delay its own
@@ -20,14 +21,14 @@ const EPOCH: usize = 12;
 /// `sent`.
 const FIRST_COUNT: usize = 16;
 const SECOND_COUNT: usize = 24;
-/// A report may end with eight bytes of spare capacity at this offset. Older readers ignore them.
-const SPARE: usize = LEN;
+const SPARE: usize = 32;
 
 const GRANT: u8 = 1;
 const REPORT: u8 = 2;
 const WANTS_REPORT: u8 = 1;
 const IS_CLOSED: u8 = 1;
-const HAS_SPARE: u8 = 2;
+/// The flags that every report has set.
+const REPORT_FLAGS: u8 = 2;
 
 /// A switch's permission for a node to send. Its counts are in IP bytes, since the epoch began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +56,10 @@ pub struct Report {
     pub wanted: u64,
     /// The node's count of bytes sent.
     pub sent: u64,
+    /// Whether the node wants no further flows, because it is nearly full or is being emptied.
+    pub is_closed: bool,
+    /// The bits a second that the node could carry on top of its present traffic.
+    pub spare_bps: u64,
 }
 
 /// Either message.
@@ -74,50 +79,14 @@ pub(crate) fn is_carried_by(ip: &Ip, payload: &[u8]) -> bool {
         && Udp::parse(payload).is_ok_and(|udp| udp.destination_port == PORT)
 }
 
-impl Report {
-    /// Like [`Message::append`]. `is_closed` says that the node wants no further flows, because it
-    /// is nearly full or is being emptied.
-    pub fn append(self, is_closed: bool, source: Address, destination: Address, out: &mut Vec<u8>) {
-        Message::Report(self).write(u8::from(is_closed) * IS_CLOSED, &[], source, destination, out);
-    }
-
-    /// Like [`Self::append`], and also reports `spare_bps`: the bits a second that the node could
-    /// carry on top of its present traffic.
-    pub fn append_with_spare(
-        self,
-        is_closed: bool,
-        spare_bps: u64,
-        source: Address,
-        destination: Address,
-        out: &mut Vec<u8>,
-    ) {
-        let flags = HAS_SPARE | (u8::from(is_closed) * IS_CLOSED);
-        Message::Report(self).write(flags, &spare_bps.to_be_bytes(), source, destination, out);
-    }
-
-    /// The spare capacity in bits a second, if the report in `packet` gives one. `ip` is the
-    /// packet's header.
-    pub fn spare_bps(ip: &Ip, packet: &[u8]) -> Option<u64> {
-        let bytes = packet[..ip.total_len.min(packet.len())].get(ip.header_len + Udp::LEN..)?;
-        let spare = bytes.get(SPARE..)?.first_chunk().filter(|_| bytes[FLAGS] & HAS_SPARE != 0)?;
-        Some(u64::from_be_bytes(*spare))
-    }
-
-    /// Whether the report in `packet` says that the node wants no further flows. `ip` is the
-    /// packet's header.
-    pub fn says_closed(ip: &Ip, packet: &[u8]) -> bool {
-        packet.get(ip.header_len + Udp::LEN + FLAGS).is_some_and(|flags| flags & IS_CLOSED != 0)
-    }
-}
-
 impl Message {
     /// Reads `packet`, whose header is `ip`. A packet for another port is [`Reject::NotRoce`].
     pub fn parse(ip: &Ip, packet: &[u8]) -> Result<Self, Reject> {
         if !is_carried_by(ip, &packet[ip.header_len..]) {
             return Err(Reject::NotRoce);
         }
-        let bytes =
-            header::<LEN>(&packet[..ip.total_len.min(packet.len())], ip.header_len + Udp::LEN)?;
+        let (packet, start) = (&packet[..ip.total_len.min(packet.len())], ip.header_len + Udp::LEN);
+        let bytes = header::<GRANT_LEN>(packet, start)?;
         let (queue, epoch) = (be32(bytes, QUEUE), be32(bytes, EPOCH));
         let [first, second] =
             [FIRST_COUNT, SECOND_COUNT].map(|at| u64::from_be_bytes(field(bytes, at)));
@@ -127,7 +96,17 @@ impl Message {
                 Ok(Self::Grant(Grant { queue, epoch, limit: first, used: second, wants_report }))
             }
             (MAGIC, CURRENT_VERSION, REPORT) => {
-                Ok(Self::Report(Report { queue, epoch, wanted: first, sent: second }))
+                let spare_bps =
+                    u64::from_be_bytes(field(header::<REPORT_LEN>(packet, start)?, SPARE));
+                let is_closed = bytes[FLAGS] & IS_CLOSED != 0;
+                Ok(Self::Report(Report {
+                    queue,
+                    epoch,
+                    wanted: first,
+                    sent: second,
+                    is_closed,
+                    spare_bps,
+                }))
             }
             _ => Err(Reject::Malformed),
         }
@@ -135,35 +114,28 @@ impl Message {
 
     /// Adds the message to `out`, from its IP header on.
     pub fn append(&self, source: Address, destination: Address, out: &mut Vec<u8>) {
-        self.write(0, &[], source, destination, out);
-    }
-
-    fn write(
-        &self,
-        more_flags: u8,
-        tail: &[u8],
-        source: Address,
-        destination: Address,
-        out: &mut Vec<u8>,
-    ) {
-        let (kind, flags, words, counts) = match *self {
+        let (kind, flags, words, counts): (_, _, _, &[u64]) = match *self {
             Self::Grant(it) => (
                 GRANT,
                 u8::from(it.wants_report) * WANTS_REPORT,
                 [it.queue, it.epoch],
-                [it.limit, it.used],
+                &[it.limit, it.used],
             ),
-            Self::Report(it) => (REPORT, 0, [it.queue, it.epoch], [it.wanted, it.sent]),
+            Self::Report(it) => (
+                REPORT,
+                REPORT_FLAGS | (u8::from(it.is_closed) * IS_CLOSED),
+                [it.queue, it.epoch],
+                &[it.wanted, it.sent, it.spare_bps],
+            ),
         };
-        let len = Udp::LEN + LEN + tail.len();
+        let len = Udp::LEN + FIRST_COUNT + size_of_val(counts);
         Ip { traffic_class: DSCP << 2, ..Ip::new(source, destination, protocol::UDP, len) }
             .append(0, out);
         Udp { destination_port: PORT, len }.append(PORT, out);
         out.extend(MAGIC);
-        out.extend([CURRENT_VERSION, kind, flags | more_flags, 0]);
+        out.extend([CURRENT_VERSION, kind, flags, 0]);
         out.extend(words.into_iter().flat_map(u32::to_be_bytes));
-        out.extend(counts.into_iter().flat_map(u64::to_be_bytes));
-        out.extend(tail);
+        out.extend(counts.iter().flat_map(|count| count.to_be_bytes()));
     }
 }
 
@@ -173,7 +145,7 @@ mod tests {
     use crate::wire::ether_type;
 
     /// The example in `docs/credit.md`.
-    const EXAMPLE: &[u8; LEN] =
+    const EXAMPLE: &[u8; GRANT_LEN] =
         b"SPCR\x01\x01\x01\0\0\0\0\x07\x12\x34\x56\x78\0\0\0\0\0\x03\0\0\0\0\0\0\0\0\x10\x2c";
 
     #[test]
@@ -195,42 +167,28 @@ mod tests {
         assert_eq!(Message::parse(&ip, &packet), Err(Reject::Malformed));
     }
 
-    const REPORTED: Report = Report { queue: 7, epoch: 0x1234_5678, wanted: 196_608, sent: 4140 };
-    /// A closed report with no spare capacity in it, as the first release writes one.
-    const SHORT_REPORT: &[u8; LEN] =
-        b"SPCR\x01\x02\x01\0\0\0\0\x07\x12\x34\x56\x78\0\0\0\0\0\x03\0\0\0\0\0\0\0\0\x10\x2c";
-    /// The same report with 43 Gbit/s to spare, which is the second example in `docs/credit.md`.
-    const LONG_REPORT: &[u8; LEN + 8] =
+    /// The second example in `docs/credit.md`.
+    const REPORT_EXAMPLE: &[u8; REPORT_LEN] =
         b"SPCR\x01\x02\x03\0\0\0\0\x07\x12\x34\x56\x78\0\0\0\0\0\x03\0\0\0\0\0\0\0\0\x10\x2c\
           \0\0\0\x0a\x02\xff\xee\0";
 
-    /// The report in `packet`, whether it is closed, and its spare capacity.
-    fn read(packet: &[u8]) -> (Message, bool, Option<u64>) {
-        let ip = Ip::parse(ether_type::IPV4, packet).unwrap();
-        let message = Message::parse(&ip, packet).unwrap();
-        (message, Report::says_closed(&ip, packet), Report::spare_bps(&ip, packet))
-    }
-
     #[test]
-    fn a_report_without_spare_capacity_is_still_written_and_read() {
+    fn a_report_is_laid_out_as_documented_and_a_shorter_one_is_refused() {
+        let report = Message::Report(Report {
+            queue: 7,
+            epoch: 0x1234_5678,
+            wanted: 196_608,
+            sent: 4140,
+            is_closed: true,
+            spare_bps: 43_000_000_000,
+        });
         let mut packet = Vec::new();
-        REPORTED.append(true, [198, 18, 3, 1].into(), [198, 18, 3, 254].into(), &mut packet);
-        assert_eq!(&packet[28..], SHORT_REPORT);
-        assert_eq!(read(&packet), (Message::Report(REPORTED), true, None));
-        // Padding after the IP packet is not the field, whatever the flags say.
-        packet[28 + FLAGS] |= HAS_SPARE;
-        packet.extend([0; 8]);
-        assert_eq!(read(&packet).2, None);
-    }
-
-    #[test]
-    fn spare_capacity_adds_only_a_flag_and_further_bytes_which_older_switches_ignore() {
-        let (mut packet, node, switch) = (Vec::new(), [198, 18, 3, 1], [198, 18, 3, 254]);
-        REPORTED.append_with_spare(true, 43_000_000_000, node.into(), switch.into(), &mut packet);
-        assert_eq!(&packet[28..], LONG_REPORT);
-        assert_eq!(read(&packet), (Message::Report(REPORTED), true, Some(43_000_000_000)));
-        packet[28 + FLAGS] &= !HAS_SPARE;
-        assert_eq!(&packet[28..][..LEN], SHORT_REPORT);
-        assert_eq!(read(&packet).2, None);
+        report.append([198, 18, 3, 1].into(), [198, 18, 3, 254].into(), &mut packet);
+        assert_eq!(&packet[28..], REPORT_EXAMPLE);
+        let ip = Ip::parse(ether_type::IPV4, &packet).unwrap();
+        assert_eq!(Message::parse(&ip, &packet), Ok(report));
+        // Padding after the IP packet is no part of the report.
+        let short = Ip { total_len: ip.total_len - 8, ..ip };
+        assert_eq!(Message::parse(&short, &packet), Err(Reject::Truncated));
     }
 }

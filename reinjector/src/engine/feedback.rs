@@ -76,7 +76,8 @@ impl Engine {
             let (received, shards) = (self.counters.received_bytes, self.peers.count());
             let spare = self.reinjector.spare_bps(now, received, shards);
             let (own, switch) = (ip.destination, ip.source);
-            report.append_with_spare(is_closed, spare, own, switch, &mut self.scratch);
+            let report = spillway::wire::credit::Report { is_closed, spare_bps: spare, ..report };
+            spillway::wire::credit::Message::Report(report).append(own, switch, &mut self.scratch);
             self.reports.extend(cache.store(&self.scratch));
         }
     }

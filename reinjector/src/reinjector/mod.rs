@@ -186,6 +186,8 @@ impl<P: Holdable> Reinjector<P> {
             epoch: grant.epoch,
             sent,
             wanted: sent.saturating_add(queue.bytes),
+            is_closed: false,
+            spare_bps: 0,
         })
     }
 

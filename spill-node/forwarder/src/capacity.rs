@@ -38,8 +38,8 @@ impl Meter {
 
 #[derive(Clone, Copy, Default)]
 struct NodeLoad {
-    /// The bytes a second that this switch may send to the node, or `None` if the node does not
-    /// report its spare capacity.
+    /// The bytes a second that this switch may send to the node, or `None` until the node has
+    /// reported.
     budget: Option<f64>,
     meter: Meter,
     /// When the last report was accepted, and the bytes sent to the node since.
@@ -90,13 +90,13 @@ impl Loads {
 
     /// Sets the node's budget from its report. The spare capacity is what is left after the traffic
     /// of all switches, so this switch adds its own recent rate back.
-    pub fn on_report(&mut self, now: Time, node: usize, spare_bps: Option<u64>) {
+    pub fn on_report(&mut self, now: Time, node: usize, spare_bps: u64) {
         let load = &mut self.nodes[node];
         if now - load.reported_at < REPORT_PERIOD {
             return;
         }
         let own = load.sent as f64 / (now - load.reported_at).as_secs_f64();
-        load.budget = spare_bps.map(|spare| spare as f64 / 8.0 + own);
+        load.budget = Some(spare_bps as f64 / 8.0 + own);
         (load.reported_at, load.sent) = (now, 0);
         let most = self.nodes.iter().filter_map(|it| it.budget).reduce(f64::max);
         self.period = most.map(|budget| (AVERAGED_BYTES / budget).min(LONGEST_PERIOD));

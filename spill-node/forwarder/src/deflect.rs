@@ -300,14 +300,7 @@ impl Deflector {
         was_granted
     }
 
-    pub fn on_report(
-        &mut self,
-        now: Time,
-        from: Address,
-        report: &Report,
-        is_closed: bool,
-        spare_bps: Option<u64>,
-    ) {
+    pub fn on_report(&mut self, now: Time, from: Address, report: &Report) {
         let Some(node) = self.nodes.iter().position(|node| node.address == from) else { return };
         let mut accounts = self.queues.iter_mut().flat_map(|queue| &mut queue.accounts);
         if report.epoch == self.epoch
@@ -315,10 +308,10 @@ impl Deflector {
         {
             account.on_report(report);
             self.may_have_stale_flows = true;
-            self.loads.on_report(now, node, spare_bps);
+            self.loads.on_report(now, node, report.spare_bps);
             let (node, heartbeat) = (&mut self.nodes[node], self.settings.heartbeat.0);
             node.round_trip.add(now, account.asked_at(heartbeat), heartbeat);
-            (node.heard_at, node.status.closed) = (now, is_closed);
+            (node.heard_at, node.status.closed) = (now, report.is_closed);
         }
     }
 

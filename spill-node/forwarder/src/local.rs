@@ -70,9 +70,7 @@ impl Forwarder {
         if let (Ok(credit::Message::Report(report)), Some(deflector)) =
             (credit::Message::parse(&ip, packet), &mut self.deflector)
         {
-            let is_closed = credit::Report::says_closed(&ip, packet);
-            let spare_bps = credit::Report::spare_bps(&ip, packet);
-            deflector.on_report(now, ip.source, &report, is_closed, spare_bps);
+            deflector.on_report(now, ip.source, &report);
         } else if let Some(reply) = echo::reply(&ip, packet) {
             let header = Ethernet::new(ethernet.source, ethernet.destination, ethernet.ether_type);
             self.originate(now, port, &header.frame(&reply), cache);

@@ -242,19 +242,14 @@ fn a_grant_finds_its_queue_on_any_shard_and_a_heartbeat_is_answered() {
         let grant = Grant { queue, epoch: 5, limit: 200, used: 0, wants_report: true };
         rig.receive(&frame_of(Message::Grant(grant), (switch, node), inward));
         let left = rig.drain();
-        let spare = Report::spare_bps(
-            &Ip::parse(outward.ether_type, &left[0][14..]).unwrap(),
-            &left[0][14..],
-        );
-        assert!(spare.is_some_and(|bps| (9_999_000_000..=10_000_000_000).contains(&bps)));
-        let mut report = outward.frame(&[]);
-        Report { queue, epoch: 5, wanted: 200, sent: 0 }.append_with_spare(
-            false,
-            spare.unwrap(),
-            node,
-            switch,
-            &mut report,
-        );
+        let ip = Ip::parse(outward.ether_type, &left[0][14..]).unwrap();
+        let Ok(Message::Report(Report { spare_bps, .. })) = Message::parse(&ip, &left[0][14..])
+        else {
+            panic!("the first frame is no report")
+        };
+        assert!((9_999_000_000..=10_000_000_000).contains(&spare_bps));
+        let report = Report { queue, epoch: 5, wanted: 200, sent: 0, is_closed: false, spare_bps };
+        let report = frame_of(Message::Report(report), (node, switch), outward);
         assert_eq!(left, [report, outward.frame(&packets[0]), outward.frame(&packets[1])]);
     }
 }

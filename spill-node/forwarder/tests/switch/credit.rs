@@ -4,7 +4,7 @@ use crate::rig::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use spillway::units::Time;
-use spillway::wire::credit::{Message, Report};
+use spillway::wire::credit::{Grant, Message, Report};
 use spillway::wire::{Encapsulation, Ip};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -30,8 +30,8 @@ struct World {
     hears: bool,
     returns: bool,
     is_stalled: bool,
-    /// What each node carries, in bits a second. Without it, reports give no spare capacity.
-    capacity: Option<u64>,
+    /// What each node carries, in bits a second.
+    capacity: u64,
     /// When each deflected packet came, and to which node.
     intake: Vec<(Time, usize)>,
     report_delay: Duration,
@@ -53,7 +53,7 @@ impl World {
             hears: true,
             returns: true,
             is_stalled: false,
-            capacity: None,
+            capacity: 100_000_000_000,
             intake: Vec::new(),
             report_delay: Duration::ZERO,
             reports: VecDeque::new(),
@@ -114,20 +114,17 @@ impl World {
         (account.epoch, account.limit, account.sent) = (grant.epoch, grant.limit, sent);
         if grant.wants_report {
             let (wanted, mut packet) = (sent + account.held.len() as u64 * PACKET_LEN, Vec::new());
-            let report = Report { queue: grant.queue, epoch: grant.epoch, wanted, sent };
-            let (node, switch) = (ip.destination, ip.source);
-            match self.spare_bps(left.port) {
-                Some(spare) => report.append_with_spare(false, spare, node, switch, &mut packet),
-                None => Message::Report(report).append(node, switch, &mut packet),
-            }
+            let (Grant { queue, epoch, .. }, spare_bps) = (grant, self.spare_bps(left.port));
+            let report = Report { queue, epoch, wanted, sent, is_closed: false, spare_bps };
+            Message::Report(report).append(ip.destination, ip.source, &mut packet);
             self.reports.push_back((self.rig.now + self.report_delay, left.port, packet));
         }
     }
 
-    fn spare_bps(&self, node: usize) -> Option<u64> {
+    fn spare_bps(&self, node: usize) -> u64 {
         let is_recent = |&&(at, to): &&(Time, usize)| to == node && self.rig.now - at < HEARTBEAT;
         let bits = || 8 * PACKET_LEN * self.intake.iter().filter(is_recent).count() as u64;
-        Some(self.capacity?.saturating_sub((bits() as f64 / HEARTBEAT.as_secs_f64()) as u64))
+        self.capacity.saturating_sub((bits() as f64 / HEARTBEAT.as_secs_f64()) as u64)
     }
 
     /// Three flows of 20 Mbit/s run for 80 ms, and a higher class takes their port for the last 40.
@@ -239,17 +236,12 @@ fn a_restarted_switch_gets_back_what_the_nodes_hold() {
 fn two_nodes_get_only_as_many_detours_as_their_spare_capacity_carries() {
     for (mbps, carried) in [(0, 0), (15, 0), (30, 2), (50, 3)] {
         let mut world = World::new("pooled");
-        world.capacity = Some(mbps * 1_000_000);
+        world.capacity = mbps * 1_000_000;
         assert_eq!(world.flows_that_survive_a_burst(), carried, "at {mbps} Mbit/s");
         let status = world.rig.status();
         assert_eq!(status.refused_for_capacity, world.rig.dropped("buffer_full"));
         assert_eq!(status.to_string().contains("no node had the spare capacity"), carried < 3);
     }
-}
-
-#[test]
-fn a_node_whose_reports_omit_spare_capacity_gets_every_detour() {
-    assert_eq!(World::new("pooled").flows_that_survive_a_burst(), 3);
 }
 
 #[test]

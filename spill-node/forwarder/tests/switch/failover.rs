@@ -25,8 +25,15 @@ fn deflections(rig: &mut Rig, nodes: [Node; 3]) -> BTreeMap<u32, usize> {
             let ip = Ip::parse(Ip::ether_type_of(&frame[14..]), &frame[14..]).unwrap();
             let Ok(Message::Grant(grant)) = Message::parse(&ip, &frame[14..]) else { continue };
             let (node, mut packet) = (nodes[port - 2], Vec::new());
-            let report = Report { queue: grant.queue, epoch: grant.epoch, wanted: 0, sent: 0 };
-            report.append(matches!(node, Node::Closed), ip.destination, ip.source, &mut packet);
+            let report = Report {
+                queue: grant.queue,
+                epoch: grant.epoch,
+                wanted: 0,
+                sent: 0,
+                is_closed: matches!(node, Node::Closed),
+                spare_bps: 100_000_000_000,
+            };
+            Message::Report(report).append(ip.destination, ip.source, &mut packet);
             if !matches!(node, Node::Dead) {
                 rig.receive(port, &packet);
             }
