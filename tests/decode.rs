@@ -134,10 +134,8 @@ fn stack() -> impl Strategy<Value = Vec<(Wrapper, bool)>> {
 }
 
 fn to_node(wrapping: Wrapping, ipv6: bool) -> Addressing {
-    let mut addressing = Addressing::default();
-    addressing.endpoints = Some((address(ipv6, 254), address(ipv6, 253)));
-    addressing.wrapping = wrapping;
-    addressing
+    let endpoints = Some((address(ipv6, 254), address(ipv6, 253)));
+    Addressing { endpoints, wrapping, ..Addressing::default() }
 }
 
 #[test]

@@ -19,9 +19,11 @@ pub fn control_request(line: &[u8]) {
 /// Checks that the config file of a node or a forwarder is either accepted, or refused with an
 /// error that gives a fix.
 pub fn config_file(text: &str) {
-    let document = Document::new("file", text);
-    for error in [crate::settings::check(&document).err(), forwarder::Config::read(&document).err()]
-    {
+    let document = || Document::new("file", text);
+    for error in [
+        crate::settings::check(&mut document()).err(),
+        forwarder::Config::read(&mut document()).err(),
+    ] {
         assert!(error.as_ref().is_none_or(|it| it.to_string().contains("fix: ")), "{error:?}");
     }
 }

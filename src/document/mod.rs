@@ -1,8 +1,10 @@
-//! Reads versioned TOML files in the encodings that editors save, with errors that give the line.
+//! Reads versioned TOML files, and migrates old ones, with errors that give the line.
 
+mod migration;
 mod source;
 mod values;
 
+pub use migration::{Step, Table, VERSION};
 pub use toml::Spanned;
 
 use crate::units::ByteCount;
@@ -17,11 +19,12 @@ use std::path::Path;
 pub struct Document {
     name: String,
     text: String,
+    notes: Vec<Error>,
 }
 
 impl Document {
-    /// Reads the file at `path`: UTF-8 or UTF-16, with or without a byte-order mark. If `path` is a
-    /// pipe, this waits until the writer closes it, and fails if no writer appears.
+    /// Reads the file at `path`: UTF-8, or UTF-16 with a byte-order mark. If `path` is a pipe,
+    /// this waits until the writer closes it, and fails if no writer appears.
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_up_to(path, source::MAX_LEN)
     }
@@ -38,26 +41,13 @@ impl Document {
     }
 
     fn decode(path: &Path, bytes: &[u8]) -> Self {
-        let utf16 = |unit: fn([u8; 2]) -> u16| {
-            String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
-        };
-        let text = match bytes {
-            [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-            // Names are ASCII, so bytes in another encoding can only be in a comment or a title.
-            _ => String::from_utf8_lossy(bytes).into(),
-        };
-        Self::new(&path.display().to_string(), &text)
+        Self::new(&path.display().to_string(), &encoding_rs::UTF_8.decode(bytes).0)
     }
 
     /// A document that errors will call `name`.
     pub fn new(name: &str, text: &str) -> Self {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        // A code fence, copied along with an example, becomes a comment.
-        let line = |line: &str| {
-            if line.starts_with("```") { "#".into() } else { line.replace('\u{a0}', " ") }
-        };
-        Self { name: name.into(), text: Vec::from_iter(text.split('\n').map(line)).join("\n") }
+        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+        Self { name: name.into(), text, notes: Vec::new() }
     }
 
     /// The name that errors use for the document.
@@ -70,33 +60,23 @@ impl Document {
         &self.text
     }
 
-    /// Parses the document as a `T`. Fails unless its `version` key equals `version`.
-    pub fn parse<T: DeserializeOwned>(&self, version: u32) -> Result<T> {
-        #[derive(serde::Deserialize)]
-        struct Header {
-            version: Option<Spanned<u32>>,
-        }
-        match self.parse_as::<Header>()?.version {
-            Some(found) if *found.get_ref() == version => self.parse_as(),
-            Some(found) => Err(self.error_at(
-                found.span(),
-                Error::new(format!(
-                    "this Spillway reads version {version}, not {}",
-                    found.get_ref()
-                ))
-                .fix("use the release that the file was written for, or a later one"),
-            )),
-            None => Err(self.error(
-                Error::new("it has no version").fix(format!("begin it with `version = {version}`")),
-            )),
-        }
+    /// Parses the document as a `T`. A file of version 1 first goes through `steps`, which rewrite
+    /// its text and leave [notes](Self::notes). Every line keeps its number.
+    pub fn parse<T: DeserializeOwned>(&mut self, steps: &[Step<'_>]) -> Result<T> {
+        self.migrate(steps)?;
+        toml::from_str(&self.text).map_err(|error| self.toml_error(&error))
     }
 
-    fn parse_as<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text).map_err(|error| match error.span() {
+    /// What the migration changed, for the user to see.
+    pub fn notes(&self) -> &[Error] {
+        &self.notes
+    }
+
+    fn toml_error(&self, error: &toml::de::Error) -> Error {
+        match error.span() {
             Some(span) => self.error_at(span, explain(error.message())),
             None => self.error(explain(error.message())),
-        })
+        }
     }
 
     /// Prefixes `error` with the document's name.
@@ -157,20 +137,15 @@ mod tests {
     fn read(bytes: &[u8]) -> Result<Example> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        Document::open(file.path())?.parse(1)
+        Document::open(file.path())?.parse(&[])
     }
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
         let text = "\u{feff}version = 1\r\nrate\u{a0}= \"10 Gbps\" # café\r\n";
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [
-            text.as_bytes(),
-            &utf16,
-            b"```toml\nversion = 1\nrate = '10G'\n```",
-            b"version = 1\rrate = 10_000_000_000 # caf\xe9",
-        ] {
-            assert_eq!(read(bytes), Ok(Example { version: 1, rate: Rate::from_mbps(10_000) }));
+        for bytes in [text.as_bytes(), &utf16, b"version = 1\rrate = 10_000_000_000 # caf\xe9"] {
+            assert_eq!(read(bytes), Ok(Example { version: 2, rate: Rate::from_mbps(10_000) }));
         }
     }
 
@@ -186,9 +161,9 @@ mod tests {
                 "line 2: \"10 Gbits a second\" is not a rate",
             ),
             ("version = 1\nrate = 10Gbit", "line 2: "),
-            ("version = 2\nspeed = 1", "line 1: this Spillway reads version 1, not 2"),
+            ("version = 3\nspeed = 1", "line 1: this Spillway reads versions 1 and 2, not 3"),
             ("version = \"1\"", "without quotes"),
-            ("rate = \"1G\"", "`version = 1`"),
+            ("rate = \"1G\"", "`version = 2`"),
         ] {
             let error = read(text.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(expected) && error.contains("fix: "), "{error}");

@@ -6,6 +6,7 @@ use crate::model::scenario;
 use crate::run::Backend;
 use crate::sim::{advise, hunt, size};
 use crate::{import, run};
+use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -62,9 +63,22 @@ enum Cli {
     },
 }
 
+/// Names the replacement, if `error` is about a value that stood for steered mode.
+fn explain(error: clap::Error) -> clap::Error {
+    match error.get(ContextKind::InvalidValue).map(ToString::to_string).as_deref() {
+        Some(old @ ("steered" | "stock-steered")) => {
+            let new = old.replace("steered", "echo");
+            let text =
+                format!("echo mode has replaced steered mode\n  fix: write {new} for {old}\n");
+            clap::Error::raw(ErrorKind::InvalidValue, text)
+        }
+        _ => error,
+    }
+}
+
 /// Runs `spill-lab` with the process's arguments.
 pub fn main() -> ExitCode {
-    spillway::exit_code(match Cli::parse() {
+    spillway::exit_code(match Cli::try_parse().unwrap_or_else(|error| explain(error).exit()) {
         Cli::Run(flags) => run::run(&flags, Backend::Live),
         Cli::Sim(flags) => run::run(&flags, Backend::Simulated),
         Cli::Advise(flags) => advise::run(&flags),

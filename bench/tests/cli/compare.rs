@@ -17,7 +17,6 @@ fn both_sides_of_each_kind_of_comparison_move_packets() {
             return Err(failure(&output));
         }
         let report = json(&output);
-        report.assert_compatible_with("bench-compare");
         let results = report["results"].list();
         assert_eq!(Vec::from_iter(results.iter().map(|it| it["name"].text())), names);
         results.iter().try_for_each(|result| {

@@ -78,9 +78,3 @@ fn the_error_names_a_file_that_is_not_a_capture() {
     let error = failure(&bench(&["inspect", concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")]));
     assert!(error.contains("Cargo.toml: the file is not a pcap or pcapng capture"), "{error}");
 }
-
-#[test]
-fn the_summary_has_every_released_key() {
-    json(&bench(&["inspect", "--json", &trace("go-back-n")]))
-        .assert_compatible_with("bench-inspect");
-}

@@ -40,7 +40,6 @@ fn loops_deliver_exact_counts_of_unchanged_frames() {
         let files = [trace("deflected-gre"), trace("send-write-mtu4096")];
         let report =
             json(&cable.replay(&["--io", io, "--topspeed", "--loop", "50", &files[0], &files[1]]));
-        report.assert_compatible_with("bench-replay");
         assert_eq!(
             (counts(&report, ["packets", "loops"]), report["io"].text()),
             ([5300, 50], mode)

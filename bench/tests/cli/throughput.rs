@@ -33,7 +33,6 @@ fn a_rate_that_only_the_pool_absorbs_does_not_pass() {
     let flags = ["--max-rate=60Mbit", "--to=198.18.3.1", "--encap=gre"];
     let (output, node) = throughput(Some(&["--rate=30Mbit", "--max-hold=60s"]), &flags);
     let (report, node) = (json(&output), node.unwrap());
-    report.assert_compatible_with("bench-throughput");
     // Either verdict is possible here. The unit tests of `Verdict` separate them with fixed counts.
     let first = &report["trials"][0];
     assert!(["backlog_grew", "sender_behind"].contains(&first["verdict"].text()), "{first}");

@@ -6,7 +6,6 @@ use crate::egress::{Charge, cost};
 use crate::forwarder::{Forwarder, ResolvedClass};
 use crate::routes::Hop;
 use crate::status::DropReason;
-use crate::steer;
 use crate::transit::Transit;
 use spillway::pool::Cache;
 use spillway::units::Time;
@@ -38,13 +37,6 @@ impl Forwarder {
         {
             return self.enqueue(now, transit, Charge::Lossy, cache);
         }
-        // As in Linux, marking comes before dropping, so a node gets a copy of a dropped packet
-        // too.
-        if let Some(node) = transit.paced_by {
-            let copy = steer::excerpt(&cache.pool().head(&transit.packet)[Ethernet::MIN_LEN..]);
-            self.mirror(now, node, &transit.header, &copy, cache);
-            return self.overflow(transit, DropReason::BufferFull, cache);
-        }
         match deflector.and_then(|deflector| deflector.plan(now, flow, hop, class)) {
             Some(deflected) => self.deflect(now, transit, deflected, cache),
             None => self.divert(now, transit, cache),
@@ -64,21 +56,13 @@ impl Forwarder {
     fn enqueue(&mut self, now: Time, mut transit: Transit, charge: Charge, cache: &mut Cache) {
         let (port, priority) = (transit.hop.port, transit.class.priority);
         let should_mark = self.signal_congestion(now, &transit, cache);
-        let status = &mut self.buffers.ports[port].queues[priority].status;
-        let is_filling =
-            self.steering.as_ref().is_some_and(|it| status.queued_bytes > it.mark_above);
-        let to_warn = transit.paced_by.filter(|_| is_filling);
-        if should_mark || to_warn.is_some() {
-            status.marked += u64::from(transit.ip.mark());
+        if should_mark {
+            self.buffers.ports[port].queues[priority].status.marked += u64::from(transit.ip.mark());
         }
         let frame = cache.pool().head_mut(&mut transit.packet);
         transit.header.write(frame);
         transit.ip.update(&mut frame[Ethernet::MIN_LEN..]);
-        let mirror = to_warn.map(|node| (node, steer::excerpt(&frame[Ethernet::MIN_LEN..])));
         self.buffers.push(now, port, priority, transit.packet, charge);
-        if let Some((node, copy)) = mirror {
-            self.mirror(now, node, &transit.header, &copy, cache);
-        }
     }
 
     /// Signals congestion if the packet's queue calls for it. A switch that is configured for CNPs

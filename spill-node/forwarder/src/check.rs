@@ -96,18 +96,6 @@ fn check_steer(steer: &Steer, config: &Config, document: &Document) -> Result<()
         )
     } else if let Some(rule) = stray {
         (rule.node.span(), "this rule's node is not one of `nodes`", "correct it, or add it there")
-    } else if steer.mirror && steer.tunnel.get_ref().max_id() == 0 {
-        (
-            steer.tunnel.span(),
-            "this tunnel has no key by which a node could know a mirrored copy",
-            &format!("use one of {}", TunnelKind::names_with_id())[..],
-        )
-    } else if steer.mirror && config.ports.iter().all(|port| port.buffer <= steer.mark_above) {
-        (
-            steer.nodes.span(),
-            "no queue can grow to `mark_above`",
-            "lower it, or enlarge a port's `buffer`",
-        )
     } else if !config.classes.iter().any(|class| class.deflect) {
         (
             steer.nodes.span(),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use spillway::Result;
-use spillway::document::{Document, Spanned, unplaced};
+use spillway::document::{Document, Spanned, VERSION, unplaced};
 use spillway::ecn::Thresholds;
 use spillway::port::Io;
 use spillway::units::{ByteCount, Rate, Span};
@@ -10,7 +10,6 @@ use spillway::wire::{Address, Mac, Prefix, TunnelKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
-const VERSION: u32 = 1;
 pub(crate) const PRIORITIES: usize = 8;
 
 /// The whole file.
@@ -246,12 +245,6 @@ pub struct Deflect {
 pub struct Steer {
     /// The nodes, each on the network of a port.
     pub nodes: Spanned<Vec<Address>>,
-    /// The tunnel that takes copies of marked packets to them.
-    pub tunnel: Spanned<TunnelKind>,
-    /// A node's packet that joins a longer queue than this is marked, and mirrored to that node.
-    pub mark_above: ByteCount,
-    /// Whether the switch marks and mirrors such packets. If not, it only routes.
-    pub mirror: bool,
     /// The source networks whose packets are steered. An empty list means every sender.
     pub from: Vec<Prefix>,
     /// The destinations that are steered, and through which node. With an empty list, every
@@ -279,16 +272,9 @@ impl SteerRule {
     }
 }
 
-impl Steer {
-    /// The key, session or VNI of the tunnel that takes copies of marked packets to the nodes.
-    pub const MARK_TUNNEL: u32 = 1;
-}
-
 impl Default for Steer {
     fn default() -> Self {
-        let Deflect { nodes, tunnel, .. } = Deflect::default();
-        let (from, rules) = Default::default();
-        Self { nodes, tunnel, mark_above: ByteCount(50_000), mirror: true, from, rules }
+        Self { nodes: unplaced(Vec::new()), from: Vec::new(), rules: Vec::new() }
     }
 }
 
@@ -400,9 +386,9 @@ impl Route {
 }
 
 impl Config {
-    /// Reads and checks a config.
-    pub fn read(document: &Document) -> Result<Self> {
-        let config: Self = document.parse(VERSION)?;
+    /// Reads and checks a config. The document has [notes](Document::notes) if it was migrated.
+    pub fn read(document: &mut Document) -> Result<Self> {
+        let config: Self = document.parse(crate::migration::STEPS)?;
         crate::check::check(&config, document)?;
         Ok(config)
     }

@@ -18,6 +18,7 @@ mod failover;
 mod forwarder;
 mod local;
 mod marking;
+mod migration;
 mod neighbours;
 mod pfc;
 pub mod plan;

@@ -1,24 +1,17 @@
 //! Models what a stock switch can do for a node: steer a whole class through the node by policy
-//! routing, and mirror to the node the packets that a filling queue marks.
+//! routing.
 
 use crate::Forwarder;
 use crate::config::{Config, Steer};
 use crate::routes::Hop;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use spillway::pool::Cache;
-use spillway::units::Time;
-use spillway::wire::{Address, Ethernet, Ip, Mac, Prefix, PrefixMap, Tunnel};
+use spillway::wire::{Address, Ip, Mac, Prefix, PrefixMap};
 use std::hash::BuildHasher;
 
-/// How many bytes of a marked packet are mirrored, from its IP header on.
-const MIRROR_LEN: usize = 128;
-
 pub(crate) struct Steering {
-    pub mirrors: bool,
-    pub mark_above: u64,
-    /// Each node's port, and the tunnel that takes mirrored packets there.
-    nodes: Vec<(usize, Tunnel)>,
+    /// Each node's port and address.
+    nodes: Vec<(usize, Address)>,
     /// The ports of the nodes whose routes are withdrawn, a bit for each.
     withdrawn: u128,
     /// The senders that are steered, if not all are.
@@ -35,15 +28,9 @@ struct Rules {
 
 impl Steering {
     pub fn new(config: &Config, settings: &Steer) -> Self {
-        let kind = *settings.tunnel.get_ref();
-        let node = |&destination: &Address| {
-            let (port, source) = config.port_toward(destination)?;
-            Some((port, Tunnel { kind, id: Steer::MARK_TUNNEL, source, destination }))
-        };
+        let node = |&node: &Address| Some((config.port_toward(node)?.0, node));
         let senders = settings.from.iter().map(|&network| (network, ()));
         Self {
-            mirrors: settings.mirror,
-            mark_above: settings.mark_above.0,
             nodes: settings.nodes.get_ref().iter().filter_map(node).collect(),
             withdrawn: 0,
             senders: (!settings.from.is_empty()).then(|| senders.collect()),
@@ -68,11 +55,10 @@ impl Steering {
     /// Picks a node by the destination's hash, so that one node gets all of a destination's packets
     /// and can pace them.
     fn hashed_hop(&self, destination: Address) -> Option<Hop> {
-        let weight = |(_, to): &&(usize, Tunnel)| {
-            FixedState::default().hash_one((destination, to.destination))
-        };
-        let (port, tunnel) = self.nodes.iter().max_by_key(weight)?;
-        Some(Hop { port: *port, gateway: Some(tunnel.destination) })
+        let weight =
+            |(_, node): &&(usize, Address)| FixedState::default().hash_one((destination, node));
+        let &(port, node) = self.nodes.iter().max_by_key(weight)?;
+        Some(Hop { port, gateway: Some(node) })
     }
 }
 
@@ -104,30 +90,9 @@ impl Forwarder {
         }
     }
 
-    /// The port and the tunnel of the steering node that has this MAC on this port.
-    pub(crate) fn steering_node(&self, port: usize, mac: Mac) -> Option<(usize, Tunnel)> {
-        let is_it = |(at, tunnel): &(usize, Tunnel)| {
-            *at == port && self.neighbours.mac(tunnel.destination) == Some(mac)
-        };
-        self.steering.as_ref()?.nodes.iter().copied().find(is_it)
+    /// Whether this MAC on this port belongs to a node that traffic is steered through.
+    pub(crate) fn is_steering_node(&self, port: usize, mac: Mac) -> bool {
+        let mut nodes = self.steering.iter().flat_map(|it| &it.nodes);
+        nodes.any(|&(at, node)| at == port && self.neighbours.mac(node) == Some(mac))
     }
-
-    /// Sends a node a copy of `packet`, which travels under `header`.
-    pub(crate) fn mirror(
-        &mut self,
-        now: Time,
-        (port, tunnel): (usize, Tunnel),
-        header: &Ethernet,
-        packet: &[u8],
-        cache: &mut Cache,
-    ) {
-        if let Some(outer) = self.header_toward(now, port, tunnel.destination) {
-            self.originate(now, port, &tunnel.wrap(outer, header, packet, 0), cache);
-        }
-    }
-}
-
-/// The part of a packet that is mirrored.
-pub(crate) fn excerpt(packet: &[u8]) -> Vec<u8> {
-    packet[..packet.len().min(MIRROR_LEN)].to_vec()
 }

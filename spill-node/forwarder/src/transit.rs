@@ -7,7 +7,7 @@ use crate::routes::Hop;
 use crate::status::DropReason;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
-use spillway::wire::{Address, Ethernet, Ip, Mac, Opcode, Reject, Roce, Tunnel, neighbour};
+use spillway::wire::{Address, Ethernet, Ip, Mac, Opcode, Reject, Roce, neighbour};
 
 /// A packet that is to be forwarded, and what has been decided about it.
 pub(crate) struct Transit {
@@ -21,8 +21,6 @@ pub(crate) struct Transit {
     pub class: ResolvedClass,
     /// Its Ethernet header toward `hop`.
     pub header: Ethernet,
-    /// If marks are mirrored, the port and the mirror tunnel of the node that the packet came from.
-    pub paced_by: Option<(usize, Tunnel)>,
 }
 
 impl Forwarder {
@@ -91,9 +89,8 @@ impl Forwarder {
             .as_ref()
             .filter(|_| class.deflect)
             .and_then(|it| it.deflected_flow(flow));
-        let steered_by = self.steering_node(ingress, ethernet.source);
-        let steering = self.steering.as_ref().filter(|_| class.deflect && steered_by.is_none());
-        let paced_by = steered_by.filter(|_| self.steering.as_ref().is_some_and(|it| it.mirrors));
+        let is_from_node = self.is_steering_node(ingress, ethernet.source);
+        let steering = self.steering.as_ref().filter(|_| class.deflect && !is_from_node);
         let detour =
             deflected.map(|it| it.hop).filter(|hop| self.still_leads_to(*hop, ip.destination));
         let fixed = detour.or_else(|| steering?.hop(&ip));
@@ -121,7 +118,6 @@ impl Forwarder {
             hop,
             class,
             header,
-            paced_by,
         };
         self.admit(now, transit, self.node_at(ingress, ethernet.source), cache);
     }

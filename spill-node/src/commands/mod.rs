@@ -17,6 +17,7 @@ pub use manual::write_manual;
 use crate::protocol::{Command, ControlAddress, Reply};
 use crate::settings::{self, ConfigSources};
 use crate::{daemon, logging};
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, Parser};
 use remote::NodeFlags;
 use spillway::document::Document;
@@ -123,7 +124,7 @@ impl Target {
 /// Runs `spill-node` with these arguments, the first of which is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     logging::install();
-    spillway::exit_code(match Cli::parse_from(arguments) {
+    spillway::exit_code(match parse(arguments).unwrap_or_else(|error| error.exit()) {
         Cli::Run(sources) => return logging::run(|| daemon::run(sources)),
         Cli::Check { file } => check(&file),
         Cli::Doctor(flags) => doctor::run(&flags),
@@ -145,8 +146,19 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     })
 }
 
+/// Parses the arguments. The error for a flag that no longer exists says what to do instead.
+fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
+    Cli::try_parse_from(arguments).map_err(|error| {
+        let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+        match flag.as_deref().and_then(settings::removed_flag) {
+            Some(why) => clap::Error::raw(ErrorKind::UnknownArgument, format!("{why}\n")),
+            None => error,
+        }
+    })
+}
+
 fn check(file: &Path) -> Result<()> {
-    let (keys, cautions) = settings::check(&Document::open(file)?)?;
+    let (keys, cautions) = settings::check(&mut Document::open(file)?)?;
     let cautions = String::from_iter(cautions.iter().map(|it| format!("\nwarning: {it}")));
     spillway::print(format!("{} is valid; keys set: {keys}{cautions}", file.display()))
 }
@@ -155,5 +167,21 @@ fn reload(node: &ControlAddress) -> Result<()> {
     match node.request(Command::Reload)? {
         Reply::Reloaded(summary) => spillway::print(summary),
         other => Err(Error::new(format!("that is no answer to a reload: {other:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_flag_that_no_longer_exists_is_refused_with_the_fix() {
+        for (flag, fix) in [
+            ("--mark-tunnel=7", "set feedback to echo"),
+            ("--mark-address", "set feedback to echo"),
+            ("--split-hosts", "fix: remove the setting"),
+        ] {
+            let arguments = ["spill-node", "run", "--iface=eth2", flag].map(Into::into);
+            let error = super::parse(arguments).err().unwrap();
+            assert!(error.exit_code() == 2 && error.to_string().contains(fix), "{error}");
+        }
     }
 }

@@ -93,9 +93,6 @@ pub(super) fn describe(
         (0..served.len())
             .flat_map(|port| notes(settings, port, &served[port].current, *mode, workers)),
     );
-    notes.extend(settings.lack_of_feedback().map(|_| {
-        "without --mark-tunnel or --mark-address only PFC and CNPs warn of a filling queue, and a mirrored copy would be sent on again".into()
-    }));
     notes.extend(
         settings
             .unused_gateways()
@@ -144,10 +141,7 @@ fn steering(settings: &Settings) -> impl Iterator<Item = String> {
         .iter()
         .map(|(to, rate)| format!("toward {} at up to {rate}", to.network()));
     let remarks = flags.remark.iter().map(|(from, to)| format!("DSCP {from} leaves as {to}"));
-    let marks = flags.mark_tunnel.map(|id| format!("tunnel {id} brings copies of marked packets"));
-    let by_address = (flags.mark_address)
-        .map(|it| format!("tunnels to or from {} bring copies of marked packets", it.network()));
-    rates.chain(remarks).chain(marks).chain(by_address)
+    rates.chain(remarks)
 }
 
 /// Returns the length of a full-size RoCE packet at this MTU, and how many bytes of such packets

@@ -2,7 +2,6 @@
 
 use super::ServedInterface;
 use crate::settings::Settings;
-use reinjector::Feedback;
 use spillway::port::Mode;
 use spillway::units::Rate;
 
@@ -23,8 +22,7 @@ pub(super) fn full_packet_len(mtu: usize) -> usize {
 pub(super) struct Capacity {
     /// The total rate of the ports that have a carrier, or of the workers, whichever is less.
     pub total: Rate,
-    /// The most that one host can get. That is what one worker carries on all ports together, or
-    /// the total under `--split-hosts`.
+    /// The most that one worker carries, on all ports together.
     pub of_worker: Rate,
 }
 
@@ -37,7 +35,6 @@ impl Capacity {
         let assumed = packets * 8 * full_packet_len(mtu) as u64;
         let of_worker = settings.routes.worker_rate.unwrap_or(Rate::from_bps(assumed));
         let total = Rate::from_bps(of_worker.bps().saturating_mul(workers as u64).min(links));
-        let is_split = settings.echo.split_hosts && settings.feedback == Feedback::Echo;
-        Self { total, of_worker: if is_split { total } else { of_worker } }
+        Self { total, of_worker }
     }
 }

@@ -3,6 +3,7 @@
 
 use crate::protocol::finding::{Grade, Verdict, ok, warning};
 use crate::settings::Settings;
+use reinjector::Feedback;
 use spillway::host::{Dcb, Driver, Interface};
 
 /// The DSCP that RoCE data has by convention.
@@ -63,10 +64,6 @@ impl<'a> Nic<'a> {
         if below.is_empty() { vec![check(self)] } else { below.iter().map(of_lower).collect() }
     }
 
-    fn is_steered(&self) -> bool {
-        self.settings.feedback.is_steered()
-    }
-
     /// Checks whether a PFC pause from the switch stops what the node sends. Most NICs handle pause
     /// frames themselves and do not pass them on, so this depends on the NIC's settings.
     pub fn pfc(&self) -> Verdict {
@@ -82,14 +79,7 @@ impl<'a> Nic<'a> {
         let (class, of_class) =
             (classes[usize::from(priority)], format!("priority {priority} (DSCP {dscp})"));
         let pauses_class_0 = (0..8).any(|it| has_pfc(it) && classes[usize::from(it)] == 0);
-        let relies_on_pfc = self.settings.lack_of_feedback().is_some();
         match has_pfc(priority) {
-            false if relies_on_pfc => warning(
-                format!(
-                    "PFC is off for {of_class}, so the NIC ignores the pauses that a steered node depends on"
-                ),
-                format!("dcb pfc set dev {name} prio-pfc {priority}:on"),
-            ),
             false => ok(format!(
                 "PFC is off for {of_class}, so a pause from the switch does not stop the node"
             )),
@@ -155,7 +145,7 @@ impl<'a> Nic<'a> {
 
     pub fn roce_engine(&self) -> Verdict {
         let Driver { name, bus, enable_roce, rdma_device, .. } = self.driver;
-        let (harm, or_else) = match self.is_steered() {
+        let (harm, or_else) = match self.settings.feedback == Feedback::Echo {
             true => ("can take steered RoCEv2 before XDP sees it", ""),
             false => {
                 ("can take untunnelled RoCEv2 before XDP sees it", "deflect in a tunnel, or: ")

@@ -318,7 +318,7 @@ impl Supervisor {
     pub fn follow_with_routes(&mut self, status: Result<&Status, &str>) {
         if let Some(routes) = &mut self.routes {
             let capacity =
-                Capacity::of(&self.settings, &self.served, self.mode, self.workers.len());
+                Capacity::of(&self.settings, &self.served, self.mode, self.workers.len()).total;
             routes.is_leaving = self.state.is_leaving();
             routes.follow(status, capacity, &self.settings, &mut self.throttle);
         }
@@ -327,7 +327,7 @@ impl Supervisor {
     /// Whether switches reach this node by routes. Packets then keep coming for a while after the
     /// node has withdrawn.
     pub fn is_routed_to(&self) -> bool {
-        self.anycast.is_some() || self.settings.feedback.is_steered()
+        self.anycast.is_some() || self.settings.feedback == Feedback::Echo
     }
 
     pub fn desired_state(&self) -> DesiredState {

@@ -1,16 +1,16 @@
 //! Finds settings that are each valid, but do not work together.
 //!
-//! Most get only a warning, because a config that an earlier version accepted must keep working.
+//! Settings that contradict each other are an error. Those that are only doubtful get a warning.
 
 use super::Settings;
 use super::echo::LEAST_WINDOW;
-use reinjector::Feedback;
+use reinjector::{Config, Feedback};
 use spillway::units::ByteCount;
 use spillway::wire::Prefix;
 use spillway::{Error, Result};
 
 impl Settings {
-    /// Rejects settings that would attract traffic only to discard it.
+    /// Rejects settings that contradict each other.
     pub(super) fn refuse_conflicts(&self) -> Result<()> {
         let is_allowed = |prefix| self.allow_to.iter().any(|it| it.overlaps(prefix));
         if let Some(prefix) = self.served_under_allow_to().find(|it| !is_allowed(*it)) {
@@ -19,65 +19,69 @@ impl Settings {
             ))
             .fix(format!("add {prefix} to --allow-to, or do not serve it")));
         }
-        let is_for_marks =
-            |address| self.steering.mark_address.is_some_and(|it| it.contains(address));
-        match self.anycast.iter().find(|it| is_for_marks(**it)) {
-            Some(address) => Err(Error::new(format!(
-                "--mark-address covers --anycast {address}, so each packet deflected there would be taken for a mark"
-            ))
-            .fix("mirror marks to an address of their own")),
-            None => Ok(()),
-        }
+        self.contradiction().map_or(Ok(()), |(_, error)| Err(error))
     }
 
-    /// Warns of steered mode without mirrored marks, where PFC is the only feedback left. `doctor`
-    /// can see whether the NIC obeys PFC.
-    pub fn lack_of_feedback(&self) -> Option<Error> {
-        (self.feedback == Feedback::Steered && !self.steering.has_mark_source()).then(|| {
-            Error::new("feedback is steered, but no marks are set up, so unless the switch sends PFC nothing tells the node of a filling queue")
-                .fix("set feedback to echo, or set mark_tunnel or mark_address")
+    /// The key of a setting that the others defeat, and why. A file of version 1 may have such a
+    /// key, and the migration drops it.
+    pub(super) fn contradiction(&self) -> Option<(&'static str, Error)> {
+        self.echo_flag_unused()
+            .or_else(|| self.ecn_beyond_pool())
+            .or_else(|| self.hold_shorter_than_quiet())
+    }
+
+    fn echo_flag_unused(&self) -> Option<(&'static str, Error)> {
+        let key = self.echo.first_set().filter(|_| self.feedback != Feedback::Echo)?;
+        let error = Error::new(format!("{key} does nothing while feedback is {}", self.feedback));
+        Some((key, error.fix(format!("set feedback to echo, or remove {key}"))))
+    }
+
+    fn ecn_beyond_pool(&self) -> Option<(&'static str, Error)> {
+        let (start, pool) = (self.ecn?.min(), self.pool);
+        let cause = format!("ecn starts at {start}, which no queue reaches in a pool of {pool}");
+        (start >= pool).then(|| ("ecn", Error::new(cause).fix("lower ecn, or remove it")))
+    }
+
+    fn hold_shorter_than_quiet(&self) -> Option<(&'static str, Error)> {
+        let wait = self.quiet.min(self.max_quiet);
+        (self.feedback == Feedback::Bounce && self.max_hold <= wait).then(|| {
+            let error = Error::new(format!(
+                "max_hold is {:?}, and packets would expire during the {wait:?} before their port is probed",
+                self.max_hold
+            ));
+            let key = if self.max_hold <= Config::default().quiet { "max_hold" } else { "quiet" };
+            (key, error.fix("raise max_hold above the longest burst, or lower quiet"))
         })
     }
 
-    /// Warnings about settings that are allowed, but are usually mistakes.
+    /// The notes of the config file's migration, and warnings about settings that are allowed but
+    /// are usually mistakes.
     pub fn cautions(&self) -> Vec<Error> {
         let checks = [
             Self::senders_not_allowed,
-            Self::steering_without_feedback,
-            Self::echo_flags_unused,
+            Self::remark_without_steering,
             Self::window_out_of_range,
-            Self::ecn_out_of_range,
-            Self::hold_shorter_than_quiet,
+            Self::ecn_too_early,
             Self::served_in_part,
         ];
-        checks.into_iter().filter_map(|check| check(self)).collect()
+        let warnings = checks.into_iter().filter_map(|check| check(self));
+        self.notes.iter().cloned().chain(warnings).collect()
     }
 
     fn senders_not_allowed(&self) -> Option<Error> {
-        (self.feedback.is_steered() && !self.allow_from.is_empty()).then(|| {
+        (self.feedback == Feedback::Echo && !self.allow_from.is_empty()).then(|| {
             Error::new("a steered packet has its sender's address, so allow_from discards it even if the switch is listed")
                 .fix("see that allow_from has the senders' networks too")
         })
     }
 
-    fn steering_without_feedback(&self) -> Option<Error> {
-        let is_steering = self.steering.has_mark_source() || !self.steering.remark.is_empty();
-        (is_steering && !self.feedback.is_steered()).then(|| {
+    fn remark_without_steering(&self) -> Option<Error> {
+        (!self.steering.remark.is_empty() && self.feedback != Feedback::Echo).then(|| {
             Error::new(format!(
-                "remark, mark_tunnel and mark_address are for a switch that steers, but feedback is {}, which does not pace steered traffic",
+                "remark is for a switch that steers, but feedback is {}, which does not pace steered traffic",
                 self.feedback
             ))
-            .fix("if the switch steers, set feedback to echo or steered")
-        })
-    }
-
-    fn echo_flags_unused(&self) -> Option<Error> {
-        (self.echo.is_set() && self.feedback != Feedback::Echo).then(|| {
-            Error::new(format!(
-                "window, shared_by, split_hosts and marker_source do nothing while feedback is {}",
-                self.feedback
-            ))
-            .fix("set feedback to echo, or remove them")
+            .fix("if the switch steers, set feedback to echo")
         })
     }
 
@@ -92,32 +96,13 @@ impl Settings {
         })
     }
 
-    fn ecn_out_of_range(&self) -> Option<Error> {
+    fn ecn_too_early(&self) -> Option<Error> {
         let (start, pool) = (self.ecn?.min(), self.pool);
-        if start >= pool {
-            return Some(
-                Error::new(format!(
-                    "ecn starts at {start}, which no queue reaches in a pool of {pool}"
-                ))
-                .fix("lower ecn, or remove it"),
-            );
-        }
         (self.feedback == Feedback::Echo && start.0 < pool.0 / 16).then(|| {
             Error::new(format!(
                 "ecn starts at {start}, so under echo it slows senders for the very backlog that the node is there to hold"
             ))
             .fix(format!("remove ecn, or start it at about {}", ByteCount(pool.0 / 4)))
-        })
-    }
-
-    fn hold_shorter_than_quiet(&self) -> Option<Error> {
-        let wait = self.quiet.min(self.max_quiet);
-        (self.feedback == Feedback::Bounce && self.max_hold <= wait).then(|| {
-            Error::new(format!(
-                "max_hold is {:?}, so packets expire during the {wait:?} before their port is probed",
-                self.max_hold
-            ))
-            .fix("raise max_hold above the longest burst, or lower quiet")
         })
     }
 
@@ -147,22 +132,17 @@ mod tests {
 
     fn check(text: &str) -> spillway::Result<Vec<String>> {
         let (_, cautions) =
-            super::super::check(&Document::new("file", &format!("version = 1\n{text}")))?;
+            super::super::check(&mut Document::new("file", &format!("version = 2\n{text}")))?;
         Ok(cautions.iter().map(ToString::to_string).collect())
     }
 
     #[test]
     fn each_doubtful_combination_gets_one_warning_with_its_fix() {
         for (text, expected) in [
-            ("feedback = 'steered'", "nothing tells the node"),
             ("feedback = 'none'\nremark = '26=27'", "does not pace steered traffic"),
-            ("mark_tunnel = 7", "does not pace steered traffic"),
             ("feedback = 'echo'\nallow_from = '198.18.3.254'", "senders' networks"),
-            ("window = '64KB'", "do nothing while feedback is bounce"),
             ("feedback = 'echo'\nwindow = '8KB'\nshared_by = 8", "is 1000 B"),
             ("feedback = 'echo'\necn = '64KiB..256KiB'", "about 64 MiB"),
-            ("ecn = '1GiB..2GiB'", "no queue reaches"),
-            ("max_hold = '150us'", "packets expire"),
             (
                 "feedback = 'echo'\nserve = '198.18.2.0/24'\nallow_to = '198.18.2.0/25'",
                 "covers all",
@@ -181,7 +161,7 @@ mod tests {
         for text in [
             "",
             "window = '512KiB'\nallow_from = '198.18.3.254'\necn = '64KiB..256KiB'",
-            "feedback = 'steered'\nmark_address = '198.18.3.9'\nremark = '26=27'",
+            "feedback = 'echo'\nremark = '26=27'",
             "feedback = 'echo'\nwindow = '1MB'\nserve = '198.18.2.0/24'\nallow_to = '198.18.0.0/15'",
         ] {
             assert_eq!(check(text), Ok(Vec::new()), "{text}");
@@ -189,16 +169,27 @@ mod tests {
     }
 
     #[test]
-    fn settings_that_attract_traffic_only_to_discard_it_are_refused() {
+    fn settings_that_contradict_each_other_are_refused() {
         for (text, expected) in [
             (
                 "feedback = 'echo'\nserve = '198.18.2.0/24'\nallow_to = '198.18.4.0/24'",
                 "add 198.18.2.0/24",
             ),
-            ("anycast = '198.18.255.1'\nmark_address = '198.18.0.0/15'", "an address of their own"),
+            ("window = '64KB'", "window does nothing while feedback is bounce"),
+            ("feedback = 'credit'\nshared_by = 2", "or remove shared_by"),
+            ("marker_source = '198.18.3.2'", "or remove marker_source"),
+            ("ecn = '1GiB..2GiB'", "no queue reaches"),
+            ("max_hold = '150us'", "packets would expire"),
         ] {
             let error = check(text).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn flags_that_contradict_each_other_are_refused() {
+        let sources = super::super::ConfigSources::from_flags(["--iface=eth2", "--window=64KB"]);
+        let error = sources.unwrap().settings().err().unwrap();
+        assert_eq!(error.remedy(), Some("set feedback to echo, or remove window"));
     }
 }

@@ -28,14 +28,6 @@ pub(crate) struct EchoFlags {
     /// 128KiB. Give 1 if the switches send each receiver's packets to one port only.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     shared_by: Option<u16>,
-    /// Let each worker keep the packets that the NIC gives it, so that one receiver can get more than
-    /// one worker carries
-    ///
-    /// Each worker then has an equal share of every window and of every --prefix-rate. This suits
-    /// receivers that have many flows, which the NIC spreads evenly. By default, one worker serves
-    /// each receiver, and the others hand its packets over.
-    #[arg(long)]
-    pub split_hosts: bool,
     /// The source address of markers, which are the pings that follow the data; at most one for
     /// IPv4 and one for IPv6 [default: the interface's own]
     ///
@@ -85,16 +77,17 @@ impl EchoFlags {
             1 => String::new(),
             sharers => format!(", shared by {sharers} ports"),
         };
-        let split = if self.split_hosts { ", split among the workers" } else { "" };
-        format!("a window of {} for each host{others}{shared}{split}", self.plain_window())
+        format!("a window of {} for each host{others}{shared}", self.plain_window())
     }
 
-    /// Whether any of these flags differs from its default.
-    pub fn is_set(&self) -> bool {
-        self.window != [(None, Config::DEFAULT_WINDOW)]
-            || self.shared_by.is_some()
-            || self.split_hosts
-            || !self.marker_source.is_empty()
+    /// The key of the first of these flags that differs from its default.
+    pub fn first_set(&self) -> Option<&'static str> {
+        let keys = [
+            ("window", self.window != [(None, Config::DEFAULT_WINDOW)]),
+            ("shared_by", self.shared_by.is_some()),
+            ("marker_source", !self.marker_source.is_empty()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
 
     fn plain_window(&self) -> ByteCount {

@@ -1,16 +1,13 @@
 //! Reads the config file. Its keys are the flags' names, and the flags' own parsers read its
 //! values.
 
-use super::Settings;
 use super::sources::{Values, arguments};
+use super::{Settings, migration};
 use clap::{Arg, ArgAction, Args, Command};
-use spillway::document::{Document, Spanned, suggest};
+use spillway::document::{Document, suggest};
 use spillway::{Error, Result};
-use std::collections::BTreeMap;
 use std::error::Error as _;
 use toml::Value;
-
-const VERSION: u32 = 1;
 
 /// The flags that a config file may set. A flag's clap id is its key.
 pub(crate) fn keys() -> Vec<Arg> {
@@ -19,8 +16,9 @@ pub(crate) fn keys() -> Vec<Arg> {
     command.get_arguments().filter(|flag| !flag.is_hide_set()).cloned().collect()
 }
 
-pub(super) fn read(document: &Document) -> Result<Values> {
-    let entries: BTreeMap<Spanned<String>, Value> = document.parse(VERSION)?;
+/// Reads the file's values. `overrides` are the flags that will take precedence over them.
+pub(super) fn read(document: &mut Document, overrides: &Values) -> Result<Values> {
+    let entries = migration::parse(document, overrides)?;
     let mut entries = Vec::from_iter(entries.into_iter().filter(|it| it.0.get_ref() != "version"));
     entries.sort_by_key(|(key, _)| key.span().start);
     let (flags, mut values) = (keys(), Values::new());
@@ -59,7 +57,7 @@ fn add(values: &mut Values, flags: &[Arg], typed: &str, value: &Value) -> Result
 }
 
 /// Converts a TOML value to command-line text, with one string for each use of the flag.
-fn texts(flag: &Arg, value: &Value) -> Result<Vec<String>> {
+pub(super) fn texts(flag: &Arg, value: &Value) -> Result<Vec<String>> {
     let is_list = matches!(flag.get_action(), ArgAction::Append);
     match value {
         Value::Boolean(_) if !flag.get_action().takes_values() => Ok(vec![text(value)?]),

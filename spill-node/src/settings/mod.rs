@@ -7,6 +7,7 @@ mod conflicts;
 mod echo;
 mod file;
 mod machine;
+mod migration;
 mod parse;
 mod serve;
 mod sources;
@@ -18,6 +19,7 @@ mod worker;
 
 pub(crate) use file::keys;
 pub(crate) use machine::Cores;
+pub(crate) use migration::removed_flag;
 pub(crate) use parse::parse_network;
 pub(crate) use sources::{ConfigSources, RELOADABLE, check};
 pub(crate) use worker::WorkerConfig;
@@ -63,16 +65,14 @@ pub(crate) struct Settings {
     /// The rate counts the bytes of Ethernet frames. Write it like 10Gbit, 100G or 400Mbps.
     #[arg(long)]
     pub rate: Option<Rate>,
-    /// The mode, which decides how fast the node sends to each destination: echo, bounce, credit,
-    /// steered or none
+    /// The mode, which decides how fast the node sends to each destination: echo, bounce, credit
+    /// or none
     ///
     /// In echo mode, which is recommended, the switch routes whole flows through the node. The node
     /// keeps at most --window bytes in flight to each receiver, and pings the receiver to learn
-    /// when to send more. In steered mode the switch also routes whole flows through the node,
-    /// which passes them on in order and slows down on mirrored ECN marks or PFC. In bounce mode
-    /// the switch deflects the packets that it would have dropped. The node reinjects them, and
-    /// backs off when they are deflected again. In credit mode the node sends as much as the switch
-    /// grants. With none, the node sends at --rate.
+    /// when to send more. In bounce mode the switch deflects the packets that it would have
+    /// dropped. The node reinjects them, and backs off when they are deflected again. In credit
+    /// mode the node sends as much as the switch grants. With none, the node sends at --rate.
     #[arg(long, value_name = "KIND", default_value_t)]
     pub feedback: Feedback,
     /// How long the node may hold a packet before dropping it
@@ -185,6 +185,9 @@ pub(crate) struct Settings {
     /// The text that each setting was parsed from. A reload compares it with the new text.
     #[arg(skip)]
     values: Values,
+    /// What the migration changed in the config file.
+    #[arg(skip)]
+    pub notes: Vec<Error>,
 }
 
 impl Settings {
@@ -216,7 +219,7 @@ impl Settings {
         self.port_options(&Interface::default()).check()?;
         self.steering.check()?;
         self.echo.check(&self.anycast)?;
-        self.routes.check(self.feedback, &self.steering.prefix_rate)?;
+        self.routes.check(self.feedback)?;
         self.refuse_conflicts()?;
         self.machine.check(self.workers)
     }

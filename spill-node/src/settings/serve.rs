@@ -1,4 +1,4 @@
-//! The flags that say which networks a node in echo or steered mode attracts traffic for.
+//! The flags that say which networks a node in echo mode attracts traffic for.
 
 use clap::Args;
 use reinjector::Feedback;
@@ -41,12 +41,12 @@ pub(crate) struct ServeFlags {
 
 impl ServeFlags {
     /// Rejects flags that contradict each other.
-    pub fn check(&self, feedback: Feedback, prefix_rates: &[(Prefix, Rate)]) -> Result<()> {
+    pub fn check(&self, feedback: Feedback) -> Result<()> {
         if self.serve.len() > MAX_PREFIXES {
             return Err(Error::new(format!("--serve has more than {MAX_PREFIXES} prefixes"))
                 .fix("list fewer, shorter ones"));
         }
-        if !self.serve.is_empty() && !feedback.is_steered() {
+        if !self.serve.is_empty() && feedback != Feedback::Echo {
             return Err(Error::new(format!(
                 "--serve draws steered traffic, which --feedback {feedback} is not for"
             ))
@@ -61,12 +61,6 @@ impl ServeFlags {
             {
                 return Err(Error::new(format!("--serve {other} and --serve {prefix} overlap, so neither could be given up alone"))
                     .fix("list each network once, and none inside another"));
-            }
-            let mut networks = prefix_rates.iter().map(|it| it.0.network());
-            let wider = networks.find(|&it| it != prefix && is_within(prefix, it));
-            if let Some(wider) = wider.filter(|_| feedback == Feedback::Steered) {
-                return Err(Error::new(format!("--serve {prefix} is inside --prefix-rate {wider}, whose hosts share one queue, so its load cannot be measured"))
-                    .fix(format!("serve all of {wider}")));
             }
         }
         Ok(())

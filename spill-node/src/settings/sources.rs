@@ -19,8 +19,6 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "episodes",
     "gateway",
     "grant_timeout",
-    "mark_address",
-    "mark_tunnel",
     "max_hold",
     "max_quiet",
     "no_shed",
@@ -78,7 +76,9 @@ impl ConfigSources {
     }
 
     pub fn settings(&self) -> Result<Settings> {
-        self.parse(self.read_file(Document::open)?.into_iter().chain(self.flags.clone()).collect())
+        let (in_file, notes) = self.read_file(Document::open)?;
+        let settings = self.parse(in_file.into_iter().chain(self.flags.clone()).collect())?;
+        Ok(Settings { notes, ..settings })
     }
 
     /// Reads the file again, and compares it with `running`, the settings that are in force.
@@ -87,7 +87,7 @@ impl ConfigSources {
             return Err(Error::new("the node has no config file to read again")
                 .fix("start it with --config FILE"));
         }
-        let in_file = self.read_file(Document::reopen)?;
+        let (in_file, notes) = self.read_file(Document::reopen)?;
         let is_overridden =
             |key: &&String| in_file.get(*key).is_some_and(|it| *it != self.flags[*key]);
         let overridden = self.flags.keys().filter(is_overridden).cloned().collect();
@@ -102,11 +102,15 @@ impl ConfigSources {
         let mut values = running.values.clone();
         values.retain(|key, _| !changed.contains(key));
         values.extend(wanted.into_iter().filter(|(key, _)| changed.contains(key)));
-        Ok(Reloaded { settings: self.parse(values)?, changed, deferred, overridden })
+        let settings = Settings { notes, ..self.parse(values)? };
+        Ok(Reloaded { settings, changed, deferred, overridden })
     }
 
-    fn read_file(&self, open: fn(&Path) -> Result<Document>) -> Result<Values> {
-        self.file.as_ref().map_or(Ok(Values::new()), |path| file::read(&open(path)?))
+    /// The file's values, and the notes of its migration.
+    fn read_file(&self, open: fn(&Path) -> Result<Document>) -> Result<(Values, Vec<Error>)> {
+        let Some(path) = &self.file else { return Ok(Default::default()) };
+        let mut document = open(path)?;
+        Ok((file::read(&mut document, &self.flags)?, document.notes().into()))
     }
 
     fn parse(&self, values: Values) -> Result<Settings> {
@@ -119,15 +123,21 @@ impl ConfigSources {
 
 /// Checks a config file without any flags, so the file need not name an interface. Returns how many
 /// keys it sets, and any [cautions](Settings::cautions).
-pub(crate) fn check(document: &Document) -> Result<(usize, Vec<Error>)> {
-    let mut values = file::read(document)?;
+pub(crate) fn check(document: &mut Document) -> Result<(usize, Vec<Error>)> {
+    let mut values = file::read(document, &Values::new())?;
     let count = values.len();
     values.entry("iface".into()).or_insert_with(|| vec!["any".into()]);
     let settings = parse(&values).map_err(|error| document.error(error))?;
-    Ok((count, settings.lack_of_feedback().into_iter().chain(settings.cautions()).collect()))
+    Ok((count, Settings { notes: document.notes().into(), ..settings }.cautions()))
 }
 
 fn parse(values: &Values) -> Result<Settings> {
+    let settings = parse_unchecked(values)?;
+    settings.check().map(|()| settings)
+}
+
+/// Parses each value, but does not check that they work together.
+pub(super) fn parse_unchecked(values: &Values) -> Result<Settings> {
     if values.get("iface").is_none_or(Vec::is_empty) {
         return Err(Error::new("no interface is named").fix("pass --iface, or set `iface`"));
     }
@@ -135,7 +145,7 @@ fn parse(values: &Values) -> Result<Settings> {
     let matches = command.try_get_matches_from(arguments(values)).context("bad settings")?;
     let mut settings = Settings::from_arg_matches(&matches).context("bad settings")?;
     settings.values = raw_values(&matches, |_| true);
-    settings.check().map(|()| settings)
+    Ok(settings)
 }
 
 /// A key's value without spaces, so that a change in spacing does not count as a change.

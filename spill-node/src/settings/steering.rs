@@ -20,17 +20,6 @@ pub(crate) struct SteeringFlags {
     /// The new DSCP decides which queue a packet joins, and which PFC priority pauses it.
     #[arg(long, value_name = "FROM=TO", value_parser = parse_remark, value_delimiter = ',')]
     pub remark: Vec<(u8, u8)>,
-    /// The GRE key, ERSPAN session ID or VXLAN VNI of the tunnel in which the switch mirrors
-    /// ECN-marked packets to the node
-    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
-    pub mark_tunnel: Option<u32>,
-    /// Like --mark-tunnel, for a mirror that has no key: the address or network that its tunnel
-    /// goes to or comes from
-    ///
-    /// Any tunnelled packet with that outer source or destination counts as a report of congestion,
-    /// and is not sent on.
-    #[arg(long, value_name = "CIDR", value_parser = super::parse_network)]
-    pub mark_address: Option<Prefix>,
 }
 
 impl SteeringFlags {
@@ -54,11 +43,6 @@ impl SteeringFlags {
             }
         }
         Ok(())
-    }
-
-    /// Whether the node has been told how to recognise mirrored copies of ECN-marked packets.
-    pub fn has_mark_source(&self) -> bool {
-        self.mark_tunnel.is_some() || self.mark_address.is_some()
     }
 }
 

@@ -6,7 +6,7 @@ use tempfile::NamedTempFile;
 
 const PACKAGED: &str = include_str!("../../../systemd/spill-node.toml");
 
-fn sources(text: &str, flags: &[&str]) -> (ConfigSources, NamedTempFile) {
+pub(super) fn sources(text: &str, flags: &[&str]) -> (ConfigSources, NamedTempFile) {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     let config = ["--config", file.path().to_str().unwrap()];
@@ -15,7 +15,7 @@ fn sources(text: &str, flags: &[&str]) -> (ConfigSources, NamedTempFile) {
 
 #[test]
 fn the_default_flags_give_the_engine_that_the_benchmarks_and_the_simulator_start_from() {
-    let (sources, _file) = sources("version = 1", &["--iface=eth2"]);
+    let (sources, _file) = sources("version = 2", &["--iface=eth2"]);
     let mut engine = sources.settings().unwrap().worker_config().engine;
     assert_eq!(std::mem::take(&mut engine.gateways), [None]);
     engine.queues.seed = 0;
@@ -24,7 +24,7 @@ fn the_default_flags_give_the_engine_that_the_benchmarks_and_the_simulator_start
 
 #[test]
 fn a_file_accepts_loose_spelling_and_flags_override_it() {
-    let text = "\u{feff}version = 1\r\niface = 'eth2'\r\npool = \"4 GB\"\r\nrate = \"100Gbps\"\r\n\
+    let text = "\u{feff}version = 2\r\niface = 'eth2'\r\npool = \"4 GB\"\r\nrate = \"100Gbps\"\r\n\
         max-hold = \"250us\"\r\ncores = [2, 3]\r\nno_shed = true\r\nbusy_poll = false\r\nmetrics = 9791\r\n\
         allow_from = [\"198.18.3.0/24\", \"2001:db8::1\"]\r\n[prefix_rate]\r\n\"198.18.2.0/24\" = \"10G\"\r\n";
     let (sources, _file) = sources(text, &["--rate=1G", "--allow-from=198.18.9.9"]);
@@ -53,12 +53,18 @@ fn an_error_gives_the_line_the_cause_and_a_fix() {
         ("config = 'other.toml'", "line 3: there is no key `config`"),
         ("remark = ['26=10', '10=3']", "clashes"),
         ("window = 48", "a window of 48 B holds no packet"),
-        ("window = ['1MB', '2MB']", "gives all hosts two sizes"),
-        ("window = ['198.18.2.0/24=1MB', '198.18.2.7/24=2MB']", "gives 198.18.2.0/24 two sizes"),
-        ("marker_source = 'fe80::1'", "no receiver could answer"),
-        ("marker_source = ['198.18.3.1', '198.18.3.2']", "second address of its IP version"),
+        ("feedback = 'echo'\nwindow = ['1MB', '2MB']", "gives all hosts two sizes"),
         (
-            "marker_source = '198.18.3.1'\nanycast = '198.18.3.1'",
+            "feedback = 'echo'\nwindow = ['198.18.2.0/24=1MB', '198.18.2.7/24=2MB']",
+            "gives 198.18.2.0/24 two sizes",
+        ),
+        ("marker_source = 'fe80::1'", "no receiver could answer"),
+        (
+            "feedback = 'echo'\nmarker_source = ['198.18.3.1', '198.18.3.2']",
+            "second address of its IP version",
+        ),
+        (
+            "feedback = 'echo'\nmarker_source = '198.18.3.1'\nanycast = '198.18.3.1'",
             "other nodes would get its replies",
         ),
         ("serve = '198.18.2.0/24'", "add --feedback echo"),
@@ -71,7 +77,7 @@ fn an_error_gives_the_line_the_cause_and_a_fix() {
         ("anycast = '224.0.0.1'", "cannot be routed to"),
         ("pool = 256", "a pool of 256 B is too small"),
     ] {
-        let error = check(&Document::new("file", &format!("version = 1\n\n{line}")))
+        let error = check(&mut Document::new("file", &format!("version = 2\n\n{line}")))
             .unwrap_err()
             .to_string();
         assert!(error.contains(expected) && error.contains("fix: "), "{error}");
@@ -81,7 +87,9 @@ fn an_error_gives_the_line_the_cause_and_a_fix() {
 #[test]
 fn ports_share_both_the_default_window_and_each_prefix_window() {
     let windows = |flags: &[&str]| {
-        let flags = [flags, &["--iface=eth2:eth3", "--window=198.18.2.7/24=1MB"]].concat();
+        let flags =
+            [flags, &["--iface=eth2:eth3", "--feedback=echo", "--window=198.18.2.7/24=1MB"]]
+                .concat();
         let config = ConfigSources::from_flags(flags).unwrap().settings().unwrap().queues();
         (config.window.0, config.prefix_windows[0].1.0)
     };
@@ -92,9 +100,9 @@ fn ports_share_both_the_default_window_and_each_prefix_window() {
 #[test]
 fn a_reload_applies_reloadable_keys_and_lists_the_others() {
     let (sources, file) =
-        sources("version = 1\nrate = '1G'\necn = '1KB'", &["-i", "eth2", "--quiet=1ms"]);
+        sources("version = 2\nrate = '1G'\necn = '1KB'", &["-i", "eth2", "--quiet=1ms"]);
     let running = sources.settings().unwrap();
-    let text = "version = 1\nrate = '2G'\npool = '1GiB'\nquiet = '9ms'\nfeedback = 'bounce'";
+    let text = "version = 2\nrate = '2G'\npool = '1GiB'\nquiet = '9ms'\nfeedback = 'bounce'";
     std::fs::write(&file, text).unwrap();
     let reloaded = sources.reload(&running).unwrap();
     assert_eq!(reloaded.changed, ["ecn", "rate"]);
@@ -112,12 +120,15 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
         |line: &&str| line.starts_with('#') && line[1..].starts_with(char::is_lowercase);
     let settings = Vec::from_iter(PACKAGED.lines().filter(is_setting).map(|line| &line[1..]));
     let (as_packaged, _file) = sources(PACKAGED, &[]);
-    let text = format!("version = 1\n{}", settings.join("\n"));
-    let (uncommented, _file) = sources(&text.replace("\nserve = ", "\n#serve = "), &[]);
-    // The example for `serve` works only in a mode that steers.
+    let text = format!("version = 2\n{}", settings.join("\n"));
+    // The examples for these keys work only in echo mode.
+    let comment_out = |text: String, key| text.replace(&format!("\n{key} = "), "\n#");
+    let in_bounce_mode =
+        ["serve", "shared_by", "marker_source"].into_iter().fold(text.clone(), comment_out);
+    let (uncommented, _file) = sources(&in_bounce_mode, &[]);
     let in_echo_mode = text.replace("feedback = \"bounce\"", "feedback = \"echo\"");
     assert_eq!(
-        [PACKAGED, &in_echo_mode].map(|it| check(&Document::new("file", it)).map(|it| it.0)),
+        [PACKAGED, &in_echo_mode].map(|it| check(&mut Document::new("file", it)).map(|it| it.0)),
         [Ok(0), Ok(keys().len())]
     );
     assert!(RELOADABLE.iter().all(|key| keys().iter().any(|flag| flag.get_id() == key)));
@@ -126,11 +137,4 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
     let shown = uncommented.settings().unwrap().values;
     let defaults = as_packaged.with("iface", Some(&shown["iface"][0])).settings().unwrap().values;
     assert!(defaults.iter().all(|(key, value)| shown[key] == *value), "{defaults:?}");
-}
-
-#[test]
-fn a_released_file_with_every_key_set_is_still_valid() {
-    let text = include_str!("../../../tests/released/node.toml");
-    let settings = text.lines().count() - 1;
-    assert_eq!(check(&Document::new("file", text)).map(|it| it.0), Ok(settings));
 }

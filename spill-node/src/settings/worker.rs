@@ -44,13 +44,11 @@ impl Settings {
         WorkerConfig {
             engine: EngineConfig {
                 queues: self.queues(),
-                mark_tunnel: self.steering.mark_tunnel,
-                mark_address: self.steering.mark_address,
                 remarks: self.steering.remark.clone(),
                 gateways: (0..self.interfaces().count()).map(|port| self.gateway(port)).collect(),
                 allow_to: self.allow_to.clone(),
                 marker_sources: self.echo.sources(),
-                splits_hosts: self.echo.split_hosts,
+                ..EngineConfig::default()
             },
             served: self.routes.serve.iter().zip(0..).map(|(it, index)| (it.0, index)).collect(),
             batch: self.machine.batch.into(),
@@ -61,22 +59,24 @@ impl Settings {
     }
 
     pub(super) fn queues(&self) -> Config {
-        let mut config = Config::default();
-        config.feedback = self.feedback;
-        config.max_hold = self.max_hold;
-        config.quiet = self.quiet;
-        config.max_quiet = self.max_quiet;
-        config.bounce_window = self.bounce_window;
-        config.grant_timeout = self.grant_timeout;
-        let ports = self.interfaces().count().max(1) as u64;
-        config.shard_rate = self.routes.worker_rate.map(|it| Rate::from_bps(it.bps() / ports));
-        config.shed = !self.no_shed;
-        config.ecn = self.ecn;
-        config.prefix_rates.clone_from(&self.steering.prefix_rate);
-        self.echo.apply(self.interfaces().count(), &mut config);
-        config.episodes = self.telemetry.episodes.into();
-        config.episode_gap = self.telemetry.episode_gap;
-        config.seed = RandomState::new().hash_one(());
+        let ports = self.interfaces().count().max(1);
+        let mut config = Config {
+            feedback: self.feedback,
+            max_hold: self.max_hold,
+            quiet: self.quiet,
+            max_quiet: self.max_quiet,
+            bounce_window: self.bounce_window,
+            grant_timeout: self.grant_timeout,
+            shard_rate: self.routes.worker_rate.map(|it| Rate::from_bps(it.bps() / ports as u64)),
+            shed: !self.no_shed,
+            ecn: self.ecn,
+            prefix_rates: self.steering.prefix_rate.clone(),
+            episodes: self.telemetry.episodes.into(),
+            episode_gap: self.telemetry.episode_gap,
+            seed: RandomState::new().hash_one(()),
+            ..Config::default()
+        };
+        self.echo.apply(ports, &mut config);
         config
     }
 }

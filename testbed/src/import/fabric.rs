@@ -36,7 +36,7 @@ impl Fabric {
                 it if Format::of(&it) == Ok(Format::HpccTopology) => {
                     return Self::of_hpcc(&it, edits);
                 }
-                it => Scenario::read(it)?,
+                it => Scenario::read_stored(it)?,
             },
         };
         Ok(Self { is_default: source.is_none(), ..Self::of(scenario.edited(edits)?) })
@@ -163,7 +163,7 @@ fn default(hosts: usize) -> Result<String> {
     let leaves = each.div_ceil(HOSTS_PER_LEAF).min(MAX_LEAVES);
     let per_leaf = each.div_ceil(leaves);
     Ok(format!(
-        r#"version = 1
+        r#"version = 2
 
 [topology]
 kind = "two-datacenters"

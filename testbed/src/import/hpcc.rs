@@ -121,7 +121,7 @@ pub(super) fn topology(document: &Document) -> Result<(String, Traffic)> {
     };
     let (hosts, switches) = (names(false), names(true));
     Ok((
-        format!("version = 1\nhosts = {hosts:?}\nswitches = {switches:?}\nlink = [\n{tables}]\n"),
+        format!("version = 2\nhosts = {hosts:?}\nswitches = {switches:?}\nlink = [\n{tables}]\n"),
         remarks,
     ))
 }

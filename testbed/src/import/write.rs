@@ -4,6 +4,7 @@ use super::fabric::{Fabric, Placement};
 use super::traffic::{Traffic, Transfer};
 use crate::model::scenario::{Device, Kind, MAX_PORTS, MAX_TIME, Wait};
 use forwarder::config::Class;
+use spillway::document::VERSION;
 use spillway::{Context, Result};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -47,7 +48,8 @@ pub(super) fn scenario(
     {
         settings.insert("time_limit", toml_edit::value(format!("{}s", limit.as_secs())));
     }
-    let mut text = format!("version = 1\ntitle = {}\n\n{}", Value::from(title), writer.comments());
+    let mut text =
+        format!("version = {VERSION}\ntitle = {}\n\n{}", Value::from(title), writer.comments());
     if !traffic.transfers.is_empty() {
         file.remove("class");
         text += &list("class", writer.classes().iter().map(class).collect::<Result<Vec<_>>>()?);

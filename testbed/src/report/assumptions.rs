@@ -54,7 +54,7 @@ fn long_haul(plan: &Plan<'_>) -> Option<String> {
 
 fn nodes(plan: &Plan<'_>) -> Option<String> {
     let Settings { node_cost, echo_delay, echo_jitter, window, .. } = *plan.settings;
-    let (mode, rate) = (plan.settings.mode(), plan.line_rate(plan.busiest_node()?));
+    let (mode, rate) = (plan.settings.feedback, plan.line_rate(plan.busiest_node()?));
     let mut text = format!("Nodes run in {mode} mode, on ports of {rate}.");
     if plan.is_simulated {
         text += &format!(" A core takes {:?} for each packet.", node_cost.0);

@@ -51,10 +51,10 @@ pub(super) fn violations(
 /// Whether packets must have arrived in order: the mode keeps order, each flow stayed on one path,
 /// and no detour timed out.
 fn promises_order(plan: &Plan<'_>, accounts: &Accounts) -> bool {
-    let keeps_order = match plan.settings.mode() {
+    let keeps_order = match plan.settings.feedback {
         Feedback::Credit => plan.settings.detour,
         Feedback::Echo => true,
-        Feedback::Steered | Feedback::Bounce | Feedback::None => false,
+        Feedback::Bounce | Feedback::None => false,
     };
     if !keeps_order || plan.settings.balance != Balance::Ecmp {
         return false;

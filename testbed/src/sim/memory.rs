@@ -5,7 +5,7 @@
 //! an error before there is none.
 
 use crate::model::plan::Plan;
-use crate::model::scenario::{Feedback, Kind, Settings, Variant};
+use crate::model::scenario::{Kind, Settings, Variant};
 use rayon::prelude::*;
 use spillway::host::MemoryBudget;
 use spillway::pool::Pool;
@@ -50,8 +50,7 @@ fn estimate(Variant { scenario, settings }: &Variant) -> u64 {
 /// switches quote packets in their own messages, or workers need headroom to hand packets over.
 pub(super) fn pool(plan: &Plan<'_>, packets: usize) -> Result<Arc<Pool>> {
     let Settings { ipv6, tunnel, trim, .. } = *plan.settings;
-    let quotes = trim || plan.settings.mode() == Feedback::Steered;
-    match ipv6 || tunnel != TunnelKind::Gre || quotes || plan.settings.workers() > 1 {
+    match ipv6 || tunnel != TunnelKind::Gre || trim || plan.settings.workers() > 1 {
         true => Pool::abridged(packets),
         false => Pool::abridged_tightly(packets),
     }

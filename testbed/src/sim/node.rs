@@ -95,7 +95,7 @@ impl Server {
         if self.workers[worker].ring.len() < self.ring_len {
             return self.workers[worker].ring.push_back(packet);
         }
-        // Only hosts' packets count as drops, and not grants, pauses or mirrored marks.
+        // Only hosts' packets count as drops, and not grants or pauses.
         let is_from_host =
             Encapsulation::parse(head, packet.wire_len()).is_ok_and(|it| match self.is_steered {
                 true => it.tunnel.is_none() && it.outer.ether_type != ether_type::MAC_CONTROL,

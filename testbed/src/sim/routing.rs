@@ -1,4 +1,4 @@
-//! Models how a routing protocol withdraws and restores the routes of a steered node that stalls.
+//! Models how a routing protocol withdraws and restores the routes of a node in echo mode that stalls.
 
 use crate::model::plan::{Fault, Plan};
 use std::collections::HashMap;

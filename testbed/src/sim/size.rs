@@ -251,7 +251,7 @@ fn explain_failure(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
     if let Some((cause, fix)) = plan.direct_traffic().pop() {
         return error(cause).fix(fix);
     }
-    let mode = plan.settings.mode();
+    let mode = plan.settings.feedback;
     let reason = trial.lost_by_reason.iter().max_by_key(|(_, count)| **count);
     let (cause, fix) = match reason
         .map(|(reason, count)| (format!("{count} packets are lost to {reason}"), reason.as_str()))

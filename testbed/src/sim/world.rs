@@ -38,7 +38,7 @@ pub(super) struct World {
     pub peak_held: u64,
     pub peak_held_by_one: u64,
     pub faults: Vec<(Time, Fault)>,
-    /// Whether a steered node has lost its routes at any time.
+    /// Whether a node in echo mode has lost its routes at any time.
     pub has_rerouted: bool,
     frame: Vec<u8>,
     packets: Vec<Packet>,

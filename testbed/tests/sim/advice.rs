@@ -1,8 +1,6 @@
 //! Tests `spill-lab advise`, and that `size` recommends nothing that is slower than no node.
 
 use crate::*;
-use spillway::pool::Pool;
-use spillway::wire::Mac;
 use std::fs;
 
 fn option<'a>(advice: &'a Json, name: &str) -> &'a Json {
@@ -16,7 +14,6 @@ fn advise(arguments: &[&str]) -> Json {
 }
 
 #[test]
-#[expect(deprecated, reason = "it reads a config as a node does, with no interface")]
 fn where_a_weight_only_moves_the_delay_nodes_are_advised_with_configs_and_settings_that_work() {
     let directory = tempfile::tempdir().unwrap();
     let advice = advise(&["collision", "--out", directory.path().to_str().unwrap()]);
@@ -36,8 +33,7 @@ fn where_a_weight_only_moves_the_delay_nodes_are_advised_with_configs_and_settin
 
     let config = directory.path().join("near-node1.toml");
     assert!(fs::read_to_string(&config).unwrap().contains("serve = [\"198.18.5.0/24=200Mbit\"]"));
-    let flags = ["--config", config.to_str().unwrap(), "--marker-source=198.18.0.2"];
-    spill_node::Simulated::new(&flags, Mac::default(), &Pool::abridged(1).unwrap(), 0).unwrap();
+    assert_node_takes(&config);
 }
 
 #[test]

@@ -4,9 +4,9 @@ use crate::*;
 
 #[test]
 fn collision() {
-    let [drop, spill, ideal, steered, echo] = sim(&["collision"]);
+    let [drop, spill, ideal, echo] = sim(&["collision"]);
     assert!(figure(&drop, "fct_ms") > 1.15 * figure(&ideal, "fct_ms"));
-    for run in [spill, steered, echo] {
+    for run in [spill, echo] {
         assert_zero(&run, &HARM);
         assert_within(figure(&run, "fct_ms"), 0.05, figure(&ideal, "fct_ms"));
     }
@@ -14,15 +14,15 @@ fn collision() {
 
 #[test]
 fn the_collision_drops_or_holds_a_fifth_of_the_long_haul_packets() {
-    let [drop, spill, steered] = sim(&["collision", "--variant=drop,spill,stock-steered"]);
+    let [drop, spill, echo] = sim(&["collision", "--variant=drop,spill,stock-echo"]);
     assert!((100.0..figure(&drop, "retransmitted")).contains(&figure(&drop, "lost")), "{drop}");
     assert!(figure(&spill, "deflected") >= 100.0, "{spill}");
     assert_zero(&spill, &["timeouts", "bounced"]);
     // The lab's count of held packets, which includes ACKs, is independent of the node's own record
     // of the episode.
-    let recorded = steered["episodes"].list().iter().map(|it| it["peak_bytes"].count() / 4140);
-    assert!(figure(&steered, "peak_held") >= 100.0, "{steered}");
-    assert_within(recorded.max().unwrap() as f64, 0.1, figure(&steered, "peak_held"));
+    let recorded = echo["episodes"].list().iter().map(|it| it["peak_bytes"].count() / 4140);
+    assert!(figure(&echo, "peak_held") >= 100.0, "{echo}");
+    assert_within(recorded.max().unwrap() as f64, 0.1, figure(&echo, "peak_held"));
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn under_dcqcn_nodes_at_the_border_nearly_match_an_unlimited_buffer() {
 
 #[test]
 fn a_window_below_the_ecn_threshold_draws_no_marks_and_so_beats_an_unlimited_buffer() {
-    let scenario = r#"version = 1
+    let scenario = r#"version = 2
         class = [{ dscp = 26, deflect = true }, { dscp = 40, alpha = 8 }]
         nodes_per_switch = 1
         flow = [

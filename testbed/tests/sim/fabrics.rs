@@ -9,7 +9,7 @@ fn an_uncongested_flow_takes_its_bytes_over_the_rate_and_a_round_trip() {
     {
         let [run] = sim_text(
             &format!(
-                r#"version = 1
+                r#"version = 2
                 hosts = ["a", "b"]
                 switches = ["s"]
                 link = [
@@ -28,7 +28,7 @@ fn an_uncongested_flow_takes_its_bytes_over_the_rate_and_a_round_trip() {
 
 #[test]
 fn each_step_of_a_ring_waits_for_the_one_before() {
-    let scenario = r#"version = 1
+    let scenario = r#"version = 2
         job = [{ name = "sum", kind = "all-reduce", size = "16KiB", rounds = 3, compute = "5ms" }]
         topology = { kind = "leaf-spine", leaves = 1, spines = 1, hosts_per_leaf = 4, rate = "100Gbit", delay = "1ms" }"#;
     let [run] = sim_text(scenario, &[]);
@@ -38,7 +38,7 @@ fn each_step_of_a_ring_waits_for_the_one_before() {
 
 #[test]
 fn a_dragonfly_carries_an_all_to_all_under_every_balancer() {
-    let scenario = r#"version = 1
+    let scenario = r#"version = 2
         job = [{ name = "mix", kind = "all-to-all", size = "256KiB" }]
         topology = { kind = "dragonfly", groups = 4, leaves = 2, hosts_per_leaf = 2, rate = "10Gbit" }
         settings = { receiver = "out-of-order", unlimited_buffer = true }"#;
@@ -55,7 +55,7 @@ fn the_watchdog_breaks_a_ring_of_pauses() {
     let link =
         |a: String, b: usize| format!(r#"{{ ends = ["{a}", "s{}"], rate = "1Gbit" }}"#, b % 5);
     let scenario = format!(
-        "version = 1\nhosts = [{}]\nswitches = [{}]\nlink = [{}, {}]\nflow = [{}]\n\
+        "version = 2\nhosts = [{}]\nswitches = [{}]\nlink = [{}, {}]\nflow = [{}]\n\
          class = [{{ dscp = 26, lossless = true }}]\n\
          settings = {{ pfc = true, ack_timeout = \"30ms\", time_limit = \"2s\" }}",
         ring(&|i| format!("\"h{i}\"")),
@@ -79,7 +79,7 @@ fn an_outage_that_never_ends_has_no_length() {
 fn a_cut_within_a_longer_one_does_not_end_it() {
     let lost = |more: &str| {
         let scenario = format!(
-            r#"version = 1
+            r#"version = 2
             topology = {{ kind = "leaf-spine", leaves = 2, spines = 1, hosts_per_leaf = 1, rate = "1Gbit" }}
             flow = [{{ from = "h1", to = "h2", size = "8MiB" }}]
             cut = [{{ ends = ["leaf2", "spine1"], at = "10ms", lasts = "30ms" }}, {more}]"#

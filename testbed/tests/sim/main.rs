@@ -14,7 +14,8 @@ mod searches;
 mod support;
 mod workloads;
 
-use std::process::{Command, Output};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
 use support::Json;
 
 fn lab(arguments: &[&str]) -> Output {
@@ -25,6 +26,17 @@ fn stdout(arguments: &[&str]) -> String {
     let output = lab(arguments);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// Checks that `spill-node check` accepts the file, with nothing to say about it.
+fn assert_node_takes(config: &Path) {
+    let mut check = Command::new(env!("CARGO_BIN_EXE_spill-lab"));
+    check.args(["node", "check"]).arg(config).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut check = check.spawn().unwrap();
+    let _keeps_it_alive = check.stdin.take();
+    let output = check.wait_with_output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && !said.contains("warning"), "{said}");
 }
 
 fn json(arguments: &[&str]) -> Json {

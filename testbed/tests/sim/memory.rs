@@ -5,7 +5,7 @@ use crate::support::{refusal, under_ulimit};
 use crate::*;
 
 const LAB: &str = env!("CARGO_BIN_EXE_spill-lab");
-const THREE_HUNDRED_NODES: &str = r#"version = 1
+const THREE_HUNDRED_NODES: &str = r#"version = 2
     nodes_per_switch = 50
     topology = { kind = "leaf-spine", leaves = 6, spines = 1, hosts_per_leaf = 2, rate = "1Gbit" }
     class = [{ dscp = 26, deflect = true }]
@@ -30,7 +30,7 @@ fn a_simulation_that_outgrows_a_ulimit_is_refused() {
 fn an_allocation_that_no_check_foresaw_ends_in_an_error_too() {
     // Parsing this takes many times its 4 MB.
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("version = 1\nhosts = [{}]", "1,".repeat(2_000_000))).unwrap();
+    std::fs::write(&file, format!("version = 2\nhosts = [{}]", "1,".repeat(2_000_000))).unwrap();
     let output = under_ulimit("-d 30000", LAB).arg("sim").arg(file.path()).output().unwrap();
     assert!(refusal(&output).starts_with("error: out of memory"));
 }

@@ -64,7 +64,7 @@ fn a_switch_starts_no_detour_through_a_node_that_is_too_far_away_and_the_run_say
 
 #[test]
 fn traffic_flows_around_a_stalled_node_once_it_has_lost_its_routes_and_then_returns() {
-    let scenario = r#"version = 1
+    let scenario = r#"version = 2
         hosts = ["a", "b"]
         switches = ["s"]
         nodes = ["n"]

@@ -79,7 +79,27 @@ fn a_run_whose_figures_would_mislead_says_why() {
 }
 
 #[test]
-fn a_released_scenario_runs_and_gives_every_released_key() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released/scenarios/collision.toml");
-    json(&["sim", path, "--variant=spill"]).assert_compatible_with("lab-sim");
+fn a_released_scenario_in_steered_mode_runs_as_echo_mode_with_a_note() {
+    let path =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released/f3f333a/scenarios/collision.toml");
+    let output = lab(&["sim", path, "--variant=stock-steered,stock-echo", "--json"]);
+    let runs = &Json::of(&output)["runs"];
+    assert_eq!(runs[0]["fct_ms"].figure(), runs[1]["fct_ms"].figure());
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("line 37: echo mode has replaced steered mode, so"), "{said}");
+}
+
+#[test]
+fn asking_for_steered_mode_is_refused_with_the_fix() {
+    for (arguments, fix) in [
+        (&["sim", "collision", "--feedback=steered"][..], "fix: write echo"),
+        (&["sim", "collision", "--set=feedback=steered"], "fix: write feedback = \"echo\""),
+        (&["sim", "collision", "--variant=stock-steered"], "fix: did you mean `stock-echo`?"),
+        (&["hunt", "--mode=steered"], "fix: write echo"),
+        (&["interop", "--variant=stock-steered"], "fix: write stock-echo"),
+    ] {
+        let output = lab(arguments);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(fix), "{said}");
+    }
 }

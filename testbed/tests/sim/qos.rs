@@ -14,7 +14,7 @@ fn a_weight_gives_the_long_haul_class_its_share_of_the_port() {
 
 #[test]
 fn a_host_shares_its_own_link_by_the_same_weights() {
-    let scenario = r#"version = 1
+    let scenario = r#"version = 2
         topology = { kind = "leaf-spine", leaves = 1, spines = 1, hosts_per_leaf = 3, rate = "33.232Mbit" }
         class = [{ dscp = 26, weight = 3 }, { dscp = 40, weight = 1 }]
         flow = [
@@ -81,7 +81,7 @@ fn a_servers_further_ports_and_cores_carry_what_one_cannot() {
 
 #[test]
 fn several_workers_hand_packets_over_and_account_for_all_in_every_mode() {
-    for mode in ["echo", "steered", "credit", "bounce"] {
+    for mode in ["echo", "credit", "bounce"] {
         let [run] = sim(&[
             "incast",
             "--variant=pooled",

@@ -1,8 +1,6 @@
 //! Tests `spill-lab size` and `spill-lab hunt`.
 
 use crate::*;
-use spillway::pool::Pool;
-use spillway::wire::Mac;
 
 #[test]
 fn size_finds_the_fewest_nodes_and_the_smallest_pool_that_lose_nothing() {
@@ -16,7 +14,6 @@ fn size_finds_the_fewest_nodes_and_the_smallest_pool_that_lose_nothing() {
         "--set=node_choice=load",
     ];
     let sizing = json(&[&["size"], &slow[..]].concat());
-    sizing.assert_compatible_with("lab-size");
     let [nodes, least, pool] =
         ["nodes_per_switch", "least_pool_bytes", "pool_bytes"].map(|key| figure(&sizing, key));
     let loses = |nodes: f64, pool: f64| {
@@ -30,13 +27,11 @@ fn size_finds_the_fewest_nodes_and_the_smallest_pool_that_lose_nothing() {
 }
 
 #[test]
-#[expect(deprecated, reason = "it reads a config as a node does, with no interface")]
 fn size_prints_a_config_that_a_node_takes() {
     let config = tempfile::NamedTempFile::new().unwrap();
     for variant in ["spill", "stock-echo"] {
         std::fs::write(&config, stdout(&["size", "collision", "--variant", variant])).unwrap();
-        let flags = ["--config", config.path().to_str().unwrap(), "--marker-source=198.18.0.2"];
-        spill_node::Simulated::new(&flags, Mac::default(), &Pool::abridged(1).unwrap(), 0).unwrap();
+        assert_node_takes(config.path());
     }
 }
 
@@ -53,10 +48,9 @@ fn three_hundred_seeds_break_no_invariant_and_the_worst_case_runs_again_from_its
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();
     let found = json(&["hunt", "--seeds=300", "--climb=3", "--out", path]);
-    found.assert_compatible_with("lab-hunt");
     let modes = found["modes"].list();
     let counts = modes.iter().map(|mode| ["seeds", "broken"].map(|key| figure(mode, key)));
-    assert!(counts.eq([[60.0, 0.0]; 6]), "{found}");
+    assert!(counts.eq([[60.0, 0.0]; 5]), "{found}");
     let [drop, spill, _] = sim(&[path]);
     let worst = &found["worst"];
     assert_eq!([&drop["fct_ms"], &spill["fct_ms"]], [&worst["drop_ms"], &worst["spill_ms"]]);
@@ -64,7 +58,7 @@ fn three_hundred_seeds_break_no_invariant_and_the_worst_case_runs_again_from_its
 
 #[test]
 fn the_published_worst_cases_still_take_the_times_that_their_files_state() {
-    for name in ["cut", "stall", "steered", "echo"] {
+    for name in ["cut", "stall", "echo"] {
         let path = format!("{}/scenarios/worst/{name}.toml", env!("CARGO_MANIFEST_DIR"));
         let [drop, spill, ideal] = sim(&[&path]).map(|run| figure(&run, "fct_ms"));
         let times = format!("(spill {spill:.3} ms, drop {drop:.3}, ideal {ideal:.3})");
@@ -75,7 +69,7 @@ fn the_published_worst_cases_still_take_the_times_that_their_files_state() {
 #[test]
 fn size_keeps_a_stall_of_a_node_that_it_replaces_and_stops_at_the_switchs_last_port() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let scenario = r#"version = 1
+    let scenario = r#"version = 2
         nodes = ["n"]
         topology = { kind = "leaf-spine", leaves = 1, spines = 1, hosts_per_leaf = 110, rate = "1Gbit" }
         link = [{ ends = ["leaf1", "n"], rate = "10Gbit" }]

@@ -3,7 +3,7 @@
 use crate::*;
 
 /// Four hosts on one switch. A frame of 4,154 bytes takes 1 ms on their links.
-const FOUR_HOSTS: &str = r#"version = 1
+const FOUR_HOSTS: &str = r#"version = 2
     topology = { kind = "leaf-spine", leaves = 1, spines = 1, hosts_per_leaf = 4, rate = "33.232Mbit" }
     "#;
 

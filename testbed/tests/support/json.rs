@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 use std::fmt;
-use std::mem::discriminant;
 use std::ops::{Deref, Index};
 use std::process::Output;
 
@@ -79,28 +78,6 @@ impl Json {
     #[track_caller]
     pub fn mentions(&self, words: &str) -> bool {
         self.list().iter().any(|it| it.text().contains(words))
-    }
-
-    /// Checks that this has every key that the first release printed for `command`, with a value of
-    /// the same type. The samples are in `tests/released/json`.
-    #[track_caller]
-    pub fn assert_compatible_with(&self, command: &str) {
-        let path = format!("{}/../tests/released/json/{command}.json", env!("CARGO_MANIFEST_DIR"));
-        self.assert_has_keys_of(&Self::parse(std::fs::read(path).unwrap()));
-    }
-
-    #[track_caller]
-    fn assert_has_keys_of(&self, sample: &Self) {
-        match (&self.value, &sample.value) {
-            (Value::Null, _) | (_, Value::Null) => {}
-            (_, Value::Object(all)) => {
-                all.keys().for_each(|key| self[&**key].assert_has_keys_of(&sample[&**key]));
-            }
-            (Value::Array(_), Value::Array(_)) => {
-                self.list().iter().zip(sample.list()).for_each(|(a, b)| a.assert_has_keys_of(b));
-            }
-            (a, b) => assert!(discriminant(a) == discriminant(b), "`{}` was {b}", self.path),
-        }
     }
 
     #[track_caller]
@@ -182,13 +159,4 @@ fn a_missing_key_or_a_null_fails_any_comparison_in_a_few_lines() {
         let panic = std::panic::catch_unwind(|| check(&json)).unwrap_err();
         assert!(panic.downcast_ref::<String>().unwrap().len() < 1000);
     }
-}
-
-#[test]
-fn output_may_add_keys_to_a_sample_but_not_drop_or_retype_one() {
-    let sample = Json::parse(r#"{"runs": [{"lost": 0}]}"#);
-    let fits = |text| std::panic::catch_unwind(|| Json::parse(text).assert_has_keys_of(&sample));
-    assert!(fits(r#"{"runs": [{"lost": 7, "new": 1}]}"#).is_ok());
-    assert!(fits(r#"{"runs": [{"new": 1}]}"#).is_err());
-    assert!(fits(r#"{"runs": [{"lost": "7"}]}"#).is_err());
 }

@@ -27,7 +27,7 @@ fn doctor_reports_the_interface_a_running_node_and_another_xdp_program() {
 
     let file = tempfile::NamedTempFile::new().unwrap();
     let settings =
-        "version = 1\ncores = 999\nnuma_node = 63\nmetrics = '198.18.9.9:1'\nrx_ring = 32768";
+        "version = 2\ncores = 999\nnuma_node = 63\nmetrics = '198.18.9.9:1'\nrx_ring = 32768";
     std::fs::write(&file, settings).unwrap();
     let said =
         cable.output_of(&["doctor", "--iface=node0", "--config", file.path().to_str().unwrap()]);

@@ -237,7 +237,7 @@ fn two_ports_share_a_window_that_reloads_and_replies_may_come_by_either() {
     );
     let file = tempfile::NamedTempFile::new().unwrap();
     let set_window =
-        |size| std::fs::write(&file, format!("version = 1\nwindow = '{size}'")).unwrap();
+        |size| std::fs::write(&file, format!("version = 2\nwindow = '{size}'")).unwrap();
     set_window("1MB");
     let config = format!("--config={}", file.path().display());
     let flags = [

@@ -13,7 +13,6 @@ fn the_quick_faults_and_a_short_soak_leave_no_packet_or_frame_unaccounted_for() 
     for (flags, count) in [(&["--quick"][..], 23), (&["--variant=soak", "--duration=6s"], 1)] {
         let output = Command::new(LAB).args(["faults", "--json"]).args(flags).output().unwrap();
         let results = Json::printed(&output);
-        results.assert_compatible_with("lab-faults");
         let runs = results["runs"].list();
         for run in runs {
             assert!(

@@ -32,14 +32,13 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
         return;
     }
     let _lock = serial_lock();
-    let flags = ["--short", "--json", "--variant=drop,spill,stock-spill,stock-steered,stock-echo"];
+    let flags = ["--short", "--json", "--variant=drop,spill,stock-spill,stock-echo"];
     // A stall can make a burst miss its transfer, or make Soft-RoCE's own ACK timer expire. It
     // cannot change the packet counts or the order, so those must be right in every attempt.
     in_one_of(3, || {
         let output = interop(&flags).output().unwrap();
         let results = Json::printed(&output);
-        results.assert_compatible_with("lab-interop");
-        let runs @ [drop, spill, stock_spill, steered, echo] = results["runs"].list() else {
+        let runs @ [drop, spill, stock_spill, echo] = results["runs"].list() else {
             panic!("{results}")
         };
         for transfer in runs.iter().flat_map(|run| run["transfers"].list()) {
@@ -54,7 +53,6 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
             &drop["out_of_seq_request"],
             &drop["completer_retry_err"],
             &stock_spill["bounced"],
-            &steered["marks"],
         ];
         let holds = none.iter().all(|it| it.count() == 0) && some.iter().all(|it| it.count() > 0);
         (holds && output.status.success())

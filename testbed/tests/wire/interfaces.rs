@@ -67,7 +67,7 @@ fn a_stalled_port_counts_its_overdue_packets_and_withdraws_anycast_until_they_le
     run(&bridge, "ip link add upper up type bridge mcast_snooping 0");
     run(&bridge, "ip link set node0 master upper");
     let file = tempfile::NamedTempFile::new().unwrap();
-    let hold = |time| std::fs::write(&file, format!("version = 1\nmax_hold = '{time}'")).unwrap();
+    let hold = |time| std::fs::write(&file, format!("version = 2\nmax_hold = '{time}'")).unwrap();
     hold("10min");
     let config = format!("--config={}", file.path().display());
     let flags = ["--pool=8MiB", "--feedback=none", "--anycast=198.18.255.1", &config];
@@ -116,7 +116,7 @@ fn drain_does_not_finish_while_the_kernel_still_has_the_nodes_packets() {
         run(&bridge, "ip link set node0 master upper");
         let file = tempfile::NamedTempFile::new().unwrap();
         let hold =
-            |time| std::fs::write(&file, format!("version = 1\nmax_hold = '{time}'")).unwrap();
+            |time| std::fs::write(&file, format!("version = 2\nmax_hold = '{time}'")).unwrap();
         hold("10min");
         let config = format!("--config={}", file.path().display());
         let flags = [flags, &["--pool=32MiB", "--feedback=none", &config]].concat();

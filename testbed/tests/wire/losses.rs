@@ -12,12 +12,12 @@ fn warns_of(status: &Status, text: &str) -> bool {
 }
 
 #[test]
-fn a_steered_node_that_allows_only_its_switch_says_so_and_is_not_healthy() {
+fn a_node_in_echo_mode_that_allows_only_its_switch_says_so_and_is_not_healthy() {
     needs_root!();
     for io in BOTH_IO_MODES {
         let cable = Cable::new(1500, 1);
         let flags =
-            ["--io", io, "--feedback=steered", "--allow-from=198.18.3.254", "--metrics", ADDRESS];
+            ["--io", io, "--feedback=echo", "--allow-from=198.18.3.254", "--metrics", ADDRESS];
         let node = cable.start(&flags);
         assert!(node.banner().contains("the senders' networks"), "{}", node.banner());
         assert_eq!((get(&cable, "/healthz").0, status(&node).warnings.len()), (200, 0));
@@ -40,7 +40,7 @@ fn drain_fails_with_the_count_of_what_the_kernel_dropped_meanwhile() {
     let cable = Cable::new(1500, 1);
     // At this rate the node cannot empty, so the drain lasts until the rate is raised.
     let file = tempfile::NamedTempFile::new().unwrap();
-    let set_rate = |rate| std::fs::write(&file, format!("version = 1\nrate = '{rate}'")).unwrap();
+    let set_rate = |rate| std::fs::write(&file, format!("version = 2\nrate = '{rate}'")).unwrap();
     set_rate("1kbit");
     let config = format!("--config={}", file.path().display());
     let node = cable.start(&[&config, "--rx-ring=256", "--feedback=none", "--max-hold=10min"]);

@@ -12,7 +12,7 @@ const SOCKET: &str = "@spillway/lab";
 /// A switch with two paths to the hosts. One path is so slow that none of the 16 flows should use
 /// it.
 const SWITCH: &str = r#"
-version = 1
+version = 2
 balance = "planned"
 port = [
   { iface = "node0", addresses = ["198.18.3.1/24"] },

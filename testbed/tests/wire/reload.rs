@@ -38,7 +38,7 @@ fn reloads_under_load_lose_nothing() {
             let prefixes = ["", "'198.18.2.0/30=20M'", "'198.18.2.0/24=50M', '198.18.2.0/30=9M'"];
             let sources = ["'0.0.0.0/0'", "'198.18.2.0/24'", "'198.18.2.200', '2001:db8::/32'"];
             let settings = format!(
-                "version = 1\nrate = '{}M'\nprefix_rate = [{}]\nallow_from = [{}]",
+                "version = 2\nrate = '{}M'\nprefix_rate = [{}]\nallow_from = [{}]",
                 50 + round,
                 prefixes[round % 3],
                 sources[round / 2 % 3]

@@ -231,14 +231,14 @@ pub fn start_with_file(
     flags: &[&str],
 ) -> (NodeProcess, NamedTempFile) {
     let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("version = 1\n{settings}")).unwrap();
+    std::fs::write(&file, format!("version = 2\n{settings}")).unwrap();
     (cable.start(&[&["--config", file.path().to_str().unwrap()], flags].concat()), file)
 }
 
 /// Rewrites the config file and sends SIGHUP. Returns once the node has logged `expected`, and its
 /// workers have the new settings.
 pub fn reload(node: &NodeProcess, file: &NamedTempFile, settings: &str, expected: &str) {
-    std::fs::write(file, format!("version = 1\n{settings}")).unwrap();
+    std::fs::write(file, format!("version = 2\n{settings}")).unwrap();
     node.signal(Signal::HUP).unwrap();
     logged(node, expected);
     status(node);

@@ -1,14 +1,14 @@
-//! Tests a real node with the flags for steered mode.
+//! Tests a real node with the flags for a switch that steers.
 
 use crate::rig::*;
-use spillway::wire::{Ip, TunnelKind, ether_type};
+use spillway::wire::{Ip, ether_type};
 
 #[test]
 fn a_steering_rule_that_catches_the_nodes_own_packets_draws_a_warning() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let node = cable.start(&[
-        "--feedback=steered",
+        "--feedback=echo",
         "--prefix-rate",
         "198.18.2.9 = 1 Gbit,::/0=1G",
         "--remark=26=10",
@@ -39,21 +39,4 @@ fn steering_flags_that_make_no_sense_are_refused_with_a_fix() {
         let error = cable.try_start(&[flag]).err().expect(flag).to_string();
         assert!(error.contains(wanted), "{error}");
     }
-}
-
-#[test]
-fn a_steered_node_without_feedback_warns_until_a_mark_comes_by_a_keyless_mirror() {
-    needs_root!();
-    let cable = Cable::new(1500, 1);
-    let node = cable.start(&["--feedback=steered", "--mark-address=198.18.3.1"]);
-    let packets = flow(9, 1000, 64);
-    cable.deflect(&node, &packets[..999], 100);
-    assert_eq!(settle(&node).warnings, [""; 0]);
-    cable.deflect(&node, &packets[999..], 1);
-    assert!(settle(&node).warnings.concat().contains("never heard a mark or a PFC pause"));
-    logged(&node, "never heard a mark or a PFC pause");
-
-    cable.send(&cable.tunnelled(TunnelKind::GreTap, 0, false, &packets[0]));
-    let status = wait_for(&node, |it| it.feedback["mark"] == 1);
-    assert_eq!((status.received, status.warnings.len()), (1000, 0), "{status}");
 }

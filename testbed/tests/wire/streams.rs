@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::process::{self, Child, Stdio};
 use tempfile::NamedTempFile;
 
-const SWITCH: &str = "version = 1\nport = [{ iface = 'node0', addresses = ['198.18.3.1/24'] }]";
+const SWITCH: &str = "version = 2\nport = [{ iface = 'node0', addresses = ['198.18.3.1/24'] }]";
 const RUN: [&str; 3] = ["run", "--iface=node0", "--pool=8MiB"];
 
 /// Starts `spill-node` with its log and its output on one pipe, which is full.
@@ -57,11 +57,11 @@ fn a_node_and_a_forwarder_whose_output_nobody_reads_answer_and_stop() {
 #[test]
 fn a_blocked_log_reports_the_lines_it_left_out_once_it_is_read_again() {
     needs_root!();
-    let (cable, (file, flag)) = (Cable::new(1500, 1), config("version = 1"));
+    let (cable, (file, flag)) = (Cable::new(1500, 1), config("version = 2"));
     let (mut node, log) = spawn_unread(&cable, &[&RUN[..], &[&flag]].concat());
     poll("an answer", || request(&cable, Command::Status).ok());
     // Each failed reload logs this key.
-    std::fs::write(&file, format!("version = 1\n{} = 1", "k".repeat(20_000))).unwrap();
+    std::fs::write(&file, format!("version = 2\n{} = 1", "k".repeat(20_000))).unwrap();
     (0..20).for_each(|_| assert!(request(&cable, Command::Reload).is_err()));
     let mut lines = BufReader::new(log).lines().map(Result::unwrap);
     kill_process(Pid::from_child(&node), Signal::TERM).unwrap();
@@ -76,7 +76,7 @@ fn a_blocked_log_reports_the_lines_it_left_out_once_it_is_read_again() {
 fn a_config_may_come_from_a_pipe_at_the_start_but_no_reload_waits_for_one() {
     needs_root!();
     let (cable, (reader, mut writer)) = (Cable::new(1500, 1), std::io::pipe().unwrap());
-    writer.write_all(b"version = 1\nrate = '7Mbit'").unwrap();
+    writer.write_all(b"version = 2\nrate = '7Mbit'").unwrap();
     drop(writer);
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("node.toml");

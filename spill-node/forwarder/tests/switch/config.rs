@@ -20,10 +20,11 @@ fn a_mistake_is_reported_with_its_line_and_its_fix() {
             "[steer]\nnodes = [\"198.18.2.2\"]\nrule = [{ to = \"198.18.1.0/24\", node = \"198.18.3.2\" }]".into(),
             "or add it there",
         ),
+        ("[steer]\nnodes = [\"198.18.2.2\"]\nmirror = true".into(), "run the nodes in echo mode"),
         (format!("{deflect}detuor = false"), "did you mean `detour`?"),
     ] {
         let text = config("", &tables);
-        let error = Config::read(&Document::new("a.toml", &text)).unwrap_err().to_string();
+        let error = Config::read(&mut Document::new("a.toml", &text)).unwrap_err().to_string();
         assert!(
             error.starts_with(&format!("a.toml, line {}: ", text.lines().count()))
                 && error.contains(fix),
@@ -41,7 +42,7 @@ fn a_mechanism_that_could_never_act_is_refused() {
         ("", "[[class]]\ndscp = 26\nlossless = true\n[pfc]", "give it a `rate`"),
         ("", "[failover]\ntimeout = \"10ms\"", "half the timeout"),
     ] {
-        let error = Config::read(&Document::new("a.toml", &config(top, tables))).unwrap_err();
+        let error = Config::read(&mut Document::new("a.toml", &config(top, tables))).unwrap_err();
         assert!(error.to_string().contains(fix), "{error}");
     }
 }
@@ -50,12 +51,32 @@ fn a_mechanism_that_could_never_act_is_refused() {
 fn the_example_in_the_manual_is_valid() {
     let example = include_str!("../../../../docs/forwarder.md").split("```toml").nth(1).unwrap();
     let config =
-        Config::read(&Document::new("example", example.split("```").next().unwrap())).unwrap();
+        Config::read(&mut Document::new("example", example.split("```").next().unwrap())).unwrap();
     assert_eq!(config.ports.len(), 3);
 }
 
 #[test]
-fn a_released_config_is_still_valid() {
-    let text = include_str!("../../../../tests/released/forwarder.toml");
-    assert_eq!(Config::read(&Document::new("released", text)).unwrap().ports.len(), 3);
+fn the_released_configs_open_unchanged() {
+    for text in [
+        include_str!("../../../../tests/released/0650b78/forwarder.toml"),
+        include_str!("../../../../tests/released/f3f333a/forwarder.toml"),
+    ] {
+        let mut document = Document::new("released", text);
+        assert_eq!(Config::read(&mut document).unwrap().ports.len(), 3);
+        assert_eq!(document.text(), text.replace("version = 1", "version = 2"));
+    }
+}
+
+#[test]
+fn a_version_1_config_that_mirrored_marks_still_steers_and_gets_notes() {
+    let steer = "[[class]]\ndscp = 26\ndeflect = true\n[steer]\nnodes = [\"198.18.2.2\"]\n";
+    for (keys, notes) in
+        [("", 1), ("mirror = false", 1), ("mirror = true\nmark_above = 2500\ntunnel = 'vxlan'", 4)]
+    {
+        let text = config("", &format!("{steer}{keys}")).replace("version = 2", "version = 1");
+        let mut document = Document::new("a.toml", &text);
+        assert_eq!(Config::read(&mut document).unwrap().steer.unwrap().nodes.get_ref().len(), 1);
+        assert_eq!(document.notes().len(), notes, "{keys}");
+        assert!(document.notes().iter().all(|it| it.to_string().contains("in echo mode")));
+    }
 }

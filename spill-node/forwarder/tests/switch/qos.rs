@@ -50,7 +50,7 @@ fn a_weighted_queue_saves_nothing_up_while_it_is_empty() {
 #[test]
 fn classes_in_one_queue_must_agree_on_its_weight() {
     let text = config("", &format!("{WEIGHTS}\npriority = 3"));
-    let error = Config::read(&Document::new("test.toml", &text)).unwrap_err();
+    let error = Config::read(&mut Document::new("test.toml", &text)).unwrap_err();
     assert!(error.to_string().contains("the same `weight`"), "{error}");
 }
 

@@ -25,7 +25,7 @@ pub fn config(top: &str, tables: &str) -> String {
             format!("[[neighbour]]\naddress = \"198.18.{n}.2\"\nmac = \"{}\"\n", peer_mac(n));
         format!("[[port]]\niface = \"p{n}\"\n{addresses}\n{own}{neighbour}")
     };
-    format!("version = 1\n{top}\n{}{tables}", String::from_iter((0..5).map(port)))
+    format!("version = 2\n{top}\n{}{tables}", String::from_iter((0..5).map(port)))
 }
 
 /// Gives `ports` a line rate, in a config that has none for them.
@@ -88,7 +88,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(config: &str) -> Self {
-        let config = Config::read(&Document::new("test.toml", config)).unwrap();
+        let config = Config::read(&mut Document::new("test.toml", config)).unwrap();
         let (cache, now) = (
             Cache::new(&Pool::new(ByteCount(16 << 20), 2048).unwrap()),
             Time::ZERO + Duration::from_secs(9),

@@ -1,11 +1,9 @@
-//! Tests a switch that steers a class through a node, and mirrors marks to it.
+//! Tests a switch that steers a class through a node.
 
 use crate::rig::*;
-use forwarder::config::Steer;
-use spillway::wire::{Encapsulation, Ip, Psn, RoceBuilder, ether_type};
+use spillway::wire::{Psn, RoceBuilder};
 
-const STEER: &str =
-    "[[class]]\ndscp = 26\ndeflect = true\n[steer]\nnodes = [\"198.18.2.2\"]\nmark_above = 2500\n";
+const STEER: &str = "[[class]]\ndscp = 26\ndeflect = true\n[steer]\nnodes = [\"198.18.2.2\"]\n";
 
 #[test]
 fn a_steered_class_reaches_the_receiver_only_through_the_node() {
@@ -20,35 +18,8 @@ fn a_steered_class_reaches_the_receiver_only_through_the_node() {
 }
 
 #[test]
-fn a_packet_that_joins_a_long_queue_is_marked_and_its_start_is_mirrored() {
+fn a_full_queue_drops_what_a_node_sends_and_does_not_tell_the_node() {
     let mut rig = Rig::new(&config("", STEER));
-    (0..6).for_each(|psn| rig.receive(NODES[0], &to_receiver(1, psn)));
-    rig.run_for(SLOT * 7);
-    let at = |port| rig.left.iter().filter(move |it| it.port == port);
-    let marked = Vec::from_iter(at(RECEIVER).map(|it| it.roce().unwrap().ip.is_marked()));
-    assert_eq!(marked, [false, false, false, false, true, true]);
-    assert_eq!(at(NODES[0]).count(), 2);
-    for copy in at(NODES[0]) {
-        let encap = Encapsulation::parse(&copy.frame, copy.frame.len()).unwrap();
-        let inner = Ip::parse(ether_type::IPV4, &copy.frame[encap.start..]).unwrap();
-        assert_eq!(
-            (encap.tunnel.unwrap().id, inner.destination),
-            (Steer::MARK_TUNNEL, peer(RECEIVER))
-        );
-    }
-}
-
-#[test]
-fn a_packet_that_finds_no_room_is_mirrored_too() {
-    let mut rig = Rig::new(&config("", STEER));
-    (0..20).for_each(|psn| rig.receive(NODES[0], &to_receiver(1, psn)));
-    let mirrored = rig.left.iter().filter(|it| it.port == NODES[0]).count();
-    assert_eq!((rig.dropped("buffer_full"), mirrored), (9, 16));
-}
-
-#[test]
-fn without_mirroring_a_full_queue_neither_marks_nor_tells_the_node() {
-    let mut rig = Rig::new(&config("", &format!("{STEER}mirror = false")));
     (0..20).for_each(|psn| rig.receive(NODES[0], &to_receiver(1, psn)));
     rig.run_for(SLOT * 20);
     assert_eq!((rig.dropped("buffer_full"), rig.queue(RECEIVER).marked), (9, 0));

@@ -49,7 +49,7 @@ fn healthy() -> SystemInfo {
 #[test]
 fn each_fault_gets_one_finding_with_its_fix() {
     type Fault = fn(&mut SystemInfo);
-    let faults: [(Fault, &str, Grade, &str); 28] = [
+    let faults: [(Fault, &str, Grade, &str); 25] = [
         (|it| it.interface.tx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
         (|it| it.interface.rx_queues = 63, "queues", Grade::Warning, "ethtool -X eth2 equal 2 &&"),
         (
@@ -65,12 +65,6 @@ fn each_fault_gets_one_finding_with_its_fix() {
             "dcb ets set dev eth2 prio-tc 3:0",
         ),
         (|it| it.dscp = 24, "pfc", Grade::Warning, "dscp-prio 24:3"),
-        (
-            |it| (it.dscp, it.settings) = (10, settings(&["--feedback=steered"])),
-            "pfc",
-            Grade::Warning,
-            "prio-pfc 1:on",
-        ),
         (
             |it| {
                 (it.driver.name, it.driver.dcb, it.interface.mtu) = ("ice".into(), None, 4400);
@@ -89,21 +83,6 @@ fn each_fault_gets_one_finding_with_its_fix() {
             "roce_engine",
             Grade::Warning,
             "false cmode runtime",
-        ),
-        (
-            |it| {
-                (it.settings, it.driver.enable_roce) =
-                    (settings(&["--feedback=steered"]), Some(true))
-            },
-            "roce_engine",
-            Grade::Warning,
-            "devlink dev reload",
-        ),
-        (
-            |it| it.settings = settings(&["--feedback=steered", "--allow-from=198.18.3.254"]),
-            "settings",
-            Grade::Warning,
-            "senders' networks",
         ),
         (
             |it| it.settings = settings(&["--feedback=echo", "--allow-from=198.18.3.254"]),

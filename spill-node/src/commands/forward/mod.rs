@@ -36,8 +36,9 @@ pub(crate) struct Settings {
 }
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
-    let document = Document::open(&settings.config)?;
-    let config = Config::read(&document)?;
+    let mut document = Document::open(&settings.config)?;
+    let config = Config::read(&mut document)?;
+    document.notes().iter().for_each(|note| log::warn!("{note}"));
     let changes = netlink::watch().and_then(Async::new).context("cannot watch the interfaces")?;
     let find = |port: &forwarder::config::Port| {
         Interface::find(port.iface.get_ref())

@@ -119,8 +119,8 @@ pub(crate) const ALL: &[Metric] = &[
     by(
         "spillway_feedback_total",
         &["kind"],
-        "Feedback events, by kind: bounce, cnp, grant, mark (a mirrored ECN mark), pfc, resend (a \
-         sender resent held packets) or stale_grant.",
+        "Feedback events, by kind: bounce, cnp, grant, pfc, resend (a sender resent held packets) \
+         or stale_grant.",
         |it| named(&it.feedback),
     ),
     one("spillway_held_packets", "Packets held now.", |it| it.held as f64),

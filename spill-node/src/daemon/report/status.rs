@@ -43,7 +43,6 @@ impl Status {
             Vec::from_iter((0..facts.served.len()).map(|port| port_status(facts, port, reports)));
         let held = sum(|report| report.held);
         let mut counted = Self::of_counters(&total, facts.settings.feedback, held, went_back);
-        counted.warnings.extend(missing_feedback_warning(&total, facts.settings));
         counted.add_echo(&total, reports.iter().flat_map(|report| &report.echo));
         Self {
             state: facts.state.into(),
@@ -108,7 +107,6 @@ impl Status {
                 ("bounce", total.bounced),
                 ("cnp", total.cnp),
                 ("grant", total.grants),
-                ("mark", total.marks),
                 ("pfc", total.pfc),
                 ("resend", went_back),
                 ("stale_grant", total.stale_grants),
@@ -143,32 +141,13 @@ fn traffic_warnings(total: &Counters, feedback: Feedback, went_back: u64) -> Vec
              or ask for gaps at once. Bounce feedback cannot help those: use credit and a detour, or do not deflect their traffic"
         ));
     }
-    if total.routed_back > 0 && feedback.is_steered() {
+    if total.routed_back > 0 && feedback == Feedback::Echo {
         warnings.push(String::from(
             "the switch steers the node's own packets back to it: exempt the node's port from the \
              steering rule, or give them another DSCP with --remark",
         ));
     }
     warnings
-}
-
-/// Warns if a node in steered mode has carried traffic, but has never had any feedback. Such a node
-/// cannot tell an uncongested port from one that drops all that it sends.
-fn missing_feedback_warning(total: &Counters, settings: &Settings) -> Option<String> {
-    /// Fewer packets than this may be only a test of the route.
-    const TRAFFIC: u64 = 1000;
-    let has_no_feedback = settings.feedback == Feedback::Steered && total.marks + total.pfc == 0;
-    let check = match settings.steering.has_mark_source() {
-        true => "check that the switch's mirror matches --mark-tunnel or --mark-address",
-        false => "check that the NIC's pause counters rise, since most NICs keep PFC to themselves",
-    };
-    (has_no_feedback && total.reinjected >= TRAFFIC).then(|| {
-        format!(
-            "the node carries steered traffic, but has never heard a mark or a PFC pause, so the \
-             switch may be dropping what it sends. If a port has been congested, {check}, or use \
-             --feedback echo"
-        )
-    })
 }
 
 fn host_warnings(facts: &Facts<'_>) -> Vec<String> {

@@ -9,7 +9,6 @@ mod sample;
 #[cfg(test)]
 mod tests;
 
-use super::capacity::Capacity;
 use super::spawn_critical;
 use crate::daemon::worker::{Progress, Report};
 use crate::logging::Throttle;
@@ -119,7 +118,7 @@ impl Routes {
     pub fn follow(
         &mut self,
         status: Result<&Status, &str>,
-        capacity: Capacity,
+        capacity: Rate,
         settings: &Settings,
         log: &mut Throttle,
     ) {

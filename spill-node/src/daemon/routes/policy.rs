@@ -5,7 +5,6 @@
 
 use super::overload::Overload;
 use super::sample::Sample;
-use crate::daemon::capacity::Capacity;
 use crate::daemon::worker::PrefixLoad;
 use spillway::units::Rate;
 use spillway::wire::Prefix;
@@ -25,8 +24,6 @@ pub(super) enum Reason {
     /// The prefix's stated rate is more than the remaining capacity, which is the value here.
     NoRoom(Rate),
     /// The stated rate is more than the prefix could get with one worker for each of its addresses.
-    /// The value is one worker's rate.
-    OneWorker(Rate),
     Overload,
     Loss,
     PoolFull,
@@ -103,17 +100,12 @@ impl Policy {
     /// Ends the hold-downs that are over, and fits the stated rates into the capacity, in order. A
     /// withdrawn prefix keeps its share of the capacity. Otherwise another prefix would take its
     /// place, and overload the node again.
-    pub fn admit(&mut self, now: Instant, capacity: Capacity) {
-        let mut room = (ADMITTED * capacity.total.bps() as f64) as u64;
+    pub fn admit(&mut self, now: Instant, capacity: Rate) {
+        let mut room = (ADMITTED * capacity.bps() as f64) as u64;
         for entry in &mut self.entries {
             entry.given_up_for.take_if(|_| entry.hold_down.left(now).is_none());
             let rate = entry.rate.map_or(0, Rate::bps);
-            let of_workers = ADMITTED * capacity.of_worker.bps() as f64 * entry.addresses();
-            entry.no_room = match rate {
-                _ if rate > room => Some(Reason::NoRoom(Rate::from_bps(room))),
-                _ if rate as f64 > of_workers => Some(Reason::OneWorker(capacity.of_worker)),
-                _ => None,
-            };
+            entry.no_room = (rate > room).then(|| Reason::NoRoom(Rate::from_bps(room)));
             room -= if entry.no_room.is_none() { rate } else { 0 };
         }
     }
@@ -201,7 +193,6 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoRoom(room) => write!(f, "its rate does not fit into the {room} that the node's links and workers have left: add a node, a port or workers"),
-            Self::OneWorker(rate) => write!(f, "one worker serves each host, and is taken to carry {rate}: use zero-copy, or set --worker-rate to what you have measured"),
             Self::Overload => f.write_str("more traffic arrived than the port's rate can carry: add a node or a port"),
             Self::Loss => f.write_str("the node kept losing packets: `spill-node status` names the reason, and full receive rings call for more workers"),
             Self::PoolFull => f.write_str("its backlog filled the pool: raise --pool"),

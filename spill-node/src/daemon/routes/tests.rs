@@ -1,7 +1,6 @@
 use super::SAMPLE_EVERY;
 use super::policy::{Limits, Policy, Reason};
 use super::sample::{Packets, Sample};
-use crate::daemon::capacity::Capacity;
 use crate::daemon::worker::PrefixLoad;
 use spillway::units::Rate;
 use std::time::{Duration, Instant};
@@ -29,7 +28,7 @@ impl Rig {
 
     fn wait(&mut self, time: Duration) {
         self.now += time;
-        self.policy.admit(self.now, Capacity { total: CAPACITY, of_worker: CAPACITY });
+        self.policy.admit(self.now, CAPACITY);
     }
 
     /// Takes `count` samples in which each prefix is offered this many Gbit/s.
@@ -67,12 +66,8 @@ impl Rig {
 fn stated_rates_are_fitted_in_order_and_follow_the_capacity() {
     let mut rig = Rig::new(&[Some(60), Some(40), None, Some(30)]);
     assert_eq!(rig.reasons(), [None, Some(Reason::NoRoom(Rate::from_mbps(30_000))), None, None]);
-    let total = Rate::from_mbps(200_000);
-    rig.policy.admit(rig.now, Capacity { total, of_worker: CAPACITY });
+    rig.policy.admit(rig.now, Rate::from_mbps(200_000));
     assert_eq!(rig.served(), 4);
-    let of_worker = Rate::from_mbps(50_000);
-    rig.policy.admit(rig.now, Capacity { total, of_worker });
-    assert_eq!(rig.reasons(), [Some(Reason::OneWorker(of_worker)), None, None, None]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use std::sync::Arc;
 /// three quarters of that port's rate.
 const BURST: u32 = 300;
 const CONFIG: &str = r#"
-version = 1
+version = 2
 pool = "32MiB"
 port = [
   { iface = "far1", addresses = ["198.18.1.1/24"] },

@@ -262,7 +262,7 @@ impl Fixture {
     /// `--config` flag for that file.
     pub fn configure(&self, settings: &str) -> Result<String> {
         let path = self.directory.path().join("node.toml");
-        std::fs::write(&path, format!("version = 1\n{settings}"))
+        std::fs::write(&path, format!("version = 2\n{settings}"))
             .context("cannot write a config")?;
         self.nodes
             .iter()

@@ -41,7 +41,7 @@ pub(super) fn flap(fixture: &mut Fixture) -> Result<String> {
 /// Takes down one of a node's two ports. The switch moves its flows to the other port first, so
 /// that both ports hold a part of each flow.
 pub(super) fn port_lost(fixture: &mut Fixture) -> Result<String> {
-    let (first, _) = two_ports(fixture, "--feedback=steered")?;
+    let (first, _) = two_ports(fixture, "--feedback=echo")?;
     fixture.losing_nothing(|fixture| {
         fixture.node(0).ask(Command::Pause)?;
         fixture.wait_for_status(0, "held packets", |it| it.ports[0].held >= 300)?;

@@ -71,8 +71,6 @@ enum Variant {
     StockDrop,
     /// The router mirrors the packets that it drops to a node
     StockSpill,
-    /// The router steers the whole class through a node
-    StockSteered,
     /// The router only routes the class through a node in echo mode, which pings the receiver
     StockEcho,
     /// Compare the lab's hosts with Soft-RoCE under the same losses
@@ -83,7 +81,7 @@ enum Variant {
 
 impl Variant {
     fn is_stock(self) -> bool {
-        matches!(self, Self::StockDrop | Self::StockSpill | Self::StockSteered | Self::StockEcho)
+        matches!(self, Self::StockDrop | Self::StockSpill | Self::StockEcho)
     }
 
     fn has_transfers(self) -> bool {

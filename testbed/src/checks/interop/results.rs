@@ -37,7 +37,6 @@ pub(super) struct Run {
     resent: u64,
     lost: u64,
     bounced: u64,
-    marks: u64,
     transfers: Vec<Transfer>,
 }
 
@@ -52,14 +51,12 @@ impl Run {
             resent: sum(|it| it.resent),
             lost: sum(|it| it.path.lost),
             bounced: sum(|it| it.path.bounced),
-            marks: sum(|it| it.path.marks),
             transfers,
         }
     }
 
-    /// Describes the claim about this variant that does not hold, if there is one. `stock_drop` is
-    /// the baseline for `stock-steered`.
-    fn unmet_claim(&self, stock_drop: Option<&Self>) -> Option<String> {
+    /// Describes the claim about this variant that does not hold, if there is one.
+    fn unmet_claim(&self) -> Option<String> {
         let is_unharmed = self.counters == Counters::default();
         let text = match self.variant {
             Variant::Drop | Variant::StockDrop if is_unharmed => {
@@ -74,9 +71,6 @@ impl Run {
                 "the hosts saw packets lost, doubled or out of order"
             }
             Variant::StockSpill if self.bounced == 0 => "no packet bounced",
-            Variant::StockSteered if stock_drop.is_some_and(|it| self.resent * 10 > it.resent) => {
-                "it has more than a tenth of the resends of stock-drop"
-            }
             _ => return None,
         };
         Some(format!("{}: {text}", self.variant))
@@ -93,18 +87,11 @@ impl Run {
 
 impl Results {
     pub fn find_failures(&mut self) {
-        let stock_drop = self.runs.iter().find(|run| run.variant == Variant::StockDrop);
-        let of_runs =
-            self.runs.iter().flat_map(|run| run.faults().chain(run.unmet_claim(stock_drop)));
+        let of_runs = self.runs.iter().flat_map(|run| run.faults().chain(run.unmet_claim()));
         let of_hosts = (self.hosts.iter().filter(|it| it.lab != it.soft_roce)).map(|it| {
             format!("with {}, the lab's hosts differ: {}", <&str>::from(it.fault), it.lab)
         });
         let of_kernels = self.kernels.iter().flat_map(Trial::failures);
-        if stock_drop.is_none() && self.runs.iter().any(|run| run.variant == Variant::StockSteered)
-        {
-            self.skipped
-                .push("stock-steered's resends, which are judged against stock-drop's".into());
-        }
         self.failures = of_runs.chain(of_hosts).chain(of_kernels).collect();
     }
 
@@ -122,7 +109,6 @@ impl Results {
                 "lost",
                 "deflected",
                 "bounced",
-                "marks",
             ],
         );
         for run in &self.runs {
@@ -133,12 +119,11 @@ impl Results {
                 let counts = counts(
                     it.resent,
                     it.counters,
-                    [it.path.lost, it.path.deflected, it.path.bounced, it.path.marks],
+                    [it.path.lost, it.path.deflected, it.path.bounced],
                 );
                 table.add([run.variant.to_string(), what, goodput].into_iter().chain(counts));
             }
-            let counts =
-                counts(run.resent, run.counters, [run.lost, run.deflected, run.bounced, run.marks]);
+            let counts = counts(run.resent, run.counters, [run.lost, run.deflected, run.bounced]);
             table.add(
                 [run.variant.to_string(), "ALL".into(), String::new()].into_iter().chain(counts),
             );
@@ -175,7 +160,7 @@ impl Results {
     }
 }
 
-fn counts(resent: u64, hosts: Counters, path: [u64; 4]) -> impl Iterator<Item = String> {
+fn counts(resent: u64, hosts: Counters, path: [u64; 3]) -> impl Iterator<Item = String> {
     let hosts =
         [resent, hosts.out_of_seq_request, hosts.duplicate_request, hosts.completer_retry_err];
     hosts.into_iter().chain(path).map(|count| count.to_string())

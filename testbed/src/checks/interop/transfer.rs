@@ -39,7 +39,6 @@ pub(super) struct PathCounts {
     pub lost: u64,
     pub deflected: u64,
     pub bounced: u64,
-    pub marks: u64,
     #[serde(skip)]
     pub faults: Vec<String>,
 }
@@ -121,7 +120,6 @@ impl PathCounts {
     pub fn add_node(&mut self, node: &spill_node::Status) {
         self.lost += node.dropped_total();
         (self.deflected, self.bounced) = (node.received - node.bounced, node.bounced);
-        self.marks = node.feedback["mark"];
         self.check_equal(
             ("the node received", node.received),
             ("it sent or dropped", node.reinjected + node.dropped_total()),

@@ -174,9 +174,11 @@ impl Capture {
 
     /// The frames, each pointed at the pair's node.
     pub fn frames_for(&self, pair: &Pair) -> impl Iterator<Item = Vec<u8>> {
-        let mut addressing = Addressing::default();
-        addressing.macs = Some((pair.switch.mac, pair.node.mac));
-        addressing.endpoints = Some(Pair::endpoints(false));
+        let addressing = Addressing {
+            macs: Some((pair.switch.mac, pair.node.mac)),
+            endpoints: Some(Pair::endpoints(false)),
+            ..Addressing::default()
+        };
         let frames = self.blocks.iter().flat_map(|block| {
             let mut rest = &block[..];
             std::iter::from_fn(move || {

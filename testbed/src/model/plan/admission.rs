@@ -3,7 +3,7 @@
 
 use super::Plan;
 use crate::model::scenario::Port;
-use crate::model::scenario::{Feedback, Settings};
+use crate::model::scenario::Settings;
 use std::time::Duration;
 
 /// The most markers that a node sends for each window of data. Data sent after the latest marker is
@@ -83,11 +83,10 @@ impl SteeredPath<'_> {
 }
 
 /// The rate that the slowest of `nodes` can carry, in bit/s, as limited by its link and its cores.
-/// In echo mode, a marker and its reply together cost the core as much as one packet.
+/// A marker and its reply together cost the core as much as one packet.
 pub(super) fn capacity(plan: &Plan<'_>, nodes: &[usize]) -> f64 {
     let packets = plan.settings.window.0 as f64 / plan.frame_len() as f64;
-    let markers = if plan.settings.mode() == Feedback::Echo { MARKERS_PER_WINDOW } else { 0.0 };
     let cores = plan.core_rate().bps() as f64 * plan.settings.workers() as f64;
-    let core = cores * packets / (packets + markers);
+    let core = cores * packets / (packets + MARKERS_PER_WINDOW);
     nodes.iter().map(|&node| plan.line_rate(node).bps() as f64).fold(core, f64::min)
 }

@@ -2,8 +2,8 @@
 
 use super::Plan;
 use crate::model::scenario::MTU;
-use crate::model::scenario::{Feedback, Kind, Settings};
-use forwarder::config::{Class, Steer};
+use crate::model::scenario::{Feedback, Settings};
+use forwarder::config::Class;
 use reinjector::engine::{EngineConfig, MarkerSources};
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::Prefix;
@@ -14,22 +14,20 @@ impl Plan<'_> {
         let (settings, own) = (self.settings, self.own_port(node));
         let mut config = EngineConfig::default();
         let queues = &mut config.queues;
-        queues.feedback = settings.mode().into();
+        queues.feedback = settings.feedback.into();
         queues.max_hold = settings.max_hold.0;
         queues.grant_timeout = settings.credit_timeout.0;
         let is_marked = |class: &Class| class.deflect && class.ecn != Some(false);
         queues.ecn = settings.node_ecn().filter(|_| self.scenario.classes.iter().any(is_marked));
+        // A node refuses thresholds that no queue in its pool can reach.
+        queues.ecn.take_if(|it| it.min() >= settings.port_pool());
         queues.shed = settings.shed;
         queues.seed = self.seed(node).into();
-        match settings.mode() {
+        match settings.feedback {
             Feedback::Echo => {
                 queues.window = settings.window;
                 queues.prefix_windows = self.shared_windows(node);
                 config.marker_sources = MarkerSources::among([own.address(settings.ipv6)]);
-            }
-            Feedback::Steered => {
-                queues.prefix_rates = self.host_rates(own.peer);
-                config.mark_tunnel = Some(Steer::MARK_TUNNEL);
             }
             Feedback::Credit => queues.shard_rate = self.worker_rate(node),
             Feedback::Bounce | Feedback::None => {}
@@ -39,7 +37,7 @@ impl Plan<'_> {
 
     /// The flags that give a real node the settings of `engine_config`, and its pool size and rate.
     pub fn node_flags(&self, node: usize) -> Vec<String> {
-        let EngineConfig { queues, mark_tunnel, marker_sources, .. } = self.engine_config(node);
+        let EngineConfig { queues, marker_sources, .. } = self.engine_config(node);
         let mut flags = vec![
             format!("--pool={}", self.settings.port_pool().0),
             format!("--rate={}", self.line_rate(node).bps()),
@@ -55,7 +53,6 @@ impl Plan<'_> {
         flags.extend(queues.ecn.map(|thresholds| format!("--ecn={thresholds}")));
         flags.extend((!queues.shed).then(|| "--no-shed".into()));
         flags.extend(queues.shard_rate.map(|rate| format!("--worker-rate={}", rate.bps())));
-        flags.extend(mark_tunnel.map(|id| format!("--mark-tunnel={id}")));
         if let Some(source) = marker_sources.of_family(!self.settings.ipv6) {
             flags.extend([
                 format!("--marker-source={source}"),
@@ -64,10 +61,7 @@ impl Plan<'_> {
         }
         let window =
             |(network, size): &(Prefix, ByteCount)| format!("--window={network}={}", size.0);
-        let rate =
-            |(network, rate): &(Prefix, Rate)| format!("--prefix-rate={network}={}", rate.bps());
         flags.extend(queues.prefix_windows.iter().map(window));
-        flags.extend(queues.prefix_rates.iter().map(rate));
         flags
     }
 
@@ -94,11 +88,5 @@ impl Plan<'_> {
             (self.own_port(host).prefix(ipv6).network(), ByteCount(bytes))
         };
         shares.filter(|(_, share)| *share < 1.0).map(part).collect()
-    }
-
-    /// The network and the link rate of each host of a switch.
-    fn host_rates(&self, switch: usize) -> Vec<(Prefix, Rate)> {
-        let hosts = self.ports(switch).filter(|port| self.kind(port.peer) == Kind::Host);
-        hosts.map(|it| (it.prefix(self.settings.ipv6).network(), self.line_rate(it.peer))).collect()
     }
 }

@@ -2,17 +2,18 @@
 
 use super::Plan;
 use crate::model::scenario::{Feedback, Settings};
+use spillway::document::VERSION;
 use spillway::units::Rate;
 
 impl Plan<'_> {
     /// The config of the daemon on the port `node`. It names the lab's own networks.
     pub fn node_config(&self, node: usize) -> String {
         let Settings { max_hold, shed, window, ipv6, .. } = *self.settings;
-        let (mode, queues) = (self.settings.mode(), self.engine_config(node).queues);
+        let (mode, queues) = (self.settings.feedback, self.engine_config(node).queues);
         let mbit = |rate: Rate| format!("{}Mbit", rate.bps() as f64 / 1e6);
         let kb = |bytes: u64| format!("{}KB", bytes as f64 / 1e3);
         let mut lines = vec![
-            "version = 1".into(),
+            format!("version = {VERSION}"),
             format!("pool = \"{}MiB\"", self.settings.port_pool().0.div_ceil(1 << 20)),
             format!("rate = \"{}\"", mbit(self.line_rate(node))),
             format!("feedback = \"{mode}\""),
@@ -27,12 +28,6 @@ impl Plan<'_> {
             let shared = queues.prefix_windows.iter().map(|(to, it)| format!("{to}={}", kb(it.0)));
             let windows = Vec::from_iter([kb(window.0)].into_iter().chain(shared));
             lines.push(format!("window = {windows:?}"));
-        }
-        if mode == Feedback::Steered {
-            let rates =
-                queues.prefix_rates.iter().map(|(to, rate)| format!("{to}={}", mbit(*rate)));
-            lines.push("mark_tunnel = 1".into());
-            lines.push(format!("prefix_rate = {:?}", Vec::from_iter(rates)));
         }
         if let Some(policy) = self.policies.get(&self.own_port(node).peer) {
             let serve = |(host, bps): (usize, f64)| {

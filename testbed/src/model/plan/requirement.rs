@@ -14,13 +14,10 @@ pub(crate) struct Requirement {
 
 impl Plan<'_> {
     pub fn requirement(&self) -> Requirement {
-        let mode = (self.servers() > 0).then(|| self.settings.mode());
+        let mode = (self.servers() > 0).then_some(self.settings.feedback);
         let (needs, switch_exists) = match (self.settings, mode) {
             (Settings { unlimited_buffer: true, .. }, _) => ("an unlimited buffer", false),
             (_, Some(Feedback::Credit)) => ("a switch that speaks the credit protocol", false),
-            (_, Some(Feedback::Steered)) => {
-                ("a switch that mirrors ECN marks as they are made, as a Linux router can", false)
-            }
             (_, Some(Feedback::Bounce | Feedback::None)) => {
                 ("a switch that mirrors every dropped packet whole, as a Linux router can", false)
             }

@@ -8,7 +8,7 @@
 use super::Plan;
 use super::admission::{self, DirectReason, SteeredPath};
 use super::load::{self, Load, Loads};
-use crate::model::scenario::{Feedback, Kind};
+use crate::model::scenario::Kind;
 use forwarder::config::Balance;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -142,11 +142,10 @@ impl Switch {
         let window_needed = self.windows_needed.values().copied().max().unwrap_or(0);
         let mut policy =
             Policy { senders, routes: Vec::new(), direct: BTreeMap::new(), window_needed };
-        let is_checked = plan.settings.mode() == Feedback::Echo && !plan.settings.serve_all;
         let mut used = vec![0.0; self.nodes.len()];
         for to in receivers {
             let is_too_small = self.windows_needed.get(&to) > Some(&plan.settings.window.0);
-            let routes = match is_checked && is_too_small {
+            let routes = match is_too_small && !plan.settings.serve_all {
                 true => Err(DirectReason::Window),
                 false => self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used),
             };
@@ -169,9 +168,7 @@ impl Switch {
             let (cost, share) = (part * load.bps / capacity, share / switches);
             Route { to, from, node: self.nodes[0], load, cost, share }
         };
-        // Only echo mode can split a receiver. In steered mode a node paces at the port's full
-        // rate, so one node must have all of the receiver's traffic.
-        if load.bps <= SPLIT_ABOVE * capacity || plan.settings.mode() != Feedback::Echo {
+        if load.bps <= SPLIT_ABOVE * capacity {
             return vec![route(None, None, load, 1.0)];
         }
         // The first sender's route also takes the ACKs of hosts that send no data.

@@ -179,9 +179,6 @@ impl Plan<'_> {
         *steer.nodes.get_mut() = self.node_addresses(switch);
         steer.from = policy.senders.iter().copied().map(network).collect();
         steer.rules = policy.routes.iter().map(rule).collect();
-        steer.mirror = self.settings.mode() == Feedback::Steered;
-        (*steer.tunnel.get_mut(), steer.mark_above) =
-            (self.settings.tunnel, self.settings.mark_above);
         Some(steer)
     }
 

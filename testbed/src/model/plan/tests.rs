@@ -76,7 +76,7 @@ fn equal_loads_are_spread_evenly_over_the_nodes() {
 
 #[test]
 fn a_heavy_receiver_gets_a_node_to_itself() {
-    let text = r#"version = 1
+    let text = r#"version = 2
         nodes_per_switch = 2
         class = [{ dscp = 26, deflect = true }]
         flow = [

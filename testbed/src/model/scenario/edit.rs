@@ -7,7 +7,7 @@ use std::str::FromStr;
 use toml_edit::{DocumentMut, Item, TableLike, Value};
 
 /// The top-level keys of a file. Any other key without a dot belongs to `[settings]`.
-const TOP_LEVEL: [&str; 3] = ["title", "nodes_per_switch", "class"];
+const TOP_LEVEL: [&str; 4] = ["title", "nodes_per_switch", "node_place", "class"];
 
 /// One `KEY=VALUE`. Within a list of tables, a part of the key selects tables by number, `name` or
 /// `kind`, as in `link.3.delay` or `job.gradients.size`.
@@ -33,7 +33,7 @@ impl Edit {
             variant.remove(key);
         }
         if key.contains('.') || TOP_LEVEL.contains(&key) {
-            // `nodes_per_switch` may also be in `[settings]`, where it would take precedence.
+            // `nodes_per_switch` and `node_place` may be in `[settings]` instead, but not in both.
             if let Some(settings) = file.get_mut("settings").and_then(Item::as_table_like_mut) {
                 settings.remove(key);
             }

@@ -4,6 +4,7 @@ mod changes;
 mod check;
 mod dependencies;
 mod edit;
+mod migration;
 mod nodes;
 mod qos;
 mod settings;
@@ -34,7 +35,6 @@ use spillway::{Error, Result};
 use std::path::Path;
 use std::sync::Arc;
 
-const VERSION: u32 = 1;
 /// The largest scenario file. It has room for the most flows that a simulation takes.
 pub(crate) const MAX_FILE: ByteCount = ByteCount(64 << 20);
 
@@ -176,7 +176,7 @@ impl Scenario {
         match built_in(&name) {
             Ok(text) => Self::read(Document::new(&name, text)),
             Err(error) if !source.exists() && !name.contains(['.', '/']) => Err(error),
-            Err(_) => Self::read(Document::open_up_to(source, MAX_FILE)?).map_err(|error| {
+            Err(_) => Self::read_stored(Document::open_up_to(source, MAX_FILE)?).map_err(|error| {
                 match source.extension().is_some_and(|it| IMPORTED.iter().any(|known| it == *known))
                 {
                     true => error.fix("make a scenario from this file with `spill-lab import`"),
@@ -186,8 +186,15 @@ impl Scenario {
         }
     }
 
-    pub fn read(document: Document) -> Result<Self> {
-        let mut parsed: Self = document.parse(VERSION)?;
+    /// Reads a user's file, and prints what its migration changed.
+    pub fn read_stored(document: Document) -> Result<Self> {
+        let scenario = Self::read(document)?;
+        scenario.document.notes().iter().for_each(|note| eprintln!("note: {note}"));
+        Ok(scenario)
+    }
+
+    pub fn read(mut document: Document) -> Result<Self> {
+        let mut parsed: Self = document.parse(migration::STEPS)?;
         parsed.document = Arc::new(document);
         parsed.settings.node_place = parsed.settings.node_place.or(parsed.node_place.take());
         let settings = Settings::new(&[&parsed.settings]);

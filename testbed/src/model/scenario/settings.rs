@@ -22,8 +22,6 @@ pub(crate) enum Feedback {
     Echo,
     /// The switch grants the node room in its queue, and detours a flow to keep it in order
     Credit,
-    /// The switch steers traffic through the node, and mirrors its ECN marks to the node
-    Steered,
     /// The switch only deflects, and the node slows down when its packets are deflected again
     Bounce,
     /// The switch only deflects, and the node sends at its link's rate even if packets bounce
@@ -35,7 +33,6 @@ impl From<Feedback> for reinjector::Feedback {
         match feedback {
             Feedback::Echo => Self::Echo,
             Feedback::Credit => Self::Credit,
-            Feedback::Steered => Self::Steered,
             Feedback::Bounce => Self::Bounce,
             Feedback::None => Self::None,
         }
@@ -123,8 +120,6 @@ settings! {
     credit_timeout: Span = millis(100),
     detour: bool = true,
     node_choice: NodeChoice = NodeChoice::Hash,
-    steer: bool = false,
-    mark_above: ByteCount = ByteCount(50_000),
     tunnel: TunnelKind = TunnelKind::Gre,
     node_pool: ByteCount = ByteCount(64 << 20),
     max_hold: Span = millis(200),
@@ -188,25 +183,16 @@ impl Settings {
         ByteCount(self.node_pool.0 / u64::from(self.node_ports))
     }
 
-    /// The nodes' mode. `steer = true` selects steered mode, unless `feedback` is echo.
-    pub fn mode(&self) -> Feedback {
-        match self.feedback {
-            Feedback::Echo => Feedback::Echo,
-            _ if self.steer => Feedback::Steered,
-            feedback => feedback,
-        }
-    }
-
     /// Whether switches route whole classes through their nodes, instead of deflecting.
     pub fn steers(&self) -> bool {
-        matches!(self.mode(), Feedback::Echo | Feedback::Steered)
+        self.feedback == Feedback::Echo
     }
 
     /// The nodes' ECN thresholds, or `None` if ECN is off. In echo mode they default to a quarter
     /// and a half of the pool. There a backlog drains only as fast as the window allows, so with a
     /// switch's thresholds the node would go on marking long after a burst.
     pub fn node_ecn(&self) -> Option<Thresholds> {
-        let default = match (self.mode(), self.port_pool().0) {
+        let default = match (self.feedback, self.port_pool().0) {
             (Feedback::Echo, pool) => {
                 format!("{}..{}", pool / 4, pool / 2).parse().expect("it is a range")
             }

@@ -4,7 +4,7 @@ use crate::model::scenario::{Feedback, Place, Scenario, Settings, Tier};
 
 /// The long-haul class's weights that are tried, in percent. Of equally good ones the first wins.
 const WEIGHTS: [u8; 3] = [50, 20, 80];
-const MODES: [Feedback; 3] = [Feedback::Echo, Feedback::Steered, Feedback::Bounce];
+const MODES: [Feedback; 2] = [Feedback::Echo, Feedback::Bounce];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Remedy {
@@ -64,7 +64,7 @@ impl Remedy {
             Self::Weight(weight) => settings.long_haul_weight = Some(weight),
             Self::Trim => settings.trim = true,
             Self::Nodes(mode, place) => {
-                (settings.use_nodes, settings.feedback, settings.steer) = (true, mode, false);
+                (settings.use_nodes, settings.feedback) = (true, mode);
                 (settings.node_place, settings.nodes_per_switch) =
                     (Some(Place::Tier(place)), Some(1));
             }

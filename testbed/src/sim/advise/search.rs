@@ -74,7 +74,7 @@ impl Search<'_> {
         settings.node_pool = ByteCount(AMPLE_POOL * u64::from(settings.node_ports));
         // Nodes that are deflected to may get as much as those that are steered through.
         let mut steered = settings.clone();
-        steered.feedback = if mode == Feedback::Echo { mode } else { Feedback::Steered };
+        steered.feedback = Feedback::Echo;
         steered.unlimited_buffer = true;
         // A switch with no port to spare cannot have nodes.
         let Ok(with_one) = self.scenario.variant(steered.clone()) else { return Ok(Vec::new()) };

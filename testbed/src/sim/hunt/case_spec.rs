@@ -22,8 +22,6 @@ pub(super) enum Mode {
     Credit,
     /// Credit mode, with credit for each flow
     PerFlow,
-    /// Steered mode: the switch steers traffic through the nodes, and mirrors its ECN marks to them
-    Steered,
     /// Bounce mode, with out-of-order receivers that wait for gaps to fill
     Bounce,
     /// Bounce mode with go-back-N receivers, which a node cannot help
@@ -171,7 +169,7 @@ impl CaseSpec {
             r#"name = "ideal", use_nodes = false, unlimited_buffer = true"#,
         ];
         [
-            format!("version = 1\nhosts = {hosts:?}\nswitches = [\"far\", \"near\"]\nnodes = {nodes:?}\n"),
+            format!("version = 2\nhosts = {hosts:?}\nswitches = [\"far\", \"near\"]\nnodes = {nodes:?}\n"),
             list("link", &links),
             list("class", &classes),
             list("flow", &flows),
@@ -187,7 +185,6 @@ impl CaseSpec {
         let mode = match self.mode {
             Mode::Credit => "credit = \"pooled\"".into(),
             Mode::PerFlow => "credit = \"per-flow\"".into(),
-            Mode::Steered => format!("steer = true\nmark_above = {}", buffer / 12),
             Mode::Bounce => {
                 "feedback = \"bounce\"\nreceiver = \"out-of-order\"\ngap_delay = \"220ms\"".into()
             }

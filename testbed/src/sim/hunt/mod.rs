@@ -29,9 +29,9 @@ const NEIGHBOURS: usize = 8;
 /// A simpler case must keep this share of the slowdown.
 const KEPT_SLOWDOWN: f64 = 0.95;
 /// The modes that are tried when `--mode` is not given. A seed gives the same case only while this
-/// list is unchanged, so echo mode is not in it. Echo mode reuses the seeds of steered mode.
+/// list is unchanged.
 const DEFAULT_MODES: [Mode; 5] =
-    [Mode::Credit, Mode::PerFlow, Mode::Steered, Mode::Bounce, Mode::BounceGoBackN];
+    [Mode::Credit, Mode::PerFlow, Mode::Echo, Mode::Bounce, Mode::BounceGoBackN];
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -47,7 +47,7 @@ pub(crate) struct Flags {
     /// Leave out cuts, stalls and nodes that are too small, to test only the drain controllers
     #[arg(long)]
     no_faults: bool,
-    /// How long a steered node stalls before it loses its routes [default: 300ms]
+    /// How long a node in echo mode stalls before it loses its routes [default: 300ms]
     #[arg(long, value_name = "TIME")]
     withdraw_after: Option<Span>,
     /// The variant to compare `spill` with. The worst case is the slowest relative to this variant
@@ -69,9 +69,7 @@ impl Flags {
     fn cases(&self) -> Vec<(u64, Mode)> {
         let modes = if self.mode.is_empty() { &DEFAULT_MODES[..] } else { &self.mode };
         let seeds = u64::from(self.seed)..u64::from(self.seed) + u64::from(self.seeds);
-        let cases = seeds.map(|seed| (seed, modes[seed as usize % modes.len()]));
-        let steered = cases.clone().filter(|it| self.mode.is_empty() && it.1 == Mode::Steered);
-        cases.chain(steered.map(|(seed, _)| (seed, Mode::Echo))).collect()
+        seeds.map(|seed| (seed, modes[seed as usize % modes.len()])).collect()
     }
 }
 

@@ -76,7 +76,7 @@ impl Rig {
     /// a `max_hold` that outlasts any stall of the machine.
     pub fn spawn_node(&mut self, flags: &str) -> Result<String> {
         self.guest.run(&format!(
-            "printf 'version = 1\\nmax_hold = \"10min\"\\n' >/tmp/config; : >/tmp/log
+            "printf 'version = 2\\nmax_hold = \"10min\"\\n' >/tmp/config; : >/tmp/log
              spill-lab node run --config /tmp/config --metrics 0.0.0.0:{METRICS_PORT} {flags} \\
                <>/tmp/lifeline >>/tmp/log 2>&1 &
              while kill -0 $! && ! grep -q ^ready /tmp/log; do sleep 0.1; done

@@ -46,9 +46,6 @@ pub(super) fn run(
             Some(10),
             Some("A node for deflecting"),
         ),
-        Variant::StockSteered => {
-            (&["The port", tunnel, "Steering"], Some(11), Some("A node for steering"))
-        }
         Variant::StockEcho => (&["The port", "Echo"], None, Some("A node for echo")),
         _ => (&["The port", "Dropping"], None, None),
     };
@@ -96,20 +93,13 @@ pub(super) fn run(
             );
         } else {
             // The rule for echo also steers RoCEv2 of other classes, as in connection set-up.
-            let steered = if variant == Variant::StockEcho {
-                counts.all_from_remote
-            } else {
-                counts.from_remote
-            };
-            path.check_equal(("the router steered", steered), ("the node received", node.received));
             path.check_equal(
-                ("the router marked", counts.mirrored),
-                ("the node heard of", path.marks),
+                ("the router steered", counts.all_from_remote),
+                ("the node received", node.received),
             );
         }
     }
-    let is_steered = matches!(variant, Variant::StockSteered | Variant::StockEcho);
-    let direct = if is_steered { 0 } else { counts.from_remote };
+    let direct = if variant == Variant::StockEcho { 0 } else { counts.from_remote };
     path.check_equal(
         ("the router had to forward", direct + counts.from_node + counts.markers),
         ("its queue saw", counts.queued + counts.dropped),

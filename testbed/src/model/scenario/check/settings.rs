@@ -33,7 +33,6 @@ pub(in crate::model::scenario) fn check_settings(
         .or_else(|| time_out_of_range(settings))
         .or(too_small.map(|(key, _)| (key, enlarge)))
         .or_else(|| heartbeat_too_short(scenario, settings))
-        .or_else(|| unreachable_mark(scenario, settings))
     else {
         return Ok(());
     };
@@ -46,16 +45,12 @@ pub(in crate::model::scenario) fn check_settings(
 }
 
 fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
-    let needs_key = settings.use_nodes
-        && !scenario.nodes.is_empty()
-        && matches!(settings.mode(), Feedback::Credit | Feedback::Steered);
+    let needs_key =
+        settings.use_nodes && !scenario.nodes.is_empty() && settings.feedback == Feedback::Credit;
     let (key, fix) = match settings {
         _ if needs_key && settings.tunnel.max_id() == 0 => {
             let names = TunnelKind::names_with_id();
-            return Some((
-                "tunnel",
-                format!("credit mode and steered mode need one with a key: {names}"),
-            ));
+            return Some(("tunnel", format!("credit mode needs one with a key: {names}")));
         }
         Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
         _ if settings.port_pool() < Pool::MIN_SIZE => {
@@ -132,14 +127,4 @@ fn least_buffer(scenario: &Scenario, settings: &Settings) -> u64 {
     };
     scenario.demands().filter(|_| !settings.unlimited_buffer).map(needed).fold(0.0, f64::max).ceil()
         as u64
-}
-
-fn unreachable_mark(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
-    let alphas = scenario.classes.iter().filter(|it| it.deflect).map(|it| it.alpha.unwrap_or(1.0));
-    let needs_marks = settings.mode() == Feedback::Steered && !settings.unlimited_buffer;
-    let alpha = alphas.reduce(f64::max).filter(|_| needs_marks)?;
-    let buffers = scenario.links.iter().map(|link| link.buffer.unwrap_or(settings.port_buffer()).0);
-    let longest_queue = (buffers.max()? as f64 * alpha / (1.0 + alpha)) as u64;
-    (settings.mark_above.0 >= longest_queue)
-        .then(|| ("mark_above", "no queue grows that long: lower it, or enlarge `buffer`".into()))
 }
