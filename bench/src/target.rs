@@ -39,9 +39,8 @@ pub(crate) struct Target {
 impl Target {
     /// Builds the addressing. If the node's MAC is needed and not given, it is found by ARP or NDP.
     pub fn addressing(&self, interface: &Interface) -> Result<Addressing> {
-        let mut addressing = Addressing::default();
-        addressing.vlan = self.vlan;
-        addressing.wrapping = self.wrapping()?;
+        let mut addressing =
+            Addressing { vlan: self.vlan, wrapping: self.wrapping()?, ..Addressing::default() };
         let mut mac = self.dst_mac;
         if let Some(to) = self.to {
             let from = source(self.from, interface, to)?;
@@ -94,8 +93,7 @@ fn source(given: Option<Address>, interface: &Interface, to: Address) -> Result<
 /// works on a VLAN that this machine has no interface on.
 fn resolve(interface: &Interface, from: Address, to: Address, vlan: Option<u16>) -> Result<Mac> {
     let (socket, neighbour) = (PacketSocket::open(interface)?, interface.next_hop(to));
-    let mut tagging = Addressing::default();
-    tagging.vlan = vlan;
+    let tagging = Addressing { vlan, ..Addressing::default() };
     let question = neighbour::question(Station { address: from, mac: interface.mac }, neighbour);
     let question = tagging.apply(&question, 0).expect("it is an Ethernet frame");
     let failed = format!("cannot ask for {neighbour} on {}", interface.name);

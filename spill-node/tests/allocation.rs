@@ -1,10 +1,9 @@
 //! Checks that the packet path never allocates memory, not even for its first packet.
 
-#![expect(deprecated, reason = "flags are the shortest way to set up each mode")]
-
+use reinjector::{Config, Feedback, MarkerSources, PrefixRates};
 use spill_node::InMemoryWorker;
 use spillway::port::{InMemory, Intake, Options};
-use spillway::units::{ByteCount, Time};
+use spillway::units::{ByteCount, Rate, Time};
 use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{
     Address, Ethernet, Ip, Mac, Opcode, Pause, Psn, RoceBuilder, Tunnel, TunnelKind,
@@ -13,6 +12,11 @@ use std::time::Duration;
 
 const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
 const SWITCH: Mac = Mac([2, 0, 0, 0, 0, 2]);
+const FAST: Rate = Rate::from_mbps(400_000);
+
+fn config(feedback: Feedback) -> Config {
+    Config { feedback, max_hold: Duration::from_millis(5), ..Config::default() }
+}
 
 /// Returns IPv4 and IPv6 packets in every kind of tunnel, for more destinations than a worker has
 /// queues. Resends, malformed frames and every kind of feedback are mixed in.
@@ -59,17 +63,17 @@ fn frames() -> Vec<Vec<u8>> {
 #[test]
 fn the_packet_path_allocates_nothing() {
     let frames = frames();
-    let steered = [
-        "--feedback=steered",
-        "--mark-tunnel=9",
-        "--prefix-rate=198.19.0.0/20=1G",
-        "--remark=26=10",
-    ];
-    for flags in [&["--feedback=bounce"][..], &["--feedback=credit", "--ecn=1KB"], &steered] {
+    let prefix_rates =
+        PrefixRates::new([("198.19.0.0/20".parse().unwrap(), Rate::from_mbps(1000))]);
+    for config in [
+        config(Feedback::Bounce),
+        Config { ecn: "1KB".parse().ok(), ..config(Feedback::Credit) },
+        Config { prefix_rates, remarks: vec![(26, 10)], ..config(Feedback::Echo) },
+    ] {
         let options = Options::new(Intake::Deflected, ByteCount(32 << 20));
         let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 2, 4400).unwrap();
-        let flags = [flags, &["--max-hold=5ms", "--rate=1G"]].concat();
-        let mut shards = InMemoryWorker::all(&flags, OWN, &pool, ports).unwrap();
+        let (mode, rate) = (config.feedback, Rate::from_mbps(1000));
+        let mut shards = InMemoryWorker::all(config, rate, OWN, &pool, ports).unwrap();
         let (mut now, mut sent, mut bounce) = (Time::ZERO, 0, Vec::with_capacity(4400));
         let counted = allocation_counter::measure(|| {
             for batch in frames.chunks(100) {
@@ -88,8 +92,8 @@ fn the_packet_path_allocates_nothing() {
             }
         });
         let dropped: u64 = shards.iter().map(InMemoryWorker::dropped).sum();
-        assert!(sent > 1000 && dropped > 1000, "{flags:?}: sent {sent}, dropped {dropped}");
-        assert_eq!(counted.count_total, 0, "{flags:?}");
+        assert!(sent > 1000 && dropped > 1000, "{mode}: sent {sent}, dropped {dropped}");
+        assert_eq!(counted.count_total, 0, "{mode}");
     }
 }
 
@@ -98,8 +102,9 @@ fn markers_and_their_replies_allocate_nothing() {
     const TYPE: usize = 14 + 20;
     let options = Options::new(Intake::Deflected, ByteCount(32 << 20));
     let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 2, 4400).unwrap();
-    let flags = ["--feedback=echo", "--window=4KB", "--marker-source=198.18.3.1", "--max-hold=5ms"];
-    let mut shards = InMemoryWorker::all(&flags, OWN, &pool, ports).unwrap();
+    let marker_sources = MarkerSources::among([[198, 18, 3, 1].into()]);
+    let config = Config { window: ByteCount(4000), marker_sources, ..config(Feedback::Echo) };
+    let mut shards = InMemoryWorker::all(config, FAST, OWN, &pool, ports).unwrap();
     let (frames, mut now, mut answered) = (frames(), Time::ZERO, 0);
     let mut replies: Vec<[u8; 76]> = Vec::with_capacity(4096);
     let counted = allocation_counter::measure(|| {
@@ -130,7 +135,8 @@ fn markers_and_their_replies_allocate_nothing() {
 fn flows_beyond_the_queue_limit_are_counted_as_drops_without_allocating() {
     let options = Options::new(Intake::Deflected, ByteCount(128 << 20));
     let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 1500).unwrap();
-    let mut shard = InMemoryWorker::all(&[], OWN, &pool, ports).unwrap().remove(0);
+    let mut shard =
+        InMemoryWorker::all(Config::default(), FAST, OWN, &pool, ports).unwrap().remove(0);
     shard.set_paused(true);
     let (source, mut frame): (Address, _) =
         ("2001:db8::".parse().unwrap(), Vec::with_capacity(1500));

@@ -37,7 +37,7 @@ pub struct HeaderTemplate {
 /// The length in an IP header.
 #[derive(Clone, Copy, PartialEq)]
 struct LengthField {
-    /// This is below 64, since only an Ethernet header comes before the outermost IP header.
+    /// This is even and below 64, since only an Ethernet header comes before the outermost IP header.
     offset: usize,
     /// The bytes of the frame that come before those that the field counts.
     uncounted: usize,
@@ -207,7 +207,7 @@ impl HeaderTemplate {
             || be16(datagram, udp::LENGTH) != udp_len
             || IS_IPV4 && be16(headers, v4::TOTAL_LEN) != total_len
             || !IS_IPV4 && be16(headers, v6::PAYLOAD_LEN) != udp_len
-            || be16(head, offset % 64 & !1) != len.wrapping_sub(uncounted as u16)
+            || be16(head, offset & 62) != len.wrapping_sub(uncounted as u16)
         {
             return None;
         }

@@ -113,9 +113,9 @@ fn create(path: &Path, at_least: u64) -> Result<Box<dyn Write>> {
 
 /// Writes the capture. Returns the total bytes of its frames, and the time that they span.
 fn write(settings: &Settings, out: impl Write) -> io::Result<(u64, Duration)> {
-    let mut addressing = Addressing::default();
-    addressing.endpoints = Some(Pair::endpoints(settings.ipv6));
-    addressing.wrapping = settings.encap.unwrap_or_default();
+    let (endpoints, wrapping) =
+        (Some(Pair::endpoints(settings.ipv6)), settings.encap.unwrap_or_default());
+    let addressing = Addressing { endpoints, wrapping, ..Addressing::default() };
     let payload = Vec::from_iter((0..settings.mtu).map(|i| i as u8));
     let frame = |spec: &PacketSpec, index: u64| {
         addressing

@@ -5,7 +5,7 @@ use crate::link::Link;
 use spillway::pool::{Cache, Packet};
 use spillway::port::BATCH;
 use spillway::units::Time;
-use spillway::wire::credit::Report;
+use spillway::wire::credit::{Message, Report};
 use spillway::wire::{Ethernet, Ip};
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ impl Reports {
     /// when there is no room, since the next heartbeat asks again.
     pub fn add(
         &mut self,
-        (report, is_closed, spare): (Report, bool, u64),
+        report: Report,
         (ethernet, ip): (Ethernet, &Ip),
         rules: &Rules,
         cache: &mut Cache,
@@ -68,7 +68,7 @@ impl Reports {
         if self.waiting.len() < self.waiting.capacity() {
             self.frame.clear();
             rules.answer(ethernet).append(&mut self.frame);
-            report.append_with_spare(is_closed, spare, ip.destination, ip.source, &mut self.frame);
+            Message::Report(report).append(ip.destination, ip.source, &mut self.frame);
             self.waiting.extend(cache.store(&self.frame));
         }
     }

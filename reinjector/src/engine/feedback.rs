@@ -108,12 +108,13 @@ impl Engine {
         self.queues.wake(id);
         if grant.wants_report {
             let wanted = sent.saturating_add(self.queues.table[id].bytes);
-            let report = Report { queue: grant.queue, epoch: grant.epoch, sent, wanted };
             let is_closed = self.admission != Admission::Open
                 || is_nearly_full(cache.available() as u64, cache.pool().frames() as u64);
             let (received, shards) = (counters.received_bytes, self.peers.count());
-            let spare = self.reports.spare_bps(now, received, shards, &self.link, rules);
-            self.reports.add((report, is_closed, spare), headers, rules, cache);
+            let spare_bps = self.reports.spare_bps(now, received, shards, &self.link, rules);
+            let Grant { queue, epoch, .. } = *grant;
+            let report = Report { queue, epoch, sent, wanted, is_closed, spare_bps };
+            self.reports.add(report, headers, rules, cache);
         }
     }
 

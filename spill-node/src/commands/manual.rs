@@ -6,7 +6,7 @@ use crate::settings::{self, RELOADABLE};
 use clap::{Arg, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
-use reinjector::engine::DropReason;
+use reinjector::DropReason;
 use spillway::{Context, Result};
 use std::fs;
 use std::path::Path;

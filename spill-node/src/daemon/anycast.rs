@@ -3,7 +3,7 @@
 use crate::logging::Throttle;
 use crate::protocol::{AnycastStatus, Status};
 use log::Level;
-use reinjector::engine::is_nearly_full;
+use reinjector::is_nearly_full;
 use spillway::host::LeasedAddresses;
 use spillway::wire::Address;
 use spillway::{Error, Result};

@@ -3,7 +3,7 @@
 use crate::logging::Throttle;
 use crate::settings::Settings;
 use log::Level;
-use reinjector::engine::MarkerSources;
+use reinjector::MarkerSources;
 use spillway::host::{Interface, InterfaceDrops};
 use spillway::port::Mode;
 use spillway::units::Rate;

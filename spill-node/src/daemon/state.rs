@@ -1,6 +1,6 @@
 //! The states of a running node, and what each one allows.
 
-use reinjector::engine::Admission;
+use reinjector::Admission;
 use spillway::{Error, Result};
 use std::time::Instant;
 

@@ -12,7 +12,7 @@ use crate::settings::{Settings, WorkerConfig};
 use async_io::Timer;
 use crossbeam_queue::ArrayQueue;
 use reinjector::Link;
-use reinjector::engine::Tap;
+use reinjector::Tap;
 use spillway::pool::Pool;
 use spillway::port::{Doorbell, Mode, Port};
 use spillway::units::{Rate, Time};
@@ -166,7 +166,7 @@ impl Workers {
 fn worker_config(settings: &Settings, served: &[ServedInterface], mode: Mode) -> Arc<WorkerConfig> {
     let (mut config, rate) =
         (settings.worker_config(), Capacity::of(settings, served, mode, 1).of_worker);
-    config.engine.queues.shard_rate = Some(Rate::from_bps(rate.bps() / served.len() as u64));
+    config.engine.shard_rate = Some(Rate::from_bps(rate.bps() / served.len() as u64));
     Arc::new(config)
 }
 

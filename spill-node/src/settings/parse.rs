@@ -1,6 +1,6 @@
 //! Parsers for the settings that need more checking than their type gives.
 
-use reinjector::engine::is_routable;
+use reinjector::is_routable;
 use spillway::units::parse_duration;
 use spillway::wire::{Address, Mac, Prefix};
 use spillway::{Error, Result};

@@ -4,8 +4,7 @@
 use crate::model::plan::Plan;
 use crate::model::scenario::{Kind, MTU};
 use forwarder::config::Credit;
-use reinjector::Link;
-use reinjector::engine::Engine;
+use reinjector::{Engine, Link, Node};
 use spill_node::{Episode, Status};
 use spillway::Result;
 use spillway::pool::{Cache, Packet};
@@ -63,8 +62,8 @@ impl Server {
         let pool = super::memory::pool(plan, room.min(most) + BATCH)?;
         let rate = plan.line_rate(device);
         let (mut config, link) = (plan.engine_config(device), Arc::new(Link::new(rate, rate)));
-        config.queues.max_queues = config.queues.max_queues.min(most_queues(plan));
-        let engines = Engine::shards(&config, (0, own.mac()), &link, &pool, settings.workers());
+        config.max_queues = config.max_queues.min(most_queues(plan));
+        let engines = Node::new(&pool, settings.workers()).add_port(&config, own.mac(), &link);
         let worker = |engine| Worker { engine, ring: VecDeque::new(), free_at: Time::ZERO };
         Ok(Self {
             workers: engines.into_iter().map(worker).collect(),
@@ -95,7 +94,7 @@ impl Server {
         if self.workers[worker].ring.len() < self.ring_len {
             return self.workers[worker].ring.push_back(packet);
         }
-        // Only hosts' packets count as drops, and not grants, pauses or mirrored marks.
+        // Only hosts' packets count as drops, and not grants or pauses.
         let is_from_host =
             Encapsulation::parse(head, packet.wire_len()).is_ok_and(|it| match self.is_steered {
                 true => it.tunnel.is_none() && it.outer.ether_type != ether_type::MAC_CONTROL,

@@ -66,7 +66,7 @@ pub(super) struct Fabric {
 
 fn templates(Workload { headers, feedback, .. }: Workload) -> Vec<Template> {
     let make = |is_tagged, is_ipv6, (opcode, len)| {
-        let is_tunnelled = !feedback.is_steered();
+        let is_tunnelled = feedback != Feedback::Echo;
         Template::new(Shape { len, to: NODE, opcode, is_tunnelled, is_tagged, is_ipv6 })
     };
     match headers {

@@ -54,7 +54,7 @@ impl Counted {
         };
         let workload = Workload { is_cold: false, ..workload };
         let mut config = workload.config();
-        config.queues.seed = 1;
+        config.seed = 1;
         let mut worker = workload.build_workers(config)?.remove(0);
         worker.virtual_time = Some(Time::ZERO);
         // Callgrind is slow, so this only fills the queues and lets their controllers ramp up.

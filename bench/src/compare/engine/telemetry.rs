@@ -58,7 +58,7 @@ impl Side {
     fn run_interval(&mut self, worker: &mut Worker, telemetry: Option<Telemetry>) -> Result<()> {
         let mut config = worker.workload.config();
         if telemetry.is_none() {
-            config.queues.episodes = 0;
+            config.episodes = 0;
         }
         worker.shard.reconfigure(Time::now(), config);
         let mut capture = match telemetry {

@@ -5,7 +5,7 @@ use super::fabric::{Fabric, ROUND, Replies};
 use super::worker::{Measurement, Worker};
 use crate::compare::frames;
 use reinjector::Feedback;
-use reinjector::engine::{EngineConfig, MarkerSources};
+use reinjector::{Config, MarkerSources};
 use spill_lab::Pair;
 use spill_node::InMemoryWorker;
 use spillway::Result;
@@ -60,26 +60,29 @@ impl Workload {
     pub const HOT: Self = Self { depth: 64, is_cold: false, ..Self::DEEP };
     pub const CREDIT: Self = Self { feedback: Feedback::Credit, ..Self::DEEP };
     pub const ECHO: Self = Self { feedback: Feedback::Echo, ..Self::DEEP };
-    /// This runs with `--split-hosts`. One queue may not fill the pool, so it holds fewer packets.
+    /// One queue may not fill the pool, so it holds fewer packets.
     pub const ONE_HOST: Self = Self { destinations: 1, depth: 20_000, ..Self::ECHO };
     /// This runs in credit mode, because in bounce mode its bounces would slow the queues.
     pub const MIXED: Self = Self { headers: Headers::Mixed, ..Self::CREDIT };
 
     /// The daemon's default settings, but no packet expires and no grant is overdue.
-    pub(super) fn config(self) -> EngineConfig {
-        let mut config = EngineConfig::default();
-        config.queues.feedback = self.feedback;
-        config.queues.max_hold = Duration::from_secs(60);
-        config.queues.grant_timeout = Duration::from_secs(60);
-        config.queues.seed = RandomState::new().hash_one(());
-        // The default window suits one of 16 destinations.
-        config.queues.window.0 *= u64::from(Self::DEEP.destinations.div_ceil(self.destinations));
-        config.splits_hosts = self.destinations == 1;
-        config.marker_sources = MarkerSources::among([Pair::endpoints(false).1]);
-        config
+    pub(super) fn config(self) -> Config {
+        Config {
+            feedback: self.feedback,
+            max_hold: Duration::from_secs(60),
+            grant_timeout: Duration::from_secs(60),
+            seed: RandomState::new().hash_one(()),
+            // The default window suits one of 16 destinations.
+            window: ByteCount(
+                Config::DEFAULT_WINDOW.0
+                    * u64::from(Self::DEEP.destinations.div_ceil(self.destinations)),
+            ),
+            marker_sources: MarkerSources::among([Pair::endpoints(false).1]),
+            ..Config::default()
+        }
     }
 
-    pub(super) fn build_workers(self, config: EngineConfig) -> Result<Vec<Worker>> {
+    pub(super) fn build_workers(self, config: Config) -> Result<Vec<Worker>> {
         let mut options =
             Options::new(Intake::Deflected, ByteCount(self.depth as u64 * 5000 + (32 << 20)));
         options.placement.huge_pages =
@@ -93,7 +96,7 @@ impl Workload {
             nic.leaves_cold = self.is_cold;
             Worker::new(self, shard, Fabric::new(self, number, nic, Replies::clone(&replies)))
         };
-        let shards = InMemoryWorker::with_config(config, LINK_RATE, frames::NODE, &pool, ports)?;
+        let shards = InMemoryWorker::all(config, LINK_RATE, frames::NODE, &pool, ports)?;
         Ok((0..).zip(shards.into_iter().zip(nics)).map(worker).collect())
     }
 

@@ -159,7 +159,7 @@ impl<'a> Cable<'a> {
         let ((switch, node), path) =
             (Pair::endpoints(false), self.bench.scratch.path().join("forwarder.toml"));
         let config = format!(
-            "version = 1
+            "version = 2
              port = [{{ iface = {:?}, addresses = [\"{node}/24\"], buffer = \"8MiB\" }}]
              route = [{{ prefix = {:?}, via = [\"{switch}\"] }}]",
             self.pair.node.name,

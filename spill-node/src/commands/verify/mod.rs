@@ -8,7 +8,7 @@ use crate::protocol::finding::{Finding, Grade};
 use clap::Args;
 use prober::Prober;
 use reinjector::Config;
-use reinjector::engine::is_routable;
+use reinjector::is_routable;
 use serde::Serialize;
 use spillway::host::Interface;
 use spillway::units::ByteCount;

@@ -6,7 +6,7 @@
 use super::probe::{Answer, Ends, Kind, Probe, QP};
 use crate::protocol::{Command, ControlAddress, Reply};
 use pnet_datalink::{Channel, Config, DataLinkReceiver, DataLinkSender};
-use reinjector::engine::MarkerSources;
+use reinjector::MarkerSources;
 use rustix::io::Errno;
 use rustix::net::sockopt;
 use spillway::host::Interface;

@@ -2,7 +2,7 @@
 //! rings.
 
 use crate::protocol::capture::{CaptureOptions, Point};
-use reinjector::engine::{DropReason, Tap, TapPoint};
+use reinjector::{DropReason, Tap, TapPoint};
 use rtrb::{Consumer, Producer, RingBuffer};
 use spillway::pool::{Packet, Pool};
 use spillway::units::Time;

@@ -2,7 +2,7 @@
 
 use super::histogram;
 use crate::protocol::EchoStatus;
-use reinjector::engine::{Counters, EchoReport, TroubledQueues};
+use reinjector::{Counters, EchoReport, TroubledQueues};
 
 impl EchoStatus {
     /// Adds up the shards' reports. Returns the totals, and any warnings.
@@ -12,19 +12,19 @@ impl EchoStatus {
     ) -> (Self, Vec<String>) {
         let mut all = EchoReport::default();
         reports.for_each(|report| all.add(report));
-        let (totals, counters) = (all.totals, &total.echo);
+        let counters = &total.echo;
         let status = Self {
             window_bytes: all.window.0,
             markers: counters.markers,
             probes: counters.probes,
             unsent: counters.unsent,
-            replies: totals.replies,
-            stale_replies: totals.stale_replies,
+            replies: counters.replies,
+            stale_replies: counters.stale_replies,
             forged_replies: counters.forged_replies,
-            markers_lost: totals.markers_lost,
+            markers_lost: counters.markers_lost,
             round_trip_us: histogram(&counters.round_trips, counters.round_trip_sum),
-            blocked_s: totals.blocked.as_micros() as f64 / 1e6,
-            window_limited_s: totals.window_limited.as_micros() as f64 / 1e6,
+            blocked_s: counters.blocked.as_micros() as f64 / 1e6,
+            window_limited_s: counters.window_limited.as_micros() as f64 / 1e6,
             other_packets: counters.other_packets,
             silent_count: all.silent.count,
             silent: names(&all.silent),

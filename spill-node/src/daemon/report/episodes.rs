@@ -4,7 +4,7 @@ use super::WallClock;
 use crate::daemon::ServedInterface;
 use crate::daemon::worker::Report;
 use crate::protocol::{Episode, Episodes, FlowShare};
-use reinjector::engine::Engine;
+use reinjector::Engine;
 use spillway::units::Time;
 use std::time::Duration;
 
@@ -44,10 +44,9 @@ impl Episodes {
 
 impl Episode {
     /// The episodes of an engine in a simulation. Their dates count time zero as the start of 1970.
-    #[doc(hidden)]
     pub fn all_of_engine(engine: &mut Engine, now: Time, iface: &str) -> Vec<Self> {
         let mut episodes = Vec::new();
-        engine.reinjector.episodes(now, &mut episodes);
+        engine.episodes(now, &mut episodes);
         episodes.sort_by_key(|episode| episode.start);
         episodes.iter().map(|it| Self::new(it, iface, &WallClock::default())).collect()
     }

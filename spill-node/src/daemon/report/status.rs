@@ -9,7 +9,7 @@ use crate::protocol::{
 };
 use crate::settings::Settings;
 use reinjector::Feedback;
-use reinjector::engine::{Counters, DropReason, EchoReport, Engine};
+use reinjector::{Counters, DropReason, EchoReport, Engine};
 use spillway::host::Interface;
 use spillway::pool::Pool;
 use spillway::port::{self, Attachment, Mode};
@@ -37,13 +37,11 @@ impl Status {
         let mut total = Counters::default();
         reports.iter().for_each(|report| total.add(&report.counters));
         let sum = |count: fn(&Report) -> usize| reports.iter().map(count).sum::<usize>() as u64;
-        let went_back = reports.iter().map(|report| report.went_back).sum();
         let by_worker = reports.chunk_by(|a, b| a.worker == b.worker);
         let ports =
             Vec::from_iter((0..facts.served.len()).map(|port| port_status(facts, port, reports)));
         let held = sum(|report| report.held);
-        let mut counted = Self::of_counters(&total, facts.settings.feedback, held, went_back);
-        counted.warnings.extend(missing_feedback_warning(&total, facts.settings));
+        let mut counted = Self::of_counters(&total, facts.settings.feedback, held);
         counted.add_echo(&total, reports.iter().flat_map(|report| &report.echo));
         Self {
             state: facts.state.into(),
@@ -81,16 +79,15 @@ impl Status {
 
     /// The status of an engine in a simulation. Fields that only a daemon has, such as ports, are
     /// empty.
-    #[doc(hidden)]
     pub fn of_engine(engine: &Engine, now: Time) -> Self {
-        let (counters, held) = (&engine.counters, engine.held() as u64);
-        let mut status = Self::of_counters(counters, engine.feedback(), held, engine.went_back());
+        let (counters, held) = (engine.counters(), engine.held() as u64);
+        let mut status = Self::of_counters(counters, engine.feedback(), held);
         status.add_echo(counters, engine.echo_report(now).iter());
         status
     }
 
     /// The part of the status that follows from the packet counters alone.
-    fn of_counters(total: &Counters, feedback: Feedback, held: u64, went_back: u64) -> Self {
+    fn of_counters(total: &Counters, feedback: Feedback, held: u64) -> Self {
         Self {
             version: VERSION,
             feedback_mode: feedback.to_string(),
@@ -100,7 +97,7 @@ impl Status {
             reinjected_bytes: total.reinjected_bytes,
             bounced: total.bounced,
             marked: total.marked,
-            warnings: traffic_warnings(total, feedback, went_back),
+            warnings: traffic_warnings(total, feedback),
             held,
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
             hold_time_us: histogram(&total.hold_times, (total.hold_time_nanos / 1000) as u64),
@@ -108,9 +105,8 @@ impl Status {
                 ("bounce", total.bounced),
                 ("cnp", total.cnp),
                 ("grant", total.grants),
-                ("mark", total.marks),
                 ("pfc", total.pfc),
-                ("resend", went_back),
+                ("resend", total.went_back),
                 ("stale_grant", total.stale_grants),
             ]),
             ..Self::default()
@@ -135,40 +131,21 @@ fn worker_status(facts: &Facts<'_>, lanes: &[Report]) -> WorkerStatus {
     WorkerStatus { core: facts.settings.machine.core(worker), busy_s, idle_s, held }
 }
 
-fn traffic_warnings(total: &Counters, feedback: Feedback, went_back: u64) -> Vec<String> {
+fn traffic_warnings(total: &Counters, feedback: Feedback) -> Vec<String> {
     let mut warnings = Vec::new();
-    if went_back > 0 {
+    if total.went_back > 0 {
         warnings.push(String::from(
             "senders have resent packets that were held here, so their receivers are go-back-N \
              or ask for gaps at once. Bounce feedback cannot help those: use credit and a detour, or do not deflect their traffic"
         ));
     }
-    if total.routed_back > 0 && feedback.is_steered() {
+    if total.routed_back > 0 && feedback == Feedback::Echo {
         warnings.push(String::from(
             "the switch steers the node's own packets back to it: exempt the node's port from the \
              steering rule, or give them another DSCP with --remark",
         ));
     }
     warnings
-}
-
-/// Warns if a node in steered mode has carried traffic, but has never had any feedback. Such a node
-/// cannot tell an uncongested port from one that drops all that it sends.
-fn missing_feedback_warning(total: &Counters, settings: &Settings) -> Option<String> {
-    /// Fewer packets than this may be only a test of the route.
-    const TRAFFIC: u64 = 1000;
-    let has_no_feedback = settings.feedback == Feedback::Steered && total.marks + total.pfc == 0;
-    let check = match settings.steering.has_mark_source() {
-        true => "check that the switch's mirror matches --mark-tunnel or --mark-address",
-        false => "check that the NIC's pause counters rise, since most NICs keep PFC to themselves",
-    };
-    (has_no_feedback && total.reinjected >= TRAFFIC).then(|| {
-        format!(
-            "the node carries steered traffic, but has never heard a mark or a PFC pause, so the \
-             switch may be dropping what it sends. If a port has been congested, {check}, or use \
-             --feedback echo"
-        )
-    })
 }
 
 fn host_warnings(facts: &Facts<'_>) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use crate::daemon::worker::{PrefixLoad, Report};
 use crate::protocol::Status;
-use reinjector::engine::is_nearly_full;
+use reinjector::is_nearly_full;
 use std::time::Instant;
 
 /// The drop reasons that are caused by one destination's backlog or by the packet itself. They say

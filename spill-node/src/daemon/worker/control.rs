@@ -3,7 +3,7 @@
 use super::{Lane, PrefixLoad, TimeUsage, Worker};
 use crate::settings::WorkerConfig;
 use crossbeam_queue::ArrayQueue;
-use reinjector::engine::{Admission, Counters, EchoReport, MarkerSources, Tap};
+use reinjector::{Admission, Counters, EchoReport, MarkerSources, Tap};
 use reinjector::{Episode, Gaps, QueueView};
 use spillway::history::{History, Sample};
 use spillway::host::Host;
@@ -72,7 +72,6 @@ pub(crate) struct Report {
     pub frames_held: usize,
     pub frames_cached: usize,
     pub frames_in_handover: usize,
-    pub went_back: u64,
     /// The packets that have been handed to the lane's socket, and that it has not sent yet.
     pub sending: usize,
     pub overdue: u64,
@@ -133,8 +132,7 @@ impl Worker {
 
     pub fn reconfigure(&mut self, now: Time, config: &Arc<WorkerConfig>) {
         if !Arc::ptr_eq(&self.config, config) {
-            (self.config, self.resources.max_hold) =
-                (Arc::clone(config), config.engine.queues.max_hold);
+            (self.config, self.resources.max_hold) = (Arc::clone(config), config.engine.max_hold);
             self.lanes.iter_mut().for_each(|lane| lane.engine.reconfigure(now, &config.engine));
         }
     }
@@ -158,30 +156,25 @@ impl Worker {
             let Lane { engine, ports, send_monitor, .. } = lane;
             report.sending = ports[0].unfinished();
             (report.overdue, report.sent_late) = (send_monitor.overdue, send_monitor.sent_late);
-            report.counters.add(&engine.counters);
+            report.counters.add(engine.counters());
             report.ports.extend(ports.iter_mut().map(|port| port.counters()));
             report.held = engine.held();
             report.frames_held = engine.held_frames();
-            report.went_back = engine.went_back();
             report.echo = engine.echo_report(now);
             report.frames_in_handover = engine.frames_in_handover();
             match detail {
                 Detail::Nothing | Detail::History => {}
                 Detail::Loads(_) => {
-                    let queues = engine.reinjector.take_loads(now);
+                    let queues = engine.take_loads(now);
                     PrefixLoad::add_up(
                         queues,
                         &self.config.served,
-                        engine.shards_per_host,
+                        self.resources.doorbells.len(),
                         &mut report.loads,
                     )
                 }
-                Detail::Destinations => {
-                    report.destinations = engine.reinjector.busiest(now, BUSIEST)
-                }
-                Detail::Episodes => {
-                    report.gaps = engine.reinjector.episodes(now, &mut report.episodes)
-                }
+                Detail::Destinations => report.destinations = engine.busiest(now, BUSIEST),
+                Detail::Episodes => report.gaps = engine.episodes(now, &mut report.episodes),
             }
         }
     }

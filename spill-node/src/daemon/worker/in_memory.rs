@@ -4,8 +4,8 @@ use super::{Detail, InterfacePorts, Worker};
 use crate::daemon::capture;
 use crate::protocol::capture::CaptureOptions;
 use crate::settings::WorkerConfig;
+use reinjector::Config;
 use reinjector::Link;
-use reinjector::engine::EngineConfig;
 use spillway::Result;
 use spillway::pool::Pool;
 use spillway::port::Port;
@@ -20,19 +20,8 @@ pub struct InMemoryWorker(Worker);
 impl InMemoryWorker {
     /// Makes a shard for each of `ports`. The ports are queues of one interface, which has this
     /// `mac` and `rate`.
-    #[doc(hidden)]
-    pub fn with_config(
-        config: EngineConfig,
-        rate: Rate,
-        mac: Mac,
-        pool: &Arc<Pool>,
-        ports: Vec<Box<dyn Port>>,
-    ) -> Result<Vec<Self>> {
-        Self::of_workers(WorkerConfig::never_sleeping(config), rate, mac, pool, ports)
-    }
-
-    pub(crate) fn of_workers(
-        config: WorkerConfig,
+    pub fn all(
+        config: Config,
         rate: Rate,
         mac: Mac,
         pool: &Arc<Pool>,
@@ -40,7 +29,12 @@ impl InMemoryWorker {
     ) -> Result<Vec<Self>> {
         let count = ports.len();
         let interface = InterfacePorts { mac, link: Arc::new(Link::new(rate, rate)), ports };
-        let workers = Worker::all(&Arc::new(config), pool, vec![interface], count)?;
+        let workers = Worker::all(
+            &Arc::new(WorkerConfig::never_sleeping(config)),
+            pool,
+            vec![interface],
+            count,
+        )?;
         Ok(workers.into_iter().map(Self).collect())
     }
 
@@ -50,8 +44,7 @@ impl InMemoryWorker {
     }
 
     /// Applies new settings, as a reload does.
-    #[doc(hidden)]
-    pub fn reconfigure(&mut self, now: Time, config: EngineConfig) {
+    pub fn reconfigure(&mut self, now: Time, config: Config) {
         self.0.reconfigure(now, &Arc::new(WorkerConfig::never_sleeping(config)));
     }
 
@@ -87,6 +80,6 @@ impl InMemoryWorker {
 
     /// How many packets the shard has dropped, for any reason.
     pub fn dropped(&self) -> u64 {
-        self.0.lanes[0].engine.counters.dropped.iter().sum()
+        self.0.lanes[0].engine.counters().dropped.iter().sum()
     }
 }

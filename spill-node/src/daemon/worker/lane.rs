@@ -3,7 +3,7 @@
 
 use super::Moved;
 use super::send_monitor::SendMonitor;
-use reinjector::engine::{DropReason, Engine};
+use reinjector::{DropReason, Engine};
 use spillway::pool::{Cache, Packet};
 use spillway::port::{Doorbell, Port};
 use spillway::units::Time;
@@ -57,7 +57,7 @@ impl Lane {
 
     pub(super) fn count_overdue(&mut self, now: Time, max_hold: Duration) {
         let overdue = self.send_monitor.check(now, max_hold, self.ports[0].unfinished());
-        self.engine.counters.on_not_sent(overdue, DropReason::SendTimeout);
+        self.engine.on_not_sent(overdue, DropReason::SendTimeout);
     }
 
     /// Drops what is still held, and counts what the port could not finish sending.
@@ -65,7 +65,7 @@ impl Lane {
         self.engine.abandon(now, &mut resources.cache);
         self.count_overdue(now, resources.max_hold);
         let unsent = self.send_monitor.uncounted(self.ports[0].counters().unsent as u64);
-        self.engine.counters.on_not_sent(unsent, DropReason::SendFailed);
+        self.engine.on_not_sent(unsent, DropReason::SendFailed);
     }
 
     #[inline]
@@ -118,7 +118,7 @@ impl Lane {
             self.ports.iter().for_each(|port| port.prefetch(*batch / 2..*batch));
             let count = packets.len();
             let refused = self.send_monitor.on_send(count, self.ports[0].send(cache, packets));
-            self.engine.counters.on_not_sent(refused, DropReason::SendFailed);
+            self.engine.on_not_sent(refused, DropReason::SendFailed);
             left += count;
             if count < *batch {
                 break;

@@ -51,15 +51,19 @@ impl PrefixLoad {
     }
 
     fn of(queue: &QueueLoad, shards_per_host: usize) -> Self {
-        let window_rate = queue.window_rate.map(|rate| rate.times(USABLE));
+        let window_rate = queue.window.and_then(|it| it.rate).map(|rate| rate.times(USABLE));
         let of_host = |rate: Rate| rate.times(shards_per_host as f64);
         Self {
             offered: queue.offered,
             held: queue.bytes,
-            held_by_window: if queue.is_window_limited { queue.bytes } else { 0 },
+            held_by_window: if queue.window.is_some_and(|it| it.is_limiting) {
+                queue.bytes
+            } else {
+                0
+            },
             longest_wait: queue.waited,
             queues: 1,
-            silent_queues: queue.is_silent.into(),
+            silent_queues: queue.window.is_some_and(|it| it.is_silent).into(),
             window_rate: window_rate.map(of_host),
             tightest_window: window_rate.map(|rate| (rate.time_for(queue.offered), of_host(rate))),
         }

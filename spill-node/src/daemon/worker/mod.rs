@@ -17,8 +17,7 @@ pub(crate) use loads::{PrefixLoad, USABLE};
 use crate::settings::WorkerConfig;
 use crossbeam_utils::CachePadded;
 use lane::LaneResources;
-use reinjector::Link;
-use reinjector::engine::Engine;
+use reinjector::{Link, Node};
 use spillway::Result;
 use spillway::history::History;
 use spillway::pool::{Cache, Pool};
@@ -108,10 +107,11 @@ impl Worker {
         count: usize,
     ) -> Result<Vec<Self>> {
         let mut lanes: Vec<Vec<Lane>> = (0..count).map(|_| Vec::new()).collect();
-        for (number, InterfacePorts { mac, link, ports }) in interfaces.into_iter().enumerate() {
+        let mut node = Node::new(pool, count);
+        for InterfacePorts { mac, link, ports } in interfaces {
             let mut shares: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
             ports.into_iter().enumerate().for_each(|(i, port)| shares[i % count].push(port));
-            let engines = Engine::shards(&config.engine, (number, mac), &link, pool, count);
+            let engines = node.add_port(&config.engine, mac, &link);
             for ((lanes, ports), engine) in lanes.iter_mut().zip(shares).zip(engines) {
                 lanes.push(Lane::new(engine, ports));
             }
@@ -139,7 +139,7 @@ impl Worker {
                 doorbells: doorbells.to_vec(),
                 batch: config.batch,
                 never_sleeps: config.busy_poll,
-                max_hold: config.engine.queues.max_hold,
+                max_hold: config.engine.max_hold,
             },
             time: TimeUsage::default(),
             progress: Progress { steps: Arc::default(), doorbell: doorbells[index].clone() },

@@ -2,36 +2,33 @@
 
 use super::Plan;
 use crate::model::scenario::MTU;
-use crate::model::scenario::{Feedback, Kind, Settings};
-use forwarder::config::{Class, Steer};
-use reinjector::engine::{EngineConfig, MarkerSources};
+use crate::model::scenario::{Feedback, Settings};
+use forwarder::config::Class;
+use reinjector::{Config, MarkerSources};
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::Prefix;
 
 impl Plan<'_> {
     /// The settings of a node's engine. The simulator uses them as they are.
-    pub fn engine_config(&self, node: usize) -> EngineConfig {
+    pub fn engine_config(&self, node: usize) -> Config {
         let (settings, own) = (self.settings, self.own_port(node));
-        let mut config = EngineConfig::default();
-        let queues = &mut config.queues;
-        queues.feedback = settings.mode().into();
-        queues.max_hold = settings.max_hold.0;
-        queues.grant_timeout = settings.credit_timeout.0;
+        let mut config = Config { feedback: settings.feedback.into(), ..Config::default() };
+        config.max_hold = settings.max_hold.0;
+        config.grant_timeout = settings.credit_timeout.0;
         let is_marked = |class: &Class| class.deflect && class.ecn != Some(false);
-        queues.ecn = settings.node_ecn().filter(|_| self.scenario.classes.iter().any(is_marked));
-        queues.shed = settings.shed;
-        queues.seed = self.seed(node).into();
-        match settings.mode() {
+        config.ecn = settings.node_ecn().filter(|_| self.scenario.classes.iter().any(is_marked));
+        // A node refuses thresholds that no queue in its pool can reach.
+        config.ecn.take_if(|it| it.min() >= settings.port_pool());
+        config.shed = settings.shed;
+        config.seed = self.seed(node).into();
+        match settings.feedback {
             Feedback::Echo => {
-                queues.window = settings.window;
-                queues.prefix_windows = self.shared_windows(node);
+                config.window = settings.window;
+                config.prefix_windows =
+                    std::sync::Arc::new(self.shared_windows(node).into_iter().collect());
                 config.marker_sources = MarkerSources::among([own.address(settings.ipv6)]);
             }
-            Feedback::Steered => {
-                queues.prefix_rates = self.host_rates(own.peer);
-                config.mark_tunnel = Some(Steer::MARK_TUNNEL);
-            }
-            Feedback::Credit => queues.shard_rate = self.worker_rate(node),
+            Feedback::Credit => config.shard_rate = self.worker_rate(node),
             Feedback::Bounce | Feedback::None => {}
         }
         config
@@ -39,35 +36,31 @@ impl Plan<'_> {
 
     /// The flags that give a real node the settings of `engine_config`, and its pool size and rate.
     pub fn node_flags(&self, node: usize) -> Vec<String> {
-        let EngineConfig { queues, mark_tunnel, marker_sources, .. } = self.engine_config(node);
+        let config = self.engine_config(node);
         let mut flags = vec![
             format!("--pool={}", self.settings.port_pool().0),
             format!("--rate={}", self.line_rate(node).bps()),
-            format!("--max-hold={}ns", queues.max_hold.as_nanos()),
+            format!("--max-hold={}ns", config.max_hold.as_nanos()),
             format!("--io={}", self.settings.io),
-            format!("--feedback={}", queues.feedback),
+            format!("--feedback={}", config.feedback),
             "--history".into(),
-            format!("--grant-timeout={}ns", queues.grant_timeout.as_nanos()),
+            format!("--grant-timeout={}ns", config.grant_timeout.as_nanos()),
         ];
         flags.extend(
             self.settings.node_cores.map(|_| format!("--workers={}", self.settings.workers())),
         );
-        flags.extend(queues.ecn.map(|thresholds| format!("--ecn={thresholds}")));
-        flags.extend((!queues.shed).then(|| "--no-shed".into()));
-        flags.extend(queues.shard_rate.map(|rate| format!("--worker-rate={}", rate.bps())));
-        flags.extend(mark_tunnel.map(|id| format!("--mark-tunnel={id}")));
-        if let Some(source) = marker_sources.of_family(!self.settings.ipv6) {
+        flags.extend(config.ecn.map(|thresholds| format!("--ecn={thresholds}")));
+        flags.extend((!config.shed).then(|| "--no-shed".into()));
+        flags.extend(config.shard_rate.map(|rate| format!("--worker-rate={}", rate.bps())));
+        if let Some(source) = config.marker_sources.of_family(!self.settings.ipv6) {
             flags.extend([
                 format!("--marker-source={source}"),
-                format!("--window={}", queues.window.0),
+                format!("--window={}", config.window.0),
             ]);
         }
         let window =
             |(network, size): &(Prefix, ByteCount)| format!("--window={network}={}", size.0);
-        let rate =
-            |(network, rate): &(Prefix, Rate)| format!("--prefix-rate={network}={}", rate.bps());
-        flags.extend(queues.prefix_windows.iter().map(window));
-        flags.extend(queues.prefix_rates.iter().map(rate));
+        flags.extend(self.shared_windows(node).iter().map(window));
         flags
     }
 
@@ -85,7 +78,7 @@ impl Plan<'_> {
     }
 
     /// For each receiver that the node shares with other nodes, the node's part of the window.
-    fn shared_windows(&self, node: usize) -> Vec<(Prefix, ByteCount)> {
+    pub(super) fn shared_windows(&self, node: usize) -> Vec<(Prefix, ByteCount)> {
         let Settings { window, ipv6, .. } = *self.settings;
         let policy = self.policies.get(&self.own_port(node).peer);
         let shares = policy.into_iter().flat_map(|it| it.shares(node));
@@ -94,11 +87,5 @@ impl Plan<'_> {
             (self.own_port(host).prefix(ipv6).network(), ByteCount(bytes))
         };
         shares.filter(|(_, share)| *share < 1.0).map(part).collect()
-    }
-
-    /// The network and the link rate of each host of a switch.
-    fn host_rates(&self, switch: usize) -> Vec<(Prefix, Rate)> {
-        let hosts = self.ports(switch).filter(|port| self.kind(port.peer) == Kind::Host);
-        hosts.map(|it| (it.prefix(self.settings.ipv6).network(), self.line_rate(it.peer))).collect()
     }
 }
