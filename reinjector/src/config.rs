@@ -13,11 +13,15 @@ use std::{fmt, str::FromStr, time::Duration};
 /// every mode.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Feedback {
+    /// A packet that comes to the node's MAC with no tunnel is routed, and is treated as in echo mode.
+    /// Any other is deflected. It is treated as in credit mode once its switch has sent a grant, and
+    /// until then as in bounce mode.
+    #[default]
+    Auto,
     /// Every packet counts as routed. The node sends pings (markers) behind its data, and each reply
     /// makes room in a window of bytes under way.
     Echo,
     /// Every packet counts as deflected, and a queue slows when the switch deflects its packets again.
-    #[default]
     Bounce,
     /// A queue sends what the switch grants. If grants stop, it acts as in bounce mode.
     Credit,
@@ -25,19 +29,32 @@ pub enum Feedback {
     None,
 }
 
+impl Feedback {
+    /// Whether a node in this mode takes routed packets, and so pings their hosts.
+    pub fn routes(self) -> bool {
+        matches!(self, Self::Auto | Self::Echo)
+    }
+
+    /// Whether it obeys grants.
+    pub fn takes_credit(self) -> bool {
+        matches!(self, Self::Auto | Self::Credit)
+    }
+}
+
 impl FromStr for Feedback {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         match text.trim().to_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
             "bounce" => Ok(Self::Bounce),
             "credit" => Ok(Self::Credit),
             "echo" => Ok(Self::Echo),
             "none" => Ok(Self::None),
             "steered" => Err(Error::new("there is no steered mode")
-                .fix("use echo, which needs the same steering and no mirror")),
+                .fix("use auto or echo, which need the same steering and no mirror")),
             _ => Err(Error::new(format!("{text:?} is not a kind of feedback"))
-                .fix("use echo, bounce, credit or none")),
+                .fix("use auto, echo, bounce, credit or none")),
         }
     }
 }
@@ -45,6 +62,7 @@ impl FromStr for Feedback {
 impl fmt::Display for Feedback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Auto => "auto",
             Self::Bounce => "bounce",
             Self::Credit => "credit",
             Self::Echo => "echo",
@@ -58,7 +76,7 @@ impl fmt::Display for Feedback {
 pub struct Config {
     /// The mode, which decides how queues learn their rate.
     pub feedback: Feedback,
-    /// How long after its first arrival a packet may still leave.
+    /// The longest that a packet waits. A routed packet is then sent, and a deflected one is dropped.
     pub max_hold: Duration,
     /// How long deflections for a destination must have stopped before its queue sends one packet,
     /// the probe, to see whether it bounces.
@@ -79,12 +97,11 @@ pub struct Config {
     pub ecn: Option<Thresholds>,
     /// The highest rate toward each of some networks.
     pub prefix_rates: Arc<PrefixRates>,
-    /// The most frame bytes that may be sent and not yet confirmed, for each host and traffic class.
-    pub window: ByteCount,
-    /// The window of each host in these networks, in place of `window`.
+    /// An upper limit on the window of each host, traffic class and VLAN, in frame bytes. The shards that
+    /// carry the host's packets share it equally.
+    pub window: Option<ByteCount>,
+    /// The limit for each host in these networks, in place of `window`.
     pub prefix_windows: Arc<PrefixMap<ByteCount>>,
-    /// The number of shards, on all ports and nodes, that each get an equal share of every window.
-    pub window_sharers: u64,
     /// The addresses that markers come from, in preference to the interface's own.
     pub marker_sources: MarkerSources,
     /// Pairs of DSCPs: one that a packet arrives with, and the one that it then leaves with.
@@ -107,8 +124,6 @@ pub struct Config {
 impl Config {
     /// The most ports that a node can have.
     pub const MAX_PORTS: usize = 16;
-    /// The default window, 512 KiB. It carries 100 Gbit/s over a round trip of 36 µs.
-    pub const DEFAULT_WINDOW: ByteCount = ByteCount(512 << 10);
 }
 
 impl Default for Config {
@@ -124,9 +139,8 @@ impl Default for Config {
             shed: true,
             ecn: None,
             prefix_rates: PrefixRates::new([]),
-            window: Self::DEFAULT_WINDOW,
+            window: None,
             prefix_windows: Arc::new(PrefixMap::from_iter([])),
-            window_sharers: 1,
             marker_sources: MarkerSources::default(),
             remarks: Vec::new(),
             gateways: Vec::new(),

@@ -128,6 +128,15 @@ counters! {
         bounced: u64,
         /// The times that a sender resent deflected packets which waited for a full port.
         went_back: u64,
+        /// The times that a sender of routed packets went back to one that was lost before the node.
+        lost_before: u64,
+        /// The times that it went back to one that had passed the node.
+        lost_after: u64,
+        /// The routed packets that their senders had sent before.
+        resent: u64,
+        /// The routed packets that left although their window was full, because they had been held for
+        /// `max_hold` or the pool was running out.
+        sent_beyond_window: u64,
         /// The routed packets that came back because the switch steers the node's own packets.
         routed_back: u64,
         /// The packets that the node marked with ECN.

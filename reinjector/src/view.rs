@@ -126,12 +126,12 @@ pub struct WindowView {
     pub under_way: u64,
     /// The smoothed round trip of its markers, once one has been answered.
     pub round_trip: Option<Duration>,
-    /// Whether the host answers no ping.
+    /// Whether the host's replies cannot be trusted, so that its packets pass with no window.
     pub is_silent: bool,
-    /// Whether the latest replies have shown packets waiting for the window, on a path with no queue.
+    /// Whether the latest replies have shown packets waiting for the upper limit, on a path with no queue.
     pub is_limiting: bool,
-    /// The highest rate that the window allows: one window in each shortest round trip. It is `None`
-    /// until a marker has been answered.
+    /// The highest rate that the upper limit allows the host: that many bytes in each round trip. It is
+    /// `None` with no limit, and until a marker has been answered.
     pub rate: Option<Rate>,
 }
 
@@ -139,6 +139,8 @@ pub struct WindowView {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Trouble {
     Silent,
+    Filtered,
+    Rationed,
     Blocked,
     WindowLimited,
 }
@@ -146,13 +148,19 @@ pub(crate) enum Trouble {
 /// The state of a shard's windows. Making this report allocates nothing.
 #[derive(Clone, Copy, Default)]
 pub struct EchoReport {
-    /// The window that the settings give.
-    pub window: ByteCount,
+    /// The upper limit that the settings give.
+    pub window: Option<ByteCount>,
     /// The queues whose host answers no ping, so that their packets pass with no window.
     pub silent: TroubledQueues,
+    /// The queues whose host has answered probes but no marker for all of `max_hold`, so that their
+    /// packets pass with no window. Something drops ICMP in the data's class.
+    pub filtered: TroubledQueues,
+    /// The queues whose host answers only some pings, so that their packets pass with no window.
+    /// Something limits the rate of ICMP.
+    pub rationed: TroubledQueues,
     /// The queues whose host answers probes, but has answered no marker for 100 ms or more.
     pub blocked: TroubledQueues,
-    /// The queues that lately kept waiting for the window while the path had no queue.
+    /// The queues that lately kept waiting for the window's upper limit while the path had no queue.
     pub window_limited: TroubledQueues,
     /// For IPv6 and for IPv4, whether markers have been due and there is no address to send them from.
     pub lacks_source: [bool; 2],
@@ -186,6 +194,8 @@ impl EchoReport {
     pub(crate) fn note(&mut self, point: CongestionPoint, trouble: Trouble) {
         let troubled = match trouble {
             Trouble::Silent => &mut self.silent,
+            Trouble::Filtered => &mut self.filtered,
+            Trouble::Rationed => &mut self.rationed,
             Trouble::Blocked => &mut self.blocked,
             Trouble::WindowLimited => &mut self.window_limited,
         };
@@ -196,6 +206,8 @@ impl EchoReport {
     pub fn add(&mut self, other: &Self) {
         self.window = other.window;
         self.silent.merge(&other.silent);
+        self.filtered.merge(&other.filtered);
+        self.rationed.merge(&other.rationed);
         self.blocked.merge(&other.blocked);
         self.window_limited.merge(&other.window_limited);
         self.lacks_source = [0, 1].map(|it| self.lacks_source[it] || other.lacks_source[it]);

@@ -2,7 +2,7 @@
 //! inherits the tunnel's congestion mark, but not the tunnel's priority. Also finds the tenant that
 //! the packet belongs to.
 
-use crate::config::Feedback;
+use super::rules::Rules;
 use spillway::wire::{Encapsulation, Ethernet, Ip, Tenant, TunnelKind, ether_type};
 
 /// The values of the ECN field. ECT means that the sender reacts to marks, and CE is a mark.
@@ -53,11 +53,11 @@ fn vlans(head: &[u8], encap: &Encapsulation) -> Tenant {
     }
 }
 
-/// The tenant of the packet in `encap`, for a node in this mode.
-pub(super) fn tenant(head: &[u8], encap: &Encapsulation, feedback: Feedback) -> Tenant {
+/// The tenant of the packet in `encap`.
+pub(super) fn tenant(head: &[u8], encap: &Encapsulation, rules: &Rules) -> Tenant {
     match encap.tunnel {
-        // In credit mode a VNI names an egress queue, and not an overlay.
-        Some(it) if it.kind == TunnelKind::Vxlan && feedback != Feedback::Credit => {
+        // Under credit a VNI names an egress queue, and not an overlay.
+        Some(it) if it.kind == TunnelKind::Vxlan && !rules.names_queues(it.source) => {
             vlans(head, encap).with_vni(it.id)
         }
         _ => vlans(head, encap),

@@ -28,16 +28,19 @@ pub(crate) enum Signal {
 
 /// Reads a frame of `len` bytes that starts with `head`.
 pub(super) fn parse(head: &[u8], len: usize, rules: &Rules) -> Result<Content, Reject> {
-    if let Some(content) = rules.routes().then(|| reply_or_other(head, len, rules)).flatten() {
+    if let Some(content) =
+        rules.config.feedback.routes().then(|| reply_or_other(head, len, rules)).flatten()
+    {
         return Ok(content);
     }
     let encap = Encapsulation::parse(head, len)?;
-    let is_for_its_destination =
-        rules.routes() && encap.tunnel.is_none() && encap.outer.destination == rules.own;
+    let is_for_its_destination = rules.config.feedback.routes()
+        && encap.tunnel.is_none()
+        && encap.outer.destination == rules.own;
     match encap.roce(head) {
         // A routed CNP is no copy. Its destination needs it, so it is sent on.
         Ok(roce) if roce.opcode == Opcode::CNP && !is_for_its_destination => {
-            let tenant = decapsulation::tenant(head, &encap, rules.config.feedback);
+            let tenant = decapsulation::tenant(head, &encap, rules);
             Ok(Content::Feedback(Signal::Cnp(roce.ip.source, tenant)))
         }
         Ok(roce) => Ok(Content::Roce(encap, roce)),

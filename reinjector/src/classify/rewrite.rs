@@ -3,7 +3,6 @@
 use super::decapsulation;
 use super::flow_hash::{FlowHasher, TenantKey};
 use super::rules::Rules;
-use crate::config::Feedback;
 use crate::queue::{Framing, QueueKey, edit_ip_header};
 use crate::view::Egress;
 use spillway::pool::{Packet, PoolView};
@@ -46,15 +45,15 @@ impl Rewrite {
         if encap.tunnel.is_some() || is_for_node {
             header = decapsulation::with_own_priority(rules.answer(header), encap, class >> 2);
         }
-        let tenant = match rules.routes() {
+        let tenant = match rules.is_routed(encap) {
             // Markers carry no tunnel, so their replies can name only these VLANs.
             true => Tenant::default().with_vlans_of(&encap.outer),
-            false => decapsulation::tenant(head, encap, rules.config.feedback),
+            false => decapsulation::tenant(head, encap, rules),
         };
-        let mut rewrite = Self::new(header, (ip, class), tenant, rules.routes(), hasher);
+        let mut rewrite = Self::new(header, (ip, class), tenant, rules.is_routed(encap), hasher);
         rewrite.strip = encap.start - header.header_len();
         rewrite.framing.was_plain = encap.tunnel.is_none() && is_for_node;
-        if let Some(tunnel) = encap.tunnel.filter(|_| rules.config.feedback == Feedback::Credit) {
+        if let Some(tunnel) = encap.tunnel.filter(|it| rules.names_queues(it.source)) {
             rewrite.queue = QueueKey::named(Egress { switch: tunnel.source, queue: 0 });
         }
         Some(rewrite)

@@ -3,7 +3,8 @@
 use crate::config::{Config, Feedback, MarkerSources};
 use crate::queue::QueueKey;
 use spillway::host::Host;
-use spillway::wire::{Address, Ethernet, Mac};
+use spillway::wire::{Address, Encapsulation, Ethernet, Mac};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub(crate) struct Rules {
@@ -14,9 +15,14 @@ pub(crate) struct Rules {
     /// The interface's addresses, and all of the server's.
     pub addresses: MarkerSources,
     pub host: Arc<Host>,
+    /// The switches that have sent grants, the latest to begin first.
+    pub granting: VecDeque<Address>,
 }
 
 impl Rules {
+    /// The most switches that are remembered to send grants.
+    pub const MAX_GRANTING: usize = 256;
+
     /// The Ethernet header for sending back a frame that arrived under `header`. It is addressed to
     /// the gateway if there is one, or else to the frame's sender.
     pub fn answer(&self, mut header: Ethernet) -> Ethernet {
@@ -35,9 +41,16 @@ impl Rules {
         self.marker_source(address.is_ipv4()) == Some(address) || self.host.has(address)
     }
 
-    /// Whether the node takes routed packets at all.
-    pub fn routes(&self) -> bool {
-        self.config.feedback == Feedback::Echo
+    pub(super) fn is_routed(&self, encap: &Encapsulation) -> bool {
+        match self.config.feedback {
+            Feedback::Auto => encap.tunnel.is_none() && encap.outer.destination == self.own,
+            feedback => feedback == Feedback::Echo,
+        }
+    }
+
+    /// Whether the id of a tunnel from `switch` names one of its egress queues.
+    pub fn names_queues(&self, switch: Address) -> bool {
+        self.config.feedback == Feedback::Credit || self.granting.contains(&switch)
     }
 
     pub(super) fn forbids(&self, destination: Address) -> bool {

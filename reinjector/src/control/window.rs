@@ -380,6 +380,10 @@ impl Controller for Window {
 }
 
 fn size_for(host: Address, config: &Config) -> u64 {
-    config.prefix_windows.find(host).map_or(config.window, |(_, size)| *size).0
-        / config.window_sharers
+    config
+        .prefix_windows
+        .find(host)
+        .map(|(_, size)| *size)
+        .or(config.window)
+        .map_or(512 << 10, |it| it.0)
 }

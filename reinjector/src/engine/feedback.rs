@@ -2,8 +2,7 @@
 //! whichever shard they are.
 
 use super::shard::{Admission, Engine, is_nearly_full};
-use crate::classify::{Origin, Signal};
-use crate::config::Feedback;
+use crate::classify::{Origin, Rules, Signal};
 use crate::control::Context;
 use crate::queue::QueueKey;
 use crate::view::Egress;
@@ -46,18 +45,24 @@ impl Engine {
                 // Any shard may have routed packets for the host, or a named queue that leads to it.
                 if is_from_port {
                     counters.cnp += 1;
-                    cache.pool().copy_out(&packet, &mut self.scratch);
-                    self.peers.hand_to_all(|| cache.store(&self.scratch));
+                    self.tell_all(&packet, cache);
                 }
                 self.handle_cnp(now, host, tenant);
             }
             Signal::Grant(grant, ethernet, ip) => {
                 counters.grants += u64::from(is_from_port);
                 let key = QueueKey::named(Egress { switch: ip.source, queue: grant.queue });
+                if !self.classifier.rules().config.feedback.takes_credit() {
+                    return Some(packet);
+                }
+                // Every shard must learn that this switch's tunnels name queues.
+                let is_for_all = self.note_granting(ip.source) && is_from_port;
+                if is_for_all {
+                    self.tell_all(&packet, cache);
+                }
                 match self.peers.other_owner(&key) {
-                    _ if self.classifier.rules().config.feedback != Feedback::Credit => {}
                     None => self.handle_grant(now, (&key, &grant), (ethernet, &ip), cache),
-                    shard => owner = shard,
+                    shard => owner = shard.filter(|_| is_from_port && !is_for_all),
                 }
             }
             Signal::Reply(ip, start) => match own.verify(&ip, &cache.pool().head(&packet)[start..])
@@ -76,6 +81,22 @@ impl Engine {
         let Some(shard) = owner else { return Some(packet) };
         self.peers.hand_over(shard, packet);
         None
+    }
+
+    fn tell_all(&mut self, packet: &Packet, cache: &mut Cache) {
+        cache.pool().copy_out(packet, &mut self.scratch);
+        self.peers.hand_to_all(|| cache.store(&self.scratch));
+    }
+
+    /// Notes that `switch` sends grants. Returns whether that is news.
+    fn note_granting(&mut self, switch: Address) -> bool {
+        let is_news = !self.classifier.rules().names_queues(switch);
+        if is_news {
+            let granting = &mut self.classifier.rules_mut().granting;
+            granting.truncate(Rules::MAX_GRANTING - 1);
+            granting.push_front(switch);
+        }
+        is_news
     }
 
     /// A CNP travels in its own traffic class and does not say which class is congested, so every queue

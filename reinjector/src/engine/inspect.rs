@@ -5,7 +5,7 @@ use crate::config::Feedback;
 use crate::counters::Counters;
 use crate::queue::{Episode, Gaps};
 use crate::view::{EchoReport, QueueLoad, QueueView};
-use spillway::units::{ByteCount, Time};
+use spillway::units::Time;
 
 impl Engine {
     /// The mode that the engine was made with.
@@ -57,14 +57,12 @@ impl Engine {
 
     /// The state of the shard's windows, or `None` in a mode that has none.
     pub fn echo_report(&self, now: Time) -> Option<EchoReport> {
-        let rules = Some(self.classifier.rules()).filter(|it| it.routes())?;
+        let rules = Some(self.classifier.rules()).filter(|it| it.config.feedback.routes())?;
         let lacks = |is_ipv4| {
             self.markers.have_been_due[usize::from(is_ipv4)]
                 && rules.marker_source(is_ipv4).is_none()
         };
-        let ports = rules.config.window_sharers / self.peers.count() as u64;
-        let (window, lacks_source) =
-            (ByteCount(rules.config.window.0 / ports), [false, true].map(lacks));
+        let (window, lacks_source) = (rules.config.window, [false, true].map(lacks));
         let mut report = EchoReport { window, lacks_source, ..EchoReport::default() };
         self.queues.note_troubles(now, &mut report);
         Some(report)

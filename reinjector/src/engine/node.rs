@@ -38,10 +38,6 @@ impl Node {
         assert!(self.ports < Config::MAX_PORTS, "the settings allow no more ports");
         let (port, frames) = (self.ports, self.pool.frames());
         self.ports += 1;
-        let config = &Config {
-            window_sharers: config.window_sharers * self.workers as u64,
-            ..config.clone()
-        };
         let shard = |peers: Peers| Engine {
             admission: Admission::Open,
             classifier: Classifier::new(Rules {
@@ -50,6 +46,7 @@ impl Node {
                 own: mac,
                 addresses: MarkerSources::default(),
                 host: Arc::default(),
+                granting: VecDeque::with_capacity(Rules::MAX_GRANTING),
             }),
             sorted: Sorted::new(),
             routed: Routed::new(config, frames),

@@ -68,8 +68,7 @@ impl Engine {
     pub fn reconfigure(&mut self, now: Time, config: &Config) {
         let own = &mut self.classifier.rules_mut().config;
         let Config { feedback, max_queues, seed, .. } = *own;
-        let window_sharers = config.window_sharers * self.peers.count() as u64;
-        *own = Config { feedback, max_queues, seed, window_sharers, ..config.clone() };
+        *own = Config { feedback, max_queues, seed, ..config.clone() };
         self.queues.reconfigure(now, own);
         self.scheduler.reconfigure(now, &self.link);
     }

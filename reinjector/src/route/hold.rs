@@ -101,7 +101,11 @@ impl Routed {
                 }
                 Step::Gap(skipped) => self.watch.on_gap(arrival, skipped),
                 Step::Old => {
-                    self.watch.on_old(now, arrival, before, &mut accounts.counters);
+                    let counters = &mut accounts.counters;
+                    let resends = self.watch.on_old(now, arrival, before, counters);
+                    counters.lost_before += u64::from(resends.lost_before);
+                    counters.lost_after += u64::from(resends.lost_after);
+                    counters.resent += u64::from(resends.packets);
                 }
             }
             entry.touch(now);
