@@ -84,7 +84,7 @@ impl EchoFlags {
     /// The key of the first of these flags that differs from its default.
     pub fn first_set(&self) -> Option<&'static str> {
         let keys = [
-            ("window", self.window != [(None, Config::DEFAULT_WINDOW)]),
+            ("window", self.window != [(None, ByteCount(512 << 10))]),
             ("shared_by", self.shared_by.is_some()),
             ("marker_source", !self.marker_source.is_empty()),
         ];
@@ -98,7 +98,7 @@ impl EchoFlags {
     }
 
     fn plain_window(&self) -> ByteCount {
-        self.window.iter().find(|it| it.0.is_none()).map_or(Config::DEFAULT_WINDOW, |it| it.1)
+        self.window.iter().find(|it| it.0.is_none()).map_or(ByteCount(512 << 10), |it| it.1)
     }
 
     fn sharers(&self, ports: usize) -> u64 {
@@ -109,7 +109,7 @@ impl EchoFlags {
     /// interfaces.
     pub fn apply(&self, ports: usize, config: &mut Config) {
         let share = |window: ByteCount| ByteCount(window.0 / self.sharers(ports));
-        config.window = share(self.plain_window());
+        config.window = Some(share(self.plain_window()));
         config.prefix_windows =
             Arc::new(self.window.iter().filter_map(|it| Some((it.0?, share(it.1)))).collect());
     }

@@ -72,11 +72,6 @@ impl Workload {
             max_hold: Duration::from_secs(60),
             grant_timeout: Duration::from_secs(60),
             seed: RandomState::new().hash_one(()),
-            // The default window suits one of 16 destinations.
-            window: ByteCount(
-                Config::DEFAULT_WINDOW.0
-                    * u64::from(Self::DEEP.destinations.div_ceil(self.destinations)),
-            ),
             marker_sources: MarkerSources::among([Pair::endpoints(false).1]),
             ..Config::default()
         }

@@ -7,7 +7,6 @@ mod prober;
 use crate::protocol::finding::{Finding, Grade};
 use clap::Args;
 use prober::Prober;
-use reinjector::Config;
 use reinjector::is_routable;
 use serde::Serialize;
 use spillway::host::Interface;
@@ -76,7 +75,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
             .fix("name one host behind each kind of port, or run it several times"));
     }
     let (interface, window) =
-        (Interface::find(&flags.iface)?, flags.window.unwrap_or(Config::DEFAULT_WINDOW));
+        (Interface::find(&flags.iface)?, flags.window.unwrap_or(ByteCount(512 << 10)));
     if let Some(own) = flags.to.iter().find(|host| interface.addresses.contains(host)) {
         return Err(Error::new(format!("{own} is the address of {} itself", interface.name))
             .fix("name a host that receives long-haul traffic"));

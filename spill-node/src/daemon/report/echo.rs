@@ -14,7 +14,7 @@ impl EchoStatus {
         reports.for_each(|report| all.add(report));
         let counters = &total.echo;
         let status = Self {
-            window_bytes: all.window.0,
+            window_bytes: all.window.map_or(0, |it| it.0),
             markers: counters.markers,
             probes: counters.probes,
             unsent: counters.unsent,

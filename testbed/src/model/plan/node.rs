@@ -23,7 +23,7 @@ impl Plan<'_> {
         config.seed = self.seed(node).into();
         match settings.feedback {
             Feedback::Echo => {
-                config.window = settings.window;
+                config.window = Some(settings.window);
                 config.prefix_windows =
                     std::sync::Arc::new(self.shared_windows(node).into_iter().collect());
                 config.marker_sources = MarkerSources::among([own.address(settings.ipv6)]);
@@ -55,7 +55,7 @@ impl Plan<'_> {
         if let Some(source) = config.marker_sources.of_family(!self.settings.ipv6) {
             flags.extend([
                 format!("--marker-source={source}"),
-                format!("--window={}", config.window.0),
+                format!("--window={}", self.settings.window.0),
             ]);
         }
         let window =

@@ -110,7 +110,7 @@ settings! {
     node_cores: Option<u8> = None,
     node_rate: Option<Rate> = None,
     feedback: Feedback = Feedback::Credit,
-    window: ByteCount = reinjector::Config::DEFAULT_WINDOW,
+    window: ByteCount = ByteCount(512 << 10),
     echo_delay: Span = Span(Duration::from_micros(30)),
     echo_jitter: Span = Span::default(),
     long_haul_threshold: Span = Span(Duration::from_micros(100)),
