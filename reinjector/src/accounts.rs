@@ -40,9 +40,9 @@ impl Accounts {
     }
 
     #[inline(always)]
-    pub fn on_received(&mut self, packet: &Packet) {
-        self.counters.received += 1;
-        self.counters.received_bytes += packet.wire_len() as u64;
+    pub fn on_received(&mut self, packets: usize, bytes: u64) {
+        self.counters.received += packets as u64;
+        self.counters.received_bytes += bytes;
     }
 
     /// Drops a packet that has been counted as received. This is the only way in which a node gets
@@ -55,7 +55,7 @@ impl Accounts {
     /// Counts a packet as received, and drops it.
     #[cold]
     pub fn refuse(&mut self, packet: Packet, reason: DropReason) {
-        self.on_received(&packet);
+        self.on_received(1, packet.wire_len() as u64);
         self.discard(packet, reason);
     }
 

@@ -1,7 +1,7 @@
 //! The counters of one shard. Every packet received ends up counted as reinjected, or as dropped
 //! for a named reason.
 
-use hdrhistogram::Histogram;
+use crate::times::Times;
 use spillway::wire::Reject;
 use std::time::Duration;
 
@@ -69,7 +69,7 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(u64, u128, Duration);
+numbers!(u64, Duration);
 
 impl<const N: usize> Count for [u64; N] {
     fn zero() -> Self {
@@ -81,14 +81,13 @@ impl<const N: usize> Count for [u64; N] {
     }
 }
 
-impl Count for Histogram<u64> {
-    /// In microseconds, this reaches to over an hour, because a reload may raise `max_hold`.
+impl Count for Times {
     fn zero() -> Self {
-        Histogram::new_with_max(u32::MAX.into(), 2).expect("these bounds are valid")
+        Self::default()
     }
 
     fn add(&mut self, other: &Self) {
-        Histogram::add(self, other).expect("the bounds are the same");
+        Times::add(self, other);
     }
 }
 
@@ -153,10 +152,8 @@ counters! {
         moved_in: u64,
         /// The held packets that a live port took over from this one.
         moved_out: u64,
-        /// The times from first arrival to each departure, in microseconds.
-        hold_times: Histogram<u64>,
-        /// The sum of those times, in nanoseconds.
-        hold_time_nanos: u128,
+        /// The times from first arrival to each departure.
+        hold_times: Times,
         /// The markers and their replies.
         echo: EchoCounters,
     }
@@ -185,10 +182,8 @@ counters! {
         window_limited: Duration,
         /// The routed packets that were not RoCEv2.
         other_packets: u64,
-        /// The round trips of markers, in microseconds.
-        round_trips: Histogram<u64>,
-        /// Their sum.
-        round_trip_sum: u64,
+        /// The round trips of markers.
+        round_trips: Times,
     }
 }
 

@@ -15,9 +15,11 @@
 
 // Each of these modules imports only from the modules that are listed above it.
 mod config;
-mod counters;
 mod link;
+mod times;
 mod view;
+
+mod counters;
 
 mod accounts;
 mod control;
@@ -41,6 +43,7 @@ pub use counters::{Counters, DropReason, EchoCounters};
 pub use engine::{Admission, Engine, Node, is_nearly_full};
 pub use link::Link;
 pub use queue::{Episode, Gaps, Losses, Share};
+pub use times::Times;
 pub use view::{
     CongestionPoint, Drain, EchoReport, Egress, QueueLoad, QueueView, TroubledQueues, WindowView,
 };

@@ -116,6 +116,7 @@ impl Pool {
             (slots, free_list)
         };
         let id = NonZeroU32::new(NEXT_ID.fetch_add(1, atomic::Ordering::Relaxed))
+            .filter(|id| *id != packet::NO_POOL)
             .expect("a process makes fewer than 2^32 pools");
         let frame_len_reciprocal = u64::MAX / frame_len as u64 + 1;
         Ok(Arc::new(Self {

@@ -9,6 +9,7 @@ use super::Pool;
 use super::slots::NONE;
 use std::num::NonZeroU32;
 
+pub(super) const NO_POOL: NonZeroU32 = NonZeroU32::MAX;
 const ONE_FRAME: u32 = 1 << 16;
 /// From this [`Packet::size`] on, the frames after the first are described by their slots.
 const IN_SLOTS: u32 = 3 * ONE_FRAME;
@@ -61,7 +62,22 @@ pub(super) struct Segment {
     pub len: usize,
 }
 
+/// A handle that owns no frame, and belongs to no pool. It fills the unused places of a table
+/// of packets. Any attempt to reach its bytes, to send it or to free it panics.
+impl Default for Packet {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { first: Span(0), last: Span(0), pool: NO_POOL, size: 0 }
+    }
+}
+
 impl Packet {
+    /// Moves the packet out of a table. What stays behind belongs to no pool, like the default.
+    #[inline(always)]
+    pub fn take(&mut self) -> Self {
+        Self { pool: std::mem::replace(&mut self.pool, NO_POOL), ..*self }
+    }
+
     /// Its length on the wire.
     #[inline(always)]
     pub fn wire_len(&self) -> usize {

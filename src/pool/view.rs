@@ -90,13 +90,13 @@ impl<'a> PoolView<'a> {
     /// Asks the CPU for the packet's first 128 bytes.
     #[inline(always)]
     pub fn prefetch_head(self, packet: &Packet) {
-        self.prefetch_start(packet.first);
+        self.prefetch_start(packet.first.address());
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch_start(self, span: Span) {
+    pub(crate) fn prefetch_start(self, address: usize) {
         // A prefetch may have any address, so nothing is checked.
-        let start = self.start.wrapping_add(span.address());
+        let start = self.start.wrapping_add(address);
         prefetch(start);
         prefetch(start.wrapping_add(64));
     }

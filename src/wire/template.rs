@@ -170,7 +170,7 @@ impl HeaderTemplate {
         differences.fold(0, |all, bits| all | bits) == 0
     }
 
-    /// Whether all its headers lie in the first [`Self::SHORT_LEN`] bytes.
+    /// Whether all its headers lie in the first [`Self::SHORT_LEN`] bytes. Then it has no tunnel.
     #[inline(always)]
     pub fn is_short(&self) -> bool {
         self.least_len - icrc::LEN <= Self::SHORT_LEN
@@ -203,11 +203,11 @@ impl HeaderTemplate {
         let total_len = len.wrapping_sub(self.start as u16);
         let udp_len = total_len.wrapping_sub(header_len as u16);
         let LengthField { offset, uncounted } = self.outer_length;
-        if present < self.least_len
+        if present < N + icrc::LEN && present < self.least_len
             || be16(datagram, udp::LENGTH) != udp_len
             || IS_IPV4 && be16(headers, v4::TOTAL_LEN) != total_len
             || !IS_IPV4 && be16(headers, v6::PAYLOAD_LEN) != udp_len
-            || be16(head, offset & 62) != len.wrapping_sub(uncounted as u16)
+            || N > Self::SHORT_LEN && be16(head, offset & 62) != len.wrapping_sub(uncounted as u16)
         {
             return None;
         }

@@ -15,8 +15,7 @@ use crate::queue::{Arrival, QueueKey, Role, roce_of};
 use spillway::pool::{Cache, Packet, PoolView};
 use spillway::port::MAX_BATCH;
 use spillway::sys::with_wide_vectors;
-use spillway::wire::{Ethernet, Flow, HeaderTemplate, Ip, Opcode, Psn, Tenant};
-use std::vec::Drain;
+use spillway::wire::{Address, Encapsulation, Ethernet, Flow, HeaderTemplate, Ip, Opcode, Psn, Roce, Tenant};
 
 /// How many kinds are remembered. A frame of none of them is compared with all.
 const KINDS: usize = 16;
@@ -40,6 +39,8 @@ static ROLES: [Role; 256] = {
     roles
 };
 
+type Kind = (HeaderTemplate, Rewrite);
+
 /// Where a batch of frames came from.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Origin {
@@ -49,14 +50,27 @@ pub(crate) enum Origin {
 
 /// What a batch has been sorted into. Each list keeps the order of arrival.
 pub(crate) struct Sorted {
-    pub routed: Vec<Arrival>,
-    pub deflected: Vec<Arrival>,
+    pub routed: Arrivals,
+    pub deflected: Arrivals,
     pub feedback: Vec<(Packet, Signal)>,
+}
+
+pub(crate) struct Arrivals {
+    slots: Box<[Arrival; MAX_BATCH]>,
+    len: usize,
+}
+
+impl Arrivals {
+    /// Empties the list. The caller must take each packet.
+    #[inline]
+    pub fn drain(&mut self) -> Option<&mut [Arrival]> {
+        Some(&mut self.slots[..std::mem::take(&mut self.len)]).filter(|it| !it.is_empty())
+    }
 }
 
 impl Sorted {
     pub fn new() -> Self {
-        let [routed, deflected] = [(); 2].map(|()| Vec::with_capacity(MAX_BATCH));
+        let [routed, deflected] = [(); 2].map(|()| Arrivals { slots: Box::new(std::array::from_fn(|_| Arrival::default())), len: 0 });
         Self { routed, deflected, feedback: Vec::with_capacity(MAX_BATCH) }
     }
 }
@@ -65,7 +79,7 @@ pub(crate) struct Classifier {
     rules: Rules,
     hasher: FlowHasher,
     /// The kind that was learnt last is first.
-    kinds: Vec<(HeaderTemplate, Rewrite)>,
+    kinds: Vec<Kind>,
 }
 
 impl Classifier {
@@ -84,11 +98,11 @@ impl Classifier {
         &mut self.rules
     }
 
-    /// Empties `frames` into `sorted`, except for those that are dropped or belong to another shard.
+    /// Moves up to [`MAX_BATCH`] `frames` into `sorted`, except for those that are dropped or belong to another shard.
     #[inline(never)]
     pub fn sort(
         &mut self,
-        (frames, origin): (&mut Vec<Packet>, Origin),
+        (mut frames, origin): (&mut [Packet], Origin),
         sorted: &mut Sorted,
         (peers, accounts): (&mut Peers, &mut Accounts),
         cache: &mut Cache,
@@ -111,18 +125,19 @@ impl Classifier {
         // The processor ignores a prefetch while too many are under way. So each is asked for up to
         // three times: by the port, here, and shortly before the bytes are read.
         frames.iter().take(LOOKAHEAD).for_each(|frame| cache.pool().view().prefetch_head(frame));
-        let (mut frames, mut learnt) = (frames.drain(..), None);
-        while frames.len() > 0 {
-            sorter.take_known(kinds, &mut frames, cache.pool().view());
-            let kind =
-                frames.next().and_then(|frame| sorter.take_parsed(frame, learnt.is_none(), cache));
+        let mut may_learn = true;
+        loop {
+            let known = sorter.take_known(kinds, frames, cache.pool().view());
+            let [frame, rest @ ..] = &mut frames[known..] else { return };
             // One kind is learnt in each batch, so traffic of very many kinds spends little time on
             // templates that are never used.
+            let kind = sorter.take_parsed(frame, may_learn, cache);
             if let Some(kind) = kind.filter(|new| kinds.iter().all(|known| known.0 != new.0)) {
                 kinds.truncate(KINDS - 1);
                 kinds.insert(0, kind);
-                learnt = Some(());
+                may_learn = false;
             }
+            frames = rest;
         }
     }
 
@@ -134,7 +149,7 @@ impl Classifier {
         key: QueueKey,
         pool: PoolView<'_>,
     ) -> Result<Arrival, Packet> {
-        let Some((encap, roce)) = roce_of(pool.head(&packet), packet.wire_len()) else {
+        let Some((encap, roce)) = roce_of(&packet, pool) else {
             return Err(packet);
         };
         let tenant = key.tenant().unwrap_or(Tenant::default().with_vlans_of(&encap.outer));
@@ -157,6 +172,7 @@ impl Classifier {
 }
 
 /// The fields that differ between the frames of one kind.
+#[derive(Clone, Copy)]
 struct Fields {
     flow: Flow,
     psn: Psn,
@@ -178,182 +194,169 @@ struct Sorter<'a> {
 }
 
 impl Sorter<'_> {
-    /// Takes frames for as long as they are sound, and of known kinds.
-    fn take_known(
-        &mut self,
-        kinds: &[(HeaderTemplate, Rewrite)],
-        frames: &mut Drain<'_, Packet>,
-        pool: PoolView<'_>,
-    ) {
+    /// Takes frames for as long as they are sound, and of known kinds. Returns how many.
+    fn take_known(&mut self, kinds: &[Kind], frames: &mut [Packet], pool: PoolView<'_>) -> usize {
         const SHORT: usize = HeaderTemplate::SHORT_LEN;
         const LONG: usize = HeaderTemplate::LEN;
-        while let Some(next) = frames.as_slice().first()
-            && let Some(kind) = with_wide_vectors(
-                #[inline(always)]
-                || find(kinds, pool.head(next)),
-            )
-        {
-            let before = frames.len();
-            match (kind.1.queue.is_routed(), kind.0.is_ipv4(), kind.0.is_short()) {
+        let mut taken = 0;
+        while let frames @ [_, ..] = &mut frames[taken..]
+            && let Some(kind) = with_wide_vectors(#[inline(always)] || find(kinds, pool.head(&frames[0])))
+            && let run @ 1.. = match (kind.1.queue.is_routed(), kind.0.is_ipv4(), kind.0.is_short()) {
                 (true, true, true) => self.take_run::<true, true, SHORT>(kind, frames, pool),
                 (true, true, false) => self.take_run::<true, true, LONG>(kind, frames, pool),
                 (true, false, _) => self.take_run::<true, false, LONG>(kind, frames, pool),
                 (false, true, _) => self.take_run::<false, true, LONG>(kind, frames, pool),
                 (false, false, _) => self.take_run::<false, false, LONG>(kind, frames, pool),
             }
-            if frames.len() == before {
-                break;
-            }
+        {
+            taken += run;
         }
+        taken
     }
 
-    /// Takes frames for as long as they are of one kind, whose template covers `LEN` bytes. The constants
-    /// repeat what the kind says, so that the compiler can leave out what it does not need.
+    /// Takes frames for as long as they are of one kind, whose template covers `LEN` bytes, and returns
+    /// how many. The constants repeat what the kind says, so that the compiler can leave out the rest.
     #[inline(never)]
     fn take_run<const IS_ROUTED: bool, const IS_IPV4: bool, const LEN: usize>(
         &mut self,
-        (template, rewrite): &(HeaderTemplate, Rewrite),
-        frames: &mut Drain<'_, Packet>,
+        (template, rewrite): &Kind,
+        frames: &mut [Packet],
         pool: PoolView<'_>,
-    ) {
-        with_wide_vectors(
-            #[inline(always)]
-            || {
-                while let [frame, later @ ..] = frames.as_slice() {
-                    later.get(LOOKAHEAD - 1).inspect(|it| pool.prefetch_head(it));
-                    let (head, mut spare) = (pool.head(frame), None);
-                    let headers = padded::<LEN>(head, &mut spare);
-                    if !template.matches(headers) {
-                        return;
-                    }
-                    let len = frame.wire_len() as u16;
-                    let Some(roce) = template.read::<IS_IPV4, LEN>(headers, head.len(), len) else {
-                        return;
-                    };
-                    let role = ROLES[usize::from(roce.opcode.0)];
+    ) -> usize {
+        with_wide_vectors(#[inline(always)] || {
+            let (rewrite, mut spare) = (*rewrite, [0; LEN]);
+            let needs_checks = self.needs_checks(&rewrite);
+            for at in 0..frames.len() {
+                frames.get(at + LOOKAHEAD).inspect(|it| pool.prefetch_head(it));
+                let (packet, len) = (&frames[at], frames[at].wire_len() as u16);
+                let (headers, present) = (padded(pool.head(packet), &mut spare), pool.head(packet).len());
+                let roce = template.matches(headers).then(|| template.read::<IS_IPV4, LEN>(headers, present, len));
+                let Some(roce) = roce.flatten() else { return at };
+                let (role, source, destination) = (ROLES[usize::from(roce.opcode.0)], roce.ip.source, roce.ip.destination);
+                let mut flow = Flow { source, destination, qp: roce.qp, source_qp: 0, is_response: false };
+                if role != Role::Request {
+                    std::hint::cold_path();
                     // A CNP may be feedback, and a datagram's flow has a field that templates lack.
                     if matches!(role, Role::Cnp | Role::Datagram) {
-                        return;
+                        return at;
                     }
-                    let (source, destination) = (roce.ip.source, roce.ip.destination);
-                    let is_response = matches!(role, Role::Response | Role::Acknowledge);
-                    let flow = Flow { source, destination, qp: roce.qp, source_qp: 0, is_response };
-                    let tunnel_id = if IS_ROUTED { 0 } else { template.tunnel_id(headers) };
-                    let fields = Fields { flow, psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id };
-                    let Some(packet) = frames.next() else { return };
-                    self.accept::<IS_ROUTED>(packet, fields, rewrite, pool);
+                    flow.is_response = role != Role::Read;
                 }
-            },
-        )
+                let tunnel_id = if IS_ROUTED { 0 } else { template.tunnel_id(headers) };
+                let fields = Fields { flow, psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id };
+                let is_plain = LEN == HeaderTemplate::SHORT_LEN;
+                self.accept(&mut frames[at], fields, &rewrite, (IS_ROUTED, is_plain, needs_checks), pool);
+            }
+            frames.len()
+        })
     }
 
     /// Takes any frame. If `wants_kind`, it returns the kind of a packet that a template can describe.
     #[inline(never)]
-    fn take_parsed(
-        &mut self,
-        mut packet: Packet,
-        wants_kind: bool,
-        cache: &mut Cache,
-    ) -> Option<(HeaderTemplate, Rewrite)> {
-        let head = cache.pool().head(&packet);
-        let (encap, roce) = match parse(head, packet.wire_len(), self.rules) {
-            Ok(Content::Roce(encap, roce)) => (encap, roce),
-            other => {
-                match other {
-                    Ok(Content::Feedback(signal)) => self.sorted.feedback.push((packet, signal)),
-                    Ok(Content::Other(ethernet, ip)) => {
-                        self.take_other(packet, ethernet, ip, cache)
-                    }
-                    Ok(Content::Roce(..)) => unreachable!("it was matched above"),
-                    Err(reject) => self.accounts.refuse(packet, reject.into()),
-                }
-                return None;
-            }
-        };
-        let Some(rewrite) = Rewrite::of(head, &encap, &roce.ip, self.rules, self.hasher) else {
-            self.accounts.refuse(packet, DropReason::NotEct);
+    fn take_parsed(&mut self, packet: &mut Packet, wants_kind: bool, cache: &mut Cache) -> Option<Kind> {
+        match parse(cache.pool().head(packet), packet.wire_len(), self.rules) {
+            Ok(Content::Roce(encap, roce)) => return self.take_roce(packet, (&encap, &roce), wants_kind, cache),
+            Ok(Content::Feedback(signal)) => self.sorted.feedback.push((packet.take(), signal)),
+            Ok(Content::Other(ethernet, ip)) => self.take_other(packet, ethernet, ip, cache),
+            Err(reject) => self.accounts.refuse(packet.take(), reject.into()),
+        }
+        None
+    }
+
+    fn take_roce(&mut self, packet: &mut Packet, (encap, roce): (&Encapsulation, &Roce), wants_kind: bool, cache: &mut Cache) -> Option<Kind> {
+        let head = cache.pool().head(packet);
+        let Some(rewrite) = Rewrite::of(head, encap, &roce.ip, self.rules, self.hasher) else {
+            self.accounts.refuse(packet.take(), DropReason::NotEct);
             return None;
         };
-        let mut template = wants_kind.then(|| HeaderTemplate::new(head, &encap, &roce)).flatten();
+        let mut template = wants_kind.then(|| HeaderTemplate::new(head, encap, roce)).flatten();
         if rewrite.queue.tenant().is_some_and(|tenant| tenant.vni().is_some()) {
             template.iter_mut().for_each(|template| template.compare_tunnel_id(head));
         }
-        cache.truncate(&mut packet, encap.start + roce.ip.total_len);
-        let (role, tunnel_id) =
-            (ROLES[usize::from(roce.opcode.0)], encap.tunnel.map_or(0, |it| it.id));
+        cache.truncate(packet, encap.start + roce.ip.total_len);
+        let (role, tunnel_id) = (ROLES[usize::from(roce.opcode.0)], encap.tunnel.map_or(0, |it| it.id));
         let fields = Fields { flow: roce.flow(), psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id };
-        match rewrite.queue.is_routed() {
-            true => self.accept::<true>(packet, fields, &rewrite, cache.pool().view()),
-            false => self.accept::<false>(packet, fields, &rewrite, cache.pool().view()),
-        }
+        self.accept(packet, fields, &rewrite, (rewrite.queue.is_routed(), false, true), cache.pool().view());
         Some((template?, rewrite))
     }
 
     /// Takes a routed packet that is not RoCEv2. It goes back to the neighbour that sent it, and never
     /// to the gateway, so the node cannot be used to reach a place that the sender could not.
-    fn take_other(&mut self, packet: Packet, mut header: Ethernet, ip: Ip, cache: &Cache) {
+    fn take_other(&mut self, packet: &mut Packet, mut header: Ethernet, ip: Ip, cache: &Cache) {
         if header.source.0[0] & 1 != 0 {
-            return self.accounts.refuse(packet, DropReason::Forbidden);
+            return self.accounts.refuse(packet.take(), DropReason::Forbidden);
         }
         (header.destination, header.source) = (header.source, header.destination);
-        let (class, tenant) =
-            (self.rules.remark(ip.traffic_class), Tenant::default().with_vlans_of(&header));
+        let (class, tenant) = (self.rules.remark(ip.traffic_class), Tenant::default().with_vlans_of(&header));
         let rewrite = Rewrite::new(header, (&ip, class), tenant, true, self.hasher);
         let Ip { source, destination, ttl, .. } = ip;
         let flow = Flow { source, destination, qp: 0, source_qp: 0, is_response: false };
         let fields = Fields { flow, psn: Psn::default(), ttl, role: Role::Other, tunnel_id: 0 };
-        self.accept::<true>(packet, fields, &rewrite, cache.pool().view());
+        self.accept(packet, fields, &rewrite, (true, true, true), cache.pool().view());
     }
 
-    /// A routed packet stays on this shard, since moving its headers to another core would cost more
-    /// than all other work on it. A deflected packet goes to the one shard that will know its bounce.
+    /// Rewrites a packet, and adds it to its list. `is_plain` promises that it has no tunnel.
     #[inline(always)]
-    fn accept<const IS_ROUTED: bool>(
+    fn accept(
         &mut self,
-        mut packet: Packet,
+        packet: &mut Packet,
         Fields { flow, psn, ttl, role, tunnel_id }: Fields,
         rewrite: &Rewrite,
+        (is_routed, is_plain, needs_checks): (bool, bool, bool),
         pool: PoolView<'_>,
     ) {
-        let mut key = match !IS_ROUTED && rewrite.queue.is_named() {
+        let key = match !is_routed && rewrite.queue.is_named() {
             true => rewrite.queue.with_id(tunnel_id),
             false => rewrite.queue.with_address(flow.destination),
         };
-        if self.has_networks {
-            std::hint::cold_path();
-            if self.rules.forbids(flow.destination) {
-                return self.accounts.refuse(packet, DropReason::Forbidden);
+        let list = if is_routed { &mut self.sorted.routed } else { &mut self.sorted.deflected };
+        let (at, hash, framing) = (list.len % MAX_BATCH, self.hasher.hash(flow, rewrite.tenant), rewrite.framing);
+        let arrival = &mut list.slots[at];
+        *arrival = Arrival { packet: packet.take(), key, flow: hash, psn, ttl, role, framing };
+        list.len += 1;
+        if needs_checks {
+            return self.check_newest(flow.destination, rewrite, pool);
+        }
+        if !is_routed {
+            pool.prefetch_tail(&arrival.packet);
+        }
+        rewrite.replace_header(&mut arrival.packet, is_plain, pool);
+    }
+
+    /// Whether packets of this kind may be refused, handed over, or changed beyond their Ethernet header.
+    fn needs_checks(&self, rewrite: &Rewrite) -> bool {
+        self.has_networks || rewrite.changes_class() || self.may_hand_over && !rewrite.queue.is_routed()
+    }
+
+    /// Applies the rules that most packets do not need to the newest packet of a list, and rewrites it
+    /// if it stays. A routed packet stays on this shard, since moving its headers to another core would
+    /// cost more than all other work on it. A deflected packet goes to the one shard that will know its
+    /// bounce.
+    #[inline(never)]
+    fn check_newest(&mut self, destination: Address, rewrite: &Rewrite, pool: PoolView<'_>) {
+        let is_routed = rewrite.queue.is_routed();
+        let list = if is_routed { &mut self.sorted.routed } else { &mut self.sorted.deflected };
+        let Arrival { packet, key, .. } = &mut list.slots[list.len - 1];
+        *key = self.rules.network_of(*key);
+        match (self.may_hand_over && !is_routed).then(|| self.peers.other_owner(key)).flatten() {
+            _ if self.rules.forbids(destination) => self.accounts.refuse(packet.take(), DropReason::Forbidden),
+            // A stalled shard must not collect the frames that this shard needs for receiving.
+            Some(_) if self.is_pool_empty => self.accounts.refuse(packet.take(), DropReason::PoolFull),
+            Some(shard) => self.peers.hand_over_data(shard, packet.take()),
+            None => {
+                pool.prefetch_tail(packet);
+                return rewrite.apply(packet, pool);
             }
-            key = self.rules.network_of(key);
         }
-        if !IS_ROUTED
-            && self.may_hand_over
-            && let Some(shard) = self.peers.other_owner(&key)
-        {
-            return match self.is_pool_empty {
-                // A stalled shard must not collect the frames that this shard needs for receiving.
-                true => self.accounts.refuse(packet, DropReason::PoolFull),
-                false => self.peers.hand_over_data(shard, packet),
-            };
-        }
-        if !IS_ROUTED {
-            pool.prefetch_tail(&packet);
-        }
-        rewrite.apply(&mut packet, pool);
-        let (flow, framing) = (self.hasher.hash(flow, rewrite.tenant), rewrite.framing);
-        let list = if IS_ROUTED { &mut self.sorted.routed } else { &mut self.sorted.deflected };
-        list.push(Arrival { packet, key, flow, psn, ttl, role, framing });
+        list.len -= 1;
     }
 }
 
 #[inline(always)]
 #[expect(clippy::manual_find, reason = "`find` is not inlined, and would lose the wide vectors")]
-fn find<'a>(
-    kinds: &'a [(HeaderTemplate, Rewrite)],
-    head: &[u8],
-) -> Option<&'a (HeaderTemplate, Rewrite)> {
-    let mut spare = None;
-    let headers = padded::<{ HeaderTemplate::LEN }>(head, &mut spare);
+fn find<'a>(kinds: &'a [Kind], head: &[u8]) -> Option<&'a Kind> {
+    let mut spare = [0; HeaderTemplate::LEN];
+    let headers = padded(head, &mut spare);
     for kind in kinds {
         if kind.0.matches(headers) {
             return Some(kind);
@@ -362,13 +365,13 @@ fn find<'a>(
     None
 }
 
-/// The first `LEN` bytes of `head`. If it is shorter, it is copied to `spare`, and zeros follow it.
+/// The first `LEN` bytes of `head`. If it is shorter, it is copied to the start of `spare`. A template
+/// reads a frame only if all the bytes that it compares are the frame's own.
 #[inline(always)]
-fn padded<'a, const LEN: usize>(head: &'a [u8], spare: &'a mut Option<[u8; LEN]>) -> &'a [u8; LEN] {
+fn padded<'a, const LEN: usize>(head: &'a [u8], spare: &'a mut [u8; LEN]) -> &'a [u8; LEN] {
     head.first_chunk().unwrap_or_else(|| {
         std::hint::cold_path();
-        let padded = spare.insert([0; LEN]);
-        padded[..head.len()].copy_from_slice(head);
-        padded
+        spare[..head.len()].copy_from_slice(head);
+        spare
     })
 }

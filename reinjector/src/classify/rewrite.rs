@@ -85,18 +85,26 @@ impl Rewrite {
         }
     }
 
-    #[inline(always)]
+    pub fn changes_class(&self) -> bool {
+        self.new_class.is_some()
+    }
+
+    #[inline]
     pub fn apply(&self, packet: &mut Packet, pool: PoolView<'_>) {
-        let frame =
-            if self.strip == 0 { pool.head_mut(packet) } else { pool.strip(packet, self.strip) };
+        self.replace_header(packet, false, pool);
+        if let Some(class) = self.new_class {
+            edit_ip_header(pool.head_mut(packet), |ip| ip.traffic_class = class);
+        }
+    }
+
+    /// Replaces all that comes before the IP header. In a frame that `is_plain`, only the MACs change.
+    #[inline(always)]
+    pub fn replace_header(&self, packet: &mut Packet, is_plain: bool, pool: PoolView<'_>) {
+        let frame = if is_plain { pool.head_mut(packet) } else { pool.strip(packet, self.strip) };
         frame[..Ethernet::MIN_LEN].copy_from_slice(&self.header_start);
-        if self.framing.tags > 0 {
+        if !is_plain && self.framing.tags > 0 {
             let end = Ethernet::MIN_LEN + 4 * usize::from(self.framing.tags);
             frame[end - 8..end].copy_from_slice(&self.header_end);
-        }
-        if let Some(class) = self.new_class {
-            std::hint::cold_path();
-            edit_ip_header(frame, |ip| ip.traffic_class = class);
         }
     }
 }

@@ -7,10 +7,11 @@ use crate::classify::FlowHasher;
 use crate::config::Config;
 use crate::counters::DropReason;
 use crate::queue::{
-    Arrival, FlowEntry, FlowTable, Held, Identity, Index, QueueId, QueueKey, Queues, Role, Room,
+    Arrival, FlowEntry, FlowTable, Identity, Index, QueueId, QueueKey, Queues, Role, Room,
     Stamp, edit_ip_header, roce_of,
 };
 use spillway::hash::{Keyed, keyed};
+use spillway::sys::with_wide_vectors;
 use spillway::units::Time;
 use spillway::wire::{Address, Psn, icrc};
 use std::hash::BuildHasher;
@@ -48,76 +49,65 @@ impl Deflected {
         }
     }
 
-    /// Empties `batch`.
+    /// Takes all the packets of `batch`.
     #[inline(never)]
-    pub fn hold(
-        &mut self,
-        batch: &mut Vec<Arrival>,
-        queues: &mut Queues,
-        room: &Room,
-        accounts: &mut Accounts,
-    ) {
+    pub fn hold(&mut self, batch: &mut [Arrival], queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
         queues.prefetch::<Stamp, _>(batch, &mut self.flows);
-        for mut arrival in batch.drain(..) {
-            accounts.on_received(&arrival.packet);
-            let identity = identify(&arrival, room);
+        with_wide_vectors(#[inline(always)] || self.hold_each(batch, queues, room, accounts));
+    }
+
+    #[inline(always)]
+    fn hold_each(&mut self, batch: &mut [Arrival], queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+        let mut bytes = 0;
+        for arrival in &mut *batch {
+            bytes += arrival.packet.wire_len() as u64;
             // A packet whose PSN is higher than all that its flow has brought cannot have been sent yet.
-            let (id, step, before) = match self.flows.get(arrival.flow) {
+            match self.flows.get(arrival.flow) {
                 Some(entry)
                     if arrival.psn.since(entry.state.highest) > 0
                         && arrival.role != Role::Acknowledge
                         && queues.table.is(entry.queue, &arrival.key) =>
                 {
-                    (entry.queue, advance(entry, &arrival, room.now), None)
+                    let place = (step(entry, arrival), None);
+                    entry.state = Progress { last: arrival.psn, highest: arrival.psn };
+                    entry.touch(room.now);
+                    hold_new(entry.queue, arrival, place, queues, room, accounts);
                 }
-                _ => {
-                    std::hint::cold_path();
-                    if let Some((key, record)) = self.recognise(&arrival, identity, queues, room) {
-                        hold_bounce(Arrival { key, ..arrival }, record, queues, room, accounts);
-                        continue;
-                    }
-                    let Some(id) = self.find_queue(&arrival, queues, room) else {
-                        accounts.discard(arrival.packet, DropReason::TooManyQueues);
-                        continue;
-                    };
-                    let (step, before) = self.place(id, &arrival, identity, queues, room, accounts);
-                    (id, step, before)
-                }
-            };
-            if let Err(reason) = queues.admit(id, &mut arrival, true, room, accounts) {
-                queues.table[id].deflected_at = room.now;
-                accounts.discard(arrival.packet, reason);
-                continue;
+                _ => self.hold_doubtful(arrival, queues, room, accounts),
             }
-            let stamp = Stamp::new(identity, arrival.ttl, step);
-            let held = Held::new(arrival.packet, room.now, arrival.framing.tags, stamp);
-            let queue = &mut queues.table[id];
-            queue.deflected_at = room.now;
-            queues.packets.deflected.insert(&mut queue.fresh, before, held);
+        }
+        accounts.on_received(batch.len(), bytes);
+    }
+
+    /// Holds a packet that may be a bounce, a resend, or late.
+    #[cold]
+    #[inline(never)]
+    fn hold_doubtful(&mut self, arrival: &mut Arrival, queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+        let identity = identify(arrival, room);
+        let bounce = self.recognise(arrival, identity, queues, room);
+        arrival.key = bounce.map_or(arrival.key, |(key, _)| key);
+        match (self.find_queue(arrival, queues, room), bounce) {
+            (None, _) => accounts.discard(arrival.packet.take(), DropReason::TooManyQueues),
+            (Some(id), Some((_, record))) => hold_bounce(id, arrival, record, queues, room, accounts),
+            (Some(id), None) => {
+                let place = self.place(id, arrival, identity, queues, room, accounts);
+                hold_new(id, arrival, place, queues, room, accounts);
+            }
         }
     }
 
     /// Takes over a packet that first came to a dead port at `arrived`. It goes after every bounce, and
     /// ahead of the packets that came here directly, which may be the rest of its flow.
-    pub fn adopt(
-        &mut self,
-        mut arrival: Arrival,
-        arrived: Time,
-        queues: &mut Queues,
-        room: &Room,
-        accounts: &mut Accounts,
-    ) {
-        let id = self.find_queue(&arrival, queues, room).ok_or(DropReason::TooManyQueues);
-        match id.and_then(|id| queues.admit(id, &mut arrival, true, room, accounts).map(|()| id)) {
-            Ok(id) => {
-                self.flows.prepare();
-                self.note(id, &arrival, room.now);
-                let rank = self.sent.far_future_send_order();
-                let stamp = Stamp::new(identify(&arrival, room), arrival.ttl, rank);
-                let held = Held::new(arrival.packet, arrived, arrival.framing.tags, stamp);
-                queues.packets.deflected.push_back(&mut queues.table[id].earlier, held);
-            }
-            Err(reason) => accounts.discard(arrival.packet, reason),
+    pub fn adopt(&mut self, mut arrival: Arrival, arrived: Time, queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+        let Some(id) = self.find_queue(&arrival, queues, room) else {
+            return accounts.discard(arrival.packet, DropReason::TooManyQueues);
+        };
+        self.flows.prepare();
+        self.note(id, &arrival, room.now);
+        let (queue, rank) = (&mut queues.table[id], self.sent.far_future_send_order());
+        if queues.roster.admit((id, queue), &mut arrival, true, room, accounts) {
+            let stamp = Stamp::new(identify(&arrival, room), arrival.ttl, rank);
+            queues.packets.deflected.push_back(&mut queue.earlier, arrival.hold(arrived, stamp));
         }
     }
 
@@ -138,7 +128,7 @@ impl Deflected {
     ) -> Option<QueueId> {
         let id = queues.find_or_add(room.now, &arrival.key, room.config)?;
         if arrival.key.is_named() && arrival.role != Role::Acknowledge {
-            let (_, roce) = roce_of(room.pool.head(&arrival.packet), arrival.packet.wire_len())?;
+            let (_, roce) = roce_of(&arrival.packet, room.pool)?;
             self.named[self.named_slot(roce.ip.destination)] = Some((roce.ip.destination, id));
         }
         Some(id)
@@ -234,7 +224,7 @@ impl Deflected {
         let own = arrival.key.tenant().filter(|_| !arrival.framing.was_plain)?;
         let others = queues.table.tenants(arrival.key).filter(|tenant| *tenant != own);
         others.take(MAX_TENANTS).find_map(|tenant| {
-            let (_, roce) = roce_of(room.pool.head(&arrival.packet), arrival.packet.wire_len())?;
+            let (_, roce) = roce_of(&arrival.packet, room.pool)?;
             let flow = self.hashers.0.hash(roce.flow(), self.hashers.0.key_of(tenant));
             let identity = Identity { flow, ..identity };
             let is_lower = arrival.ttl < self.sent.unexplained(identity)?.stamp.ttl();
@@ -253,39 +243,28 @@ fn step(entry: &FlowEntry<Progress>, arrival: &Arrival) -> u32 {
     (arrival.psn.since(entry.state.last) as u32).min(FIRST_SEEN)
 }
 
-/// Notes a packet that is past all earlier ones of its flow, and returns its step.
+/// Holds a packet that has not left before. It has this `step`, and goes `before` that entry, if any.
 #[inline(always)]
-fn advance(entry: &mut FlowEntry<Progress>, arrival: &Arrival, now: Time) -> u32 {
-    let step = step(entry, arrival);
-    entry.state = Progress { last: arrival.psn, highest: arrival.psn };
-    entry.touch(now);
-    step
+fn hold_new(id: QueueId, arrival: &mut Arrival, (step, before): (u32, Option<Index>), queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+    let queue = &mut queues.table[id];
+    queue.deflected_at = room.now;
+    if queues.roster.admit((id, queue), arrival, true, room, accounts) {
+        let stamp = Stamp::new(identify(arrival, room), arrival.ttl, step);
+        queues.packets.deflected.insert(&mut queue.fresh, before, arrival.hold(room.now, stamp));
+    }
 }
 
 /// A bounce gets back its place, its age and its TTL.
-#[cold]
-fn hold_bounce(
-    mut arrival: Arrival,
-    Record { stamp, arrived, sent, .. }: Record,
-    queues: &mut Queues,
-    room: &Room,
-    accounts: &mut Accounts,
-) {
+fn hold_bounce(id: QueueId, arrival: &mut Arrival, Record { stamp, arrived, sent, .. }: Record, queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
     accounts.counters.bounced += 1;
     edit_ip_header(room.pool.head_mut(&mut arrival.packet), |ip| ip.ttl = stamp.ttl());
-    let Some(id) = queues.find_or_add(room.now, &arrival.key, room.config) else {
-        return accounts.discard(arrival.packet, DropReason::TooManyQueues);
-    };
-    let queue = &mut queues.table[id];
+    let (queue, entries) = (&mut queues.table[id], &mut queues.packets.deflected);
     queue.control.on_bounce(room.now, sent, queue.deflected_at, room.config);
     // The queue's packets have only been away, so it has not been idle.
     queue.idle_since = room.now;
-    let admitted = queues.admit(id, &mut arrival, false, &room.for_bounce(), accounts);
-    queues.recorder.on_bounce(id, &queues.table[id]);
-    if let Err(reason) = admitted {
-        return accounts.discard(arrival.packet, reason);
+    if queues.roster.admit((id, queue), arrival, false, &room.for_bounce(), accounts) {
+        let before = order::successor(stamp.rank, &queue.earlier, entries);
+        entries.insert(&mut queue.earlier, before, arrival.hold(arrived, stamp));
     }
-    let (list, entries) = (&mut queues.table[id].earlier, &mut queues.packets.deflected);
-    let before = order::successor(stamp.rank, list, entries);
-    entries.insert(list, before, Held::new(arrival.packet, arrived, arrival.framing.tags, stamp));
+    queues.roster.recorder.on_bounce(id, queue);
 }

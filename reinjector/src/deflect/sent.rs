@@ -45,12 +45,12 @@ impl SentLog {
 
     /// Logs packets as they leave. If they `have_left` before, they keep their send order.
     #[inline(never)]
-    pub fn record(&mut self, sent: Time, leaving: &[Option<Held<Stamp>>], have_left: bool) {
+    pub fn record(&mut self, sent: Time, leaving: &[Held<Stamp>], have_left: bool) {
         if self.records.len() < RECORDS {
             self.records.resize(RECORDS.min(self.records.len() + leaving.len()), Record::default());
         }
         let (records, buckets, mut serial) = (&mut *self.records, &mut *self.buckets, self.next);
-        for held in leaving.iter().flatten() {
+        for held in leaving {
             let (mut stamp, arrived) = (held.note, held.arrived());
             // A packet from a dead port has a send order in the future, and so gets a new one.
             if !have_left || stamp.rank.wrapping_sub(serial) as i32 > 0 {

@@ -46,7 +46,7 @@ impl Engine {
 
     /// Takes a held packet, with its time of arrival and its queue's key. Each queue's come in order.
     fn evacuate(&mut self, now: Time) -> Option<(Packet, Time, QueueKey)> {
-        while self.queues.held > 0 {
+        while self.queues.roster.held > 0 {
             let id = QueueId(self.evacuating as u16);
             if let Some((packet, arrived)) = self.queues.pop_older(now, id, Time::NEVER) {
                 return Some((packet, arrived, self.queues.table[id].key));

@@ -26,12 +26,12 @@ impl Engine {
     /// How many packets it holds.
     #[inline]
     pub fn held(&self) -> usize {
-        self.queues.held
+        self.queues.roster.held
     }
 
     /// How many frames those packets and its credit reports take up.
     pub fn held_frames(&self) -> usize {
-        self.queues.held_frames + self.reports.waiting.len()
+        self.queues.roster.held_frames + self.reports.waiting.len()
     }
 
     /// How many frames other shards have handed to this one that it has not yet taken.

@@ -6,6 +6,7 @@ use crate::classify::{Origin, Sorted};
 use crate::counters::DropReason;
 use crate::queue::Room;
 use spillway::pool::{Cache, Packet};
+use spillway::port::MAX_BATCH;
 use spillway::units::Time;
 
 impl Engine {
@@ -52,6 +53,11 @@ impl Engine {
     }
 
     fn take(&mut self, now: Time, origin: Origin, frames: &mut Vec<Packet>, cache: &mut Cache) {
+        frames.chunks_mut(MAX_BATCH).for_each(|batch| self.take_batch(now, origin, batch, cache));
+        frames.clear();
+    }
+
+    fn take_batch(&mut self, now: Time, origin: Origin, frames: &mut [Packet], cache: &mut Cache) {
         let Self { classifier, sorted, queues, accounts, peers, .. } = self;
         classifier.sort((frames, origin), sorted, (peers, accounts), cache);
 
@@ -63,10 +69,10 @@ impl Engine {
             (room.frames, room.refusal) = (0, DropReason::Stopping);
         }
         let Sorted { routed, deflected, feedback } = sorted;
-        if !routed.is_empty() {
+        if let Some(routed) = routed.drain() {
             self.routed.hold(routed, queues, &room, accounts);
         }
-        if !deflected.is_empty() {
+        if let Some(deflected) = deflected.drain() {
             self.deflected.hold(deflected, queues, &room, accounts);
         }
         if !feedback.is_empty() {

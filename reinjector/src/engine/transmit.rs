@@ -24,7 +24,7 @@ impl Engine {
             room -= leaving.len() - first;
         }
         let context =
-            Context::new(now, &rules.config, &self.marker_budget, queues.held_frames, cache);
+            Context::new(now, &rules.config, &self.marker_budget, queues.roster.held_frames, cache);
         let sent = &mut self.deflected.sent;
         let mut out = Outlet { leaving, room, link, rules, accounts, sent, markers, cache };
         self.scheduler.poll(queues, &context, &mut out);

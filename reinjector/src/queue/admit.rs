@@ -2,9 +2,9 @@
 
 use super::flows::FlowTable;
 use super::key::QueueKey;
-use super::packets::{Note, ip_len};
-use super::queues::Queues;
-use super::state::{QueueId, Status};
+use super::packets::{Held, Note, header_len};
+use super::queues::{Queues, Roster};
+use super::state::{Queue, QueueId, Status};
 use crate::accounts::Accounts;
 use crate::config::Config;
 use crate::counters::DropReason;
@@ -22,6 +22,7 @@ const NEARLY_FULL: usize = 64;
 const CACHED_QUEUES: usize = 256;
 
 /// A packet that has been classified, and that has the headers that it will leave with.
+#[derive(Default)]
 pub(crate) struct Arrival {
     pub packet: Packet,
     pub key: QueueKey,
@@ -33,10 +34,19 @@ pub(crate) struct Arrival {
     pub framing: Framing,
 }
 
+impl Arrival {
+    /// Moves the packet out, as an entry for its queue.
+    #[inline(always)]
+    pub fn hold<N>(&mut self, arrived: Time, note: N) -> Held<N> {
+        Held::new(self.packet.take(), arrived, self.framing.tags, note)
+    }
+}
+
 /// What a packet is to its flow.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Role {
     /// A request that uses one PSN.
+    #[default]
     Request,
     /// A READ request, which uses a PSN for each packet of its response.
     Read,
@@ -49,7 +59,8 @@ pub(crate) enum Role {
     Other,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
+#[repr(align(4))]
 pub(crate) struct Framing {
     /// The number of VLAN tags, and the PFC priority, that the packet leaves with.
     pub tags: u8,
@@ -107,77 +118,77 @@ impl<'a> Room<'a> {
     }
 }
 
-impl Queues {
-    /// Counts a packet into the queue `id`, or says why it must be dropped. The caller then puts it in
-    /// one of that queue's lists. No held packet is ever dropped to make room for it.
+impl Roster {
+    /// Counts a packet into its queue, and returns true. The caller then puts it in one of that queue's
+    /// lists. With no room, this drops the packet. No held packet is ever dropped to make room for it.
     #[inline(always)]
     pub fn admit(
         &mut self,
-        id: QueueId,
+        (id, queue): (QueueId, &mut Queue),
         arrival: &mut Arrival,
         is_new: bool,
         room: &Room,
         accounts: &mut Accounts,
-    ) -> Result<(), DropReason> {
-        let (mut queue, frames) = (&mut self.table[id], arrival.packet.frames());
+    ) -> bool {
+        let (len, frames) = (arrival.packet.wire_len() as u64, arrival.packet.frames());
         if is_new {
-            queue.offered += arrival.packet.wire_len() as u64;
+            queue.offered += len;
         }
-        if queue.frames as usize + frames > room.frames {
-            return Err(self.refuse(id, arrival.framing, room));
+        let is_usual = queue.frames as usize + frames <= room.frames
+            && queue.bytes <= room.unmarked
+            && !queue.is_empty();
+        if !is_usual && !self.prepare((id, queue), arrival, room, accounts) {
+            return false;
         }
-        if queue.bytes > room.unmarked {
-            std::hint::cold_path();
-            if room.config.ecn.is_some_and(|it| queue.ecn.should_mark(it, queue.bytes)) {
-                let frame = room.pool.head_mut(&mut arrival.packet);
-                accounts.counters.marked += u64::from(edit_ip_header(frame, Ip::mark));
-            }
-        }
-        if queue.is_empty() {
-            self.start(id, arrival.framing, room);
-            queue = &mut self.table[id];
-        } else if self.recorder.flows(queue).is_none() {
-            self.recorder.on_start(room.now, id, queue);
-        }
-        let ip_len = ip_len(&arrival.packet, arrival.framing.tags);
-        if is_new && let Some(flows) = self.recorder.flows(queue) {
-            let name = || roce_of(room.pool.head(&arrival.packet), arrival.packet.wire_len());
-            flows.add(arrival.flow, ip_len, || name().map(|(_, roce)| roce.flow()));
+        let ip_len = len - header_len(arrival.framing.tags);
+        if is_new && let Some(flows) = self.recorder.flows(room.now, id, queue) {
+            flows.add(arrival.flow, ip_len, || Some(roce_of(&arrival.packet, room.pool)?.1.flow()));
         }
         (queue.frames, queue.bytes) = (queue.frames + frames as u32, queue.bytes + ip_len);
         (self.held, self.held_frames) = (self.held + 1, self.held_frames + frames);
-        Ok(())
+        true
     }
 
-    /// A packet is about to join an empty queue.
+    /// Does what only some packets need before they join a queue. Returns false if there is no room.
+    #[cold]
     #[inline(never)]
-    fn start(&mut self, id: QueueId, framing: Framing, &Room { now, config, .. }: &Room) {
-        let queue = &mut self.table[id];
-        if queue.idle_since < now {
+    fn prepare(
+        &mut self,
+        (id, queue): (QueueId, &mut Queue),
+        arrival: &mut Arrival,
+        room @ &Room { now, config, .. }: &Room,
+        accounts: &mut Accounts,
+    ) -> bool {
+        if queue.status == Status::Idle {
+            queue.priority = arrival.framing.priority;
+        }
+        if queue.frames as usize + arrival.packet.frames() > room.frames {
+            if room.refusal != DropReason::Stopping {
+                self.recorder.on_refused(now, id, queue, room.refusal);
+            }
+            accounts.discard(arrival.packet.take(), room.refusal);
+            return false;
+        }
+        if queue.bytes > room.unmarked && config.ecn.is_some_and(|it| queue.ecn.should_mark(it, queue.bytes)) {
+            let frame = room.pool.head_mut(&mut arrival.packet);
+            accounts.counters.marked += u64::from(edit_ip_header(frame, Ip::mark));
+        }
+        if queue.is_empty() && queue.idle_since < now {
             let idle = now - queue.idle_since;
             queue.control.on_woken(now, idle, config);
             queue.limits.on_rested(now);
             queue.bounces_lower_ttl &= idle <= config.bounce_window;
         }
         if queue.status == Status::Idle {
-            (queue.status, queue.priority) = (Status::Listed, framing.priority);
+            queue.status = Status::Listed;
             self.round.push_back(id);
         }
-        self.recorder.on_start(now, id, queue);
+        self.recorder.on_arrival(now, id, queue);
+        true
     }
+}
 
-    #[cold]
-    fn refuse(&mut self, id: QueueId, framing: Framing, room: &Room) -> DropReason {
-        let queue = &mut self.table[id];
-        if queue.status == Status::Idle {
-            queue.priority = framing.priority;
-        }
-        if room.refusal != DropReason::Stopping {
-            self.recorder.on_refused(room.now, id, queue, room.refusal);
-        }
-        room.refusal
-    }
-
+impl Queues {
     /// Asks the CPU for what a batch will touch. Each step finds the addresses for the next.
     #[inline]
     pub fn prefetch<N: Note, T: Copy + Default>(
@@ -199,17 +210,18 @@ impl Queues {
             }
             for (arrival, queue) in batch.iter().zip(found) {
                 fifos.prefetch_back(&queue.fresh);
-                self.recorder.prefetch(queue, arrival.flow);
+                self.roster.recorder.prefetch(queue, arrival.flow);
             }
         }
     }
 }
 
-/// The headers of a frame of `len` bytes that is ready to leave, if it is RoCEv2. The node has removed
+/// The headers of a packet that is ready to leave, if it is RoCEv2. The node has removed
 /// its own tunnel, so any tunnel that is left belongs to another host.
 #[inline(never)]
-pub(crate) fn roce_of(head: &[u8], len: usize) -> Option<(Encapsulation, Roce)> {
-    let encap = Encapsulation::parse(head, len).ok().filter(|it| it.tunnel.is_none())?;
+pub(crate) fn roce_of(packet: &Packet, pool: PoolView<'_>) -> Option<(Encapsulation, Roce)> {
+    let head = pool.head(packet);
+    let encap = Encapsulation::parse(head, packet.wire_len()).ok().filter(|it| it.tunnel.is_none())?;
     Some((encap, encap.roce(head).ok()?))
 }
 

@@ -39,15 +39,15 @@ struct Links {
 /// The entries of all the lists. Memory is reserved at once but touched only as it is needed, so every
 /// shard can afford a table large enough for the whole pool.
 pub(crate) struct Fifos<T> {
-    /// Every entry that is not between the ends of a list is `None`.
-    entries: Vec<Option<T>>,
+    /// An entry that is not between the ends of a list owns nothing.
+    entries: Vec<T>,
     /// Indexed by block.
     links: Vec<Links>,
     /// The first entry of each free block.
     free_blocks: Vec<u32>,
 }
 
-impl<T> Fifos<T> {
+impl<T: Default> Fifos<T> {
     /// Makes a table for up to `values` values in up to `lists` lists.
     pub fn with_capacity(values: usize, lists: usize) -> Self {
         // Each list has a partly used block at either end.
@@ -61,12 +61,12 @@ impl<T> Fifos<T> {
 
     #[inline]
     pub fn get_mut(&mut self, index: Index) -> &mut T {
-        self.entries[index.0 as usize].as_mut().expect("a listed entry has a value")
+        &mut self.entries[index.0 as usize]
     }
 
     #[inline]
     pub fn front(&self, list: &Fifo) -> Option<(Index, &T)> {
-        self.at(list.first)
+        (!list.is_empty()).then(|| self.at(list.first))
     }
 
     /// Takes back the block that an empty list keeps.
@@ -79,7 +79,7 @@ impl<T> Fifos<T> {
     pub fn backwards(&self, list: &Fifo) -> impl Iterator<Item = (Index, &T)> {
         let first = list.first;
         let before = move |&index: &u32| (index != first).then(|| self.before(index));
-        std::iter::successors(before(&list.end), before).map_while(|index| self.at(index))
+        std::iter::successors(before(&list.end), before).map(|index| self.at(index))
     }
 
     #[inline(always)]
@@ -92,7 +92,7 @@ impl<T> Fifos<T> {
                 &mut self.entries[end as usize]
             }
         };
-        *entry = Some(value);
+        *entry = value;
         list.end = end + 1;
         if (end + 1).is_multiple_of(BLOCK) {
             self.extend(list);
@@ -116,7 +116,7 @@ impl<T> Fifos<T> {
                 self.link(block, list.first);
             }
             list.first = self.before(list.first);
-            self.entries[list.first as usize] = Some(value);
+            self.entries[list.first as usize] = value;
             return;
         }
         let mut index = list.end;
@@ -129,18 +129,17 @@ impl<T> Fifos<T> {
 
     #[inline(always)]
     pub fn pop_front(&mut self, list: &mut Fifo) -> Option<T> {
-        let value = self.entries.get_mut(list.first as usize)?.take()?;
+        let value = std::mem::take(self.front_block(list).first_mut()?);
         self.advance(list, 1);
         Some(value)
     }
 
-    /// The entries from the front of `list` to the end of their block. Those past the list's end
-    /// are `None`. After taking values from the front, call [`Self::advance`] with their number.
+    /// The entries at the front of `list` that lie in one block. After taking values from them, call
+    /// [`Self::advance`] with their number.
     #[inline(always)]
-    pub fn front_block(&mut self, list: &Fifo) -> &mut [Option<T>] {
-        self.entries
-            .get_mut(list.first as usize..(list.first | (BLOCK - 1)) as usize + 1)
-            .unwrap_or_default()
+    pub fn front_block(&mut self, list: &Fifo) -> &mut [T] {
+        let len = list.end.wrapping_sub(list.first).min(BLOCK - list.first % BLOCK);
+        self.entries.get_mut(list.first as usize..list.first as usize + len as usize).unwrap_or_default()
     }
 
     /// Moves the front of `list` past `count` entries that have been taken, all from one block.
@@ -170,14 +169,14 @@ impl<T> Fifos<T> {
     fn prefetch(&self, from: u32, count: u32) {
         if from != NONE {
             let start = self.entries.as_ptr().wrapping_add(from as usize).cast::<u8>();
-            let lines = (count as usize * size_of::<Option<T>>()).div_ceil(64);
+            let lines = (count as usize * size_of::<T>()).div_ceil(64);
             (0..=lines).for_each(|line| prefetch(start.wrapping_add(64 * line)));
         }
     }
 
     #[inline]
-    fn at(&self, index: u32) -> Option<(Index, &T)> {
-        Some((Index(index), self.entries.get(index as usize)?.as_ref()?))
+    fn at(&self, index: u32) -> (Index, &T) {
+        (Index(index), &self.entries[index as usize])
     }
 
     #[inline]
@@ -219,7 +218,7 @@ impl<T> Fifos<T> {
 
     #[cold]
     fn add_block(&mut self) -> u32 {
-        self.entries.extend((0..BLOCK).map(|_| None));
+        self.entries.extend((0..BLOCK).map(|_| T::default()));
         self.links.push(Links { previous: NONE, next: NONE });
         self.entries.len() as u32 - BLOCK
     }

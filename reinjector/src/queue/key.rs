@@ -5,7 +5,8 @@ use spillway::wire::{Address, Prefix, Tenant};
 
 /// A congestion point and a tenant, packed into integers so that comparing and hashing them take no
 /// branch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub(crate) struct QueueKey {
     address: (u64, u64),
     /// Bits 63..61: the kind of point. Bit 60: whether the packets are routed.
@@ -27,6 +28,13 @@ impl QueueKey {
     pub fn toward(destination: Address, (dscp, priority): (u8, u8), tenant: Tenant) -> Self {
         let detail = u16::from_le_bytes([dscp, priority]).into();
         Self { address: words(destination), detail, vlans: 0 }.with_tenant(tenant)
+    }
+
+    /// Whether the keys are equal. Unlike `==`, this takes no branch, and becomes one vector comparison.
+    #[inline(always)]
+    pub fn is(&self, other: &Self) -> bool {
+        let words = |it: &Self| [it.address.0, it.address.1, it.detail, it.vlans];
+        words(self).into_iter().zip(words(other)).fold(0, |bits, (a, b)| bits | a ^ b) == 0
     }
 
     /// The same key for routed packets. They share no queue with deflected ones.

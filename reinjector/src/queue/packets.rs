@@ -10,6 +10,7 @@ use spillway::wire::{Ethernet, Psn};
 
 /// A held packet. `N` is what else is noted of it: nothing if it is routed, and a [`Stamp`] if it is
 /// deflected. That makes an entry 32 bytes long, or 48.
+#[derive(Default)]
 pub(crate) struct Held<N> {
     pub packet: Packet,
     /// Bits 63..2: when it first arrived, in nanoseconds. Bits 1..0: how many VLAN tags it has.
@@ -31,13 +32,14 @@ impl<N> Held<N> {
     /// Its length from the IP header on, which is what credit and episodes count.
     #[inline(always)]
     pub fn ip_len(&self) -> u64 {
-        ip_len(&self.packet, self.arrived_and_tags as u8 & 3)
+        self.packet.wire_len() as u64 - header_len(self.arrived_and_tags as u8 & 3)
     }
 }
 
+/// The length of an Ethernet header with this many tags.
 #[inline(always)]
-pub(super) fn ip_len(packet: &Packet, tags: u8) -> u64 {
-    (packet.wire_len() - Ethernet::MIN_LEN - 4 * usize::from(tags)) as u64
+pub(super) fn header_len(tags: u8) -> u64 {
+    Ethernet::MIN_LEN as u64 + 4 * u64::from(tags)
 }
 
 /// The fields that identify one deflected packet among all others.
@@ -84,7 +86,7 @@ pub(crate) struct Packets {
 }
 
 /// Chooses the table that holds the packets with this kind of note.
-pub(crate) trait Note: Copy {
+pub(crate) trait Note: Copy + Default {
     fn fifos(packets: &mut Packets) -> &mut Fifos<Held<Self>>;
 }
 

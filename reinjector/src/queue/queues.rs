@@ -15,6 +15,11 @@ use std::collections::VecDeque;
 pub(crate) struct Queues {
     pub table: QueueTable,
     pub packets: Packets,
+    pub roster: Roster,
+}
+
+/// What is kept of all the queues together.
+pub(crate) struct Roster {
     /// The queues that may be able to send, in the order of their turns.
     pub round: VecDeque<QueueId>,
     pub recorder: Recorder,
@@ -29,10 +34,10 @@ impl Queues {
         Self {
             table: QueueTable::new(config),
             packets: Packets::new(pool_frames, config.max_queues),
-            round: VecDeque::with_capacity(config.max_queues),
+            roster: Roster { round: VecDeque::with_capacity(config.max_queues),
             recorder: Recorder::new(config),
             held: 0,
-            held_frames: 0,
+            held_frames: 0, },
         }
     }
 
@@ -41,7 +46,7 @@ impl Queues {
             self.table[id].reconfigure(now, config);
             self.wake(id);
         }
-        self.recorder.reconfigure(now, config, &mut self.table.queues);
+        self.roster.recorder.reconfigure(now, config, &mut self.table.queues);
     }
 
     /// Returns `None` if `key` has no queue, and the table has no room for one.
@@ -55,7 +60,7 @@ impl Queues {
     pub fn wake(&mut self, id: QueueId) {
         if self.table[id].status == Status::Waiting {
             self.table[id].status = Status::Listed;
-            self.round.push_back(id);
+            self.roster.round.push_back(id);
         }
     }
 
@@ -75,10 +80,10 @@ impl Queues {
     ) {
         let queue = &mut self.table[id];
         let before = queue.bytes;
-        (self.held, self.held_frames) = (self.held - packets, self.held_frames - frames);
+        (self.roster.held, self.roster.held_frames) = (self.roster.held - packets, self.roster.held_frames - frames);
         (queue.frames, queue.bytes) = (queue.frames - frames as u32, before - ip_bytes);
         queue.idle_since = now;
-        self.recorder.on_left(now, queue, before, oldest);
+        self.roster.recorder.on_left(now, queue, before, oldest);
     }
 
     /// Takes a queue's next packet out of turn, if it arrived before `cutoff`. Also returns that time.
@@ -99,10 +104,7 @@ impl Queues {
         if sample.is_window_limited {
             counters.window_limited += sample.blocked;
         }
-        if let Some(micros) = sample.round_trip.map(|time| time.as_micros() as u64) {
-            counters.round_trips.saturating_record(micros);
-            counters.round_trip_sum += micros;
-        }
-        self.recorder.on_sample(id, &self.table[id], sample);
+        sample.round_trip.inspect(|time| counters.round_trips.record(time.as_nanos() as u64));
+        self.roster.recorder.on_sample(id, &self.table[id], sample);
     }
 }

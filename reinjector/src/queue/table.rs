@@ -40,7 +40,7 @@ impl QueueTable {
     /// because the queue may have been reused.
     #[inline(always)]
     pub fn is(&self, id: QueueId, key: &QueueKey) -> bool {
-        self.queues.get(id.index()).is_some_and(|queue| queue.key == *key)
+        self.queues.get(id.index()).is_some_and(|queue| queue.key.is(key))
     }
 
     #[inline(never)]

@@ -4,7 +4,8 @@ use super::watch::Watch;
 use crate::accounts::Accounts;
 use crate::config::Config;
 use crate::counters::DropReason;
-use crate::queue::{Arrival, FlowTable, Held, QueueId, QueueKey, Queues, Role, Room, roce_of};
+use crate::queue::{Arrival, FlowTable, QueueId, QueueKey, Queues, Role, Room, roce_of};
+use spillway::sys::with_wide_vectors;
 use spillway::units::Time;
 use spillway::wire::sequence::{Place, Sequence, Step};
 
@@ -28,55 +29,44 @@ impl Routed {
         }
     }
 
-    /// Empties `batch`.
+    /// Takes all the packets of `batch`.
     #[inline(never)]
-    pub fn hold(
-        &mut self,
-        batch: &mut Vec<Arrival>,
-        queues: &mut Queues,
-        room: &Room,
-        accounts: &mut Accounts,
-    ) {
+    pub fn hold(&mut self, batch: &mut [Arrival], queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
         queues.prefetch::<(), _>(batch, &mut self.flows);
-        for mut arrival in batch.drain(..) {
-            accounts.on_received(&arrival.packet);
+        with_wide_vectors(#[inline(always)] || self.hold_each(batch, queues, room, accounts));
+    }
+
+    #[inline(always)]
+    fn hold_each(&mut self, batch: &mut [Arrival], queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+        let mut bytes = 0;
+        for arrival in &mut *batch {
+            bytes += arrival.packet.wire_len() as u64;
             let id = match arrival.role {
-                Role::Request => {
-                    self.follow(&arrival, Place::of_request(arrival.psn), queues, room, accounts)
-                }
-                _ => self.queue_of_any(&arrival, queues, room, accounts),
+                Role::Request => self.follow(arrival, Place::of_request(arrival.psn), queues, room, accounts),
+                _ => self.queue_of_any(arrival, queues, room, accounts),
             };
-            let id = id.ok_or(DropReason::TooManyQueues);
-            match id
-                .and_then(|id| queues.admit(id, &mut arrival, true, room, accounts).map(|()| id))
-            {
-                Ok(id) => {
-                    let held = Held::new(arrival.packet, room.now, arrival.framing.tags, ());
-                    queues.packets.routed.push_back(&mut queues.table[id].fresh, held);
-                }
-                Err(reason) => accounts.discard(arrival.packet, reason),
+            let Some(id) = id else {
+                accounts.discard(arrival.packet.take(), DropReason::TooManyQueues);
+                continue;
+            };
+            let queue = &mut queues.table[id];
+            if queues.roster.admit((id, queue), arrival, true, room, accounts) {
+                queues.packets.routed.push_back(&mut queue.fresh, arrival.hold(room.now, ()));
             }
         }
+        accounts.on_received(batch.len(), bytes);
     }
 
     /// Takes over a packet that first came to a dead port at `arrived`. It goes ahead of those that
     /// came here directly, which may be the rest of its flow.
-    pub fn adopt(
-        &mut self,
-        mut arrival: Arrival,
-        arrived: Time,
-        queues: &mut Queues,
-        room: &Room,
-        accounts: &mut Accounts,
-    ) {
+    pub fn adopt(&mut self, mut arrival: Arrival, arrived: Time, queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
         let key = self.key_of(&arrival, queues, room.now);
-        let id = queues.find_or_add(room.now, &key, room.config).ok_or(DropReason::TooManyQueues);
-        match id.and_then(|id| queues.admit(id, &mut arrival, true, room, accounts).map(|()| id)) {
-            Ok(id) => {
-                let held = Held::new(arrival.packet, arrived, arrival.framing.tags, ());
-                queues.packets.routed.push_back(&mut queues.table[id].earlier, held);
-            }
-            Err(reason) => accounts.discard(arrival.packet, reason),
+        let Some(id) = queues.find_or_add(room.now, &key, room.config) else {
+            return accounts.discard(arrival.packet, DropReason::TooManyQueues);
+        };
+        let queue = &mut queues.table[id];
+        if queues.roster.admit((id, queue), &mut arrival, true, room, accounts) {
+            queues.packets.routed.push_back(&mut queue.earlier, arrival.hold(arrived, ()));
         }
     }
 
@@ -94,29 +84,25 @@ impl Routed {
             && queues.table.is(entry.queue, &arrival.key)
         {
             let before = entry.state;
-            match entry.state.follow(place) {
-                Step::Next => {}
-                _ if before.has_ended(entry.age(now), place.psn.since(before.highest()), 0) => {
-                    entry.state = Sequence::new(place);
-                }
-                Step::Gap(skipped) => self.watch.on_gap(arrival, skipped),
-                Step::Old => {
-                    let counters = &mut accounts.counters;
-                    let resends = self.watch.on_old(now, arrival, before, counters);
-                    counters.lost_before += u64::from(resends.lost_before);
-                    counters.lost_after += u64::from(resends.lost_after);
-                    counters.resent += u64::from(resends.packets);
+            let step = entry.state.follow(place);
+            if step != Step::Next {
+                std::hint::cold_path();
+                match before.has_ended(entry.age(now), place.psn.since(before.highest()), 0) {
+                    true => entry.state = Sequence::new(place),
+                    false => self.watch.examine(now, arrival, (before, step), &mut accounts.counters),
                 }
             }
             entry.touch(now);
             return Some(entry.queue);
         }
+        std::hint::cold_path();
         let id = queues.find_or_add(now, &arrival.key, config)?;
         self.flows.insert(now, arrival.flow, id, Sequence::new(place));
         Some(id)
     }
 
     /// Finds the queue of a packet whose role needs more thought than a request's.
+    #[cold]
     #[inline(never)]
     fn queue_of_any(
         &mut self,
@@ -128,7 +114,7 @@ impl Routed {
         let (key, head) = (self.key_of(arrival, queues, room.now), room.pool.head(&arrival.packet));
         accounts.counters.echo.other_packets += u64::from(arrival.role == Role::Other);
         let is_sequenced = matches!(arrival.role, Role::Read | Role::Response);
-        match is_sequenced.then(|| roce_of(head, arrival.packet.wire_len())).flatten() {
+        match is_sequenced.then(|| roce_of(&arrival.packet, room.pool)).flatten() {
             Some((encap, roce)) => {
                 self.follow(arrival, Place::of(&roce, &head[encap.start..]), queues, room, accounts)
             }

@@ -4,7 +4,7 @@
 use crate::counters::Counters;
 use crate::queue::Arrival;
 use spillway::units::Time;
-use spillway::wire::sequence::{Recovery, Resends, Sequence};
+use spillway::wire::sequence::{Recovery, Sequence, Step};
 use std::time::Duration;
 
 /// The most flows that are followed through a recovery at once. A flow that loses its slot to another
@@ -40,32 +40,22 @@ impl Watch {
         slot
     }
 
-    #[cold]
-    pub fn on_gap(&mut self, arrival: &Arrival, skipped: u32) {
-        self.slot(arrival.flow).recovery.on_gap(skipped, arrival.psn);
-    }
-
-    /// Returns the resends that the packet proves.
-    #[cold]
-    pub fn on_old(
-        &mut self,
-        now: Time,
-        arrival: &Arrival,
-        sequence: Sequence,
-        counters: &mut Counters,
-    ) -> Resends {
+    /// Examines a packet that has taken this `step` from where its flow's `sequence` stood.
+    #[inline(never)]
+    pub fn examine(&mut self, now: Time, arrival: &Arrival, (sequence, step): (Sequence, Step), counters: &mut Counters) {
         let slot = self.slot(arrival.flow);
+        if let Step::Gap(skipped) = step {
+            return slot.recovery.on_gap(skipped, arrival.psn);
+        }
         let earlier = if now - slot.old_at < FORGET_AFTER { slot.ttls } else { 0 };
         (slot.ttls, slot.old_at) = (earlier | 1 << (arrival.ttl % 64), now);
         if slot.ttls.count_ones() >= LOOP_TTLS {
-            counters.routed_back += 1;
-            return Resends::default();
+            return counters.routed_back += 1;
         }
-        slot.recovery.on_old(
-            sequence,
-            arrival.psn,
-            arrival.packet.wire_len() as u64,
-            Duration::ZERO,
-        )
+        let len = arrival.packet.wire_len() as u64;
+        let resends = slot.recovery.on_old(sequence, arrival.psn, len, Duration::ZERO);
+        counters.lost_before += u64::from(resends.lost_before);
+        counters.lost_after += u64::from(resends.lost_after);
+        counters.resent += u64::from(resends.packets);
     }
 }

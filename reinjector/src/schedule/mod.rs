@@ -1,6 +1,5 @@
 //! Gives the queues their turns on the link, and drops the packets that have been held too long.
 
-mod hold_times;
 mod markers;
 mod pacer;
 mod scheduler;

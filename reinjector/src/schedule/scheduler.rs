@@ -1,6 +1,5 @@
 //! Shares the link between queues by deficit round robin, and sends what each one's controller allows.
 
-use super::hold_times::Run;
 use super::markers::Markers;
 use super::pacer::Pacer;
 use super::timers::Timers;
@@ -12,6 +11,7 @@ use crate::counters::DropReason;
 use crate::deflect::SentLog;
 use crate::link::Link;
 use crate::queue::{Held, Note, QueueId, Queues, Status};
+use crate::times::Times;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
 use spillway::wire::marker::Marker;
@@ -29,7 +29,6 @@ pub(crate) struct Scheduler {
     quantum: i32,
     pacer: Pacer,
     timers: Timers,
-    hold_times: Run,
     /// When the queues are next checked for expired packets, and the queue at which that resumes.
     sweep: (Time, usize),
 }
@@ -53,7 +52,6 @@ impl Scheduler {
             quantum: quantum(link),
             pacer: Pacer::new(link),
             timers: Timers::new(config.max_queues),
-            hold_times: Run::default(),
             sweep: (Time::ZERO, 0),
         }
     }
@@ -64,8 +62,8 @@ impl Scheduler {
 
     /// When [`Self::poll`] next has something to do, unless an arrival or feedback comes first.
     pub fn next_deadline(&self, queues: &Queues, link: &Link, can_send: bool) -> Time {
-        match queues.round.is_empty() {
-            _ if queues.held == 0 => Time::NEVER,
+        match queues.roster.round.is_empty() {
+            _ if queues.roster.held == 0 => Time::NEVER,
             _ if !can_send => self.sweep.0,
             true => self.timers.next(link).min(self.sweep.0),
             false => self.pacer.ready_at().min(self.sweep.0),
@@ -75,26 +73,25 @@ impl Scheduler {
     #[inline]
     pub fn poll(&mut self, queues: &mut Queues, context: &Context, out: &mut Outlet) {
         let now = context.now;
-        queues.recorder.on_poll(now, out.link, out.room == 0);
-        if queues.held > 0 && self.sweep.0 <= now {
+        queues.roster.recorder.on_poll(now, out.link, out.room == 0);
+        if queues.roster.held > 0 && self.sweep.0 <= now {
             self.sweep(queues, context, out.accounts);
         }
         self.timers.wake_due(now, queues, out.link);
-        while let Some(&id) = queues.round.front() {
+        while let Some(&id) = queues.roster.round.front() {
             let Some(backlog) = queues.backlog(id) else {
                 queues.table[id].status = Status::Idle;
-                queues.round.pop_front();
+                queues.roster.round.pop_front();
                 continue;
             };
             if out.room == 0 || self.pacer.ready_at() > now || !out.accounts.may_drop() {
-                return self.hold_times.flush(&mut out.accounts.counters);
+                return;
             }
             if !self.take_turn(id, &backlog, queues, context, out) {
-                queues.round.pop_front();
+                queues.roster.round.pop_front();
                 look_ahead(queues);
             }
         }
-        self.hold_times.flush(&mut out.accounts.counters);
         self.pacer.on_idle();
     }
 
@@ -154,7 +151,7 @@ impl Scheduler {
         if queue.deficit <= 0 {
             queue.deficit += self.quantum;
             if queue.deficit <= 0 {
-                queues.round.push_back(id);
+                queues.roster.round.push_back(id);
                 return false;
             }
         }
@@ -167,18 +164,12 @@ impl Scheduler {
         }
         allowance.bytes = allowance.bytes.min(share + backlog.len - 1).max(backlog.len);
 
-        let mut burst = Burst { packets: 0, frames: 0, bytes: 0, ip_bytes: 0, full_rate };
-        let (ages, have_left) = (ages(now, allowance, config), !queue.earlier.is_empty());
-        let oldest = match queue.key.is_routed() {
-            true => {
-                self.pass::<()>(id, (&mut burst, allowance.bytes, ages), queues, out, |_, _| {})
-            }
-            false => {
-                self.pass(id, (&mut burst, allowance.bytes, ages), queues, out, |sent, leaving| {
-                    sent.record(now, leaving, have_left)
-                })
-            }
+        let (limit, have_left) = (Limit::new(now, allowance, config), !queue.earlier.is_empty());
+        let burst = match queue.key.is_routed() {
+            true => take_burst::<()>(id, limit, queues, out, |_, _| {}),
+            false => take_burst(id, limit, queues, out, |sent, leaving| sent.record(now, leaving, have_left)),
         };
+        let (burst, oldest) = (Burst { full_rate, ..burst }, backlog.arrived);
         queues.on_left(now, id, (burst.packets, burst.frames, burst.ip_bytes), oldest);
         out.accounts.counters.reinjected += burst.packets as u64;
         out.accounts.counters.reinjected_bytes += burst.bytes;
@@ -192,52 +183,8 @@ impl Scheduler {
         if queue.deficit > 0 || queue.is_empty() {
             return true;
         }
-        queues.round.push_back(id);
+        queues.roster.round.push_back(id);
         false
-    }
-
-    /// Moves the queue's next packets to the port, up to `most` bytes, for as long as their times of
-    /// arrival are within `ages`. Adds them to `burst`, and returns the earliest of those times.
-    #[inline(never)]
-    fn pass<N: Note>(
-        &mut self,
-        id: QueueId,
-        (burst, most, ages): (&mut Burst, u64, Ages),
-        queues: &mut Queues,
-        out: &mut Outlet,
-        log: impl Fn(&mut SentLog, &[Option<Held<N>>]),
-    ) -> Time {
-        let (list, fifos) = (queues.table[id].next_list(), N::fifos(&mut queues.packets));
-        let (counters, mut run) = (&mut out.accounts.counters, self.hold_times);
-        let (mut sums, mut held_for, mut longest) = (*burst, 0, 0);
-        loop {
-            let block = fifos.front_block(list);
-            let (len, before) = (block.len().min(out.room), sums.packets);
-            for held in block[..len].iter().map_while(Option::as_ref) {
-                let (bytes, age) = (sums.bytes + held.packet.wire_len() as u64, ages.of(held));
-                if bytes > most || !ages.covers(age) {
-                    break;
-                }
-                (sums.packets, sums.bytes) = (sums.packets + 1, bytes);
-                sums.frames += held.packet.frames();
-                sums.ip_bytes += held.ip_len();
-                (held_for, longest) = (held_for + age, age.max(longest));
-                run.add(age, counters);
-            }
-            let taken = &mut block[..sums.packets - before];
-            log(out.sent, taken);
-            out.leaving
-                .extend(taken.iter_mut().map(|it| it.take().expect("it was counted").packet));
-            let count = taken.len();
-            fifos.advance(list, count);
-            out.room -= count;
-            if count < len.max(1) {
-                break;
-            }
-        }
-        counters.hold_time_nanos += u128::from(held_for);
-        (*burst, self.hold_times) = (sums, run);
-        Time::from_nanos(ages.now - longest)
     }
 
     #[inline(never)]
@@ -280,34 +227,67 @@ impl Scheduler {
     }
 }
 
-/// The ages, in nanoseconds, of the packets that may leave now.
+/// Which packets a burst may have: no more than `bytes`, and only those whose age in nanoseconds is at
+/// most `range` above `youngest`.
 #[derive(Clone, Copy)]
-struct Ages {
+struct Limit {
     now: u64,
-    least: u64,
+    bytes: u64,
+    youngest: u64,
     range: u64,
 }
 
-impl Ages {
+impl Limit {
     #[inline(always)]
-    fn of<N>(self, held: &Held<N>) -> u64 {
-        self.now.saturating_sub(held.arrived().as_nanos())
-    }
-
-    #[inline(always)]
-    fn covers(self, age: u64) -> bool {
-        age.wrapping_sub(self.least) <= self.range
+    fn new(now: Time, Allowance { bytes, arrived_by }: Allowance, config: &Config) -> Self {
+        let (now, max_hold) = (now.as_nanos(), config.max_hold.as_nanos() as u64);
+        let youngest = now.saturating_sub(arrived_by.as_nanos());
+        Self { now, bytes, youngest, range: max_hold.saturating_sub(youngest) }
     }
 }
 
-#[inline(always)]
-fn ages(now: Time, allowance: Allowance, config: &Config) -> Ages {
-    let least = now.as_nanos().saturating_sub(allowance.arrived_by.as_nanos());
-    Ages {
-        now: now.as_nanos(),
-        least,
-        range: (config.max_hold.as_nanos() as u64).saturating_sub(least),
+/// Moves the queue's next packets to the port, and shows their entries to `log`.
+#[inline(never)]
+fn take_burst<N: Note>(
+    id: QueueId,
+    limit: Limit,
+    queues: &mut Queues,
+    out: &mut Outlet,
+    log: impl Fn(&mut SentLog, &[Held<N>]),
+) -> Burst {
+    let (list, fifos) = (queues.table[id].next_list(), N::fifos(&mut queues.packets));
+    let mut burst = Burst { packets: 0, frames: 0, bytes: 0, ip_bytes: 0, full_rate: out.link.rate() };
+    loop {
+        let block = fifos.front_block(list);
+        let len = block.len().min(out.room);
+        let count = extend(&mut burst, &block[..len], limit, &mut out.accounts.counters.hold_times);
+        log(out.sent, &block[..count]);
+        out.leaving.extend(block[..count].iter_mut().map(|held| held.packet.take()));
+        fifos.advance(list, count);
+        out.room -= count;
+        if count < len.max(1) {
+            return burst;
+        }
     }
+}
+
+/// Adds to `burst` the first of `entries` that the limit covers. Returns how many there were.
+#[inline(never)]
+fn extend<N>(burst: &mut Burst, entries: &[Held<N>], limit: Limit, hold_times: &mut Times) -> usize {
+    let mut sums = *burst;
+    let is_left_out = |held: &Held<N>| {
+        let (bytes, age) = (sums.bytes + held.packet.wire_len() as u64, limit.now.wrapping_sub(held.arrived().as_nanos()));
+        let is_covered = bytes <= limit.bytes && age.wrapping_sub(limit.youngest) <= limit.range;
+        if is_covered {
+            (sums.bytes, sums.ip_bytes) = (bytes, sums.ip_bytes + held.ip_len());
+            sums.frames += held.packet.frames();
+            hold_times.record(age);
+        }
+        !is_covered
+    };
+    let count = entries.iter().position(is_left_out).unwrap_or(entries.len());
+    *burst = Burst { packets: sums.packets + count, ..sums };
+    count
 }
 
 /// Drops the queue's next packet, if it arrived before `cutoff`. Returns whether it did.
@@ -321,13 +301,14 @@ fn discard(
     accounts: &mut Accounts,
 ) -> bool {
     let Some((packet, _)) = queues.pop_older(now, id, cutoff) else { return false };
-    queues.recorder.on_lost(&queues.table[id], reason);
+    queues.roster.recorder.on_lost(&queues.table[id], reason);
     accounts.discard(packet, reason);
     true
 }
 
 #[inline(always)]
-fn look_ahead(Queues { round, table, packets, .. }: &Queues) {
+fn look_ahead(Queues { roster, table, packets }: &Queues) {
+    let round = &roster.round;
     // In a short round every queue stays in the cache, and prefetches its own entries in time.
     if round.len() > 256 {
         table[round[LOOKAHEAD]].prefetch();

@@ -57,7 +57,7 @@ impl Timers {
             for (priority, ids) in (0..).zip(&mut self.paused) {
                 if link.paused_until(priority) <= now {
                     ids.iter().for_each(|id| queues.table[*id].limits.on_rested(now));
-                    queues.round.extend(ids.drain(..));
+                    queues.roster.round.extend(ids.drain(..));
                 }
             }
             self.any_paused = self.paused.iter().any(|ids| !ids.is_empty());

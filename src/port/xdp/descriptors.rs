@@ -10,11 +10,16 @@ use std::vec::Drain;
 /// Set in every descriptor of a packet but its last.
 pub(super) const CONTINUED: XdpDescOptions = XdpDescOptions::XDP_PKT_CONTD;
 
-/// The bytes of a received descriptor. Its address is a frame's, with an offset in the top 16 bits.
+/// A received descriptor has a frame's address, with an offset in the top 16 bits. The low 48 bits of
+/// this are their sum.
+#[inline(always)]
+fn address(descriptor: &XdpDesc) -> u64 {
+    descriptor.addr.wrapping_add(descriptor.addr >> XSK_UNALIGNED_BUF_OFFSET_SHIFT)
+}
+
 #[inline(always)]
 fn span(descriptor: &XdpDesc) -> Span {
-    let offset = descriptor.addr >> XSK_UNALIGNED_BUF_OFFSET_SHIFT;
-    Span::new(descriptor.addr.wrapping_add(offset), descriptor.len)
+    Span::new(address(descriptor), descriptor.len)
 }
 
 #[inline(always)]
@@ -78,7 +83,7 @@ pub(super) fn prefetch_headers(pool: &Pool, descriptors: &[XdpDesc], packets: Ra
         1 + usize::from(descriptors.first().is_some_and(|it| it.options.contains(CONTINUED)));
     let (pool, end) = (pool.view(), descriptors.len().min(packets.end.saturating_mul(frames)));
     let wanted = descriptors.get(packets.start.saturating_mul(frames)..end).unwrap_or_default();
-    wanted.iter().step_by(frames).for_each(|it| pool.prefetch_start(span(it)));
+    wanted.iter().step_by(frames).for_each(|it| pool.prefetch_start(address(it) as usize % (1 << XSK_UNALIGNED_BUF_OFFSET_SHIFT)));
 }
 
 /// Moves `packets` into the transmit ring for as long as they fit in `room` descriptors. Returns how

@@ -110,17 +110,22 @@ impl Recorder {
         self.sketches.get(queue.episode.index()).inspect(|sketch| sketch.prefetch(flow));
     }
 
-    /// A packet is about to join the queue, which is empty or has no episode.
+    /// A packet is about to join the queue. This need be called only if the queue is empty.
     #[inline]
-    pub fn on_start(&mut self, now: Time, id: QueueId, queue: &mut Queue) {
+    pub fn on_arrival(&mut self, now: Time, id: QueueId, queue: &mut Queue) {
         if let Some(slot) = self.join(now, id, queue) {
             self.counters[slot].emptied = Time::NEVER;
         }
     }
 
-    /// The flow sketch of the episode of a queue that has packets, if it has an episode.
+    /// The flow sketch of the episode of a queue that a packet is joining, if it can have one.
     #[inline(always)]
-    pub fn flows(&mut self, queue: &Queue) -> Option<&mut Sketch> {
+    pub fn flows(&mut self, now: Time, id: QueueId, queue: &mut Queue) -> Option<&mut Sketch> {
+        if queue.episode.index() >= self.sketches.len() {
+            std::hint::cold_path();
+            self.on_arrival(now, id, queue);
+            self.gaps.unrecorded_packets += u64::from(queue.episode == EpisodeSlot::MISSED);
+        }
         self.sketches.get_mut(queue.episode.index())
     }
 
@@ -139,7 +144,9 @@ impl Recorder {
 
     #[cold]
     pub fn on_refused(&mut self, now: Time, id: QueueId, queue: &mut Queue, reason: DropReason) {
-        let Some(slot) = self.join(now, id, queue) else { return };
+        let Some(slot) = self.join(now, id, queue) else {
+            return self.gaps.unrecorded_packets += u64::from(self.is_on());
+        };
         let counters = &mut self.counters[slot];
         if queue.is_empty() {
             (counters.emptied, counters.paused) = (now, self.pauses.at(now, counters.priority));
@@ -225,7 +232,6 @@ impl Recorder {
 
     #[inline(always)]
     fn miss(&mut self, queue: &mut Queue) -> Option<usize> {
-        self.gaps.unrecorded_packets += 1;
         queue.episode = EpisodeSlot::MISSED;
         None
     }
