@@ -59,21 +59,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Senders resend what the node holds
-          description: Their receivers are go-back-N, which bounce feedback cannot help. Use credit or steering.
+          description: Their receivers are go-back-N, which bounce feedback cannot help. Route their traffic through the node, or use credit.
       - alert: SpillwaySilentDestination
         expr: spillway_echo_silent_destinations > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A receiver answers no ping, so nothing protects its packets
-          description: spill-node status names it. Allow ICMP echo, and check the route back to the node.
+          summary: A receiver's pings cannot be trusted, so nothing protects its packets
+          description: spill-node status names it, and says whether ICMP is blocked, filtered or limited.
       - alert: SpillwayWindowLimits
         expr: rate(spillway_echo_window_limited_seconds_total[5m]) > 0.2
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The window holds flows back on a path that has no queue
-          description: spill-node status names the receivers. Raise the window if the switch's queue has room.
+          summary: The limit on the window holds flows back on a path that has no queue
+          description: spill-node status names the receivers. Raise the window setting, or remove it.
       - alert: SpillwayPoolFilling
         expr: spillway_pool_fill_ratio > 0.7
         for: 1m

@@ -1,4 +1,4 @@
-//! The Spillway daemon: takes deflected RoCEv2 in, holds it, and reinjects it.
+//! The Spillway daemon: takes routed or deflected RoCEv2 in, holds it, and reinjects it.
 //!
 //! It is a library so that the lab can start nodes by running itself again.
 
@@ -24,6 +24,6 @@ pub use commands::write_manual;
 pub use daemon::worker::InMemoryWorker;
 pub use protocol::{
     AnycastStatus, Command, ControlAddress, Destination, EchoStatus, Episode, Episodes, FlowShare,
-    HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Reply, ServedPrefix, Status,
+    HoldTimes, Losses, PoolStatus, PortStatus, QueueStatus, Reloads, Reply, ServedPrefix, Status,
     WorkerStatus,
 };

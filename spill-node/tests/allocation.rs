@@ -66,6 +66,7 @@ fn the_packet_path_allocates_nothing() {
     let prefix_rates =
         PrefixRates::new([("198.19.0.0/20".parse().unwrap(), Rate::from_mbps(1000))]);
     for config in [
+        config(Feedback::Auto),
         config(Feedback::Bounce),
         Config { ecn: "1KB".parse().ok(), ..config(Feedback::Credit) },
         Config { prefix_rates, remarks: vec![(26, 10)], ..config(Feedback::Echo) },
@@ -103,7 +104,7 @@ fn markers_and_their_replies_allocate_nothing() {
     let options = Options::new(Intake::Deflected, ByteCount(32 << 20));
     let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 2, 4400).unwrap();
     let marker_sources = MarkerSources::among([[198, 18, 3, 1].into()]);
-    let config = Config { window: ByteCount(4000), marker_sources, ..config(Feedback::Echo) };
+    let config = Config { window: Some(ByteCount(4000)), marker_sources, ..config(Feedback::Auto) };
     let mut shards = InMemoryWorker::all(config, FAST, OWN, &pool, ports).unwrap();
     let (frames, mut now, mut answered) = (frames(), Time::ZERO, 0);
     let mut replies: Vec<[u8; 76]> = Vec::with_capacity(4096);

@@ -24,7 +24,6 @@ struct Case {
     sent: u64,
     returned: u64,
     counted: u64,
-    by_interface: u64,
 }
 
 fn trials(flags: &[&str]) -> Vec<Trial> {
@@ -70,10 +69,7 @@ fn every_packet_comes_back_in_order_or_is_counted_on_linux_6_1_and_6_12() {
         assert_eq!(io, expected, "{kernel} at MTU {mtu}");
         assert!(!cases.is_empty());
         for it in cases {
-            // virtio-net may drop long frames after a node starts, which the interface counts.
-            let (known, by_driver) =
-                (it.returned + it.counted, it.by_interface * u64::from(mtu > 1500));
-            let is_accounted = it.sent > 0 && (known..=known + by_driver).contains(&it.sent);
+            let is_accounted = it.sent > 0 && it.returned + it.counted == it.sent;
             assert!(is_accounted, "{} on {kernel} at MTU {mtu}: {it:?}", it.case);
         }
     }

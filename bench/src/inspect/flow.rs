@@ -2,21 +2,9 @@
 
 use super::duplicates::DuplicateFilter;
 use super::losses::{Anomalies, Losses};
+use spillway::wire::sequence::{Place, Sequence, Step};
 use spillway::wire::{Opcode, Psn, Roce, icrc};
 use std::time::Duration;
-
-/// The smallest RDMA MTU. A READ uses one PSN for each packet of its response, so its length
-/// divided by this is the most PSNs that it can use.
-const MIN_PAYLOAD: u32 = 256;
-/// After this pause, a PSN that is far from the flow's own starts a new connection.
-const SHORT_PAUSE: Duration = Duration::from_secs(1);
-/// After this pause, so does any PSN that goes back. Even a sender with NCCL_IB_TIMEOUT=22 resends
-/// within 17 s.
-const LONG_PAUSE: Duration = Duration::from_secs(30);
-/// A PSN is far if it is more than this from those that the flow has used.
-const NEAR: u32 = 1 << 16;
-/// No sender has more packets under way. At 4 KiB each, they take 170 ms at 400 Gbit/s.
-const MAX_GO_BACK: u32 = 1 << 21;
 
 /// One RoCEv2 record of a capture.
 pub(super) struct Sighting<'a> {
@@ -48,8 +36,8 @@ pub(super) struct FlowState {
     pub bytes: u64,
     pub duplicates: u64,
     filter: DuplicateFilter,
-    /// The highest PSN of a sequenced packet, and the most PSNs that this packet can use.
-    highest: Option<(Psn, u32)>,
+    /// How far the sequenced packets have come.
+    sequence: Option<Sequence>,
     /// The highest PSN of a numbered packet, and how far that is from the first.
     furthest: Option<(Psn, u32)>,
     /// The time of the last numbered packet, in nanoseconds.
@@ -69,12 +57,7 @@ impl FlowState {
             return false;
         };
         let (pause, ahead) = (self.pause_before(seen), seen.roce.psn.since(furthest));
-        let reach = match ahead {
-            1.. => NEAR.max(self.highest.map_or(0, |(_, span)| span)),
-            _ if pause >= LONG_PAUSE || ahead.unsigned_abs() > MAX_GO_BACK => return true,
-            _ => used.saturating_add(NEAR).min(MAX_GO_BACK),
-        };
-        pause >= SHORT_PAUSE && ahead.unsigned_abs() > reach
+        self.sequence.unwrap_or_default().has_ended(pause, ahead, used)
     }
 
     /// Counts a packet. Returns false if it is a duplicate.
@@ -105,24 +88,18 @@ impl FlowState {
     }
 
     fn follow(&mut self, seen: &Sighting) {
-        let Sighting { roce, packet, .. } = seen;
-        if let Some((highest, span)) = self.highest {
-            let (ahead, pause) = (roce.psn.since(highest), self.pause_before(seen));
-            if ahead <= 0 {
-                return self.losses().on_old_packet(roce.psn, roce.ip.total_len, pause);
-            }
-            self.losses.iter_mut().for_each(|losses| losses.on_new_packet());
-            // Responses skip the PSNs of requests that get no response, so that is not a gap.
-            let follows_on = !roce.opcode.is_response() || roce.opcode.continues_read_response();
-            if follows_on && ahead as u32 > span {
-                self.losses().on_gap(ahead as u32 - span, roce.psn);
+        let (place, pause) = (Place::of(&seen.roce, seen.packet), self.pause_before(seen));
+        let Some(sequence) = &mut self.sequence else {
+            self.sequence = Some(Sequence::new(place));
+            return;
+        };
+        match (sequence.follow(place), *sequence) {
+            (Step::Next, _) => {}
+            (Step::Gap(skipped), _) => self.losses().on_gap(skipped, place.psn),
+            (Step::Old, sequence) => {
+                self.losses().on_old_packet(sequence, place.psn, seen.roce.ip.total_len, pause)
             }
         }
-        let span = match roce.opcode.is_read_request() {
-            true => roce.read_len(packet).map_or(u32::MAX, |len| len.div_ceil(MIN_PAYLOAD).max(1)),
-            false => 1,
-        };
-        self.highest = Some((roce.psn, span));
     }
 
     fn pause_before(&self, seen: &Sighting) -> Duration {

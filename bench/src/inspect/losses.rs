@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 use spillway::wire::Psn;
+use spillway::wire::sequence::{Recovery, Sequence};
 use std::time::Duration;
 
 #[derive(Default, Clone, Copy, Serialize)]
@@ -55,43 +56,24 @@ impl Cost {
 #[derive(Default)]
 pub(super) struct Losses {
     pub counts: Anomalies,
-    /// The PSNs that the flow has skipped, and that no late packet has made up for.
-    skipped: u32,
-    /// The PSN that followed the last gap.
-    gap_end: Psn,
-    /// The PSN of the last packet, if that was not a new one.
-    last_resent: Option<Psn>,
-    /// The cost of the packets since the last new one, while they may all just be late.
-    unproven: Cost,
+    recovery: Recovery,
 }
 
 impl Losses {
     pub fn on_gap(&mut self, skipped: u32, end: Psn) {
-        self.gap_end = end;
         self.counts.psn_gaps += 1;
-        self.skipped = self.skipped.saturating_add(skipped);
-    }
-
-    pub fn on_new_packet(&mut self) {
-        (self.last_resent, self.unproven) = Default::default();
+        self.recovery.on_gap(skipped, end);
     }
 
     /// Counts a packet of `len` bytes that is not past the flow's highest PSN. It came `pause`
     /// after the packet before it.
-    pub fn on_old_packet(&mut self, psn: Psn, len: usize, pause: Duration) {
+    pub fn on_old_packet(&mut self, sequence: Sequence, psn: Psn, len: usize, pause: Duration) {
+        let proven = self.recovery.on_old(sequence, psn, len as u64, pause);
         self.counts.resends += 1;
-        let goes_back = self.last_resent.replace(psn).is_none_or(|last| psn.since(last) <= 0);
-        self.unproven.add(Cost {
-            go_backs: goes_back.into(),
-            resent_bytes: len as u64,
-            time_lost: pause,
+        self.counts.cost.add(Cost {
+            go_backs: u64::from(proven.lost_before) + u64::from(proven.lost_after),
+            resent_bytes: proven.bytes,
+            time_lost: proven.time,
         });
-        // A packet that may fill a gap proves nothing. One that has certainly been seen before does.
-        if self.skipped > 0 && psn.since(self.gap_end) < 0 {
-            self.skipped -= 1;
-        } else {
-            self.skipped = 0;
-            self.counts.cost.add(std::mem::take(&mut self.unproven));
-        }
     }
 }

@@ -10,7 +10,7 @@ fn both_sides_of_each_kind_of_comparison_move_packets() {
     }
     let names = ["roundtrip-122", "engine-hot", "replay-1082", "forward-122"];
     // A stall can take up the whole of a measurement.
-    in_one_of(3, || {
+    unless_stalled(Duration::from_millis(100), || {
         let flags = ["--json", "--pairs=1", "--duration=100ms", "--only", &names.join(",")];
         let output = bench(&[&["compare"], &flags[..]].concat());
         if !output.status.success() {

@@ -15,7 +15,8 @@ use spillway::trace::{Reader, Writer};
 use std::path::Path;
 use std::process::{Command, Output};
 use std::time::Duration;
-use support::{Json, in_one_of};
+use support::Json;
+use support::stall::unless_stalled;
 use tempfile::NamedTempFile;
 
 fn bench(arguments: &[&str]) -> Output {

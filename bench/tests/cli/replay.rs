@@ -52,7 +52,7 @@ fn loops_deliver_exact_counts_of_unchanged_frames() {
 fn a_duration_ends_an_endless_loop_at_the_requested_rate() {
     let Some(cable) = Cable::new(4400) else { return };
     // A stall at the start can take up the whole duration, and sending nothing is a failure.
-    let report = in_one_of(3, || {
+    let report = unless_stalled(Duration::from_millis(200), || {
         let output =
             cable.replay(&["--pps=500", "--loop=0", "--duration=0.2", &trace("deflected-gre")]);
         output.status.success().then(|| json(&output)).ok_or_else(|| failure(&output))

@@ -32,7 +32,7 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
             break Err(Error::new(format!("the node is {} now", status.state))
                 .fix("see who else is using it"));
         } else if status.is_empty() && last_arrival.elapsed() >= flags.settle {
-            let losses = since(&status.losses(), &before.losses());
+            let losses = since(&status.drops(), &before.drops());
             break match losses.values().sum::<u64>() {
                 0 => Ok(()),
                 lost => Err(Error::new(format!(
@@ -57,7 +57,7 @@ pub(crate) fn run(flags: &Flags, node: &ControlAddress) -> Result<()> {
             status.summary(),
             start.elapsed().as_secs_f64(),
             status.reinjected.saturating_sub(before.reinjected),
-            since(&status.losses(), &before.losses()).values().sum::<u64>(),
+            since(&status.drops(), &before.drops()).values().sum::<u64>(),
         ))?,
     }
     outcome

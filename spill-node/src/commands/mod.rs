@@ -175,9 +175,10 @@ mod tests {
     #[test]
     fn a_flag_that_no_longer_exists_is_refused_with_the_fix() {
         for (flag, fix) in [
-            ("--mark-tunnel=7", "set feedback to echo"),
-            ("--mark-address", "set feedback to echo"),
+            ("--mark-tunnel=7", "set feedback to auto"),
+            ("--mark-address", "set feedback to auto"),
             ("--split-hosts", "fix: remove the setting"),
+            ("--shared-by=4", "fix: remove the setting"),
         ] {
             let arguments = ["spill-node", "run", "--iface=eth2", flag].map(Into::into);
             let error = super::parse(arguments).err().unwrap();

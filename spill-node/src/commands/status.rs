@@ -4,7 +4,7 @@
 use crate::commands::remote::{NodeAddress, all_answered, ask_all};
 use crate::protocol::Status;
 use crate::protocol::status::text::list;
-use crate::protocol::{Command, Reply};
+use crate::protocol::{Command, Losses, Reply};
 use serde::Serialize;
 use spillway::{Error, Result};
 use std::collections::BTreeMap;
@@ -31,6 +31,7 @@ struct Total {
     held: u64,
     /// What the nodes, their kernels and their interfaces have dropped, by reason.
     lost: BTreeMap<String, u64>,
+    losses: Losses,
 }
 
 /// One node, with either its status or the error from asking for it.
@@ -86,7 +87,10 @@ impl Total {
         add(&mut self.received, status.received);
         add(&mut self.reinjected, status.reinjected);
         add(&mut self.held, status.held);
-        for (reason, count) in status.losses() {
+        add(&mut self.losses.before_node, status.losses.before_node);
+        add(&mut self.losses.after_node, status.losses.after_node);
+        add(&mut self.losses.resent_packets, status.losses.resent_packets);
+        for (reason, count) in status.drops() {
             add(self.lost.entry(reason).or_default(), count);
         }
     }
@@ -125,7 +129,7 @@ impl fmt::Display for Overview {
                     row(
                         node,
                         it.short_state(),
-                        cells([it.received, it.reinjected, it.held], &it.losses(), pool),
+                        cells([it.received, it.reinjected, it.held], &it.drops(), pool),
                     )?;
                 }
                 None => row(node, "NO ANSWER", Default::default())?,
@@ -136,6 +140,9 @@ impl fmt::Display for Overview {
         row("all", &state, cells([received, reinjected, held], lost, String::new()))?;
 
         writeln!(f, "\nlost: {}", list(lost))?;
+        if self.total.losses != Losses::default() {
+            writeln!(f, "senders' losses: {}", self.total.losses)?;
+        }
         for (prefix, holders) in &self.serve {
             match holders.join(", ") {
                 names if names.is_empty() => {

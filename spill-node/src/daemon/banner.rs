@@ -3,7 +3,6 @@
 
 use super::ServedInterface;
 use crate::settings::Settings;
-use reinjector::Feedback;
 use spillway::host::Interface;
 use spillway::pool::Pool;
 use spillway::port::{Mode, Opened};
@@ -42,7 +41,7 @@ pub(super) fn describe(
         "pool",
         format!(
             "{} in {} frames of {} bytes{pages}",
-            settings.pool,
+            settings.pool(),
             pool.frames(),
             pool.frame_len()
         ),
@@ -74,9 +73,9 @@ pub(super) fn describe(
         "drain",
         format!("feedback {feedback}, at up to {rate}, holding for up to {max_hold:?}"),
     ));
-    if feedback == Feedback::Echo {
-        rows.push(("", settings.echo.describe(served.len())));
-        rows.extend(served.iter().map(|port| ("", marker_sources(settings, port))));
+    if feedback.routes() {
+        rows.push(("", settings.echo.describe()));
+        rows.extend(served.iter().filter_map(|port| Some(("", marker_sources(settings, port)?))));
     }
     rows.extend(steering(settings).map(|text| ("", text)));
     let trust = || "anyone: the node trusts the link. To limit that, pass --allow-from".into();
@@ -123,15 +122,17 @@ fn networks(prefixes: &[Prefix]) -> Option<String> {
     }
 }
 
-fn marker_sources(settings: &Settings, port: &ServedInterface) -> String {
+/// A missing address is pointed out only if routed packets are expected. Otherwise the status warns
+/// of it when the first one comes.
+fn marker_sources(settings: &Settings, port: &ServedInterface) -> Option<String> {
     let (given, own) = (settings.echo.sources(), port.marker_sources(settings));
-    let [ipv4, ipv6] = [(true, "IPv4"), (false, "IPv6")].map(|(is_ipv4, family)| {
-        let source = given.of_family(is_ipv4).or(own.of_family(is_ipv4));
-        source.map_or(format!("no {family} address, so {family} gets no window"), |it| {
-            format!("markers from {it}")
-        })
-    });
-    format!("{}: {ipv4}; {ipv6}", port.current.name)
+    let of_family = |(is_ipv4, family)| match given.of_family(is_ipv4).or(own.of_family(is_ipv4)) {
+        Some(source) => Some(format!("markers from {source}")),
+        None => (settings.expects_routed())
+            .then(|| format!("no {family} address, so {family} gets no window")),
+    };
+    let parts = Vec::from_iter([(true, "IPv4"), (false, "IPv6")].into_iter().filter_map(of_family));
+    (!parts.is_empty()).then(|| format!("{}: {}", port.current.name, parts.join("; ")))
 }
 
 fn steering(settings: &Settings) -> impl Iterator<Item = String> {
@@ -204,7 +205,7 @@ fn notes(
     );
     note(
         mode == Mode::Packet,
-        format!("the host sees deflected packets too: keep IP forwarding off on {name}"),
+        format!("the host sees the node's packets too: keep IP forwarding off on {name}"),
     );
     notes
 }

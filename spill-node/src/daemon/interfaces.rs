@@ -1,17 +1,13 @@
 //! Tracks the interfaces that a node serves, as they change carrier, speed or queues, or disappear.
 
 use crate::logging::Throttle;
-use crate::settings::Settings;
+use crate::settings::{ASSUMED_SPEED, Settings};
 use log::Level;
 use reinjector::MarkerSources;
 use spillway::host::{Interface, InterfaceDrops};
 use spillway::port::Mode;
 use spillway::units::Rate;
 use spillway::{Error, Result};
-
-/// The speed to assume until the driver reports one. Most drivers report none without a carrier,
-/// and virtio may never report one.
-const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
 
 pub(crate) struct ServedInterface {
     mtu_at_start: usize,

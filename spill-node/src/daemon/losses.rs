@@ -68,7 +68,7 @@ impl LossMonitor {
             };
             port.interface_losses = counts.map(lost).collect();
         }
-        let lost = status.losses();
+        let lost = status.drops();
         for (reason, &count) in lost.iter().filter(|it| *it.1 > 0) {
             let latest = self.latest.entry(reason.clone()).or_insert((count, now));
             *latest = if count > latest.0 { (count, now) } else { *latest };
@@ -221,7 +221,7 @@ mod tests {
         let mut at = |second, sent, rx, tx| {
             let drops = [("interface_rx_dropped", rx), ("interface_tx_dropped", tx)];
             let status = node.at(second, sent, &drops, 0);
-            (status.losses()["interface_tx_dropped"], status.losing.is_some())
+            (status.drops()["interface_tx_dropped"], status.losing.is_some())
         };
         assert_eq!(at(0, 0, 99, 500), (0, false));
         assert_eq!(at(1, 0, 100, 500), (0, true));
@@ -232,7 +232,7 @@ mod tests {
     fn interface_drops_are_losses_unless_recent_events_explain_them() {
         let mut node = Node(LossMonitor::default(), Instant::now());
         let mut lost = |second, counted, explained| {
-            node.at(second, 0, &[("interface_rx_dropped", counted)], explained).losses()["interface_rx_dropped"]
+            node.at(second, 0, &[("interface_rx_dropped", counted)], explained).drops()["interface_rx_dropped"]
         };
         // The driver counts the first 50 explained drops two seconds late, and never counts the
         // next 50.

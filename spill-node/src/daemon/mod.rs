@@ -32,7 +32,7 @@ use crate::settings::{ConfigSources, Settings};
 use anycast::Anycast;
 use async_signal::{Signal, Signals};
 use routes::Routes;
-use spillway::host::{Interface, netlink};
+use spillway::host::{Interface, free_memory, netlink};
 use spillway::port::{self, Mode, retry_while_busy};
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
@@ -54,7 +54,7 @@ pub(crate) fn run(sources: ConfigSources) -> ExitCode {
     outcome.inspect_err(|error| log::error!("{error}")).map_or(code.into(), |()| ExitCode::SUCCESS)
 }
 
-fn serve(sources: ConfigSources, settings: Settings) -> Result<()> {
+fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
     settings.machine.try_cores()?;
     // This forks, so do it before the pool exists, while the process has little to copy.
     let routes = Routes::new(&settings)?;
@@ -64,6 +64,7 @@ fn serve(sources: ConfigSources, settings: Settings) -> Result<()> {
     let changes = netlink::watch().context("cannot watch the interfaces")?;
 
     let interfaces = settings.interfaces().map(Interface::find).collect::<Result<Vec<_>>>()?;
+    settings.size_pool(&interfaces, free_memory());
     let _claims = interfaces.iter().map(claim).collect::<Result<Vec<_>>>()?;
     let control = settings
         .control
@@ -73,12 +74,12 @@ fn serve(sources: ConfigSources, settings: Settings) -> Result<()> {
     let metrics = settings.telemetry.metrics.map(Endpoint::bind).transpose()?;
     let anycast = Anycast::new(&settings.anycast)?;
 
-    systemd::expect_start_to_take(Duration::from_secs(60 + 5 * (settings.pool.0 >> 30)));
+    systemd::expect_start_to_take(Duration::from_secs(60 + 5 * (settings.pool().0 >> 30)));
     let mut options = settings.port_options(&interfaces[0]);
     // An AF_XDP socket sends on the TX queue of its own number, and only if there is one.
     options.sending_queues =
         interfaces.iter().map(|it| it.tx_queues as usize).fold(options.sending_queues, usize::min);
-    let opened = port::open(&interfaces, &options, &mut progress(settings.pool))?;
+    let opened = port::open(&interfaces, &options, &mut progress(settings.pool()))?;
     // Each worker needs a socket that can send on every interface.
     let senders = if opened.mode == Mode::Packet { usize::MAX } else { options.sending_queues };
     let worker_count = opened.ports.iter().map(Vec::len).fold(senders, usize::min);

@@ -3,7 +3,6 @@
 
 use crate::protocol::finding::{Grade, Verdict, ok, warning};
 use crate::settings::Settings;
-use reinjector::Feedback;
 use spillway::host::{Dcb, Driver, Interface};
 
 /// The DSCP that RoCE data has by convention.
@@ -145,8 +144,8 @@ impl<'a> Nic<'a> {
 
     pub fn roce_engine(&self) -> Verdict {
         let Driver { name, bus, enable_roce, rdma_device, .. } = self.driver;
-        let (harm, or_else) = match self.settings.feedback == Feedback::Echo {
-            true => ("can take steered RoCEv2 before XDP sees it", ""),
+        let (harm, or_else) = match self.settings.feedback.routes() {
+            true => ("can take routed RoCEv2 before XDP sees it", ""),
             false => {
                 ("can take untunnelled RoCEv2 before XDP sees it", "deflect in a tunnel, or: ")
             }

@@ -25,7 +25,7 @@ impl Supervisor {
         systemd::stopping(timeout + Duration::from_secs(10));
         // Let every worker hand over the packets that it has received, before any worker stops
         // accepting them.
-        let held: usize = self.sync_workers().await?.iter().map(|report| report.held).sum();
+        let held = self.update_status().await?.held;
         log::info!("stopping: {held} packets held, and up to {timeout:?} to reinject them");
         self.state =
             State::Stopping { deadline: Instant::now() + timeout, last_busy: (Instant::now(), 0) };

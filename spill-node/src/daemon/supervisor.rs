@@ -27,7 +27,6 @@ use async_signal::{Signal, Signals};
 use futures_lite::{FutureExt, StreamExt, future};
 use log::Level;
 use reinjector::DropReason;
-use reinjector::Feedback;
 use rustix::io::Errno;
 use spillway::host::Host;
 use spillway::port::{Attachment, Mode};
@@ -57,6 +56,8 @@ pub(super) struct Supervisor {
     host: Arc<Host>,
     /// Whether the server's addresses or tunnels have changed since `host` was read.
     is_host_stale: bool,
+    /// Whether a routed packet has come since the start.
+    has_had_routed: bool,
     pub workers: Workers,
     pub state: State,
     pub started: Time,
@@ -96,6 +97,7 @@ impl Supervisor {
         let mut this = Self {
             host: Arc::default(),
             is_host_stale: false,
+            has_had_routed: false,
             sources,
             settings,
             served,
@@ -278,7 +280,7 @@ impl Supervisor {
         // An anycast address counts as the node's own even while it is withdrawn, since packets may
         // still be on their way to it.
         let own = [&self.settings.anycast[..], &self.settings.echo.marker_source].concat();
-        let steered = self.served.iter().filter(|_| self.settings.feedback == Feedback::Echo);
+        let steered = self.served.iter().filter(|_| self.settings.feedback.routes());
         let host = Host::read_with(&own)?
             .allowing(allow_from)
             .steered_to(steered.map(|it| it.current.mac));
@@ -327,7 +329,7 @@ impl Supervisor {
     /// Whether switches reach this node by routes. Packets then keep coming for a while after the
     /// node has withdrawn.
     pub fn is_routed_to(&self) -> bool {
-        self.anycast.is_some() || self.settings.feedback == Feedback::Echo
+        self.anycast.is_some() || self.settings.expects_routed() || self.has_had_routed
     }
 
     pub fn desired_state(&self) -> DesiredState {
@@ -362,6 +364,7 @@ impl Supervisor {
             served: &self.served,
         };
         let mut status = Status::gather(&facts, reports);
+        self.has_had_routed = status.active_echo().is_some();
         let explain = |(index, port)| self.explained(index, port, reports);
         let explained = Vec::from_iter(status.ports.iter().enumerate().map(explain));
         self.losses.assess(Instant::now(), &mut status, &explained);

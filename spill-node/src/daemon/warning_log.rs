@@ -27,7 +27,7 @@ impl WarningLog {
             due.push(status.losing.clone().unwrap_or("most traffic gets through again".into()));
         }
         if self.logged_at.is_none_or(|at| now - at >= INTERVAL) {
-            let drops = status.losses();
+            let drops = status.drops();
             let more = since(&drops, &self.drops);
             if let total @ 1.. = more.values().sum::<u64>() {
                 due.push(format!("dropped {total} packets: {}", list(&more)));

@@ -60,11 +60,11 @@ pub struct Episode {
     /// How long the queue could not send because of PFC, `pause`, no carrier or a full transmit
     /// ring.
     pub paused_ms: f64,
-    /// In echo mode, how long packets waited because the window was full.
+    /// For routed packets, how long packets waited because the window was full.
     pub blocked_ms: f64,
-    /// In echo mode, the longest round trip of a marker that was answered.
+    /// For routed packets, the longest round trip of a marker that was answered.
     pub longest_round_trip_ms: f64,
-    /// In echo mode, the markers that were still unanswered when a later marker was answered.
+    /// For routed packets, the markers that were still unanswered when a later marker was answered.
     pub markers_lost: u64,
     /// The packets dropped, by reason.
     pub dropped: BTreeMap<String, u64>,

@@ -16,7 +16,7 @@ pub(crate) mod status;
 pub use address::ControlAddress;
 pub use episodes::{Episode, Episodes, FlowShare};
 pub use status::{
-    AnycastStatus, Destination, EchoStatus, HoldTimes, PoolStatus, PortStatus, QueueStatus,
+    AnycastStatus, Destination, EchoStatus, HoldTimes, Losses, PoolStatus, PortStatus, QueueStatus,
     Reloads, ServedPrefix, Status, WorkerStatus,
 };
 

@@ -3,7 +3,6 @@
 //! Settings that contradict each other are an error. Those that are only doubtful get a warning.
 
 use super::Settings;
-use super::echo::LEAST_WINDOW;
 use reinjector::{Config, Feedback};
 use spillway::units::ByteCount;
 use spillway::wire::Prefix;
@@ -31,22 +30,23 @@ impl Settings {
     }
 
     fn echo_flag_unused(&self) -> Option<(&'static str, Error)> {
-        let key = self.echo.first_set().filter(|_| self.feedback != Feedback::Echo)?;
+        let key = self.echo.first_set().filter(|_| !self.feedback.routes())?;
         let error = Error::new(format!("{key} does nothing while feedback is {}", self.feedback));
-        Some((key, error.fix(format!("set feedback to echo, or remove {key}"))))
+        Some((key, error.fix(format!("set feedback to auto, or remove {key}"))))
     }
 
+    /// A pool of the default size is known only once the node starts, and then this is a warning.
     fn ecn_beyond_pool(&self) -> Option<(&'static str, Error)> {
-        let (start, pool) = (self.ecn?.min(), self.pool);
+        let (start, pool) = (self.ecn?.min(), self.pool?);
         let cause = format!("ecn starts at {start}, which no queue reaches in a pool of {pool}");
         (start >= pool).then(|| ("ecn", Error::new(cause).fix("lower ecn, or remove it")))
     }
 
     fn hold_shorter_than_quiet(&self) -> Option<(&'static str, Error)> {
         let wait = self.quiet.min(self.max_quiet);
-        (self.feedback == Feedback::Bounce && self.max_hold <= wait).then(|| {
+        (matches!(self.feedback, Feedback::Auto | Feedback::Bounce) && self.max_hold <= wait).then(|| {
             let error = Error::new(format!(
-                "max_hold is {:?}, and packets would expire during the {wait:?} before their port is probed",
+                "max_hold is {:?}, and deflected packets would expire during the {wait:?} before their port is probed",
                 self.max_hold
             ));
             let key = if self.max_hold <= Config::default().quiet { "max_hold" } else { "quiet" };
@@ -60,7 +60,7 @@ impl Settings {
         let checks = [
             Self::senders_not_allowed,
             Self::remark_without_steering,
-            Self::window_out_of_range,
+            |it: &Self| it.ecn_beyond_pool().map(|(_, error)| error),
             Self::ecn_too_early,
             Self::served_in_part,
         ];
@@ -69,39 +69,27 @@ impl Settings {
     }
 
     fn senders_not_allowed(&self) -> Option<Error> {
-        (self.feedback == Feedback::Echo && !self.allow_from.is_empty()).then(|| {
-            Error::new("a steered packet has its sender's address, so allow_from discards it even if the switch is listed")
+        (self.expects_routed() && !self.allow_from.is_empty()).then(|| {
+            Error::new("a routed packet has its sender's address, so allow_from discards it even if the switch is listed")
                 .fix("see that allow_from has the senders' networks too")
         })
     }
 
     fn remark_without_steering(&self) -> Option<Error> {
-        (!self.steering.remark.is_empty() && self.feedback != Feedback::Echo).then(|| {
+        (!self.steering.remark.is_empty() && !self.feedback.routes()).then(|| {
             Error::new(format!(
                 "remark is for a switch that steers, but feedback is {}, which does not pace steered traffic",
                 self.feedback
             ))
-            .fix("if the switch steers, set feedback to echo")
+            .fix("if the switch steers, set feedback to auto")
         })
     }
 
-    fn window_out_of_range(&self) -> Option<Error> {
-        (self.feedback == Feedback::Echo)
-            .then(|| self.echo.least_share(self.interfaces().count()))
-            .filter(|share| *share < LEAST_WINDOW)
-            .map(|share| {
-                Error::new(format!(
-                    "each port's share of a window is {share}, which holds no full packet"
-                ))
-                .fix("raise window, or route each host to fewer ports and lower shared_by")
-            })
-    }
-
     fn ecn_too_early(&self) -> Option<Error> {
-        let (start, pool) = (self.ecn?.min(), self.pool);
-        (self.feedback == Feedback::Echo && start.0 < pool.0 / 16).then(|| {
+        let (start, pool) = (self.ecn?.min(), self.pool());
+        (self.expects_routed() && start.0 < pool.0 / 16).then(|| {
             Error::new(format!(
-                "ecn starts at {start}, so under echo it slows senders for the very backlog that the node is there to hold"
+                "ecn starts at {start}, so it slows the senders of routed packets for the very backlog that the node is there to hold"
             ))
             .fix(format!("remove ecn, or start it at about {}", ByteCount(pool.0 / 4)))
         })
@@ -142,12 +130,9 @@ mod tests {
         for (text, expected) in [
             ("feedback = 'none'\nremark = '26=27'", "does not pace steered traffic"),
             ("feedback = 'echo'\nallow_from = '198.18.3.254'", "senders' networks"),
-            ("feedback = 'echo'\nwindow = '8KB'\nshared_by = 8", "is 1000 B"),
-            ("feedback = 'echo'\necn = '64KiB..256KiB'", "about 64 MiB"),
-            (
-                "feedback = 'echo'\nserve = '198.18.2.0/24'\nallow_to = '198.18.2.0/25'",
-                "covers all",
-            ),
+            ("serve = '198.18.2.0/24'\nallow_from = '198.18.3.254'", "senders' networks"),
+            ("feedback = 'echo'\npool = '256MiB'\necn = '64KiB..256KiB'", "about 64 MiB"),
+            ("serve = '198.18.2.0/24'\nallow_to = '198.18.2.0/25'", "covers all"),
         ] {
             let said = check(text).unwrap();
             assert!(
@@ -161,9 +146,9 @@ mod tests {
     fn consistent_settings_get_no_warning() {
         for text in [
             "",
-            "window = '512KiB'\nallow_from = '198.18.3.254'\necn = '64KiB..256KiB'",
-            "feedback = 'echo'\nremark = '26=27'",
-            "feedback = 'echo'\nwindow = '1MB'\nserve = '198.18.2.0/24'\nallow_to = '198.18.0.0/15'",
+            "allow_from = '198.18.3.254'\necn = '64KiB..256KiB'",
+            "remark = '26=27'",
+            "window = '1MB'\nserve = '198.18.2.0/24'\nallow_to = '198.18.0.0/15'",
         ] {
             assert_eq!(check(text), Ok(Vec::new()), "{text}");
         }
@@ -172,14 +157,13 @@ mod tests {
     #[test]
     fn settings_that_contradict_each_other_are_refused() {
         for (text, expected) in [
+            ("serve = '198.18.2.0/24'\nallow_to = '198.18.4.0/24'", "add 198.18.2.0/24"),
             (
-                "feedback = 'echo'\nserve = '198.18.2.0/24'\nallow_to = '198.18.4.0/24'",
-                "add 198.18.2.0/24",
+                "feedback = 'bounce'\nwindow = '64KB'",
+                "window does nothing while feedback is bounce",
             ),
-            ("window = '64KB'", "window does nothing while feedback is bounce"),
-            ("feedback = 'credit'\nshared_by = 2", "or remove shared_by"),
-            ("marker_source = '198.18.3.2'", "or remove marker_source"),
-            ("ecn = '1GiB..2GiB'", "no queue reaches"),
+            ("feedback = 'credit'\nmarker_source = '198.18.3.2'", "or remove marker_source"),
+            ("pool = '1GiB'\necn = '1GiB..2GiB'", "no queue reaches"),
             ("max_hold = '150us'", "packets would expire"),
         ] {
             let error = check(text).unwrap_err().to_string();
@@ -189,8 +173,9 @@ mod tests {
 
     #[test]
     fn flags_that_contradict_each_other_are_refused() {
-        let sources = super::super::ConfigSources::from_flags(["--iface=eth2", "--window=64KB"]);
+        let flags = ["--iface=eth2", "--feedback=none", "--window=64KB"];
+        let sources = super::super::ConfigSources::from_flags(flags);
         let error = sources.unwrap().settings().err().unwrap();
-        assert_eq!(error.remedy(), Some("set feedback to echo, or remove window"));
+        assert_eq!(error.remedy(), Some("set feedback to auto, or remove window"));
     }
 }

@@ -1,4 +1,4 @@
-//! The flags of echo mode (`--feedback echo`).
+//! The flags for routed packets, which get a window.
 
 use clap::Args;
 use reinjector::Config;
@@ -12,23 +12,16 @@ use std::sync::Arc;
 pub(super) const LEAST_WINDOW: ByteCount = ByteCount(1500);
 
 #[derive(Args)]
-#[command(next_help_heading = "Echo")]
+#[command(next_help_heading = "Routed packets")]
 pub(crate) struct EchoFlags {
-    /// The most bytes in flight to each receiver in each traffic class and VLAN; repeat it as
-    /// PREFIX=SIZE to give a network another size
+    /// An upper limit on the bytes in flight to each receiver in each traffic class and VLAN; repeat
+    /// it as PREFIX=SIZE to give a network another limit [default: no limit]
     ///
-    /// The window must fit in the switch's queue for that class. A receiver gets about 7/8 of a
-    /// window in each round trip of a ping: 512KiB over 100 µs carries 37 Gbit/s. The longest matching
-    /// prefix applies, and each receiver in it has its own window of that size.
-    #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = parse_window, value_delimiter = ',')]
+    /// The window sizes itself, so a limit is rarely needed. A receiver gets at most one limit's
+    /// worth in each round trip of a ping. The node's workers and ports share the limit. The longest
+    /// matching prefix applies, to each receiver in it separately.
+    #[arg(long, value_name = "SIZE", value_parser = parse_window, value_delimiter = ',')]
     window: Vec<(Option<Prefix>, ByteCount)>,
-    /// The number of ports, on all nodes together, over which the switches may spread one
-    /// receiver's packets [default: the number of this node's interfaces]
-    ///
-    /// Each port uses an equal share of the window: with 4, a window of 512KiB gives each port
-    /// 128KiB. Give 1 if the switches send each receiver's packets to one port only.
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    shared_by: Option<u16>,
     /// The source address of markers, which are the pings that follow the data; at most one for
     /// IPv4 and one for IPv6 [default: the interface's own]
     ///
@@ -67,55 +60,34 @@ impl EchoFlags {
         MarkerSources::among(self.marker_source.iter().copied())
     }
 
-    /// Describes the windows for the start-up log. `ports` is the node's number of interfaces.
-    pub fn describe(&self, ports: usize) -> String {
-        let networks = self.window.iter().filter(|it| it.0.is_some()).count();
-        let others = match networks {
+    /// Describes the windows for the start-up log.
+    pub fn describe(&self) -> String {
+        let limit = self.plain_limit().map(|it| format!(", up to {it}")).unwrap_or_default();
+        let others = match self.window.iter().filter(|it| it.0.is_some()).count() {
             0 => String::new(),
-            _ => format!(" (networks with their own: {networks})"),
+            networks => format!(" (networks with a limit of their own: {networks})"),
         };
-        let shared = match self.sharers(ports) {
-            1 => String::new(),
-            sharers => format!(", shared by {sharers} ports"),
-        };
-        format!("a window of {} for each host{others}{shared}", self.plain_window())
+        format!("routed packets get a window that sizes itself{limit}{others}")
     }
 
-    /// The key of the first of these flags that differs from its default.
+    /// The key of the first of these flags that is set.
     pub fn first_set(&self) -> Option<&'static str> {
-        let keys = [
-            ("window", self.window != [(None, ByteCount(512 << 10))]),
-            ("shared_by", self.shared_by.is_some()),
-            ("marker_source", !self.marker_source.is_empty()),
-        ];
-        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+        let keys = [("window", self.window.len()), ("marker_source", self.marker_source.len())];
+        keys.into_iter().find_map(|(key, values)| (values > 0).then_some(key))
     }
 
-    /// One port's share of the smallest window.
-    pub fn least_share(&self, ports: usize) -> ByteCount {
-        let least = self.window.iter().map(|it| it.1).fold(self.plain_window(), ByteCount::min);
-        ByteCount(least.0 / self.sharers(ports))
+    fn plain_limit(&self) -> Option<ByteCount> {
+        self.window.iter().find(|it| it.0.is_none()).map(|it| it.1)
     }
 
-    fn plain_window(&self) -> ByteCount {
-        self.window.iter().find(|it| it.0.is_none()).map_or(ByteCount(512 << 10), |it| it.1)
-    }
-
-    fn sharers(&self, ports: usize) -> u64 {
-        self.shared_by.map_or(ports as u64, u64::from)
-    }
-
-    /// Puts one port's share of each window into `config`. `ports` is the node's number of
-    /// interfaces.
-    pub fn apply(&self, ports: usize, config: &mut Config) {
-        let share = |window: ByteCount| ByteCount(window.0 / self.sharers(ports));
-        config.window = Some(share(self.plain_window()));
+    pub fn apply(&self, config: &mut Config) {
+        config.window = self.plain_limit();
         config.prefix_windows =
-            Arc::new(self.window.iter().filter_map(|it| Some((it.0?, share(it.1)))).collect());
+            Arc::new(self.window.iter().filter_map(|it| Some((it.0?, it.1))).collect());
     }
 }
 
-fn parse_window(text: &str) -> Result<(Option<Prefix>, ByteCount)> {
+pub(super) fn parse_window(text: &str) -> Result<(Option<Prefix>, ByteCount)> {
     let (network, size) = match text.split_once('=') {
         Some((network, size)) => (Some(super::parse_network(network)?.network()), size),
         None => (None, text),
@@ -123,7 +95,7 @@ fn parse_window(text: &str) -> Result<(Option<Prefix>, ByteCount)> {
     match size.parse()? {
         size if size < LEAST_WINDOW => {
             Err(Error::new(format!("a window of {size} holds no packet"))
-                .fix("give the room in the switch's queue, with its unit, like 512KiB"))
+                .fix("give the limit with its unit, like 512KiB, or give none"))
         }
         size => Ok((network, size)),
     }

@@ -80,7 +80,7 @@ pub(super) fn texts(flag: &Arg, value: &Value) -> Result<Vec<String>> {
     }
 }
 
-fn text(value: &Value) -> Result<String> {
+pub(super) fn text(value: &Value) -> Result<String> {
     match value {
         Value::String(text) => Ok(text.trim().into()),
         Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Ok(value.to_string()),

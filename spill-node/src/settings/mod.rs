@@ -9,6 +9,7 @@ mod file;
 mod machine;
 mod migration;
 mod parse;
+mod pool;
 mod serve;
 mod sources;
 mod steering;
@@ -29,6 +30,7 @@ use clap::Args;
 use echo::EchoFlags;
 use machine::MachineFlags;
 use parse::{parse_anycast, parse_gateway, parse_max_hold};
+use pool::default_pool;
 use reinjector::Feedback;
 use serve::ServeFlags;
 use sources::Values;
@@ -43,6 +45,9 @@ use std::time::Duration;
 use steering::SteeringFlags;
 use telemetry::TelemetryFlags;
 
+/// The speed to assume until the driver reports one. Most drivers report none without a carrier,
+/// and virtio may never report one.
+pub(crate) const ASSUMED_SPEED: Rate = Rate::from_mbps(10_000);
 const TUNING: &str = "Tuning";
 const MAX_PORTS: usize = reinjector::Config::MAX_PORTS;
 
@@ -54,32 +59,34 @@ pub(crate) struct Settings {
     /// also be joined by colons, as in the name of the service spill-node@eth2:eth3.
     #[arg(short, long, value_name = "IF", required = true)]
     iface: Vec<String>,
-    /// The size of the pool, which is the memory that holds packets
+    /// The size of the pool, which is the memory that holds packets [default: what the links bring
+    /// in about 50 ms; at least 256MiB, and at most a quarter of the free memory]
     ///
     /// MiB and M mean 1,048,576 bytes, and MB means 1,000,000 bytes.
-    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
-    pub pool: ByteCount,
+    #[arg(long, value_name = "SIZE")]
+    pub pool: Option<ByteCount>,
     /// The highest rate at which each port sends, to all destinations together [default: the link's
     /// speed]
     ///
     /// The rate counts the bytes of Ethernet frames. Write it like 10Gbit, 100G or 400Mbps.
     #[arg(long)]
     pub rate: Option<Rate>,
-    /// The mode, which decides how fast the node sends to each destination: echo, bounce, credit
-    /// or none
+    /// The mode, which decides how fast the node sends to each destination: auto, echo, bounce,
+    /// credit or none
     ///
-    /// In echo mode, which is recommended, the switch routes whole flows through the node. The node
-    /// keeps at most --window bytes in flight to each receiver, and pings the receiver to learn
-    /// when to send more. In bounce mode the switch deflects the packets that it would have
-    /// dropped. The node reinjects them, and backs off when they are deflected again. In credit
-    /// mode the node sends as much as the switch grants. With none, the node sends at --rate.
+    /// With auto, a packet that is sent to the node's MAC without a tunnel counts as routed, and any
+    /// other as deflected. Routed packets get a window: the node pings each receiver behind its data,
+    /// and the replies tell it when to send more. Deflected packets get credit if their switch
+    /// grants it, and otherwise the node backs off when they are deflected again. With echo, bounce
+    /// or credit, every packet is treated in that one way. With none, the node sends at --rate.
     #[arg(long, value_name = "KIND", default_value_t)]
     pub feedback: Feedback,
-    /// How long the node may hold a packet before dropping it
+    /// How long the node may hold a packet. It then sends a routed packet, and drops a deflected one
     ///
-    /// The time counts from the packet's first arrival. Keep it below the senders' ACK timeout. The
-    /// same limit, but at least 50 ms, applies once the packet has been handed to the kernel: if
-    /// the kernel has not sent it by then, it counts as dropped with the reason send_timeout.
+    /// The time counts from the packet's first arrival. Keep it below the senders' ACK timeout. A
+    /// routed packet is dropped only if the port cannot send. The same limit, but at least 50 ms,
+    /// applies once the packet has been handed to the kernel: if the kernel has not sent it by then,
+    /// it counts as dropped with the reason send_timeout.
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_max_hold)]
     pub max_hold: Duration,
     /// The number of worker threads [default: one for each of --cores; otherwise one for each RX
@@ -142,11 +149,11 @@ pub(crate) struct Settings {
     /// then never arrive
     #[arg(long, help_heading = TUNING)]
     pub no_promiscuous: bool,
-    /// In bounce mode, how long no packet for a destination must have been deflected before the
+    /// Under bounce control, how long no packet for a destination must have been deflected before the
     /// node tries sending to it
     #[arg(long, value_name = "TIME", default_value = "200us", value_parser = parse_duration, help_heading = TUNING)]
     pub quiet: Duration,
-    /// In bounce mode, the longest that continuing deflections can extend the wait of --quiet
+    /// Under bounce control, the longest that continuing deflections can extend the wait of --quiet
     #[arg(long, value_name = "TIME", default_value = "2ms", value_parser = parse_duration, help_heading = TUNING)]
     pub max_quiet: Duration,
     /// For how long after a packet was sent an arriving copy counts as a bounce, even if its TTL is
@@ -155,7 +162,7 @@ pub(crate) struct Settings {
     /// A bounce is a reinjected packet that the switch has deflected again.
     #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = parse_duration, help_heading = TUNING)]
     pub bounce_window: Duration,
-    /// In credit mode, how long a switch may be silent before its queues fall back to bounce mode
+    /// How long a switch may send no grant before its queues fall back to bounce control
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_duration, help_heading = TUNING)]
     pub grant_timeout: Duration,
     /// Do not shed: keep a destination's held packets even when its senders are seen to resend them
@@ -212,8 +219,8 @@ impl Settings {
             ))
             .fix("list fewer, shorter prefixes"));
         }
-        if self.pool < Pool::MIN_SIZE {
-            return Err(Error::new(format!("a pool of {} is too small", self.pool))
+        if self.pool() < Pool::MIN_SIZE {
+            return Err(Error::new(format!("a pool of {} is too small", self.pool()))
                 .fix(format!("give {} or more, with its unit, like 256MiB", Pool::MIN_SIZE)));
         }
         self.port_options(&Interface::default()).check()?;
@@ -222,6 +229,24 @@ impl Settings {
         self.routes.check(self.feedback)?;
         self.refuse_conflicts()?;
         self.machine.check(self.workers)
+    }
+
+    /// Settles the pool's size for a node on `interfaces`, unless the size was given.
+    pub fn size_pool(&mut self, interfaces: &[Interface], free_memory: Option<ByteCount>) {
+        let links = interfaces.iter().map(|it| it.speed.unwrap_or(ASSUMED_SPEED).bps()).sum();
+        self.pool.get_or_insert(default_pool(Rate::from_bps(links), free_memory));
+    }
+
+    /// The pool's size. Before [`Self::size_pool`], the default is that for one link of unknown speed.
+    pub fn pool(&self) -> ByteCount {
+        self.pool.unwrap_or_else(|| default_pool(ASSUMED_SPEED, None))
+    }
+
+    /// Whether the settings show that a switch will route packets to the node. A node with the
+    /// default mode may only ever get deflected ones, and then needs no advice about routing.
+    pub fn expects_routed(&self) -> bool {
+        let is_set_up = !self.routes.serve.is_empty() || self.echo.first_set().is_some();
+        self.feedback == Feedback::Echo || self.feedback.routes() && is_set_up
     }
 
     /// The interfaces' names. Splitting at colons and commas is safe, since a name cannot contain a
@@ -257,7 +282,7 @@ impl Settings {
     }
 
     pub fn port_options(&self, interface: &Interface) -> Options {
-        let mut options = Options::new(Intake::Deflected, self.pool);
+        let mut options = Options::new(Intake::Deflected, self.pool());
         options.io = self.io;
         options.xdp_mode = self.xdp_mode;
         options.zero_copy = self.zero_copy;

@@ -1,4 +1,4 @@
-//! The flags that say which networks a node in echo mode attracts traffic for.
+//! The flags that say which networks a node attracts traffic for.
 
 use clap::Args;
 use reinjector::Feedback;
@@ -33,7 +33,7 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = parse_retry)]
     pub serve_retry: Duration,
     /// The highest rate that one worker can carry, which decides which rates of --serve fit, and
-    /// how much spare capacity the node reports in credit mode
+    /// how much spare capacity the node reports to a switch that grants
     /// [default: 4 million full-size packets a second with zero-copy, otherwise half a million]
     #[arg(long, value_name = "RATE")]
     pub worker_rate: Option<Rate>,
@@ -46,11 +46,11 @@ impl ServeFlags {
             return Err(Error::new(format!("--serve has more than {MAX_PREFIXES} prefixes"))
                 .fix("list fewer, shorter ones"));
         }
-        if !self.serve.is_empty() && feedback != Feedback::Echo {
+        if !self.serve.is_empty() && !feedback.routes() {
             return Err(Error::new(format!(
-                "--serve draws steered traffic, which --feedback {feedback} is not for"
+                "--serve draws routed traffic, which --feedback {feedback} is not for"
             ))
-            .fix("add --feedback echo"));
+            .fix("leave out --feedback, or set it to auto"));
         }
         let is_within = |inner: Prefix, outer: Prefix| {
             outer.contains(inner.address) && outer.network_bits() <= inner.network_bits()

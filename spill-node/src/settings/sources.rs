@@ -28,7 +28,6 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "remark",
     "serve",
     "serve_retry",
-    "shared_by",
     "window",
     "worker_rate",
 ];
@@ -102,7 +101,7 @@ impl ConfigSources {
         let mut values = running.values.clone();
         values.retain(|key, _| !changed.contains(key));
         values.extend(wanted.into_iter().filter(|(key, _)| changed.contains(key)));
-        let settings = Settings { notes, ..self.parse(values)? };
+        let settings = Settings { notes, pool: running.pool, ..self.parse(values)? };
         Ok(Reloaded { settings, changed, deferred, overridden })
     }
 

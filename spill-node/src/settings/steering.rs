@@ -10,9 +10,9 @@ use spillway::{Error, Result};
 pub(crate) struct SteeringFlags {
     /// The highest rate at which to send to a network, like 198.18.2.0/24=100G; may be repeated
     ///
-    /// The longest matching prefix applies. The network's hosts share one queue for each class, so
-    /// feedback about one host slows all of them. In echo mode they share only the rate. In credit
-    /// mode the limit does not apply to the queues that a switch names in its grants.
+    /// The longest matching prefix applies. Deflected packets for the network's hosts share one queue
+    /// for each class, so feedback about one host slows all of them. Routed packets share only the
+    /// rate. The limit does not apply to the queues that a switch names in its grants.
     #[arg(long, value_name = "PREFIX=RATE", value_parser = parse_prefix_rate, value_delimiter = ',')]
     pub prefix_rate: Vec<(Prefix, Rate)>,
     /// Rewrite one DSCP to another as packets pass through the node, like 26=10; may be repeated

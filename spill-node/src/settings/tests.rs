@@ -29,7 +29,7 @@ fn a_file_accepts_loose_spelling_and_flags_override_it() {
         allow_from = [\"198.18.3.0/24\", \"2001:db8::1\"]\r\n[prefix_rate]\r\n\"198.18.2.0/24\" = \"10G\"\r\n";
     let (sources, _file) = sources(text, &["--rate=1G", "--allow-from=198.18.9.9"]);
     let settings = sources.settings().unwrap();
-    assert_eq!((&*settings.iface[0], settings.pool), ("eth2", ByteCount(4_000_000_000)));
+    assert_eq!((&*settings.iface[0], settings.pool()), ("eth2", ByteCount(4_000_000_000)));
     assert_eq!((settings.rate, settings.max_hold.as_micros()), (Some(Rate::from_mbps(1000)), 250));
     assert_eq!(
         (settings.machine.core(1), settings.no_shed, settings.machine.busy_poll),
@@ -53,22 +53,16 @@ fn an_error_gives_the_line_the_cause_and_a_fix() {
         ("config = 'other.toml'", "line 3: there is no key `config`"),
         ("remark = ['26=10', '10=3']", "clashes"),
         ("window = 48", "a window of 48 B holds no packet"),
-        ("feedback = 'echo'\nwindow = ['1MB', '2MB']", "gives all hosts two sizes"),
-        (
-            "feedback = 'echo'\nwindow = ['198.18.2.0/24=1MB', '198.18.2.7/24=2MB']",
-            "gives 198.18.2.0/24 two sizes",
-        ),
+        ("window = ['1MB', '2MB']", "gives all hosts two sizes"),
+        ("window = ['198.18.2.0/24=1MB', '198.18.2.7/24=2MB']", "gives 198.18.2.0/24 two sizes"),
         ("marker_source = 'fe80::1'", "no receiver could answer"),
+        ("marker_source = ['198.18.3.1', '198.18.3.2']", "second address of its IP version"),
         (
-            "feedback = 'echo'\nmarker_source = ['198.18.3.1', '198.18.3.2']",
-            "second address of its IP version",
-        ),
-        (
-            "feedback = 'echo'\nmarker_source = '198.18.3.1'\nanycast = '198.18.3.1'",
+            "marker_source = '198.18.3.1'\nanycast = '198.18.3.1'",
             "other nodes would get its replies",
         ),
-        ("serve = '198.18.2.0/24'", "add --feedback echo"),
-        ("feedback = 'echo'\nserve = ['198.18.2.0/24=1G', '198.18.0.0/16']", "overlap"),
+        ("feedback = 'bounce'\nserve = '198.18.2.0/24'", "leave out --feedback"),
+        ("serve = ['198.18.2.0/24=1G', '198.18.0.0/16']", "overlap"),
         ("serve = '198.18.2.0/24=fast'", "line 3: serve: "),
         ("serve_table = 255", "no table for routes"),
         ("serve_timeout = '1ms'", "give from 20ms to 60s"),
@@ -85,16 +79,33 @@ fn an_error_gives_the_line_the_cause_and_a_fix() {
 }
 
 #[test]
-fn ports_share_both_the_default_window_and_each_prefix_window() {
-    let windows = |flags: &[&str]| {
-        let flags =
-            [flags, &["--iface=eth2:eth3", "--feedback=echo", "--window=198.18.2.7/24=1MB"]]
-                .concat();
+fn the_engine_gets_each_limit_whole_however_many_ports_there_are() {
+    let windows = |more: &[&str]| {
+        let flags = [more, &["--iface=eth2:eth3", "--window=198.18.2.7/24=1MB"]].concat();
         let config = ConfigSources::from_flags(flags).unwrap().settings().unwrap().engine_config();
-        (config.window.0, config.prefix_windows.find([198, 18, 2, 1].into()).unwrap().1.0)
+        (config.window, config.prefix_windows.find([198, 18, 2, 1].into()).unwrap().1.0)
     };
-    assert_eq!(windows(&[]), (256 << 10, 500_000));
-    assert_eq!(windows(&["--shared-by=4", "--window=80KB"]), (20_000, 250_000));
+    assert_eq!(windows(&[]), (None, 1_000_000));
+    assert_eq!(windows(&["--window=80KB"]), (Some(ByteCount(80_000)), 1_000_000));
+}
+
+#[test]
+fn the_default_pool_is_for_all_links_together_and_outlasts_a_reload() {
+    let (mut fast, unknown) = (Interface::default(), Interface::default());
+    fast.speed = Some(Rate::from_mbps(400_000));
+    let (links, free) = ([fast.clone(), fast, unknown], Some(ByteCount(64 << 30)));
+    let (sources, _file) = sources("version = 2\necn = '32GiB'", &["--iface=eth2:eth3:eth4"]);
+    let mut settings = sources.settings().unwrap();
+    assert_eq!(settings.cautions(), []);
+    settings.size_pool(&links, free);
+    assert_eq!(settings.pool(), default_pool(Rate::from_mbps(810_000), free));
+    assert!(settings.cautions()[0].cause().contains("no queue reaches"));
+    let reloaded = sources.reload(&settings).unwrap();
+    assert_eq!((reloaded.settings.pool, reloaded.deferred.len()), (settings.pool, 0));
+
+    let mut given = sources.with("pool", Some("64GiB")).settings().unwrap();
+    given.size_pool(&links, free);
+    assert_eq!(given.pool(), ByteCount(64 << 30));
 }
 
 #[test]
@@ -102,7 +113,7 @@ fn a_reload_applies_reloadable_keys_and_lists_the_others() {
     let (sources, file) =
         sources("version = 2\nrate = '1G'\necn = '1KB'", &["-i", "eth2", "--quiet=1ms"]);
     let running = sources.settings().unwrap();
-    let text = "version = 2\nrate = '2G'\npool = '1GiB'\nquiet = '9ms'\nfeedback = 'bounce'";
+    let text = "version = 2\nrate = '2G'\npool = '1GiB'\nquiet = '9ms'\nfeedback = 'auto'";
     std::fs::write(&file, text).unwrap();
     let reloaded = sources.reload(&running).unwrap();
     assert_eq!(reloaded.changed, ["ecn", "rate"]);
@@ -121,14 +132,9 @@ fn the_packaged_file_shows_every_key_with_a_value_that_works() {
     let settings = Vec::from_iter(PACKAGED.lines().filter(is_setting).map(|line| &line[1..]));
     let (as_packaged, _file) = sources(PACKAGED, &[]);
     let text = format!("version = 2\n{}", settings.join("\n"));
-    // The examples for these keys work only in echo mode.
-    let comment_out = |text: String, key| text.replace(&format!("\n{key} = "), "\n#");
-    let in_bounce_mode =
-        ["serve", "shared_by", "marker_source"].into_iter().fold(text.clone(), comment_out);
-    let (uncommented, _file) = sources(&in_bounce_mode, &[]);
-    let in_echo_mode = text.replace("feedback = \"bounce\"", "feedback = \"echo\"");
+    let (uncommented, _file) = sources(&text, &[]);
     assert_eq!(
-        [PACKAGED, &in_echo_mode].map(|it| check(&mut Document::new("file", it)).map(|it| it.0)),
+        [PACKAGED, &text].map(|it| check(&mut Document::new("file", it)).map(|it| it.0)),
         [Ok(0), Ok(keys().len())]
     );
     assert!(RELOADABLE.iter().all(|key| keys().iter().any(|flag| flag.get_id() == key)));

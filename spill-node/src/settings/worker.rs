@@ -74,7 +74,7 @@ impl Settings {
             seed: RandomState::new().hash_one(()),
             ..Config::default()
         };
-        self.echo.apply(ports, &mut config);
+        self.echo.apply(&mut config);
         config
     }
 }

@@ -3,21 +3,11 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 mod json;
+pub mod stall;
 
 pub use json::Json;
 
 use std::process::{Command, Output};
-
-/// Tries up to `attempts` times, and passes on the first success. Use it for a result that a stall
-/// of the machine can spoil but cannot cause, so that one success is proof.
-#[track_caller]
-pub fn in_one_of<T>(attempts: usize, mut attempt: impl FnMut() -> Result<T, String>) -> T {
-    let outcome = (1..attempts).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()));
-    match outcome {
-        Ok(it) => it,
-        Err(last) => panic!("all {attempts} attempts failed, the last with: {last}"),
-    }
-}
 
 /// A command that runs `program` under `ulimit`, with a `limit` such as `-v 100000`.
 pub fn under_ulimit(limit: &str, program: &str) -> Command {

@@ -29,7 +29,7 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
         let (source, own) = Pair::endpoints(ipv6);
         let inner = packet(host(ipv6, 1), 7, 0, 16);
         let header = cable.header(&inner);
-        seeds.extend([inner.clone(), packet(own, 7, 0, 16)].map(|it| cable.plain(&it)));
+        seeds.extend([inner.clone(), packet(own, 7, 0, 16)].map(|it| cable.routed(&it)));
         for (&kind, id) in TunnelKind::ALL.iter().flat_map(|kind| [(kind, 5), (kind, 77)]) {
             let tunnel = Tunnel { kind, id: kind.max_id().min(id), source, destination: own };
             seeds.extend(
@@ -46,7 +46,7 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
             Marker { destination, dscp: 26, priority: 3, count: 1, serial: 1, sent_at: Time::ZERO };
         Signer { key: 1, port: 0, shard: 0 }.append(&marker, header, own, &mut ping);
         let reply = echo::reply(&Ip::parse(header.ether_type, &ping[14..]).unwrap(), &ping[14..]);
-        seeds.extend([ping, cable.plain(&reply.unwrap())]);
+        seeds.extend([ping, cable.routed(&reply.unwrap())]);
     }
     // IPv6 with extension headers, and with IPv4 addresses mapped into it.
     let (source, own) = Pair::endpoints(true);
@@ -65,7 +65,7 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
         frame[38..54].copy_from_slice(&Address::from([198, 18, 3, 1]).0);
         seeds.push(frame);
     }
-    // In echo mode the node takes more kinds of frame if they are addressed to its own MAC, so the
+    // The node takes more kinds of frame if they are addressed to its own MAC, so the
     // seeds are repeated with another MAC.
     let mirrored = |frame: &Vec<u8>| [&Mac([2, 0, 0, 0, 3, 9]).0, &frame[6..]].concat();
     seeds.extend(Vec::from_iter(seeds[1..].iter().map(mirrored)));

@@ -1,161 +1,40 @@
-//! Tests a real node in echo mode, with a Linux router and a Linux receiver.
-//!
-//! ```text
-//! sender ── wan ─ router ─ rack ── receiver, 198.18.2.1
-//!                    └─ switch0 ── node, 198.18.3.1
-//! ```
+//! Tests that a real node carries routed traffic, with a Linux router and a Linux receiver.
 
 use crate::rig::*;
+use crate::site::*;
 use rustix::net::{self, AddressFamily, SocketType, sockopt};
-use spill_lab::{End, Namespace, NodeProcess, Pair};
-use spill_node::{EchoStatus, Status};
-use spillway::port::PacketSocket;
-use spillway::units::{Rate, Time};
+use spill_lab::{NodeProcess, Pair};
+use spill_node::Losses;
+use spillway::units::Time;
 use spillway::wire::marker::{Marker, Signer};
-use spillway::wire::{Address, Encapsulation, Ethernet, Ip, Mac, Psn, RoceBuilder};
+use spillway::wire::{Ethernet, Ip, Mac, TunnelKind};
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
-use std::process::Command;
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const PORT_RATE: Rate = Rate::from_mbps(16);
-const WAN: Mac = Mac([2, 0, 0, 0, 1, 254]);
-const ECHO: [&str; 4] = ["--feedback=echo", "--window=48KB", "--max-hold=60s", "--rate=1G"];
-
-/// The rule matches the DSCP alone, as on a switch that cannot match ports. Linux's `tos` selector
-/// knows only the low bits of a DSCP, so the class here is 4.
-const DSCP: u8 = 4;
-const ROUTER: &str = "
-    sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
-    sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.switch0.rp_filter=0
-    tc qdisc add dev rack root tbf rate 16mbit burst 10kb limit 96000
-    ip rule add iif wan tos 0x10 table 100
-    ip route add 198.18.2.0/24 via 198.18.3.1 table 100
-    ip -6 rule add iif wan tos 0x10 table 100
-    ip route add 2001:db8:2::/64 via 2001:db8:3::1 table 100
-    ip neighbour add 198.18.3.1 lladdr 02:00:00:00:03:01 dev switch0
-    ip neighbour add 2001:db8:3::1 lladdr 02:00:00:00:03:01 dev switch0";
-
-struct Site {
-    cable: Cable,
-    sender: End,
-    receiver: End,
-}
-
-pub fn shell(end: &End, script: &str) {
-    end.namespace.enter(|| spill_lab::output(Command::new("sh").args(["-ec", script]))).unwrap();
-}
-
-/// Gives a host the address 198.18.`network`.1 on `eth0`, and connects that interface to a new port
-/// of the `router`, called `name`.
-pub fn attach(host: Arc<Namespace>, router: &End, name: &str, network: u8) -> End {
-    let mut end = router.clone();
-    (end.namespace, end.name) = (host, "eth0".into());
-    let namespace =
-        format!("/proc/{}/fd/{}", std::process::id(), end.namespace.as_fd().as_raw_fd());
-    let [v4, v6, mac] = [
-        format!("198.18.{network}."),
-        format!("2001:db8:{network}::"),
-        format!("02:00:00:00:0{network}"),
-    ];
-    shell(router, &format!(
-        "ip link add {name} address {mac}:fe up type veth peer eth0 address {mac}:01 netns {namespace}
-        ip address add {v4}254/24 dev {name}
-        ip address add {v6}254/64 dev {name} nodad
-        ip neighbour add {v4}1 lladdr {mac}:01 dev {name}
-        ip neighbour add {v6}1 lladdr {mac}:01 dev {name}"
-    ));
-    shell(
-        &end,
-        &format!(
-            "ip link set eth0 up
-        ip address add {v4}1/24 dev eth0
-        ip address add {v6}1/64 dev eth0 nodad
-        ip neighbour add {v6}254 lladdr {mac}:fe dev eth0
-        ip route add 198.18.0.0/15 via {v4}254
-        ip route add 2001:db8::/32 via {v6}254"
-        ),
-    );
-    end
-}
-
-impl Site {
-    /// `None` if the test must be skipped.
-    fn new(queues: u32) -> Option<Self> {
-        if spill_lab::skip_without_root()
-            || spill_lab::skip_without(&["ip", "tc", "sysctl", "ping"])
-        {
-            return None;
-        }
-        let cable = Cable::new(1500, queues);
-        let router = &cable.pair.switch;
-        let [sender, receiver] = [("wan", 1), ("rack", 2)].map(|(name, network)| {
-            attach(Arc::new(Namespace::new().unwrap()), router, name, network)
-        });
-        shell(router, ROUTER);
-        shell(&cable.pair.node, "ip route add 198.18.0.0/15 via 198.18.3.254");
-        Some(Self { cable, sender, receiver })
-    }
-
-    /// Sends a burst of full packets, and checks that all arrive in order. Returns how busy they
-    /// kept the router's port until the last one arrived, as a fraction of the time.
-    fn burst(&self, node: &NodeProcess, ipv6: bool, count: u32) -> f64 {
-        let open = |end: &End| end.with_interface(|it| PacketSocket::open(&it)).unwrap();
-        let (sender, receiver) = (open(&self.sender), open(&self.receiver));
-        sockopt::set_socket_recv_buffer_size_force(&receiver, 64 << 20).unwrap();
-        // Without a listener the receiver would answer each packet with an ICMP error.
-        let _listener = self.receiver.namespace.enter(|| Ok(UdpSocket::bind("[::]:4791").unwrap()));
-        let from: Address = if ipv6 { "2001:db8:1::1" } else { "198.18.1.1" }.parse().unwrap();
-        let frame = |psn| {
-            let mut builder = RoceBuilder::new(from, host(ipv6, 1), 7, Psn::new(psn));
-            builder.traffic_class = DSCP << 2;
-            Ethernet::new(WAN, Mac([2, 0, 0, 0, 1, 1]), from.ether_type())
-                .frame(&builder.packet(&[0; 1024]))
-        };
-        let next_psn = || loop {
-            let frame = receiver.receive(TIMEOUT).unwrap();
-            let frame = frame.unwrap_or_else(|| panic!("a packet is missing:\n{}", status(node)));
-            if let Ok((_, roce)) = Encapsulation::with_roce(&frame) {
-                break roce.psn.get();
-            }
-        };
-        status(node);
-        let started = Instant::now();
-        for psn in 0..count {
-            sender.send(&frame(psn)).unwrap();
-            // A status request waits for the workers, so that no stall can overflow a receive ring.
-            if psn % 100 == 99 {
-                status(node);
-            }
-        }
-        (0..count).for_each(|psn| assert_eq!(next_psn(), psn));
-        PORT_RATE
-            .time_for(frame(0).len() as u64 * u64::from(count))
-            .div_duration_f64(started.elapsed())
-    }
-}
-
-fn echo(status: &Status) -> &EchoStatus {
-    status.echo.as_ref().unwrap()
-}
-
-fn a_burst_arrives_in_order(ipv6: bool, flags: &[&str]) {
-    let Some(site) = Site::new(2) else { return };
-    let node = site.cable.start(&[&ECHO, flags].concat());
-    let busy = site.burst(&node, ipv6, 1500);
+/// The router's queue holds 48 KB, and the node is told nothing about it.
+fn a_burst_arrives_in_order(is_ipv6: bool, flags: &[&str]) {
+    let Some(mut site) = Site::new(2) else { return };
+    site.is_ipv6 = is_ipv6;
+    site.slow_port(48_000);
+    let extra = Vec::from_iter(std::env::var("TEMP_FLAG")); // TEMP
+    let flags = &[flags, &Vec::from_iter(extra.iter().map(String::as_str))].concat(); // TEMP
+    let node = site.cable.start(flags);
+    site.burst(&node, 1500);
     wait_for(&node, |it| {
         echo(it).replies + echo(it).stale_replies == echo(it).markers + echo(it).probes
     });
     let status = settle(&node);
-    assert_eq!((status.received, status.reinjected), (1500, 1500));
+    assert_eq!(
+        (status.received, status.reinjected, status.losses),
+        (1500, 1500, Losses::default())
+    );
     assert_eq!((echo(&status).markers_lost, echo(&status).forged_replies), (0, 0));
-    println!("the port was {:.1}% busy\n{status}", 100.0 * busy);
 }
 
 #[test]
-fn a_burst_of_seventeen_times_the_routers_queue_arrives_in_order() {
+fn a_burst_of_thirty_times_the_routers_queue_arrives_in_order_with_no_window_given() {
     a_burst_arrives_in_order(false, &["--io=xdp", "--workers=1"]);
 }
 
@@ -172,7 +51,7 @@ fn a_burst_arrives_in_order_over_packet_sockets_whatever_allow_from_says_of_the_
 #[test]
 fn the_hosts_own_pings_and_other_steered_traffic_get_through() {
     let Some(site) = Site::new(1) else { return };
-    let node = site.cable.start(&[&ECHO[..], &["--io=xdp"]].concat());
+    let node = site.cable.start(&["--io=xdp"]);
     shell(&site.cable.pair.node, "ping -c1 -W20 198.18.2.1; ping -c1 -W20 2001:db8:3::254");
     assert_eq!(status(&node).received, 0);
     // Each of these pings is sent as two fragments.
@@ -188,7 +67,7 @@ fn the_hosts_own_pings_and_other_steered_traffic_get_through() {
 fn steered_tcp_gets_through_in_both_io_modes() {
     for io in ["--io=xdp", "--io=packet"] {
         let Some(site) = Site::new(1) else { return };
-        let node = site.cable.start(&[&ECHO[..], &[io]].concat());
+        let node = site.cable.start(&[io]);
         site.sender.with_interface(|it| it.finish_packets()).unwrap();
         let listen = || Ok(TcpListener::bind("198.18.2.1:9000").unwrap());
         let listener = site.receiver.namespace.enter(listen).unwrap();
@@ -207,26 +86,49 @@ fn steered_tcp_gets_through_in_both_io_modes() {
 }
 
 #[test]
-fn a_receiver_that_ignores_pings_gets_its_packets_and_is_named_until_it_answers() {
+fn a_node_that_is_given_only_its_interface_takes_deflected_and_routed_traffic() {
     let Some(site) = Site::new(1) else { return };
-    shell(&site.receiver, "sysctl -qw net.ipv4.icmp_echo_ignore_all=1");
-    let node = site.cable.start(&ECHO);
-    // 70 packets are more than the window, and less than the router's queue.
-    site.burst(&node, false, 70);
-    let status = settle(&node);
-    assert_eq!(echo(&status).silent, ["198.18.2.1"]);
-    assert!(status.warnings.iter().any(|it| it.contains("pings to 198.18.2.1 get no reply")));
+    let cable = &site.cable;
+    let node = NodeProcess::start(LAB.as_ref(), &cable.pair.node, &[]).unwrap();
+    assert!(node.banner().contains("feedback auto"), "{}", node.banner());
 
-    shell(&site.receiver, "sysctl -qw net.ipv4.icmp_echo_ignore_all=0");
-    wait_for(&node, |status| {
-        site.burst(&node, false, 1);
-        echo(status).silent.is_empty()
-    });
+    // These packets are for a host that does not exist, so they end at the router.
+    let mut packets = flow(9, 20, 256);
+    packets.iter().for_each(|it| cable.send(&cable.tunnelled(TunnelKind::Gre, 0, false, it)));
+    assert!(cable.expect(20) == packets);
+    let ip = Ip::parse(Ip::ether_type_of(&packets[19]), &packets[19]).unwrap();
+    Ip { ttl: ip.ttl - 1, ..ip }.update(&mut packets[19]);
+    cable.send(&cable.tunnelled(TunnelKind::Gre, 0, false, &packets[19]));
+    cable.expect(1);
+    let status = settle(&node);
+    assert_eq!((status.bounced, echo(&status).markers, status.warnings.len()), (1, 0, 0));
+    assert!(!status.to_string().contains("markers"), "{status}");
+
+    site.burst(&node, 500);
+    wait_for(&node, |it| echo(it).replies > 0);
+    let status = settle(&node);
+    assert_eq!((status.reinjected, status.bounced, echo(&status).window_bytes), (521, 1, 0));
+    assert!(status.to_string().contains("markers"), "{status}");
 }
 
 #[test]
-fn two_ports_share_a_window_that_reloads_and_replies_may_come_by_either() {
+fn a_backlog_that_outgrows_the_pool_is_sent_beyond_the_window_and_not_dropped() {
     let Some(site) = Site::new(1) else { return };
+    let node = site.cable.start(&["--pool", "8MiB"]);
+    site.burst(&node, 100);
+    site.drop_markers();
+    let psns = site.next_psns(2 * status(&node).pool.frames as u32);
+    site.send(&node, psns.clone(), TTL);
+    site.filter("accept");
+    site.expect(&node, psns, TTL);
+    let status = settle(&node);
+    assert!(echo(&status).sent_beyond_window > 0 && status.dropped_total() == 0, "{status}");
+}
+
+#[test]
+fn a_limit_on_the_window_reloads_and_replies_may_come_by_another_port() {
+    let Some(site) = Site::new(1) else { return };
+    site.slow_port(96_000);
     let (router, server) = (&site.cable.pair.switch, &site.cable.pair.node);
     shell(server, "ip route flush 198.18.0.0/15");
     attach(Arc::clone(&server.namespace), router, "switch1", 4);
@@ -240,19 +142,13 @@ fn two_ports_share_a_window_that_reloads_and_replies_may_come_by_either() {
         |size| std::fs::write(&file, format!("version = 2\nwindow = '{size}'")).unwrap();
     set_window("1MB");
     let config = format!("--config={}", file.path().display());
-    let flags = [
-        "--feedback=echo",
-        "--max-hold=60s",
-        "--iface=eth0",
-        "--marker-source=198.18.3.1",
-        &config,
-    ];
+    let flags = ["--max-hold=60s", "--iface=eth0", "--marker-source=198.18.3.1", &config];
     let node = site.cable.start(&flags);
-    assert_eq!(echo(&status(&node)).window_bytes, 500_000);
+    assert_eq!(echo(&status(&node)).window_bytes, 1_000_000);
 
-    set_window("96KB");
+    set_window("48KB");
     node.request(spill_node::Command::Reload).unwrap();
-    site.burst(&node, false, 300);
+    site.burst(&node, 300);
     let status = settle(&node);
     assert_eq!((echo(&status).window_bytes, echo(&status).silent_count), (48_000, 0));
     assert_eq!(Vec::from_iter(status.ports.iter().map(|it| it.received)), [0, 300]);

@@ -1,11 +1,14 @@
 //! Tests `spill-lab interop`. The first test that boots a guest makes apt fetch a kernel.
 
 use crate::rig::*;
-use crate::support::in_one_of;
+use crate::support::stall::unless_stalled;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
+
+/// The ACK timeout that the lab gives Soft-RoCE's senders.
+const ACK_TIMEOUT: Duration = Duration::from_nanos(4096 << 18);
 
 fn interop(flags: &[&str]) -> Command {
     let mut command = Command::new(LAB);
@@ -33,9 +36,9 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
     }
     let _lock = serial_lock();
     let flags = ["--short", "--json", "--variant=drop,spill,stock-spill,stock-echo"];
-    // A stall can make a burst miss its transfer, or make Soft-RoCE's own ACK timer expire. It
-    // cannot change the packet counts or the order, so those must be right in every attempt.
-    in_one_of(3, || {
+    // Only a stall that outlasts Soft-RoCE's ACK timeout makes a sender resend. Not even that can
+    // change the packet counts or the order.
+    unless_stalled(ACK_TIMEOUT, || {
         let output = interop(&flags).output().unwrap();
         let results = Json::printed(&output);
         let runs @ [drop, spill, stock_spill, echo] = results["runs"].list() else {
@@ -45,15 +48,13 @@ fn soft_roce_notices_nothing_under_spill_and_a_stock_router_accounts_for_every_p
             let faults = &transfer["faults"];
             assert!(transfer["completed"] == true && faults.list().is_empty(), "{faults}");
         }
-        assert!(spill["out_of_seq_request"] == 0, "{spill}");
-        assert!(echo["deflected"].count() > 0, "{echo}");
-        let none = ["duplicate_request", "completer_retry_err", "resent"].map(|key| &spill[key]);
-        let some = [
-            &spill["deflected"],
-            &drop["out_of_seq_request"],
-            &drop["completer_retry_err"],
-            &stock_spill["bounced"],
-        ];
+        for run in [spill, echo] {
+            assert!(run["out_of_seq_request"] == 0 && run["deflected"] != 0, "{run}");
+        }
+        let none = ["duplicate_request", "completer_retry_err", "resent"];
+        let none = [spill, echo].map(|run| none.map(|key| &run[key])).concat();
+        let some =
+            [&drop["out_of_seq_request"], &drop["completer_retry_err"], &stock_spill["bounced"]];
         let holds = none.iter().all(|it| it.count() == 0) && some.iter().all(|it| it.count() > 0);
         (holds && output.status.success())
             .then_some(())

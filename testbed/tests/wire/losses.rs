@@ -4,12 +4,8 @@
 use crate::metrics::{ADDRESS, get};
 use crate::rig::*;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
-use spill_node::{Command, Status};
+use spill_node::Command;
 use spillway::wire::Ethernet;
-
-fn warns_of(status: &Status, text: &str) -> bool {
-    status.warnings.iter().any(|it| it.contains(text))
-}
 
 #[test]
 fn a_node_in_echo_mode_that_allows_only_its_switch_says_so_and_is_not_healthy() {
@@ -24,7 +20,7 @@ fn a_node_in_echo_mode_that_allows_only_its_switch_says_so_and_is_not_healthy() 
         // The health check looks at the last ten seconds, so traffic is sent until the check has
         // noticed the loss.
         let refusal = (0..100).find_map(|_| {
-            cable.deflect(&node, &flow(1, 50, 64), 50);
+            cable.route(&node, &flow(1, 50, 64));
             Some(get(&cable, "/healthz")).filter(|it| it.0 == 503)
         });
         assert!(refusal.unwrap().1.starts_with("most traffic is being lost: not_allowed"));

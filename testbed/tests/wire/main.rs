@@ -6,6 +6,7 @@
 
 mod capture;
 mod classifier;
+mod clock;
 mod doctor;
 mod echo;
 mod episodes;
@@ -25,9 +26,11 @@ mod monitoring;
 mod plan;
 mod released;
 mod reload;
+mod resends;
 mod rig;
 mod scenarios;
 mod serve;
+mod site;
 mod steering;
 mod streams;
 #[path = "../support/mod.rs"]

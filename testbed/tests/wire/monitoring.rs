@@ -2,8 +2,8 @@
 //!
 //! One node is read by its control socket, and the other by its metrics endpoint.
 
-use crate::echo::{attach, shell};
 use crate::rig::*;
+use crate::site::{attach, shell};
 use spill_lab::{End, Namespace, NodeProcess};
 use spill_node::Command;
 use spillway::wire::{Address, Ethernet, Mac};
@@ -13,7 +13,6 @@ use std::sync::Arc;
 const FAR: &str = "--from=http://198.18.4.1:9791/metrics";
 /// Nothing listens on this port of the second node's server.
 const DEAD: &str = "--from=198.18.4.1:9";
-const ECHO: [&str; 4] = ["--feedback=echo", "--window=8KB", "--max-hold=60s", "--rate=1G"];
 
 struct Group {
     nodes: [NodeProcess; 2],
@@ -52,7 +51,7 @@ impl Group {
             hosts[1].ether_type(),
         );
         for psn in 0..count {
-            self.cable.send(&self.cable.plain(&packet(hosts[0], 7, psn, 956)));
+            self.cable.send(&self.cable.routed(&packet(hosts[0], 7, psn, 956)));
             socket.send(&header.frame(&packet(hosts[1], 7, psn, 956))).unwrap();
         }
         for node in &self.nodes {
@@ -106,7 +105,7 @@ fn status_and_top_add_up_the_nodes_and_name_the_one_that_is_missing() {
 
 #[test]
 fn episodes_name_the_rack_whose_port_held_up_the_hosts_of_two_nodes() {
-    let Some(group) = Group::new(&ECHO) else { return };
+    let Some(group) = Group::new(&["--max-hold=60s", "--rate=1G"]) else { return };
     let router = &group.cable.pair.switch;
     let rack = attach(Arc::new(Namespace::new().unwrap()), router, "rack", 2);
     shell(&rack, "ip address add 198.18.2.129/24 dev eth0");

@@ -10,7 +10,7 @@ use spill_node::{Command, Status};
 use spillway::Result;
 use spillway::trace::Reader;
 use spillway::wire::{
-    Address, Encapsulation, Ethernet, Ip, Psn, Roce, RoceBuilder, Tunnel, TunnelKind,
+    Address, Encapsulation, Ethernet, Ip, Mac, Psn, Roce, RoceBuilder, Tunnel, TunnelKind,
 };
 use std::io::{PipeReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
@@ -89,8 +89,17 @@ impl Cable {
         Ethernet::new(self.pair.node.mac, self.pair.switch.mac, Ip::ether_type_of(packet))
     }
 
-    pub fn plain(&self, packet: &[u8]) -> Vec<u8> {
+    /// The frame in which a switch routes `packet` to the node.
+    pub fn routed(&self, packet: &[u8]) -> Vec<u8> {
         self.header(packet).frame(packet)
+    }
+
+    /// The frame in which a switch deflects `packet` without a tunnel: a copy that is addressed to
+    /// the packet's next hop.
+    pub fn plain(&self, packet: &[u8]) -> Vec<u8> {
+        let mut header = self.header(packet);
+        header.destination = Mac([2, 0, 0, 0, 3, 9]);
+        header.frame(packet)
     }
 
     pub fn tunnelled(&self, kind: TunnelKind, id: u32, ipv6: bool, packet: &[u8]) -> Vec<u8> {
@@ -114,6 +123,12 @@ impl Cable {
             burst.iter().for_each(|packet| self.send(&self.plain(packet)));
             status(node);
         }
+    }
+
+    /// Routes `packets` to the node, and waits until it has taken them in.
+    pub fn route(&self, node: &NodeProcess, packets: &[Vec<u8>]) {
+        packets.iter().for_each(|packet| self.send(&self.routed(packet)));
+        status(node);
     }
 
     /// The next RoCEv2 packet from the node, from its IP header on.
@@ -163,6 +178,10 @@ pub fn flow(to: u8, count: usize, len: usize) -> Vec<Vec<u8>> {
 
 pub fn status(node: &NodeProcess) -> Status {
     node.ask(Command::Status).unwrap()
+}
+
+pub fn warns_of(status: &Status, text: &str) -> bool {
+    status.warnings.iter().any(|it| it.contains(text))
 }
 
 pub fn wait_for(node: &NodeProcess, condition: impl Fn(&Status) -> bool) -> Status {

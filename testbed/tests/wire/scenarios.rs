@@ -4,11 +4,12 @@
 
 use crate::lab::{as_nobody, json};
 use crate::rig::*;
-use crate::support::in_one_of;
+use crate::support::stall::unless_stalled;
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Output};
+use std::time::Duration;
 
 const OVERLOAD: &str = include_str!("overload.toml");
 /// The packets in each of the two long-haul flows of `overload.toml`.
@@ -63,8 +64,7 @@ fn credit_carries_an_overload_that_dropping_does_not() {
 fn echo_carries_the_collision_with_no_loss() {
     needs_root!();
     // A stall makes packets pile up in the switches. So every port but the receiver's has room for
-    // all of them, and there the long-haul queue holds from 115 to 154 KB whatever the burst does. A
-    // stall of 250 ms at the start can still make the receiver look silent.
+    // all of them, and there the long-haul queue holds from 115 to 154 KB whatever the burst does.
     let edits = [
         "--set=ack_timeout=20s",
         "--set=max_hold=60s",
@@ -72,11 +72,9 @@ fn echo_carries_the_collision_with_no_loss() {
         "--set=link.5.buffer=4MB",
         "--set=class.1.alpha=0.04",
     ];
-    in_one_of(3, || {
-        let [run] = run(&[&["collision", "--variant=stock-echo"], &edits[..]].concat());
-        assert!(run["deflected"].count() >= 500, "{run}");
-        HARM.iter().all(|key| run[*key] == 0).then_some(()).ok_or(run.to_string())
-    });
+    let [run] = run(&[&["collision", "--variant=stock-echo"], &edits[..]].concat());
+    assert!(run["deflected"].count() >= 500, "{run}");
+    assert_zero(&run, &HARM);
 }
 
 #[test]
@@ -298,7 +296,7 @@ fn links_too_fast_for_the_machine_cause_a_warning() {
     fs::write(&file, scenario).unwrap();
     let _lock = serial_lock();
     // A stall as long as the run leaves the hosts no time in which to fall behind.
-    in_one_of(5, || {
+    unless_stalled(Duration::from_millis(300), || {
         let results = json(&lab(&["run", "--json", "--repeat=1", file.path().to_str().unwrap()]));
         let said = &results["runs"][0]["warnings"];
         said.mentions("could not send at the links' rates").then_some(()).ok_or(said.to_string())

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use spill_node::Command;
 use std::process;
 
-const FLAGS: [&str; 3] = ["--feedback=echo", "--rate=10G", "--worker-rate=10G"];
+const FLAGS: [&str; 2] = ["--rate=10G", "--worker-rate=10G"];
 const BOTH: [&str; 2] = ["198.18.2.0/24", "2001:db8:2::/64"];
 
 fn cable() -> Option<Cable> {
@@ -69,14 +69,13 @@ fn a_prefix_whose_rate_does_not_fit_goes_direct_until_a_reload_makes_room() {
 #[test]
 fn a_prefix_whose_hosts_answer_no_ping_is_given_up_and_its_packets_are_passed_on() {
     let Some(cable) = cable() else { return };
-    let flags = ["--serve", &BOTH.join(","), "--window=16KB"];
-    let node = cable.start(&[&FLAGS[..], &flags].concat());
+    let node = cable.start(&[&FLAGS[..], &["--serve", &BOTH.join(",")]].concat());
     until_routes_are(&cable, &BOTH);
     let packets = flow(1, 100, 1000);
-    cable.deflect(&node, &packets, 100);
+    cable.route(&node, &packets);
     assert_eq!(cable.expect(100), packets);
     let status = wait_for(&node, |status| {
-        cable.send(&cable.plain(&packets[0]));
+        cable.send(&cable.routed(&packets[0]));
         status.serve[0].retry_in_s.is_some()
     });
     assert!(

@@ -7,22 +7,19 @@ use spillway::wire::{Ip, ether_type};
 fn a_steering_rule_that_catches_the_nodes_own_packets_draws_a_warning() {
     needs_root!();
     let cable = Cable::new(1500, 1);
-    let node = cable.start(&[
-        "--feedback=echo",
-        "--prefix-rate",
-        "198.18.2.9 = 1 Gbit,::/0=1G",
-        "--remark=26=10",
-    ]);
+    let node = cable.start(&["--prefix-rate", "198.18.2.9 = 1 Gbit,::/0=1G", "--remark=26=10"]);
     assert!(node.banner().contains("toward 198.18.2.9/32 at up to 1 Gbit/s"), "{}", node.banner());
-    cable.deflect(&node, &flow(9, 1, 64), 1);
-    let mut packet = cable.expect(1).remove(0);
-    let ip = Ip::parse(ether_type::IPV4, &packet).unwrap();
-    assert_eq!((ip.dscp(), status(&node).warnings.len()), (10, 0));
-
-    Ip { ttl: ip.ttl - 1, ..ip }.update(&mut packet);
-    cable.deflect(&node, &[packet], 1);
-    let warnings = settle(&node).warnings.concat();
-    assert!(warnings.contains("steers the node's own packets back"), "{warnings}");
+    let mut packets = flow(9, 1, 64);
+    for pass in 1..=5 {
+        cable.route(&node, &packets);
+        packets = cable.expect(1);
+        let ip = Ip::parse(ether_type::IPV4, &packets[0]).unwrap();
+        assert_eq!((ip.dscp(), ip.ttl), (10, 65 - pass), "only the TTL ends the loop");
+        Ip { ttl: ip.ttl - 1, ..ip }.update(&mut packets[0]);
+        // Fewer returns could be resends over other paths.
+        let status = settle(&node);
+        assert_eq!(warns_of(&status, "steers the node's own packets back"), pass == 5, "{status}");
+    }
 }
 
 #[test]

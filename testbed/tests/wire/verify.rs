@@ -5,8 +5,8 @@
 //! node0 ── switch0 ─ router ─ rack ── receiver, 198.18.2.1 and 2001:db8:2::1
 //! ```
 
-use crate::echo::{attach, shell};
 use crate::rig::*;
+use crate::site::{attach, shell};
 use spill_lab::{End, Namespace};
 use std::sync::Arc;
 
@@ -59,8 +59,7 @@ impl Site {
     /// Runs `verify`, and returns its report on each host. Also checks that the exit code and the
     /// fixes agree with the findings.
     fn verify(&self, hosts: &[&str], flags: &[&str]) -> Vec<Json> {
-        let window: &[&str] = if flags.is_empty() { &["--window=128KB"] } else { flags };
-        let arguments = [&["verify", "--iface=node0", "--json"], window, &["--to"], hosts].concat();
+        let arguments = [&["verify", "--iface=node0", "--json"], flags, &["--to"], hosts].concat();
         let output = finish(self.cable.spawn(&arguments));
         let report = Json::printed(&output);
         let hosts = report["hosts"].list().to_vec();
@@ -106,16 +105,16 @@ fn a_clean_path_passes_with_or_without_a_node_and_the_node_takes_no_probe() {
     let Some(site) = Site::new() else { return };
     let passes = || {
         for host in site.verify(&HOSTS, &[]) {
-            let checks = host["findings"].list().iter().map(|it| it["check"].text());
-            assert!(checks.eq(CHECKS) && problems(&host).is_empty(), "{host}");
-            assert!(host["rdma_mtu"] == 4096 && host["burst"]["frames"] == 30, "{host}");
-            let allowed = 7.0 * 128_000.0 * 1e6 / host["round_trip_us"].figure();
-            assert!((host["window_rate_bps"].figure() / allowed - 1.0).abs() < 1e-3, "{host}");
+            let findings = host["findings"].list();
+            assert!(findings.iter().map(|it| it["check"].text()).eq(CHECKS), "{host}");
+            assert!(findings.iter().all(|it| it["status"] == "ok"), "{host}");
+            assert!(host["rdma_mtu"] == 4096 && host["burst"]["frames"] == 100, "{host}");
+            assert!(host["round_trip_us"] != 0 && host["window_rate_bps"].is_null(), "{host}");
         }
     };
     passes();
     for io in BOTH_IO_MODES {
-        let node = site.cable.start(&["--feedback=echo", "--io", io]);
+        let node = site.cable.start(&["--io", io]);
         passes();
         let status = status(&node);
         assert_eq!((status.received, status.echo.unwrap().forged_replies), (0, 0));
@@ -125,6 +124,11 @@ fn a_clean_path_passes_with_or_without_a_node_and_the_node_takes_no_probe() {
 #[test]
 fn a_window_that_is_too_small_for_the_link_is_only_a_warning() {
     let Some(site) = Site::new() else { return };
+    for host in site.verify(&HOSTS, &["--window=128KB"]) {
+        assert!(problems(&host).is_empty() && host["burst"]["frames"] == 30, "{host}");
+        let allowed = 7.0 * 128_000.0 * 1e6 / host["round_trip_us"].figure();
+        assert!((host["window_rate_bps"].figure() / allowed - 1.0).abs() < 1e-3, "{host}");
+    }
     // To fill a veth's 10 Gbit/s with this window, the round trip would have to be a microsecond.
     let text = site.cable.output_of(&["verify", "-i", "node0", "--window=1500", "--to", HOSTS[0]]);
     assert!(
@@ -162,7 +166,7 @@ fn a_remarked_dscp_is_found() {
     let Some(site) = Site::new() else { return };
     site.filter("ip dscp 26 ip dscp set 10; iifname switch0 ip6 dscp 26 ip6 dscp set 10");
     site.expect("class", "answered in DSCP 10");
-    assert_no_problem(&site.verify(&HOSTS[..1], &["--dscp=27", "--window=48KB"])[0]);
+    assert_no_problem(&site.verify(&HOSTS[..1], &["--dscp=27"])[0]);
 }
 
 #[test]
@@ -206,7 +210,7 @@ fn beside_a_node_that_takes_the_probes_a_loop_is_found_by_what_the_router_report
             "sysctl -qw net.ipv4.conf.all.send_redirects=0 net.ipv4.conf.switch0.send_redirects={redirects}
             sysctl -qw net.ipv4.icmp_ratelimit=0 net.ipv6.icmp.ratelimit=0"
         ));
-        let node = site.cable.start(&["--feedback=echo", "--io=xdp", "--episodes=0"]);
+        let node = site.cable.start(&["--io=xdp", "--episodes=0"]);
         site.expect("loop", "back to it");
         wait_for(&node, |it| it.received >= 2);
     }
@@ -219,7 +223,7 @@ fn behind_a_router_that_reports_nothing_a_loop_is_found_by_asking_the_node() {
         "nft 'table inet test { chain leaving { type filter hook output priority 0;
             icmp type { redirect, time-exceeded } drop; icmpv6 type time-exceeded drop; }; }'",
     );
-    let _node = site.cable.start(&["--feedback=echo", "--io=xdp", "--max-hold=1s"]);
+    let _node = site.cable.start(&["--io=xdp", "--max-hold=1s"]);
     site.expect("loop", "back to it");
     // Once the rule is fixed, the node's record of the earlier loop must not cause a finding.
     site.filter("accept");
@@ -232,17 +236,23 @@ fn a_shallow_queue_loses_a_burst_and_passes_a_window_that_fits() {
     // The port needs over a second for the burst, so the queue overflows even if the sender is
     // slow.
     site.on_router("tc qdisc add dev rack root tbf rate 800kbit burst 5kb limit 30000");
-    for host in site.expect("burst", "the first after") {
+    for host in site.verify(&HOSTS, &["--window=128KB"]) {
+        assert_one_problem(&host, "burst", "the first after");
         assert!((1..30).contains(&host["burst"]["lost"].count()), "{host}");
     }
     assert_no_problem(&site.verify(&HOSTS[..1], &["--window=24KB"])[0]);
+    assert_no_problem(&site.verify(&HOSTS[..1], &[])[0]);
 }
 
 #[test]
 fn a_limit_on_pings_is_not_blamed_on_the_queue() {
     let Some(site) = Site::new() else { return };
-    site.filter("icmp type echo-request limit rate over 1/hour burst 30 packets drop");
-    assert_one_problem(&site.verify(&HOSTS[..1], &[])[0], "burst", "as many small pings lose");
+    for (flags, words) in
+        [(&[][..], "small pings loses"), (&["--window=128KB"], "as many small pings lose")]
+    {
+        site.filter("icmp type echo-request limit rate over 1/hour burst 30 packets drop");
+        assert_one_problem(&site.verify(&HOSTS[..1], flags)[0], "burst", words);
+    }
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub(crate) struct Flags {
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Check that a pool of this size would fit [default: the size in the config file, or else the
-    /// running node's, or else 256MiB]
+    /// running node's, or else the default of `run`]
     #[arg(long, value_name = "SIZE")]
     pool: Option<ByteCount>,
     /// Check the NIC's PFC settings for traffic with this DSCP
@@ -91,8 +91,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
     let sources =
         ConfigSources::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
     let settings = sources.with("pool", flags.pool.map(|pool| pool.0)).settings()?;
-    let is_pool_given = flags.config.is_some() || flags.pool.is_some();
-    let diagnosis = Diagnosis::of(&SystemInfo::take(settings, is_pool_given, flags.dscp)?);
+    let diagnosis = Diagnosis::of(&SystemInfo::take(settings, flags.dscp)?);
     spillway::report(&diagnosis, flags.json)?;
     match diagnosis.count(Grade::Problem) {
         0 => Ok(()),

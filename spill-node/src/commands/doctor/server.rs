@@ -64,7 +64,7 @@ pub(super) fn capabilities(system: &SystemInfo) -> Vec<Verdict> {
 }
 
 pub(super) fn locked_memory(system: &SystemInfo) -> Vec<Verdict> {
-    let pool = system.settings.pool;
+    let pool = system.settings.pool();
     let is_exempt = system.capabilities.contains(Caps::IPC_LOCK) && !system.is_in_user_namespace;
     let free = system.free_memory.map(|free| free.max(system.free_huge_pages));
     vec![match (free, system.memory_lock) {
@@ -92,7 +92,7 @@ pub(super) fn locked_memory(system: &SystemInfo) -> Vec<Verdict> {
 }
 
 pub(super) fn huge_pages(system: &SystemInfo) -> Vec<Verdict> {
-    let (pool, free) = (system.settings.pool, system.free_huge_pages);
+    let (pool, free) = (system.settings.pool(), system.free_huge_pages);
     let fix = format!("sysctl vm.nr_hugepages={}", pool.0.div_ceil(2 << 20));
     vec![match system.settings.machine.huge_pages {
         HugePages::Off => ok("--huge-pages is off"),

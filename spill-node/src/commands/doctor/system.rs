@@ -43,8 +43,8 @@ pub(super) struct SystemInfo {
 }
 
 impl SystemInfo {
-    /// Reads the system. Unless `is_pool_given`, a running node's pool size replaces the default.
-    pub fn take(mut settings: Settings, is_pool_given: bool, dscp: u8) -> Result<Self> {
+    /// Reads the system. If the settings give no size for the pool, a running node's size counts.
+    pub fn take(mut settings: Settings, dscp: u8) -> Result<Self> {
         let [name] = Vec::from_iter(settings.interfaces())[..] else {
             return Err(
                 Error::new("doctor looks at one interface at a time").fix("name one with --iface")
@@ -57,9 +57,8 @@ impl SystemInfo {
             .clone()
             .or_else(|| ControlAddress::discover(Some(&interface.name)).ok());
         let node = control.filter(|_| is_served).and_then(|it| it.ask(Command::Status).ok());
-        if let Some(node) = node.as_ref().filter(|_| !is_pool_given) {
-            settings.pool = ByteCount(node.pool.bytes);
-        }
+        settings.pool = settings.pool.or(node.as_ref().map(|it| ByteCount(it.pool.bytes)));
+        settings.size_pool(std::slice::from_ref(&interface), host::free_memory());
         let read = |path: &str| read_to_string(path).unwrap_or_default();
         let transparent = read("/sys/kernel/mm/transparent_hugepage/enabled");
         let cores = |node| read(&format!("/sys/devices/system/node/node{node}/cpulist"));
@@ -68,7 +67,7 @@ impl SystemInfo {
         let options = settings.port_options(&interface);
         // Check the kernel's memory only if no node is running and the pool fits. A running node
         // already has its memory, and `locked_memory` reports a pool that does not fit.
-        let has_room = !is_served && host::free_memory() >= Some(settings.pool);
+        let has_room = !is_served && host::free_memory() >= settings.pool;
         let obstacles = [
             settings.machine.try_cores().err(),
             metrics.and_then(Result::err),

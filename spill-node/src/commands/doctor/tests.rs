@@ -6,7 +6,8 @@ use spillway::host::{Dcb, Driver, Interface, XdpFeatures};
 use spillway::units::Rate;
 
 fn settings(more: &[&str]) -> crate::settings::Settings {
-    let flags = ["-i", "eth2", "--cores=2,3"].into_iter().chain(more.iter().copied());
+    let flags =
+        ["-i", "eth2", "--cores=2,3", "--pool=256MiB"].into_iter().chain(more.iter().copied());
     ConfigSources::from_flags(flags).unwrap().settings().unwrap()
 }
 
@@ -85,18 +86,19 @@ fn each_fault_gets_one_finding_with_its_fix() {
             "false cmode runtime",
         ),
         (
-            |it| it.settings = settings(&["--feedback=echo", "--allow-from=198.18.3.254"]),
+            |it| it.settings = settings(&["--serve=198.18.2.0/24", "--allow-from=198.18.3.254"]),
             "settings",
             Grade::Warning,
             "senders' networks",
         ),
         (
             |it| {
-                (it.settings, it.driver.enable_roce) = (settings(&["--feedback=echo"]), Some(true))
+                (it.settings, it.driver.enable_roce) =
+                    (settings(&["--feedback=bounce"]), Some(true))
             },
             "roce_engine",
             Grade::Warning,
-            "devlink dev reload",
+            "deflect in a tunnel",
         ),
         (|it| it.kernel = "6.1.0-40".into(), "kernel", Grade::Warning, "Linux 6.6"),
         (|it| it.interface.is_up = false, "link", Grade::Problem, "ip link set eth2 up"),

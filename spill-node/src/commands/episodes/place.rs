@@ -1,6 +1,6 @@
 //! Infers where in the network the congestion was. Hosts that are blocked at the same time probably
 //! share a switch queue, and hosts that share a queue usually share a prefix. This works only in
-//! echo mode, since no other mode records how long a host was blocked.
+//! routed packets, since only their queues record how long a host was blocked.
 
 use super::Episode;
 use serde::Serialize;
@@ -147,7 +147,7 @@ impl Evidence {
                 "their episodes overlap, but they may have been blocked at different times".into()
             }),
             (!group.iter().any(|it| it.had_late_reply)).then(|| {
-                "no marker has come back late yet, so the window may only be too small".into()
+                "no marker has come back late yet, so --window may only be too low".into()
             }),
             (prefix.network_bits() < site_bits)
                 .then(|| "that prefix is too wide to name a switch".into()),

@@ -148,7 +148,7 @@ fn row(number: usize, source: &NodeAddress, history: &NodeHistory) -> Row<'stati
         .copied()
         .unwrap_or_default()
         .map(|bps| format!("{:.3}", bps as f64 / 1e9));
-    let lost = history.rate(|it| it.losses().into_values().fold(0, u64::saturating_add));
+    let lost = history.rate(|it| it.drops().into_values().fold(0, u64::saturating_add));
     let busy = |i| {
         history
             .rate(|it| it.per_worker.get(i).map_or(0, |it: &WorkerStatus| (it.busy_s * 1e6) as u64))

@@ -2,7 +2,7 @@
 
 use super::NodeHistory;
 use crate::protocol::status::text::time;
-use crate::protocol::{Destination, EchoStatus, Status};
+use crate::protocol::{Destination, EchoStatus, Losses, Status};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -28,7 +28,7 @@ impl Widget for Screen<'_> {
             warnings.iter().map(|it| it.width().div_ceil(area.width.max(1).into())).sum::<usize>();
         let [title, traffic, middle, destinations, notes] = Layout::vertical([
             Length(1),
-            Length(6),
+            Length(6 + u16::from(self.0.now.active_echo().is_some())),
             Length(if area.height < 20 { 4 } else { 8 }),
             Fill(1),
             Length(lines.min(4) as u16),
@@ -60,8 +60,8 @@ impl Screen<'_> {
 
     fn traffic(&self, area: Rect, buffer: &mut Buffer) {
         let (history, status) = (self.0, &self.0.now);
-        let [arriving, leaving, bounces, pool, workers] =
-            Layout::vertical([Length(1); 5]).areas(area);
+        let [arriving, leaving, bounces, pool, workers, losses] =
+            Layout::vertical([Length(1); 6]).areas(area);
         let packets = [history.rate(|it| it.received), history.rate(|it| it.reinjected)];
         in_and_out(&history.rates, packets, [arriving, leaving], buffer);
 
@@ -86,11 +86,19 @@ impl Screen<'_> {
             (0..status.per_worker.len()).map(|i| format!("{:.0}%", busy(i).min(100.0))),
         );
         Line::from(format!("workers   {} busy", loads.join(" "))).render(workers, buffer);
+
+        if let Some(EchoStatus { sent_beyond_window, .. }) = status.active_echo() {
+            let Losses { before_node, after_node, resent_packets } = status.losses;
+            Line::from(format!(
+                "losses    {before_node} before node, {after_node} after, {resent_packets} resent; {sent_beyond_window} sent beyond window"
+            ))
+            .render(losses, buffer);
+        }
     }
 
-    /// In echo mode, summarises the markers between the last two snapshots.
+    /// Summarises the markers between the last two snapshots.
     fn markers(&self) -> Option<String> {
-        self.0.now.echo.as_ref()?;
+        self.0.now.active_echo()?;
         let rate =
             |count: fn(&EchoStatus) -> u64| self.0.rate(|it| it.echo.as_ref().map_or(0, count));
         let [sent, lost] = [rate(|it| it.markers), rate(|it| it.markers_lost)].map(scaled);
@@ -138,8 +146,8 @@ impl Screen<'_> {
 
     /// The table of drops. Reasons that are rising now come first.
     fn drops(&self) -> Table<'static> {
-        let rate = |name: &String| self.0.rate(|it| it.losses().get(name).copied().unwrap_or(0));
-        let losses = self.0.now.losses().into_iter().filter(|(_, count)| *count > 0);
+        let rate = |name: &String| self.0.rate(|it| it.drops().get(name).copied().unwrap_or(0));
+        let losses = self.0.now.drops().into_iter().filter(|(_, count)| *count > 0);
         let mut losses = Vec::from_iter(losses.map(|(name, count)| (rate(&name), count, name)));
         losses.sort_by_key(|(rate, count, _)| Reverse((rate.ceil() as u64, *count)));
         let row = |(rate, count, name): (f64, u64, String)| {

@@ -21,12 +21,16 @@ const ROCE_HEADERS: usize = 12 + 16 + 4 + 4;
 /// How many copies of a probe are sent, so that a single lost packet does not fail a check.
 const COPIES: usize = 3;
 const TIMED_PINGS: usize = 9;
+/// The small pings that test for a limit on ICMP, and the bytes that their replies may take.
+const SMALL_BURST: usize = 100;
+pub(super) const ROOM_FOR_SMALL_BURST: ByteCount = ByteCount(SMALL_BURST as u64 * 512);
+const LIFT_LIMIT: &str = "lift any limit on the rate of ICMP, at the host and on the way";
 
 struct Path<'a> {
     prober: &'a mut Prober,
     route: Route,
     dscp: u8,
-    window: ByteCount,
+    window: Option<ByteCount>,
     report: HostReport,
 }
 
@@ -35,7 +39,7 @@ pub(super) fn of_host(
     prober: &mut Prober,
     host: Address,
     dscp: u8,
-    window: ByteCount,
+    window: Option<ByteCount>,
 ) -> Result<HostReport> {
     let mut report = HostReport { host, ..HostReport::default() };
     let (route, verdict) = find_route(prober, host)?;
@@ -46,9 +50,13 @@ pub(super) fn of_host(
         path.check("class", Path::class)?;
         path.check("mtu", Path::mtu)?;
         path.check("rate", Path::rate)?;
-        if let Some(rdma_mtu) = path.report.rdma_mtu {
-            path.check("burst", |path| path.burst(rdma_mtu))?;
-        }
+        match (window, path.report.rdma_mtu) {
+            (Some(window), Some(rdma_mtu)) => {
+                path.check("burst", |it| it.burst(window, rdma_mtu))?
+            }
+            (Some(_), None) => false,
+            (None, _) => path.check("burst", Path::small_burst)?,
+        };
     }
     Ok(path.report)
 }
@@ -166,7 +174,7 @@ impl Path<'_> {
         Ok(match self.ask(&[control; COPIES])?.iter().any(is_reply) {
             true => problem(
                 format!(
-                    "it answers pings in DSCP {CONTROL_DSCP}, but none in DSCP {dscp}, so a node would hold its packets until they expire"
+                    "it answers pings in DSCP {CONTROL_DSCP}, but none in DSCP {dscp}, so a node would hold its packets for --max-hold, and then pass them on with no window"
                 ),
                 format!(
                     "look for a blocked queue, or a filter or a steering rule that takes ICMP in DSCP {dscp}"
@@ -249,16 +257,20 @@ impl Path<'_> {
         let Some(&median) = round_trips.get(round_trips.len() / 2) else {
             return Ok(stopped_answering());
         };
-        let (window, micros) = (self.window, (median.as_micros() as u64).max(1));
+        let micros = (median.as_micros() as u64).max(1);
+        self.report.round_trip_us = Some(micros);
+        let Some(window) = self.window else {
+            return Ok(ok(format!("the round trip is {}", time(micros))));
+        };
         let rate = rate_of(window.0, Duration::from_micros(micros)).times(USABLE);
-        (self.report.round_trip_us, self.report.window_rate_bps) = (Some(micros), Some(rate.bps()));
+        self.report.window_rate_bps = Some(rate.bps());
         let finding =
             format!("at a round trip of {}, a window of {window} allows {rate}", time(micros));
         Ok(match self.prober.interface.speed.filter(|speed| rate < *speed) {
             Some(speed) => warning(
                 format!("{finding}, which is less than the link's {speed}"),
                 format!(
-                    "if this host is sent more, raise --window as far as the switch's queue allows. The link's rate needs {}",
+                    "if this host is sent more, raise --window or leave it out. The link's rate needs {}",
                     ByteCount((speed.bytes_in(median) as f64 / USABLE) as u64)
                 ),
             ),
@@ -266,16 +278,38 @@ impl Path<'_> {
         })
     }
 
-    fn burst(&mut self, rdma_mtu: usize) -> Result<Verdict> {
-        let data = ROCE_HEADERS + rdma_mtu;
-        let frame_len = (Ethernet::MIN_LEN + self.route.ends.ping_len(data)) as u64;
-        let frames = (self.window.0 / frame_len).max(1) as usize;
+    /// Sends `frames` pings back to back. Returns whether each was answered, and the rate of sending.
+    fn flood(&mut self, data: usize, frames: usize) -> Result<(Vec<bool>, Rate)> {
         let outcome = self.prober.exchange(self.route, &vec![self.ping(data); frames])?;
-        let has_passed = |answer: &&Option<Answer>| answer.as_ref().is_some_and(is_reply);
-        let lost = frames - outcome.answers.iter().filter(has_passed).count();
-        let size = ByteCount(frames as u64 * frame_len);
-        let rate = rate_of(size.0, outcome.sending);
+        let passed = Vec::from_iter(outcome.answers.iter().map(|it| it.iter().any(is_reply)));
+        let rate = rate_of(frames as u64 * self.frame_len(data), outcome.sending);
+        let lost = passed.iter().filter(|has_passed| !**has_passed).count();
         self.report.burst = Some(Burst { frames, lost, rate_bps: rate.bps() });
+        Ok((passed, rate))
+    }
+
+    fn frame_len(&self, data: usize) -> u64 {
+        (Ethernet::MIN_LEN + self.route.ends.ping_len(data)) as u64
+    }
+
+    /// A window that sizes itself needs no particular queue, but it needs every marker answered.
+    fn small_burst(&mut self) -> Result<Verdict> {
+        let burst = format!("a burst of {SMALL_BURST} small pings");
+        Ok(match self.flood(0, SMALL_BURST)?.0.iter().filter(|has_passed| !**has_passed).count() {
+            0 => ok(format!("{burst} is answered")),
+            lost => problem(
+                format!("{burst} loses {lost}, so a node would pass packets on with no window"),
+                LIFT_LIMIT,
+            ),
+        })
+    }
+
+    fn burst(&mut self, window: ByteCount, rdma_mtu: usize) -> Result<Verdict> {
+        let frame_len = self.frame_len(ROCE_HEADERS + rdma_mtu);
+        let frames = (window.0 / frame_len).max(1) as usize;
+        let (passed, rate) = self.flood(ROCE_HEADERS + rdma_mtu, frames)?;
+        let lost = passed.iter().filter(|has_passed| !**has_passed).count();
+        let size = ByteCount(frames as u64 * frame_len);
         let burst = format!("a burst of {size} in full frames, sent at {rate},");
         if lost == 0 {
             return Ok(ok(format!("{burst} passes. It fills no queue at a port that is faster")));
@@ -289,16 +323,16 @@ impl Path<'_> {
                     "{burst} loses {lost} of {frames}, and as many small pings lose {}",
                     frames - small
                 ),
-                "lift any limit on the rate of ICMP, at the host and on the way. If a queue counts packets, lengthen it or lower --window",
+                format!("{LIFT_LIMIT}. If a queue counts packets, lengthen it or lower --window"),
             ));
         }
-        let passed = outcome.answers.iter().take_while(has_passed).count() as u64;
+        let passed = passed.iter().take_while(|has_passed| **has_passed).count() as u64;
         let room = ByteCount(passed.max(1) * frame_len);
         Ok(problem(
             format!("{burst} loses {lost} of {frames}, the first after {room}"),
             format!(
-                "give the queue of DSCP {} room for {}, or lower --window to less than {room}",
-                self.dscp, self.window
+                "give the queue of DSCP {} room for {window}, or lower --window to less than {room}",
+                self.dscp
             ),
         ))
     }
@@ -309,10 +343,7 @@ fn is_reply(answer: &Answer) -> bool {
 }
 
 fn stopped_answering() -> Verdict {
-    problem(
-        "it has stopped answering pings",
-        "lift any limit on the rate of ICMP, at the host and on the way",
-    )
+    problem("it has stopped answering pings", LIFT_LIMIT)
 }
 
 fn rate_of(bytes: u64, time: Duration) -> Rate {

@@ -29,8 +29,8 @@ pub(crate) struct Flags {
     /// The receivers' addresses, up to 256
     #[arg(long, value_name = "HOST", required = true, num_args = 1.., value_delimiter = ',', value_parser = parse_host)]
     to: Vec<Address>,
-    /// The --window that the node will use, up to 16MiB. Each receiver is sent a burst of pings of
-    /// this total size [default: 512KiB]
+    /// The node's --window, if it has one, up to 16MiB. Each receiver is then sent a burst of pings
+    /// of this total size
     #[arg(long, value_name = "SIZE", value_parser = parse_window)]
     window: Option<ByteCount>,
     /// The DSCP that packets have when they leave the node
@@ -46,7 +46,7 @@ struct Verification {
     version: u32,
     iface: String,
     dscp: u8,
-    window_bytes: u64,
+    window_bytes: Option<u64>,
     hosts: Vec<HostReport>,
 }
 
@@ -74,20 +74,19 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         return Err(Error::new(format!("--to has more than {MAX_HOSTS} hosts"))
             .fix("name one host behind each kind of port, or run it several times"));
     }
-    let (interface, window) =
-        (Interface::find(&flags.iface)?, flags.window.unwrap_or(ByteCount(512 << 10)));
+    let (interface, window) = (Interface::find(&flags.iface)?, flags.window);
     if let Some(own) = flags.to.iter().find(|host| interface.addresses.contains(host)) {
         return Err(Error::new(format!("{own} is the address of {} itself", interface.name))
             .fix("name a host that receives long-haul traffic"));
     }
-    let mut prober = Prober::open(interface, window)?;
+    let mut prober = Prober::open(interface, window.unwrap_or(checks::ROOM_FOR_SMALL_BURST))?;
     let check = |&host| checks::of_host(&mut prober, host, flags.dscp, window);
     let verification = Verification {
         version: VERSION,
         hosts: flags.to.iter().map(check).collect::<Result<_>>()?,
         iface: prober.interface.name,
         dscp: flags.dscp,
-        window_bytes: window.0,
+        window_bytes: window.map(|it| it.0),
     };
     spillway::report(&verification, flags.json)?;
     match verification.count(Grade::Problem) {

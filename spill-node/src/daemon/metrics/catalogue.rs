@@ -79,7 +79,7 @@ pub(crate) const ALL: &[Metric] = &[
     }),
     one(
         "spillway_received_packets_total",
-        "Deflected or steered packets taken in. A packet that bounces counts each time that it \
+        "Deflected or routed packets taken in. A packet that bounces counts each time that it \
          arrives.",
         |it| it.received as f64,
     ),
@@ -123,6 +123,22 @@ pub(crate) const ALL: &[Metric] = &[
          or stale_grant.",
         |it| named(&it.feedback),
     ),
+    by(
+        "spillway_losses_total",
+        &["place"],
+        "Times that a sender of routed packets went back, by where the packet was lost: before_node \
+         or after_node.",
+        |Status { losses, .. }| {
+            [("before_node", losses.before_node), ("after_node", losses.after_node)]
+                .map(|(place, count)| (vec![place.into()], count as f64))
+                .into()
+        },
+    ),
+    one(
+        "spillway_resent_packets_total",
+        "Routed packets that their senders had sent before.",
+        |it| it.losses.resent_packets as f64,
+    ),
     one("spillway_held_packets", "Packets held now.", |it| it.held as f64),
     Metric {
         name: "spillway_hold_time_seconds",
@@ -132,14 +148,14 @@ pub(crate) const ALL: &[Metric] = &[
     by(
         "spillway_echo_pings_total",
         &["kind"],
-        "In echo mode, pings by kind: marker (sent behind data), probe (sent in DSCP 48, to test \
+        "Pings by kind: marker (sent behind data), probe (sent in DSCP 48, to test \
          whether a host answers) or unsent (no source address or no free frame).",
         |it| echo(it, |it| [("marker", it.markers), ("probe", it.probes), ("unsent", it.unsent)]),
     ),
     by(
         "spillway_echo_replies_total",
         &["outcome"],
-        "In echo mode, replies to pings, by outcome: heeded (acted on), stale (duplicate or \
+        "Replies to pings, by outcome: heeded (acted on), stale (duplicate or \
          overtaken) or forged (wrong cookie).",
         |it| {
             echo(it, |it| {
@@ -150,33 +166,40 @@ pub(crate) const ALL: &[Metric] = &[
     by(
         "spillway_echo_markers_lost_total",
         &[],
-        "In echo mode, markers that were still unanswered when a later marker was answered.",
+        "Markers that were still unanswered when a later marker was answered.",
         |it| of_echo(it, |it| it.markers_lost as f64),
     ),
     Metric {
         name: "spillway_echo_round_trip_seconds",
-        help: "In echo mode, time from sending a marker to receiving its reply.",
+        help: "Time from sending a marker to receiving its reply.",
         values: Values::Times(|it| it.echo.as_ref().map(|it| &it.round_trip_us)),
     },
     by(
         "spillway_echo_blocked_seconds_total",
         &[],
-        "In echo mode, time for which packets waited because a window was full, summed over the \
+        "Time for which packets waited because a window was full, summed over the \
          destinations.",
         |it| of_echo(it, |it| it.blocked_s),
     ),
     by(
         "spillway_echo_window_limited_seconds_total",
         &[],
-        "In echo mode, time for which packets waited for a full window although the path had no \
+        "Time for which packets waited for a full window although the path had no \
          queue, so that a larger --window would have helped.",
         |it| of_echo(it, |it| it.window_limited_s),
     ),
     by(
+        "spillway_echo_sent_beyond_window_packets_total",
+        &[],
+        "Routed packets that left although their window was full, because --max-hold or the pool \
+         ran out.",
+        |it| of_echo(it, |it| it.sent_beyond_window as f64),
+    ),
+    by(
         "spillway_echo_silent_destinations",
         &[],
-        "In echo mode, destinations that answer no ping, and whose packets therefore pass with no \
-         window.",
+        "Destinations that answer no ping, none in the data's class, or only some, and whose packets \
+         therefore pass with no window.",
         |it| of_echo(it, |it| it.silent_count as f64),
     ),
     one("spillway_max_hold_seconds", "The --max-hold in force.", |it| it.max_hold_s),
@@ -212,7 +235,7 @@ pub(crate) const ALL: &[Metric] = &[
     by(
         "spillway_port_received_packets_total",
         &["iface"],
-        "Deflected or steered packets taken in, by interface.",
+        "Deflected or routed packets taken in, by interface.",
         |it| ports(it, |port| vec![(vec![], port.received as f64)]),
     ),
     by(
@@ -292,12 +315,12 @@ fn named(counts: &BTreeMap<String, u64>) -> Series {
     counts.iter().map(|(name, count)| (vec![name.clone()], *count as f64)).collect()
 }
 
-/// Returns one series in echo mode, and none in other modes.
+/// Returns one series if the mode takes routed packets, and otherwise none.
 fn of_echo(status: &Status, value: fn(&EchoStatus) -> f64) -> Series {
     status.echo.iter().map(|echo| (vec![], value(echo))).collect()
 }
 
-/// Returns a labelled series for each of `counts` in echo mode, and none in other modes.
+/// Returns a labelled series for each of `counts` if the mode takes routed packets, and otherwise none.
 fn echo(status: &Status, counts: fn(&EchoStatus) -> [(&'static str, u64); 3]) -> Series {
     status
         .echo

@@ -5,7 +5,8 @@ use crate::daemon::report::histogram;
 use crate::daemon::worker::Report;
 use crate::protocol::status::KERNEL_DROPS;
 use crate::protocol::{
-    AnycastStatus, EchoStatus, PoolStatus, PortStatus, QueueStatus, Reloads, Status, WorkerStatus,
+    AnycastStatus, EchoStatus, Losses, PoolStatus, PortStatus, QueueStatus, Reloads, Status,
+    WorkerStatus,
 };
 use crate::settings::Settings;
 use reinjector::Feedback;
@@ -61,7 +62,7 @@ impl Status {
             reloads: facts.reloads.clone(),
             warnings: [std::mem::take(&mut counted.warnings), host_warnings(facts)].concat(),
             pool: PoolStatus {
-                bytes: facts.settings.pool.0,
+                bytes: facts.settings.pool().0,
                 frames: facts.pool.frames() as u64,
                 frame_bytes: facts.pool.frame_len() as u64,
             },
@@ -97,7 +98,12 @@ impl Status {
             reinjected_bytes: total.reinjected_bytes,
             bounced: total.bounced,
             marked: total.marked,
-            warnings: traffic_warnings(total, feedback),
+            losses: Losses {
+                before_node: total.lost_before,
+                after_node: total.lost_after,
+                resent_packets: total.resent,
+            },
+            warnings: traffic_warnings(total),
             held,
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
             hold_time_us: histogram(&total.hold_times, (total.hold_time_nanos / 1000) as u64),
@@ -113,7 +119,7 @@ impl Status {
         }
     }
 
-    /// Adds the shards' statistics on markers, if the node is in echo mode.
+    /// Adds the shards' statistics on markers, if the mode takes routed packets.
     fn add_echo<'a>(&mut self, total: &Counters, reports: impl Iterator<Item = &'a EchoReport>) {
         let mut reports = reports.peekable();
         if reports.peek().is_some() {
@@ -131,15 +137,15 @@ fn worker_status(facts: &Facts<'_>, lanes: &[Report]) -> WorkerStatus {
     WorkerStatus { core: facts.settings.machine.core(worker), busy_s, idle_s, held }
 }
 
-fn traffic_warnings(total: &Counters, feedback: Feedback) -> Vec<String> {
+fn traffic_warnings(total: &Counters) -> Vec<String> {
     let mut warnings = Vec::new();
     if total.went_back > 0 {
         warnings.push(String::from(
             "senders have resent packets that were held here, so their receivers are go-back-N \
-             or ask for gaps at once. Bounce feedback cannot help those: use credit and a detour, or do not deflect their traffic"
+             or ask for gaps at once. Bounce feedback cannot help those: route their traffic through the node, or use credit and a detour"
         ));
     }
-    if total.routed_back > 0 && feedback == Feedback::Echo {
+    if total.routed_back > 0 {
         warnings.push(String::from(
             "the switch steers the node's own packets back to it: exempt the node's port from the \
              steering rule, or give them another DSCP with --remark",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct Destination {
     /// The interface that the queue's packets leave by.
     pub iface: String,
-    /// What the queue is for: a host, a network, or in credit mode a switch and one of its queues.
+    /// What the queue is for: a host, a network, or under credit a switch and one of its queues.
     pub destination: String,
     /// The VLANs and the VNI of the queue's packets, like `VLAN 30`, if they have any.
     pub tenant: Option<String>,
@@ -26,10 +26,10 @@ pub struct Destination {
     pub state: String,
     /// The queue's rate in the states `ramping` and `limited`, in bits a second.
     pub rate_bps: Option<u64>,
-    /// In echo mode, the window: the most frame bytes that may be in flight.
+    /// For routed packets, the window: the most frame bytes that may be in flight.
     pub window_bytes: Option<u64>,
-    /// In echo mode, the frame bytes that have been sent and are not yet confirmed.
+    /// For routed packets, the frame bytes that have been sent and are not yet confirmed.
     pub under_way_bytes: Option<u64>,
-    /// In echo mode, the smoothed round trip of the queue's markers.
+    /// For routed packets, the smoothed round trip of the queue's markers.
     pub round_trip_us: Option<u64>,
 }

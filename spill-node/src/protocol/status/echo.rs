@@ -1,4 +1,4 @@
-//! What a node in echo mode reports about its markers, which are the pings that follow its data.
+//! What a node reports about its markers, which are the pings that follow its data.
 
 use crate::protocol::HoldTimes;
 use crate::protocol::status::text::time;
@@ -10,7 +10,7 @@ use std::fmt;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EchoStatus {
-    /// Each port's share of the `--window` for hosts whose network has no window of its own.
+    /// The `--window` for hosts whose network has no limit of its own, or 0 if there is none.
     pub window_bytes: u64,
     /// Markers sent.
     pub markers: u64,
@@ -31,18 +31,21 @@ pub struct EchoStatus {
     pub round_trip_us: HoldTimes,
     /// Seconds for which packets waited because a window was full, summed over the destinations.
     pub blocked_s: f64,
-    /// The part of that time in which the path had no queue, so that a larger window would have
+    /// The part of that time in which the path had no queue, so that a higher limit would have
     /// helped.
     pub window_limited_s: f64,
-    /// Steered packets that were not RoCEv2. They count as received too.
+    /// Routed packets that were not RoCEv2. They count as received too.
     pub other_packets: u64,
-    /// How many destinations are silent now, which means that they answer no ping.
+    /// Packets that left although their window was full, because `--max-hold` or the pool ran out.
+    pub sent_beyond_window: u64,
+    /// How many destinations are silent now: they answer no ping, none in the data's class, or only
+    /// some.
     pub silent_count: u64,
     /// Up to eight silent destinations. Their packets are passed on with no window.
     pub silent: Vec<String>,
     /// Up to eight destinations that answer probes, but have answered no marker for 100 ms or more.
     pub blocked: Vec<String>,
-    /// Up to eight destinations whose rate was limited by the window in the last minute.
+    /// Up to eight destinations whose rate was limited by `--window` in the last minute.
     pub window_limited: Vec<String>,
 }
 
@@ -53,11 +56,12 @@ impl fmt::Display for EchoStatus {
             self;
         let [blocked, limited] =
             [self.blocked_s, self.window_limited_s].map(|it| time((it * 1e6).round() as u64));
-        let window = ByteCount(self.window_bytes);
-        writeln!(
-            f,
-            "  window      {window}; blocked for {blocked}, of which with no queue on the path {limited}"
-        )?;
+        let limit = match self.window_bytes {
+            0 => String::new(),
+            bytes => format!(", of which {limited} by the limit of {}", ByteCount(bytes)),
+        };
+        let beyond = self.sent_beyond_window;
+        writeln!(f, "  window      full for {blocked}{limit}; packets sent beyond it: {beyond}")?;
         writeln!(f, "  markers     {markers:>12}  lost: {markers_lost}; probes: {probes}")?;
         writeln!(
             f,

@@ -1,7 +1,31 @@
-//! The reasons under which a status counts lost packets.
+//! How a status counts lost packets.
 
 use reinjector::DropReason;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::fmt;
+
+/// The losses that the PSNs of routed packets have shown, wherever on the path they happened.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Losses {
+    /// The times that a sender went back to a packet that had not reached the node.
+    pub before_node: u64,
+    /// The times that a sender went back to a packet that had reached the node.
+    pub after_node: u64,
+    /// The packets that senders sent again.
+    pub resent_packets: u64,
+}
+
+impl fmt::Display for Losses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { before_node, after_node, resent_packets } = self;
+        write!(
+            f,
+            "{before_node} before the node, {after_node} after it; packets resent: {resent_packets}"
+        )
+    }
+}
 
 /// Numbers of packets, by the reason for their loss.
 pub(crate) type Counts = BTreeMap<String, u64>;

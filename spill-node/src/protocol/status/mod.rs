@@ -7,6 +7,7 @@ pub(crate) mod text;
 
 pub use destination::Destination;
 pub use echo::EchoStatus;
+pub use losses::Losses;
 pub(crate) use losses::{Counts, KERNEL_DROPS, meaning_of_loss, since};
 
 use serde::{Deserialize, Serialize};
@@ -44,7 +45,7 @@ pub struct Status {
     pub serve: Vec<ServedPrefix>,
     /// The outcomes of reloading the config file.
     pub reloads: Reloads,
-    /// Deflected or steered packets taken in. A packet that bounces counts each time that it
+    /// Deflected or routed packets taken in. A packet that bounces counts each time that it
     /// arrives. Feedback does not count.
     pub received: u64,
     /// The frame bytes of those packets, without any tunnel headers that could be parsed.
@@ -66,7 +67,9 @@ pub struct Status {
     pub hold_time_us: HoldTimes,
     /// Feedback seen, by kind.
     pub feedback: BTreeMap<String, u64>,
-    /// Markers and their replies, in echo mode.
+    /// What the senders of routed packets have lost and resent.
+    pub losses: Losses,
+    /// Markers and their replies, in a mode that takes routed packets.
     pub echo: Option<EchoStatus>,
     /// The size of the pool and of its frames.
     pub pool: PoolStatus,
@@ -185,7 +188,7 @@ pub struct PortStatus {
     pub needs_restart: bool,
     /// The highest rate at which the port sends, in bits a second.
     pub rate_bps: u64,
-    /// Deflected or steered packets that arrived on this port.
+    /// Deflected or routed packets that arrived on this port.
     pub received: u64,
     /// Packets that left by this port.
     pub reinjected: u64,
@@ -238,12 +241,19 @@ impl Status {
 
     /// The packets that the node, the kernel and the interfaces have dropped, by reason. Each
     /// packet counts once.
-    pub(crate) fn losses(&self) -> BTreeMap<String, u64> {
+    pub(crate) fn drops(&self) -> BTreeMap<String, u64> {
         let mut losses = self.dropped.clone();
         for (name, count) in self.ports.iter().flat_map(PortStatus::losses) {
             *losses.entry(name.clone()).or_default() += count;
         }
         losses
+    }
+
+    /// The statistics on markers, once a routed packet has come.
+    pub(crate) fn active_echo(&self) -> Option<&EchoStatus> {
+        self.echo
+            .as_ref()
+            .filter(|it| [it.markers, it.probes, it.unsent, it.other_packets] != [0; 4])
     }
 
     /// The packets that were lost before they reached a worker.

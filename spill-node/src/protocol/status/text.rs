@@ -33,7 +33,9 @@ impl fmt::Display for Status {
         if self.feedback.values().any(|count| *count > 0) {
             writeln!(f, "  feedback    {}", list(&self.feedback))?;
         }
-        self.echo.iter().try_for_each(|echo| echo.fmt(f))?;
+        if let Some(echo) = self.active_echo() {
+            write!(f, "  losses      {}\n{echo}", self.losses)?;
+        }
         writeln!(f, "  frames      {}, of {}", list(&self.frames), self.pool.frames)?;
         for (i, WorkerStatus { core, busy_s, idle_s, .. }) in self.per_worker.iter().enumerate() {
             let core = core.map(|core| format!(", on core {core}")).unwrap_or_default();

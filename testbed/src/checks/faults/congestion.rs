@@ -57,7 +57,8 @@ pub(super) fn endless_pause(fixture: &mut Fixture) -> Result<String> {
 
 /// The node restores the TTL of a bounced packet, so only the packet's age can end its looping.
 pub(super) fn routing_loop(fixture: &mut Fixture) -> Result<String> {
-    fixture.start_one_node(&[SHORT_HOLD])?;
+    // The loop brings packets back without a tunnel, so by default they would count as routed.
+    fixture.start_one_node(&[SHORT_HOLD, "--feedback=bounce"])?;
     fixture.set_behaviour(Behaviour::Loop);
     fixture.wait_for_status(0, "bounces and expiry", |it| {
         it.bounced > 0 && it.dropped["expired"] >= 1000

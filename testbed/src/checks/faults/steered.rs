@@ -90,7 +90,7 @@ impl Site {
         fixture.switch.lock().tracker.keep_times();
 
         let served = (0..PREFIXES as u16).map(|it| format!("--serve={}/32", destination(it)));
-        let mut all = vec!["--feedback=echo".into(), format!("--serve={IPV6_PREFIX}")];
+        let mut all = vec![format!("--serve={IPV6_PREFIX}")];
         all.extend(served.chain(flags.iter().map(ToString::to_string)));
         all.extend((routing.servers == Routing::Frr).then(|| "--serve-table=254".into()));
         all.extend((timeouts == Timeouts::Long).then(|| "--serve-timeout=20s".into()));
@@ -229,12 +229,11 @@ pub(super) fn pair_upgraded(fixture: &mut Fixture) -> Result<String> {
 
 /// Restarts each node in turn as `systemctl try-restart` does: SIGTERM, a wait, and a new start.
 fn upgrade(fixture: &mut Fixture, nodes: u8) -> Result<String> {
-    let site =
-        Site::new(fixture, nodes, Timeouts::Long, &["--window=16KB", "--drain-timeout=20s"])?;
+    let site = Site::new(fixture, nodes, Timeouts::Long, &["--drain-timeout=20s"])?;
     let (fault, mut most) = (Time::now(), [0; 2]);
     fixture.losing_nothing(|fixture| {
         for index in 0..nodes.into() {
-            fixture.set_behaviour(Behaviour::IgnorePings);
+            fixture.set_behaviour(Behaviour::AnswerOnlyProbes);
             fixture.wait_for_status(index, "a backlog", |it| it.held >= 100)?;
             sleep(FAULT_DURATION);
             fixture.switch.lock().tracker.take_most_reorders();

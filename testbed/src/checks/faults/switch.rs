@@ -8,7 +8,7 @@ use crate::live::raw_port::RawPort;
 use crate::model::host::reply_to_marker;
 use spillway::Result;
 use spillway::units::Time;
-use spillway::wire::{Encapsulation, Ethernet, Pause, Roce, Tunnel};
+use spillway::wire::{Encapsulation, Ethernet, Ip, Pause, Roce, Tunnel};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
@@ -59,6 +59,8 @@ pub(super) enum Behaviour {
     Pause,
     /// Packets are delivered, but no marker is answered.
     IgnorePings,
+    /// Packets are delivered, but only probes are answered, so the port looks blocked to the node.
+    AnswerOnlyProbes,
 }
 
 #[derive(Default)]
@@ -203,8 +205,11 @@ impl State {
         let Ok((Encapsulation { start, tunnel: None, outer, .. }, mut roce)) =
             Encapsulation::with_roce(&frame)
         else {
-            let reply =
-                reply_to_marker(&frame).filter(|_| self.behaviour != Behaviour::IgnorePings);
+            let reply = reply_to_marker(&frame).filter(|_| match self.behaviour {
+                Behaviour::IgnorePings => false,
+                Behaviour::AnswerOnlyProbes => is_probe(&frame),
+                _ => true,
+            });
             return self.ports[index].outbox.extend(reply);
         };
         let (port, packet) = (&mut self.ports[index], &mut frame[start..]);
@@ -218,6 +223,12 @@ impl State {
             _ => self.tracker.on_delivered(&roce, packet),
         }
     }
+}
+
+/// Whether a ping from a node is in DSCP 48, in which it would pass a blocked queue.
+fn is_probe(frame: &[u8]) -> bool {
+    let ip = |it: Ethernet| Ip::parse(it.ether_type, &frame[it.header_len()..]);
+    Ethernet::parse(frame).and_then(ip).is_ok_and(|ip| ip.dscp() == 48)
 }
 
 fn route<'a>(roce: &mut Roce, packet: &'a mut [u8]) -> &'a [u8] {

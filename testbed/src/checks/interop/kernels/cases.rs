@@ -16,9 +16,6 @@ use std::time::Duration;
 /// The default number of frames in a node's transmit ring.
 const TX_RING: usize = 1024;
 const VLAN: u16 = 7;
-/// The most packets that a driver may drop after a node starts, if it is known to do that. This
-/// is the number of buffers in one of virtio-net's receive rings.
-const MOST_DRIVER_DROPS: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -42,7 +39,7 @@ pub(in crate::checks::interop) enum Case {
     Bond,
     /// The node drains a backlog on a VLAN device
     Vlan,
-    /// In echo mode, a VLAN-tagged backlog of four transmit rings leaves as the node's markers are
+    /// A routed, VLAN-tagged backlog of four transmit rings leaves as the node's markers are
     /// answered
     Echo,
     /// `spill-bench replay` sends ten times as many packets as a transmit ring holds, at top speed
@@ -93,9 +90,7 @@ impl Case {
             )?;
             expect(returned + counted <= sent, "more were counted than went missing")?;
             let may_lose = matches!(self, Self::LongStall | Self::Refused);
-            let by_driver =
-                if rig.may_drop_at_start() { by_interface.min(MOST_DRIVER_DROPS) } else { 0 };
-            expect(may_lose || returned + by_driver >= sent, "packets were lost")?;
+            expect(may_lose || returned == sent, "packets were lost")?;
             let has_queues = self == Self::TwoWorkers && rig.nic != Nic::Virtio;
             expect(!has_queues || counts.workers == 2, "it did not get its two workers")?;
             expect(!has_xdp || counts.io.starts_with("xdp"), "it did not run on AF_XDP")
@@ -243,8 +238,9 @@ fn lose_carrier(rig: &mut Rig, flags: &str) -> Result<()> {
     };
     rig.guest.set_link(false)?;
     rig.guest.run("while grep -q 1 /sys/class/net/eth0/carrier; do sleep 0.1; done")?;
-    rig.spawn_node(flags)?;
+    let banner = rig.spawn_node(flags)?;
     let rate = set_carrier(rig, true)?.rate_bps;
+    rig.use_up_old_buffers(&banner)?;
     // virtio-net never knows its speed.
     let mbps: i64 = rig.guest.json("cat /sys/class/net/eth0/speed")?;
     expect(
@@ -290,7 +286,7 @@ fn bond(rig: &mut Rig) -> Result<()> {
 fn echo(rig: &mut Rig) -> Result<()> {
     // A node asks for this as it starts, if the NIC would strip the tags.
     rig.guest.run("ethtool -K eth0 rxvlan off")?;
-    drain_backlog(rig, "--iface eth0 --pool 64MiB --feedback echo --window 256KB", 4 * TX_RING)?;
+    drain_backlog(rig, "--iface eth0 --pool 64MiB --feedback auto", 4 * TX_RING)?;
     let status = wait_for_status(rig, "the backlog to leave", |it| it.held == 0)?;
     let echo = status.echo.unwrap_or_default();
     expect(echo.replies > 0 && echo.forged_replies == 0, format!("its markers failed:\n{echo}"))

@@ -7,6 +7,7 @@ use crate::live::raw_port::RawPort;
 use crate::live::{End, Namespace, Pair, output};
 use spill_node::Status;
 use spillway::port::PacketSocket;
+use spillway::wire::{Ethernet, Ip, Mac, ether_type};
 use spillway::{Context, Error, Result};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -73,10 +74,11 @@ impl Rig {
     }
 
     /// Starts a node, and returns what it logged at its start. Its config file, `/tmp/config`, sets
-    /// a `max_hold` that outlasts any stall of the machine.
+    /// a `max_hold` that outlasts any stall of the machine. It also sets bounce mode, in which no
+    /// window keeps a backlog from reaching the driver all at once.
     pub fn spawn_node(&mut self, flags: &str) -> Result<String> {
         self.guest.run(&format!(
-            "printf 'version = 2\\nmax_hold = \"10min\"\\n' >/tmp/config; : >/tmp/log
+            "printf 'version = 2\\nmax_hold = \"10min\"\\nfeedback = \"bounce\"\\n' >/tmp/config; : >/tmp/log
              spill-lab node run --config /tmp/config --metrics 0.0.0.0:{METRICS_PORT} {flags} \\
                <>/tmp/lifeline >>/tmp/log 2>&1 &
              while kill -0 $! && ! grep -q ^ready /tmp/log; do sleep 0.1; done
@@ -88,8 +90,38 @@ impl Rig {
     /// when an XDP program is attached.
     pub fn start_node(&mut self, flags: &str) -> Result<String> {
         let banner = self.spawn_node(flags)?;
-        self.wait_for("a carrier", |rig| Ok(rig.metrics(&["spillway_healthy"]) == Some(1)))?;
-        Ok(banner)
+        self.wait_for("a carrier", |rig| Ok(rig.metric("spillway_healthy") == Some(1)))?;
+        self.use_up_old_buffers(&banner).map(|()| banner)
+    }
+
+    /// virtio-net keeps the receive buffers that it posted before an XDP program was attached, and
+    /// drops a long frame that lands in one. So this fills them all with short frames for another
+    /// host, which the guest ignores. `banner` is what the node logged at its start.
+    pub fn use_up_old_buffers(&mut self, banner: &str) -> Result<()> {
+        /// The tap's own queue holds this many.
+        const AT_ONCE: usize = 450;
+        if self.mtu <= 1500 || !banner.contains("xdp-native") {
+            return Ok(());
+        }
+        let received = |rig: &mut Self| {
+            rig.guest.json::<usize>("cat /sys/class/net/eth0/statistics/rx_packets")
+        };
+        let (before, mut sent) = (received(self)?, 0);
+        // The tap spreads frames over its queues by their addresses, evenly to within a tenth.
+        while sent < self.nic.buffers_kept_under_xdp() * 5 / 4 {
+            let goal = sent + AT_ONCE;
+            while sent < goal || self.port.retry_in().is_some() {
+                self.port.send(|frame| {
+                    (sent < goal)
+                        .then(|| (*frame, sent) = (stray_frame(sent as u16), sent + 1))
+                        .is_some()
+                });
+            }
+            self.wait_for("the guest to take short frames", |rig| {
+                Ok(received(rig)? >= before + sent)
+            })?;
+        }
+        Ok(())
     }
 
     /// Stops the node. This fails if the node has already ended by itself.
@@ -116,11 +148,7 @@ impl Rig {
             self.send_up_to((self.traffic.sent + burst).min(total));
             burst = BURST;
             self.wait_for("the node to receive all that was sent", |rig| {
-                let mut names = vec!["spillway_received_packets_total"];
-                names.extend(
-                    rig.may_drop_at_start().then_some("spillway_kernel_dropped_packets_total"),
-                );
-                Ok(rig.metrics(&names) >= Some(rig.traffic.sent))
+                Ok(rig.metric("spillway_received_packets_total") >= Some(rig.traffic.sent))
             })?;
         }
         Ok(())
@@ -132,12 +160,6 @@ impl Rig {
             rig.send_up_to((rig.traffic.returned + BURST).min(count));
             Ok(rig.traffic.sent == count)
         })
-    }
-
-    /// Whether the driver may drop a few frames after a node starts. virtio-net keeps the receive
-    /// buffers that it posted without an XDP program, and a long frame may not fit one of those.
-    pub fn may_drop_at_start(&self) -> bool {
-        self.nic.has_back_pressure() && self.mtu > 1500
     }
 
     fn send_up_to(&mut self, total: usize) {
@@ -172,9 +194,9 @@ impl Rig {
         }
     }
 
-    /// Scrapes the sum of these metrics, which is many times faster than using the console.
+    /// Scrapes a metric that has no labels, which is many times faster than using the console.
     /// Returns `None` if the node does not answer.
-    fn metrics(&self, names: &[&str]) -> Option<usize> {
+    fn metric(&self, name: &str) -> Option<usize> {
         let address = SocketAddr::new(Pair::endpoints(false).1.ip(), METRICS_PORT);
         let scrape = || {
             let (mut node, mut text) =
@@ -184,10 +206,7 @@ impl Rig {
             node.read_to_string(&mut text).map(|_| text)
         };
         let text = self.switch.namespace.enter(|| scrape().context("no answer")).ok()?;
-        let samples = text
-            .lines()
-            .filter(|line| line.split([' ', '{']).next().is_some_and(|it| names.contains(&it)));
-        samples.map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum()
+        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
     }
 
     /// The node's answer to a health check that is made from inside the guest.
@@ -222,4 +241,14 @@ impl Rig {
             PacketSocket::open(&near_end)?.send(&[0; 60]).context("the lab's cable failed")
         })
     }
+}
+
+/// A short frame that is neither for the guest nor for its node. Each `number` has its own source.
+fn stray_frame(number: u16) -> Vec<u8> {
+    const EXPERIMENTAL_PROTOCOL: u8 = 253;
+    let ([high, low], mut packet) = (number.to_be_bytes(), Vec::new());
+    Ip::new([198, 19, high, low].into(), [198, 18, 2, 1].into(), EXPERIMENTAL_PROTOCOL, 26)
+        .append(0, &mut packet);
+    packet.extend([0; 26]);
+    Ethernet::new(Mac([2, 0, 0, 0, 3, 9]), SWITCH_MAC, ether_type::IPV4).frame(&packet)
 }

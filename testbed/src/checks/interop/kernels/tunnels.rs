@@ -64,15 +64,16 @@ fn own_tunnels_got(guest: &mut Guest) -> Result<Vec<u64>> {
 }
 
 /// Builds the frame of a deflected packet. `tunnel` gives the tunnel's kind, source address and id,
-/// or is `None` for a plain frame.
+/// or is `None` for a plain frame. By default a node routes those, so they are a flow of their own.
 pub(crate) fn deflected(
     tunnel: Option<(TunnelKind, Address, u32)>,
     psn: u32,
     payload: usize,
 ) -> Vec<u8> {
     let body = Vec::from_iter((0..payload as u32).map(|i| (i ^ psn) as u8));
+    let qp = if tunnel.is_some() { 17 } else { 18 };
     let packet =
-        RoceBuilder::new([198, 18, 1, 2].into(), [198, 18, 2, 2].into(), 17, Psn::new(psn))
+        RoceBuilder::new([198, 18, 1, 2].into(), [198, 18, 2, 2].into(), qp, Psn::new(psn))
             .packet(&body);
     let header = Ethernet::new(NODE_MAC, SWITCH_MAC, spillway::wire::ether_type::IPV4);
     let Some((kind, source, id)) = tunnel else { return header.frame(&packet) };
