@@ -27,3 +27,4 @@ pub use protocol::{
     HoldTimes, PoolStatus, PortStatus, QueueStatus, Reloads, Reply, ServedPrefix, Status,
     WorkerStatus,
 };
+pub use settings::pool::default_pool;

@@ -9,6 +9,7 @@ mod file;
 mod machine;
 mod migration;
 mod parse;
+pub(crate) mod pool;
 mod serve;
 mod sources;
 mod steering;

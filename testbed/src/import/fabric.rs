@@ -145,7 +145,6 @@ shared_buffer = "32MB"
 node_rate = "400Gbit"
 node_pool = "1GiB"
 node_choice = "load"
-window = "768KB"
 max_hold = "50ms"
 ack_timeout = "67ms"
 obey_every_nak = true

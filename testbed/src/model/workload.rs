@@ -1,12 +1,16 @@
 //! Builds a scenario's hosts, with all their connections and tasks. Live runs and simulations both
 //! use them.
 
-use crate::model::host::{Connection, Host, Receiver, Responder, Sender, Task};
+use crate::model::host::{
+    Connection, Host, Moderation, PingLimit, Receiver, Responder, Sender, Task,
+};
 use crate::model::plan::Plan;
 use crate::model::scenario::{Demand, Flow, Job, Kind, Role};
 use crate::model::sequence::Sequence;
+use foldhash::quality::FixedState;
 use spillway::units::Time;
 use spillway::wire::Ethernet;
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -43,7 +47,7 @@ type JobPart = (usize, Duration);
 
 impl Workload {
     pub fn new(plan: &Plan<'_>, now: Time) -> Self {
-        let hosts = plan.all(Kind::Host).map(|device| host(plan, device)).collect();
+        let hosts = plan.all(Kind::Host).map(|device| host(plan, device, now + LEAD_IN)).collect();
         let takes_part = |demand: Demand| !plan.is_for_bystanders || demand.role == Role::Bystander;
         let connections =
             |flow: &Flow| u64::from(takes_part(flow.demand())) * flow.demand().connections;
@@ -157,6 +161,7 @@ impl Workload {
             is_abridged: plan.is_simulated,
             receiver: settings.receiver,
             ack_timeout: settings.ack_timeout.0,
+            early_resend: settings.early_resend.map(|_| settings.resend_after()),
             gap_delay: settings.gap_delay(),
             dcqcn: settings.ecn.then_some(settings.dcqcn_period.0),
             obeys_every_nak: settings.obey_every_nak,
@@ -203,19 +208,28 @@ impl Workload {
     }
 }
 
-/// A host with no connections yet.
-fn host(plan: &Plan<'_>, device: usize) -> Host {
+/// A host with no connections yet. `start` is the scenario's time zero.
+fn host(plan: &Plan<'_>, device: usize, start: Time) -> Host {
     let (own, settings) = (plan.own_port(device), plan.settings);
     let ether_type = own.address(settings.ipv6).ether_type();
     let header = Ethernet::new(own.opposite(device).mac(), own.mac(), ether_type);
     let mut host = Host::new(header, plan.line_rate(device));
     let in_queue = |queue| plan.scenario.classes.iter().find(|class| class.queue() == queue);
     host.set_weights(std::array::from_fn(|queue| in_queue(queue)?.weight));
-    host.responder = Some(Responder::new(
-        settings.echo_delay.0,
-        settings.echo_jitter.0,
-        plan.seed(device).into(),
-        std::array::from_fn(|dscp| plan.scenario.priority(dscp as u8)),
-    ));
+    host.responder = Some(responder(plan, device, start));
     host
+}
+
+fn responder(plan: &Plan<'_>, device: usize, start: Time) -> Responder {
+    let (settings, seed) = (plan.settings, u64::from(plan.seed(device)));
+    let slowness = FixedState::default().hash_one(seed) as f64 / u64::MAX as f64;
+    let delay = settings.echo_delay.0 + settings.echo_spread.0.mul_f64(slowness);
+    let priorities = std::array::from_fn(|dscp| plan.scenario.priority(dscp as u8));
+    let mut responder = Responder::new(delay, settings.echo_jitter.0, seed, priorities);
+    responder.moderation = Moderation::up_to(settings.interrupt_moderation.0);
+    responder.limit = settings.ping_limit.map(|per_second| {
+        let from = start + settings.ping_limit_from.0;
+        PingLimit::new(per_second, settings.ping_burst, from, settings.ping_limit_dscp)
+    });
+    responder
 }

@@ -53,15 +53,24 @@ fn long_haul(plan: &Plan<'_>) -> Option<String> {
 }
 
 fn nodes(plan: &Plan<'_>) -> Option<String> {
-    let Settings { node_cost, echo_delay, echo_jitter, window, .. } = *plan.settings;
+    let Settings {
+        node_cost,
+        echo_delay,
+        echo_jitter,
+        echo_spread,
+        interrupt_moderation,
+        window,
+        ..
+    } = *plan.settings;
     let (mode, rate) = (plan.settings.feedback, plan.line_rate(plan.busiest_node()?));
     let mut text = format!("Nodes run in {mode} mode, on ports of {rate}.");
     if plan.is_simulated {
         text += &format!(" A core takes {:?} for each packet.", node_cost.0);
     }
     if mode == Feedback::Echo {
-        let (kb, answer) = (window.0 / 1000, echo_delay.0 + echo_jitter.0);
-        text += &format!(" The window is {kb} KB, and hosts answer a ping within {answer:?}.");
+        let answer = echo_delay.0 + echo_jitter.0 + echo_spread.0 + interrupt_moderation.0;
+        text += &format!(" Hosts answer a ping within {answer:?}.");
+        text.extend(window.map(|it| format!(" The window is at most {} KB.", it.0 / 1000)));
     }
     Some(text)
 }

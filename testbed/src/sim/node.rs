@@ -53,7 +53,7 @@ impl Server {
     pub fn new(plan: &Plan<'_>, device: usize, most: usize) -> Result<Self> {
         let (settings, own) = (plan.settings, plan.topology.devices[device].ports[0]);
         let (ring_len, room) = port::capacity(
-            settings.port_pool(),
+            plan.pool(device),
             MTU + Ethernet::MIN_LEN,
             plan.frame_len() + TUNNEL_LEN,
         )?;

@@ -258,10 +258,9 @@ fn explain_failure(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
     {
         None => ("flows do not finish".into(), "raise `time_limit`"),
         Some((cause, "node_expired")) => (cause, "raise `max_hold`, and `ack_timeout` with it"),
-        Some((cause, "switch_buffer_full")) if mode == Feedback::Echo => (
-            cause,
-            "lower `window` until it fits the queue, and link a node to a switch on their way",
-        ),
+        Some((cause, "switch_buffer_full")) if mode == Feedback::Echo => {
+            (cause, "link a node to a switch on their way, before the queue that drops them")
+        }
         Some((cause, "switch_buffer_full")) => (
             cause,
             "link a node to the switch that drops them, and deflect their class; the node must be \

@@ -68,9 +68,10 @@ impl World {
         let cable_ends = devices.map(|it| cable_ends(plan, it)).collect::<Result<Vec<_>>>()?;
         let mut events = EventQueue::new(cable_ends.len(), plan.settings.tick.0);
         (0..cable_ends.len()).for_each(|device| events.wake(device, now));
-        // This bounds the packets of a run, since a sender retries only a few times before it gives
-        // up.
-        let most = 8 * plan.scenario.packets(plan.settings) as usize + SPARE_PACKETS;
+        // This bounds the packets of a run, since a sender gives up after eight ACK timeouts.
+        let tries =
+            8.0 * plan.settings.ack_timeout.0.div_duration_f64(plan.settings.resend_after());
+        let most = (tries * plan.scenario.packets(plan.settings) as f64) as usize + SPARE_PACKETS;
         let servers = plan
             .all(Kind::Node)
             .map(|it| Server::new(plan, it, most))

@@ -37,6 +37,9 @@ pub(crate) struct Connection {
     pub is_abridged: bool,
     pub receiver: ReceiverKind,
     pub ack_timeout: Duration,
+    /// A shorter time after which the sender resends, as with ConnectX's adaptive retransmission.
+    /// `ack_timeout` then decides only when the sender gives up.
+    pub early_resend: Option<Duration>,
     pub gap_delay: Duration,
     /// The period of DCQCN's timers, or `None` if the connection does not run DCQCN.
     pub dcqcn: Option<Duration>,
@@ -64,6 +67,7 @@ impl Connection {
             is_abridged: false,
             receiver: ReceiverKind::GoBackN,
             ack_timeout: Duration::from_nanos(4096 << 16),
+            early_resend: None,
             gap_delay: Duration::ZERO,
             dcqcn: None,
             obeys_every_nak: false,

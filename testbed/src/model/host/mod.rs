@@ -5,7 +5,9 @@
 
 mod connection;
 mod dcqcn;
+mod moderation;
 mod ping;
+mod ping_limit;
 mod receiver;
 mod scheduler;
 mod sender;
@@ -15,7 +17,9 @@ mod tests;
 
 pub(crate) use connection::Connection;
 pub(crate) use dcqcn::cnp_interval;
+pub(crate) use moderation::Moderation;
 pub(crate) use ping::{Responder, reply_to_marker};
+pub(crate) use ping_limit::PingLimit;
 pub(crate) use receiver::Receiver;
 pub(crate) use sender::Sender;
 pub(crate) use task::Task;

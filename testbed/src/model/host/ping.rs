@@ -1,5 +1,6 @@
 //! Models how a host's kernel answers ping.
 
+use super::{Moderation, PingLimit};
 use foldhash::quality::FixedState;
 use spillway::units::Time;
 use spillway::wire::{Ethernet, Ip, echo, marker};
@@ -13,6 +14,8 @@ pub(crate) struct Responder {
     delay: Duration,
     /// Each reply is delayed by up to this much more, drawn uniformly.
     jitter: Duration,
+    pub moderation: Moderation,
+    pub limit: Option<PingLimit>,
     random: FixedState,
     answered: u64,
     /// The priority of each DSCP.
@@ -25,18 +28,23 @@ pub(crate) struct Responder {
 impl Responder {
     pub fn new(delay: Duration, jitter: Duration, seed: u64, priorities: [usize; 64]) -> Self {
         let random = FixedState::with_seed(seed);
-        Self { delay, jitter, random, answered: 0, priorities, replies: BTreeMap::new() }
+        let (moderation, limit, replies) = Default::default();
+        Self { delay, jitter, moderation, limit, random, answered: 0, priorities, replies }
     }
 
     /// Returns whether `packet`, whose header is `ip`, is an echo request.
     pub(super) fn on_packet(&mut self, now: Time, ip: &Ip, packet: &[u8]) -> bool {
         let Some(mut reply) = echo::reply(ip, packet) else { return false };
+        let seen_at = self.moderation.on_packet(now);
+        if self.limit.as_mut().is_some_and(|limit| !limit.admits(now, ip.dscp())) {
+            return true;
+        }
         // As in Linux, the reply has the request's DSCP and ECN bits.
         let header = Ip::parse(ip.ether_type, &reply).expect("the reply has just been made");
         Ip { traffic_class: ip.traffic_class, ..header }.update(&mut reply);
         self.answered += 1;
         let chance = self.random.hash_one(self.answered) as f64 / u64::MAX as f64;
-        let ready_at = now + self.delay + self.jitter.mul_f64(chance);
+        let ready_at = seen_at + self.delay + self.jitter.mul_f64(chance);
         let priority = self.priorities[usize::from(ip.dscp())];
         self.replies.entry(priority).or_default().push_back((ready_at, reply));
         true

@@ -33,7 +33,8 @@ pub(crate) struct Sender {
     /// Single packets that an out-of-order receiver has asked for.
     requested: BTreeSet<u32>,
     timer: Time,
-    retries: u32,
+    /// How long the timer has run, over all its expiries since the last progress.
+    waited: Duration,
     /// Whether the sender has gone back to resend, and has had no ACK since.
     is_retrying: bool,
     /// The first packet after all those whose trimmed headers have made the sender go back.
@@ -60,7 +61,7 @@ impl Sender {
             first_unsent: 0,
             requested: BTreeSet::new(),
             timer: Time::NEVER,
-            retries: 0,
+            waited: Duration::ZERO,
             is_retrying: false,
             trimmed_below: 0,
             ip_id: 0,
@@ -103,11 +104,12 @@ impl Sender {
 
     /// Whether the sender has finished or given up.
     pub fn is_over(&self) -> bool {
-        self.completed() == self.connection.transfers || self.retries > RETRIES
+        self.completed() == self.connection.transfers
+            || self.waited / (RETRIES + 1) >= self.connection.ack_timeout
     }
 
     pub(super) fn give_up(&mut self) {
-        (self.retries, self.timer) = (RETRIES + 1, Time::NEVER);
+        (self.waited, self.timer) = (Duration::MAX, Time::NEVER);
     }
 
     pub(super) fn ready_at(&self) -> Time {
@@ -116,6 +118,10 @@ impl Sender {
 
     pub(super) fn timer(&self) -> Time {
         self.timer
+    }
+
+    fn timeout(&self) -> Duration {
+        self.connection.early_resend.unwrap_or(self.connection.ack_timeout)
     }
 
     fn has_work(&self) -> bool {
@@ -145,7 +151,7 @@ impl Sender {
         self.paced_until = start + self.clock.time_for(rate, frame.len() + omitted);
         // The ACK timer runs only for packets that request an ACK.
         if builder.ack_request {
-            self.timer = self.timer.min(now + self.connection.ack_timeout);
+            self.timer = self.timer.min(now + self.timeout());
         }
         frame.len() + omitted
     }
@@ -214,7 +220,7 @@ impl Sender {
         if self.timer <= now {
             self.wake(now);
             self.timeouts += 1;
-            self.retries += 1;
+            self.waited = self.waited.saturating_add(self.timeout());
             (self.next, self.timer, self.is_retrying) = (self.acked, Time::NEVER, true);
             self.requested.clear();
         }
@@ -231,13 +237,9 @@ impl Sender {
         if packets <= self.acked || self.is_over() {
             return;
         }
-        (self.acked, self.next, self.retries) = (packets, self.next.max(packets), 0);
+        (self.acked, self.next, self.waited) = (packets, self.next.max(packets), Duration::ZERO);
         self.requested.retain(|number| *number >= packets);
-        self.timer = if packets < self.first_unsent {
-            now + self.connection.ack_timeout
-        } else {
-            Time::NEVER
-        };
+        self.timer = if packets < self.first_unsent { now + self.timeout() } else { Time::NEVER };
         self.completed.resize((packets / self.connection.packets_per_transfer()) as usize, now);
     }
 }

@@ -1,22 +1,21 @@
 //! Writes the config file that gives a real node the settings of a simulated one.
 
 use super::Plan;
-use crate::model::scenario::{Feedback, Settings};
+use crate::model::scenario::Settings;
 use spillway::document::VERSION;
 use spillway::units::Rate;
 
 impl Plan<'_> {
     /// The config of the daemon on the port `node`. It names the lab's own networks.
     pub fn node_config(&self, node: usize) -> String {
-        let Settings { max_hold, shed, window, ipv6, .. } = *self.settings;
-        let (mode, queues) = (self.settings.feedback, self.engine_config(node));
+        let Settings { max_hold, shed, ipv6, .. } = *self.settings;
+        let queues = self.engine_config(node);
         let mbit = |rate: Rate| format!("{}Mbit", rate.bps() as f64 / 1e6);
-        let kb = |bytes: u64| format!("{}KB", bytes as f64 / 1e3);
         let mut lines = vec![
             format!("version = {VERSION}"),
-            format!("pool = \"{}MiB\"", self.settings.port_pool().0.div_ceil(1 << 20)),
+            format!("pool = \"{}MiB\"", self.pool(node).0.div_ceil(1 << 20)),
             format!("rate = \"{}\"", mbit(self.line_rate(node))),
-            format!("feedback = \"{mode}\""),
+            format!("feedback = \"{}\"", queues.feedback),
             format!("max_hold = \"{}ms\"", max_hold.0.as_micros() as f64 / 1e3),
             format!("workers = {}", self.settings.workers()),
         ];
@@ -24,12 +23,7 @@ impl Plan<'_> {
         lines.extend(worker_rate.map(|mbps| format!("worker_rate = \"{mbps}Mbit\"")));
         lines.extend(queues.ecn.map(|thresholds| format!("ecn = \"{thresholds}\"")));
         lines.extend((!shed).then(|| "no_shed = true".into()));
-        if mode == Feedback::Echo {
-            let shared =
-                self.shared_windows(node).into_iter().map(|(to, it)| format!("{to}={}", kb(it.0)));
-            let windows = Vec::from_iter([kb(window.0)].into_iter().chain(shared));
-            lines.push(format!("window = {windows:?}"));
-        }
+        lines.extend(queues.window.map(|it| format!("window = \"{}KB\"", it.0 as f64 / 1e3)));
         if let Some(policy) = self.policies.get(&self.own_port(node).peer) {
             let serve = |(host, bps): (usize, f64)| {
                 let network = self.own_port(host).prefix(ipv6).network();

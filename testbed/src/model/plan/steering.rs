@@ -6,7 +6,7 @@
 //! do. A node gets only the receivers that it can carry, and traffic to the rest goes direct.
 
 use super::Plan;
-use super::admission::{self, DirectReason, SteeredPath};
+use super::admission::{self, DirectReason};
 use super::load::{self, Load, Loads};
 use crate::model::scenario::Kind;
 use forwarder::config::Balance;
@@ -29,8 +29,6 @@ pub(crate) struct Policy {
     pub routes: Vec<Route>,
     /// The receivers that no node serves, and why.
     pub direct: BTreeMap<usize, DirectReason>,
-    /// The least window that carries the load of every receiver, in bytes.
-    pub window_needed: u64,
 }
 
 pub(crate) struct Route {
@@ -41,8 +39,6 @@ pub(crate) struct Route {
     load: Load,
     /// The share of a node's capacity that this route takes.
     cost: f64,
-    /// The part of the receiver's window that goes with this route.
-    share: f64,
 }
 
 /// A switch that has nodes, and the loads that pass through it.
@@ -52,8 +48,6 @@ struct Switch {
     /// The number of links to each device.
     distances: Vec<Option<usize>>,
     loads: Loads,
-    /// For each receiver that has a load, the least window that carries it.
-    windows_needed: BTreeMap<usize, u64>,
 }
 
 /// The site of each device.
@@ -76,7 +70,6 @@ pub(super) fn policies(plan: &Plan<'_>) -> BTreeMap<usize, Policy> {
             let passing = senders.iter().map(|(&from, &load)| (from, load)).filter(passes);
             let passing = passing.collect();
             switch.loads.insert(to, passing);
-            switch.note_window(plan, to, &distances);
         }
     }
     let policy = |switch: &Switch| Some((switch.device, switch.policy(plan, &sites, &switches)?));
@@ -110,7 +103,6 @@ impl Switch {
             nodes,
             distances: plan.topology.distances(device),
             loads: Loads::new(),
-            windows_needed: BTreeMap::new(),
         })
     }
 
@@ -118,16 +110,6 @@ impl Switch {
     /// the numbers of links from each device to that receiver.
     fn is_between(&self, from: usize, distances: &[Option<usize>]) -> bool {
         self.distances[from].zip(distances[self.device]).map(|(a, b)| a + b) == distances[from]
-    }
-
-    /// Adds the host `to` to `windows_needed`. `distances` are the numbers of links from each
-    /// device to that host.
-    fn note_window(&mut self, plan: &Plan<'_>, to: usize, distances: &[Option<usize>]) {
-        let path = SteeredPath { plan, switch: self.device, nodes: &self.nodes, to, distances };
-        let load = load::total(&self.loads, to);
-        if load.connections > 0 {
-            self.windows_needed.insert(to, path.window_for(load.bps));
-        }
     }
 
     /// Returns the switch's policy, unless it has nothing to steer. `all` includes this switch.
@@ -139,17 +121,10 @@ impl Switch {
             return None;
         }
         receivers.sort_by_cached_key(|&to| Reverse(load::total(&self.loads, to).bps as u64));
-        let window_needed = self.windows_needed.values().copied().max().unwrap_or(0);
-        let mut policy =
-            Policy { senders, routes: Vec::new(), direct: BTreeMap::new(), window_needed };
+        let mut policy = Policy { senders, routes: Vec::new(), direct: BTreeMap::new() };
         let mut used = vec![0.0; self.nodes.len()];
         for to in receivers {
-            let is_too_small = self.windows_needed.get(&to) > Some(&plan.settings.window.0);
-            let routes = match is_too_small && !plan.settings.serve_all {
-                true => Err(DirectReason::Window),
-                false => self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used),
-            };
-            match routes {
+            match self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used) {
                 Ok(routes) => policy.routes.extend(routes),
                 Err(reason) => drop(policy.direct.insert(to, reason)),
             }
@@ -161,19 +136,18 @@ impl Switch {
     fn routes_to(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> Vec<Route> {
         let (load, capacity) =
             (load::total(&self.loads, to), admission::capacity(plan, &self.nodes));
-        let route = |from, sender: Option<usize>, load: Load, share: f64| {
+        let route = |from, sender: Option<usize>, load: Load| {
             let switches = self.parallel_switches(plan, sender, to, all) as f64;
             // ECMP may hash a whole load onto this switch, whereas other balancers divide it.
             let part = if plan.settings.balance == Balance::Ecmp { 1.0 } else { 1.0 / switches };
-            let (cost, share) = (part * load.bps / capacity, share / switches);
-            Route { to, from, node: self.nodes[0], load, cost, share }
+            Route { to, from, node: self.nodes[0], load, cost: part * load.bps / capacity }
         };
         if load.bps <= SPLIT_ABOVE * capacity {
-            return vec![route(None, None, load, 1.0)];
+            return vec![route(None, None, load)];
         }
         // The first sender's route also takes the ACKs of hosts that send no data.
         let of_sender = |(i, (&from, &own)): (usize, (&usize, &Load))| {
-            route((i > 0).then_some(from), Some(from), own, own.bps / load.bps)
+            route((i > 0).then_some(from), Some(from), own)
         };
         self.loads[&to].iter().enumerate().map(of_sender).collect()
     }
@@ -240,14 +214,5 @@ impl Policy {
             *loads.entry(route.to).or_default() += route.load.bps;
         }
         loads
-    }
-
-    /// The receivers that `node` serves, each with the part of its window that the node has.
-    pub fn shares(&self, node: usize) -> BTreeMap<usize, f64> {
-        let mut shares = BTreeMap::new();
-        for route in self.routes.iter().filter(|route| route.node == node) {
-            *shares.entry(route.to).or_default() += route.share;
-        }
-        shares
     }
 }

@@ -1,7 +1,6 @@
 //! Tests which packets a plan steers, and through which nodes.
 
 use super::Plan;
-use super::admission::DirectReason;
 use crate::model::scenario::{Kind, Overrides, Scenario, Variant};
 use spillway::document::Document;
 use std::path::Path;
@@ -30,11 +29,15 @@ fn steered(variant: &Variant) -> Vec<String> {
     plan.policies.iter().map(describe).collect()
 }
 
-/// Each node's `--window` flags for single receivers.
-fn shared_windows(variant: &Variant) -> Vec<String> {
+/// For each node, the receivers that are routed to it.
+fn served(variant: &Variant) -> Vec<Vec<usize>> {
     let plan = Plan::new(variant);
-    let flags = plan.all(Kind::Node).flat_map(|node| plan.node_flags(node));
-    flags.filter_map(|it| Some(it.strip_prefix("--window=")?.split_once('=')?.1.into())).collect()
+    let of_node = |node| {
+        let routes = &plan.policies[&plan.own_port(node).peer].routes;
+        let own = routes.iter().filter(|it| it.node == node).map(|it| it.to);
+        Vec::from_iter(std::collections::BTreeSet::from_iter(own))
+    };
+    plan.all(Kind::Node).map(of_node).collect()
 }
 
 #[test]
@@ -68,10 +71,7 @@ fn a_variant_moves_and_counts_its_own_nodes_and_the_command_line_overrides_the_c
 
 #[test]
 fn equal_loads_are_spread_evenly_over_the_nodes() {
-    let variant = echo_of("training", &[]);
-    let plan = Plan::new(&variant);
-    let served = |node| plan.policies[&plan.own_port(node).peer].shares(node).len();
-    assert_eq!(Vec::from_iter(plan.all(Kind::Node).map(served)), [2; 32]);
+    assert_eq!(Vec::from_iter(served(&echo_of("training", &[])).iter().map(Vec::len)), [2; 32]);
 }
 
 #[test]
@@ -94,49 +94,39 @@ fn a_heavy_receiver_gets_a_node_to_itself() {
         rate = "10Gbit"
         long_haul_delay = "1ms""#;
     let variant = variant(Scenario::read(Document::new("s", text)).unwrap(), "default", &[]);
-    let plan = Plan::new(&variant);
-    let served = |node| plan.policies[&plan.own_port(node).peer].shares(node).into_keys().collect();
-    let served: Vec<Vec<_>> = plan.all(Kind::Node).skip(2).map(served).collect();
-    assert_eq!(served, [vec![6], vec![4, 5, 7]]);
+    assert_eq!(served(&variant)[2..], [vec![6], vec![4, 5, 7]]);
 }
 
 #[test]
-fn a_receiver_is_split_only_if_one_node_cannot_carry_it_and_its_window_is_then_split_by_load() {
+fn a_receiver_is_split_only_if_one_node_cannot_carry_it() {
     let edits = ["nodes_per_switch=2", "link.1.rate=300Mbit", "link.6.rate=600Mbit"];
-    assert_eq!(shared_windows(&echo_of("collision", &edits)), [""; 0]);
-    assert_eq!(shared_windows(&echo_of("collision", &edits[..2])), ["48000", "16000"]);
+    let nodes =
+        |edits| served(&echo_of("collision", edits)).iter().filter(|it| it.contains(&3)).count();
+    assert_eq!([nodes(&edits), nodes(&edits[..2])], [1, 2]);
 }
 
 #[test]
-fn switches_on_equal_paths_divide_a_window_unless_one_flow_keeps_to_one_path() {
-    let edits = ["topology.spines=2", "nodes_per_switch=16", "window=800KB", "balance=spray"];
-    assert_eq!(shared_windows(&echo_of("training", &edits)), ["400000"; 2 * 64]);
-    assert_eq!(shared_windows(&echo_of("training", &edits[..3])), [""; 0]);
-}
-
-/// Counts the receivers that go direct: for lack of capacity, and because the window is too small.
-fn direct(variant: &Variant) -> [usize; 2] {
-    let plan = Plan::new(variant);
-    let reasons = || plan.policies.values().flat_map(|policy| policy.direct.values());
-    [DirectReason::Capacity, DirectReason::Window]
-        .map(|kind| reasons().filter(|it| **it == kind).count())
+fn a_node_has_the_daemons_defaults_and_each_gets_the_whole_limit_on_the_window() {
+    let configs = |edits| {
+        let variant = echo_of("fan-in", edits);
+        let plan = Plan::new(&variant);
+        Vec::from_iter(plan.all(Kind::Node).map(|it| (plan.engine_config(it), plan.pool(it))))
+    };
+    for (config, pool) in configs(&[]) {
+        assert_eq!((config.feedback, config.window), (reinjector::Feedback::Auto, None));
+        assert_eq!(pool.0 >> 20, 2385);
+    }
+    assert!(configs(&["window=6MB"]).iter().all(|it| it.0.window.unwrap().0 == 6_000_000));
 }
 
 #[test]
 fn a_node_serves_the_receivers_that_fit_nine_tenths_of_its_link_and_of_its_core() {
+    let direct = |name, edits| Plan::new(&echo_of(name, edits)).receivers_left_out();
     // Each border has 32 receivers of 48 Gbit/s.
-    assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1"])), [2 * 27, 0]);
-    assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1", "node_cost=0ns"])), [2 * 25, 0]);
-    assert_eq!(direct(&echo_of("training", &["nodes_per_switch=1", "serve_all=true"])), [0, 0]);
+    assert_eq!(direct("training", &["nodes_per_switch=1"]), 2 * 27);
+    assert_eq!(direct("training", &["nodes_per_switch=1", "node_cost=0ns"]), 2 * 25);
+    assert_eq!(direct("training", &["nodes_per_switch=1", "serve_all=true"]), 0);
     // The receiver gets 200 Mbit/s.
-    assert_eq!(direct(&echo_of("collision", &["link.6.rate=220Mbit"])), [1, 0]);
-    assert_eq!(direct(&echo_of("collision", &["link.6.rate=225Mbit"])), [0, 0]);
-}
-
-#[test]
-fn a_receiver_goes_direct_if_the_window_cannot_carry_its_rate_over_the_round_trip() {
-    for far in ["echo_delay=3ms", "link.6.delay=1500us"] {
-        assert_eq!(direct(&echo_of("collision", &[far])), [0, 1]);
-        assert_eq!(direct(&echo_of("collision", &[far, "window=128KB"])), [0, 0]);
-    }
+    assert_eq!(direct("collision", &["link.6.rate=220Mbit"]), 1);
+    assert_eq!(direct("collision", &["link.6.rate=225Mbit"]), 0);
 }

@@ -1,9 +1,20 @@
 //! The steps that bring a scenario file to the current version.
 
+use super::Settings;
 use spillway::Error;
 use spillway::document::{Step, Table};
+use std::time::Duration;
 
 pub(super) const STEPS: &[Step<'_>] = &[&steered_to_echo, &drop_mark_above, &drop_overridden];
+
+/// In version 1, `max_hold` was 200 ms by default. A variant that deflects keeps that, because there
+/// it decides which packets are dropped, and whether that is before their senders time out.
+pub(super) fn keep_max_hold(mut settings: Settings) -> Settings {
+    if !settings.steers() && settings.span_of("max_hold").is_none() {
+        settings.max_hold.0 = Duration::from_millis(200);
+    }
+    settings
+}
 
 /// In version 1, `steer = true` chose steered mode whatever `feedback` said, unless that was echo.
 /// A variant inherited each of the two keys on its own.
@@ -22,12 +33,7 @@ fn steered_to_echo(file: Table<'_>) {
         let (mode, written) = (mode(Some(table)), table.get::<String>("feedback"));
         let setting = format!("feedback = \"{mode}\"");
         let why = |fix: &str| Error::new("echo mode has replaced steered mode").fix(fix);
-        let replaced = match &*mode {
-            "echo" => {
-                why(&format!("write {setting}, with a `window` that fits the switch's queue"))
-            }
-            _ => why(&format!("write {setting}")),
-        };
+        let replaced = why(&format!("write {setting}"));
         if written.is_none() && mode != inherited {
             table.replace("steer", &setting, replaced);
             continue;
@@ -42,7 +48,7 @@ fn steered_to_echo(file: Table<'_>) {
 fn drop_mark_above(file: Table<'_>) {
     for table in file.tables("settings").chain(file.tables("variant")) {
         let why = Error::new("switches no longer mirror ECN marks");
-        table.remove("mark_above", why.fix("remove `mark_above`; in echo mode, set `window`"));
+        table.remove("mark_above", why.fix("remove `mark_above`"));
     }
 }
 
@@ -107,6 +113,18 @@ mod tests {
         ] {
             let scenario = read(1, &format!("{variants}\n[settings]\n{settings}")).unwrap();
             assert_eq!(modes(&scenario), expected, "{settings}");
+        }
+    }
+
+    #[test]
+    fn only_a_deflecting_variant_of_version_1_keeps_the_old_default_of_max_hold() {
+        let text = "variant = [{ name = 'a' }, { name = 'b', feedback = 'auto' }, \
+            { name = 'c', max_hold = '7ms' }]";
+        for (version, expected) in [(1, [200, 1000, 7]), (2, [1000, 1000, 7])] {
+            let scenario = read(version, text).unwrap().edited(&["seed=1".parse().unwrap()]);
+            let variants = scenario.unwrap().variants(&Overrides::default(), &[]).unwrap();
+            let holds = variants.iter().map(|it| it.settings.max_hold.0.as_millis());
+            assert_eq!(Vec::from_iter(holds), expected);
         }
     }
 

@@ -93,6 +93,9 @@ pub(crate) struct Scenario {
     settings: Overrides,
     #[serde(skip)]
     document: Arc<Document>,
+    /// Whether the file was of version 1.
+    #[serde(skip)]
+    is_migrated: bool,
     /// The scenario as it was parsed, from which each variant is laid out.
     #[serde(skip)]
     parsed: Option<Arc<Scenario>>,
@@ -193,8 +196,15 @@ impl Scenario {
         Ok(scenario)
     }
 
-    pub fn read(mut document: Document) -> Result<Self> {
+    pub fn read(document: Document) -> Result<Self> {
+        Self::read_edited(document, false)
+    }
+
+    /// `is_migrated` says whether `document` is an edit of a file that was of version 1.
+    fn read_edited(mut document: Document, is_migrated: bool) -> Result<Self> {
+        let stored = document.text().to_owned();
         let mut parsed: Self = document.parse(migration::STEPS)?;
+        parsed.is_migrated = is_migrated || document.text() != stored;
         parsed.document = Arc::new(document);
         parsed.settings.node_place = parsed.settings.node_place.or(parsed.node_place.take());
         let settings = Settings::new(&[&parsed.settings]);
@@ -218,7 +228,8 @@ impl Scenario {
     pub fn edited(&self, edits: &[Edit]) -> Result<Self> {
         let Some((first, rest)) = edits.split_first() else { return Ok(self.clone()) };
         let document = first.apply(&self.document)?;
-        Self::read(rest.iter().try_fold(document, |document, edit| edit.apply(&document))?)
+        let document = rest.iter().try_fold(document, |document, edit| edit.apply(&document))?;
+        Self::read_edited(document, self.is_migrated)
     }
 
     /// The text of the scenario's file, with any edits.
@@ -320,7 +331,8 @@ impl Scenario {
 
     /// The settings that result if `layers` override the file's `[settings]`, the first winning.
     pub fn settings_under(&self, layers: &[&Overrides]) -> Settings {
-        Settings::new(&[layers, &[&self.settings]].concat())
+        let settings = Settings::new(&[layers, &[&self.settings]].concat());
+        if self.is_migrated { migration::keep_max_hold(settings) } else { settings }
     }
 
     /// The variant that has `settings`, which need not be one of the file's.

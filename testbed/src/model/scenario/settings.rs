@@ -13,12 +13,20 @@ use spillway::units::{ByteCount, Rate, Span};
 use spillway::wire::{Roce, TunnelKind};
 use std::fmt;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::time::Duration;
 
+/// The daemon's defaults, which are the lab's too.
+static NODE: LazyLock<reinjector::Config> = LazyLock::new(Default::default);
+
+/// What the switches do for their nodes. A node runs `--feedback auto` and follows its switch, unless
+/// this is `None`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Feedback {
     /// The switch steers traffic through the node, which paces itself by pinging the receivers
+    #[serde(alias = "auto")]
+    #[value(alias = "auto")]
     Echo,
     /// The switch grants the node room in its queue, and detours a flow to keep it in order
     Credit,
@@ -31,16 +39,14 @@ pub(crate) enum Feedback {
 impl From<Feedback> for reinjector::Feedback {
     fn from(feedback: Feedback) -> Self {
         match feedback {
-            Feedback::Echo => Self::Echo,
-            Feedback::Credit => Self::Credit,
-            Feedback::Bounce => Self::Bounce,
+            Feedback::Echo | Feedback::Credit | Feedback::Bounce => Self::Auto,
             Feedback::None => Self::None,
         }
     }
 }
 
 impl fmt::Display for Feedback {
-    /// As `spill-node run --feedback` takes it.
+    /// As a scenario has it.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.to_possible_value().expect("none is hidden").get_name())
     }
@@ -110,20 +116,26 @@ settings! {
     node_cores: Option<u8> = None,
     node_rate: Option<Rate> = None,
     feedback: Feedback = Feedback::Credit,
-    window: ByteCount = ByteCount(512 << 10),
+    window: Option<ByteCount> = NODE.window,
     echo_delay: Span = Span(Duration::from_micros(30)),
     echo_jitter: Span = Span::default(),
+    echo_spread: Span = Span::default(),
+    interrupt_moderation: Span = Span::default(),
+    ping_limit: Option<u32> = None,
+    ping_burst: u32 = 5,
+    ping_limit_from: Span = Span::default(),
+    ping_limit_dscp: Option<u8> = None,
     long_haul_threshold: Span = Span(Duration::from_micros(100)),
     serve_all: bool = false,
     withdraw_after: Span = millis(300),
     credit: Credit = Credit::Pooled,
-    credit_timeout: Span = millis(100),
+    credit_timeout: Span = Span(NODE.grant_timeout),
     detour: bool = true,
     node_choice: NodeChoice = NodeChoice::Hash,
     tunnel: TunnelKind = TunnelKind::Gre,
-    node_pool: ByteCount = ByteCount(64 << 20),
-    max_hold: Span = millis(200),
-    shed: bool = true,
+    node_pool: Option<ByteCount> = None,
+    max_hold: Span = Span(NODE.max_hold),
+    shed: bool = NODE.shed,
     profile: Option<Profile> = None,
     long_haul_weight: Option<u8> = None,
     buffer: Option<ByteCount> = None,
@@ -156,6 +168,7 @@ settings! {
     receiver: ReceiverKind = ReceiverKind::GoBackN,
     gap_delay: Option<Span> = None,
     ack_timeout: Span = Span(Duration::from_nanos(4096 << 16)),
+    early_resend: Option<Span> = None,
     obey_every_nak: bool = false,
     rdma_mtu: RdmaMtu = RdmaMtu(4096),
     ipv6: bool = false,
@@ -178,9 +191,9 @@ impl Settings {
         self.node_cores.map_or(1, |cores| cores / self.node_ports).into()
     }
 
-    /// The pool of each port of a node.
-    pub fn port_pool(&self) -> ByteCount {
-        ByteCount(self.node_pool.0 / u64::from(self.node_ports))
+    /// The pool of each port of a node, if the scenario sets one.
+    pub fn port_pool(&self) -> Option<ByteCount> {
+        self.node_pool.map(|pool| ByteCount(pool.0 / u64::from(self.node_ports)))
     }
 
     /// Whether switches route whole classes through their nodes, instead of deflecting.
@@ -188,11 +201,11 @@ impl Settings {
         self.feedback == Feedback::Echo
     }
 
-    /// The nodes' ECN thresholds, or `None` if ECN is off. In echo mode they default to a quarter
-    /// and a half of the pool. There a backlog drains only as fast as the window allows, so with a
+    /// A node's ECN thresholds, or `None` if ECN is off. In echo mode they default to a quarter
+    /// and a half of its `pool`. There a backlog drains only as fast as the window allows, so with a
     /// switch's thresholds the node would go on marking long after a burst.
-    pub fn node_ecn(&self) -> Option<Thresholds> {
-        let default = match (self.feedback, self.port_pool().0) {
+    pub fn node_ecn(&self, pool: ByteCount) -> Option<Thresholds> {
+        let default = match (self.feedback, pool.0) {
             (Feedback::Echo, pool) => {
                 format!("{}..{}", pool / 4, pool / 2).parse().expect("it is a range")
             }
@@ -211,10 +224,17 @@ impl Settings {
         self.buffer.or(self.shared_buffer).unwrap_or(ByteCount(1 << 20))
     }
 
-    /// How long an out-of-order receiver waits for a gap to fill. The default is 1.1 times
-    /// `max_hold`, a little longer than a node may hold a packet.
+    /// How long an out-of-order receiver waits for a gap to fill. If the scenario sets `max_hold`,
+    /// the default is a tenth longer than that. Otherwise it is 220 ms, which ends before the
+    /// sender's default timeout.
     pub fn gap_delay(&self) -> Duration {
-        self.gap_delay.map_or(self.max_hold.0 + self.max_hold.0 / 10, |delay| delay.0)
+        let hold = self.span_of("max_hold").map_or(millis(200), |_| self.max_hold).0;
+        self.gap_delay.map_or(hold + hold / 10, |delay| delay.0)
+    }
+
+    /// How long a sender waits for an ACK before it resends.
+    pub fn resend_after(&self) -> Duration {
+        self.early_resend.map_or(self.ack_timeout.0, |early| early.0.min(self.ack_timeout.0))
     }
 }
 

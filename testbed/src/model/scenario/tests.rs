@@ -61,7 +61,7 @@ fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
         variants
             .iter()
             .map(|it| &it.settings)
-            .all(|it| it.receiver == ReceiverKind::OutOfOrder && it.gap_delay() > it.max_hold.0)
+            .all(|it| it.receiver == ReceiverKind::OutOfOrder && it.gap_delay().as_millis() == 220)
     );
 }
 

@@ -134,7 +134,7 @@ impl Hardware {
             ports,
             port_gbps: plan.line_rate(node).bps() as f64 / 1e9,
             cores: ports * settings.workers(),
-            memory_bytes: ports as u64 * settings.port_pool().0,
+            memory_bytes: ports as u64 * plan.pool(node).0,
         }
     }
 }

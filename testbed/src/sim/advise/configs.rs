@@ -88,10 +88,6 @@ fn steering(plan: &Plan<'_>, switch: usize) -> Vec<String> {
             "# For {name}, as a Linux router with the FRR config of packaging/routing/frr-switch.conf."
         ),
         "# docs/vendors.md has the same for SONiC, Cumulus Linux and Arista EOS.".into(),
-        format!(
-            "# The long-haul queue toward each receiver must have room for {} KB.",
-            plan.settings.window.0 / 1000 + 4
-        ),
     ];
     let senders = plan.policies.get(&switch).into_iter().flat_map(|it| &it.senders);
     let mut ports = BTreeMap::new();

@@ -55,7 +55,7 @@ impl Remedy {
         }
     }
 
-    /// `base` with this remedy. The search then sets the nodes' number, window and pool.
+    /// `base` with this remedy. The search then sets the nodes' number and pool.
     pub fn apply(self, base: &Settings) -> Settings {
         let mut settings = base.clone();
         (settings.name, settings.use_nodes) = (self.name(), false);
@@ -86,9 +86,8 @@ impl Remedy {
                     _ => format!("node_place={}", place.name()),
                 },
                 format!("nodes_per_switch={}", settings.nodes_per_switch.unwrap_or(1)),
-                format!("node_pool={}MiB", settings.node_pool.0 >> 20),
+                format!("node_pool={}MiB", settings.node_pool.map_or(0, |it| it.0 >> 20)),
                 format!("node_cost={}ns", settings.node_cost.0.as_nanos()),
-                format!("window={}", settings.window.0),
             ],
             Self::Ideal => vec!["unlimited_buffer=true".into()],
         };

@@ -2,7 +2,7 @@
 
 use super::remedy::Remedy;
 use crate::model::plan::Plan;
-use crate::model::scenario::{Feedback, MTU, Place, Scenario, Settings, Variant};
+use crate::model::scenario::{Feedback, Place, Scenario, Settings, Variant};
 use crate::report::ParallelProgress;
 use crate::report::results::Run;
 use crate::report::verdict::gain_percent;
@@ -15,9 +15,8 @@ use std::time::Duration;
 const PATIENCE: u32 = 2;
 /// The pool of each port while its backlog is being measured.
 const AMPLE_POOL: u64 = 4 << 30;
-/// The pool for each byte of backlog, and the margin of the window: see `docs/sizing.md`.
+/// The pool for each byte of backlog: see `docs/sizing.md`.
 const POOL_FACTOR: u64 = 4;
-const WINDOW_MARGIN: f64 = 1.25;
 const LEAST_POOL: u64 = 64 << 20;
 
 pub(super) struct Search<'a> {
@@ -40,7 +39,7 @@ impl Search<'_> {
         let remedies = Remedy::all(&nothing.scenario, &self.base);
         let mut candidates = Vec::new();
         for &remedy in &remedies {
-            candidates.extend(self.candidates(remedy)?.into_iter().map(|it| (remedy, it)));
+            candidates.extend(self.candidate(remedy)?.map(|it| (remedy, it)));
         }
         let with_nodes = remedies.iter().filter(|it| matches!(it, Remedy::Nodes(..))).count();
         let progress = ParallelProgress::new(1 + candidates.len() + with_nodes);
@@ -50,15 +49,7 @@ impl Search<'_> {
         self.base.time_limit = Span(limit.min(self.base.time_limit.0));
         candidates.iter_mut().for_each(|(_, settings)| settings.time_limit = self.base.time_limit);
 
-        // A remedy may have had several candidates. Only its fastest stays.
-        for outcome in self.simulate(&candidates, &progress)? {
-            let time = |it: &Outcome| it.run.median.time_ms().unwrap_or(f64::INFINITY);
-            match outcomes.last_mut().filter(|last| last.remedy == outcome.remedy) {
-                Some(last) if time(&outcome) < time(last) => *last = outcome,
-                Some(_) => {}
-                None => outcomes.push(outcome),
-            }
-        }
+        outcomes.extend(self.simulate(&candidates, &progress)?);
         self.fit_pools(&mut outcomes, &progress)?;
         for Outcome { run, .. } in &mut outcomes {
             run.gain_percent = gain_percent(baseline, run.median.time_ms());
@@ -66,36 +57,24 @@ impl Search<'_> {
         Ok(outcomes)
     }
 
-    /// The settings to try for `remedy`. In echo mode, those are the window that the load needs,
-    /// and the scenario's own if it gives one that is large enough.
-    fn candidates(&self, remedy: Remedy) -> Result<Vec<Settings>> {
+    /// The settings to try for `remedy`, if the scenario allows it.
+    fn candidate(&self, remedy: Remedy) -> Result<Option<Settings>> {
         let mut settings = remedy.apply(&self.base);
-        let Remedy::Nodes(mode, _) = remedy else { return Ok(vec![settings]) };
-        settings.node_pool = ByteCount(AMPLE_POOL * u64::from(settings.node_ports));
+        let Remedy::Nodes(..) = remedy else { return Ok(Some(settings)) };
+        settings.node_pool = Some(ByteCount(AMPLE_POOL * u64::from(settings.node_ports)));
         // Nodes that are deflected to may get as much as those that are steered through.
         let mut steered = settings.clone();
         steered.feedback = Feedback::Echo;
         steered.unlimited_buffer = true;
         // A switch with no port to spare cannot have nodes.
-        let Ok(with_one) = self.scenario.variant(steered.clone()) else { return Ok(Vec::new()) };
+        let Ok(with_one) = self.scenario.variant(steered.clone()) else { return Ok(None) };
         let plan = Plan::new(&with_one);
         settings.node_place = loaded_switches(&plan).or(settings.node_place);
         steered.node_place.clone_from(&settings.node_place);
-        let needed =
-            plan.policies.values().map(|it| it.window_needed).fold(2 * MTU as u64, u64::max);
-        let mut windows =
-            vec![ByteCount(((needed as f64 * WINDOW_MARGIN) as u64).next_multiple_of(1000))];
-        let is_given = self.base.span_of("window").is_some() && self.base.window.0 >= needed;
-        windows.splice(..0, (is_given && mode == Feedback::Echo).then_some(self.base.window));
-        let mut candidates = Vec::new();
-        for window in windows {
-            steered.window = window;
-            let nodes = self.fewest_nodes(&steered, plan.room_for_nodes().min(100))?;
-            (settings.window, settings.nodes_per_switch) = (window, Some(nodes));
-            // The scenario's other settings may rule the mode out, as a tunnel with no key does.
-            candidates.extend(self.scenario.variant(settings.clone()).map(|it| it.settings));
-        }
-        Ok(candidates)
+        settings.nodes_per_switch =
+            Some(self.fewest_nodes(&steered, plan.room_for_nodes().min(100))?);
+        // The scenario's other settings may rule the mode out, as a tunnel with no key does.
+        Ok(self.scenario.variant(settings).ok().map(|it| it.settings))
     }
 
     /// The fewest nodes for each switch that carry as many receivers as `most` nodes do.
@@ -118,7 +97,7 @@ impl Search<'_> {
         for outcome in outcomes.iter_mut().filter(|it| it.run.servers > 0) {
             let settings = &mut outcome.variant.settings;
             let pool = (POOL_FACTOR * outcome.backlog).max(LEAST_POOL).next_multiple_of(1 << 20);
-            settings.node_pool = ByteCount(pool * u64::from(settings.node_ports));
+            settings.node_pool = Some(ByteCount(pool * u64::from(settings.node_ports)));
             match outcome.run.median.time_ms() {
                 Some(time) if baseline.is_none_or(|it| time < it) => {
                     again.push((outcome.remedy, settings.clone()));

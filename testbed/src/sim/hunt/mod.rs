@@ -6,13 +6,17 @@
 //! as long as the case stays nearly as bad.
 
 mod case_spec;
+mod choices;
+mod fabric;
 mod report;
+mod traffic;
 
 use crate::model::plan::Plan;
 use crate::model::scenario::{Overrides, Scenario};
 use crate::report::ParallelProgress;
 use crate::sim;
-use case_spec::{CHOICES, CaseSpec, Mode, Rng};
+use case_spec::{CaseSpec, Mode};
+use choices::{CHOICES, Rng};
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
 use report::Report;
@@ -28,6 +32,9 @@ use std::path::PathBuf;
 const NEIGHBOURS: usize = 8;
 /// A simpler case must keep this share of the slowdown.
 const KEPT_SLOWDOWN: f64 = 0.95;
+/// Where `drop` loses nothing, nodes may take this many times as long, plus `HARMLESS_MS`.
+const HARMLESS_RATIO: f64 = 1.05;
+const HARMLESS_MS: f64 = 1.0;
 /// The modes that are tried when `--mode` is not given. A seed gives the same case only while this
 /// list is unchanged.
 const DEFAULT_MODES: [Mode; 5] =
@@ -44,7 +51,7 @@ pub(crate) struct Flags {
     /// Try only this mode; may be repeated
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// Leave out cuts, stalls and nodes that are too small, to test only the drain controllers
+    /// Leave out cuts, stalls, limits on ping and nodes that are too small, to test only the drain controllers
     #[arg(long)]
     no_faults: bool,
     /// How long a node in echo mode stalls before it loses its routes [default: 300ms]
@@ -59,17 +66,22 @@ pub(crate) struct Flags {
     /// Write the worst case here, as a scenario
     #[arg(long, value_name = "FILE", default_value = "worst.toml")]
     out: PathBuf,
+    /// Print the scenario of this seed, and run nothing. Give the same --mode and --no-faults as in
+    /// the search
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["seed", "seeds", "json", "out"])]
+    print: Option<u32>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 impl Flags {
-    /// Lists each seed with the mode to try it in. Seeds are assigned to the modes round-robin.
-    fn cases(&self) -> Vec<(u64, Mode)> {
+    /// The random case of `seed`. Seeds are assigned to the modes round-robin.
+    fn case(&self, seed: u64) -> CaseSpec {
         let modes = if self.mode.is_empty() { &DEFAULT_MODES[..] } else { &self.mode };
-        let seeds = u64::from(self.seed)..u64::from(self.seed) + u64::from(self.seeds);
-        seeds.map(|seed| (seed, modes[seed as usize % modes.len()])).collect()
+        let mode = modes[seed as usize % modes.len()];
+        let spec = CaseSpec::random(mode, !self.no_faults, &mut Rng(seed, 0));
+        CaseSpec { withdraw_after: self.withdraw_after, ..spec }
     }
 }
 
@@ -90,20 +102,26 @@ struct Outcome {
     /// The time of the slowest long-haul flow under `drop`, `spill` and `ideal`. A flow that did
     /// not finish counts as the time limit.
     times_ms: [f64; 3],
+    /// The packets lost under the same three variants.
+    lost: [u64; 3],
+    /// Whether any packet passed a node.
+    uses_nodes: bool,
     violations: Vec<String>,
 }
 
 impl Outcome {
     fn of(spec: CaseSpec, seed: u64) -> Result<Self> {
         let scenario = Scenario::read(Document::new(&format!("seed {seed}"), &spec.scenario()))?;
-        let mut outcome = Self { spec, seed, times_ms: [0.0; 3], violations: Vec::new() };
-        for (variant, time) in
-            scenario.variants(&Overrides::default(), &[])?.iter().zip(&mut outcome.times_ms)
-        {
+        let (times_ms, lost, uses_nodes, violations) = Default::default();
+        let mut outcome = Self { spec, seed, times_ms, lost, uses_nodes, violations };
+        for (i, variant) in scenario.variants(&Overrides::default(), &[])?.iter().enumerate() {
             let settings = &variant.settings;
             let trial = sim::run(&Plan { is_simulated: true, ..Plan::new(variant) }, &|_| {});
             let trial = trial.map_err(|error| error.within(format!("seed {seed}")))?;
-            *time = trial.figures.fct_ms.unwrap_or(settings.time_limit.0.as_secs_f64() * 1e3);
+            outcome.lost[i] = trial.figures.lost;
+            outcome.uses_nodes |= trial.figures.deflected > 0;
+            outcome.times_ms[i] =
+                trial.figures.fct_ms.unwrap_or(settings.time_limit.0.as_secs_f64() * 1e3);
             outcome
                 .violations
                 .extend(trial.violations.iter().map(|it| format!("{}: {it}", settings.name)));
@@ -117,26 +135,35 @@ impl Outcome {
         spill / if let Baseline::Drop = baseline { drop } else { ideal }
     }
 
-    /// How bad the case is. A broken invariant is worse than any slowdown.
+    /// Whether `drop` loses nothing, and nodes lose packets or take clearly longer.
+    fn is_harmed(&self) -> bool {
+        let ([drop, spill, _], [lost_by_drop, lost, _]) = (self.times_ms, self.lost);
+        lost_by_drop == 0 && (lost > 0 || spill > HARMLESS_RATIO * drop + HARMLESS_MS)
+    }
+
+    /// How bad the case is. A broken invariant is worse than any slowdown, and idle nodes cause none.
     fn severity(&self, baseline: Baseline) -> f64 {
-        if self.violations.is_empty() { self.slowdown(baseline) } else { f64::INFINITY }
+        match (self.violations.is_empty(), self.uses_nodes) {
+            (false, _) => f64::INFINITY,
+            (true, true) => self.slowdown(baseline),
+            (true, false) => 0.0,
+        }
     }
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
+    if let Some(seed) = flags.print {
+        return spillway::report(&flags.case(seed.into()).scenario().trim_end(), false);
+    }
     let cannot_write = || format!("cannot write {}", flags.out.display());
     // Open the file first, so that a bad path fails before the search and not after it.
     fs::create_dir_all(flags.out.parent().unwrap_or(&flags.out)).context(cannot_write())?;
     fs::File::options().append(true).create(true).open(&flags.out).context(cannot_write())?;
 
-    let cases = flags.cases();
-    let progress = ParallelProgress::new(cases.len() + flags.climb as usize + CHOICES);
-    let try_case = |(seed, mode)| {
-        let spec = CaseSpec::random(mode, !flags.no_faults, &mut Rng(seed, 0));
-        let spec = CaseSpec { withdraw_after: flags.withdraw_after, ..spec };
-        progress.run_job("random cases", |_| Outcome::of(spec, seed))
-    };
-    let outcomes: Vec<_> = cases.into_par_iter().map(try_case).collect::<Result<_>>()?;
+    let seeds = u64::from(flags.seed)..u64::from(flags.seed) + u64::from(flags.seeds);
+    let progress = ParallelProgress::new((flags.seeds + flags.climb) as usize + CHOICES);
+    let try_case = |seed| progress.run_job("random cases", |_| Outcome::of(flags.case(seed), seed));
+    let outcomes: Vec<_> = seeds.into_par_iter().map(try_case).collect::<Result<_>>()?;
     let worst =
         outcomes.iter().max_by(|a, b| compare(flags, a, b)).expect("there is a seed").clone();
     let worst = shrink(flags, climb(flags, worst, &progress)?, &progress)?;

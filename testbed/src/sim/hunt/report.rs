@@ -1,13 +1,13 @@
 //! Presents the findings of `spill-lab hunt` as JSON and as text.
 
 use super::case_spec::Mode;
-use super::{Baseline, Flags, Outcome};
+use super::{Baseline, Flags, HARMLESS_MS, HARMLESS_RATIO, Outcome};
 use crate::report::Table;
 use clap::ValueEnum;
 use serde::Serialize;
 use std::fmt;
 
-/// How many seeds with a broken invariant are listed.
+/// How many seeds with a broken invariant are listed, and how many harmed ones the text lists.
 const LISTED: usize = 20;
 
 #[derive(Serialize)]
@@ -16,19 +16,28 @@ pub(super) struct Report {
     seeds: u32,
     modes: Vec<Summary>,
     broken: Vec<Case>,
+    /// Every case in which `drop` loses nothing and nodes do harm, the worst first.
+    harmed: Vec<Case>,
     pub worst: Case,
     file: String,
 }
 
 /// Summarises the random cases of one mode. Each array has the median, the 90th percentile and the
-/// worst of the slowdowns.
+/// worst of the slowdowns, over the seeds in which a packet passed a node.
 #[derive(Serialize)]
 struct Summary {
     mode: Mode,
     seeds: usize,
     broken: usize,
-    against_ideal: [f64; 3],
-    against_drop: [f64; 3],
+    /// The seeds in which no packet passed a node.
+    unused: usize,
+    /// The seeds in which `drop` loses nothing, and those of them in which nodes do harm.
+    lossless: usize,
+    harmed: usize,
+    against_ideal: Option<[f64; 3]>,
+    against_drop: Option<[f64; 3]>,
+    /// The seed of the worst slowdown against `ideal`.
+    worst_seed: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -40,6 +49,7 @@ pub(super) struct Case {
     drop_ms: f64,
     spill_ms: f64,
     ideal_ms: f64,
+    spill_lost: u64,
     violations: Vec<String>,
 }
 
@@ -57,11 +67,15 @@ impl Report {
                 drop_ms,
                 spill_ms,
                 ideal_ms,
+                spill_lost: outcome.lost[1],
                 violations,
             }
         };
+        let mut harmed = Vec::from_iter(outcomes.iter().filter(|it| it.is_harmed()).map(case));
+        harmed.sort_by(|a, b| (b.spill_ms / b.drop_ms).total_cmp(&(a.spill_ms / a.drop_ms)));
         Self {
             version: 1,
+            harmed,
             seeds: flags.seeds,
             modes: Mode::value_variants()
                 .iter()
@@ -82,20 +96,36 @@ impl Report {
 impl Summary {
     fn new(mode: Mode, outcomes: &[Outcome]) -> Option<Self> {
         let own = Vec::from_iter(outcomes.iter().filter(|it| it.spec.mode == mode));
-        let last = own.len().checked_sub(1)?;
+        let used = || own.iter().filter(|it| it.uses_nodes);
         let slowdowns = |baseline| {
-            let mut slowdowns = Vec::from_iter(own.iter().map(|it| it.slowdown(baseline)));
+            let mut slowdowns = Vec::from_iter(used().map(|it| it.slowdown(baseline)));
             slowdowns.sort_by(f64::total_cmp);
-            [50, 90, 100].map(|percent| slowdowns[(last * percent).div_ceil(100)])
+            let last = slowdowns.len().checked_sub(1)?;
+            Some([50, 90, 100].map(|percent| slowdowns[(last * percent).div_ceil(100)]))
         };
-        let broken = own.iter().filter(|it| !it.violations.is_empty()).count();
-        Some(Self {
+        let count = |applies: fn(&Outcome) -> bool| own.iter().filter(|it| applies(it)).count();
+        let gap = |outcome: &Outcome| outcome.slowdown(Baseline::Ideal);
+        (!own.is_empty()).then(|| Self {
             mode,
             seeds: own.len(),
-            broken,
+            broken: count(|it| !it.violations.is_empty()),
+            unused: count(|it| !it.uses_nodes),
+            lossless: count(|it| it.lost[0] == 0),
+            harmed: count(Outcome::is_harmed),
             against_ideal: slowdowns(Baseline::Ideal),
             against_drop: slowdowns(Baseline::Drop),
+            worst_seed: used().max_by(|a, b| gap(a).total_cmp(&gap(b))).map(|it| it.seed),
         })
+    }
+
+    fn cells(&self) -> impl Iterator<Item = String> {
+        let counts = [self.seeds, self.broken, self.unused, self.lossless, self.harmed];
+        let ratios = |all: Option<[f64; 3]>| [0, 1, 2].map(|i| Some(format!("{:.2}", all?[i])));
+        let seed = self.worst_seed.map(|it| it.to_string());
+        let ratios =
+            ratios(self.against_ideal).into_iter().chain([seed]).chain(ratios(self.against_drop));
+        let counts = [name(self.mode)].into_iter().chain(counts.map(|it| it.to_string()));
+        counts.chain(ratios.map(|cell| cell.unwrap_or("-".into())))
     }
 }
 
@@ -105,12 +135,12 @@ fn name(choice: impl ValueEnum) -> String {
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, gap, drop_ms, spill_ms, ideal_ms, .. } = self;
+        let Self { seed, gap, drop_ms, spill_ms, ideal_ms, spill_lost, .. } = self;
         write!(f, "From seed {seed}, in mode {}: ", name(self.mode))?;
         match self.violations.is_empty() {
             true => write!(
                 f,
-                "spill takes {gap:.2} times as long as {} (spill {spill_ms} ms, drop {drop_ms}, ideal {ideal_ms}).",
+                "spill takes {gap:.2} times as long as {} (spill {spill_ms} ms, drop {drop_ms}, ideal {ideal_ms}), and loses {spill_lost} packets.",
                 name(self.against)
             ),
             false => write!(f, "{}.", self.violations.join("; ")),
@@ -124,21 +154,35 @@ impl fmt::Display for Report {
             "mode",
             "seeds",
             "broken",
+            "unused",
+            "lossless",
+            "harmed",
             "÷ ideal: median",
             "p90",
             "worst",
+            "its seed",
             "÷ drop: median",
             "p90",
             "worst",
         ];
         let mut table = Table::new(1, headings);
-        for Summary { mode, seeds, broken, against_ideal, against_drop } in &self.modes {
-            let slowdowns = against_ideal.iter().chain(against_drop).map(|gap| format!("{gap:.2}"));
-            table.add(
-                [name(*mode), seeds.to_string(), broken.to_string()].into_iter().chain(slowdowns),
-            );
-        }
+        self.modes.iter().for_each(|summary| table.add(summary.cells()));
         writeln!(f, "The slowest long-haul flow under spill, in random cases:\n\n{table}")?;
+        writeln!(
+            f,
+            "unused: no packet passed a node, so the ratios leave the seed out.\n\
+             lossless: drop loses nothing.\n\
+             harmed: drop loses nothing, but spill loses packets, or takes over {HARMLESS_RATIO} times as long plus {HARMLESS_MS} ms.\n"
+        )?;
+        if !self.harmed.is_empty() {
+            let count = self.harmed.len();
+            writeln!(
+                f,
+                "Harmed seeds: {count}. --json lists all, and --print SEED shows one's scenario."
+            )?;
+            self.harmed.iter().take(LISTED).try_for_each(|case| writeln!(f, "{case}"))?;
+            writeln!(f)?;
+        }
         self.broken.iter().try_for_each(|case| writeln!(f, "{case}"))?;
         writeln!(
             f,

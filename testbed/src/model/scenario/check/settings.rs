@@ -47,16 +47,26 @@ pub(in crate::model::scenario) fn check_settings(
 fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
     let needs_key =
         settings.use_nodes && !scenario.nodes.is_empty() && settings.feedback == Feedback::Credit;
+    let of_ping_limit = ["ping_burst", "ping_limit_from", "ping_limit_dscp"]
+        .into_iter()
+        .find(|key| settings.span_of(key).is_some());
     let (key, fix) = match settings {
         _ if needs_key && settings.tunnel.max_id() == 0 => {
             let names = TunnelKind::names_with_id();
             return Some(("tunnel", format!("credit mode needs one with a key: {names}")));
         }
         Settings { credit: Credit::Off, .. } => ("credit", "write feedback = \"bounce\" instead"),
-        _ if settings.port_pool() < Pool::MIN_SIZE => {
+        _ if settings.port_pool().is_some_and(|it| it < Pool::MIN_SIZE) => {
             ("node_pool", "give 1MiB or more for each port")
         }
-        _ if settings.window.0 < 2 * MTU as u64 => ("window", "give 9KB or more: two full packets"),
+        Settings { window: Some(limit), .. } if limit.0 < 2 * MTU as u64 => {
+            ("window", "give 9KB or more, which is two full packets, or leave it out")
+        }
+        Settings { ping_burst: 0, .. } => ("ping_burst", "give 1 or more"),
+        Settings { ping_limit_dscp: Some(64..), .. } => ("ping_limit_dscp", "give 0 to 63"),
+        Settings { ping_limit: None, .. } if let Some(key) = of_ping_limit => {
+            (key, "add `ping_limit`, the number of pings that a host answers in a second")
+        }
         _ if !(1..=100).contains(&settings.seeds) => ("seeds", "give 1 to 100"),
         Settings { tune_ecn: true, ecn: false, .. } => ("tune_ecn", "add `ecn = true`"),
         Settings { switch_cnp: true, ecn: false, .. } => ("switch_cnp", "add `ecn = true`"),
@@ -81,6 +91,7 @@ fn time_out_of_range(settings: &Settings) -> Option<BadSetting> {
         ("time_limit", settings.time_limit, Duration::from_nanos(1)..=MAX_TIME),
         ("max_hold", settings.max_hold, millis(1)..=Duration::MAX),
         ("ack_timeout", settings.ack_timeout, millis(1)..=Duration::MAX),
+        ("early_resend", Span(settings.resend_after()), millis(1)..=Duration::MAX),
         ("credit_timeout", settings.credit_timeout, millis(1)..=MAX_TIME),
         ("plan_interval", settings.plan_interval, micros(10)..=MAX_TIME),
         ("heartbeat", settings.heartbeat, micros(10)..=MAX_TIME),
@@ -89,6 +100,9 @@ fn time_out_of_range(settings: &Settings) -> Option<BadSetting> {
         ("dcqcn_period", settings.dcqcn_period, micros(10)..=MAX_TIME),
         ("echo_delay", settings.echo_delay, Duration::ZERO..=millis(1000)),
         ("echo_jitter", settings.echo_jitter, Duration::ZERO..=millis(1000)),
+        ("echo_spread", settings.echo_spread, Duration::ZERO..=millis(1000)),
+        ("interrupt_moderation", settings.interrupt_moderation, Duration::ZERO..=micros(256)),
+        ("ping_limit_from", settings.ping_limit_from, Duration::ZERO..=MAX_TIME),
         (
             "long_haul_threshold",
             settings.long_haul_threshold,
