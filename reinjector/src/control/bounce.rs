@@ -17,7 +17,7 @@
 //! new gap. So the queue stands aside for a while: it sheds its packets, as a switch with no node would.
 
 use super::controller::{Allowance, Backlog, Burst, Context, Controller, Permit};
-use crate::config::Config;
+use crate::config::{Config, Feedback};
 use crate::view::Drain;
 use spillway::units::{Rate, Time};
 use std::time::Duration;
@@ -107,10 +107,6 @@ impl Bounce {
 
     pub fn is_shedding(&self, now: Time) -> bool {
         now < self.shedding.0
-    }
-
-    pub fn forget_shedding_periods(&mut self) {
-        self.shedding.1 = Duration::ZERO;
     }
 
     fn on_probe(&mut self, now: Time, full_rate: Rate) {
@@ -258,7 +254,8 @@ impl Controller for Bounce {
         let has_bounced = self.backed_off_at > Time::ZERO;
         if has_bounced && config.shed {
             let (until, mut length) = self.shedding;
-            if now - until > LONGEST_SHEDDING {
+            // In credit mode the period never grows, because the switch may come to detour whole flows.
+            if now - until > LONGEST_SHEDDING || config.feedback == Feedback::Credit {
                 length = Duration::ZERO;
             }
             if now >= until || length.is_zero() {

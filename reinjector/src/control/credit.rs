@@ -105,13 +105,6 @@ impl Controller for Credit {
         self.fallback.on_bounce(now, sent, deflected_at, config);
     }
 
-    /// The period of shedding never grows here, because grants may resume, and the switch then
-    /// detours whole flows to this queue.
-    fn on_resend(&mut self, now: Time, config: &Config) -> bool {
-        self.fallback.forget_shedding_periods();
-        self.fallback.on_resend(now, config)
-    }
-
     fn reconfigure(&mut self, config: &Config) {
         self.fallback.reconfigure(config);
     }
