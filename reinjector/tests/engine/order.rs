@@ -1,11 +1,11 @@
 //! Tests the order in which overtaken, resent and bounced packets leave.
 
-use crate::rig::{Rig, Stub, TTL, millis, stub};
+use crate::rig::*;
 use reinjector::Feedback;
 
 fn leaving_order(psns: &[u32]) -> Vec<u32> {
     let mut rig = Rig::new(Feedback::None, 1000);
-    rig.deflect(psns.iter().map(|&psn| stub(1, psn)));
+    rig.hold(psns.iter().map(|&psn| stub(1, psn)));
     rig.run_for(millis(100));
     rig.psns()
 }
@@ -31,9 +31,9 @@ fn a_resend_leaves_after_what_was_sent_before_it() {
 #[test]
 fn a_resend_of_what_has_left_does_not_jump_the_queue() {
     let mut rig = Rig::new(Feedback::None, 100_000);
-    rig.deflect((1..=4).map(|psn| stub(1, psn)));
+    rig.hold((1..=4).map(|psn| stub(1, psn)));
     rig.let_out(2);
-    rig.deflect([Stub { mark: 1, ..stub(1, 2) }]);
+    rig.hold([Stub { mark: 1, ..stub(1, 2) }]);
     rig.run_for(millis(1));
     assert_eq!(rig.psns(), [1, 2, 3, 4, 2]);
 }
@@ -41,21 +41,21 @@ fn a_resend_of_what_has_left_does_not_jump_the_queue() {
 #[test]
 fn bounced_packet_keeps_its_place_and_age() {
     let mut rig = Rig::new(Feedback::None, 100_000);
-    rig.deflect((0..6).map(|i| stub(1, 0xff_fffe + i)));
+    rig.hold((0..6).map(|i| stub(1, 0xff_fffe + i)));
     rig.let_out(4);
-    let out: Vec<_> = rig.left.drain(..).map(|left| left.stub).collect();
+    let out: Vec<_> = rig.left.drain(..).map(|left| left.stub()).collect();
     rig.now += millis(3);
     [2, 0, 3, 1].into_iter().for_each(|i| rig.bounce(out[i]));
     rig.run_for(millis(1));
     assert_eq!(rig.psns(), [0xff_fffe, 0xff_ffff, 0, 1, 2, 3]);
-    assert!(rig.left.iter().all(|left| left.held_for >= millis(3)));
+    assert!(rig.shards[0].counters().hold_times.count_between(2990, 4000) == 6);
 }
 
 #[test]
 fn a_retransmission_is_not_mistaken_for_a_bounce() {
     let sent = || {
         let mut rig = Rig::new(Feedback::Bounce, 1000);
-        rig.deflect([stub(1, 1), stub(1, 2)]);
+        rig.hold([stub(1, 1), stub(1, 2)]);
         rig.run_for(millis(5));
         rig
     };
@@ -74,7 +74,7 @@ fn a_retransmission_is_not_mistaken_for_a_bounce() {
     let mut routed = sent();
     routed.bounce(stub(1, 1));
     routed.run_for(millis(100));
-    routed.deflect([stub(1, 3)]);
+    routed.hold([stub(1, 3)]);
     routed.run_for(millis(5));
     assert_eq!(routed.offer(stub(1, 3), TTL), Ok(true), "the path may have changed since");
 }

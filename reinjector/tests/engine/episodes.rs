@@ -3,19 +3,19 @@
 use crate::rig::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use reinjector::{CongestionPoint, Drain, Episode, Feedback, Gaps};
-use spillway::wire::Pause;
+use reinjector::{CongestionPoint, Drain, DropReason, Episode, Feedback, Gaps};
+use spillway::wire::Ethernet;
 use std::collections::BTreeMap;
 
 fn recording(feedback: Feedback, mbps: u64, keep: usize) -> Rig {
     let mut config = config(feedback);
     (config.episodes, config.max_hold) = (keep, millis(200));
-    Rig::with(config, mbps)
+    Rig::with(&config, mbps)
 }
 
 fn read(rig: &Rig) -> (Vec<Episode>, Gaps) {
     let mut episodes = Vec::new();
-    let gaps = rig.reinjector.episodes(rig.now, &mut episodes);
+    let gaps = rig.shards[0].episodes(rig.now, &mut episodes);
     episodes.sort_by_key(|episode| episode.start);
     (episodes, gaps)
 }
@@ -24,12 +24,12 @@ fn read(rig: &Rig) -> (Vec<Episode>, Gaps) {
 fn an_episode_has_its_times_peak_bounces_and_flows() {
     let mut rig = recording(Feedback::None, 80, 8);
     let start = rig.now;
-    rig.deflect((0..30).map(|psn| stub(1, psn)));
-    rig.deflect((0..10).map(|psn| Stub { qp: 2, len: 500, ..stub(1, psn) }));
-    rig.run_with_room(millis(7), 0);
+    rig.hold((0..30).map(|psn| ip_stub(1, psn)));
+    rig.hold((0..10).map(|psn| Stub { qp: 2, len: 514, ..ip_stub(1, psn) }));
+    rig.stall_for(millis(7));
     assert_eq!((read(&rig).0[0].longest_hold, read(&rig).0[0].peak_bytes), (millis(7), 35_000));
     rig.run_for(millis(1));
-    rig.bounce(stub(1, 0));
+    rig.bounce(ip_stub(1, 0));
     assert!(!read(&rig).0[0].is_over);
     rig.run_for(millis(100));
 
@@ -42,7 +42,7 @@ fn an_episode_has_its_times_peak_bounces_and_flows() {
     assert_eq!((episode.packets, episode.bytes, episode.peak_bytes), (40, 35_000, 35_000));
     assert_eq!(
         (episode.bounces, episode.paused, episode.longest_hold),
-        (1, millis(7), last.held_for)
+        (1, millis(7), last.at - start)
     );
     let flows = episode.flows.iter().flatten().map(|it| (it.flow.qp, it.bytes, it.error));
     assert_eq!(Vec::from_iter(flows), [(1, 30_000, 0), (2, 5000, 0)]);
@@ -54,7 +54,7 @@ fn an_episode_has_its_times_peak_bounces_and_flows() {
 fn only_a_long_enough_gap_ends_an_episode() {
     let mut rig = recording(Feedback::None, 1000, 8);
     for (psn, gap) in [49, 49, 51, 1].into_iter().enumerate() {
-        rig.deflect([stub(1, psn as u32)]);
+        rig.hold([ip_stub(1, psn as u32)]);
         rig.run_for(millis(gap));
     }
     assert_eq!(Vec::from_iter(read(&rig).0.iter().map(|it| it.packets)), [3, 1]);
@@ -63,12 +63,10 @@ fn only_a_long_enough_gap_ends_an_episode() {
 #[test]
 fn pfc_counts_only_for_its_priority_and_never_twice() {
     let mut rig = recording(Feedback::None, 1000, 8);
-    rig.deflect([stub(1, 0), Stub { dscp: 10, ..stub(2, 0) }]);
-    let mut quanta = [None; 8];
-    quanta[3] = Some(40_000);
-    rig.link.handle_pause(rig.now, &Pause { quanta });
-    assert!(rig.reinjector.busiest(rig.now, 9).iter().any(|it| it.drain == Drain::Pfc));
-    rig.run_with_room(millis(1), 0);
+    rig.hold([ip_stub(1, 0), Stub { dscp: 10, ..ip_stub(2, 0) }]);
+    rig.pause(3, 40_000);
+    assert!(rig.shards[0].busiest(rig.now, 9).iter().any(|it| it.drain == Drain::Pfc));
+    rig.stall_for(millis(1));
     rig.run_for(millis(100));
     let paused = |to, dscp| {
         read(&rig)
@@ -84,19 +82,19 @@ fn pfc_counts_only_for_its_priority_and_never_twice() {
 #[test]
 fn refused_and_expired_packets_are_counted_in_their_episode() {
     let mut rig = recording(Feedback::None, 1000, 8);
-    let refused = (0..POOL as u32).filter(|&psn| rig.offer(stub(1, psn), TTL).is_err()).count();
-    rig.run_with_room(millis(400), 0);
+    let refused = (0..POOL as u32).filter(|&psn| rig.offer(ip_stub(1, psn), TTL).is_err()).count();
+    rig.stall_for(millis(400));
     let episode = read(&rig).0[0];
     assert!(refused > 0 && episode.is_over && episode.longest_hold >= millis(200));
     assert_eq!(episode.losses.over_share, refused as u64);
-    assert_eq!(episode.losses.expired, rig.expired.len() as u64);
+    assert_eq!(episode.losses.expired, rig.dropped(DropReason::Expired));
 }
 
 #[test]
 fn overwritten_episodes_are_counted_and_the_last_ones_end_is_reported() {
     let (mut rig, mut ends) = (recording(Feedback::None, 1000, 3), Vec::new());
     for to in 0..10 {
-        rig.deflect([stub(to, 0)]);
+        rig.hold([ip_stub(to, 0)]);
         ends.push(rig.now);
         rig.run_for(millis(120));
     }
@@ -109,21 +107,21 @@ fn overwritten_episodes_are_counted_and_the_last_ones_end_is_reported() {
 #[test]
 fn history_is_complete_only_from_when_recording_began() {
     let (mut rig, mut config) = (recording(Feedback::None, 1000, 0), config(Feedback::None));
-    rig.deflect([stub(1, 0)]);
+    rig.hold([ip_stub(1, 0)]);
     config.episodes = 8;
-    rig.reinjector.reconfigure(rig.now, &config);
-    rig.deflect([stub(1, 1)]);
+    rig.reconfigure(&config);
+    rig.hold([ip_stub(1, 1)]);
     assert!(read(&rig).1.complete_since == rig.now && read(&rig).0[0].is_partial);
 }
 
 #[test]
 fn packets_beyond_the_recorders_room_are_counted_and_a_late_start_is_marked() {
     let mut rig = recording(Feedback::None, 10_000, 8);
-    rig.deflect((0..5000).map(|to| stub(to, 0)));
+    rig.hold((0..5000).map(|to| ip_stub(to, 0)));
     assert_eq!(read(&rig).1.unrecorded_packets, 5000 - 1024);
     for psn in 1..20 {
         rig.run_for(millis(10));
-        rig.deflect([stub(4999, psn)]);
+        rig.hold([ip_stub(4999, psn)]);
     }
     let (episodes, gaps) = read(&rig);
     let late = episodes.last().unwrap();
@@ -134,9 +132,9 @@ fn packets_beyond_the_recorders_room_are_counted_and_a_late_start_is_marked() {
 #[test]
 fn the_busiest_queues_come_longest_first_with_what_holds_them_back() {
     let mut rig = recording(Feedback::Bounce, 1000, 8);
-    (1..=5).for_each(|to| rig.deflect((0..10 * u32::from(to)).map(|psn| stub(to, psn))));
+    (1..=5).for_each(|to| rig.hold((0..10 * u32::from(to)).map(|psn| ip_stub(to, psn))));
     let view = |rig: &Rig| {
-        Vec::from_iter(rig.reinjector.busiest(rig.now, 2).iter().map(|it| (it.bytes, it.drain)))
+        Vec::from_iter(rig.shards[0].busiest(rig.now, 2).iter().map(|it| (it.bytes, it.drain)))
     };
     assert_eq!(view(&rig), [(50_000, Drain::Quiet), (40_000, Drain::Quiet)]);
     rig.run_for(micros(400));
@@ -151,14 +149,14 @@ proptest! {
     #[test]
     fn every_flows_true_bytes_lie_within_the_bounds(
         seed: u64,
-        packets in prop::collection::vec((prop_oneof![0..3u32, 0..300u32], 60..4200usize), 1..1500),
+        packets in prop::collection::vec((prop_oneof![0..3u32, 0..300u32], Stub::MIN_LEN..4200), 1..1500),
     ) {
         let mut config = config(Feedback::None);
         (config.episodes, config.seed) = (8, seed);
-        let (mut rig, mut truth) = (Rig::with(config, 1000), BTreeMap::new());
+        let (mut rig, mut truth) = (Rig::with(&config, 1000), BTreeMap::new());
         for (psn, (qp, len)) in packets.into_iter().enumerate() {
-            rig.deflect([Stub { qp, len, ..stub(1, psn as u32) }]);
-            *truth.entry(qp).or_insert(0) += len as u64;
+            rig.hold([Stub { qp, len, ..ip_stub(1, psn as u32) }]);
+            *truth.entry(qp).or_insert(0) += (len - Ethernet::MIN_LEN) as u64;
         }
         let episode = read(&rig).0[0];
         prop_assert_eq!(episode.bytes, truth.values().sum::<u64>());

@@ -1,0 +1,35 @@
+//! THE RULES THAT ARE A MATTER OF CHOICE: the size of a window, and what becomes of a packet that has
+//! been held for `max_hold` or that meets a full pool. No other file of the model knows them.
+
+use super::settings::{MAX_HOLD, Settings};
+use reinjector::DropReason;
+use std::time::Duration;
+
+/// A ping that follows a pause of this length may be a retry.
+pub const SHORTEST_RETRY: Duration = Duration::from_millis(1);
+
+/// Whether one shard may send a routed packet of `len` bytes, with `under_way` bytes unconfirmed and
+/// after this many `retries` with no reply to a marker.
+pub fn fits_window(len: u64, under_way: u64, retries: u32, settings: &Settings) -> bool {
+    let share = settings.reloadable.window / settings.shape.workers as u64;
+    let may_be_silent = retries > 4;
+    under_way == 0 || under_way + len <= share || may_be_silent
+}
+
+/// Whether a packet may be sent at this `age`. Routed and deflected packets have the same rule.
+pub fn may_leave(age: Duration, _: &Settings) -> bool {
+    age <= MAX_HOLD
+}
+
+/// Whether a packet may be dropped as expired at this `age`.
+pub fn may_expire(age: Duration, _: &Settings) -> bool {
+    age > MAX_HOLD
+}
+
+/// Whether a new packet may be refused for `reason`, when at least `free` frames of the pool are free
+/// and at most `held` are in queues, with its own.
+pub fn may_refuse(reason: DropReason, free: usize, held: usize, settings: &Settings) -> bool {
+    let frames = settings.shape.frames;
+    let usable = free.saturating_sub(frames / 128 + 64);
+    held > 8 * usable && (reason == DropReason::OverShare || 64 * usable < frames)
+}
