@@ -2,68 +2,84 @@
 //! account for the frame.
 
 #![no_main]
-#![expect(deprecated, reason = "flags are the shortest way to set up each mode")]
 
-use spill_node::InMemoryWorker;
-use spillway::port::{InMemory, Intake, MemoryNic, Options};
-use spillway::units::{ByteCount, Time};
+use reinjector::{Config, Engine, Feedback, Link, MarkerSources, Node, PrefixRates};
+use spillway::pool::{Cache, Pool};
+use spillway::units::{ByteCount, Rate, Time};
 use spillway::wire::marker::{Marker, Signer};
 use spillway::wire::{Encapsulation, Ethernet, Ip, Mac, echo, neighbour};
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 struct Harness {
-    shard: InMemoryWorker,
-    nic: MemoryNic,
-    is_echo: bool,
+    shard: Engine,
+    cache: Cache,
     now: Time,
 }
 
 thread_local! {
-    static HARNESSES: RefCell<[Harness; 4]> = RefCell::new([
-        Harness::new(&["--feedback=bounce", "--ecn=0"]),
-        Harness::new(&["--feedback=credit"]),
-        Harness::new(&["--feedback=steered", "--mark-tunnel=9", "--remark=26=10", "--prefix-rate=198.18.2.0/24=1G"]),
-        Harness::new(&["--feedback=echo", "--marker-source=198.18.3.1,2001:db8:3::1", "--window=1000GB"]),
-    ]);
+    static HARNESSES: RefCell<[Harness; 4]> = RefCell::new(configs().map(Harness::new));
+}
+
+fn configs() -> [Config; 4] {
+    let mode = |feedback| Config { feedback, max_queues: 64, ..Config::default() };
+    let sources = ["198.18.3.1", "2001:db8:3::1"].map(|it| it.parse().unwrap());
+    let network = ("198.18.2.0/24".parse().unwrap(), Rate::from_mbps(1000));
+    [
+        Config { ecn: Some("0".parse().unwrap()), ..mode(Feedback::Bounce) },
+        mode(Feedback::Credit),
+        Config {
+            remarks: vec![(26, 10)],
+            prefix_rates: PrefixRates::new([network]),
+            ..mode(Feedback::None)
+        },
+        Config {
+            marker_sources: MarkerSources::among(sources),
+            window: ByteCount(1 << 40),
+            ..mode(Feedback::Echo)
+        },
+    ]
 }
 
 impl Harness {
-    fn new(flags: &[&str]) -> Self {
-        let options = Options::new(Intake::Deflected, ByteCount(2 << 20));
-        let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 4400).unwrap();
-        let flags = [flags, &["--max-hold=1s"]].concat();
-        let shard =
-            InMemoryWorker::all(&flags, Mac([2, 0, 0, 0, 3, 1]), &pool, ports).unwrap().remove(0);
-        Self {
-            shard,
-            nic: nics.remove(0),
-            is_echo: flags.contains(&"--feedback=echo"),
-            now: Time::ZERO,
-        }
+    fn new(config: Config) -> Self {
+        let (pool, rate) = (Pool::new(ByteCount(2 << 20), 2368).unwrap(), Rate::from_mbps(100_000));
+        let (mac, link) = (Mac([2, 0, 0, 0, 3, 1]), Arc::new(Link::new(rate, rate)));
+        let shard = Node::new(&pool, 1).add_port(&config, mac, &link).remove(0);
+        Self { shard, cache: Cache::new(&pool), now: Time::ZERO }
     }
 
-    /// Passes `frame` through the shard. The pool is small, so a leak would soon make delivery
-    /// fail.
-    fn pass(&mut self, frame: &[u8]) {
-        assert!(self.nic.deliver(frame, &[], frame.len()));
-        let (dropped, mut left) = (self.shard.dropped(), Vec::new());
+    /// Passes `frame` through the shard, and returns the last frame that leaves. Any marker leaves
+    /// ahead of the packet.
+    fn last_to_leave(&mut self, frame: &[u8]) -> Vec<u8> {
+        let Self { shard, cache, now } = self;
+        let (mut packets, mut left) = (vec![cache.store(frame).unwrap()], Vec::new());
+        shard.handle_frames(*now, &mut packets, cache);
         for step in [0, 200, 2000] {
-            self.now += Duration::from_millis(step);
-            self.shard.step(self.now);
-            // A marker leaves ahead of the packet, so the last frame is the one to check.
-            let mut has_ended = true;
-            self.nic.complete(|bytes, ends_frame| {
-                if std::mem::replace(&mut has_ended, ends_frame) {
-                    left.clear();
-                }
-                left.extend_from_slice(bytes);
-            });
+            *now += Duration::from_millis(step);
+            shard.poll_transmit(*now, 64, &mut packets, cache);
         }
-        assert!(self.shard.dropped() - dropped + u64::from(!left.is_empty()) <= 1);
+        for packet in packets {
+            left = cache.pool().segments(&packet).flatten().copied().collect();
+            cache.free(packet);
+        }
+        let counters = shard.counters();
+        assert_eq!(counters.received, counters.reinjected + counters.dropped.iter().sum::<u64>());
+        assert_eq!(cache.available(), cache.pool().frames());
+        left
+    }
+
+    fn pass(&mut self, frame: &[u8]) {
+        let dropped = |shard: &Engine| shard.counters().dropped.iter().sum::<u64>();
+        let (before, left) = (dropped(&self.shard), self.last_to_leave(frame));
+        assert!(dropped(&self.shard) - before + u64::from(!left.is_empty()) <= 1);
         // Whatever leaves is the RoCEv2 packet that arrived, or the answer to a grant. In echo mode
         // it may also be any other packet, unchanged and on its way back to its sender.
-        if self.is_echo && !left.is_empty() && left.get(12..) == frame.get(12..) {
+        if self.shard.feedback() == Feedback::Echo
+            && !left.is_empty()
+            && left.get(12..) == frame.get(12..)
+        {
             assert!(left[..6] == frame[6..12] || left == frame);
         } else if let Ok((encap, roce)) = Encapsulation::with_roce(&left) {
             let came = Encapsulation::with_roce(frame).unwrap();
@@ -107,9 +123,10 @@ libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
         echo::reply(&ip, packet);
         check_marker(&ip, &packet[ip.header_len..]);
     }
+    // The second time, a header template may match the frame.
     if (1..=4400).contains(&frame.len()) {
         HARNESSES.with_borrow_mut(|harnesses| {
-            harnesses.iter_mut().for_each(|harness| harness.pass(frame))
+            harnesses.iter_mut().for_each(|harness| (0..2).for_each(|_| harness.pass(frame)))
         });
     }
 });

@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use spillway::wire::{Encapsulation, HeaderTemplate};
+use spillway::wire::{Encapsulation, HeaderTemplate, Roce};
 
 /// The input starts with this many changes, each an offset and the bits to flip there.
 const CHANGES: usize = 4;
@@ -16,14 +16,24 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for &[offset, bits] in changes.as_chunks().0 {
         other[usize::from(offset) % frame.len()] ^= bits;
     }
-    let head = std::array::from_fn(|at| other.get(at).copied().unwrap_or(0));
-    let read = match template.is_ipv4() {
-        true => template.read::<true>(&head, other.len(), other.len() as u16),
-        false => template.read::<false>(&head, other.len(), other.len() as u16),
-    };
-    if let Some(read) = read.filter(|it| template.matches(&head) && !it.opcode.is_datagram()) {
+    let long = read::<{ HeaderTemplate::LEN }>(&template, &other);
+    if template.is_short() {
+        assert_eq!(read::<{ HeaderTemplate::SHORT_LEN }>(&template, &other), long);
+    }
+    if let Some((read, tunnel_id)) = long {
         let (parsed, roce) = Encapsulation::with_roce(&other).unwrap();
         assert_eq!((read, encap.outer, encap.start), (roce, parsed.outer, parsed.start));
-        assert_eq!(template.tunnel_id(&head), parsed.tunnel.map_or(0, |it| it.id));
+        assert_eq!(tunnel_id, parsed.tunnel.map_or(0, |it| it.id));
     }
 });
+
+/// The headers and the tunnel's id that `template` reads from the first `N` bytes of `frame`.
+fn read<const N: usize>(template: &HeaderTemplate, frame: &[u8]) -> Option<(Roce, u32)> {
+    let head: [u8; N] = std::array::from_fn(|at| frame.get(at).copied().unwrap_or(0));
+    let roce = match template.is_ipv4() {
+        true => template.read::<true, N>(&head, frame.len(), frame.len() as u16),
+        false => template.read::<false, N>(&head, frame.len(), frame.len() as u16),
+    };
+    let roce = roce.filter(|it| template.matches(&head) && !it.opcode.is_datagram())?;
+    Some((roce, template.tunnel_id(&head)))
+}

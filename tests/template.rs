@@ -10,6 +10,7 @@ use spillway::wire::{
 };
 
 const LEN: usize = HeaderTemplate::LEN;
+const SHORT_LEN: usize = HeaderTemplate::SHORT_LEN;
 
 #[derive(Debug, Clone, Copy)]
 struct Shape {
@@ -37,8 +38,9 @@ fn frame(Shape { tunnel, is_ipv6, is_tagged }: Shape, flow: u8) -> Vec<u8> {
     tunnel.wrap(header(0, 1), &header(1, flow), &packet, flow.into())
 }
 
-fn read(template: &HeaderTemplate, frame: &[u8]) -> Option<(Roce, u32)> {
-    let (head, len) = (frame.first_chunk::<LEN>()?, frame.len());
+/// Reads `frame` by its first `N` bytes.
+fn read_by<const N: usize>(template: &HeaderTemplate, frame: &[u8]) -> Option<(Roce, u32)> {
+    let (head, len) = (frame.first_chunk::<N>()?, frame.len());
     let matches = template.matches(head);
     assert_eq!(
         matches,
@@ -48,10 +50,19 @@ fn read(template: &HeaderTemplate, frame: &[u8]) -> Option<(Roce, u32)> {
         )
     );
     let roce = match template.is_ipv4() {
-        true => template.read::<true>(head, len, len as u16),
-        false => template.read::<false>(head, len, len as u16),
+        true => template.read::<true, N>(head, len, len as u16),
+        false => template.read::<false, N>(head, len, len as u16),
     };
     roce.filter(|it| matches && !it.opcode.is_datagram()).map(|it| (it, template.tunnel_id(head)))
+}
+
+/// A short template must read the same from 64 bytes as from 128, and any other nothing from 64.
+fn read(template: &HeaderTemplate, frame: &[u8]) -> Option<(Roce, u32)> {
+    let read = read_by::<LEN>(template, frame);
+    if template.is_ipv4() {
+        assert_eq!(read_by::<SHORT_LEN>(template, frame), read.filter(|_| template.is_short()));
+    }
+    read
 }
 
 /// What frames of one template must have in common.
@@ -70,7 +81,7 @@ proptest! {
 
     #[test]
     fn a_template_reads_every_flow_of_its_kind_and_nothing_that_the_parsers_read_otherwise(
-        tunnel in prop::option::weighted(0.9, select(TunnelKind::ALL)),
+        tunnel in prop::option::weighted(0.8, select(TunnelKind::ALL)),
         is_ipv6: [bool; 2], is_tagged: [bool; 2], flows: [u8; 2],
     ) {
         let [first, mut other] = flows.map(|flow| frame(Shape { tunnel, is_ipv6, is_tagged }, flow));
@@ -78,6 +89,7 @@ proptest! {
         let template = HeaderTemplate::new(&first, &encap, &roce);
         prop_assert_eq!(template.is_some(), encap.start + roce.body_start() <= LEN);
         let Some(template) = template else { return Ok(()) };
+        prop_assert_eq!(template.is_short(), tunnel.is_none() && !is_ipv6[1]);
         prop_assert!(read(&template, &other).is_some());
         prop_assert!(read(&template, &other[..other.len() - 1]).is_none());
 

@@ -31,16 +31,12 @@ fn check(feedback: Feedback, rare: fn(&Counters) -> Vec<u64>) {
         History::play(feedback, seed).iter().for_each(|shard| total.add(shard.counters()));
     }
     let for_headers = [Truncated, Malformed, Fragmented, NotRoce, NotEct, Forbidden];
-    for reason in for_headers.into_iter().chain([PoolFull, OverShare, TooManyQueues]) {
+    for reason in for_headers.into_iter().chain([TooManyQueues]).chain(policy::drops(feedback)) {
         assert!(total.dropped[reason as usize] > 0, "no history has {reason:?}");
     }
     let common = [total.marked, total.moved_in, total.cnp, total.pfc];
     assert!(!common.contains(&0) && !rare(&total).contains(&0), "{common:?} {:?}", rare(&total));
     assert!(3 * total.reinjected > total.received, "{} of {}", total.reinjected, total.received);
-}
-
-fn of_deflection(total: &Counters) -> Vec<u64> {
-    vec![total.bounced, total.dropped[DropReason::Expired as usize]]
 }
 
 #[test]
@@ -53,16 +49,16 @@ fn echo_mode_follows_the_model() {
 #[test]
 fn bounce_mode_follows_the_model() {
     check(Feedback::Bounce, |total| {
-        [of_deflection(total), vec![total.dropped[DropReason::Superseded as usize]]].concat()
+        vec![total.bounced, total.dropped[DropReason::Superseded as usize]]
     });
 }
 
 #[test]
 fn credit_mode_follows_the_model() {
-    check(Feedback::Credit, |total| [of_deflection(total), vec![total.grants]].concat());
+    check(Feedback::Credit, |total| vec![total.bounced, total.grants]);
 }
 
 #[test]
 fn a_node_with_no_feedback_follows_the_model() {
-    check(Feedback::None, of_deflection);
+    check(Feedback::None, |total| vec![total.bounced]);
 }

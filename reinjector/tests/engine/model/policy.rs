@@ -1,8 +1,8 @@
-//! THE RULES THAT ARE A MATTER OF CHOICE: the size of a window, and what becomes of a packet that has
+//! The rules that are a matter of choice: the size of a window, and what becomes of a packet that has
 //! been held for `max_hold` or that meets a full pool. No other file of the model knows them.
 
 use super::settings::{MAX_HOLD, Settings};
-use reinjector::DropReason;
+use reinjector::{DropReason, Feedback};
 use std::time::Duration;
 
 /// A ping that follows a pause of this length may be a retry.
@@ -32,4 +32,9 @@ pub fn may_refuse(reason: DropReason, free: usize, held: usize, settings: &Setti
     let frames = settings.shape.frames;
     let usable = free.saturating_sub(frames / 128 + 64);
     held > 8 * usable && (reason == DropReason::OverShare || 64 * usable < frames)
+}
+
+/// The drops for age and for room that some history of this mode must reach.
+pub fn drops(_: Feedback) -> Vec<DropReason> {
+    vec![DropReason::Expired, DropReason::PoolFull, DropReason::OverShare]
 }
