@@ -45,7 +45,8 @@ impl Times {
 
     /// The times in microseconds.
     pub fn histogram(&self) -> Histogram<u64> {
-        let mut micros = Histogram::new_with_max(u32::MAX.into(), 2).expect("these bounds are valid");
+        let mut micros =
+            Histogram::new_with_max(u32::MAX.into(), 2).expect("these bounds are valid");
         for scale in scale(0)..scale(0) + BUCKETS as u32 {
             let middle = f32::from_bits(scale << 16 | 1 << 15) as u64 - OFFSET;
             if let count @ 1.. = self.buckets[scale as usize % BUCKETS] {

@@ -203,7 +203,7 @@ impl HeaderTemplate {
         let total_len = len.wrapping_sub(self.start as u16);
         let udp_len = total_len.wrapping_sub(header_len as u16);
         let LengthField { offset, uncounted } = self.outer_length;
-        if present < N + icrc::LEN && present < self.least_len
+        if present < self.least_len
             || be16(datagram, udp::LENGTH) != udp_len
             || IS_IPV4 && be16(headers, v4::TOTAL_LEN) != total_len
             || !IS_IPV4 && be16(headers, v6::PAYLOAD_LEN) != udp_len

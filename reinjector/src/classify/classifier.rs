@@ -15,7 +15,9 @@ use crate::queue::{Arrival, QueueKey, Role, roce_of};
 use spillway::pool::{Cache, Packet, PoolView};
 use spillway::port::MAX_BATCH;
 use spillway::sys::with_wide_vectors;
-use spillway::wire::{Address, Encapsulation, Ethernet, Flow, HeaderTemplate, Ip, Opcode, Psn, Roce, Tenant};
+use spillway::wire::{
+    Address, Encapsulation, Ethernet, Flow, HeaderTemplate, Ip, Opcode, Psn, Roce, Tenant,
+};
 
 /// How many kinds are remembered. A frame of none of them is compared with all.
 const KINDS: usize = 16;
@@ -70,7 +72,10 @@ impl Arrivals {
 
 impl Sorted {
     pub fn new() -> Self {
-        let [routed, deflected] = [(); 2].map(|()| Arrivals { slots: Box::new(std::array::from_fn(|_| Arrival::default())), len: 0 });
+        let [routed, deflected] = [(); 2].map(|()| Arrivals {
+            slots: Box::new(std::array::from_fn(|_| Arrival::default())),
+            len: 0,
+        });
         Self { routed, deflected, feedback: Vec::with_capacity(MAX_BATCH) }
     }
 }
@@ -200,8 +205,12 @@ impl Sorter<'_> {
         const LONG: usize = HeaderTemplate::LEN;
         let mut taken = 0;
         while let frames @ [_, ..] = &mut frames[taken..]
-            && let Some(kind) = with_wide_vectors(#[inline(always)] || find(kinds, pool.head(&frames[0])))
-            && let run @ 1.. = match (kind.1.queue.is_routed(), kind.0.is_ipv4(), kind.0.is_short()) {
+            && let Some(kind) = with_wide_vectors(
+                #[inline(always)]
+                || find(kinds, pool.head(&frames[0])),
+            )
+            && let run @ 1.. = match (kind.1.queue.is_routed(), kind.0.is_ipv4(), kind.0.is_short())
+            {
                 (true, true, true) => self.take_run::<true, true, SHORT>(kind, frames, pool),
                 (true, true, false) => self.take_run::<true, true, LONG>(kind, frames, pool),
                 (true, false, _) => self.take_run::<true, false, LONG>(kind, frames, pool),
@@ -223,39 +232,60 @@ impl Sorter<'_> {
         frames: &mut [Packet],
         pool: PoolView<'_>,
     ) -> usize {
-        with_wide_vectors(#[inline(always)] || {
-            let (rewrite, mut spare) = (*rewrite, [0; LEN]);
-            let needs_checks = self.needs_checks(&rewrite);
-            for at in 0..frames.len() {
-                frames.get(at + LOOKAHEAD).inspect(|it| pool.prefetch_head(it));
-                let (packet, len) = (&frames[at], frames[at].wire_len() as u16);
-                let (headers, present) = (padded(pool.head(packet), &mut spare), pool.head(packet).len());
-                let roce = template.matches(headers).then(|| template.read::<IS_IPV4, LEN>(headers, present, len));
-                let Some(roce) = roce.flatten() else { return at };
-                let (role, source, destination) = (ROLES[usize::from(roce.opcode.0)], roce.ip.source, roce.ip.destination);
-                let mut flow = Flow { source, destination, qp: roce.qp, source_qp: 0, is_response: false };
-                if role != Role::Request {
-                    std::hint::cold_path();
-                    // A CNP may be feedback, and a datagram's flow has a field that templates lack.
-                    if matches!(role, Role::Cnp | Role::Datagram) {
-                        return at;
+        with_wide_vectors(
+            #[inline(always)]
+            || {
+                let (rewrite, mut spare) = (*rewrite, [0; LEN]);
+                let needs_checks = self.needs_checks(&rewrite);
+                for at in 0..frames.len() {
+                    frames.get(at + LOOKAHEAD).inspect(|it| pool.prefetch_head(it));
+                    let (packet, len) = (&frames[at], frames[at].wire_len() as u16);
+                    let (headers, present) =
+                        (padded(pool.head(packet), &mut spare), pool.head(packet).len());
+                    let roce = template
+                        .matches(headers)
+                        .then(|| template.read::<IS_IPV4, LEN>(headers, present, len));
+                    let Some(roce) = roce.flatten() else { return at };
+                    let (role, source, destination) =
+                        (ROLES[usize::from(roce.opcode.0)], roce.ip.source, roce.ip.destination);
+                    let mut flow =
+                        Flow { source, destination, qp: roce.qp, source_qp: 0, is_response: false };
+                    if role != Role::Request {
+                        std::hint::cold_path();
+                        // A CNP may be feedback, and a datagram's flow has a field that templates lack.
+                        if matches!(role, Role::Cnp | Role::Datagram) {
+                            return at;
+                        }
+                        flow.is_response = role != Role::Read;
                     }
-                    flow.is_response = role != Role::Read;
+                    let tunnel_id = if IS_ROUTED { 0 } else { template.tunnel_id(headers) };
+                    let fields = Fields { flow, psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id };
+                    let is_plain = LEN == HeaderTemplate::SHORT_LEN;
+                    self.accept(
+                        &mut frames[at],
+                        fields,
+                        &rewrite,
+                        (IS_ROUTED, is_plain, needs_checks),
+                        pool,
+                    );
                 }
-                let tunnel_id = if IS_ROUTED { 0 } else { template.tunnel_id(headers) };
-                let fields = Fields { flow, psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id };
-                let is_plain = LEN == HeaderTemplate::SHORT_LEN;
-                self.accept(&mut frames[at], fields, &rewrite, (IS_ROUTED, is_plain, needs_checks), pool);
-            }
-            frames.len()
-        })
+                frames.len()
+            },
+        )
     }
 
     /// Takes any frame. If `wants_kind`, it returns the kind of a packet that a template can describe.
     #[inline(never)]
-    fn take_parsed(&mut self, packet: &mut Packet, wants_kind: bool, cache: &mut Cache) -> Option<Kind> {
+    fn take_parsed(
+        &mut self,
+        packet: &mut Packet,
+        wants_kind: bool,
+        cache: &mut Cache,
+    ) -> Option<Kind> {
         match parse(cache.pool().head(packet), packet.wire_len(), self.rules) {
-            Ok(Content::Roce(encap, roce)) => return self.take_roce(packet, (&encap, &roce), wants_kind, cache),
+            Ok(Content::Roce(encap, roce)) => {
+                return self.take_roce(packet, (&encap, &roce), wants_kind, cache);
+            }
             Ok(Content::Feedback(signal)) => self.sorted.feedback.push((packet.take(), signal)),
             Ok(Content::Other(ethernet, ip)) => self.take_other(packet, ethernet, ip, cache),
             Err(reject) => self.accounts.refuse(packet.take(), reject.into()),
@@ -263,7 +293,13 @@ impl Sorter<'_> {
         None
     }
 
-    fn take_roce(&mut self, packet: &mut Packet, (encap, roce): (&Encapsulation, &Roce), wants_kind: bool, cache: &mut Cache) -> Option<Kind> {
+    fn take_roce(
+        &mut self,
+        packet: &mut Packet,
+        (encap, roce): (&Encapsulation, &Roce),
+        wants_kind: bool,
+        cache: &mut Cache,
+    ) -> Option<Kind> {
         let head = cache.pool().head(packet);
         let Some(rewrite) = Rewrite::of(head, encap, &roce.ip, self.rules, self.hasher) else {
             self.accounts.refuse(packet.take(), DropReason::NotEct);
@@ -274,9 +310,16 @@ impl Sorter<'_> {
             template.iter_mut().for_each(|template| template.compare_tunnel_id(head));
         }
         cache.truncate(packet, encap.start + roce.ip.total_len);
-        let (role, tunnel_id) = (ROLES[usize::from(roce.opcode.0)], encap.tunnel.map_or(0, |it| it.id));
+        let (role, tunnel_id) =
+            (ROLES[usize::from(roce.opcode.0)], encap.tunnel.map_or(0, |it| it.id));
         let fields = Fields { flow: roce.flow(), psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id };
-        self.accept(packet, fields, &rewrite, (rewrite.queue.is_routed(), false, true), cache.pool().view());
+        self.accept(
+            packet,
+            fields,
+            &rewrite,
+            (rewrite.queue.is_routed(), false, true),
+            cache.pool().view(),
+        );
         Some((template?, rewrite))
     }
 
@@ -287,7 +330,8 @@ impl Sorter<'_> {
             return self.accounts.refuse(packet.take(), DropReason::Forbidden);
         }
         (header.destination, header.source) = (header.source, header.destination);
-        let (class, tenant) = (self.rules.remark(ip.traffic_class), Tenant::default().with_vlans_of(&header));
+        let (class, tenant) =
+            (self.rules.remark(ip.traffic_class), Tenant::default().with_vlans_of(&header));
         let rewrite = Rewrite::new(header, (&ip, class), tenant, true, self.hasher);
         let Ip { source, destination, ttl, .. } = ip;
         let flow = Flow { source, destination, qp: 0, source_qp: 0, is_response: false };
@@ -310,7 +354,8 @@ impl Sorter<'_> {
             false => rewrite.queue.with_address(flow.destination),
         };
         let list = if is_routed { &mut self.sorted.routed } else { &mut self.sorted.deflected };
-        let (at, hash, framing) = (list.len % MAX_BATCH, self.hasher.hash(flow, rewrite.tenant), rewrite.framing);
+        let (at, hash, framing) =
+            (list.len % MAX_BATCH, self.hasher.hash(flow, rewrite.tenant), rewrite.framing);
         let arrival = &mut list.slots[at];
         *arrival = Arrival { packet: packet.take(), key, flow: hash, psn, ttl, role, framing };
         list.len += 1;
@@ -325,7 +370,9 @@ impl Sorter<'_> {
 
     /// Whether packets of this kind may be refused, handed over, or changed beyond their Ethernet header.
     fn needs_checks(&self, rewrite: &Rewrite) -> bool {
-        self.has_networks || rewrite.changes_class() || self.may_hand_over && !rewrite.queue.is_routed()
+        self.has_networks
+            || rewrite.changes_class()
+            || self.may_hand_over && !rewrite.queue.is_routed()
     }
 
     /// Applies the rules that most packets do not need to the newest packet of a list, and rewrites it
@@ -339,9 +386,13 @@ impl Sorter<'_> {
         let Arrival { packet, key, .. } = &mut list.slots[list.len - 1];
         *key = self.rules.network_of(*key);
         match (self.may_hand_over && !is_routed).then(|| self.peers.other_owner(key)).flatten() {
-            _ if self.rules.forbids(destination) => self.accounts.refuse(packet.take(), DropReason::Forbidden),
+            _ if self.rules.forbids(destination) => {
+                self.accounts.refuse(packet.take(), DropReason::Forbidden)
+            }
             // A stalled shard must not collect the frames that this shard needs for receiving.
-            Some(_) if self.is_pool_empty => self.accounts.refuse(packet.take(), DropReason::PoolFull),
+            Some(_) if self.is_pool_empty => {
+                self.accounts.refuse(packet.take(), DropReason::PoolFull)
+            }
             Some(shard) => self.peers.hand_over_data(shard, packet.take()),
             None => {
                 pool.prefetch_tail(packet);

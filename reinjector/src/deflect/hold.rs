@@ -7,8 +7,8 @@ use crate::classify::FlowHasher;
 use crate::config::Config;
 use crate::counters::DropReason;
 use crate::queue::{
-    Arrival, FlowEntry, FlowTable, Identity, Index, QueueId, QueueKey, Queues, Role, Room,
-    Stamp, edit_ip_header, roce_of,
+    Arrival, FlowEntry, FlowTable, Identity, Index, QueueId, QueueKey, Queues, Role, Room, Stamp,
+    edit_ip_header, roce_of,
 };
 use spillway::hash::{Keyed, keyed};
 use spillway::sys::with_wide_vectors;
@@ -51,13 +51,28 @@ impl Deflected {
 
     /// Takes all the packets of `batch`.
     #[inline(never)]
-    pub fn hold(&mut self, batch: &mut [Arrival], queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+    pub fn hold(
+        &mut self,
+        batch: &mut [Arrival],
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
         queues.prefetch::<Stamp, _>(batch, &mut self.flows);
-        with_wide_vectors(#[inline(always)] || self.hold_each(batch, queues, room, accounts));
+        with_wide_vectors(
+            #[inline(always)]
+            || self.hold_each(batch, queues, room, accounts),
+        );
     }
 
     #[inline(always)]
-    fn hold_each(&mut self, batch: &mut [Arrival], queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+    fn hold_each(
+        &mut self,
+        batch: &mut [Arrival],
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
         let mut bytes = 0;
         for arrival in &mut *batch {
             bytes += arrival.packet.wire_len() as u64;
@@ -82,13 +97,21 @@ impl Deflected {
     /// Holds a packet that may be a bounce, a resend, or late.
     #[cold]
     #[inline(never)]
-    fn hold_doubtful(&mut self, arrival: &mut Arrival, queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+    fn hold_doubtful(
+        &mut self,
+        arrival: &mut Arrival,
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
         let identity = identify(arrival, room);
         let bounce = self.recognise(arrival, identity, queues, room);
         arrival.key = bounce.map_or(arrival.key, |(key, _)| key);
         match (self.find_queue(arrival, queues, room), bounce) {
             (None, _) => accounts.discard(arrival.packet.take(), DropReason::TooManyQueues),
-            (Some(id), Some((_, record))) => hold_bounce(id, arrival, record, queues, room, accounts),
+            (Some(id), Some((_, record))) => {
+                hold_bounce(id, arrival, record, queues, room, accounts)
+            }
             (Some(id), None) => {
                 let place = self.place(id, arrival, identity, queues, room, accounts);
                 hold_new(id, arrival, place, queues, room, accounts);
@@ -98,7 +121,14 @@ impl Deflected {
 
     /// Takes over a packet that first came to a dead port at `arrived`. It goes after every bounce, and
     /// ahead of the packets that came here directly, which may be the rest of its flow.
-    pub fn adopt(&mut self, mut arrival: Arrival, arrived: Time, queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+    pub fn adopt(
+        &mut self,
+        mut arrival: Arrival,
+        arrived: Time,
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
         let Some(id) = self.find_queue(&arrival, queues, room) else {
             return accounts.discard(arrival.packet, DropReason::TooManyQueues);
         };
@@ -245,7 +275,14 @@ fn step(entry: &FlowEntry<Progress>, arrival: &Arrival) -> u32 {
 
 /// Holds a packet that has not left before. It has this `step`, and goes `before` that entry, if any.
 #[inline(always)]
-fn hold_new(id: QueueId, arrival: &mut Arrival, (step, before): (u32, Option<Index>), queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+fn hold_new(
+    id: QueueId,
+    arrival: &mut Arrival,
+    (step, before): (u32, Option<Index>),
+    queues: &mut Queues,
+    room: &Room,
+    accounts: &mut Accounts,
+) {
     let queue = &mut queues.table[id];
     queue.deflected_at = room.now;
     if queues.roster.admit((id, queue), arrival, true, room, accounts) {
@@ -255,7 +292,14 @@ fn hold_new(id: QueueId, arrival: &mut Arrival, (step, before): (u32, Option<Ind
 }
 
 /// A bounce gets back its place, its age and its TTL.
-fn hold_bounce(id: QueueId, arrival: &mut Arrival, Record { stamp, arrived, sent, .. }: Record, queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+fn hold_bounce(
+    id: QueueId,
+    arrival: &mut Arrival,
+    Record { stamp, arrived, sent, .. }: Record,
+    queues: &mut Queues,
+    room: &Room,
+    accounts: &mut Accounts,
+) {
     accounts.counters.bounced += 1;
     edit_ip_header(room.pool.head_mut(&mut arrival.packet), |ip| ip.ttl = stamp.ttl());
     let (queue, entries) = (&mut queues.table[id], &mut queues.packets.deflected);

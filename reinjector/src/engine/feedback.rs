@@ -144,7 +144,8 @@ impl Engine {
         let key = QueueKey::toward(destination, (dscp, priority), reply.tenant).routed();
         let (queues, counters) = (&mut self.queues, &mut self.accounts.counters.echo);
         let config = &self.classifier.rules().config;
-        let context = Context::new(now, config, &self.marker_budget, queues.roster.held_frames, cache);
+        let context =
+            Context::new(now, config, &self.marker_budget, queues.roster.held_frames, cache);
         let Some((id, sample)) = queues.table.find(&key).and_then(|id| {
             let backlog = queues.backlog(id);
             Some((id, queues.table[id].control.on_reply(reply, backlog.as_ref(), &context)?))

@@ -169,7 +169,9 @@ impl Roster {
             accounts.discard(arrival.packet.take(), room.refusal);
             return false;
         }
-        if queue.bytes > room.unmarked && config.ecn.is_some_and(|it| queue.ecn.should_mark(it, queue.bytes)) {
+        if queue.bytes > room.unmarked
+            && config.ecn.is_some_and(|it| queue.ecn.should_mark(it, queue.bytes))
+        {
             let frame = room.pool.head_mut(&mut arrival.packet);
             accounts.counters.marked += u64::from(edit_ip_header(frame, Ip::mark));
         }
@@ -221,7 +223,8 @@ impl Queues {
 #[inline(never)]
 pub(crate) fn roce_of(packet: &Packet, pool: PoolView<'_>) -> Option<(Encapsulation, Roce)> {
     let head = pool.head(packet);
-    let encap = Encapsulation::parse(head, packet.wire_len()).ok().filter(|it| it.tunnel.is_none())?;
+    let encap =
+        Encapsulation::parse(head, packet.wire_len()).ok().filter(|it| it.tunnel.is_none())?;
     Some((encap, encap.roce(head).ok()?))
 }
 

@@ -139,7 +139,9 @@ impl<T: Default> Fifos<T> {
     #[inline(always)]
     pub fn front_block(&mut self, list: &Fifo) -> &mut [T] {
         let len = list.end.wrapping_sub(list.first).min(BLOCK - list.first % BLOCK);
-        self.entries.get_mut(list.first as usize..list.first as usize + len as usize).unwrap_or_default()
+        self.entries
+            .get_mut(list.first as usize..list.first as usize + len as usize)
+            .unwrap_or_default()
     }
 
     /// Moves the front of `list` past `count` entries that have been taken, all from one block.

@@ -43,7 +43,8 @@ impl Queues {
     pub fn busiest(&self, now: Time, most: usize, link: &Link, config: &Config) -> Vec<QueueView> {
         let is_active =
             |id: &QueueId| !self.table[*id].is_empty() || now - self.table[*id].idle_since < RECENT;
-        let rank = |id| (self.table[id].bytes, self.roster.recorder.bytes_of(id, &self.table[id]), id);
+        let rank =
+            |id| (self.table[id].bytes, self.roster.recorder.bytes_of(id, &self.table[id]), id);
         let mut best = Vec::with_capacity(most + 1);
         for entry in self.table.ids().filter(is_active).map(rank) {
             best.insert(best.partition_point(|other| *other > entry), entry);

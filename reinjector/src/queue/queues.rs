@@ -34,10 +34,12 @@ impl Queues {
         Self {
             table: QueueTable::new(config),
             packets: Packets::new(pool_frames, config.max_queues),
-            roster: Roster { round: VecDeque::with_capacity(config.max_queues),
-            recorder: Recorder::new(config),
-            held: 0,
-            held_frames: 0, },
+            roster: Roster {
+                round: VecDeque::with_capacity(config.max_queues),
+                recorder: Recorder::new(config),
+                held: 0,
+                held_frames: 0,
+            },
         }
     }
 
@@ -80,7 +82,8 @@ impl Queues {
     ) {
         let queue = &mut self.table[id];
         let before = queue.bytes;
-        (self.roster.held, self.roster.held_frames) = (self.roster.held - packets, self.roster.held_frames - frames);
+        (self.roster.held, self.roster.held_frames) =
+            (self.roster.held - packets, self.roster.held_frames - frames);
         (queue.frames, queue.bytes) = (queue.frames - frames as u32, before - ip_bytes);
         queue.idle_since = now;
         self.roster.recorder.on_left(now, queue, before, oldest);

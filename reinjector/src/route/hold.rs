@@ -31,18 +31,35 @@ impl Routed {
 
     /// Takes all the packets of `batch`.
     #[inline(never)]
-    pub fn hold(&mut self, batch: &mut [Arrival], queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+    pub fn hold(
+        &mut self,
+        batch: &mut [Arrival],
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
         queues.prefetch::<(), _>(batch, &mut self.flows);
-        with_wide_vectors(#[inline(always)] || self.hold_each(batch, queues, room, accounts));
+        with_wide_vectors(
+            #[inline(always)]
+            || self.hold_each(batch, queues, room, accounts),
+        );
     }
 
     #[inline(always)]
-    fn hold_each(&mut self, batch: &mut [Arrival], queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+    fn hold_each(
+        &mut self,
+        batch: &mut [Arrival],
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
         let mut bytes = 0;
         for arrival in &mut *batch {
             bytes += arrival.packet.wire_len() as u64;
             let id = match arrival.role {
-                Role::Request => self.follow(arrival, Place::of_request(arrival.psn), queues, room, accounts),
+                Role::Request => {
+                    self.follow(arrival, Place::of_request(arrival.psn), queues, room, accounts)
+                }
                 _ => self.queue_of_any(arrival, queues, room, accounts),
             };
             let Some(id) = id else {
@@ -59,7 +76,14 @@ impl Routed {
 
     /// Takes over a packet that first came to a dead port at `arrived`. It goes ahead of those that
     /// came here directly, which may be the rest of its flow.
-    pub fn adopt(&mut self, mut arrival: Arrival, arrived: Time, queues: &mut Queues, room: &Room, accounts: &mut Accounts) {
+    pub fn adopt(
+        &mut self,
+        mut arrival: Arrival,
+        arrived: Time,
+        queues: &mut Queues,
+        room: &Room,
+        accounts: &mut Accounts,
+    ) {
         let key = self.key_of(&arrival, queues, room.now);
         let Some(id) = queues.find_or_add(room.now, &key, room.config) else {
             return accounts.discard(arrival.packet, DropReason::TooManyQueues);
@@ -89,7 +113,9 @@ impl Routed {
                 std::hint::cold_path();
                 match before.has_ended(entry.age(now), place.psn.since(before.highest()), 0) {
                     true => entry.state = Sequence::new(place),
-                    false => self.watch.examine(now, arrival, (before, step), &mut accounts.counters),
+                    false => {
+                        self.watch.examine(now, arrival, (before, step), &mut accounts.counters)
+                    }
                 }
             }
             entry.touch(now);

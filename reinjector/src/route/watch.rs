@@ -42,7 +42,13 @@ impl Watch {
 
     /// Examines a packet that has taken this `step` from where its flow's `sequence` stood.
     #[inline(never)]
-    pub fn examine(&mut self, now: Time, arrival: &Arrival, (sequence, step): (Sequence, Step), counters: &mut Counters) {
+    pub fn examine(
+        &mut self,
+        now: Time,
+        arrival: &Arrival,
+        (sequence, step): (Sequence, Step),
+        counters: &mut Counters,
+    ) {
         let slot = self.slot(arrival.flow);
         if let Step::Gap(skipped) = step {
             return slot.recovery.on_gap(skipped, arrival.psn);

@@ -164,10 +164,13 @@ impl Scheduler {
         }
         allowance.bytes = allowance.bytes.min(share + backlog.len - 1).max(backlog.len);
 
-        let (limit, have_left) = (Limit::new(now, allowance, config), !queue.earlier.is_empty());
+        let (limit, have_left) =
+            (Limit::new(now.max(backlog.arrived), allowance, config), !queue.earlier.is_empty());
         let burst = match queue.key.is_routed() {
             true => take_burst::<()>(id, limit, queues, out, |_, _| {}),
-            false => take_burst(id, limit, queues, out, |sent, leaving| sent.record(now, leaving, have_left)),
+            false => take_burst(id, limit, queues, out, |sent, leaving| {
+                sent.record(now, leaving, have_left)
+            }),
         };
         let (burst, oldest) = (Burst { full_rate, ..burst }, backlog.arrived);
         queues.on_left(now, id, (burst.packets, burst.frames, burst.ip_bytes), oldest);
@@ -256,7 +259,8 @@ fn take_burst<N: Note>(
     log: impl Fn(&mut SentLog, &[Held<N>]),
 ) -> Burst {
     let (list, fifos) = (queues.table[id].next_list(), N::fifos(&mut queues.packets));
-    let mut burst = Burst { packets: 0, frames: 0, bytes: 0, ip_bytes: 0, full_rate: out.link.rate() };
+    let mut burst =
+        Burst { packets: 0, frames: 0, bytes: 0, ip_bytes: 0, full_rate: out.link.rate() };
     loop {
         let block = fifos.front_block(list);
         let len = block.len().min(out.room);
@@ -273,10 +277,18 @@ fn take_burst<N: Note>(
 
 /// Adds to `burst` the first of `entries` that the limit covers. Returns how many there were.
 #[inline(never)]
-fn extend<N>(burst: &mut Burst, entries: &[Held<N>], limit: Limit, hold_times: &mut Times) -> usize {
+fn extend<N>(
+    burst: &mut Burst,
+    entries: &[Held<N>],
+    limit: Limit,
+    hold_times: &mut Times,
+) -> usize {
     let mut sums = *burst;
     let is_left_out = |held: &Held<N>| {
-        let (bytes, age) = (sums.bytes + held.packet.wire_len() as u64, limit.now.wrapping_sub(held.arrived().as_nanos()));
+        let (bytes, age) = (
+            sums.bytes + held.packet.wire_len() as u64,
+            limit.now.wrapping_sub(held.arrived().as_nanos()),
+        );
         let is_covered = bytes <= limit.bytes && age.wrapping_sub(limit.youngest) <= limit.range;
         if is_covered {
             (sums.bytes, sums.ip_bytes) = (bytes, sums.ip_bytes + held.ip_len());

@@ -9,7 +9,7 @@ mod file;
 mod machine;
 mod migration;
 mod parse;
-mod pool;
+pub(crate) mod pool;
 mod serve;
 mod sources;
 mod steering;

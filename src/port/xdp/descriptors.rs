@@ -83,7 +83,9 @@ pub(super) fn prefetch_headers(pool: &Pool, descriptors: &[XdpDesc], packets: Ra
         1 + usize::from(descriptors.first().is_some_and(|it| it.options.contains(CONTINUED)));
     let (pool, end) = (pool.view(), descriptors.len().min(packets.end.saturating_mul(frames)));
     let wanted = descriptors.get(packets.start.saturating_mul(frames)..end).unwrap_or_default();
-    wanted.iter().step_by(frames).for_each(|it| pool.prefetch_start(address(it) as usize % (1 << XSK_UNALIGNED_BUF_OFFSET_SHIFT)));
+    wanted.iter().step_by(frames).for_each(|it| {
+        pool.prefetch_start(address(it) as usize % (1 << XSK_UNALIGNED_BUF_OFFSET_SHIFT))
+    });
 }
 
 /// Moves `packets` into the transmit ring for as long as they fit in `room` descriptors. Returns how

@@ -23,7 +23,7 @@ impl EchoStatus {
             stale_replies: counters.stale_replies,
             forged_replies: counters.forged_replies,
             markers_lost: counters.markers_lost,
-            round_trip_us: histogram(&counters.round_trips, counters.round_trip_sum),
+            round_trip_us: histogram(&counters.round_trips),
             blocked_s: counters.blocked.as_micros() as f64 / 1e6,
             window_limited_s: counters.window_limited.as_micros() as f64 / 1e6,
             other_packets: counters.other_packets,

@@ -10,10 +10,11 @@ pub(crate) use clock::WallClock;
 pub(crate) use status::Facts;
 
 use crate::protocol::HoldTimes;
-use hdrhistogram::Histogram;
+use reinjector::Times;
 
-/// Summarises a histogram of microseconds, whose values add up to `sum`.
-fn histogram(times: &Histogram<u64>, sum: u64) -> HoldTimes {
+/// Summarises lengths of time, in microseconds.
+fn histogram(times: &Times) -> HoldTimes {
+    let (sum, times) = ((times.sum_nanos() / 1000) as u64, times.histogram());
     let [p50, p90, p99, p999, max] =
         [0.5, 0.9, 0.99, 0.999, 1.0].map(|it| times.value_at_quantile(it));
     // From 10 µs to 5 s.

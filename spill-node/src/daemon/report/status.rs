@@ -106,7 +106,7 @@ impl Status {
             warnings: traffic_warnings(total),
             held,
             dropped: named(DropReason::ALL.iter().map(|(name, _)| *name).zip(total.dropped)),
-            hold_time_us: histogram(&total.hold_times, (total.hold_time_nanos / 1000) as u64),
+            hold_time_us: histogram(&total.hold_times),
             feedback: named([
                 ("bounce", total.bounced),
                 ("cnp", total.cnp),
