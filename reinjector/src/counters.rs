@@ -30,11 +30,11 @@ drop_reasons! {
     PoolFull "pool_full" "the pool was full, except for the frames reserved for bounces",
     OverShare "over_share" "the packet's queue already held its largest share of the pool, which is eight frames for each free one",
     TooManyQueues "too_many_queues" "the worker already had its limit of about 16,384 queues, one for each destination, class and tenant",
-    Expired "expired" "the packet was held for longer than --max-hold",
+    Expired "expired" "the packet was deflected and held for longer than --max-hold, or it was routed and a pause or a rate limit kept it for twice as long",
     Superseded "superseded" "the node shed the packet, because its sender was already resending it",
     SendFailed "send_failed" "the kernel or the driver refused to send the packet",
     SendTimeout "send_timeout" "the kernel had not sent the packet within --max-hold, so the NIC is paused or stalled",
-    Stopping "stopping" "the packet arrived after the node was told to stop",
+    Stopping "stopping" "the packet was deflected to the node after it was told to stop",
     Abandoned "abandoned" "the packet was still held at the end of --drain-timeout",
 }
 
@@ -164,7 +164,7 @@ counters! {
     EchoCounters {
         /// The markers sent.
         markers: u64,
-        /// The probes sent.
+        /// The probes sent, and the first fragments of split markers.
         probes: u64,
         /// The markers and probes that lacked a source address or a free frame.
         unsent: u64,

@@ -1,7 +1,8 @@
 //! Builds ping requests and replies, over ICMP and ICMPv6.
 
-use super::{Ip, protocol};
+use super::{Address, Fragment, Ip, protocol};
 use etherparse::checksum::Sum16BitWords;
+use std::collections::HashMap;
 
 pub(super) const REQUEST: u8 = 8;
 pub(super) const REPLY: u8 = 0;
@@ -39,6 +40,32 @@ pub fn reply(ip: &Ip, packet: &[u8]) -> Option<Vec<u8>> {
     ip.append(0, &mut reply);
     reply.extend(message);
     Some(reply)
+}
+
+/// Joins packets that come as two fragments, for a simulated host.
+#[derive(Default)]
+pub struct Reassembly(HashMap<(Address, u32), (Ip, Vec<u8>)>);
+
+impl Reassembly {
+    /// Takes a `fragment` with the header `ip`. Returns the whole packet once both have come. As in
+    /// Linux, that has the class of the first fragment, and is marked if either one was.
+    pub fn add(&mut self, ip: &Ip, fragment: &[u8]) -> Option<(Ip, Vec<u8>)> {
+        let key = (ip.source, ip.fragment_id(fragment));
+        let own = (*ip, fragment.get(ip.header_len..ip.total_len)?.to_vec());
+        let Some(other) = self.0.remove(&key).filter(|other| other.0.fragment != ip.fragment)
+        else {
+            self.0.insert(key, own);
+            return None;
+        };
+        let [first, last] =
+            if ip.fragment == Fragment::First { [own, other] } else { [other, own] };
+        let mut whole =
+            Ip::new(ip.source, ip.destination, ip.protocol, first.1.len() + last.1.len());
+        whole.traffic_class = first.0.traffic_class | last.0.traffic_class & 0b11;
+        let mut packet = Vec::new();
+        whole.append(0, &mut packet);
+        Some((whole, [packet, first.1, last.1].concat()))
+    }
 }
 
 /// Fills in the checksum of an ICMP or ICMPv6 `message` that will travel under `ip`.

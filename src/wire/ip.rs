@@ -3,6 +3,7 @@
 use super::{Address, Reject, be16, checksum, ether_type, field, header};
 use foldhash::quality::FixedState;
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 const ECN: u8 = 0b11;
 
@@ -294,5 +295,43 @@ impl Ip {
             put(v6::DESTINATION, &self.destination.0);
         }
         self.update(header);
+    }
+
+    /// Adds one fragment of a packet to the end of `out`. The packet has this header, made by
+    /// [`Ip::new`], and this `payload`. The fragment carries `part` of it, from a multiple of 8 bytes on.
+    pub(super) fn append_fragment(
+        &self,
+        id: u32,
+        payload: &[u8],
+        part: Range<usize>,
+        out: &mut Vec<u8>,
+    ) {
+        let (start, offset, more) =
+            (out.len(), part.start as u16, u16::from(part.end < payload.len()));
+        let mut ip = Self { total_len: self.header_len + part.len(), ..*self };
+        if self.ether_type == ether_type::IPV4 {
+            ip.append(id as u16, out);
+            let flags = (more * v4::MORE_FRAGMENTS) | (offset / 8);
+            out[start + v4::FRAGMENT..][..2].copy_from_slice(&flags.to_be_bytes());
+            ip.update(&mut out[start..]);
+        } else {
+            (ip.protocol, ip.total_len) = (v6::FRAGMENT, ip.total_len + 8);
+            ip.append(0, out);
+            out.extend(
+                [self.protocol, 0]
+                    .into_iter()
+                    .chain((offset | more).to_be_bytes())
+                    .chain(id.to_be_bytes()),
+            );
+        }
+        out.extend(&payload[part]);
+    }
+
+    /// The identification of `packet`, which is a fragment that has this header.
+    pub(super) fn fragment_id(&self, packet: &[u8]) -> u32 {
+        match self.ether_type {
+            ether_type::IPV4 => be16(packet, v4::ID).into(),
+            _ => super::be32(packet, self.header_len - 4),
+        }
     }
 }

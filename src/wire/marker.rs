@@ -8,14 +8,14 @@
 //!  8    "Spillway"              distinguishes its reply from replies to the server's own pings
 //! 16    count                   the bytes sent to this destination and class so far
 //! 24    sent at                 the node's clock, in nanoseconds
-//! 32    DSCP, priority          the class of the data
-//! 34    cookie                  SipHash-2-4 of the destination and of bytes 4 to 33 and 42 to 45
+//! 32    DSCP, priority          the class of the data. The top bit says that the marker is split
+//! 34    cookie                  SipHash-1-3 of the destination and of bytes 4 to 33 and 42 to 45
 //! 42    VLANs                   only on a VLAN: the ids of the data's tags, 12 bits each
 //! ```
 
 use super::{Address, Ethernet, Fragment, Ip, Tenant, be16, be32, echo, field, header, protocol};
 use crate::units::Time;
-use siphasher::sip::SipHasher24;
+use siphasher::sip::SipHasher13;
 
 const TYPE: usize = 0;
 const PORT: usize = 4;
@@ -30,6 +30,7 @@ const COOKIE: usize = 34;
 const LEN: usize = 42;
 const LEN_ON_VLAN: usize = LEN + Marker::VLANS_LEN;
 
+const IS_SPLIT: u8 = 0x80;
 const SPILLWAY: [u8; 8] = *b"Spillway";
 /// The DSCP of probes, CS6. RoCE fabrics carry their congestion notifications (CNPs) in this class,
 /// and serve it before any data.
@@ -37,6 +38,21 @@ const PROBE_DSCP: u8 = 48;
 /// Markers are ECN-capable, because a congested switch marks such a packet where it would drop
 /// another.
 const ECT_0: u8 = 0b10;
+
+/// How a marker travels.
+///
+/// A *split* marker is sent as two IP fragments: the first in the network's control class, and the last
+/// behind the data. The host answers once it has both, and in the class of the first. So the reply proves
+/// that the data's queue has drained, and does not itself wait in a queue on the way back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// One packet.
+    Whole,
+    /// The first fragment of a split marker.
+    FirstFragment,
+    /// Its last fragment. The reply to a split marker has this form.
+    LastFragment,
+}
 
 /// The contents of a marker, which its reply echoes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +70,8 @@ pub struct Marker {
     pub serial: u16,
     /// When the marker was sent.
     pub sent_at: Time,
+    /// Whether it is split, and which fragment is meant.
+    pub form: Form,
 }
 
 impl Marker {
@@ -67,6 +85,11 @@ impl Marker {
     /// the data, so its reply shows only that the host answers.
     pub fn is_probe(&self) -> bool {
         self.count == 0
+    }
+
+    /// Whether its frame travels in the control class.
+    pub fn overtakes_data(&self) -> bool {
+        self.is_probe() || self.form == Form::FirstFragment
     }
 }
 
@@ -106,7 +129,7 @@ impl Signer {
         let (vlans, _) = Tenant::default().with_vlans_of(&ethernet).to_bits();
         let len = if vlans == 0 { LEN } else { LEN_ON_VLAN };
         let mut ip = Ip::new(source, marker.destination, protocol, len);
-        let (dscp, mut ethernet) = match marker.is_probe() {
+        let (dscp, mut ethernet) = match marker.overtakes_data() {
             true => (PROBE_DSCP, ethernet.with_priority(PROBE_DSCP >> 3)),
             false => (marker.dscp, ethernet),
         };
@@ -118,15 +141,27 @@ impl Signer {
         message[SIGNATURE..COUNT].copy_from_slice(&SPILLWAY);
         message[COUNT..SENT_AT].copy_from_slice(&marker.count.to_be_bytes());
         message[SENT_AT..DSCP].copy_from_slice(&marker.sent_at.as_nanos().to_be_bytes());
-        (message[DSCP], message[PRIORITY]) = (marker.dscp, marker.priority);
+        let split = if marker.form == Form::Whole { 0 } else { IS_SPLIT };
+        (message[DSCP], message[PRIORITY]) = (marker.dscp, marker.priority | split);
         message[LEN..].copy_from_slice(&(vlans as u32).to_be_bytes());
         let cookie = self.cookie(marker.destination, &message);
         message[COOKIE..LEN].copy_from_slice(&cookie.to_be_bytes());
         echo::set_checksum(&ip, &mut message[..len]);
 
         ethernet.append(out);
-        ip.append(0, out);
-        out.extend(&message[..len]);
+        match marker.form {
+            Form::Whole => {
+                ip.append(0, out);
+                out.extend(&message[..len]);
+            }
+            // No two shards may use the same identification at once, and their cookies differ.
+            Form::FirstFragment => {
+                ip.append_fragment(cookie as u32, &message[..len], 0..COUNT, out)
+            }
+            Form::LastFragment => {
+                ip.append_fragment(cookie as u32, &message[..len], COUNT..len, out)
+            }
+        }
     }
 
     /// Reads the `payload` of a packet with header `ip`, if it answers a marker of this node.
@@ -140,10 +175,15 @@ impl Signer {
             marker: Marker {
                 destination: ip.source,
                 dscp: message[DSCP],
-                priority: message[PRIORITY],
+                priority: message[PRIORITY] & !IS_SPLIT,
                 count: word(COUNT),
                 serial: be16(message, SERIAL),
                 sent_at: Time::from_nanos(word(SENT_AT)),
+                form: if message[PRIORITY] & IS_SPLIT == 0 {
+                    Form::Whole
+                } else {
+                    Form::LastFragment
+                },
             },
             port: message[PORT],
             shard: message[SHARD],
@@ -159,7 +199,7 @@ impl Signer {
         let (fields, vlans) = fields.split_at_mut(COOKIE - PORT);
         fields.copy_from_slice(&message[PORT..COOKIE]);
         vlans.copy_from_slice(&message[LEN..]);
-        SipHasher24::new_with_keys(self.key, !self.key).hash(&signed)
+        SipHasher13::new_with_keys(self.key, !self.key).hash(&signed)
     }
 }
 

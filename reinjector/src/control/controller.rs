@@ -3,17 +3,16 @@
 use super::marker_budget::MarkerBudget;
 use crate::config::Config;
 use crate::view::{Drain, Trouble, WindowView};
-use spillway::pool::Cache;
 use spillway::units::{Rate, Time};
 use spillway::wire::credit::Grant;
-use spillway::wire::marker::Reply;
+use spillway::wire::marker::{Form, Reply};
 use std::time::Duration;
 
 /// Decides when one queue sends. Only the first three methods are needed; the others bring feedback,
 /// and a controller ignores the kinds that it has no use for.
 pub(crate) trait Controller {
     /// What the queue may do now. The scheduler asks only when the queue has a packet and the link
-    /// has room, and it always obeys.
+    /// has room, and it obeys, except that it sends a routed packet that can wait no longer.
     fn permit(&mut self, backlog: &Backlog, context: &Context) -> Permit;
 
     /// The queue has sent `burst`, within its allowance.
@@ -49,6 +48,9 @@ pub(crate) trait Controller {
         false
     }
 
+    /// A sender has gone back to a routed packet that had passed the node.
+    fn on_loss(&mut self) {}
+
     /// The settings have changed.
     fn reconfigure(&mut self, _config: &Config) {}
 
@@ -68,21 +70,6 @@ pub(crate) struct Context<'a> {
     pub now: Time,
     pub config: &'a Config,
     pub markers: &'a MarkerBudget,
-    /// Whether the pool has no room for a long wait.
-    pub is_pool_filling: bool,
-}
-
-impl<'a> Context<'a> {
-    #[inline]
-    pub fn new(
-        now: Time,
-        config: &'a Config,
-        markers: &'a MarkerBudget,
-        held_frames: usize,
-        cache: &Cache,
-    ) -> Self {
-        Self { now, config, markers, is_pool_filling: 3 * held_frames > cache.pool().frames() }
-    }
 }
 
 /// What a controller knows of its queue.
@@ -91,6 +78,8 @@ pub(crate) struct Backlog {
     /// The length of the next packet's frame, and its length from the IP header on.
     pub len: u64,
     pub ip_len: u64,
+    /// The bytes in the whole queue, counted in the second way.
+    pub bytes: u64,
     /// When that packet first arrived.
     pub arrived: Time,
     /// When the latest new packet was deflected to the queue.
@@ -99,12 +88,19 @@ pub(crate) struct Backlog {
 
 pub(crate) enum Permit {
     Send(Allowance),
-    /// Send a marker with this count and serial number, or a probe if the count is 0.
-    Ping(u64, u16, Sample),
+    Ping(Ping, Sample),
     /// Ask again at this time, or when feedback has come.
     Wait(Time),
     /// Drop the next packet, because its sender is resending it anyway.
     Shed,
+}
+
+/// What a controller decides of a marker. The scheduler adds the queue's host and class.
+pub(crate) struct Ping {
+    pub count: u64,
+    pub serial: u16,
+    pub sent_at: Time,
+    pub form: Form,
 }
 
 /// How much a queue may send in one burst. The next packet is always covered, so that a single packet

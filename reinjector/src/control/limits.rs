@@ -40,6 +40,11 @@ impl Limits {
         self.network.is_some() || self.cut.is_some()
     }
 
+    /// Whether the rate of the queue's network holds it back. Unlike a CNP, that is never overruled.
+    pub fn forbids(&self, now: Time) -> bool {
+        self.network.is_some() && self.ready_at > now
+    }
+
     pub fn is_slowed_by_cnps(&self) -> bool {
         self.cut.is_some()
     }

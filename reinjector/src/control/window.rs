@@ -1,5 +1,5 @@
-//! The controller of routed packets. It keeps at most one window of bytes under way to a
-//! destination. A marker is a ping that follows the data, and its reply makes room in the window.
+//! The controller of routed packets. It keeps at most one window of bytes under way to a host, and
+//! spreads them over a round trip. A marker is a ping that follows the data, and its reply makes room.
 //!
 //! ```text
 //! 0 ········· confirmed ········· marked ········· sent
@@ -8,144 +8,104 @@
 //!
 //! Each of the three is a count of bytes since the queue was made. A marker carries the value of
 //! `sent`. Every queue on its way is first in, first out, so its reply confirms all the bytes that
-//! were sent before it. A blocked port returns no reply, so a timeout never sends data. It sends a
-//! retry: another marker, or a probe. A probe is a ping in another traffic class, which can pass
-//! the blocked queue, and so tells a blocked port from a host that does not answer.
+//! were sent before it. A blocked port returns no reply, so a timeout sends no data, but another ping.
+//!
+//! `window_size.rs` decides how large the window is, and `trust.rs` whether it applies at all.
 
-use super::catch_up::CatchUp;
-use super::controller::{Allowance, Backlog, Burst, Context, Controller, Permit, Sample};
+use super::controller::{Allowance, Backlog, Burst, Context, Controller, Permit, Ping, Sample};
 use super::marker_budget::MarkerBudget;
+use super::round_trips::{after, nanos};
+use super::trust::{REMEMBERED_FOR, Retry, Trust};
+use super::tune::k;
+use super::window_size::{Evidence, WindowSize};
 use crate::config::Config;
 use crate::view::{Drain, Trouble, WindowView};
 use spillway::units::{Rate, Time};
 use spillway::wire::Address;
-use spillway::wire::marker::{Marker, Reply};
-use std::ops::RangeInclusive;
+use spillway::wire::marker::{Form, Marker, Reply};
 use std::time::Duration;
 
-/// The bytes of the window that each marker uses.
-const MARKER_LEN: u64 = Marker::MAX_LEN as u64;
-/// The bounds of the wait for a reply before the next retry. Retries pile up in a blocked port's
-/// queue, so each wait is half of the time waited so far, up to a sixteenth of `max_hold`.
-const RETRY: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(100);
-/// A destination counts as silent only after more than this many retries. Every second retry is a
-/// probe.
-const FEWEST_RETRIES: u32 = 4;
-/// The longest wait for a destination's first reply.
-const FIRST_REPLY_TIMEOUT: Duration = Duration::from_millis(250);
-/// A port that has been blocked for this long is reported, since a burst would have ended by then.
-const LONG_BLOCKED: Duration = Duration::from_millis(100);
-/// A queue is reported as window-limited once the replies which show that outnumber the replies
-/// which do not by this many.
+/// A queue's packets count as at least this long.
+const SHORTEST_PACKET: u16 = 1024;
+/// The fewest packets between two markers, and the same on a shard that is busy with markers.
+const SPACING: u8 = 3;
+const BUSY_SPACING: u8 = 32;
+/// While markers are split, one in this many is whole, to see whether the way back is open again.
+const WHOLE_EVERY: u16 = 16;
+/// A queue is reported as limited by `--window` once the replies which show that outnumber the
+/// replies which do not by this many.
 const LIMITED_REPLIES: u8 = 64;
-/// For how long a queue is still reported as window-limited, or as silent once its traffic ends.
-const REPORTED_FOR: Duration = Duration::from_secs(60);
-/// A host's delay in answering varies, so it takes this many long round trips in a row to show a
-/// standing queue on the path.
-const STANDING_QUEUE_REPLIES: u8 = 8;
-
-#[derive(Clone, Copy, PartialEq)]
-enum HostState {
-    NeverAnswered,
-    Answering,
-    /// The host answers no marker, and no blocked port explains that, so its packets are sent
-    /// without a window.
-    Silent,
-}
-
-struct RoundTrips {
-    /// The shortest round trip. Probes count too, because they time the path without its queue even
-    /// if every marker has waited in one.
-    least: Duration,
-    smoothed: Option<Duration>,
-    latest: Duration,
-    /// Whether the latest marker spent most of its time in a queue.
-    show_queue: bool,
-    /// How many round trips in a row have been more than twice the shortest.
-    long: u8,
-}
-
-impl RoundTrips {
-    const NONE: Self = Self {
-        least: Duration::MAX,
-        smoothed: None,
-        latest: Duration::ZERO,
-        show_queue: false,
-        long: 0,
-    };
-
-    fn add(&mut self, latest: Duration) {
-        let smoothed = self.smoothed.map_or(latest, |earlier| (earlier * 7 + latest) / 8);
-        let long = if latest / 2 <= self.least { 0 } else { self.long.saturating_add(1) };
-        (self.smoothed, self.latest, self.long) = (Some(smoothed), latest, long);
-        self.add_to_least(latest);
-    }
-
-    fn add_to_least(&mut self, round_trip: Duration) {
-        self.least = self.least.min(round_trip);
-        self.show_queue = self.latest / 4 > self.least;
-    }
-
-    fn show_no_queue(&self) -> bool {
-        self.long < STANDING_QUEUE_REPLIES && !self.show_queue
-    }
-}
-
-/// The current wait for a reply to any marker. Its times are sums of timeouts and not clock
-/// readings, so a pause or a stall of the node itself does not count against the destination.
-#[derive(Clone, Copy, Default)]
-struct ReplyWait {
-    retries: u32,
-    length: Duration,
-    /// The value of `length` when a probe was last answered.
-    answered_at: Option<Duration>,
-}
 
 pub(crate) struct Window {
-    address: Address,
-    window: u64,
-    budget_slot: u16,
-    next_marker_at: Time,
     sent: u64,
     marked: u64,
     confirmed: u64,
+    /// The window, and the bytes between two markers, as [`Self::resize`] has last worked them out.
+    window: u32,
+    spacing: u32,
+    /// The nanoseconds that each byte takes at the queue's pace, and the time that those sent have used.
+    byte_time: f32,
+    paced_until: Time,
+    /// The longest frame so far.
+    packet: u16,
+    least_spacing: u8,
+    /// Whether the window or the pace has held a packet back since the last reply.
+    was_held_back: bool,
+    /// Whether only split markers are answered, and whether one still lacks its second fragment.
+    splits: bool,
+    owes_fragment: bool,
+    is_marked: bool,
+    limited_replies: u8,
     /// The serial numbers of the last marker sent, and of the last one answered.
     serials: (u16, u16),
-    /// When this queue was made. Replies to markers from before then belong to an earlier queue for
-    /// the same destination, and are stale.
-    started: Time,
-    host: HostState,
-    heard_at: Time,
-    round_trips: RoundTrips,
-    catch_up: CatchUp,
-    reply_wait: ReplyWait,
-    retry_at: Time,
-    full_since: Option<Time>,
-    limited_replies: u8,
+    budget_slot: u16,
+    senders: u16,
+    /// The upper limit that the settings give, for all shards together.
+    limit: Option<u32>,
+    next_marker_at: Time,
+    marked_at: Time,
+    /// When the last ping left or the last marker was answered.
+    waits_since: Time,
+    full_since: Time,
     limited_until: Time,
+    /// When this queue was made. Replies to markers from before then belong to an earlier queue for
+    /// the same host, and are stale.
+    started: Time,
+    address: Address,
+    size: WindowSize,
+    trust: Trust,
 }
 
 impl Window {
     pub fn new(now: Time, address: Address, config: &Config) -> Self {
         Self {
-            address,
-            window: size_for(address, config),
-            budget_slot: MarkerBudget::slot_of(address, config.seed),
-            next_marker_at: now,
             sent: 0,
             marked: 0,
             confirmed: 0,
-            serials: (0, 0),
-            started: now,
-            host: HostState::NeverAnswered,
-            heard_at: now,
-            round_trips: RoundTrips::NONE,
-            catch_up: CatchUp::default(),
-            reply_wait: ReplyWait::default(),
-            retry_at: now,
-            full_since: None,
+            window: 0,
+            spacing: 0,
+            byte_time: 0.0,
+            paced_until: now,
+            packet: SHORTEST_PACKET,
+            least_spacing: SPACING,
+            was_held_back: false,
+            splits: false,
+            owes_fragment: false,
+            is_marked: false,
             limited_replies: 0,
+            serials: (0, 0),
+            budget_slot: MarkerBudget::slot_of(address, config.seed),
+            senders: 1,
+            limit: None,
+            next_marker_at: now,
+            marked_at: now,
+            waits_since: now,
+            full_since: Time::NEVER,
             limited_until: Time::ZERO,
+            started: now,
+            address,
+            size: WindowSize::new(now),
+            trust: Trust::default(),
         }
     }
 
@@ -153,237 +113,277 @@ impl Window {
         self.sent - self.confirmed
     }
 
-    /// Until the first reply, the port may already be blocked and the switch's shared buffer nearly
-    /// full, so only half of the window is used.
     fn room(&self) -> u64 {
-        let usable = if self.confirmed == 0 { self.window / 2 } else { self.window };
-        usable.saturating_sub(self.under_way())
+        u64::from(self.window).saturating_sub(self.under_way())
     }
 
-    /// How many bytes to send between two markers. Bytes sent after the last marker are confirmed a
-    /// round trip late. That matters only when the window is nearly full and no queue on the way
-    /// keeps the port busy, so markers come closer together then.
-    fn spacing(&self) -> u64 {
-        (self.room() / 2).max(self.least_spacing())
+    /// The least window and the greatest.
+    fn bounds(&self) -> (f32, f32) {
+        let least = (f32::from(self.least_spacing) + k(30, 3.5)) * f32::from(self.packet);
+        let most = (self.limit.unwrap_or(u32::MAX) / u32::from(self.senders)) as f32;
+        (least.min(most), most)
     }
 
-    fn least_spacing(&self) -> u64 {
-        (self.window / if self.round_trips.show_queue { 4 } else { 8 }).max(1)
+    fn resize(&mut self) {
+        let (least, most) = self.bounds();
+        let window = self.size.bytes.max(least).min(most);
+        let least_spacing = f32::from(self.least_spacing) * f32::from(self.packet);
+        let spacing = (window / k(31, 8.0)).max(least_spacing.min(most / 4.0));
+        (self.window, self.spacing) = (window as u32, spacing as u32);
+        self.byte_time = self.size.round_trips.smoothed / window / k(32, 1.0);
     }
 
+    fn round_trip(&self) -> Duration {
+        Duration::from_nanos(self.size.round_trips.long() as u64)
+    }
+
+    /// A pace that has fallen behind makes up for at most this many nanoseconds.
+    fn longest_lag(&self) -> f32 {
+        self.size.round_trips.smoothed * k(33, 0.25)
+    }
+
+    #[inline(never)]
     fn marker(
         &mut self,
+        is_split: bool,
         sample: Sample,
-        &Context { now, config, markers, .. }: &Context,
+        &Context { now, markers, .. }: &Context,
     ) -> Permit {
-        self.sent += MARKER_LEN;
+        self.sent += Marker::MAX_LEN as u64;
         (self.marked, self.serials.0) = (self.sent, self.serials.0.wrapping_add(1));
-        self.retry_at = now + self.timeout(config);
+        (self.marked_at, self.waits_since, self.owes_fragment) = (now, now, is_split);
         self.next_marker_at = markers.book(self.budget_slot, now);
-        Permit::Ping(self.sent, self.serials.0, sample)
+        self.least_spacing = if markers.is_busy(now) { BUSY_SPACING } else { SPACING };
+        if self.limit.is_some() {
+            self.senders = markers.senders(self.budget_slot, now) as u16;
+        }
+        self.resize();
+        self.ping(if is_split { Form::FirstFragment } else { Form::Whole }, sample)
     }
 
-    /// Handles a timeout. Returns whether the retry should be a probe, and a sample. The queue's
-    /// next packet has `waited` so far. `is_pool_filling` means that the pool has no room for a
-    /// long wait.
-    fn on_retry(
-        &mut self,
-        now: Time,
-        waited: Duration,
-        is_pool_filling: bool,
-        config: &Config,
-    ) -> (bool, Sample) {
-        self.reply_wait.length += self.timeout(config);
-        self.reply_wait.retries += 1;
-        let longest_silence = match self.host {
-            HostState::NeverAnswered if is_pool_filling => Duration::ZERO,
-            HostState::NeverAnswered => FIRST_REPLY_TIMEOUT.min(config.max_hold / 4),
-            _ => config.max_hold / 4 * 3,
-        };
-        let silence = self.reply_wait.length - self.reply_wait.answered_at.unwrap_or_default();
-        // A filter may drop ICMP in the data's class only, so that probes are answered and markers
-        // never are. After `max_hold`, waiting any longer would only make packets expire.
-        let is_filtered = self.confirmed == 0 && self.reply_wait.length >= config.max_hold;
-        if self.reply_wait.retries > FEWEST_RETRIES && (silence >= longest_silence || is_filtered) {
-            self.host = HostState::Silent;
-            // Sent at the link's rate, the backlog would overflow the host's port, so pace it.
-            self.catch_up.on_mark(now, waited, Duration::ZERO, config);
+    fn next_marker(&mut self, context: &Context) -> Permit {
+        let is_split = self.splits && !self.serials.0.is_multiple_of(WHOLE_EVERY);
+        self.marker(is_split, Sample::default(), context)
+    }
+
+    fn ping(&self, form: Form, sample: Sample) -> Permit {
+        Permit::Ping(
+            Ping { count: self.marked, serial: self.serials.0, sent_at: self.marked_at, form },
+            sample,
+        )
+    }
+
+    /// The window is full.
+    #[inline(never)]
+    fn wait_for_reply(&mut self, backlog: &Backlog, context: &Context) -> Permit {
+        let &Context { now, config, .. } = context;
+        (self.full_since, self.was_held_back) = (self.full_since.min(now), true);
+        let is_cold = self.confirmed == 0 && f32::from(self.serials.0) < k(34, 4.0);
+        let needs_marker = self.marked == self.confirmed || is_cold;
+        let retry_at = self.waits_since + self.trust.timeout(self.round_trip(), config);
+        let due = self.next_marker_at.max(if needs_marker { now } else { retry_at });
+        if now < due {
+            return Permit::Wait(due);
         }
-        self.retry_at = now + self.timeout(config);
+        if needs_marker {
+            return self.next_marker(context);
+        }
         let sample = Sample { blocked: self.take_blocked(now), ..Sample::default() };
-        (self.reply_wait.retries.is_multiple_of(2) && !self.is_silent(), sample)
-    }
-
-    /// Returns `None` if the reply is stale: it is a duplicate, a later reply overtook it, or it
-    /// was meant for an earlier queue.
-    fn accept(&mut self, now: Time, reply: &Reply, config: &Config) -> Option<Sample> {
-        let Marker { count, serial, sent_at, .. } = reply.marker;
-        if sent_at < self.started || count > self.marked {
-            return None;
+        match self.trust.on_timeout(now, backlog.arrived, self.round_trip(), config) {
+            Retry::Probe => {
+                self.waits_since = now;
+                Permit::Ping(Ping { count: 0, serial: 0, sent_at: now, form: Form::Whole }, sample)
+            }
+            retry => self.marker(retry == Retry::Split, sample, context),
         }
-        if reply.marker.is_probe() {
-            return self.on_probe_reply(now, sent_at);
+    }
+
+    /// The replies are not trusted. Each one draws the next marker, to see whether they have recovered.
+    #[inline(never)]
+    fn pass(&mut self, backlog: &Backlog, context: &Context) -> Permit {
+        let &Context { now, config, .. } = context;
+        let (delay, timeout) =
+            (self.trust.delay(now), self.trust.timeout(self.round_trip(), config));
+        if now >= self.next_marker_at
+            && (self.marked == self.confirmed || now >= self.waits_since + timeout)
+        {
+            return self.marker(false, Sample::default(), context);
         }
-        if count <= self.confirmed {
-            return None;
-        }
-        let markers_lost = serial.wrapping_sub(self.serials.1).wrapping_sub(1);
-        (self.confirmed, self.serials.1, self.reply_wait) = (count, serial, ReplyWait::default());
-        self.on_heard(now);
-        self.round_trips.add(now - sent_at);
-        self.retry_at = now + self.timeout(config);
-        let blocked = self.take_blocked(now);
-        let is_window_limited = !blocked.is_zero() && self.round_trips.show_no_queue();
-        self.update_window_limited(now, is_window_limited);
-        Some(Sample { blocked, is_window_limited, markers_lost, round_trip: Some(now - sent_at) })
-    }
-
-    fn on_probe_reply(&mut self, now: Time, sent_at: Time) -> Option<Sample> {
-        self.round_trips.add_to_least(now - sent_at);
-        (sent_at > self.heard_at).then(|| {
-            self.reply_wait.answered_at = Some(self.reply_wait.length);
-            self.on_heard(now);
-            Sample::default()
-        })
-    }
-
-    fn on_heard(&mut self, now: Time) {
-        (self.host, self.heard_at) = (HostState::Answering, now);
-    }
-
-    fn update_window_limited(&mut self, now: Time, is_window_limited: bool) {
-        let change = if is_window_limited { 1 } else { -1 };
-        self.limited_replies =
-            self.limited_replies.saturating_add_signed(change).min(LIMITED_REPLIES);
-        if self.limited_replies == LIMITED_REPLIES {
-            self.limited_until = now + REPORTED_FOR;
+        match backlog.arrived + delay {
+            due if now < due => Permit::Wait(due),
+            _ => Permit::Send(Allowance { bytes: u64::MAX, arrived_by: now - delay }),
         }
     }
 
     fn take_blocked(&mut self, now: Time) -> Duration {
-        self.full_since.take().map_or(Duration::ZERO, |since| now - since)
+        now - std::mem::replace(&mut self.full_since, Time::NEVER)
     }
 
-    fn timeout(&self, config: &Config) -> Duration {
-        if self.host == HostState::Silent {
-            return *RETRY.end();
+    /// Takes in the reply to a marker that has confirmed more bytes.
+    fn confirm(&mut self, now: Time, reply: &Reply, backlog: Option<&Backlog>) -> Sample {
+        let Marker { count, serial, sent_at, form, .. } = reply.marker;
+        let mut markers_lost = serial.wrapping_sub(self.serials.1).wrapping_sub(1);
+        // The replies to whole markers are then not lost, but wait on their way back.
+        if form != Form::Whole && markers_lost > 0 {
+            let was_splitting = std::mem::replace(&mut self.splits, true);
+            markers_lost = if was_splitting { markers_lost - 1 } else { 0 };
         }
-        let expected = self.round_trips.smoothed.unwrap_or_default() * 2;
-        let wait = expected.max(self.reply_wait.length / 2).min(config.max_hold / 16);
-        wait.clamp(*RETRY.start(), *RETRY.end())
-    }
-
-    fn is_silent(&self) -> bool {
-        self.host == HostState::Silent
+        self.trust.on_reply(now, backlog.map_or(now, |it| it.arrived), markers_lost > 0);
+        let (least, most) = self.bounds();
+        let backlog = backlog.filter(|_| std::mem::take(&mut self.was_held_back));
+        let is_waiting = self.size.on_reply(&Evidence {
+            now,
+            sent_at,
+            confirmed: (count - self.confirmed) as f32,
+            under_way: self.under_way().min(self.window.into()) as f32,
+            is_marked: reply.is_marked,
+            backlog: backlog.map(|it| (it.bytes as f32, nanos(now, it.arrived))),
+            packet: self.packet.into(),
+            spacing: self.spacing as f32,
+            least,
+            most,
+        });
+        (self.confirmed, self.serials.1, self.waits_since, self.is_marked) =
+            (count, serial, now, reply.is_marked);
+        self.resize();
+        let is_window_limited = is_waiting && self.size.bytes >= most;
+        let change = if is_window_limited { 1 } else { -1 };
+        self.limited_replies =
+            self.limited_replies.saturating_add_signed(change).min(LIMITED_REPLIES);
+        if self.limited_replies == LIMITED_REPLIES {
+            self.limited_until = now + REMEMBERED_FOR;
+        }
+        if self.full_since < now
+            && nanos(now, self.full_since) > self.size.round_trips.smoothed / 2.0
+        {
+            self.paced_until = now;
+        }
+        Sample {
+            blocked: self.take_blocked(now),
+            is_window_limited,
+            markers_lost,
+            round_trip: Some(now - sent_at),
+        }
     }
 }
 
 impl Controller for Window {
+    #[inline]
     fn permit(&mut self, backlog: &Backlog, context: &Context) -> Permit {
-        let &Context { now, config, is_pool_filling, .. } = context;
-        let delay = self.catch_up.delay(now);
-        if now < backlog.arrived + delay {
-            return Permit::Wait(backlog.arrived + delay);
+        let now = context.now;
+        if std::mem::take(&mut self.owes_fragment) {
+            return self.ping(Form::LastFragment, Sample::default());
         }
-        let send = |bytes| Permit::Send(Allowance { bytes, arrived_by: now - delay });
-        let (unmarked, may_mark) = (self.sent - self.marked, now >= self.next_marker_at);
-        if self.is_silent() {
-            let is_due = now >= self.retry_at && may_mark;
-            return if is_due { self.marker(Sample::default(), context) } else { send(u64::MAX) };
+        if self.trust.fault.is_some() {
+            return self.pass(backlog, context);
+        }
+        if backlog.len > self.packet.into() {
+            self.packet = backlog.len as u16;
+            self.resize();
         }
         // The first marker goes ahead of all data, so it times the path with no data queued.
-        if may_mark && (self.sent == 0 || unmarked >= self.spacing()) {
-            return self.marker(Sample::default(), context);
+        let until_marker = u64::from(self.spacing).saturating_sub(self.sent - self.marked);
+        let may_mark = now >= self.next_marker_at;
+        if may_mark && (until_marker == 0 || self.sent == 0) {
+            return self.next_marker(context);
         }
-        let room = self.room().saturating_sub(MARKER_LEN);
-        if backlog.len <= room || self.under_way() == 0 {
-            // Each byte sent adds to `unmarked`, and takes half a byte from the spacing.
-            let until_marker = (self.room().saturating_sub(2 * unmarked) / 3)
-                .max(self.least_spacing().saturating_sub(unmarked));
-            return send(if may_mark { room.min(until_marker + backlog.len) } else { room });
+        let room = self.room();
+        if backlog.len > room && self.under_way() > 2 * Marker::MAX_LEN as u64 {
+            return self.wait_for_reply(backlog, context);
         }
-        self.full_since.get_or_insert(now);
-        let needs_marker = self.marked == self.confirmed
-            || unmarked > self.window / 16 && !self.round_trips.show_queue;
-        let due = self.next_marker_at.max(if needs_marker { now } else { self.retry_at });
-        if now < due {
-            return Permit::Wait(due);
+        if now < self.paced_until {
+            self.was_held_back = true;
+            return Permit::Wait(self.paced_until);
         }
-        match needs_marker {
-            true => self.marker(Sample::default(), context),
-            false => match self.on_retry(now, now - backlog.arrived, is_pool_filling, config) {
-                (true, sample) => Permit::Ping(0, 0, sample),
-                (false, sample) => self.marker(sample, context),
-            },
-        }
+        let paced = (nanos(now, self.paced_until).min(self.longest_lag()) / self.byte_time) as u32;
+        let bytes = if self.byte_time > 0.0 { paced.into() } else { room };
+        let bytes = if may_mark { bytes.min(until_marker - 1) } else { bytes };
+        Permit::Send(Allowance::of(room.min(bytes + backlog.len)))
     }
 
-    fn on_sent(&mut self, burst: &Burst, _: &Backlog, _: &Context) {
+    #[inline]
+    fn on_sent(&mut self, burst: &Burst, _: &Backlog, &Context { now, .. }: &Context) {
         self.sent += burst.bytes;
+        let lag = nanos(now, self.paced_until).min(self.longest_lag());
+        let start = Time::from_nanos(now.as_nanos().saturating_sub(lag as u64));
+        self.paced_until = after(start, burst.bytes as i64 as f32 * self.byte_time);
     }
 
-    fn drain(&self, now: Time, backlog: &Backlog) -> Drain {
-        match self.catch_up.delay(now).is_zero() {
-            _ if self.is_silent() => Drain::Silent,
-            _ if backlog.len + MARKER_LEN > self.room() && self.under_way() > 0 => {
-                Drain::WindowFull
-            }
-            false => Drain::Marks,
-            true => Drain::Open,
+    fn drain(&self, _: Time, backlog: &Backlog) -> Drain {
+        match self.trust.fault {
+            Some(_) => Drain::Silent,
+            None if backlog.len > self.room() && self.under_way() > 0 => Drain::WindowFull,
+            None if self.is_marked => Drain::Marks,
+            None => Drain::Open,
         }
     }
 
-    fn on_woken(&mut self, _: Time, _: Duration, _: &Config) {
-        (self.full_since, self.catch_up) = (None, CatchUp::default());
+    fn on_woken(&mut self, _: Time, idle: Duration, _: &Config) {
+        self.full_since = Time::NEVER;
+        self.trust.on_emptied();
+        let idle = idle.as_nanos() as u64 as f32;
+        if idle > self.size.round_trips.long()
+            && self.marked == self.confirmed
+            && self.confirmed > 0
+        {
+            self.size.on_idle(idle);
+            self.resize();
+            // No marker followed the last bytes. They have had time to leave, and the next marker checks.
+            self.confirmed = self.confirmed.max(self.sent.saturating_sub(self.spacing.into()));
+            self.marked = self.confirmed;
+        }
     }
 
     fn on_reply(
         &mut self,
         reply: &Reply,
         backlog: Option<&Backlog>,
-        &Context { now, config, .. }: &Context,
+        &Context { now, .. }: &Context,
     ) -> Option<Sample> {
-        let sample = self.accept(now, reply, config)?;
-        if reply.is_marked {
-            let waited = backlog.map_or(Duration::ZERO, |it| now - it.arrived);
-            self.catch_up.on_mark(now, waited, self.round_trips.least / 2, config);
+        let Marker { count, sent_at, form, .. } = reply.marker;
+        if sent_at < self.started || count > self.marked {
+            return None;
         }
-        Some(sample)
+        if reply.marker.is_probe() {
+            self.trust.on_probe_reply();
+            return Some(Sample::default());
+        }
+        self.splits &= form != Form::Whole;
+        (count > self.confirmed).then(|| self.confirm(now, reply, backlog))
     }
 
-    /// Bytes that are under way count against the new window.
+    fn on_loss(&mut self) {
+        // A sender that resends during a stall has only timed out.
+        if !self.trust.is_stalled() {
+            self.size.on_loss();
+        }
+    }
+
+    /// Bytes that are under way count against the new limit.
     fn reconfigure(&mut self, config: &Config) {
-        self.window = size_for(self.address, config);
+        let own = config.prefix_windows.find(self.address).map(|(_, limit)| *limit);
+        self.limit = own.or(config.window).map(|it| it.0.min(u32::MAX.into()) as u32);
+        self.resize();
     }
 
     fn window(&self) -> Option<WindowView> {
-        let bps = 8.0 * self.window as f64 / self.round_trips.least.as_secs_f64();
+        let trips = Some(&self.size.round_trips).filter(|it| it.smoothed > 0.0);
+        let rate = |(limit, base)| Rate::from_bps((8e9 * limit as f32 / base) as u64);
         Some(WindowView {
-            bytes: self.window,
+            bytes: self.window.into(),
             under_way: self.under_way(),
-            round_trip: self.round_trips.smoothed,
-            is_silent: self.is_silent(),
+            round_trip: trips.map(|it| Duration::from_nanos(it.smoothed as u64)),
+            is_silent: self.trust.fault.is_some(),
             is_limiting: self.limited_replies > LIMITED_REPLIES / 2,
-            rate: self.round_trips.smoothed.map(|_| Rate::from_bps(bps as u64)),
+            rate: self.limit.zip(trips.map(|it| it.base)).map(rate),
         })
     }
 
     fn trouble(&self, now: Time, has_packets: bool) -> Option<Trouble> {
-        match self.reply_wait.answered_at {
-            _ if self.is_silent() => {
-                (now < self.retry_at + REPORTED_FOR).then_some(Trouble::Silent)
-            }
-            Some(length) if has_packets && length >= LONG_BLOCKED => Some(Trouble::Blocked),
-            _ => (now < self.limited_until).then_some(Trouble::WindowLimited),
+        match self.trust.fault {
+            Some(fault) => (now < self.waits_since + REMEMBERED_FOR).then_some(fault),
+            None if has_packets && self.trust.is_blocked() => Some(Trouble::Blocked),
+            None => (now < self.limited_until).then_some(Trouble::WindowLimited),
         }
     }
-}
-
-fn size_for(host: Address, config: &Config) -> u64 {
-    config
-        .prefix_windows
-        .find(host)
-        .map(|(_, size)| *size)
-        .or(config.window)
-        .map_or(512 << 10, |it| it.0)
 }

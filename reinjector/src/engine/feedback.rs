@@ -69,7 +69,7 @@ impl Engine {
             {
                 None => counters.echo.forged_replies += 1,
                 Some(reply) if reply.shard != own.shard => owner = Some(reply.shard.into()),
-                Some(reply) if reply.port == own.port => self.handle_reply(now, &reply, cache),
+                Some(reply) if reply.port == own.port => self.handle_reply(now, &reply),
                 Some(reply) if self.stray_replies.len() < self.stray_replies.capacity() => {
                     self.stray_replies.push_back((reply.port.into(), packet));
                     return None;
@@ -139,13 +139,12 @@ impl Engine {
         }
     }
 
-    fn handle_reply(&mut self, now: Time, reply: &Reply, cache: &Cache) {
+    fn handle_reply(&mut self, now: Time, reply: &Reply) {
         let Marker { destination, dscp, priority, .. } = reply.marker;
         let key = QueueKey::toward(destination, (dscp, priority), reply.tenant).routed();
         let (queues, counters) = (&mut self.queues, &mut self.accounts.counters.echo);
         let config = &self.classifier.rules().config;
-        let context =
-            Context::new(now, config, &self.marker_budget, queues.roster.held_frames, cache);
+        let context = Context { now, config, markers: &self.marker_budget };
         let Some((id, sample)) = queues.table.find(&key).and_then(|id| {
             let backlog = queues.backlog(id);
             Some((id, queues.table[id].control.on_reply(reply, backlog.as_ref(), &context)?))

@@ -23,13 +23,13 @@ pub struct Node {
     pool: Arc<Pool>,
     workers: usize,
     ports: usize,
-    marker_budget: Arc<MarkerBudget>,
+    marker_budget: MarkerBudget,
 }
 
 impl Node {
     /// A node with no port yet.
     pub fn new(pool: &Arc<Pool>, workers: usize) -> Self {
-        let marker_budget = Arc::new(MarkerBudget::new());
+        let marker_budget = MarkerBudget::new();
         Self { pool: Arc::clone(pool), workers, ports: 0, marker_budget }
     }
 
@@ -58,7 +58,7 @@ impl Node {
                 port: port as u8,
                 shard: peers.own() as u8,
             }),
-            marker_budget: Arc::clone(&self.marker_budget),
+            marker_budget: self.marker_budget.for_shard(port * self.workers + peers.own()),
             reports: Reports::new(),
             accounts: Accounts::new(),
             link: Arc::clone(link),

@@ -65,14 +65,14 @@ impl Engine {
         // whole batch is dropped, which gives the port its frames back.
         let (config, pool) = (&classifier.rules().config, cache.pool());
         let mut room = Room::new(now, config, pool.view(), cache.available(), pool.frames());
-        if self.admission == Admission::BouncesOnly {
-            (room.frames, room.refusal) = (0, DropReason::Stopping);
-        }
         let Sorted { routed, deflected, feedback } = sorted;
         if let Some(routed) = routed.drain() {
             self.routed.hold(routed, queues, &room, accounts);
         }
         if let Some(deflected) = deflected.drain() {
+            if self.admission == Admission::BouncesOnly {
+                (room.frames, room.refusal) = (0, DropReason::Stopping);
+            }
             self.deflected.hold(deflected, queues, &room, accounts);
         }
         if !feedback.is_empty() {

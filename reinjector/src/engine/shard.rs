@@ -29,7 +29,7 @@ pub struct Engine {
     pub(super) queues: Queues,
     pub(super) scheduler: Scheduler,
     pub(super) markers: Markers,
-    pub(super) marker_budget: Arc<MarkerBudget>,
+    pub(super) marker_budget: MarkerBudget,
     pub(super) reports: Reports,
     pub(super) accounts: Accounts,
     pub(super) link: Arc<Link>,
@@ -49,7 +49,7 @@ pub enum Admission {
     Open,
     /// The engine accepts all packets, but its credit reports ask switches to start no new detours.
     NoNewFlows,
-    /// The engine accepts only its own bounced packets, because the node is stopping.
+    /// Of deflected packets, the engine accepts only its own bounces, because the node is stopping.
     BouncesOnly,
 }
 

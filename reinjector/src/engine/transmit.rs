@@ -23,8 +23,7 @@ impl Engine {
             leaving.extend(reports.waiting.drain(..reports.waiting.len().min(room)));
             room -= leaving.len() - first;
         }
-        let context =
-            Context::new(now, &rules.config, &self.marker_budget, queues.roster.held_frames, cache);
+        let context = Context { now, config: &rules.config, markers: &self.marker_budget };
         let sent = &mut self.deflected.sent;
         let mut out = Outlet { leaving, room, link, rules, accounts, sent, markers, cache };
         self.scheduler.poll(queues, &context, &mut out);

@@ -18,6 +18,9 @@ use spillway::wire::{Encapsulation, Ethernet, Ip, Psn, Roce};
 const FRAMES_PER_FREE_FRAME: usize = 8;
 /// If less than one frame in this many is free, a refusal counts as `PoolFull`, not `OverShare`.
 const NEARLY_FULL: usize = 64;
+/// A routed queue may be this many frames beyond its share, while its oldest packets are on their way out.
+/// Only a link that is paused or too slow lets so many gather.
+const MOST_EXCESS: u16 = 4 * spillway::port::MAX_BATCH as u16;
 /// Up to this many queues stay in the CPU's cache without prefetching.
 const CACHED_QUEUES: usize = 256;
 
@@ -120,7 +123,8 @@ impl<'a> Room<'a> {
 
 impl Roster {
     /// Counts a packet into its queue, and returns true. The caller then puts it in one of that queue's
-    /// lists. With no room, this drops the packet. No held packet is ever dropped to make room for it.
+    /// lists. With no room, a routed queue sends its oldest packet early, and otherwise the new packet is dropped. No held
+    /// packet is ever dropped to make room.
     #[inline(always)]
     pub fn admit(
         &mut self,
@@ -162,7 +166,11 @@ impl Roster {
         if queue.status == Status::Idle {
             queue.priority = arrival.framing.priority;
         }
-        if queue.frames as usize + arrival.packet.frames() > room.frames {
+        let is_over = queue.frames as usize + arrival.packet.frames() > room.frames;
+        if is_over && queue.key.is_routed() && queue.excess < MOST_EXCESS && room.free_frames > 0 {
+            queue.excess += arrival.packet.frames() as u16;
+            self.wake(id, queue);
+        } else if is_over {
             if room.refusal != DropReason::Stopping {
                 self.recorder.on_refused(now, id, queue, room.refusal);
             }

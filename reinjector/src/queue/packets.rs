@@ -129,6 +129,7 @@ impl Packets {
         with_fifos!(self, queue, [&] fifos => fifos.front(list).map(|(_, next)| Backlog {
             len: next.packet.wire_len() as u64,
             ip_len: next.ip_len(),
+            bytes: queue.bytes,
             arrived: next.arrived(),
             deflected_at: queue.deflected_at,
         }))

@@ -3,7 +3,7 @@
 use super::episode::Recorder;
 use super::key::QueueKey;
 use super::packets::Packets;
-use super::state::{QueueId, Status};
+use super::state::{Queue, QueueId, Status};
 use super::table::QueueTable;
 use crate::config::Config;
 use crate::control::{Backlog, Sample};
@@ -26,6 +26,16 @@ pub(crate) struct Roster {
     /// The packets held, and the frames that they take up.
     pub held: usize,
     pub held_frames: usize,
+}
+
+impl Roster {
+    #[inline]
+    pub(super) fn wake(&mut self, id: QueueId, queue: &mut Queue) {
+        if queue.status == Status::Waiting {
+            queue.status = Status::Listed;
+            self.round.push_back(id);
+        }
+    }
 }
 
 impl Queues {
@@ -60,10 +70,7 @@ impl Queues {
     /// Puts a waiting queue back in the round, so that its controller is asked again.
     #[inline]
     pub fn wake(&mut self, id: QueueId) {
-        if self.table[id].status == Status::Waiting {
-            self.table[id].status = Status::Listed;
-            self.roster.round.push_back(id);
-        }
+        self.roster.wake(id, &mut self.table[id]);
     }
 
     #[inline(always)]
@@ -85,7 +92,7 @@ impl Queues {
         (self.roster.held, self.roster.held_frames) =
             (self.roster.held - packets, self.roster.held_frames - frames);
         (queue.frames, queue.bytes) = (queue.frames - frames as u32, before - ip_bytes);
-        queue.idle_since = now;
+        (queue.idle_since, queue.excess) = (now, queue.excess.saturating_sub(frames as u16));
         self.roster.recorder.on_left(now, queue, before, oldest);
     }
 

@@ -66,6 +66,9 @@ pub(crate) struct Queue {
     pub earlier: Fifo,
     /// The bytes left in the queue's turn on the link. The last packet of a turn may overdraw them.
     pub deficit: i32,
+    /// The frames that have come beyond the queue's share of the pool. As many of its oldest must leave,
+    /// whatever its controller says.
+    pub excess: u16,
     /// Whether the queue's bounces pass a router, which shows as a lower TTL.
     pub bounces_lower_ttl: bool,
     /// When a packet last left the queue. If the queue is empty, that is when it became so.
@@ -93,6 +96,7 @@ impl Queue {
             status: Status::Idle,
             earlier: Fifo::EMPTY,
             deficit: 0,
+            excess: 0,
             bounces_lower_ttl: false,
             idle_since: now,
             deflected_at: now,

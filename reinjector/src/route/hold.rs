@@ -111,11 +111,10 @@ impl Routed {
             let step = entry.state.follow(place);
             if step != Step::Next {
                 std::hint::cold_path();
-                match before.has_ended(entry.age(now), place.psn.since(before.highest()), 0) {
-                    true => entry.state = Sequence::new(place),
-                    false => {
-                        self.watch.examine(now, arrival, (before, step), &mut accounts.counters)
-                    }
+                if before.has_ended(entry.age(now), place.psn.since(before.highest()), 0) {
+                    entry.state = Sequence::new(place);
+                } else if self.watch.examine(now, arrival, (before, step), &mut accounts.counters) {
+                    queues.table[entry.queue].control.on_loss();
                 }
             }
             entry.touch(now);

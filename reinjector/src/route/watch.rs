@@ -40,7 +40,8 @@ impl Watch {
         slot
     }
 
-    /// Examines a packet that has taken this `step` from where its flow's `sequence` stood.
+    /// Examines a packet that has taken this `step` from where its flow's `sequence` stood. Returns
+    /// whether it shows a loss after the node.
     #[inline(never)]
     pub fn examine(
         &mut self,
@@ -48,20 +49,23 @@ impl Watch {
         arrival: &Arrival,
         (sequence, step): (Sequence, Step),
         counters: &mut Counters,
-    ) {
+    ) -> bool {
         let slot = self.slot(arrival.flow);
         if let Step::Gap(skipped) = step {
-            return slot.recovery.on_gap(skipped, arrival.psn);
+            slot.recovery.on_gap(skipped, arrival.psn);
+            return false;
         }
         let earlier = if now - slot.old_at < FORGET_AFTER { slot.ttls } else { 0 };
         (slot.ttls, slot.old_at) = (earlier | 1 << (arrival.ttl % 64), now);
         if slot.ttls.count_ones() >= LOOP_TTLS {
-            return counters.routed_back += 1;
+            counters.routed_back += 1;
+            return false;
         }
         let len = arrival.packet.wire_len() as u64;
         let resends = slot.recovery.on_old(sequence, arrival.psn, len, Duration::ZERO);
         counters.lost_before += u64::from(resends.lost_before);
         counters.lost_after += u64::from(resends.lost_after);
         counters.resent += u64::from(resends.packets);
+        resends.lost_after > 0
     }
 }

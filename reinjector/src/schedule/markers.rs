@@ -40,7 +40,7 @@ impl Markers {
         self.have_been_due[usize::from(is_ipv4)] = true;
         *match packet {
             None => &mut counters.unsent,
-            Some(_) if marker.is_probe() => &mut counters.probes,
+            Some(_) if marker.overtakes_data() => &mut counters.probes,
             Some(_) => &mut counters.markers,
         } += 1;
         packet

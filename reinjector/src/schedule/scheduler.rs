@@ -6,7 +6,7 @@ use super::timers::Timers;
 use crate::accounts::{Accounts, DROP_BUDGET};
 use crate::classify::Rules;
 use crate::config::Config;
-use crate::control::{Allowance, Backlog, Burst, Context, Permit};
+use crate::control::{Allowance, Backlog, Burst, Context, Permit, Ping};
 use crate::counters::DropReason;
 use crate::deflect::SentLog;
 use crate::link::Link;
@@ -75,7 +75,7 @@ impl Scheduler {
         let now = context.now;
         queues.roster.recorder.on_poll(now, out.link, out.room == 0);
         if queues.roster.held > 0 && self.sweep.0 <= now {
-            self.sweep(queues, context, out.accounts);
+            self.sweep(queues, context, out);
         }
         self.timers.wake_due(now, queues, out.link);
         while let Some(&id) = queues.roster.round.front() {
@@ -110,22 +110,43 @@ impl Scheduler {
             self.timers.pause(id, queue.priority);
             return false;
         }
-        if backlog.arrived < now - config.max_hold {
+        let (is_routed, overdue_at) = (queue.key.is_routed(), backlog.arrived + config.max_hold);
+        if !is_routed && now > overdue_at {
             return discard(id, Time::NEVER, DropReason::Expired, now, queues, out.accounts);
         }
-        let permit = match queue.limits.ready_at {
+        let mut permit = match queue.limits.ready_at {
             ready_at if ready_at > now => Permit::Wait(ready_at),
             _ => queue.control.permit(backlog, context),
         };
+        // A routed packet that can wait no longer is sent. The switch may drop it, but so it might with no node.
+        let mut is_forced = false;
+        if is_routed
+            && let Permit::Wait(until) = permit
+            && !queue.limits.forbids(now)
+        {
+            is_forced = now >= overdue_at || queue.excess > 0;
+            permit = match is_forced {
+                true if now >= overdue_at => {
+                    Permit::Send(Allowance { bytes: u64::MAX, arrived_by: now - config.max_hold })
+                }
+                true => Permit::Send(Allowance::of(backlog.len)),
+                false => Permit::Wait(until.min(overdue_at)),
+            };
+        }
         match permit {
             Permit::Send(allowance) => {
-                return self.send(id, backlog, allowance, queues, context, out);
+                let room = out.room;
+                let keeps_place = self.send(id, backlog, allowance, queues, context, out);
+                if is_forced {
+                    out.accounts.counters.sent_beyond_window += (room - out.room) as u64;
+                }
+                return keeps_place;
             }
             Permit::Shed => {
                 discard(id, Time::NEVER, DropReason::Superseded, now, queues, out.accounts);
             }
-            Permit::Ping(count, serial, sample) => {
-                self.ping(id, (count, serial), queues, now, out);
+            Permit::Ping(ping, sample) => {
+                self.ping(id, ping, queues, now, out);
                 queues.record(id, sample, &mut out.accounts.counters.echo);
             }
             Permit::Wait(until) => {
@@ -164,8 +185,10 @@ impl Scheduler {
         }
         allowance.bytes = allowance.bytes.min(share + backlog.len - 1).max(backlog.len);
 
+        let max_age =
+            if queue.key.is_routed() { u64::MAX } else { config.max_hold.as_nanos() as u64 };
         let (limit, have_left) =
-            (Limit::new(now.max(backlog.arrived), allowance, config), !queue.earlier.is_empty());
+            (Limit::new(now.max(backlog.arrived), allowance, max_age), !queue.earlier.is_empty());
         let burst = match queue.key.is_routed() {
             true => take_burst::<()>(id, limit, queues, out, |_, _| {}),
             false => take_burst(id, limit, queues, out, |sent, leaving| {
@@ -194,14 +217,14 @@ impl Scheduler {
     fn ping(
         &mut self,
         id: QueueId,
-        (count, serial): (u64, u16),
+        Ping { count, serial, sent_at, form }: Ping,
         queues: &Queues,
         now: Time,
         out: &mut Outlet,
     ) {
         let key = queues.table[id].key;
         let (destination, (dscp, priority)) = (key.address(), key.class());
-        let marker = Marker { destination, dscp, priority, count, serial, sent_at: now };
+        let marker = Marker { destination, dscp, priority, count, serial, sent_at, form };
         let data = queues.packets.newest(&queues.table[id]).expect("only routed queues ping");
         let counters = &mut out.accounts.counters.echo;
         out.leaving.extend(out.markers.make(&marker, data, out.rules, counters, out.cache));
@@ -209,13 +232,14 @@ impl Scheduler {
         self.pacer.on_sent(now, Marker::MAX_LEN as u64, out.link);
     }
 
-    /// Drops the expired packets of queues that are not sending.
+    /// Drops the expired packets of queues that are not sending. A routed packet expires only if it cannot
+    /// be sent, and has had a second `max_hold` in which to leave.
     #[cold]
     fn sweep(
         &mut self,
         queues: &mut Queues,
         &Context { now, config, .. }: &Context,
-        accounts: &mut Accounts,
+        out: &mut Outlet,
     ) {
         for _ in 0..DROP_BUDGET {
             if self.sweep.1 >= queues.table.queues.len() {
@@ -223,9 +247,18 @@ impl Scheduler {
                     .clamp(Duration::from_micros(100), Duration::from_millis(50));
                 return self.sweep = (now + interval, 0);
             }
-            let (id, cutoff) = (QueueId(self.sweep.1 as u16), now - config.max_hold);
+            let id = QueueId(self.sweep.1 as u16);
+            let queue = &queues.table[id];
+            let is_stuck = out.room == 0
+                || out.link.paused_until(queue.priority) > now
+                || queue.limits.forbids(now);
+            let cutoff = match queue.key.is_routed() {
+                false => now - config.max_hold,
+                true if is_stuck => now - 2 * config.max_hold,
+                true => Time::ZERO,
+            };
             self.sweep.1 +=
-                usize::from(!discard(id, cutoff, DropReason::Expired, now, queues, accounts));
+                usize::from(!discard(id, cutoff, DropReason::Expired, now, queues, out.accounts));
         }
     }
 }
@@ -242,10 +275,10 @@ struct Limit {
 
 impl Limit {
     #[inline(always)]
-    fn new(now: Time, Allowance { bytes, arrived_by }: Allowance, config: &Config) -> Self {
-        let (now, max_hold) = (now.as_nanos(), config.max_hold.as_nanos() as u64);
+    fn new(now: Time, Allowance { bytes, arrived_by }: Allowance, max_age: u64) -> Self {
+        let now = now.as_nanos();
         let youngest = now.saturating_sub(arrived_by.as_nanos());
-        Self { now, bytes, youngest, range: max_hold.saturating_sub(youngest) }
+        Self { now, bytes, youngest, range: max_age.saturating_sub(youngest) }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Moderation, PingLimit};
 use foldhash::quality::FixedState;
 use spillway::units::Time;
-use spillway::wire::{Ethernet, Ip, echo, marker};
+use spillway::wire::{Ethernet, Fragment, Ip, echo, marker};
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::time::Duration;
@@ -16,6 +16,7 @@ pub(crate) struct Responder {
     jitter: Duration,
     pub moderation: Moderation,
     pub limit: Option<PingLimit>,
+    fragments: echo::Reassembly,
     random: FixedState,
     answered: u64,
     /// The priority of each DSCP.
@@ -28,12 +29,34 @@ pub(crate) struct Responder {
 impl Responder {
     pub fn new(delay: Duration, jitter: Duration, seed: u64, priorities: [usize; 64]) -> Self {
         let random = FixedState::with_seed(seed);
-        let (moderation, limit, replies) = Default::default();
-        Self { delay, jitter, moderation, limit, random, answered: 0, priorities, replies }
+        let (moderation, limit, fragments, replies) = Default::default();
+        Self {
+            delay,
+            jitter,
+            moderation,
+            limit,
+            fragments,
+            random,
+            answered: 0,
+            priorities,
+            replies,
+        }
     }
 
-    /// Returns whether `packet`, whose header is `ip`, is an echo request.
+    /// Returns whether `packet`, whose header is `ip`, is an echo request or a fragment of one.
     pub(super) fn on_packet(&mut self, now: Time, ip: &Ip, packet: &[u8]) -> bool {
+        // The limit stands for a firewall on the way, which sees each fragment.
+        if ip.fragment == Fragment::Later
+            && self.limit.as_mut().is_some_and(|limit| !limit.admits(now, ip.dscp()))
+        {
+            return true;
+        }
+        if ip.fragment != Fragment::Whole {
+            return self
+                .fragments
+                .add(ip, packet)
+                .is_none_or(|(ip, whole)| self.on_packet(now, &ip, &whole));
+        }
         let Some(mut reply) = echo::reply(ip, packet) else { return false };
         let seen_at = self.moderation.on_packet(now);
         if self.limit.as_mut().is_some_and(|limit| !limit.admits(now, ip.dscp())) {
