@@ -1,32 +1,44 @@
-//! Tells, from the round trips of markers, how long a path takes with no queue, and whether it has one
-//! now. Hosts answer unevenly, so only averages are compared. Times are in nanoseconds.
+//! Tells, from the round trips of pings, how long a path takes with no queue, and whether it has one now.
+//!
+//! Hosts answer unevenly, and more slowly under load, so the shortest round trip is no guide. Probes pass
+//! the data's queue, and so show the host's own delay as it changes. But a simple router queues them with
+//! the data. A longer delay is therefore believed only once it is shown not to be the node's own queue.
+//! Times are in nanoseconds.
 
 use super::tune::k;
 use spillway::units::Time;
 
 #[derive(Default)]
 pub(super) struct RoundTrips {
-    /// The average of the latest round trips, or 0 before the first.
+    /// The average of the latest markers' round trips, or 0 before the first.
     pub smoothed: f32,
-    /// The average on a path with no queue.
+    /// What that average is on a path with no queue.
     pub base: f32,
-    /// How far a round trip typically is from the average.
+    /// How much round trips typically differ.
     pub deviation: f32,
+    /// The latest round trip, and the shorter of the latest two.
+    latest: f32,
+    recent: f32,
+    /// A high average of the probes' round trips, or 0 before the first.
+    probed: f32,
+    /// The longest delay that is known not to be the node's own queue.
+    proven: f32,
     /// Markers that left before this time say nothing about the path as it is now.
     fresh_from: Time,
     /// The round trips in `smoothed`, and all that there have been. Both saturate.
     fresh: u8,
     total: u8,
+    probes: u8,
     was_stalled: bool,
 }
 
+#[derive(PartialEq)]
 pub(super) enum Reading {
-    /// The marker left before the last stall or cut.
+    /// The marker left before the last stall ended.
     Outdated,
     /// The marker waited at a blocked port. That says nothing about the path once the port is open.
     Stall,
-    /// The round trip counts. The base has changed by this factor.
-    Fresh(f32),
+    Fresh,
 }
 
 impl RoundTrips {
@@ -36,44 +48,82 @@ impl RoundTrips {
             return Reading::Outdated;
         }
         // Two such round trips in a row show that the path has become slow.
-        let is_sudden =
-            self.total > 0 && sample > k(0, 2.0) * (self.smoothed + 2.0 * self.deviation);
-        if is_sudden && !std::mem::replace(&mut self.was_stalled, true) {
-            self.fresh_from = now;
+        let usual = self.long().max(self.probed * k(13, 2.0));
+        if usual > 0.0 && sample > k(0, 2.0) * usual && !self.was_stalled {
+            (self.fresh_from, self.was_stalled) = (now, true);
             return Reading::Stall;
         }
-        let base = if self.total == 0 { sample } else { self.base };
-        if self.total == 0
-            || 4.0 * sample < self.base - 4.0 * self.deviation
-            || self.total < 4 && 8.0 * sample < self.base
-        {
-            *self = Self { deviation: sample * k(1, 0.25), ..Self::default() };
+        if self.total == 0 || 8.0 * sample < self.smoothed {
+            (self.fresh, self.deviation) = (0, sample * k(1, 0.125));
+        }
+        if self.total == 0 {
+            self.base = if self.probed > 0.0 { self.probed.min(sample) } else { sample };
+            self.proven = self.base;
         }
         (self.fresh, self.total) = (self.fresh.saturating_add(1), self.total.saturating_add(1));
-        let error = sample - self.smoothed;
-        self.smoothed += error / f32::from(self.fresh).min(k(2, 8.0));
+        self.smoothed += (sample - self.smoothed) / f32::from(self.fresh).min(k(2, 6.0));
+        let previous = std::mem::replace(&mut self.latest, sample);
+        self.recent = if self.fresh > 1 { sample.min(previous) } else { 0.0 };
         if self.fresh > 1 {
-            // A growing queue makes round trips only longer, so the shorter ones measure the noise.
-            let noise = if f32::from(self.total) <= k(3, 6.0) {
-                error.abs()
-            } else {
-                (-2.0 * error).max(0.0)
-            };
+            // A growing queue makes round trips only longer, so the steps down measure the noise.
+            let noise = 2.0 * (previous - sample).max(0.0);
             self.deviation +=
-                (noise - self.deviation) / (f32::from(self.total) + 1.0).min(k(4, 32.0));
+                (noise - self.deviation) / (f32::from(self.total) + k(3, 2.0)).min(k(4, 32.0));
         }
-        if f32::from(self.total) <= k(3, 6.0) {
-            self.base = self.smoothed;
-        } else if self.is_settled() && self.smoothed < self.base {
-            self.base += (self.smoothed - self.base) / k(5, 8.0);
-        }
+        self.base =
+            self.base.min(self.long()).min(self.base + (self.smoothed - self.base) / k(5, 16.0));
         self.was_stalled = false;
-        Reading::Fresh(self.base / base)
+        Reading::Fresh
+    }
+
+    pub fn add_probe(&mut self, now: Time, sent_at: Time, noise: f32) {
+        let sample = nanos(now, sent_at).max(1.0);
+        // Markers come close together and their replies keep their order, so each waits for the slowest
+        // before it. The probes' average leans toward the slow ones to match.
+        self.probes = self.probes.saturating_add(1);
+        let weight = if sample > self.probed {
+            k(6, 2.0)
+        } else if 4.0 * sample < self.probed {
+            2.0
+        } else {
+            k(22, 12.0)
+        };
+        self.probed += (sample - self.probed) / weight.min(self.probes.into());
+        if self.total == 0 {
+            return;
+        }
+        if self.smoothed - self.probed > noise {
+            self.proven = self.proven.max(self.probed);
+        }
+        self.proven = self.proven.max(
+            self.probed.min(self.base + k(23, 1.0) * self.deviation * f32::from(self.total < 32)),
+        );
+        self.base = self.probed.min(self.proven.max(self.base));
+    }
+
+    /// How long data waits in queues on the path.
+    pub fn queue(&self) -> f32 {
+        self.smoothed.max(self.recent - self.deviation * k(35, 1.0)) - self.base
+    }
+
+    /// How much longer than the base the host itself seems to take.
+    pub fn unproven(&self) -> f32 {
+        self.host_delay() - self.base
+    }
+
+    fn host_delay(&self) -> f32 {
+        if self.probes > 0 { self.probed.min(self.smoothed) } else { self.smoothed }
+    }
+
+    /// The present round trips have been shown not to be the node's own queue.
+    pub fn accept(&mut self) {
+        self.base = self.host_delay();
+        self.proven = self.proven.max(self.smoothed);
     }
 
     /// Whether the average has enough round trips to act on.
     pub fn is_settled(&self) -> bool {
-        f32::from(self.fresh) >= k(6, 4.0)
+        f32::from(self.fresh) >= k(24, 3.0)
     }
 
     /// Starts a new average, from the markers that leave at `time` or later.
@@ -84,6 +134,17 @@ impl RoundTrips {
     /// A round trip that few exceed.
     pub fn long(&self) -> f32 {
         self.smoothed + 2.0 * self.deviation
+    }
+
+    pub fn dbg(&self) -> String {
+        format!(
+            "s={} b={} P={} pr={} dev={}",
+            self.smoothed as u64 / 1000,
+            self.base as u64 / 1000,
+            self.probed as u64 / 1000,
+            self.proven as u64 / 1000,
+            self.deviation as u64 / 1000
+        )
     }
 }
 

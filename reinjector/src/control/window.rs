@@ -49,12 +49,17 @@ pub(crate) struct Window {
     /// The longest frame so far.
     packet: u16,
     least_spacing: u8,
-    /// Whether the window or the pace has held a packet back since the last reply.
-    was_held_back: bool,
+    /// Until when the window or the pace has last held a packet back.
+    held_back_at: Time,
+    /// The nanoseconds that the host's budget has last put between two markers.
+    interval: f32,
     /// Whether only split markers are answered, and whether one still lacks its second fragment.
     splits: bool,
     owes_fragment: bool,
     is_marked: bool,
+    probe_at: Time,
+    owed_interval: bool,
+    cold_probes: u8,
     limited_replies: u8,
     /// The serial numbers of the last marker sent, and of the last one answered.
     serials: (u16, u16),
@@ -88,10 +93,14 @@ impl Window {
             paced_until: now,
             packet: SHORTEST_PACKET,
             least_spacing: SPACING,
-            was_held_back: false,
+            held_back_at: Time::ZERO,
+            interval: 0.0,
             splits: false,
             owes_fragment: false,
             is_marked: false,
+            probe_at: now,
+            owed_interval: false,
+            cold_probes: 0,
             limited_replies: 0,
             serials: (0, 0),
             budget_slot: MarkerBudget::slot_of(address, config.seed),
@@ -126,11 +135,16 @@ impl Window {
 
     fn resize(&mut self) {
         let (least, most) = self.bounds();
-        let window = self.size.bytes.max(least).min(most);
+        let window = self.size.bytes.max(least).min(most) * self.size.share();
         let least_spacing = f32::from(self.least_spacing) * f32::from(self.packet);
-        let spacing = (window / k(31, 8.0)).max(least_spacing.min(most / 4.0));
+        let spacing = (window / k(31, 8.0)).max(least_spacing.min(most / 4.0).min(window / 2.0));
         (self.window, self.spacing) = (window as u32, spacing as u32);
-        self.byte_time = self.size.round_trips.smoothed / window / k(32, 1.0);
+        let round_trip = self.size.round_trips.smoothed;
+        let cycle = (round_trip + self.interval.min(round_trip) * k(50, 1.0)).max(
+            round_trip * window
+                / (window - k(51, 1.0) * (spacing - f32::from(self.packet)).max(0.0)),
+        );
+        self.byte_time = cycle / window / k(32, 1.03);
     }
 
     fn round_trip(&self) -> Duration {
@@ -153,6 +167,10 @@ impl Window {
         (self.marked, self.serials.0) = (self.sent, self.serials.0.wrapping_add(1));
         (self.marked_at, self.waits_since, self.owes_fragment) = (now, now, is_split);
         self.next_marker_at = markers.book(self.budget_slot, now);
+        self.interval = nanos(self.next_marker_at, now);
+        if std::mem::take(&mut self.owed_interval) && k(53, 1.0) > 0.0 {
+            self.next_marker_at = markers.book(self.budget_slot, now);
+        }
         self.least_spacing = if markers.is_busy(now) { BUSY_SPACING } else { SPACING };
         if self.limit.is_some() {
             self.senders = markers.senders(self.budget_slot, now) as u16;
@@ -166,6 +184,14 @@ impl Window {
         self.marker(is_split, Sample::default(), context)
     }
 
+    #[inline(never)]
+    fn probe(&mut self, sample: Sample, &Context { now, markers, .. }: &Context) -> Permit {
+        self.probe_at = after(now, self.size.round_trips.smoothed * k(52, 1.0));
+        self.owed_interval = true;
+        let _ = markers;
+        Permit::Ping(Ping { count: 0, serial: 0, sent_at: now, form: Form::Whole }, sample)
+    }
+
     fn ping(&self, form: Form, sample: Sample) -> Permit {
         Permit::Ping(
             Ping { count: self.marked, serial: self.serials.0, sent_at: self.marked_at, form },
@@ -177,9 +203,18 @@ impl Window {
     #[inline(never)]
     fn wait_for_reply(&mut self, backlog: &Backlog, context: &Context) -> Permit {
         let &Context { now, config, .. } = context;
-        (self.full_since, self.was_held_back) = (self.full_since.min(now), true);
-        let is_cold = self.confirmed == 0 && f32::from(self.serials.0) < k(34, 4.0);
-        let needs_marker = self.marked == self.confirmed || is_cold;
+        self.full_since = self.full_since.min(now);
+        if self.confirmed == 0 && f32::from(self.cold_probes) < k(34, 3.0) && self.serials.0 > 1 {
+            if now < self.next_marker_at {
+                return Permit::Wait(self.next_marker_at);
+            }
+            self.cold_probes += 1;
+            let probe = self.probe(Sample::default(), context);
+            self.next_marker_at = context.markers.book(self.budget_slot, now);
+            self.owed_interval = false;
+            return probe;
+        }
+        let needs_marker = self.marked == self.confirmed;
         let retry_at = self.waits_since + self.trust.timeout(self.round_trip(), config);
         let due = self.next_marker_at.max(if needs_marker { now } else { retry_at });
         if now < due {
@@ -192,7 +227,7 @@ impl Window {
         match self.trust.on_timeout(now, backlog.arrived, self.round_trip(), config) {
             Retry::Probe => {
                 self.waits_since = now;
-                Permit::Ping(Ping { count: 0, serial: 0, sent_at: now, form: Form::Whole }, sample)
+                self.probe(sample, context)
             }
             retry => self.marker(retry == Retry::Split, sample, context),
         }
@@ -230,7 +265,10 @@ impl Window {
         }
         self.trust.on_reply(now, backlog.map_or(now, |it| it.arrived), markers_lost > 0);
         let (least, most) = self.bounds();
-        let backlog = backlog.filter(|_| std::mem::take(&mut self.was_held_back));
+        if self.full_since != Time::NEVER {
+            self.held_back_at = now;
+        }
+        let backlog = backlog.filter(|_| self.held_back_at >= sent_at);
         let is_waiting = self.size.on_reply(&Evidence {
             now,
             sent_at,
@@ -240,6 +278,7 @@ impl Window {
             backlog: backlog.map(|it| (it.bytes as f32, nanos(now, it.arrived))),
             packet: self.packet.into(),
             spacing: self.spacing as f32,
+            interval: self.interval,
             least,
             most,
         });
@@ -287,12 +326,19 @@ impl Controller for Window {
         if may_mark && (until_marker == 0 || self.sent == 0) {
             return self.next_marker(context);
         }
+        if self.size.wants_probes
+            && now >= self.probe_at
+            && !self.trust.is_stalled()
+            && self.waits_since + self.round_trip() > now
+        {
+            return self.probe(Sample::default(), context);
+        }
         let room = self.room();
         if backlog.len > room && self.under_way() > 2 * Marker::MAX_LEN as u64 {
             return self.wait_for_reply(backlog, context);
         }
         if now < self.paced_until {
-            self.was_held_back = true;
+            self.held_back_at = now;
             return Permit::Wait(self.paced_until);
         }
         let paced = (nanos(now, self.paced_until).min(self.longest_lag()) / self.byte_time) as u32;
@@ -346,6 +392,8 @@ impl Controller for Window {
         }
         if reply.marker.is_probe() {
             self.trust.on_probe_reply();
+            self.size.on_probe_reply(now, sent_at);
+            self.resize();
             return Some(Sample::default());
         }
         self.splits &= form != Form::Whole;

@@ -12,19 +12,13 @@ pub(super) struct Evidence {
     pub under_way: f32,
     pub is_marked: bool,
     /// The bytes in the queue and the nanoseconds that the oldest has waited, if the window or the pace
-    /// has held packets back since the previous reply.
+    /// has held packets back since the marker left.
     pub backlog: Option<(f32, f32)>,
     pub packet: f32,
     pub spacing: f32,
+    pub interval: f32,
     pub least: f32,
     pub most: f32,
-}
-
-#[derive(Clone, Copy)]
-struct Draining {
-    before: f32,
-    bytes: f32,
-    round_trip: f32,
 }
 
 pub(super) struct WindowSize {
@@ -34,7 +28,11 @@ pub(super) struct WindowSize {
     /// The highest rate at which the present backlog has arrived, in bytes a nanosecond.
     demand: f32,
     tolerance: f32,
-    draining: Option<Draining>,
+    /// While the window is cut for a test, the round trip before it.
+    tested: Option<f32>,
+    suspicion: i16,
+    failed_tests: u8,
+    pub wants_probes: bool,
     peak: f32,
     ceiling: f32,
     updated_at: Time,
@@ -48,17 +46,37 @@ impl WindowSize {
             growth: 1.0,
             demand: 0.0,
             tolerance: 0.0,
-            draining: None,
+            tested: None,
+            suspicion: 0,
+            failed_tests: 0,
+            wants_probes: false,
             peak: 0.0,
             ceiling: f32::INFINITY,
             updated_at: now,
         }
     }
 
+    /// The share of the window that may be used now.
+    pub fn share(&self) -> f32 {
+        if self.tested.is_some() { k(26, 0.6) } else { 1.0 }
+    }
+
+    pub fn on_probe_reply(&mut self, now: Time, sent_at: Time) {
+        let base = self.round_trips.base;
+        self.round_trips.add_probe(now, sent_at, self.tolerance * k(27, 0.5));
+        self.follow_base(base);
+    }
+
+    fn follow_base(&mut self, before: f32) {
+        if before > 0.0 {
+            let change = self.round_trips.base / before;
+            self.bytes *= 1.0 + (change - 1.0) * if change > 1.0 { k(15, 0.0) } else { k(19, 1.0) };
+        }
+    }
+
     /// Returns whether packets wait although the path has no queue.
     pub fn on_reply(&mut self, it: &Evidence) -> bool {
-        let elapsed = self.elapse(it.now);
-        self.bytes = self.bytes.max(it.least);
+        let (elapsed, base) = (self.elapse(it.now), self.round_trips.base);
         self.peak = self.peak.max(it.under_way);
         match self.round_trips.add(it.now, it.sent_at) {
             Reading::Outdated => return false,
@@ -66,103 +84,108 @@ impl WindowSize {
                 self.growth = self.growth.min(k(7, 1.0 / 32.0));
                 return false;
             }
-            Reading::Fresh(change) => self.bytes *= change.min(1.0),
+            Reading::Fresh => self.follow_base(base),
         }
+        self.bytes = self.bytes.max(it.least);
         let RoundTrips { smoothed, base, deviation, .. } = self.round_trips;
-        if self.draining.is_none() {
-            let packet_time = it.packet * base / self.bytes.max(it.least);
-            self.tolerance = base * k(8, 0.125) + deviation * k(9, 2.0) + packet_time * k(10, 2.0);
-        }
+        let packet_time = it.packet * base / self.bytes;
+        self.tolerance = base * k(8, 0.125) + deviation * k(9, 1.5) + packet_time * k(10, 2.0);
         let backlog = it.backlog.filter(|(_, waited)| *waited > smoothed * k(11, 0.25));
         self.demand =
             backlog.map_or(0.0, |(bytes, waited)| self.demand.max(bytes / waited.max(smoothed)));
-        let has_queue = self.draining.is_some() || smoothed - base > self.tolerance;
-        match backlog {
-            _ if has_queue => self.drain(it),
-            Some((bytes, waited)) => self.grow(it, bytes, waited),
-            None => {
+        let queue = self.round_trips.queue();
+        self.wants_probes = backlog.is_some() && queue > self.tolerance * k(18, 0.5);
+        if self.test(it, backlog.is_some()) {
+        } else if let Some((bytes, waited)) = backlog {
+            self.adjust(it, bytes, waited);
+        } else {
+            if queue < self.tolerance {
                 self.growth = (self.growth * (1.0 + it.confirmed / self.bytes)).min(1.0);
-                self.fade(elapsed, it.under_way * k(12, 1.125) + it.packet)
             }
+            self.fade(elapsed, it.under_way * k(12, 1.125) + it.packet);
         }
         self.bytes = self.bytes.max(it.least).min(it.most);
         if k(39, 0.0) > 0.0 {
             eprintln!(
-                "T {:p} t={} rtt={} s={} b={} dev={} tol={} W={} uw={} g={:.3} dem={:.1} wait={} dr={} m={}",
+                "T {:p} t={} rtt={} {} tol={} W={} uw={} g={:.3} dem={:.1} wait={} test={} m={}",
                 self,
                 it.now.as_nanos() / 1000,
                 nanos(it.now, it.sent_at) as u64 / 1000,
-                smoothed as u64 / 1000,
-                base as u64 / 1000,
-                deviation as u64 / 1000,
+                self.round_trips.dbg(),
                 self.tolerance as u64 / 1000,
                 self.bytes as u64 / 1000,
                 it.under_way as u64 / 1000,
                 self.growth,
                 self.demand * 8.0,
                 it.backlog.map_or(0, |it| it.1 as u64 / 1000),
-                self.draining.is_some() as u8,
+                self.tested.is_some() as u8,
                 it.is_marked as u8
             );
         }
-        backlog.is_some() && !has_queue
+        backlog.is_some() && queue < self.tolerance
     }
 
-    fn grow(&mut self, it: &Evidence, backlog: f32, waited: f32) {
+    fn adjust(&mut self, it: &Evidence, backlog: f32, waited: f32) {
         let RoundTrips { smoothed, base, deviation, .. } = self.round_trips;
         let rate = self.demand.max(backlog / waited);
-        let needed =
-            (rate * (smoothed + deviation * k(13, 1.0)) + it.spacing).min(self.bytes + backlog);
-        let enough = needed * k(14, 1.125);
-        let is_wary = it.is_marked || self.bytes > self.ceiling;
-        if is_wary && self.bytes > enough {
-            self.growth = k(7, 1.0 / 32.0);
-            return self.bytes = enough.max(self.bytes - it.confirmed * k(15, 0.25));
+        let needed = rate * (base + deviation * k(14, 1.0)) + it.spacing.max(rate * it.interval);
+        let needed = needed.min(self.bytes + backlog);
+        let round = (it.confirmed / self.bytes).min(1.0);
+        let allowed =
+            self.tolerance * (needed / self.bytes).powf(k(25, 0.5)).clamp(k(38, 1.0), k(40, 2.0));
+        let queue = self.round_trips.queue();
+        let is_ramping = self.growth > k(17, 0.125);
+        if queue > allowed || is_ramping && queue > self.tolerance * k(41, 1.0) {
+            self.growth = if queue > allowed { k(7, 1.0 / 32.0) } else { k(17, 0.125) };
+            return self.bytes *=
+                1.0 - round * k(42, 0.75) * (queue - allowed).max(0.0) / (base + queue);
         }
-        if nanos(it.now, it.sent_at) - base > self.tolerance {
+        let enough = needed * 1.125;
+        if (it.is_marked || self.bytes > self.ceiling) && self.bytes > enough {
+            self.growth = k(7, 1.0 / 32.0);
+            return self.bytes = enough.max(self.bytes * (1.0 - round / 4.0));
+        }
+        if self.bytes > needed * (k(36, 1.125) + waited / (k(37, 16.0) * smoothed)) {
             return;
         }
-        let fastest = if self.bytes < needed && self.bytes <= self.ceiling {
-            k(16, 1.0)
+        let headroom = (1.0 - queue / allowed).min(1.0);
+        if self.bytes >= needed || self.bytes > self.ceiling || !is_ramping {
+            self.growth = (self.growth * (1.0 + round * headroom * k(43, 1.0))).min(k(17, 0.125));
+            self.bytes += round
+                * headroom.max(k(44, 0.0))
+                * (self.growth * self.bytes + k(20, 1.0) * it.packet);
         } else {
-            k(17, 0.125)
-        };
-        if smoothed - base < self.tolerance * k(18, 0.5) {
-            self.growth *= 1.0 + k(19, 1.0) * it.confirmed / self.bytes;
+            let grown = self.bytes * (1.0 + round * self.growth.min(k(16, 0.5)));
+            self.bytes = grown.max((needed * k(21, 0.25)).min(self.ceiling));
         }
-        self.growth = self.growth.min(fastest);
-        let grown = self.bytes
-            + it.confirmed.min(self.bytes) * (self.growth + k(20, 1.0) * it.packet / self.bytes);
-        self.bytes = match self.growth >= k(16, 1.0) {
-            true => grown.min(needed).max((needed * k(21, 0.25)).min(self.ceiling)),
-            false => grown,
-        };
     }
 
-    fn drain(&mut self, it: &Evidence) {
-        if !self.round_trips.is_settled() {
-            return;
-        }
+    fn test(&mut self, it: &Evidence, is_waiting: bool) -> bool {
         let RoundTrips { smoothed, base, .. } = self.round_trips;
-        let (bytes, noise) = (self.bytes, self.tolerance * k(22, 0.5));
-        let present = Draining { before: bytes, bytes, round_trip: smoothed };
-        match self.draining {
-            Some(_) if smoothed - base < self.tolerance * k(23, 0.5) => {
-                return self.draining = None;
+        match self.tested {
+            Some(_) if !self.round_trips.is_settled() => {}
+            Some(before) => {
+                if before - smoothed < ((before - base) / 2.0).min(before * k(45, 0.15)) {
+                    self.round_trips.accept();
+                    self.bytes *= 1.0 + (self.round_trips.base / base - 1.0).min(3.0) * k(46, 1.0);
+                    (self.failed_tests, self.growth) = (0, self.growth.max(k(17, 0.125)));
+                } else {
+                    self.failed_tests = (self.failed_tests + 1).min(10);
+                }
+                (self.tested, self.suspicion) = (None, 0);
             }
-            Some(test) if (smoothed - test.round_trip).abs() > noise => {
-                self.draining = Some(Draining { before: test.before, ..present });
+            None => {
+                let is_suspect =
+                    is_waiting && self.round_trips.unproven() > self.tolerance * k(47, 0.75);
+                self.suspicion = (self.suspicion + if is_suspect { 1 } else { -1 }).max(0);
+                if self.suspicion < (k(48, 4.0) as i16) << self.failed_tests {
+                    return false;
+                }
+                self.tested = Some(smoothed);
+                self.round_trips.restart(after(it.now, smoothed * k(49, 0.25)));
             }
-            Some(test) if bytes <= (test.bytes * k(24, 0.75)).max(it.least) => {
-                (self.round_trips.base, self.bytes) = (smoothed, test.before);
-                return (self.draining, self.growth) = (None, k(25, 0.25));
-            }
-            Some(_) => {}
-            None => self.draining = Some(present),
         }
-        self.bytes *= ((base + self.tolerance * k(26, 0.0)) / smoothed).max(0.5);
-        self.growth = k(7, 1.0 / 32.0);
-        self.round_trips.restart(after(it.now, (smoothed - base) * k(27, 0.5)));
+        true
     }
 
     fn fade(&mut self, elapsed: f32, used: f32) {
@@ -174,7 +197,7 @@ impl WindowSize {
     pub fn on_idle(&mut self, idle: f32) {
         self.fade(idle, 0.0);
         if self.bytes == 0.0 {
-            (self.growth, self.draining, self.demand) = (1.0, None, 0.0);
+            (self.growth, self.tested, self.demand) = (1.0, None, 0.0);
         }
     }
 
@@ -186,10 +209,10 @@ impl WindowSize {
     }
 
     fn elapse(&mut self, now: Time) -> f32 {
-        let elapsed = nanos(now, std::mem::replace(&mut self.updated_at, now));
-        if (now.as_nanos() >> 30) != (now.as_nanos().saturating_sub(elapsed as u64) >> 30) {
+        let earlier = std::mem::replace(&mut self.updated_at, now);
+        if now.as_nanos() >> 30 != earlier.as_nanos() >> 30 {
             self.ceiling *= 1.0 + 1.0 / 64.0;
         }
-        elapsed
+        nanos(now, earlier)
     }
 }
