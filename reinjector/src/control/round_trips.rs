@@ -53,12 +53,11 @@ impl RoundTrips {
             (self.fresh_from, self.was_stalled) = (now, true);
             return Reading::Stall;
         }
-        if self.total == 0 || 8.0 * sample < self.smoothed {
-            (self.fresh, self.deviation) = (0, sample * k(1, 0.125));
+        if self.probes == 0 && self.total == 0 {
+            (self.base, self.proven, self.deviation) = (sample, sample, sample * k(1, 0.125));
         }
-        if self.total == 0 {
-            self.base = if self.probed > 0.0 { self.probed.min(sample) } else { sample };
-            self.proven = self.base;
+        if 8.0 * sample < self.smoothed {
+            (self.fresh, self.deviation) = (0, sample * k(1, 0.125));
         }
         (self.fresh, self.total) = (self.fresh.saturating_add(1), self.total.saturating_add(1));
         self.smoothed += (sample - self.smoothed) / f32::from(self.fresh).min(k(2, 6.0));
@@ -70,34 +69,52 @@ impl RoundTrips {
             self.deviation +=
                 (noise - self.deviation) / (f32::from(self.total) + k(3, 2.0)).min(k(4, 32.0));
         }
-        self.base =
-            self.base.min(self.long()).min(self.base + (self.smoothed - self.base) / k(5, 16.0));
+        let weight = if 2.0 * self.long() < self.base && self.total > 2 { 2.0 } else { k(5, 16.0) };
+        self.base = self.base.min(self.base + (self.smoothed - self.base) / weight);
         self.was_stalled = false;
         Reading::Fresh
     }
 
-    pub fn add_probe(&mut self, now: Time, sent_at: Time, noise: f32) {
+    pub fn add_probe(
+        &mut self,
+        now: Time,
+        sent_at: Time,
+        is_first: bool,
+        allowed: f32,
+        is_wary: bool,
+    ) {
         let sample = nanos(now, sent_at).max(1.0);
+        self.probes = self.probes.saturating_add(1);
+        if is_first {
+            if self.probes == 1 {
+                self.deviation = sample * k(1, 0.125);
+            } else {
+                self.deviation += (sample - self.probed).max(0.0) * k(23, 0.33);
+            }
+            self.probed = self.probed.max(sample);
+            return (self.base, self.proven) = (self.probed, self.probed);
+        }
         // Markers come close together and their replies keep their order, so each waits for the slowest
         // before it. The probes' average leans toward the slow ones to match.
-        self.probes = self.probes.saturating_add(1);
-        let weight = if sample > self.probed {
+        let weight = if self.probes == 1 {
+            1.0
+        } else if sample > self.probed {
             k(6, 2.0)
-        } else if 4.0 * sample < self.probed {
+        } else if 4.0 * sample < self.probed - 4.0 * self.deviation {
             2.0
         } else {
             k(22, 12.0)
         };
-        self.probed += (sample - self.probed) / weight.min(self.probes.into());
-        if self.total == 0 {
-            return;
+        self.probed += (sample - self.probed) / weight;
+        let is_faster = self.smoothed - self.probed > allowed * k(27, 0.5);
+        let is_host =
+            !is_wary && sample - self.base > allowed * k(54, 1.0) && sample < k(55, 600e3);
+        if is_faster || is_host {
+            self.proven = self.proven.max(if is_host { sample } else { self.probed });
         }
-        if self.smoothed - self.probed > noise {
-            self.proven = self.proven.max(self.probed);
+        if is_host && sample - self.base > allowed * k(56, 1.5) {
+            self.probed = self.probed.max(sample.min(self.recent.max(self.smoothed)));
         }
-        self.proven = self.proven.max(
-            self.probed.min(self.base + k(23, 1.0) * self.deviation * f32::from(self.total < 32)),
-        );
         self.base = self.probed.min(self.proven.max(self.base));
     }
 

@@ -60,6 +60,7 @@ pub(crate) struct Window {
     probe_at: Time,
     owed_interval: bool,
     cold_probes: u8,
+    first_at: Time,
     limited_replies: u8,
     /// The serial numbers of the last marker sent, and of the last one answered.
     serials: (u16, u16),
@@ -101,6 +102,7 @@ impl Window {
             probe_at: now,
             owed_interval: false,
             cold_probes: 0,
+            first_at: now,
             limited_replies: 0,
             serials: (0, 0),
             budget_slot: MarkerBudget::slot_of(address, config.seed),
@@ -204,17 +206,8 @@ impl Window {
     fn wait_for_reply(&mut self, backlog: &Backlog, context: &Context) -> Permit {
         let &Context { now, config, .. } = context;
         self.full_since = self.full_since.min(now);
-        if self.confirmed == 0 && f32::from(self.cold_probes) < k(34, 3.0) && self.serials.0 > 1 {
-            if now < self.next_marker_at {
-                return Permit::Wait(self.next_marker_at);
-            }
-            self.cold_probes += 1;
-            let probe = self.probe(Sample::default(), context);
-            self.next_marker_at = context.markers.book(self.budget_slot, now);
-            self.owed_interval = false;
-            return probe;
-        }
-        let needs_marker = self.marked == self.confirmed;
+        let needs_marker =
+            self.marked == self.confirmed || self.serials.0 == 1 && self.confirmed == 0;
         let retry_at = self.waits_since + self.trust.timeout(self.round_trip(), config);
         let due = self.next_marker_at.max(if needs_marker { now } else { retry_at });
         if now < due {
@@ -320,6 +313,14 @@ impl Controller for Window {
             self.packet = backlog.len as u16;
             self.resize();
         }
+        if f32::from(self.cold_probes) < k(34, 4.0) {
+            self.cold_probes += 1;
+            self.first_at = now;
+            return Permit::Ping(
+                Ping { count: 0, serial: 0, sent_at: now, form: Form::Whole },
+                Sample::default(),
+            );
+        }
         // The first marker goes ahead of all data, so it times the path with no data queued.
         let until_marker = u64::from(self.spacing).saturating_sub(self.sent - self.marked);
         let may_mark = now >= self.next_marker_at;
@@ -392,7 +393,7 @@ impl Controller for Window {
         }
         if reply.marker.is_probe() {
             self.trust.on_probe_reply();
-            self.size.on_probe_reply(now, sent_at);
+            self.size.on_probe_reply(now, sent_at, sent_at <= self.first_at);
             self.resize();
             return Some(Sample::default());
         }

@@ -28,6 +28,7 @@ pub(super) struct WindowSize {
     /// The highest rate at which the present backlog has arrived, in bytes a nanosecond.
     demand: f32,
     tolerance: f32,
+    allowed: f32,
     /// While the window is cut for a test, the round trip before it.
     tested: Option<f32>,
     suspicion: i16,
@@ -46,6 +47,7 @@ impl WindowSize {
             growth: 1.0,
             demand: 0.0,
             tolerance: 0.0,
+            allowed: 0.0,
             tested: None,
             suspicion: 0,
             failed_tests: 0,
@@ -61,16 +63,20 @@ impl WindowSize {
         if self.tested.is_some() { k(26, 0.6) } else { 1.0 }
     }
 
-    pub fn on_probe_reply(&mut self, now: Time, sent_at: Time) {
+    pub fn on_probe_reply(&mut self, now: Time, sent_at: Time, is_first: bool) {
         let base = self.round_trips.base;
-        self.round_trips.add_probe(now, sent_at, self.tolerance * k(27, 0.5));
+        self.round_trips.add_probe(now, sent_at, is_first, self.allowed, self.ceiling.is_finite());
         self.follow_base(base);
     }
 
     fn follow_base(&mut self, before: f32) {
-        if before > 0.0 {
-            let change = self.round_trips.base / before;
-            self.bytes *= 1.0 + (change - 1.0) * if change > 1.0 { k(15, 0.0) } else { k(19, 1.0) };
+        let base = self.round_trips.base;
+        if base - before > self.tolerance * k(57, 1.0)
+            && self.round_trips.queue() < self.tolerance * k(58, 1.0)
+        {
+            self.growth = 1.0;
+        } else if base < before {
+            self.bytes *= 1.0 + (base / before - 1.0) * k(19, 1.0);
         }
     }
 
@@ -80,10 +86,7 @@ impl WindowSize {
         self.peak = self.peak.max(it.under_way);
         match self.round_trips.add(it.now, it.sent_at) {
             Reading::Outdated => return false,
-            Reading::Stall => {
-                self.growth = self.growth.min(k(7, 1.0 / 32.0));
-                return false;
-            }
+            Reading::Stall => return false,
             Reading::Fresh => self.follow_base(base),
         }
         self.bytes = self.bytes.max(it.least);
@@ -93,6 +96,7 @@ impl WindowSize {
         let backlog = it.backlog.filter(|(_, waited)| *waited > smoothed * k(11, 0.25));
         self.demand =
             backlog.map_or(0.0, |(bytes, waited)| self.demand.max(bytes / waited.max(smoothed)));
+        self.allowed = self.tolerance;
         let queue = self.round_trips.queue();
         self.wants_probes = backlog.is_some() && queue > self.tolerance * k(18, 0.5);
         if self.test(it, backlog.is_some()) {
@@ -128,35 +132,47 @@ impl WindowSize {
     fn adjust(&mut self, it: &Evidence, backlog: f32, waited: f32) {
         let RoundTrips { smoothed, base, deviation, .. } = self.round_trips;
         let rate = self.demand.max(backlog / waited);
-        let needed = rate * (base + deviation * k(14, 1.0)) + it.spacing.max(rate * it.interval);
-        let needed = needed.min(self.bytes + backlog);
+        let needed = rate
+            * (base.max(smoothed.min(base + self.tolerance * k(15, 0.5))) + deviation * k(14, 1.0))
+            + it.spacing.max(rate * it.interval);
+        let needed = needed.min(it.under_way + backlog + it.spacing).max(1.0);
         let round = (it.confirmed / self.bytes).min(1.0);
         let allowed =
             self.tolerance * (needed / self.bytes).powf(k(25, 0.5)).clamp(k(38, 1.0), k(40, 2.0));
         let queue = self.round_trips.queue();
-        let is_ramping = self.growth > k(17, 0.125);
-        if queue > allowed || is_ramping && queue > self.tolerance * k(41, 1.0) {
-            self.growth = if queue > allowed { k(7, 1.0 / 32.0) } else { k(17, 0.125) };
-            return self.bytes *=
-                1.0 - round * k(42, 0.75) * (queue - allowed).max(0.0) / (base + queue);
+        self.allowed = allowed;
+        if queue > allowed {
+            self.growth = k(7, 1.0 / 32.0);
+            return self.bytes *= 1.0 - round * k(42, 0.75) * (queue - allowed) / (base + queue);
         }
         let enough = needed * 1.125;
         if (it.is_marked || self.bytes > self.ceiling) && self.bytes > enough {
             self.growth = k(7, 1.0 / 32.0);
             return self.bytes = enough.max(self.bytes * (1.0 - round / 4.0));
         }
-        if self.bytes > needed * (k(36, 1.125) + waited / (k(37, 16.0) * smoothed)) {
+        let wanted = needed
+            * (k(36, 1.125)
+                + (waited - k(64, 2.0) * smoothed).max(0.0)
+                    / (k(37, 16.0) * smoothed).min(k(59, 1e6)));
+        if self.bytes > wanted {
             return;
         }
-        let headroom = (1.0 - queue / allowed).min(1.0);
-        if self.bytes >= needed || self.bytes > self.ceiling || !is_ramping {
-            self.growth = (self.growth * (1.0 + round * headroom * k(43, 1.0))).min(k(17, 0.125));
-            self.bytes += round
-                * headroom.max(k(44, 0.0))
-                * (self.growth * self.bytes + k(20, 1.0) * it.packet);
-        } else {
-            let grown = self.bytes * (1.0 + round * self.growth.min(k(16, 0.5)));
-            self.bytes = grown.max((needed * k(21, 0.25)).min(self.ceiling));
+        let headroom = (k(44, 1.25) * (1.0 - queue / allowed)).min(1.0);
+        let is_behind = self.bytes < needed && self.bytes <= self.ceiling;
+        let brisk = (smoothed / k(60, 600e3)).min(k(61, 1.0)).max(k(17, 0.125));
+        let fastest = if is_behind { brisk.max(k(16, 0.5)) } else { brisk };
+        if self.growth < 1.0 {
+            self.growth = (self.growth
+                * (1.0
+                    + round * k(43, 1.0) * (1.0 - k(41, 2.0) * queue / allowed).clamp(-0.5, 1.0)))
+            .clamp(k(7, 1.0 / 32.0), fastest.min(0.99));
+        }
+        let step =
+            round * headroom * (self.growth.min(fastest) * self.bytes + k(20, 1.0) * it.packet);
+        self.bytes = (self.bytes + step).min(wanted);
+        if self.growth >= 1.0 && headroom > k(62, 0.5) {
+            let share = (waited / k(63, 500e3)).powi(2).clamp(k(21, 0.25), 1.0);
+            self.bytes = self.bytes.max((needed * share).min(self.ceiling));
         }
     }
 
@@ -168,7 +184,7 @@ impl WindowSize {
                 if before - smoothed < ((before - base) / 2.0).min(before * k(45, 0.15)) {
                     self.round_trips.accept();
                     self.bytes *= 1.0 + (self.round_trips.base / base - 1.0).min(3.0) * k(46, 1.0);
-                    (self.failed_tests, self.growth) = (0, self.growth.max(k(17, 0.125)));
+                    (self.failed_tests, self.growth) = (0, 1.0);
                 } else {
                     self.failed_tests = (self.failed_tests + 1).min(10);
                 }
