@@ -4,6 +4,7 @@
 //! To add a controller, implement [`Controller`] in a file of its own and list it in `choice.rs`.
 
 mod bounce;
+mod catch_up;
 mod choice;
 mod controller;
 mod credit;

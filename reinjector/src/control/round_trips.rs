@@ -71,6 +71,9 @@ impl RoundTrips {
         }
         let weight = if 2.0 * self.long() < self.base && self.total > 2 { 2.0 } else { k(5, 16.0) };
         self.base = self.base.min(self.base + (self.smoothed - self.base) / weight);
+        if weight == 2.0 {
+            self.probed = self.probed.min(self.base);
+        }
         self.was_stalled = false;
         Reading::Fresh
     }
@@ -100,10 +103,8 @@ impl RoundTrips {
             1.0
         } else if sample > self.probed {
             k(6, 2.0)
-        } else if 4.0 * sample < self.probed - 4.0 * self.deviation {
-            2.0
         } else {
-            k(22, 12.0)
+            k(22, 24.0)
         };
         self.probed += (sample - self.probed) / weight;
         let is_faster = self.smoothed - self.probed > allowed * k(27, 0.5);

@@ -3,7 +3,6 @@
 //! While they are not, packets pass with no window, as they would with no node. The backlog that has
 //! built up by then leaves at the pace at which it arrived.
 
-use super::round_trips::nanos;
 use crate::config::Config;
 use crate::view::Trouble;
 use spillway::units::Time;
@@ -29,9 +28,6 @@ const STREAK: u16 = 16;
 const LONG_BLOCKED: Duration = Duration::from_millis(100);
 /// For how long distrust is remembered, and reported once the host's traffic has ended.
 pub(super) const REMEMBERED_FOR: Duration = Duration::from_secs(60);
-/// The delay that distrust leaves behind shrinks by a factor of e in this many nanoseconds. Nothing tells
-/// how much more the path can take, so a delay of 3 ms is made up by sending only 0.3% faster.
-const CATCH_UP: f32 = 1e9;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Retry {
@@ -56,9 +52,8 @@ pub(super) struct Trust {
     /// How many markers in a row have been answered, and how many it takes to end a fault.
     streak: u16,
     probation: u16,
-    /// When the last fault began, and how many nanoseconds the oldest packet had waited then.
+    /// When the last fault began.
     failed_at: Time,
-    delay: f32,
 }
 
 impl Trust {
@@ -71,14 +66,8 @@ impl Trust {
         }
     }
 
-    /// No reply has come in time. The queue's next packet `arrived` then.
-    pub fn on_timeout(
-        &mut self,
-        now: Time,
-        arrived: Time,
-        round_trip: Duration,
-        config: &Config,
-    ) -> Retry {
+    /// No reply has come in time.
+    pub fn on_timeout(&mut self, now: Time, round_trip: Duration, config: &Config) -> Retry {
         let timeout = self.timeout(round_trip, config).as_micros() as u32;
         (self.waited, self.silence) =
             (self.waited.saturating_add(timeout), self.silence.saturating_add(timeout));
@@ -89,11 +78,11 @@ impl Trust {
         if self.unanswered >= SILENT_RETRIES
             && u128::from(self.silence) >= patience.min(config.max_hold).as_micros()
         {
-            self.fail(Trouble::Silent, now, arrived);
+            self.fail(Trouble::Silent, now);
         } else if self.retries >= SILENT_RETRIES
             && u128::from(self.waited) >= config.max_hold.as_micros()
         {
-            self.fail(Trouble::Filtered, now, arrived);
+            self.fail(Trouble::Filtered, now);
         }
         let kind = [Retry::Split, Retry::Probe, Retry::Whole][usize::from(self.retries % 3)];
         self.retries = self.retries.checked_add(1).unwrap_or(SILENT_RETRIES + 1);
@@ -105,9 +94,8 @@ impl Trust {
         (self.has_answered, self.unanswered, self.silence) = (true, 0, 0);
     }
 
-    /// A marker has been answered. `follows_loss` says that the one before it was not. The queue's next
-    /// packet `arrived` then.
-    pub fn on_reply(&mut self, now: Time, arrived: Time, follows_loss: bool) {
+    /// A marker has been answered. `follows_loss` says that the one before it was not.
+    pub fn on_reply(&mut self, now: Time, follows_loss: bool) {
         self.strikes += u8::from(follows_loss && self.retries > 0);
         if follows_loss && self.streak > 0 && self.fault.is_some() {
             self.fault = Some(Trouble::Rationed);
@@ -120,7 +108,7 @@ impl Trust {
         }
         if self.strikes == STRIKES {
             self.probation = self.probation.max(1);
-            self.fail(Trouble::Rationed, now, arrived);
+            self.fail(Trouble::Rationed, now);
         } else if self.streak >= self.probation {
             self.fault = None;
         }
@@ -128,22 +116,12 @@ impl Trust {
 
     /// Each relapse makes the next probation longer, so a limit that lets bursts of pings through does
     /// not stall the traffic again and again.
-    fn fail(&mut self, fault: Trouble, now: Time, arrived: Time) {
+    fn fail(&mut self, fault: Trouble, now: Time) {
         let is_relapse = self.probation > 0
             && (fault == Trouble::Rationed || now - self.failed_at < REMEMBERED_FOR);
         self.probation = if is_relapse { self.probation.saturating_mul(STREAK) } else { 1 };
-        (self.fault, self.failed_at, self.delay) = (Some(fault), now, nanos(now, arrived));
+        (self.fault, self.failed_at) = (Some(fault), now);
         (self.streak, self.strikes, self.retries) = (0, 0, 0);
-    }
-
-    /// How long after its arrival a packet may leave, during a fault.
-    pub fn delay(&self, now: Time) -> Duration {
-        let left = f64::from(-nanos(now, self.failed_at) / CATCH_UP).exp();
-        Duration::from_nanos((f64::from(self.delay) * left) as u64)
-    }
-
-    pub fn on_emptied(&mut self) {
-        self.delay = 0.0;
     }
 
     pub fn is_stalled(&self) -> bool {

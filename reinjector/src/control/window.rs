@@ -12,6 +12,7 @@
 //!
 //! `window_size.rs` decides how large the window is, and `trust.rs` whether it applies at all.
 
+use super::catch_up::CatchUp;
 use super::controller::{Allowance, Backlog, Burst, Context, Controller, Permit, Ping, Sample};
 use super::marker_budget::MarkerBudget;
 use super::round_trips::{after, nanos};
@@ -80,6 +81,8 @@ pub(crate) struct Window {
     address: Address,
     size: WindowSize,
     trust: Trust,
+    catch_up: CatchUp,
+    has_seen_marks: bool,
 }
 
 impl Window {
@@ -117,6 +120,8 @@ impl Window {
             address,
             size: WindowSize::new(now),
             trust: Trust::default(),
+            catch_up: CatchUp::default(),
+            has_seen_marks: false,
         }
     }
 
@@ -170,7 +175,7 @@ impl Window {
         (self.marked_at, self.waits_since, self.owes_fragment) = (now, now, is_split);
         self.next_marker_at = markers.book(self.budget_slot, now);
         self.interval = nanos(self.next_marker_at, now);
-        if std::mem::take(&mut self.owed_interval) && k(53, 1.0) > 0.0 {
+        if std::mem::take(&mut self.owed_interval) && k(53, 0.0) > 0.0 {
             self.next_marker_at = markers.book(self.budget_slot, now);
         }
         self.least_spacing = if markers.is_busy(now) { BUSY_SPACING } else { SPACING };
@@ -188,7 +193,7 @@ impl Window {
 
     #[inline(never)]
     fn probe(&mut self, sample: Sample, &Context { now, markers, .. }: &Context) -> Permit {
-        self.probe_at = after(now, self.size.round_trips.smoothed * k(52, 1.0));
+        self.probe_at = after(now, self.size.round_trips.smoothed * k(52, 2.0));
         self.owed_interval = true;
         let _ = markers;
         Permit::Ping(Ping { count: 0, serial: 0, sent_at: now, form: Form::Whole }, sample)
@@ -217,7 +222,11 @@ impl Window {
             return self.next_marker(context);
         }
         let sample = Sample { blocked: self.take_blocked(now), ..Sample::default() };
-        match self.trust.on_timeout(now, backlog.arrived, self.round_trip(), config) {
+        let retry = self.trust.on_timeout(now, self.round_trip(), config);
+        if self.trust.fault.is_some() {
+            self.catch_up.on_fault(now, nanos(now, backlog.arrived));
+        }
+        match retry {
             Retry::Probe => {
                 self.waits_since = now;
                 self.probe(sample, context)
@@ -230,16 +239,15 @@ impl Window {
     #[inline(never)]
     fn pass(&mut self, backlog: &Backlog, context: &Context) -> Permit {
         let &Context { now, config, .. } = context;
-        let (delay, timeout) =
-            (self.trust.delay(now), self.trust.timeout(self.round_trip(), config));
+        let timeout = self.trust.timeout(self.round_trip(), config);
         if now >= self.next_marker_at
             && (self.marked == self.confirmed || now >= self.waits_since + timeout)
         {
             return self.marker(false, Sample::default(), context);
         }
-        match backlog.arrived + delay {
-            due if now < due => Permit::Wait(due),
-            _ => Permit::Send(Allowance { bytes: u64::MAX, arrived_by: now - delay }),
+        match self.catch_up.due(now, backlog.arrived) {
+            (due, _) if now < due => Permit::Wait(due),
+            (_, arrived_by) => Permit::Send(Allowance { bytes: u64::MAX, arrived_by }),
         }
     }
 
@@ -256,7 +264,23 @@ impl Window {
             let was_splitting = std::mem::replace(&mut self.splits, true);
             markers_lost = if was_splitting { markers_lost - 1 } else { 0 };
         }
-        self.trust.on_reply(now, backlog.map_or(now, |it| it.arrived), markers_lost > 0);
+        let (waited, had_fault) =
+            (backlog.map_or(0.0, |it| nanos(now, it.arrived)), self.trust.fault.is_some());
+        self.trust.on_reply(now, markers_lost > 0);
+        match (had_fault, self.trust.fault.is_some()) {
+            (false, true) => self.catch_up.on_fault(now, waited),
+            (true, false) => self.catch_up = CatchUp::default(),
+            (false, false) if reply.is_marked => {
+                let trips = &self.size.round_trips;
+                let share = ((count - self.confirmed) as f32 / self.window as f32).min(1.0);
+                let pause = (trips.queue() + trips.deviation * k(68, 1.0)).clamp(0.0, trips.base)
+                    * share
+                    * k(66, 2.0);
+                self.catch_up.on_mark(now, waited, pause, trips.base);
+                self.has_seen_marks = true;
+            }
+            _ => {}
+        }
         let (least, most) = self.bounds();
         if self.full_since != Time::NEVER {
             self.held_back_at = now;
@@ -267,7 +291,6 @@ impl Window {
             sent_at,
             confirmed: (count - self.confirmed) as f32,
             under_way: self.under_way().min(self.window.into()) as f32,
-            is_marked: reply.is_marked,
             backlog: backlog.map(|it| (it.bytes as f32, nanos(now, it.arrived))),
             packet: self.packet.into(),
             spacing: self.spacing as f32,
@@ -278,6 +301,11 @@ impl Window {
         (self.confirmed, self.serials.1, self.waits_since, self.is_marked) =
             (count, serial, now, reply.is_marked);
         self.resize();
+        if std::mem::take(&mut self.size.has_ramped)
+            && k(72, 1.0) + f32::from(self.has_seen_marks) >= 2.0
+        {
+            self.catch_up.on_mark(now, waited, 0.0, 0.0);
+        }
         let is_window_limited = is_waiting && self.size.bytes >= most;
         let change = if is_window_limited { 1 } else { -1 };
         self.limited_replies =
@@ -321,6 +349,14 @@ impl Controller for Window {
                 Sample::default(),
             );
         }
+        let mut arrived_by = Time::NEVER;
+        if self.catch_up.is_active() {
+            let due;
+            (due, arrived_by) = self.catch_up.due(now, backlog.arrived);
+            if now < due {
+                return Permit::Wait(due);
+            }
+        }
         // The first marker goes ahead of all data, so it times the path with no data queued.
         let until_marker = u64::from(self.spacing).saturating_sub(self.sent - self.marked);
         let may_mark = now >= self.next_marker_at;
@@ -345,7 +381,7 @@ impl Controller for Window {
         let paced = (nanos(now, self.paced_until).min(self.longest_lag()) / self.byte_time) as u32;
         let bytes = if self.byte_time > 0.0 { paced.into() } else { room };
         let bytes = if may_mark { bytes.min(until_marker - 1) } else { bytes };
-        Permit::Send(Allowance::of(room.min(bytes + backlog.len)))
+        Permit::Send(Allowance { bytes: room.min(bytes + backlog.len), arrived_by })
     }
 
     #[inline]
@@ -367,7 +403,7 @@ impl Controller for Window {
 
     fn on_woken(&mut self, _: Time, idle: Duration, _: &Config) {
         self.full_since = Time::NEVER;
-        self.trust.on_emptied();
+        self.catch_up = CatchUp::default();
         let idle = idle.as_nanos() as u64 as f32;
         if idle > self.size.round_trips.long()
             && self.marked == self.confirmed

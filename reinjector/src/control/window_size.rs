@@ -10,7 +10,6 @@ pub(super) struct Evidence {
     pub sent_at: Time,
     pub confirmed: f32,
     pub under_way: f32,
-    pub is_marked: bool,
     /// The bytes in the queue and the nanoseconds that the oldest has waited, if the window or the pace
     /// has held packets back since the marker left.
     pub backlog: Option<(f32, f32)>,
@@ -34,6 +33,9 @@ pub(super) struct WindowSize {
     suspicion: i16,
     failed_tests: u8,
     pub wants_probes: bool,
+    pub has_ramped: bool,
+    is_cold: bool,
+    is_ramping: bool,
     peak: f32,
     ceiling: f32,
     updated_at: Time,
@@ -52,6 +54,9 @@ impl WindowSize {
             suspicion: 0,
             failed_tests: 0,
             wants_probes: false,
+            has_ramped: false,
+            is_cold: true,
+            is_ramping: true,
             peak: 0.0,
             ceiling: f32::INFINITY,
             updated_at: now,
@@ -74,8 +79,8 @@ impl WindowSize {
         if base - before > self.tolerance * k(57, 1.0)
             && self.round_trips.queue() < self.tolerance * k(58, 1.0)
         {
-            self.growth = 1.0;
-        } else if base < before {
+            (self.growth, self.is_ramping) = (1.0, true);
+        } else if base < before * k(74, 0.9) {
             self.bytes *= 1.0 + (base / before - 1.0) * k(19, 1.0);
         }
     }
@@ -123,7 +128,7 @@ impl WindowSize {
                 self.demand * 8.0,
                 it.backlog.map_or(0, |it| it.1 as u64 / 1000),
                 self.tested.is_some() as u8,
-                it.is_marked as u8
+                0
             );
         }
         backlog.is_some() && queue < self.tolerance
@@ -138,28 +143,40 @@ impl WindowSize {
         let needed = needed.min(it.under_way + backlog + it.spacing).max(1.0);
         let round = (it.confirmed / self.bytes).min(1.0);
         let allowed =
-            self.tolerance * (needed / self.bytes).powf(k(25, 0.5)).clamp(k(38, 1.0), k(40, 2.0));
+            self.tolerance * (needed / self.bytes).powf(k(25, 0.5)).clamp(k(38, 1.0), k(40, 1.3));
         let queue = self.round_trips.queue();
         self.allowed = allowed;
+        if self.is_cold && self.bytes > k(73, 0.8) * needed && waited > smoothed {
+            (self.is_cold, self.has_ramped) = (false, true);
+        }
+        self.is_ramping = self.growth >= 1.0 || self.is_ramping && self.growth > k(76, 0.125);
         if queue > allowed {
-            self.growth = k(7, 1.0 / 32.0);
+            self.growth = (self.growth * (1.0 - k(75, 2.5) * round)).max(k(7, 1.0 / 32.0));
             return self.bytes *= 1.0 - round * k(42, 0.75) * (queue - allowed) / (base + queue);
         }
         let enough = needed * 1.125;
-        if (it.is_marked || self.bytes > self.ceiling) && self.bytes > enough {
+        if self.bytes > self.ceiling && self.bytes > enough {
             self.growth = k(7, 1.0 / 32.0);
             return self.bytes = enough.max(self.bytes * (1.0 - round / 4.0));
         }
         let wanted = needed
             * (k(36, 1.125)
                 + (waited - k(64, 2.0) * smoothed).max(0.0)
-                    / (k(37, 16.0) * smoothed).min(k(59, 1e6)));
+                    / (k(37, 16.0) * smoothed).min(k(59, 3e6)));
         if self.bytes > wanted {
             return;
         }
-        let headroom = (k(44, 1.25) * (1.0 - queue / allowed)).min(1.0);
+        let headroom = (k(44, 1.25)
+            * (1.0
+                - queue
+                    / if self.growth > k(69, 0.25) {
+                        self.tolerance * k(70, 1.0)
+                    } else {
+                        allowed
+                    }))
+        .clamp(0.0, 1.0);
         let is_behind = self.bytes < needed && self.bytes <= self.ceiling;
-        let brisk = (smoothed / k(60, 600e3)).min(k(61, 1.0)).max(k(17, 0.125));
+        let brisk = (smoothed / k(60, 2500e3)).min(k(61, 1.0)).max(k(17, 0.125));
         let fastest = if is_behind { brisk.max(k(16, 0.5)) } else { brisk };
         if self.growth < 1.0 {
             self.growth = (self.growth
@@ -167,11 +184,14 @@ impl WindowSize {
                     + round * k(43, 1.0) * (1.0 - k(41, 2.0) * queue / allowed).clamp(-0.5, 1.0)))
             .clamp(k(7, 1.0 / 32.0), fastest.min(0.99));
         }
-        let step =
-            round * headroom * (self.growth.min(fastest) * self.bytes + k(20, 1.0) * it.packet);
+        let step = round
+            * headroom
+            * (self.growth.min(fastest) * self.bytes
+                + k(20, 1.0) * it.packet
+                + k(77, 0.0) * (needed - self.bytes).clamp(0.0, self.bytes));
         self.bytes = (self.bytes + step).min(wanted);
-        if self.growth >= 1.0 && headroom > k(62, 0.5) {
-            let share = (waited / k(63, 500e3)).powi(2).clamp(k(21, 0.25), 1.0);
+        if self.is_ramping && headroom > k(62, 0.5) {
+            let share = (waited / k(63, 700e3)).powi(2).clamp(k(21, 0.25), 1.0);
             self.bytes = self.bytes.max((needed * share).min(self.ceiling));
         }
     }
@@ -213,6 +233,7 @@ impl WindowSize {
     pub fn on_idle(&mut self, idle: f32) {
         self.fade(idle, 0.0);
         if self.bytes == 0.0 {
+            self.is_cold = true;
             (self.growth, self.tested, self.demand) = (1.0, None, 0.0);
         }
     }
