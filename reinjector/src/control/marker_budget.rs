@@ -58,8 +58,13 @@ impl MarkerBudget {
     /// A queue has sent a marker. Returns the earliest time for its next. Queues book in turn, so they
     /// get equal shares, and a queue that is the host's only one gets the whole budget.
     pub(super) fn book(&self, slot: u16, now: Time) -> Time {
-        self.booked_until.update(|it| (it.max(now) + SHARD_INTERVAL).min(now + 2 * BUSY_AFTER));
+        self.count(now);
         book(&self.hosts[usize::from(slot)].booked_until, now, HOST_INTERVAL)
+    }
+
+    /// A queue has sent a marker or a probe.
+    pub(super) fn count(&self, now: Time) {
+        self.booked_until.update(|it| (it.max(now) + SHARD_INTERVAL).min(now + 2 * BUSY_AFTER));
     }
 
     /// Whether the shard has so many hosts that their markers should be further apart.

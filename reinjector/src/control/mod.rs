@@ -4,18 +4,13 @@
 //! To add a controller, implement [`Controller`] in a file of its own and list it in `choice.rs`.
 
 mod bounce;
-mod catch_up;
 mod choice;
 mod controller;
 mod credit;
 mod limits;
 mod marker_budget;
 mod none;
-mod round_trips;
-mod trust;
-mod tune;
 mod window;
-mod window_size;
 
 pub(crate) use choice::Control;
 pub(crate) use controller::{Allowance, Backlog, Burst, Context, Permit, Ping, Sample};

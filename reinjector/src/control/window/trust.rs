@@ -14,8 +14,8 @@ const FIRST_RETRY: Duration = Duration::from_micros(400);
 /// The longest wait between retries, and the wait between the markers of a host that is not trusted.
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
 /// How long a host may answer no ping of any kind: if it never has, and if it has.
-const FIRST_SILENCE: Duration = Duration::from_millis(3);
-const SILENCE: Duration = Duration::from_millis(32);
+const FIRST_SILENCE: Duration = Duration::from_millis(2);
+const SILENCE: Duration = Duration::from_millis(16);
 /// A slow host may also be silent for this many round trips.
 const SILENT_ROUND_TRIPS: u32 = 32;
 /// A silence has at least this many unanswered retries, so one of each kind.

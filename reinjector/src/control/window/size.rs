@@ -1,0 +1,255 @@
+//! Sizes a window from what its replies show.
+//!
+//! A whole window ends up in the switch's queue when the port is blocked, so the least window that
+//! carries the host's traffic is also the safest. The window therefore grows only while packets wait for
+//! it and the path has no queue, and it shrinks when either ends. Queues that share a link all see that
+//! link's queue, so they give way together without knowing of each other.
+
+use super::nanos::{after, since};
+use super::round_trips::RoundTrips;
+use spillway::units::Time;
+
+/// The queue that is tolerated on the path, as a share of the base round trip, in deviations, and in
+/// packets. A window that carries much less than its demand tolerates more, which evens out the shares.
+const TOLERATED_SHARE: f32 = 0.1;
+const TOLERATED_DEVIATIONS: f32 = 1.25;
+const TOLERATED_PACKETS: f32 = 2.0;
+const MOST_TOLERANCE: f32 = 1.3;
+/// The share of the excess queue that the window gives up in each round trip.
+const CUT: f32 = 0.75;
+/// The growth in each round trip: just after a queue, while the window catches up, and while it is still
+/// below the demand. A queue shows two round trips late, so these bound by how much the window overshoots.
+const SLOWEST: f32 = 1.0 / 32.0;
+const CATCHING_UP: f32 = 0.125;
+const BEHIND: f32 = 0.45;
+/// The share of its shortfall that the window makes up in each round trip, besides that growth.
+const SHORTFALL: f32 = 0.02;
+/// Toward a slow host, the window may double in this time even if that is only a few round trips.
+const DOUBLING: f32 = 2.5e6;
+/// A window that has met no queue yet goes to this share of the demand at once, and to all of it when
+/// packets have waited for `PATIENCE`. With no node, the path would have had all of it from the start.
+const FIRST_SHARE: f32 = 0.25;
+const PATIENCE: f32 = 700e3;
+/// That step is at most this many times the bytes confirmed so far, plus this much time of the demand,
+/// which any port's queue has room for.
+const STEP: f32 = 3.0;
+const STEP_TIME: f32 = 16e3;
+/// A window is this much above the demand, and more if that is what it takes to clear its backlog within
+/// this many round trips or nanoseconds.
+const MARGIN: f32 = 1.125;
+const CLEARED_IN: (f32, f32) = (16.0, 3e6);
+/// The unused part of a window is gone after this many round trips.
+const FADES_IN: f32 = 8.0;
+/// A test uses this share of the window.
+const TEST_SHARE: f32 = 0.6;
+/// A loss lowers the ceiling to this share of the most bytes that were under way. Each second it then
+/// rises by `FORGETTING`, so it doubles in 45 s.
+const AFTER_LOSS: f32 = 0.75;
+const FORGETTING: f32 = 1.0 + 1.0 / 64.0;
+
+/// What a reply has shown, and what the queue was doing when it came.
+pub(super) struct Evidence {
+    pub now: Time,
+    pub sent_at: Time,
+    pub confirmed: f32,
+    pub under_way: f32,
+    /// The bytes in the queue and how long the oldest has waited, if the window or its pace has held
+    /// packets back since the marker left.
+    pub backlog: Option<(f32, f32)>,
+    pub packet: f32,
+    /// The fewest bytes between two markers, and the least time.
+    pub spacing: f32,
+    pub interval: f32,
+    /// The least window and the greatest.
+    pub bounds: (f32, f32),
+}
+
+/// Finds out whether a longer round trip is the node's own queue. It is if it falls when less is sent.
+#[derive(Default)]
+struct Test {
+    /// While a test runs, the round trip before it.
+    before: Option<f32>,
+    /// The replies that have called for a test. Each test that finds a queue doubles how many it takes.
+    calls: i16,
+    failures: u8,
+}
+
+pub(super) struct Size {
+    pub bytes: f32,
+    pub round_trips: RoundTrips,
+    /// Whether the path seems to have a queue, so that probes should check the host's own delay.
+    pub wants_probes: bool,
+    /// The growth in each round trip that the path has earned by having no queue, up to 1.
+    growth: f32,
+    /// The bytes confirmed since the window began to follow a new demand, until it meets a queue.
+    ramp: Option<f32>,
+    /// The highest rate at which the present backlog has arrived, in bytes a nanosecond.
+    demand: f32,
+    tolerance: f32,
+    test: Test,
+    /// The most bytes under way since the last loss, and the size above which that loss calls for care.
+    peak: f32,
+    ceiling: f32,
+    updated_at: Time,
+}
+
+impl Size {
+    pub fn new(now: Time) -> Self {
+        Self {
+            bytes: 0.0,
+            round_trips: RoundTrips::default(),
+            wants_probes: false,
+            growth: 1.0,
+            ramp: Some(0.0),
+            demand: 0.0,
+            tolerance: 0.0,
+            test: Test::default(),
+            peak: 0.0,
+            ceiling: f32::INFINITY,
+            updated_at: now,
+        }
+    }
+
+    /// The share of the window that may be used now.
+    pub fn usable(&self) -> f32 {
+        if self.test.before.is_some() { TEST_SHARE } else { 1.0 }
+    }
+
+    /// Returns whether packets wait although the path has no queue.
+    pub fn on_reply(&mut self, it: &Evidence) -> bool {
+        let (earlier, base) = (std::mem::replace(&mut self.updated_at, it.now), self.round_trips.base);
+        if it.now.as_nanos() >> 30 != earlier.as_nanos() >> 30 {
+            self.ceiling *= FORGETTING;
+        }
+        self.peak = self.peak.max(it.under_way);
+        if !self.round_trips.add(it.now, it.sent_at) {
+            return false;
+        }
+        // The same rate needs less of a window once the host is much faster.
+        if self.round_trips.base < 0.9 * base {
+            self.bytes *= self.round_trips.base / base;
+        }
+        self.bytes = self.bytes.max(it.bounds.0);
+        let RoundTrips { smoothed, base, deviation, .. } = self.round_trips;
+        let packets = TOLERATED_PACKETS * it.packet / self.bytes;
+        self.tolerance = (TOLERATED_SHARE + packets) * base + TOLERATED_DEVIATIONS * deviation;
+        let (queue, round) = (self.round_trips.queue(), (it.confirmed / self.bytes).min(1.0));
+        let backlog = it.backlog.filter(|(_, waited)| *waited > smoothed / 4.0);
+        self.wants_probes = backlog.is_some() && queue > self.tolerance / 2.0;
+        match backlog {
+            _ if self.runs_test(it.now, backlog.is_some()) => {}
+            Some(backlog) => self.follow_demand(backlog, round, it),
+            None => {
+                if queue < self.tolerance {
+                    self.growth *= 1.0 + round;
+                }
+                if self.growth >= 1.0 {
+                    (self.growth, self.ramp) = (1.0, Some(it.under_way));
+                }
+                self.fade(since(earlier, it.now), MARGIN * it.under_way + it.packet);
+            }
+        }
+        self.bytes = self.bytes.max(it.bounds.0).min(it.bounds.1);
+        backlog.is_some() && queue < self.tolerance
+    }
+
+    /// Packets wait. The reply has confirmed the share `round` of the window.
+    fn follow_demand(&mut self, (backlog, waited): (f32, f32), round: f32, it: &Evidence) {
+        let RoundTrips { smoothed, base, deviation, .. } = self.round_trips;
+        self.demand = self.demand.max(backlog / waited.max(smoothed));
+        let rate = self.demand.max(backlog / waited);
+        let round_trip = smoothed.clamp(base, base + self.tolerance / 2.0) + deviation;
+        let needed = rate * round_trip + it.spacing.max(rate * it.interval);
+        let needed = needed.min(it.under_way + backlog + it.spacing);
+        let allowed = self.tolerance * (needed / self.bytes).sqrt().clamp(1.0, MOST_TOLERANCE);
+        let queue = self.round_trips.queue();
+        self.ramp = self.ramp.filter(|_| self.growth > CATCHING_UP).map(|sum| sum + it.confirmed);
+        if queue > allowed {
+            self.growth = (self.growth * (1.0 - 2.5 * round)).max(SLOWEST);
+            return self.bytes *= 1.0 - round * CUT * (queue - allowed) / (base + queue);
+        }
+        // A loss takes away the speed for catching up. It never slows the traffic below its own rate,
+        // since the loss may have had another cause, and the backlog would then only grow.
+        let is_wary = self.bytes > self.ceiling;
+        if is_wary && self.bytes > MARGIN * needed {
+            self.growth = SLOWEST;
+            return self.bytes = (self.bytes * (1.0 - round / 4.0)).max(MARGIN * needed);
+        }
+        let clearing = (waited - 2.0 * smoothed).max(0.0) / (CLEARED_IN.0 * smoothed).min(CLEARED_IN.1);
+        let wanted = (needed * (MARGIN + clearing)).max(self.bytes);
+        let least = if self.bytes < needed && !is_wary { BEHIND } else { CATCHING_UP };
+        let fastest = (smoothed / DOUBLING).clamp(least, 0.99);
+        if self.growth < 1.0 {
+            let calm = (1.0 - 2.0 * queue / allowed).clamp(-0.5, 1.0);
+            self.growth = (self.growth * (1.0 + round * calm)).clamp(SLOWEST, fastest);
+        }
+        let room = if self.growth > 2.0 * CATCHING_UP { self.tolerance } else { allowed };
+        let headroom = (1.0 - queue / room).clamp(0.0, 1.0);
+        let shortfall = (needed - self.bytes).clamp(0.0, self.bytes);
+        let step = self.growth.min(fastest) * self.bytes + SHORTFALL * shortfall + it.packet;
+        self.bytes = (self.bytes + round * headroom * step).min(wanted);
+        if let Some(confirmed) = self.ramp.filter(|_| headroom > 0.5) {
+            let share = (waited / PATIENCE).powi(2).clamp(FIRST_SHARE, 1.0);
+            let most = (STEP * confirmed + STEP_TIME * rate).min(self.ceiling);
+            self.bytes = self.bytes.max(most.min(share * needed));
+        }
+    }
+
+    /// Starts or ends a test. Returns whether the window must stay as it is.
+    fn runs_test(&mut self, now: Time, has_backlog: bool) -> bool {
+        let (test, trips) = (&mut self.test, &mut self.round_trips);
+        let RoundTrips { smoothed, base, .. } = *trips;
+        match test.before {
+            Some(_) if !trips.is_settled() => {}
+            Some(before) if before - smoothed < ((before - base) / 2.0).min(0.15 * before) => {
+                trips.accept();
+                self.bytes *= (trips.base / base).min(2.0);
+                (*test, self.growth) = (Test::default(), self.growth.max(BEHIND));
+            }
+            Some(_) => *test = Test { failures: (test.failures + 1).min(10), ..Test::default() },
+            None => {
+                let calls = has_backlog && trips.host_delay() - base > 0.75 * self.tolerance;
+                test.calls = (test.calls + if calls { 1 } else { -1 }).max(0);
+                if test.calls < 4 << test.failures {
+                    return false;
+                }
+                test.before = Some(base + trips.queue());
+                trips.restart(after(now, smoothed / 4.0));
+            }
+        }
+        true
+    }
+
+    /// A probe has been answered after `round_trip`.
+    pub fn on_probe_reply(&mut self, round_trip: f32) {
+        // After a loss, a slow probe is no longer taken at its word.
+        let own_queue = if self.ceiling.is_finite() { f32::INFINITY } else { MOST_TOLERANCE * self.tolerance };
+        let base = self.round_trips.base;
+        self.round_trips.add_probe(round_trip, own_queue);
+        let was_host = self.round_trips.base - base > self.tolerance;
+        if was_host && self.round_trips.queue() < self.tolerance {
+            (self.growth, self.ramp) = (1.0, self.ramp.or(Some(self.bytes)));
+        }
+    }
+
+    fn fade(&mut self, elapsed: f32, used: f32) {
+        let share = elapsed / (FADES_IN * self.round_trips.long());
+        self.bytes -= (self.bytes - used).max(0.0) * share.min(1.0);
+        self.demand = 0.0;
+    }
+
+    /// The queue has been empty for this long.
+    pub fn on_idle(&mut self, time: f32) {
+        self.fade(time, 0.0);
+        if self.bytes == 0.0 {
+            (self.growth, self.ramp, self.test.before) = (1.0, Some(0.0), None);
+        }
+    }
+
+    /// A packet was lost after the node.
+    pub fn on_loss(&mut self) {
+        if self.peak > 0.0 {
+            self.ceiling = self.ceiling.min(AFTER_LOSS * std::mem::take(&mut self.peak));
+        }
+    }
+}
