@@ -19,12 +19,14 @@ struct Harness {
 }
 
 thread_local! {
-    static HARNESSES: RefCell<[Harness; 4]> = RefCell::new(configs().map(Harness::new));
+    static HARNESSES: RefCell<[Harness; 5]> = RefCell::new(configs().map(Harness::new));
 }
 
-fn configs() -> [Config; 4] {
+const MARKER_SOURCES: [&str; 2] = ["198.18.3.1", "2001:db8:3::1"];
+
+fn configs() -> [Config; 5] {
     let mode = |feedback| Config { feedback, max_queues: 64, ..Config::default() };
-    let sources = ["198.18.3.1", "2001:db8:3::1"].map(|it| it.parse().unwrap());
+    let marker_sources = MarkerSources::among(MARKER_SOURCES.map(|it| it.parse().unwrap()));
     let network = ("198.18.2.0/24".parse().unwrap(), Rate::from_mbps(1000));
     [
         Config { ecn: Some("0".parse().unwrap()), ..mode(Feedback::Bounce) },
@@ -34,12 +36,17 @@ fn configs() -> [Config; 4] {
             prefix_rates: PrefixRates::new([network]),
             ..mode(Feedback::None)
         },
-        Config {
-            marker_sources: MarkerSources::among(sources),
-            window: ByteCount(1 << 40),
-            ..mode(Feedback::Echo)
-        },
+        Config { marker_sources, window: Some(ByteCount(1500)), ..mode(Feedback::Echo) },
+        Config { marker_sources, ..mode(Feedback::Auto) },
     ]
+}
+
+/// Whether `frame` is one of the node's own pings, or a fragment of one.
+fn is_ping(frame: &[u8]) -> bool {
+    let ip = |it: Ethernet| Ip::parse(it.ether_type, &frame[it.header_len()..]);
+    let is_own = |ip: Ip| MARKER_SOURCES.contains(&&*ip.source.to_string());
+    Encapsulation::with_roce(frame).is_err()
+        && Ethernet::parse(frame).and_then(ip).is_ok_and(is_own)
 }
 
 impl Harness {
@@ -50,8 +57,7 @@ impl Harness {
         Self { shard, cache: Cache::new(&pool), now: Time::ZERO }
     }
 
-    /// Passes `frame` through the shard, and returns the last frame that leaves. Any marker leaves
-    /// ahead of the packet.
+    /// Passes `frame` through the shard, and returns the last frame that leaves, apart from pings.
     fn last_to_leave(&mut self, frame: &[u8]) -> Vec<u8> {
         let Self { shard, cache, now } = self;
         let (mut packets, mut left) = (vec![cache.store(frame).unwrap()], Vec::new());
@@ -61,7 +67,10 @@ impl Harness {
             shard.poll_transmit(*now, 64, &mut packets, cache);
         }
         for packet in packets {
-            left = cache.pool().segments(&packet).flatten().copied().collect();
+            let bytes = Vec::from_iter(cache.pool().segments(&packet).flatten().copied());
+            if !is_ping(&bytes) {
+                left = bytes;
+            }
             cache.free(packet);
         }
         let counters = shard.counters();
@@ -74,12 +83,9 @@ impl Harness {
         let dropped = |shard: &Engine| shard.counters().dropped.iter().sum::<u64>();
         let (before, left) = (dropped(&self.shard), self.last_to_leave(frame));
         assert!(dropped(&self.shard) - before + u64::from(!left.is_empty()) <= 1);
-        // Whatever leaves is the RoCEv2 packet that arrived, or the answer to a grant. In echo mode
-        // it may also be any other packet, unchanged and on its way back to its sender.
-        if self.shard.feedback() == Feedback::Echo
-            && !left.is_empty()
-            && left.get(12..) == frame.get(12..)
-        {
+        // Whatever leaves is the RoCEv2 packet that arrived, or the answer to a grant. If it was
+        // routed, it may also be any other packet, unchanged and on its way back to its sender.
+        if self.shard.feedback().routes() && !left.is_empty() && left.get(12..) == frame.get(12..) {
             assert!(left[..6] == frame[6..12] || left == frame);
         } else if let Ok((encap, roce)) = Encapsulation::with_roce(&left) {
             let came = Encapsulation::with_roce(frame).unwrap();

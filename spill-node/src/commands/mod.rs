@@ -179,6 +179,7 @@ mod tests {
             ("--mark-address", "set feedback to auto"),
             ("--split-hosts", "fix: remove the setting"),
             ("--shared-by=4", "fix: remove the setting"),
+            ("--feedback=steered", "use auto or echo"),
         ] {
             let arguments = ["spill-node", "run", "--iface=eth2", flag].map(Into::into);
             let error = super::parse(arguments).err().unwrap();

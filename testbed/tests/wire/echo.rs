@@ -18,8 +18,6 @@ fn a_burst_arrives_in_order(is_ipv6: bool, flags: &[&str]) {
     let Some(mut site) = Site::new(2) else { return };
     site.is_ipv6 = is_ipv6;
     site.slow_port(48_000);
-    let extra = Vec::from_iter(std::env::var("TEMP_FLAG")); // TEMP
-    let flags = &[flags, &Vec::from_iter(extra.iter().map(String::as_str))].concat(); // TEMP
     let node = site.cable.start(flags);
     site.burst(&node, 1500);
     wait_for(&node, |it| {

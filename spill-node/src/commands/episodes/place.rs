@@ -1,5 +1,5 @@
 //! Infers where in the network the congestion was. Hosts that are blocked at the same time probably
-//! share a switch queue, and hosts that share a queue usually share a prefix. This works only in
+//! share a switch queue, and hosts that share a queue usually share a prefix. This works only for
 //! routed packets, since only their queues record how long a host was blocked.
 
 use super::Episode;
