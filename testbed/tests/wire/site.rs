@@ -8,7 +8,7 @@
 use crate::rig::*;
 use spill_lab::{End, Namespace, NodeProcess};
 use spill_node::{EchoStatus, Status};
-use spillway::wire::{Address, Encapsulation, Ethernet, Mac, Psn, RoceBuilder};
+use spillway::wire::{Address, Encapsulation, Ethernet, Ip, Mac, Psn, RoceBuilder};
 use std::cell::Cell;
 use std::net::UdpSocket;
 use std::ops::Range;
@@ -145,8 +145,10 @@ impl Site {
                 status(node);
             }
             let mut builder = RoceBuilder::new(from, host(self.is_ipv6, 1), 7, Psn::new(psn));
-            (builder.traffic_class, builder.ttl) = (DSCP << 2, ttl);
-            self.sockets[0].send(&header.frame(&builder.packet(&[0; 1024]))).unwrap();
+            builder.traffic_class = DSCP << 2;
+            let mut packet = builder.packet(&[0; 1024]);
+            Ip { ttl, ..Ip::parse(from.ether_type(), &packet).unwrap() }.update(&mut packet);
+            self.sockets[0].send(&header.frame(&packet)).unwrap();
         }
     }
 
