@@ -49,7 +49,7 @@ fn the_controller_moves_flows_and_outlives_its_switch() {
         let deadline = Instant::now() + TIMEOUT;
         while !log.recv_timeout(Duration::from_millis(5)).is_ok_and(|line| line.contains(text)) {
             assert!(Instant::now() < deadline, "it never logged {text:?}");
-            (1..=16).for_each(|to| cable.send(&cable.plain(&flow(to, 1, 200)[0])));
+            (1..=16).for_each(|to| cable.send(&cable.routed(&flow(to, 1, 200)[0])));
         }
     };
     send_until_it_logs("moved");

@@ -97,11 +97,9 @@ fn bad_payloads_are_counted_by_reason_among_good_ones() {
             cable.send(&cable.plain(&good[i]));
         }
         assert_eq!(cable.expect(4), good);
-        let dropped = settle(&node).dropped;
-        assert_eq!(
-            ["truncated", "malformed", "fragmented", "not_roce"].map(|it| dropped[it]),
-            [1; 4]
-        );
+        let status = settle(&node);
+        let dropped = ["truncated", "malformed", "fragmented", "not_roce"].map(|it| status.dropped[it]);
+        assert_eq!(dropped, [1; 4], "{status}");
     }
 }
 

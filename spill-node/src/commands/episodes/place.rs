@@ -268,7 +268,7 @@ mod tests {
             ),
             (vec![a(), episode("198.18.2.9", 0, 5.0)], false, "at different times"),
             (vec![a(), episode("198.19.2.1", 0, 40.0)], false, "too wide"),
-            (vec![unanswered(a()), unanswered(b())], false, "only be too small"),
+            (vec![unanswered(a()), unanswered(b())], false, "only be too low"),
         ] {
             let place = places(&all).remove(0);
             let text = place.to_string();

@@ -60,8 +60,9 @@ impl Screen<'_> {
 
     fn traffic(&self, area: Rect, buffer: &mut Buffer) {
         let (history, status) = (self.0, &self.0.now);
+        let [line, rest] = [Length(1), Fill(1)];
         let [arriving, leaving, bounces, pool, workers, losses] =
-            Layout::vertical([Length(1); 6]).areas(area);
+            Layout::vertical([line, line, line, line, line, rest]).areas(area);
         let packets = [history.rate(|it| it.received), history.rate(|it| it.reinjected)];
         in_and_out(&history.rates, packets, [arriving, leaving], buffer);
 
