@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const KERNEL_BYTES_PER_FRAME: u64 = 128;
 /// The kernel keeps one queue's records in one allocation, which must be under 2 GiB.
 pub(super) const MAX_FRAMES: u64 = i32::MAX as u64 / KERNEL_BYTES_PER_FRAME;
-/// How many staged queues that only receive share one UMEM. A busy queue can use most of that UMEM.
+/// The most staged queues that share one UMEM. A busy queue can use most of that UMEM.
 const GROUP: usize = 8;
 /// By default in copy mode, the kernel's records may take this percentage of the pool's size. With
 /// the rings and the list of pinned pages, the total comes to a quarter.
@@ -101,8 +101,8 @@ impl UmemRequest<'_> {
         // A queue that sends has a UMEM to itself, and so does every queue if the ring size is
         // fixed.
         let can_share = |a: &bool, b: &bool| !a && !b && self.options.rx_ring.is_none();
-        let groups = staged.chunk_by(can_share).flat_map(|it| it.chunks(GROUP)).map(<[_]>::len);
-        let groups = Vec::from_iter(groups);
+        let groups =
+            Vec::from_iter(staged.chunk_by(can_share).flat_map(|it| group_sizes(it.len())));
         let for_group = |&queues: &usize| queues as u64 * self.records(queues as u64 * staging.0);
         let kernel = direct as u64 * self.records(pool) + groups.iter().map(for_group).sum::<u64>();
         let (pool, kernel_memory) = (ByteCount(pool), ByteCount(kernel));
@@ -113,6 +113,13 @@ impl UmemRequest<'_> {
     fn records(&self, bytes: u64) -> u64 {
         bytes / self.frame_len as u64 * KERNEL_BYTES_PER_FRAME
     }
+}
+
+/// Splits `queues` into groups of nearly equal size. A small last group would leave its queues far
+/// less room than the others have.
+fn group_sizes(queues: usize) -> impl Iterator<Item = usize> {
+    let groups = queues.div_ceil(GROUP);
+    (0..groups).map(move |index| (queues - index).div_ceil(groups))
 }
 
 #[cfg(test)]
@@ -137,7 +144,9 @@ mod tests {
             (64, 32 << 30, false)
         );
         let limited = choose(true, None, 8 << 10).unwrap();
-        assert!(limited.is_memory_limited && (7 << 30..8 << 30).contains(&limited.kernel_memory.0));
+        // Nine tenths of the free memory may be used, and one more direct queue would take 512 MiB.
+        let unused = ((8u64 << 30) / 10 * 9).checked_sub(limited.kernel_memory.0);
+        assert!(limited.is_memory_limited && unused.is_some_and(|it| it < 512 << 20));
         assert_eq!(limited.direct + limited.groups.iter().sum::<usize>(), 64);
     }
 
@@ -153,5 +162,12 @@ mod tests {
     fn copy_mode_keeps_kernel_memory_under_a_quarter_and_gives_a_sender_its_own_umem() {
         assert!(choose(false, None, 64 << 10).unwrap().kernel_memory.0 < 4 << 30);
         assert_eq!(choose(false, Some(1), 64 << 10).unwrap().groups[..2], [1, GROUP]);
+    }
+
+    #[test]
+    fn no_group_of_staged_queues_is_much_smaller_than_the_others() {
+        assert_eq!(Vec::from_iter(group_sizes(61)), [8, 8, 8, 8, 8, 7, 7, 7]);
+        assert_eq!(Vec::from_iter(group_sizes(9)), [5, 4]);
+        assert!((1..200).all(|queues| group_sizes(queues).sum::<usize>() == queues));
     }
 }

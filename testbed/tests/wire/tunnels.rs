@@ -98,8 +98,29 @@ fn bad_payloads_are_counted_by_reason_among_good_ones() {
         }
         assert_eq!(cable.expect(4), good);
         let status = settle(&node);
-        let dropped = ["truncated", "malformed", "fragmented", "not_roce"].map(|it| status.dropped[it]);
+        let dropped =
+            ["truncated", "malformed", "fragmented", "not_roce"].map(|it| status.dropped[it]);
         assert_eq!(dropped, [1; 4], "{status}");
+    }
+}
+
+#[test]
+fn a_tunnel_that_is_in_use_while_the_node_starts_is_opened_from_its_first_packet() {
+    needs_root!();
+    let (cable, packet) = (Cable::new(1500, 1), packet(host(false, 1), 7, 0, 64));
+    let frame = cable.tunnelled(TunnelKind::Gre, 0, false, &packet);
+    for io in BOTH_IO_MODES {
+        let node = std::thread::scope(|scope| {
+            let start = scope.spawn(|| cable.start(&["--io", io]));
+            while !start.is_finished() {
+                // The link may refuse a frame while the XDP program is attached.
+                let _ = cable.socket.send(&frame);
+                std::thread::sleep(std::time::Duration::from_micros(200));
+            }
+            start.join().unwrap()
+        });
+        let status = status(&node);
+        assert_eq!(status.echo.as_ref().unwrap().other_packets, 0, "{status}");
     }
 }
 

@@ -99,7 +99,7 @@ pub(crate) struct ControlChannel {
 
 impl Worker {
     /// Applies and answers any waiting message. Returns whether to keep running. Packets that
-    /// arrived before the message are handled under the old state.
+    /// arrived before the message are handled under the old state, if there is one.
     pub(super) fn handle_control_messages(
         &mut self,
         channel: &ControlChannel,
@@ -107,7 +107,7 @@ impl Worker {
     ) -> bool {
         while let Some(mut message) = channel.to_worker.pop() {
             // Loads matter most when the worker is too busy to catch up, so report them at once.
-            if !matches!(message.desired.detail, Detail::Loads(_)) {
+            if self.progress.has_begun() && !matches!(message.desired.detail, Detail::Loads(_)) {
                 self.catch_up();
             }
             *now = self.time.record(true);

@@ -72,6 +72,10 @@ impl Progress {
         steps
     }
 
+    fn has_begun(&self) -> bool {
+        self.steps.load(Relaxed) > 0
+    }
+
     fn on_step(&self) {
         self.steps.store(self.steps.load(Relaxed) + 1, Relaxed);
     }
@@ -155,6 +159,11 @@ impl Worker {
     /// Moves packets until the control thread tells the worker to stop.
     pub fn run(&mut self, channel: &ControlChannel) {
         Waiter::sharpen_timers();
+        // The first message brings the server's addresses. Without them, a tunnel that ends at one
+        // would look like routed traffic for another host.
+        while channel.to_worker.is_empty() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
         self.time.until = Time::now();
         let (mut now, mut polls_until, mut data_packets) = (self.time.until, Time::ZERO, 0);
         while self.handle_control_messages(channel, &mut now) {
