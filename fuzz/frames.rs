@@ -6,7 +6,7 @@
 use reinjector::{Config, Engine, Feedback, Link, MarkerSources, Node, PrefixRates};
 use spillway::pool::{Cache, Pool};
 use spillway::units::{ByteCount, Rate, Time};
-use spillway::wire::marker::{Marker, Signer};
+use spillway::wire::marker::{Form, Marker, Signer};
 use spillway::wire::{Encapsulation, Ethernet, Ip, Mac, echo, neighbour};
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -106,8 +106,15 @@ fn check_marker(ip: &Ip, payload: &[u8]) {
     assert_eq!(Signer { key: 1, ..signer }.verify(ip, payload), None);
     let count = payload.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes));
     let (destination, dscp, sent_at) = (ip.destination, ip.dscp(), Time::from_nanos(!count));
-    let marker =
-        Marker { destination, dscp, priority: dscp >> 3, count, serial: count as u16, sent_at };
+    let marker = Marker {
+        destination,
+        dscp,
+        priority: dscp >> 3,
+        count,
+        serial: count as u16,
+        sent_at,
+        form: Form::Whole,
+    };
     let mut frame = Vec::new();
     signer.append(&marker, Ethernet::default(), destination, &mut frame);
     let header = |packet| Ip::parse(destination.ether_type(), packet).unwrap();

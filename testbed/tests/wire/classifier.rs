@@ -8,7 +8,7 @@ use spillway::pool::Cache;
 use spillway::port::{self, Intake, Io, Options};
 use spillway::units::{ByteCount, Time};
 use spillway::wire::credit::{Grant, Message};
-use spillway::wire::marker::{Marker, Signer};
+use spillway::wire::marker::{Form, Marker, Signer};
 use spillway::wire::{Address, Ethernet, Ip, Mac, Pause, Tunnel, TunnelKind, echo, protocol};
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -42,8 +42,15 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
         seeds.push(grant);
 
         let (destination, mut ping) = (host(ipv6, 1), Vec::new());
-        let marker =
-            Marker { destination, dscp: 26, priority: 3, count: 1, serial: 1, sent_at: Time::ZERO };
+        let marker = Marker {
+            destination,
+            dscp: 26,
+            priority: 3,
+            count: 1,
+            serial: 1,
+            sent_at: Time::ZERO,
+            form: Form::Whole,
+        };
         Signer { key: 1, port: 0, shard: 0 }.append(&marker, header, own, &mut ping);
         let reply = echo::reply(&Ip::parse(header.ether_type, &ping[14..]).unwrap(), &ping[14..]);
         seeds.extend([ping, cable.routed(&reply.unwrap())]);

@@ -6,7 +6,7 @@ use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use spill_lab::{NodeProcess, Pair};
 use spill_node::Losses;
 use spillway::units::Time;
-use spillway::wire::marker::{Marker, Signer};
+use spillway::wire::marker::{Form, Marker, Signer};
 use spillway::wire::{Ethernet, Ip, Mac, TunnelKind};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -163,8 +163,15 @@ fn linux_answers_every_marker_however_fast_they_come_and_copies_its_class() {
     let (socket, signer) = (&cable.socket, &Signer { key: 1, port: 0, shard: 0 });
     for (source, destination) in [false, true].map(Pair::endpoints) {
         let time_to_send = |mac: Mac, dscp: u8, count: u16| {
-            let marker =
-                Marker { destination, dscp, priority: 3, count: 1, serial: 1, sent_at: Time::ZERO };
+            let marker = Marker {
+                destination,
+                dscp,
+                priority: 3,
+                count: 1,
+                serial: 1,
+                sent_at: Time::ZERO,
+                form: Form::Whole,
+            };
             let mut frame = Vec::new();
             signer.append(
                 &marker,
