@@ -56,6 +56,19 @@ fn a_filter_on_the_datas_class_that_begins_midway_costs_no_packet_and_is_named()
     burst_until_trusted(&site, &node);
 }
 
+#[test]
+fn a_filter_on_the_datas_class_is_named_although_packets_never_stop_coming() {
+    let Some(site) = Site::new(1) else { return };
+    let node = site.cable.start(&["--max-hold=500ms"]);
+    site.burst(&node, 100);
+    site.drop_markers();
+    wait_for(&node, |status| {
+        site.send(&node, site.next_psns(10), TTL);
+        warns_of(status, "but not in the data's class")
+    });
+    site.expect(&node, 100..site.next_psns(0).end, TTL);
+}
+
 /// Routes `packets` to the node at up to 4,000 a second, and answers each ping 1 ms late, with an ECN
 /// mark. Checks that the packets come back in order, and returns the delay of each.
 fn delays_under_marks(cable: &Cable, packets: &[Vec<u8>]) -> Vec<Duration> {

@@ -119,8 +119,8 @@ fn episodes_name_the_rack_whose_port_held_up_the_hosts_of_two_nodes() {
 
     let all = Json::parse(group.run(&["episodes", CONTROL, FAR, "--json"]).0);
     let [place] = all["places"].list() else { panic!("{all}") };
-    assert!(place["prefix"] == "198.18.2.0/24" && place["likely"] == true, "{all}");
-    assert!(place["doubts"].mentions("nearer to the nodes"), "{all}");
+    assert!(place["prefix"] == "198.18.2.0/24" && place["likely"] == true, "{place}");
+    assert!(place["doubts"].mentions("nearer to the nodes"), "{place}");
 
     let (text, code) = group.run(&["episodes", CONTROL, FAR, DEAD, "--host=198.18.2.129"]);
     for expected in [
