@@ -28,3 +28,11 @@ pub use protocol::{
     WorkerStatus,
 };
 pub use settings::pool::default_pool;
+
+/// The policy of `--serve`, which the simulator runs too.
+pub mod serve {
+    pub use crate::daemon::routes::{
+        Limits, Policy, Reading, Reason, SAMPLE_EVERY, Sample, Sampler,
+    };
+    pub use crate::daemon::worker::PrefixLoad;
+}

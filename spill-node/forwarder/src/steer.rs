@@ -4,8 +4,8 @@
 use crate::Forwarder;
 use crate::config::{Config, Steer};
 use crate::routes::Hop;
-use foldhash::HashMap;
 use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashSet};
 use spillway::wire::{Address, Ip, Mac, Prefix, PrefixMap};
 use std::hash::BuildHasher;
 
@@ -14,6 +14,8 @@ pub(crate) struct Steering {
     nodes: Vec<(usize, Address)>,
     /// The ports of the nodes whose routes are withdrawn, a bit for each.
     withdrawn: u128,
+    /// The single routes that are withdrawn: a node's port, and a destination network.
+    given_up: HashSet<(usize, Prefix)>,
     /// The senders that are steered, if not all are.
     senders: Option<PrefixMap<()>>,
     /// The rules for each destination network. If there are none, a hash picks the node.
@@ -33,6 +35,7 @@ impl Steering {
         Self {
             nodes: settings.nodes.get_ref().iter().filter_map(node).collect(),
             withdrawn: 0,
+            given_up: HashSet::default(),
             senders: (!settings.from.is_empty()).then(|| senders.collect()),
             rules: (!settings.rules.is_empty()).then(|| Rules::by_destination(config, settings)),
         }
@@ -48,8 +51,9 @@ impl Steering {
             senders.find(ip.source)?;
         }
         let Some(rules) = &self.rules else { return self.hashed_hop(ip.destination) };
-        let (_, rules) = rules.find(ip.destination)?;
-        rules.by_sender.find(ip.source).map(|(_, hop)| *hop).or(rules.otherwise)
+        let (to, rules) = rules.find(ip.destination)?;
+        let hop = rules.by_sender.find(ip.source).map(|(_, hop)| *hop).or(rules.otherwise);
+        hop.filter(|hop| !self.given_up.contains(&(hop.port, to)))
     }
 
     /// Picks a node by the destination's hash, so that one node gets all of a destination's packets
@@ -87,6 +91,16 @@ impl Forwarder {
     pub fn set_steered(&mut self, port: usize, is_steered: bool) {
         if let Some(Steering { withdrawn, .. }) = &mut self.steering {
             *withdrawn = *withdrawn & !(1 << port) | u128::from(!is_steered) << port;
+        }
+    }
+
+    /// Like [`Self::set_steered`], for only the rules whose destination is the network `to`.
+    pub fn set_served(&mut self, port: usize, to: Prefix, is_served: bool) {
+        if let Some(Steering { given_up, .. }) = &mut self.steering {
+            match is_served {
+                true => given_up.remove(&(port, to)),
+                false => given_up.insert((port, to)),
+            };
         }
     }
 

@@ -11,7 +11,7 @@ pub(crate) mod metrics;
 pub(crate) mod nic;
 pub(crate) mod report;
 mod requests;
-mod routes;
+pub(crate) mod routes;
 pub(crate) mod server;
 mod state;
 mod stopping;

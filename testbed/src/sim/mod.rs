@@ -9,6 +9,7 @@ mod invariants;
 mod memory;
 mod node;
 mod routing;
+mod serving;
 pub(crate) mod size;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use crate::model::plan::Plan;
 use crate::model::trial::{Evidence, Levels, Series, Trial};
 use forwarder::config::Balance;
 use forwarder::plan::Controller;
+use spill_node::serve::SAMPLE_EVERY;
 use spillway::Result;
 use spillway::history::Sample;
 use spillway::units::Time;
@@ -73,6 +75,8 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
     let mut reroutes = routing::changes(plan).into_iter().peekable();
     let mut controller = Controller::new(world.switches.len());
     let mut plan_at = if settings.balance == Balance::Planned { world.now } else { Time::NEVER };
+    let mut loads_at =
+        if plan.policies.is_empty() { Time::NEVER } else { world.now + SAMPLE_EVERY };
     let (step, mut sampled_until) = (Series::step_for(plan).as_nanos() as u64, start);
     let (mut queued, mut held) = (Vec::new(), Vec::new());
     let packets: f64 =
@@ -80,7 +84,7 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
     while !world.is_over() && world.now < limit {
         let fault_at = faults.peek().map_or(Time::NEVER, |(after, _)| start + *after);
         let reroute_at = reroutes.peek().map_or(Time::NEVER, |change| start + change.after);
-        let stop_at = limit.min(fault_at).min(reroute_at).min(plan_at);
+        let stop_at = limit.min(fault_at).min(reroute_at).min(plan_at).min(loads_at);
         // While no device runs, every sample would be the same as the last.
         let idle = (world.idle_until().min(stop_at) - sampled_until).as_nanos() as u64;
         let sample_at = sampled_until + Duration::from_nanos(idle / step * step);
@@ -91,6 +95,10 @@ fn run_traffic(plan: &Plan<'_>, world: &mut World, progress: &dyn Fn(f64)) -> Re
         }
         while let Some(change) = reroutes.next_if(|change| start + change.after <= now) {
             world.set_steered(change.node, change.has_routes);
+        }
+        if now >= loads_at {
+            world.follow_loads(plan);
+            loads_at = now + SAMPLE_EVERY;
         }
         if now >= plan_at {
             controller.round(|switch, order| {

@@ -4,13 +4,14 @@
 use crate::model::plan::Plan;
 use crate::model::scenario::{Kind, MTU};
 use forwarder::config::Credit;
-use reinjector::{Engine, Link, Node};
+use reinjector::{Counters, Engine, Link, Node, is_nearly_full};
+use spill_node::serve::{PrefixLoad, Reading};
 use spill_node::{Episode, Status};
 use spillway::Result;
 use spillway::pool::{Cache, Packet};
 use spillway::port::{self, BATCH};
 use spillway::units::{LineClock, Rate, Time};
-use spillway::wire::{Encapsulation, Ethernet, Ip, ether_type};
+use spillway::wire::{Encapsulation, Ethernet, Ip, PrefixMap, ether_type};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -163,6 +164,23 @@ impl Server {
 
     pub fn statuses(&self) -> impl Iterator<Item = Status> {
         self.workers.iter().map(|it| Status::of_engine(&it.engine, self.polled_at))
+    }
+
+    /// What the policy of `--serve` samples. `served` has the indices of `count` prefixes.
+    pub fn reading(&mut self, now: Time, served: &PrefixMap<usize>, count: usize) -> Reading {
+        let (mut loads, mut total) = (vec![PrefixLoad::default(); count], Counters::default());
+        let (workers, frames) = (self.workers.len(), self.cache.pool().frames() as u64);
+        for Worker { engine, .. } in &mut self.workers {
+            PrefixLoad::add_up(engine.take_loads(now), served, workers, &mut loads);
+            total.add(engine.counters());
+        }
+        let is_pool_nearly_full = is_nearly_full(self.cache.available() as u64, frames);
+        Reading {
+            loads,
+            ports: vec![(total, self.rate)],
+            missed: self.ring_drops,
+            is_pool_nearly_full,
+        }
     }
 
     pub fn episodes(&mut self, now: Time, iface: &str) -> Vec<Episode> {

@@ -248,7 +248,7 @@ pub(super) fn smallest_sufficient(
 /// Explains why even `nodes` nodes per switch lose packets, and what to change.
 fn explain_failure(nodes: u64, plan: &Plan<'_>, trial: &Trial) -> Error {
     let error = |cause| Error::new(format!("even with {nodes} nodes a switch, {cause}"));
-    if let Some((cause, fix)) = plan.direct_traffic().pop() {
+    if let Some((cause, fix)) = trial.direct.last().cloned() {
         return error(cause).fix(fix);
     }
     let mode = plan.settings.feedback;

@@ -4,6 +4,7 @@ use super::capture::Capture;
 use super::event_queue::EventQueue;
 use super::memory;
 use super::node::Server;
+use super::serving::Serving;
 use crate::model::plan::{Fault, Plan};
 use crate::model::scenario::Kind;
 use crate::model::scenario::MTU;
@@ -11,6 +12,7 @@ use crate::model::trial::Accounts;
 use crate::model::workload::Workload;
 use forwarder::{Config, Forwarder, Wiring};
 use spill_node::Episode;
+use spill_node::serve::Reason;
 use spillway::pool::{Cache, Packet};
 use spillway::units::Time;
 use spillway::{Error, Result};
@@ -26,6 +28,9 @@ pub(super) struct World {
     pub workload: Workload,
     pub switches: Vec<Forwarder>,
     servers: Vec<Server>,
+    /// One for each node.
+    serving: Vec<Option<Serving>>,
+    given_up: Vec<(usize, Reason)>,
     /// Indexed by device, and then by port.
     cable_ends: Vec<Vec<CableEnd>>,
     events: EventQueue,
@@ -38,7 +43,7 @@ pub(super) struct World {
     pub peak_held: u64,
     pub peak_held_by_one: u64,
     pub faults: Vec<(Time, Fault)>,
-    /// Whether a node in echo mode has lost its routes at any time.
+    /// Whether a node in echo mode has lost a route at any time.
     pub has_rerouted: bool,
     frame: Vec<u8>,
     packets: Vec<Packet>,
@@ -82,6 +87,8 @@ impl World {
             switches: plan.all(Kind::Switch).zip(&configs).map(switch).collect(),
             cache: Cache::new(&memory::pool(plan, pool_for(plan, &configs, most, servers.len()))?),
             servers,
+            serving: plan.all(Kind::Node).map(|it| Serving::new(plan, it, now)).collect(),
+            given_up: Vec::new(),
             cable_ends,
             events,
             is_busy: vec![true; workload.hosts.len()],
@@ -228,10 +235,30 @@ impl World {
 
     /// Withdraws a node's routes from its switch, or restores them.
     pub fn set_steered(&mut self, node: usize, has_routes: bool) {
+        let (switch, port) = self.reroute(node);
+        switch.set_steered(port, has_routes);
+    }
+
+    /// Has each running node sample its load, and its switch follow the routes that it keeps.
+    pub fn follow_loads(&mut self, plan: &Plan<'_>) {
+        for node in 0..self.servers.len() {
+            let server = &mut self.servers[node];
+            let serving = self.serving[node].as_mut().filter(|_| server.is_running);
+            for (host, reason) in serving.map(|it| it.follow(self.now, server)).unwrap_or_default()
+            {
+                self.given_up.extend(reason.map(|reason| (host, reason)));
+                let (switch, port) = self.reroute(node);
+                switch.set_served(port, plan.network(host), reason.is_none());
+            }
+        }
+    }
+
+    /// Notes that a node's routes change. Returns its switch, and its port there.
+    fn reroute(&mut self, node: usize) -> (&mut Forwarder, usize) {
         let hosts = self.workload.hosts.len();
         let (switch, port) = self.cable_ends[hosts + self.switches.len() + node][0].peer;
-        self.switches[switch - hosts].set_steered(port, has_routes);
         self.has_rerouted = true;
+        (&mut self.switches[switch - hosts], port)
     }
 
     pub fn resume_nodes(&mut self) {
@@ -250,8 +277,9 @@ impl World {
             status
         };
         let nodes = self.servers.iter().flat_map(Server::statuses).collect();
-        Accounts::new(plan, self.switches.iter().map(switch).collect(), nodes)
-            .with_ring_drops(self.servers.iter().map(|it| it.ring_drops).sum())
+        let mut accounts = Accounts::new(plan, self.switches.iter().map(switch).collect(), nodes);
+        accounts.given_up.clone_from(&self.given_up);
+        accounts.with_ring_drops(self.servers.iter().map(|it| it.ring_drops).sum())
     }
 
     pub fn episodes(&mut self, plan: &Plan<'_>) -> Vec<Episode> {

@@ -12,6 +12,7 @@ mod qos;
 mod searches;
 #[path = "../support/mod.rs"]
 mod support;
+mod targets;
 mod workloads;
 
 use std::path::Path;

@@ -27,7 +27,7 @@ fn too_few_nodes_do_not_slow_training_and_each_further_one_saves_resends() {
             .map(|key| runs.each_ref().map(|run| figure(run, key) / figure(&drop, key)));
         assert!(times[0] <= 1.05 && times[1] <= 1.05 && times[2] < 0.95, "{variant}: {times:?}");
         assert!(resent[0] < 1.0 && resent[1] < resent[0], "{variant}: {resent:?}");
-        assert!(runs[0]["warnings"].mentions("add nodes"), "{}", runs[0]);
+        assert!(runs[0]["warnings"].mentions("add "), "{}", runs[0]);
         assert_zero(&runs[2], &HARM);
     }
 }
@@ -44,12 +44,32 @@ fn bounces_do_not_slow_training_between_go_back_n_hosts() {
 }
 
 #[test]
-fn traffic_that_the_window_cannot_carry_goes_direct_and_the_run_says_so() {
-    let [drop, echo] = sim(&["collision", "--variant=drop,stock-echo", "--set=echo_delay=10ms"]);
+fn a_node_gives_up_a_receiver_that_it_cannot_carry_and_the_run_says_why() {
+    // The flows last for 830 ms, and the local one sends a single packet.
+    let long = ["collision", "--variant=stock-echo", "--set=flow.3.size=1"];
+    let long = [&long[..], &["--set=flow.1.size=10MB", "--set=flow.2.size=10MB"]].concat();
+    let [carried] = sim(&long);
+    assert!(!carried["warnings"].mentions("goes direct"), "{carried}");
+    for (edits, cause) in [
+        (&["--set=window=16KB", "--set=echo_delay=2ms"][..], "--window is too small"),
+        (&["--set=ping_limit=0"], "its hosts answered no ping"),
+    ] {
+        let [run] = sim(&[&long, edits].concat());
+        let warning = format!("traffic to receiver goes direct, because {cause}");
+        assert!(run["warnings"].mentions(&warning), "{}", run["warnings"]);
+        assert!(figure(&run, "deflected") < 0.5 * figure(&carried, "deflected"), "{run}");
+        assert!(run["unfinished"] == 0 && !run["warnings"].mentions("invariant"), "{run}");
+    }
+}
+
+#[test]
+fn a_rate_that_does_not_fit_the_node_goes_direct_from_the_start_and_size_says_so() {
+    let slow = ["collision", "--set=link.6.rate=100Mbit"];
+    let [drop, echo] = sim(&[&slow[..], &["--variant=drop,stock-echo"]].concat());
     assert_eq!(echo["fct_ms"], drop["fct_ms"]);
-    assert!(echo["warnings"].mentions("traffic to receiver goes direct: the window"), "{echo}");
-    let size = lab(&["size", "collision", "--variant=stock-echo", "--set=echo_delay=10ms"]);
-    assert!(String::from_utf8_lossy(&size.stderr).contains("raise `window`"));
+    assert!(echo["warnings"].mentions("receiver goes direct, because its rate does not"), "{echo}");
+    let size = lab(&[&["size"], &slow[..], &["--variant=stock-echo"]].concat());
+    assert!(String::from_utf8_lossy(&size.stderr).contains("add a node, a port or workers"));
 }
 
 #[test]

@@ -9,25 +9,26 @@ mod sample;
 #[cfg(test)]
 mod tests;
 
+pub use policy::{Limits, Policy, Reason};
+pub use sample::{Reading, SAMPLE_EVERY, Sample, Sampler};
+
 use super::spawn_critical;
-use crate::daemon::worker::{Progress, Report};
+use crate::daemon::worker::{PrefixLoad, Progress, Report};
 use crate::logging::Throttle;
 use crate::protocol::{ServedPrefix, Status};
 use crate::settings::Settings;
 use foldhash::HashSet;
 use log::Level;
-use policy::{Entry, HoldDown, Limits, Policy};
-use sample::Sampler;
+use policy::{Entry, HoldDown};
+use reinjector::{Counters, is_nearly_full};
 use spillway::host::LeasedRoutes;
-use spillway::units::Rate;
+use spillway::units::{Rate, Time};
 use spillway::wire::Prefix;
 use spillway::{Error, Result};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// How often the loads are sampled.
-pub(super) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 /// How long after `--drain-timeout` a stopping node still passes packets on, while the switches
 /// follow the withdrawal of its routes.
 pub(super) const WITHDRAWAL_GRACE: Duration = Duration::from_secs(10);
@@ -37,6 +38,7 @@ const HOLD_DOWN_AFTER_HANG: Duration = Duration::from_secs(2);
 const BACKLOG: Duration = Duration::from_millis(1);
 /// How many times the workers' progress is checked within each `--serve-timeout`.
 const CHECKS_PER_LEASE: u32 = 8;
+
 pub(super) struct Routes {
     kernel: Arc<LeasedRoutes>,
     /// The prefixes that have a route in the kernel now.
@@ -47,7 +49,7 @@ pub(super) struct Routes {
     longest_wait: Duration,
     after_hang: HoldDown,
     /// Since when the node has been asked to take itself out of use.
-    leaving_since: Option<Instant>,
+    leaving_since: Option<Time>,
     /// Whether the node has been told to drain or to stop.
     pub is_leaving: bool,
     /// Why all routes are withdrawn, if they are.
@@ -64,7 +66,7 @@ impl Routes {
             kernel: Arc::new(kernel),
             held: HashSet::default(),
             policy: Policy::new(&flags.serve),
-            sampler: Sampler::new(Instant::now()),
+            sampler: Sampler::new(Time::now()),
             longest_wait: Duration::ZERO,
             after_hang: HoldDown::default(),
             leaving_since: None,
@@ -100,13 +102,13 @@ impl Routes {
     }
 
     pub fn is_sample_due(&self) -> bool {
-        self.sampler.taken_at.elapsed() >= SAMPLE_EVERY
+        Time::now() >= self.sampler.due_at()
     }
 
     /// Takes a sample of the load. `reports` must have been collected with `Detail::Loads`.
     pub fn on_loads(&mut self, status: &Status, reports: &[Report], settings: &Settings) {
-        let now = Instant::now();
-        let sample = self.sampler.take(now, status, reports);
+        let now = Time::now();
+        let sample = self.sampler.take(now, reading(status, reports));
         self.longest_wait = sample.loads.iter().map(|it| it.longest_wait).max().unwrap_or_default();
         if self.withdrawal_reason.is_none() {
             let limits = Limits { max_hold: settings.max_hold, retry: settings.routes.serve_retry };
@@ -122,7 +124,7 @@ impl Routes {
         settings: &Settings,
         log: &mut Throttle,
     ) {
-        let now = Instant::now();
+        let now = Time::now();
         self.failure = self.check_lease(now, log).err();
         self.policy.admit(now, capacity);
         let unavailable_reason = status.map_or_else(Some, Status::unavailable_reason);
@@ -139,7 +141,7 @@ impl Routes {
         self.add(&wanted, log);
     }
 
-    fn check_lease(&mut self, now: Instant, log: &mut Throttle) -> Result<()> {
+    fn check_lease(&mut self, now: Time, log: &mut Throttle) -> Result<()> {
         if self.kernel.have_lapsed()? {
             self.after_hang.begin(now, HOLD_DOWN_AFTER_HANG);
             let why = "a worker or the whole process hung for longer than --serve-timeout";
@@ -150,7 +152,7 @@ impl Routes {
 
     /// Whether a node that is leaving should keep its routes for now, to send its backlog first.
     /// Once the routes are gone, new packets go directly and would overtake the backlog.
-    fn should_empty_first(&mut self, now: Instant, status: &Status, settings: &Settings) -> bool {
+    fn should_empty_first(&mut self, now: Time, status: &Status, settings: &Settings) -> bool {
         self.leaving_since = self.is_leaving.then(|| self.leaving_since.unwrap_or(now));
         self.leaving_since.is_some_and(|since| now - since < settings.drain_timeout / 2)
             && self.longest_wait > BACKLOG
@@ -178,12 +180,12 @@ impl Routes {
     }
 
     fn reason_not_served(&self, entry: &Entry) -> Option<String> {
-        self.withdrawal_reason.clone().or_else(|| entry.reason().map(|it| it.to_string()))
+        self.withdrawal_reason.clone().or_else(|| entry.reason().map(with_fix))
     }
 
     /// Adds the prefixes to `status`, with a warning for those that the node could not carry.
     pub fn describe(&self, status: &mut Status) {
-        let now = Instant::now();
+        let now = Time::now();
         let describe = |entry: &Entry| {
             let announced = self.held.contains(&entry.prefix);
             let failure = || self.failure.as_ref().map(|it| it.cause().into());
@@ -203,7 +205,7 @@ impl Routes {
         let mut unserved = BTreeMap::<_, Vec<_>>::new();
         for (entry, reason) in self.policy.entries.iter().filter_map(|it| Some((it, it.reason()?)))
         {
-            unserved.entry(reason.to_string()).or_default().push(entry.prefix);
+            unserved.entry(with_fix(reason)).or_default().push(entry.prefix);
         }
         let warn = |(why, prefixes): (_, Vec<_>)| {
             format!("traffic to {} goes direct, because {why}", list(&prefixes))
@@ -211,6 +213,22 @@ impl Routes {
         status.warnings.extend(unserved.into_iter().map(warn));
         status.warnings.extend(self.failure.as_ref().map(ToString::to_string));
     }
+}
+
+fn reading(status: &Status, reports: &[Report]) -> Reading {
+    let mut loads = vec![PrefixLoad::default(); reports[0].loads.len()];
+    let rates = status.ports.iter().map(|port| Rate::from_bps(port.rate_bps));
+    let mut ports = Vec::from_iter(rates.map(|rate| (Counters::default(), rate)));
+    for report in reports {
+        loads.iter_mut().zip(&report.loads).for_each(|(sum, load)| sum.add(load));
+        ports[report.interface].0.add(&report.counters);
+    }
+    let is_pool_nearly_full = is_nearly_full(status.frames["free"], status.pool.frames);
+    Reading { loads, ports, missed: status.lost_on_arrival(), is_pool_nearly_full }
+}
+
+fn with_fix(reason: Reason) -> String {
+    format!("{reason}: {}", reason.fix())
 }
 
 /// Lists the first few prefixes, for a line of the log.

@@ -1,4 +1,5 @@
-//! Decides which prefixes of `--serve` the node can carry. This module does no I/O.
+//! Decides which prefixes of `--serve` the node can carry. This module does no I/O, and the
+//! simulator runs it too.
 //!
 //! Once a route is withdrawn, the node no longer sees that prefix's traffic, so it cannot tell when
 //! the cause is over. It therefore waits for a hold-down time, and then tries again.
@@ -6,10 +7,10 @@
 use super::overload::Overload;
 use super::sample::Sample;
 use crate::daemon::worker::PrefixLoad;
-use spillway::units::Rate;
+use spillway::units::{Rate, Time};
 use spillway::wire::Prefix;
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A fault must show in this many samples in a row. A single stall or burst shows in at most two.
 pub(super) const LASTING_SAMPLES: u8 = 3;
@@ -20,38 +21,40 @@ const LONGEST_HOLD_DOWN: u32 = 256;
 
 /// Why a prefix is not served.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Reason {
+pub enum Reason {
     /// The prefix's stated rate is more than the remaining capacity, which is the value here.
     NoRoom(Rate),
-    /// The stated rate is more than the prefix could get with one worker for each of its addresses.
+    /// A port stayed full.
     Overload,
+    /// The node kept losing packets.
     Loss,
+    /// The prefix held the most of a pool that was nearly full.
     PoolFull,
+    /// Its packets waited for most of `--max-hold`.
     LongWait,
+    /// The replies of none of its hosts could be trusted.
     Silent,
-    BacklogForWindow,
-    /// The windows allow only this rate, which is less than the prefix's stated rate, or less than
-    /// what arrives for one of its hosts.
-    SmallWindow(Rate),
+    /// `--window` allows less than its stated rate, or less than what arrives.
+    SmallWindow,
 }
 
 /// The time for which a route stays withdrawn. It doubles if the next withdrawal comes within four
 /// times its length after its end.
 #[derive(Clone, Copy, Default)]
 pub(super) struct HoldDown {
-    until: Option<Instant>,
+    until: Option<Time>,
     length: Duration,
 }
 
 impl HoldDown {
-    pub fn begin(&mut self, now: Instant, first: Duration) {
+    pub fn begin(&mut self, now: Time, first: Duration) {
         let is_soon = self.until.is_some_and(|until| now < until + 4 * self.length);
         self.length =
             if is_soon { (2 * self.length).min(LONGEST_HOLD_DOWN * first) } else { first };
         self.until = Some(now + self.length);
     }
 
-    pub fn left(&self, now: Instant) -> Option<Duration> {
+    pub fn left(&self, now: Time) -> Option<Duration> {
         self.until.filter(|until| now < *until).map(|until| until - now)
     }
 }
@@ -71,18 +74,22 @@ pub(super) struct Entry {
 }
 
 /// The settings that the policy uses.
-pub(super) struct Limits {
+pub struct Limits {
+    /// The value of `--max-hold`.
     pub max_hold: Duration,
+    /// The first hold-down of a prefix that the node could not carry.
     pub retry: Duration,
 }
 
-pub(super) struct Policy {
+/// The prefixes of `--serve`, and which of them the node carries.
+pub struct Policy {
     /// The most important first.
-    pub entries: Vec<Entry>,
+    pub(super) entries: Vec<Entry>,
     overload: Overload,
 }
 
 impl Policy {
+    /// `prefixes` has the most important first, each with its stated rate.
     pub fn new(prefixes: &[(Prefix, Option<Rate>)]) -> Self {
         let entry = |&(prefix, rate)| Entry {
             prefix,
@@ -97,10 +104,15 @@ impl Policy {
         Self { entries: prefixes.iter().map(entry).collect(), overload: Overload::default() }
     }
 
+    /// For each prefix in turn, why it is not served, or `None` if it is.
+    pub fn reasons(&self) -> impl Iterator<Item = Option<Reason>> {
+        self.entries.iter().map(Entry::reason)
+    }
+
     /// Ends the hold-downs that are over, and fits the stated rates into the capacity, in order. A
     /// withdrawn prefix keeps its share of the capacity. Otherwise another prefix would take its
     /// place, and overload the node again.
-    pub fn admit(&mut self, now: Instant, capacity: Rate) {
+    pub fn admit(&mut self, now: Time, capacity: Rate) {
         let mut room = (ADMITTED * capacity.bps() as f64) as u64;
         for entry in &mut self.entries {
             entry.given_up_for.take_if(|_| entry.hold_down.left(now).is_none());
@@ -111,7 +123,7 @@ impl Policy {
     }
 
     /// Withdraws the prefixes that the node has failed to carry for several samples.
-    pub fn on_sample(&mut self, now: Instant, sample: &Sample, limits: &Limits) {
+    pub fn on_sample(&mut self, now: Time, sample: &Sample, limits: &Limits) {
         for (entry, load) in self.entries.iter_mut().zip(&sample.loads) {
             entry.offered = 8.0 * load.offered as f64 / sample.seconds;
         }
@@ -121,9 +133,7 @@ impl Policy {
         let most_held = sample.loads.iter().map(|load| load.held).max();
         for (entry, load) in self.entries.iter_mut().zip(&sample.loads) {
             let fills_pool = sample.is_pool_nearly_full && Some(load.held) == most_held;
-            let fault = entry
-                .fault(load, sample.seconds, fills_pool, limits)
-                .filter(|_| entry.reason().is_none());
+            let fault = entry.fault(load, fills_pool, limits).filter(|_| entry.reason().is_none());
             // Under overload every prefix shows faults, although only some need to be withdrawn.
             let is_own = fault.is_some() && !self.overload.is_suspected();
             entry.faults = if is_own { entry.faults + 1 } else { 0 };
@@ -137,7 +147,7 @@ impl Policy {
     /// Keeps, in order, the prefixes that fit into `share` of all the offered traffic, and
     /// withdraws the rest. Prefixes that are already withdrawn use up none of that share, so slow
     /// routing does not cause further withdrawals.
-    fn keep_only(&mut self, now: Instant, share: f64, reason: Reason, limits: &Limits) {
+    fn keep_only(&mut self, now: Time, share: f64, reason: Reason, limits: &Limits) {
         let mut room = share * self.entries.iter().map(|entry| entry.offered).sum::<f64>();
         for entry in self.entries.iter_mut().filter(|entry| entry.reason().is_none()) {
             match entry.offered <= room && share > 0.0 {
@@ -161,45 +171,53 @@ impl Entry {
         f64::from(bits.min(32)).exp2()
     }
 
-    /// Looks for a fault of this prefix alone. `load` covers the last `seconds`.
-    fn fault(
-        &self,
-        load: &PrefixLoad,
-        seconds: f64,
-        fills_pool: bool,
-        limits: &Limits,
-    ) -> Option<Reason> {
-        let windows = load.window_rate.map(|it| it.times(self.addresses()));
-        let outrun = load.tightest_window.filter(|(time, _)| time.as_secs_f64() > seconds);
-        match windows {
+    /// Looks for a fault of this prefix alone.
+    fn fault(&self, load: &PrefixLoad, fills_pool: bool, limits: &Limits) -> Option<Reason> {
+        let most = load.window_rate.map(|it| it.times(self.addresses()));
+        let falls_behind = load.held_by_window > self.held_by_window;
+        match most {
             _ if load.queues == 0 => None,
             _ if load.silent_queues == load.queues => Some(Reason::Silent),
-            Some(most) if self.rate > Some(most) => Some(Reason::SmallWindow(most)),
-            _ if let Some((_, most)) = outrun => Some(Reason::SmallWindow(most)),
-            _ if load.held_by_window > self.held_by_window => Some(Reason::BacklogForWindow),
+            Some(most) if self.rate > Some(most) || falls_behind => Some(Reason::SmallWindow),
             _ if load.longest_wait >= limits.max_hold / 4 * 3 => Some(Reason::LongWait),
             _ => fills_pool.then_some(Reason::PoolFull),
         }
     }
 
-    fn give_up(&mut self, now: Instant, reason: Reason, limits: &Limits) {
+    fn give_up(&mut self, now: Time, reason: Reason, limits: &Limits) {
         (self.given_up_for, self.faults) = (Some(reason), 0);
         self.hold_down.begin(now, limits.retry);
     }
 }
 
-/// Writes the cause, and then the fix after a colon.
+impl Reason {
+    /// What the operator can do about it.
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::NoRoom(_) => "add a node, a port or workers",
+            Self::Overload => "add a node or a port",
+            Self::Loss => {
+                "`spill-node status` names the reason, and full receive rings call for more workers"
+            }
+            Self::PoolFull => "raise --pool",
+            Self::LongWait => "see `spill-node episodes`",
+            Self::Silent => "run `spill-node verify`",
+            Self::SmallWindow => "raise --window, or leave it out",
+        }
+    }
+}
+
+/// Writes the cause.
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoRoom(room) => write!(f, "its rate does not fit into the {room} that the node's links and workers have left: add a node, a port or workers"),
-            Self::Overload => f.write_str("more traffic arrived than the port's rate can carry: add a node or a port"),
-            Self::Loss => f.write_str("the node kept losing packets: `spill-node status` names the reason, and full receive rings call for more workers"),
-            Self::PoolFull => f.write_str("its backlog filled the pool: raise --pool"),
-            Self::LongWait => f.write_str("its packets waited for most of --max-hold: see `spill-node episodes`"),
-            Self::Silent => f.write_str("its hosts answered no ping: run `spill-node verify`"),
-            Self::BacklogForWindow => f.write_str("its backlog grew while only the window held it back: raise --window if the switch's queue has room"),
-            Self::SmallWindow(most) => write!(f, "the window carries only {most} at its markers' round trip: raise --window if the switch's queue has room"),
-        }
+        f.write_str(match self {
+            Self::NoRoom(room) => return write!(f, "its rate does not fit into the {room} that the node's links and workers have left"),
+            Self::Overload => "more traffic arrived than the port's rate can carry",
+            Self::Loss => "the node kept losing packets",
+            Self::PoolFull => "its backlog filled the pool",
+            Self::LongWait => "its packets waited for most of --max-hold",
+            Self::Silent => "its hosts answered no ping, or too few",
+            Self::SmallWindow => "--window is too small for its rate at its markers' round trip",
+        })
     }
 }

@@ -1,9 +1,12 @@
 //! Measures the traffic that arrived at the node in one sampling period, and how much was lost.
 
-use crate::daemon::worker::{PrefixLoad, Report};
-use crate::protocol::Status;
-use reinjector::is_nearly_full;
-use std::time::Instant;
+use crate::daemon::worker::PrefixLoad;
+use reinjector::{Counters, DropReason};
+use spillway::units::{Rate, Time};
+use std::time::Duration;
+
+/// How often the loads are sampled.
+pub const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
 /// The drop reasons that are caused by one destination's backlog or by the packet itself. They say
 /// nothing about the node's capacity.
@@ -22,15 +25,27 @@ const NOT_OF_CAPACITY: [&str; 9] = [
 /// The extra bytes that each frame takes on the wire: preamble, checksum and inter-frame gap.
 const FRAMING: u64 = 24;
 
-#[derive(Default)]
-pub(super) struct Sample {
-    pub seconds: f64,
-    /// One for each prefix of `--serve`.
+/// What a node reads from its workers for each sample.
+pub struct Reading {
+    /// For each prefix of `--serve`, the load since the last reading.
     pub loads: Vec<PrefixLoad>,
-    /// The traffic that arrived for the busiest port, as a share of that port's rate.
-    pub port_use: f64,
-    pub packets: Packets,
+    /// Each port's running totals, and its rate.
+    pub ports: Vec<(Counters, Rate)>,
+    /// The running total of the packets that were lost before a worker saw them.
+    pub missed: u64,
+    /// The verdict of [`reinjector::is_nearly_full`].
     pub is_pool_nearly_full: bool,
+}
+
+/// What happened between two readings.
+pub struct Sample {
+    pub(super) seconds: f64,
+    /// One for each prefix of `--serve`.
+    pub(super) loads: Vec<PrefixLoad>,
+    /// The traffic that arrived for the busiest port, as a share of that port's rate.
+    pub(super) port_use: f64,
+    pub(super) packets: Packets,
+    pub(super) is_pool_nearly_full: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,50 +59,52 @@ pub(super) struct Packets {
 }
 
 /// Turns the node's running totals into samples.
-pub(super) struct Sampler {
-    pub taken_at: Instant,
+pub struct Sampler {
+    taken_at: Time,
     totals: Packets,
     /// The bytes that each port has received, including `FRAMING`.
     wire_bytes: Vec<u64>,
 }
 
 impl Sampler {
-    pub fn new(now: Instant) -> Self {
+    /// The first sample begins at `now`.
+    pub fn new(now: Time) -> Self {
         Self { taken_at: now, totals: Packets::default(), wire_bytes: Vec::new() }
     }
 
-    pub fn take(&mut self, now: Instant, status: &Status, reports: &[Report]) -> Sample {
+    /// When the next sample should be taken.
+    pub fn due_at(&self) -> Time {
+        self.taken_at + SAMPLE_EVERY
+    }
+
+    /// Ends a sample, and begins the next.
+    pub fn take(&mut self, now: Time, reading: Reading) -> Sample {
         let seconds = (now - std::mem::replace(&mut self.taken_at, now)).as_secs_f64();
-        let mut loads = vec![PrefixLoad::default(); reports[0].loads.len()];
-        let mut by_port = vec![0; status.ports.len()];
-        for report @ Report { counters, .. } in reports {
-            loads.iter_mut().zip(&report.loads).for_each(|(sum, load)| sum.add(load));
-            by_port[report.interface] += counters.received_bytes + FRAMING * counters.received;
-        }
-        self.wire_bytes.resize(by_port.len(), 0);
-        let new_bytes = by_port.into_iter().zip(&mut self.wire_bytes);
-        let new_bytes = new_bytes.map(|(now, before)| now - std::mem::replace(before, now));
-        let uses = new_bytes
-            .zip(&status.ports)
-            .map(|(bytes, port)| 8.0 * bytes as f64 / seconds / port.rate_bps as f64);
-        let earlier = std::mem::replace(&mut self.totals, Packets::of(status));
+        self.wire_bytes.resize(reading.ports.len(), 0);
+        let use_of = |((port, rate), before): (&(Counters, Rate), &mut u64)| {
+            let total = port.received_bytes + FRAMING * port.received;
+            8.0 * (total - std::mem::replace(before, total)) as f64 / seconds / rate.bps() as f64
+        };
+        let uses = reading.ports.iter().zip(&mut self.wire_bytes).map(use_of);
+        let earlier = std::mem::replace(&mut self.totals, Packets::of(&reading));
         Sample {
             seconds,
-            loads,
+            loads: reading.loads,
             port_use: uses.fold(0.0, f64::max),
             packets: self.totals.since(earlier),
-            is_pool_nearly_full: is_nearly_full(status.frames["free"], status.pool.frames),
+            is_pool_nearly_full: reading.is_pool_nearly_full,
         }
     }
 }
 
 impl Packets {
-    fn of(status: &Status) -> Self {
-        let refused =
-            status.dropped.iter().filter(|(name, _)| !NOT_OF_CAPACITY.contains(&&***name));
+    fn of(reading: &Reading) -> Self {
+        let ports = || reading.ports.iter().map(|(port, _)| port);
+        let drops = ports().flat_map(|port| DropReason::ALL.iter().zip(port.dropped));
+        let refused = drops.filter(|((name, _), _)| !NOT_OF_CAPACITY.contains(name));
         Self {
-            received: status.received,
-            missed: status.lost_on_arrival(),
+            received: ports().map(|port| port.received).sum(),
+            missed: reading.missed,
             refused: refused.map(|(_, count)| count).sum(),
         }
     }

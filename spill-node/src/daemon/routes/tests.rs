@@ -2,8 +2,8 @@ use super::SAMPLE_EVERY;
 use super::policy::{Limits, Policy, Reason};
 use super::sample::{Packets, Sample};
 use crate::daemon::worker::PrefixLoad;
-use spillway::units::Rate;
-use std::time::{Duration, Instant};
+use spillway::units::{Rate, Time};
+use std::time::Duration;
 
 const GBIT: f64 = 1e9;
 const CAPACITY: Rate = Rate::from_mbps(100_000);
@@ -13,7 +13,7 @@ const LIMITS: Limits = Limits { max_hold: Duration::from_secs(1), retry: RETRY }
 /// A node with a port of 100 Gbit/s. It serves one host for each rate, in Gbit/s, given to `new`.
 struct Rig {
     policy: Policy,
-    now: Instant,
+    now: Time,
 }
 
 impl Rig {
@@ -21,7 +21,7 @@ impl Rig {
         let prefix = |host| format!("198.18.2.{host}/32").parse().unwrap();
         let stated = rates.iter().map(|rate| rate.map(|it| Rate::from_mbps(1000 * it)));
         let prefixes = Vec::from_iter((1..).map(prefix).zip(stated));
-        let mut rig = Self { policy: Policy::new(&prefixes), now: Instant::now() };
+        let mut rig = Self { policy: Policy::new(&prefixes), now: Time::ZERO };
         rig.wait(Duration::ZERO);
         rig
     }
@@ -54,7 +54,7 @@ impl Rig {
     }
 
     fn reasons(&self) -> Vec<Option<Reason>> {
-        self.policy.entries.iter().map(|entry| entry.reason()).collect()
+        self.policy.reasons().collect()
     }
 
     fn served(&self) -> usize {
@@ -150,14 +150,15 @@ fn the_hold_down_doubles_on_each_failure_and_resets_after_a_long_calm() {
 fn a_fault_of_one_prefix_withdraws_only_that_prefix() {
     const SLOW: Rate = Rate::from_mbps(39_000);
     type Fault = fn(&mut Sample, u64);
-    let faults: [(Fault, Reason); 6] = [
+    let faults: [(Fault, Reason); 5] = [
         (|it, _| it.loads[0].silent_queues = 1, Reason::Silent),
-        (|it, _| it.loads[0].window_rate = Some(SLOW), Reason::SmallWindow(SLOW)),
+        (|it, _| it.loads[0].window_rate = Some(SLOW), Reason::SmallWindow),
         (
-            |it, _| it.loads[0].tightest_window = Some((2 * SAMPLE_EVERY, SLOW)),
-            Reason::SmallWindow(SLOW),
+            |it, step| {
+                (it.loads[0].held_by_window, it.loads[0].window_rate) = (step, Some(CAPACITY))
+            },
+            Reason::SmallWindow,
         ),
-        (|it, step| it.loads[0].held_by_window = step, Reason::BacklogForWindow),
         (|it, _| it.loads[0].longest_wait = Duration::from_millis(750), Reason::LongWait),
         (|it, _| (it.loads[0].held, it.is_pool_nearly_full) = (1, true), Reason::PoolFull),
     ];

@@ -12,26 +12,23 @@ pub(crate) const USABLE: f64 = 7.0 / 8.0;
 /// The totals over a prefix's active queues. A queue is active if it holds packets, or has received
 /// any since the last sample.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct PrefixLoad {
+pub struct PrefixLoad {
     /// The frame bytes that have come since the last sample.
-    pub offered: u64,
+    pub(crate) offered: u64,
     /// `held` is the bytes in the queues. `held_by_window` is the part of those that waits only
-    /// because the window is full.
-    pub held: u64,
-    pub held_by_window: u64,
-    pub longest_wait: Duration,
-    pub queues: u32,
-    pub silent_queues: u32,
-    /// The highest rate that the window allows to any one host in the prefix.
-    pub window_rate: Option<Rate>,
-    /// For the host whose window needs the longest to pass the bytes offered to it: that time, and
-    /// the rate that its window allows.
-    pub tightest_window: Option<(Duration, Rate)>,
+    /// for the upper limit of `--window`.
+    pub(crate) held: u64,
+    pub(crate) held_by_window: u64,
+    pub(crate) longest_wait: Duration,
+    pub(crate) queues: u32,
+    pub(crate) silent_queues: u32,
+    /// The highest rate that `--window` allows to any one host in the prefix.
+    pub(crate) window_rate: Option<Rate>,
 }
 
 impl PrefixLoad {
     /// Adds each of `queues` to the load of its prefix. `served` maps a prefix to its index in
-    /// `loads`. A host's window is split among `shards_per_host` queues.
+    /// `loads`. A host's `--window` is split among `shards_per_host` queues.
     pub fn add_up(
         queues: impl Iterator<Item = QueueLoad>,
         served: &PrefixMap<usize>,
@@ -51,25 +48,20 @@ impl PrefixLoad {
     }
 
     fn of(queue: &QueueLoad, shards_per_host: usize) -> Self {
-        let window_rate = queue.window.and_then(|it| it.rate).map(|rate| rate.times(USABLE));
-        let of_host = |rate: Rate| rate.times(shards_per_host as f64);
+        let is_limited = queue.window.is_some_and(|it| it.is_limiting);
+        let rate = queue.window.and_then(|it| it.rate);
         Self {
             offered: queue.offered,
             held: queue.bytes,
-            held_by_window: if queue.window.is_some_and(|it| it.is_limiting) {
-                queue.bytes
-            } else {
-                0
-            },
+            held_by_window: if is_limited { queue.bytes } else { 0 },
             longest_wait: queue.waited,
             queues: 1,
             silent_queues: queue.window.is_some_and(|it| it.is_silent).into(),
-            window_rate: window_rate.map(of_host),
-            tightest_window: window_rate.map(|rate| (rate.time_for(queue.offered), of_host(rate))),
+            window_rate: rate.map(|rate| rate.times(USABLE * shards_per_host as f64)),
         }
     }
 
-    pub fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: &Self) {
         self.offered += other.offered;
         self.held += other.held;
         self.held_by_window += other.held_by_window;
@@ -77,6 +69,5 @@ impl PrefixLoad {
         self.queues += other.queues;
         self.silent_queues += other.silent_queues;
         self.window_rate = self.window_rate.max(other.window_rate);
-        self.tightest_window = self.tightest_window.max(other.tightest_window);
     }
 }

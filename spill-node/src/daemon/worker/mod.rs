@@ -12,7 +12,8 @@ pub(crate) use control::{
 };
 pub use in_memory::InMemoryWorker;
 pub(crate) use lane::Lane;
-pub(crate) use loads::{PrefixLoad, USABLE};
+pub use loads::PrefixLoad;
+pub(crate) use loads::USABLE;
 
 use crate::settings::WorkerConfig;
 use crossbeam_utils::CachePadded;

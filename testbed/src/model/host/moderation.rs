@@ -49,7 +49,7 @@ mod tests {
     /// The longest wait in microseconds among the last 100 of 5,000 pings, `gap` microseconds apart.
     fn wait(nic: &mut Moderation, now: &mut Time, gap: u64) -> u128 {
         let ping = |_| {
-            *now = *now + Duration::from_micros(gap);
+            *now += Duration::from_micros(gap);
             (nic.on_packet(*now) - *now).as_micros()
         };
         Vec::from_iter((0..5000).map(ping))[4900..].iter().copied().max().unwrap()

@@ -1,6 +1,5 @@
 //! Plans one run of one variant of a scenario: which devices take part, and how each is configured.
 
-mod admission;
 mod faults;
 mod load;
 mod node;
@@ -16,8 +15,9 @@ pub(crate) use requirement::Requirement;
 
 use crate::model::scenario::{Kind, MAX_PORTS, Scenario, Settings, Variant};
 use crate::model::scenario::{Port, Topology};
-use admission::DirectReason;
+use spill_node::serve::Reason;
 use spillway::units::Rate;
+use spillway::wire::Prefix;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -90,6 +90,11 @@ impl<'a> Plan<'a> {
         self.scenario.links[self.own_port(device).link].rate
     }
 
+    /// The network of a host's link.
+    pub fn network(&self, host: usize) -> Prefix {
+        self.own_port(host).prefix(self.settings.ipv6).network()
+    }
+
     /// The seed of a device's hash functions.
     pub fn seed(&self, device: usize) -> u32 {
         let Settings { seed, seeds, .. } = *self.settings;
@@ -126,18 +131,10 @@ impl<'a> Plan<'a> {
         Some(self.captures?.join(format!("{}-{device}-{port}.pcap", self.settings.name)))
     }
 
-    /// For each reason that some receivers are not steered, returns a sentence that names them, and
-    /// the fix.
-    pub fn direct_traffic(&self) -> Vec<(String, &'static str)> {
-        let mut receivers = BTreeMap::<DirectReason, BTreeSet<_>>::new();
-        for (&host, &reason) in self.policies.values().flat_map(|policy| &policy.direct) {
-            receivers.entry(reason).or_default().insert(host);
-        }
-        let describe = |(reason, hosts): (DirectReason, _)| {
-            let text = format!("traffic to {} goes direct: {}", self.names(&hosts), reason.cause());
-            (text, reason.fix())
-        };
-        receivers.into_iter().map(describe).collect()
+    /// Each receiver that a node refuses from the start, with the reason.
+    pub fn refusals(&self) -> impl Iterator<Item = (usize, Reason)> {
+        let routes = self.policies.values().flat_map(|policy| &policy.routes);
+        routes.filter_map(|route| Some((route.to, route.refusal?)))
     }
 
     /// Lists device names, as in "h1, h2, h3 and 5 more".
@@ -153,7 +150,7 @@ impl<'a> Plan<'a> {
 
     /// How many receivers the switches do not steer, because their nodes could not carry them.
     pub fn receivers_left_out(&self) -> usize {
-        self.policies.values().map(|policy| policy.direct.len()).sum()
+        BTreeSet::from_iter(self.refusals().map(|(to, _)| to)).len()
     }
 
     /// The number of servers that run the nodes' daemons.
@@ -161,11 +158,16 @@ impl<'a> Plan<'a> {
         self.all(Kind::Node).count() / usize::from(self.settings.node_ports)
     }
 
+    /// The policy routes of the switch that `node` is linked to, if it steers.
+    pub fn steering_of(&self, node: usize) -> Option<&Policy> {
+        self.policies.get(&self.own_port(node).peer)
+    }
+
     /// The node that is steered the most traffic, or else the first.
     pub fn busiest_node(&self) -> Option<usize> {
         let load = |&node: &usize| {
-            let policy = self.policies.get(&self.own_port(node).peer);
-            Reverse(policy.map_or(0.0, |it| it.loads(node).values().sum()) as u64)
+            let served = self.steering_of(node).into_iter().flat_map(|it| it.served_by(node));
+            Reverse(served.filter_map(|(_, rate)| rate).map(Rate::bps).sum::<u64>())
         };
         self.all(Kind::Node).min_by_key(load)
     }

@@ -67,6 +67,11 @@ impl Plan<'_> {
         Rate::from_bps((8.0 * self.frame_len() as f64 / cost.as_secs_f64()) as u64)
     }
 
+    /// The rate that `node` can carry, as limited by its link and its cores.
+    pub fn node_capacity(&self, node: usize) -> Rate {
+        self.core_rate().times(self.settings.workers() as f64).min(self.line_rate(node))
+    }
+
     /// The node's `--worker-rate`, if its core carries less than its link.
     pub fn worker_rate(&self, node: usize) -> Option<Rate> {
         Some(self.core_rate()).filter(|core| *core < self.line_rate(node))

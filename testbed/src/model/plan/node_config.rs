@@ -8,7 +8,7 @@ use spillway::units::Rate;
 impl Plan<'_> {
     /// The config of the daemon on the port `node`. It names the lab's own networks.
     pub fn node_config(&self, node: usize) -> String {
-        let Settings { max_hold, shed, ipv6, .. } = *self.settings;
+        let Settings { max_hold, shed, .. } = *self.settings;
         let queues = self.engine_config(node);
         let mbit = |rate: Rate| format!("{}Mbit", rate.bps() as f64 / 1e6);
         let mut lines = vec![
@@ -24,16 +24,13 @@ impl Plan<'_> {
         lines.extend(queues.ecn.map(|thresholds| format!("ecn = \"{thresholds}\"")));
         lines.extend((!shed).then(|| "no_shed = true".into()));
         lines.extend(queues.window.map(|it| format!("window = \"{}KB\"", it.0 as f64 / 1e3)));
-        if let Some(policy) = self.policies.get(&self.own_port(node).peer) {
-            let serve = |(host, bps): (usize, f64)| {
-                let network = self.own_port(host).prefix(ipv6).network();
-                format!("{network}={}Mbit", (bps / 1e6).ceil())
+        if let Some(policy) = self.steering_of(node) {
+            let serve = |(host, rate): (usize, Option<Rate>)| {
+                Some(format!("{}={}Mbit", self.network(host), rate?.bps().div_ceil(1_000_000)))
             };
+            let served = Vec::from_iter(policy.served_by(node).into_iter().filter_map(serve));
             lines.push("# These are the lab's networks. Put in those of your receivers.".into());
-            lines.push(format!(
-                "serve = {:?}",
-                Vec::from_iter(policy.loads(node).into_iter().map(serve))
-            ));
+            lines.push(format!("serve = {served:?}"));
         }
         lines.into_iter().map(|line| line + "\n").collect()
     }

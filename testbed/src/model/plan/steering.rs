@@ -3,13 +3,14 @@
 //! Long-haul links divide a fabric into sites. A switch steers traffic from hosts of other sites to
 //! hosts of its own site, or all traffic if there is only one site. A stock switch cannot measure
 //! load, so its routes are calculated in advance from the scenario's traffic, as an operator would
-//! do. A node gets only the receivers that it can carry, and traffic to the rest goes direct.
+//! do. The daemon's own policy then decides which of its receivers each node serves.
 
 use super::Plan;
-use super::admission::{self, DirectReason};
 use super::load::{self, Load, Loads};
 use crate::model::scenario::Kind;
 use forwarder::config::Balance;
+use spill_node::serve::{self, Reason};
+use spillway::units::{Rate, Time};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,17 +19,13 @@ const SPLIT_ABOVE: f64 = 0.8;
 /// An idle receiver costs this share of a node's capacity, so that idle receivers are spread over
 /// the nodes too.
 const IDLE_COST: f64 = 1e-12;
-/// A node's loads may add up to this share of its capacity, the same limit as for the rates of
-/// `--serve`. The rest is for draining a backlog.
-const MAX_LOAD: f64 = 0.9;
 
 /// One switch's policy routes. Hosts and nodes are given by their device numbers.
 pub(crate) struct Policy {
     /// The hosts whose packets are steered.
     pub senders: Vec<usize>,
+    /// The heaviest receiver's first.
     pub routes: Vec<Route>,
-    /// The receivers that no node serves, and why.
-    pub direct: BTreeMap<usize, DirectReason>,
 }
 
 pub(crate) struct Route {
@@ -36,9 +33,10 @@ pub(crate) struct Route {
     /// The sender that the route matches. `None` matches every sender with no route of its own.
     pub from: Option<usize>,
     pub node: usize,
-    load: Load,
-    /// The share of a node's capacity that this route takes.
-    cost: f64,
+    /// The rate that the route is expected to carry.
+    bps: f64,
+    /// Why the node does not take the route, if it does not.
+    pub refusal: Option<Reason>,
 }
 
 /// A switch that has nodes, and the loads that pass through it.
@@ -121,28 +119,28 @@ impl Switch {
             return None;
         }
         receivers.sort_by_cached_key(|&to| Reverse(load::total(&self.loads, to).bps as u64));
-        let mut policy = Policy { senders, routes: Vec::new(), direct: BTreeMap::new() };
+        let mut policy = Policy { senders, routes: Vec::new() };
         let mut used = vec![0.0; self.nodes.len()];
         for to in receivers {
-            match self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used) {
-                Ok(routes) => policy.routes.extend(routes),
-                Err(reason) => drop(policy.direct.insert(to, reason)),
-            }
+            policy.routes.extend(self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used));
+        }
+        if !plan.settings.serve_all {
+            self.nodes.iter().for_each(|&node| policy.admit(plan, node));
         }
         Some(policy)
     }
 
     /// The routes toward the host `to`, with no node chosen yet.
     fn routes_to(&self, plan: &Plan<'_>, to: usize, all: &[Self]) -> Vec<Route> {
-        let (load, capacity) =
-            (load::total(&self.loads, to), admission::capacity(plan, &self.nodes));
+        let load = load::total(&self.loads, to);
+        let capacities = self.nodes.iter().map(|&node| plan.node_capacity(node).bps() as f64);
         let route = |from, sender: Option<usize>, load: Load| {
             let switches = self.parallel_switches(plan, sender, to, all) as f64;
             // ECMP may hash a whole load onto this switch, whereas other balancers divide it.
             let part = if plan.settings.balance == Balance::Ecmp { 1.0 } else { 1.0 / switches };
-            Route { to, from, node: self.nodes[0], load, cost: part * load.bps / capacity }
+            Route { to, from, node: self.nodes[0], bps: part * load.bps, refusal: None }
         };
-        if load.bps <= SPLIT_ABOVE * capacity {
+        if load.bps <= SPLIT_ABOVE * capacities.fold(f64::INFINITY, f64::min) {
             return vec![route(None, None, load)];
         }
         // The first sender's route also takes the ACKs of hosts that send no data.
@@ -177,42 +175,56 @@ impl Switch {
         }
     }
 
-    /// Assigns one receiver's routes, the heaviest first, each to the least loaded node. `used` is
-    /// the share of each node's capacity that is taken. If any route does not fit, none is
-    /// assigned.
+    /// Assigns one receiver's routes, the heaviest first, each to the node that it leaves the least
+    /// loaded. `used` is the share of each node's capacity that is taken.
     fn assign_nodes(
         &self,
         plan: &Plan<'_>,
         mut routes: Vec<Route>,
-        used: &mut Vec<f64>,
-    ) -> Result<Vec<Route>, DirectReason> {
-        routes.sort_by(|a, b| b.cost.total_cmp(&a.cost));
-        let mut after = used.clone();
+        used: &mut [f64],
+    ) -> Vec<Route> {
+        routes.sort_by(|a, b| b.bps.total_cmp(&a.bps));
         for route in &mut routes {
-            let least = after.iter_mut().zip(&self.nodes).min_by(|a, b| a.0.total_cmp(b.0));
-            let (share, &node) = least.expect("the switch has a node");
-            (*share, route.node) = (*share + route.cost.max(IDLE_COST), node);
-            if route.cost > 0.0 && *share > MAX_LOAD && !plan.settings.serve_all {
-                return Err(DirectReason::Capacity);
-            }
+            let cost = |node| (route.bps / plan.node_capacity(node).bps() as f64).max(IDLE_COST);
+            let after = self.nodes.iter().zip(&*used).map(|(&node, used)| used + cost(node));
+            let least = after.enumerate().min_by(|a, b| a.1.total_cmp(&b.1));
+            let (index, share) = least.expect("the switch has a node");
+            (used[index], route.node) = (share, self.nodes[index]);
         }
-        *used = after;
-        Ok(routes)
+        routes
     }
 }
 
 impl Policy {
     /// Whether any of the scenario's data takes its routes, or would if the nodes could carry it.
     pub fn has_load(&self) -> bool {
-        !self.direct.is_empty() || self.routes.iter().any(|route| route.load.connections > 0)
+        self.routes.iter().any(|route| route.bps > 0.0)
     }
 
-    /// The receivers that `node` serves and that have a load, each with that load in bit/s.
-    pub fn loads(&self, node: usize) -> BTreeMap<usize, f64> {
-        let mut loads = BTreeMap::new();
-        for route in self.routes.iter().filter(|it| it.node == node && it.load.connections > 0) {
-            *loads.entry(route.to).or_default() += route.load.bps;
+    /// The list that `node` gets as `--serve`: each receiver, with its rate if it has a load.
+    pub fn served_by(&self, node: usize) -> Vec<(usize, Option<Rate>)> {
+        let routes = Vec::from_iter(self.routes.iter().filter(|route| route.node == node));
+        let sum = |routes: &[&Route]| {
+            let bps = routes.iter().map(|route| route.bps).sum::<f64>().round() as u64;
+            (routes[0].to, (bps > 0).then(|| Rate::from_bps(bps)))
+        };
+        routes.chunk_by(|a, b| a.to == b.to).map(sum).collect()
+    }
+
+    /// The daemon's policy for `node`, as it is when the node has started.
+    pub fn of_daemon(&self, plan: &Plan<'_>, node: usize) -> serve::Policy {
+        let prefixes = self.served_by(node).into_iter().map(|(to, rate)| (plan.network(to), rate));
+        let mut policy = serve::Policy::new(&Vec::from_iter(prefixes));
+        policy.admit(Time::ZERO, plan.node_capacity(node));
+        policy
+    }
+
+    /// Marks the routes that `node` refuses from the start.
+    fn admit(&mut self, plan: &Plan<'_>, node: usize) {
+        let receivers = self.served_by(node).into_iter().map(|(to, _)| to);
+        let reasons = BTreeMap::from_iter(receivers.zip(self.of_daemon(plan, node).reasons()));
+        for route in self.routes.iter_mut().filter(|route| route.node == node) {
+            route.refusal = reasons[&route.to];
         }
-        loads
     }
 }

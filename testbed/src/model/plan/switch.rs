@@ -167,10 +167,8 @@ impl Plan<'_> {
     }
 
     fn steer(&self, switch: usize) -> Option<Steer> {
-        // With no rule, a switch would steer everything.
-        let policy = self.policies.get(&switch).filter(|it| !it.routes.is_empty())?;
-        let ipv6 = self.settings.ipv6;
-        let network = |host: usize| self.own_port(host).prefix(ipv6).network();
+        let (policy, ipv6) = (self.policies.get(&switch)?, self.settings.ipv6);
+        let network = |host| self.network(host);
         let rule = |route: &steering::Route| {
             let node = self.own_port(route.node).address(ipv6);
             SteerRule::new(network(route.to), route.from.map(network), node)
@@ -178,8 +176,9 @@ impl Plan<'_> {
         let mut steer = Steer::default();
         *steer.nodes.get_mut() = self.node_addresses(switch);
         steer.from = policy.senders.iter().copied().map(network).collect();
-        steer.rules = policy.routes.iter().map(rule).collect();
-        Some(steer)
+        steer.rules = policy.routes.iter().filter(|it| it.refusal.is_none()).map(rule).collect();
+        // With no rule, a switch would steer everything.
+        Some(steer).filter(|it| !it.rules.is_empty())
     }
 
     fn deflect(&self, switch: usize) -> Option<Deflect> {

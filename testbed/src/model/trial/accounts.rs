@@ -5,6 +5,7 @@ use crate::model::scenario::Kind;
 use crate::model::workload::Workload;
 use forwarder::{PortStatus, QueueStatus};
 use serde::Serialize;
+use spill_node::serve::Reason;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +23,8 @@ pub(crate) struct Accounts {
     pub switches: Vec<forwarder::Status>,
     /// The status of each node in turn. A simulated node has one for each of its workers.
     pub nodes: Vec<spill_node::Status>,
+    /// The receivers that simulated nodes gave up during the run, and why.
+    pub given_up: Vec<(usize, Reason)>,
     /// Drops that only the lab can see, by reason.
     others: BTreeMap<&'static str, u64>,
 }
@@ -43,7 +46,7 @@ impl Accounts {
         }
         let on_cut_links = ("cut_link", u64::saturating_sub(sent, received));
         let others = plan.scenario.cuts.first().map(|_| on_cut_links).into_iter().collect();
-        Self { switches, nodes, others }
+        Self { switches, nodes, given_up: Vec::new(), others }
     }
 
     /// Adds the packets that found a simulated node's receive ring full.

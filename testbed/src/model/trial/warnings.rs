@@ -3,6 +3,7 @@
 use super::{Evidence, Figures};
 use crate::model::scenario::Settings;
 use spillway::units::ByteCount;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// If a host was stalled for more than this share of a run, the run's times measure the machine and
 /// not the scenario.
@@ -72,9 +73,21 @@ impl Evidence<'_> {
         ];
         let own = own.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into());
         let of_nodes = self.accounts.nodes.iter().flat_map(|node| node.warnings.clone());
-        let direct = self.plan.direct_traffic().into_iter();
-        let direct = direct.map(|(what, fix)| format!("{what}; {fix}"));
+        let direct = self.direct_traffic().into_iter().map(|(what, fix)| format!("{what}: {fix}"));
         own.chain(direct).chain(self.idle_nodes()).chain(of_nodes).collect()
+    }
+
+    /// For each reason that nodes did not serve some receivers: a sentence that names them, and the
+    /// fix.
+    pub(super) fn direct_traffic(&self) -> Vec<(String, &'static str)> {
+        let mut receivers = BTreeMap::<_, BTreeSet<_>>::new();
+        for (host, reason) in self.plan.refusals().chain(self.accounts.given_up.iter().copied()) {
+            receivers.entry((reason.to_string(), reason.fix())).or_default().insert(host);
+        }
+        let describe = |((cause, fix), hosts)| {
+            (format!("traffic to {} goes direct, because {cause}", self.plan.names(&hosts)), fix)
+        };
+        receivers.into_iter().map(describe).collect()
     }
 
     fn idle_nodes(&self) -> Option<String> {
