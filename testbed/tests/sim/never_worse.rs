@@ -118,3 +118,18 @@ fn without_faults_echo_and_credit_are_seldom_and_never_much_slower_than_dropping
         assert!(gaps[1] <= 1.05 && gaps[2] <= 5.0, "{mode}");
     }
 }
+
+#[test]
+fn deflection_that_has_made_senders_resend_stands_aside_in_the_next_collision() {
+    let again = r#"flow = [
+        { from = "remote1", to = "receiver", size = "1000KiB", start = "500ms", bystander = true },
+        { from = "remote2", to = "receiver", size = "1000KiB", start = "500ms", bystander = true },
+        { from = "local", to = "receiver", size = "1000KiB", start = "520ms", dscp = 40, local = true },"#;
+    let scenario = stdout(&["show", "collision"]).replace("flow = [", again);
+    for receiver in ["--receiver=go-back-n", "--receiver=out-of-order"] {
+        let flags = ["--variant=drop,spill", "--feedback=bounce", "--gap-delay=0", receiver];
+        let [drop, spill] = sim_text(&scenario, &flags);
+        assert!(figure(&spill, "retransmitted") > figure(&drop, "retransmitted"), "{spill}");
+        assert_eq!(spill["bystander_fct_ms"], drop["bystander_fct_ms"], "{receiver}");
+    }
+}

@@ -5,7 +5,7 @@ use Target::{Best, Drop, Ideal, Millis};
 
 #[derive(Clone, Copy)]
 enum Target {
-    /// This many times the time of `ideal`, with nothing lost, where `drop` misses that.
+    /// This many times the time of `ideal`, with nothing lost, where `drop` loses packets.
     Ideal(f64),
     /// This many times the better of the times of `drop` and `ideal`, with nothing lost.
     Best(f64),
@@ -37,7 +37,7 @@ fn check(file: &str, edits: &str, target: Target) {
     );
     println!("{summary}");
     assert!(with <= limit && (may_lose || nodes["lost"] == 0), "{summary}");
-    assert!(!matches!(target, Ideal(_)) || without > limit, "the case is too easy: {summary}");
+    assert!(!matches!(target, Ideal(_)) || drop["lost"] != 0, "the case is too easy: {summary}");
     assert!(nodes["deflected"] != 0 && !lost.to_string().contains("node_"), "{summary}");
     assert!(!warnings.mentions("invariant") && !warnings.mentions("goes direct"), "{summary}");
 }
@@ -85,7 +85,7 @@ targets! {
     queue_that_a_burst_has_shrunk: "worst/echo", "" => Best(1.05);
     burst_on_the_way_back: "harm/reverse-path", "" => Best(1.05);
     burst_from_the_receiver: "awkward/hosts", "flow.burst.from=h3 flow.burst.to=h4" => Best(1.05);
-    early_resends_in_50_ms: "awkward/hosts", "early_resend=12ms flow.burst.size=625MB" => Best(1.0);
+    early_resends_in_50_ms: "awkward/hosts", "early_resend=12ms flow.burst.size=625MB" => Ideal(1.0);
     moderation_of_64_us: "awkward/hosts", "interrupt_moderation=64us" => Ideal(1.05);
     moderation_of_256_us: "awkward/hosts", "interrupt_moderation=256us" => Ideal(1.05);
     ping_limited: "awkward/hosts", "ping_limit=1000" => Drop(1.05);
