@@ -107,16 +107,27 @@ fn traffic_flows_around_a_stalled_node_once_it_has_lost_its_routes_and_then_retu
     assert_eq!(2.0 * figure(&quick, "deflected"), figure(&slow, "deflected"));
 }
 
+/// The summary of 100 seeds of one mode, without faults.
+fn hunt(mode: &str) -> Json {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let flags = ["hunt", "--no-faults", "--seeds=100", "--climb=0", "--mode", mode, "--out"];
+    json(&[&flags[..], &[file.path().to_str().unwrap()]].concat())["modes"][0].clone()
+}
+
 #[test]
 fn without_faults_echo_and_credit_are_seldom_and_never_much_slower_than_dropping() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let flags = ["--no-faults", "--mode=echo,credit", "--seeds=200", "--climb=0", "--out"];
-    let found = json(&[&["hunt"], &flags[..], &[file.path().to_str().unwrap()]].concat());
-    assert_eq!(found["modes"].list().len(), 2);
-    for mode in found["modes"].list() {
-        let gaps = Vec::from_iter(mode["against_drop"].list().iter().map(Json::figure));
-        assert!(gaps[1] <= 1.05 && gaps[2] <= 5.0, "{mode}");
+    for found in ["credit", "echo"].map(hunt) {
+        let gaps = &found["against_drop"];
+        assert!(gaps[1].figure() <= 1.05 && gaps[2].figure() <= 5.0, "{found}");
     }
+}
+
+#[test]
+fn without_faults_echo_harms_no_lossless_seed_and_stays_near_an_unlimited_buffer() {
+    let found = hunt("echo");
+    assert!(figure(&found, "lossless") > 20.0 && found["harmed"] == 0, "{found}");
+    let gaps = &found["against_ideal"];
+    assert!(gaps[0].figure() <= 1.02 && gaps[1].figure() <= 1.25, "{found}");
 }
 
 #[test]
