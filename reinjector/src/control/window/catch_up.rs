@@ -52,7 +52,11 @@ impl CatchUp {
     /// may leave.
     pub fn admits(&self, now: Time, arrived: Time) -> Result<Time, Time> {
         let delay = self.delay(now);
-        if now < after(arrived, delay) { Err(after(arrived, delay)) } else { Ok(after(now, -delay)) }
+        if now < after(arrived, delay) {
+            Err(after(arrived, delay))
+        } else {
+            Ok(after(now, -delay))
+        }
     }
 
     /// A reply was marked, on a path with this `round_trip`. The queue's next packet has `waited` so far,

@@ -201,7 +201,9 @@ impl Window {
         let is_due = self.pings.marked == self.confirmed || now >= self.retry_at(config);
         match self.catch_up.admits(now, backlog.arrived) {
             Err(due) => Permit::Wait(due),
-            _ if is_due && now >= self.pings.next_at => self.marker(false, Sample::default(), context),
+            _ if is_due && now >= self.pings.next_at => {
+                self.marker(false, Sample::default(), context)
+            }
             Ok(arrived_by) => Permit::Send(Allowance { bytes: u64::MAX, arrived_by }),
         }
     }
@@ -227,12 +229,23 @@ impl Window {
     }
 
     /// Takes in a reply that confirms more bytes.
-    fn confirm(&mut self, now: Time, reply: &Reply, markers_lost: u16, backlog: Option<&Backlog>) -> Sample {
+    fn confirm(
+        &mut self,
+        now: Time,
+        reply: &Reply,
+        markers_lost: u16,
+        backlog: Option<&Backlog>,
+    ) -> Sample {
         let Marker { count, sent_at, .. } = reply.marker;
         let (confirmed, bounds) = ((count - self.confirmed) as f32, self.bounds());
         let backlog = backlog.map(|it| (it.bytes as f32, since(it.arrived, now)));
         self.is_marked = reply.is_marked;
-        self.judge(now, backlog.map_or(0.0, |it| it.1), confirmed / self.window as f32, markers_lost > 0);
+        self.judge(
+            now,
+            backlog.map_or(0.0, |it| it.1),
+            confirmed / self.window as f32,
+            markers_lost > 0,
+        );
         let was_full = std::mem::take(&mut self.was_full);
         if was_full {
             self.held_back_at = now;
@@ -256,11 +269,17 @@ impl Window {
         }
         let is_window_limited = is_waiting && self.size.bytes >= bounds.1;
         let change = if is_window_limited { 1 } else { -1 };
-        self.limited_replies = self.limited_replies.saturating_add_signed(change).min(LIMITED_REPLIES);
+        self.limited_replies =
+            self.limited_replies.saturating_add_signed(change).min(LIMITED_REPLIES);
         if self.limited_replies == LIMITED_REPLIES {
             self.limited_until = now + REMEMBERED_FOR;
         }
-        Sample { blocked: self.take_blocked(now), is_window_limited, markers_lost, round_trip: Some(now - sent_at) }
+        Sample {
+            blocked: self.take_blocked(now),
+            is_window_limited,
+            markers_lost,
+            round_trip: Some(now - sent_at),
+        }
     }
 }
 
@@ -268,7 +287,9 @@ impl Controller for Window {
     #[inline]
     fn permit(&mut self, backlog: &Backlog, context: &Context) -> Permit {
         let now = context.now;
-        if self.pings.has_urgent() && let Some(ping) = self.pings.urgent(context) {
+        if self.pings.has_urgent()
+            && let Some(ping) = self.pings.urgent(context)
+        {
             return Permit::Ping(ping, Sample::default());
         }
         if self.trust.fault.is_some() {
@@ -278,11 +299,12 @@ impl Controller for Window {
             self.packet = backlog.len as u16;
             self.resize();
         }
-        let arrived_by = match self.catch_up.is_active().then(|| self.catch_up.admits(now, backlog.arrived)) {
-            Some(Err(due)) => return Permit::Wait(due),
-            Some(Ok(arrived_by)) => arrived_by,
-            None => Time::NEVER,
-        };
+        let arrived_by =
+            match self.catch_up.is_active().then(|| self.catch_up.admits(now, backlog.arrived)) {
+                Some(Err(due)) => return Permit::Wait(due),
+                Some(Ok(arrived_by)) => arrived_by,
+                None => Time::NEVER,
+            };
         // The first marker goes ahead of all data. During a stall, only retries are sent.
         let until_marker = u64::from(self.spacing).saturating_sub(self.sent - self.pings.marked);
         let may_mark = now >= self.pings.next_at && !self.trust.is_stalled();
@@ -339,7 +361,12 @@ impl Controller for Window {
         }
     }
 
-    fn on_reply(&mut self, reply: &Reply, backlog: Option<&Backlog>, &Context { now, .. }: &Context) -> Option<Sample> {
+    fn on_reply(
+        &mut self,
+        reply: &Reply,
+        backlog: Option<&Backlog>,
+        &Context { now, .. }: &Context,
+    ) -> Option<Sample> {
         let marker = Some(&reply.marker).filter(|it| self.pings.has_sent(it))?;
         if marker.is_probe() {
             let round_trip = since(marker.sent_at, now).max(1.0);

@@ -75,10 +75,16 @@ impl Pings {
     }
 
     /// Makes a marker that carries `count`.
-    pub fn marker(&mut self, count: u64, is_split: bool, &Context { now, markers, .. }: &Context) -> Ping {
+    pub fn marker(
+        &mut self,
+        count: u64,
+        is_split: bool,
+        &Context { now, markers, .. }: &Context,
+    ) -> Ping {
         (self.marked, self.serials.0) = (count, self.serials.0.wrapping_add(1));
         self.next_at = markers.book(self.budget_slot, now);
-        (self.interval, self.waits_since, self.owes_fragment) = (since(now, self.next_at), now, is_split);
+        (self.interval, self.waits_since, self.owes_fragment) =
+            (since(now, self.next_at), now, is_split);
         self.last_marker(if is_split { Form::FirstFragment } else { Form::Whole })
     }
 

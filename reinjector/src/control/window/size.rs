@@ -22,6 +22,8 @@ const CUT: f32 = 0.75;
 const SLOWEST: f32 = 1.0 / 32.0;
 const CATCHING_UP: f32 = 0.125;
 const BEHIND: f32 = 0.45;
+/// Growth slows as the queue nears what is tolerated, from a fifth of that on.
+const EAGERNESS: f32 = 1.25;
 /// The share of its shortfall that the window makes up in each round trip, besides that growth.
 const SHORTFALL: f32 = 0.02;
 /// Toward a slow host, the window may double in this time even if that is only a few round trips.
@@ -31,8 +33,8 @@ const DOUBLING: f32 = 2.5e6;
 const FIRST_SHARE: f32 = 0.25;
 const PATIENCE: f32 = 700e3;
 /// That step is at most this many times the bytes confirmed so far, plus this much time of the demand,
-/// which any port's queue has room for.
-const STEP: f32 = 3.0;
+/// which any port's queue has room for. It may also be as much as has been under way before with no loss.
+const STEP: f32 = 4.0;
 const STEP_TIME: f32 = 16e3;
 /// A window is this much above the demand, and more if that is what it takes to clear its backlog within
 /// this many round trips or nanoseconds.
@@ -117,7 +119,8 @@ impl Size {
 
     /// Returns whether packets wait although the path has no queue.
     pub fn on_reply(&mut self, it: &Evidence) -> bool {
-        let (earlier, base) = (std::mem::replace(&mut self.updated_at, it.now), self.round_trips.base);
+        let (earlier, base) =
+            (std::mem::replace(&mut self.updated_at, it.now), self.round_trips.base);
         if it.now.as_nanos() >> 30 != earlier.as_nanos() >> 30 {
             self.ceiling *= FORGETTING;
         }
@@ -175,7 +178,8 @@ impl Size {
             self.growth = SLOWEST;
             return self.bytes = (self.bytes * (1.0 - round / 4.0)).max(MARGIN * needed);
         }
-        let clearing = (waited - 2.0 * smoothed).max(0.0) / (CLEARED_IN.0 * smoothed).min(CLEARED_IN.1);
+        let clearing =
+            (waited - 2.0 * smoothed).max(0.0) / (CLEARED_IN.0 * smoothed).min(CLEARED_IN.1);
         let wanted = (needed * (MARGIN + clearing)).max(self.bytes);
         let least = if self.bytes < needed && !is_wary { BEHIND } else { CATCHING_UP };
         let fastest = (smoothed / DOUBLING).clamp(least, 0.99);
@@ -184,13 +188,13 @@ impl Size {
             self.growth = (self.growth * (1.0 + round * calm)).clamp(SLOWEST, fastest);
         }
         let room = if self.growth > 2.0 * CATCHING_UP { self.tolerance } else { allowed };
-        let headroom = (1.0 - queue / room).clamp(0.0, 1.0);
+        let headroom = (EAGERNESS * (1.0 - queue / room)).clamp(0.0, 1.0);
         let shortfall = (needed - self.bytes).clamp(0.0, self.bytes);
         let step = self.growth.min(fastest) * self.bytes + SHORTFALL * shortfall + it.packet;
         self.bytes = (self.bytes + round * headroom * step).min(wanted);
         if let Some(confirmed) = self.ramp.filter(|_| headroom > 0.5) {
             let share = (waited / PATIENCE).powi(2).clamp(FIRST_SHARE, 1.0);
-            let most = (STEP * confirmed + STEP_TIME * rate).min(self.ceiling);
+            let most = (STEP * confirmed + STEP_TIME * rate).max(self.peak).min(self.ceiling);
             self.bytes = self.bytes.max(most.min(share * needed));
         }
     }
@@ -223,7 +227,8 @@ impl Size {
     /// A probe has been answered after `round_trip`.
     pub fn on_probe_reply(&mut self, round_trip: f32) {
         // After a loss, a slow probe is no longer taken at its word.
-        let own_queue = if self.ceiling.is_finite() { f32::INFINITY } else { MOST_TOLERANCE * self.tolerance };
+        let own_queue =
+            if self.ceiling.is_finite() { f32::INFINITY } else { MOST_TOLERANCE * self.tolerance };
         let base = self.round_trips.base;
         self.round_trips.add_probe(round_trip, own_queue);
         let was_host = self.round_trips.base - base > self.tolerance;
