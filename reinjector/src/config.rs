@@ -78,6 +78,8 @@ pub struct Config {
     pub feedback: Feedback,
     /// The longest that a packet waits. A routed packet is then sent, and a deflected one is dropped.
     pub max_hold: Duration,
+    /// Whether routed packets leave without waiting for their window, because the node is about to stop.
+    pub is_releasing: bool,
     /// How long deflections for a destination must have stopped before its queue sends one packet,
     /// the probe, to see whether it bounces.
     pub quiet: Duration,
@@ -131,6 +133,7 @@ impl Default for Config {
         Self {
             feedback: Feedback::default(),
             max_hold: Duration::from_secs(1),
+            is_releasing: false,
             quiet: Duration::from_micros(200),
             max_quiet: Duration::from_millis(2),
             bounce_window: Duration::from_millis(50),

@@ -21,7 +21,7 @@ const BURST: Duration = Duration::from_micros(2);
 
 #[derive(Default)]
 pub(crate) struct Limits {
-    /// When the limits let the queue send again.
+    /// When the limits let the queue send again, or zero after a rest.
     pub ready_at: Time,
     /// The index of the queue's network in the config's prefix rates.
     network: Option<u32>,
@@ -61,10 +61,12 @@ impl Limits {
         }
     }
 
-    /// The queue has had nothing to send until now. That time must not earn it a burst.
+    /// Something else than these limits keeps the queue from sending. That time must not earn it a burst.
     #[inline]
     pub fn on_rested(&mut self, now: Time) {
-        self.ready_at = self.ready_at.max(now);
+        if self.ready_at <= now {
+            self.ready_at = Time::ZERO;
+        }
     }
 
     /// The bytes that may leave at once.
@@ -74,7 +76,8 @@ impl Limits {
 
     /// `bytes` have left by the node's port number `port`.
     pub fn on_sent(&mut self, now: Time, bytes: u64, full: Rate, port: usize, config: &Config) {
-        let start = self.ready_at.max(now - MAX_LAG);
+        let start =
+            if self.ready_at == Time::ZERO { now } else { self.ready_at.max(now - MAX_LAG) };
         match self.share(now) {
             Some(share) => self.ready_at = start + full.times(share).time_for(bytes),
             None => self.cut = None,

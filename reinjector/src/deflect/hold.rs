@@ -106,6 +106,7 @@ impl Deflected {
     ) {
         let identity = identify(arrival, room);
         let bounce = self.recognise(arrival, identity, queues, room);
+        accounts.counters.bounced += u64::from(bounce.is_some());
         arrival.key = bounce.map_or(arrival.key, |(key, _)| key);
         match (self.find_queue(arrival, queues, room), bounce) {
             (None, _) => accounts.discard(arrival.packet.take(), DropReason::TooManyQueues),
@@ -300,7 +301,6 @@ fn hold_bounce(
     room: &Room,
     accounts: &mut Accounts,
 ) {
-    accounts.counters.bounced += 1;
     edit_ip_header(room.pool.head_mut(&mut arrival.packet), |ip| ip.ttl = stamp.ttl());
     let (queue, entries) = (&mut queues.table[id], &mut queues.packets.deflected);
     queue.control.on_bounce(room.now, sent, queue.deflected_at, room.config);

@@ -110,29 +110,20 @@ impl Scheduler {
             self.timers.pause(id, queue.priority);
             return false;
         }
-        let (is_routed, overdue_at) = (queue.key.is_routed(), backlog.arrived + config.max_hold);
-        if !is_routed && now > overdue_at {
+        let is_routed = queue.key.is_routed();
+        if !is_routed && backlog.arrived < now - config.max_hold {
             return discard(id, Time::NEVER, DropReason::Expired, now, queues, out.accounts);
         }
-        let mut permit = match queue.limits.ready_at {
+        let permit = match queue.limits.ready_at {
             ready_at if ready_at > now => Permit::Wait(ready_at),
             _ => queue.control.permit(backlog, context),
         };
-        // A routed packet that can wait no longer is sent. The switch may drop it, but so it might with no node.
-        let mut is_forced = false;
-        if is_routed
-            && let Permit::Wait(until) = permit
-            && !queue.limits.forbids(now)
-        {
-            is_forced = now >= overdue_at || queue.excess > 0;
-            permit = match is_forced {
-                true if now >= overdue_at => {
-                    Permit::Send(Allowance { bytes: u64::MAX, arrived_by: now - config.max_hold })
-                }
-                true => Permit::Send(Allowance::of(backlog.len)),
-                false => Permit::Wait(until.min(overdue_at)),
-            };
-        }
+        let (permit, is_forced) = match permit {
+            Permit::Wait(until) if is_routed && !queue.limits.forbids(now) => {
+                overrule(until, queue.excess > 0, backlog, context)
+            }
+            permit => (permit, false),
+        };
         match permit {
             Permit::Send(allowance) => {
                 let room = out.room;
@@ -150,6 +141,7 @@ impl Scheduler {
                 queues.record(id, sample, &mut out.accounts.counters.echo);
             }
             Permit::Wait(until) => {
+                queue.limits.on_rested(now);
                 self.timers.wait(id, until, queues);
                 return false;
             }
@@ -260,6 +252,24 @@ impl Scheduler {
             self.sweep.1 +=
                 usize::from(!discard(id, cutoff, DropReason::Expired, now, queues, out.accounts));
         }
+    }
+}
+
+/// A routed queue has been told to wait `until` then. But a packet that can wait no longer is sent: the
+/// switch may drop it, but so it might with no node. Also returns whether that is the case.
+fn overrule(
+    until: Time,
+    lacks_room: bool,
+    backlog: &Backlog,
+    &Context { now, config, .. }: &Context,
+) -> (Permit, bool) {
+    let hold = if config.is_releasing { Duration::ZERO } else { config.max_hold };
+    match backlog.arrived + hold {
+        overdue_at if now >= overdue_at => {
+            (Permit::Send(Allowance { bytes: u64::MAX, arrived_by: now - hold }), true)
+        }
+        _ if lacks_room => (Permit::Send(Allowance::of(backlog.len)), true),
+        overdue_at => (Permit::Wait(until.min(overdue_at)), false),
     }
 }
 

@@ -26,7 +26,10 @@ fn grant(rig: &mut Rig, epoch: u32, limit: u64, used: u64) -> Option<Report> {
 }
 
 fn spare_bps(report: &[u8]) -> u64 {
-    Report::spare_bps(&ip_of(split(report).1), split(report).1).unwrap()
+    match Message::parse(&ip_of(split(report).1), split(report).1) {
+        Ok(Message::Report(report)) => report.spare_bps,
+        other => panic!("{other:?} is no report"),
+    }
 }
 
 #[test]
@@ -140,8 +143,9 @@ fn a_grant_finds_its_queue_on_any_shard_and_a_heartbeat_is_answered() {
         let (left, outward) = (rig.drain(), header(SWITCH, OWN, &packets[0]));
         let (mut report, spare) = (outward.frame(&[]), spare_bps(&left[0]));
         assert!((9_999_000_000..=10_000_000_000).contains(&spare));
-        let contents = Report { queue, epoch: 5, wanted: 200, sent: 0 };
-        contents.append_with_spare(false, spare, node, switch, &mut report);
+        let contents =
+            Report { queue, epoch: 5, wanted: 200, sent: 0, is_closed: false, spare_bps: spare };
+        Message::Report(contents).append(node, switch, &mut report);
         assert_eq!(left, [report, outward.frame(&packets[0]), outward.frame(&packets[1])]);
     }
     assert!(rig.shards.iter().all(|shard| shard.counters().reinjected > 0));

@@ -20,4 +20,5 @@ mod routed;
 mod shedding;
 mod templates;
 mod tenants;
+mod trust;
 mod window;

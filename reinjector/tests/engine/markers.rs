@@ -6,10 +6,10 @@ use spillway::units::ByteCount;
 use std::time::Duration;
 
 /// This is too short for a retry.
-const A_WHILE: Duration = micros(500);
+const A_WHILE: Duration = micros(150);
 
 fn rig(ports: usize, workers: usize) -> Rig {
-    let config = Config { window: ByteCount(40_000), ..config(Feedback::Echo) };
+    let config = Config { window: Some(ByteCount(40_000)), ..config(Feedback::Echo) };
     Rig::shaped(&config, Shape { ports, workers, ..Shape::default() })
 }
 
@@ -19,7 +19,7 @@ fn fill_window(rig: &mut Rig, shard: usize) -> Vec<u8> {
     rig.hold((0..100).map(|psn| stub(1, psn)));
     rig.run_for(A_WHILE);
     assert!((1..100).contains(&rig.shards[shard].held()));
-    reply_to(&rig.others.last().unwrap().frame).unwrap().0
+    reply_to(&rig.markers().next_back().unwrap().frame).unwrap().0
 }
 
 #[test]
@@ -30,8 +30,8 @@ fn markers_take_the_datas_header_and_class() {
             rig.receive(&header(OWN, SWITCH, &packet).on_vlan(7).frame(&packet));
         }
         rig.run_for(A_WHILE);
-        assert!(rig.others.len() > 1);
-        for (ethernet, packet) in rig.others.iter().map(|marker| split(&marker.frame)) {
+        assert!(rig.markers().count() > 1);
+        for (ethernet, packet) in rig.markers().map(|marker| split(&marker.frame)) {
             let ip = ip_of(packet);
             assert_eq!(ethernet, split(&rig.left[0].frame).0);
             assert_eq!((ip.source, ip.destination), (address(ipv6, NODE), address(ipv6, 1)));
@@ -60,7 +60,7 @@ fn a_reply_opens_the_window_of_its_own_shard_whichever_shard_and_port_it_comes_b
         rig.left.clear();
         rig.inlet = inlet;
         rig.receive(&replies[sender]);
-        rig.run_for(micros(200));
+        rig.run_for(micros(100));
         let is_from_sender = |left: &Left| left.shard == sender;
         assert!(!rig.left.is_empty() && rig.left.iter().all(is_from_sender), "{sender} {inlet}");
         assert_eq!(rig.cache.available() + rig.held(), POOL);
@@ -90,7 +90,10 @@ fn a_reply_with_any_bit_changed_or_from_another_host_does_not_open_the_window() 
 fn each_host_gets_at_most_60_000_markers_a_second_from_all_shards_and_ports_together() {
     for (ports, workers) in [(1, 1), (1, 4), (2, 4)] {
         // Each shard's window holds only three packets, so it wants a marker all the time.
-        let config = Config { window: ByteCount(4000 * workers as u64), ..config(Feedback::Echo) };
+        let config = Config {
+            window: Some(ByteCount(4000 * (ports * workers) as u64)),
+            ..config(Feedback::Echo)
+        };
         let mut rig =
             Rig::shaped(&config, Shape { ports, workers, ..Shape::default() }).answering();
         let shards = ports * workers;
@@ -102,7 +105,7 @@ fn each_host_gets_at_most_60_000_markers_a_second_from_all_shards_and_ports_toge
         for to in [1, 2] {
             let to_host = |it: &&Left| ip_of(split(&it.frame).1).destination == host(to);
             let of_shard =
-                |shard| rig.others.iter().filter(to_host).filter(|it| it.shard == shard).count();
+                |shard| rig.markers().filter(to_host).filter(|it| it.shard == shard).count();
             let counts = Vec::from_iter((0..shards).map(of_shard));
             // A shard's first marker waits for no other.
             assert!((590..=600 + shards).contains(&counts.iter().sum()), "{counts:?}");

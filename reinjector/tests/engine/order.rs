@@ -48,7 +48,7 @@ fn bounced_packet_keeps_its_place_and_age() {
     [2, 0, 3, 1].into_iter().for_each(|i| rig.bounce(out[i]));
     rig.run_for(millis(1));
     assert_eq!(rig.psns(), [0xff_fffe, 0xff_ffff, 0, 1, 2, 3]);
-    assert!(rig.shards[0].counters().hold_times.count_between(2990, 4000) == 6);
+    assert!(rig.shards[0].counters().hold_times.histogram().count_between(2990, 4000) == 6);
 }
 
 #[test]

@@ -8,6 +8,11 @@ fn assert_near(count: usize, expected: usize) {
     assert!(count.abs_diff(expected) <= 2 + expected / 100, "{count} is not near {expected}");
 }
 
+/// The routed packets that fit in the time of `count`, with a marker after every third or fourth.
+fn beside_markers(count: usize) -> usize {
+    count * 1000 / 1030
+}
+
 #[test]
 fn the_rate_holds_from_megabits_to_hundreds_of_gigabits() {
     for (mbps, time, packets) in
@@ -105,11 +110,12 @@ fn cnps_slow_only_the_queue_toward_their_sender_on_any_shard_and_it_recovers() {
             rig.run_for(millis(1));
         }
         assert!((1..250).contains(&rig.count_to(1)), "{}", rig.count_to(1));
-        assert_near(rig.left.len(), 2500);
+        let of_link = |count| if feedback.routes() { beside_markers(count) } else { count };
+        assert_near(rig.left.len(), of_link(2500));
         rig.run_for(millis(50));
         rig.left.clear();
         rig.run_for(millis(4));
-        assert_near(rig.count_to(1), 500);
+        assert_near(rig.count_to(1), of_link(500));
     }
 }
 
@@ -133,10 +139,10 @@ fn shards_share_one_rate_and_one_alone_gets_all_of_it() {
     rig.inlet = 1;
     rig.hold((0..500).map(|psn| stub(2, psn)));
     rig.run_for(millis(64));
-    assert_near(rig.count_to(1), 400);
-    assert_near(rig.count_to(2), 400);
+    assert_near(rig.count_to(1), beside_markers(400));
+    assert_near(rig.count_to(2), beside_markers(400));
     rig.run_for(millis(96));
-    assert_near(rig.left.len(), 2000);
+    assert_near(rig.left.len(), beside_markers(2000));
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! A model of what routed packets meet after the node: one switch port, and the hosts behind it.
 
+use crate::model::Random;
 use crate::rig::*;
 use reinjector::Config;
 use spillway::units::{Rate, Time};
-use spillway::wire::marker::Marker;
+use spillway::wire::marker::{Form, Marker};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
@@ -13,15 +14,21 @@ pub const PORT: Rate = Rate::from_mbps(1000);
 
 pub struct Path {
     pub rig: Rig,
-    /// The frames in the port's queue, and their bytes. Probes bypass it.
-    queue: VecDeque<Vec<u8>>,
+    /// The frames in the port's queue, and their bytes. Pings in DSCP 48 bypass it, unless `is_one_class`.
+    queue: VecDeque<Left>,
     queued: usize,
     port_free_at: Time,
     pub is_blocked: bool,
+    pub is_one_class: bool,
+    /// Whether the replies in the data's class wait on their way back.
+    pub is_way_back_blocked: bool,
+    /// How many more pings the host answers.
+    pub ration: usize,
     pub answers: fn(&Marker) -> bool,
     pub answers_after: Duration,
-    /// The extra delay of the replies to three markers in four.
+    /// Each reply takes up to this much longer. Replies keep their order.
     pub jitter: Duration,
+    random: Random,
     replies: VecDeque<(Time, Vec<u8>)>,
     /// Whether replies have an ECN mark when they reach the node.
     pub marks_replies: bool,
@@ -37,9 +44,13 @@ impl Path {
             queued: 0,
             port_free_at: Time::ZERO,
             is_blocked: false,
+            is_one_class: false,
+            is_way_back_blocked: false,
+            ration: usize::MAX,
             answers: |_| true,
             answers_after: micros(50),
             jitter: Duration::ZERO,
+            random: Random(1),
             replies: VecDeque::new(),
             marks_replies: false,
             peak: 0,
@@ -53,6 +64,21 @@ impl Path {
 
     pub fn steer(&mut self, to: u16, psns: Range<u32>) {
         self.rig.hold(psns.map(|psn| stub(to, psn)));
+    }
+
+    /// Steers a packet to host 1 after each `gap` in microseconds, for `time`. A gap of 8 fills the port.
+    pub fn stream(&mut self, gap: u64, time: Duration) {
+        let start = self.rig.now;
+        for count in 1..=time.as_micros() as u64 / gap {
+            let psn = self.rig.count(|it| it.received) as u32;
+            self.steer(1, psn..psn + 1);
+            self.run_for(start + micros(count * gap) - self.rig.now);
+        }
+    }
+
+    /// How long the oldest packet of a stream with this `gap` has waited.
+    pub fn delay(&self, gap: u64) -> Duration {
+        micros(self.rig.held() as u64 * gap)
     }
 
     /// Polls only when the engine's deadline has come, so a missed wake-up shows as a stall.
@@ -69,7 +95,7 @@ impl Path {
             }
             if self.rig.shards[0].next_deadline(true) <= now {
                 let frames = self.rig.transmit(0, 64);
-                frames.iter().for_each(|left| self.enqueue(&left.frame));
+                frames.iter().for_each(|left| self.enqueue(left));
                 self.rig.record(frames);
             }
             self.peak = self.peak.max(self.queued);
@@ -78,32 +104,38 @@ impl Path {
         }
     }
 
-    fn enqueue(&mut self, frame: &[u8]) {
-        if reply_to(frame).is_some_and(|(_, reply)| reply.marker.is_probe()) {
-            return self.deliver(frame);
+    fn enqueue(&mut self, left: &Left) {
+        if ip_of(split(&left.frame).1).dscp() == 48 && !self.is_one_class {
+            return self.deliver(left);
         }
-        self.queued += frame.len();
-        self.queue.push_back(frame.to_vec());
+        self.queued += left.frame.len();
+        self.queue.push_back(left.clone());
     }
 
     fn serve_port(&mut self) {
         while !self.is_blocked
             && self.port_free_at <= self.rig.now
-            && let Some(frame) = self.queue.pop_front()
+            && let Some(left) = self.queue.pop_front()
         {
             let start = self.port_free_at.max(self.rig.now - TICK);
-            self.port_free_at = start + PORT.time_for(frame.len() as u64);
-            self.queued -= frame.len();
-            self.deliver(&frame);
+            self.port_free_at = start + PORT.time_for(left.frame.len() as u64);
+            self.queued -= left.frame.len();
+            self.deliver(&left);
         }
     }
 
-    fn deliver(&mut self, frame: &[u8]) {
-        let Some((frame, reply)) = reply_to(frame) else { return self.delivered += 1 };
-        if (self.answers)(&reply.marker) {
-            let jitter = self.jitter * u32::from(!reply.marker.serial.is_multiple_of(4));
-            let at = self.rig.now + self.answers_after + jitter;
-            self.replies.insert(self.replies.partition_point(|it| it.0 <= at), (at, frame));
+    fn deliver(&mut self, left: &Left) {
+        self.delivered += usize::from(Stub::of(&left.frame).is_some());
+        let Some((frame, reply)) = self.rig.answer(left) else { return };
+        let is_stuck = self.is_way_back_blocked
+            && reply.marker.form == Form::Whole
+            && !reply.marker.is_probe();
+        if (self.answers)(&reply.marker) && !is_stuck && self.ration > 0 {
+            self.ration -= 1;
+            let at = self.rig.now
+                + self.answers_after
+                + self.jitter * self.random.below(101) as u32 / 100;
+            self.replies.push_back((at, frame));
         }
     }
 }

@@ -69,13 +69,15 @@ fn neither_idling_nor_a_pause_earns_a_burst() {
         for round in 0..2 {
             rig.hold((0..1000).map(|psn| stub(256, 1000 * round + psn)));
             rig.run_for(micros(20));
-            assert!((19..=22).contains(&rig.left.len()), "{}", rig.left.len());
+            // A new window may take a marker's interval to open.
+            let least = if feedback.routes() { 6 } else { 19 };
+            assert!((least..=22).contains(&rig.left.len()), "{}", rig.left.len());
             rig.pause(3, 10_000);
             rig.run_for(millis(20));
             assert_eq!(rig.left.len(), 1000);
             for (index, it) in rig.left.windows(12).enumerate() {
-                // A marker may delay the first packet, by its own 8 ns on the link.
-                let time = it[11].at - it[0].at + Duration::from_nanos(8);
+                // Nine pings may delay the first packet, each by its own 8 ns on the link.
+                let time = it[11].at - it[0].at + Duration::from_nanos(9 * 9);
                 assert!(time >= micros(10), "{feedback}: 12 packets in {time:?} from {index} on");
             }
             rig.left.clear();

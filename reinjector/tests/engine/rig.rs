@@ -6,7 +6,9 @@ use reinjector::{
 };
 use spillway::pool::{Cache, Pool};
 use spillway::units::{ByteCount, Rate, Time};
-use spillway::wire::{Pause, Tunnel};
+use spillway::wire::echo::Reassembly;
+use spillway::wire::marker::Reply;
+use spillway::wire::{Fragment, Ip, Pause, Tunnel, protocol};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +34,16 @@ pub fn config(feedback: Feedback) -> Config {
 /// Prefix rates, in bits a second.
 pub fn rates(rates: &[(&str, u64)]) -> Arc<PrefixRates> {
     PrefixRates::new(rates.iter().map(|(it, bps)| (it.parse().unwrap(), Rate::from_bps(*bps))))
+}
+
+fn is_split_marker(ip: &Ip) -> bool {
+    ip.fragment != Fragment::Whole && matches!(ip.protocol, protocol::ICMP | protocol::ICMPV6)
+}
+
+pub fn is_first_fragment(frame: &[u8]) -> bool {
+    let (ethernet, packet) = split(frame);
+    Ip::parse(ethernet.ether_type, packet)
+        .is_ok_and(|it| is_split_marker(&it) && it.fragment == Fragment::First)
 }
 
 /// The hardware of a node. Each link's speed is 10 Gbit/s, whatever the rate that it is used at.
@@ -77,6 +89,7 @@ pub struct Rig {
     pub tunnel: Option<Tunnel>,
     /// Whether the hosts answer each marker at once, so that no window holds a packet back.
     pub answers_markers: bool,
+    fragments: Reassembly,
 }
 
 impl Rig {
@@ -107,6 +120,7 @@ impl Rig {
             inlet: 0,
             tunnel: None,
             answers_markers: false,
+            fragments: Reassembly::default(),
         }
     }
 
@@ -240,10 +254,20 @@ impl Rig {
         frames
     }
 
+    /// What a host answers to `ping`, which may be the second fragment of one.
+    pub fn answer(&mut self, ping: &Left) -> Option<(Vec<u8>, Reply)> {
+        let (ethernet, packet) = split(&ping.frame);
+        match Ip::parse(ethernet.ether_type, packet).ok().filter(is_split_marker) {
+            Some(ip) => reply_to(&ethernet.frame(&self.fragments.add(&ip, packet)?.1)),
+            None => reply_to(&ping.frame),
+        }
+    }
+
     fn step(&mut self, shard: usize, room: usize) -> Vec<Left> {
         let frames = self.transmit(shard, room);
         if self.answers_markers {
-            self.receive_batch(frames.iter().filter_map(|it| reply_to(&it.frame)).map(|it| it.0));
+            let replies = Vec::from_iter(frames.iter().filter_map(|it| self.answer(it)));
+            self.receive_batch(replies.into_iter().map(|it| it.0));
         }
         frames
     }
@@ -275,6 +299,13 @@ impl Rig {
 
     pub fn psns(&self) -> Vec<u32> {
         self.left.iter().map(|left| left.stub().psn).collect()
+    }
+
+    /// The markers that have left whole.
+    pub fn markers(&self) -> impl DoubleEndedIterator<Item = &Left> {
+        self.others
+            .iter()
+            .filter(|it| reply_to(&it.frame).is_some_and(|it| !it.1.marker.is_probe()))
     }
 
     pub fn count_to(&self, to: u16) -> usize {

@@ -12,7 +12,7 @@ fn rig() -> Rig {
 }
 
 fn small_window() -> Config {
-    Config { window: ByteCount(64_000), ..config(Feedback::Echo) }
+    Config { window: Some(ByteCount(64_000)), ..config(Feedback::Echo) }
 }
 
 #[test]
@@ -139,4 +139,16 @@ fn other_packets_are_not_passed_on_for_another_mac_a_group_or_a_forbidden_networ
     rig.receive(&plain(&udp([224, 0, 0, 5].into(), &[])));
     rig.receive(&plain(&udp(host(2), &[])));
     assert_eq!((rig.drain().len(), rig.count(|it| it.dropped.iter().sum())), (0, 4));
+}
+
+#[test]
+fn a_sender_that_goes_back_shows_on_which_side_of_the_node_it_lost_packets() {
+    let losses = |runs: &[std::ops::Range<u32>]| {
+        let mut rig = rig();
+        runs.iter().for_each(|run| rig.hold(run.clone().map(|psn| stub(1, psn))));
+        [rig.count(|it| it.lost_before), rig.count(|it| it.lost_after), rig.count(|it| it.resent)]
+    };
+    assert_eq!(losses(&[0..10, 11..20, 10..30]), [1, 0, 10]);
+    assert_eq!(losses(&[0..20, 5..30, 25..40]), [0, 2, 20]);
+    assert_eq!(losses(&[0..10, 11..13, 10..11, 13..20]), [0, 0, 0], "a late packet is no resend");
 }

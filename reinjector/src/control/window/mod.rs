@@ -62,9 +62,11 @@ pub(crate) struct Window {
     packet: u16,
     least_spacing: u8,
     limited_replies: u8,
-    /// Whether the window has been full since the last reply, and whether that reply was marked.
+    /// Whether the window has been full since the last reply, and whether that reply was marked, and
+    /// whether any has been.
     was_full: bool,
     is_marked: bool,
+    path_marks: bool,
     /// The shards that share the upper limit.
     senders: u16,
     pings: Pings,
@@ -95,6 +97,7 @@ impl Window {
             limited_replies: 0,
             was_full: false,
             is_marked: false,
+            path_marks: false,
             senders: 1,
             pings: Pings::new(now, host, config.seed),
             catch_up: CatchUp::default(),
@@ -224,6 +227,10 @@ impl Window {
                 let queue = (trips.queue() + trips.deviation).clamp(0.0, trips.base);
                 self.catch_up.on_mark(now, waited, 2.0 * queue * round.min(1.0), trips.base);
             }
+            // On a path that marks, it is too late to slow down once the marks have come.
+            (false, false) if self.path_marks && waited > self.catch_up.delay(now) + trips.base => {
+                self.catch_up.on_mark(now, waited, 0.0, trips.base);
+            }
             _ => {}
         }
     }
@@ -239,7 +246,7 @@ impl Window {
         let Marker { count, sent_at, .. } = reply.marker;
         let (confirmed, bounds) = ((count - self.confirmed) as f32, self.bounds());
         let backlog = backlog.map(|it| (it.bytes as f32, since(it.arrived, now)));
-        self.is_marked = reply.is_marked;
+        (self.is_marked, self.path_marks) = (reply.is_marked, self.path_marks || reply.is_marked);
         self.judge(
             now,
             backlog.map_or(0.0, |it| it.1),
@@ -322,7 +329,7 @@ impl Controller for Window {
             return Permit::Wait(self.paced_until);
         }
         if self.size.wants_probes && now >= self.pings.probe_at {
-            let probe = self.pings.probe(2.0 * self.size.round_trips.smoothed, context);
+            let probe = self.pings.probe(self.size.round_trips.smoothed, context);
             return Permit::Ping(probe, Sample::default());
         }
         let mut more = if may_mark { until_marker - 1 } else { u32::MAX.into() };
@@ -370,10 +377,7 @@ impl Controller for Window {
         let marker = Some(&reply.marker).filter(|it| self.pings.has_sent(it))?;
         if marker.is_probe() {
             let round_trip = since(marker.sent_at, now).max(1.0);
-            match self.pings.went_first(marker) {
-                true => self.size.round_trips.add_first_probe(round_trip),
-                false => self.size.on_probe_reply(round_trip),
-            }
+            self.size.on_probe_reply(round_trip, self.pings.went_first(marker));
             self.trust.on_probe_reply();
             return Some(Sample::default());
         }

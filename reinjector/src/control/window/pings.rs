@@ -8,7 +8,7 @@ use spillway::wire::Address;
 use spillway::wire::marker::{Form, Marker};
 
 /// This many probes go ahead of a queue's first packet, to show how unevenly its host answers.
-const FIRST_PROBES: u8 = 4;
+const FIRST_PROBES: u8 = 8;
 /// While markers are split, one in this many is whole, to see whether the way back is open again.
 const WHOLE_EVERY: u16 = 16;
 

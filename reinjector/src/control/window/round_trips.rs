@@ -7,9 +7,8 @@
 use super::nanos::since;
 use spillway::units::Time;
 
-/// A probe that is much slower than the node's own queue could have made it shows the host's delay, if it
-/// takes less than this. NICs put an interrupt off for up to 256 µs.
-const USUAL_HOST: f32 = 600e3;
+/// No longer delay than this is believed on the word of a probe alone. NICs put an interrupt off for up to 256 µs.
+pub(super) const USUAL_HOST: f32 = 600e3;
 /// How many round trips each average covers.
 const SMOOTHED_OVER: f32 = 6.0;
 const BASE_OVER: f32 = 16.0;
@@ -99,9 +98,10 @@ impl RoundTrips {
             };
         let excess = sample - self.base;
         if excess > own_queue && sample < USUAL_HOST {
+            // The node's own queue cannot have made it this slow.
             self.probed = self.probed.max(sample.min(self.recent.max(self.smoothed)));
             self.proven = self.proven.max(sample);
-        } else if excess < (self.smoothed - self.base) / 2.0 {
+        } else if excess < (self.smoothed - self.base) / 2.0 && sample < USUAL_HOST {
             // The probe has overtaken the data's queue.
             self.proven = self.proven.max(sample);
         }

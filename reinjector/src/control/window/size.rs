@@ -6,7 +6,7 @@
 //! link's queue, so they give way together without knowing of each other.
 
 use super::nanos::{after, since};
-use super::round_trips::RoundTrips;
+use super::round_trips::{RoundTrips, USUAL_HOST};
 use spillway::units::Time;
 
 /// The queue that is tolerated on the path, as a share of the base round trip, in deviations, and in
@@ -14,12 +14,13 @@ use spillway::units::Time;
 const TOLERATED_SHARE: f32 = 0.1;
 const TOLERATED_DEVIATIONS: f32 = 1.25;
 const TOLERATED_PACKETS: f32 = 2.0;
-const MOST_TOLERANCE: f32 = 1.3;
+const MOST_TOLERANCE: f32 = 1.15;
 /// The share of the excess queue that the window gives up in each round trip.
-const CUT: f32 = 0.75;
-/// The growth in each round trip: just after a queue, while the window catches up, and while it is still
+const CUT: f32 = 0.6;
+/// The growth in each round trip: just after a queue, on a crowded path, while the window catches up, and while it is still
 /// below the demand. A queue shows two round trips late, so these bound by how much the window overshoots.
 const SLOWEST: f32 = 1.0 / 32.0;
+const CROWDED: f32 = 0.06;
 const CATCHING_UP: f32 = 0.125;
 const BEHIND: f32 = 0.45;
 /// Growth slows as the queue nears what is tolerated, from a fifth of that on.
@@ -31,17 +32,25 @@ const DOUBLING: f32 = 2.5e6;
 /// A window that has met no queue yet goes to this share of the demand at once, and to all of it when
 /// packets have waited for `PATIENCE`. With no node, the path would have had all of it from the start.
 const FIRST_SHARE: f32 = 0.25;
-const PATIENCE: f32 = 700e3;
+const PATIENCE: f32 = 750e3;
+/// Until it has this share, it heeds only a queue of this many times what is tolerated.
+const EARLY: f32 = 0.17;
+const CLEAR: f32 = 3.0;
+/// A path is crowded once it has had such a queue, if that was also this share of the base round trip.
+const LONG: f32 = 0.75;
 /// That step is at most this many times the bytes confirmed so far, plus this much time of the demand,
 /// which any port's queue has room for. It may also be as much as has been under way before with no loss.
-const STEP: f32 = 4.0;
-const STEP_TIME: f32 = 16e3;
+const STEP: f32 = 2.5;
+const STEP_TIME: f32 = 25e3;
 /// A window is this much above the demand, and more if that is what it takes to clear its backlog within
 /// this many round trips or nanoseconds.
 const MARGIN: f32 = 1.125;
 const CLEARED_IN: (f32, f32) = (16.0, 3e6);
 /// The unused part of a window is gone after this many round trips.
 const FADES_IN: f32 = 8.0;
+/// A slow probe is taken at its word only on a path that has lost nothing, and that carries this many bytes
+/// a nanosecond, or 4 Gbit/s. A slower path may lead through a router that has one queue for all classes.
+const SWITCHED: f32 = 0.5;
 /// A test uses this share of the window.
 const TEST_SHARE: f32 = 0.6;
 /// A loss lowers the ceiling to this share of the most bytes that were under way. Each second it then
@@ -85,6 +94,8 @@ pub(super) struct Size {
     growth: f32,
     /// The bytes confirmed since the window began to follow a new demand, until it meets a queue.
     ramp: Option<f32>,
+    /// Whether it has met a long queue, and has not yet earned its fastest growth back.
+    is_crowded: bool,
     /// The highest rate at which the present backlog has arrived, in bytes a nanosecond.
     demand: f32,
     tolerance: f32,
@@ -103,6 +114,7 @@ impl Size {
             wants_probes: false,
             growth: 1.0,
             ramp: Some(0.0),
+            is_crowded: false,
             demand: 0.0,
             tolerance: 0.0,
             test: Test::default(),
@@ -147,7 +159,7 @@ impl Size {
                     self.growth *= 1.0 + round;
                 }
                 if self.growth >= 1.0 {
-                    (self.growth, self.ramp) = (1.0, Some(it.under_way));
+                    self.start_ramp(it.under_way);
                 }
                 self.fade(since(earlier, it.now), MARGIN * it.under_way + it.packet);
             }
@@ -165,8 +177,16 @@ impl Size {
         let needed = rate * round_trip + it.spacing.max(rate * it.interval);
         let needed = needed.min(it.under_way + backlog + it.spacing);
         let allowed = self.tolerance * (needed / self.bytes).sqrt().clamp(1.0, MOST_TOLERANCE);
-        let queue = self.round_trips.queue();
-        self.ramp = self.ramp.filter(|_| self.growth > CATCHING_UP).map(|sum| sum + it.confirmed);
+        // Early on, the noise is known too little to blame a small queue on a window far below its demand.
+        let is_early = self.ramp.is_some() && self.bytes < EARLY * needed;
+        let queue = Some(self.round_trips.queue())
+            .filter(|it| !is_early || *it > CLEAR * allowed)
+            .unwrap_or(0.0);
+        self.is_crowded |= queue > (CLEAR * allowed).max(LONG * base);
+        self.ramp = self
+            .ramp
+            .filter(|_| self.growth > CATCHING_UP && !self.is_crowded)
+            .map(|sum| sum + it.confirmed);
         if queue > allowed {
             self.growth = (self.growth * (1.0 - 2.5 * round)).max(SLOWEST);
             return self.bytes *= 1.0 - round * CUT * (queue - allowed) / (base + queue);
@@ -187,6 +207,8 @@ impl Size {
             let calm = (1.0 - 2.0 * queue / allowed).clamp(-0.5, 1.0);
             self.growth = (self.growth * (1.0 + round * calm)).clamp(SLOWEST, fastest);
         }
+        self.is_crowded &= self.growth < fastest;
+        let fastest = if self.is_crowded { CROWDED } else { fastest };
         let room = if self.growth > 2.0 * CATCHING_UP { self.tolerance } else { allowed };
         let headroom = (EAGERNESS * (1.0 - queue / room)).clamp(0.0, 1.0);
         let shortfall = (needed - self.bytes).clamp(0.0, self.bytes);
@@ -208,7 +230,8 @@ impl Size {
             Some(before) if before - smoothed < ((before - base) / 2.0).min(0.15 * before) => {
                 trips.accept();
                 self.bytes *= (trips.base / base).min(2.0);
-                (*test, self.growth) = (Test::default(), self.growth.max(BEHIND));
+                (*test, self.growth, self.is_crowded) = (Test::default(), BEHIND, false);
+                self.ramp = self.ramp.filter(|_| trips.base < USUAL_HOST);
             }
             Some(_) => *test = Test { failures: (test.failures + 1).min(10), ..Test::default() },
             None => {
@@ -224,17 +247,23 @@ impl Size {
         true
     }
 
-    /// A probe has been answered after `round_trip`.
-    pub fn on_probe_reply(&mut self, round_trip: f32) {
-        // After a loss, a slow probe is no longer taken at its word.
-        let own_queue =
-            if self.ceiling.is_finite() { f32::INFINITY } else { MOST_TOLERANCE * self.tolerance };
+    /// A probe has been answered after `round_trip`. If it `went_first`, it left ahead of all data.
+    pub fn on_probe_reply(&mut self, round_trip: f32, went_first: bool) {
         let base = self.round_trips.base;
-        self.round_trips.add_probe(round_trip, own_queue);
-        let was_host = self.round_trips.base - base > self.tolerance;
-        if was_host && self.round_trips.queue() < self.tolerance {
-            (self.growth, self.ramp) = (1.0, self.ramp.or(Some(self.bytes)));
+        match self.ceiling.is_finite() || self.bytes < SWITCHED * base {
+            _ if went_first => self.round_trips.add_first_probe(round_trip),
+            true => self.round_trips.add_probe(round_trip, f32::INFINITY),
+            false => self.round_trips.add_probe(round_trip, MOST_TOLERANCE * self.tolerance),
         }
+        // What had looked like a queue was the host's own delay.
+        let was_host = round_trip < USUAL_HOST && self.round_trips.base - base > self.tolerance;
+        if was_host && self.round_trips.queue() < self.tolerance {
+            self.start_ramp(self.ramp.unwrap_or(self.bytes));
+        }
+    }
+
+    fn start_ramp(&mut self, confirmed: f32) {
+        (self.growth, self.ramp, self.is_crowded) = (1.0, Some(confirmed), false);
     }
 
     fn fade(&mut self, elapsed: f32, used: f32) {
@@ -246,8 +275,9 @@ impl Size {
     /// The queue has been empty for this long.
     pub fn on_idle(&mut self, time: f32) {
         self.fade(time, 0.0);
-        if self.bytes == 0.0 {
-            (self.growth, self.ramp, self.test.before) = (1.0, Some(0.0), None);
+        if self.bytes <= self.peak / 8.0 {
+            self.start_ramp(0.0);
+            self.test.before = None;
         }
     }
 

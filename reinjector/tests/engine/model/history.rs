@@ -82,7 +82,7 @@ impl History {
             history.event();
             history.ledger.check_counts(&history.rig);
         }
-        history.wait(2 * MAX_HOLD, 64);
+        history.wait(3 * MAX_HOLD, 64);
         history.ledger.check_counts(&history.rig);
         assert_eq!((history.rig.held(), history.rig.next_deadline(true).0), (0, Time::NEVER));
         assert_eq!(
@@ -200,7 +200,11 @@ impl History {
         let state =
             |rig: &Rig| (rig.shards[shard].held(), rig.shards[shard].counters().echo.unsent);
         let before = state(&self.rig);
+        let forced = self.rig.count(|it| it.sent_beyond_window);
         let frames = self.rig.transmit(shard, room);
+        let port = shard / self.settings.shape.workers;
+        self.ledger.is_stuck = room == 0 || self.paused_until[port] > self.rig.now;
+        self.limits.beyond_window = self.rig.count(|it| it.sent_beyond_window) - forced;
         let has_acted = !frames.is_empty() || state(&self.rig) != before;
         for dropped in self.drops.try_iter() {
             self.ledger.on_dropped(self.rig.now, dropped, false, &self.settings);
@@ -210,7 +214,15 @@ impl History {
     }
 
     fn on_left(&mut self, left: Left) {
-        if let Some(reply) = reply_to(&left.frame) {
+        if is_first_fragment(&left.frame) {
+            self.limits.pings += 1;
+            return self
+                .rig
+                .answer(&left)
+                .into_iter()
+                .for_each(|_| unreachable!("a fragment is missing"));
+        }
+        if let Some(reply) = self.rig.answer(&left) {
             return self.pings.push(self.limits.on_ping(&left, reply));
         }
         let Some(id) = id_of(&left.frame) else {

@@ -9,6 +9,7 @@ use spillway::units::Time;
 use spillway::wire::Ip;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::time::Duration;
 
 const MAGIC: [u8; 4] = *b"\xf0\x9f\x8c\x8a";
 
@@ -112,7 +113,10 @@ pub struct Ledger {
     pub went_back: BTreeSet<u16>,
     pub counts: Counters,
     pub failovers: usize,
+    /// Whether the port that is being polled is paused, or has no room left.
+    pub is_stuck: bool,
     departures: u64,
+    hold_time: Duration,
 }
 
 impl Ledger {
@@ -172,7 +176,7 @@ impl Ledger {
         self.counts.marked += u64::from(entry.check_bytes(&left.frame));
         self.counts.reinjected += 1;
         self.counts.reinjected_bytes += left.frame.len() as u64;
-        self.counts.hold_time_nanos += age.as_nanos();
+        self.hold_time += age;
         self.departures += 1;
         entry
     }
@@ -188,7 +192,11 @@ impl Ledger {
         let id = id_of(&frame).unwrap();
         let entry = self.held.remove(&id).expect("only a held packet is dropped");
         let is_right = match (reason, is_failover) {
-            (DropReason::Expired, false) => policy::may_expire(now - entry.arrived, settings),
+            (DropReason::Expired, false) => policy::may_expire(
+                now - entry.arrived,
+                self.is_stuck || settings.limits_prefix,
+                settings,
+            ),
             (DropReason::Superseded, false) => {
                 // The hosts of a network with a rate share a queue.
                 let to = entry.flow.1;
@@ -230,7 +238,7 @@ impl Ledger {
                 assert_eq!(rig.count(|it| it.$($field).+ as u64), self.counts.$($field).+ as u64, "{name}");
             )*};
         }
-        same!(received, received_bytes, reinjected, reinjected_bytes, hold_time_nanos, bounced);
+        same!(received, received_bytes, reinjected, reinjected_bytes, bounced);
         same!(
             routed_back,
             pfc,
@@ -244,7 +252,13 @@ impl Ledger {
         for (reason, (name, _)) in DropReason::ALL.iter().enumerate() {
             assert_eq!(rig.count(|it| it.dropped[reason]), self.counts.dropped[reason], "{name}");
         }
-        assert_eq!(rig.count(|it| it.hold_times.len()), self.departures);
+        assert_eq!(
+            rig.count(|it| it.hold_times.sum_nanos() as u64),
+            self.hold_time.as_nanos() as u64
+        );
+        if self.held.is_empty() {
+            assert_eq!(rig.count(|it| it.hold_times.histogram().len()), self.departures);
+        }
         assert_eq!(
             rig.count(|it| it.echo.replies + it.echo.stale_replies),
             self.counts.echo.replies

@@ -25,7 +25,9 @@ struct Credit {
 struct Window {
     /// These count the frames of data.
     sent: u64,
+    marked: u64,
     confirmed: u64,
+    sent_at: Time,
     /// The number of the last ping that was answered, among those of all windows.
     answered: usize,
     pinged_at: Time,
@@ -46,6 +48,8 @@ pub struct Limits {
     credits: BTreeMap<CreditKey, Credit>,
     windows: BTreeMap<WindowKey, Window>,
     pub pings: usize,
+    /// How many of the packets that are leaving the node has counted as sent beyond their window.
+    pub beyond_window: u64,
 }
 
 impl Limits {
@@ -82,9 +86,18 @@ impl Limits {
         let priority = if ethernet.priority() == 0 { ip.dscp() >> 3 } else { ethernet.priority() };
         let key = (left.shard, ip.destination, tenant, ip.dscp(), priority);
         let (window, len) = (self.windows.entry(key).or_default(), left.frame.len() as u64);
+        // After an idle time, the bytes behind the last marker count as gone.
+        let unmarked = window.sent - window.marked.max(window.confirmed);
+        if window.marked <= window.confirmed && unmarked > 0 && left.at > window.sent_at {
+            window.confirmed = window.sent;
+        }
+        window.sent_at = left.at;
         let under_way = window.sent - window.confirmed;
         let fits = policy::fits_window(len, under_way, window.retries, settings);
-        assert!(fits || settings.has_few_queues, "{key:?} sends {len} with {under_way} under way");
+        if !fits && !settings.has_few_queues {
+            assert!(self.beyond_window > 0, "{key:?} sends {len} with {under_way} under way");
+            self.beyond_window -= 1;
+        }
         window.sent += len;
     }
 
@@ -95,13 +108,16 @@ impl Limits {
         window.retries += u32::from(left.at - window.pinged_at >= policy::SHORTEST_RETRY);
         (window.pinged_at, self.pings) = (left.at, self.pings + 1);
         let confirms = (!contents.marker.is_probe()).then_some(window.sent);
+        window.marked = confirms.unwrap_or(window.marked);
         Ping { reply, key, number: self.pings, confirms }
     }
 
     pub fn on_reply(&mut self, ping: &Ping) {
         let window = self.windows.get_mut(&ping.key).unwrap();
         if let Some(confirmed) = ping.confirms.filter(|_| ping.number > window.answered) {
-            (window.confirmed, window.answered, window.retries) = (confirmed, ping.number, 0);
+            (window.confirmed, window.answered) = (confirmed, ping.number);
+            // Distrust ends only after several replies in a row.
+            window.retries *= u32::from(window.retries >= 4);
         }
     }
 }

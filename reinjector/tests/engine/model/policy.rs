@@ -6,24 +6,23 @@ use reinjector::{DropReason, Feedback};
 use std::time::Duration;
 
 /// A ping that follows a pause of this length may be a retry.
-pub const SHORTEST_RETRY: Duration = Duration::from_millis(1);
+pub const SHORTEST_RETRY: Duration = Duration::from_micros(400);
 
-/// Whether one shard may send a routed packet of `len` bytes, with `under_way` bytes unconfirmed and
-/// after this many `retries` with no reply to a marker.
+/// Whether one shard may send a routed packet of `len` bytes, with `under_way` bytes unconfirmed, if its
+/// host has needed this many `retries`. The model knows only the window's upper limit.
 pub fn fits_window(len: u64, under_way: u64, retries: u32, settings: &Settings) -> bool {
-    let share = settings.reloadable.window / settings.shape.workers as u64;
-    let may_be_silent = retries > 4;
-    under_way == 0 || under_way + len <= share || may_be_silent
+    let (limit, may_be_distrusted) = (settings.reloadable.window, retries >= 4);
+    under_way == 0 || under_way + len <= limit + limit / 4 || may_be_distrusted
 }
 
-/// Whether a packet may be sent at this `age`. Routed and deflected packets have the same rule.
-pub fn may_leave(age: Duration, _: &Settings) -> bool {
-    age <= MAX_HOLD
+/// Whether a packet may be sent at this `age`.
+pub fn may_leave(age: Duration, settings: &Settings) -> bool {
+    age <= MAX_HOLD || settings.routes()
 }
 
-/// Whether a packet may be dropped as expired at this `age`.
-pub fn may_expire(age: Duration, _: &Settings) -> bool {
-    age > MAX_HOLD
+/// Whether a packet may be dropped as expired at this `age`, when its port or its rate `is_stuck`.
+pub fn may_expire(age: Duration, is_stuck: bool, settings: &Settings) -> bool {
+    if settings.routes() { is_stuck && age > 2 * MAX_HOLD } else { age > MAX_HOLD }
 }
 
 /// Whether a new packet may be refused for `reason`, when at least `free` frames of the pool are free
@@ -35,6 +34,9 @@ pub fn may_refuse(reason: DropReason, free: usize, held: usize, settings: &Setti
 }
 
 /// The drops for age and for room that some history of this mode must reach.
-pub fn drops(_: Feedback) -> Vec<DropReason> {
-    vec![DropReason::Expired, DropReason::PoolFull, DropReason::OverShare]
+pub fn drops(feedback: Feedback) -> Vec<DropReason> {
+    match feedback {
+        Feedback::Echo => vec![DropReason::PoolFull],
+        _ => vec![DropReason::Expired, DropReason::PoolFull, DropReason::OverShare],
+    }
 }

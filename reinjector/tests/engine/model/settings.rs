@@ -77,7 +77,7 @@ impl Settings {
             max_hold: MAX_HOLD,
             grant_timeout: GRANT_TIMEOUT,
             max_queues: if self.has_few_queues { 3 } else { 256 },
-            window: ByteCount(it.window),
+            window: Some(ByteCount(it.window)),
             shed: it.sheds,
             ecn: it.marks.then(|| "10KB..50KB".parse().unwrap()),
             prefix_rates: rates(
