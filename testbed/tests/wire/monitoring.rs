@@ -112,9 +112,9 @@ fn episodes_name_the_rack_whose_port_held_up_the_hosts_of_two_nodes() {
     shell(
         router,
         "ip neighbour add 198.18.2.129 lladdr 02:00:00:00:02:01 dev rack
-        tc qdisc add dev rack root tbf rate 1mbit burst 2kb limit 96000",
+        tc qdisc add dev rack root tbf rate 16mbit burst 2kb limit 96000",
     );
-    group.send([host(false, 1), host(false, 129)], 100);
+    group.send([host(false, 1), host(false, 129)], 500);
     group.nodes.iter().for_each(|node| drop(settle(node)));
 
     let all = Json::parse(group.run(&["episodes", CONTROL, FAR, "--json"]).0);
