@@ -12,6 +12,9 @@ pub(super) const DRAIN_POLL: Duration = Duration::from_millis(5);
 /// How long a node that has emptied waits for its last packets to bounce.
 const LINGER: Duration = Duration::from_millis(25);
 
+/// How long routed packets have to leave without their window, once the drain has run out of time.
+const RELEASE: Duration = Duration::from_secs(1);
+
 impl Supervisor {
     /// The first signal starts the drain; a second ends it.
     pub(super) async fn begin_stop(&mut self) -> Result<()> {
@@ -39,7 +42,12 @@ impl Supervisor {
         if !status.is_empty() || status.reinjected != last_busy.1 {
             *last_busy = (now, status.reinjected);
         }
-        if now >= (*deadline).min(last_busy.0 + linger) {
+        let is_releasing = self.workers.is_releasing;
+        if now >= *deadline && self.has_had_routed && !is_releasing {
+            (*deadline, self.workers.is_releasing) = (now + RELEASE, true);
+            self.workers.reconfigure(&self.settings, &self.served);
+        } else if now >= (*deadline).min(last_busy.0 + linger) || is_releasing && status.is_empty()
+        {
             self.state = State::Stopped;
         }
     }

@@ -57,7 +57,7 @@ pub(super) struct Supervisor {
     /// Whether the server's addresses or tunnels have changed since `host` was read.
     is_host_stale: bool,
     /// Whether a routed packet has come since the start.
-    has_had_routed: bool,
+    pub has_had_routed: bool,
     pub workers: Workers,
     pub state: State,
     pub started: Time,

@@ -28,6 +28,8 @@ const POLL: Duration = Duration::from_micros(200);
 pub(super) struct Workers {
     pub pool: Arc<Pool>,
     pub config: Arc<WorkerConfig>,
+    /// Whether routed packets no longer wait for their window, from the next `reconfigure` on.
+    pub is_releasing: bool,
     /// One for each interface.
     links: Vec<Arc<Link>>,
     handles: Vec<WorkerHandle>,
@@ -61,7 +63,7 @@ impl Workers {
             link: Arc::clone(&links[i]),
             ports,
         };
-        let config = worker_config(settings, served, mode);
+        let config = worker_config(settings, served, mode, false);
         let workers =
             Worker::all(&config, pool, ports.into_iter().enumerate().map(wire).collect(), count)?;
         let cores_for_order = cores_for_order(served, mode, count);
@@ -78,7 +80,15 @@ impl Workers {
             Ok(WorkerHandle { channel, doorbell, progress, sockets, thread })
         };
         let handles = workers.into_iter().enumerate().map(start).collect::<Result<_>>()?;
-        Ok(Self { pool: Arc::clone(pool), config, links, handles, mode, serial: 0 })
+        Ok(Self {
+            pool: Arc::clone(pool),
+            config,
+            is_releasing: false,
+            links,
+            handles,
+            mode,
+            serial: 0,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -91,7 +101,7 @@ impl Workers {
 
     /// Applies new settings. The workers receive them with the next call to `apply`.
     pub fn reconfigure(&mut self, settings: &Settings, served: &[ServedInterface]) {
-        self.config = worker_config(settings, served, self.mode);
+        self.config = worker_config(settings, served, self.mode, self.is_releasing);
         for (link, port) in self.links.iter().zip(served) {
             link.set_rate(port.rate(settings));
             link.set_speed(port.speed);
@@ -163,10 +173,16 @@ impl Workers {
 
 /// Builds the workers' configuration. Without `--worker-rate`, credit reports use the same estimate
 /// of a worker's rate as `--serve` does.
-fn worker_config(settings: &Settings, served: &[ServedInterface], mode: Mode) -> Arc<WorkerConfig> {
+fn worker_config(
+    settings: &Settings,
+    served: &[ServedInterface],
+    mode: Mode,
+    is_releasing: bool,
+) -> Arc<WorkerConfig> {
     let (mut config, rate) =
         (settings.worker_config(), Capacity::of(settings, served, mode, 1).of_worker);
     config.engine.shard_rate = Some(Rate::from_bps(rate.bps() / served.len() as u64));
+    config.engine.is_releasing = is_releasing;
     Arc::new(config)
 }
 

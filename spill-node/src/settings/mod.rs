@@ -174,7 +174,8 @@ pub(crate) struct Settings {
     /// Print the last status as JSON, for the lab
     #[arg(long, hide = true)]
     pub json: bool,
-    /// How long the node goes on sending its held packets after SIGTERM
+    /// How long the node goes on sending its held packets after SIGTERM. Routed packets that are still
+    /// held then leave without waiting for their window
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, help_heading = TUNING)]
     pub drain_timeout: Duration,
 

@@ -3,6 +3,7 @@
 use crate::rig::*;
 use crate::site::*;
 use rustix::net::{self, AddressFamily, SocketType, sockopt};
+use rustix::process::Signal;
 use spill_lab::{NodeProcess, Pair};
 use spill_node::Losses;
 use spillway::units::Time;
@@ -20,9 +21,8 @@ fn a_burst_arrives_in_order(is_ipv6: bool, flags: &[&str]) {
     site.slow_port(48_000);
     let node = site.cable.start(flags);
     site.burst(&node, 1500);
-    wait_for(&node, |it| {
-        echo(it).replies + echo(it).stale_replies == echo(it).markers + echo(it).probes
-    });
+    let queue = shell(&site.cable.pair.switch, "tc -s qdisc show dev rack");
+    assert!(queue.contains("(dropped 0,"), "the router has dropped pings: {queue}");
     let status = settle(&node);
     assert_eq!(
         (status.received, status.reinjected, status.losses),
@@ -121,6 +121,21 @@ fn a_backlog_that_outgrows_the_pool_is_sent_beyond_the_window_and_not_dropped() 
     site.expect(&node, psns, TTL);
     let status = settle(&node);
     assert!(echo(&status).sent_beyond_window > 0 && status.dropped_total() == 0, "{status}");
+}
+
+#[test]
+fn a_node_that_stops_while_a_port_is_blocked_sends_its_backlog_and_drops_nothing() {
+    let Some(site) = Site::new(1) else { return };
+    let node = site.cable.start(&["--drain-timeout=100ms"]);
+    site.burst(&node, 100);
+    site.drop_markers();
+    let psns = site.next_psns(1000);
+    site.send(&node, psns.clone(), TTL);
+    assert!(status(&node).held > 0);
+    node.signal(Signal::TERM).unwrap();
+    let (exit, report) = node.wait().unwrap();
+    assert!(exit.success() && !report.contains("abandoned"), "{report}");
+    assert!(site.arrivals().take(psns.len()).eq(psns.map(|psn| (psn, TTL))), "{report}");
 }
 
 #[test]

@@ -45,8 +45,9 @@ pub struct Site {
     next_psn: Cell<u32>,
 }
 
-pub fn shell(end: &End, script: &str) {
-    end.namespace.enter(|| spill_lab::output(Command::new("sh").args(["-ec", script]))).unwrap();
+/// Runs `script` in the namespace of `end`, and returns what it prints.
+pub fn shell(end: &End, script: &str) -> String {
+    end.namespace.enter(|| spill_lab::output(Command::new("sh").args(["-ec", script]))).unwrap()
 }
 
 /// Gives a host the address 198.18.`network`.1 on `eth0`, and connects that interface to a new port
@@ -152,13 +153,17 @@ impl Site {
         }
     }
 
+    /// The PSN of each packet that reaches the receiver, and the TTL that it was sent with.
+    pub fn arrivals(&self) -> impl Iterator<Item = (u32, u8)> {
+        std::iter::from_fn(|| self.sockets[1].receive(TIMEOUT))
+            .filter_map(|frame| Some(Encapsulation::with_roce(&frame).ok()?.1))
+            .map(|roce| (roce.psn.get(), roce.ip.ttl + 2))
+    }
+
     /// Checks that the receiver's next packets are those that were sent with `psns` and `ttl`.
     pub fn expect(&self, node: &NodeProcess, psns: Range<u32>, ttl: u8) {
-        let frames = std::iter::from_fn(|| self.sockets[1].receive(TIMEOUT));
-        let mut packets = frames.filter_map(|it| Some(Encapsulation::with_roce(&it).ok()?.1));
         for psn in psns {
-            let next = packets.next().map(|roce| (roce.psn.get(), roce.ip.ttl + 2));
-            assert_eq!(next, Some((psn, ttl)), "{}", status(node));
+            assert_eq!(self.arrivals().next(), Some((psn, ttl)), "{}", status(node));
         }
     }
 
