@@ -19,6 +19,8 @@ use std::time::Duration;
 const TRANSMIT_RING: usize = 2048;
 /// What a tunnel adds to a frame, at most.
 const TUNNEL_LEN: usize = 80;
+/// A packet of up to this length takes one frame of a ring. A longer one counts as a full packet.
+const SHORT_LEN: usize = 2048;
 
 pub(super) struct Server {
     workers: Vec<Worker>,
@@ -27,7 +29,9 @@ pub(super) struct Server {
     polled_at: Time,
     pub is_running: bool,
     pub ring_drops: u64,
+    /// The frames that each worker's ring has, and that a full packet takes.
     ring_len: usize,
+    full_packet_frames: usize,
     is_steered: bool,
     /// Half of `node_cost`. A core spends this once to receive a packet, and once to send it.
     half_cost: Duration,
@@ -46,6 +50,7 @@ struct Worker {
     engine: Engine,
     /// The receive ring. Its packets belong to the fabric's pool, as do those on the line.
     ring: VecDeque<Packet>,
+    ring_used: usize,
     free_at: Time,
 }
 
@@ -53,11 +58,9 @@ impl Server {
     /// `most` is the most packets that the run can send, so the pool need never be larger.
     pub fn new(plan: &Plan<'_>, device: usize, most: usize) -> Result<Self> {
         let (settings, own) = (plan.settings, plan.topology.devices[device].ports[0]);
-        let (ring_len, room) = port::capacity(
-            plan.pool(device),
-            MTU + Ethernet::MIN_LEN,
-            plan.frame_len() + TUNNEL_LEN,
-        )?;
+        let capacity = |len| port::capacity(plan.pool(device), MTU + Ethernet::MIN_LEN, len);
+        let (ring_frames, _) = capacity(SHORT_LEN)?;
+        let (ring_packets, room) = capacity(plan.frame_len() + TUNNEL_LEN)?;
         super::memory::check(plan)?;
         // A batch is in the pool already when the node decides whether to keep it.
         let pool = super::memory::pool(plan, room.min(most) + BATCH)?;
@@ -65,14 +68,16 @@ impl Server {
         let (mut config, link) = (plan.engine_config(device), Arc::new(Link::new(rate, rate)));
         config.max_queues = config.max_queues.min(most_queues(plan));
         let engines = Node::new(&pool, settings.workers()).add_port(&config, own.mac(), &link);
-        let worker = |engine| Worker { engine, ring: VecDeque::new(), free_at: Time::ZERO };
+        let worker =
+            |engine| Worker { engine, ring: VecDeque::new(), ring_used: 0, free_at: Time::ZERO };
         Ok(Self {
             workers: engines.into_iter().map(worker).collect(),
             cache: Cache::new(&pool),
             polled_at: Time::ZERO,
             is_running: true,
             ring_drops: 0,
-            ring_len: ring_len.div_ceil(settings.workers()),
+            ring_len: ring_frames.div_ceil(settings.workers()),
+            full_packet_frames: ring_frames / ring_packets,
             is_steered: settings.steers(),
             half_cost: settings.node_cost.0 / 2,
             handover_cost: settings.handover_cost.0,
@@ -92,8 +97,11 @@ impl Server {
             1 => 0,
             workers => receive_hash(head) as usize % workers,
         };
-        if self.workers[worker].ring.len() < self.ring_len {
-            return self.workers[worker].ring.push_back(packet);
+        let Worker { ring, ring_used, .. } = &mut self.workers[worker];
+        let used = *ring_used + frames_of(&packet, self.full_packet_frames);
+        if used <= self.ring_len {
+            *ring_used = used;
+            return ring.push_back(packet);
         }
         // Only hosts' packets count as drops, and not grants or pauses.
         let is_from_host =
@@ -120,8 +128,10 @@ impl Server {
     /// Runs a worker's loop once. Returns whether it had anything to do.
     fn step(&mut self, now: Time, worker: usize, fabric: &mut Cache) -> Option<bool> {
         let Self { workers, batch, cache, bytes, line, .. } = self;
-        let Worker { engine, ring, free_at } = &mut workers[worker];
+        let Worker { engine, ring, ring_used, free_at } = &mut workers[worker];
         let taken = ring.len().min(BATCH).min(cache.available());
+        let frames = ring.range(..taken).map(|it| frames_of(it, self.full_packet_frames));
+        *ring_used -= frames.sum::<usize>();
         batch.extend(ring.drain(..taken).filter_map(|it| transfer(it, fabric, cache, bytes)));
         engine.handle_frames(now, batch, cache);
         let handed_over = engine.handle_handovers(now, BATCH, batch, cache) as u32;
@@ -148,7 +158,7 @@ impl Server {
     }
 
     pub fn next_deadline(&self) -> Time {
-        let of_worker = |Worker { engine, ring, free_at }: &Worker| match ring.is_empty()
+        let of_worker = |Worker { engine, ring, free_at, .. }: &Worker| match ring.is_empty()
             && engine.frames_in_handover() == 0
         {
             true => engine.next_deadline(self.line.len() < TRANSMIT_RING).max(*free_at),
@@ -201,6 +211,10 @@ impl Server {
             self.workers.iter().map(|it| it.engine.held() + it.engine.frames_in_handover());
         self.cache.pool().frames() - self.cache.available() - in_use.sum::<usize>()
     }
+}
+
+fn frames_of(packet: &Packet, full_packet_frames: usize) -> usize {
+    if packet.wire_len() <= SHORT_LEN { 1 } else { full_packet_frames }
 }
 
 /// The most queues that a node can need: one for each host, class and queue of its switch, or under

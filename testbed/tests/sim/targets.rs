@@ -1,7 +1,7 @@
 //! Tests the times that nodes must reach with no window given, each beside `drop` and `ideal`.
 
 use crate::*;
-use Target::{Best, Drop, Ideal, Millis};
+use Target::{Best, DropPlus, Ideal, Millis};
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -9,8 +9,8 @@ enum Target {
     Ideal(f64),
     /// This many times the better of the times of `drop` and `ideal`, with nothing lost.
     Best(f64),
-    /// This many times the time of `drop`. The switches may lose packets if they do under `drop`.
-    Drop(f64),
+    /// This many milliseconds more than `drop`. The switches may lose packets if they do under `drop`.
+    DropPlus(f64),
     /// This time. The switches may lose packets.
     Millis(f64),
 }
@@ -27,7 +27,7 @@ fn check(file: &str, edits: &str, target: Target) {
     let (limit, may_lose) = match target {
         Ideal(ratio) => (ratio * time(ideal), false),
         Best(ratio) => (ratio * time(ideal).min(time(drop)), false),
-        Drop(ratio) => (ratio * time(drop), drop["lost"] != 0),
+        DropPlus(millis) => (time(drop) + millis, drop["lost"] != 0),
         Millis(limit) => (limit, true),
     };
     let [with, without, best] = [nodes, drop, ideal].map(time);
@@ -63,6 +63,10 @@ const DCQCN: &str = "ecn=true dcqcn_period=55us ecn_thresholds=400KB..1600KB";
 /// `drop` never finishes these, so the time limit saves most of its cost.
 const EIGHT: &str = r#"job.gather.hosts=["h17","h1..h8"] time_limit=40ms"#;
 const SIXTEEN: &str = r#"job.gather.hosts=["h17","h1..h16"] time_limit=40ms"#;
+/// A node waits about 3 ms for a host that has never answered, and 20 ms for one that has. Twice
+/// that is allowed.
+const NEVER_ANSWERED: Target = DropPlus(6.0);
+const HAS_ANSWERED: Target = DropPlus(40.0);
 
 targets! {
     collision_with_100_kb: "collision", "buffer=100KB" => Ideal(1.02);
@@ -88,10 +92,10 @@ targets! {
     early_resends_in_50_ms: "awkward/hosts", "early_resend=12ms flow.burst.size=625MB" => Ideal(1.0);
     moderation_of_64_us: "awkward/hosts", "interrupt_moderation=64us" => Ideal(1.05);
     moderation_of_256_us: "awkward/hosts", "interrupt_moderation=256us" => Ideal(1.05);
-    ping_limited: "awkward/hosts", "ping_limit=1000" => Drop(1.05);
-    ping_limited_with_no_burst: "awkward/hosts", "ping_limit=1000 flow.burst.size=1" => Drop(1.05);
-    ping_limited_midway: "awkward/hosts", "ping_limit=1000 ping_limit_from=10ms" => Drop(1.05);
-    ping_filtered: "awkward/hosts", "ping_limit=0" => Drop(1.05);
-    ping_filtered_midway: "awkward/hosts", "ping_limit=0 ping_limit_from=10ms" => Drop(1.05);
+    ping_limited: "awkward/hosts", "ping_limit=1000" => HAS_ANSWERED;
+    ping_limited_with_no_burst: "awkward/hosts", "ping_limit=1000 flow.burst.size=1" => HAS_ANSWERED;
+    ping_limited_midway: "awkward/hosts", "ping_limit=1000 ping_limit_from=10ms" => HAS_ANSWERED;
+    ping_filtered: "awkward/hosts", "ping_limit=0" => NEVER_ANSWERED;
+    ping_filtered_midway: "awkward/hosts", "ping_limit=0 ping_limit_from=10ms" => HAS_ANSWERED;
     node_that_has_carried_a_faster_flow: "awkward/used-node", "" => Ideal(1.05);
 }
