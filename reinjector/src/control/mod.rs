@@ -10,11 +10,7 @@ mod credit;
 mod limits;
 mod marker_budget;
 mod none;
-mod round_trips;
-mod trust;
-mod tune;
 mod window;
-mod window_size;
 
 pub(crate) use choice::Control;
 pub(crate) use controller::{Allowance, Backlog, Burst, Context, Permit, Ping, Sample};

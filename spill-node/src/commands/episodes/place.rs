@@ -1,5 +1,5 @@
 //! Infers where in the network the congestion was. Hosts that are blocked at the same time probably
-//! share a switch queue, and hosts that share a queue usually share a prefix. This works only in
+//! share a switch queue, and hosts that share a queue usually share a prefix. This works only for
 //! routed packets, since only their queues record how long a host was blocked.
 
 use super::Episode;
@@ -268,7 +268,7 @@ mod tests {
             ),
             (vec![a(), episode("198.18.2.9", 0, 5.0)], false, "at different times"),
             (vec![a(), episode("198.19.2.1", 0, 40.0)], false, "too wide"),
-            (vec![unanswered(a()), unanswered(b())], false, "only be too small"),
+            (vec![unanswered(a()), unanswered(b())], false, "only be too low"),
         ] {
             let place = places(&all).remove(0);
             let text = place.to_string();
