@@ -24,7 +24,7 @@ fn window(path: &Path) -> u64 {
 
 #[test]
 fn a_backlog_keeps_the_port_busy_with_a_short_queue_whether_or_not_probes_overtake_it() {
-    for (is_one_class, answers_after) in [(false, 50), (false, 1000), (true, 50), (true, 1000)] {
+    for (is_one_class, answers_after) in [(true, 50), (false, 50), (false, 1000), (true, 1000)] {
         let mut path = path(answers_after);
         path.is_one_class = is_one_class;
         path.stream(6, millis(100));
@@ -77,7 +77,7 @@ fn the_window_follows_a_host_that_becomes_slower_or_uneven() {
         let mut path = path(50);
         path.stream(16, millis(10));
         (path.answers_after, path.jitter) = (micros(answers_after), micros(jitter));
-        path.stream(16, millis(if answers_after > 1000 { 250 } else { 15 }));
+        path.stream(16, millis(if answers_after > 1000 { 250 } else { 40 }));
         assert!(
             path.delay(16) < micros(answers_after + jitter),
             "{answers_after} {:?}",

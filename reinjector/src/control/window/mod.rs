@@ -377,7 +377,7 @@ impl Controller for Window {
         let marker = Some(&reply.marker).filter(|it| self.pings.has_sent(it))?;
         if marker.is_probe() {
             let round_trip = since(marker.sent_at, now).max(1.0);
-            self.size.on_probe_reply(round_trip, self.pings.went_first(marker));
+            self.size.on_probe_reply(round_trip, self.pings.place_of(marker));
             self.trust.on_probe_reply();
             return Some(Sample::default());
         }

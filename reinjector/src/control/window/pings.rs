@@ -12,6 +12,16 @@ const FIRST_PROBES: u8 = 8;
 /// While markers are split, one in this many is whole, to see whether the way back is open again.
 const WHOLE_EVERY: u16 = 16;
 
+/// Where a probe was among the queue's other packets.
+#[derive(PartialEq)]
+pub(super) enum Place {
+    /// It left ahead of all data.
+    First,
+    /// It was answered before a marker that had left earlier.
+    Overtaking,
+    InTurn,
+}
+
 pub(super) struct Pings {
     /// The count of bytes in the last marker, and the earliest time for the next.
     pub marked: u64,
@@ -71,7 +81,7 @@ impl Pings {
     pub fn probe(&mut self, pause: f32, &Context { now, markers, .. }: &Context) -> Ping {
         markers.count(now);
         self.probe_at = after(now, pause);
-        Ping { count: 0, serial: 0, sent_at: now, form: Form::Whole }
+        Ping { count: 0, serial: self.serials.0, sent_at: now, form: Form::Whole }
     }
 
     /// Makes a marker that carries `count`.
@@ -107,8 +117,13 @@ impl Pings {
         marker.sent_at >= self.started && marker.count <= self.marked
     }
 
-    pub fn went_first(&self, probe: &Marker) -> bool {
-        probe.sent_at == self.started
+    pub fn place_of(&self, probe: &Marker) -> Place {
+        // A probe carries the serial number of the marker before it.
+        match probe.serial.wrapping_sub(self.serials.1) as i16 {
+            _ if probe.sent_at == self.started => Place::First,
+            1.. => Place::Overtaking,
+            _ => Place::InTurn,
+        }
     }
 
     /// Takes in the reply to a marker. If it `is_new`, returns how many markers before it were lost.

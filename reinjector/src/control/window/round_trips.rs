@@ -88,8 +88,9 @@ impl RoundTrips {
         (self.base, self.proven) = (self.probed, self.probed);
     }
 
-    /// Takes in the round trip of a later probe. The node's own queue is kept under `own_queue`.
-    pub fn add_probe(&mut self, sample: f32, own_queue: f32) {
+    /// Takes in the round trip of a later probe. The node's own queue is kept under `own_queue`. A probe
+    /// that `has_overtaken` a marker has not waited in the data's queue.
+    pub fn add_probe(&mut self, sample: f32, own_queue: f32, has_overtaken: bool) {
         self.probed += (sample - self.probed)
             / match self.probed {
                 0.0 => 1.0,
@@ -101,8 +102,7 @@ impl RoundTrips {
             // The node's own queue cannot have made it this slow.
             self.probed = self.probed.max(sample.min(self.recent.max(self.smoothed)));
             self.proven = self.proven.max(sample);
-        } else if excess < (self.smoothed - self.base) / 2.0 && sample < USUAL_HOST {
-            // The probe has overtaken the data's queue.
+        } else if has_overtaken && sample < USUAL_HOST {
             self.proven = self.proven.max(sample);
         }
         self.base = self.probed.min(self.proven.max(self.base));

@@ -6,6 +6,7 @@
 //! link's queue, so they give way together without knowing of each other.
 
 use super::nanos::{after, since};
+use super::pings::Place;
 use super::round_trips::{RoundTrips, USUAL_HOST};
 use spillway::units::Time;
 
@@ -247,13 +248,13 @@ impl Size {
         true
     }
 
-    /// A probe has been answered after `round_trip`. If it `went_first`, it left ahead of all data.
-    pub fn on_probe_reply(&mut self, round_trip: f32, went_first: bool) {
+    pub fn on_probe_reply(&mut self, round_trip: f32, place: Place) {
         let base = self.round_trips.base;
-        match self.ceiling.is_finite() || self.bytes < SWITCHED * base {
-            _ if went_first => self.round_trips.add_first_probe(round_trip),
-            true => self.round_trips.add_probe(round_trip, f32::INFINITY),
-            false => self.round_trips.add_probe(round_trip, MOST_TOLERANCE * self.tolerance),
+        let is_doubted = self.ceiling.is_finite() || self.bytes < SWITCHED * base;
+        let own_queue = if is_doubted { f32::INFINITY } else { MOST_TOLERANCE * self.tolerance };
+        match place {
+            Place::First => self.round_trips.add_first_probe(round_trip),
+            _ => self.round_trips.add_probe(round_trip, own_queue, place == Place::Overtaking),
         }
         // What had looked like a queue was the host's own delay.
         let was_host = round_trip < USUAL_HOST && self.round_trips.base - base > self.tolerance;

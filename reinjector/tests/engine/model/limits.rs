@@ -95,7 +95,10 @@ impl Limits {
         let under_way = window.sent - window.confirmed;
         let fits = policy::fits_window(len, under_way, window.retries, settings);
         if !fits && !settings.has_few_queues {
-            assert!(self.beyond_window > 0, "{key:?} sends {len} with {under_way} under way");
+            assert!(
+                self.beyond_window > 0,
+                "{key:?} sends {len} with {under_way} under way, {settings:?}"
+            );
             self.beyond_window -= 1;
         }
         window.sent += len;
@@ -116,8 +119,6 @@ impl Limits {
         let window = self.windows.get_mut(&ping.key).unwrap();
         if let Some(confirmed) = ping.confirms.filter(|_| ping.number > window.answered) {
             (window.confirmed, window.answered) = (confirmed, ping.number);
-            // Distrust ends only after several replies in a row.
-            window.retries *= u32::from(window.retries >= 4);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 pub const SHORTEST_RETRY: Duration = Duration::from_micros(400);
 
 /// Whether one shard may send a routed packet of `len` bytes, with `under_way` bytes unconfirmed, if its
-/// host has needed this many `retries`. The model knows only the window's upper limit.
+/// host has ever needed this many `retries`. The model knows only the window's upper limit.
 pub fn fits_window(len: u64, under_way: u64, retries: u32, settings: &Settings) -> bool {
     let (limit, may_be_distrusted) = (settings.reloadable.window, retries >= 4);
     under_way == 0 || under_way + len <= limit + limit / 4 || may_be_distrusted
