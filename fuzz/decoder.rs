@@ -31,8 +31,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let node = if choice & 0x80 == 0 { "198.18.3.1" } else { "2001:db8:3::1" }.parse().unwrap();
     let kind = TunnelKind::ALL[usize::from(*choice) % TunnelKind::ALL.len()];
-    let mut addressing = Addressing::default();
-    addressing.endpoints = Some((node, node));
+    let mut addressing = Addressing { endpoints: Some((node, node)), ..Addressing::default() };
     for wrapping in [Wrapping::AsCaptured, Wrapping::Plain, Wrapping::In(kind, 0)] {
         addressing.wrapping = wrapping;
         if let (Some(sent), Ok(roce)) = (addressing.apply(frame, 0), decoded.roce) {
