@@ -23,6 +23,8 @@ const BURST: Duration = Duration::from_micros(2);
 pub(crate) struct Limits {
     /// When the limits let the queue send again, or zero after a rest.
     pub ready_at: Time,
+    /// The same for the rate of its network alone.
+    network_ready_at: Time,
     /// The index of the queue's network in the config's prefix rates.
     network: Option<u32>,
     /// The share of the full rate just after the last CNP, and when that was.
@@ -32,7 +34,8 @@ pub(crate) struct Limits {
 impl Limits {
     /// Sets the queue's network. A wait that an earlier rate imposed is forgotten.
     pub fn set_network(&mut self, now: Time, network: Option<usize>) {
-        (self.network, self.ready_at) = (network.map(|index| index as u32), now);
+        (self.network, self.ready_at, self.network_ready_at) =
+            (network.map(|index| index as u32), now, now);
     }
 
     #[inline]
@@ -42,7 +45,7 @@ impl Limits {
 
     /// Whether the rate of the queue's network holds it back. Unlike a CNP, that is never overruled.
     pub fn forbids(&self, now: Time) -> bool {
-        self.network.is_some() && self.ready_at > now
+        self.network_ready_at > now
     }
 
     pub fn is_slowed_by_cnps(&self) -> bool {
@@ -76,15 +79,17 @@ impl Limits {
 
     /// `bytes` have left by the node's port number `port`.
     pub fn on_sent(&mut self, now: Time, bytes: u64, full: Rate, port: usize, config: &Config) {
+        // Bytes that could not wait for a CNP leave no debt.
         let start =
-            if self.ready_at == Time::ZERO { now } else { self.ready_at.max(now - MAX_LAG) };
+            if self.ready_at == Time::ZERO { now } else { self.ready_at.clamp(now - MAX_LAG, now) };
         match self.share(now) {
             Some(share) => self.ready_at = start + full.times(share).time_for(bytes),
             None => self.cut = None,
         }
         if let Some(index) = self.network {
             let clock = &config.prefix_rates.limits[index as usize].1[port];
-            self.ready_at = self.ready_at.max(book(clock, start, full.time_for(bytes)));
+            self.network_ready_at = book(clock, start, full.time_for(bytes));
+            self.ready_at = self.ready_at.max(self.network_ready_at);
         }
     }
 

@@ -24,11 +24,14 @@ const TURN: Duration = Duration::from_micros(2);
 const QUANTUM: RangeInclusive<u64> = 4 << 10..=64 << 10;
 /// A queue is prefetched this many turns ahead, and its first entries half as many turns ahead.
 const LOOKAHEAD: usize = 4;
+/// The queues of a round that is longer than this do not stay in the CPU's cache.
+const LONG_ROUND: usize = 256;
 
 pub(crate) struct Scheduler {
     quantum: i32,
     pacer: Pacer,
     timers: Timers,
+    last_sender: Option<QueueId>,
     /// When the queues are next checked for expired packets, and the queue at which that resumes.
     sweep: (Time, usize),
 }
@@ -52,6 +55,7 @@ impl Scheduler {
             quantum: quantum(link),
             pacer: Pacer::new(link),
             timers: Timers::new(config.max_queues),
+            last_sender: None,
             sweep: (Time::ZERO, 0),
         }
     }
@@ -127,6 +131,7 @@ impl Scheduler {
         match permit {
             Permit::Send(allowance) => {
                 let room = out.room;
+                self.last_sender = Some(id);
                 let keeps_place = self.send(id, backlog, allowance, queues, context, out);
                 if is_forced {
                     out.accounts.counters.sent_beyond_window += (room - out.room) as u64;
@@ -142,7 +147,12 @@ impl Scheduler {
             }
             Permit::Wait(until) => {
                 queue.limits.on_rested(now);
-                self.timers.wait(id, until, queues);
+                // A long round may outlast the wait, and going round costs less than a timer.
+                match queues.roster.round.len() > LONG_ROUND && self.last_sender.take() == Some(id)
+                {
+                    true => queues.roster.round.push_back(id),
+                    false => self.timers.wait(id, until, queues),
+                }
                 return false;
             }
         }
@@ -365,7 +375,7 @@ fn discard(
 fn look_ahead(Queues { roster, table, packets }: &Queues) {
     let round = &roster.round;
     // In a short round every queue stays in the cache, and prefetches its own entries in time.
-    if round.len() > 256 {
+    if round.len() > LONG_ROUND {
         table[round[LOOKAHEAD]].prefetch();
         packets.prefetch_front(&table[round[LOOKAHEAD / 2]]);
     }

@@ -125,6 +125,56 @@ fn a_filter_on_markers_is_named_after_max_hold_and_its_delay_goes_away() {
 }
 
 #[test]
+fn a_filter_on_markers_is_named_as_soon_as_a_sender_times_out() {
+    for (time, trouble) in [(20, None), (300, Some(Filtered))] {
+        let mut path = path();
+        path.answers = Marker::is_probe;
+        path.stream(100, millis(time));
+        path.steer(1, 0..1);
+        path.run_for(millis(if trouble.is_some() { 70 } else { 20 }));
+        assert_eq!(troubles(&path), Vec::from_iter(trouble));
+    }
+}
+
+#[test]
+fn a_lost_probe_does_not_end_the_wait_for_a_blocked_port() {
+    let mut path = Path::blocked(&config(Feedback::Auto));
+    path.steer(1, 0..1000);
+    path.run_for(millis(100));
+    path.answers = |_| false;
+    let probes = |path: &Path| {
+        path.rig
+            .others
+            .iter()
+            .filter_map(|it| reply_to(&it.frame))
+            .filter(|it| it.1.marker.is_probe())
+            .count()
+    };
+    let before = probes(&path);
+    while probes(&path) == before {
+        path.run_for(millis(1));
+    }
+    path.answers = |_| true;
+    path.run_for(millis(400));
+    assert!(troubles(&path) == [Blocked] && path.rig.left.len() < 8);
+}
+
+#[test]
+fn cnps_neither_cost_a_routed_packet_nor_slow_its_queue_once_they_have_stopped() {
+    let prefix_rates = rates(&[("198.18.0.0/24", 5_000_000_000)]);
+    let mut path =
+        Path::new(&Config { max_hold: millis(2), prefix_rates, ..config(Feedback::Auto) });
+    for _ in 0..400 {
+        path.rig.receive(&mirrored(&cnp(host(1))));
+        path.stream(10, micros(100));
+    }
+    assert!(path.rig.count(|it| it.sent_beyond_window) > 0);
+    path.stream(20, millis(100));
+    assert!(path.delay(20) < micros(100), "{:?}", path.delay(20));
+    assert_all_leave(&mut path, millis(1));
+}
+
+#[test]
 fn a_burst_on_the_way_back_does_not_stall_the_data_and_a_blocked_port_still_does() {
     let mut path = path();
     path.stream(20, millis(5));

@@ -63,9 +63,11 @@ impl CatchUp {
     /// and now waits for `pause` more, which lets the marking queue drain.
     pub fn on_mark(&mut self, now: Time, waited: f32, pause: f32, round_trip: f32) {
         let left = self.delay(now);
-        let (delay, paused) = match self.paused {
-            _ if waited > left + round_trip / 4.0 => (waited, 0.0),
-            paused => (left, (paused.unwrap_or(0.0) - (self.delay - left)).max(0.0)),
+        let paused = self.paused.map_or(0.0, |paused| paused * left / self.delay.max(1.0));
+        let (delay, paused) = match waited - left {
+            late if late > MOST_PAUSED * round_trip => (waited, 0.0),
+            late if late > round_trip / 4.0 => (waited, paused),
+            _ => (left, paused),
         };
         let pause = pause.min(MOST_PAUSED * round_trip - paused).max(0.0);
         *self = Self { delay: delay + pause, since: now, paused: Some(paused + pause) };

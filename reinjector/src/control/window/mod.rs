@@ -39,8 +39,6 @@ const SHORTEST_PACKET: u16 = 1024;
 /// A marker follows each eighth of a window. But markers are at least this many packets apart, or the
 /// second number on a shard that is busy with markers.
 const SPACING: (u8, u8) = (3, 32);
-/// The least window is this many packets more than that.
-const LEAST_PACKETS: f32 = 3.5;
 /// A queue is reported as limited by `--window` once the replies which show that outnumber the
 /// replies which do not by this many.
 const LIMITED_REPLIES: u8 = 64;
@@ -127,9 +125,9 @@ impl Window {
         backlog.len > self.room() && self.under_way() > MARKER_LEN
     }
 
-    /// The least window and the greatest.
+    /// The least window, which has room for two markers with their packets, and the greatest.
     fn bounds(&self) -> (f32, f32) {
-        let least = (f32::from(self.least_spacing) + LEAST_PACKETS) * f32::from(self.packet);
+        let least = (2.0 * f32::from(self.least_spacing) + 0.5) * f32::from(self.packet);
         let most = self.limit.map_or(u32::MAX, |it| it / u32::from(self.senders)).max(1) as f32;
         (least.min(most), most)
     }
@@ -358,6 +356,7 @@ impl Controller for Window {
 
     fn on_woken(&mut self, _: Time, idle: Duration, _: &Config) {
         (self.blocked_since, self.catch_up) = (Time::NEVER, CatchUp::default());
+        self.path_marks &= idle < REMEMBERED_FOR;
         let is_settled = self.pings.marked == self.confirmed && self.confirmed > 0;
         if is_settled && idle > self.round_trip() {
             self.size.on_idle(idle.as_nanos() as u64 as f32);
@@ -387,9 +386,7 @@ impl Controller for Window {
 
     fn on_loss(&mut self) {
         // A sender that resends during a stall has only timed out.
-        if !self.trust.is_stalled() {
-            self.size.on_loss();
-        }
+        if self.trust.is_stalled() { self.trust.on_resend() } else { self.size.on_loss() }
     }
 
     /// Bytes that are under way count against the new limit.

@@ -80,7 +80,8 @@ impl Pings {
     /// Makes a probe. The next one that checks the host's delay follows after `pause`.
     pub fn probe(&mut self, pause: f32, &Context { now, markers, .. }: &Context) -> Ping {
         markers.count(now);
-        self.probe_at = after(now, pause);
+        // The queues of one host share its budget, so this keeps their probes to a third of its markers.
+        self.probe_at = after(now, pause.max(3.0 * self.interval));
         Ping { count: 0, serial: self.serials.0, sent_at: now, form: Form::Whole }
     }
 

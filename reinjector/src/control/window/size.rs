@@ -11,7 +11,7 @@ use super::round_trips::{RoundTrips, USUAL_HOST};
 use spillway::units::Time;
 
 /// The queue that is tolerated on the path, as a share of the base round trip, in deviations, and in
-/// packets. A window that carries much less than its demand tolerates more, which evens out the shares.
+/// packets. A window below its demand tolerates more, which evens out the shares.
 const TOLERATED_SHARE: f32 = 0.1;
 const TOLERATED_DEVIATIONS: f32 = 1.25;
 const TOLERATED_PACKETS: f32 = 2.0;
@@ -39,13 +39,12 @@ const EARLY: f32 = 0.17;
 const CLEAR: f32 = 3.0;
 /// A path is crowded once it has had such a queue, if that was also this share of the base round trip.
 const LONG: f32 = 0.75;
-/// That step is at most this many times the bytes confirmed so far, plus this much time of the demand,
+/// That step is at most this many times the bytes confirmed so far, or this much time of the demand,
 /// which any port's queue has room for. It may also be as much as has been under way before with no loss.
 const STEP: f32 = 2.5;
 const STEP_TIME: f32 = 25e3;
-/// A window is this much above the demand, and more if that is what it takes to clear its backlog within
-/// this many round trips or nanoseconds.
-const MARGIN: f32 = 1.125;
+/// A window is only as far above the demand as it takes to clear its backlog within this many round trips
+/// or nanoseconds.
 const CLEARED_IN: (f32, f32) = (16.0, 3e6);
 /// The unused part of a window is gone after this many round trips.
 const FADES_IN: f32 = 8.0;
@@ -55,9 +54,27 @@ const SWITCHED: f32 = 0.5;
 /// A test uses this share of the window.
 const TEST_SHARE: f32 = 0.6;
 /// A loss lowers the ceiling to this share of the most bytes that were under way. Each second it then
-/// rises by `FORGETTING`, so it doubles in 45 s.
+/// rises by `FORGETTING`, so it doubles in 45 s, until it is four times what is used.
 const AFTER_LOSS: f32 = 0.75;
 const FORGETTING: f32 = 1.0 + 1.0 / 64.0;
+/// A window keeps this much more than it uses. Above its ceiling, it may be this much above the demand.
+const MARGIN: f32 = 1.125;
+
+/// How boldly a window catches up once it carries its demand. A queue that comes of that is the node's own
+/// doing. The first three are in multiples of the tolerance.
+struct Manner {
+    /// How much of a longer round trip counts toward the demand.
+    followed: f32,
+    /// The least queue that is tolerated, and the queue at which probes check the base.
+    tolerated: f32,
+    doubted: f32,
+    /// How far above the demand the window goes even for a small backlog.
+    margin: f32,
+}
+
+const BOLD: Manner = Manner { followed: 0.5, tolerated: 1.0, doubted: 0.5, margin: MARGIN };
+/// For as long as a loss is remembered.
+const CAREFUL: Manner = Manner { followed: 0.1, tolerated: 0.3, doubted: 2.0, margin: 1.0 };
 
 /// What a reply has shown, and what the queue was doing when it came.
 pub(super) struct Evidence {
@@ -134,8 +151,10 @@ impl Size {
     pub fn on_reply(&mut self, it: &Evidence) -> bool {
         let (earlier, base) =
             (std::mem::replace(&mut self.updated_at, it.now), self.round_trips.base);
-        if it.now.as_nanos() >> 30 != earlier.as_nanos() >> 30 {
-            self.ceiling *= FORGETTING;
+        if let seconds @ 1.. = (it.now.as_nanos() >> 30).saturating_sub(earlier.as_nanos() >> 30) {
+            let ceiling = self.ceiling * FORGETTING.powf(seconds as f32);
+            self.ceiling =
+                if ceiling < 4.0 * self.peak.max(self.bytes) { ceiling } else { f32::INFINITY };
         }
         self.peak = self.peak.max(it.under_way);
         if !self.round_trips.add(it.now, it.sent_at) {
@@ -151,9 +170,9 @@ impl Size {
         self.tolerance = (TOLERATED_SHARE + packets) * base + TOLERATED_DEVIATIONS * deviation;
         let (queue, round) = (self.round_trips.queue(), (it.confirmed / self.bytes).min(1.0));
         let backlog = it.backlog.filter(|(_, waited)| *waited > smoothed / 4.0);
-        self.wants_probes = backlog.is_some() && queue > self.tolerance / 2.0;
+        self.wants_probes = false;
         match backlog {
-            _ if self.runs_test(it.now, backlog.is_some()) => {}
+            _ if self.runs_test(it.now, backlog.is_some()) => self.wants_probes = true,
             Some(backlog) => self.follow_demand(backlog, round, it),
             None => {
                 if queue < self.tolerance {
@@ -174,10 +193,16 @@ impl Size {
         let RoundTrips { smoothed, base, deviation, .. } = self.round_trips;
         self.demand = self.demand.max(backlog / waited.max(smoothed));
         let rate = self.demand.max(backlog / waited);
-        let round_trip = smoothed.clamp(base, base + self.tolerance / 2.0) + deviation;
+        let manner = if self.ceiling.is_finite() { CAREFUL } else { BOLD };
+        let usual = if self.ceiling.is_finite() { smoothed } else { smoothed.max(base) };
+        let round_trip = usual.min(base + manner.followed * self.tolerance) + deviation;
         let needed = rate * round_trip + it.spacing.max(rate * it.interval);
         let needed = needed.min(it.under_way + backlog + it.spacing);
-        let allowed = self.tolerance * (needed / self.bytes).sqrt().clamp(1.0, MOST_TOLERANCE);
+        let lack = needed / self.bytes;
+        let share = if lack > 1.0 { lack.sqrt() } else { lack.powi(3) };
+        let allowed = self.tolerance * share.clamp(manner.tolerated, MOST_TOLERANCE);
+        let doubt = if self.bytes < needed { 0.5 } else { manner.doubted };
+        self.wants_probes = self.round_trips.queue() > doubt * self.tolerance;
         // Early on, the noise is known too little to blame a small queue on a window far below its demand.
         let is_early = self.ramp.is_some() && self.bytes < EARLY * needed;
         let queue = Some(self.round_trips.queue())
@@ -201,7 +226,7 @@ impl Size {
         }
         let clearing =
             (waited - 2.0 * smoothed).max(0.0) / (CLEARED_IN.0 * smoothed).min(CLEARED_IN.1);
-        let wanted = (needed * (MARGIN + clearing)).max(self.bytes);
+        let wanted = (needed * (manner.margin + clearing)).max(self.bytes);
         let least = if self.bytes < needed && !is_wary { BEHIND } else { CATCHING_UP };
         let fastest = (smoothed / DOUBLING).clamp(least, 0.99);
         if self.growth < 1.0 {
@@ -217,7 +242,7 @@ impl Size {
         self.bytes = (self.bytes + round * headroom * step).min(wanted);
         if let Some(confirmed) = self.ramp.filter(|_| headroom > 0.5) {
             let share = (waited / PATIENCE).powi(2).clamp(FIRST_SHARE, 1.0);
-            let most = (STEP * confirmed + STEP_TIME * rate).max(self.peak).min(self.ceiling);
+            let most = (STEP * confirmed).max(STEP_TIME * rate).max(self.peak).min(self.ceiling);
             self.bytes = self.bytes.max(most.min(share * needed));
         }
     }

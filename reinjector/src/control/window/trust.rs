@@ -18,7 +18,8 @@ const FIRST_SILENCE: Duration = Duration::from_millis(2);
 const SILENCE: Duration = Duration::from_millis(16);
 /// A slow host may also be silent for this many round trips.
 const SILENT_ROUND_TRIPS: u32 = 32;
-/// A silence has at least this many unanswered retries, so one of each kind.
+/// A silence has at least this many unanswered retries, so one of each kind. A probe that goes unanswered
+/// is repeated, if probes have been answered during the same stall.
 const SILENT_RETRIES: u8 = 3;
 /// Pings count as rationed after this many stalls that lost markers have caused, unless [`STREAK`]
 /// markers in a row are answered in between.
@@ -48,12 +49,14 @@ pub(super) struct Trust {
     /// node itself does not count against the host.
     waited: u32,
     silence: u32,
+    /// Whether a sender has given up waiting, during a stall that is too long for a burst.
+    has_sender_timed_out: bool,
     strikes: u8,
     /// How many markers in a row have been answered, and how many it takes to end a fault.
     streak: u16,
     probation: u16,
-    /// When the last fault began.
-    failed_at: Time,
+    /// When the last fault ended.
+    trusted_at: Time,
 }
 
 impl Trust {
@@ -75,16 +78,20 @@ impl Trust {
             true => SILENCE.max(SILENT_ROUND_TRIPS * round_trip),
             false => FIRST_SILENCE,
         };
-        if self.unanswered >= SILENT_RETRIES
+        let fewest = if self.waited > self.silence { 2 * SILENT_RETRIES } else { SILENT_RETRIES };
+        if self.unanswered >= fewest
             && u128::from(self.silence) >= patience.min(config.max_hold).as_micros()
         {
             self.fail(Trouble::Silent, now);
         } else if self.retries >= SILENT_RETRIES
-            && u128::from(self.waited) >= config.max_hold.as_micros()
+            && (u128::from(self.waited) >= config.max_hold.as_micros() || self.has_sender_timed_out)
         {
             self.fail(Trouble::Filtered, now);
         }
-        let kind = [Retry::Split, Retry::Probe, Retry::Whole][usize::from(self.retries % 3)];
+        let kind = match self.unanswered {
+            SILENT_RETRIES.. if self.waited > self.silence => Retry::Probe,
+            _ => [Retry::Split, Retry::Probe, Retry::Whole][usize::from(self.retries % 3)],
+        };
         self.retries = self.retries.checked_add(1).unwrap_or(SILENT_RETRIES + 1);
         self.unanswered = self.unanswered.saturating_add(1);
         kind
@@ -101,27 +108,34 @@ impl Trust {
             self.fault = Some(Trouble::Rationed);
         }
         self.streak = if follows_loss { 1 } else { self.streak.saturating_add(1) };
-        (self.retries, self.waited) = (0, 0);
+        (self.retries, self.waited, self.has_sender_timed_out) = (0, 0, false);
         self.on_probe_reply();
         if self.streak >= STREAK {
             self.strikes = 0;
         }
         if self.strikes == STRIKES {
-            self.probation = self.probation.max(1);
             self.fail(Trouble::Rationed, now);
         } else if self.streak >= self.probation {
-            self.fault = None;
+            if self.fault.take().is_some() {
+                self.trusted_at = now;
+            }
         }
     }
 
     /// Each relapse makes the next probation longer, so a limit that lets bursts of pings through does
     /// not stall the traffic again and again.
     fn fail(&mut self, fault: Trouble, now: Time) {
-        let is_relapse = self.probation > 0
-            && (fault == Trouble::Rationed || now - self.failed_at < REMEMBERED_FOR);
-        self.probation = if is_relapse { self.probation.saturating_mul(STREAK) } else { 1 };
-        (self.fault, self.failed_at) = (Some(fault), now);
+        let first = if fault == Trouble::Rationed { STREAK } else { 1 };
+        let is_relapse = now - self.trusted_at < REMEMBERED_FOR;
+        self.probation =
+            first.max(if is_relapse { self.probation.saturating_mul(STREAK) } else { 0 });
+        self.fault = Some(fault);
         (self.streak, self.strikes, self.retries) = (0, 0, 0);
+    }
+
+    /// A sender has gone back during a stall. Holding its packets any longer then saves it nothing.
+    pub fn on_resend(&mut self) {
+        self.has_sender_timed_out |= self.is_blocked();
     }
 
     pub fn is_stalled(&self) -> bool {

@@ -82,7 +82,8 @@ impl History {
             history.event();
             history.ledger.check_counts(&history.rig);
         }
-        history.wait(3 * MAX_HOLD, 64);
+        // Routed packets do not expire, and a slow link takes this long to send them all.
+        history.wait(50 * MAX_HOLD, 64);
         history.ledger.check_counts(&history.rig);
         assert_eq!((history.rig.held(), history.rig.next_deadline(true).0), (0, Time::NEVER));
         assert_eq!(
@@ -216,11 +217,7 @@ impl History {
     fn on_left(&mut self, left: Left) {
         if is_first_fragment(&left.frame) {
             self.limits.pings += 1;
-            return self
-                .rig
-                .answer(&left)
-                .into_iter()
-                .for_each(|_| unreachable!("a fragment is missing"));
+            return assert!(self.rig.answer(&left).is_none());
         }
         if let Some(reply) = self.rig.answer(&left) {
             return self.pings.push(self.limits.on_ping(&left, reply));
@@ -236,7 +233,9 @@ impl History {
                 self.limits.on_sent_on_credit(&left, (entry.port, egress), &self.settings)
             }
             (_, Kind::Acknowledge | Kind::Cnp) => {}
-            _ if self.settings.routes() => self.limits.on_sent_in_window(&left, &self.settings),
+            _ if self.settings.routes() => {
+                self.limits.on_sent_in_window(&left, entry.arrived, &self.settings)
+            }
             _ => {}
         }
         // A packet that has moved has lost the name of its switch queue, and would bounce to another.

@@ -27,7 +27,9 @@ struct Window {
     sent: u64,
     marked: u64,
     confirmed: u64,
+    /// When the last packet left, and the value of `marked` then.
     sent_at: Time,
+    marked_then: u64,
     /// The number of the last ping that was answered, among those of all windows.
     answered: usize,
     pinged_at: Time,
@@ -80,18 +82,17 @@ impl Limits {
         assert!(credit.sent <= credit.limit || is_exempt, "{key:?} has sent beyond its credit");
     }
 
-    pub fn on_sent_in_window(&mut self, left: &Left, settings: &Settings) {
+    pub fn on_sent_in_window(&mut self, left: &Left, arrived: Time, settings: &Settings) {
         let (ethernet, packet) = split(&left.frame);
         let (ip, tenant) = (ip_of(packet), Tenant::default().with_vlans_of(&ethernet));
         let priority = if ethernet.priority() == 0 { ip.dscp() >> 3 } else { ethernet.priority() };
         let key = (left.shard, ip.destination, tenant, ip.dscp(), priority);
         let (window, len) = (self.windows.entry(key).or_default(), left.frame.len() as u64);
         // After an idle time, the bytes behind the last marker count as gone.
-        let unmarked = window.sent - window.marked.max(window.confirmed);
-        if window.marked <= window.confirmed && unmarked > 0 && left.at > window.sent_at {
+        if arrived > window.sent_at && window.confirmed >= window.marked_then {
             window.confirmed = window.sent;
         }
-        window.sent_at = left.at;
+        (window.sent_at, window.marked_then) = (left.at, window.marked);
         let under_way = window.sent - window.confirmed;
         let fits = policy::fits_window(len, under_way, window.retries, settings);
         if !fits && !settings.has_few_queues {
@@ -118,7 +119,7 @@ impl Limits {
     pub fn on_reply(&mut self, ping: &Ping) {
         let window = self.windows.get_mut(&ping.key).unwrap();
         if let Some(confirmed) = ping.confirms.filter(|_| ping.number > window.answered) {
-            (window.confirmed, window.answered) = (confirmed, ping.number);
+            (window.confirmed, window.answered) = (confirmed.max(window.confirmed), ping.number);
         }
     }
 }
