@@ -56,7 +56,9 @@ fn promises_order(plan: &Plan<'_>, accounts: &Accounts) -> bool {
         Feedback::Echo => true,
         Feedback::Bounce | Feedback::None => false,
     };
-    if !keeps_order || plan.settings.balance != Balance::Ecmp {
+    // Order is judged by a count of 16 bits, which a longer run of losses would seem to turn back.
+    let can_judge = accounts.lost() < i16::MAX as u64;
+    if !keeps_order || !can_judge || plan.settings.balance != Balance::Ecmp {
         return false;
     }
     let is_steady =

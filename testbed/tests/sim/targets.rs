@@ -39,7 +39,8 @@ fn check(file: &str, edits: &str, target: Target) {
     assert!(with <= limit && (may_lose || nodes["lost"] == 0), "{summary}");
     assert!(!matches!(target, Ideal(_)) || drop["lost"] != 0, "the case is too easy: {summary}");
     assert!(nodes["deflected"] != 0 && !lost.to_string().contains("node_"), "{summary}");
-    assert!(!warnings.mentions("invariant") && !warnings.mentions("goes direct"), "{summary}");
+    assert!(!warnings.mentions("goes direct"), "{summary}");
+    runs.iter().for_each(|run| assert!(!run["warnings"].mentions("invariant"), "{run}"));
 }
 
 fn time(run: &Json) -> f64 {
