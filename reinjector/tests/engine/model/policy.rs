@@ -3,6 +3,7 @@
 
 use super::settings::{MAX_HOLD, Settings};
 use reinjector::{DropReason, Feedback};
+use spillway::wire::marker::Marker;
 use std::time::Duration;
 
 /// A ping that follows a pause of this length may be a retry.
@@ -12,7 +13,7 @@ pub const SHORTEST_RETRY: Duration = Duration::from_micros(400);
 /// host has ever needed this many `retries`. The model knows only the window's upper limit.
 pub fn fits_window(len: u64, under_way: u64, retries: u32, settings: &Settings) -> bool {
     let (limit, may_be_distrusted) = (settings.reloadable.window, retries >= 4);
-    under_way == 0 || under_way + len <= limit + limit / 4 || may_be_distrusted
+    under_way <= Marker::MAX_LEN as u64 || under_way + len <= limit + limit / 4 || may_be_distrusted
 }
 
 /// Whether a packet may be sent at this `age`.
