@@ -115,10 +115,8 @@ impl Trust {
         }
         if self.strikes == STRIKES {
             self.fail(Trouble::Rationed, now);
-        } else if self.streak >= self.probation {
-            if self.fault.take().is_some() {
-                self.trusted_at = now;
-            }
+        } else if self.streak >= self.probation && self.fault.take().is_some() {
+            self.trusted_at = now;
         }
     }
 
