@@ -11,6 +11,13 @@ use spillway::{Error, Result};
 impl Settings {
     /// Rejects settings that contradict each other.
     pub(super) fn refuse_conflicts(&self) -> Result<()> {
+        let draws = [("serve", self.routes.serve.len()), ("anycast", self.anycast.len())];
+        if let Some((key, _)) = draws.iter().find(|it| self.observe && it.1 > 0) {
+            return Err(Error::new(format!(
+                "--{key} draws traffic, none of which a node with --observe sends on"
+            ))
+            .fix(format!("remove {key} to watch a mirror, or observe to carry traffic")));
+        }
         let is_allowed = |prefix| self.allow_to.iter().any(|it| it.overlaps(prefix));
         if let Some(prefix) = self.served_under_allow_to().find(|it| !is_allowed(*it)) {
             return Err(Error::new(format!(
@@ -165,6 +172,8 @@ mod tests {
             ("feedback = 'credit'\nmarker_source = '198.18.3.2'", "or remove marker_source"),
             ("pool = '1GiB'\necn = '1GiB..2GiB'", "no queue reaches"),
             ("max_hold = '150us'", "packets would expire"),
+            ("observe = true\nserve = '198.18.2.0/24'", "remove serve to watch"),
+            ("observe = true\nanycast = '198.18.255.1'", "remove anycast to watch"),
         ] {
             let error = check(text).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");

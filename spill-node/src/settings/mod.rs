@@ -59,6 +59,12 @@ pub(crate) struct Settings {
     /// also be joined by colons, as in the name of the service spill-node@eth2:eth3.
     #[arg(short, long, value_name = "IF", required = true)]
     iface: Vec<String>,
+    /// Only watch a mirror of the long-haul traffic, and send none of it on
+    ///
+    /// The mirror may be plain or in a tunnel. `spill-node report` then says whether nodes would
+    /// help here.
+    #[arg(long)]
+    pub observe: bool,
     /// The size of the pool, which is the memory that holds packets [default: what the links bring
     /// in about 50 ms; at least 256MiB, and at most a quarter of the free memory]
     ///
