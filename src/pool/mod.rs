@@ -60,14 +60,15 @@ impl Pool {
     /// The smallest pool.
     pub const MIN_SIZE: ByteCount = ByteCount(1 << 20);
 
-    /// Maps `size` bytes, as frames of `frame_len` bytes: 2,048 to 4,096, as AF_XDP requires.
+    /// Maps `size` bytes, as frames of `frame_len` bytes: from 2,048 to a page, as AF_XDP requires.
     pub fn new(size: ByteCount, frame_len: usize) -> Result<Arc<Self>> {
         Self::placed(size, frame_len, Placement::default())
     }
 
     /// Like [`Pool::new`], with a choice of huge pages and NUMA node.
     pub fn placed(size: ByteCount, frame_len: usize, placement: Placement) -> Result<Arc<Self>> {
-        assert!((2048..=4096).contains(&frame_len), "AF_XDP has no frames of {frame_len} bytes");
+        let sizes = 2048..=rustix::param::page_size();
+        assert!(sizes.contains(&frame_len), "AF_XDP has no frames of {frame_len} bytes");
         Self::check_size(size)?;
         Self::map(size, (frame_len, HEADROOM), placement)
     }

@@ -1,12 +1,13 @@
 //! Ports move packets between an interface's queues and the pool.
 
+pub mod cost;
 mod layout;
 mod open;
 mod packet;
 mod wait;
 mod xdp;
 
-pub use layout::{MAX_SINGLE_BUFFER, capacity};
+pub use layout::{capacity, max_single_buffer};
 pub use open::{Attachment, Intake, Io, Mode, Opened, Options, XdpMode, ZeroCopy, open};
 pub use packet::PacketSocket;
 pub use wait::{Doorbell, Waiter};

@@ -154,6 +154,20 @@ pub enum Mode {
     XdpSend,
     /// Packet sockets.
     Packet,
+    /// DPDK; the NIC writes into the pool.
+    Dpdk,
+}
+
+impl Mode {
+    /// Whether the NIC reads and writes the pool itself.
+    pub fn is_zero_copy(self) -> bool {
+        matches!(self, Self::XdpZeroCopy | Self::Dpdk)
+    }
+
+    /// Whether the ports are AF_XDP sockets.
+    pub fn is_xdp(self) -> bool {
+        !matches!(self, Self::Packet | Self::Dpdk)
+    }
 }
 
 impl fmt::Display for Mode {
@@ -164,6 +178,7 @@ impl fmt::Display for Mode {
             Self::XdpGeneric => "xdp-generic-copy",
             Self::XdpSend => "xdp-copy",
             Self::Packet => "packet",
+            Self::Dpdk => "dpdk",
         })
     }
 }

@@ -148,7 +148,7 @@ fn steering(settings: &Settings) -> impl Iterator<Item = String> {
 /// Returns the length of a full-size RoCE packet at this MTU, and how many bytes of such packets
 /// the pool can hold.
 fn capacity(pool: &Pool, mtu: usize) -> (usize, u64) {
-    let len = super::capacity::full_packet_len(mtu);
+    let len = spillway::port::cost::full_packet_len(mtu);
     (len, (pool.free_frames() / pool.frames_for(len) * len) as u64)
 }
 

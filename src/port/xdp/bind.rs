@@ -47,17 +47,17 @@ impl<'a> Binder<'a> {
     }
 
     pub fn is_multi_buffer(&self) -> bool {
-        self.max_frame_len > layout::MAX_SINGLE_BUFFER
+        self.max_frame_len > layout::max_single_buffer()
     }
 
-    /// The size of the pool's frames. In zero-copy mode it must divide a page, because a NIC cannot
-    /// write across pages that are not contiguous.
+    /// The size of the pool's frames.
     fn frame_len(&self) -> usize {
+        let for_zero_copy = |len| layout::zero_copy_frame_len(rustix::param::page_size(), len);
         match self.mode {
-            Mode::XdpZeroCopy if self.rounds_buffers => 4096,
-            Mode::XdpZeroCopy => {
-                (self.max_frame_len + crate::pool::HEADROOM).next_power_of_two().clamp(2048, 4096)
+            Mode::XdpZeroCopy if self.rounds_buffers => {
+                for_zero_copy(self.max_frame_len.next_multiple_of(1024)).max(4096)
             }
+            Mode::XdpZeroCopy => for_zero_copy(self.max_frame_len),
             _ => layout::frame_len_for(self.max_frame_len),
         }
     }

@@ -3,7 +3,7 @@
 
 use crate::Error;
 use crate::host::Interface;
-use crate::port::layout::MAX_SINGLE_BUFFER;
+use crate::port::layout::max_single_buffer;
 use crate::port::open::Failure;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
@@ -43,7 +43,8 @@ pub(super) fn error(step: Step, errno: Errno, on: &Interface, multi_buffer: bool
         (Step::Load | Step::Bind, Errno::INVAL) if multi_buffer => (
             format!(
                 "{name} has MTU {mtu}, but this kernel's AF_XDP cannot receive frames over \
-                 {MAX_SINGLE_BUFFER} bytes"
+                 {} bytes",
+                max_single_buffer()
             ),
             "use Linux 6.6 or later",
         ),

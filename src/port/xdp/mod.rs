@@ -18,7 +18,7 @@ pub(super) use program::{Counter, Program};
 
 use super::open::Failure;
 use super::{
-    Attachment, Intake, MAX_SINGLE_BUFFER, Mode, Opened, Options, XdpMode, ZeroCopy,
+    Attachment, Intake, Mode, Opened, Options, XdpMode, ZeroCopy, max_single_buffer,
     retry_while_busy,
 };
 use crate::host::{Host, Interface};
@@ -102,7 +102,7 @@ impl Negotiation<'_> {
         // A driver whose buffers are smaller than a page, such as ice, needs multi-buffer support
         // even for frames under the usual limit. So try again with the multi-buffer program.
         if step == Some(Step::AttachNative)
-            && (SMALLEST_BUFFER..=MAX_SINGLE_BUFFER).contains(&self.binder.max_frame_len)
+            && (SMALLEST_BUFFER..=max_single_buffer()).contains(&self.binder.max_frame_len)
             && let Ok(mut program) = load(true)
             && attach(&mut program, XdpMode::Native).is_ok()
         {

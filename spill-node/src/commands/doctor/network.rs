@@ -28,7 +28,7 @@ pub(super) fn link(system: &SystemInfo) -> Vec<Verdict> {
 pub(super) fn driver(system: &SystemInfo) -> Vec<Verdict> {
     let (name, mtu) = (&system.driver.name, system.interface.mtu);
     let frames =
-        system.interface.max_frame_len().div_ceil(spillway::port::MAX_SINGLE_BUFFER) as u32;
+        system.interface.max_frame_len().div_ceil(spillway::port::max_single_buffer()) as u32;
     let lacks = |is_forced: bool, finding: String, fix: &str| match is_forced {
         true => problem(finding + ", which the settings insist on", fix),
         false => warning(finding, fix),

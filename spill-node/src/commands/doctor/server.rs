@@ -4,7 +4,7 @@ use super::{SystemInfo, Verdict, ok, or_else, problem, warning};
 use crate::settings::Cores;
 use rustix::thread::CapabilitySet as Caps;
 use spillway::pool::HugePages;
-use spillway::port::{Io, MAX_SINGLE_BUFFER};
+use spillway::port::{Io, max_single_buffer};
 
 const AS_SERVICE: &str = "run it as root or as the packaged service";
 
@@ -31,7 +31,7 @@ pub(super) fn kernel(system: &SystemInfo) -> Vec<Verdict> {
         ),
         release if release < (6, 6) && system.is_multi_buffer() => no_xdp(
             system,
-            format!("AF_XDP in {linux} takes no frame over {MAX_SINGLE_BUFFER} bytes"),
+            format!("AF_XDP in {linux} takes no frame over {} bytes", max_single_buffer()),
             "use Linux 6.6 or later",
         ),
         _ => ok(format!("{linux} has AF_XDP for frames of this size")),

@@ -121,6 +121,6 @@ impl SystemInfo {
 
     /// Whether the interface's longest frames need several of XDP's buffers.
     pub fn is_multi_buffer(&self) -> bool {
-        self.interface.max_frame_len() > spillway::port::MAX_SINGLE_BUFFER
+        self.interface.max_frame_len() > spillway::port::max_single_buffer()
     }
 }
