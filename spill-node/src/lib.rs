@@ -20,7 +20,7 @@ pub mod fuzzing;
 
 pub use commands::main;
 #[doc(hidden)]
-pub use commands::write_manual;
+pub use commands::{manual, write_manual};
 pub use daemon::worker::InMemoryWorker;
 pub use protocol::{
     AnycastStatus, Command, ControlAddress, Destination, EchoStatus, Episode, Episodes, FlowShare,

@@ -6,7 +6,7 @@ mod doctor;
 mod drain;
 mod episodes;
 mod forward;
-mod manual;
+pub mod manual;
 mod remote;
 mod status;
 mod top;
