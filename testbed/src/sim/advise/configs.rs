@@ -15,7 +15,7 @@ pub(super) fn for_switch(Outcome { remedy, variant, .. }: &Outcome) -> Option<St
         Remedy::Weight(_) => weights(&plan),
         Remedy::Trim => trimming(&plan),
         Remedy::Nodes(..) => steering(&plan, plan.own_port(plan.busiest_node()?).peer),
-        Remedy::Nothing | Remedy::Ideal => return None,
+        _ => return None,
     };
     Some(text(lines))
 }
