@@ -10,6 +10,7 @@ mod latency;
 mod pace;
 mod parse;
 mod playlist;
+mod ports;
 mod replay;
 mod target;
 mod throughput;
@@ -23,7 +24,7 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "spill-bench", version, max_term_width = 100)]
 enum Cli {
-    /// Send captures out of an interface, over AF_XDP
+    /// Send captures out of an interface, over AF_XDP or DPDK
     Replay(replay::Settings),
     /// Count a capture's packets, flows, tunnels and signs of loss, and say what that loss cost
     Inspect(inspect::Settings),

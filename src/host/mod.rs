@@ -18,6 +18,7 @@ pub mod netlink;
 mod routes;
 mod sources;
 mod stacking;
+mod tap;
 mod tun;
 
 pub use addresses::LeasedAddresses;
@@ -31,6 +32,7 @@ pub use interface::Interface;
 pub use memory::{MemoryBudget, free_huge_pages, free_memory};
 pub use routes::LeasedRoutes;
 pub(crate) use sources::Source;
+pub(crate) use tap::Tap;
 
 use crate::wire::{Address, Ethernet, Ip, Mac, Prefix, Roce, Tunnel, credit, ether_type, marker};
 use crate::{Context, Result};
@@ -112,6 +114,11 @@ impl Host {
     /// Whether `address` is one of the server's own.
     pub fn has(&self, address: Address) -> bool {
         self.addresses.contains_key(&address)
+    }
+
+    /// The server's addresses on which none of its own tunnel devices listens.
+    pub(crate) fn addresses_without_tunnels(&self) -> impl Iterator<Item = Address> {
+        self.addresses.iter().filter(|(_, classes)| **classes == 0).map(|(address, _)| *address)
     }
 
     /// Whether a node takes `frame`, as deflected traffic or as feedback.

@@ -50,7 +50,7 @@ impl Pool {
     }
 
     /// Puts `bytes` in front of the packet, in its headroom. A packet arrives with 256 bytes of
-    /// headroom.
+    /// headroom, or 128 under DPDK.
     pub fn prepend(&self, packet: &mut Packet, bytes: &[u8]) {
         self.extend_front(packet, bytes.len());
         self.head_mut(packet)[..bytes.len()].copy_from_slice(bytes);

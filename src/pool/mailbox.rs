@@ -61,7 +61,7 @@ impl Mailbox {
         let mut packets = packets.drain(..);
         let pack = || {
             let head = pool.first_segment(packets.as_slice().first()?);
-            let room = head.offset.min(HEADROOM) / size_of::<Packet>();
+            let room = (head.offset - pool.reserved).min(HEADROOM) / size_of::<Packet>();
             assert!(room > 0, "the headroom is used up");
             let handles = handles_in(pool, head.frame);
             let written = packets.by_ref().take(room).enumerate().map(|(i, packet)| {
@@ -78,7 +78,7 @@ impl Mailbox {
 
 /// A pointer to the first handle in the carrier `frame`.
 fn handles_in(pool: &Pool, frame: u32) -> *mut Packet {
-    pool.start_of(Segment { frame, offset: 0, len: 0 }).cast()
+    pool.start_of(Segment { frame, offset: pool.reserved, len: 0 }).cast()
 }
 
 impl Inbox {

@@ -5,6 +5,7 @@ use crate::host::MemoryBudget;
 use crate::units::ByteCount;
 use crate::{Error, Result, host, sys};
 use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::mm::{Advice::LinuxPopulateWrite, madvise};
 
 const HUGE_PAGE_BITS: u8 = 21;
 const POPULATE_STEP: usize = 64 << 20;
@@ -21,8 +22,12 @@ choice! {
 }
 
 pub(super) struct Memory {
-    map: MmapRaw,
+    /// The address of the first byte.
+    start: usize,
+    len: usize,
     is_huge: bool,
+    /// `None` if the memory is lent.
+    _map: Option<MmapRaw>,
 }
 
 /// Where a pool's memory comes from.
@@ -51,7 +56,7 @@ impl Memory {
         let huge_len = len.next_multiple_of(1 << HUGE_PAGE_BITS);
         let huge = || MmapOptions::new().len(huge_len).huge(Some(HUGE_PAGE_BITS)).map_anon().ok();
         if let Some(map) = (pages != HugePages::Off).then(huge).flatten() {
-            return Ok(Self { map: map.into(), is_huge: true });
+            return Ok(Self::owning(map.into(), true));
         }
         if pages == HugePages::On {
             let needed = huge_len >> HUGE_PAGE_BITS;
@@ -66,25 +71,36 @@ impl Memory {
         // A kernel built without transparent huge pages refuses this, which costs only speed.
         let _ =
             map.advise(if pages == HugePages::Off { Advice::NoHugePage } else { Advice::HugePage });
-        Ok(Self { map: map.into(), is_huge: false })
+        Ok(Self::owning(map.into(), false))
+    }
+
+    fn owning(map: MmapRaw, is_huge: bool) -> Self {
+        let lent = Self::lent(map.as_mut_ptr(), map.len(), is_huge);
+        Self { _map: Some(map), ..lent }
+    }
+
+    /// Memory that something else has mapped. It starts at a page boundary.
+    pub fn lent(start: *mut u8, len: usize, is_huge: bool) -> Self {
+        Self { start: start.expose_provenance(), len, is_huge, _map: None }
     }
 
     pub fn populate(&self, progress: &mut dyn FnMut(ByteCount)) {
         for start in (0..self.len()).step_by(POPULATE_STEP) {
             let len = POPULATE_STEP.min(self.len() - start);
             // Before Linux 5.14 this fails, and pages come in when they are first used.
-            let _ = self.map.advise_range(Advice::PopulateWrite, start, len);
+            // SAFETY: the range lies in the mapping, and this advice changes no content.
+            let _ = unsafe { madvise(self.start().add(start).cast(), len, LinuxPopulateWrite) };
             progress(ByteCount((start + len) as u64));
         }
     }
 
     #[inline]
     pub fn start(&self) -> *mut u8 {
-        self.map.as_mut_ptr()
+        std::ptr::with_exposed_provenance_mut(self.start)
     }
 
     pub fn len(&self) -> usize {
-        self.map.len()
+        self.len
     }
 
     pub fn is_huge(&self) -> bool {

@@ -49,7 +49,10 @@ pub struct Pool {
     id: NonZeroU32,
     memory: Memory,
     frame_len: usize,
+    /// Where in a frame a packet is stored or received.
     headroom: usize,
+    /// The bytes at the start of each frame that belong to a driver, and not to the headroom.
+    reserved: usize,
     /// 2⁶⁴ ÷ `frame_len`, rounded up. `locate` multiplies by it, because division is slow.
     frame_len_reciprocal: u64,
     slots: Slots,
@@ -97,15 +100,37 @@ impl Pool {
         Self::map(size, frame, Placement { huge_pages, ..Placement::default() })
     }
 
-    fn map(
+    /// A pool in memory that a driver provides. The first `reserved` bytes of each frame stay the
+    /// driver's, and packets begin at `headroom`.
+    ///
+    /// # Safety
+    /// The `len` bytes at `start` are mapped for good, and nothing else uses a frame that it has not
+    /// been given.
+    pub(crate) unsafe fn lent(
+        start: *mut u8,
+        len: usize,
+        is_huge: bool,
+        frame_len: usize,
+        (reserved, headroom): (usize, usize),
+    ) -> Result<Arc<Self>> {
+        let memory = || Ok(Memory::lent(start, len, is_huge));
+        Self::cut_up(ByteCount(len as u64), (frame_len, headroom), reserved, memory)
+    }
+
+    fn map(size: ByteCount, frame: (usize, usize), placement: Placement) -> Result<Arc<Self>> {
+        Self::cut_up(size, frame, 0, || Memory::map(size.0 as usize, placement))
+    }
+
+    fn cut_up(
         size: ByteCount,
         (frame_len, headroom): (usize, usize),
-        placement: Placement,
+        reserved: usize,
+        memory: impl FnOnce() -> Result<Memory>,
     ) -> Result<Arc<Self>> {
         static NEXT_ID: atomic::AtomicU32 = atomic::AtomicU32::new(1);
         let frames = u32::try_from(size.0 / frame_len as u64)
             .map_err(|_| Error::new(format!("a pool of {size} has too many frames to number")))?;
-        let memory = Memory::map(size.0 as usize, placement)?;
+        let memory = memory()?;
         // A simulation has many large pools, and uses little of most.
         let (slots, free_list) = if headroom < HEADROOM {
             // SAFETY: a slot is two atomic integers, for which zero is a valid value.
@@ -125,6 +150,7 @@ impl Pool {
             memory,
             frame_len,
             headroom,
+            reserved,
             frame_len_reciprocal,
             slots,
             free_list,
@@ -163,10 +189,16 @@ impl Pool {
         self.frame_len
     }
 
+    /// The length of the longest packet that arrives in one frame.
+    #[inline]
+    pub(crate) fn max_len_in_one_frame(&self) -> usize {
+        self.frame_len - self.headroom
+    }
+
     /// How many frames a packet of `len` bytes arrives in.
     #[inline]
     pub fn frames_for(&self, len: usize) -> usize {
-        let room = self.frame_len - self.headroom;
+        let room = self.max_len_in_one_frame();
         if len <= room { 1 } else { len.div_ceil(room) }
     }
 

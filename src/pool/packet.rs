@@ -197,7 +197,10 @@ impl Pool {
 
     /// Extends the packet by `len` bytes into its headroom.
     pub(super) fn extend_front(&self, packet: &mut Packet, len: usize) {
-        assert!(len <= self.first_segment(packet).offset, "the headroom is used up");
+        assert!(
+            self.reserved + len <= self.first_segment(packet).offset,
+            "the headroom is used up"
+        );
         assert!(packet.wire_len() + len <= 0xffff, "no frame is that long");
         packet.first.0 -= len as u64 * 0xffff;
         packet.size += len as u32;

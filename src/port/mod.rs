@@ -1,6 +1,7 @@
 //! Ports move packets between an interface's queues and the pool.
 
 pub mod cost;
+pub mod dpdk;
 mod layout;
 mod open;
 mod packet;
@@ -50,6 +51,12 @@ pub trait Port: AsFd + Send {
     /// How soon [`Port::send`] must be called again, even with no new packets. `None` means that no
     /// packet is waiting to finish.
     fn retry_in(&self) -> Option<Duration>;
+
+    /// The longest that a thread may sleep before it calls [`Port::receive`] again, if an arriving
+    /// packet does not make the port's descriptor readable.
+    fn longest_sleep(&self) -> Option<Duration> {
+        None
+    }
 
     /// How many of the packets given to the port have neither left nor been refused. This may look
     /// at each of them, so do not call it for every batch.

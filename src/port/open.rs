@@ -1,6 +1,7 @@
 //! Opens ports in the best mode that the kernel and the driver allow, with a pool to suit that
 //! mode.
 
+use super::dpdk::{self, DpdkDevice, NicDrops};
 use super::{BATCH, Port, layout, packet, xdp};
 use crate::choice::choice;
 use crate::host::{Host, Interface};
@@ -10,14 +11,36 @@ use crate::wire::Prefix;
 use crate::{Error, Result};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 choice! {
-    /// Which kind of socket to use.
+    /// How to receive and send.
     Io {
         /// Use AF_XDP, or fail.
         Xdp = "xdp",
         /// Use packet sockets.
-        Packet = "packet"
+        Packet = "packet",
+        /// Use DPDK.
+        Dpdk = "dpdk"
+    }
+}
+
+impl Io {
+    /// The choice, given whether any devices are named for DPDK. Naming one selects DPDK.
+    pub fn with_devices(self, has_devices: bool) -> Result<Self> {
+        match self {
+            Self::Auto | Self::Dpdk if has_devices => Ok(Self::Dpdk),
+            _ if has_devices => {
+                Err(Error::new(format!("--dpdk-device is of no use to --io {self}"))
+                    .fix("leave out one of the two"))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// Whether AF_XDP is tried.
+    pub fn may_be_xdp(self) -> bool {
+        matches!(self, Self::Auto | Self::Xdp)
     }
 }
 
@@ -89,6 +112,10 @@ pub struct Options {
     pub busy_poll: bool,
     /// The networks that deflected traffic and feedback may come from. An empty list allows all.
     pub allow_from: Vec<Prefix>,
+    /// Under DPDK, the device for each interface. Without any, DPDK finds them by the interfaces.
+    pub dpdk_devices: Vec<DpdkDevice>,
+    /// Under DPDK, how many ports each interface gets. By default that follows the links' speed.
+    pub dpdk_queues: Option<usize>,
 }
 
 impl Options {
@@ -110,15 +137,23 @@ impl Options {
             sending_queues: usize::MAX,
             busy_poll: false,
             allow_from: Vec::new(),
+            dpdk_devices: Vec::new(),
+            dpdk_queues: None,
         }
     }
 
     /// Fails if any options contradict each other.
     pub fn check(&self) -> Result<()> {
-        match self.io == Io::Packet && self.insists_on_xdp() {
-            true => Err(Error::new("packet sockets have no XDP mode and no zero-copy")
-                .fix("leave out either --io packet, or --xdp-mode and --zero-copy")),
-            false => Ok(()),
+        match self.io {
+            Io::Packet if self.insists_on_xdp() => {
+                Err(Error::new("packet sockets have no XDP mode and no zero-copy")
+                    .fix("leave out either --io packet, or --xdp-mode and --zero-copy"))
+            }
+            Io::Dpdk if self.xdp_mode != XdpMode::Auto || self.zero_copy == ZeroCopy::Off => {
+                Err(Error::new("DPDK has no XDP mode, and never copies")
+                    .fix("leave out either --io dpdk, or --xdp-mode and --zero-copy"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -126,14 +161,14 @@ impl Options {
     pub fn check_rings(&self, interface: &Interface) -> Result<()> {
         let frame_len = layout::frame_len_for(interface.max_frame_len());
         let queues =
-            if self.io == Io::Packet { self.packet_sockets } else { interface.rx_queues as usize };
+            if self.io.may_be_xdp() { interface.rx_queues as usize } else { self.packet_sockets };
         layout::receive_frames(self.pool.0 as usize / frame_len, frame_len, queues, self).map(drop)
     }
 
     /// Fails unless enough memory is free for the kernel to bind each queue of `interface` to the
     /// pool.
     pub fn check_kernel_memory(&self, interface: &Interface) -> Result<()> {
-        if self.io == Io::Packet { Ok(()) } else { xdp::check_memory(interface, self) }
+        if self.io.may_be_xdp() { xdp::check_memory(interface, self) } else { Ok(()) }
     }
 
     fn insists_on_xdp(&self) -> bool {
@@ -202,17 +237,23 @@ pub struct Opened {
     pub kernel_memory: ByteCount,
 }
 
-/// The attached XDP programs, and the interfaces' promiscuous mode. The kernel undoes both when
-/// this is dropped, and also when the process is killed.
+/// The attached XDP programs or DPDK's flow rules, and the interfaces' promiscuous mode. The kernel
+/// undoes them when this is dropped, and also when the process is killed.
 #[derive(Default)]
 pub struct Attachment {
     pub(super) programs: Vec<xdp::Program>,
+    nics: Vec<Arc<dpdk::Nic>>,
     promiscuous: Vec<packet::PacketSocket>,
 }
 
 impl Attachment {
-    /// Tells the XDP programs about the server's new addresses and tunnels.
+    pub(super) fn of_nics(nics: Vec<Arc<dpdk::Nic>>) -> Self {
+        Self { nics, ..Self::default() }
+    }
+
+    /// Tells the XDP programs or the flow rules about the server's new addresses and tunnels.
     pub fn set_host(&mut self, host: &Host) -> Result<()> {
+        self.nics.iter().try_for_each(|nic| nic.set_host(host))?;
         self.programs.iter_mut().try_for_each(|program| program.set_host(host))
     }
 
@@ -220,6 +261,7 @@ impl Attachment {
     /// read.
     pub fn detach(&mut self) {
         self.programs.iter_mut().for_each(xdp::Program::detach);
+        self.nics.iter().for_each(|nic| nic.detach());
         self.promiscuous.clear();
     }
 
@@ -235,11 +277,17 @@ impl Attachment {
         self.count(interface, xdp::Counter::NoSocket)
     }
 
-    /// How many frames that are neither IP nor ARP, such as LLDP, the XDP program has passed to the
+    /// How many frames that are neither IP nor ARP, such as LLDP, have been passed to the
     /// server's network stack. If no program there wants them, the interface counts them as
     /// dropped.
     pub fn of_other_protocols(&self, interface: usize) -> u64 {
-        self.count(interface, xdp::Counter::OtherProtocol)
+        let to_tap = self.nics.get(interface).map_or(0, |nic| nic.of_other_protocols.load(Relaxed));
+        self.count(interface, xdp::Counter::OtherProtocol) + to_tap
+    }
+
+    /// What the NIC has lost under DPDK, which the kernel's counters do not show.
+    pub fn nic_drops(&self, interface: usize) -> NicDrops {
+        self.nics.get(interface).map(|nic| nic.drops()).unwrap_or_default()
     }
 
     fn count(&self, interface: usize, counter: xdp::Counter) -> u64 {
@@ -266,6 +314,7 @@ pub fn open(
     let host = Arc::new(Host::read()?.allowing(&options.allow_from));
     let mut opened = match options.io {
         Io::Packet => packet::open(interfaces, options, &host, progress)?,
+        Io::Dpdk => dpdk::open(interfaces, options, &host, progress)?,
         Io::Auto | Io::Xdp => match xdp::open(interfaces, options, &host, progress) {
             Ok(opened) => opened,
             Err(Failure::Unavailable(error)) if !options.insists_on_xdp() => {

@@ -37,6 +37,18 @@ pub(crate) fn ethtool(interface: &str, command: Ethtool, value: u32) -> io::Resu
     Ok(std::array::from_fn(|i| words[i + 1]))
 }
 
+/// Sets the speed of a virtual interface, in Mbit/s. `u32::MAX` means that it is unknown.
+pub(crate) fn ethtool_set_speed(interface: &str, mbps: u32) -> io::Result<()> {
+    const SET_SETTINGS: u32 = 0x02;
+    // SAFETY: `struct ethtool_cmd` has 11 words.
+    let mut words = unsafe { call(interface, &[Ethtool::GetSettings as u32], 11) }?;
+    words[0] = SET_SETTINGS;
+    words[3] = words[3] & !0xffff | mbps & 0xffff;
+    words[7] = words[7] & !0xffff | mbps >> 16;
+    // SAFETY: as above.
+    unsafe { call(interface, &words, 11) }.map(drop)
+}
+
 /// The driver's name, and the NIC's bus address.
 pub(crate) fn ethtool_driver(interface: &str) -> io::Result<(String, String)> {
     // SAFETY: `struct ethtool_drvinfo` has 196 bytes.

@@ -7,37 +7,26 @@ mod freeze;
 mod lease;
 mod read_ahead;
 mod thread_exit;
+mod tun;
 mod vectors;
 mod write_behind;
 
 pub use allocator::ExitingAllocator;
 pub use cache_line::prefetch;
 pub(crate) use cache_line::{evict, fetch};
-pub(crate) use ethtool::{Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_statistics};
+pub(crate) use ethtool::{
+    Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_set_speed, ethtool_statistics,
+};
 pub use freeze::Frozen;
 pub(crate) use lease::DeviceLease;
 pub(crate) use read_ahead::ReadAhead;
+pub(crate) use tun::{make_tun, open_tap, set_tap_carrier};
 pub use vectors::with_wide_vectors;
 pub use write_behind::WriteBehind;
 
 use rustix::thread::UnshareFlags;
-use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
-
-/// Makes a tun device, which lasts as long as the returned file is open. The kernel puts a free
-/// number in place of `%d` in `pattern`, and the resulting name is returned too.
-pub(crate) fn make_tun(pattern: &str) -> io::Result<(File, String)> {
-    let file = OpenOptions::new().read(true).write(true).open("/dev/net/tun")?;
-    let mut request = interface_request(pattern);
-    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as libc::c_short;
-    // SAFETY: this call reads and writes an `ifreq`, and follows no pointer in it.
-    if unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
-    let name = request.ifr_name.iter().take_while(|byte| **byte != 0);
-    Ok((file, name.map(|byte| char::from(*byte as u8)).collect()))
-}
 
 /// An empty ioctl request for the interface `name`. The name is cut to fit, and ends in a NUL.
 fn interface_request(name: &str) -> libc::ifreq {

@@ -110,6 +110,8 @@ pub struct Roce {
 }
 
 impl Roce {
+    /// The UDP port of RoCEv2.
+    pub const PORT: u16 = PORT;
     /// The AETH syndrome of a NAK for a gap in the sequence.
     pub const SEQUENCE_NAK: u8 = 0x60;
     /// The RDMA MTUs, in rising order. Each is the most payload that a packet may have, in bytes.

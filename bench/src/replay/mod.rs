@@ -9,6 +9,7 @@ pub(crate) use settings::Settings;
 
 use crate::pace::Pace;
 use crate::playlist::{Playlist, Preparation};
+use crate::ports::with_kernel;
 use carrier::CarrierWatch;
 use indicatif::{ProgressBar, ProgressStyle};
 use player::{Fault, Player, STUCK_AFTER};
@@ -16,7 +17,7 @@ use report::Report;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use spillway::host::Interface;
 use spillway::pool::Cache;
-use spillway::port::{self, Intake, Opened, Options, ZeroCopy};
+use spillway::port::{Intake, Opened, Options, ZeroCopy};
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::sync::Arc;
@@ -31,11 +32,10 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     if settings.stream && settings.loops != 1 {
         crate::playlist::check_rereadable(&settings.files)?;
     }
-    let interface = Interface::find(&settings.iface)?;
+    let (interface, mut opened) = open(settings)?;
     let Interface { name, .. } = &interface;
-    let mut opened = open(settings, &interface)?;
-    let preparation =
-        Preparation::new(&interface, settings.target.addressing(&interface)?, settings.pad);
+    let addressing = with_kernel(&mut opened, || settings.target.addressing(&interface))?;
+    let preparation = Preparation::new(&interface, addressing, settings.pad);
     let mut playlist =
         Playlist::open(&settings.files, &preparation, settings.renumber, settings.stream)?;
     if playlist.is_streamed() && !settings.stream {
@@ -82,18 +82,16 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     }
 }
 
-fn open(settings: &Settings, interface: &Interface) -> Result<Opened> {
-    if interface.is_up && !interface.has_carrier {
-        return Err(Error::new(format!("{} has no carrier", interface.name))
-            .fix("connect it, or bring its peer up"));
-    }
+fn open(settings: &Settings) -> Result<(Interface, Opened)> {
     let mut options = Options::new(Intake::Nothing, POOL);
-    options.io = settings.io;
-    // Zero-copy would take the queue's receiving side from the host.
+    // On AF_XDP, zero-copy would take the queue's receiving side from the host.
     options.zero_copy = ZeroCopy::Off;
-    let opened = port::open(std::slice::from_ref(interface), &options, &mut drop)?;
-    opened.reasons.iter().for_each(|reason| eprintln!("note: {reason}"));
-    Ok(opened)
+    let (mut found, opened) = settings.io.open(std::slice::from_ref(&settings.iface), options)?;
+    match found.remove(0) {
+        interface if interface.has_carrier => Ok((interface, opened)),
+        interface => Err(Error::new(format!("{} has no carrier", interface.name))
+            .fix("connect it, or bring its peer up")),
+    }
 }
 
 /// The first Ctrl-C ends the replay and prints its report. A second ends the process at once, even

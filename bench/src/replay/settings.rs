@@ -2,9 +2,9 @@
 
 use crate::pace::{Pace, Schedule};
 use crate::parse;
+use crate::ports::IoFlags;
 use crate::target::Target;
 use clap::Args;
-use spillway::port::Io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -35,9 +35,8 @@ pub(crate) struct Settings {
     /// way
     #[arg(long)]
     pub stream: bool,
-    /// The packet I/O: auto, xdp or packet
-    #[arg(long, value_name = "KIND", default_value_t)]
-    pub io: Io,
+    #[command(flatten)]
+    pub io: IoFlags,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -10,11 +10,11 @@ mod trial;
 
 use crate::parse;
 use crate::playlist::{Playlist, Preparation};
+use crate::ports::{IoFlags, with_kernel};
 use crate::target::Target;
 use clap::Args;
 use report::Report;
-use spillway::host::Interface;
-use spillway::port::{self, Intake, Io, Options};
+use spillway::port::{Intake, Options};
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::{Encapsulation, RoceBuilder};
 use spillway::{Error, Result};
@@ -54,9 +54,8 @@ pub(crate) struct Settings {
     /// way
     #[arg(long)]
     stream: bool,
-    /// The packet I/O: auto, xdp or packet
-    #[arg(long, value_name = "KIND", default_value_t)]
-    io: Io,
+    #[command(flatten)]
+    io: IoFlags,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -74,15 +73,13 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     }
     let names = std::iter::once(&settings.iface)
         .chain(settings.rx_iface.iter().filter(|it| **it != settings.iface));
-    let interfaces = names.map(|name| Interface::find(name)).collect::<Result<Vec<_>>>()?;
-    let mut preparation =
-        Preparation::new(&interfaces[0], settings.target.addressing(&interfaces[0])?, settings.pad);
+    let options = Options { promiscuous: true, ..Options::new(Intake::Deflected, POOL) };
+    let (interfaces, mut opened) = settings.io.open(&Vec::from_iter(names.cloned()), options)?;
+    let addressing = with_kernel(&mut opened, || settings.target.addressing(&interfaces[0]))?;
+    let mut preparation = Preparation::new(&interfaces[0], addressing, settings.pad);
     preparation.only_returnable = true;
     let mut playlist = Playlist::open(&settings.files, &preparation, false, settings.stream)?;
 
-    let mut options = Options::new(Intake::Deflected, POOL);
-    (options.io, options.promiscuous) = (settings.io, true);
-    let opened = port::open(&interfaces, &options, &mut drop)?;
     let (io, mut tester) = (opened.mode.to_string(), Tester::new(opened));
     let trials = search::search(settings.max_rate, settings.resolution / 100.0, |rate| {
         tester.run(&mut playlist, rate, settings.trial).inspect(|trial| eprintln!("{trial}"))

@@ -48,7 +48,7 @@ pub(super) fn describe(
     ));
     let millis = speed.time_for(held).as_secs_f64() * 1e3;
     rows.push(("", format!("holds {millis:.1} ms at {speed}, in packets of {packet_len} bytes")));
-    if *mode != Mode::Packet {
+    if mode.is_xdp() {
         let cost = opened.kernel_memory;
         rows.push((
             "",
@@ -186,7 +186,7 @@ fn notes(
         ),
     );
     note(
-        interface.strips_vlan_tags && mode != Mode::Packet,
+        interface.strips_vlan_tags && mode.is_xdp(),
         format!(
             "{name} strips VLAN tags before XDP, so tagged packets may return untagged; if you use VLANs: ethtool -K {name} rxvlan off"
         ),

@@ -2,8 +2,9 @@
 
 use super::ServedInterface;
 use crate::settings::Settings;
-use spillway::port::{Mode, cost};
+use spillway::port::cost;
 use spillway::units::Rate;
+use std::time::Duration;
 
 #[derive(Clone, Copy)]
 pub(super) struct Capacity {
@@ -14,12 +15,18 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
-    pub fn of(settings: &Settings, ports: &[ServedInterface], mode: Mode, workers: usize) -> Self {
+    /// `packet_time` is what each of the `workers` spends on a packet. `--worker-rate` overrides it.
+    pub fn of(
+        settings: &Settings,
+        ports: &[ServedInterface],
+        packet_time: Duration,
+        workers: usize,
+    ) -> Self {
         let live = ports.iter().filter(|port| port.current.has_carrier);
         let links = live.map(|port| port.rate(settings).bps()).sum();
         let mtu = ports.iter().map(|port| port.current.mtu).min().unwrap_or_default();
-        let assumed = cost::worker_rate(cost::packet_time(mode), cost::full_packet_len(mtu));
-        let of_worker = settings.routes.worker_rate.unwrap_or(assumed);
+        let estimate = cost::worker_rate(packet_time, cost::full_packet_len(mtu));
+        let of_worker = settings.routes.worker_rate.unwrap_or(estimate);
         let total = Rate::from_bps(of_worker.bps().saturating_mul(workers as u64).min(links));
         Self { total, of_worker }
     }

@@ -50,7 +50,7 @@ impl ServedInterface {
             _ if self.current.mtu > self.mtu_at_start => {
                 Some("has a larger MTU, and the node may miss longer frames")
             }
-            Mode::Packet => None,
+            Mode::Packet | Mode::Dpdk => None,
             _ if self.current.rx_queues as usize > self.bound_queues => {
                 Some("has gained RX queues, and the node misses their packets")
             }

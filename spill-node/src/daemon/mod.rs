@@ -33,6 +33,7 @@ use anycast::Anycast;
 use async_signal::{Signal, Signals};
 use routes::Routes;
 use spillway::host::{Interface, free_memory, netlink};
+use spillway::port::dpdk::DpdkDevice;
 use spillway::port::{self, Mode, retry_while_busy};
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
@@ -63,7 +64,10 @@ fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
         Signals::new([Signal::Term, Signal::Int, Signal::Hup]).context("cannot handle signals")?;
     let changes = netlink::watch().context("cannot watch the interfaces")?;
 
-    let interfaces = settings.interfaces().map(Interface::find).collect::<Result<Vec<_>>>()?;
+    let names = Vec::from_iter(settings.interfaces().map(String::from));
+    let find_interfaces = || names.iter().map(|it| Interface::find(it)).collect::<Result<Vec<_>>>();
+    let dpdk_devices = DpdkDevice::prepare(&names, &settings.dpdk_device)?;
+    let interfaces = find_interfaces()?;
     settings.size_pool(&interfaces, free_memory());
     let _claims = interfaces.iter().map(claim).collect::<Result<Vec<_>>>()?;
     let control = settings
@@ -76,12 +80,15 @@ fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
 
     systemd::expect_start_to_take(Duration::from_secs(60 + 5 * (settings.pool().0 >> 30)));
     let mut options = settings.port_options(&interfaces[0]);
+    options.dpdk_devices = dpdk_devices;
     // An AF_XDP socket sends on the TX queue of its own number, and only if there is one.
     options.sending_queues =
         interfaces.iter().map(|it| it.tx_queues as usize).fold(options.sending_queues, usize::min);
     let opened = port::open(&interfaces, &options, &mut progress(settings.pool()))?;
+    // DPDK has now given each tap its device's MAC, speed and carrier.
+    let interfaces = if opened.mode == Mode::Dpdk { find_interfaces()? } else { interfaces };
     // Each worker needs a socket that can send on every interface.
-    let senders = if opened.mode == Mode::Packet { usize::MAX } else { options.sending_queues };
+    let senders = if opened.mode.is_xdp() { options.sending_queues } else { usize::MAX };
     let worker_count = opened.ports.iter().map(Vec::len).fold(senders, usize::min);
     let serve = |(it, ports): (_, &Vec<_>)| ServedInterface::new(it, ports.len(), worker_count);
     let served = Vec::from_iter(interfaces.iter().zip(&opened.ports).map(serve));

@@ -2,7 +2,6 @@
 //! interfaces, and passes the resulting state to the workers.
 
 use super::anycast::{self, Anycast};
-use super::capacity::Capacity;
 use super::interfaces::{self, ServedInterface};
 use super::losses::{ExplainedDrops, LossMonitor};
 use super::requests::Capture;
@@ -270,7 +269,7 @@ impl Supervisor {
     pub fn refresh_ports(&mut self) -> Result<()> {
         let speeds = Vec::from_iter(self.served.iter().map(|port| port.speed));
         interfaces::refresh(&mut self.served, &mut self.throttle)?;
-        if !self.served.iter().map(|port| port.speed).eq(speeds) {
+        if self.workers.is_config_stale || !self.served.iter().map(|port| port.speed).eq(speeds) {
             self.workers.reconfigure(&self.settings, &self.served);
         }
         Ok(())
@@ -319,8 +318,7 @@ impl Supervisor {
     /// there is none.
     pub fn follow_with_routes(&mut self, status: Result<&Status, &str>) {
         if let Some(routes) = &mut self.routes {
-            let capacity =
-                Capacity::of(&self.settings, &self.served, self.mode, self.workers.len()).total;
+            let capacity = self.workers.capacity(&self.settings, &self.served).total;
             routes.is_leaving = self.state.is_leaving();
             routes.follow(status, capacity, &self.settings, &mut self.throttle);
         }

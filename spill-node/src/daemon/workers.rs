@@ -14,7 +14,7 @@ use crossbeam_queue::ArrayQueue;
 use reinjector::Link;
 use reinjector::Tap;
 use spillway::pool::Pool;
-use spillway::port::{Doorbell, Mode, Port};
+use spillway::port::{Doorbell, Mode, Port, cost};
 use spillway::units::{Rate, Time};
 use spillway::{Context, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -34,6 +34,10 @@ pub(super) struct Workers {
     links: Vec<Arc<Link>>,
     handles: Vec<WorkerHandle>,
     mode: Mode,
+    /// What the slowest worker spends on a packet, as measured, or else as assumed for the mode.
+    packet_time: Duration,
+    /// Whether `packet_time` has changed since `config` was made.
+    pub is_config_stale: bool,
     serial: u64,
 }
 
@@ -63,7 +67,8 @@ impl Workers {
             link: Arc::clone(&links[i]),
             ports,
         };
-        let config = worker_config(settings, served, mode, false);
+        let packet_time = cost::packet_time(mode);
+        let config = worker_config(settings, served, packet_time, false);
         let workers =
             Worker::all(&config, pool, ports.into_iter().enumerate().map(wire).collect(), count)?;
         let cores_for_order = cores_for_order(served, mode, count);
@@ -87,6 +92,8 @@ impl Workers {
             links,
             handles,
             mode,
+            packet_time,
+            is_config_stale: false,
             serial: 0,
         })
     }
@@ -95,13 +102,27 @@ impl Workers {
         self.handles.len()
     }
 
+    pub fn capacity(&self, settings: &Settings, served: &[ServedInterface]) -> Capacity {
+        Capacity::of(settings, served, self.packet_time, self.len())
+    }
+
+    /// Follows the workers' measurements, but not their noise: only a change of a tenth counts.
+    fn on_reports(&mut self, reports: &[Report]) {
+        let measured = reports.iter().filter_map(|report| report.packet_time).max();
+        let time = measured.unwrap_or(cost::packet_time(self.mode));
+        if time.abs_diff(self.packet_time) > self.packet_time / 10 {
+            (self.packet_time, self.is_config_stale) = (time, true);
+        }
+    }
+
     pub fn progress(&self) -> Vec<Progress> {
         self.handles.iter().map(|handle| handle.progress.clone()).collect()
     }
 
     /// Applies new settings. The workers receive them with the next call to `apply`.
     pub fn reconfigure(&mut self, settings: &Settings, served: &[ServedInterface]) {
-        self.config = worker_config(settings, served, self.mode, self.is_releasing);
+        self.config = worker_config(settings, served, self.packet_time, self.is_releasing);
+        self.is_config_stale = false;
         for (link, port) in self.links.iter().zip(served) {
             link.set_rate(port.rate(settings));
             link.set_speed(port.speed);
@@ -147,7 +168,9 @@ impl Workers {
                 }
             }
         }
-        Ok(reports.into_iter().flatten().collect())
+        let reports = Vec::from_iter(reports.into_iter().flatten());
+        self.on_reports(&reports);
+        Ok(reports)
     }
 
     /// Joins the workers, which must have been told to stop. Counts the packets that they still
@@ -176,11 +199,11 @@ impl Workers {
 fn worker_config(
     settings: &Settings,
     served: &[ServedInterface],
-    mode: Mode,
+    packet_time: Duration,
     is_releasing: bool,
 ) -> Arc<WorkerConfig> {
     let (mut config, rate) =
-        (settings.worker_config(), Capacity::of(settings, served, mode, 1).of_worker);
+        (settings.worker_config(), Capacity::of(settings, served, packet_time, 1).of_worker);
     config.engine.shard_rate = Some(Rate::from_bps(rate.bps() / served.len() as u64));
     config.engine.is_releasing = is_releasing;
     Arc::new(config)

@@ -37,6 +37,7 @@ use sources::Values;
 use spillway::ecn::Thresholds;
 use spillway::host::{Host, Interface};
 use spillway::pool::Pool;
+use spillway::port::dpdk::{DeviceArguments, DpdkDevice};
 use spillway::port::{Intake, Io, Options, XdpMode, ZeroCopy};
 use spillway::units::{ByteCount, Rate, parse_duration};
 use spillway::wire::{Address, Mac, Prefix};
@@ -96,18 +97,26 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_max_hold)]
     pub max_hold: Duration,
     /// The number of worker threads [default: one for each of --cores; otherwise one for each RX
-    /// queue, but at most half the cores, and at most 8]
+    /// queue, or under DPDK enough for the links; at most half the cores, and at most 8]
     ///
     /// On AF_XDP each worker needs an RX queue and a TX queue, so there are never more workers than
     /// queues of either kind.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub workers: Option<u16>,
-    /// How to receive and send: xdp (AF_XDP), packet (packet sockets) or auto
+    /// How to receive and send: xdp (AF_XDP), dpdk, packet (packet sockets) or auto
     ///
-    /// auto falls back to packet sockets if AF_XDP is not available. With xdp, the node fails to
-    /// start instead.
+    /// auto is DPDK if --dpdk-device is given, and otherwise AF_XDP, or packet sockets where that is
+    /// not available. With xdp, the node fails to start instead. dpdk needs a build with DPDK, and
+    /// finds an mlx5 NIC by its interface.
     #[arg(long, value_name = "KIND", default_value_t)]
-    pub io: Io,
+    io: Io,
+    /// A device for DPDK to drive alone, like 0000:3b:00.0 or net_memif0,role=server; one for each
+    /// --iface
+    ///
+    /// --iface then names a tap, through which the server gets its own traffic, such as ARP and BGP.
+    /// The node makes the tap unless it exists. The driver's options follow the device, after commas.
+    #[arg(long, value_name = "DEVARGS")]
+    pub dpdk_device: Vec<DeviceArguments>,
     /// Send packets to this MAC address, instead of back to the MAC address that they came from
     ///
     /// With several ports, repeat the flag as IF=MAC. When a port loses its carrier, its held
@@ -230,6 +239,8 @@ impl Settings {
             return Err(Error::new(format!("a pool of {} is too small", self.pool()))
                 .fix(format!("give {} or more, with its unit, like 256MiB", Pool::MIN_SIZE)));
         }
+        self.io.with_devices(!self.dpdk_device.is_empty())?;
+        DpdkDevice::check_pairs(names.len(), &self.dpdk_device)?;
         self.port_options(&Interface::default()).check()?;
         self.steering.check()?;
         self.echo.check(&self.anycast)?;
@@ -284,13 +295,22 @@ impl Settings {
     pub fn workers(&self, interface: &Interface) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let default = (interface.rx_queues as usize).min(cores / 2).clamp(1, 8);
+        self.workers_given().unwrap_or(default)
+    }
+
+    fn workers_given(&self) -> Option<usize> {
         let listed = self.machine.cores.as_ref().map(|cores| cores.0.len());
-        self.workers.map(usize::from).or(listed).unwrap_or(default)
+        self.workers.map(usize::from).or(listed)
+    }
+
+    pub fn io(&self) -> Io {
+        self.io.with_devices(!self.dpdk_device.is_empty()).unwrap_or(self.io)
     }
 
     pub fn port_options(&self, interface: &Interface) -> Options {
         let mut options = Options::new(Intake::Deflected, self.pool());
-        options.io = self.io;
+        options.io = self.io();
+        options.dpdk_queues = self.workers_given();
         options.xdp_mode = self.xdp_mode;
         options.zero_copy = self.zero_copy;
         options.packet_sockets = self.workers(interface);

@@ -32,9 +32,11 @@ pub(crate) struct ServeFlags {
     /// The time doubles if the node soon fails again
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = parse_retry)]
     pub serve_retry: Duration,
-    /// The highest rate that one worker can carry, which decides which rates of --serve fit, and
-    /// how much spare capacity the node reports to a switch that grants
-    /// [default: 4 million full-size packets a second with zero-copy, otherwise half a million]
+    /// Override the highest rate that one worker can carry [default: measured while the node runs]
+    ///
+    /// The rate decides which networks of --serve fit, and how much spare capacity the node reports
+    /// to a switch that grants. Until it has been busy, a worker is taken to carry 4 million
+    /// full-size packets a second with zero-copy, and otherwise half a million.
     #[arg(long, value_name = "RATE")]
     pub worker_rate: Option<Rate>,
 }

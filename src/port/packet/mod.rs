@@ -50,6 +50,19 @@ pub(super) fn open(
     })
 }
 
+/// Opens `count` ports for the traffic that DPDK leaves to the kernel, of which there is little.
+pub(super) fn beside_dpdk(
+    interface: &Interface,
+    pool: &Arc<Pool>,
+    host: &Arc<Host>,
+    options: &Options,
+    count: usize,
+) -> Result<Vec<Box<dyn Port>>> {
+    let options = &Options { packet_sockets: count, rx_ring: None, ..options.clone() };
+    let max_frame_len = interface.max_frame_len();
+    Setup { pool, host, options, max_frame_len, ring_frames: 1024 }.ports(interface)
+}
+
 struct Setup<'a> {
     pool: &'a Arc<Pool>,
     host: &'a Arc<Host>,

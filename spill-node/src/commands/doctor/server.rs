@@ -11,7 +11,7 @@ const AS_SERVICE: &str = "run it as root or as the packaged service";
 /// Grades a finding that rules out AF_XDP. It is a problem only if `--io` forbids falling back to
 /// packet sockets.
 pub(super) fn no_xdp(system: &SystemInfo, why: String, fix: &str) -> Verdict {
-    match system.settings.io {
+    match system.settings.io() {
         Io::Xdp => problem(format!("{why}, and --io is xdp"), fix),
         Io::Packet => ok(format!("{why}, but --io is packet")),
         _ => warning(format!("{why}, so a node would use packet sockets, which are slower"), fix),

@@ -16,8 +16,8 @@ use forwarder::Config;
 use futures_lite::{FutureExt, StreamExt};
 use spillway::document::Document;
 use spillway::host::{Interface, netlink};
-use spillway::port::{self, Doorbell, Intake, Options};
-use spillway::{Context, Result};
+use spillway::port::{self, Doorbell, Intake, Io, Options};
+use spillway::{Context, Error, Result};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -54,6 +54,9 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
 
     let mut options = Options::new(Intake::Everything, config.pool);
     options.io = config.io;
+    if options.io == Io::Dpdk {
+        return Err(Error::new("the forwarder does not run on DPDK").fix("set `io` to auto"));
+    }
     let opened = port::open(&interfaces, &options, &mut drop)?;
     log::info!(
         "spill-node {} forwards between {} ports on {}",

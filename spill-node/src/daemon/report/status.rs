@@ -131,10 +131,11 @@ impl Status {
 }
 
 fn worker_status(facts: &Facts<'_>, lanes: &[Report]) -> WorkerStatus {
-    let Report { worker, time, .. } = lanes[0];
+    let Report { worker, time, packet_time, .. } = lanes[0];
     let [busy_s, idle_s] = [time.busy, time.idle].map(|time| time.as_micros() as f64 / 1e6);
     let held = lanes.iter().map(|lane| lane.held as u64).sum();
-    WorkerStatus { core: facts.settings.machine.core(worker), busy_s, idle_s, held }
+    let packet_ns = packet_time.map(|time| time.as_nanos() as u64);
+    WorkerStatus { core: facts.settings.machine.core(worker), busy_s, idle_s, packet_ns, held }
 }
 
 fn traffic_warnings(total: &Counters) -> Vec<String> {
@@ -188,6 +189,7 @@ fn port_status(facts: &Facts<'_>, index: usize, reports: &[Report]) -> PortStatu
         }));
     }
     rx_queues.sort_by_key(|status| status.queue);
+    let of_nic = facts.attachment.nic_drops(index);
     let sum = |count: fn(&Counters) -> u64| lanes().map(|lane| count(&lane.counters)).sum();
     PortStatus {
         iface: current.name.clone(),
@@ -203,14 +205,14 @@ fn port_status(facts: &Facts<'_>, index: usize, reports: &[Report]) -> PortStatu
         rx_queues,
         kernel_drops: named(KERNEL_DROPS.map(|(name, _)| name).into_iter().zip([
             over_ports(lanes(), |port| port.rx_dropped),
-            over_ports(lanes(), |port| port.rx_ring_full),
+            over_ports(lanes(), |port| port.rx_ring_full) + of_nic.missed,
             over_ports(lanes(), |port| port.invalid_descriptors),
             over_ports(lanes(), |port| port.refused) + facts.attachment.refused(index),
             facts.attachment.without_socket(index),
             drops.rx_dropped,
-            drops.rx_errors,
+            drops.rx_errors + of_nic.rx_errors,
             drops.tx_dropped,
-            drops.tx_errors,
+            drops.tx_errors + of_nic.tx_errors,
         ])),
         interface_losses: BTreeMap::new(),
         sending: lanes().map(|lane| lane.sending as u64).sum(),

@@ -11,6 +11,7 @@ use spillway::port;
 use spillway::units::Time;
 use spillway::wire::Mac;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// How many of its busiest destinations each lane reports.
 const BUSIEST: usize = 32;
@@ -78,6 +79,8 @@ pub(crate) struct Report {
     pub sent_late: u64,
     pub echo: Option<EchoReport>,
     pub time: TimeUsage,
+    /// The time that the worker has been seen to spend on a packet.
+    pub packet_time: Option<Duration>,
     pub history: Vec<Sample>,
     pub destinations: Vec<QueueView>,
     pub episodes: Vec<Episode>,
@@ -148,6 +151,7 @@ impl Worker {
     /// Fills in blank reports.
     pub fn report(&mut self, now: Time, detail: Detail, reports: &mut [Report]) {
         (reports[0].time, reports[0].frames_cached) = (self.time, self.resources.cache.cached());
+        reports[0].packet_time = self.packet_time.get(now);
         if let (Detail::History, Some(history)) = (detail, &self.history) {
             reports[0].history = History::samples(history);
         }

@@ -132,7 +132,8 @@ impl Lane {
     }
 
     pub(super) fn next_deadline(&self, now: Time) -> Time {
-        let retry = self.ports[0].retry_in().map_or(Time::NEVER, |time| now + time);
+        let waits = [self.ports[0].retry_in(), self.ports[0].longest_sleep()];
+        let retry = waits.into_iter().flatten().min().map_or(Time::NEVER, |time| now + time);
         self.engine.next_deadline(self.room() > 0).min(retry)
     }
 }

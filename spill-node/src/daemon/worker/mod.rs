@@ -5,6 +5,7 @@ mod control;
 mod in_memory;
 mod lane;
 mod loads;
+mod packet_time;
 mod send_monitor;
 
 pub(crate) use control::{
@@ -18,6 +19,7 @@ pub(crate) use loads::USABLE;
 use crate::settings::WorkerConfig;
 use crossbeam_utils::CachePadded;
 use lane::LaneResources;
+use packet_time::PacketTime;
 use reinjector::{Link, Node};
 use spillway::Result;
 use spillway::history::History;
@@ -96,6 +98,7 @@ pub(crate) struct Worker {
     resources: LaneResources,
     waiter: Waiter,
     time: TimeUsage,
+    packet_time: PacketTime,
     pub progress: Progress,
     /// The settings that the lanes have now.
     config: Arc<WorkerConfig>,
@@ -147,6 +150,7 @@ impl Worker {
                 max_hold: config.engine.max_hold,
             },
             time: TimeUsage::default(),
+            packet_time: PacketTime::default(),
             progress: Progress { steps: Arc::default(), doorbell: doorbells[index].clone() },
             config: Arc::clone(config),
             history: config.history.then(History::default),
@@ -168,8 +172,9 @@ impl Worker {
         self.time.until = Time::now();
         let (mut now, mut polls_until, mut data_packets) = (self.time.until, Time::ZERO, 0);
         while self.handle_control_messages(channel, &mut now) {
-            let moved = self.step(now);
+            let (start, moved) = (now, self.step(now));
             now = self.time.record(moved.arrived + moved.left > 0);
+            self.packet_time.on_step(start, now, moved);
             // Feedback does not count, or a switch's heartbeats would keep an idle worker polling.
             let total = self.lanes.iter().map(|lane| lane.engine.data_packets()).sum();
             if std::mem::replace(&mut data_packets, total) != total {

@@ -137,6 +137,8 @@ pub struct WorkerStatus {
     pub busy_s: f64,
     /// Seconds spent asleep, or polling without finding packets.
     pub idle_s: f64,
+    /// Nanoseconds spent on each packet in full batches, if there have been enough of late.
+    pub packet_ns: Option<u64>,
     /// Packets that the worker holds now.
     pub held: u64,
 }

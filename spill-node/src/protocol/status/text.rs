@@ -37,9 +37,11 @@ impl fmt::Display for Status {
             write!(f, "  losses      {}\n{echo}", self.losses)?;
         }
         writeln!(f, "  frames      {}, of {}", list(&self.frames), self.pool.frames)?;
-        for (i, WorkerStatus { core, busy_s, idle_s, .. }) in self.per_worker.iter().enumerate() {
+        for (i, worker) in self.per_worker.iter().enumerate() {
+            let WorkerStatus { core, busy_s, idle_s, packet_ns, .. } = worker;
+            let cost = packet_ns.map(|ns| format!(", {ns} ns a packet")).unwrap_or_default();
             let core = core.map(|core| format!(", on core {core}")).unwrap_or_default();
-            writeln!(f, "  worker {i:<4} busy {busy_s:.3} s, idle {idle_s:.3} s{core}")?;
+            writeln!(f, "  worker {i:<4} busy {busy_s:.3} s, idle {idle_s:.3} s{cost}{core}")?;
         }
         for port in &self.ports {
             let packets: Vec<_> = port.rx_queues.iter().map(|it| it.packets.to_string()).collect();

@@ -1,0 +1,114 @@
+//! Starts DPDK's environment (the EAL), with arguments that are worked out from the node's own.
+//!
+//! DPDK keeps all its state in memory here, so a process that is killed leaves no file behind.
+
+use super::DpdkDevice;
+use super::shim::{self, checked};
+use crate::host::{allowed_cores, free_huge_pages};
+use crate::pool::HugePages;
+use crate::port::Options;
+use crate::units::ByteCount;
+use crate::{Error, Result};
+use std::ffi::{CStr, CString};
+
+/// What DPDK needs besides the pool, mostly for the devices' rings.
+const OVERHEAD: u64 = 64 << 20;
+const HUGE_PAGE: u64 = 2 << 20;
+
+pub(super) fn memory_for(pool: ByteCount) -> ByteCount {
+    ByteCount((pool.0 + OVERHEAD).next_multiple_of(HUGE_PAGE))
+}
+
+/// Starts the EAL, which a process can do once. Returns whether its memory is on huge pages.
+pub(super) fn start(devices: &[DpdkDevice], options: &Options) -> Result<bool> {
+    let nics = devices.iter().map(|it| &it.arguments).filter(|it| it.is_pci());
+    let nics = Vec::from_iter(nics.map(ToString::to_string));
+    let (needed, free) = (memory_for(options.pool), free_huge_pages().unwrap_or_default());
+    let is_huge = choose_pages(options.placement.huge_pages, !nics.is_empty(), needed, free)?;
+    let arguments = arguments(&nics, &allowed_cores(), (!is_huge).then_some(needed));
+    // DPDK may keep pointers into its arguments.
+    let raw = arguments.into_iter().map(|it| CString::new(it).expect("it has no NUL").into_raw());
+    let raw = Vec::from_iter(raw).leak();
+    // SAFETY: `raw` has that many C strings, which are never freed.
+    let outcome = checked(unsafe { shim::spill_init(raw.len() as i32, raw.as_mut_ptr()) });
+    remove_files();
+    outcome.map(|_| is_huge).map_err(|error| {
+        Error::new(format!("DPDK did not start: {error}")).fix(
+            "see its own messages above; it needs root, or CAP_IPC_LOCK and its devices' files",
+        )
+    })
+}
+
+/// A NIC needs huge pages: on small ones the IOMMU would run out of mappings. A virtual device does
+/// not.
+fn choose_pages(
+    choice: HugePages,
+    has_nic: bool,
+    needed: ByteCount,
+    free: ByteCount,
+) -> Result<bool> {
+    match choice {
+        HugePages::Off => Ok(false),
+        _ if free >= needed => Ok(true),
+        HugePages::Auto if !has_nic => Ok(false),
+        _ => Err(Error::new(format!("DPDK needs {needed} of huge pages, and {free} are free"))
+            .fix(format!(
+                "raise vm.nr_hugepages by {} pages of 2 MiB, with sysctl, or pass a smaller --pool",
+                (needed.0 - free.0).div_ceil(HUGE_PAGE)
+            ))),
+    }
+}
+
+/// `small_pages` is how much ordinary memory to take, in place of huge pages.
+fn arguments(nics: &[String], cores: &[usize], small_pages: Option<ByteCount>) -> Vec<String> {
+    let cores = Vec::from_iter(cores.iter().map(usize::to_string)).join(",");
+    let common = [
+        "spillway".into(),
+        // DPDK pins the calling thread to these. The workers are the node's own threads.
+        format!("--lcores=0@({cores})"),
+        format!("--file-prefix=spillway-{}", std::process::id()),
+        "--iova-mode=va".into(),
+        "--no-telemetry".into(),
+        "--log-level=*:error".into(),
+    ];
+    let memory = match small_pages {
+        Some(size) => vec!["--no-huge".into(), "--no-shconf".into(), format!("-m{}", size.0 >> 20)],
+        // memif and vhost share the pool with their peer, as one file.
+        None => vec!["--in-memory".into(), "--single-file-segments".into()],
+    };
+    let allowed = nics.iter().map(|nic| format!("--allow={nic}"));
+    let pci = allowed.chain(nics.is_empty().then(|| "--no-pci".into()));
+    common.into_iter().chain(memory).chain(pci).collect()
+}
+
+/// Removes DPDK's empty runtime folder, and the socket that mlx5 makes for a debugging tool.
+fn remove_files() {
+    // SAFETY: it returns a C string in static memory, which is empty if DPDK made no folder.
+    let folder = unsafe { CStr::from_ptr(shim::rte_eal_get_runtime_dir()) };
+    let _ = rustix::fs::rmdir(folder);
+    let _ = std::fs::remove_file(format!("/var/tmp/dpdk_net_mlx5_{}", std::process::id()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_nic_or_the_operator_insists_on_huge_pages() {
+        let choose = |choice, has_nic, free_mib: u64| {
+            choose_pages(
+                choice,
+                has_nic,
+                memory_for(ByteCount(256 << 20)),
+                ByteCount(free_mib << 20),
+            )
+        };
+        assert_eq!(choose(HugePages::Auto, false, 0), Ok(false));
+        assert_eq!(choose(HugePages::Auto, true, 320), Ok(true));
+        assert_eq!(choose(HugePages::Off, true, 320), Ok(false));
+        for (choice, has_nic) in [(HugePages::Auto, true), (HugePages::On, false)] {
+            let error = choose(choice, has_nic, 300).unwrap_err();
+            assert!(error.remedy().unwrap().contains("vm.nr_hugepages by 10 pages"), "{error}");
+        }
+    }
+}
