@@ -64,7 +64,7 @@ pub(crate) fn run(flags: &Flags, backend: Backend) -> Result<()> {
         scenario.check_has_traffic()?;
         for variant in scenario.variants(&flags.changes.overrides(), &flags.variant)? {
             if backend == Backend::Live {
-                variant.scenario.check_fits_the_lab()?;
+                variant.check_fits_the_lab()?;
             }
             cases.push(Case { value: *value, variant });
         }

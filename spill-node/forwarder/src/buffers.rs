@@ -1,6 +1,6 @@
 //! Holds the queues of all ports, and accounts for the buffer memory that they share.
 
-use crate::config::{Config, PRIORITIES};
+use crate::config::{Class, Config, PRIORITIES};
 use crate::egress::{Charge, Egress, cost};
 use crate::scheduler::Scheduler;
 use spillway::pool::Packet;
@@ -10,6 +10,9 @@ pub(crate) struct Buffers {
     pub ports: Vec<Egress>,
     /// For each ingress port and priority, the lossless bytes that came in there and are queued.
     pub lossless: Vec<[u64; PRIORITIES]>,
+    /// For each priority, the bytes that its queue has to itself at each port. A queue fills these
+    /// first. They are left out of `shared`, `taken`, and each port's `buffer` and `taken`.
+    reserved: [u64; PRIORITIES],
     shared: u64,
     /// The bytes of buffer in use, summed over the ports.
     taken: u64,
@@ -18,23 +21,32 @@ pub(crate) struct Buffers {
 impl Buffers {
     pub fn new(config: &Config) -> Self {
         let scheduler = Scheduler::new(&config.classes);
+        let reserved = Class::reserved_bytes(&config.classes);
+        let each: u64 = reserved.iter().sum();
+        let mut ports = Vec::from_iter(config.ports.iter().map(|it| Egress::new(it, scheduler)));
+        ports.iter_mut().for_each(|port| port.buffer = port.buffer.saturating_sub(each));
+        let all = each * ports.len() as u64;
         Self {
-            ports: config.ports.iter().map(|port| Egress::new(port, scheduler)).collect(),
+            ports,
+            reserved,
             lossless: vec![Default::default(); config.ports.len()],
-            shared: config.shared_buffer.map_or(u64::MAX, |size| size.0),
+            shared: config.shared_buffer.map_or(u64::MAX, |size| size.0.saturating_sub(all)),
             taken: 0,
         }
     }
 
-    /// How many more bytes a queue may take, and still hold at most `alpha` bytes for each byte of
-    /// buffer that is free. With an `alpha` of 1, a single queue can fill half of the buffer.
+    /// How many more bytes a queue may take, and still hold at most its reserved bytes and `alpha`
+    /// bytes for each byte of buffer that is free. With an `alpha` of 1, a single queue can fill half
+    /// of the buffer.
     pub fn room(&self, port: usize, priority: usize, alpha: f64) -> u64 {
         let egress = &self.ports[port];
         let free = u64::min(
             egress.buffer.saturating_sub(egress.taken),
             self.shared.saturating_sub(self.taken),
         );
-        ((alpha * free as f64 - egress.queues[priority].taken as f64) / (1.0 + alpha)) as u64
+        let (taken, reserved) = (egress.queues[priority].taken, self.reserved[priority]);
+        let shared = (alpha * free as f64 - taken.saturating_sub(reserved) as f64) / (1.0 + alpha);
+        reserved.saturating_sub(taken) + shared as u64
     }
 
     /// Queues a packet that there is room for.
@@ -90,9 +102,13 @@ impl Buffers {
         match charge {
             Charge::Lossless(ingress) => add(&mut self.lossless[usize::from(ingress)][priority]),
             Charge::Own | Charge::Lossy => {
-                [&mut egress.queues[priority].taken, &mut egress.taken, &mut self.taken]
-                    .into_iter()
-                    .for_each(add);
+                let (taken, reserved) =
+                    (&mut egress.queues[priority].taken, self.reserved[priority]);
+                let before = taken.saturating_sub(reserved);
+                add(taken);
+                let after = taken.saturating_sub(reserved);
+                egress.taken = egress.taken + after - before;
+                self.taken = self.taken + after - before;
             }
         }
     }

@@ -26,11 +26,23 @@ pub(crate) fn check(config: &Config, document: &Document) -> Result<()> {
     }
     config.routes.iter().try_for_each(|route| on_link(&route.via, config, document))?;
     Class::check_all(&config.classes, document)?;
+    check_reserved(config).map_err(|error| document.error(error))?;
     config.deflect.iter().try_for_each(|deflect| check_deflect(deflect, config, document))?;
     config.steer.iter().try_for_each(|steer| check_steer(steer, config, document))?;
     config.pfc.iter().try_for_each(|pfc| check_pfc(pfc, config, document))?;
     config.failover.iter().try_for_each(|failover| check_failover(failover, document))?;
     check_marking(config).map_err(|error| document.error(error))
+}
+
+fn check_reserved(config: &Config) -> Result<()> {
+    let each: u64 = Class::reserved_bytes(&config.classes).iter().sum();
+    let all = each * config.ports.len() as u64;
+    let fits = config.ports.iter().all(|port| each <= port.buffer.0)
+        && config.shared_buffer.is_none_or(|shared| all <= shared.0);
+    fits.then_some(()).ok_or_else(|| {
+        Error::new(format!("the classes reserve {each} bytes at each port, and {all} in all"))
+            .fix("lower `reserved`, or raise `buffer` and `shared_buffer`")
+    })
 }
 
 fn check_marking(config: &Config) -> Result<()> {
@@ -158,6 +170,9 @@ impl Class {
                 }
                 Self { alpha: Some(alpha), .. } if !(0.001..=1000.0).contains(alpha) => {
                     ("this class's alpha is out of range", "use 0.001 to 1000")
+                }
+                Self { reserved: Some(size), .. } if size.0 > 1 << 36 => {
+                    ("this class reserves too much", "give 64GiB or less")
                 }
                 Self { weight: Some(0 | 101..), .. } => {
                     ("this class's weight is out of range", "use 1 to 100")

@@ -143,6 +143,8 @@ pub struct Class {
     pub weight: Option<u8>,
     /// Its queue may hold this many bytes for each byte that is free in the port's buffer.
     pub alpha: Option<f64>,
+    /// The bytes of buffer that only its queue may use, at each port.
+    pub reserved: Option<ByteCount>,
     /// Whether its RoCEv2 packets are deflected instead of dropped.
     #[serde(default)]
     pub deflect: bool,
@@ -165,11 +167,21 @@ impl Class {
             priority,
             weight,
             alpha,
+            reserved: None,
             deflect,
             lossless,
             ecn,
             ecn_thresholds,
         }
+    }
+
+    /// The bytes that `classes` reserve for each queue of a port. Classes that share a queue share
+    /// the largest of their reservations.
+    pub fn reserved_bytes(classes: &[Self]) -> [u64; PRIORITIES] {
+        std::array::from_fn(|queue| {
+            let own = classes.iter().filter(|class| class.queue() == queue);
+            own.filter_map(|class| class.reserved).max().map_or(0, |size| size.0)
+        })
     }
 
     /// The number of its queue.

@@ -6,4 +6,5 @@ pub(crate) mod plan;
 pub(crate) mod scenario;
 mod sequence;
 pub(crate) mod trial;
+pub(crate) mod variation;
 pub(crate) mod workload;

@@ -5,12 +5,11 @@ use crate::model::host::{
     Connection, Host, Moderation, PingLimit, Receiver, Responder, Sender, Task,
 };
 use crate::model::plan::Plan;
-use crate::model::scenario::{Demand, Flow, Job, Kind, Role};
+use crate::model::scenario::{Demand, Flow, Job, Kind, NicScheduler, Role};
 use crate::model::sequence::Sequence;
-use foldhash::quality::FixedState;
+use crate::model::variation::{Variation, chance};
 use spillway::units::Time;
 use spillway::wire::Ethernet;
-use std::hash::BuildHasher;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -26,6 +25,7 @@ pub(crate) struct Workload {
     /// For each flow, its earliest start and its connections' indexes in `ends`.
     flows: Vec<(Time, Range<usize>)>,
     sequence: Sequence,
+    variation: Variation,
     /// Whether any flow waits for another. The flows then count as a job.
     has_waits: bool,
     /// The scenario's time zero.
@@ -51,7 +51,9 @@ impl Workload {
         let takes_part = |demand: Demand| !plan.is_for_bystanders || demand.role == Role::Bystander;
         let connections =
             |flow: &Flow| u64::from(takes_part(flow.demand())) * flow.demand().connections;
+        let variation = Variation::new(plan);
         let mut workload = Self {
+            variation,
             hosts,
             ends: Vec::new(),
             flows: Vec::new(),
@@ -69,7 +71,8 @@ impl Workload {
             for _ in 0..connections(flow) {
                 workload.connect(plan, hosts, flow.demand(), is_awaited);
             }
-            workload.flows.push((workload.start + flow.start.0, first..workload.ends.len()));
+            let start = workload.start + flow.start.0 + variation.lateness(hosts.0);
+            workload.flows.push((start, first..workload.ends.len()));
         }
         for flow in workload.sequence.begin() {
             workload.post(now, flow, &mut |_| {});
@@ -109,7 +112,7 @@ impl Workload {
         for &host in &job.members {
             parts[host].0 = self.hosts[host].tasks.len();
             self.hosts[host].tasks.push(Task {
-                start: self.start + job.start.0,
+                start: self.start + job.start.0 + self.variation.lateness(host),
                 after: awaited.iter().map(|parts| parts[host].0).collect(),
                 rounds: job.rounds(),
                 compute: job.compute.0,
@@ -117,7 +120,8 @@ impl Workload {
                 ..Task::default()
             });
         }
-        for (from, to) in job.pairs() {
+        let connections = |pair| (0..job.queue_pairs()).map(move |_| pair);
+        for (from, to) in job.pairs().into_iter().flat_map(connections) {
             let (sender, receiver) = self.connect(plan, (from, to), job.demand(), false);
             self.hosts[from].tasks[parts[from].0].senders.push(sender);
             self.hosts[to].tasks[parts[to].0].receivers.push(receiver);
@@ -162,15 +166,16 @@ impl Workload {
             receiver: settings.receiver,
             ack_timeout: settings.ack_timeout.0,
             early_resend: settings.early_resend.map(|_| settings.resend_after()),
-            gap_delay: settings.gap_delay(),
+            gap_delay: settings.gap_delay.0,
             dcqcn: settings.ecn.then_some(settings.dcqcn_period.0),
             obeys_every_nak: settings.obey_every_nak,
             is_trimmed: settings.trim,
             is_awaited,
+            is_endless: demand.is_endless,
             ..Connection::new(source, destination, FIRST_QP + self.ends.len() as u32, demand.size)
         };
-        let sender =
-            self.hosts[from].add_sender(connection, demand.rate.unwrap_or(plan.line_rate(from)));
+        let rate = self.variation.slowed(demand.rate.unwrap_or(plan.line_rate(from)), (from, to));
+        let sender = self.hosts[from].add_sender(connection, rate);
         let receiver = self.hosts[to].add_receiver(connection);
         self.ends.push(Endpoints {
             role: demand.role,
@@ -203,7 +208,10 @@ impl Workload {
     /// The time from time zero to the end of the last job, if there are jobs and all have ended.
     pub fn job_time(&self) -> Option<Duration> {
         let ends = self.hosts.iter().flat_map(|host| &host.tasks).map(Task::ended_at);
-        let of_flows = self.connections().filter(|_| self.has_waits).map(|it| it.1.completed_at());
+        let of_flows = self
+            .connections()
+            .filter(|it| self.has_waits && !it.1.connection.is_endless)
+            .map(|it| it.1.completed_at());
         Some(ends.chain(of_flows).collect::<Option<Vec<_>>>()?.into_iter().max()? - self.start)
     }
 }
@@ -215,15 +223,17 @@ fn host(plan: &Plan<'_>, device: usize, start: Time) -> Host {
     let header = Ethernet::new(own.opposite(device).mac(), own.mac(), ether_type);
     let mut host = Host::new(header, plan.line_rate(device));
     let in_queue = |queue| plan.scenario.classes.iter().find(|class| class.queue() == queue);
-    host.set_weights(std::array::from_fn(|queue| in_queue(queue)?.weight));
+    match settings.nic_scheduler {
+        NicScheduler::ByClass => host.set_weights(std::array::from_fn(|it| in_queue(it)?.weight)),
+        NicScheduler::RoundRobin => host.set_round_robin(),
+    }
     host.responder = Some(responder(plan, device, start));
     host
 }
 
 fn responder(plan: &Plan<'_>, device: usize, start: Time) -> Responder {
     let (settings, seed) = (plan.settings, u64::from(plan.seed(device)));
-    let slowness = FixedState::default().hash_one(seed) as f64 / u64::MAX as f64;
-    let delay = settings.echo_delay.0 + settings.echo_spread.0.mul_f64(slowness);
+    let delay = settings.echo_delay.0 + settings.echo_spread.0.mul_f64(chance(seed));
     let priorities = std::array::from_fn(|dscp| plan.scenario.priority(dscp as u8));
     let mut responder = Responder::new(delay, settings.echo_jitter.0, seed, priorities);
     responder.moderation = Moderation::up_to(settings.interrupt_moderation.0);

@@ -1,8 +1,9 @@
 //! States the assumptions that a variant's figures rest on most.
 
 use crate::model::plan::Plan;
-use crate::model::scenario::{Feedback, Kind, ReceiverKind, Settings};
+use crate::model::scenario::{Feedback, Kind, NicScheduler, ReceiverKind, Settings};
 use spillway::units::{ByteCount, Rate};
+use std::time::Duration;
 
 pub(crate) fn assumptions(plan: &Plan<'_>) -> Vec<String> {
     let own = [traffic(plan), scheduling(plan), buffers(plan), hosts(plan.settings)];
@@ -38,18 +39,36 @@ fn buffers(plan: &Plan<'_>) -> String {
 fn hosts(settings: &Settings) -> String {
     let kind = match settings.receiver {
         ReceiverKind::GoBackN => "go-back-N",
-        ReceiverKind::OutOfOrder => "out-of-order",
+        ReceiverKind::SelectiveRepeat => "selective-repeat",
+        ReceiverKind::TimeoutOnly => "out-of-order with no NAKs",
     };
     let (dcqcn, timeout) = (if settings.ecn { "run" } else { "do not run" }, settings.ack_timeout);
-    format!("The NICs are {kind}, {dcqcn} DCQCN, and time out after {} ms.", timeout.0.as_millis())
+    let mut text = format!(
+        "The NICs are {kind}, {dcqcn} DCQCN, and time out after {} ms.",
+        timeout.0.as_millis()
+    );
+    if settings.receiver == ReceiverKind::SelectiveRepeat {
+        text += &match settings.gap_delay.0 {
+            Duration::ZERO => " They ask for a missing packet at once.".into(),
+            delay => format!(" They ask for a missing packet after {delay:?}."),
+        };
+    }
+    if settings.nic_scheduler == NicScheduler::RoundRobin {
+        text += " They serve their queue pairs in turn, whatever the class.";
+    }
+    text
 }
 
 fn long_haul(plan: &Plan<'_>) -> Option<String> {
     let links =
         plan.scenario.links.iter().filter(|it| plan.scenario.is_long_haul(it, plan.settings));
     let delay = links.clone().map(|link| link.delay.0).max()?;
+    let loss = links.clone().map(|it| plan.scenario.loss_of(it, plan.settings)).fold(0.0, f64::max);
     let rate = Rate::from_bps(links.map(|link| link.rate.bps()).sum());
-    Some(format!("The long haul carries {rate} in all, and takes up to {delay:?} each way."))
+    let loss = if loss > 0.0 { format!("up to {loss:e} of its packets") } else { "nothing".into() };
+    Some(format!(
+        "The long haul carries {rate} in all, takes up to {delay:?} each way, and loses {loss}."
+    ))
 }
 
 fn nodes(plan: &Plan<'_>) -> Option<String> {

@@ -47,7 +47,7 @@ pub(super) const COLUMNS: [Column; 24] = [
     ("resent", "The packets that senders sent again.", |run| {
         Some(run.median.retransmitted.to_string())
     }),
-    ("lost", "The packets that a switch or a node dropped.", |run| {
+    ("lost", "The packets that a switch, a link or a node lost.", |run| {
         Some(run.median.lost.to_string())
     }),
     ("out of order", "The packets that arrived while an earlier one was missing.", |run| {

@@ -5,7 +5,7 @@ use super::plot::Plot;
 use super::sweep::SweepPlot;
 use super::verdict;
 use crate::model::plan::{Plan, Requirement};
-use crate::model::trial::{Figures, PortLoss, Series, Trial};
+use crate::model::trial::{Figures, LINK_LOSS, LONG_HAUL_LOSS, PortLoss, Series, Trial};
 use crate::report::Table;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -76,10 +76,11 @@ impl Run {
             .swap_remove(repeats.iter().position(|it| it.fct_ms == median.fct_ms).unwrap_or(0));
         let (mut warnings, mut flagged) = (Vec::from_iter(from_trials), false);
         let Trial { lost_by_reason, lost_by_port, episodes, series, .. } = typical;
-        // Losses to a full buffer or a cut are what a scenario studies, and a node warns about its
+        // Losses to a full buffer or on a link are what a scenario studies, and a node warns about its
         // own shedding, so these need no warning here.
         let is_expected = |reason: &str| match reason {
             "switch_no_route" => median.detection_ms.is_some(),
+            LINK_LOSS | LONG_HAUL_LOSS => true,
             _ => matches!(reason, "switch_buffer_full" | "cut_link" | "node_superseded"),
         };
         let others = lost_by_reason.iter().filter(|(reason, _)| !is_expected(reason));

@@ -6,6 +6,7 @@ mod capture;
 mod event_queue;
 pub(crate) mod hunt;
 mod invariants;
+mod loss;
 mod memory;
 mod node;
 mod routing;

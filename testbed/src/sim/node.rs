@@ -32,6 +32,8 @@ pub(super) struct Server {
     /// The frames that each worker's ring has, and that a full packet takes.
     ring_len: usize,
     full_packet_frames: usize,
+    /// The key of the hash that picks a ring.
+    hash_key: u64,
     is_steered: bool,
     /// Half of `node_cost`. A core spends this once to receive a packet, and once to send it.
     half_cost: Duration,
@@ -78,6 +80,7 @@ impl Server {
             ring_drops: 0,
             ring_len: ring_frames.div_ceil(settings.workers()),
             full_packet_frames: ring_frames / ring_packets,
+            hash_key: plan.run_seed().into(),
             is_steered: settings.steers(),
             half_cost: settings.node_cost.0 / 2,
             handover_cost: settings.handover_cost.0,
@@ -95,7 +98,7 @@ impl Server {
         let head = fabric.pool().head(&packet);
         let worker = match self.workers.len() {
             1 => 0,
-            workers => receive_hash(head) as usize % workers,
+            workers => receive_hash(head, self.hash_key) as usize % workers,
         };
         let Worker { ring, ring_used, .. } = &mut self.workers[worker];
         let used = *ring_used + frames_of(&packet, self.full_packet_frames);
@@ -228,10 +231,10 @@ fn most_queues(plan: &Plan<'_>) -> usize {
 }
 
 /// The hash of a frame's outermost addresses and ports, by which a NIC picks a receive ring.
-fn receive_hash(frame: &[u8]) -> u64 {
+fn receive_hash(frame: &[u8], key: u64) -> u64 {
     let packet = &frame[Ethernet::MIN_LEN..];
     let ip = Ethernet::parse(frame).and_then(|it| Ip::parse(it.ether_type, packet));
-    ip.map_or(0, |ip| ip.flow_hash(packet, 0))
+    ip.map_or(0, |ip| ip.flow_hash(packet, key))
 }
 
 /// Moves a packet from one pool to another.

@@ -2,12 +2,12 @@
 
 use super::capture::Capture;
 use super::event_queue::EventQueue;
+use super::loss::RandomLoss;
 use super::memory;
 use super::node::Server;
 use super::serving::Serving;
 use crate::model::plan::{Fault, Plan};
-use crate::model::scenario::Kind;
-use crate::model::scenario::MTU;
+use crate::model::scenario::{Kind, MTU, Port};
 use crate::model::trial::Accounts;
 use crate::model::workload::Workload;
 use forwarder::{Config, Forwarder, Wiring};
@@ -53,6 +53,9 @@ pub(super) struct World {
 struct CableEnd {
     /// The device at the other end, and its port.
     peer: (usize, usize),
+    link: usize,
+    /// What befalls the packets that leave by this end.
+    loss: Option<RandomLoss>,
     capture: Option<Capture>,
 }
 
@@ -183,13 +186,13 @@ impl World {
             return Ok(());
         }
         let (now, (peer, peer_port)) = (self.now, self.cable_ends[device][port].peer);
-        for (device, port) in [(device, port), (peer, peer_port)] {
-            if let Some(capture) = &mut self.cable_ends[device][port].capture {
-                self.packets
-                    .iter()
-                    .try_for_each(|packet| capture.add(now, packet, self.cache.pool()))?;
-            }
+        self.capture(device, port)?;
+        if let Some(loss) = &mut self.cable_ends[device][port].loss {
+            let is_lost = |it: &mut Packet| loss.loses(self.cache.pool().head(it), it.wire_len());
+            let lost = Vec::from_iter(self.packets.extract_if(.., is_lost));
+            lost.into_iter().for_each(|packet| self.cache.free(packet));
         }
+        self.capture(peer, peer_port)?;
         match self.device(peer) {
             Device::Host(host) => {
                 self.packets.iter().for_each(|packet| self.cache.pool().prefetch(packet));
@@ -216,6 +219,12 @@ impl World {
         }
         self.events.wake(peer, now);
         Ok(())
+    }
+
+    /// Adds `self.packets` to a port's capture, if it has one.
+    fn capture(&mut self, device: usize, port: usize) -> Result<()> {
+        let Some(capture) = &mut self.cable_ends[device][port].capture else { return Ok(()) };
+        self.packets.iter().try_for_each(|it| capture.add(self.now, it, self.cache.pool()))
     }
 
     pub fn inject(&mut self, plan: &Plan<'_>, fault: Fault) {
@@ -279,6 +288,9 @@ impl World {
         let nodes = self.servers.iter().flat_map(Server::statuses).collect();
         let mut accounts = Accounts::new(plan, self.switches.iter().map(switch).collect(), nodes);
         accounts.given_up.clone_from(&self.given_up);
+        for end in self.cable_ends.iter().flatten() {
+            end.loss.iter().for_each(|loss| accounts.add_link_loss(plan, end.link, loss.lost));
+        }
         accounts.with_ring_drops(self.servers.iter().map(|it| it.ring_drops).sum())
     }
 
@@ -314,10 +326,18 @@ impl World {
 }
 
 fn cable_ends(plan: &Plan<'_>, device: usize) -> Result<Vec<CableEnd>> {
-    let cable_end = |port| {
+    let cable_end = |port: Port| {
         let path = plan.capture_path(device, port).filter(|_| plan.kind(device) == Kind::Switch);
         let peer = (port.peer, plan.port_number(port.peer, port.link));
-        Ok(CableEnd { peer, capture: path.map(Capture::create).transpose()? })
+        let share = plan.scenario.loss_of(&plan.scenario.links[port.link], plan.settings);
+        let seed = (plan.seed(device), port.link);
+        let loss = (share > 0.0).then(|| RandomLoss::new(share, plan.settings.loss_burst, seed));
+        Ok(CableEnd {
+            peer,
+            link: port.link,
+            loss,
+            capture: path.map(Capture::create).transpose()?,
+        })
     };
     plan.ports(device).map(cable_end).collect()
 }

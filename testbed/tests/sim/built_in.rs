@@ -28,7 +28,15 @@ fn the_collision_drops_or_holds_a_fifth_of_the_long_haul_packets() {
 #[test]
 fn under_bounce_only_an_out_of_order_receiver_loses_nothing_in_the_collision() {
     let [out_of_order, go_back_n] = ["--receiver=out-of-order", "--receiver=go-back-n"]
-        .map(|receiver| sim::<1>(&["collision", "--variant=spill", "--feedback=bounce", receiver]))
+        .map(|receiver| {
+            sim::<1>(&[
+                "collision",
+                "--variant=spill",
+                "--feedback=bounce",
+                "--gap-delay=220ms",
+                receiver,
+            ])
+        })
         .map(|[run]| run);
     assert_zero(&out_of_order, &["lost", "retransmitted", "timeouts", "unfinished"]);
     assert!(out_of_order["bounced"] != 0 && out_of_order["out_of_order"] != 0, "{out_of_order}");

@@ -41,7 +41,7 @@ fn a_dragonfly_carries_an_all_to_all_under_every_balancer() {
     let scenario = r#"version = 2
         job = [{ name = "mix", kind = "all-to-all", size = "256KiB" }]
         topology = { kind = "dragonfly", groups = 4, leaves = 2, hosts_per_leaf = 2, rate = "10Gbit" }
-        settings = { receiver = "out-of-order", unlimited_buffer = true }"#;
+        settings = { receiver = "selective-repeat", gap_delay = "220ms", unlimited_buffer = true }"#;
     for run in sim_text::<5>(scenario, &["--sweep=balance=ecmp,flowlet,spray,adaptive,planned"]) {
         assert_zero(&run, &["lost", "retransmitted", "unfinished"]);
         // Four hosts send to four others over one link, where each host's own link carries 15 parts.

@@ -6,6 +6,7 @@ mod echo;
 mod fabrics;
 mod import;
 mod memory;
+mod model;
 mod never_worse;
 mod output;
 mod qos;

@@ -20,7 +20,7 @@ pub(crate) fn keep(flags: &Up) -> Result<()> {
     let scenario = flags.changes.load(&flags.scenario)?;
     let variants = scenario.variants(&flags.changes.overrides(), flags.variant.as_slice())?;
     let variant = variants.iter().find(|it| it.settings.use_nodes).unwrap_or(&variants[0]);
-    variant.scenario.check_fits_the_lab()?;
+    variant.check_fits_the_lab()?;
     // An abstract socket belongs to a network namespace. Clients are in the machine's namespace, so
     // the socket is bound before this process leaves it.
     let listener = UnixListener::bind_addr(&flags.which.address()?).map_err(|error| {

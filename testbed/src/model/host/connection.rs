@@ -50,6 +50,8 @@ pub(crate) struct Connection {
     pub is_trimmed: bool,
     /// Whether other flows wait for this one, so that its hosts must report its stages.
     pub is_awaited: bool,
+    /// Whether it is meant to send until the run ends.
+    pub is_endless: bool,
 }
 
 impl Connection {
@@ -73,6 +75,7 @@ impl Connection {
             obeys_every_nak: false,
             is_trimmed: false,
             is_awaited: false,
+            is_endless: false,
         }
     }
 

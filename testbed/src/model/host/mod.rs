@@ -101,6 +101,11 @@ impl Host {
         self.scheduler.set_weights(weights);
     }
 
+    /// Has the senders take turns on the link, whatever their priorities.
+    pub fn set_round_robin(&mut self) {
+        self.scheduler.is_round_robin = true;
+    }
+
     /// Adds a sender and returns its index. It sends at up to `rate` once a transfer is posted.
     pub fn add_sender(&mut self, connection: Connection, rate: Rate) -> usize {
         self.queue_pairs.insert(connection.qp, QueuePair::Sender(self.senders.len()));

@@ -22,7 +22,7 @@ pub(crate) struct Receiver {
     placed: VecDeque<bool>,
     /// For a go-back-N receiver: whether the one NAK for the current gap has been sent.
     has_naked: bool,
-    /// For an out-of-order receiver: when to NAK each gap, and the gap's start and end.
+    /// For a selective-repeat receiver: when to NAK each gap, and the gap's start and end.
     gaps: BinaryHeap<Reverse<(Time, u32, u32)>>,
     next_cnp: Time,
     body: Vec<u8>,
@@ -128,7 +128,7 @@ impl Receiver {
     fn place(&mut self, now: Time, number: u32) {
         let Some(index) = number.checked_sub(self.expected).map(|it| it as usize) else { return };
         let furthest = self.expected + self.placed.len() as u32;
-        if number > furthest {
+        if number > furthest && self.connection.receiver == ReceiverKind::SelectiveRepeat {
             self.gaps.push(Reverse((now + self.connection.gap_delay, furthest, number)));
         }
         self.placed.resize(self.placed.len().max(index + 1), false);

@@ -1,6 +1,7 @@
 //! Chooses which sender transmits next on a host's link. Priorities without a weight go first, the
 //! highest first. Those with a weight share the rest, by start-time fair queueing. Within a
-//! priority, the sender that has waited longest goes first.
+//! priority, the sender that has waited longest goes first. A round-robin NIC applies that last rule
+//! to all its senders.
 
 use super::{PRIORITIES, Sender};
 use spillway::units::{LineClock, Rate, Time};
@@ -24,6 +25,7 @@ pub(super) struct LinkScheduler {
     /// A bit for each priority that has ever had a sender.
     in_use: u8,
     paused_until: [Time; PRIORITIES],
+    pub is_round_robin: bool,
     weights: [Option<u8>; PRIORITIES],
     /// For each weighted priority, the virtual time at which its next frame starts. A frame takes
     /// its length divided by its weight. `virtual_now` is the start of the latest such frame.
@@ -44,6 +46,7 @@ impl LinkScheduler {
             waiting,
             in_use,
             paused_until,
+            is_round_robin: false,
             weights,
             virtual_starts,
             virtual_now,
@@ -63,7 +66,10 @@ impl LinkScheduler {
     }
 
     /// Of two frames that are due together, the one with the lower rank goes first.
-    fn rank(&self, priority: usize) -> Rank {
+    fn rank(&self, priority: usize, ready_at: Time) -> Rank {
+        if self.is_round_robin {
+            return (ready_at.as_nanos(), Reverse(priority));
+        }
         let start = self.weights[priority].map(|_| self.virtual_starts[priority]);
         (start.map_or(0, |start| 1 + start.max(self.virtual_now)), Reverse(priority))
     }
@@ -108,7 +114,9 @@ impl LinkScheduler {
     /// sender goes first, because it is due sooner, or at the same time with a lower rank.
     pub fn start_time(&self, ready_at: Time, priority: usize) -> Option<Time> {
         let start = ready_at.max(self.paused_until[priority]).max(self.free_at);
-        self.first().is_none_or(|first| (start, self.rank(priority)) <= first).then_some(start)
+        self.first()
+            .is_none_or(|first| (start, self.rank(priority, ready_at)) <= first)
+            .then_some(start)
     }
 
     /// Reserves the link for a frame of `len` bytes, from `start` or else right after the last
@@ -125,7 +133,10 @@ impl LinkScheduler {
     fn first(&self) -> Option<(Time, Rank)> {
         let due = |priority: usize| {
             let Reverse((ready_at, _)) = *self.waiting[priority].peek()?;
-            Some((ready_at.max(self.paused_until[priority]).max(self.free_at), self.rank(priority)))
+            Some((
+                ready_at.max(self.paused_until[priority]).max(self.free_at),
+                self.rank(priority, ready_at),
+            ))
         };
         (0..PRIORITIES).filter(|priority| self.in_use >> priority & 1 == 1).filter_map(due).min()
     }

@@ -30,7 +30,7 @@ pub(crate) struct Sender {
     acked: u32,
     next: u32,
     first_unsent: u32,
-    /// Single packets that an out-of-order receiver has asked for.
+    /// Single packets that a selective-repeat receiver has asked for.
     requested: BTreeSet<u32>,
     timer: Time,
     /// How long the timer has run, over all its expiries since the last progress.
@@ -170,7 +170,7 @@ impl Sender {
         };
         self.wake(now);
         match (syndrome, self.connection.receiver) {
-            (Roce::SEQUENCE_NAK, ReceiverKind::OutOfOrder) => {
+            (Roce::SEQUENCE_NAK, ReceiverKind::SelectiveRepeat) => {
                 let end = number + u32::from_be_bytes([0, a, b, c]);
                 self.requested.extend(number.max(self.acked)..end.min(self.next));
             }
@@ -207,7 +207,9 @@ impl Sender {
         // not, it has gone back since this copy left, and has resent the packet already.
         let is_latest_copy = self.ip_id.wrapping_sub(count) == (self.next - 1 - number) as u16;
         match self.connection.receiver {
-            ReceiverKind::OutOfOrder => drop(self.requested.insert(number)),
+            ReceiverKind::SelectiveRepeat | ReceiverKind::TimeoutOnly => {
+                self.requested.insert(number);
+            }
             ReceiverKind::GoBackN if is_latest_copy => {
                 (self.next, self.trimmed_below) = (number, self.trimmed_below.max(number + 1));
             }

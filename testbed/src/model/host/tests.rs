@@ -1,7 +1,7 @@
 //! Tests two hosts in virtual time, on a cable that may lose or change packets.
 
 use super::*;
-use crate::model::scenario::ReceiverKind::{self, GoBackN, OutOfOrder};
+use crate::model::scenario::ReceiverKind::{self, GoBackN, SelectiveRepeat};
 use spillway::wire::Mac;
 use std::time::Duration;
 
@@ -81,7 +81,7 @@ impl Outcome {
 
 #[test]
 fn a_clean_transfer_takes_its_bytes_at_line_rate_and_a_round_trip() {
-    for receiver in [GoBackN, OutOfOrder] {
+    for receiver in [GoBackN, SelectiveRepeat] {
         let outcome = transfer(receiver, |_, _, _| true);
         assert_eq!((outcome.figures(), outcome.receiver.out_of_order), ((0, 0, 109), 0));
     }
@@ -97,7 +97,7 @@ fn go_back_n_resends_a_round_trip_of_packets_for_one_loss() {
 fn an_out_of_order_receiver_asks_only_for_its_gaps_and_only_after_its_delay() {
     let mut first_resend = None;
     let mut highest = None;
-    let outcome = transfer(OutOfOrder, |count, roce, _| {
+    let outcome = transfer(SelectiveRepeat, |count, roce, _| {
         if highest.replace(roce.psn).is_some_and(|last| roce.psn.since(last) < 0) {
             first_resend.get_or_insert(count);
         }

@@ -41,7 +41,9 @@ pub(super) fn offered(plan: &Plan<'_>, is_counted: impl Fn(u8) -> bool) -> Loads
         for (job, pair) in
             chain.iter().flat_map(|job| job.pairs().into_iter().map(move |it| (job, it)))
         {
-            let (own, known) = (load(pair.0, job.demand()), heaviest.entry(pair).or_default());
+            let one = load(pair.0, job.demand());
+            let own = (1..job.queue_pairs()).fold(one, |sum, _| sum.plus(one));
+            let known = heaviest.entry(pair).or_default();
             *known = if own.bps > known.bps { own } else { *known };
         }
         heaviest.into_iter().for_each(|(pair, load)| add(pair, load));

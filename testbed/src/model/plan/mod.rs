@@ -95,10 +95,15 @@ impl<'a> Plan<'a> {
         self.own_port(host).prefix(self.settings.ipv6).network()
     }
 
+    /// Which of the variant's seeds this run has.
+    pub fn run_seed(&self) -> u32 {
+        let Settings { seed, seeds, .. } = *self.settings;
+        u32::from(seed) + self.repeat % u32::from(seeds)
+    }
+
     /// The seed of a device's hash functions.
     pub fn seed(&self, device: usize) -> u32 {
-        let Settings { seed, seeds, .. } = *self.settings;
-        (u32::from(seed) + self.repeat % u32::from(seeds)) << 16 | device as u32
+        self.run_seed() << 16 | device as u32
     }
 
     /// The length of a full data packet's frame.

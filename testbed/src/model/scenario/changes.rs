@@ -18,7 +18,7 @@ pub(crate) struct Changes {
     /// How receivers handle a gap in the packet sequence
     #[arg(long)]
     receiver: Option<ReceiverKind>,
-    /// How long an out-of-order receiver waits before it asks for missing packets
+    /// How long a selective-repeat receiver waits before it asks for missing packets
     #[arg(long, value_name = "TIME")]
     gap_delay: Option<Span>,
     /// Let switches and nodes mark with ECN, so that senders run DCQCN
@@ -27,7 +27,7 @@ pub(crate) struct Changes {
     /// The packet I/O of real switches and nodes: auto, xdp or packet
     #[arg(long, value_name = "KIND")]
     io: Option<Io>,
-    /// The seed of the switches' hashes in the first run
+    /// The seed of the first run's hashes and random draws
     #[arg(long, value_name = "N")]
     seed: Option<u16>,
     /// Change any value, like buffer=2MB or topology.leaves=8; may be repeated
@@ -46,7 +46,7 @@ impl Changes {
         Overrides {
             feedback: flag(feedback),
             receiver: flag(receiver),
-            gap_delay: flag(gap_delay.map(Some)),
+            gap_delay: flag(gap_delay),
             ecn: flag(ecn.then_some(true)),
             io: flag(io),
             seed: flag(seed),

@@ -4,6 +4,7 @@ mod changes;
 mod check;
 mod dependencies;
 mod edit;
+mod link;
 mod migration;
 mod nodes;
 mod qos;
@@ -17,8 +18,11 @@ mod traffic;
 pub(crate) use changes::Changes;
 pub(crate) use dependencies::{Stage, Wait};
 pub(crate) use edit::{Edit, Sweep};
+pub(crate) use link::Link;
 pub(crate) use nodes::{Place, Tier};
-pub(crate) use settings::{Failover, Feedback, Overrides, ReceiverKind, Settings, flag};
+pub(crate) use settings::{
+    Failover, Feedback, NicScheduler, Overrides, ReceiverKind, Settings, flag,
+};
 pub(crate) use topology::{Device, MTU, Port, Topology};
 pub(crate) use traffic::{Barrier, Demand, Flow, Job, Pattern, Role};
 
@@ -29,8 +33,7 @@ use forwarder::config::Class;
 use serde::Deserialize;
 use shape::Shape;
 use spillway::document::{Document, Spanned, suggest};
-use spillway::ecn::Thresholds;
-use spillway::units::{ByteCount, Rate, Span};
+use spillway::units::{ByteCount, Span};
 use spillway::{Error, Result};
 use std::path::Path;
 use std::sync::Arc;
@@ -56,6 +59,7 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "alternatives",
     "tenants",
     "training",
+    "paper",
     "experts",
     "fan-in",
     "incast-4096"
@@ -68,6 +72,8 @@ type Name = Spanned<String>;
 pub(crate) struct Scenario {
     version: u32,
     pub title: String,
+    /// What the capture showed, if the scenario was imported from one.
+    pub captured: Option<Captured>,
     hosts: Vec<Name>,
     switches: Vec<Name>,
     nodes: Vec<Name>,
@@ -115,18 +121,12 @@ pub(crate) struct Variant {
     pub settings: Settings,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+/// The data packets in a capture, and how many of them were sent again.
+#[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Link {
-    pub ends: Spanned<Vec<Name>>,
-    pub rate: Rate,
-    /// The one-way delay.
-    #[serde(default)]
-    pub delay: Span,
-    pub buffer: Option<ByteCount>,
-    pub pfc: Option<bool>,
-    pub ecn: Option<bool>,
-    pub ecn_thresholds: Option<Thresholds>,
+pub(crate) struct Captured {
+    pub packets: u64,
+    pub resent: u64,
 }
 
 /// A link that fails.
@@ -218,6 +218,7 @@ impl Scenario {
         let entry =
             |(number, (name, kind)): (_, (&Name, _))| (name.get_ref().clone(), (number, kind));
         scenario.directory = scenario.devices().enumerate().map(entry).collect();
+        scenario.size_endless_flows(settings).map_err(|error| scenario.locate(error))?;
         check::check(&mut scenario)?;
         scenario.waits = scenario.resolve_waits().map_err(|error| scenario.locate(error))?;
         scenario.apply_qos(settings).map_err(|error| scenario.locate(error))?;

@@ -1,6 +1,7 @@
 //! Defines a scenario's settings and their defaults. A variant overrides `[settings]`, and the
 //! command line overrides both.
 
+use super::link::Probability;
 use super::nodes::Place;
 use super::qos::Profile;
 use clap::ValueEnum;
@@ -57,8 +58,22 @@ impl fmt::Display for Feedback {
 pub(crate) enum ReceiverKind {
     /// Discards every packet that arrives after a gap, until the gap is filled
     GoBackN,
-    /// Accepts packets in any order
-    OutOfOrder,
+    /// Accepts packets in any order, and asks for those that are missing
+    #[serde(alias = "out-of-order")]
+    #[value(alias = "out-of-order")]
+    SelectiveRepeat,
+    /// Accepts packets in any order, and asks for nothing, so that only a timeout repairs a loss
+    TimeoutOnly,
+}
+
+/// How a host's NIC shares its link among queue pairs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum NicScheduler {
+    /// By the classes' priorities and weights, as the switches do.
+    ByClass,
+    /// In turn, whatever their classes.
+    RoundRobin,
 }
 
 /// What switches do about a dead link.
@@ -148,6 +163,9 @@ settings! {
     plan_interval: Span = millis(5),
     seed: u16 = 0,
     seeds: u16 = 1,
+    vary: bool = false,
+    long_haul_loss: Probability = Probability(0.0),
+    loss_burst: f64 = 1.0,
     failover: Failover = Failover::Off,
     carrier: bool = true,
     heartbeat: Span = millis(10),
@@ -166,7 +184,8 @@ settings! {
     switch_cnp: bool = false,
     dcqcn_period: Span = Span(Duration::from_micros(1100)),
     receiver: ReceiverKind = ReceiverKind::GoBackN,
-    gap_delay: Option<Span> = None,
+    gap_delay: Span = Span::default(),
+    nic_scheduler: NicScheduler = NicScheduler::ByClass,
     ack_timeout: Span = Span(Duration::from_nanos(4096 << 16)),
     early_resend: Option<Span> = None,
     obey_every_nak: bool = false,
@@ -222,14 +241,6 @@ impl Settings {
     /// The buffer size of a port whose link does not set one.
     pub fn port_buffer(&self) -> ByteCount {
         self.buffer.or(self.shared_buffer).unwrap_or(ByteCount(1 << 20))
-    }
-
-    /// How long an out-of-order receiver waits for a gap to fill. If the scenario sets `max_hold`,
-    /// the default is a tenth longer than that. Otherwise it is 220 ms, which ends before the
-    /// sender's default timeout.
-    pub fn gap_delay(&self) -> Duration {
-        let hold = self.span_of("max_hold").map_or(millis(200), |_| self.max_hold).0;
-        self.gap_delay.map_or(hold + hold / 10, |delay| delay.0)
     }
 
     /// How long a sender waits for an ACK before it resends.

@@ -1,6 +1,7 @@
 //! Generates the devices and links of a regular fabric from a scenario's `[topology]` table.
 
-use super::check::{LocatedError, MAX_DEVICES, fail_at};
+use super::check::{LocatedError, MAX_DEVICES, MAX_PORTS, fail_at};
+use super::link::Delay;
 use super::{Link, Name, Scenario, Settings};
 use serde::Deserialize;
 use spillway::document::Spanned;
@@ -40,7 +41,9 @@ pub(super) struct Shape {
     #[serde(default)]
     delay: Span,
     long_haul_rate: Option<Rate>,
-    long_haul_delay: Option<Span>,
+    long_haul_delay: Option<Delay>,
+    /// The parallel links between each two switches that the long haul joins.
+    long_haul_links: Option<u16>,
 }
 
 /// Adds devices and links to a scenario. Errors about any of them point at the byte range `at`.
@@ -77,13 +80,24 @@ impl Shape {
         if self.kind == Kind::ThreeTier { self.borders.unwrap_or(1).into() } else { 0 }
     }
 
+    fn long_haul_links(&self) -> usize {
+        self.long_haul_links.unwrap_or(1).into()
+    }
+
     fn check(&self, at: Range<usize>) -> Result<(), LocatedError> {
         let is_direct = self.kind == Kind::Dragonfly;
         let counts = [Some(self.leaves), Some(self.hosts_per_leaf), self.spines, self.groups];
-        let counts = counts.into_iter().chain([self.borders, self.datacenters, self.rails]);
+        let counts = counts.into_iter().chain([
+            self.borders,
+            self.datacenters,
+            self.rails,
+            self.long_haul_links,
+        ]);
         let has_borders = self.borders.or(self.datacenters).is_some() || self.border_rate.is_some();
         let hosts = self.parts() * usize::from(self.leaves) * usize::from(self.hosts_per_leaf);
-        let has_long_haul = self.long_haul_rate.is_some() || self.long_haul_delay.is_some();
+        let has_long_haul = self.long_haul_rate.is_some()
+            || self.long_haul_delay.is_some()
+            || self.long_haul_links.is_some();
         if self.groups.is_some() != is_direct || self.spines.is_some() == is_direct {
             fail_at(
                 at,
@@ -113,6 +127,9 @@ impl Shape {
                 format!("this topology has {hosts} hosts"),
                 format!("give at most {MAX_DEVICES} devices"),
             )
+        } else if self.parts().saturating_sub(1) * self.long_haul_links() > MAX_PORTS {
+            let fix = format!("lower `long_haul_links`: a switch has at most {MAX_PORTS} links");
+            fail_at(at, "this topology has too many long-haul links", fix)
         } else {
             Ok(())
         }
@@ -126,8 +143,13 @@ impl Builder<'_> {
 
     fn link(&mut self, ends: [&Name; 2], rate: Rate, delay: Span) {
         let ends = Spanned::new(self.at.clone(), ends.map(Name::clone).into());
-        let (buffer, pfc, ecn, ecn_thresholds) = Default::default();
-        self.scenario.links.push(Link { ends, rate, delay, buffer, pfc, ecn, ecn_thresholds });
+        self.scenario.links.push(Link::new(ends, rate, delay));
+    }
+
+    fn long_haul(&mut self, shape: &Shape, ends: [&Name; 2], default_rate: Rate) {
+        let rate = shape.long_haul_rate.unwrap_or(default_rate);
+        let delay = shape.long_haul_delay.map_or(shape.delay, |it| it.0);
+        (0..shape.long_haul_links()).for_each(|_| self.link(ends, rate, delay));
     }
 
     fn names(&self, stem: &str, count: usize) -> Vec<Name> {
@@ -169,10 +191,10 @@ impl Builder<'_> {
             (top, from_below) = (borders, rate.times((spines.len() / shape.parts()) as f64));
         }
         let (each, others) = (top.len() / shape.parts(), (shape.parts() - 1).max(1));
-        let rate = shape.long_haul_rate.unwrap_or(from_below.times(1.0 / others as f64));
+        let rate = from_below.times(1.0 / (others * shape.long_haul_links()) as f64);
         for (i, near) in top.iter().enumerate() {
             for far in top[i..].iter().step_by(each).skip(1) {
-                self.link([near, far], rate, shape.long_haul_delay.unwrap_or(shape.delay));
+                self.long_haul(shape, [near, far], rate);
             }
         }
     }
@@ -189,8 +211,6 @@ impl Builder<'_> {
 
     fn link_directly(&mut self, shape: &Shape, groups: &[&[Name]]) {
         let local = shape.uplink_rate.unwrap_or(shape.rate);
-        let global =
-            (shape.long_haul_rate.unwrap_or(local), shape.long_haul_delay.unwrap_or(shape.delay));
         for (g, group) in groups.iter().enumerate() {
             for (i, leaf) in group.iter().enumerate() {
                 group[i + 1..]
@@ -199,11 +219,8 @@ impl Builder<'_> {
             }
             // A group's links to other groups are spread round-robin over its leaves.
             for (h, other) in groups.iter().enumerate().skip(g + 1) {
-                self.link(
-                    [&group[(h - 1) % group.len()], &other[g % other.len()]],
-                    global.0,
-                    global.1,
-                );
+                let ends = [&group[(h - 1) % group.len()], &other[g % other.len()]];
+                self.long_haul(shape, ends, local);
             }
         }
     }

@@ -51,7 +51,7 @@ fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
     let (scenario, _) =
         edited("name = \"spill\"", "name = \"spill\", buffer = \"20KB\", receiver = \"go-back-n\"");
     let flags =
-        Overrides { receiver: flag(Some(ReceiverKind::OutOfOrder)), ..Overrides::default() };
+        Overrides { receiver: flag(Some(ReceiverKind::SelectiveRepeat)), ..Overrides::default() };
     let variants = scenario.unwrap().variants(&flags, &[]).unwrap();
     assert_eq!(
         Vec::from_iter(variants.iter().map(|it| it.settings.port_buffer().0)),
@@ -61,7 +61,7 @@ fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
         variants
             .iter()
             .map(|it| &it.settings)
-            .all(|it| it.receiver == ReceiverKind::OutOfOrder && it.gap_delay().as_millis() == 220)
+            .all(|it| it.receiver == ReceiverKind::SelectiveRepeat && it.gap_delay.0.is_zero())
     );
 }
 
@@ -128,6 +128,11 @@ fn a_mistake_in_a_topology_a_job_a_fault_or_an_edit_has_its_fix() {
         ("training", "job.gradients.rounds=10000", "to 256GiB"),
         ("training", "job.gradients.size=33GiB", "to 16GiB"),
         ("training", "job.gradients.compression=0.5", "divided by the size after"),
+        ("training", "job.gradients.queue_pairs=0", "1 to 128"),
+        ("training", "topology.long_haul_delay=1,200km", "like 1200km"),
+        ("training", "topology.long_haul_links=0", "from 1 to 120"),
+        ("training", "long_haul_loss=5", "from 0 to 0.5"),
+        ("collision", "flow.1.endless=true", "give one of them"),
         ("training", "topology.rails=3", "multiple of `rails`"),
         ("training", "topology.borders=2", "three-tier"),
         ("training", "long_haul_weight=100", "1 to 99"),

@@ -1,7 +1,7 @@
 //! Describes what a scenario's hosts send: single flows, and jobs whose steps wait for each other.
 
-use super::check::LocatedError;
-use super::{Name, Scenario};
+use super::check::{LocatedError, MAX_CONNECTION_BYTES, fail_at};
+use super::{Name, Scenario, Settings};
 use serde::Deserialize;
 use spillway::document::Spanned;
 use spillway::units::{ByteCount, Rate, Span};
@@ -14,7 +14,10 @@ pub(crate) struct Flow {
     pub name: Option<Name>,
     pub from: Name,
     pub to: Name,
-    pub size: ByteCount,
+    size: Option<ByteCount>,
+    /// Whether the flow has no size, and sends until the run's time limit.
+    #[serde(default)]
+    endless: bool,
     #[serde(default)]
     pub start: Span,
     #[serde(default)]
@@ -63,6 +66,7 @@ pub(crate) struct Job {
     /// `size` is divided by this before it is sent.
     pub compression: Option<f64>,
     rounds: Option<u32>,
+    queue_pairs: Option<u16>,
     #[serde(default)]
     pub compute: Span,
     #[serde(default)]
@@ -98,6 +102,25 @@ pub(crate) struct Demand {
     pub dscp: u8,
     pub rate: Option<Rate>,
     pub role: Role,
+    pub is_endless: bool,
+}
+
+impl Scenario {
+    /// Gives each endless flow more bytes than its host can send within the time limit.
+    pub(super) fn size_endless_flows(&mut self, settings: &Settings) -> Result<(), LocatedError> {
+        for flow in &mut self.flows {
+            if flow.size.is_some() == flow.endless {
+                let cause = "a flow needs either a `size` or `endless = true`";
+                return fail_at(flow.from.span(), cause, "give one of them");
+            }
+            if flow.endless {
+                let own = self.links.iter().find(|it| it.ends.get_ref().contains(&flow.from));
+                let bytes = own.map_or(0, |it| it.rate.bytes_in(settings.time_limit.0));
+                flow.size = Some(ByteCount(bytes.clamp(1, MAX_CONNECTION_BYTES)));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Role {
@@ -125,10 +148,11 @@ impl Flow {
         Demand {
             connections: self.count.unwrap_or(1).into(),
             transfers: 1,
-            size: self.size.0,
+            size: self.size.map_or(0, |it| it.0),
             dscp: self.dscp.unwrap_or(DEFAULT_DSCP),
             rate: self.rate,
             role: Role::new(self.local, self.bystander),
+            is_endless: self.endless,
         }
     }
 }
@@ -154,6 +178,11 @@ impl Job {
         self.rounds.unwrap_or(1)
     }
 
+    /// The connections from one host to another. They share the data and the `rate` equally.
+    pub fn queue_pairs(&self) -> u64 {
+        self.queue_pairs.unwrap_or(1).into()
+    }
+
     pub fn group_len(&self) -> usize {
         self.group.unwrap_or(self.members.len())
     }
@@ -167,7 +196,7 @@ impl Job {
         }
     }
 
-    /// The sender and the receiver of each connection.
+    /// Each sender, with each host that it sends to.
     pub fn pairs(&self) -> Vec<(usize, usize)> {
         let (len, groups) = (self.group_len(), self.members.len() / self.group_len());
         let member = |group, i| {
@@ -201,12 +230,13 @@ impl Job {
             Pattern::Compute => (0, 0),
         };
         Demand {
-            connections: each_group * (self.members.len() as u64 / len),
+            connections: each_group * (self.members.len() as u64 / len) * self.queue_pairs(),
             transfers: u64::from(self.rounds()) * u64::from(self.steps_per_round()),
-            size,
+            size: size.div_ceil(self.queue_pairs()),
             dscp: self.dscp.unwrap_or(DEFAULT_DSCP),
-            rate: self.rate,
+            rate: self.rate.map(|it| Rate::from_bps(it.bps() / self.queue_pairs())),
             role: Role::new(self.local, self.bystander),
+            is_endless: false,
         }
     }
 }

@@ -1,13 +1,18 @@
 //! Accounts for a run's packets, using the counters of its switches and nodes.
 
 use crate::model::plan::Plan;
-use crate::model::scenario::Kind;
+use crate::model::scenario::{Kind, Port};
 use crate::model::workload::Workload;
+use forwarder::config::Class;
 use forwarder::{PortStatus, QueueStatus};
 use serde::Serialize;
 use spill_node::serve::Reason;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+/// The reasons for a random loss on a long-haul link, and on any other.
+pub(crate) const LONG_HAUL_LOSS: &str = "long_haul_loss";
+pub(crate) const LINK_LOSS: &str = "link_loss";
 
 /// The packets that the queues of one switch port dropped.
 #[derive(Debug, Clone, Serialize)]
@@ -17,6 +22,12 @@ pub(crate) struct PortLoss {
     pub port: String,
     pub toward: String,
     pub lost: u64,
+    /// Those of `lost` that were bound for the queue of a long-haul class.
+    #[serde(skip)]
+    pub of_long_haul: u64,
+    /// The switch's number, and its port.
+    #[serde(skip)]
+    pub at: (usize, Port),
 }
 
 pub(crate) struct Accounts {
@@ -53,6 +64,18 @@ impl Accounts {
     pub fn with_ring_drops(mut self, packets: u64) -> Self {
         self.others.insert("node_rx_ring_full", packets);
         self
+    }
+
+    /// Adds the packets that a simulated link lost at random.
+    pub fn add_link_loss(&mut self, plan: &Plan<'_>, link: usize, packets: u64) {
+        let Plan { scenario, settings, .. } = *plan;
+        let is_long_haul = scenario.is_long_haul(&scenario.links[link], settings);
+        *self.others.entry(if is_long_haul { LONG_HAUL_LOSS } else { LINK_LOSS }).or_default() +=
+            packets;
+        // Whatever went into a link that is cut, and did not come out, was counted for the cut.
+        if scenario.cuts.iter().any(|cut| scenario.link_between(&cut.ends) == Some(link)) {
+            self.others.entry("cut_link").and_modify(|it| *it = it.saturating_sub(packets));
+        }
     }
 
     pub fn sum_over_nodes(&self, count: impl Fn(&spill_node::Status) -> u64) -> u64 {
@@ -105,6 +128,8 @@ impl Accounts {
     /// The switch ports that dropped anything, the worst first.
     pub fn lost_by_port(&self, plan: &Plan<'_>) -> Vec<PortLoss> {
         let name = |device: usize| plan.topology.devices[device].name.clone();
+        let long_haul = plan.scenario.classes.iter().filter(|class| class.deflect);
+        let long_haul = BTreeSet::from_iter(long_haul.map(Class::queue));
         let mut losses = Vec::new();
         for (switch, status) in plan.all(Kind::Switch).zip(&self.switches) {
             for (port, status) in plan.ports(switch).zip(&status.ports) {
@@ -114,6 +139,8 @@ impl Accounts {
                     port: status.iface.clone(),
                     toward: name(port.peer),
                     lost,
+                    of_long_haul: long_haul.iter().map(|&it| status.queues[it].dropped).sum(),
+                    at: (switch, port),
                 }));
             }
         }

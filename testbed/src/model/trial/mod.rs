@@ -5,7 +5,7 @@ mod figures;
 mod series;
 mod warnings;
 
-pub(crate) use accounts::{Accounts, PortLoss};
+pub(crate) use accounts::{Accounts, LINK_LOSS, LONG_HAUL_LOSS, PortLoss};
 pub(crate) use figures::Figures;
 pub(crate) use series::{Levels, Series, Values};
 
@@ -84,7 +84,9 @@ impl Evidence<'_> {
         let (detection_ms, switchover_ms) = self.first_failover().unzip();
         let stalls =
             workload.connections().map(|(_, sender, receiver)| receiver.longest_stall(sender));
-        let unfinished = sum(|sender, _| sender.completion_time().is_none().into());
+        let unfinished = sum(|sender, _| {
+            (!sender.connection.is_endless && sender.completion_time().is_none()).into()
+        });
         let paused: f64 = accounts.sum_over_queues(|queue| queue.paused_ms);
         Figures {
             fct_ms: self.slowest(Role::Main),
@@ -123,14 +125,18 @@ impl Evidence<'_> {
         self.workload.connections().filter(move |it| it.0 == role).map(|it| (it.1, it.2))
     }
 
+    /// The time of each flow of `role` that has an end, if all have finished.
+    fn times(&self, role: Role) -> Option<Vec<Duration>> {
+        let finite = self.of_role(role).filter(|(sender, _)| !sender.connection.is_endless);
+        finite.map(|(sender, _)| sender.completion_time()).collect()
+    }
+
     fn slowest(&self, role: Role) -> Option<f64> {
-        let times = self.of_role(role).map(|(sender, _)| sender.completion_time());
-        times.collect::<Option<Vec<_>>>()?.into_iter().max().map(millis)
+        self.times(role)?.into_iter().max().map(millis)
     }
 
     fn mean(&self, role: Role) -> Option<f64> {
-        let times = self.of_role(role).map(|(sender, _)| sender.completion_time());
-        let times = times.collect::<Option<Vec<_>>>()?;
+        let times = self.times(role)?;
         times.iter().sum::<Duration>().checked_div(times.len() as u32).map(millis)
     }
 

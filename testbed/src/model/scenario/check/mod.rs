@@ -5,7 +5,7 @@ mod traffic;
 
 pub(super) use settings::check_settings;
 
-use super::{Kind, Link, Name, Scenario};
+use super::{Kind, Link, Name, Scenario, Variant};
 use crate::model::scenario::Topology;
 use forwarder::config::Class;
 use spillway::document::suggest;
@@ -19,6 +19,7 @@ pub(crate) const MAX_PORTS: usize = 120;
 pub(super) const MAX_DEVICES: usize = 8192;
 pub(crate) const MAX_FLOWS: usize = 200_000;
 pub(crate) const MAX_TRANSFER: ByteCount = ByteCount(16 << 30);
+pub(super) const MAX_CONNECTION_BYTES: u64 = 256 << 30;
 /// The most devices, links and flows in a simulation. `LIVE_LIMITS` is for real interfaces.
 const SIM_LIMITS: [usize; 3] = [MAX_DEVICES, 16_000, MAX_FLOWS];
 const LIVE_LIMITS: [usize; 3] = [128, 500, 8192];
@@ -45,9 +46,23 @@ pub(super) fn check(scenario: &mut Scenario) -> Result<()> {
     check_parts(scenario).map_err(|it| scenario.locate(it))
 }
 
+impl Variant {
+    /// Refuses a variant that real interfaces cannot run.
+    pub fn check_fits_the_lab(&self) -> Result<()> {
+        let Self { scenario, settings } = self;
+        match scenario.links.iter().find(|link| scenario.loss_of(link, settings) > 0.0) {
+            Some(link) => {
+                let error = Error::new("the lab's real links cannot lose packets at random");
+                Err(scenario.locate((link.ends.span(), error.fix("use `spill-lab sim`"))))
+            }
+            None => scenario.check_fits_the_lab(),
+        }
+    }
+}
+
 impl Scenario {
     /// Refuses a scenario that is too large or too fast for real interfaces.
-    pub fn check_fits_the_lab(&self) -> Result<()> {
+    pub(super) fn check_fits_the_lab(&self) -> Result<()> {
         check_size(self, LIVE_LIMITS, ", or use `spill-lab sim`")?;
         match self.links.iter().find(|link| link.rate.bps() > 100_000_000_000) {
             Some(link)

@@ -2,8 +2,8 @@
 
 use super::MAX_TIME;
 use crate::model::scenario::MTU;
-use crate::model::scenario::{Demand, Failover, Feedback, Scenario, Settings};
-use forwarder::config::Credit;
+use crate::model::scenario::{Demand, Failover, Feedback, Scenario, Settings, Topology};
+use forwarder::config::{Class, Credit};
 use spillway::pool::Pool;
 use spillway::units::Span;
 use spillway::wire::TunnelKind;
@@ -18,20 +18,30 @@ pub(in crate::model::scenario) fn check_settings(
     scenario: &Scenario,
     settings: &Settings,
 ) -> Result<()> {
-    let least = least_buffer(scenario, settings);
-    let enlarge = format!("give {least} or more, so that a packet fits its queue");
+    let reserved = Class::reserved_bytes(&scenario.classes).iter().sum::<u64>();
+    let reserved = if settings.unlimited_buffer { 0 } else { reserved };
+    let least = least_buffer(scenario, settings).saturating_add(reserved);
+    let enlarge = |least: u64| {
+        let besides = if reserved > 0 { " besides what is `reserved`" } else { "" };
+        format!("give {least} or more, so that a packet fits its queue{besides}")
+    };
     if let Some(link) =
         scenario.links.iter().find(|link| link.buffer.is_some_and(|it| it.0 < least))
     {
-        let error = Error::new("this link's buffer is too small").fix(enlarge);
+        let error = Error::new("this link's buffer is too small").fix(enlarge(least));
         return Err(scenario.locate((link.ends.span(), error)));
     }
-    let buffers =
-        [("shared_buffer", settings.shared_buffer), ("buffer", Some(settings.port_buffer()))];
-    let too_small = buffers.into_iter().find(|(_, size)| size.is_some_and(|it| it.0 < least));
+    let ports = || Topology::new(scenario).devices.iter().map(|it| it.ports.len() as u64).max();
+    let other_ports = if reserved > 0 { ports().unwrap_or(1) - 1 } else { 0 };
+    let buffers = [
+        ("shared_buffer", settings.shared_buffer, least + other_ports * reserved),
+        ("buffer", Some(settings.port_buffer()), least),
+    ];
+    let too_small =
+        buffers.into_iter().find(|(_, size, least)| size.is_some_and(|it| it.0 < *least));
     let Some((key, fix)) = mismatch(scenario, settings)
         .or_else(|| time_out_of_range(settings))
-        .or(too_small.map(|(key, _)| (key, enlarge)))
+        .or(too_small.map(|(key, _, least)| (key, enlarge(least))))
         .or_else(|| heartbeat_too_short(scenario, settings))
     else {
         return Ok(());
@@ -61,6 +71,9 @@ fn mismatch(scenario: &Scenario, settings: &Settings) -> Option<BadSetting> {
         }
         Settings { window: Some(limit), .. } if limit.0 < 2 * MTU as u64 => {
             ("window", "give 9KB or more, which is two full packets, or leave it out")
+        }
+        _ if !(1.0..=1000.0).contains(&settings.loss_burst) => {
+            ("loss_burst", "give the mean number of packets in a burst, from 1 to 1000")
         }
         Settings { ping_burst: 0, .. } => ("ping_burst", "give 1 or more"),
         Settings { ping_limit_dscp: Some(64..), .. } => ("ping_limit_dscp", "give 0 to 63"),

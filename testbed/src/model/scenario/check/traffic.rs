@@ -1,6 +1,6 @@
 //! Checks a scenario's flows, jobs and faults.
 
-use super::{LocatedError, MAX_TIME, MAX_TRANSFER, check_names, fail_at};
+use super::{LocatedError, MAX_CONNECTION_BYTES, MAX_TIME, MAX_TRANSFER, check_names, fail_at};
 use crate::model::scenario::Topology;
 use crate::model::scenario::{Demand, Job, Kind, Pattern, Scenario};
 use spillway::document::suggest;
@@ -8,7 +8,7 @@ use spillway::units::{ByteCount, Span};
 use std::collections::HashSet;
 use std::ops::Range;
 
-const MAX_CONNECTION_BYTES: u64 = 256 << 30;
+const MAX_QUEUE_PAIRS: u64 = 128;
 const MAX_ROUNDS: u32 = 100_000;
 const MAX_JOBS: usize = 256;
 
@@ -62,6 +62,9 @@ fn check_job(job: &Job, earlier: &[Job]) -> Result<(), LocatedError> {
         )
     } else if !(1..=MAX_ROUNDS).contains(&job.rounds()) {
         fail_at(at, "this job's `rounds` is out of range", format!("give 1 to {MAX_ROUNDS}"))
+    } else if !(1..=MAX_QUEUE_PAIRS).contains(&job.queue_pairs()) {
+        let fix = format!("give 1 to {MAX_QUEUE_PAIRS}");
+        fail_at(at, "this job's `queue_pairs` is out of range", fix)
     } else if job.compression.is_some_and(|ratio| !(1.0..=1e6).contains(&ratio)) {
         let fix = "give the size before compression divided by the size after, from 1 to 1000000";
         fail_at(at, "this job's `compression` is out of range", fix)
@@ -98,7 +101,7 @@ fn check_demand(at: Range<usize>, demand: Demand) -> Result<(), LocatedError> {
     let bytes = demand.size.max(256).saturating_mul(demand.transfers);
     match demand {
         Demand { size: 0, .. } => fail_at(at, "a flow cannot be 0 B", "give from 1B to 16GiB"),
-        Demand { size, .. } if size > MAX_TRANSFER.0 => {
+        Demand { size, is_endless: false, .. } if size > MAX_TRANSFER.0 => {
             fail_at(at, format!("a flow cannot be {}", ByteCount(size)), "give from 1B to 16GiB")
         }
         _ if bytes > MAX_CONNECTION_BYTES => fail_at(
