@@ -11,15 +11,21 @@ pub(crate) struct Latencies(Histogram<u64>);
 /// Percentiles of time, in microseconds.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub(crate) struct Percentiles {
+    /// The median.
     pub p50: f64,
+    /// The 99th percentile.
     pub p99: f64,
+    /// The 99.9th percentile.
     pub p999: f64,
+    /// The longest.
     pub max: f64,
 }
 
 #[derive(Serialize)]
 pub(crate) struct Bucket {
+    /// The bucket's upper end, in microseconds.
     pub up_to_us: u64,
+    /// The packets in it.
     pub packets: u64,
 }
 

@@ -32,14 +32,17 @@ impl Preparation {
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Serialize)]
 pub(crate) struct Skipped {
+    /// Records that hold only the start of their packet.
     pub cut_short: u64,
+    /// Frames that are too long to send.
     pub oversized: u64,
+    /// Records from a type of link that carries no IP.
     pub unusable_link: u64,
     /// Frames that are not IP, when the tunnel carries only IP.
     pub not_ip: u64,
     /// Frames whose tunnel had to change, and is fragmented or cannot be opened.
     pub not_rewritten: u64,
-    /// Frames that a node would not send back, when `only_returnable` is set.
+    /// Frames that a node would not send back, if only those that it would are wanted.
     pub not_roce: u64,
 }
 

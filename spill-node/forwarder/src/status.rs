@@ -42,6 +42,8 @@ impl DropReason {
     ];
 }
 
+/// What `spill-node status --json` prints for a forwarder.
+///
 /// A forwarder's state and counters.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

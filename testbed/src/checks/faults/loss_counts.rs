@@ -11,12 +11,17 @@ use std::time::Duration;
 /// One variant's outcome.
 #[derive(Serialize)]
 pub(super) struct Run {
+    /// The variant's name.
     pub variant: &'static str,
+    /// Whether it passed.
     pub passed: bool,
     /// The packets that are missing but not counted, counted but not missing, or delivered wrongly.
     pub unaccounted: u64,
+    /// The frames that a stopped node could not find.
     pub leaked_frames: u64,
+    /// The packets sent.
     pub sent: u64,
+    /// The packets that arrived.
     pub delivered: u64,
     /// The packets that drop counters account for, by reason.
     pub counted: BTreeMap<String, u64>,

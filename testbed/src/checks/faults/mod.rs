@@ -102,9 +102,12 @@ pub(crate) struct Flags {
     json: bool,
 }
 
+/// What `spill-lab faults --json` prints.
 #[derive(Serialize)]
 struct Results {
+    /// The version of this format.
     version: u32,
+    /// The outcome of each variant.
     runs: Vec<Run>,
 }
 

@@ -33,16 +33,22 @@ pub(crate) struct Flags {
     json: bool,
 }
 
+/// What `spill-lab service --json` prints.
 #[derive(Serialize)]
 struct Results {
+    /// The version of this format.
     version: u32,
+    /// Each step of the test.
     steps: Vec<Outcome>,
 }
 
 #[derive(Serialize)]
 struct Outcome {
+    /// Its name.
     step: &'static str,
+    /// Whether it passed.
     passed: bool,
+    /// What it saw.
     found: String,
 }
 

@@ -7,14 +7,20 @@ use spill_node::Status;
 use std::collections::BTreeMap;
 use std::fmt;
 
+/// What `spill-lab replay --json` prints.
 #[derive(Serialize)]
 pub(super) struct Report {
+    /// The version of this format.
     version: u32,
+    /// The capture.
     file: String,
+    /// Whether the replay passed.
     pub passed: bool,
     #[serde(flatten)]
     tally: Tally,
+    /// The records that were not sent, by reason.
     skipped: BTreeMap<&'static str, u64>,
+    /// The node's status at the end.
     node: Status,
     #[serde(skip)]
     skips: String,

@@ -6,6 +6,7 @@ use spillway::wire::{Encapsulation, Flow, Ip, Mac, Psn, Tenant};
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Tally {
+    /// The packets sent.
     pub sent: u64,
     /// Packets that came back once, out of their tunnel, addressed to the switch, and unchanged
     /// from the IP header on.
@@ -14,6 +15,7 @@ pub(crate) struct Tally {
     pub out_of_order: u64,
     /// RoCEv2 frames that match no packet in flight: altered packets and duplicates.
     pub unexpected: u64,
+    /// The packets that did not come back.
     pub missing: u64,
 }
 

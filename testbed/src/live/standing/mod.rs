@@ -65,22 +65,32 @@ pub(crate) struct Which {
     name: String,
 }
 
+/// What `spill-lab up --json` prints.
+///
 /// The description of the fabric that the background process sends to each client.
 #[derive(Serialize, Deserialize)]
 struct FabricInfo {
+    /// The version of this format.
     version: u32,
+    /// The fabric's name.
     name: String,
     /// The id of the background process.
     pid: u32,
+    /// The I/O mode of its switches and nodes.
     io: String,
+    /// Whether it runs in a user namespace, as it does without root.
     in_user_namespace: bool,
+    /// Its hosts, switches and nodes.
     devices: Vec<Device>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Device {
+    /// Its name.
     name: String,
+    /// Whether it is a host, a switch or a node.
     kind: String,
+    /// Its IP addresses.
     addresses: Vec<String>,
     /// A path to the device's network namespace, for `nsenter --net`.
     namespace: PathBuf,
