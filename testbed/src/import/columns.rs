@@ -1,9 +1,10 @@
 //! Reads the headings of a CSV, such as `dst`, `Size (MiB)` or `start_us`.
+//!
+//! A unit goes to the parser that reads it in a cell, so it means the same in both.
 
-use super::TimeUnit;
 use super::lines::Line;
 use spillway::Result;
-use spillway::units::{ByteCount, Rate};
+use spillway::units::{ByteCount, Rate, Span};
 
 /// Words that say nothing about a column's unit.
 const FILLERS: [&str; 12] = [
@@ -27,7 +28,8 @@ pub(super) enum Column {
     Destination,
     /// Holds the bytes that 1 stands for.
     Size(u64),
-    Start(Option<TimeUnit>),
+    /// Holds the seconds that 1 stands for, if the heading says.
+    Start(Option<f64>),
     Dscp,
     /// Holds the bit/s that 1 stands for.
     Rate(u64),
@@ -64,44 +66,72 @@ impl Column {
         Ok(Some(columns))
     }
 
+    /// Whether a number with no unit of its own cannot have a fraction here.
+    pub fn is_whole(self) -> bool {
+        matches!(self, Self::Source | Self::Destination | Self::Size(1) | Self::Dscp)
+    }
+
     /// Returns `None` if the heading has a unit that is not known.
     fn named(heading: &str) -> Option<Self> {
-        let heading = heading.to_lowercase().replace(['µ', 'μ'], "u").replace("/s", "ps");
-        let words = heading.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
-        let has = |names: &[&str]| words.clone().any(|word| names.contains(&word));
-        let unit = String::from_iter(words.clone().filter(|it| !FILLERS.contains(it)));
+        let heading = heading.replace(['µ', 'μ'], "u").replace("/s", "ps");
+        let words = words(&heading);
+        let is_in =
+            |names: &[&str], word: &str| names.iter().any(|it| it.eq_ignore_ascii_case(word));
+        let has = |names: &[&str]| words.iter().any(|word| is_in(names, word));
+        let unit = String::from_iter(words.iter().copied().filter(|it| !is_in(&FILLERS, it)));
+        let lower = unit.to_lowercase();
         Some(match () {
             () if has(&["port", "qp", "end", "stop", "finish", "completion"]) => Self::Other,
             () if has(&["source", "src", "from", "sender"]) => Self::Source,
             () if has(&["destination", "dst", "dest", "to", "receiver"]) => Self::Destination,
-            () if has(&["size"]) || unit.ends_with("bytes") => Self::Size(size_unit(&unit)?),
+            () if has(&["size"]) || lower.ends_with("bytes") => Self::Size(size_unit(&lower)?),
             () if has(&["start", "time", "timestamp"]) && unit.is_empty() => Self::Start(None),
-            () if has(&["start", "time", "timestamp"]) => Self::Start(Some(time_unit(&unit)?)),
+            () if has(&["start", "time", "timestamp"]) => Self::Start(Some(time_unit(&lower)?)),
             () if has(&["dscp"]) => Self::Dscp,
-            () if has(&["rate"]) => {
-                let thousand: Rate =
-                    format!("1000{}", unit.replace("bitps", "bps")).parse().ok()?;
-                Self::Rate(thousand.bps() / 1000)
-            }
+            () if has(&["rate"]) => Self::Rate(rate_unit(&unit)?),
             () => Self::Other,
         })
     }
 }
 
-fn size_unit(unit: &str) -> Option<u64> {
-    let short = [("bytes", "b"), ("kilo", "k"), ("mega", "m"), ("giga", "g")];
-    let unit =
-        short.into_iter().fold(unit.to_owned(), |unit, (long, short)| unit.replace(long, short));
-    format!("1{unit}").parse().ok().map(|it: ByteCount| it.0)
+/// Splits `start_time`, `start time` and `startTime` alike.
+fn words(heading: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    for mut rest in heading.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty()) {
+        let is_hump = |[a, b]: &[u8; 2]| a.is_ascii_lowercase() && b.is_ascii_uppercase();
+        while let Some(at) = rest.as_bytes().array_windows().position(is_hump) {
+            words.push(&rest[..=at]);
+            rest = &rest[at + 1..];
+        }
+        words.push(rest);
+    }
+    words
 }
 
-fn time_unit(unit: &str) -> Option<TimeUnit> {
-    Some(match unit.trim_end_matches("econds").trim_end_matches("ec") {
-        "s" => TimeUnit::S,
-        "ms" | "millis" => TimeUnit::Ms,
-        "us" | "micros" => TimeUnit::Us,
-        "ns" | "nanos" => TimeUnit::Ns,
-        "ps" | "picos" => TimeUnit::Ps,
-        _ => return None,
-    })
+/// Shortens a unit that is spelled out in lower case, such as `megabytes`.
+fn short(unit: &str) -> String {
+    let short = [("bytes", "B"), ("kilo", "k"), ("mega", "m"), ("giga", "g"), ("bitps", "bps")];
+    short.into_iter().fold(unit.to_owned(), |unit, (long, short)| unit.replace(long, short))
+}
+
+fn size_unit(unit: &str) -> Option<u64> {
+    format!("1{}", short(unit)).parse().ok().map(|it: ByteCount| it.0)
+}
+
+/// The case of the letter before `ps` tells bytes from bits.
+fn rate_unit(unit: &str) -> Option<u64> {
+    let unit = if unit.ends_with("Bps") { unit.into() } else { short(&unit.to_lowercase()) };
+    format!("1000{unit}").parse().ok().map(|thousand: Rate| thousand.bps() / 1000)
+}
+
+fn time_unit(unit: &str) -> Option<f64> {
+    let short = match unit.trim_end_matches("econds").trim_end_matches("ec") {
+        "millis" => "ms",
+        "micros" => "us",
+        "nanos" => "ns",
+        "picos" | "ps" => return Some(1e-12),
+        "minutes" => "min",
+        short => short,
+    };
+    format!("1{short}").parse().ok().map(|it: Span| it.0.as_secs_f64())
 }

@@ -1,7 +1,7 @@
 //! Provides the fabric that an imported workload runs on, and gives each endpoint one of its hosts.
 
 use super::traffic::{Endpoint, Traffic, Transfer};
-use super::{Format, hpcc};
+use super::{Format, ns3_topology};
 use crate::model::scenario::{Edit, Kind, MAX_FILE, Scenario, Topology};
 use spillway::document::{Document, suggest};
 use spillway::units::Rate;
@@ -18,8 +18,8 @@ pub(super) struct Fabric {
     pub scenario: Scenario,
     pub topology: Topology,
     pub sites: Vec<usize>,
-    /// For an HPCC topology, a `Traffic` with the remarks on it. Its hosts have the file's numbers.
-    of_hpcc: Option<(String, Traffic)>,
+    /// For an ns-3 topology, its name and a `Traffic` with the remarks on it. Its hosts have the file's numbers.
+    of_ns3: Option<(String, Traffic)>,
     is_default: bool,
 }
 
@@ -27,14 +27,18 @@ pub(super) struct Fabric {
 pub(super) type Placement = BTreeMap<Endpoint, usize>;
 
 impl Fabric {
-    /// The fabric at `source`, or else the default one for this many hosts.
-    pub fn new(source: Option<&Path>, hosts: usize, edits: &[Edit]) -> Result<Self> {
+    /// The fabric at `source`, or else the default one for `traffic`.
+    pub fn new(source: Option<&Path>, traffic: &Traffic, edits: &[Edit]) -> Result<Self> {
         let scenario = match source {
-            None => Scenario::read(Document::new("the default fabric", &default(hosts)?))?,
+            None => Scenario::read(Document::new("the default fabric", &default(traffic)?))?,
             Some(path) if !path.is_file() => Scenario::load(path)?,
             Some(path) => match Document::open_up_to(path, MAX_FILE)? {
                 it if Format::of(&it) == Ok(Format::HpccTopology) => {
-                    return Self::of_hpcc(&it, edits);
+                    // A topology that is too large as it stands may fit without its idle hosts.
+                    let used = traffic.numbers().filter(|_| traffic.declared_hosts == 0);
+                    return Self::of_ns3(&it, None, edits).or_else(|error| {
+                        used.map_or(Err(error), |used| Self::of_ns3(&it, Some(&used), edits))
+                    });
                 }
                 it => Scenario::read_stored(it)?,
             },
@@ -42,18 +46,18 @@ impl Fabric {
         Ok(Self { is_default: source.is_none(), ..Self::of(scenario.edited(edits)?) })
     }
 
-    pub fn of_hpcc(document: &Document, edits: &[Edit]) -> Result<Self> {
-        let (text, remarks) = hpcc::topology(document)?;
-        let text = text + SETTINGS;
-        let name = format!("the fabric of {}", document.name());
-        let scenario = Scenario::read(Document::new(&name, &text))?.edited(edits)?;
-        Ok(Self { of_hpcc: Some((document.name().into(), remarks)), ..Self::of(scenario) })
+    /// An ns-3 topology, with all its hosts or `only` some.
+    pub fn of_ns3(file: &Document, only: Option<&BTreeSet<u64>>, edits: &[Edit]) -> Result<Self> {
+        let (text, remarks) = ns3_topology::read(file, only)?;
+        let scenario = Scenario::read(Document::new(file.name(), &(text + SETTINGS)))?;
+        let of_ns3 = Some((file.name().into(), remarks));
+        Ok(Self { of_ns3, ..Self::of(scenario.edited(edits)?) })
     }
 
     fn of(scenario: Scenario) -> Self {
         let topology = Topology::new(&scenario);
         let sites = topology.sites(&scenario, &scenario.settings_under(&[]));
-        Self { scenario, topology, sites, of_hpcc: None, is_default: false }
+        Self { scenario, topology, sites, of_ns3: None, is_default: false }
     }
 
     /// The number of hosts. They are the first devices.
@@ -78,12 +82,12 @@ impl Fabric {
             BTreeMap::from_iter(hosts.iter().enumerate().map(|(i, it)| (&it.name[..], i)));
         let (endpoints, needed) =
             (Vec::from_iter(traffic.endpoints().into_iter().cloned()), traffic.hosts_needed());
-        let keeps_numbers = self.of_hpcc.is_some() && traffic.declared_hosts == 0;
+        let keeps_numbers = self.of_ns3.is_some() && traffic.declared_hosts == 0;
         let name = |it: &Endpoint| match it {
             Endpoint::Number(number) if keeps_numbers => format!("h{number}"),
             other => other.to_string(),
         };
-        if let Some((file, remarks)) = &self.of_hpcc {
+        if let Some((file, remarks)) = &self.of_ns3 {
             for remark in &remarks.remarks {
                 remark
                     .lines
@@ -104,12 +108,12 @@ impl Fabric {
             let fix = suggest(&stray, by_name.keys());
             return Err(Error::new(format!("the fabric has no host `{stray}`")).fix(fix));
         }
-        let spread = self.spread(needed)?;
-        let has_ranks = endpoints.iter().all(|it| it.rank().is_some());
-        let host = |i: usize, it: &Endpoint| {
-            spread[it.rank().filter(|_| has_ranks).map_or(i, |it| it as usize)]
+        let positions = traffic.positions();
+        let hosts = match needed <= self.hosts() {
+            true => self.spread(needed, &positions),
+            false => self.close_gaps(needed, &positions)?,
         };
-        let sites = BTreeSet::from_iter(spread.iter().map(|&host| self.sites[host])).len();
+        let sites = BTreeSet::from_iter(hosts.iter().map(|&host| self.sites[host])).len();
         if sites > 1 {
             traffic.notes.push(format!(
                 "In their order, {needed} hosts are divided evenly among {sites} sites.{}",
@@ -119,15 +123,12 @@ impl Fabric {
                 }
             ));
         }
-        Ok(endpoints.iter().enumerate().map(|(i, it)| (it.clone(), host(i, it))).collect())
+        Ok(endpoints.into_iter().zip(hosts).collect())
     }
 
-    /// Picks `count` hosts, the first of each site, and as many from each site as it can.
-    fn spread(&self, count: usize) -> Result<Vec<usize>> {
-        if count > self.hosts() {
-            let cause = format!("the workload has {count} hosts, and the fabric {}", self.hosts());
-            return Err(Error::new(cause).fix("name a larger --fabric, or leave that out"));
-        }
+    /// Picks `count` hosts, the first of each site, and as many from each site as it can. Returns
+    /// those at `positions`.
+    fn spread(&self, count: usize, positions: &[usize]) -> Vec<usize> {
         let mut taken = BTreeMap::<usize, usize>::new();
         let turn = |host: usize| {
             (*taken.entry(self.sites[host]).and_modify(|it| *it += 1).or_default(), host)
@@ -135,7 +136,23 @@ impl Fabric {
         let turns = BTreeSet::from_iter((0..self.hosts()).map(turn));
         let mut hosts = Vec::from_iter(turns.into_iter().take(count).map(|(_, host)| host));
         hosts.sort_by_key(|&host| (self.sites[host], host));
-        Ok(hosts)
+        positions.iter().map(|&position| hosts[position]).collect()
+    }
+
+    /// Divides `count` positions evenly among the sites, and gives a host only to those in use.
+    fn close_gaps(&self, count: usize, positions: &[usize]) -> Result<Vec<usize>> {
+        let mut free = BTreeMap::<usize, Vec<usize>>::new();
+        (0..self.hosts()).rev().for_each(|it| free.entry(self.sites[it]).or_default().push(it));
+        let mut free = Vec::from_iter(free.into_values());
+        let sites = free.len();
+        let hosts = positions.iter().map(|position| free[position * sites / count].pop());
+        hosts.collect::<Option<_>>().ok_or_else(|| {
+            let (used, own) = (positions.len(), self.hosts());
+            Error::new(format!(
+                "the workload's {used} hosts do not fit the sites of the fabric's {own}"
+            ))
+            .fix("name a larger --fabric, or leave that out")
+        })
     }
 }
 
@@ -151,14 +168,19 @@ obey_every_nak = true
 "#;
 
 /// Two datacenters in which no link between switches is oversubscribed.
-fn default(hosts: usize) -> Result<String> {
-    if hosts > MAX_HOSTS {
-        let error = Error::new(format!(
-            "the workload numbers {hosts} hosts, and the default fabric has up to {MAX_HOSTS}"
-        ));
-        return Err(error.fix("number the hosts from 0 without gaps, or name a --fabric"));
+fn default(traffic: &Traffic) -> Result<String> {
+    let (needed, positions) = (traffic.hosts_needed(), traffic.positions());
+    let in_first = positions.iter().filter(|&position| 2 * position < needed).count();
+    let each = match needed {
+        ..=MAX_HOSTS => needed.div_ceil(2).max(1),
+        _ => in_first.max(positions.len() - in_first),
+    };
+    if 2 * each > MAX_HOSTS {
+        let most = MAX_HOSTS / 2;
+        let cause =
+            format!("the workload uses {each} hosts in one site, and the default has {most}");
+        return Err(Error::new(cause).fix("import a part of the workload, or name a --fabric"));
     }
-    let each = hosts.div_ceil(2).max(1);
     let leaves = each.div_ceil(HOSTS_PER_LEAF).min(MAX_LEAVES);
     let per_leaf = each.div_ceil(leaves);
     Ok(format!(

@@ -1,10 +1,17 @@
 //! Splits a text file into lines and words, and reads numbers with errors that name the line.
 
 use super::TimeUnit;
+use super::traffic::Endpoint;
 use spillway::document::Document;
 use spillway::{Error, Result};
 use std::fmt::Display;
+use std::str::FromStr;
 use std::time::Duration;
+
+/// The longest line, in bytes. A list of 8,192 switches fits.
+pub(super) const MAX_LINE: usize = 64 << 10;
+pub(super) const BEYOND_COUNT: &str =
+    "this is beyond the count at the top of the file, so ns-3 ignores it too";
 
 #[derive(Clone, Copy)]
 pub(super) struct Line<'a> {
@@ -19,6 +26,14 @@ pub(super) fn of(document: &Document) -> impl Iterator<Item = Line<'_>> {
     let line = |(number, text)| Line { file: document.name(), number, text };
     let texts = document.text().lines().map(|it| it.split('#').next().unwrap_or_default().trim());
     (1..).zip(texts).map(line).filter(|line| !line.text.is_empty())
+}
+
+pub(super) fn check_lengths(document: &Document) -> Result<()> {
+    let long = (1..).zip(document.text().lines()).find(|(_, text)| text.len() > MAX_LINE);
+    long.map_or(Ok(()), |(number, text)| {
+        let line = Line { file: document.name(), number, text };
+        Err(line.error("this line is longer than 64 KiB", "put each flow on a line of its own"))
+    })
 }
 
 impl<'a> Line<'a> {
@@ -42,6 +57,23 @@ impl<'a> Line<'a> {
         })
     }
 
+    /// Refuses a file that has fewer of `what` than this line declares.
+    pub fn check_count(self, declared: u64, found: usize, what: &str) -> Result<()> {
+        if (found as u64) < declared {
+            let cause = format!("this declares {declared} {what}, but the file has {found}");
+            return Err(self.error(cause, "copy the whole file again, or correct the count"));
+        }
+        Ok(())
+    }
+
+    pub fn parse<T: FromStr<Err = Error>>(self, word: &str) -> Result<T> {
+        word.parse().map_err(|error| self.locate(error))
+    }
+
+    pub fn host(self, word: &str) -> Result<Endpoint> {
+        self.whole(word, "host's number").map(Endpoint::Number)
+    }
+
     /// Reads a number that is not negative. `what` names it in the error.
     pub fn number(self, word: &str, what: &str) -> Result<f64> {
         let number = word.parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
@@ -57,7 +89,12 @@ impl<'a> Line<'a> {
     }
 
     pub fn time(self, word: &str, unit: TimeUnit) -> Result<Duration> {
-        Duration::try_from_secs_f64(self.number(word, "time")? * unit.seconds())
+        self.multiple_of(word, unit.seconds())
+    }
+
+    /// Reads a time whose unit is this many `seconds`.
+    pub fn multiple_of(self, word: &str, seconds: f64) -> Result<Duration> {
+        Duration::try_from_secs_f64(self.number(word, "time")? * seconds)
             .map_err(|_| self.error(format!("the time {word} is too large"), "check --time-unit"))
     }
 }

@@ -8,30 +8,42 @@ mod capture;
 mod cdf;
 mod columns;
 mod fabric;
-mod hpcc;
+mod format;
 mod htsim;
 mod lines;
 mod msccl;
+mod notation;
+mod ns3_flows;
+mod ns3_topology;
 mod table;
 mod traffic;
 mod write;
 
-use crate::model::scenario::{Edit, MAX_FILE, Overrides, Scenario};
+use crate::model::scenario::{Edit, MAX_FILE, MAX_TIME, Overrides, Scenario};
 use crate::report::{make_directory, write_file};
 use clap::{Args, ValueEnum};
 use fabric::Fabric;
+use format::Format;
+use notation::Decimal;
+use ns3_flows::Columns;
 use serde::Serialize;
 use spillway::document::Document;
 use spillway::trace::Reader;
-use spillway::units::{ByteCount, Span};
+use spillway::units::{ByteCount, Rate, Span};
 use spillway::{Error, Result};
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use traffic::{Remark, Traffic};
+
+/// The time that a run may take after its last flow has started.
+const TIME_TO_FINISH: Duration = Duration::from_secs(60);
+/// The least such time if endless flows fill all of it. It covers three timeouts of 67 ms.
+const TIME_BESIDE_ENDLESS: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// An htsim connection matrix, an HPCC flow or topology file, a flow-size CDF, MSCCL XML, a CSV
+    /// An htsim connection matrix, an ns-3 flow or topology file, a flow-size CDF, MSCCL XML, a CSV
     /// or a RoCEv2 capture
     file: PathBuf,
     /// Write the scenario here [default: print it, unless --json is given]
@@ -40,7 +52,7 @@ pub(crate) struct Flags {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// A scenario or an HPCC topology file, whose fabric carries the flows [default: two
+    /// A scenario or an ns-3 topology file, whose fabric carries the flows [default: two
     /// datacenters with hosts of 100 Gbit/s, 2.5 ms apart]
     #[arg(long, value_name = "SCENARIO", alias = "topology")]
     fabric: Option<PathBuf>,
@@ -50,10 +62,14 @@ pub(crate) struct Flags {
     /// The file's format [default: told by its content]
     #[arg(long)]
     format: Option<Format>,
-    /// The unit of start times that have none [default: ps for htsim, and otherwise s]
+    /// The unit of start times that have none [default: ps or us for htsim, and otherwise s]
     #[arg(long, value_name = "UNIT")]
     time_unit: Option<TimeUnit>,
-    /// For MSCCL, the size of the collective's buffer [default: 64MiB]
+    /// For a CSV, the decimal mark [default: told by the numbers]
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<Decimal>,
+    /// The collective's buffer for MSCCL, or a packet's payload for ns3-rdma [default: 64MiB, or
+    /// 1000B]
     #[arg(long, value_name = "SIZE")]
     size: Option<ByteCount>,
     /// For a CDF, the share of its link that each host sends, like 0.3 [default: 30%]
@@ -70,18 +86,6 @@ pub(crate) struct Flags {
     seed: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-enum Format {
-    Htsim,
-    Hpcc,
-    HpccTopology,
-    Cdf,
-    Msccl,
-    Csv,
-    Capture,
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum TimeUnit {
     S,
@@ -91,15 +95,24 @@ enum TimeUnit {
     Ps,
 }
 
+/// What `spill-lab import --json` prints.
 #[derive(Serialize)]
 struct Summary {
+    /// The version of this format.
     version: u32,
+    /// The file that was read.
     file: String,
+    /// Its format, as `--format` names it.
     format: Format,
+    /// The scenario that was written, if any.
     out: Option<String>,
+    /// The number of flows.
     flows: usize,
+    /// The sum of their sizes. Endless flows have none.
     bytes: u64,
+    /// The number of hosts that send or receive.
     hosts: usize,
+    /// The number of flows that go from one site to another.
     long_haul_flows: usize,
     /// What the file has and the scenario cannot express.
     unrepresented: Vec<Remark>,
@@ -126,8 +139,9 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
             .notes
             .push("No flow goes from one site to another, so none counts as local.".into());
     }
+    let time_limit = flags.time_limit(&fabric, &mut traffic);
     let title = format!("Imported from {}", flags.file.file_name().unwrap_or_default().display());
-    let text = write::scenario(&title, &fabric, &traffic, &placed)?;
+    let text = write::scenario(&title, &fabric, &traffic, &placed, time_limit)?;
     Scenario::read(Document::new("the imported scenario", &text))?
         .variants(&Overrides::default(), &[])?;
     let summary = Summary {
@@ -157,24 +171,35 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
 }
 
 fn read(flags: &Flags) -> Result<(Format, Traffic, Fabric)> {
-    let fabric_for = |hosts| Fabric::new(flags.fabric.as_deref(), hosts, &flags.set);
+    let fabric_for = |traffic: &Traffic| Fabric::new(flags.fabric.as_deref(), traffic, &flags.set);
+    let fabric_of = |declared_hosts| fabric_for(&Traffic { declared_hosts, ..Traffic::default() });
     if flags.format.map_or_else(|| is_capture(&flags.file), |it| it == Format::Capture) {
         let traffic = capture::read(Reader::open(&flags.file)?)?;
-        let fabric = fabric_for(traffic.hosts_needed())?;
-        return Ok((Format::Capture, traffic, fabric));
+        return fabric_for(&traffic).map(|fabric| (Format::Capture, traffic, fabric));
     }
     let document = Document::open_up_to(&flags.file, MAX_FILE)?;
     let format = flags.format.map_or_else(|| Format::of(&document), Ok)?;
+    if format != Format::Msccl {
+        lines::check_lengths(&document)?;
+    }
+    let ns3 = |columns| ns3_flows::read(&document, columns, flags.time_unit.unwrap_or(TimeUnit::S));
     let traffic = match format {
         Format::Htsim => htsim::read(&document, flags.time_unit)?,
-        Format::Hpcc => hpcc::flows(&document, flags.time_unit.unwrap_or(TimeUnit::S))?,
+        Format::Hpcc => ns3(Columns::Hpcc)?,
+        Format::Conweave => ns3(Columns::Conweave)?,
+        Format::Ns3Rdma => {
+            // The hosts that the flows use are needed to find the fabric, and so the hosts' rate.
+            let at = |rate| ns3(Columns::Ns3Rdma(flags.size.unwrap_or(ByteCount(1000)), rate));
+            at(fabric_for(&at(Rate::from_bps(u64::MAX))?)?.slowest_host())?
+        }
         Format::Msccl => msccl::read(&document, flags.size.unwrap_or(ByteCount(64 << 20)))?,
-        Format::Csv | Format::Capture => table::read(&document, flags.time_unit)?,
+        Format::Csv | Format::Capture => table::read(&document, flags.time_unit, flags.decimal)?,
         Format::HpccTopology => {
-            return Ok((format, Traffic::default(), Fabric::of_hpcc(&document, &flags.set)?));
+            let fabric = Fabric::of_ns3(&document, None, &flags.set)?;
+            return Ok((format, Traffic::default(), fabric));
         }
         Format::Cdf => {
-            let fabric = fabric_for(flags.hosts.map_or(cdf::DEFAULT_HOSTS, usize::from))?;
+            let fabric = fabric_of(flags.hosts.map_or(cdf::DEFAULT_HOSTS, usize::from))?;
             return Ok((format, cdf::draw(&document, flags, &fabric)?, fabric));
         }
     };
@@ -182,8 +207,7 @@ fn read(flags: &Flags) -> Result<(Format, Traffic, Fabric)> {
         let error = Error::new("it has no flows").fix("check that it is the right file");
         return Err(document.error(error));
     }
-    let fabric = fabric_for(traffic.hosts_needed())?;
-    Ok((format, traffic, fabric))
+    fabric_for(&traffic).map(|fabric| (format, traffic, fabric))
 }
 
 /// Only a regular file is looked into, since a pipe cannot be read twice.
@@ -195,13 +219,33 @@ fn is_capture(path: &Path) -> bool {
 }
 
 impl Flags {
+    /// The scenario's `time_limit`. A run with an endless flow lasts that long, so it is kept short.
+    fn time_limit(&self, fabric: &Fabric, traffic: &mut Traffic) -> Duration {
+        let own = fabric.scenario.settings_under(&[]).time_limit.0;
+        let last_start = traffic.transfers.iter().map(|it| it.start).max().unwrap_or_default();
+        if self.set.iter().any(|it| it.key.ends_with("time_limit")) {
+            return own;
+        } else if traffic.transfers.iter().all(|it| !it.is_endless) {
+            return (last_start + TIME_TO_FINISH).min(MAX_TIME).max(own);
+        }
+        let alone = fabric.slowest_host().time_for(traffic.bytes_of_busiest_host());
+        let limit = (last_start + TIME_BESIDE_ENDLESS + alone.saturating_mul(4)).min(MAX_TIME);
+        traffic.notes.push(format!(
+            "Endless flows send until the run ends, at {} ms. --set time_limit=TIME changes that.",
+            limit.as_millis()
+        ));
+        Duration::from_millis(limit.as_millis() as u64)
+    }
+
     /// Refuses a flag that would change nothing for a file of this format.
     fn check_apply_to(&self, format: Format) -> Result<()> {
-        let has_times = matches!(format, Format::Htsim | Format::Hpcc | Format::Csv);
+        let has_times =
+            !matches!(format, Format::HpccTopology | Format::Cdf | Format::Msccl | Format::Capture);
         let flags = [
             ("fabric", self.fabric.is_some(), format != Format::HpccTopology),
             ("time-unit", self.time_unit.is_some(), has_times),
-            ("size", self.size.is_some(), format == Format::Msccl),
+            ("decimal", self.decimal.is_some(), format == Format::Csv),
+            ("size", self.size.is_some(), matches!(format, Format::Msccl | Format::Ns3Rdma)),
             ("load", self.load.is_some(), format == Format::Cdf),
             ("duration", self.duration.is_some(), format == Format::Cdf),
             ("hosts", self.hosts.is_some(), format == Format::Cdf),
@@ -213,34 +257,6 @@ impl Flags {
                     .fix("leave it out"))
             },
         )
-    }
-}
-
-impl Format {
-    /// Tells a text format by its first line that is neither blank nor a comment.
-    fn of(document: &Document) -> Result<Self> {
-        let Some(first) = lines::of(document).next() else {
-            return Err(
-                document.error(Error::new("it is empty").fix("check that it is the right file"))
-            );
-        };
-        let is_numeric = first.words().all(|word| word.parse::<f64>().is_ok());
-        let keyword = first.words().next().unwrap_or_default();
-        Ok(match first.words().count() {
-            _ if first.text.starts_with('<') => Self::Msccl,
-            _ if htsim::HEADERS.contains(&keyword) || keyword.contains("->") => Self::Htsim,
-            1 if is_numeric => Self::Hpcc,
-            2 if is_numeric => Self::Cdf,
-            3 if is_numeric && hpcc::is_topology(document) => Self::HpccTopology,
-            _ if lines::of(document).take(3).any(|it| it.text.contains(table::DELIMITERS)) => {
-                Self::Csv
-            }
-            _ => {
-                let fix =
-                    "name it with --format: htsim, hpcc, hpcc-topology, cdf, msccl, csv or capture";
-                return Err(first.error("this begins no format that is known", fix));
-            }
-        })
     }
 }
 

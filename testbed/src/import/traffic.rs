@@ -5,7 +5,7 @@ use crate::model::scenario::{MAX_FLOWS, MAX_TIME, MAX_TRANSFER, Stage, Wait};
 use serde::Serialize;
 use spillway::units::{ByteCount, Rate};
 use spillway::{Error, Result};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -19,6 +19,8 @@ pub(super) struct Traffic {
     pub barriers: Vec<Wait>,
     /// How many hosts the file says that there are.
     pub declared_hosts: usize,
+    /// For a capture, its data packets, and how many of them were resent.
+    pub captured: Option<(u64, u64)>,
     pub remarks: Vec<Remark>,
     pub notes: Vec<String>,
 }
@@ -27,7 +29,9 @@ pub(super) struct Traffic {
 pub(super) struct Transfer {
     pub from: Endpoint,
     pub to: Endpoint,
+    /// It is 0 if the transfer is endless.
     pub bytes: u64,
+    pub is_endless: bool,
     pub start: Duration,
     pub wait: Wait,
     pub dscp: Option<u8>,
@@ -47,7 +51,9 @@ pub(super) enum Endpoint {
 /// Something on these lines of the file that the scenario cannot express.
 #[derive(Serialize)]
 pub(super) struct Remark {
+    /// The lines of the file, counting from 1.
     pub lines: Vec<usize>,
+    /// What they have, and what became of it.
     pub what: String,
 }
 
@@ -61,7 +67,7 @@ impl Traffic {
                 format!("this flow goes from {} to itself", transfer.from),
                 "remove it, or correct it",
             ),
-            0 => ("this flow has 0 bytes, or no end".into(), "give it a size"),
+            0 if !transfer.is_endless => ("this flow has no bytes".into(), "give it a size"),
             bytes if bytes > MAX_TRANSFER.0 => (
                 format!("this flow has {}", ByteCount(bytes)),
                 "split it into flows of 16GiB or less",
@@ -104,19 +110,39 @@ impl Traffic {
         self.transfers.iter().map(|it| &it.wait).chain(&self.barriers).cloned().collect()
     }
 
+    /// The most that any host sends, or receives.
+    pub fn bytes_of_busiest_host(&self) -> u64 {
+        let mut bytes = BTreeMap::<_, u64>::new();
+        for transfer in &self.transfers {
+            for end in [&transfer.from, &transfer.to].into_iter().enumerate() {
+                *bytes.entry(end).or_default() += transfer.bytes;
+            }
+        }
+        bytes.into_values().max().unwrap_or_default()
+    }
+
     pub fn endpoints(&self) -> BTreeSet<&Endpoint> {
         self.transfers.iter().flat_map(|it| [&it.from, &it.to]).collect()
     }
 
+    /// The endpoints, if there are any and all are numbers.
+    pub fn numbers(&self) -> Option<BTreeSet<u64>> {
+        let number = |it: &Endpoint| if let Endpoint::Number(it) = it { Some(*it) } else { None };
+        let numbers: BTreeSet<_> =
+            self.endpoints().into_iter().map(number).collect::<Option<_>>()?;
+        Some(numbers).filter(|it| !it.is_empty())
+    }
+
+    /// Each endpoint's position among the hosts that the workload needs, in the endpoints' order.
+    pub fn positions(&self) -> Vec<usize> {
+        let endpoints = self.endpoints();
+        let ranks = endpoints.iter().map(|it| Some(it.rank()? as usize)).collect::<Option<_>>();
+        ranks.unwrap_or_else(|| (0..endpoints.len()).collect())
+    }
+
     /// The hosts that the workload needs. Where hosts have numbers, those that are skipped count.
     pub fn hosts_needed(&self) -> usize {
-        let endpoints = self.endpoints();
-        let after_last =
-            endpoints.iter().map(|it| Some(it.rank()? as usize + 1)).collect::<Option<Vec<_>>>();
-        after_last
-            .and_then(|it| it.into_iter().max())
-            .unwrap_or(endpoints.len())
-            .max(self.declared_hosts)
+        self.positions().into_iter().map(|it| it + 1).fold(self.declared_hosts, usize::max)
     }
 }
 

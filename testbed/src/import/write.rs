@@ -2,7 +2,7 @@
 
 use super::fabric::{Fabric, Placement};
 use super::traffic::{Traffic, Transfer};
-use crate::model::scenario::{Device, Kind, MAX_PORTS, MAX_TIME, Wait};
+use crate::model::scenario::{Device, Kind, MAX_PORTS, Wait};
 use forwarder::config::Class;
 use spillway::document::VERSION;
 use spillway::{Context, Result};
@@ -16,8 +16,6 @@ const LOCAL: u8 = 40;
 const LOCAL_ALPHA: f64 = 8.0;
 /// The rate that one node is planned to carry, in bit/s.
 const NODE_CARRIES: u64 = 200_000_000_000;
-/// The time that a run may take after its last flow has started.
-const TIME_TO_FINISH: Duration = Duration::from_secs(60);
 
 struct Writer<'a> {
     fabric: &'a Fabric,
@@ -32,24 +30,25 @@ pub(super) fn scenario(
     fabric: &Fabric,
     traffic: &Traffic,
     placed: &Placement,
+    time_limit: Duration,
 ) -> Result<String> {
     let has_long_haul = traffic.transfers.iter().any(|it| fabric.crosses(it, placed));
     let writer = Writer { fabric, traffic, placed, has_long_haul };
     let mut file: DocumentMut = fabric.scenario.text().parse().context("cannot read the fabric")?;
-    for key in ["version", "title", "flow", "barrier", "job"] {
+    for key in ["version", "title", "flow", "barrier", "job", "captured"] {
         file.remove(key);
     }
-    let last_start = traffic.transfers.iter().map(|it| it.start).max().unwrap_or_default();
-    let limit = (last_start + TIME_TO_FINISH)
-        .min(MAX_TIME)
-        .max(fabric.scenario.settings_under(&[]).time_limit.0);
     if let Some(settings) =
         file.entry("settings").or_insert_with(toml_edit::table).as_table_like_mut()
     {
-        settings.insert("time_limit", toml_edit::value(format!("{}s", limit.as_secs())));
+        let millis = time_limit.as_micros() as f64 / 1e3;
+        settings.insert("time_limit", toml_edit::value(format!("{millis}ms")));
     }
     let mut text =
         format!("version = {VERSION}\ntitle = {}\n\n{}", Value::from(title), writer.comments());
+    if let Some((packets, resent)) = traffic.captured {
+        text += &format!("captured = {{ packets = {packets}, resent = {resent} }}\n\n");
+    }
     if !traffic.transfers.is_empty() {
         file.remove("class");
         text += &list("class", writer.classes().iter().map(class).collect::<Result<Vec<_>>>()?);
@@ -86,8 +85,12 @@ impl Writer<'_> {
     }
 
     fn comments(&self) -> String {
-        let renamed = self.placed.iter().filter(|(endpoint, _)| endpoint.rank().is_none());
-        let renamed = renamed.filter(|(endpoint, host)| endpoint.to_string() != self.host(**host));
+        let has_gaps_closed = self.traffic.hosts_needed() > self.fabric.hosts();
+        let renamed = self.placed.iter().filter(|(endpoint, host)| {
+            let name = self.host(**host);
+            (endpoint.rank().is_none() || has_gaps_closed && format!("h{endpoint}") != name)
+                && endpoint.to_string() != name
+        });
         let lines = (self.traffic.notes.iter().cloned())
             .chain(self.traffic.remarks.iter().map(|it| format!("Not represented: {it}.")))
             .chain(renamed.map(|(endpoint, &host)| format!("{} is {endpoint}.", self.host(host))));
@@ -173,7 +176,11 @@ impl Writer<'_> {
             let [from, to] = [&transfer.from, &transfer.to].map(|it| self.host(self.placed[it]));
             let keys = [
                 awaited.contains(&i).then(|| format!(r#"name = "{}""#, self.name(i))),
-                Some(format!(r#"from = "{from}", to = "{to}", size = {}"#, transfer.bytes)),
+                Some(format!(r#"from = "{from}", to = "{to}""#)),
+                Some(match transfer.is_endless {
+                    true => "endless = true".into(),
+                    false => format!("size = {}", transfer.bytes),
+                }),
                 (!transfer.start.is_zero())
                     .then(|| format!(r#"start = "{}us""#, transfer.start.as_nanos() as f64 / 1e3)),
                 self.after(&transfer.wait),

@@ -26,6 +26,18 @@ fn import(file: impl AsRef<[u8]>, flags: &[&str]) -> Imported {
     Imported { summary: Json::of(&output), path, _directory }
 }
 
+/// Imports `flows` onto an ns-3 `topology`.
+fn attempt_on(topology: &str, flows: &str) -> (Output, String, TempDir) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, topology).unwrap();
+    attempt(flows, &["--fabric", file.path().to_str().unwrap()])
+}
+
+fn import_on(topology: &str, flows: &str) -> Imported {
+    let (output, path, _directory) = attempt_on(topology, flows);
+    Imported { summary: Json::of(&output), path, _directory }
+}
+
 impl Imported {
     fn totals(&self) -> [u64; 2] {
         ["flows", "bytes"].map(|key| self.summary[key].count())
@@ -34,6 +46,20 @@ impl Imported {
     fn flows(&self) -> Vec<String> {
         let text = fs::read_to_string(&self.path).unwrap();
         text.lines().filter(|it| it.contains("from = ")).map(|it| it.trim().into()).collect()
+    }
+
+    /// The value of `key` in each flow, or `-` if the flow lacks it.
+    fn values(&self, key: &str) -> Vec<String> {
+        let value = |flow: &str| {
+            let (_, rest) = flow.split_once(&format!(" {key} = "))?;
+            Some(rest.split([',', ' ']).next()?.trim_matches('"').to_owned())
+        };
+        self.flows().iter().map(|flow| value(flow).unwrap_or("-".into())).collect()
+    }
+
+    fn warned_lines(&self) -> Vec<u64> {
+        let remarks = self.summary["unrepresented"].list();
+        remarks.iter().flat_map(|it| it["lines"].list().iter().map(Json::count)).collect()
     }
 
     fn iteration(&self) -> f64 {
@@ -123,15 +149,12 @@ fn a_table_is_the_same_however_a_spreadsheet_saved_it() {
 
 #[test]
 fn hpcc_flows_run_on_an_hpcc_topology_and_what_is_left_out_is_named() {
-    let topology = tempfile::NamedTempFile::new().unwrap();
-    let links =
-        "1 0 10Gbps 0.001ms 0\n2 0 10Gbps 1000ns 0\n0 4 40Gbps 2ms 0.01\n3 4 10Gbps 1us 0\n";
-    fs::write(&topology, format!("5 2 4\n0 4\n{links}")).unwrap();
+    let links = "1 0 10Gbps 0.001ms 0\n2 0 10Gbps 1000ns 0\n0 4 40Gbps 2ms 0\n3 4 10Gbps 1us 0
+        4 4 40Gbps 100ns 0\n";
     let flows = "2\n1 3 3 100 2000000 2\n2 1 3 100 5000 2.001\n9 1 3 100 5000 3\n";
-    let imported = import(flows, &["--fabric", topology.path().to_str().unwrap()]);
+    let imported = import_on(&format!("5 2 5\n0 4\n{links}"), flows);
     assert!(imported.totals() == [2, 2_005_000] && imported.summary["long_haul_flows"] == 1);
-    let lines = imported.summary["unrepresented"].list().iter().map(|it| it["lines"][0].count());
-    assert!(lines.eq([4, 5]), "{}", imported.summary);
+    assert_eq!(imported.warned_lines(), [4, 7]);
     let [drop, ..] = sim::<6>(&[&imported.path]);
     assert_within(figure(&drop, "fct_ms"), 0.01, 4.0 + 1.62);
 }
@@ -181,6 +204,12 @@ fn what_cannot_become_a_flow_is_refused_with_its_line_and_no_scenario_is_written
         (htsim("1->2 trigger 1 size 9"), 3, "never starts"),
         (htsim("1->2 trigger 1 size 9 send_done_trigger 1"), 3, "circle"),
         (htsim("1->2 start 0 size 99000000000"), 3, "16GiB"),
+        (htsim("1->2 start 0"), 3, "no bytes"),
+        (
+            htsim("1->2 trigger 1 size 9\n2->1 start 0 size 0 send_done_trigger 1"),
+            3,
+            "never starts",
+        ),
         (htsim("Connections 2"), 3, "declares 2 flows"),
         ("2\n0 1 3 100 9 0\n0 1 3 9 0\n".into(), 3, "needs 6"),
         ("0 0\n900 60\n800 100\n".into(), 3, "sort"),
@@ -225,5 +254,164 @@ fn flows_that_never_meet_do_not_add_to_the_servers_that_are_advised() {
     let first = import(table.replace(",10\n", ",26\n"), &[]);
     // On a named fabric, DSCP 10 has no class yet.
     let advice = json(&["advise", &import(table, &["--fabric", &first.path]).path]);
-    assert!(advice["servers"] == 1 && advice["ports"] == 1, "{}", advice["verdict"]);
+    assert!(advice["servers"] == 1 && advice["ports"] == 2, "{}", advice["verdict"]);
+}
+
+#[test]
+fn each_familys_topology_gives_the_same_fabric() {
+    let scenario = |header: &str, rate: &str, ending: &str| {
+        let links = ["0 2", "1 3", "2 3"].map(|ends| format!("{ends} {rate} {ending}\n")).concat();
+        let imported = import_on(&format!("{header}\n{links}"), "1\n0 1 3 100 9000 0\n");
+        fs::read_to_string(&imported.path).unwrap().replace('\n', "")
+    };
+    let hpcc = scenario("4 2 3\n2 3", "25Gbps", "0.002ms 0");
+    assert!(hpcc.contains(r#"ends = ["s2", "s3"], rate = "25000Mbit", delay = "2us" }"#), "{hpcc}");
+    assert_eq!(scenario("4 2 2 3\n2 3", "25000000000.0", "2us 0"), hpcc);
+    assert_eq!(scenario("4 2 2 3 25000000000 25000000000\n2\n3", "2.5e10", "2us 0"), hpcc);
+    assert_eq!(scenario("4 2 3\n2 3", "25Gb/s", "2000ns"), hpcc);
+    assert!(scenario("4 2 3\n2 3", "25Gbps", "2us 0.001").contains("loss = 0.001 }"));
+}
+
+#[test]
+fn a_fault_in_a_topology_is_refused_with_its_own_line() {
+    for (link, words) in [
+        ("3 4 1Gbps 1us 0", "neither end is a switch"),
+        ("3 2 1Gbps 5s 0", "too long"),
+        ("1 2 1Gbps 1us 0", "second link"),
+    ] {
+        let topology = format!("# Ours\n5 1 3\n2\n\n0 2 1Gbps 1us 0\n1 2 1Gbps 1us 0\n\n{link}\n");
+        let said = refusal(&attempt(topology, &[]).0);
+        assert!(said.contains("line 8: ") && said.contains(words), "{said}");
+    }
+}
+
+#[test]
+fn each_familys_flows_are_read_by_its_own_columns() {
+    for (file, flags, format, sizes) in [
+        ("2\n0 3 3 10001 7000 2.0\n1 3 3 10002 1 2.00002\n", &[][..], "hpcc", ["7000", "1"]),
+        ("2 \n0 3 3 7000 2.000000100\n1 3 3 0 2.0000201\n", &[], "conweave", ["7000", "1"]),
+        ("2\n0 3 3 70 2.0 9.5\n1 3 3 1 2.00002 9.5\nNotes", &[], "ns3-rdma", ["70000", "1000"]),
+        ("2\n0 3 3 70000 2 9\n1 3 3 1 2.00002 9\n", &["--size=8"], "ns3-rdma", ["560000", "8"]),
+        // At 100 Gbit/s, the first flow sends 12.5 MB before it stops.
+        ("2\n0 3 3 9999999 0 0.001\n1 3 3 1 0.00002 1\n", &[], "ns3-rdma", ["12500000", "1000"]),
+    ] {
+        let imported = import(file, flags);
+        assert!(imported.summary["format"] == format, "{file}");
+        assert_eq!(imported.values("size"), sizes);
+        assert_eq!(imported.values("start"), ["-", "20us"]);
+    }
+    let either = "1\n0 3 3 100 2 9\n";
+    assert!(refusal(&attempt(either, &[]).0).contains("--format hpcc or --format ns3-rdma"));
+    assert_eq!(import(either, &["--format=hpcc"]).totals(), [1, 2]);
+    assert_eq!(import(either, &["--format=ns3-rdma"]).totals(), [1, 100_000]);
+}
+
+#[test]
+fn htsims_starts_are_in_the_unit_that_spreads_them_out() {
+    let starts = |start: &str, flags: &[&str]| {
+        let imported = import(format!("0->1 start 0 size 9\n0->1 start {start} size 9"), flags);
+        let is_noted = imported.summary["notes"].to_string().contains("--time-unit");
+        assert_eq!(is_noted, flags.is_empty());
+        imported.values("start").remove(1)
+    };
+    assert_eq!(starts("75", &[]), "75us");
+    assert_eq!(starts("75000000", &[]), "75us");
+    assert_eq!(starts("75000", &["--time-unit=ps"]), "0.075us");
+    assert_eq!(starts("2000000 id 1 msg", &[]), "2000000us");
+}
+
+#[test]
+fn messages_of_one_connection_leave_one_after_the_other() {
+    // The first 10 packets leave alone, so the 30 that they trigger end after 40 ms.
+    let matrix = "Nodes 4\n0->1 id 1 msg 2 start 5 size 81920
+        0->1 id 1 msg start 0 size 40960 send_done_trigger 1
+        2->3 id 2 msg trigger 1 size 122880\ntrigger id 1 oneshot";
+    let imported = import(matrix, &SLOW);
+    assert_eq!(imported.totals(), [3, 60 * 4096]);
+    assert_within(imported.iteration(), 0.03, 40.0);
+}
+
+#[test]
+fn an_endless_flow_takes_its_share_until_the_run_ends() {
+    let htsim = "Nodes 4\n0->1 start 0 size 0\n0->1 start 0 size 81920";
+    let ns3 = "2\n0 1 3 100 1000000000000 0.1\n0 1 3 100 81920 0.1\n3 2 3 100 9 0";
+    for file in [htsim, ns3] {
+        let imported = import(file, &SLOW);
+        assert_eq!(imported.values("endless"), ["true", "-"]);
+        let [run] = sim(&[&imported.path, "--variant=ideal"]);
+        // The other flow's 20 packets get every second turn on the sender's link.
+        assert_within(figure(&run, "fct_ms"), 0.1, 40.0);
+        assert_zero(&run, &["unfinished"]);
+    }
+}
+
+#[test]
+fn hosts_that_no_flow_uses_count_against_no_limit() {
+    let matrix = "Nodes 100000\n7->99000 start 0 size 9\n49999->7 start 0 size 9";
+    for flags in [&[][..], &["--fabric=training"]] {
+        let imported = import(matrix, flags);
+        assert!(imported.summary["hosts"] == 3 && imported.summary["long_haul_flows"] == 1);
+        assert!(fs::read_to_string(&imported.path).unwrap().contains("# h2 is 49999.\n"));
+    }
+    // A switch of a scenario has at most 120 links.
+    let links = String::from_iter((1..=200).map(|host| format!("0 {host} 40Gbps 1us 0\n")));
+    let imported = import_on(&format!("201 1 200\n0\n{links}"), "1\n200 7 3 100 9000 0\n");
+    assert_eq!([imported.values("from"), imported.values("to")], [["h200"], ["h7"]]);
+    assert_eq!(imported.warned_lines().len(), 198);
+}
+
+#[test]
+fn a_unit_means_the_same_in_a_heading_as_in_a_cell() {
+    let flows = |heading: &str, cell: &str| {
+        import(format!("src,dst,bytes,{heading}\n0,1,9,\n0,1,9,{cell}"), &[]).flows()
+    };
+    for (column, units) in
+        [("rate", &["GB/s", "Gb/s", "MBps", "Mbps"][..]), ("start", &["min", "µs"])]
+    {
+        for unit in units {
+            let in_cell = flows(column, &format!("5{unit}"));
+            assert_eq!(flows(&format!("{column} ({unit})"), "5"), in_cell, "{unit}");
+        }
+    }
+    assert!(flows("rateMBps", "500")[1].contains(r#"rate = "4000Mbit""#));
+    assert!(flows("startTimeMs", "2")[1].contains(r#"start = "2000us""#));
+}
+
+#[test]
+fn a_column_has_one_way_of_writing_numbers() {
+    let table = |delimiter: &str, [first, second]: [&str; 2], start: &str| {
+        format!("src|dst|Size (MB)|start_ms\n0|2|{first}|0\n1|3|{second}|{start}\n")
+            .replace('|', delimiter)
+    };
+    for (delimiter, sizes, start, flags, bytes) in [
+        (";", ["1.5", "1.125"], "0", &[][..], "1125000"),
+        ("\t", ["1,5", "1,125"], "0", &[], "1125000"),
+        (",", ["\"1,125\"", "\"1,5\""], "0", &[], "1500000"),
+        (";", ["1.000,5", "1.125"], "0", &[], "1125000000"),
+        (";", ["2", "1.125"], "0.5", &[], "1125000"),
+        (";", ["2", "1,125"], "0", &[], "1125000"),
+        (",", ["2", "1.125"], "0", &[], "1125000"),
+        (";", ["2", "1.125"], "0", &["--decimal=point"], "1125000"),
+        (";", ["2", "1.125"], "0", &["--decimal=comma"], "1125000000"),
+    ] {
+        let file = table(delimiter, sizes, start);
+        assert_eq!(import(&file, flags).values("size")[1], bytes, "{file}");
+    }
+    for (delimiter, sizes, flags, words) in [
+        (";", ["2", "1.125"], &[][..], "may mean 1.125 or 1125"),
+        ("\t", ["2", "1,125"], &[], "--decimal"),
+        (";", ["1.5", "1,5"], &[], "another decimal mark than line 2"),
+        (";", ["2", "1.5"], &["--decimal=comma"], "is no number"),
+    ] {
+        let said = refusal(&attempt(table(delimiter, sizes, "0"), flags).0);
+        assert!(said.contains("line 3: ") && said.contains(words), "{said}");
+    }
+}
+
+#[test]
+fn a_very_long_line_is_refused_without_being_read_or_repeated() {
+    for (start, flags) in [("0,1,9,0\n0,1,", &[][..]), ("Nodes 2\n0->1 ", &["--format=htsim"])] {
+        let said = refusal(&attempt(start.to_owned() + &"9,".repeat(1 << 20), flags).0);
+        assert!(said.contains("line 2: this line is longer than") && said.len() < 200, "{said}");
+    }
 }
