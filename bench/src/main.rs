@@ -16,6 +16,7 @@ mod target;
 mod throughput;
 
 use clap::{CommandFactory, Parser};
+use spill_node::manual;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -48,11 +49,15 @@ enum Cli {
     },
 }
 
+/// The commands that the help lists apart.
+const GROUPS: &[manual::Group] = &[("For testing Spillway itself", &["compare"])];
+
 #[global_allocator]
 static ALLOCATOR: spillway::sys::ExitingAllocator = spillway::sys::ExitingAllocator;
 
 fn main() -> ExitCode {
-    spillway::exit_code(match Cli::parse() {
+    let cli = manual::parse(std::env::args_os(), GROUPS).unwrap_or_else(|error| error.exit());
+    spillway::exit_code(match cli {
         Cli::Replay(settings) => replay::run(&settings),
         Cli::Inspect(settings) => inspect::run(&settings),
         Cli::Generate(settings) => generate::run(&settings),
