@@ -10,6 +10,7 @@ mod error;
 pub mod hash;
 pub mod history;
 pub mod host;
+pub mod markup;
 #[allow(unsafe_code)]
 pub mod pool;
 #[allow(unsafe_code)]

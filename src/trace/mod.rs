@@ -4,6 +4,7 @@
 mod blocks;
 mod compression;
 mod decode;
+mod follow;
 mod input;
 mod link_type;
 mod pcap;
@@ -16,6 +17,7 @@ mod writer;
 
 pub use blocks::Block;
 pub use decode::{Decoded, Extent, Undecoded};
+pub use follow::{Finding, Follower, Sighting};
 pub use readdress::{Addressing, Wrapping};
 pub use reader::Reader;
 pub use writer::Writer;

@@ -113,6 +113,8 @@ pub struct Recovery {
     last_old: Option<(Psn, Psn)>,
     /// The old packets since the last new one, while they may all just be late.
     unproven: Resends,
+    /// Whether the sender last went back to a packet that had passed this point.
+    was_lost_after: bool,
 }
 
 /// What a sender has sent again.
@@ -140,19 +142,41 @@ impl Recovery {
     /// this proves. A packet that may fill a gap proves nothing, since it may only have been
     /// overtaken. One that has certainly been seen before proves all those that led up to it.
     pub fn on_old(&mut self, sequence: Sequence, psn: Psn, len: u64, pause: Duration) -> Resends {
-        let last = self.last_old.replace((psn, sequence.highest));
-        let last = last.filter(|(_, highest)| *highest == sequence.highest);
-        let mut resends = if last.is_some() { self.unproven } else { Resends::default() };
         let may_fill_gap = self.skipped > 0 && psn.since(self.gap_end) < 0;
-        if last.is_none_or(|(last, _)| psn.since(last) <= 0) {
+        self.skipped = if may_fill_gap { self.skipped - 1 } else { 0 };
+        self.on_known_old(sequence, (psn, may_fill_gap), len, pause)
+    }
+
+    /// Like [`Self::on_old`], for a caller that keeps its own record of the flow's gaps.
+    pub fn on_known_old(
+        &mut self,
+        sequence: Sequence,
+        (psn, may_fill_gap): (Psn, bool),
+        len: u64,
+        pause: Duration,
+    ) -> Resends {
+        let previous = self.last_old(sequence);
+        self.last_old = Some((psn, sequence.highest));
+        let mut resends = if previous.is_some() { self.unproven } else { Resends::default() };
+        if previous.is_none_or(|previous| psn.since(previous) <= 0) {
+            self.was_lost_after = !may_fill_gap;
             *(if may_fill_gap { &mut resends.lost_before } else { &mut resends.lost_after }) += 1;
         }
         resends.packets += 1;
         resends.bytes += len;
         resends.time = resends.time.saturating_add(pause);
-        self.skipped = if may_fill_gap { self.skipped - 1 } else { 0 };
         self.unproven =
             if may_fill_gap { std::mem::take(&mut resends) } else { Resends::default() };
         resends
+    }
+
+    /// The PSN of the flow's last packet, if that was an old one.
+    pub fn last_old(&self, sequence: Sequence) -> Option<Psn> {
+        self.last_old.filter(|(_, highest)| *highest == sequence.highest).map(|(psn, _)| psn)
+    }
+
+    /// Whether the latest resends are for a packet that had passed this point.
+    pub fn was_lost_after(&self) -> bool {
+        self.was_lost_after
     }
 }

@@ -1,9 +1,10 @@
 //! The table of a capture's flows, and the form in which each is printed.
 
-use super::flow::{FlowState, Sighting};
+use super::flow::FlowState;
 use super::losses::Anomalies;
 use indexmap::IndexMap;
 use serde::{Serialize, Serializer};
+use spillway::trace::Sighting;
 use spillway::wire::{Address, Flow, Tenant};
 use std::cmp::Reverse;
 
@@ -21,18 +22,27 @@ pub(super) struct Flows {
 
 #[derive(Serialize)]
 pub(super) struct FlowSummary {
+    /// The sender.
     pub source: Address,
+    /// The receiver.
     pub destination: Address,
+    /// The receiver's queue pair number.
     pub qp: u32,
     /// `request` or `response`.
     pub kind: &'static str,
     #[serde(skip)]
     pub tenant: Tenant,
+    /// The VLANs around its packets.
     vlans: Vec<u16>,
+    /// The VNI of its innermost overlay.
     vni: Option<u32>,
+    /// Its bottom MPLS label.
     mpls_label: Option<u32>,
+    /// Its packets.
     pub packets: u64,
+    /// Their bytes, from the IP header on.
     bytes: u64,
+    /// Its packets that were captured twice.
     duplicates: u64,
     #[serde(flatten)]
     pub anomalies: Anomalies,
@@ -47,7 +57,7 @@ impl Flows {
     pub fn count(&mut self, tenant: Tenant, seen: &Sighting) -> bool {
         let key = (seen.roce.flow(), tenant);
         let state = self.current.entry(key).or_default();
-        if state.has_ended_before(seen) {
+        if state.follower.has_ended_before(seen) {
             self.ended.push((key, std::mem::take(state)));
         }
         state.count(seen)

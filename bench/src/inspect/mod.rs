@@ -1,7 +1,6 @@
 //! Implements `spill-bench inspect`, which summarises a capture. It reads one record at a time, so
 //! only the capture's flows take memory.
 
-mod duplicates;
 mod flow;
 mod flows;
 mod losses;
@@ -9,13 +8,12 @@ mod text;
 
 use crate::flow_limit::FlowLimit;
 use clap::Args;
-use flow::Sighting;
 use flows::{FLOW_BYTES, Flows};
 use losses::Anomalies;
 use serde::{Serialize, Serializer};
 use spillway::Result;
 use spillway::host::Interface;
-use spillway::trace::{Decoded, Extent, Reader, Record, Undecoded};
+use spillway::trace::{Decoded, Extent, Reader, Record, Sighting, Undecoded};
 use spillway::wire::{Ethernet, Opcode};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -34,14 +32,20 @@ pub(crate) struct Settings {
     json: bool,
 }
 
+/// What `spill-bench inspect --json` prints.
 #[derive(Default, Serialize)]
 struct Summary {
+    /// The version of this format.
     version: u32,
+    /// The capture.
     file: String,
+    /// All its records.
     packets: u64,
+    /// Records with a RoCEv2 header, under whatever lies around it.
     roce_packets: u64,
     /// The packets' bytes on the wire.
     bytes: u64,
+    /// Seconds from the first record to the last.
     duration_s: f64,
     /// Records that hold only the start of their packet, or that the file ends in.
     cut_short: u64,
@@ -57,12 +61,16 @@ struct Summary {
     malformed: u64,
     /// RoCEv2 records of a packet that had been captured at another point already.
     duplicates: u64,
+    /// Congestion notification packets.
     cnps: u64,
     #[serde(flatten)]
     anomalies: Anomalies,
-    /// Packets by kind of tunnel and of other header, whatever they carry.
+    /// Records by kind of tunnel, at any depth.
     tunnels: BTreeMap<&'static str, u64>,
+    /// Records by kind of other header.
     other_headers: BTreeMap<&'static str, u64>,
+    /// The other frames by what they hold, such as `RoCE v1` or `TCP`. The 16 commonest kinds are
+    /// named.
     not_roce: OtherTraffic,
     /// The flows, largest first.
     flows: Flows,
@@ -117,8 +125,8 @@ impl Summary {
             Ok(roce) => {
                 let (time, point) = (record.time.as_nanos() as u64, decoded.point ^ record.point);
                 let (packet, point) = (&frame[decoded.packet], (point >> 32 ^ point) as u32);
-                let is_new =
-                    self.flows.count(decoded.tenant, &Sighting { roce, packet, time, point });
+                let seen = Sighting { roce, packet, time, is_time_rough: false, point };
+                let is_new = self.flows.count(decoded.tenant, &seen);
                 self.roce_packets += 1;
                 self.fragmented += u64::from(decoded.extent == Extent::FirstFragment);
                 self.duplicates += u64::from(!is_new);

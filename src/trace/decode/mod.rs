@@ -10,6 +10,7 @@ mod walk;
 pub use undecoded::Undecoded;
 
 use crate::wire::{Ethernet, Ip, Roce, Tenant};
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// What a captured frame holds.
@@ -29,7 +30,8 @@ pub struct Decoded {
     /// and the ends, ids and mirrored ports of tunnels.
     pub point: u64,
     /// The headers around the packet, outermost first, without Ethernet headers and VLAN tags.
-    layers: Vec<Layer>,
+    /// An observing node decodes every frame, so the usual few need no allocation.
+    layers: SmallVec<[Layer; 4]>,
     /// The first and the last Ethernet header, without any link header that is not a VLAN tag.
     pub(super) outer: Ethernet,
     pub(super) inner: Ethernet,

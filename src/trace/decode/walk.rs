@@ -32,7 +32,7 @@ pub(super) fn decode(frame: &[u8], missing: usize) -> Decoded {
         extent: Extent::Whole,
         tenant: Default::default(),
         point: 0,
-        layers: Vec::new(),
+        layers: Default::default(),
         outer: Ethernet::default(),
         inner: Ethernet::default(),
         is_open: false,

@@ -1,7 +1,7 @@
 //! Tells a packet that was captured twice from one that was sent twice.
 
-use super::flow::Sighting;
-use spillway::wire::{Opcode, Psn};
+use super::sighting::Sighting;
+use crate::wire::{Opcode, Psn};
 use std::time::Duration;
 
 /// If a flow's leading point sees nothing for this long, another point may take over.
@@ -10,6 +10,8 @@ const MAX_LAG: Duration = Duration::from_secs(1);
 const AT_ONCE: Duration = Duration::from_micros(100);
 /// The longest pause before a copy that only its PSN shows to be one.
 const MAX_PAUSE: Duration = Duration::from_millis(10);
+/// Where times are rough, a flow's first packet may come again this many packets late, and be a copy.
+const MAX_FIRST_LAG: i32 = 16;
 
 /// The point that saw the highest PSN first. Older PSNs count only if they are seen there.
 #[derive(Clone, Copy)]
@@ -20,7 +22,7 @@ struct Lead {
 }
 
 /// Finds the duplicates of one flow. Times are in nanoseconds.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(super) struct DuplicateFilter {
     /// One for the packets that each have their own PSN, and one for ACKs and CNPs.
     leads: [Option<Lead>; 2],
@@ -36,6 +38,8 @@ pub(super) struct DuplicateFilter {
     balance: i32,
     /// Whether a point other than the leading one has shown a copy.
     has_second_point: bool,
+    /// Whether the leading point has.
+    has_shown_copy: bool,
 }
 
 impl DuplicateFilter {
@@ -46,7 +50,7 @@ impl DuplicateFilter {
         self.seen_at = seen.time;
         let passed = self.leads[track].filter(|lead| psn.since(lead.highest) <= 0);
         let is_copy = match passed.filter(|_| lag < MAX_LAG) {
-            Some(lead) if seen.point == lead.point => self.is_copy_at_same_point(seen, pause),
+            Some(lead) if seen.point == lead.point => self.is_copy_at_same_point(seen, lead, pause),
             // A flow that pauses, and goes on from its middle at a new point, has been rerouted.
             Some(lead) => {
                 self.has_second_point |= pause < MAX_PAUSE || psn.since(lead.first) <= 0;
@@ -71,8 +75,15 @@ impl DuplicateFilter {
         false
     }
 
-    fn is_copy_at_same_point(&mut self, seen: &Sighting, pause: Duration) -> bool {
+    fn is_copy_at_same_point(&mut self, seen: &Sighting, lead: Lead, pause: Duration) -> bool {
         let psn = seen.roce.psn;
+        // A reader that stalls sees pauses that never were, so it relies on the flow's record: a
+        // mirror that doubles packets does so from the first, and goes on doing so.
+        let is_first_copy = seen.is_time_rough
+            && pause < MAX_PAUSE
+            && psn.since(lead.first) <= 0
+            && lead.highest.since(psn) <= MAX_FIRST_LAG;
+        let pause = if seen.is_time_rough && self.has_shown_copy { Duration::ZERO } else { pause };
         // All the CNPs of a flow are alike.
         let is_repeat = pause < AT_ONCE
             && fingerprint(seen) == self.previous
@@ -81,8 +92,14 @@ impl DuplicateFilter {
             return is_repeat;
         }
         let is_between = psn.since(self.last_copy) > 0 && psn.since(self.last_original) <= 0;
-        let is_copy = is_repeat || (self.balance > 0 && pause < MAX_PAUSE && is_between);
+        let is_first_copy = is_first_copy && !self.has_shown_copy;
+        let is_copy =
+            is_repeat || is_first_copy || (self.balance > 0 && pause < MAX_PAUSE && is_between);
+        if is_first_copy {
+            self.balance = MAX_FIRST_LAG;
+        }
         if is_copy {
+            self.has_shown_copy = true;
             (self.last_copy, self.balance) = (psn, self.balance.saturating_add(2));
         }
         is_copy
