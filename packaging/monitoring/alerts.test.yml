@@ -136,3 +136,44 @@ tests:
             value: 1
           - labels: 'ALERTS{alertname="SpillwayWindowLimits", alertstate="firing", severity="warning", instance="ill"}'
             value: 1
+  - interval: 1m
+    input_series:
+      - {series: 'spillway_prefix_announced{instance="well", prefix="198.18.2.0/24"}', values: 1x29 0}
+      - {series: 'spillway_prefix_announced{instance="ill", prefix="198.18.2.0/24"}', values: 1x10 0x19}
+      - {series: 'spillway_prefix_announced{instance="ill", prefix="198.18.5.0/24"}', values: 0x30}
+      - {series: 'spillway_prefix_announced{instance="half", prefix="198.18.2.0/24"}', values: 1x30}
+      - {series: 'spillway_prefix_announced{instance="half", prefix="198.18.5.0/24"}', values: 0x30}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 30m
+        exp_samples:
+          - labels: 'ALERTS{alertname="SpillwayServesNothing", alertstate="firing", severity="critical", instance="ill"}'
+            value: 1
+          - labels: 'ALERTS{alertname="SpillwayNetworkNotServed", alertstate="firing", severity="warning", instance="half", prefix="198.18.5.0/24"}'
+            value: 1
+  - interval: 1m
+    input_series:
+      - {series: 'spillway_prefix_announced{instance="well", prefix="198.18.2.0/24"}', values: 1x30}
+      - {series: 'spillway_prefix_announced{instance="ill", prefix="198.18.2.0/24"}', values: 1x30}
+      - {series: 'spillway_received_packets_total{instance="well"}', values: 0+1x30}
+      - {series: 'spillway_received_packets_total{instance="ill"}', values: 7x30}
+      - {series: 'spillway_received_packets_total{instance="deflecting"}', values: 7x30}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 30m
+        exp_samples:
+          - labels: 'ALERTS{alertname="SpillwayNoTraffic", alertstate="firing", severity="warning", instance="ill"}'
+            value: 1
+  - interval: 1m
+    input_series:
+      - {series: 'spillway_losses_total{instance="well", place="before_node"}', values: 0+1x30}
+      - {series: 'spillway_losses_total{instance="ill", place="after_node"}', values: 0x20 1x9}
+      - {series: 'spillway_losses_total{instance="observer", place="after_node"}', values: 0+1x30}
+      - {series: 'spillway_observing{instance="ill"}', values: 0x30}
+      - {series: 'spillway_observing{instance="observer"}', values: 1x30}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 30m
+        exp_samples:
+          - labels: 'ALERTS{alertname="SpillwayLossAfterNode", alertstate="firing", severity="warning", instance="ill", place="after_node"}'
+            value: 1

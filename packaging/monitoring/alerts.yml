@@ -14,8 +14,35 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The node is paused or drained, has no carrier, needs a restart, or loses most of its traffic
+          summary: The node is paused or drained, has no carrier, needs a restart, serves nothing, or loses much traffic
           description: spill-node status says which. If it cannot send, it holds packets until they expire.
+      - alert: SpillwayServesNothing
+        expr: max without (prefix) (spillway_prefix_announced) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The node announces none of its networks, so it protects nothing
+          description: spill-node status says why each is withdrawn.
+      - alert: SpillwayNetworkNotServed
+        expr: spillway_prefix_announced == 0 and ignoring (prefix) max without (prefix) (spillway_prefix_announced) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The node has withdrawn one of its networks
+          description: spill-node status says why. Unless another node serves it, its traffic is not protected.
+      - alert: SpillwayNoTraffic
+        expr: increase(spillway_received_packets_total[15m]) == 0 and (max without (prefix) (spillway_prefix_announced) == 1 or spillway_observing == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The node announces networks or observes, and gets no packets
+          description: Unless the node is a spare or the link is idle, check the BGP session and the switch's steering rule or mirror.
+      - alert: SpillwayLossAfterNode
+        expr: increase(spillway_losses_total{place="after_node"}[15m]) > 0 unless ignoring (place) spillway_observing == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Senders resend packets that had passed the node
+          description: spill-node report names the networks. Look at the drop counters of the switches on the way there.
       - alert: SpillwayRestarting
         expr: resets(spillway_uptime_seconds[15m]) > 2
         labels: {severity: critical}
