@@ -156,6 +156,30 @@ counters! {
         hold_times: Times,
         /// The markers and their replies.
         echo: EchoCounters,
+        /// The frames that an observer has looked at.
+        mirror: MirrorCounters,
+    }
+}
+
+counters! {
+    /// What a mirror has shown. Each frame is in one of the first four counts.
+    MirrorCounters {
+        /// The RoCEv2 packets.
+        packets: u64,
+        /// The further copies of those packets.
+        duplicates: u64,
+        /// The frames that end before their PSN.
+        unreadable: u64,
+        /// The frames that hold no RoCEv2.
+        other: u64,
+        /// The packets of which the mirror has only the start.
+        truncated: u64,
+        /// The PSNs that flows have skipped.
+        skipped: u64,
+        /// Those of them that came later.
+        filled: u64,
+        /// The flows that were in use, and had to make room for others.
+        forgotten_flows: u64,
     }
 }
 

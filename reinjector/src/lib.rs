@@ -17,6 +17,7 @@
 mod config;
 mod link;
 mod times;
+mod traffic;
 mod view;
 
 mod counters;
@@ -31,6 +32,7 @@ mod peers;
 mod classify;
 
 mod deflect;
+mod observe;
 mod route;
 
 mod schedule;
@@ -39,11 +41,13 @@ mod engine;
 
 pub use accounts::{Tap, TapPoint};
 pub use config::{Config, Feedback, MarkerSources, PrefixRates, is_routable};
-pub use counters::{Counters, DropReason, EchoCounters};
+pub use counters::{Counters, DropReason, EchoCounters, MirrorCounters};
 pub use engine::{Admission, Engine, Node, is_nearly_full};
 pub use link::Link;
-pub use queue::{Episode, Gaps, Losses, Share};
+pub use observe::Observer;
+pub use queue::{Bursts, Episode, Gaps, Losses, Share};
 pub use times::Times;
+pub use traffic::{Cost, MAX_NETWORKS, Traffic, network_of};
 pub use view::{
     CongestionPoint, Drain, EchoReport, Egress, QueueLoad, QueueView, TroubledQueues, WindowView,
 };

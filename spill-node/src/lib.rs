@@ -23,9 +23,9 @@ pub use commands::main;
 pub use commands::{manual, write_manual};
 pub use daemon::worker::InMemoryWorker;
 pub use protocol::{
-    AnycastStatus, Command, ControlAddress, Destination, EchoStatus, Episode, Episodes, FlowShare,
-    HoldTimes, Losses, PoolStatus, PortStatus, QueueStatus, Reloads, Reply, ServedPrefix, Status,
-    WorkerStatus,
+    AnycastStatus, Bursts, Command, ControlAddress, Destination, EchoStatus, Episode, Episodes,
+    FlowShare, HoldTimes, Losses, Mirror, NetworkTraffic, PoolStatus, PortStatus, QueueStatus,
+    Reloads, Reply, Report, ServedPrefix, Status, VerdictKind, WorkerStatus,
 };
 pub use settings::pool::default_pool;
 

@@ -99,6 +99,24 @@ fn the_packet_path_allocates_nothing() {
 }
 
 #[test]
+fn observing_allocates_nothing_and_sends_nothing() {
+    let options = Options::new(Intake::Deflected, ByteCount(32 << 20));
+    let InMemory { pool, ports, mut nics, .. } = InMemory::open(&options, 1, 4400).unwrap();
+    let mut worker =
+        InMemoryWorker::all(Config::default(), FAST, OWN, &pool, ports).unwrap().remove(0);
+    worker.observe();
+    let frames = frames();
+    let counted = allocation_counter::measure(|| {
+        for batch in frames.chunks(32) {
+            batch.iter().for_each(|frame| assert!(nics[0].deliver(frame, &[], frame.len())));
+            assert!(worker.step(Time::ZERO));
+            nics[0].complete(|_, _| panic!("a frame was sent"));
+        }
+    });
+    assert_eq!((counted.count_total, worker.held(), worker.dropped()), (0, 0, 0));
+}
+
+#[test]
 fn markers_and_their_replies_allocate_nothing() {
     const TYPE: usize = 14 + 20;
     let options = Options::new(Intake::Deflected, ByteCount(32 << 20));

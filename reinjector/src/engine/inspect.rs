@@ -3,7 +3,8 @@
 use super::shard::Engine;
 use crate::config::Feedback;
 use crate::counters::Counters;
-use crate::queue::{Episode, Gaps};
+use crate::queue::{Bursts, Episode, Gaps};
+use crate::traffic::Traffic;
 use crate::view::{EchoReport, QueueLoad, QueueView};
 use spillway::units::Time;
 
@@ -39,9 +40,22 @@ impl Engine {
         self.peers.frames_in_handover()
     }
 
-    /// Adds the remembered episodes to `out`, in no particular order. Returns what the record lacks.
+    /// Adds the remembered episodes and calm periods to `out`, in no particular order. Returns what the
+    /// record lacks.
     pub fn episodes(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
         self.queues.episodes(now, out)
+    }
+
+    /// Sums up the bursts that it has recorded since it was made.
+    pub fn bursts(&self, now: Time) -> Bursts {
+        self.queues.bursts(now)
+    }
+
+    /// Adds each network's routed traffic to `out`. Returns the highest rate of them all together
+    /// since the last call, in bits a second.
+    pub fn read_traffic(&mut self, out: &mut Vec<Traffic>) -> u64 {
+        self.queues.tally(&mut self.routed.networks);
+        self.routed.networks.read(out)
     }
 
     /// The queues that hold packets, or have been offered any since the last call.

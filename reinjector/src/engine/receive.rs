@@ -4,6 +4,7 @@ use super::shard::{Admission, Engine};
 use crate::accounts::TapPoint;
 use crate::classify::{Origin, Sorted};
 use crate::counters::DropReason;
+use crate::observe::Observer;
 use crate::queue::Room;
 use spillway::pool::{Cache, Packet};
 use spillway::port::MAX_BATCH;
@@ -14,6 +15,23 @@ impl Engine {
     pub fn handle_frames(&mut self, now: Time, arrived: &mut Vec<Packet>, cache: &mut Cache) {
         self.accounts.show(now, TapPoint::Arriving, arrived, cache.pool());
         self.take(now, Origin::Port, arrived, cache);
+    }
+
+    /// Empties `arrived`, which are frames of a mirror. Each is shown to `observer`, and freed.
+    pub fn observe_frames(
+        &mut self,
+        now: Time,
+        observer: &mut Observer,
+        arrived: &mut Vec<Packet>,
+        cache: &mut Cache,
+    ) {
+        self.accounts.show(now, TapPoint::Arriving, arrived, cache.pool());
+        for packet in arrived.drain(..) {
+            let (head, len) = (cache.pool().head(&packet), packet.wire_len());
+            self.accounts.on_received(1, len as u64);
+            observer.look(now, head, len, &mut self.accounts.counters.mirror);
+            cache.free(packet);
+        }
     }
 
     /// Takes up to `limit` packets that other shards have handed over, and returns how many it took.

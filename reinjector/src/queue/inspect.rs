@@ -1,11 +1,12 @@
 //! Reports what the queues are doing now, and their past episodes. Each report looks at every queue.
 
-use super::episode::{Episode, Gaps};
+use super::episode::{Bursts, Episode, Gaps};
 use super::queues::Queues;
 use super::state::QueueId;
 use crate::config::Config;
 use crate::link::Link;
-use crate::view::{Drain, EchoReport, QueueLoad, QueueView};
+use crate::traffic::Networks;
+use crate::view::{CongestionPoint, Drain, EchoReport, QueueLoad, QueueView};
 use spillway::units::Time;
 use std::time::Duration;
 
@@ -15,6 +16,24 @@ const RECENT: Duration = Duration::from_secs(5);
 impl Queues {
     pub fn episodes(&self, now: Time, out: &mut Vec<Episode>) -> Gaps {
         self.roster.recorder.read(now, |id| (self.table[id].bytes, self.waited(now, id)), out)
+    }
+
+    pub fn bursts(&self, now: Time) -> Bursts {
+        self.roster.recorder.bursts(|id| (self.table[id].bytes, self.waited(now, id)))
+    }
+
+    /// Adds to `networks` the routed bytes that have come since the last call. This spares each
+    /// packet a look-up, but misses the last bytes of a queue that has been reused in between.
+    pub fn tally(&mut self, networks: &mut Networks) {
+        for queue in self.table.queues.iter_mut().filter(|it| it.offered > it.tallied) {
+            let bytes = queue.offered - std::mem::replace(&mut queue.tallied, queue.offered);
+            if let (true, CongestionPoint::Host(host, _)) =
+                (queue.key.is_routed(), queue.key.point())
+            {
+                let place = networks.place_of(host);
+                networks.add_bytes(place, bytes);
+            }
+        }
     }
 
     pub fn take_loads(&mut self, now: Time) -> impl Iterator<Item = QueueLoad> {

@@ -13,7 +13,7 @@ mod state;
 mod table;
 
 pub(crate) use admit::{Arrival, Framing, Role, Room, edit_ip_header, roce_of};
-pub use episode::{Episode, Gaps, Losses, Share};
+pub use episode::{Bursts, Episode, Gaps, Losses, Share};
 pub(crate) use fifo::{Fifo, Fifos, Index};
 pub(crate) use flows::{FlowEntry, FlowTable};
 pub(crate) use key::QueueKey;

@@ -81,6 +81,8 @@ pub(crate) struct Queue {
     pub ecn: EcnMarker,
     /// The value of `offered` when the queue's load was last taken.
     pub reported: u64,
+    /// Its value when it was last added to its network's traffic.
+    pub tallied: u64,
 }
 
 impl Queue {
@@ -105,6 +107,7 @@ impl Queue {
             control: Control::new(now, key.point(), key.is_routed(), config),
             ecn: EcnMarker::default(),
             reported: 0,
+            tallied: 0,
         };
         queue.reconfigure(now, config);
         queue

@@ -5,6 +5,7 @@ use crate::accounts::Accounts;
 use crate::config::Config;
 use crate::counters::DropReason;
 use crate::queue::{Arrival, FlowTable, QueueId, QueueKey, Queues, Role, Room, roce_of};
+use crate::traffic::Networks;
 use spillway::sys::with_wide_vectors;
 use spillway::units::Time;
 use spillway::wire::sequence::{Place, Sequence, Step};
@@ -16,6 +17,7 @@ const RESPONSE_SLOTS: usize = 4096;
 pub(crate) struct Routed {
     flows: FlowTable<Sequence>,
     watch: Watch,
+    pub networks: Networks,
     /// When each flow last added a response to its destination's queue, indexed by the flow's hash.
     responses: Box<[Time]>,
 }
@@ -25,6 +27,7 @@ impl Routed {
         Self {
             flows: FlowTable::new(pool_frames, config.max_queues),
             watch: Watch::new(),
+            networks: Networks::new(config.seed),
             responses: vec![Time::ZERO; RESPONSE_SLOTS].into(),
         }
     }
@@ -72,6 +75,7 @@ impl Routed {
             }
         }
         accounts.on_received(batch.len(), bytes);
+        self.networks.peak.add(room.now, bytes);
     }
 
     /// Takes over a packet that first came to a dead port at `arrived`. It goes ahead of those that
@@ -111,9 +115,11 @@ impl Routed {
             let step = entry.state.follow(place);
             if step != Step::Next {
                 std::hint::cold_path();
-                if before.has_ended(entry.age(now), place.psn.since(before.highest()), 0) {
+                let (pause, counts) =
+                    (entry.age(now), (&mut accounts.counters, &mut self.networks));
+                if before.has_ended(pause, place.psn.since(before.highest()), 0) {
                     entry.state = Sequence::new(place);
-                } else if self.watch.examine(now, arrival, (before, step), &mut accounts.counters) {
+                } else if self.watch.examine(now, arrival, (before, step, pause), counts) {
                     queues.table[entry.queue].control.on_loss();
                 }
             }

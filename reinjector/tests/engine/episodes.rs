@@ -1,5 +1,6 @@
 //! Tests the episode recorder, and the list of the busiest queues.
 
+use crate::path::Path;
 use crate::rig::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -61,6 +62,26 @@ fn only_a_long_enough_gap_ends_an_episode() {
 }
 
 #[test]
+fn in_a_routed_transfer_each_burst_is_one_episode_and_the_rest_is_none() {
+    let (mut path, mut starts) = (Path::new(&config(Feedback::Auto)), Vec::new());
+    for is_blocked in [false, true, false, true, false] {
+        starts.extend(is_blocked.then_some(path.rig.now));
+        path.is_blocked = is_blocked;
+        path.stream(40, millis(if is_blocked { 5 } else { 40 }));
+    }
+    let (calm, bursts): (Vec<_>, Vec<_>) = read(&path.rig).0.into_iter().partition(|it| it.is_calm);
+    assert_eq!((calm.len(), bursts.len()), (1, 2), "{bursts:?}");
+    for (burst, start) in bursts.iter().zip(starts) {
+        assert!((start..start + millis(2)).contains(&burst.start), "{burst:?}");
+        assert!((millis(4)..millis(20)).contains(&(burst.end - burst.start)), "{burst:?}");
+        // The transfer has 3,250 packets.
+        assert!(burst.is_over && (100..700).contains(&burst.packets), "{burst:?}");
+    }
+    let all = path.rig.shards[0].bursts(path.rig.now);
+    assert_eq!((all.count, all.with_drops, all.bytes), (2, 0, bursts[0].bytes + bursts[1].bytes));
+}
+
+#[test]
 fn pfc_counts_only_for_its_priority_and_never_twice() {
     let mut rig = recording(Feedback::None, 1000, 8);
     rig.hold([ip_stub(1, 0), Stub { dscp: 10, ..ip_stub(2, 0) }]);
@@ -102,6 +123,7 @@ fn overwritten_episodes_are_counted_and_the_last_ones_end_is_reported() {
     let (episodes, gaps) = read(&rig);
     assert_eq!(Vec::from_iter(episodes.iter().map(|it| it.end)), ends[7..]);
     assert_eq!((gaps.overwritten, gaps.complete_since), (7, ends[6]));
+    assert_eq!(rig.shards[0].bursts(rig.now).count, 10);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod episodes;
 mod forward;
 pub mod manual;
 mod remote;
+mod report;
 mod status;
 mod top;
 mod verify;
@@ -64,6 +65,8 @@ enum Cli {
     Top(WithNodes<top::Flags>),
     /// List recent congestion episodes, and the flows that filled each queue
     Episodes(WithNodes<episodes::Flags>),
+    /// Say whether nodes would help here, or what this one has gained
+    Report(WithNodes<report::Flags>),
     /// Write a running node's arriving, leaving and dropped packets as pcapng
     Capture(WithNode<capture::Flags>),
     /// Make a node read its config file again, as SIGHUP does, and print the result
@@ -132,6 +135,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Cli::Status { nodes, json } => nodes.with(|nodes| status::run(nodes, json)),
         Cli::Top(it) => it.nodes.with(|nodes| top::run(&it.flags, nodes)),
         Cli::Episodes(it) => it.nodes.with(|nodes| episodes::run(&it.flags, nodes)),
+        Cli::Report(it) => it.nodes.with(|nodes| report::run(&it.flags, nodes)),
         Cli::Capture(it) => it.node.with(|node| capture::run(&it.flags, node)),
         Cli::Drain(it) => it.node.with(|node| drain::run(&it.flags, node)),
         Cli::Reload(node) => node.with(reload),

@@ -1,4 +1,4 @@
-//! Reads nodes for `status`, `top` and `episodes`, through control sockets or metrics endpoints.
+//! Reads nodes for `status`, `top`, `episodes` and `report`, through control sockets or metrics endpoints.
 
 use crate::protocol::Status;
 use crate::protocol::{Command, ControlAddress, Reply};
@@ -157,7 +157,7 @@ fn explain(error: ureq::Error) -> Error {
 
 /// Replaces control characters in the keys and strings of `value`, so that a remote reply cannot
 /// send commands to the terminal.
-fn as_text(value: Value) -> Value {
+pub(crate) fn as_text(value: Value) -> Value {
     match value {
         Value::String(text) => printable(&text).into(),
         Value::Array(items) => items.into_iter().map(as_text).collect(),

@@ -12,33 +12,46 @@ use std::fmt;
 
 const VERSION: u32 = 1;
 
+/// What `spill-node status --json` prints for several nodes.
 #[derive(Serialize)]
 struct Overview {
+    /// The version of this format.
     version: u32,
+    /// Sums over the nodes that answered.
     total: Total,
     /// Each prefix that any node serves, and the nodes that hold its route now.
     serve: BTreeMap<String, Vec<String>>,
+    /// Each node that was asked.
     nodes: Vec<NodeEntry>,
 }
 
 /// Totals over the nodes that answered.
 #[derive(Default, Serialize)]
 struct Total {
+    /// How many nodes answered.
     answering: usize,
+    /// How many of them are healthy.
     healthy: usize,
+    /// Packets taken in.
     received: u64,
+    /// Packets sent.
     reinjected: u64,
+    /// Packets held now.
     held: u64,
     /// What the nodes, their kernels and their interfaces have dropped, by reason.
     lost: BTreeMap<String, u64>,
+    /// What the senders of routed packets have lost and resent.
     losses: Losses,
 }
 
 /// One node, with either its status or the error from asking for it.
 #[derive(Serialize)]
 struct NodeEntry {
+    /// Its name.
     node: String,
+    /// Its status, if it answered.
     status: Option<Status>,
+    /// Why it did not answer, if it did not.
     error: Option<String>,
 }
 
@@ -87,9 +100,7 @@ impl Total {
         add(&mut self.received, status.received);
         add(&mut self.reinjected, status.reinjected);
         add(&mut self.held, status.held);
-        add(&mut self.losses.before_node, status.losses.before_node);
-        add(&mut self.losses.after_node, status.losses.after_node);
-        add(&mut self.losses.resent_packets, status.losses.resent_packets);
+        self.losses.add(&status.losses);
         for (reason, count) in status.drops() {
             add(self.lost.entry(reason).or_default(), count);
         }
@@ -99,7 +110,7 @@ impl Total {
 impl Status {
     /// The node's state in a few words, for a table of nodes.
     pub(crate) fn short_state(&self) -> &str {
-        self.unavailable_reason().unwrap_or(if self.losing.is_some() {
+        self.unavailable_reason().or(self.idle_reason()).unwrap_or(if self.losing.is_some() {
             "losing"
         } else {
             "running"

@@ -1,10 +1,10 @@
 //! Applies one rule to every loss that the node can see, whether the node, the kernel or an
 //! interface counted it. Any loss causes a warning, and losing most traffic makes the node
-//! unhealthy.
+//! unhealthy. Losses after the node are what it is there to prevent, so far fewer of those do.
 
 use crate::protocol::Status;
-use crate::protocol::status::text::list;
-use crate::protocol::status::{Counts, meaning_of_loss, since};
+use crate::protocol::status::text::{list, percent};
+use crate::protocol::status::{Counts, LOST_AFTER, meaning_of_loss, since};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,10 @@ const MIN_LOSSES: u64 = 10;
 /// The same threshold for receive drops that only an interface has counted. It is higher, because
 /// those frames may not have been meant for the node.
 const MIN_LOSSES_AT_INTERFACE: u64 = 100;
+/// Losses after the node make it unhealthy if there are this many, and one byte in [`RESENT_ONE_IN`]
+/// is resent for them.
+const MIN_LOSSES_AFTER: u64 = 3;
+const RESENT_ONE_IN: u64 = 100;
 /// How far a driver's counters may lag. Drivers update them every second or two.
 const COUNTER_LAG: Duration = Duration::from_secs(3);
 
@@ -26,6 +30,8 @@ pub(super) struct LossMonitor {
     attributions: Vec<[DropAttribution; 2]>,
     /// Each reason's count, and when it last rose.
     latest: BTreeMap<String, (u64, Instant)>,
+    /// The same for losses after the node.
+    latest_after: Option<(u64, Instant)>,
     /// Oldest first, and a second or more apart.
     samples: VecDeque<Sample>,
 }
@@ -36,6 +42,20 @@ struct Sample {
     /// What the node has received, and what was lost before it could.
     offered: u64,
     lost: Counts,
+    received_bytes: u64,
+    /// The losses after a node in service, and the bytes that were resent for them.
+    after: (u64, u64),
+}
+
+impl Sample {
+    fn much_resent_since(&self, first: &Self) -> Option<String> {
+        let (losses, resent) = (self.after.0 - first.after.0, self.after.1 - first.after.1);
+        let bytes = self.received_bytes.saturating_sub(first.received_bytes);
+        (losses >= MIN_LOSSES_AFTER && resent * RESENT_ONE_IN >= bytes).then(|| {
+            let share = percent(resent as f64 / bytes.max(1) as f64);
+            format!("packets are being lost after the node: {share} of the traffic is resent")
+        })
+    }
 }
 
 /// One port's events since start-up that its interface may count as drops, although they are not
@@ -76,10 +96,23 @@ impl LossMonitor {
         let recent = self.latest.iter().filter(|(_, (_, at))| now - *at < WARN_FOR);
         status.warnings.extend(recent.map(|(reason, _)| warning(reason)));
         let offered = status.received - status.bounced + status.lost_on_arrival();
-        status.losing = self.most_traffic_lost(Sample { at: Some(now), offered, lost });
+        let (after, received_bytes) = (self.note_losses_after(now, status), status.received_bytes);
+        status.losing = self.judge(Sample { at: Some(now), offered, lost, received_bytes, after });
     }
 
-    fn most_traffic_lost(&mut self, latest: Sample) -> Option<String> {
+    /// Warns of recent losses after the node. Returns their count and the bytes resent for them. An
+    /// observing node cannot prevent them, so it has none.
+    fn note_losses_after(&mut self, now: Instant, status: &mut Status) -> (u64, u64) {
+        let losses = status.mirror.map_or(status.losses, |_| Default::default());
+        if losses.after_node > self.latest_after.map_or(0, |it| it.0) {
+            self.latest_after = Some((losses.after_node, now));
+        }
+        let is_recent = self.latest_after.is_some_and(|(_, at)| now - at < WARN_FOR);
+        status.warnings.extend(is_recent.then(|| LOST_AFTER.into()));
+        (losses.after_node, losses.resent_bytes_after)
+    }
+
+    fn judge(&mut self, latest: Sample) -> Option<String> {
         let age = |sample: &Sample| Some(latest.at? - sample.at?);
         if self.samples.is_empty() {
             self.samples.push_back(Sample::default());
@@ -88,7 +121,8 @@ impl LossMonitor {
             self.samples.pop_front();
         }
         let first = &self.samples[0];
-        let lost = since(&latest.lost, &first.lost);
+        let (lost, much_resent) =
+            (since(&latest.lost, &first.lost), latest.much_resent_since(first));
         let (total, offered) =
             (lost.values().sum::<u64>(), latest.offered.saturating_sub(first.offered));
         if self.samples.back().and_then(age).is_none_or(|age| age >= Duration::from_secs(1)) {
@@ -99,6 +133,7 @@ impl LossMonitor {
         ((total - at_interface >= MIN_LOSSES || at_interface >= MIN_LOSSES_AT_INTERFACE)
             && 2 * total > offered)
             .then(|| format!("most traffic is being lost: {}", list(&lost)))
+            .or(much_resent)
     }
 }
 
@@ -205,6 +240,30 @@ mod tests {
             [at(31, 500, 120), at(319, 500, 120), at(320, 500, 120)],
             [(1, false), (1, false), (0, false)]
         );
+    }
+
+    #[test]
+    fn a_loss_after_the_node_warns_and_resending_a_hundredth_is_unhealthy_except_for_an_observer() {
+        for mirror in [None, Some(Default::default())] {
+            let (mut monitor, start) = (LossMonitor::default(), Instant::now());
+            let mut at = |second, after_node, resent_bytes_after| {
+                let mut status =
+                    Status { received_bytes: 1000 * second, mirror, ..Status::default() };
+                (status.losses.after_node, status.losses.resent_bytes_after) =
+                    (after_node, resent_bytes_after);
+                monitor.assess(start + Duration::from_secs(second), &mut status, &[]);
+                status.warnings.len() + usize::from(status.losing.is_some())
+            };
+            let found = [
+                at(1, 0, 0),
+                at(2, 2, 25),
+                at(3, 3, 29),
+                at(4, 4, 40),
+                at(20, 4, 40),
+                at(304, 4, 40),
+            ];
+            assert_eq!(found, if mirror.is_some() { [0; 6] } else { [0, 1, 1, 2, 1, 0] });
+        }
     }
 
     #[test]

@@ -4,10 +4,11 @@ use super::state::State;
 use super::supervisor::Supervisor;
 use super::systemd;
 use crate::daemon::capture::{self, Session};
+use crate::daemon::report::WallClock;
 use crate::daemon::server::{Call, Request};
 use crate::daemon::worker::{DesiredState, Detail, Report};
 use crate::protocol::capture::CaptureOptions;
-use crate::protocol::{Command, Reply};
+use crate::protocol::{self, Command, Reply};
 use crate::protocol::{Destination, Episodes};
 use async_channel::Sender;
 use async_executor::{LocalExecutor, Task};
@@ -68,16 +69,22 @@ impl Supervisor {
                     self.state == State::Paused,
                 )));
             }
-            Command::Episodes => {
-                let reports = self.collect_reports(Detail::Episodes).await?;
-                let is_recording = self.settings.telemetry.episodes > 0;
-                return Ok(Reply::Episodes(
-                    Episodes::gather(&reports, &self.served, self.started, is_recording).into(),
-                ));
+            Command::Episodes => return Ok(Reply::Episodes(self.episodes().await?.into())),
+            Command::Report => {
+                let (status, episodes) = (self.update_status().await?, self.episodes().await?);
+                let start = WallClock::now().stamp(self.started);
+                let report = protocol::Report::gather(status, &self.traffic, episodes, start);
+                return Ok(Reply::Report(report.into()));
             }
         }
         self.refresh_ports()?;
         Ok(Reply::Status(self.update_status().await?.into()))
+    }
+
+    async fn episodes(&mut self) -> Result<Episodes> {
+        let reports = self.collect_reports(Detail::Episodes).await?;
+        let is_recording = self.settings.telemetry.episodes > 0;
+        Ok(Episodes::gather(&reports, &self.served, self.started, is_recording))
     }
 
     fn enter(&mut self, state: State) -> Result<()> {

@@ -13,7 +13,7 @@ use super::warning_log::WarningLog;
 use super::workers::Workers;
 use crate::daemon::clients::within;
 use crate::daemon::metrics::Endpoint;
-use crate::daemon::report::Facts;
+use crate::daemon::report::{Facts, TrafficLog};
 use crate::daemon::server::{Request, Server};
 use crate::daemon::worker::{DesiredPortState, DesiredState, Detail, Report};
 use crate::logging::Throttle;
@@ -65,6 +65,7 @@ pub(super) struct Supervisor {
     pub throttle: Throttle,
     pub warning_log: WarningLog,
     losses: LossMonitor,
+    pub traffic: TrafficLog,
 }
 
 /// What the control thread listens to.
@@ -112,6 +113,7 @@ impl Supervisor {
             throttle: Throttle::default(),
             warning_log: WarningLog::default(),
             losses: LossMonitor::default(),
+            traffic: TrafficLog::new(),
         };
         this.read_host(&this.settings.allow_from.clone()).map(|()| this)
     }
@@ -362,6 +364,7 @@ impl Supervisor {
             served: &self.served,
         };
         let mut status = Status::gather(&facts, reports);
+        self.traffic.update(&mut status, reports, self.settings.observe);
         self.has_had_routed = status.active_echo().is_some();
         let explain = |(index, port)| self.explained(index, port, reports);
         let explained = Vec::from_iter(status.ports.iter().enumerate().map(explain));

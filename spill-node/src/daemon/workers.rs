@@ -69,8 +69,9 @@ impl Workers {
         };
         let packet_time = cost::packet_time(mode);
         let config = worker_config(settings, served, packet_time, false);
-        let workers =
+        let mut workers =
             Worker::all(&config, pool, ports.into_iter().enumerate().map(wire).collect(), count)?;
+        workers.iter_mut().filter(|_| settings.observe).for_each(Worker::observe);
         let cores_for_order = cores_for_order(served, mode, count);
         let start = |(index, worker): (usize, Worker)| {
             let channel = Arc::new(ControlChannel {

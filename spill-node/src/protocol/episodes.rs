@@ -15,6 +15,10 @@ pub struct Episodes {
     pub recording: bool,
     /// The episodes, sorted by their start.
     pub episodes: Vec<Episode>,
+    /// The latest periods in which routed packets passed without waiting, which show where there was
+    /// no congestion. Their counts cover only their last 256 KiB. `spill-node episodes` leaves them out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub calm: Vec<Episode>,
     /// How many earlier episodes the node remembers, but are left out here.
     pub omitted: u64,
     /// How many episodes have been overwritten by later ones.
@@ -26,8 +30,7 @@ pub struct Episodes {
     pub unrecorded_packets: u64,
 }
 
-/// An episode is a period in which one destination's queue was in use: from its first packet until
-/// it stayed empty for `--episode-gap`. Bytes are counted from the IP header on.
+/// An episode is one burst, during which one destination's queue held packets. Bytes are counted from the IP header on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Episode {
@@ -97,5 +100,6 @@ impl Episodes {
     pub(crate) fn keep_last(&mut self, count: usize) {
         self.omitted +=
             self.episodes.drain(..self.episodes.len().saturating_sub(count)).len() as u64;
+        self.calm.drain(..self.calm.len().saturating_sub(count));
     }
 }

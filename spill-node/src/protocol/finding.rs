@@ -15,8 +15,11 @@ pub(crate) enum Grade {
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Verdict {
+    /// How serious it is.
     pub status: Grade,
+    /// What was found, in a sentence.
     pub finding: String,
+    /// What to do about it.
     pub fix: Option<String>,
 }
 
@@ -35,6 +38,7 @@ pub(crate) fn problem(finding: impl ToString, fix: impl ToString) -> Verdict {
 /// A verdict, with the name of the check that produced it.
 #[derive(Serialize)]
 pub(crate) struct Finding {
+    /// The check's name.
     pub check: &'static str,
     #[serde(flatten)]
     pub verdict: Verdict,

@@ -11,13 +11,15 @@ pub(crate) mod capture;
 mod client;
 mod episodes;
 pub(crate) mod finding;
+mod report;
 pub(crate) mod status;
 
 pub use address::ControlAddress;
 pub use episodes::{Episode, Episodes, FlowShare};
+pub use report::{Change, Comparison, Report, Sizing, Step, Timeline, Verdict, VerdictKind};
 pub use status::{
-    AnycastStatus, Destination, EchoStatus, HoldTimes, Losses, PoolStatus, PortStatus, QueueStatus,
-    Reloads, ServedPrefix, Status, WorkerStatus,
+    AnycastStatus, Bursts, Destination, EchoStatus, HoldTimes, Losses, Mirror, NetworkTraffic,
+    PoolStatus, PortStatus, QueueStatus, Reloads, ServedPrefix, Status, WorkerStatus,
 };
 
 use capture::CaptureOptions;
@@ -43,6 +45,8 @@ pub enum Command {
     Destinations,
     /// Return the episodes that the node remembers.
     Episodes,
+    /// Sum up what the node has seen since the start.
+    Report,
     /// Ask switches to send no more, and go on reinjecting. The answer comes without waiting for
     /// the node to empty.
     Drain,
@@ -83,6 +87,8 @@ pub enum Reply {
     Destinations(Vec<Destination>),
     /// The episodes that the node remembers.
     Episodes(Box<Episodes>),
+    /// What the node has seen since the start.
+    Report(Box<Report>),
     /// A forwarder's answer to its controller.
     Survey(plan::PlanReply),
     /// Why the command failed.

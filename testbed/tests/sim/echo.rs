@@ -79,6 +79,6 @@ fn a_window_below_the_ecn_threshold_draws_no_marks_and_so_beats_an_unlimited_buf
 #[test]
 fn four_senders_reach_one_receiver_through_a_node_each() {
     let [echo] = sim(&["fan-in", "--variant=stock-echo"]);
-    // An episode for each of four nodes at the receiver's border, and for the ACKs at the other.
-    assert_eq!(echo["episodes"].list().len(), 4 + 4);
+    // One burst at each of four nodes at the receiver's border. The ACKs at the other never wait.
+    assert_eq!(echo["episodes"].list().len(), 4);
 }

@@ -23,6 +23,7 @@ mod losses;
 mod machine;
 mod metrics;
 mod monitoring;
+mod observe;
 mod plan;
 mod released;
 mod reload;

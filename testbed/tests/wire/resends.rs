@@ -50,6 +50,7 @@ fn a_resend_over_a_longer_path_keeps_its_place_and_its_ttl_and_is_no_bounce() {
     [TTL, TTL - 1].into_iter().for_each(|ttl| site.expect(&node, psns.clone(), ttl));
 
     let status = settle(&node);
-    assert_eq!(status.losses, Losses { before_node: 0, after_node: 1, resent_packets: 1000 });
+    let Losses { before_node, after_node, resent_packets, .. } = status.losses;
+    assert_eq!([before_node, after_node, resent_packets], [0, 1, 1000]);
     assert!(status.bounced == 0 && !warns_of(&status, "steers"), "{status}");
 }

@@ -94,18 +94,21 @@ fn under_steering_the_episodes_name_the_two_flows_that_the_scenario_sends() {
     needs_root!();
     let [run] = overload(["echo"]);
     assert_zero(&run, &["unfinished"]);
-    // The node gets all of both long-haul flows, and none of the burst. The other episodes are for
-    // those flows' ACKs.
+    // The node gets both long-haul flows, and none of the local burst. Its episodes have the part of
+    // them that came while packets waited.
     let episodes = || run["episodes"].list().iter().filter(|it| it["destination"] == "198.18.5.2");
     let resent = run["retransmitted"].count();
-    assert!((2 * PACKETS..=2 * PACKETS + resent).contains(&sum(episodes(), "packets")), "{run}");
+    assert!(
+        (run["peak_held"].count() / 2..=2 * PACKETS + resent).contains(&sum(episodes(), "packets")),
+        "{run}"
+    );
     let mut bytes = BTreeMap::new();
     for flow in episodes().flat_map(|it| it["flows"].list()) {
         assert_zero(flow, &["error_bytes"]);
         *bytes.entry(flow["source"].text()).or_insert(0) += flow["bytes"].count();
     }
-    let is_whole = |bytes: &u64| (PACKETS..=PACKETS + resent).contains(&(bytes / 4140));
-    assert!(bytes.len() == 2 && bytes.values().all(is_whole), "{bytes:?}, {resent} resent");
+    let is_part = |bytes: &u64| (1..=PACKETS + resent).contains(&(bytes / 4140));
+    assert!(bytes.len() == 2 && bytes.values().all(is_part), "{bytes:?}, {resent} resent");
 }
 
 #[test]

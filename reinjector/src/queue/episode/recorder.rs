@@ -2,7 +2,7 @@
 
 use super::pauses::PauseClocks;
 use super::sketch::Sketch;
-use super::summary::{Episode, Gaps, Losses};
+use super::summary::{Bursts, Episode, Gaps, Losses};
 use crate::config::Config;
 use crate::control::Sample;
 use crate::counters::DropReason;
@@ -17,6 +17,15 @@ use std::time::Duration;
 const SLOTS: usize = 1024;
 /// The most slots that one call looks at for episodes that have ended.
 const SCAN_BUDGET: usize = 64;
+/// A routed packet that waits this long has met a burst. A window alone makes packets wait for about
+/// one round trip within the datacenter, which is far shorter.
+const BURST_WAIT: Duration = Duration::from_micros(500);
+/// A burst of routed packets has ended once none has waited so long for this time, or for the gap if
+/// that is shorter.
+const BURST_GAP: Duration = Duration::from_millis(2);
+/// A calm period's counts start again after this many bytes, so that a burst inherits no more of them.
+/// Starting again at each batch would cost too much.
+const CALM_BYTES: u64 = 256 << 10;
 
 /// The fields of an episode that change each time its queue sends. They fit in one cache line.
 #[repr(align(64))]
@@ -32,7 +41,17 @@ struct EpisodeCounters {
     /// The peak up to the queue's last turn to send. A queue is at its longest just before a turn.
     peak_bytes: u64,
     longest_hold_ns: u64,
+    /// When the queue last ceased to be empty, while the period was calm.
+    filled: Time,
+    /// In a burst of routed packets, when it is over unless more of them wait. Otherwise `NEVER`.
+    burst_ends: Time,
+    /// The low bits of the queue's `offered` bytes when the counts were started.
+    counted_from: u32,
+    is_routed: bool,
+    is_calm: bool,
 }
+
+const _: () = assert!(size_of::<EpisodeCounters>() == 64);
 
 /// The fields of an episode that seldom change.
 struct EpisodeDetails {
@@ -55,6 +74,9 @@ pub(crate) struct Recorder {
     sketches: Vec<Sketch>,
     free: Vec<EpisodeSlot>,
     ended: VecDeque<Episode>,
+    calm: VecDeque<Episode>,
+    /// The sums over all the bursts that have ended.
+    bursts: Bursts,
     /// How many ended episodes to keep. With 0, nothing is recorded.
     keep: usize,
     gap: Duration,
@@ -72,6 +94,7 @@ impl Recorder {
             sketches: Vec::with_capacity(SLOTS),
             free: Vec::with_capacity(SLOTS),
             ended: VecDeque::with_capacity(config.episodes),
+            calm: VecDeque::with_capacity(config.episodes),
             keep: config.episodes,
             gap: config.episode_gap,
             ..Self::default()
@@ -89,6 +112,8 @@ impl Recorder {
         }
         self.trim(self.keep);
         self.ended.reserve(self.keep - self.ended.len());
+        self.calm.drain(..self.calm.len().saturating_sub(self.keep));
+        self.calm.reserve(self.keep - self.calm.len());
     }
 
     #[inline(always)]
@@ -113,9 +138,25 @@ impl Recorder {
     /// A packet is about to join the queue. This need be called only if the queue is empty.
     #[inline]
     pub fn on_arrival(&mut self, now: Time, id: QueueId, queue: &mut Queue) {
-        if let Some(slot) = self.join(now, id, queue) {
-            self.counters[slot].emptied = Time::NEVER;
+        let Some(slot) = self.join(now, id, queue) else { return };
+        let counters = &mut self.counters[slot];
+        if std::mem::replace(&mut counters.emptied, Time::NEVER) != Time::NEVER && counters.is_calm
+        {
+            counters.filled = now;
+            if u64::from((queue.offered as u32).wrapping_sub(counters.counted_from)) > CALM_BYTES {
+                self.restart_counts(now, slot, queue);
+            }
         }
+    }
+
+    #[inline(never)]
+    fn restart_counts(&mut self, now: Time, slot: usize, queue: &Queue) {
+        let (counters, detail) = (&mut self.counters[slot], &mut self.details[slot]);
+        (counters.counted_from, counters.peak_bytes) = (queue.offered as u32, 0);
+        (detail.blocked, detail.markers_lost) = (Duration::ZERO, 0);
+        detail.paused_before = self.pauses.at(now, counters.priority);
+        (detail.longest_round_trip, detail.is_partial) = (Duration::ZERO, false);
+        self.sketches[slot].clear();
     }
 
     /// The flow sketch of the episode of a queue that a packet is joining, if it can have one.
@@ -162,6 +203,9 @@ impl Recorder {
         counters.peak_bytes = counters.peak_bytes.max(bytes);
         let held_for = now.as_nanos().saturating_sub(arrived.as_nanos());
         counters.longest_hold_ns = counters.longest_hold_ns.max(held_for);
+        if held_for >= BURST_WAIT.as_nanos() as u64 && counters.is_routed {
+            (counters.is_calm, counters.burst_ends) = (false, now + self.gap.min(BURST_GAP));
+        }
         if queue.is_empty() {
             (counters.emptied, counters.paused) = (now, self.pauses.last(counters.priority));
         }
@@ -169,6 +213,7 @@ impl Recorder {
 
     pub fn on_lost(&mut self, queue: &Queue, reason: DropReason) {
         let Some(detail) = self.details.get_mut(queue.episode.index()) else { return };
+        self.counters[queue.episode.index()].is_calm = false;
         match reason {
             DropReason::PoolFull => detail.losses.pool_full += 1,
             DropReason::OverShare => detail.losses.over_share += 1,
@@ -183,28 +228,55 @@ impl Recorder {
         self.slot_of(id, queue).map_or(0, |slot| self.sketches[slot].total())
     }
 
-    /// Adds to `out` the episodes that have ended, and then those under way. `held` gives a queue's
-    /// bytes, and how long its next packet has waited.
+    /// Adds to `out` the episodes and calm periods that have ended, and then those under way. `held`
+    /// gives a queue's bytes, and how long its next packet has waited.
     pub fn read(
         &self,
         now: Time,
         held: impl Fn(QueueId) -> (u64, Duration),
         out: &mut Vec<Episode>,
     ) -> Gaps {
-        out.extend(&self.ended);
-        for (slot, counters) in self.counters.iter().enumerate() {
-            let Some(id) = counters.queue else { continue };
-            let mut episode = self.episode(now, slot);
-            if counters.emptied == Time::NEVER {
-                let (bytes, waited) = held(id);
-                episode.peak_bytes = episode.peak_bytes.max(bytes);
-                episode.longest_hold = episode.longest_hold.max(waited);
-            }
-            out.push(episode);
-        }
+        out.extend(self.ended.iter().chain(&self.calm));
+        out.extend(self.under_way(held).map(|(slot, held)| self.episode(now, slot, held)));
         Gaps {
             complete_since: if self.is_on() { self.gaps.complete_since } else { now },
             ..self.gaps
+        }
+    }
+
+    /// Sums up the bursts so far. `held` is as for [`Self::read`].
+    pub fn bursts(&self, held: impl Fn(QueueId) -> (u64, Duration)) -> Bursts {
+        let mut bursts = self.bursts;
+        self.under_way(held).for_each(|(slot, held)| bursts.add(self.as_burst(slot, held)));
+        bursts
+    }
+
+    /// The slots in use, each with what its queue holds.
+    fn under_way(
+        &self,
+        held: impl Fn(QueueId) -> (u64, Duration),
+    ) -> impl Iterator<Item = (usize, (u64, Duration))> {
+        self.counters.iter().enumerate().filter_map(move |(slot, counters)| {
+            let id = counters.queue?;
+            Some((
+                slot,
+                if counters.emptied == Time::NEVER { held(id) } else { Default::default() },
+            ))
+        })
+    }
+
+    /// The slot's episode as one burst, or none if it is calm.
+    fn as_burst(&self, slot: usize, (bytes, waited): (u64, Duration)) -> Bursts {
+        let counters = &self.counters[slot];
+        if counters.is_calm && waited < BURST_WAIT {
+            return Bursts::default();
+        }
+        Bursts {
+            count: 1,
+            with_drops: u64::from(self.details[slot].losses != Losses::default()),
+            bytes: self.sketches[slot].total(),
+            peak_bytes: counters.peak_bytes.max(bytes),
+            longest_hold: Duration::from_nanos(counters.longest_hold_ns).max(waited),
         }
     }
 
@@ -272,6 +344,11 @@ impl Recorder {
             priority: queue.priority,
             peak_bytes: queue.bytes,
             longest_hold_ns: 0,
+            filled: now,
+            burst_ends: Time::NEVER,
+            counted_from: queue.offered as u32,
+            is_routed: key.is_routed(),
+            is_calm: key.is_routed(),
         };
         let slot = slot.index();
         if slot == self.counters.len() {
@@ -287,7 +364,8 @@ impl Recorder {
 
     #[inline]
     fn is_over(&self, now: Time, slot: usize) -> bool {
-        self.counters[slot].emptied + self.gap < now
+        let EpisodeCounters { emptied, burst_ends, .. } = self.counters[slot];
+        emptied + self.gap < now || emptied.max(burst_ends) < now
     }
 
     /// If a scan is due, closes some of the episodes that have ended and frees their slots.
@@ -309,11 +387,20 @@ impl Recorder {
 
     #[inline(never)]
     fn close(&mut self, now: Time, slot: usize) {
-        if self.counters[slot].queue.take().is_some() {
-            self.trim(self.keep.saturating_sub(1));
-            self.ended.push_back(self.episode(now, slot));
-            self.free.push(EpisodeSlot(slot as u16));
+        if self.counters[slot].queue.take().is_none() {
+            return;
         }
+        let (episode, room) =
+            (self.episode(now, slot, Default::default()), self.keep.saturating_sub(1));
+        if episode.is_calm {
+            self.calm.drain(..self.calm.len().saturating_sub(room));
+            self.calm.push_back(episode);
+        } else {
+            self.trim(room);
+            self.ended.push_back(episode);
+            self.bursts.add(self.as_burst(slot, Default::default()));
+        }
+        self.free.push(EpisodeSlot(slot as u16));
     }
 
     fn trim(&mut self, len: usize) {
@@ -323,7 +410,7 @@ impl Recorder {
         }
     }
 
-    fn episode(&self, now: Time, slot: usize) -> Episode {
+    fn episode(&self, now: Time, slot: usize, (bytes, waited): (u64, Duration)) -> Episode {
         let (counters, detail, sketch) =
             (&self.counters[slot], &self.details[slot], &self.sketches[slot]);
         let (end, paused) = match counters.emptied {
@@ -331,17 +418,19 @@ impl Recorder {
             emptied => (emptied, counters.paused),
         };
         let (flows, unlisted_at_most) = sketch.largest();
+        let is_calm = counters.is_calm && waited < BURST_WAIT;
         Episode {
             point: detail.key.point(),
             tenant: detail.key.tenant().unwrap_or_default(),
-            start: detail.start,
+            start: if is_calm { detail.start } else { counters.filled },
             end,
+            is_calm,
             is_over: self.is_over(now, slot),
             is_partial: detail.is_partial,
             packets: sketch.packets(),
             bytes: sketch.total(),
-            peak_bytes: counters.peak_bytes,
-            longest_hold: Duration::from_nanos(counters.longest_hold_ns),
+            peak_bytes: counters.peak_bytes.max(bytes),
+            longest_hold: Duration::from_nanos(counters.longest_hold_ns).max(waited),
             bounces: detail.bounces,
             paused: Duration::from_nanos(paused.saturating_sub(detail.paused_before)),
             blocked: detail.blocked,

@@ -19,6 +19,9 @@ pub struct Episode {
     pub start: Time,
     /// When its last packet left, or the present time if the queue still has packets.
     pub end: Time,
+    /// Whether this is no burst, but a period in which routed packets passed without waiting. Its
+    /// counts then cover only its last 256 KiB or so.
+    pub is_calm: bool,
     /// Whether it has ended.
     pub is_over: bool,
     /// Whether the episode began before the recorder followed it, so that its figures are too low.
@@ -47,6 +50,32 @@ pub struct Episode {
     pub flows: [Option<Share>; LISTED],
     /// An upper bound on the bytes of any flow that is not in `flows`.
     pub unlisted_at_most: u64,
+}
+
+/// Sums up a shard's bursts since the start, including those that it no longer remembers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Bursts {
+    /// How many there have been.
+    pub count: u64,
+    /// Those in which the node dropped a packet.
+    pub with_drops: u64,
+    /// The bytes that they brought.
+    pub bytes: u64,
+    /// The most bytes that one queue has held.
+    pub peak_bytes: u64,
+    /// The longest that a packet has waited.
+    pub longest_hold: Duration,
+}
+
+impl Bursts {
+    /// Adds other bursts.
+    pub fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.with_drops += other.with_drops;
+        self.bytes += other.bytes;
+        self.peak_bytes = self.peak_bytes.max(other.peak_bytes);
+        self.longest_hold = self.longest_hold.max(other.longest_hold);
+    }
 }
 
 /// An episode's lost packets, by reason.

@@ -7,21 +7,27 @@ use serde::Serialize;
 use spillway::Result;
 use std::fmt;
 
+/// What `spill-node episodes --json` prints for several nodes.
 #[derive(Serialize)]
 struct Merged {
+    /// The version of this format.
     version: u32,
+    /// Each node, and what its record lacks.
     nodes: Vec<NodeEntry>,
     /// Sorted by start time. Each start is by the clock of the node that recorded it.
     episodes: Vec<AtNode>,
     /// How many earlier episodes were left out, by the nodes or by this command.
     omitted: u64,
+    /// Where the congestion was, if several destinations were blocked at once.
     places: Vec<Place>,
 }
 
 /// A node, and what is missing from its record of episodes.
 #[derive(Serialize)]
 struct NodeEntry {
+    /// Its name.
     node: String,
+    /// Why it did not answer, if it did not.
     error: Option<String>,
     #[serde(flatten)]
     gaps: Option<Gaps>,
@@ -30,14 +36,19 @@ struct NodeEntry {
 /// These fields mean the same as in [`Episodes`].
 #[derive(Serialize)]
 struct Gaps {
+    /// False under `--episodes 0`.
     recording: bool,
+    /// How many episodes it has forgotten.
     overwritten: u64,
+    /// No episode that ended after this time has been forgotten.
     complete_since: String,
+    /// Packets that are in no episode.
     unrecorded_packets: u64,
 }
 
 #[derive(Serialize)]
 struct AtNode {
+    /// The node that recorded it.
     node: String,
     #[serde(flatten)]
     episode: Episode,
@@ -45,6 +56,7 @@ struct AtNode {
 
 pub(super) fn run(flags: &Flags, sources: &[NodeAddress]) -> Result<()> {
     let (mut nodes, mut episodes, mut omitted) = (Vec::new(), Vec::new(), 0u64);
+    let mut calm = Vec::new();
     for (source, answer) in sources.iter().zip(ask_all(sources, fetch)) {
         let (node, error) =
             (source.to_string(), answer.as_ref().err().map(|it| source.describe_failure(it)));
@@ -53,12 +65,13 @@ pub(super) fn run(flags: &Flags, sources: &[NodeAddress]) -> Result<()> {
             episodes.extend(
                 all.episodes.into_iter().map(|episode| AtNode { node: node.clone(), episode }),
             );
+            calm.extend(all.calm);
             omitted = omitted.saturating_add(all.omitted);
             Gaps { recording, overwritten, complete_since, unrecorded_packets }
         });
         nodes.push(NodeEntry { node, error, gaps });
     }
-    let mut evidence = Evidence::new(episodes.iter().map(|it| &it.episode));
+    let mut evidence = Evidence::new(episodes.iter().map(|it| &it.episode), &calm);
     evidence.missing_nodes =
         nodes.iter().filter(|node| node.gaps.as_ref().is_none_or(|it| !it.recording)).count();
     episodes.retain(|it| flags.selects(&it.episode));

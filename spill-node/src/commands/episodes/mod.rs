@@ -39,11 +39,14 @@ impl Flags {
     }
 }
 
+/// What `spill-node episodes --json` prints for one node.
+///
 /// The output for a single node.
 #[derive(Serialize)]
 struct OfNode {
     #[serde(flatten)]
     all: Episodes,
+    /// Where the congestion was, if several destinations were blocked at once.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     places: Vec<Place>,
 }
@@ -51,7 +54,8 @@ struct OfNode {
 pub(crate) fn run(flags: &Flags, nodes: &[NodeAddress]) -> Result<()> {
     let [node] = nodes else { return merged::run(flags, nodes) };
     let mut all = fetch(node)?;
-    let (had_any, evidence) = (!all.episodes.is_empty(), Evidence::new(&all.episodes));
+    let (had_any, evidence) = (!all.episodes.is_empty(), Evidence::new(&all.episodes, &all.calm));
+    all.calm.clear();
     all.episodes.retain(|episode| flags.selects(episode));
     if let Some(host) = flags.host.filter(|_| had_any && all.episodes.is_empty() && !flags.json) {
         let since = all.complete_since;

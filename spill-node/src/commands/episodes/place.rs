@@ -1,5 +1,6 @@
-//! Infers where in the network the congestion was. Hosts that are blocked at the same time probably
-//! share a switch queue, and hosts that share a queue usually share a prefix. This works only for
+//! Infers where in the network the congestion was. Hosts that are blocked at the same time may
+//! share a switch queue, but one collective also congests many separate ports at once. So a place is
+//! named only within one network, and never as certain. This works only for
 //! routed packets, since only their queues record how long a host was blocked.
 
 use super::Episode;
@@ -21,7 +22,9 @@ const NAMED: usize = 4;
 pub(super) struct Place {
     /// The start of the time in which all those episodes were in progress.
     start: String,
+    /// Their class.
     dscp: Option<u8>,
+    /// The destinations that were blocked.
     destinations: Vec<String>,
     /// The longest prefix that they share.
     prefix: String,
@@ -42,7 +45,7 @@ struct EpisodeSpan {
     is_over: bool,
 }
 
-/// All episodes, whether or not they are shown.
+/// All episodes, whether or not they are shown, and the calm periods between them.
 pub(super) struct Evidence {
     /// Sorted by DSCP and address family, and then by start.
     spans: Vec<EpisodeSpan>,
@@ -78,8 +81,11 @@ impl EpisodeSpan {
 }
 
 impl Evidence {
-    pub fn new<'a>(episodes: impl IntoIterator<Item = &'a Episode>) -> Self {
-        let mut spans = Vec::from_iter(episodes.into_iter().filter_map(EpisodeSpan::new));
+    pub fn new<'a>(episodes: impl IntoIterator<Item = &'a Episode>, calm: &[Episode]) -> Self {
+        let calm = calm.iter().filter_map(EpisodeSpan::new);
+        let calm = calm.map(|it| EpisodeSpan { blocked: Duration::ZERO, ..it });
+        let mut spans =
+            Vec::from_iter(episodes.into_iter().filter_map(EpisodeSpan::new).chain(calm));
         spans.sort_by_key(|it| (it.class(), it.start));
         Self { spans, missing_nodes: 0 }
     }
@@ -139,7 +145,7 @@ impl Evidence {
             .filter(|it| it.end.min(end).saturating_sub(it.start.max(start)) > (end - start) / 2)
             .filter(|it| !blocked.contains_key(&it.network.address))
             .partition(|it| prefix.overlaps(it.network));
-        let site_bits = if prefix.address.is_ipv4() { 16 } else { 48 };
+        let network_bits = reinjector::network_of(prefix.address).network_bits();
         let objections = [
             // Two hosts must have been blocked at once only if their blocked times add up to more
             // than the group's whole duration.
@@ -149,8 +155,9 @@ impl Evidence {
             (!group.iter().any(|it| it.had_late_reply)).then(|| {
                 "no marker has come back late yet, so --window may only be too low".into()
             }),
-            (prefix.network_bits() < site_bits)
-                .then(|| "that prefix is too wide to name a switch".into()),
+            (prefix.network_bits() < network_bits).then(|| {
+                "they are in different networks, so separate ports may have been congested at once".into()
+            }),
             inside.first().map(|it| {
                 format!(
                     "{} is in that prefix too, and its traffic was not blocked",
@@ -159,6 +166,7 @@ impl Evidence {
             }),
         ];
         let reservations = [
+            Some("it is not certain: each host's own port may have been congested at once".into()),
             outside.is_empty().then(|| {
                 "no traffic to elsewhere was seen to flow, so the queue may be nearer to the nodes".into()
             }),
@@ -231,7 +239,7 @@ mod tests {
     }
 
     fn places(episodes: &[Episode]) -> Vec<Place> {
-        Evidence::new(episodes).places(episodes)
+        Evidence::new(episodes, &[]).places(episodes)
     }
 
     #[test]
@@ -243,12 +251,13 @@ mod tests {
             let all =
                 [episode(hosts[0], 0, 40.0), episode(hosts[1], 5, 40.0), episode(hosts[2], 0, 0.0)];
             let [place] = &places(&all)[..] else { panic!("{:?}", places(&all)) };
-            assert_eq!((&*place.prefix, place.likely, place.doubts.len()), (prefix, true, 0));
+            assert_eq!((&*place.prefix, place.likely, place.doubts.len()), (prefix, true, 1));
+            assert!(place.doubts[0].contains("not certain"));
             assert_eq!(place.destinations, hosts[..2]);
             // An episode that is not shown still counts as evidence, but adds no place to the
             // output.
             assert_eq!(
-                [&all[..1], &all[2..]].map(|it| Evidence::new(&all).places(it).len()),
+                [&all[..1], &all[2..]].map(|it| Evidence::new(&all, &[]).places(it).len()),
                 [1, 0]
             );
         }
@@ -267,14 +276,27 @@ mod tests {
                 "198.18.2.5 is in that prefix too",
             ),
             (vec![a(), episode("198.18.2.9", 0, 5.0)], false, "at different times"),
-            (vec![a(), episode("198.19.2.1", 0, 40.0)], false, "too wide"),
+            (vec![a(), episode("198.19.2.1", 0, 40.0)], false, "separate ports"),
+            (vec![a(), episode("198.18.1.1", 0, 40.0)], false, "separate ports"),
             (vec![unanswered(a()), unanswered(b())], false, "only be too low"),
         ] {
             let place = places(&all).remove(0);
             let text = place.to_string();
-            assert!(place.doubts.len() == 1 && text.contains(doubt), "{text}");
+            assert!(
+                place.doubts.len() == 1 + usize::from(likely) && text.contains(doubt),
+                "{text}"
+            );
             assert_eq!([place.likely, !text.contains("cannot tell")], [likely; 2], "{text}");
         }
+    }
+
+    #[test]
+    fn a_host_whose_packets_passed_without_waiting_speaks_against_its_network() {
+        let blocked = ["198.18.2.1", "198.18.2.9"].map(|host| episode(host, 0, 40.0));
+        // Many short waits for the window add up, and are still no burst.
+        let place =
+            Evidence::new(&blocked, &[episode("198.18.2.5", 0, 9.0)]).places(&blocked).remove(0);
+        assert!(!place.likely && place.destinations.len() == 2, "{place}");
     }
 
     #[test]

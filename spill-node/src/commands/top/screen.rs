@@ -2,7 +2,7 @@
 
 use super::NodeHistory;
 use crate::protocol::status::text::time;
-use crate::protocol::{Destination, EchoStatus, Losses, Status};
+use crate::protocol::{Destination, EchoStatus, Losses, NetworkTraffic, Status};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -26,19 +26,30 @@ impl Widget for Screen<'_> {
         let warnings = self.warnings();
         let lines =
             warnings.iter().map(|it| it.width().div_ceil(area.width.max(1).into())).sum::<usize>();
-        let [title, traffic, middle, destinations, notes] = Layout::vertical([
+        let status = &self.0.now;
+        let networks = match status.networks.len() as u16 {
+            0 => Length(0),
+            _ if status.mirror.is_some() => Fill(1),
+            count => Length((count + 2).min(area.height.saturating_sub(20))),
+        };
+        let in_service = |constraint| if status.mirror.is_some() { Length(0) } else { constraint };
+        let [title, traffic, middle, of_networks, destinations, notes] = Layout::vertical([
             Length(1),
-            Length(6 + u16::from(self.0.now.active_echo().is_some())),
-            Length(if area.height < 20 { 4 } else { 8 }),
-            Fill(1),
+            Length(6 + u16::from(status.active_echo().is_some())),
+            Length(if area.height < 20 || status.mirror.is_some() { 4 } else { 8 }),
+            networks,
+            in_service(Fill(1)),
             Length(lines.min(4) as u16),
         ])
         .areas(area);
-        let [holds, drops] = Layout::horizontal([Fill(1); 2]).spacing(2).areas(middle);
+        let [holds, drops] = Layout::horizontal([in_service(Fill(1)), Fill(1)])
+            .spacing(2 * u16::from(status.mirror.is_none()))
+            .areas(middle);
         self.title().render(title, buffer);
         self.traffic(section("Traffic", traffic, buffer), buffer);
         self.holds(section("Hold time", holds, buffer), buffer);
         self.drops().render(section("Drops", drops, buffer), buffer);
+        self.networks().render(section("Networks", of_networks, buffer), buffer);
         self.destinations().render(section("Busiest destinations", destinations, buffer), buffer);
         Paragraph::new(warnings).wrap(Wrap { trim: true }).render(notes, buffer);
     }
@@ -47,6 +58,7 @@ impl Widget for Screen<'_> {
 impl Screen<'_> {
     fn title(&self) -> Line<'static> {
         let status @ Status { io, feedback_mode, .. } = &self.0.now;
+        let mode = status.mirror.map_or(&**feedback_mode, |_| "observing");
         let names = Vec::from_iter(status.ports.iter().map(|port| &*port.iface)).join(", ");
         let state = match (&self.0.error, status.health_problem()) {
             (Some(_), _) => "no answer".red(),
@@ -54,7 +66,7 @@ impl Screen<'_> {
             (None, None) => "running".green(),
         };
         let up = humantime::format_duration(Duration::from_secs(status.uptime_s as u64));
-        let rest = format!("  {io}, {feedback_mode}, up {up}");
+        let rest = format!("  {io}, {mode}, up {up}");
         Line::from(vec![format!("{names}  ").bold(), state.bold(), rest.into(), "  q quits".dim()])
     }
 
@@ -71,7 +83,9 @@ impl Screen<'_> {
         let heard = heard.map(|kind| format!("{kind} {}/s", scaled(count(kind)).trim()));
         let heard = Vec::from_iter(self.markers().into_iter().chain(heard));
         let heard = if heard.is_empty() { "none".into() } else { heard.join(", ") };
-        Line::from(format!("feedback  {heard}")).render(bounces, buffer);
+        let line =
+            status.mirror.map_or(format!("feedback  {heard}"), |it| format!("mirror    {it}"));
+        Line::from(line).render(bounces, buffer);
 
         let (fill, size) = (status.pool_fill(), ByteCount(status.pool.bytes));
         let [text, plot] = Layout::horizontal([Length(42), Fill(1)]).areas(pool);
@@ -89,7 +103,7 @@ impl Screen<'_> {
         Line::from(format!("workers   {} busy", loads.join(" "))).render(workers, buffer);
 
         if let Some(EchoStatus { sent_beyond_window, .. }) = status.active_echo() {
-            let Losses { before_node, after_node, resent_packets } = status.losses;
+            let Losses { before_node, after_node, resent_packets, .. } = status.losses;
             Line::from(format!(
                 "losses    {before_node} before node, {after_node} after, {resent_packets} resent; {sent_beyond_window} sent beyond window"
             ))
@@ -159,6 +173,23 @@ impl Screen<'_> {
         let header = Row::new([Line::from("reason"), right("a second"), right("in all")]).dim();
         let rows = if rows.is_empty() { vec![Row::new(["none"])] } else { rows };
         Table::new(rows, [Fill(1), Length(8), Length(11)]).header(header)
+    }
+
+    /// Each network's present rate, and its figures since the start.
+    fn networks(&self) -> Paragraph<'static> {
+        let networks = &self.0.now.networks;
+        let rate = |name: &String| {
+            let bytes =
+                |it: &Status| it.networks.iter().find(|it| it.network == *name).map(|it| it.bytes);
+            bits(8 * self.0.rate(|it| bytes(it).unwrap_or(0)) as u64)
+        };
+        let mut table = NetworkTraffic::table(networks);
+        // The present rate says more here than the bytes since the start.
+        table.set_column(1, networks.iter().map(|it| rate(&it.network)));
+        let mut lines =
+            Vec::from_iter(table.to_string().lines().map(|it| Line::from(it.to_string())));
+        lines[0].style = Style::new().dim();
+        Paragraph::new(lines)
     }
 
     fn destinations(&self) -> Table<'static> {

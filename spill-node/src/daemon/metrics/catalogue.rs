@@ -1,7 +1,9 @@
-//! Declares every metric. No label takes its values from traffic, so the number of series is fixed
-//! at start-up.
+//! Declares every metric. Only the label `network` takes its values from traffic, and it has at most
+//! 257. So the number of series is bounded.
 
-use crate::protocol::{AnycastStatus, EchoStatus, HoldTimes, PortStatus, Status, WorkerStatus};
+use crate::protocol::{
+    AnycastStatus, EchoStatus, HoldTimes, Losses, NetworkTraffic, PortStatus, Status, WorkerStatus,
+};
 use std::collections::BTreeMap;
 
 pub(crate) struct Metric {
@@ -126,18 +128,70 @@ pub(crate) const ALL: &[Metric] = &[
     by(
         "spillway_losses_total",
         &["place"],
-        "Times that a sender of routed packets went back, by where the packet was lost: before_node \
+        "Times that a sender of routed or mirrored packets went back, by where the packet was lost: before_node \
          or after_node.",
-        |Status { losses, .. }| {
-            [("before_node", losses.before_node), ("after_node", losses.after_node)]
-                .map(|(place, count)| (vec![place.into()], count as f64))
-                .into()
-        },
+        |it| by_place(&it.losses),
     ),
     one(
         "spillway_resent_packets_total",
-        "Routed packets that their senders had sent before.",
+        "Routed or mirrored packets that their senders had sent before.",
         |it| it.losses.resent_packets as f64,
+    ),
+    by(
+        "spillway_network_bytes_total",
+        &["network"],
+        "Frame bytes of routed or mirrored packets, by the receivers' /24 or /64. Networks beyond the \
+         first 256 count as other.",
+        |it| networks(it, |it| vec![(vec![], it.bytes as f64)]),
+    ),
+    by(
+        "spillway_network_losses_total",
+        &["network", "place"],
+        "Times that a sender went back, by network and by where the packet was lost.",
+        |it| networks(it, |it| by_place(&it.losses)),
+    ),
+    by(
+        "spillway_network_resent_bytes_total",
+        &["network"],
+        "Frame bytes that senders sent again, by network.",
+        |it| networks(it, |it| vec![(vec![], it.losses.resent_bytes as f64)]),
+    ),
+    by(
+        "spillway_network_lost_seconds_total",
+        &["network"],
+        "Time from a flow's last new packet to its last resent one, summed over a network's losses.",
+        |it| networks(it, |it| vec![(vec![], it.losses.time_lost_s)]),
+    ),
+    one("spillway_observing", "1 under --observe, and otherwise 0.", |it| {
+        it.mirror.is_some().into()
+    }),
+    by(
+        "spillway_mirror_frames_total",
+        &["kind"],
+        "Frames of the mirror under --observe, by kind: roce, duplicate, unreadable (cut off before \
+         the PSN) or other.",
+        |it| {
+            let counts = it.mirror.iter().flat_map(|it| {
+                [
+                    ("roce", it.packets),
+                    ("duplicate", it.duplicates),
+                    ("unreadable", it.unreadable),
+                    ("other", it.other),
+                ]
+            });
+            labelled(counts)
+        },
+    ),
+    by(
+        "spillway_mirror_missed_ratio",
+        &[],
+        "The share of packets since the start that the mirror has not shown, from 0 to 1.",
+        |it| it.mirror.iter().map(|it| (vec![], it.missed_share())).collect(),
+    ),
+    one(
+        "spillway_bursts_total",
+        "Bursts in which the node has held packets. Each is one episode.",
+        |it| it.bursts.count as f64,
     ),
     one("spillway_held_packets", "Packets held now.", |it| it.held as f64),
     Metric {
@@ -322,12 +376,15 @@ fn of_echo(status: &Status, value: fn(&EchoStatus) -> f64) -> Series {
 
 /// Returns a labelled series for each of `counts` if the mode takes routed packets, and otherwise none.
 fn echo(status: &Status, counts: fn(&EchoStatus) -> [(&'static str, u64); 3]) -> Series {
-    status
-        .echo
-        .iter()
-        .flat_map(counts)
-        .map(|(name, count)| (vec![name.into()], count as f64))
-        .collect()
+    labelled(status.echo.iter().flat_map(counts))
+}
+
+fn labelled(counts: impl IntoIterator<Item = (&'static str, u64)>) -> Series {
+    counts.into_iter().map(|(name, count)| (vec![name.into()], count as f64)).collect()
+}
+
+fn by_place(losses: &Losses) -> Series {
+    labelled([("before_node", losses.before_node), ("after_node", losses.after_node)])
 }
 
 fn workers(status: &Status, value: fn(&WorkerStatus) -> f64) -> Series {
@@ -336,10 +393,15 @@ fn workers(status: &Status, value: fn(&WorkerStatus) -> f64) -> Series {
 
 /// Returns every port's series, with the interface's name added as the first label.
 fn ports(status: &Status, series: fn(&PortStatus) -> Series) -> Series {
-    let named = |port: &PortStatus| {
-        let mut series = series(port);
-        series.iter_mut().for_each(|(labels, _)| labels.insert(0, port.iface.clone()));
-        series
-    };
-    status.ports.iter().flat_map(named).collect()
+    status.ports.iter().flat_map(|port| under(&port.iface, series(port))).collect()
+}
+
+/// Returns every network's series, with the network added as the first label.
+fn networks(status: &Status, series: fn(&NetworkTraffic) -> Series) -> Series {
+    status.networks.iter().flat_map(|it| under(&it.network, series(it))).collect()
+}
+
+fn under(label: &str, mut series: Series) -> Series {
+    series.iter_mut().for_each(|(labels, _)| labels.insert(0, label.into()));
+    series
 }

@@ -2,6 +2,7 @@
 
 use crate::daemon::clients::serve_all;
 use crate::daemon::server::{Call, Request};
+use crate::protocol::status::LOST_AFTER;
 use crate::protocol::{Command, Reply};
 use async_channel::Sender;
 use async_executor::LocalExecutor;
@@ -88,8 +89,10 @@ impl Handler {
             "/metrics" | "/healthz" | "/status" => Command::Status,
             "/destinations" => Command::Destinations,
             "/episodes" => Command::Episodes,
+            "/report" => Command::Report,
             _ => {
-                let paths = "there are /metrics, /healthz, /status, /destinations and /episodes\n";
+                let paths =
+                    "there are /metrics, /healthz, /status, /destinations, /episodes and /report\n";
                 return Ok((StatusCode::NOT_FOUND, paths.into()));
             }
         };
@@ -100,6 +103,9 @@ impl Handler {
                 (StatusCode::OK, super::render(&status))
             }
             Reply::Status(status) if path == "/healthz" => match status.health_problem() {
+                None if status.warnings.iter().any(|it| it == LOST_AFTER) => {
+                    (StatusCode::OK, format!("ok\nwarning: {LOST_AFTER}\n"))
+                }
                 None => (StatusCode::OK, "ok\n".into()),
                 Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),
             },

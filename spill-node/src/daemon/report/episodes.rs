@@ -25,14 +25,17 @@ impl Episodes {
                 .flat_map(|report| report.episodes.iter().map(|it| (it, report.interface))),
         );
         episodes.sort_by_key(|(episode, _)| episode.start);
+        let (calm, episodes): (Vec<_>, _) = episodes.into_iter().partition(|it| it.0.is_calm);
         let omitted = episodes.len().saturating_sub(MAX_EPISODES);
+        let latest = |all: &[(&reinjector::Episode, usize)]| {
+            let latest = all[all.len().saturating_sub(MAX_EPISODES)..].iter();
+            latest.map(|&(it, port)| Episode::new(it, &served[port].current.name, &clock)).collect()
+        };
         Self {
             version: Self::VERSION,
             recording,
-            episodes: episodes[omitted..]
-                .iter()
-                .map(|&(it, port)| Episode::new(it, &served[port].current.name, &clock))
-                .collect(),
+            episodes: latest(&episodes),
+            calm: latest(&calm),
             omitted: omitted as u64,
             overwritten: gaps.clone().map(|it| it.overwritten).sum(),
             complete_since: clock
@@ -47,6 +50,7 @@ impl Episode {
     pub fn all_of_engine(engine: &mut Engine, now: Time, iface: &str) -> Vec<Self> {
         let mut episodes = Vec::new();
         engine.episodes(now, &mut episodes);
+        episodes.retain(|episode| !episode.is_calm);
         episodes.sort_by_key(|episode| episode.start);
         episodes.iter().map(|it| Self::new(it, iface, &WallClock::default())).collect()
     }

@@ -4,10 +4,15 @@ mod clock;
 mod destinations;
 mod echo;
 mod episodes;
+mod sizing;
 mod status;
+mod summary;
+mod traffic;
+mod verdict;
 
 pub(crate) use clock::WallClock;
 pub(crate) use status::Facts;
+pub(crate) use traffic::TrafficLog;
 
 use crate::protocol::HoldTimes;
 use reinjector::Times;

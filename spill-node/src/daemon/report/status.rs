@@ -102,6 +102,7 @@ impl Status {
                 before_node: total.lost_before,
                 after_node: total.lost_after,
                 resent_packets: total.resent,
+                ..Losses::default()
             },
             warnings: traffic_warnings(total),
             held,

@@ -4,7 +4,7 @@ use super::{Lane, PrefixLoad, TimeUsage, Worker};
 use crate::settings::WorkerConfig;
 use crossbeam_queue::ArrayQueue;
 use reinjector::{Admission, Counters, EchoReport, MarkerSources, Tap};
-use reinjector::{Episode, Gaps, QueueView};
+use reinjector::{Bursts, Episode, Gaps, MAX_NETWORKS, QueueView, Traffic};
 use spillway::history::{History, Sample};
 use spillway::host::Host;
 use spillway::port;
@@ -78,6 +78,11 @@ pub(crate) struct Report {
     pub overdue: u64,
     pub sent_late: u64,
     pub echo: Option<EchoReport>,
+    pub traffic: Vec<Traffic>,
+    /// The highest rate since the last report that had `traffic`, in bits a second.
+    pub peak_bps: u64,
+    pub fastest_flow_bps: u64,
+    pub bursts: Bursts,
     pub time: TimeUsage,
     /// The time that the worker has been seen to spend on a packet.
     pub packet_time: Option<Duration>,
@@ -90,7 +95,8 @@ pub(crate) struct Report {
 
 impl Report {
     pub fn blank(worker: usize, interface: usize, ports: usize) -> Self {
-        Self { worker, interface, ports: Vec::with_capacity(ports), ..Self::default() }
+        let (ports, traffic) = (Vec::with_capacity(ports), Vec::with_capacity(MAX_NETWORKS + 1));
+        Self { worker, interface, ports, traffic, ..Self::default() }
     }
 }
 
@@ -155,6 +161,12 @@ impl Worker {
         if let (Detail::History, Some(history)) = (detail, &self.history) {
             reports[0].history = History::samples(history);
         }
+        // Reading a peak resets it, so only the reports that become a status have the traffic.
+        let is_for_status = matches!(detail, Detail::Nothing | Detail::Loads(_));
+        if is_for_status && let Some(observer) = &mut self.resources.observer {
+            reports[0].peak_bps = observer.read_traffic(&mut reports[0].traffic);
+            reports[0].fastest_flow_bps = observer.fastest_flow_bps();
+        }
         for (lane, report) in self.lanes.iter_mut().zip(reports) {
             lane.count_overdue(now, self.resources.max_hold);
             let Lane { engine, ports, send_monitor, .. } = lane;
@@ -166,6 +178,10 @@ impl Worker {
             report.frames_held = engine.held_frames();
             report.echo = engine.echo_report(now);
             report.frames_in_handover = engine.frames_in_handover();
+            if is_for_status {
+                report.peak_bps += engine.read_traffic(&mut report.traffic);
+                report.bursts = engine.bursts(now);
+            }
             match detail {
                 Detail::Nothing | Detail::History => {}
                 Detail::Loads(_) => {

@@ -68,6 +68,11 @@ impl InMemoryWorker {
         move || rings.discard()
     }
 
+    /// Makes the worker treat its frames as a mirror, as `--observe` does.
+    pub fn observe(&mut self) {
+        self.0.observe();
+    }
+
     /// Stops or resumes sending.
     pub fn set_paused(&mut self, is_paused: bool) {
         self.0.lanes[0].may_send = !is_paused;

@@ -3,7 +3,7 @@
 
 use super::Moved;
 use super::send_monitor::SendMonitor;
-use reinjector::{DropReason, Engine};
+use reinjector::{DropReason, Engine, Observer};
 use spillway::pool::{Cache, Packet};
 use spillway::port::{Doorbell, Port};
 use spillway::units::Time;
@@ -29,6 +29,8 @@ pub(super) struct LaneResources {
     pub batch: usize,
     pub never_sleeps: bool,
     pub max_hold: Duration,
+    /// Under `--observe`, this takes the frames of all the lanes, in place of their shards.
+    pub observer: Option<Box<Observer>>,
 }
 
 impl Lane {
@@ -70,13 +72,18 @@ impl Lane {
 
     #[inline]
     fn receive(&mut self, now: Time, resources: &mut LaneResources) -> usize {
-        let (LaneResources { cache, packets, doorbells, batch, never_sleeps, .. }, mut arrived) =
-            (resources, 0);
+        let (
+            LaneResources { cache, packets, doorbells, batch, never_sleeps, observer, .. },
+            mut arrived,
+        ) = (resources, 0);
         for port in &mut self.ports {
             port.receive(cache, packets);
             if !packets.is_empty() {
                 arrived += packets.len();
-                self.engine.handle_frames(now, packets, cache);
+                match observer {
+                    Some(observer) => self.engine.observe_frames(now, observer, packets, cache),
+                    None => self.engine.handle_frames(now, packets, cache),
+                }
             }
         }
         // A worker that never sleeps needs no waking, which would cost a system call.

@@ -20,7 +20,7 @@ use crate::settings::WorkerConfig;
 use crossbeam_utils::CachePadded;
 use lane::LaneResources;
 use packet_time::PacketTime;
-use reinjector::{Link, Node};
+use reinjector::{Link, Node, Observer};
 use spillway::Result;
 use spillway::history::History;
 use spillway::pool::{Cache, Pool};
@@ -148,6 +148,7 @@ impl Worker {
                 batch: config.batch,
                 never_sleeps: config.busy_poll,
                 max_hold: config.engine.max_hold,
+                observer: None,
             },
             time: TimeUsage::default(),
             packet_time: PacketTime::default(),
@@ -155,6 +156,11 @@ impl Worker {
             config: Arc::clone(config),
             history: config.history.then(History::default),
         })
+    }
+
+    /// Makes the worker only look at its frames, and send none of them on.
+    pub fn observe(&mut self) {
+        self.resources.observer = Some(Box::new(Observer::new(self.config.engine.seed)));
     }
 
     pub fn doorbell(&self) -> Doorbell {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// The losses that the PSNs of routed packets have shown, wherever on the path they happened.
+/// The losses that the PSNs of routed or mirrored packets have shown, wherever on the path they happened.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Losses {
@@ -15,17 +15,42 @@ pub struct Losses {
     pub after_node: u64,
     /// The packets that senders sent again.
     pub resent_packets: u64,
+    /// The frame bytes of those packets.
+    pub resent_bytes: u64,
+    /// The part of them that was resent for losses after the node.
+    pub resent_bytes_after: u64,
+    /// The seconds from a flow's last new packet to its last resent one, added up over the losses.
+    pub time_lost_s: f64,
+    /// The part of that time that was lost to losses after the node.
+    pub time_lost_after_s: f64,
+}
+
+impl Losses {
+    pub(crate) fn add(&mut self, other: &Self) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        add(&mut self.before_node, other.before_node);
+        add(&mut self.after_node, other.after_node);
+        add(&mut self.resent_packets, other.resent_packets);
+        add(&mut self.resent_bytes, other.resent_bytes);
+        add(&mut self.resent_bytes_after, other.resent_bytes_after);
+        self.time_lost_s += other.time_lost_s;
+        self.time_lost_after_s += other.time_lost_after_s;
+    }
 }
 
 impl fmt::Display for Losses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { before_node, after_node, resent_packets } = self;
+        let Self { before_node, after_node, resent_packets, .. } = self;
         write!(
             f,
             "{before_node} before the node, {after_node} after it; packets resent: {resent_packets}"
         )
     }
 }
+
+/// The warning about recent losses after a node in service.
+pub(crate) const LOST_AFTER: &str = "packets have been lost after the node in the last 5 minutes: \
+    `spill-node report` names the networks. Look at the drop counters of the switches on the way";
 
 /// Numbers of packets, by the reason for their loss.
 pub(crate) type Counts = BTreeMap<String, u64>;

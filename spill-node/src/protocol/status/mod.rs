@@ -4,18 +4,24 @@ mod destination;
 mod echo;
 mod losses;
 pub(crate) mod text;
+mod traffic;
 
 pub use destination::Destination;
 pub use echo::EchoStatus;
 pub use losses::Losses;
-pub(crate) use losses::{Counts, KERNEL_DROPS, meaning_of_loss, since};
+pub(crate) use losses::{Counts, KERNEL_DROPS, LOST_AFTER, meaning_of_loss, since};
+pub use traffic::{Bursts, Mirror, NetworkTraffic};
 
 use serde::{Deserialize, Serialize};
 use spillway::wire::Address;
 use std::collections::BTreeMap;
 
+/// What `spill-node status --json` prints for one node, and `spill-node drain --json` and
+/// `spill-node run --json` when they end.
+///
 /// A node's state and counters. When no packet is in transit inside the node, `received` =
-/// `reinjected` + `held` + the sum of `dropped`.
+/// `reinjected` + `held` + the sum of `dropped`. Under `--observe`, each received frame is counted in
+/// `mirror` instead.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
@@ -67,8 +73,14 @@ pub struct Status {
     pub hold_time_us: HoldTimes,
     /// Feedback seen, by kind.
     pub feedback: BTreeMap<String, u64>,
-    /// What the senders of routed packets have lost and resent.
+    /// What the senders of routed or mirrored packets have lost and resent.
     pub losses: Losses,
+    /// The traffic and the losses of each network, those with the costliest losses first.
+    pub networks: Vec<NetworkTraffic>,
+    /// The bursts that the node has held packets through.
+    pub bursts: Bursts,
+    /// What the mirror has shown, under `--observe`.
+    pub mirror: Option<Mirror>,
     /// Markers and their replies, in a mode that takes routed packets.
     pub echo: Option<EchoStatus>,
     /// The size of the pool and of its frames.
@@ -79,7 +91,8 @@ pub struct Status {
     pub ports: Vec<PortStatus>,
     /// What an operator should know, in sentences.
     pub warnings: Vec<String>,
-    /// If most of the last ten seconds' traffic has been lost, a sentence that gives the reasons.
+    /// If most of the last ten seconds' traffic has been lost, or much of it was resent for losses
+    /// after the node, a sentence that says so.
     pub losing: Option<String>,
 }
 
@@ -280,7 +293,15 @@ impl Status {
 
     /// Why the node is not healthy, or `None` if it is.
     pub(crate) fn health_problem(&self) -> Option<&str> {
-        self.unavailable_reason().or(self.losing.as_deref())
+        self.unavailable_reason().or(self.idle_reason()).or(self.losing.as_deref())
+    }
+
+    /// Says so if the node has networks or addresses to announce, and announces none. This must not
+    /// decide what it announces, or it would never recover.
+    pub(crate) fn idle_reason(&self) -> Option<&'static str> {
+        let anycast = self.anycast.iter().map(|it| it.announced);
+        let is_any_announced = self.serve.iter().map(|it| it.announced).chain(anycast).max();
+        (is_any_announced == Some(false)).then_some("serves nothing")
     }
 
     /// Why the node should not be sent packets now, or `None` if it can buffer them.

@@ -1,10 +1,14 @@
 //! Formats a node's status as text.
 
 use super::meaning_of_loss;
-use crate::protocol::{AnycastStatus, PortStatus, ServedPrefix, Status, WorkerStatus};
+use crate::protocol::{
+    AnycastStatus, NetworkTraffic, PortStatus, ServedPrefix, Status, WorkerStatus,
+};
 use spillway::units::Rate;
 use std::collections::BTreeMap;
 use std::fmt;
+
+const NETWORKS_SHOWN: usize = 8;
 
 impl Status {
     /// One line, for the answer to `pause` and `resume`.
@@ -13,11 +17,27 @@ impl Status {
     }
 }
 
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { state, uptime_s, io, feedback_mode, hold_time_us: times, .. } = self;
-        let rate = Rate::from_bps(self.rate_bps);
-        writeln!(f, "{state}, up {uptime_s:.1} s: {io}, feedback {feedback_mode}, up to {rate}")?;
+impl Status {
+    /// The mode in a word or two.
+    pub(crate) fn mode(&self) -> String {
+        self.mirror
+            .map_or_else(|| format!("feedback {}", self.feedback_mode), |_| "observing".into())
+    }
+
+    fn write_networks(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.networks.is_empty() {
+            let table = NetworkTraffic::table(self.networks.iter().take(NETWORKS_SHOWN));
+            f.write_str(&textwrap::indent(&table.to_string(), "  "))?;
+        }
+        match self.networks.len().saturating_sub(NETWORKS_SHOWN) {
+            0 => Ok(()),
+            more => writeln!(f, "  and {more} more networks; --json lists them all"),
+        }
+    }
+
+    /// Writes what has become of the packets of a node in service.
+    fn write_packets(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let times = &self.hold_time_us;
         writeln!(f, "  received    {:>12}  of which bounced: {}", self.received, self.bounced)?;
         writeln!(f, "  reinjected  {:>12}", self.reinjected)?;
         writeln!(f, "  held        {:>12}", self.held)?;
@@ -36,6 +56,22 @@ impl fmt::Display for Status {
         if let Some(echo) = self.active_echo() {
             write!(f, "  losses      {}\n{echo}", self.losses)?;
         }
+        match self.bursts.count {
+            0 => Ok(()),
+            _ => writeln!(f, "  bursts      {}", self.bursts),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self { state, uptime_s, io, .. }, rate) = (self, Rate::from_bps(self.rate_bps));
+        writeln!(f, "{state}, up {uptime_s:.1} s: {io}, {}, up to {rate}", self.mode())?;
+        match self.mirror {
+            Some(mirror) => writeln!(f, "  mirror      {mirror}\n  losses      {}", self.losses)?,
+            None => self.write_packets(f)?,
+        }
+        self.write_networks(f)?;
         writeln!(f, "  frames      {}, of {}", list(&self.frames), self.pool.frames)?;
         for (i, worker) in self.per_worker.iter().enumerate() {
             let WorkerStatus { core, busy_s, idle_s, packet_ns, .. } = worker;
@@ -70,7 +106,8 @@ impl fmt::Display for Status {
                 .try_for_each(|address| writeln!(f, "  anycast     {address} is {state}"))?;
         }
         self.serve.iter().try_for_each(|served| writeln!(f, "  serve       {served}"))?;
-        self.losing.iter().try_for_each(|how| writeln!(f, "  NOT HEALTHY: {how}"))?;
+        let mut problems = self.idle_reason().into_iter().chain(self.losing.as_deref());
+        problems.try_for_each(|how| writeln!(f, "  NOT HEALTHY: {how}"))?;
         self.warnings.iter().try_for_each(|warning| writeln!(f, "  warning: {warning}"))
     }
 }
@@ -96,6 +133,28 @@ pub(crate) fn list(counts: &BTreeMap<String, u64>) -> String {
     let counts = counts.iter().filter(|(_, count)| **count > 0);
     let items: Vec<_> = counts.map(|(name, count)| format!("{name} {count}")).collect();
     if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// A count with its noun, like `1 port` or `2 ports`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Formats a share to about two significant figures.
+pub(crate) fn percent(share: f64) -> String {
+    let scale = match 100.0 * share {
+        0.0 | 10.0.. => 1.0,
+        ..0.001 => return "<0.001%".into(),
+        ..0.1 => 1000.0,
+        ..1.0 => 100.0,
+        _ => 10.0,
+    };
+    format!("{}%", (100.0 * share * scale).round() / scale)
+}
+
+/// Like [`time`], for a number of seconds.
+pub(crate) fn seconds(seconds: f64) -> String {
+    if seconds == 0.0 { "0 s".into() } else { time((seconds * 1e6).round() as u64) }
 }
 
 /// Formats a time to about three significant figures.

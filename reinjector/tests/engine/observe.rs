@@ -1,0 +1,184 @@
+//! Tests what an observer makes of a mirror, and that a node in service counts the same.
+
+use crate::rig::*;
+use reinjector::{Cost, Feedback, MAX_NETWORKS, MirrorCounters, Observer, Traffic};
+use spillway::wire::TunnelKind;
+use std::ops::Range;
+use std::time::Duration;
+
+/// The time between two packets, which makes 800 Mbit/s.
+const GAP: Duration = micros(10);
+
+struct Mirror {
+    rig: Rig,
+    observer: Observer,
+}
+
+impl Mirror {
+    fn new() -> Self {
+        Self { rig: Rig::new(Feedback::Auto, 1000), observer: Observer::new(SEED) }
+    }
+
+    /// A mirror that has shown `frames` of each of these packets to host 1.
+    fn of(psns: &[u32], mut frames: impl FnMut(&[u8]) -> Vec<Vec<u8>>) -> Self {
+        let mut mirror = Self::new();
+        for &psn in psns {
+            mirror.rig.now += GAP;
+            frames(&stub(1, psn).packet()).iter().for_each(|frame| mirror.show(frame));
+        }
+        mirror
+    }
+
+    fn show(&mut self, frame: &[u8]) {
+        let Rig { shards, cache, now, .. } = &mut self.rig;
+        let mut packets = vec![cache.store(frame).unwrap()];
+        shards[0].observe_frames(*now, &mut self.observer, &mut packets, cache);
+    }
+
+    fn networks(&mut self) -> Vec<Traffic> {
+        let mut networks = Vec::new();
+        self.observer.read_traffic(&mut networks);
+        networks
+    }
+
+    /// The losses before and after this point.
+    fn losses(&mut self) -> [u64; 2] {
+        let Traffic { before, after, .. } = self.networks()[0];
+        [before.losses, after.losses]
+    }
+
+    fn counts(&self) -> &MirrorCounters {
+        &self.rig.shards[0].counters().mirror
+    }
+}
+
+fn psns<const N: usize>(runs: [Range<u32>; N]) -> Vec<u32> {
+    runs.into_iter().flatten().collect()
+}
+
+/// Packet 100 is lost on its way here. Later, packet 250 is lost after this point.
+fn two_losses() -> Vec<u32> {
+    psns([0..100, 101..150, 100..300, 250..400])
+}
+
+fn costs() -> [Cost; 2] {
+    [Cost { losses: 1, packets: 50, bytes: 50_000, time: GAP * 50 }; 2]
+}
+
+#[test]
+fn every_form_of_mirror_gives_the_same_figures_and_nothing_is_sent_on() {
+    let check = |frames: &dyn Fn(&[u8]) -> Vec<Vec<u8>>, truncated, duplicates| {
+        let mut mirror = Mirror::of(&two_losses(), frames);
+        let Traffic { network, bytes, before, after, .. } = mirror.networks()[0];
+        assert_eq!((network.unwrap().to_string(), bytes), ("198.18.0.0/24".into(), 499_000));
+        assert_eq!([before, after], costs());
+        let counts = mirror.counts();
+        assert_eq!((counts.packets, counts.skipped, counts.filled), (499, 1, 1));
+        assert_eq!((counts.truncated, counts.duplicates), (truncated, duplicates));
+        assert!(mirror.rig.drain().is_empty());
+    };
+    check(&|it| vec![plain(it)], 0, 0);
+    check(&|it| vec![mirrored(&it[..50])], 499, 0);
+    check(&|it| vec![mirrored(it); 2], 0, 499);
+    check(&|it| vec![mirrored(&it[..64]); 3], 499, 998);
+    check(&|it| vec![mirrored(it), plain(&after_a_hop(it))], 0, 499);
+    for (&kind, is_ipv6) in TunnelKind::ALL.iter().zip([false, true].into_iter().cycle()) {
+        check(&|it| vec![tunnelled(tunnel(kind, is_ipv6, 1), it)], 0, 0);
+        check(&|it| vec![tunnelled(tunnel(kind, is_ipv6, 1), &it[..64])], 499, 0);
+    }
+}
+
+#[test]
+fn a_node_in_service_counts_what_an_observer_does() {
+    let mut rig = Rig::new(Feedback::Auto, 1000).answering();
+    for psn in two_losses() {
+        rig.hold([stub(1, psn)]);
+        rig.run_for(GAP);
+    }
+    let mut networks = Vec::new();
+    rig.shards[0].read_traffic(&mut networks);
+    // It does not know the short pause before the first resent packet.
+    let expected = costs().map(|it| Cost { time: it.time - GAP, ..it });
+    assert_eq!((networks[0].bytes, [networks[0].before, networks[0].after]), (499_000, expected));
+}
+
+#[test]
+fn what_a_mirror_misses_is_no_loss_and_does_not_move_a_real_one() {
+    for copies in [1, 2] {
+        let lossy = |psns: &[u32]| {
+            let mut count = 0;
+            Mirror::of(psns, |packet| {
+                count += 1;
+                vec![mirrored(packet); if count % 7 == 3 { 0 } else { copies }]
+            })
+        };
+        let mut clean = lossy(&Vec::from_iter(0..700));
+        assert_eq!((clean.losses(), clean.counts().skipped), ([0, 0], 100));
+        assert_eq!(lossy(&psns([0..300, 250..400])).losses(), [0, 1]);
+        assert_eq!(lossy(&two_losses()).losses(), [1, 1]);
+    }
+}
+
+#[test]
+fn a_resent_packet_that_is_lost_on_its_way_here_is_no_loss_after_this_point() {
+    let sent = psns([0..100, 101..200, 100..150, 151..200, 150..300]);
+    assert_eq!(Mirror::of(&sent, |it| vec![mirrored(it)]).losses(), [2, 0]);
+}
+
+#[test]
+fn copies_that_lag_or_that_are_read_after_a_stall_are_no_loss() {
+    for lag in [1, 5, 16] {
+        let both = |psn: u32| [psn].into_iter().chain(psn.checked_sub(lag));
+        let mut mirror =
+            Mirror::of(&Vec::from_iter((0..500).flat_map(both)), |it| vec![mirrored(it)]);
+        assert_eq!((mirror.losses(), mirror.counts().packets), ([0, 0], 500), "{lag}");
+    }
+    let mut mirror = Mirror::new();
+    for (psn, stall) in (0..100).zip([1, 0, 50].into_iter().cycle()) {
+        let frame = mirrored(&stub(1, psn).packet());
+        mirror.show(&frame);
+        mirror.rig.now += millis(stall);
+        mirror.show(&frame);
+    }
+    assert_eq!((mirror.losses(), mirror.counts().duplicates), ([0, 0], 100));
+}
+
+#[test]
+fn a_timeout_costs_its_whole_pause_and_a_new_connection_costs_nothing() {
+    for (pause, psn, time) in [(millis(70), 99, millis(70)), (millis(31_000), 0, Duration::ZERO)] {
+        let mut mirror = Mirror::of(&Vec::from_iter(0..100), |it| vec![mirrored(it)]);
+        mirror.rig.now += pause;
+        mirror.show(&mirrored(&stub(1, psn).packet()));
+        assert_eq!(mirror.networks()[0].after.time, time);
+    }
+}
+
+#[test]
+fn a_peak_is_the_rate_of_the_busiest_ten_milliseconds_since_the_last_reading() {
+    let mut mirror = Mirror::of(&Vec::from_iter(0..2500), |it| vec![mirrored(it)]);
+    assert_eq!(mirror.networks()[0].peak_bps, 800_000_000);
+    assert_eq!(
+        (mirror.networks()[0].peak_bps, mirror.observer.fastest_flow_bps()),
+        (0, 800_000_000)
+    );
+}
+
+#[test]
+fn too_many_networks_are_counted_together_and_other_frames_apart() {
+    let mut mirror = Mirror::new();
+    for number in 0..300u16 {
+        let mut to = address(true, 1);
+        to.0[4..6].copy_from_slice(&number.to_be_bytes());
+        let mut packet = packet(true, 1, 0, 24);
+        packet[24..40].copy_from_slice(&to.0);
+        mirror.show(&mirrored(&packet));
+    }
+    mirror.show(&mirrored(&udp(host(1), b"")));
+    mirror.show(&mirrored(&stub(1, 0).packet()[..36]));
+    let networks = mirror.networks();
+    assert_eq!(
+        (networks.len(), networks[0].network, networks[0].bytes),
+        (MAX_NETWORKS + 1, None, 44 * 102)
+    );
+    assert_eq!((mirror.counts().other, mirror.counts().unreadable), (1, 1));
+}
