@@ -87,7 +87,7 @@ enum Cli {
     /// Write man pages and shell completions under a package's /usr/share
     #[command(hide = true)]
     Manual { share: PathBuf },
-    /// Print docs/reference.md
+    /// Print the settings, metrics and drop reasons
     #[command(hide = true)]
     Reference,
 }
@@ -152,7 +152,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 /// Parses the arguments. The error for a flag that no longer exists says what to do instead.
 fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
-    Cli::try_parse_from(arguments).map_err(|error| {
+    manual::parse(arguments, manual::GROUPS).map_err(|error| {
         let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string);
         match flag.as_deref().and_then(settings::removed_flag) {
             Some(why) => clap::Error::raw(ErrorKind::UnknownArgument, format!("{why}\n")),
