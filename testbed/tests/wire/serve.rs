@@ -2,6 +2,7 @@
 //! daemons announce them.
 
 use crate::rig::*;
+use crate::site::shell;
 use rustix::process::Signal;
 use spill_node::Command;
 use std::process;
@@ -83,4 +84,63 @@ fn a_prefix_whose_hosts_answer_no_ping_is_given_up_and_its_packets_are_passed_on
         "{status}"
     );
     until_routes_are(&cable, &BOTH[1..]);
+}
+
+#[test]
+fn routes_that_another_program_removes_are_put_back_with_a_warning() {
+    let Some(cable) = cable() else { return };
+    let flags = ["--serve-timeout=60s", "--serve", &BOTH.join(",")];
+    let node = cable.start(&[&FLAGS[..], &flags].concat());
+    for removal in
+        ["route flush table 179", "-6 route flush table 179", "link set spill-route0 down"]
+    {
+        until_routes_are(&cable, &BOTH);
+        shell(&cable.pair.node, &format!("ip {removal}"));
+        logged(&node, "another program removed the route");
+    }
+    until_routes_are(&cable, &BOTH);
+    assert!(warns_of(&status(&node), "another program removed the route"));
+
+    shell(
+        &cable.pair.node,
+        &format!("ip route replace blackhole {} table 179 metric 4791", BOTH[0]),
+    );
+    let status = wait_for(&node, |status| !status.serve[0].announced);
+    assert!(warns_of(&status, "another node or program on this server has a route"), "{status}");
+}
+
+#[test]
+fn a_reload_adds_the_first_network_and_a_hang_then_withdraws_it() {
+    let Some(cable) = cable() else { return };
+    let (node, file) = start_with_file(&cable, "", &FLAGS);
+    reload(&node, &file, &format!("serve = {BOTH:?}"), "reloaded serve");
+    until_routes_are(&cable, &BOTH);
+    // The routes go only under a lease, which begins when the workers are next seen to progress.
+    poll("the routes to go while the node is stopped", || {
+        node.signal(Signal::CONT).unwrap();
+        status(&node);
+        node.signal(Signal::STOP).unwrap();
+        std::thread::sleep(4 * QUIET_TIME);
+        (!shell(&cable.pair.node, "ip route show table all").contains(BOTH[0])).then_some(())
+    });
+}
+
+#[test]
+fn refused_traffic_and_frames_that_the_kernel_counts_as_dropped_withdraw_nothing() {
+    let Some(cable) = cable() else { return };
+    let flags = ["--io=packet", "--serve-timeout=60s", "--serve", BOTH[1], "--allow-to", BOTH[1]];
+    let node = cable.start(&[&FLAGS[..], &flags].concat());
+    until_routes_are(&cable, &BOTH[1..]);
+    let forbidden = cable.routed(&flow(1, 1, 100)[0]);
+    // The kernel counts a frame with two VLAN tags as dropped, although a packet socket has got it.
+    let tagged = [&forbidden[..12], &[0x81, 0, 0, 10, 0x81, 0, 0, 20], &forbidden[12..]].concat();
+    for _ in 0..10 {
+        (0..50).for_each(|_| cable.send(&tagged));
+        status(&node);
+        std::thread::sleep(QUIET_TIME);
+    }
+    let status = status(&node);
+    assert_eq!(status.dropped["forbidden"], 500, "{status}");
+    assert!(status.ports[0].kernel_drops["interface_rx_dropped"] >= 500, "{status}");
+    assert!(status.serve[0].announced, "{status}");
 }

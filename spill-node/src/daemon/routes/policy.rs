@@ -18,6 +18,11 @@ pub(super) const LASTING_SAMPLES: u8 = 3;
 const ADMITTED: f64 = 0.9;
 /// A hold-down doubles up to this many times its first length.
 const LONGEST_HOLD_DOWN: u32 = 256;
+/// The first hold-down of a network in which the node has seen only one host, and that one silent.
+/// The host may merely be absent, and its neighbours should not wait long for that.
+const RETRY_AFTER_ONE_HOST: Duration = Duration::from_secs(10);
+/// A prefix with no more addresses than this is one host's link.
+const ADDRESSES_OF_A_LINK: f64 = 4.0;
 
 /// Why a prefix is not served.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,7 +37,7 @@ pub enum Reason {
     PoolFull,
     /// Its packets waited for most of `--max-hold`.
     LongWait,
-    /// The replies of none of its hosts could be trusted.
+    /// The replies of most of its hosts, and of all that had traffic, could not be trusted.
     Silent,
     /// `--window` allows less than its stated rate, or less than what arrives.
     SmallWindow,
@@ -50,7 +55,7 @@ impl HoldDown {
     pub fn begin(&mut self, now: Time, first: Duration) {
         let is_soon = self.until.is_some_and(|until| now < until + 4 * self.length);
         self.length =
-            if is_soon { (2 * self.length).min(LONGEST_HOLD_DOWN * first) } else { first };
+            if is_soon { (2 * self.length).clamp(first, LONGEST_HOLD_DOWN * first) } else { first };
         self.until = Some(now + self.length);
     }
 
@@ -71,6 +76,8 @@ pub(super) struct Entry {
     /// explain.
     faults: u8,
     held_by_window: u64,
+    /// The hosts that answered when they last had traffic, as in [`PrefixLoad::hosts`].
+    answering_hosts: u128,
 }
 
 /// The settings that the policy uses.
@@ -100,6 +107,7 @@ impl Policy {
             no_room: None,
             faults: 0,
             held_by_window: 0,
+            answering_hosts: 0,
         };
         Self { entries: prefixes.iter().map(entry).collect(), overload: Overload::default() }
     }
@@ -133,13 +141,14 @@ impl Policy {
         let most_held = sample.loads.iter().map(|load| load.held).max();
         for (entry, load) in self.entries.iter_mut().zip(&sample.loads) {
             let fills_pool = sample.is_pool_nearly_full && Some(load.held) == most_held;
+            entry.answering_hosts = (entry.answering_hosts | load.hosts) & !load.silent_hosts;
             let fault = entry.fault(load, fills_pool, limits).filter(|_| entry.reason().is_none());
             // Under overload every prefix shows faults, although only some need to be withdrawn.
             let is_own = fault.is_some() && !self.overload.is_suspected();
             entry.faults = if is_own { entry.faults + 1 } else { 0 };
             entry.held_by_window = load.held_by_window;
             if let Some(reason) = fault.filter(|_| entry.faults == LASTING_SAMPLES) {
-                entry.give_up(now, reason, limits);
+                entry.give_up(now, reason, entry.retry_after(reason, load).min(limits.retry));
             }
         }
     }
@@ -152,7 +161,7 @@ impl Policy {
         for entry in self.entries.iter_mut().filter(|entry| entry.reason().is_none()) {
             match entry.offered <= room && share > 0.0 {
                 true => room -= entry.offered,
-                false => entry.give_up(now, reason, limits),
+                false => entry.give_up(now, reason, limits.retry),
             }
         }
     }
@@ -177,16 +186,30 @@ impl Entry {
         let falls_behind = load.held_by_window > self.held_by_window;
         match most {
             _ if load.queues == 0 => None,
-            _ if load.silent_queues == load.queues => Some(Reason::Silent),
+            // When a host crashes, its job stalls, and for a while it alone is sent anything.
+            _ if load.silent_queues == load.queues => (load.silent_hosts.count_ones()
+                > self.answering_hosts.count_ones())
+            .then_some(Reason::Silent),
             Some(most) if self.rate > Some(most) || falls_behind => Some(Reason::SmallWindow),
             _ if load.longest_wait >= limits.max_hold / 4 * 3 => Some(Reason::LongWait),
             _ => fills_pool.then_some(Reason::PoolFull),
         }
     }
 
-    fn give_up(&mut self, now: Time, reason: Reason, limits: &Limits) {
+    /// The longest first hold-down that the evidence for a fault justifies.
+    fn retry_after(&self, reason: Reason, load: &PrefixLoad) -> Duration {
+        let is_one_of_many =
+            load.silent_hosts.count_ones() == 1 && self.addresses() > ADDRESSES_OF_A_LINK;
+        if reason == Reason::Silent && is_one_of_many {
+            RETRY_AFTER_ONE_HOST
+        } else {
+            Duration::MAX
+        }
+    }
+
+    fn give_up(&mut self, now: Time, reason: Reason, retry: Duration) {
         (self.given_up_for, self.faults) = (Some(reason), 0);
-        self.hold_down.begin(now, limits.retry);
+        self.hold_down.begin(now, retry);
     }
 }
 

@@ -8,19 +8,10 @@ use std::time::Duration;
 /// How often the loads are sampled.
 pub const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
-/// The drop reasons that are caused by one destination's backlog or by the packet itself. They say
-/// nothing about the node's capacity.
-const NOT_OF_CAPACITY: [&str; 9] = [
-    "expired",
-    "over_share",
-    "pool_full",
-    "superseded",
-    "truncated",
-    "malformed",
-    "fragmented",
-    "not_roce",
-    "not_ect",
-];
+/// The drop reasons that show that the node cannot carry its traffic. The others are caused by one
+/// destination's backlog, by the packet itself, or by a setting that refuses it.
+const OF_CAPACITY: [DropReason; 3] =
+    [DropReason::TooManyQueues, DropReason::SendFailed, DropReason::SendTimeout];
 
 /// The extra bytes that each frame takes on the wire: preamble, checksum and inter-frame gap.
 const FRAMING: u64 = 24;
@@ -54,7 +45,7 @@ pub(super) struct Packets {
     pub received: u64,
     /// Packets that were lost before a worker saw them, as when a receive ring was full.
     pub missed: u64,
-    /// Packets that reached a worker and were dropped, for a reason not in `NOT_OF_CAPACITY`.
+    /// Packets that reached a worker and were dropped, for a reason in `OF_CAPACITY`.
     pub refused: u64,
 }
 
@@ -100,12 +91,11 @@ impl Sampler {
 impl Packets {
     fn of(reading: &Reading) -> Self {
         let ports = || reading.ports.iter().map(|(port, _)| port);
-        let drops = ports().flat_map(|port| DropReason::ALL.iter().zip(port.dropped));
-        let refused = drops.filter(|((name, _), _)| !NOT_OF_CAPACITY.contains(name));
+        let refused = ports().flat_map(|port| OF_CAPACITY.map(|it| port.dropped[it as usize]));
         Self {
             received: ports().map(|port| port.received).sum(),
             missed: reading.missed,
-            refused: refused.map(|(_, count)| count).sum(),
+            refused: refused.sum(),
         }
     }
 

@@ -1,7 +1,8 @@
 use super::SAMPLE_EVERY;
 use super::policy::{Limits, Policy, Reason};
-use super::sample::{Packets, Sample};
+use super::sample::{Packets, Reading, Sample, Sampler};
 use crate::daemon::worker::PrefixLoad;
+use reinjector::{Counters, DropReason};
 use spillway::units::{Rate, Time};
 use std::time::Duration;
 
@@ -59,6 +60,57 @@ impl Rig {
 
     fn served(&self) -> usize {
         self.reasons().iter().filter(|reason| reason.is_none()).count()
+    }
+}
+
+/// Makes these hosts the first prefix's only ones with traffic, and silent.
+fn silence(sample: &mut Sample, hosts: u128) {
+    let load = &mut sample.loads[0];
+    (load.hosts, load.silent_hosts, load.silent_queues) = (hosts, hosts, load.queues);
+}
+
+fn rig_with_a_network() -> Rig {
+    Rig { policy: Policy::new(&[("198.18.2.0/24".parse().unwrap(), None)]), now: Time::ZERO }
+}
+
+#[test]
+fn a_network_is_withdrawn_for_silence_only_once_most_of_its_hosts_are_silent() {
+    let mut rig = rig_with_a_network();
+    rig.offer(1, &[1.0], |it| it.loads[0].hosts = 0b1111);
+    for crashed in [0b1, 0b11] {
+        rig.offer(100, &[1.0], |it| silence(it, crashed));
+        assert_eq!(rig.served(), 1);
+    }
+    rig.offer(3, &[1.0], |it| silence(it, 0b111));
+    rig.wait(RETRY - 2 * SAMPLE_EVERY);
+    assert_eq!(rig.reasons(), [Some(Reason::Silent)]);
+}
+
+#[test]
+fn an_absent_host_that_is_the_first_to_get_traffic_withdraws_its_network_only_briefly() {
+    let mut rig = rig_with_a_network();
+    rig.offer(3, &[1.0], |it| silence(it, 0b1));
+    assert_eq!(rig.served(), 0);
+    rig.wait(Duration::from_secs(10));
+    assert_eq!(rig.served(), 1);
+}
+
+#[test]
+fn refused_and_unusable_packets_are_no_overload_but_failed_sends_are() {
+    for (reason, served) in
+        [(DropReason::Forbidden, 1), (DropReason::Truncated, 1), (DropReason::SendFailed, 0)]
+    {
+        let (mut rig, mut counters) = (rig_with_a_network(), Counters::default());
+        let mut sampler = Sampler::new(rig.now);
+        for _ in 0..10 {
+            rig.wait(SAMPLE_EVERY);
+            counters.received += 100;
+            counters.dropped[reason as usize] += 100;
+            let (loads, ports) = (vec![PrefixLoad::default()], vec![(counters.clone(), CAPACITY)]);
+            let reading = Reading { loads, ports, missed: 0, is_pool_nearly_full: false };
+            rig.policy.on_sample(rig.now, &sampler.take(rig.now, reading), &LIMITS);
+        }
+        assert_eq!(rig.served(), served, "{reason:?}");
     }
 }
 
@@ -151,7 +203,7 @@ fn a_fault_of_one_prefix_withdraws_only_that_prefix() {
     const SLOW: Rate = Rate::from_mbps(39_000);
     type Fault = fn(&mut Sample, u64);
     let faults: [(Fault, Reason); 5] = [
-        (|it, _| it.loads[0].silent_queues = 1, Reason::Silent),
+        (|it, _| silence(it, 0b1), Reason::Silent),
         (|it, _| it.loads[0].window_rate = Some(SLOW), Reason::SmallWindow),
         (
             |it, step| {

@@ -2,7 +2,7 @@
 
 use reinjector::{CongestionPoint, QueueLoad};
 use spillway::units::Rate;
-use spillway::wire::PrefixMap;
+use spillway::wire::{Address, PrefixMap};
 use std::time::Duration;
 
 /// The share of a window that one round trip carries. It is less than 1, because the data that
@@ -22,6 +22,10 @@ pub struct PrefixLoad {
     pub(crate) longest_wait: Duration,
     pub(crate) queues: u32,
     pub(crate) silent_queues: u32,
+    /// The hosts of those queues, as sets with a bit for each host. Hosts may share a bit, so a set
+    /// counts up to 128 of them.
+    pub(crate) hosts: u128,
+    pub(crate) silent_hosts: u128,
     /// The highest rate that `--window` allows to any one host in the prefix.
     pub(crate) window_rate: Option<Rate>,
 }
@@ -36,18 +40,21 @@ impl PrefixLoad {
         loads: &mut [Self],
     ) {
         for queue in queues {
-            let found = match queue.point {
-                CongestionPoint::Host(address, _) => served.find(address),
-                CongestionPoint::Network(network, _) => served.find(network.address),
-                _ => None,
+            let host = match queue.point {
+                CongestionPoint::Host(address, _) => address,
+                CongestionPoint::Network(network, _) => network.address,
+                _ => continue,
             };
-            if let Some(load) = found.and_then(|(_, index)| loads.get_mut(*index)) {
-                load.add(&Self::of(&queue, shards_per_host));
+            if let Some(load) = served.find(host).and_then(|(_, index)| loads.get_mut(*index)) {
+                load.add(&Self::of(&queue, host, shards_per_host));
             }
         }
     }
 
-    fn of(queue: &QueueLoad, shards_per_host: usize) -> Self {
+    fn of(queue: &QueueLoad, host: Address, shards_per_host: usize) -> Self {
+        let mix = |sum: u8, byte: &u8| sum.wrapping_mul(31).wrapping_add(*byte);
+        let hosts = 1 << (host.0.iter().fold(0, mix) % 128);
+        let is_silent = queue.window.is_some_and(|it| it.is_silent);
         let is_limited = queue.window.is_some_and(|it| it.is_limiting);
         let rate = queue.window.and_then(|it| it.rate);
         Self {
@@ -56,7 +63,9 @@ impl PrefixLoad {
             held_by_window: if is_limited { queue.bytes } else { 0 },
             longest_wait: queue.waited,
             queues: 1,
-            silent_queues: queue.window.is_some_and(|it| it.is_silent).into(),
+            silent_queues: is_silent.into(),
+            hosts,
+            silent_hosts: if is_silent { hosts } else { 0 },
             window_rate: rate.map(|rate| rate.times(USABLE * shards_per_host as f64)),
         }
     }
@@ -68,6 +77,8 @@ impl PrefixLoad {
         self.longest_wait = self.longest_wait.max(other.longest_wait);
         self.queues += other.queues;
         self.silent_queues += other.silent_queues;
+        self.hosts |= other.hosts;
+        self.silent_hosts |= other.silent_hosts;
         self.window_rate = self.window_rate.max(other.window_rate);
     }
 }
