@@ -44,7 +44,10 @@ struct Site {
 impl Routing {
     fn switch_config(self) -> &'static str {
         match self {
-            Self::Bird => include_str!("../../../../packaging/routing/bird-switch.conf"),
+            Self::Bird => concat!(
+                "router id 198.18.3.254;\nprotocol device {}\n",
+                include_str!("../../../../packaging/routing/bird-switch.conf")
+            ),
             Self::Frr => include_str!("../../../../packaging/routing/frr-switch.conf"),
         }
     }

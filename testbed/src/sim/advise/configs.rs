@@ -1,35 +1,70 @@
-//! Writes the switch commands that a remedy needs. None of them has run on a hardware switch.
+//! Writes the files that deploy a remedy. None of them has run on a hardware switch.
+
+mod server;
+mod switch;
 
 use super::remedy::Remedy;
 use super::search::Outcome;
 use crate::model::plan::Plan;
-use crate::model::scenario::Kind;
+use server::Server;
 use std::collections::{BTreeMap, BTreeSet};
+use switch::Switch;
 
 const NVUE: &str = "# For every switch, in Cumulus Linux's NVUE.";
+/// The autonomous systems of the switch and of every server, as in the shipped configs.
+const SWITCH_AS: u32 = 65000;
+const SERVER_AS: u32 = 65101;
 
 /// The commands for every switch, or else for the switch of the busiest node.
 pub(super) fn for_switch(Outcome { remedy, variant, .. }: &Outcome) -> Option<String> {
     let plan = Plan::new(variant);
-    let lines = match remedy {
-        Remedy::Weight(_) => weights(&plan),
-        Remedy::Trim => trimming(&plan),
-        Remedy::Nodes(..) => steering(&plan, plan.own_port(plan.busiest_node()?).peer),
-        _ => return None,
-    };
-    Some(text(lines))
+    match remedy {
+        Remedy::Weight(_) => Some(text(weights(&plan))),
+        Remedy::Trim => Some(text(trimming(&plan))),
+        Remedy::Nodes(..) => {
+            let device = plan.own_port(plan.busiest_node()?).peer;
+            Switch::all(&plan).into_iter().find(|it| it.device == device).map(|it| it.script())
+        }
+        _ => None,
+    }
+}
+
+/// The node's config for the server that has the busiest port.
+pub(super) fn for_server(outcome: &Outcome) -> Option<String> {
+    let plan = Plan::new(&outcome.variant);
+    let node = plan.busiest_node()?;
+    let mut servers = Server::all_at(&plan, plan.own_port(node).peer).into_iter();
+    servers.find(|it| it.has(node)).map(|it| it.node_config())
 }
 
 /// The name and the text of each file that the remedy needs.
 pub(super) fn all(outcome: &Outcome) -> Vec<(String, String)> {
     let plan = Plan::new(&outcome.variant);
-    let file = |device: usize, ending| format!("{}.{ending}", plan.topology.devices[device].name);
     if plan.servers() == 0 {
         return Vec::from_iter(for_switch(outcome).map(|it| ("switches.sh".into(), it)));
     }
-    let nodes = plan.all(Kind::Node).map(|it| (file(it, "toml"), plan.node_config(it)));
-    let switches = plan.policies.keys().map(|&it| (file(it, "sh"), text(steering(&plan, it))));
-    nodes.chain(switches).collect()
+    let mut files = Vec::new();
+    for switch in Switch::all(&plan) {
+        files.push((format!("{}.sh", switch.name()), switch.script()));
+        files.push((format!("{}.bird.conf", switch.name()), switch.bird_config()));
+        for server in &switch.servers {
+            files.push((format!("{}.sh", server.name), server.script()));
+            files.push((format!("{}.toml", server.name), server.node_config()));
+            files.push((format!("{}.bird.conf", server.name), server.bird_config()));
+        }
+    }
+    files
+}
+
+/// What a shipped BIRD config has in common with every site: all but its first and last paragraphs.
+fn common_part(shipped: &str) -> &str {
+    let rest = shipped.split_once("\n\n").map_or(shipped, |it| it.1);
+    rest.rsplit_once("\n\n").map_or(rest, |it| it.0)
+}
+
+/// The MTU of the links to the servers, which has room for a full RDMA packet's headers.
+fn mtu(plan: &Plan<'_>) -> usize {
+    (plan.settings.rdma_mtu.0 + 104).max(1500)
 }
 
 fn text(lines: Vec<String>) -> String {
@@ -78,34 +113,5 @@ fn trimming(plan: &Plan<'_>) -> Vec<String> {
         format!("nv set interface swp1-64 packet-trim notify-sender tail-drop egress-eligibility traffic-class {queue}")
     }));
     lines.push("nv config apply".into());
-    lines
-}
-
-fn steering(plan: &Plan<'_>, switch: usize) -> Vec<String> {
-    let (name, ipv6) = (&plan.topology.devices[switch].name, plan.settings.ipv6);
-    let mut lines = vec![
-        format!(
-            "# For {name}, as a Linux router with the FRR config of packaging/routing/frr-switch.conf."
-        ),
-        "# docs/vendors.md has the same for SONiC, Cumulus Linux and Arista EOS.".into(),
-    ];
-    let senders = plan.policies.get(&switch).into_iter().flat_map(|it| &it.senders);
-    let mut ports = BTreeMap::new();
-    for &sender in senders {
-        let from_sender = plan.topology.distances(sender);
-        let is_inward = |peer: usize| from_sender[peer] < from_sender[switch];
-        ports.extend(plan.ports(switch).filter(|it| is_inward(it.peer)).map(|it| (it.link, it)));
-    }
-    for port in ports.into_values() {
-        let (family, iface) =
-            (if ipv6 { " -6" } else { "" }, plan.topology.interface_name(switch, port));
-        lines.push(format!("ip{family} rule add iif {iface} ipproto udp dport 4791 table 100"));
-    }
-    for port in plan.ports(switch).filter(|it| plan.kind(it.peer) == Kind::Node) {
-        let node = port.opposite(switch).address(ipv6);
-        lines.push(format!(
-            "vtysh -c configure -c 'router bgp 65000' -c 'neighbor {node} peer-group NODES'"
-        ));
-    }
     lines
 }

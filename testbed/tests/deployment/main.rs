@@ -1,0 +1,7 @@
+//! Deploys Spillway as an operator would, on machines that are namespaces with no route out.
+
+mod emitted;
+mod fabric;
+mod machine;
+#[path = "../wire/switch_socket.rs"]
+mod switch_socket;
