@@ -6,7 +6,7 @@
 use super::traffic::{Endpoint, Traffic, Transfer};
 use crate::model::scenario::MAX_TIME;
 use foldhash::HashMap;
-use spillway::trace::{Decoded, Reader, Record};
+use spillway::trace::{Decoded, Finding, Follower, Reader, Record, Sighting};
 use spillway::units::Rate;
 use spillway::wire::{Psn, Roce, Tenant};
 use spillway::{Error, Result};
@@ -36,22 +36,28 @@ struct Burst {
 }
 
 pub(super) fn read(mut reader: Reader) -> Result<Traffic> {
-    let (mut traffic, mut bursts) = (Traffic::default(), HashMap::<_, Burst>::default());
+    let (mut traffic, mut bursts) =
+        (Traffic::default(), HashMap::<_, (Burst, Follower)>::default());
+    let (mut packets, mut resent) = (0, 0);
     let (name, mut start, mut others) = (reader.name().to_owned(), None, 0);
     for (number, record) in (1..).zip(&mut reader) {
         let record = record?;
-        let Some((roce, tenant, packet)) = decode(&record) else {
+        let Some((seen, tenant)) = decode(&record) else {
             others += 1;
             continue;
         };
-        let Some(payload) = payload_len(&roce, packet) else { continue };
+        let (roce, (burst, follower)) =
+            (seen.roce, bursts.entry((seen.roce.flow(), tenant)).or_default());
+        let is_seen_twice = matches!(follower.follow(&seen), Finding::Duplicate);
+        let Some(payload) = payload_len(&roce, seen.packet) else { continue };
         let at = record.time.saturating_sub(*start.get_or_insert(record.time));
-        let burst = bursts.entry((roce.flow(), tenant)).or_default();
         if burst.packets == 0 || at > burst.last_at + REUSE {
             *burst =
                 Burst { next: (roce.psn, 0), missing: [(i64::MIN, 0)].into(), ..Burst::default() };
         }
         let is_new = burst.is_new(roce.psn);
+        packets += u64::from(is_new || !is_seen_twice);
+        resent += u64::from(!is_new && !is_seen_twice);
         if is_new && (burst.packets == 0 || at > burst.last_at + PAUSE) {
             (burst.transfer, burst.first_at) = (traffic.transfers.len(), at);
             (burst.packets, burst.bytes, burst.wire_bytes) = (0, 0, 0);
@@ -65,6 +71,7 @@ pub(super) fn read(mut reader: Reader) -> Result<Traffic> {
         let error = Error::new("it has no RoCEv2 packet that carries data");
         return Err(error.fix("`spill-bench inspect` shows what it has").within(name));
     }
+    traffic.captured = Some((packets, resent));
     traffic.notes.push("Each flow sends at the mean rate that it has in the capture.".into());
     traffic.notes.extend(
         (others > 0).then(|| format!("Packets that are not RoCEv2, and are left out: {others}.")),
@@ -75,10 +82,13 @@ pub(super) fn read(mut reader: Reader) -> Result<Traffic> {
     Ok(traffic)
 }
 
-fn decode(record: &Record) -> Option<(Roce, Tenant, &[u8])> {
+fn decode(record: &Record) -> Option<(Sighting<'_>, Tenant)> {
     let frame = record.frame.as_deref()?;
     let decoded = Decoded::new(frame, record.missing);
-    Some((decoded.roce.ok()?, decoded.tenant, &frame[decoded.packet]))
+    let (time, point) = (record.time.as_nanos() as u64, decoded.point ^ record.point);
+    let (packet, point) = (&frame[decoded.packet], (point >> 32 ^ point) as u32);
+    let seen = Sighting { roce: decoded.roce.ok()?, packet, time, is_time_rough: false, point };
+    Some((seen, decoded.tenant))
 }
 
 /// The bytes of data in a SEND, a WRITE or a READ response, unless it has none.

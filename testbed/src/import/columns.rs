@@ -41,7 +41,7 @@ impl Column {
     pub const DEFAULT: [Self; 4] =
         [Self::Source, Self::Destination, Self::Size(1), Self::Start(None)];
 
-    /// Returns `None` if `row` names no host's column, as a title does.
+    /// Returns `None` if `row` is a title, and no heading.
     pub fn all(line: Line<'_>, row: &csv::StringRecord) -> Result<Option<Vec<Self>>> {
         let named = |heading| {
             Self::named(heading).ok_or_else(|| {
@@ -49,7 +49,11 @@ impl Column {
                 line.error(format!("the unit in the heading {heading:?} is unknown"), fix)
             })
         };
-        if !row.iter().any(|it| matches!(Self::named(it), Some(Self::Source | Self::Destination))) {
+        let is_host =
+            |cell: &&str| matches!(Self::named(cell), Some(Self::Source | Self::Destination));
+        // A line above the heading, such as `Source: our cluster`, may have one such word by chance.
+        let (hosts, cells) = (row.iter().filter(is_host), row.iter().filter(|it| !it.is_empty()));
+        if matches!((hosts.count(), cells.count()), (0, _) | (1, ..=2)) {
             return Ok(None);
         }
         let columns = row.iter().map(named).collect::<Result<Vec<_>>>()?;

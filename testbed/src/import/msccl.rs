@@ -109,7 +109,7 @@ impl<'a> Reader<'a> {
                 let fix = "use s, r, rcs, rrc, rrs, rrcs, cpy, re, ra or nop";
                 return Err(self.error(
                     element,
-                    format!("there is no step of type {other:?}"),
+                    format!("there is no step of type `{:.32}`", other.escape_debug().to_string()),
                     fix,
                 ));
             }

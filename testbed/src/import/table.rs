@@ -14,6 +14,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 pub(super) const DELIMITERS: [char; 3] = [',', ';', '\t'];
+/// The most lines of text above the heading.
+const MAX_TITLES: usize = 100;
 
 #[derive(Default)]
 struct Table<'a> {
@@ -93,6 +95,10 @@ impl<'a> Table<'a> {
             return Ok(false);
         }
         if self.columns.is_empty() && !has_number {
+            if self.traffic.remarks.first().is_some_and(|it| it.lines.len() == MAX_TITLES) {
+                let fix = "name the columns source, destination, bytes and start";
+                return Err(line.error("no line up to here is a heading or a flow", fix));
+            }
             let columns = Column::all(line, row)?.into_iter().flatten().enumerate();
             self.columns.extend(columns.filter(|(_, it)| *it != Column::Other));
             if self.columns.is_empty() && !row[0].starts_with('#') {

@@ -43,9 +43,12 @@ impl Imported {
         ["flows", "bytes"].map(|key| self.summary[key].count())
     }
 
+    fn text(&self) -> String {
+        fs::read_to_string(&self.path).unwrap()
+    }
+
     fn flows(&self) -> Vec<String> {
-        let text = fs::read_to_string(&self.path).unwrap();
-        text.lines().filter(|it| it.contains("from = ")).map(|it| it.trim().into()).collect()
+        self.text().lines().filter(|it| it.contains("from = ")).map(|it| it.trim().into()).collect()
     }
 
     /// The value of `key` in each flow, or `-` if the flow lacks it.
@@ -139,6 +142,7 @@ fn a_table_is_the_same_however_a_spreadsheet_saved_it() {
     for file in [
         "\u{feff}\"Source\",\"Destination\",\"Bytes\",\"Start (ms)\",\r\n0,2,\"1,048,576\",0,\r\n\r\n3,1,2E+03,1.5,\r\n,,,,\r\n".into(),
         "sep=;\nstart_us;to;from;size\n0;2;0;1.048.576\n1500,0;1;3;2.000\n".into(),
+        "Our flows,,,\nSource: a cluster,,,\nsrc,dst,bytes,start\n0,2,1048576,0\n3,1,2000,0.0015".into(),
         "h1, h3, 1 MiB, 5s\nh4, h2, 2KB, 5001.5ms".into(),
         "gpu1,gpu10,1048576,0\ngpu11,gpu9,2000,0.0015".into(),
         Vec::from_iter(utf16.flat_map(u16::to_le_bytes)),
@@ -174,8 +178,9 @@ fn a_capture_gives_each_byte_of_data_once_and_runs_on_a_named_fabric() {
     let capture =
         fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/traces/go-back-n.pcap")).unwrap();
     let imported = import(capture, &["--fabric=training"]);
-    // Its 150 packets carry eight WRITEs of 64 KiB, some of them twice.
+    // Its 149 data packets carry eight WRITEs of 64 KiB, some of them twice.
     assert_eq!(imported.totals()[1], 8 << 16);
+    assert!(imported.text().contains("captured = { packets = 149, resent = 21 }"));
     let [run] = sim(&[&imported.path, "--variant=stock-echo"]);
     assert_zero(&run, &HARM);
 }
@@ -191,7 +196,9 @@ fn a_capture_gives_its_data_whatever_lies_around_its_packets() {
         ("switch-cut", [1, 3072]),
     ] {
         let path = format!("{}/../tests/traces/field/{name}.cap", env!("CARGO_MANIFEST_DIR"));
-        assert_eq!(import(fs::read(path).unwrap(), &[]).totals(), flows_and_bytes, "{name}");
+        let imported = import(fs::read(path).unwrap(), &[]);
+        assert_eq!(imported.totals(), flows_and_bytes, "{name}");
+        assert!(imported.text().contains("resent = 0 }"), "{name}");
     }
 }
 
@@ -217,6 +224,7 @@ fn what_cannot_become_a_flow_is_refused_with_its_line_and_no_scenario_is_written
         ("0,1,9,0\n0,1,9,5000\n".into(), 2, "--time-unit"),
         (ring().replacen("\"rcs\"", "\"warp\"", 1), 5, "no step of type"),
         (ring().replacen("type=\"r\"", "type=\"nop\"", 1), 24, "no step receives"),
+        ("a,b\n".repeat(200), 101, "heading or a flow"),
         ("hello world again\n".into(), 1, "--format"),
     ] {
         let (output, out, _directory) = attempt(&file, &[]);
@@ -262,7 +270,7 @@ fn each_familys_topology_gives_the_same_fabric() {
     let scenario = |header: &str, rate: &str, ending: &str| {
         let links = ["0 2", "1 3", "2 3"].map(|ends| format!("{ends} {rate} {ending}\n")).concat();
         let imported = import_on(&format!("{header}\n{links}"), "1\n0 1 3 100 9000 0\n");
-        fs::read_to_string(&imported.path).unwrap().replace('\n', "")
+        imported.text().replace('\n', "")
     };
     let hpcc = scenario("4 2 3\n2 3", "25Gbps", "0.002ms 0");
     assert!(hpcc.contains(r#"ends = ["s2", "s3"], rate = "25000Mbit", delay = "2us" }"#), "{hpcc}");
@@ -351,7 +359,7 @@ fn hosts_that_no_flow_uses_count_against_no_limit() {
     for flags in [&[][..], &["--fabric=training"]] {
         let imported = import(matrix, flags);
         assert!(imported.summary["hosts"] == 3 && imported.summary["long_haul_flows"] == 1);
-        assert!(fs::read_to_string(&imported.path).unwrap().contains("# h2 is 49999.\n"));
+        assert!(imported.text().contains("# h2 is 49999.\n"));
     }
     // A switch of a scenario has at most 120 links.
     let links = String::from_iter((1..=200).map(|host| format!("0 {host} 40Gbps 1us 0\n")));
