@@ -137,6 +137,41 @@ fn a_filter_on_markers_is_named_as_soon_as_a_sender_times_out() {
 }
 
 #[test]
+fn resends_during_long_bursts_blame_no_filter_and_leave_the_window_in_force() {
+    let mut path = path();
+    let send = |path: &mut Path, psns: std::ops::Range<u32>| {
+        for psn in psns {
+            path.steer(1, psn..psn + 1);
+            path.run_for(micros(100));
+        }
+    };
+    for first in [0, 420, 840, 1260] {
+        send(&mut path, first..first + 100);
+        path.is_blocked = true;
+        // The sender goes back every 12 ms, for 192 ms.
+        (0..16).for_each(|_| send(&mut path, first + 100..first + 220));
+        assert_eq!(troubles(&path), [Blocked]);
+        assert!(path.rig.held() < 1500, "the node must have stopped holding");
+        path.is_blocked = false;
+        send(&mut path, first + 220..first + 420);
+        assert_eq!(troubles(&path), []);
+    }
+}
+
+#[test]
+fn a_filter_that_looked_like_a_long_burst_is_named_after_max_hold() {
+    let mut path = path();
+    path.stream(100, millis(10));
+    path.answers = Marker::is_probe;
+    path.stream(100, millis(300));
+    path.steer(1, 0..1);
+    path.stream(100, millis(100));
+    assert_eq!(troubles(&path), [Blocked]);
+    path.stream(100, millis(800));
+    assert_eq!(troubles(&path), [Filtered]);
+}
+
+#[test]
 fn a_lost_probe_does_not_end_the_wait_for_a_blocked_port() {
     let mut path = Path::blocked(&config(Feedback::Auto));
     path.steer(1, 0..1000);

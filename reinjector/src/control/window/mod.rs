@@ -203,6 +203,9 @@ impl Window {
         match self.catch_up.admits(now, backlog.arrived) {
             Err(due) => Permit::Wait(due),
             _ if is_due && now >= self.pings.next_at => {
+                if self.pings.marked != self.confirmed {
+                    self.trust.on_timeout_in_fault(self.round_trip(), config);
+                }
                 self.marker(false, Sample::default(), context)
             }
             Ok(arrived_by) => Permit::Send(Allowance { bytes: u64::MAX, arrived_by }),

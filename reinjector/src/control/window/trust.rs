@@ -83,10 +83,12 @@ impl Trust {
             && u128::from(self.silence) >= patience.min(config.max_hold).as_micros()
         {
             self.fail(Trouble::Silent, now);
-        } else if self.retries >= SILENT_RETRIES
-            && (u128::from(self.waited) >= config.max_hold.as_micros() || self.has_sender_timed_out)
-        {
+        } else if self.retries >= SILENT_RETRIES && self.has_waited_max_hold(config) {
             self.fail(Trouble::Filtered, now);
+        } else if self.retries >= SILENT_RETRIES && self.has_sender_timed_out {
+            // A resend does not tell a filter from a blocked port, since some NICs resend within
+            // 12 ms. But if markers were answered until this stall, a long burst is far likelier.
+            self.fail(if self.streak > 0 { Trouble::Blocked } else { Trouble::Filtered }, now);
         }
         let kind = match self.unanswered {
             SILENT_RETRIES.. if self.waited > self.silence => Retry::Probe,
@@ -95,6 +97,21 @@ impl Trust {
         self.retries = self.retries.checked_add(1).unwrap_or(SILENT_RETRIES + 1);
         self.unanswered = self.unanswered.saturating_add(1);
         kind
+    }
+
+    /// A marker has gone unanswered while packets pass with no window. No burst lasts for `max_hold`.
+    pub fn on_timeout_in_fault(&mut self, round_trip: Duration, config: &Config) {
+        if self.fault == Some(Trouble::Blocked) {
+            let timeout = self.timeout(round_trip, config).as_micros() as u32;
+            self.waited = self.waited.saturating_add(timeout);
+            if self.has_waited_max_hold(config) {
+                self.fault = Some(Trouble::Filtered);
+            }
+        }
+    }
+
+    fn has_waited_max_hold(&self, config: &Config) -> bool {
+        u128::from(self.waited) >= config.max_hold.as_micros()
     }
 
     pub fn on_probe_reply(&mut self) {
@@ -121,12 +138,13 @@ impl Trust {
     }
 
     /// Each relapse makes the next probation longer, so a limit that lets bursts of pings through does
-    /// not stall the traffic again and again.
+    /// not stall the traffic again and again. A blocked port is no relapse of the replies.
     fn fail(&mut self, fault: Trouble, now: Time) {
         let first = if fault == Trouble::Rationed { STREAK } else { 1 };
+        let growth = if fault == Trouble::Blocked { 1 } else { STREAK };
         let is_relapse = now - self.trusted_at < REMEMBERED_FOR;
         self.probation =
-            first.max(if is_relapse { self.probation.saturating_mul(STREAK) } else { 0 });
+            first.max(if is_relapse { self.probation.saturating_mul(growth) } else { 0 });
         self.fault = Some(fault);
         (self.streak, self.strikes, self.retries) = (0, 0, 0);
     }
