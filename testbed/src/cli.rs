@@ -4,7 +4,7 @@ use crate::checks::{faults, interop, service};
 use crate::live::{process, replay, standing};
 use crate::model::scenario;
 use crate::run::Backend;
-use crate::sim::{advise, hunt, size};
+use crate::sim::{advise, hunt};
 use crate::{import, run};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
@@ -16,7 +16,7 @@ use std::process::ExitCode;
 /// machine's own interfaces.
 #[derive(Parser)]
 #[command(name = "spill-lab", version, max_term_width = 100)]
-enum Cli {
+pub(crate) enum Cli {
     /// Run each variant of a scenario, and compare them
     Run(run::Flags),
     /// Simulate each variant of a scenario in virtual time, at any speed and scale, without
@@ -26,8 +26,6 @@ enum Cli {
     Advise(advise::Flags),
     /// Make a scenario from an htsim, HPCC or MSCCL file, a flow-size CDF, a CSV or a capture
     Import(import::Flags),
-    /// Find the fewest nodes and the least memory with which a scenario loses nothing
-    Size(size::Flags),
     /// Search simulated workloads and faults for a broken invariant, or a case where nodes do badly
     Hunt(hunt::Flags),
     /// Print a built-in scenario, as a starting point for your own
@@ -63,9 +61,14 @@ enum Cli {
     },
 }
 
-/// Names the replacement, if `error` is about a value that stood for steered mode.
+/// Names the replacement, if `error` is about a command or a value that is gone.
 fn explain(error: clap::Error) -> clap::Error {
-    match error.get(ContextKind::InvalidValue).map(ToString::to_string).as_deref() {
+    let word = error.get(ContextKind::InvalidValue).or(error.get(ContextKind::InvalidSubcommand));
+    match word.map(ToString::to_string).as_deref() {
+        Some("size") if error.kind() == ErrorKind::InvalidSubcommand => {
+            let text = "`advise` has replaced `size`\n  fix: run `spill-lab advise SCENARIO --remedy nodes`\n";
+            clap::Error::raw(ErrorKind::InvalidSubcommand, text)
+        }
         Some(old @ ("steered" | "stock-steered")) => {
             let new = old.replace("steered", "echo");
             let text =
@@ -83,7 +86,6 @@ pub fn main() -> ExitCode {
         Cli::Sim(flags) => run::run(&flags, Backend::Simulated),
         Cli::Advise(flags) => advise::run(&flags),
         Cli::Import(flags) => import::run(&flags),
-        Cli::Size(flags) => size::run(&flags),
         Cli::Hunt(flags) => hunt::run(&flags),
         Cli::Show { name } => scenario::built_in(&name).and_then(spillway::print),
         Cli::Up(flags) => standing::up(&flags),

@@ -148,8 +148,7 @@ pub struct Class {
     /// Whether its RoCEv2 packets are deflected instead of dropped.
     #[serde(default)]
     pub deflect: bool,
-    /// Whether its senders are paused instead of its packets being dropped. This needs
-    /// [`Config::pfc`].
+    /// Whether its senders are paused instead of its packets being dropped. This needs PFC.
     #[serde(default)]
     pub lossless: bool,
     /// False keeps its packets from being marked with ECN.

@@ -14,26 +14,34 @@ use std::fmt;
 /// The tables name this many of the ports at which a run lost the most.
 const WORST_PORTS: usize = 3;
 
+/// What `spill-lab sim --json` and `spill-lab run --json` print.
 #[derive(Serialize)]
 pub(crate) struct Results {
+    /// The version of this format.
     pub version: u32,
+    /// The scenario's name or path.
     pub scenario: String,
+    /// Its title.
     pub title: String,
     /// What the command line changed.
     pub flags: Vec<String>,
     /// The key that was swept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sweep: Option<String>,
+    /// The I/O mode of the switches and nodes.
     pub io: String,
+    /// How often each variant ran.
     pub repeat: u32,
     /// A line for each value of the sweep, or else one.
     pub verdict: String,
+    /// The results of each variant. Each figure is the median of its repeats.
     pub runs: Vec<Run>,
 }
 
 /// The results of one variant, over all its repeats.
 #[derive(Serialize)]
 pub(crate) struct Run {
+    /// The variant's name.
     pub variant: String,
     /// The value of the swept key.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,12 +58,16 @@ pub(crate) struct Run {
     pub bystander_alone_ms: Option<f64>,
     /// Whether the machine lost a packet in any of the repeats.
     pub flagged: bool,
+    /// Sentences about anything that could make the figures misleading, and the nodes' own
+    /// warnings.
     pub warnings: Vec<String>,
-    /// Of the repeat with the median time.
+    /// The drops of the repeat with the median time, by reason, such as `switch_buffer_full`.
     pub lost_by_reason: BTreeMap<String, u64>,
+    /// That repeat's drops at each switch port, the most first.
     pub lost_by_port: Vec<PortLoss>,
     /// What the nodes recorded in that repeat.
     pub episodes: Vec<spill_node::Episode>,
+    /// The figures of each repeat.
     pub repeats: Vec<Figures>,
     /// Of the repeat with the median time.
     #[serde(skip)]

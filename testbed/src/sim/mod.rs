@@ -11,7 +11,6 @@ mod memory;
 mod node;
 mod routing;
 mod serving;
-pub(crate) mod size;
 #[cfg(test)]
 mod tests;
 mod world;

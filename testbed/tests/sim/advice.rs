@@ -1,4 +1,4 @@
-//! Tests `spill-lab advise`, and that `size` recommends nothing that is slower than no node.
+//! Tests `spill-lab advise`.
 
 use crate::*;
 use std::fs;
@@ -13,6 +13,21 @@ fn advise(arguments: &[&str]) -> Json {
     advice
 }
 
+fn advise_text(scenario: &str, flags: &[&str]) -> Json {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, scenario).unwrap();
+    advise(&[&[file.path().to_str().unwrap()], flags].concat())
+}
+
+/// Runs `collision` with the settings of the advised option, and then with `edits`.
+fn run_again(advice: &Json, flags: &[&str], edits: &[&str]) -> Json {
+    let settings = option(advice, advice["advised"].text())["settings"].list().iter();
+    let sets = settings.map(Json::text).chain(edits.iter().copied()).flat_map(|it| ["--set", it]);
+    let first = ["collision", "--variant=drop"].iter().chain(flags).copied();
+    let [run] = sim(&Vec::from_iter(first.chain(sets)));
+    run
+}
+
 #[test]
 fn where_a_weight_only_moves_the_delay_nodes_are_advised_with_configs_and_settings_that_work() {
     let directory = tempfile::tempdir().unwrap();
@@ -24,11 +39,7 @@ fn where_a_weight_only_moves_the_delay_nodes_are_advised_with_configs_and_settin
     assert!(option(&advice, "weight-20")["ruled_out"].text().contains("other flows take"));
     assert!(advice["switch_config"].text().contains("ip rule add iif to-far"), "{advice}");
 
-    let advised = option(&advice, advice["advised"].text());
-    let flags =
-        Vec::from_iter(advised["settings"].list().iter().map(|it| format!("--set={}", it.text())));
-    let flags = flags.iter().map(String::as_str);
-    let [again] = sim(&Vec::from_iter(["collision", "--variant=drop"].into_iter().chain(flags)));
+    let again = run_again(&advice, &[], &[]);
     assert!(again["fct_ms"] == advice["best_ms"] && again["lost"] == 0, "{again}");
 
     let config = directory.path().join("near-node1.toml");
@@ -50,7 +61,7 @@ fn where_a_weight_does_as_well_no_server_is_advised() {
             && advice["node_config"].is_null()
     );
     assert!(figure(option(&advice, "echo-at-borders"), "gain_percent") > 5.0, "{advice}");
-    assert!(option(&advice, "bounce-at-leaves")["switch_exists"] == false);
+    assert!(advice["options"].list().iter().all(|it| !it["name"].text().contains("bounce")));
 }
 
 #[test]
@@ -82,12 +93,77 @@ fn the_page_opens_with_the_verdict_and_keeps_the_users_text_as_text() {
 }
 
 #[test]
-fn size_shows_the_baseline_and_gives_no_config_for_nodes_that_would_be_slower() {
-    let good = json(&["size", "collision"]);
-    assert!(figure(&good, "time_ms") < figure(&good, "baseline_ms"), "{good}");
-    let bad = ["size", "collision", "--feedback=bounce", "--set=shed=false"];
-    let sizing = json(&bad);
-    assert!(sizing["nodes"] == 0 && sizing["node_config"] == "", "{sizing}");
-    assert!(figure(&sizing, "slower_ms") > figure(&sizing, "baseline_ms"));
-    assert!(stdout(&bad).contains("Do not deploy"));
+fn the_gain_has_a_range_over_the_seeds_and_prices_turn_it_into_a_payback_time() {
+    let advice = advise(&["collision", "--server-cost=$9600", "--gpu-hour-cost=2.5", "--nic=ice"]);
+    let [least, most] = [0, 1].map(|end| advice["gain_percent_range"][end].figure());
+    let gain = figure(&advice, "gain_percent");
+    assert!(advice["seeds"] == 5 && least < most && (least..=most).contains(&gain), "{advice}");
+    // Four hosts at 2.5 an hour cost 240 a day.
+    assert_within(figure(&advice, "payback_days"), 0.01, 9600.0 / (2.4 * gain));
+    assert!(advice["io"] == "xdp-native-zero-copy" && advice["summary"].mentions("pays back"));
+    assert!(!lab(&["advise", "collision", "--server-cost=9600"]).status.success());
+}
+
+#[test]
+fn the_fewest_ports_that_keep_the_gain_are_advised_with_a_spare() {
+    // One core carries 166 Mbit/s, and so one of the two flows.
+    let slow = ["--set=node_cost=200us", "--set=node_cores=1"];
+    let advice = advise(&[&["collision", "--remedy=nodes"], &slow[..]].concat());
+    assert!(advice["ports"] == 3 && advice["spare_ports"] == 1, "{advice}");
+    let fewer = run_again(&advice, &slow, &["nodes_per_switch=1"]);
+    assert!(figure(&fewer, "fct_ms") > 1.02 * figure(&advice, "best_ms"), "{fewer}");
+}
+
+#[test]
+fn what_gains_in_only_some_seeds_is_not_advised() {
+    // This buffer overflows only if the senders keep nearly their full rates.
+    let advice = advise(&["collision", "--remedy=nodes", "--set=buffer=3090KB"]);
+    let reason = &option(&advice, "echo-at-borders")["ruled_out"];
+    assert!(advice["advised"] == "drop" && reason.text().ends_with("of 5 seeds"), "{advice}");
+}
+
+#[test]
+fn one_stray_packet_does_not_change_the_advice() {
+    let scenario = r#"version = 2
+        class = [{ dscp = 26, deflect = true }, { dscp = 40, alpha = 8 }]
+        topology = { kind = "two-datacenters", leaves = 1, spines = 1, hosts_per_leaf = 2, rate = "100Gbit", delay = "1us", long_haul_delay = "500km" }
+        flow = [
+          { from = "h1", to = "h3", size = "1MiB", rate = "40Gbit", start = "6ms" },
+          { from = "h4", to = "h3", size = "8MiB", start = "8.4ms", dscp = 40, local = true },"#;
+    let [without, with] = ["]", r#"{ from = "h1", to = "h3", size = "1KiB" }]"#]
+        .map(|end| advise_text(&format!("{scenario}{end}"), &["--remedy=nodes"]));
+    assert!(with["servers"] == 1, "{with}");
+    ["verdict", "ports", "port_gbps"].iter().for_each(|key| assert_eq!(with[*key], without[*key]));
+}
+
+#[test]
+fn loss_that_nodes_cannot_prevent_is_named_with_what_helps() {
+    let roomy = ["collision", "--set=link.5.buffer=9MB"];
+    for (edits, place, help) in [
+        (["long_haul_loss=0.02", "obey_every_nak=true"], "long_haul", "error correction"),
+        (["link.3.rate=150Mbit", "link.3.buffer=200KB"], "sending_site", "Pace the senders"),
+    ] {
+        let advice = advise(&[&roomy[..], &["--set", edits[0], "--set", edits[1]]].concat());
+        assert!(advice["lost_by_place"][place] != 0 && advice["servers"] == 0, "{advice}");
+        assert!(
+            advice["summary"].mentions("Nodes do not help") && advice["summary"].mentions(help)
+        );
+        assert!(option(&advice, "echo-at-borders")["seeds"] == 0, "{advice}");
+    }
+}
+
+#[test]
+fn a_captures_loss_that_the_baseline_lacks_is_not_called_no_loss() {
+    let scenario =
+        format!("captured = {{ packets = 900, resent = 400 }}\n{}", stdout(&["show", "collision"]));
+    assert!(advise_text(&scenario, &["--remedy=qos"])["capture_reproduced"] == true);
+    let advice = advise_text(&scenario, &["--set=buffer=9MB"]);
+    assert!(advice["capture_reproduced"] == false && advice["summary"].mentions("400 of 900"));
+    assert!(advice["verdict"].text().contains("not reproduced"), "{advice}");
+}
+
+#[test]
+fn size_names_its_replacement() {
+    let said = String::from_utf8(lab(&["size", "collision"]).stderr).unwrap();
+    assert!(said.contains("spill-lab advise SCENARIO --remedy nodes"), "{said}");
 }

@@ -1,4 +1,4 @@
-//! Tests `spill-lab sim`, `size`, `hunt`, `advise` and `import`. The times that these tests assert are virtual.
+//! Tests `spill-lab sim`, `hunt`, `advise` and `import`. The times that these tests assert are virtual.
 
 mod advice;
 mod built_in;

@@ -44,7 +44,7 @@ fn every_command_that_simulates_respects_its_cgroup_memory_limit() {
     let script = r#"mount -t tmpfs groups /sys/fs/cgroup && cd /sys/fs/cgroup && mkdir memory &&
         echo 16777216 | tee memory.max > memory/memory.limit_in_bytes &&
         echo 0 | tee memory.current > memory/memory.usage_in_bytes && exec "$0" "$@""#;
-    for arguments in [&["sim", "collision"][..], &["size", "collision"], &["hunt", "--seeds=5"]] {
+    for arguments in [&["sim", "collision"][..], &["advise", "collision"], &["hunt", "--seeds=5"]] {
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-c", script, LAB]).args(arguments);
         let said = refusal(&command.output().unwrap());

@@ -63,13 +63,12 @@ fn a_node_gives_up_a_receiver_that_it_cannot_carry_and_the_run_says_why() {
 }
 
 #[test]
-fn a_rate_that_does_not_fit_the_node_goes_direct_from_the_start_and_size_says_so() {
+fn a_rate_that_does_not_fit_the_node_goes_direct_from_the_start_and_the_run_says_so() {
     let slow = ["collision", "--set=link.6.rate=100Mbit"];
     let [drop, echo] = sim(&[&slow[..], &["--variant=drop,stock-echo"]].concat());
     assert_eq!(echo["fct_ms"], drop["fct_ms"]);
     assert!(echo["warnings"].mentions("receiver goes direct, because its rate does not"), "{echo}");
-    let size = lab(&[&["size"], &slow[..], &["--variant=stock-echo"]].concat());
-    assert!(String::from_utf8_lossy(&size.stderr).contains("add a node, a port or workers"));
+    assert!(echo["warnings"].mentions("add a node, a port or workers"), "{echo}");
 }
 
 #[test]

@@ -7,6 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Flows meet delays, so each is taken to last this many times as long as it would alone.
 const STRETCH: f64 = 2.0;
+/// A flow with no `rate` counts as spread over at least this many seconds. A node absorbs a shorter
+/// burst, and a single packet would otherwise count as the whole of its sender's link.
+const SHORTEST: f64 = 1e-3;
 
 /// The peak rate of a set of connections, and their number.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +37,9 @@ pub(super) fn offered(plan: &Plan<'_>, is_counted: impl Fn(u8) -> bool) -> Loads
     };
     for flow in busiest_flows(plan, &is_counted) {
         let [from, to] = [&flow.from, &flow.to].map(|host| plan.scenario.number(host));
-        (0..flow.demand().connections).for_each(|_| add((from, to), load(from, flow.demand())));
+        let mut each = load(from, flow.demand());
+        each.bps = each.bps.min(ceiling(flow.demand()) / flow.demand().connections as f64);
+        (0..flow.demand().connections).for_each(|_| add((from, to), each));
     }
     for chain in chains(&plan.scenario.jobs, |job| is_counted(job.demand().dscp)) {
         let mut heaviest = BTreeMap::<_, Load>::new();
@@ -59,7 +64,8 @@ fn busiest_flows<'a>(plan: &Plan<'a>, is_counted: impl Fn(u8) -> bool) -> Vec<&'
     let mut by_receiver = BTreeMap::<_, Vec<_>>::new();
     for (flow, start) in plan.scenario.flows.iter().zip(starts(plan)) {
         if is_counted(flow.demand().dscp) {
-            let (bps, seconds) = pace(plan, flow);
+            let bps = pace(plan, flow).0.min(ceiling(flow.demand()));
+            let seconds = 8.0 * flow.demand().bytes() as f64 / bps;
             by_receiver.entry(&flow.to).or_default().push((
                 flow,
                 start..start + STRETCH * seconds,
@@ -88,6 +94,11 @@ fn pace(plan: &Plan<'_>, flow: &Flow) -> (f64, f64) {
     let (demand, link) = (flow.demand(), plan.line_rate(plan.scenario.number(&flow.from)));
     let bps = demand.rate.unwrap_or(link).bps().saturating_mul(demand.connections).min(link.bps());
     (bps as f64, 8.0 * demand.bytes() as f64 / bps as f64)
+}
+
+/// The highest load that all of a flow's connections count as, in bit/s.
+fn ceiling(demand: Demand) -> f64 {
+    demand.rate.map_or(8.0 * demand.bytes() as f64 / SHORTEST, |_| f64::INFINITY)
 }
 
 /// When each flow would start, in seconds, if nothing delayed any flow.

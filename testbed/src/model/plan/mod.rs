@@ -108,7 +108,7 @@ impl<'a> Plan<'a> {
 
     /// The length of a full data packet's frame.
     pub fn frame_len(&self) -> usize {
-        self.settings.rdma_mtu.0 + if self.settings.ipv6 { 78 } else { 58 }
+        self.settings.frame_len()
     }
 
     /// How long after the flows' end a packet may still be on its way.

@@ -124,10 +124,18 @@ impl Switch {
         for to in receivers {
             policy.routes.extend(self.assign_nodes(plan, self.routes_to(plan, to, all), &mut used));
         }
+        policy.scale_to_fit(self.long_haul_bps(plan));
         if !plan.settings.serve_all {
             self.nodes.iter().for_each(|&node| policy.admit(plan, node));
         }
         Some(policy)
+    }
+
+    /// The most that can arrive at a border by its long-haul links. Other switches have no limit.
+    fn long_haul_bps(&self, plan: &Plan<'_>) -> f64 {
+        let links = plan.ports(self.device).map(|port| &plan.scenario.links[port.link]);
+        let long_haul = links.filter(|link| plan.scenario.is_long_haul(link, plan.settings));
+        long_haul.map(|link| link.rate.bps() as f64).reduce(|a, b| a + b).unwrap_or(f64::INFINITY)
     }
 
     /// The routes toward the host `to`, with no node chosen yet.
@@ -217,6 +225,12 @@ impl Policy {
         let mut policy = serve::Policy::new(&Vec::from_iter(prefixes));
         policy.admit(Time::ZERO, plan.node_capacity(node));
         policy
+    }
+
+    /// Lowers all routes' rates alike, until they add up to at most `bps`.
+    fn scale_to_fit(&mut self, bps: f64) {
+        let share = (bps / self.routes.iter().map(|route| route.bps).sum::<f64>()).min(1.0);
+        self.routes.iter_mut().for_each(|route| route.bps *= share);
     }
 
     /// Marks the routes that `node` refuses from the start.

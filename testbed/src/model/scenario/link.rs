@@ -15,15 +15,24 @@ const SECONDS_PER_KM: f64 = 5e-6;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Link {
+    /// The two devices. At least one must be a switch.
     pub ends: Spanned<Vec<Name>>,
+    /// The rate in each direction.
     pub rate: Rate,
-    /// The one-way delay.
+    /// The one-way delay, up to `1s`: a time, or a length of fibre like `500km`, at 5 µs for each km
+    /// [default: 0]
     #[serde(default, deserialize_with = "time_or_distance")]
     pub delay: Span,
+    /// In a simulation, the share of packets that it loses at random, in each direction [default: 0,
+    /// or `long_haul_loss`]
     pub loss: Option<Probability>,
+    /// The buffer of each switch port on this link [default: the setting `buffer`]
     pub buffer: Option<ByteCount>,
+    /// False turns PFC off at this link's switch ports [default: true, or `long_haul_pfc`]
     pub pfc: Option<bool>,
+    /// False turns ECN marking off there [default: true, or `long_haul_ecn`]
     pub ecn: Option<bool>,
+    /// The ECN thresholds there [default: the class's]
     pub ecn_thresholds: Option<Thresholds>,
 }
 

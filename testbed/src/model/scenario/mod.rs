@@ -70,32 +70,49 @@ type Name = Spanned<String>;
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Scenario {
+    /// The version of the format, which is 2.
     version: u32,
+    /// A line that says what the scenario shows.
     pub title: String,
     /// What the capture showed, if the scenario was imported from one.
     pub captured: Option<Captured>,
+    /// The names of the hosts. A name has up to 32 letters, digits, `-` and `_`.
     hosts: Vec<Name>,
+    /// The names of the switches.
     switches: Vec<Name>,
+    /// The names of the nodes.
     nodes: Vec<Name>,
+    /// Generates a regular fabric, with names like `h1`, `leaf1`, `spine1` and `border1`.
     topology: Option<Spanned<Shape>>,
+    /// As the setting of that name.
     nodes_per_switch: Option<Spanned<usize>>,
+    /// As the setting of that name.
     node_place: Option<Spanned<Option<Place>>>,
+    /// The links. A host or a node has one, and a switch up to 120.
     #[serde(rename = "link")]
     pub links: Vec<Link>,
+    /// The traffic classes, which apply to every switch.
     #[serde(rename = "class")]
     pub classes: Vec<Class>,
+    /// Single transfers.
     #[serde(rename = "flow")]
     pub flows: Vec<Flow>,
+    /// Points that flows can wait for, and that send nothing.
     #[serde(rename = "barrier")]
     barriers: Vec<Barrier>,
+    /// Traffic whose steps wait for each other, as in distributed training.
     #[serde(rename = "job")]
     pub jobs: Vec<Job>,
+    /// Links that fail.
     #[serde(rename = "cut")]
     pub cuts: Vec<Cut>,
+    /// Nodes that stop running for a while.
     #[serde(rename = "stall")]
     pub stalls: Vec<Stall>,
+    /// The sets of settings to compare. With none, the scenario runs once, as `default`.
     #[serde(rename = "variant")]
     variants: Vec<Spanned<Overrides>>,
+    /// The settings of every variant that does not override them.
     settings: Overrides,
     #[serde(skip)]
     document: Arc<Document>,
@@ -125,7 +142,9 @@ pub(crate) struct Variant {
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Captured {
+    /// The data packets in the capture.
     pub packets: u64,
+    /// How many of them repeat an earlier one.
     pub resent: u64,
 }
 
@@ -133,8 +152,11 @@ pub(crate) struct Captured {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Cut {
+    /// The two switches whose link goes down.
     pub ends: Spanned<Vec<Name>>,
+    /// When it goes down.
     pub at: Span,
+    /// How long it stays down [default: for ever]
     pub lasts: Option<Span>,
 }
 
@@ -142,8 +164,11 @@ pub(crate) struct Cut {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Stall {
+    /// The node.
     pub node: Name,
+    /// When it stops.
     pub at: Span,
+    /// For how long.
     pub lasts: Span,
 }
 

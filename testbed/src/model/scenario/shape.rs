@@ -25,22 +25,37 @@ enum Kind {
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Shape {
+    /// The shape of the fabric.
     kind: Kind,
-    /// The leaves in each datacenter or group. `spines` is counted in the same way.
+    /// The leaves of each datacenter or group, up to 120.
     leaves: u16,
+    /// The spines of each datacenter, up to 120. A dragonfly has none.
     spines: Option<u16>,
+    /// In `three-tier`, the border switches of each datacenter [default: 1]
     borders: Option<u16>,
+    /// In `three-tier`, the number of datacenters [default: 2]
     datacenters: Option<u16>,
+    /// The groups of a dragonfly, up to 120.
     groups: Option<u16>,
-    /// The NICs of each server. Each is a host, and each is on a leaf of its own rail.
+    /// The NICs of each server. Each is a host, on a leaf of its own rail, so `leaves` must be a
+    /// multiple of this. Traffic inside a server is not modelled [default: 1]
     rails: Option<u16>,
+    /// The hosts of each leaf, up to 120.
     hosts_per_leaf: u16,
+    /// The rate of a host's link.
     rate: Rate,
+    /// The rate of a link from a leaf to another switch [default: `rate`]
     uplink_rate: Option<Rate>,
+    /// The rate of a link from a spine to a border [default: an equal share of the spine's links to
+    /// leaves]
     border_rate: Option<Rate>,
+    /// The delay of every link [default: 0]
     #[serde(default)]
     delay: Span,
+    /// The rate of each link between datacenters or groups [default: an equal share of what its
+    /// switch gets from below; in a dragonfly, `uplink_rate`]
     long_haul_rate: Option<Rate>,
+    /// The delay of each of those links, as a time or in km [default: `delay`]
     long_haul_delay: Option<Delay>,
     /// The parallel links between each two switches that the long haul joins.
     long_haul_links: Option<u16>,

@@ -11,23 +11,37 @@ const DEFAULT_DSCP: u8 = 26;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Flow {
+    /// A name that other flows can wait for.
     pub name: Option<Name>,
+    /// The sending host.
     pub from: Name,
+    /// The receiving host.
     pub to: Name,
+    /// The bytes to send, up to `16GiB`.
     size: Option<ByteCount>,
     /// Whether the flow has no size, and sends until the run's time limit.
     #[serde(default)]
     endless: bool,
+    /// When the flow starts, at the earliest [default: 0]
     #[serde(default)]
     pub start: Span,
+    /// The flows or barriers to wait for: `"a"` until `a` is acknowledged, `"a.received"` until its
+    /// receiver has it all, or `"a.sent"` until its last packet has first left.
     #[serde(default)]
     pub after: Vec<Name>,
+    /// How many of those it needs [default: all]
     pub wait_for: Option<usize>,
+    /// How many such flows there are [default: 1]
     count: Option<u32>,
+    /// The flow's class [default: 26]
     dscp: Option<u8>,
+    /// The fastest that each flow sends [default: that of the sender's link]
     rate: Option<Rate>,
+    /// Report the flow's time in `local_fct_ms`, and not in `fct_ms` [default: false]
     #[serde(default)]
     local: bool,
+    /// Report it in `bystander_fct_ms`. The lab also runs bystanders alone, for comparison
+    /// [default: false]
     #[serde(default)]
     bystander: bool,
 }
@@ -36,8 +50,11 @@ pub(crate) struct Flow {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Barrier {
+    /// The name that flows wait for.
     pub name: Name,
+    /// As for a flow.
     pub after: Vec<Name>,
+    /// As for a flow.
     pub wait_for: Option<usize>,
 }
 
@@ -56,27 +73,44 @@ pub(crate) enum Pattern {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Job {
+    /// The job's name.
     pub name: Name,
+    /// What its hosts exchange in each round.
     pub kind: Pattern,
+    /// A list of names, or of ranges like `"h1..h8"` [default: all hosts]
     hosts: Option<Vec<Name>>,
+    /// How many hosts work together. The job runs once in each group [default: all of `hosts`]
     pub group: Option<usize>,
+    /// Whether a group's hosts are spread evenly through the list. With four hosts and `group = 2`,
+    /// true pairs `h1` with `h3` [default: false]
     #[serde(default)]
     interleave: bool,
+    /// Each host's data in one round. One step may send `16GiB` to a host, and the job 256 GiB.
     pub size: Option<ByteCount>,
     /// `size` is divided by this before it is sent.
     pub compression: Option<f64>,
+    /// The number of rounds, up to 100,000 [default: 1]
     rounds: Option<u32>,
+    /// The connections from one host to another, which share the data and the `rate` equally
+    /// [default: 1]
     queue_pairs: Option<u16>,
+    /// How long a host computes at the start of each round [default: 0]
     #[serde(default)]
     pub compute: Span,
+    /// Earlier jobs. A host starts this job when it has finished its own part of those.
     #[serde(default)]
     pub after: Vec<Name>,
+    /// When the job starts [default: 0]
     #[serde(default)]
     pub start: Span,
+    /// As for a flow.
     dscp: Option<u8>,
+    /// As for a flow, from one host to another.
     rate: Option<Rate>,
+    /// As for a flow.
     #[serde(default)]
     local: bool,
+    /// As for a flow.
     #[serde(default)]
     bystander: bool,
     /// The device numbers of the job's hosts.

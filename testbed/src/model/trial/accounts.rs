@@ -17,10 +17,13 @@ pub(crate) const LINK_LOSS: &str = "link_loss";
 /// The packets that the queues of one switch port dropped.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct PortLoss {
+    /// The switch.
     pub switch: String,
-    /// The port's interface, and the device that it leads to.
+    /// The port's interface.
     pub port: String,
+    /// The device that it leads to.
     pub toward: String,
+    /// The packets that its queues dropped.
     pub lost: u64,
     /// Those of `lost` that were bound for the queue of a long-haul class.
     #[serde(skip)]

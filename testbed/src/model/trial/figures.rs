@@ -3,13 +3,17 @@
 use serde::Serialize;
 
 macro_rules! figures {
-    (times: $($time:ident),*; gains: $($gain:ident),*; counts: $($count:ident),*) => {
+    (
+        times: $($(#[$_time:meta])* $time:ident),*;
+        gains: $($(#[$_gain:meta])* $gain:ident),*;
+        counts: $($(#[$_count:meta])* $count:ident),*
+    ) => {
         #[derive(Debug, Clone, Default, Serialize)]
         pub(crate) struct Figures {
             // A figure is `None` if it does not apply to the scenario, or the run did not finish.
-            $(pub $time: Option<f64>,)*
-            $(pub $gain: Option<f64>,)*
-            $(pub $count: u64,)*
+            $($(#[$_time])* pub $time: Option<f64>,)*
+            $($(#[$_gain])* pub $gain: Option<f64>,)*
+            $($(#[$_count])* pub $count: u64,)*
         }
 
         impl Figures {
@@ -27,11 +31,67 @@ macro_rules! figures {
 }
 
 figures! {
-    times: fct_ms, mean_fct_ms, local_fct_ms, bystander_fct_ms, iteration_ms, p99_latency_ms, outage_ms,
-        detection_ms, switchover_ms, paused_ms;
-    gains: efficiency, goodput_mbps;
-    counts: retransmitted, lost, out_of_order, timeouts, deflected, bounced, diverted, switch_cnps,
-        trimmed, unplanned_drops, peak_held, peak_held_bytes, unfinished, corrupt
+    times:
+        /// The time of the slowest main flow, from its start to its last ACK. A main flow is
+        /// neither `local` nor a `bystander`. It is null if one did not finish.
+        fct_ms,
+        /// The mean time of the main flows.
+        mean_fct_ms,
+        /// The time of the slowest local flow.
+        local_fct_ms,
+        /// The time of the slowest bystander.
+        bystander_fct_ms,
+        /// The time until every job has ended, and every flow if any waits for another.
+        iteration_ms,
+        /// The 99th percentile of the time of a bystander's transfers, if there are 100 or more.
+        p99_latency_ms,
+        /// If a link is cut, the longest that any receiver waited for its flow to begin or
+        /// continue.
+        outage_ms,
+        /// The time from the first cut until the switches at both its ends have noticed it.
+        detection_ms,
+        /// The longest time from one of them noticing until it, or a switch upstream, has changed
+        /// its routes.
+        switchover_ms,
+        /// The time for which PFC paused switch queues, summed over all queues.
+        paused_ms;
+    gains:
+        /// The time that the jobs would need if only computing and the hosts' own links limited
+        /// them, divided by `iteration_ms`.
+        efficiency,
+        /// The rate of the main flows' payload, from their first delivery to their last.
+        goodput_mbps;
+    counts:
+        /// The data packets that senders sent again.
+        retransmitted,
+        /// The packets that a node, a switch or a link dropped, including markers and their
+        /// replies.
+        lost,
+        /// The packets that reached a receiver while an earlier one was missing.
+        out_of_order,
+        /// The senders' ACK timeouts.
+        timeouts,
+        /// The packets that came to nodes, deflected or routed, without bounces.
+        deflected,
+        /// The reinjected packets that a switch deflected again.
+        bounced,
+        /// The packets that switches deflected to neighbouring switches.
+        diverted,
+        /// The CNPs that switches sent.
+        switch_cnps,
+        /// The lost packets whose headers went back to their senders.
+        trimmed,
+        /// The packets that the machine lost outside the scenario: those that no counter explains,
+        /// or the kernel's drops if those are more.
+        unplanned_drops,
+        /// The most packets that all nodes together held at once.
+        peak_held,
+        /// The size of that many full packets.
+        peak_held_bytes,
+        /// The flows that gave up or reached the time limit.
+        unfinished,
+        /// The packets that arrived with a wrong ICRC or payload. Any makes the command fail.
+        corrupt
 }
 
 impl Figures {

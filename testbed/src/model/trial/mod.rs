@@ -28,8 +28,6 @@ pub(crate) struct Trial {
     pub episodes: Vec<Episode>,
     pub io: String,
     pub warnings: Vec<String>,
-    /// Why traffic went direct, with the fix for each cause. The warnings have these too.
-    pub direct: Vec<(String, &'static str)>,
     /// The invariants that the run broke. Only a simulation can check them exactly.
     pub violations: Vec<String>,
 }
@@ -60,7 +58,6 @@ impl Evidence<'_> {
         let figures = Figures { peak_held, peak_held_bytes, ..self.figures() };
         Trial {
             warnings: self.warnings(&figures),
-            direct: self.direct_traffic(),
             figures,
             series,
             lost_by_reason: self.accounts.lost_by_reason(),

@@ -79,7 +79,7 @@ impl Evidence<'_> {
 
     /// For each reason that nodes did not serve some receivers: a sentence that names them, and the
     /// fix.
-    pub(super) fn direct_traffic(&self) -> Vec<(String, &'static str)> {
+    fn direct_traffic(&self) -> Vec<(String, &'static str)> {
         let mut receivers = BTreeMap::<_, BTreeSet<_>>::new();
         for (host, reason) in self.plan.refusals().chain(self.accounts.given_up.iter().copied()) {
             receivers.entry((reason.to_string(), reason.fix())).or_default().insert(host);

@@ -1,142 +1,163 @@
-//! Sizes the nodes of each remedy, and simulates it.
+//! Finds the cheapest remedy that gains about as much as any.
+//!
+//! The baseline runs under every seed. Each remedy then runs under the baseline's median seed, and
+//! only the leader runs under the others. If it fails there, the next one leads.
 
-use super::remedy::Remedy;
+use super::attempt::{self, Attempt, is_as_fast};
+use super::losses::Losses;
+use super::remedy::{Remedy, RemedyKind};
+use super::sizing::Sizing;
 use crate::model::plan::Plan;
-use crate::model::scenario::{Feedback, Place, Scenario, Settings, Variant};
-use crate::report::ParallelProgress;
+use crate::model::scenario::{Scenario, Settings, Variant};
+use crate::report::Progress;
 use crate::report::results::Run;
 use crate::report::verdict::gain_percent;
-use crate::sim::{self, size::smallest_sufficient};
 use spillway::Result;
-use spillway::units::{ByteCount, Span};
+use spillway::units::Span;
 use std::time::Duration;
 
-/// A remedy is stopped once it has taken this many times as long as the baseline.
+/// A remedy is stopped once it has taken this many times as long as the slowest baseline.
 const PATIENCE: u32 = 2;
-/// The pool of each port while its backlog is being measured.
-const AMPLE_POOL: u64 = 4 << 30;
-/// The pool for each byte of backlog: see `docs/sizing.md`.
-const POOL_FACTOR: u64 = 4;
-const LEAST_POOL: u64 = 64 << 20;
 
-pub(super) struct Search<'a> {
-    pub scenario: &'a Scenario,
-    pub base: Settings,
+pub(super) struct Findings {
+    /// The baseline is first, and the unlimited buffer last.
+    pub outcomes: Vec<Outcome>,
+    /// The index of the advised outcome. It is 0, for doing nothing, if none gains enough.
+    pub chosen: usize,
+    /// The remedies that were not simulated, each with the reason that it could not win.
+    pub skipped: Vec<(Remedy, &'static str)>,
+    pub losses: Losses,
 }
 
 pub(super) struct Outcome {
     pub remedy: Remedy,
     pub variant: Variant,
     pub run: Run,
-    /// The most bytes that one port of a node held.
-    backlog: u64,
+    pub gain_percent_range: Option<[f64; 2]>,
+    pub ruled_out: Option<String>,
 }
 
-impl Search<'_> {
-    /// Returns the outcome of each remedy. The baseline is first, and the unlimited buffer last.
-    pub fn run(mut self) -> Result<Vec<Outcome>> {
-        let nothing = self.scenario.variant(Remedy::Nothing.apply(&self.base))?;
-        let remedies = Remedy::all(&nothing.scenario, &self.base);
-        let mut candidates = Vec::new();
-        for &remedy in &remedies {
-            candidates.extend(self.candidate(remedy)?.map(|it| (remedy, it)));
-        }
-        let with_nodes = remedies.iter().filter(|it| matches!(it, Remedy::Nodes(..))).count();
-        let progress = ParallelProgress::new(1 + candidates.len() + with_nodes);
-        let mut outcomes = self.simulate(&[(Remedy::Nothing, nothing.settings)], &progress)?;
-        let (baseline, series) = (outcomes[0].run.median.time_ms(), &outcomes[0].run.series);
-        let limit = PATIENCE * series.step * series.len as u32 + Duration::from_millis(1);
-        self.base.time_limit = Span(limit.min(self.base.time_limit.0));
-        candidates.iter_mut().for_each(|(_, settings)| settings.time_limit = self.base.time_limit);
+struct Search<'a> {
+    scenario: &'a Scenario,
+    base: Settings,
+    baseline: Attempt,
+    losses: Losses,
+    attempts: Vec<Attempt>,
+    /// How the nodes of each remedy that has any can be sized.
+    sizings: Vec<Sizing<'a>>,
+    skipped: Vec<(Remedy, &'static str)>,
+    bar: Progress,
+}
 
-        outcomes.extend(self.simulate(&candidates, &progress)?);
-        self.fit_pools(&mut outcomes, &progress)?;
-        for Outcome { run, .. } in &mut outcomes {
-            run.gain_percent = gain_percent(baseline, run.median.time_ms());
-        }
-        Ok(outcomes)
+/// Considers the remedies of `kinds`, or all if that is empty.
+pub(super) fn search(
+    scenario: &Scenario,
+    base: Settings,
+    kinds: &[RemedyKind],
+) -> Result<Findings> {
+    let mut search = Search::from_baseline(scenario, base)?;
+    let mut remedies = Remedy::all(&search.baseline.variant.scenario, &search.base);
+    remedies.retain(|remedy| kinds.is_empty() || kinds.iter().any(|kind| remedy.is_of(*kind)));
+    search.screen(remedies)?;
+    let chosen = search.choose()?;
+    Ok(search.into_findings(chosen))
+}
+
+impl<'a> Search<'a> {
+    fn from_baseline(scenario: &'a Scenario, mut base: Settings) -> Result<Self> {
+        let (bar, variant) =
+            (Progress::open_ended(), scenario.variant(Remedy::Nothing.apply(&base))?);
+        let mut baseline = [Attempt::new(Remedy::Nothing, variant)];
+        attempt::simulate(&mut baseline, &Vec::from_iter(0..base.seeds.into()), &bar)?;
+        let [baseline] = baseline;
+        let times = baseline.trials.values().map(|it| it.series.step * it.series.len as u32);
+        let limit = PATIENCE * times.max().unwrap_or_default() + Duration::from_millis(1);
+        base.time_limit = Span(limit.min(base.time_limit.0));
+        let (losses, (attempts, sizings, skipped)) = (Losses::of(&baseline), Default::default());
+        Ok(Self { scenario, base, baseline, losses, attempts, sizings, skipped, bar })
     }
 
-    /// The settings to try for `remedy`, if the scenario allows it.
-    fn candidate(&self, remedy: Remedy) -> Result<Option<Settings>> {
-        let mut settings = remedy.apply(&self.base);
-        let Remedy::Nodes(..) = remedy else { return Ok(Some(settings)) };
-        settings.node_pool = Some(ByteCount(AMPLE_POOL * u64::from(settings.node_ports)));
-        // Nodes that are deflected to may get as much as those that are steered through.
-        let mut steered = settings.clone();
-        steered.feedback = Feedback::Echo;
-        steered.unlimited_buffer = true;
-        // A switch with no port to spare cannot have nodes.
-        let Ok(with_one) = self.scenario.variant(steered.clone()) else { return Ok(None) };
-        let plan = Plan::new(&with_one);
-        settings.node_place = loaded_switches(&plan).or(settings.node_place);
-        steered.node_place.clone_from(&settings.node_place);
-        settings.nodes_per_switch =
-            Some(self.fewest_nodes(&steered, plan.room_for_nodes().min(100))?);
-        // The scenario's other settings may rule the mode out, as a tunnel with no key does.
-        Ok(self.scenario.variant(settings).ok().map(|it| it.settings))
-    }
-
-    /// The fewest nodes for each switch that carry as many receivers as `most` nodes do.
-    fn fewest_nodes(&self, settings: &Settings, most: usize) -> Result<usize> {
-        let left_out = |nodes| {
-            let mut settings = settings.clone();
-            settings.nodes_per_switch = Some(nodes);
-            Ok(Plan::new(&self.scenario.variant(settings)?).receivers_left_out())
-        };
-        // So many nodes may be more devices than a simulation takes.
-        let least = left_out(most).unwrap_or(0);
-        let is_enough = |nodes| left_out(nodes as usize).map(|it| it <= least);
-        Ok(smallest_sufficient(1, most as u64, is_enough)?.map_or(most, |nodes| nodes as usize))
-    }
-
-    /// Gives each remedy with nodes the pool that its backlog needs. Those that gain anything are
-    /// simulated again with that pool, since it also sets the nodes' ECN thresholds.
-    fn fit_pools(&self, outcomes: &mut [Outcome], progress: &ParallelProgress) -> Result<()> {
-        let (baseline, mut again) = (outcomes[0].run.median.time_ms(), Vec::new());
-        for outcome in outcomes.iter_mut().filter(|it| it.run.servers > 0) {
-            let settings = &mut outcome.variant.settings;
-            let pool = (POOL_FACTOR * outcome.backlog).max(LEAST_POOL).next_multiple_of(1 << 20);
-            settings.node_pool = Some(ByteCount(pool * u64::from(settings.node_ports)));
-            match outcome.run.median.time_ms() {
-                Some(time) if baseline.is_none_or(|it| time < it) => {
-                    again.push((outcome.remedy, settings.clone()));
+    /// Runs each remedy that could win under the baseline's median seed.
+    fn screen(&mut self, remedies: Vec<Remedy>) -> Result<()> {
+        let mut with_nodes = Vec::new();
+        for remedy in remedies.into_iter().chain([Remedy::Ideal]) {
+            match (self.losses.rules_out(remedy), remedy) {
+                (Some(reason), _) => self.skipped.push((remedy, reason)),
+                (None, Remedy::Nodes(_)) => with_nodes.push(remedy),
+                (None, _) => {
+                    let variant = self.scenario.variant(remedy.apply(&self.base))?;
+                    self.attempts.push(Attempt::new(remedy, variant));
                 }
-                _ => progress.run_job(&settings.name, |_| {}),
             }
         }
-        for checked in self.simulate(&again, progress)? {
-            if let Some(outcome) = outcomes.iter_mut().find(|it| it.remedy == checked.remedy) {
-                *outcome = checked;
+        attempt::simulate(&mut self.attempts, &[self.baseline.typical_seed()], &self.bar)?;
+        with_nodes.into_iter().try_for_each(|remedy| self.screen_nodes(remedy))
+    }
+
+    /// The first place that suits nodes is always tried, so that the user sees what they would gain.
+    fn screen_nodes(&mut self, remedy: Remedy) -> Result<()> {
+        let ideal = self.attempts.len() - 1;
+        let is_ideal = |i: usize| is_as_fast(self.attempts[i].time(), self.attempts[ideal].time());
+        if !self.sizings.is_empty() && self.leader().is_some_and(is_ideal) {
+            self.skipped.push((remedy, "another is as fast as `ideal`"));
+            return Ok(());
+        }
+        match Sizing::new(self.scenario, remedy, &self.base, &self.losses) {
+            Ok(sizing) => {
+                self.attempts.insert(ideal, sizing.screen(&self.baseline, &self.bar)?);
+                self.sizings.push(sizing);
             }
+            Err(reason) => self.skipped.push((remedy, reason)),
         }
         Ok(())
     }
 
-    fn simulate(&self, all: &[(Remedy, Settings)], bar: &ParallelProgress) -> Result<Vec<Outcome>> {
-        let variant = |settings: &Settings| self.scenario.variant(settings.clone());
-        let like = variant(&self.base)?;
-        sim::in_parallel([&like].into_iter(), all, |(remedy, settings)| {
-            let (variant, seeds) = (variant(settings)?, u32::from(settings.seeds));
-            let trials = bar.run_job(&settings.name, |progress| {
-                let run = |repeat| {
-                    let plan = Plan { is_simulated: true, repeat, ..Plan::new(&variant) };
-                    sim::run(&plan, &|done| progress((f64::from(repeat) + done) / f64::from(seeds)))
-                };
-                (0..seeds).map(run).collect::<Result<Vec<_>>>()
-            })?;
-            let plan = Plan::new(&variant);
-            let packets = trials.iter().map(|it| it.peak_held_by_one).max().unwrap_or(0);
-            let (backlog, run) = (packets * plan.frame_len() as u64, Run::new(&plan, trials));
-            Ok(Outcome { remedy: *remedy, variant, run, backlog })
-        })
+    /// Runs each leader in turn under all seeds, until one keeps its lead. Returns its index.
+    fn choose(&mut self) -> Result<Option<usize>> {
+        let (seeds, mut confirmed) = (Vec::from_iter(self.baseline.trials.keys().copied()), vec![]);
+        while let Some(leader) = self.leader().filter(|it| !confirmed.contains(it)) {
+            let attempt = &mut self.attempts[leader];
+            match self.sizings.iter().find(|it| it.remedy == attempt.remedy) {
+                Some(sizing) => *attempt = sizing.fit(&self.baseline, &self.bar)?,
+                None => attempt::simulate(std::slice::from_mut(attempt), &seeds, &self.bar)?,
+            }
+            confirmed.push(leader);
+        }
+        Ok(self.leader())
     }
-}
 
-/// The switches whose nodes would have data to carry, if only some of them would.
-fn loaded_switches(plan: &Plan<'_>) -> Option<Place> {
-    let loaded = plan.policies.iter().filter(|(_, policy)| policy.has_load());
-    let names =
-        Vec::from_iter(loaded.map(|(&switch, _)| plan.topology.devices[switch].name.clone()));
-    (1..plan.servers()).contains(&names.len()).then_some(Place::Switches(names))
+    /// Of the remedies that are as fast as any, the first with the fewest nodes. Selective repeat
+    /// may mean new NICs in every host, so it leads only if nothing else is worthwhile.
+    fn leader(&self) -> Option<usize> {
+        let all = self.attempts.iter().enumerate();
+        let mut good = Vec::from_iter(all.filter(|(_, it)| it.is_worthwhile(&self.baseline)));
+        if good.len() > 1 {
+            good.retain(|(_, it)| it.remedy != Remedy::SelectiveRepeat);
+        }
+        let best = good.iter().map(|(_, it)| it.time()).reduce(f64::min)?;
+        good.retain(|(_, it)| is_as_fast(it.time(), best));
+        good.into_iter().min_by_key(|(_, it)| it.plan().servers()).map(|(i, _)| i)
+    }
+
+    fn into_findings(self, chosen: Option<usize>) -> Findings {
+        let Self { baseline, attempts, skipped, losses, .. } = self;
+        let all = Vec::from_iter([baseline].into_iter().chain(attempts));
+        let judge = |it: &Attempt| (it.gain_range(&all[0]), it.ruled_out(&all[0]));
+        let judgements = Vec::from_iter(all.iter().map(judge));
+        let outcome = |(attempt, (gain_percent_range, ruled_out))| {
+            let Attempt { remedy, mut variant, trials } = attempt;
+            // Its settings then describe the runs that it had.
+            let first = trials.keys().next().map_or(0, |seed| *seed as u16);
+            variant.settings.seed = variant.settings.seed.saturating_add(first);
+            variant.settings.seeds = trials.len() as u16;
+            let run = Run::new(&Plan::new(&variant), trials.into_values().collect());
+            Outcome { remedy, variant, run, gain_percent_range, ruled_out }
+        };
+        let mut outcomes = Vec::from_iter(all.into_iter().zip(judgements).map(outcome));
+        let before = outcomes[0].run.median.time_ms();
+        for Outcome { run, .. } in &mut outcomes {
+            run.gain_percent = gain_percent(before, run.median.time_ms());
+        }
+        Findings { outcomes, chosen: chosen.map_or(0, |it| it + 1), skipped, losses }
+    }
 }

@@ -10,15 +10,22 @@ use std::fmt;
 /// How many seeds with a broken invariant are listed, and how many harmed ones the text lists.
 const LISTED: usize = 20;
 
+/// What `spill-lab hunt --json` prints.
 #[derive(Serialize)]
 pub(super) struct Report {
+    /// The version of this format.
     version: u32,
+    /// The number of seeds.
     seeds: u32,
+    /// The results in each mode.
     modes: Vec<Summary>,
+    /// The first 20 cases that broke an invariant.
     broken: Vec<Case>,
     /// Every case in which `drop` loses nothing and nodes do harm, the worst first.
     harmed: Vec<Case>,
+    /// The case with the worst gap.
     pub worst: Case,
+    /// The path of `--out`.
     file: String,
 }
 
@@ -26,15 +33,22 @@ pub(super) struct Report {
 /// worst of the slowdowns, over the seeds in which a packet passed a node.
 #[derive(Serialize)]
 struct Summary {
+    /// The mode.
     mode: Mode,
+    /// The seeds that ran in it.
     seeds: usize,
+    /// Those that broke an invariant.
     broken: usize,
     /// The seeds in which no packet passed a node.
     unused: usize,
-    /// The seeds in which `drop` loses nothing, and those of them in which nodes do harm.
+    /// Those in which `drop` loses nothing.
     lossless: usize,
+    /// Those of them in which nodes do harm.
     harmed: usize,
+    /// The median, the 90th percentile and the worst of the gaps against `ideal`, over the seeds
+    /// that used a node.
     against_ideal: Option<[f64; 3]>,
+    /// The same against `drop`.
     against_drop: Option<[f64; 3]>,
     /// The seed of the worst slowdown against `ideal`.
     worst_seed: Option<u64>,
@@ -42,14 +56,23 @@ struct Summary {
 
 #[derive(Serialize)]
 pub(super) struct Case {
+    /// The case's seed.
     seed: u64,
+    /// Its mode.
     mode: Mode,
+    /// The variant that `gap` compares with.
     against: Baseline,
+    /// The time with nodes, divided by that variant's.
     gap: f64,
+    /// The time with no nodes.
     drop_ms: f64,
+    /// The time with nodes.
     spill_ms: f64,
+    /// The time with unlimited buffers.
     ideal_ms: f64,
+    /// The packets lost with nodes.
     spill_lost: u64,
+    /// The invariants that it broke.
     violations: Vec<String>,
 }
 
