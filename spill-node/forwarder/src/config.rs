@@ -69,13 +69,13 @@ pub enum Balance {
     /// The hash of the flow's five-tuple picks the route.
     #[default]
     Ecmp,
-    /// The flow picks a route again after each pause of [`Config::flowlet_gap`].
+    /// The flow picks a route again after each pause of `flowlet_gap`.
     Flowlet,
     /// Each packet takes the next route in turn.
     Spray,
     /// Each packet takes the route with the shortest queue.
     Adaptive,
-    /// The flow takes the route that a [controller](crate::plan) has pinned it to, and until then
+    /// The flow takes the route that a controller has pinned it to, and until then
     /// goes by its hash.
     Planned,
 }

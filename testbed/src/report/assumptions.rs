@@ -65,10 +65,12 @@ fn long_haul(plan: &Plan<'_>) -> Option<String> {
     let delay = links.clone().map(|link| link.delay.0).max()?;
     let loss = links.clone().map(|it| plan.scenario.loss_of(it, plan.settings)).fold(0.0, f64::max);
     let rate = Rate::from_bps(links.map(|link| link.rate.bps()).sum());
-    let loss = if loss > 0.0 { format!("up to {loss:e} of its packets") } else { "nothing".into() };
-    Some(format!(
-        "The long haul carries {rate} in all, takes up to {delay:?} each way, and loses {loss}."
-    ))
+    let mut text =
+        format!("The long haul carries {rate} in all, and takes up to {delay:?} each way.");
+    text.extend(
+        (loss > 0.0).then(|| format!(" It loses up to {loss:e} of its packets at random.")),
+    );
+    Some(text)
 }
 
 fn nodes(plan: &Plan<'_>) -> Option<String> {

@@ -31,12 +31,13 @@ impl Progress {
 
     /// Starts the next step.
     pub fn step(&self, doing: impl ToString) {
-        self.bar.set_position(self.step.fetch_add(1, Relaxed));
+        let (done, doing) = (self.step.fetch_add(1, Relaxed), doing.to_string());
+        self.bar.set_position(done);
         self.bar.enable_steady_tick(Duration::from_secs(1));
-        self.bar.set_message(doing.to_string());
+        self.bar.set_message(doing.clone());
         if self.bar.is_hidden() {
             let of = self.bar.length().map(|steps| format!("/{steps}")).unwrap_or_default();
-            eprintln!("[{}{of}] {}", self.step.load(Relaxed), self.bar.message());
+            eprintln!("[{}{of}] {doing}", done + 1);
         }
     }
 }

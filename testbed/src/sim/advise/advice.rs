@@ -173,6 +173,7 @@ impl Advice {
             unreproduced(&outcomes[0]),
             advice.faster_at_a_price(),
             advice.with_other_nics(),
+            advice.unsized_nodes(),
             advice.better_on_average(),
         ];
         let own = own.into_iter().flatten().chain(losses.sentences());
@@ -243,6 +244,19 @@ impl Advice {
             format!(
                 "If your NICs have selective repeat, try that first: it gains {gain}% in one seed. \
                  `--remedy nic` checks the others."
+            )
+        })
+    }
+
+    /// Mentions nodes that gain, where something cheaper is advised.
+    fn unsized_nodes(&self) -> Option<String> {
+        let gains = |it: &&Choice| it.ruled_out.is_none() && it.gain_percent >= Some(LEAST_GAIN);
+        let nodes = self.options.iter().filter(|it| it.kind == "nodes").find(gains)?;
+        (self.hardware.servers == 0).then(|| {
+            format!(
+                "`{}` gains too, perhaps with fewer ports than the table has. `--remedy nodes` \
+                 finds the fewest.",
+                nodes.name
             )
         })
     }

@@ -42,7 +42,10 @@ struct Search<'a> {
     base: Settings,
     baseline: Attempt,
     losses: Losses,
+    /// The unlimited buffer is last.
     attempts: Vec<Attempt>,
+    /// The indexes of the attempts that have run under all seeds.
+    confirmed: Vec<usize>,
     /// How the nodes of each remedy that has any can be sized.
     sizings: Vec<Sizing<'a>>,
     skipped: Vec<(Remedy, &'static str)>,
@@ -58,9 +61,12 @@ pub(super) fn search(
     let mut search = Search::from_baseline(scenario, base)?;
     let mut remedies = Remedy::all(&search.baseline.variant.scenario, &search.base);
     remedies.retain(|remedy| kinds.is_empty() || kinds.iter().any(|kind| remedy.is_of(*kind)));
-    search.screen(remedies)?;
-    let chosen = search.choose()?;
-    Ok(search.into_findings(chosen))
+    for remedy in search.screen(remedies)? {
+        search.screen_nodes(remedy)?;
+        search.confirm_leader()?;
+    }
+    search.confirm_leader()?;
+    Ok(search.into_findings())
 }
 
 impl<'a> Search<'a> {
@@ -73,12 +79,14 @@ impl<'a> Search<'a> {
         let times = baseline.trials.values().map(|it| it.series.step * it.series.len as u32);
         let limit = PATIENCE * times.max().unwrap_or_default() + Duration::from_millis(1);
         base.time_limit = Span(limit.min(base.time_limit.0));
-        let (losses, (attempts, sizings, skipped)) = (Losses::of(&baseline), Default::default());
-        Ok(Self { scenario, base, baseline, losses, attempts, sizings, skipped, bar })
+        let (losses, (attempts, confirmed, sizings, skipped)) =
+            (Losses::of(&baseline), Default::default());
+        Ok(Self { scenario, base, baseline, losses, attempts, confirmed, sizings, skipped, bar })
     }
 
-    /// Runs each remedy that could win under the baseline's median seed.
-    fn screen(&mut self, remedies: Vec<Remedy>) -> Result<()> {
+    /// Runs each remedy that could win under the baseline's median seed, except for those with
+    /// nodes, which it returns.
+    fn screen(&mut self, remedies: Vec<Remedy>) -> Result<Vec<Remedy>> {
         let mut with_nodes = Vec::new();
         for remedy in remedies.into_iter().chain([Remedy::Ideal]) {
             match (self.losses.rules_out(remedy), remedy) {
@@ -91,7 +99,7 @@ impl<'a> Search<'a> {
             }
         }
         attempt::simulate(&mut self.attempts, &[self.baseline.typical_seed()], &self.bar)?;
-        with_nodes.into_iter().try_for_each(|remedy| self.screen_nodes(remedy))
+        Ok(with_nodes)
     }
 
     /// The first place that suits nodes is always tried, so that the user sees what they would gain.
@@ -112,18 +120,18 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// Runs each leader in turn under all seeds, until one keeps its lead. Returns its index.
-    fn choose(&mut self) -> Result<Option<usize>> {
-        let (seeds, mut confirmed) = (Vec::from_iter(self.baseline.trials.keys().copied()), vec![]);
-        while let Some(leader) = self.leader().filter(|it| !confirmed.contains(it)) {
+    /// Runs each leader in turn under all seeds, until one keeps its lead.
+    fn confirm_leader(&mut self) -> Result<()> {
+        let seeds = Vec::from_iter(self.baseline.trials.keys().copied());
+        while let Some(leader) = self.leader().filter(|it| !self.confirmed.contains(it)) {
             let attempt = &mut self.attempts[leader];
             match self.sizings.iter().find(|it| it.remedy == attempt.remedy) {
                 Some(sizing) => *attempt = sizing.fit(&self.baseline, &self.bar)?,
                 None => attempt::simulate(std::slice::from_mut(attempt), &seeds, &self.bar)?,
             }
-            confirmed.push(leader);
+            self.confirmed.push(leader);
         }
-        Ok(self.leader())
+        Ok(())
     }
 
     /// Of the remedies that are as fast as any, the first with the fewest nodes. Selective repeat
@@ -139,7 +147,8 @@ impl<'a> Search<'a> {
         good.into_iter().min_by_key(|(_, it)| it.plan().servers()).map(|(i, _)| i)
     }
 
-    fn into_findings(self, chosen: Option<usize>) -> Findings {
+    fn into_findings(self) -> Findings {
+        let chosen = self.leader();
         let Self { baseline, attempts, skipped, losses, .. } = self;
         let all = Vec::from_iter([baseline].into_iter().chain(attempts));
         let judge = |it: &Attempt| (it.gain_range(&all[0]), it.ruled_out(&all[0]));

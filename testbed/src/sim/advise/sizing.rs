@@ -66,12 +66,13 @@ impl<'a> Sizing<'a> {
         Ok(Self { scenario, remedy, settings, least_pool, enough, ample })
     }
 
-    /// Runs enough nodes and ample nodes under one seed. Returns the fewer, unless they are slower.
+    /// Runs enough nodes and ample nodes under one seed. Returns the fewer, unless more gain more.
     pub fn screen(&self, baseline: &Attempt, bar: &Progress) -> Result<Attempt> {
         let mut both = [self.attempt(self.enough)?, self.attempt(self.ample)?];
         simulate(&mut both, &[baseline.typical_seed()], bar)?;
         let [enough, ample] = both;
-        Ok(if is_as_fast(enough.time(), ample.time()) { enough } else { ample })
+        let is_better = ample.is_worthwhile(baseline) && !is_as_fast(enough.time(), ample.time());
+        Ok(if is_better { ample } else { enough })
     }
 
     /// Finds the fewest nodes, and then the pool, that keep the gain of ample nodes under every seed.
