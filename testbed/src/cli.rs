@@ -8,6 +8,7 @@ use crate::sim::{advise, hunt};
 use crate::{import, run};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
+use spill_node::manual;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 /// machine's own interfaces.
 #[derive(Parser)]
 #[command(name = "spill-lab", version, max_term_width = 100)]
-pub(crate) enum Cli {
+enum Cli {
     /// Run each variant of a scenario, and compare them
     Run(run::Flags),
     /// Simulate each variant of a scenario in virtual time, at any speed and scale, without
@@ -61,6 +62,17 @@ pub(crate) enum Cli {
     },
 }
 
+/// The commands that the help lists apart from those that answer a user's question.
+pub const GROUPS: &[manual::Group] = &[
+    ("For running your own programs on a fabric", &["up", "exec", "down"]),
+    ("For testing Spillway itself", &["hunt", "replay", "faults", "interop", "service"]),
+];
+
+/// The command line of `spill-lab`.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 /// Names the replacement, if `error` is about a command or a value that is gone.
 fn explain(error: clap::Error) -> clap::Error {
     let word = error.get(ContextKind::InvalidValue).or(error.get(ContextKind::InvalidSubcommand));
@@ -81,7 +93,8 @@ fn explain(error: clap::Error) -> clap::Error {
 
 /// Runs `spill-lab` with the process's arguments.
 pub fn main() -> ExitCode {
-    spillway::exit_code(match Cli::try_parse().unwrap_or_else(|error| explain(error).exit()) {
+    let cli = manual::parse(std::env::args_os(), GROUPS);
+    spillway::exit_code(match cli.unwrap_or_else(|error| explain(error).exit()) {
         Cli::Run(flags) => run::run(&flags, Backend::Live),
         Cli::Sim(flags) => run::run(&flags, Backend::Simulated),
         Cli::Advise(flags) => advise::run(&flags),

@@ -23,7 +23,7 @@ mod run;
 mod cli;
 
 pub use checks::skip::{skip_without, skip_without_root};
-pub use cli::main;
+pub use cli::{GROUPS, command, main};
 pub use live::privilege::leave_host_network_as_root;
 pub use live::process::be_node;
 pub use live::{End, Namespace, NodeProcess, Pair, output, this_program};

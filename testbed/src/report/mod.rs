@@ -10,11 +10,10 @@ mod progress;
 pub(crate) mod results;
 mod svg;
 mod sweep;
-mod table;
 pub(crate) mod verdict;
 
 pub(crate) use assumptions::assumptions;
 pub(crate) use files::{make_directory, write_file};
 pub(crate) use progress::ParallelProgress;
 pub use progress::Progress;
-pub use table::Table;
+pub use spillway::markup::Table;

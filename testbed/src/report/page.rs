@@ -2,20 +2,11 @@
 
 use super::fabric::Fabric;
 use super::results::Results;
-use super::svg::Escaped;
 use super::{Table, assumptions, write_file};
 use crate::model::plan::Plan;
+use spillway::markup::{Escaped, begin_page, sentence};
 use std::fmt::{self, Formatter};
 use std::path::Path;
-
-const STYLE: &str = "body{font:15px/1.5 sans-serif;color:#1a202c;max-width:1240px;margin:2em auto;padding:0 1em}\
-h1{font-size:1.4em;margin-bottom:0}h2{font-size:1.1em;margin:1.6em 0 .4em}svg{max-width:100%}\
-table{border-collapse:collapse;margin:1em 0;display:block;overflow-x:auto}\
-th,td{padding:.2em .5em;font-size:14px;text-align:right;border-bottom:1px solid #dde1e6}td{white-space:nowrap}\
-.words{text-align:left}pre{background:#f3f5f8;padding:.8em;overflow-x:auto}dt{font-weight:bold}\
-dl{display:grid;grid-template-columns:max-content auto;gap:.1em 1em}dd{margin:0}\
-.verdict{font-size:1.15em;background:#ebf4ff;border-left:4px solid #2b6cb0;padding:.6em 1em}\
-.warning{color:#9b2c2c}.note{color:#4a5568}";
 
 pub(crate) struct Page<'a> {
     pub results: &'a Results,
@@ -36,7 +27,7 @@ impl fmt::Display for Page<'_> {
         for (heading, section) in &self.sections {
             writeln!(f, "<h2>{heading}</h2>")?;
             match section {
-                Section::Table(rows) => table(f, rows)?,
+                Section::Table(rows) => rows.write_html(f)?,
                 Section::Code(text) => {
                     let lines = Vec::from_iter(text.lines().map(|it| Escaped(it).to_string()));
                     writeln!(f, "<pre>{}</pre>", lines.join("\n"))?;
@@ -57,12 +48,7 @@ impl Page<'_> {
 
     fn opening(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Results { title, scenario, verdict, .. } = self.results;
-        let title = Escaped(if title.is_empty() { scenario } else { title });
-        writeln!(
-            f,
-            r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">"#
-        )?;
-        writeln!(f, "<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>")?;
+        begin_page(f, if title.is_empty() { scenario } else { title })?;
         let verdict = Vec::from_iter(verdict.lines().map(sentence)).join("<br>");
         writeln!(f, r#"<p class="verdict">{verdict}</p>"#)?;
         writeln!(f, r#"<p class="note">{}</p>"#, Escaped(&self.results.method()))?;
@@ -81,7 +67,7 @@ impl Page<'_> {
         if results.sweep.is_none() && results.repeat > 1 {
             writeln!(f, r#"<p class="note">The plots show the repeat with the median time.</p>"#)?;
         }
-        table(f, &results.table())?;
+        results.table().write_html(f)?;
         for note in results.footnotes() {
             writeln!(f, r#"<p class="note">{}</p>"#, sentence(&note))?;
         }
@@ -96,31 +82,8 @@ impl Page<'_> {
         match results.loss_table() {
             losses if losses.is_empty() => Ok(()),
             losses => {
-                f.write_str("<h2>Where switches dropped</h2>").and_then(|()| table(f, &losses))
+                f.write_str("<h2>Where switches dropped</h2>").and_then(|()| losses.write_html(f))
             }
         }
     }
-}
-
-/// Escapes `text`, and sets what it has between backticks as code.
-fn sentence(text: &str) -> String {
-    let part = |(i, part)| match i % 2 {
-        0 => Escaped(part).to_string(),
-        _ => format!("<code>{}</code>", Escaped(part)),
-    };
-    text.split('`').enumerate().map(part).collect()
-}
-
-fn table(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
-    f.write_str("<table>")?;
-    for (i, row) in table.rows().iter().enumerate() {
-        let cell = if i == 0 { "th" } else { "td" };
-        f.write_str("<tr>")?;
-        for (column, text) in row.iter().enumerate() {
-            let class = if column < table.left_aligned { r#" class="words""# } else { "" };
-            write!(f, "<{cell}{class}>{}</{cell}>", Escaped(text))?;
-        }
-        f.write_str("</tr>\n")?;
-    }
-    f.write_str("</table>\n")
 }

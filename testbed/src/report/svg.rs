@@ -1,55 +1,8 @@
 //! SVG drawing helpers that the plots share.
 
 use super::results::Results;
-use std::fmt::{self, Formatter, Write};
-
-/// Text from the user, displayed with escapes so that it cannot be read as markup.
-pub(super) struct Escaped<'a>(pub &'a str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c {
-            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
-            _ if c.is_control() => f.write_char(' '),
-            _ => f.write_char(c),
-        })
-    }
-}
-
-/// Writes the opening `<svg>` tag, the title and a white background.
-pub(super) fn begin(
-    f: &mut Formatter<'_>,
-    (width, height): (f64, f64),
-    title: &str,
-) -> fmt::Result {
-    write!(
-        f,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {height}" "#
-    )?;
-    writeln!(f, r##"role="img" font-family="sans-serif" font-size="12" fill="#1a202c">"##)?;
-    writeln!(
-        f,
-        r#"<title>{}</title><rect width="100%" height="100%" fill="white"/>"#,
-        Escaped(title)
-    )
-}
-
-/// Draws a panel's horizontal grid lines, from 0 at the bottom to `highest` at the top.
-pub(super) fn grid(
-    f: &mut Formatter<'_>,
-    (width, height): (f64, f64),
-    highest: f64,
-    has_labels: bool,
-) -> fmt::Result {
-    for value in ticks(highest, height / 33.0) {
-        let y = height * (1.0 - value / highest);
-        write!(f, r##"<path d="M0 {y:.1}h{width}" stroke="#dde1e6"/>"##)?;
-        if has_labels {
-            write!(f, r#"<text x="-6" y="{:.1}" text-anchor="end">{value}</text>"#, y + 4.0)?;
-        }
-    }
-    Ok(())
-}
+pub(super) use spillway::markup::{Escaped, svg::*};
+use std::fmt::{self, Formatter};
 
 /// Explains the mark beside a variant's name, if any has it.
 pub(super) fn footnote(
@@ -61,26 +14,4 @@ pub(super) fn footnote(
         true => Ok(()),
         false => write!(f, r#"<text x="{x}" y="{y}">* needs a switch that does not exist</text>"#),
     }
-}
-
-/// A label that is centred on `x`.
-pub(super) fn centred(f: &mut Formatter<'_>, (x, y): (f64, f64), text: &str) -> fmt::Result {
-    write!(f, r#"<text x="{x:.1}" y="{y}" text-anchor="middle">{}</text>"#, Escaped(text))
-}
-
-/// Picks the unit in which `highest` has few digits, and returns its name and size. Each of `units`
-/// is 1,000 times the one before.
-pub(super) fn unit_for<'a>(highest: f64, units: &[&'a str]) -> (&'a str, f64) {
-    let power = (((highest / 3.0).log10() / 3.0) as usize).min(units.len() - 1);
-    (units[power], 1000f64.powi(power as i32))
-}
-
-/// About `count` round values from 0 to `highest`.
-pub(super) fn ticks(highest: f64, count: f64) -> impl Iterator<Item = f64> {
-    let rough = (highest / count).max(1e-3);
-    let power = 10f64.powf(rough.log10().floor());
-    let step = [1.0, 2.0, 5.0].into_iter().find(|it| it * power >= rough).unwrap_or(10.0) * power;
-    (0..)
-        .map(move |i| (f64::from(i) * step * 1e3).round() / 1e3)
-        .take_while(move |value| *value <= highest)
 }

@@ -3,7 +3,6 @@
 mod faults;
 mod load;
 mod node;
-mod node_config;
 mod requirement;
 mod steering;
 mod switch;
@@ -161,6 +160,11 @@ impl<'a> Plan<'a> {
     /// The number of servers that run the nodes' daemons.
     pub fn servers(&self) -> usize {
         self.all(Kind::Node).count() / usize::from(self.settings.node_ports)
+    }
+
+    /// The ports that one real server has room for: `node_ports` if that is given, or else four.
+    pub fn ports_per_server(&self) -> usize {
+        self.settings.span_of("node_ports").map_or(4, |_| self.settings.node_ports.into())
     }
 
     /// The policy routes of the switch that `node` is linked to, if it steers.

@@ -57,7 +57,7 @@ pub(super) struct Advice {
     io: String,
     /// The days in which the advised option pays for its servers. It is null without the prices.
     payback_days: Option<f64>,
-    /// The config of the busiest node, if nodes are advised.
+    /// The config of the busiest server, if nodes are advised.
     node_config: Option<String>,
     /// The switch's commands, if it needs any.
     switch_config: Option<String>,
@@ -158,7 +158,7 @@ impl Advice {
             payback_days: advised
                 .gain_percent
                 .and_then(|it| flags.prices.payback_days(servers, gpus, it)),
-            node_config: plan.busiest_node().map(|node| plan.node_config(node)),
+            node_config: configs::for_server(&outcomes[*chosen]),
             switch_config: configs::for_switch(&outcomes[*chosen]),
             assumptions: Vec::new(),
             options,
@@ -301,7 +301,7 @@ impl Advice {
     /// The configs that the advice needs, each with its heading.
     pub fn configs(&self) -> impl Iterator<Item = (&'static str, &str)> {
         [
-            ("The busiest node's config", &self.node_config),
+            ("The busiest server's config", &self.node_config),
             ("The switch's config", &self.switch_config),
         ]
         .into_iter()

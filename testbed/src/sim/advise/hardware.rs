@@ -10,9 +10,6 @@ use spillway::{Error, Result};
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// The ports that one server is taken to have room for, if the scenario does not say.
-const PORTS_PER_SERVER: usize = 4;
-
 /// The NIC of a node's server, named by its Linux driver.
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Nic {
@@ -91,8 +88,7 @@ impl Hardware {
             // Each switch starts with its spare.
             *by_switch.entry(plan.own_port(port).peer).or_insert(1) += 1;
         }
-        let each =
-            settings.span_of("node_ports").map_or(PORTS_PER_SERVER, |_| settings.node_ports.into());
+        let each = plan.ports_per_server();
         let ports = by_switch.values().sum();
         Self {
             servers: by_switch.values().map(|ports| ports.div_ceil(each)).sum(),

@@ -122,7 +122,7 @@ impl Losses {
 impl LossPlace {
     fn phrase(self) -> &'static str {
         match self {
-            Self::SendingSite => "before the long haul, at or behind the sending border",
+            Self::SendingSite => "before the long haul",
             Self::LongHaul => "on the long haul itself",
             Self::ReceivingSite => "in the receivers' site",
             Self::LocalLink => "on links inside a site",

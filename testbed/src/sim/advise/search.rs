@@ -107,7 +107,7 @@ impl<'a> Search<'a> {
         let ideal = self.attempts.len() - 1;
         let is_ideal = |i: usize| is_as_fast(self.attempts[i].time(), self.attempts[ideal].time());
         if !self.sizings.is_empty() && self.leader().is_some_and(is_ideal) {
-            self.skipped.push((remedy, "another is as fast as `ideal`"));
+            self.skipped.push((remedy, "another is as fast as ideal"));
             return Ok(());
         }
         match Sizing::new(self.scenario, remedy, &self.base, &self.losses) {
