@@ -1,7 +1,7 @@
 //! Works out how frames are addressed: the node's MAC, and the endpoints of the tunnel to it.
 
 use clap::{Args, value_parser};
-use spillway::host::Interface;
+use spillway::host::{Interface, NextHop};
 use spillway::port::PacketSocket;
 use spillway::trace::{Addressing, Wrapping};
 use spillway::wire::neighbour::{self, Message, Station};
@@ -92,9 +92,10 @@ fn source(given: Option<Address>, interface: &Interface, to: Address) -> Result<
 /// Finds the next hop's MAC. It sends ARP or NDP itself, and does not ask the kernel, so that it
 /// works on a VLAN that this machine has no interface on.
 fn resolve(interface: &Interface, from: Address, to: Address, vlan: Option<u16>) -> Result<Mac> {
-    let (socket, neighbour) = (PacketSocket::open(interface)?, interface.next_hop(to));
+    let (socket, NextHop { neighbour, asker }) =
+        (PacketSocket::open(interface)?, interface.next_hop(from, to));
     let tagging = Addressing { vlan, ..Addressing::default() };
-    let question = neighbour::question(Station { address: from, mac: interface.mac }, neighbour);
+    let question = neighbour::question(Station { address: asker, mac: interface.mac }, neighbour);
     let question = tagging.apply(&question, 0).expect("it is an Ethernet frame");
     let failed = format!("cannot ask for {neighbour} on {}", interface.name);
     for _ in 0..TRIES {
@@ -110,7 +111,7 @@ fn resolve(interface: &Interface, from: Address, to: Address, vlan: Option<u16>)
             }
         }
     }
-    let protocol = if to.is_ipv4() { "ARP" } else { "NDP" };
+    let protocol = if neighbour.is_ipv4() { "ARP" } else { "NDP" };
     Err(Error::new(format!("{neighbour} does not answer {protocol} on {}", interface.name))
         .fix("check --to, --vlan and the cable, or give the MAC with --dst-mac"))
 }

@@ -1,10 +1,10 @@
 //! An engine's settings. The daemon makes them from its flags, and the simulator from a scenario.
 
 use spillway::ecn::Thresholds;
+pub use spillway::host::is_routable;
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::{Address, Mac, Prefix, PrefixMap};
 use spillway::{Error, Result};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{fmt, str::FromStr, time::Duration};
@@ -194,15 +194,4 @@ impl MarkerSources {
     pub fn of_family(self, is_ipv4: bool) -> Option<Address> {
         self.0[usize::from(is_ipv4)]
     }
-
-    pub(crate) fn or(self, other: Self) -> Self {
-        Self([0, 1].map(|family| self.0[family].or(other.0[family])))
-    }
-}
-
-/// Whether `address` names a single host, and is valid beyond its own link.
-pub fn is_routable(address: Address) -> bool {
-    let ip = address.ip();
-    let is_link_local = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-    !(address.is_group() || ip.is_unspecified() || ip.is_loopback() || is_link_local)
 }

@@ -159,13 +159,14 @@ fn endpoint(ip: IpAddr) -> Option<Address> {
 mod tests {
     use super::*;
     use crate::host::Host;
-    use crate::wire::{Ethernet, ether_type};
+    use crate::wire::{Ethernet, Prefix, ether_type};
 
     fn host_with(flags: LinkFlags, data: InfoData) -> Host {
         let mut link = LinkMessage::default();
         link.header.flags = flags;
         link.attributes.push(LinkAttribute::LinkInfo(vec![LinkInfo::Data(data)]));
         Host::new([own(1), own(2)].into_iter(), of_link(&link).into_iter())
+            .allowing(&[Prefix::new(own(0), 24)])
     }
 
     fn own(last: u8) -> Address {

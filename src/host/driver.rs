@@ -4,6 +4,7 @@
 use super::{Dcb, Interface, generic};
 use crate::sys::{Ethtool, ethtool, ethtool_driver, ethtool_features, ethtool_statistics};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 const NETDEV_GET: u8 = 1;
 const NETDEV_INDEX: u16 = 1;
@@ -32,6 +33,9 @@ pub struct Driver {
     pub max_queues: u32,
     /// The present size of the NIC's own receive rings, and their largest possible size.
     pub rx_ring: (u32, u32),
+    /// How long the NIC may delay the interrupt for a received frame, and whether it adapts that
+    /// time to the load.
+    pub rx_moderation: (Duration, bool),
     /// The offloads that are on, by the kernel's names, like `rx-lro`.
     pub offloads: Vec<String>,
     /// How many packets each RX queue has received.
@@ -59,15 +63,17 @@ impl Driver {
     /// Asks the kernel about the driver of `interface`.
     pub fn of(interface: &Interface) -> Self {
         let (name, bus) = ethtool_driver(&interface.name).unwrap_or_default();
-        let ask = |command| ethtool(&interface.name, command, 0).unwrap_or_default();
+        let ask = |command| ethtool(&interface.name, command, &[]).unwrap_or_default();
         let ([max_rx, _, _, max_combined, ..], [max_ring, _, _, _, ring, ..]) =
             (ask(Ethtool::GetChannels), ask(Ethtool::GetRings));
+        let [micros, _, _, _, _, _, _, _, _, is_adaptive, ..] = ask(Ethtool::GetCoalescing);
         let mut rdma =
             interface.device().into_iter().flat_map(|it| it.join("infiniband").read_dir());
         Self {
             xdp: xdp_features(interface.index),
             max_queues: max_rx.max(max_combined),
             rx_ring: (ring, max_ring),
+            rx_moderation: (Duration::from_micros(micros.into()), is_adaptive != 0),
             offloads: ethtool_features(&interface.name).unwrap_or_default(),
             queue_packets: by_queue(&ethtool_statistics(&interface.name).unwrap_or_default()),
             enable_roce: enable_roce(&bus),

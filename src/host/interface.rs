@@ -2,8 +2,9 @@
 //! the way.
 
 use super::drops::{DropCounters, InterfaceDrops};
-use super::{netlink, stacking};
-use crate::sys::{Ethtool, ethtool};
+use super::stacking::{self, Layer};
+use super::{is_routable, netlink};
+use crate::sys::{Ethtool, EthtoolWords, ethtool};
 use crate::units::Rate;
 use crate::wire::{Address, Ethernet, Mac};
 use crate::{Context, Error, Result};
@@ -44,8 +45,8 @@ pub struct Interface {
     pub xdp_program: Option<u32>,
     /// Its addresses.
     pub addresses: Vec<Address>,
-    /// The addresses of the VLAN devices on top of it.
-    pub vlan_addresses: Vec<Address>,
+    /// The sysctls by which the server forwards IP packets that arrive on it, or on a device above it.
+    pub forwarding: Vec<String>,
     /// The frames that it has received.
     pub rx_packets: u64,
     /// The frames that the NIC or the kernel has dropped on the way in.
@@ -54,6 +55,15 @@ pub struct Interface {
     pub tx_dropped: u64,
     is_stacked_kind: bool,
     drops: DropCounters,
+}
+
+/// The result of [`Interface::next_hop`].
+#[derive(Debug, Clone, Copy)]
+pub struct NextHop {
+    /// The neighbour's address.
+    pub neighbour: Address,
+    /// The address to ask from, which is of the same family.
+    pub asker: Address,
 }
 
 impl Interface {
@@ -105,6 +115,7 @@ impl Interface {
     fn read(link: &LinkMessage, all: &[LinkMessage], addresses: &[netlink::OwnAddress]) -> Self {
         let mut this = Self {
             index: link.header.index,
+            mac: mac(link).unwrap_or_default(),
             is_up: link.header.flags.contains(LinkFlags::Up),
             has_carrier: link.header.flags.contains(LinkFlags::LowerUp),
             lower_devices: (stacking::lower_devices(link, all).into_iter())
@@ -117,9 +128,7 @@ impl Interface {
         link.attributes.iter().for_each(|attribute| this.note(attribute));
         let own = addresses.iter().filter(|own| own.interface == this.index);
         this.addresses = own.map(|own| own.address).collect();
-        let vlans = stacking::vlans_on(link, all);
-        let above = addresses.iter().filter(|it| vlans.contains(&it.interface));
-        this.vlan_addresses = above.map(|it| it.address).collect();
+        this.forwarding = forwarding(&stacking::layers(this.index, all));
 
         // Netlink gives the queues that exist; fewer may be in use.
         if let Ok([_, _, _, _, rx, tx, _, combined, ..]) = this.ask(Ethtool::GetChannels) {
@@ -135,7 +144,6 @@ impl Interface {
     fn note(&mut self, attribute: &LinkAttribute) {
         match attribute {
             LinkAttribute::IfName(name) => self.name.clone_from(name),
-            LinkAttribute::Address(mac) => self.mac = Mac(mac[..].try_into().unwrap_or_default()),
             LinkAttribute::Mtu(mtu) => self.mtu = *mtu as usize,
             LinkAttribute::NumRxQueues(queues) => self.rx_queues = *queues,
             LinkAttribute::NumTxQueues(queues) => self.tx_queues = *queues,
@@ -165,8 +173,8 @@ impl Interface {
         self.is_stacked_kind || !self.lower_devices.is_empty()
     }
 
-    fn ask(&self, command: Ethtool) -> std::io::Result<[u32; 15]> {
-        ethtool(&self.name, command, 0)
+    fn ask(&self, command: Ethtool) -> std::io::Result<EthtoolWords> {
+        ethtool(&self.name, command, &[])
     }
 
     /// The longest frame that it can receive, in bytes: the MTU, an Ethernet header and two VLAN
@@ -188,29 +196,72 @@ impl Interface {
             .then(|| own.join("device"))
     }
 
-    /// The neighbour to hand packets for `target` to: a router, or `target` itself.
-    pub fn next_hop(&self, target: Address) -> Address {
-        netlink::gateway(self.index, target).unwrap_or(target)
+    /// The neighbour to hand packets from `source` to `target` to, which is a router or `target`
+    /// itself, and the address from which to ask for its MAC. With BGP unnumbered, both are IPv6
+    /// link-local addresses, even for IPv4 packets.
+    pub fn next_hop(&self, source: Address, target: Address) -> NextHop {
+        let route = |source| netlink::route_to(self.index, source, target);
+        let gateway = route(Some(source)).or_else(|| route(None)).and_then(|it| it.gateway);
+        let neighbour = gateway.unwrap_or(target);
+        let is_link_local = |it: &Address| !it.is_ipv4() && !is_routable(*it);
+        let asker = match neighbour.is_ipv4() == source.is_ipv4() {
+            true => source,
+            false => self.addresses.iter().copied().find(is_link_local).unwrap_or_default(),
+        };
+        NextHop { neighbour, asker }
     }
 
     /// Turns off transmit checksum offload, so that the kernel fills in checksums and cuts segments
     /// itself. A veth otherwise leaves both jobs to its peer, and the forwarder does neither. The
     /// setting outlives the process.
     pub fn finish_packets(&self) -> Result<()> {
-        ethtool(&self.name, Ethtool::SetTxChecksum, 0)
+        ethtool(&self.name, Ethtool::SetTxChecksum, &[0])
             .map(drop)
             .context(format!("cannot turn off checksum offload on {}", self.name))
+    }
+
+    /// Makes the driver replace all its receive buffers, by halving its rings and then restoring them.
+    pub(crate) fn renew_receive_buffers(&self) -> std::io::Result<()> {
+        const RX_SIZE: usize = 4;
+        let usual = self.ask(Ethtool::GetRings)?;
+        let mut halved = usual;
+        halved[RX_SIZE] /= 2;
+        let [halved, restored] =
+            [halved, usual].map(|it| ethtool(&self.name, Ethtool::SetRings, &it));
+        halved.and(restored).map(drop)
     }
 
     /// Makes the NIC leave VLAN tags in the frame. The setting outlives the process.
     pub fn keep_vlan_tags(&self) -> Result<()> {
         self.ask(Ethtool::GetFlags)
             .and_then(|[flags, ..]| {
-                ethtool(&self.name, Ethtool::SetFlags, flags & !STRIPS_VLAN_TAGS)
+                ethtool(&self.name, Ethtool::SetFlags, &[flags & !STRIPS_VLAN_TAGS])
             })
             .map(drop)
             .context(format!("cannot turn off VLAN stripping on {}", self.name))
     }
+}
+
+pub(super) fn mac(link: &LinkMessage) -> Option<Mac> {
+    link.attributes.iter().find_map(|attribute| match attribute {
+        LinkAttribute::Address(mac) => mac[..].try_into().ok().map(Mac),
+        _ => None,
+    })
+}
+
+/// IPv4 has a setting for each device, and IPv6 has one for the whole server.
+fn forwarding(layers: &[Layer<'_>]) -> Vec<String> {
+    let is = |path: String, value| {
+        read_to_string(format!("/proc/sys/net/{path}")).is_ok_and(|it| it.trim() == value)
+    };
+    let devices = || layers.iter().filter_map(|it| names(it.link).next());
+    let of_ipv4 = devices().filter(|name| is(format!("ipv4/conf/{name}/forwarding"), "1"));
+    let has_ipv6 = is("ipv6/conf/all/forwarding".into(), "1")
+        && devices().any(|name| is(format!("ipv6/conf/{name}/disable_ipv6"), "0"));
+    // `sysctl` writes a dot in a device's name as a slash.
+    let of_ipv4 =
+        of_ipv4.map(|name| format!("net.ipv4.conf.{}.forwarding", name.replace('.', "/")));
+    of_ipv4.chain(has_ipv6.then(|| "net.ipv6.conf.all.forwarding".into())).collect()
 }
 
 /// The link's name, then its alternative names.
@@ -228,7 +279,7 @@ pub(super) fn names(link: &LinkMessage) -> impl Iterator<Item = &str> {
 }
 
 /// `struct ethtool_cmd` keeps the speed in Mbit/s, in two halves.
-fn speed(settings: [u32; 15]) -> Option<Rate> {
+fn speed(settings: EthtoolWords) -> Option<Rate> {
     let mbps = settings[6] << 16 | settings[2] & 0xffff;
     (!matches!(mbps, 0 | 0xffff | u32::MAX)).then(|| Rate::from_mbps(mbps.into()))
 }

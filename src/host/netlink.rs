@@ -1,13 +1,16 @@
 //! Blocking rtnetlink calls, in the calling thread's network namespace.
 
-use crate::wire::Address;
+use crate::wire::{Address, Mac, Prefix};
 use netlink_packet_core::{
     NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST, NLMSG_DONE,
     NLMSG_ERROR, NetlinkBuffer, NetlinkMessage, NlasIterator, Parseable, ParseableParametrized,
 };
-use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkMessage};
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
+use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType, RouteVia,
+};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
 use rustix::net::{
     self, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::SocketAddrNetlink,
@@ -16,11 +19,40 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 
+/// A dump is read no further than this, so that a full table of Internet routes cannot stall the
+/// caller.
+const MOST_ANSWERS: usize = 1 << 16;
+
 /// One of the server's addresses.
 pub(super) struct OwnAddress {
     pub interface: u32,
     pub address: Address,
+    /// The network that the address puts on the link. On a point-to-point link it is the peer's.
+    pub subnet: Prefix,
     pub broadcast: Option<Address>,
+    /// False if it is deprecated, or has not passed duplicate address detection.
+    pub is_preferred: bool,
+}
+
+/// One next hop of a unicast route, from any table.
+pub(super) struct Route {
+    pub network: Prefix,
+    pub interface: u32,
+    /// It may be an IPv6 address for an IPv4 network, as with BGP unnumbered.
+    pub gateway: Option<Address>,
+    /// The preferred source address.
+    pub source: Option<Address>,
+    pub metric: u32,
+    pub is_main: bool,
+}
+
+/// An entry of a neighbour table or, if it has no `address`, of a forwarding database.
+pub(super) struct Neighbour {
+    pub interface: u32,
+    pub mac: Mac,
+    pub address: Option<Address>,
+    /// The bridge that has the entry. `None` if it is the interface's own.
+    pub bridge: Option<u32>,
 }
 
 /// Asks the kernel to make, change or delete something.
@@ -40,9 +72,12 @@ pub(super) fn renew(request: Request) -> io::Result<()> {
     call(request, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE).map(drop)
 }
 
-/// A non-blocking socket that has a message whenever a link or an address changes.
+/// A non-blocking socket that has a message whenever a link, an address or a neighbour changes.
 pub fn watch() -> io::Result<OwnedFd> {
-    let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+    let groups = libc::RTMGRP_LINK
+        | libc::RTMGRP_NEIGH
+        | libc::RTMGRP_IPV4_IFADDR
+        | libc::RTMGRP_IPV6_IFADDR;
     let socket = socket(SocketFlags::NONBLOCK)?;
     net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;
     Ok(socket)
@@ -77,11 +112,94 @@ pub(super) fn addresses() -> io::Result<Vec<OwnAddress>> {
             }
         }
         // On a point-to-point link `address` is the peer's.
-        let address = local.or(address)?.into();
-        Some(OwnAddress { interface: message.header.index, address, broadcast })
+        let (header, on_link) = (message.header, address.or(local)?.into());
+        let unfit = AddressHeaderFlags::Deprecated | AddressHeaderFlags::Tentative;
+        Some(OwnAddress {
+            interface: header.index,
+            address: local.map_or(on_link, Address::from),
+            subnet: Prefix::new(on_link, header.prefix_len).network(),
+            broadcast,
+            is_preferred: !header.flags.intersects(unfit),
+        })
     };
     let answers = call(Request::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
     Ok(answers.iter().filter_map(parse).collect())
+}
+
+pub(super) fn routes() -> io::Result<Vec<Route>> {
+    let answers = call(Request::GetRoute(RouteMessage::default()), NLM_F_DUMP)?;
+    Ok(answers.iter().filter_map(|payload| next_hops(payload)).flatten().collect())
+}
+
+fn next_hops(payload: &[u8]) -> Option<Vec<Route>> {
+    let RouteMessage { header, attributes, .. } = RouteMessage::parse(payload).ok()?;
+    let mut network = match (header.kind, header.address_family) {
+        (RouteType::Unicast, AddressFamily::Inet) => [0; 4].into(),
+        (RouteType::Unicast, AddressFamily::Inet6) => Address::default(),
+        _ => return None,
+    };
+    let (mut hops, mut source, mut metric) = (Vec::new(), None, 0);
+    for attribute in &attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => network = route_address(address)?,
+            RouteAttribute::PrefSource(address) => source = route_address(address),
+            RouteAttribute::Priority(priority) => metric = *priority,
+            RouteAttribute::Oif(interface) => hops.push((*interface, gateway(&attributes))),
+            RouteAttribute::MultiPath(all) => {
+                hops.extend(all.iter().map(|it| (it.interface_index, gateway(&it.attributes))));
+            }
+            _ => {}
+        }
+    }
+    let network = Prefix::new(network, header.destination_prefix_length);
+    let is_main = header.table == RouteHeader::RT_TABLE_MAIN;
+    let route =
+        |(interface, gateway)| Route { network, interface, gateway, source, metric, is_main };
+    Some(hops.into_iter().map(route).collect())
+}
+
+fn gateway(attributes: &[RouteAttribute]) -> Option<Address> {
+    attributes.iter().find_map(|attribute| match attribute {
+        RouteAttribute::Gateway(address) => route_address(address),
+        RouteAttribute::Via(RouteVia::Inet6(ip)) => Some(Address(ip.octets())),
+        _ => None,
+    })
+}
+
+fn route_address(address: &RouteAddress) -> Option<Address> {
+    match address {
+        RouteAddress::Inet(ip) => Some(ip.octets().into()),
+        RouteAddress::Inet6(ip) => Some(Address(ip.octets())),
+        _ => None,
+    }
+}
+
+pub(super) fn neighbours() -> io::Result<Vec<Neighbour>> {
+    let parse = |payload: &Vec<u8>| {
+        let message = NeighbourMessage::parse(payload).ok()?;
+        let (mut mac, mut address, mut bridge) = (None, None, None);
+        for attribute in message.attributes {
+            match attribute {
+                NeighbourAttribute::LinkLayerAddress(bytes) => mac = bytes.try_into().ok().map(Mac),
+                NeighbourAttribute::Destination(NeighbourAddress::Inet(ip)) => {
+                    address = Some(ip.octets().into());
+                }
+                NeighbourAttribute::Destination(NeighbourAddress::Inet6(ip)) => {
+                    address = Some(Address(ip.octets()));
+                }
+                NeighbourAttribute::Controller(index) => bridge = Some(index),
+                _ => {}
+            }
+        }
+        Some(Neighbour { interface: message.header.ifindex, mac: mac?, address, bridge })
+    };
+    let dump = |family| {
+        let mut request = NeighbourMessage::default();
+        request.header.family = family;
+        call(Request::GetNeighbour(request), NLM_F_DUMP)
+    };
+    let answers = [dump(AddressFamily::Unspec)?, dump(AddressFamily::Bridge)?];
+    Ok(answers.iter().flatten().filter_map(parse).collect())
 }
 
 /// How many packets the queueing discipline of each of these interfaces has dropped.
@@ -106,25 +224,22 @@ pub(super) fn queueing_drops(interfaces: &[u32]) -> Vec<(u32, u64)> {
     answers.unwrap_or_default().iter().filter_map(drops).collect()
 }
 
-/// The router through which the interface reaches `target`. `None` if `target` is on the link, or
-/// has no route.
-pub(super) fn gateway(interface: u32, target: Address) -> Option<Address> {
-    let mut route = RouteMessage::default();
-    let (family, prefix_len, destination) = match target.ip() {
-        IpAddr::V4(ip) => (AddressFamily::Inet, 32, RouteAddress::Inet(ip)),
-        IpAddr::V6(ip) => (AddressFamily::Inet6, 128, RouteAddress::Inet6(ip)),
+/// The route that a packet for `target` would take out of the interface. Policy rules see `source`,
+/// which must be one of the server's addresses.
+pub(super) fn route_to(interface: u32, source: Option<Address>, target: Address) -> Option<Route> {
+    let encode = |address: Address| match address.ip() {
+        IpAddr::V4(ip) => RouteAddress::Inet(ip),
+        IpAddr::V6(ip) => RouteAddress::Inet6(ip),
     };
-    route.header.address_family = family;
-    route.header.destination_prefix_length = prefix_len;
+    let (family, bits) =
+        if target.is_ipv4() { (AddressFamily::Inet, 32) } else { (AddressFamily::Inet6, 128) };
+    let mut route = RouteMessage::default();
+    (route.header.address_family, route.header.destination_prefix_length) = (family, bits);
+    route.header.source_prefix_length = source.map_or(0, |_| bits);
     route.attributes =
-        vec![RouteAttribute::Destination(destination), RouteAttribute::Oif(interface)];
-    let answers = call(Request::GetRoute(route), NLM_F_ACK).ok()?;
-    let route = RouteMessage::parse(answers.first()?).ok()?;
-    route.attributes.into_iter().find_map(|attribute| match attribute {
-        RouteAttribute::Gateway(RouteAddress::Inet(ip)) => Some(ip.octets().into()),
-        RouteAttribute::Gateway(RouteAddress::Inet6(ip)) => Some(Address(ip.octets())),
-        _ => None,
-    })
+        vec![RouteAttribute::Destination(encode(target)), RouteAttribute::Oif(interface)];
+    route.attributes.extend(source.map(|it| RouteAttribute::Source(encode(it))));
+    next_hops(call(Request::GetRoute(route), NLM_F_ACK).ok()?.first()?)?.pop()
 }
 
 /// Sends one request. Returns the payload of each answer.
@@ -150,7 +265,7 @@ pub(super) fn exchange(socket: &OwnedFd, mut buffer: Vec<u8>) -> io::Result<Vec<
 
     buffer.resize(64 << 10, 0);
     let mut answers = Vec::new();
-    loop {
+    while answers.len() < MOST_ANSWERS {
         let receive = || net::recv(socket, &mut buffer[..], RecvFlags::empty());
         let (len, _) = rustix::io::retry_on_intr(receive)?;
         let mut unread = &buffer[..len];
@@ -166,6 +281,7 @@ pub(super) fn exchange(socket: &OwnedFd, mut buffer: Vec<u8>) -> io::Result<Vec<
             unread = unread.get(answer.length().next_multiple_of(4) as usize..).unwrap_or_default();
         }
     }
+    Ok(answers)
 }
 
 pub(super) fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {

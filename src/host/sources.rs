@@ -1,11 +1,36 @@
-//! The networks that may deflect packets to a node and grant it credit (`--allow-from`).
+//! The networks that the rule of selection looks addresses up in, and the last source that it refused.
 
 use crate::wire::{Address, Prefix};
+use std::sync::{Arc, Mutex};
 
-/// The data of `struct source` in `select.c`: an EtherType, an address and padding.
+/// A note that the workers leave for the control thread. Clones share it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct LastRefused(Arc<Mutex<Option<Address>>>);
+
+impl LastRefused {
+    /// It never waits: if another thread has the note, that thread's source will do.
+    pub fn set(&self, source: Address) {
+        self.0.try_lock().into_iter().for_each(|mut last| *last = Some(source));
+    }
+
+    pub fn get(&self) -> Option<Address> {
+        *self.0.lock().ok()?
+    }
+}
+
+/// The note is no part of what a host is.
+impl PartialEq for LastRefused {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for LastRefused {}
+
+/// The data of `struct network` in `select.c`: an EtherType, an address and padding.
 pub(crate) type Bytes = [u8; 20];
 
-/// One allowed network, as a key of the XDP program's longest-prefix trie.
+/// One network, as a key of the XDP program's longest-prefix trie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Source {
     pub bits: u32,

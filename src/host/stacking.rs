@@ -1,7 +1,10 @@
 //! Finds how devices are stacked on others, as bonds, bridges and VLAN devices are.
 
+use crate::wire::Tenant;
+use foldhash::HashMap;
 use netlink_packet_route::link::{
-    BondPortState, InfoBondPort, InfoKind, InfoPortData, LinkAttribute, LinkInfo, LinkMessage,
+    BondPortState, InfoBondPort, InfoData, InfoKind, InfoPortData, InfoVlan, LinkAttribute,
+    LinkFlags, LinkInfo, LinkLayerType, LinkMessage,
 };
 
 /// The kinds of device that are subinterfaces of one parent device.
@@ -34,22 +37,86 @@ pub(super) fn is_backup(link: &LinkMessage) -> bool {
     infos(link).any(|it| matches!(it, LinkInfo::PortData(InfoPortData::BondPort(data)) if data.contains(&backup)))
 }
 
-/// The parent of `link`, if `link` is a subinterface and the parent is in the same network
-/// namespace. The kind is checked because a veth names its peer with the same attribute.
-fn parent<'a>(link: &LinkMessage, all: &'a [LinkMessage]) -> Option<&'a LinkMessage> {
-    let is_elsewhere = link.attributes.iter().any(|it| matches!(it, LinkAttribute::LinkNetNsId(_)));
-    let is_named =
-        |it: &&LinkMessage| link.attributes.contains(&LinkAttribute::Link(it.header.index));
-    all.iter().find(is_named).filter(|_| is_any_of(link, &SUBINTERFACE_KINDS) && !is_elsewhere)
+/// Whether `link` is of a kind that holds a server's own addresses, and leads nowhere.
+pub(super) fn is_loopback(link: &LinkMessage) -> bool {
+    link.header.flags.contains(LinkFlags::Loopback) || is_any_of(link, &[InfoKind::Dummy])
 }
 
-/// The indexes of the VLAN devices that are on top of `link`.
-pub(super) fn vlans_on(link: &LinkMessage, all: &[LinkMessage]) -> Vec<u32> {
-    let is_on_it = |it: &&LinkMessage| {
-        is_any_of(it, &[InfoKind::Vlan])
-            && parent(it, all).is_some_and(|parent| parent.header.index == link.header.index)
-    };
-    all.iter().filter(is_on_it).map(|it| it.header.index).collect()
+/// Whether `link` is of a kind that has a container or a virtual machine at its other end.
+pub(super) fn is_containers_end(link: &LinkMessage) -> bool {
+    is_any_of(link, &[InfoKind::Veth, InfoKind::Netkit, InfoKind::Tun])
+        && link.header.link_layer_type == LinkLayerType::Ether
+}
+
+/// Whether only containers and virtual machines lie behind `link`.
+pub(super) fn leads_to_containers(link: &LinkMessage, all: &[LinkMessage]) -> bool {
+    match is_any_of(link, &[InfoKind::Bridge]) {
+        true => lower_devices(link, all).into_iter().all(is_containers_end),
+        false => is_containers_end(link),
+    }
+}
+
+/// The index of the parent of `link`, if `link` is a subinterface and the parent is in the same
+/// network namespace. The kind is checked because a veth names its peer with the same attribute.
+fn parent(link: &LinkMessage) -> Option<u32> {
+    let is_elsewhere = link.attributes.iter().any(|it| matches!(it, LinkAttribute::LinkNetNsId(_)));
+    let named = link.attributes.iter().find_map(|attribute| match attribute {
+        LinkAttribute::Link(index) => Some(*index),
+        _ => None,
+    });
+    named.filter(|_| is_any_of(link, &SUBINTERFACE_KINDS) && !is_elsewhere)
+}
+
+/// A port, or a device at any level above it.
+#[derive(Clone, Copy)]
+pub(super) struct Layer<'a> {
+    pub link: &'a LinkMessage,
+    /// The VLANs that the device's frames are tagged with on the port.
+    pub vlans: Tenant,
+    /// Whether it is a macvlan device, or above one.
+    pub has_virtual_mac: bool,
+}
+
+impl Layer<'_> {
+    pub fn index(&self) -> u32 {
+        self.link.header.index
+    }
+}
+
+/// The device with the index `port`, and then all that are stacked on it.
+pub(super) fn layers(port: u32, all: &[LinkMessage]) -> Vec<Layer<'_>> {
+    let by_index = HashMap::from_iter(all.iter().map(|it| (it.header.index, it)));
+    let mut above = HashMap::<u32, Vec<&LinkMessage>>::default();
+    for link in all {
+        parent(link).into_iter().for_each(|parent| above.entry(parent).or_default().push(link));
+        for attribute in &link.attributes {
+            if let LinkAttribute::Controller(upper) = attribute {
+                above.entry(link.header.index).or_default().extend(by_index.get(upper));
+            }
+        }
+    }
+    let first = |&link| Layer { link, vlans: Tenant::default(), has_virtual_mac: false };
+    let (mut layers, mut next) = (Vec::from_iter(by_index.get(&port).map(first)), 0);
+    while let Some(&lower) = layers.get(next) {
+        layers.extend(above.remove(&lower.index()).into_iter().flatten().map(|link| Layer {
+            link,
+            vlans: lower.vlans.with_vlan(vlan_id(link).unwrap_or(0)),
+            has_virtual_mac: lower.has_virtual_mac || is_any_of(link, &[InfoKind::MacVlan]),
+        }));
+        next += 1;
+    }
+    layers
+}
+
+fn vlan_id(link: &LinkMessage) -> Option<u16> {
+    let options = infos(link).find_map(|info| match info {
+        LinkInfo::Data(InfoData::Vlan(options)) => Some(options),
+        _ => None,
+    })?;
+    options.iter().find_map(|option| match option {
+        InfoVlan::Id(id) => Some(*id),
+        _ => None,
+    })
 }
 
 /// The devices directly below `link`: its parent, or its members.
@@ -59,7 +126,8 @@ pub(super) fn lower_devices<'a>(
 ) -> Vec<&'a LinkMessage> {
     let membership = LinkAttribute::Controller(link.header.index);
     let members = all.iter().filter(|it| it.attributes.contains(&membership));
-    parent(link, all).into_iter().chain(members).collect()
+    let parent = parent(link).and_then(|index| all.iter().find(|it| it.header.index == index));
+    parent.into_iter().chain(members).collect()
 }
 
 /// The devices at every level below `link`. The kernel allows no cycle, so the recursion ends.

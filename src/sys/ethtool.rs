@@ -22,18 +22,26 @@ const SPARE_ENTRIES: usize = 1 << 18;
 #[repr(u32)]
 pub(crate) enum Ethtool {
     GetSettings = 0x01,
+    GetCoalescing = 0x0e,
     GetRings = 0x10,
+    SetRings = 0x11,
     SetTxChecksum = 0x17,
     GetFlags = 0x25,
     SetFlags = 0x26,
     GetChannels = 0x3c,
 }
 
-/// Runs `command` with `value` as its first argument. Returns the words of the structure that
-/// follow the command word.
-pub(crate) fn ethtool(interface: &str, command: Ethtool, value: u32) -> io::Result<[u32; 15]> {
-    // SAFETY: no `Ethtool` has a longer structure.
-    let words = unsafe { call(interface, &[command as u32, value], 16) }?;
+/// The words of a command's structure that follow the command word.
+pub(crate) type EthtoolWords = [u32; 22];
+
+/// Runs `command` with a structure that starts with `words`, and returns the kernel's.
+pub(crate) fn ethtool(
+    interface: &str,
+    command: Ethtool,
+    words: &[u32],
+) -> io::Result<EthtoolWords> {
+    // SAFETY: no `Ethtool` has a longer structure than `struct ethtool_coalesce`, of 23 words.
+    let words = unsafe { call(interface, &[&[command as u32], words].concat(), 23) }?;
     Ok(std::array::from_fn(|i| words[i + 1]))
 }
 

@@ -4,7 +4,7 @@ use super::{Address, Prefix};
 use foldhash::HashMap;
 
 /// A map from networks to values. A look-up costs one hash for each prefix length in use.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PrefixMap<T> {
     values: HashMap<Prefix, T>,
     /// The prefix lengths in use, longest first.

@@ -5,6 +5,7 @@
 //! way, [`Sorter::accept`] then applies the same rules.
 
 use super::flow_hash::FlowHasher;
+use super::moves::Moves;
 use super::parse::{Content, Signal, parse};
 use super::rewrite::Rewrite;
 use super::rules::Rules;
@@ -12,6 +13,7 @@ use crate::accounts::Accounts;
 use crate::counters::DropReason;
 use crate::peers::Peers;
 use crate::queue::{Arrival, QueueKey, Role, roce_of};
+use spillway::host::MacMove;
 use spillway::pool::{Cache, Packet, PoolView};
 use spillway::port::MAX_BATCH;
 use spillway::sys::with_wide_vectors;
@@ -85,11 +87,17 @@ pub(crate) struct Classifier {
     hasher: FlowHasher,
     /// The kind that was learnt last is first.
     kinds: Vec<Kind>,
+    pub moves: Moves,
 }
 
 impl Classifier {
     pub fn new(rules: Rules) -> Self {
-        Self { hasher: FlowHasher::new(rules.config.seed), rules, kinds: Vec::with_capacity(KINDS) }
+        Self {
+            hasher: FlowHasher::new(rules.config.seed),
+            rules,
+            kinds: Vec::with_capacity(KINDS),
+            moves: Moves::new(),
+        }
     }
 
     #[inline(always)]
@@ -103,6 +111,13 @@ impl Classifier {
         &mut self.rules
     }
 
+    /// Sends held packets to a neighbour's new MAC. This forgets every kind, so that the next frame from
+    /// the old MAC is parsed in full, and ends the move.
+    pub fn follow(&mut self, moved: MacMove) {
+        self.kinds.clear();
+        self.moves.add(moved);
+    }
+
     /// Moves up to [`MAX_BATCH`] `frames` into `sorted`, except for those that are dropped or belong to another shard.
     #[inline(never)]
     pub fn sort(
@@ -112,7 +127,7 @@ impl Classifier {
         (peers, accounts): (&mut Peers, &mut Accounts),
         cache: &mut Cache,
     ) {
-        let Self { rules, hasher, kinds } = self;
+        let Self { rules, hasher, kinds, moves } = self;
         let may_hand_over = origin == Origin::Port && peers.count() > 1;
         let has_networks =
             rules.config.allow_to.is_some() || !rules.config.prefix_rates.limits.is_empty();
@@ -134,6 +149,9 @@ impl Classifier {
         loop {
             let known = sorter.take_known(kinds, frames, cache.pool().view());
             let [frame, rest @ ..] = &mut frames[known..] else { return };
+            if !moves.is_empty() {
+                moves.on_frame(cache.pool().head(frame));
+            }
             // One kind is learnt in each batch, so traffic of very many kinds spends little time on
             // templates that are never used.
             let kind = sorter.take_parsed(frame, may_learn, cache);
@@ -329,7 +347,7 @@ impl Sorter<'_> {
         if header.source.0[0] & 1 != 0 {
             return self.accounts.refuse(packet.take(), DropReason::Forbidden);
         }
-        (header.destination, header.source) = (header.source, header.destination);
+        (header.destination, header.source) = (header.source, self.rules.own);
         let (class, tenant) =
             (self.rules.remark(ip.traffic_class), Tenant::default().with_vlans_of(&header));
         let rewrite = Rewrite::new(header, (&ip, class), tenant, true, self.hasher);

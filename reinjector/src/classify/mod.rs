@@ -4,6 +4,7 @@
 mod classifier;
 mod decapsulation;
 mod flow_hash;
+mod moves;
 mod parse;
 mod rewrite;
 mod rules;

@@ -2,7 +2,7 @@
 
 use super::decapsulation;
 use super::rules::Rules;
-use crate::config::is_routable;
+use spillway::host::is_routable;
 use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{
     Address, Encapsulation, Ethernet, Ip, Opcode, Pause, Reject, Roce, Tenant, ether_type, marker,
@@ -36,7 +36,7 @@ pub(super) fn parse(head: &[u8], len: usize, rules: &Rules) -> Result<Content, R
     let encap = Encapsulation::parse(head, len)?;
     let is_for_its_destination = rules.config.feedback.routes()
         && encap.tunnel.is_none()
-        && encap.outer.destination == rules.own;
+        && rules.is_own_mac(encap.outer.destination);
     match encap.roce(head) {
         // A routed CNP is no copy. Its destination needs it, so it is sent on.
         Ok(roce) if roce.opcode == Opcode::CNP && !is_for_its_destination => {
@@ -59,7 +59,7 @@ fn reply_or_other(head: &[u8], len: usize, rules: &Rules) -> Option<Content> {
         let reply = Signal::Reply(ip, ethernet.header_len() + ip.header_len);
         return marker::is_reply(&ip, &packet[ip.header_len..]).then_some(Content::Feedback(reply));
     }
-    let is_other = ethernet.destination == rules.own
+    let is_other = rules.is_own_mac(ethernet.destination)
         && (ip.header_len..=room).contains(&ip.total_len)
         && matches!(
             Roce::parse(ethernet.ether_type, packet, room),

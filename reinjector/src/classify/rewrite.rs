@@ -39,7 +39,7 @@ impl Rewrite {
         let class = rules.remark(decapsulation::traffic_class(head, encap, ip)?);
         // A plain frame for another MAC is a mirrored copy, already addressed to its next hop. The new
         // header keeps the frame's VLAN tags, so it always fits where the old headers were.
-        let is_for_node = encap.outer.destination == rules.own;
+        let is_for_node = rules.is_own_mac(encap.outer.destination);
         let mut header = encap.outer;
         header.ether_type = encap.inner.ether_type;
         if encap.tunnel.is_some() || is_for_node {

@@ -3,7 +3,7 @@
 use crate::config::{Config, Feedback, MarkerSources};
 use crate::queue::QueueKey;
 use spillway::host::Host;
-use spillway::wire::{Address, Encapsulation, Ethernet, Mac};
+use spillway::wire::{Address, Encapsulation, Ethernet, Mac, Tenant};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -12,7 +12,6 @@ pub(crate) struct Rules {
     /// The index of this port among the node's ports, and its MAC.
     pub port: usize,
     pub own: Mac,
-    /// The interface's addresses, and all of the server's.
     pub addresses: MarkerSources,
     pub host: Arc<Host>,
     /// The switches that have sent grants, the latest to begin first.
@@ -31,19 +30,38 @@ impl Rules {
         header
     }
 
-    /// The address that markers of this family come from.
+    /// The address that markers for `receiver` come from, on these `vlans`.
+    pub fn source_toward(&self, vlans: Tenant, receiver: Address) -> Option<Address> {
+        let given = self.config.marker_sources.of_family(receiver.is_ipv4());
+        given
+            .or_else(|| self.host.marker_source(self.port, vlans, receiver))
+            .or(self.marker_source(receiver.is_ipv4()))
+    }
+
     pub fn marker_source(&self, is_ipv4: bool) -> Option<Address> {
-        self.config.marker_sources.or(self.addresses).of_family(is_ipv4)
+        self.config.marker_sources.of_family(is_ipv4).or(self.addresses.of_family(is_ipv4))
+    }
+
+    /// Whether there is any address to send markers of this family from.
+    pub fn has_marker_source(&self, is_ipv4: bool) -> bool {
+        self.config.marker_sources.of_family(is_ipv4).is_some()
+            || self.host.has_marker_source(self.port, is_ipv4)
+    }
+
+    /// Whether a frame for `mac` is meant for this port, which may have virtual MACs besides its own.
+    pub(super) fn is_own_mac(&self, mac: Mac) -> bool {
+        mac == self.own || self.host.is_mac_of(self.port, mac)
     }
 
     /// Whether `address` belongs to this server, so that a packet for it is not passing through.
     pub(super) fn is_own(&self, address: Address) -> bool {
-        self.marker_source(address.is_ipv4()) == Some(address) || self.host.has(address)
+        self.config.marker_sources.of_family(address.is_ipv4()) == Some(address)
+            || self.host.has(address)
     }
 
     pub(super) fn is_routed(&self, encap: &Encapsulation) -> bool {
         match self.config.feedback {
-            Feedback::Auto => encap.tunnel.is_none() && encap.outer.destination == self.own,
+            Feedback::Auto => encap.tunnel.is_none() && self.is_own_mac(encap.outer.destination),
             feedback => feedback == Feedback::Echo,
         }
     }

@@ -4,13 +4,18 @@
 use super::shard::{Admission, Engine, is_nearly_full};
 use crate::classify::{Origin, Rules, Signal};
 use crate::control::Context;
-use crate::queue::QueueKey;
+use crate::queue::{QueueKey, Queues};
 use crate::view::Egress;
-use spillway::pool::{Cache, Packet};
+use spillway::host::MacMove;
+use spillway::pool::{Cache, Packet, Pool};
 use spillway::units::Time;
 use spillway::wire::credit::{Grant, Report};
 use spillway::wire::marker::{Marker, Reply};
 use spillway::wire::{Address, Ethernet, Ip, Tenant};
+use std::time::Duration;
+
+/// A queue that holds packets and has sent none for this long has stalled.
+const STALL: Duration = Duration::from_millis(1);
 
 impl Engine {
     /// Handles the feedback of the batch that has just been sorted.
@@ -69,7 +74,10 @@ impl Engine {
             {
                 None => counters.echo.forged_replies += 1,
                 Some(reply) if reply.shard != own.shard => owner = Some(reply.shard.into()),
-                Some(reply) if reply.port == own.port => self.handle_reply(now, &reply),
+                Some(reply) if reply.port == own.port => {
+                    self.look_for_move(now, &reply, &packet, cache.pool());
+                    self.handle_reply(now, &reply);
+                }
                 Some(reply) if self.stray_replies.len() < self.stray_replies.capacity() => {
                     self.stray_replies.push_back((reply.port.into(), packet));
                     return None;
@@ -139,9 +147,29 @@ impl Engine {
         }
     }
 
+    /// Notices a router that has changed its MAC, or has taken another's place, without telling the
+    /// kernel. The queue has then stalled on packets for one MAC, while another MAC brings both its new
+    /// packets and the replies to its probes.
+    fn look_for_move(&mut self, now: Time, reply: &Reply, frame: &Packet, pool: &Pool) {
+        let Queues { table, packets, .. } = &self.queues;
+        let probed = reply.marker.is_probe().then(|| table.find(&queue_of(reply))).flatten();
+        let Some(queue) = probed.map(|id| &table[id]).filter(|it| now >= it.idle_since + STALL)
+        else {
+            return;
+        };
+        let headers = [packets.next(queue), packets.newest(queue), Some(frame)]
+            .map(|packet| Ethernet::parse(pool.head(packet?)).ok());
+        if let [Some(next), Some(newest), Some(replied)] = headers
+            && newest.destination == replied.source
+            && next.destination != replied.source
+        {
+            let (from, to) = (next.destination, replied.source);
+            self.classifier.follow(MacMove { vlans: reply.tenant, from, to });
+        }
+    }
+
     fn handle_reply(&mut self, now: Time, reply: &Reply) {
-        let Marker { destination, dscp, priority, .. } = reply.marker;
-        let key = QueueKey::toward(destination, (dscp, priority), reply.tenant).routed();
+        let key = queue_of(reply);
         let (queues, counters) = (&mut self.queues, &mut self.accounts.counters.echo);
         let config = &self.classifier.rules().config;
         let context = Context { now, config, markers: &self.marker_budget };
@@ -155,4 +183,9 @@ impl Engine {
         queues.record(id, sample, counters);
         queues.wake(id);
     }
+}
+
+fn queue_of(reply: &Reply) -> QueueKey {
+    let Marker { destination, dscp, priority, .. } = reply.marker;
+    QueueKey::toward(destination, (dscp, priority), reply.tenant).routed()
 }

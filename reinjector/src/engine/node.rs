@@ -3,7 +3,7 @@
 use super::shard::{Admission, Engine};
 use crate::accounts::Accounts;
 use crate::classify::{Classifier, Rules, Sorted};
-use crate::config::{Config, MarkerSources};
+use crate::config::Config;
 use crate::control::MarkerBudget;
 use crate::deflect::{Deflected, Reports};
 use crate::link::Link;
@@ -44,7 +44,7 @@ impl Node {
                 config: config.clone(),
                 port,
                 own: mac,
-                addresses: MarkerSources::default(),
+                addresses: Default::default(),
                 host: Arc::default(),
                 granting: VecDeque::with_capacity(Rules::MAX_GRANTING),
             }),

@@ -2,7 +2,7 @@
 
 use crate::accounts::{Accounts, Tap};
 use crate::classify::{Classifier, Sorted};
-use crate::config::{Config, MarkerSources};
+use crate::config::Config;
 use crate::control::MarkerBudget;
 use crate::counters::DropReason;
 use crate::deflect::{Deflected, Reports};
@@ -73,10 +73,20 @@ impl Engine {
         self.scheduler.reconfigure(now, &self.link);
     }
 
-    /// Follows a change to the interface's MAC or its `addresses`, or to the `host`'s other addresses.
-    pub fn set_interface(&mut self, mac: Mac, addresses: MarkerSources, host: &Arc<Host>) {
+    /// Follows a change to the interface's MAC, or to the `host`.
+    pub fn set_host(&mut self, mac: Mac, host: &Arc<Host>) {
+        let known = self.classifier.rules();
+        if !Arc::ptr_eq(&known.host, host) {
+            host.moves(known.port).iter().for_each(|moved| self.classifier.follow(*moved));
+        }
         let rules = self.classifier.rules_mut();
-        (rules.own, rules.addresses, rules.host) = (mac, addresses, Arc::clone(host));
+        (rules.own, rules.host) = (mac, Arc::clone(host));
+    }
+
+    /// Like [`Self::set_host`], for a host that does not know the interface's `addresses`.
+    pub fn set_interface(&mut self, mac: Mac, addresses: crate::MarkerSources, host: &Arc<Host>) {
+        self.set_host(mac, host);
+        self.classifier.rules_mut().addresses = addresses;
     }
 
     /// Swaps the engine's tap with `other`, if `other` holds a tap or the engine's tap has

@@ -135,6 +135,12 @@ impl Packets {
         }))
     }
 
+    /// The routed packet that leaves the queue next.
+    pub fn next(&self, queue: &Queue) -> Option<&Packet> {
+        let lists = [&queue.earlier, &queue.fresh].into_iter();
+        lists.flat_map(|list| self.routed.front(list)).next().map(|(_, held)| &held.packet)
+    }
+
     /// The routed packet that came to the queue last.
     pub fn newest(&self, queue: &Queue) -> Option<&Packet> {
         let lists = [&queue.fresh, &queue.earlier].into_iter();

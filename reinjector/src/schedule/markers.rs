@@ -3,8 +3,8 @@
 use crate::classify::Rules;
 use crate::counters::EchoCounters;
 use spillway::pool::{Cache, Packet};
-use spillway::wire::Ethernet;
 use spillway::wire::marker::{Marker, Signer};
+use spillway::wire::{Ethernet, Tenant};
 
 pub(crate) struct Markers {
     pub signer: Signer,
@@ -30,8 +30,9 @@ impl Markers {
         cache: &mut Cache,
     ) -> Option<Packet> {
         let is_ipv4 = marker.destination.is_ipv4();
-        let packet = rules.marker_source(is_ipv4).and_then(|source| {
-            let mut ethernet = Ethernet::parse(cache.pool().head(data)).ok()?;
+        let packet = Ethernet::parse(cache.pool().head(data)).ok().and_then(|mut ethernet| {
+            let vlans = Tenant::default().with_vlans_of(&ethernet);
+            let source = rules.source_toward(vlans, marker.destination)?;
             ethernet.source = rules.own;
             self.frame.clear();
             self.signer.append(marker, ethernet, source, &mut self.frame);

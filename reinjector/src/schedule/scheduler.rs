@@ -227,7 +227,13 @@ impl Scheduler {
         let key = queues.table[id].key;
         let (destination, (dscp, priority)) = (key.address(), key.class());
         let marker = Marker { destination, dscp, priority, count, serial, sent_at, form };
-        let data = queues.packets.newest(&queues.table[id]).expect("only routed queues ping");
+        // A marker goes to the same neighbour as the data, so that the window closes if that one has
+        // gone. A probe goes to the neighbour that sent last, which may have taken its place.
+        let data = match marker.is_probe() {
+            true => queues.packets.newest(&queues.table[id]),
+            false => queues.packets.next(&queues.table[id]),
+        };
+        let data = data.expect("only routed queues ping");
         let counters = &mut out.accounts.counters.echo;
         out.leaving.extend(out.markers.make(&marker, data, out.rules, counters, out.cache));
         out.room -= 1;

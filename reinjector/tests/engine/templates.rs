@@ -2,7 +2,7 @@
 
 use crate::model::{Random, Route};
 use crate::rig::*;
-use reinjector::{Feedback, MarkerSources};
+use reinjector::Feedback;
 use spillway::wire::{HeaderTemplate, Opcode, Psn, RoceBuilder};
 use std::sync::Arc;
 
@@ -47,7 +47,7 @@ fn a_frame_with_any_header_bit_flipped_fares_the_same_with_and_without_templates
             matching.receive_batch(&batch);
             for frame in &batch {
                 // This makes the engine forget its templates.
-                parsing.shards[0].set_interface(OWN, MarkerSources::default(), &host);
+                parsing.shards[0].set_host(OWN, &host);
                 parsing.receive(frame);
             }
             assert_eq!(outcome(&mut matching), outcome(&mut parsing), "{feedback} {route:?} {bit}");

@@ -1,13 +1,13 @@
 //! Builds the summary that a node logs at start-up: its I/O mode and the reasons for it, its
 //! settings, and anything that needs attention.
 
-use super::ServedInterface;
+use super::{ServedInterface, interfaces};
 use crate::settings::Settings;
-use spillway::host::Interface;
+use spillway::host::{Host, Interface, is_routable};
 use spillway::pool::Pool;
 use spillway::port::{Mode, Opened};
 use spillway::units::Rate;
-use spillway::wire::Prefix;
+use spillway::wire::{Address, Prefix, Tenant};
 use std::net::SocketAddr;
 
 pub(super) fn describe(
@@ -20,6 +20,7 @@ pub(super) fn describe(
     let Opened { pool, mode, reasons, .. } = opened;
     let (interface, speed) =
         (&served[0].current, Rate::from_bps(served.iter().map(|it| it.speed.bps()).sum()));
+    let host = interfaces::read_host(settings, &settings.allow_from, served).unwrap_or_default();
     let pages = if pool.is_on_huge_pages() { ", on huge pages" } else { "" };
     let (packet_len, held) = capacity(pool, interface.mtu);
 
@@ -47,7 +48,8 @@ pub(super) fn describe(
         ),
     ));
     let millis = speed.time_for(held).as_secs_f64() * 1e3;
-    rows.push(("", format!("holds {millis:.1} ms at {speed}, in packets of {packet_len} bytes")));
+    let holds = format!("holds {millis:.1} ms at {speed}, in packets of {packet_len} bytes");
+    rows.extend((!settings.observe).then_some(("", holds)));
     if mode.is_xdp() {
         let cost = opened.kernel_memory;
         rows.push((
@@ -69,17 +71,22 @@ pub(super) fn describe(
         Rate::from_bps(served.iter().map(|it| it.rate(settings).bps()).sum()),
         settings.max_hold,
     );
-    rows.push((
-        "drain",
-        format!("feedback {feedback}, at up to {rate}, holding for up to {max_hold:?}"),
-    ));
-    if feedback.routes() {
+    rows.push(match settings.observe {
+        true => {
+            ("mode", "observing: nothing is sent on. For a verdict, run spill-node report".into())
+        }
+        false => (
+            "drain",
+            format!("feedback {feedback}, at up to {rate}, holding for up to {max_hold:?}"),
+        ),
+    });
+    if feedback.routes() && !settings.observe {
         rows.push(("", settings.echo.describe()));
-        rows.extend(served.iter().filter_map(|port| Some(("", marker_sources(settings, port)?))));
+        let sources = |(index, port)| Some(("", marker_sources(settings, &host, index, port)?));
+        rows.extend(served.iter().enumerate().filter_map(sources));
     }
     rows.extend(steering(settings).map(|text| ("", text)));
-    let trust = || "anyone: the node trusts the link. To limit that, pass --allow-from".into();
-    rows.push(("from", networks(&settings.allow_from).unwrap_or_else(trust)));
+    rows.push(("from", trusted(settings, &host)));
     rows.extend(networks(&settings.allow_to).map(|text| ("to", text)));
     rows.extend(
         settings
@@ -112,6 +119,16 @@ pub(super) fn describe(
     format!("spill-node {}\n{rows}", env!("CARGO_PKG_VERSION"))
 }
 
+fn trusted(settings: &Settings, host: &Host) -> String {
+    let subnets = host.subnets().filter(|it| is_routable(it.address));
+    let all = Vec::from_iter(subnets.chain(settings.allow_from.iter().copied()));
+    match networks(&all) {
+        _ if settings.observe => "anyone, since the node sends nothing on".into(),
+        Some(list) => format!("tunnels and grants: {list}; --allow-from adds networks"),
+        None => "tunnels and grants: only this link; --allow-from adds networks".into(),
+    }
+}
+
 fn networks(prefixes: &[Prefix]) -> Option<String> {
     match prefixes.len() {
         0 => None,
@@ -124,9 +141,18 @@ fn networks(prefixes: &[Prefix]) -> Option<String> {
 
 /// A missing address is pointed out only if routed packets are expected. Otherwise the status warns
 /// of it when the first one comes.
-fn marker_sources(settings: &Settings, port: &ServedInterface) -> Option<String> {
-    let (given, own) = (settings.echo.sources(), port.marker_sources(settings));
-    let of_family = |(is_ipv4, family)| match given.of_family(is_ipv4).or(own.of_family(is_ipv4)) {
+fn marker_sources(
+    settings: &Settings,
+    host: &Host,
+    index: usize,
+    port: &ServedInterface,
+) -> Option<String> {
+    let source = |is_ipv4| {
+        let anywhere = if is_ipv4 { [0; 4].into() } else { Address::default() };
+        let given = settings.echo.sources().of_family(is_ipv4);
+        given.or(host.marker_source(index, Tenant::default(), anywhere))
+    };
+    let of_family = |(is_ipv4, family)| match source(is_ipv4) {
         Some(source) => Some(format!("markers from {source}")),
         None => (settings.expects_routed())
             .then(|| format!("no {family} address, so {family} gets no window")),
@@ -203,9 +229,6 @@ fn notes(
             "{name} filters out frames for other MACs, so plain mirrored packets cannot arrive"
         ),
     );
-    note(
-        mode == Mode::Packet,
-        format!("the host sees the node's packets too: keep IP forwarding off on {name}"),
-    );
+    notes.extend(settings.rate_above_link(interface).map(|it| it.cause().into()));
     notes
 }

@@ -4,13 +4,16 @@ use crate::logging::Throttle;
 use crate::settings::{ASSUMED_SPEED, Settings};
 use log::Level;
 use reinjector::MarkerSources;
-use spillway::host::{Interface, InterfaceDrops};
+use spillway::host::{Host, Interface, InterfaceDrops};
 use spillway::port::Mode;
 use spillway::units::Rate;
+use spillway::wire::Prefix;
 use spillway::{Error, Result};
 
 pub(crate) struct ServedInterface {
     mtu_at_start: usize,
+    /// Only a node that observes starts on packet sockets if the server forwards.
+    forwarded_at_start: bool,
     /// How many of the interface's RX queues have a socket, and how many of those sockets send.
     bound_queues: usize,
     sending_queues: usize,
@@ -30,7 +33,16 @@ impl ServedInterface {
         let (mtu_at_start, current, drops) =
             (interface.mtu, interface.clone(), InterfaceDrops::default());
         let speed = interface.speed.unwrap_or(ASSUMED_SPEED);
-        Self { mtu_at_start, bound_queues, sending_queues, current, drops, speed, is_gone: false }
+        Self {
+            mtu_at_start,
+            forwarded_at_start: !interface.forwarding.is_empty(),
+            bound_queues,
+            sending_queues,
+            current,
+            drops,
+            speed,
+            is_gone: false,
+        }
     }
 
     pub fn rate(&self, settings: &Settings) -> Rate {
@@ -40,7 +52,7 @@ impl ServedInterface {
     /// The interface's addresses that can be the source of markers. Anycast addresses are left out,
     /// because the replies could go to other nodes.
     pub fn marker_sources(&self, settings: &Settings) -> MarkerSources {
-        let addresses = self.current.addresses.iter().chain(&self.current.vlan_addresses).copied();
+        let addresses = self.current.addresses.iter().copied();
         MarkerSources::among(addresses.filter(|it| !settings.anycast.contains(it)))
     }
 
@@ -48,14 +60,19 @@ impl ServedInterface {
     pub fn restart_reason(&self, mode: Mode) -> Option<&'static str> {
         match mode {
             _ if self.current.mtu > self.mtu_at_start => {
-                Some("has a larger MTU, and the node may miss longer frames")
+                Some("has a larger MTU, and the node may miss longer frames: restart it")
+            }
+            Mode::Packet if !self.current.forwarding.is_empty() && !self.forwarded_at_start => {
+                Some(
+                    "now forwards IP, so the server duplicates routed packets: turn forwarding off",
+                )
             }
             Mode::Packet | Mode::Dpdk => None,
             _ if self.current.rx_queues as usize > self.bound_queues => {
-                Some("has gained RX queues, and the node misses their packets")
+                Some("has gained RX queues, and the node misses their packets: restart it")
             }
             _ if (self.current.tx_queues as usize) < self.sending_queues => {
-                Some("has lost TX queues that the node sends on")
+                Some("has lost TX queues that the node sends on: restart it")
             }
             _ => None,
         }
@@ -84,6 +101,21 @@ impl ServedInterface {
         self.drops += current.drops_since(&self.current);
         self.current = current;
     }
+}
+
+/// Reads what the node must know of its server, with `allow_from` in place of that setting.
+pub(super) fn read_host(
+    settings: &Settings,
+    allow_from: &[Prefix],
+    served: &[ServedInterface],
+) -> Result<Host> {
+    // An anycast address counts as the node's own even while it is withdrawn, since packets may
+    // still be on their way to it.
+    let own = [&settings.anycast[..], &settings.echo.marker_source].concat();
+    let ports = Vec::from_iter(served.iter().map(|port| port.current.clone()));
+    let host = Host::of(&ports, &own)?.allowing(allow_from);
+    let macs = if settings.feedback.routes() { host.port_macs() } else { Vec::new() };
+    Ok(if settings.observe { host.observing() } else { host.steered_to(macs) })
 }
 
 /// Reads every interface again. Fails only when all of them have been removed. If reading fails,

@@ -1,9 +1,11 @@
 //! Checks for NIC settings that cause trouble which no counter would show. A node logs the findings
 //! at start-up, and `doctor` reports them too.
 
-use crate::protocol::finding::{Grade, Verdict, ok, warning};
+use crate::protocol::finding::{Grade, Verdict, ok, problem, warning};
 use crate::settings::Settings;
 use spillway::host::{Dcb, Driver, Interface};
+use spillway::{Error, Result};
+use std::time::Duration;
 
 /// The DSCP that RoCE data has by convention.
 pub(crate) const USUAL_DSCP: u8 = 26;
@@ -11,6 +13,8 @@ pub(crate) const USUAL_DSCP: u8 = 26;
 const INTEL: [&str; 2] = ["ice", "i40e"];
 /// The longest frame, in bytes, that those drivers receive into one buffer.
 const INTEL_BUFFER: usize = 3072;
+/// Interrupts that are delayed for longer than this outweigh a round trip through a switch.
+const SHORT_MODERATION: Duration = Duration::from_micros(16);
 
 pub(crate) struct Nic<'a> {
     pub settings: &'a Settings,
@@ -27,6 +31,12 @@ pub(crate) fn below(interface: &Interface) -> Vec<(Interface, Driver)> {
         false => vec![(lower.clone(), Driver::of(&lower))],
     };
     interface.lower_devices.iter().flat_map(|name| Interface::find(name)).flat_map(nics).collect()
+}
+
+/// Fails if a NIC would take the node's packets for itself, which no counter of the node would show.
+pub(crate) fn refuse_unfit(settings: &Settings, interface: &Interface) -> Result<()> {
+    let (driver, below) = (Driver::of(interface), below(interface));
+    Nic { settings, interface, driver: &driver, dscp: USUAL_DSCP }.refuse_unfit(&below)
 }
 
 /// The findings about `interface` that belong in the start-up log.
@@ -61,6 +71,13 @@ impl<'a> Nic<'a> {
             Verdict { finding: format!("on {}, {}", interface.name, verdict.finding), ..verdict }
         };
         if below.is_empty() { vec![check(self)] } else { below.iter().map(of_lower).collect() }
+    }
+
+    pub fn refuse_unfit(&self, below: &'a [(Interface, Driver)]) -> Result<()> {
+        let mut verdicts = self.of_hardware(below, Self::roce_engine).into_iter();
+        verdicts.find(|it| it.status == Grade::Problem).map_or(Ok(()), |it| {
+            Err(Error::new(it.finding).within(&self.interface.name).fix(it.fix.unwrap_or_default()))
+        })
     }
 
     /// Checks whether a PFC pause from the switch stops what the node sends. Most NICs handle pause
@@ -142,32 +159,58 @@ impl<'a> Nic<'a> {
         }
     }
 
+    /// A NIC's RoCE engine may take any RoCEv2 that is sent to its MAC, as routed packets are.
     pub fn roce_engine(&self) -> Verdict {
         let Driver { name, bus, enable_roce, rdma_device, .. } = self.driver;
-        let (harm, or_else) = match self.settings.feedback.routes() {
-            true => ("can take routed RoCEv2 before XDP sees it", ""),
-            false => {
-                ("can take untunnelled RoCEv2 before XDP sees it", "deflect in a tunnel, or: ")
-            }
-        };
         let when = match &**name {
             "ice" => "runtime".into(),
             _ => format!("driverinit && devlink dev reload pci/{bus}"),
         };
-        match (enable_roce, rdma_device) {
-            (Some(true), _) => warning(
-                format!("enable_roce is on, so the NIC {harm}"),
+        let (cause, fix) = match (enable_roce, rdma_device) {
+            (Some(false), _) => return ok("enable_roce is off"),
+            (None, None) => return ok("the NIC shows none"),
+            (Some(true), _) => (
+                "enable_roce is on, so the NIC".into(),
                 format!(
-                    "{or_else}devlink dev param set pci/{bus} name enable_roce value false cmode {when}"
+                    "devlink dev param set pci/{bus} name enable_roce value false cmode {when}"
                 ),
             ),
-            (Some(false), _) => ok("enable_roce is off"),
-            (None, Some(device)) => warning(
-                format!("the NIC is also the RDMA device {device}, and {harm}"),
-                format!("{or_else}turn RDMA off in the NIC's firmware or driver"),
+            (None, Some(device)) => (
+                format!("the NIC is also the RDMA device {device}, and"),
+                "turn RDMA off in the NIC's firmware, or unload its RDMA driver".into(),
             ),
-            (None, None) => ok("the NIC shows none"),
+        };
+        match self.settings.feedback.routes() && !self.settings.observe {
+            true => problem(
+                format!("{cause} can take routed RoCEv2 before the node sees it"),
+                format!(
+                    "if the switch only deflects, in a tunnel, set feedback to bounce or credit; or: {fix}"
+                ),
+            ),
+            false => warning(
+                format!("{cause} can take untunnelled RoCEv2 before the node sees it"),
+                format!("mirror or deflect in a tunnel, or: {fix}"),
+            ),
         }
+    }
+
+    /// A delayed interrupt delays the replies to markers, and so enlarges every window. A NIC that
+    /// adapts the delay raises it only under load, so an idle ping does not show it.
+    pub fn moderation(&self) -> Verdict {
+        let (name, (delay, is_adaptive)) = (&self.interface.name, self.driver.rx_moderation);
+        let how = match is_adaptive {
+            _ if self.settings.machine.busy_poll => return ok("the workers poll the driver"),
+            true => "for longer as the load rises".into(),
+            false if delay > SHORT_MODERATION => format!("for up to {delay:?}"),
+            false => return ok(format!("the NIC delays an interrupt for at most {delay:?}")),
+        };
+        let adaptive = if is_adaptive { " adaptive-rx off" } else { "" };
+        warning(
+            format!(
+                "the NIC delays interrupts {how}, which lengthens the round trips that size the windows"
+            ),
+            format!("ethtool -C {name}{adaptive} rx-usecs 8, and the same on the receivers"),
+        )
     }
 
     /// Warns of many more RX queues than workers. By default a NIC has a queue for each core, but

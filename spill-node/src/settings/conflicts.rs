@@ -65,7 +65,6 @@ impl Settings {
     /// are usually mistakes.
     pub fn cautions(&self) -> Vec<Error> {
         let checks = [
-            Self::senders_not_allowed,
             Self::remark_without_steering,
             |it: &Self| it.ecn_beyond_pool().map(|(_, error)| error),
             Self::ecn_too_early,
@@ -73,13 +72,6 @@ impl Settings {
         ];
         let warnings = checks.into_iter().filter_map(|check| check(self));
         self.notes.iter().cloned().chain(warnings).collect()
-    }
-
-    fn senders_not_allowed(&self) -> Option<Error> {
-        (self.expects_routed() && !self.allow_from.is_empty()).then(|| {
-            Error::new("a routed packet has its sender's address, so allow_from discards it even if the switch is listed")
-                .fix("see that allow_from has the senders' networks too")
-        })
     }
 
     fn remark_without_steering(&self) -> Option<Error> {
@@ -136,8 +128,6 @@ mod tests {
     fn each_doubtful_combination_gets_one_warning_with_its_fix() {
         for (text, expected) in [
             ("feedback = 'none'\nremark = '26=27'", "does not pace steered traffic"),
-            ("feedback = 'echo'\nallow_from = '198.18.3.254'", "senders' networks"),
-            ("serve = '198.18.2.0/24'\nallow_from = '198.18.3.254'", "senders' networks"),
             ("feedback = 'echo'\npool = '256MiB'\necn = '64KiB..256KiB'", "about 64 MiB"),
             ("serve = '198.18.2.0/24'\nallow_to = '198.18.2.0/25'", "covers all"),
         ] {
@@ -155,6 +145,7 @@ mod tests {
             "",
             "allow_from = '198.18.3.254'\necn = '64KiB..256KiB'",
             "remark = '26=27'",
+            "serve = '198.18.2.0/24'\nallow_from = '198.18.0.254'",
             "window = '1MB'\nserve = '198.18.2.0/24'\nallow_to = '198.18.0.0/15'",
         ] {
             assert_eq!(check(text), Ok(Vec::new()), "{text}");

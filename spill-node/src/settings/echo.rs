@@ -23,7 +23,7 @@ pub(crate) struct EchoFlags {
     #[arg(long, value_name = "SIZE", value_parser = parse_window, value_delimiter = ',')]
     window: Vec<(Option<Prefix>, ByteCount)>,
     /// The source address of markers, which are the pings that follow the data; at most one for
-    /// IPv4 and one for IPv6 [default: the interface's own]
+    /// IPv4 and one for IPv6 [default: the one that the kernel would choose for each receiver]
     ///
     /// Receivers must have a route to this address, and the route must lead only to this node.
     #[arg(long, value_name = "ADDR", value_parser = parse_source, value_delimiter = ',')]

@@ -65,7 +65,7 @@ pub(super) fn texts(flag: &Arg, value: &Value) -> Result<Vec<String>> {
             Err(Error::new("it is either on or off").fix("write true or false, without quotes"))
         }
         Value::Boolean(is_on) => Ok(vec![if *is_on { "on" } else { "off" }.into()]),
-        Value::Array(items) if items.is_empty() && flag.get_id().as_str().starts_with("allow_") => {
+        Value::Array(items) if items.is_empty() && flag.get_id() == "allow_to" => {
             Err(Error::new("an empty list would allow everything")
                 .fix("list a network, or remove the key if that is meant"))
         }
@@ -94,6 +94,6 @@ fn explain(error: &clap::Error) -> Error {
     let source = error.source();
     source.and_then(|it| it.downcast_ref().cloned()).unwrap_or_else(|| {
         Error::new(source.map_or_else(|| error.kind().to_string(), ToString::to_string))
-            .fix("see what `spill-node run --help` says of its flag")
+            .fix("see what `spill-node run --help-all` says of its flag")
     })
 }

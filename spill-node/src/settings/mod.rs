@@ -6,6 +6,7 @@
 mod conflicts;
 mod echo;
 mod file;
+mod links;
 mod machine;
 mod migration;
 mod parse;
@@ -135,11 +136,11 @@ pub(crate) struct Settings {
     /// The share of packets that are marked rises from none at MIN to all at MAX.
     #[arg(long, value_name = "MIN..MAX")]
     pub ecn: Option<Thresholds>,
-    /// Accept packets and grants only from these source networks [default: from anyone on the link]
+    /// Accept tunnels and grants from these networks too, besides the interfaces' own subnets
     ///
-    /// The node checks the source in the outermost IP header. That is the switch's address for a
-    /// tunnelled packet or a grant, and the sending host's address for a packet without a tunnel.
-    /// The flag may be repeated, up to 1,024 times.
+    /// The node checks the source in the outermost IP header, which is the switch's address. A packet
+    /// without a tunnel is taken whatever its source, and so is everything with --observe. The flag
+    /// may be repeated, up to 1,024 times.
     #[arg(long, value_name = "CIDR", value_parser = parse_network, value_delimiter = ',')]
     pub allow_from: Vec<Prefix>,
     /// Send packets only to these destination networks, and drop the rest [default: to any network]
@@ -213,6 +214,12 @@ pub(crate) struct Settings {
     pub notes: Vec<Error>,
 }
 
+/// Splitting at colons and commas is safe, since a name cannot contain a colon, and is unlikely to
+/// contain a comma.
+fn interface_names(values: &[String]) -> impl Iterator<Item = &str> {
+    values.iter().flat_map(|it| it.split([':', ','])).map(str::trim).filter(|it| !it.is_empty())
+}
+
 impl Settings {
     /// Rejects settings that could not work on any machine.
     fn check(&self) -> Result<()> {
@@ -252,6 +259,8 @@ impl Settings {
     /// Settles the pool's size for a node on `interfaces`, unless the size was given.
     pub fn size_pool(&mut self, interfaces: &[Interface], free_memory: Option<ByteCount>) {
         let links = interfaces.iter().map(|it| it.speed.unwrap_or(ASSUMED_SPEED).bps()).sum();
+        // An observing node holds nothing, and needs only its receive rings.
+        let links = if self.observe { 0 } else { links };
         self.pool.get_or_insert(default_pool(Rate::from_bps(links), free_memory));
     }
 
@@ -264,17 +273,12 @@ impl Settings {
     /// default mode may only ever get deflected ones, and then needs no advice about routing.
     pub fn expects_routed(&self) -> bool {
         let is_set_up = !self.routes.serve.is_empty() || self.echo.first_set().is_some();
-        self.feedback == Feedback::Echo || self.feedback.routes() && is_set_up
+        !self.observe && (self.feedback == Feedback::Echo || self.feedback.routes() && is_set_up)
     }
 
-    /// The interfaces' names. Splitting at colons and commas is safe, since a name cannot contain a
-    /// colon, and is unlikely to contain a comma.
+    /// The interfaces' names.
     pub fn interfaces(&self) -> impl Iterator<Item = &str> {
-        self.iface
-            .iter()
-            .flat_map(|it| it.split([':', ',']))
-            .map(str::trim)
-            .filter(|it| !it.is_empty())
+        interface_names(&self.iface)
     }
 
     /// The gateway of the interface with index `port`: the one given as `IF=MAC`, or else the one
@@ -316,7 +320,10 @@ impl Settings {
         options.packet_sockets = self.workers(interface);
         options.sending_queues = self.workers(interface);
         options.promiscuous = !self.no_promiscuous;
-        options.allow_from.clone_from(&self.allow_from);
+        options.allow_from = match self.observe {
+            true => [[0; 4].into(), Address::default()].map(|any| Prefix::new(any, 0)).into(),
+            false => self.allow_from.clone(),
+        };
         self.machine.apply(interface, &mut options);
         options
     }

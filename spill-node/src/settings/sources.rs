@@ -1,9 +1,10 @@
 //! Combines the flags with the config file, at start-up and at each reload. Flags take precedence.
 
-use super::{Settings, file, keys};
+use super::{Settings, file, interface_names, keys};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use spillway::document::Document;
+use spillway::host::Interface;
 use spillway::{Context, Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -74,10 +75,37 @@ impl ConfigSources {
         self
     }
 
+    /// The settings for a node to run with.
     pub fn settings(&self) -> Result<Settings> {
+        let (settings, in_file) = self.read()?;
+        let is_left_out = |name: &&str| settings.interfaces().all(|own| own != *name);
+        let named = in_file.get("iface").filter(|_| !settings.routes.serve.is_empty());
+        let named = Vec::from_iter(interface_names(named.map_or(&[], |it| it)));
+        // A flag that names other interfaces altogether is taken to mean another set-up.
+        match named.iter().copied().partition::<Vec<_>, _>(is_left_out) {
+            (left_out, kept) if left_out.is_empty() || kept.is_empty() => Ok(settings),
+            (left_out, _) => Err(Error::new(format!(
+                "the file names {}, which --iface leaves out, so traffic that is steered there would be lost",
+                left_out.join(" and ")
+            ))
+            .fix(format!(
+                "start spill-node@{}, or change the file and the routing daemon's config",
+                named.join(":")
+            ))),
+        }
+    }
+
+    /// Like [`Self::settings`], for a command that looks at only some of the file's interfaces.
+    pub fn settings_of_some_ports(&self) -> Result<Settings> {
+        self.read().map(|(settings, _)| settings)
+    }
+
+    /// The settings, and the file's own values.
+    fn read(&self) -> Result<(Settings, Values)> {
         let (in_file, notes) = self.read_file(Document::open)?;
-        let settings = self.parse(in_file.into_iter().chain(self.flags.clone()).collect())?;
-        Ok(Settings { notes, ..settings })
+        let settings =
+            self.parse(in_file.clone().into_iter().chain(self.flags.clone()).collect())?;
+        Ok((Settings { notes, ..settings }, in_file))
     }
 
     /// Reads the file again, and compares it with `running`, the settings that are in force.
@@ -120,13 +148,18 @@ impl ConfigSources {
     }
 }
 
-/// Checks a config file without any flags, so the file need not name an interface. Returns how many
+/// Checks a config file without any flags, so the file need not name an interface. Those that it
+/// names are checked too, if this machine has them. Returns how many
 /// keys it sets, and any [cautions](Settings::cautions).
 pub(crate) fn check(document: &mut Document) -> Result<(usize, Vec<Error>)> {
     let mut values = file::read(document, &Values::new())?;
     let count = values.len();
     values.entry("iface".into()).or_insert_with(|| vec!["any".into()]);
     let settings = parse(&values).map_err(|error| document.error(error))?;
+    for (port, name) in settings.interfaces().enumerate() {
+        let misfits = Interface::find(name).map(|it| settings.misfits(port, &it));
+        misfits.into_iter().flatten().try_for_each(|error| Err(document.error(error)))?;
+    }
     Ok((count, Settings { notes: document.notes().into(), ..settings }.cautions()))
 }
 

@@ -19,10 +19,10 @@ pub(crate) struct TelemetryFlags {
     pub metrics: Option<SocketAddr>,
     /// How many finished episodes each worker remembers, up to 10,000. With 0, none is recorded
     ///
-    /// An episode is a period in which the node has packets for one destination.
+    /// An episode is one burst, during which the node holds packets for one destination.
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u16).range(0..=10_000))]
     pub episodes: u16,
-    /// How long a destination's queue must stay empty for its episode to end
+    /// How long a queue of deflected packets must stay empty for its episode to end
     #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = parse_duration)]
     pub episode_gap: Duration,
 }

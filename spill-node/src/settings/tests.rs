@@ -66,7 +66,7 @@ fn an_error_gives_the_line_the_cause_and_a_fix() {
         ("serve = '198.18.2.0/24=fast'", "line 3: serve: "),
         ("serve_table = 255", "no table for routes"),
         ("serve_timeout = '1ms'", "give from 20ms to 60s"),
-        ("allow_from = []", "would allow everything"),
+        ("allow_to = []", "would allow everything"),
         ("iface = ['eth2', 'eth3:eth2']", "eth2 is named twice"),
         ("anycast = '224.0.0.1'", "cannot be routed to"),
         ("pool = 256", "a pool of 256 B is too small"),

@@ -165,9 +165,8 @@ impl Port for PacketPort {
         if let Some(Receiver { host: Some(known), .. }) = &mut self.receiver {
             // A switch that steers a traffic class sends that class's TCP too, so the filter must
             // follow the mode. If changing the filter fails, the next call tries again.
-            let is_steered = !host.steered_to.is_empty();
-            if is_steered != known.steered_to.is_empty() || self.socket.take_tcp(is_steered).is_ok()
-            {
+            let is_steered = host.is_steered_to();
+            if is_steered == known.is_steered_to() || self.socket.take_tcp(is_steered).is_ok() {
                 *known = Arc::clone(host);
             }
         }

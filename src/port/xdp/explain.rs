@@ -14,6 +14,7 @@ pub(super) enum Step {
     Attach,
     AttachNative,
     NativeOnStacked,
+    RenewBuffers,
     Socket,
     Register,
     Bind,
@@ -61,6 +62,12 @@ pub(super) fn error(step: Step, errno: Errno, on: &Interface, multi_buffer: bool
             format!("the driver of {name} takes no XDP program at MTU {mtu}: {errno}"),
             "leave out --xdp-mode native",
         ),
+        (Step::RenewBuffers, _) => (
+            format!(
+                "{name} cannot reset its receive queues ({errno}), so it would drop the first long frames"
+            ),
+            "leave out --xdp-mode native, or give the virtio device the feature queue_reset",
+        ),
         (Step::NativeOnStacked, _) => {
             let lower = on.lower_devices.join(" and ");
             return Error::new(format!("no native mode: {name} is a layer on top of {lower}"))
@@ -97,7 +104,7 @@ pub(super) fn error(step: Step, errno: Errno, on: &Interface, multi_buffer: bool
         | (Step::ZeroCopyInGenericMode | Step::ZeroCopyOnAddedQueues, _) => {
             error.within("no zero-copy").fix(fix)
         }
-        (Step::AttachNative, _) => error.within("no native mode").fix(fix),
+        (Step::AttachNative | Step::RenewBuffers, _) => error.within("no native mode").fix(fix),
         _ => error.fix(format!("{fix}, or pass --io packet")),
     }
 }
@@ -106,7 +113,7 @@ impl Step {
     fn doing(self) -> &'static str {
         match self {
             Self::Load => "cannot load the XDP program",
-            Self::Attach | Self::AttachNative | Self::NativeOnStacked => {
+            Self::Attach | Self::AttachNative | Self::NativeOnStacked | Self::RenewBuffers => {
                 "cannot attach the XDP program"
             }
             Self::Socket => "cannot make an AF_XDP socket",

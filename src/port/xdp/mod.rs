@@ -22,6 +22,7 @@ use super::{
     retry_while_busy,
 };
 use crate::host::{Host, Interface};
+use crate::sys::ethtool_driver;
 use crate::units::ByteCount;
 use bind::Binder;
 use explain::Step;
@@ -80,7 +81,7 @@ impl Negotiation<'_> {
         let load = |multi_buffer| {
             let mut program = Program::load(options.intake, multi_buffer)
                 .map_err(|errno| fail(Step::Load, errno))?;
-            // Until its `sources` map is filled, the program would refuse everything.
+            // Until its `sources` map is filled, the program would refuse every tunnel.
             program.set_host(host).map(|()| program).map_err(Failure::Unavailable)
         };
         let attach = |program: &mut Program, mode| {
@@ -94,7 +95,13 @@ impl Negotiation<'_> {
             // and not to the members.
             _ if interface.is_stacked() => (Some(Step::NativeOnStacked), Errno::OPNOTSUPP),
             _ => match attach(&mut program, XdpMode::Native) {
-                Ok(()) => return Ok(program),
+                Ok(()) => match renew_buffers(interface, multi_buffer) {
+                    Ok(()) => return Ok(program),
+                    Err(errno) => {
+                        program.detach();
+                        (Some(Step::RenewBuffers), errno)
+                    }
+                },
                 Err(errno) if is_busy(&errno) => return Err(fail(Step::Attach, errno)),
                 Err(errno) => (Some(Step::AttachNative), errno),
             },
@@ -150,6 +157,17 @@ impl Negotiation<'_> {
         self.binder = zero_copy_binder;
         Ok(())
     }
+}
+
+/// virtio-net keeps the receive buffers that it posted before a program was attached. They have no
+/// headroom, and it drops a frame that spans several of them, unless the program takes only whole
+/// frames. So those buffers must go before any traffic comes.
+fn renew_buffers(interface: &Interface, multi_buffer: bool) -> Result<(), Errno> {
+    let is_virtio = ethtool_driver(&interface.name).is_ok_and(|it| it.0 == "virtio_net");
+    if !is_virtio || !multi_buffer {
+        return Ok(());
+    }
+    interface.renew_receive_buffers().map_err(|it| Errno::from_io_error(&it).unwrap_or(Errno::IO))
 }
 
 /// Whether another program or socket is in the way. The kernel says `EEXIST` instead of `EBUSY` if

@@ -1,10 +1,11 @@
 //! Loads and attaches the XDP program, and keeps its maps up to date.
 
 use crate::host::{Claim, Host, Interface, Source};
-use crate::port::{Intake, XdpMode};
+use crate::port::{Attachment, Intake, XdpMode};
+use crate::wire::Address;
 use crate::{Context, Error, Result};
 use aya::maps::lpm_trie::{Key, LpmTrie};
-use aya::maps::{HashMap, MapError, PerCpuArray, XskMap};
+use aya::maps::{Array, HashMap, MapError, PerCpuArray, XskMap};
 use aya::programs::{self, Xdp, links::FdLink};
 use aya::{Ebpf, EbpfLoader, Pod};
 use rustix::io::Errno;
@@ -93,11 +94,25 @@ impl Program {
         let addresses = host.addresses.iter().map(|(address, classes)| (address.0, *classes));
         self.replace("claims", claims.collect())?;
         self.replace("addresses", addresses.collect())?;
-        self.replace("steered", host.steered_to.iter().map(|mac| (mac.0, 0)).collect())?;
-        self.set_sources(if host.sources.is_empty() { &[Source::ANY] } else { &host.sources })
+        self.replace(
+            "macs",
+            host.macs.iter().map(|(mac, owner)| (mac.0, *owner as u32)).collect(),
+        )?;
+        let map = self.ebpf.map_mut("observing").expect("select.c has this map");
+        Array::try_from(map)
+            .and_then(|mut flag| flag.set(0, u32::from(host.is_observing), 0))
+            .and_then(|()| self.set_networks("sources", &host.sources))
+            .and_then(|()| self.set_networks("containers", &host.container_networks))
             .map_err(|error| {
-                Error::new(errno(&error)).within("cannot give the XDP program its sources")
+                Error::new(errno(&error)).within("cannot give the XDP program its networks")
             })
+    }
+
+    fn last_refused(&self) -> Vec<Address> {
+        let map = self.ebpf.map("last_refused").expect("select.c has this map");
+        let sources = PerCpuArray::<_, [u8; 16]>::try_from(map).and_then(|map| map.get(&0, 0));
+        let sources = sources.iter().flat_map(|of_cores| of_cores.iter().copied().map(Address));
+        sources.filter(|it| *it != Address::default()).collect()
     }
 
     pub fn count(&self, counter: Counter) -> u64 {
@@ -108,9 +123,9 @@ impl Program {
         counts.map_or(0, |counts| counts.iter().sum::<u64>() - before)
     }
 
-    /// Adds before it removes, so that a source that stays is never refused.
-    fn set_sources(&mut self, sources: &[Source]) -> Result<(), MapError> {
-        let map = self.ebpf.map_mut("sources").expect("select.c has this map");
+    /// Adds before it removes, so that a network that stays is never missing.
+    fn set_networks(&mut self, name: &str, sources: &[Source]) -> Result<(), MapError> {
+        let map = self.ebpf.map_mut(name).expect("select.c has this map");
         let mut trie = LpmTrie::<_, _, u32>::try_from(map)?;
         sources.iter().try_for_each(|it| trie.insert(&Key::new(it.bits, it.bytes), 0, 0))?;
         let is_stale =
@@ -140,6 +155,13 @@ impl Program {
     fn xdp(&mut self) -> &mut Xdp {
         let program = self.ebpf.program_mut(self.name).expect("select.c has this program");
         program.try_into().expect("it is in an XDP section")
+    }
+}
+
+impl Attachment {
+    /// The last source that each XDP program has refused on each core.
+    pub fn last_refused(&self) -> impl Iterator<Item = Address> {
+        self.programs.iter().flat_map(Program::last_refused)
     }
 }
 

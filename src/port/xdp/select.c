@@ -19,6 +19,8 @@ enum gre_flag { HAS_CHECKSUM = 0x80, HAS_KEY = 0x20, HAS_SEQUENCE = 0x10 };
 enum gre_type { ERSPAN_3 = 0x22eb, ETHERNET = 0x6558, ERSPAN_1_OR_2 = 0x88be };
 enum class { CLASS_GRE = 1, CLASS_GRETAP = 2, CLASS_ERSPAN = 4, CLASS_VXLAN = 8, CLASS_IPIP = 16 };
 
+// `MacOwner` in host/mod.rs has the first three values.
+enum mac_owner { SERVER, STEERED, CONTAINER, NOBODY };
 // `Counter` in program.rs has the same order, and says what each means.
 enum counter { REFUSED, NO_SOCKET, OTHER_PROTOCOL, COUNTERS };
 // The longest header that is read at once, which is IPv6's.
@@ -43,8 +45,8 @@ struct claim {
     __u32 any_id;
 };
 
-// A key of the `sources` trie. The EtherType comes first, so that no prefix spans both families.
-struct source {
+// A key of a trie. The EtherType comes first, so that no prefix spans both families.
+struct network {
     __u32 bits;
     __u8 type[2];
     struct address address;
@@ -60,12 +62,20 @@ struct map sockets SECTION("maps") = {BPF_MAP_TYPE_XSKMAP, 4, 4, 1, 0};
 // The server's addresses, each with the classes of the tunnel devices that listen on it.
 struct map addresses SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct address), 4, 16384, 0};
 struct map claims SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct claim), 4, 16384, 0};
-// In echo mode, the MACs that switches steer to. It is empty in every other mode.
-struct map steered SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct mac), 4, 64, 0};
+// The MACs on the node's ports, each with its `enum mac_owner`.
+struct map macs SECTION("maps") = {BPF_MAP_TYPE_HASH, sizeof(struct mac), 4, 16384, 0};
+// Its one entry is 1 if the node only observes.
+struct map observing SECTION("maps") = {BPF_MAP_TYPE_ARRAY, 4, 4, 1, 0};
 
-// The networks that may deflect and grant. With no list, one entry matches everything.
-struct map sources SECTION("maps") = {BPF_MAP_TYPE_LPM_TRIE, sizeof(struct source), 4, 4096,
+// The networks that may send tunnels and grants.
+struct map sources SECTION("maps") = {BPF_MAP_TYPE_LPM_TRIE, sizeof(struct network), 4, 16384,
                                       BPF_F_NO_PREALLOC};
+// The networks of the containers that the server routes for.
+struct map containers SECTION("maps") = {BPF_MAP_TYPE_LPM_TRIE, sizeof(struct network), 4, 16384,
+                                         BPF_F_NO_PREALLOC};
+// The last source that each core has refused, or zero.
+struct map last_refused SECTION("maps") = {BPF_MAP_TYPE_PERCPU_ARRAY, 4, sizeof(struct address), 1,
+                                           0};
 // Frames that no socket got, by `enum counter`.
 struct map counters SECTION("maps") = {BPF_MAP_TYPE_PERCPU_ARRAY, 4, 8, COUNTERS, 0};
 
@@ -213,9 +223,15 @@ INLINE bool is_group(const struct address *address) {
     return is_ipv4 ? address->bytes[12] >= 224 : address->bytes[0] == 0xff;
 }
 
-INLINE bool is_steered(const struct packet *p) {
-    struct mac to = p->to;
-    return lookup(&steered, &to);
+INLINE __u32 owner_of(struct mac mac) {
+    const __u32 *owner = lookup(&macs, &mac);
+    return owner ? *owner : NOBODY;
+}
+
+INLINE bool is_observing(void) {
+    __u32 first = 0;
+    const __u32 *is_on = lookup(&observing, &first);
+    return is_on && *is_on;
 }
 
 // An echo reply whose data starts with "Spillway". The node checks the cookie that follows.
@@ -226,19 +242,17 @@ INLINE bool is_marker_reply(struct packet *p) {
            be32(p->at + 8) == 0x5370696c && be32(p->at + 12) == 0x6c776179;
 }
 
-// `classes` is null unless the destination is one of the server's addresses.
-INLINE bool is_for_node(struct packet *p, const __u32 *classes) {
-    if (!classes)
-        return is_udp_to(p, ROCE_PORT) || is_steered(p);
+// `classes` are those of the tunnel devices that listen on the packet's destination.
+INLINE bool is_tunnel_or_grant(struct packet *p, __u32 classes) {
     if (is_udp_to(p, CREDIT_PORT))
         return true;
     struct claim tunnel = {.remote = p->source};
-    return read_tunnel(p, &tunnel) && !(*classes & tunnel.class && is_claimed(&tunnel));
+    return read_tunnel(p, &tunnel) && !(classes & tunnel.class && is_claimed(&tunnel));
 }
 
-INLINE bool is_allowed(const struct packet *p, __u32 type) {
-    struct source source = {.bits = 16 + 128, .type = {type >> 8, type}, .address = p->source};
-    return lookup(&sources, &source);
+INLINE bool is_in(struct map *networks, __u32 type, const struct address *address) {
+    struct network key = {.bits = 16 + 128, .type = {type >> 8, type}, .address = *address};
+    return lookup(networks, &key);
 }
 
 INLINE void count(__u32 counter) {
@@ -254,6 +268,15 @@ INLINE int to_socket(const struct xdp_md *frame) {
     return action;
 }
 
+INLINE int refuse(const struct packet *p) {
+    __u32 first = 0;
+    struct address *last = lookup(&last_refused, &first);
+    if (last)
+        *last = p->source;
+    count(REFUSED);
+    return XDP_DROP;
+}
+
 INLINE int verdict(struct xdp_md *frame, __u8 *copy) {
     struct packet p = {.at = (void *)(long)frame->data, .end = (void *)(long)frame->data_end};
     p.frame = frame;
@@ -263,25 +286,30 @@ INLINE int verdict(struct xdp_md *frame, __u8 *copy) {
         return XDP_PASS;
     if (type == PAUSE)
         return to_socket(frame);
+    __u32 owner = owner_of(p.to);
+    if (owner == NOBODY && !(p.to.bytes[0] & 1) && is_observing())
+        return to_socket(frame);
     if (type != IPV4 && type != IPV6) {
         count(OTHER_PROTOCOL);
         return XDP_PASS;
     }
     if (!(type == IPV4 ? read_ipv4(&p) : read_ipv6(&p)))
         return XDP_PASS;
-    if (!has(&p, 0) || is_group(&p.destination))
+    if (!has(&p, 0) || is_group(&p.destination) || owner == CONTAINER)
         return XDP_PASS;
     struct address destination = p.destination;
     const __u32 *classes = lookup(&addresses, &destination);
-    // Replies come from the receivers, which need not be among the allowed sources.
-    if (classes && is_marker_reply(&p) && is_steered(&p))
+    if (!classes) {
+        // Only a neighbour can send a packet for another host, so its source is not checked.
+        bool is_passing = owner == STEERED || is_udp_to(&p, ROCE_PORT);
+        return is_passing && !is_in(&containers, type, &destination) ? to_socket(frame) : XDP_PASS;
+    }
+    // Replies come from the receivers, and the node checks their cookies.
+    if (owner == STEERED && is_marker_reply(&p))
         return to_socket(frame);
-    if (!is_for_node(&p, classes))
+    if (!is_tunnel_or_grant(&p, *classes))
         return XDP_PASS;
-    if (is_allowed(&p, type))
-        return to_socket(frame);
-    count(REFUSED);
-    return XDP_DROP;
+    return is_in(&sources, type, &p.source) ? to_socket(frame) : refuse(&p);
 }
 
 SECTION("xdp") int deflected(struct xdp_md *frame) { return verdict(frame, 0); }

@@ -2,6 +2,7 @@
 //! Rust.
 
 use crate::rig::*;
+use crate::site::shell;
 use spill_lab::Pair;
 use spillway::host::Host;
 use spillway::pool::Cache;
@@ -11,7 +12,6 @@ use spillway::wire::credit::{Grant, Message};
 use spillway::wire::marker::{Form, Marker, Signer};
 use spillway::wire::{Address, Ethernet, Ip, Mac, Pause, Tunnel, TunnelKind, echo, protocol};
 use std::collections::BTreeSet;
-use std::process::Command;
 use std::time::Instant;
 
 const FRAMES: u32 = 200_000;
@@ -29,7 +29,9 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
         let (source, own) = Pair::endpoints(ipv6);
         let inner = packet(host(ipv6, 1), 7, 0, 16);
         let header = cable.header(&inner);
-        seeds.extend([inner.clone(), packet(own, 7, 0, 16)].map(|it| cable.routed(&it)));
+        seeds.extend(
+            [host(ipv6, 1), host(ipv6, 5), own].map(|to| cable.routed(&packet(to, 7, 0, 16))),
+        );
         for (&kind, id) in TunnelKind::ALL.iter().flat_map(|kind| [(kind, 5), (kind, 77)]) {
             let tunnel = Tunnel { kind, id: kind.max_id().min(id), source, destination: own };
             seeds.extend(
@@ -72,29 +74,50 @@ fn seeds(cable: &Cable) -> Vec<Vec<u8>> {
         frame[38..54].copy_from_slice(&Address::from([198, 18, 3, 1]).0);
         seeds.push(frame);
     }
-    // The node takes more kinds of frame if they are addressed to its own MAC, so the
-    // seeds are repeated with another MAC.
-    let mirrored = |frame: &Vec<u8>| [&Mac([2, 0, 0, 0, 3, 9]).0, &frame[6..]].concat();
-    seeds.extend(Vec::from_iter(seeds[1..].iter().map(mirrored)));
+    // The node takes more kinds of frame if they are addressed to its own MAC. So the seeds are
+    // repeated with a virtual MAC, a container's and a stranger's.
+    let mut others = Vec::new();
+    for last in [7, 8, 9] {
+        others
+            .extend(seeds[1..].iter().map(|it| [&Mac([2, 0, 0, 0, 3, last]).0, &it[6..]].concat()));
+    }
+    seeds.extend(others);
     seeds
 }
+
+/// A VXLAN device, a virtual MAC, a container with a MAC on the port, and a container's network.
+const SERVER: &str = "
+    ip link add own up type vxlan id 77 dstport 4789
+    ip link add link node0 name float address 02:00:00:00:03:07 up type macvlan
+    bridge fdb add 02:00:00:00:03:08 dev node0
+    ip link add pod up type veth peer inner
+    ip link set inner up
+    ip route add 198.18.2.4/30 dev pod
+    echo 1 >/proc/sys/net/ipv4/ip_forward";
 
 #[test]
 fn the_xdp_program_and_the_rust_classifier_take_the_same_frames() {
     needs_root!();
-    if spill_lab::skip_without(&["ip"]) {
+    if spill_lab::skip_without(&["ip", "bridge"]) {
         return;
     }
+    let (taken, refused) = compare(FRAMES, |host| host.clone().steered_to(host.port_macs()));
+    assert!((FRAMES / 4..FRAMES * 3 / 4).contains(&taken) && refused > 1000, "{taken}, {refused}");
+    let (taken, refused) = compare(FRAMES / 10, Host::observing);
+    assert!((FRAMES / 40..FRAMES * 3 / 40).contains(&taken) && refused == 0, "{taken}, {refused}");
+}
+
+/// Sends `count` frames, with the host in this `mode`. Returns how many were taken, and how many refused.
+fn compare(count: u32, mode: fn(Host) -> Host) -> (u32, u64) {
     let cable = Cable::new(1500, 1);
+    shell(&cable.pair.node, SERVER);
     let mut options = Options::new(Intake::Deflected, ByteCount(32 << 20));
     options.io = Io::Xdp;
-    options.allow_from = ["198.18.0.0/17", "2001:db8::/44"].map(|it| it.parse().unwrap()).into();
+    let allowed = ["198.18.0.0/17", "2001:db8::/44"].map(|it| it.parse().unwrap());
     let open = |interface| {
-        spill_lab::output(
-            Command::new("ip").args("link add own up type vxlan id 77 dstport 4789".split(' ')),
-        )?;
-        let mut opened = port::open(&[interface], &options, &mut drop)?;
-        let host = Host::read()?.allowing(&options.allow_from).steered_to([cable.pair.node.mac]);
+        let ports = [interface];
+        let mut opened = port::open(&ports, &options, &mut drop)?;
+        let host = mode(Host::of(&ports, &[])?.allowing(&allowed));
         opened.attachment.set_host(&host).map(|()| (opened, host))
     };
     let (mut opened, host) = cable.pair.node.with_interface(open).unwrap();
@@ -106,7 +129,7 @@ fn the_xdp_program_and_the_rust_classifier_take_the_same_frames() {
     };
 
     let mut taken_in_all = 0;
-    for first in (0..FRAMES).step_by(BATCH as usize) {
+    for first in (0..count).step_by(BATCH as usize) {
         let mut generate = |number: u32| {
             let mut frame = seeds[random(seeds.len())].clone();
             for _ in 0..random(4) {
@@ -144,7 +167,5 @@ fn the_xdp_program_and_the_rust_classifier_take_the_same_frames() {
         }
         taken_in_all += taken.len() as u32;
     }
-    assert!(
-        (FRAMES / 4..FRAMES * 3 / 4).contains(&taken_in_all) && opened.attachment.refused(0) > 1000
-    );
+    (taken_in_all, opened.attachment.refused(0))
 }

@@ -16,6 +16,30 @@ fn doctor(cable: &Cable) -> (bool, impl Fn(&str) -> String + use<>) {
 }
 
 #[test]
+fn check_and_doctor_refuse_settings_that_the_link_cannot_meet() {
+    needs_root!();
+    let (cable, file) = (Cable::new(1500, 1), tempfile::NamedTempFile::new().unwrap());
+    let path = file.path().to_str().unwrap();
+    let outcomes = |settings: &str| {
+        std::fs::write(path, format!("version = 2\niface = 'node0'\n{settings}")).unwrap();
+        [&["check", path][..], &["doctor", "--config", path]].map(|it| finish(cable.spawn(it)))
+    };
+    // A veth reports 10 Gbit/s.
+    assert!(outcomes("rate = '10G'\nserve = '2001:db8:2::/64'")[0].status.success());
+    crate::site::shell(&cable.pair.node, "echo 1 >/proc/sys/net/ipv6/conf/node0/disable_ipv6");
+    for (settings, cause) in [
+        ("rate = '11G'", "but node0 runs at 10"),
+        ("gateway = '02:00:00:00:03:01'", "the MAC of node0 itself"),
+        ("serve = '2001:db8:2::/64'", "no IPv6 address to send markers from"),
+    ] {
+        for output in outcomes(settings) {
+            let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            assert!(!output.status.success() && said.contains(cause), "{said}");
+        }
+    }
+}
+
+#[test]
 fn doctor_reports_the_interface_a_running_node_and_another_xdp_program() {
     needs_root!();
     if spill_lab::skip_without(&["ip"]) {

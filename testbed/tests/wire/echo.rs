@@ -42,8 +42,8 @@ fn a_burst_arrives_in_order_over_ipv6_and_two_workers() {
 }
 
 #[test]
-fn a_burst_arrives_in_order_over_packet_sockets_whatever_allow_from_says_of_the_receiver() {
-    a_burst_arrives_in_order(false, &["--io=packet", "--workers=2", "--allow-from=198.18.1.0/24"]);
+fn a_burst_arrives_in_order_over_packet_sockets_whatever_allow_from_says_of_the_hosts() {
+    a_burst_arrives_in_order(false, &["--io=packet", "--workers=2", "--allow-from=198.18.0.254"]);
 }
 
 #[test]

@@ -5,28 +5,32 @@ use crate::metrics::{ADDRESS, get};
 use crate::rig::*;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use spill_node::Command;
-use spillway::wire::Ethernet;
+use spillway::wire::{Ethernet, Tunnel, TunnelKind};
 
 #[test]
-fn a_node_in_echo_mode_that_allows_only_its_switch_says_so_and_is_not_healthy() {
+fn a_node_whose_switch_tunnels_from_a_loopback_names_that_address_and_is_not_healthy() {
     needs_root!();
     for io in BOTH_IO_MODES {
         let cable = Cable::new(1500, 1);
-        let flags =
-            ["--io", io, "--feedback=echo", "--allow-from=198.18.3.254", "--metrics", ADDRESS];
-        let node = cable.start(&flags);
-        assert!(node.banner().contains("the senders' networks"), "{}", node.banner());
+        let node = cable.start(&["--io", io, "--metrics", ADDRESS]);
+        let (source, destination) = ([198, 18, 0, 254].into(), spill_lab::Pair::endpoints(false).1);
+        let (tunnel, packet) =
+            (Tunnel { kind: TunnelKind::Gre, id: 0, source, destination }, &flow(1, 1, 64)[0]);
+        let frame = tunnel.wrap(cable.header(packet), &cable.header(packet), packet, 0);
         assert_eq!((get(&cable, "/healthz").0, status(&node).warnings.len()), (200, 0));
         // The health check looks at the last ten seconds, so traffic is sent until the check has
         // noticed the loss.
         let refusal = (0..100).find_map(|_| {
-            cable.route(&node, &flow(1, 50, 64));
+            (0..50).for_each(|_| cable.send(&frame));
             Some(get(&cable, "/healthz")).filter(|it| it.0 == 503)
         });
         assert!(refusal.unwrap().1.starts_with("most traffic is being lost: not_allowed"));
         let status = status(&node);
-        assert!(status.warnings.len() == 1 && warns_of(&status, "allow_from"), "{status}");
-        logged(&node, "allow_from");
+        assert!(
+            status.warnings.len() == 1 && warns_of(&status, "--allow-from 198.18.0.254"),
+            "{status}"
+        );
+        logged(&node, "--allow-from 198.18.0.254");
     }
 }
 

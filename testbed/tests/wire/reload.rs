@@ -57,7 +57,7 @@ fn reloads_under_load_lose_nothing() {
 }
 
 #[test]
-fn only_allowed_sources_may_deflect_and_grant() {
+fn only_the_ports_subnets_and_the_allowed_networks_may_tunnel_and_grant() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let send_from = |source: &str, psn| {
@@ -75,13 +75,9 @@ fn only_allowed_sources_may_deflect_and_grant() {
         cable.send(&frame);
     };
     for io in BOTH_IO_MODES {
-        let (node, file) = start_with_file(
-            &cable,
-            "allow_from = ['198.18.3.128/25']",
-            &["--io", io, "--max-hold=60s"],
-        );
+        let (node, file) = start_with_file(&cable, "", &["--io", io, "--max-hold=60s"]);
         let send_all = |first: u32| {
-            let sources = ["198.18.3.254", "198.18.3.127", "2001:db8:3::254"];
+            let sources = ["198.18.3.254", "2001:db8:3::254", "2001:db8::254", "198.18.0.254"];
             sources.into_iter().zip(first..).for_each(|(source, psn)| send_from(source, psn));
         };
         let counts = |returned| {
@@ -90,13 +86,16 @@ fn only_allowed_sources_may_deflect_and_grant() {
             (status.feedback["grant"], status.ports[0].kernel_drops["not_allowed"])
         };
         send_all(0);
-        assert_eq!(counts(1), (1, 4), "{io}");
-        reload(&node, &file, "allow_from = '::/0'", "reloaded allow_from");
+        assert_eq!(counts(2), (2, 4), "{io}");
+        let warning = status(&node).warnings.concat();
+        assert!(warning.contains("--allow-from") && warning.contains("198.18.0.254"), "{warning}");
+        reload(&node, &file, "allow_from = '198.18.0.254'", "reloaded allow_from");
         send_all(10);
-        assert_eq!(counts(1), (2, 8), "{io}");
-        reload(&node, &file, "", "reloaded allow_from");
+        assert_eq!(counts(3), (5, 6), "{io}");
+        assert!(!warns_of(&status(&node), "198.18.0.254"));
+        reload(&node, &file, "allow_from = []", "reloaded allow_from");
         send_all(20);
-        assert_eq!(counts(3), (5, 8), "{io}");
+        assert_eq!(counts(2), (7, 10), "{io}");
     }
 }
 
@@ -105,7 +104,7 @@ fn a_flood_of_drops_and_of_link_changes_logs_only_a_few_lines() {
     needs_root!();
     let cable = Cable::new(1500, 1);
     let node = cable.start(&[]);
-    assert!(node.banner().contains("trusts the link"));
+    assert!(node.banner().contains("tunnels and grants: 198.18.3.0/24"));
     cable.deflect(&node, &vec![flow(1, 1, 64)[0][..50].to_vec(); 5000], 500);
     logged(&node, "truncated");
     for up in (0..100).map(|i| i % 2 == 1) {

@@ -21,7 +21,7 @@ use system::SystemInfo;
 
 type Check = fn(&SystemInfo) -> Vec<Verdict>;
 
-const CHECKS: [(&str, Check); 18] = [
+const CHECKS: [(&str, Check); 20] = [
     ("kernel", server::kernel),
     ("link", network::link),
     ("driver", network::driver),
@@ -38,6 +38,8 @@ const CHECKS: [(&str, Check); 18] = [
     ("rx_skew", network::skew),
     ("pfc", |it| it.nic().of_hardware(&it.below, nic::Nic::pfc)),
     ("roce_engine", |it| it.nic().of_hardware(&it.below, nic::Nic::roce_engine)),
+    ("moderation", |it| it.nic().of_hardware(&it.below, nic::Nic::moderation)),
+    ("forwarding", network::forwarding),
     ("host_tunnels", network::tunnels),
     ("settings", server::settings),
 ];
@@ -66,10 +68,14 @@ fn or_else(verdicts: Vec<Verdict>, all_is_well: &str) -> Vec<Verdict> {
     if verdicts.is_empty() { vec![ok(all_is_well)] } else { verdicts }
 }
 
+/// What `spill-node doctor --json` prints.
 #[derive(Serialize)]
 struct Diagnosis {
+    /// The version of this format.
     version: u32,
+    /// The interface.
     iface: String,
+    /// The result of each check.
     findings: Vec<Finding>,
 }
 
@@ -90,7 +96,7 @@ impl Diagnosis {
 pub(crate) fn run(flags: &Flags) -> Result<()> {
     let sources =
         ConfigSources::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
-    let settings = sources.with("pool", flags.pool.map(|pool| pool.0)).settings()?;
+    let settings = sources.with("pool", flags.pool.map(|pool| pool.0)).settings_of_some_ports()?;
     let diagnosis = Diagnosis::of(&SystemInfo::take(settings, flags.dscp)?);
     spillway::report(&diagnosis, flags.json)?;
     match diagnosis.count(Grade::Problem) {

@@ -1,9 +1,9 @@
 //! Checks the interface and its driver, and looks for anything else on the server that could take
 //! the node's packets.
 
-use super::{SystemInfo, Verdict, ok, or_else, problem, warning};
+use super::{Grade, SystemInfo, Verdict, ok, or_else, problem, server, warning};
 use spillway::host::{Interface, OwnTunnel};
-use spillway::port::{XdpMode, ZeroCopy};
+use spillway::port::{Io, XdpMode, ZeroCopy};
 
 /// The bytes of headers and ICRC, from the IP header on, in a WRITE with immediate data over IPv6.
 const ROCE_OVERHEAD: usize = 84;
@@ -177,6 +177,21 @@ pub(super) fn skew(system: &SystemInfo) -> Vec<Verdict> {
             100 * most / total
         )),
     }]
+}
+
+pub(super) fn forwarding(system: &SystemInfo) -> Vec<Verdict> {
+    let Some(error) = system.settings.duplication(&system.interface) else {
+        return vec![ok("the server will not send a second copy of the node's packets")];
+    };
+    let lacks_xdp = [server::kernel, server::capabilities, server::locked_memory]
+        .iter()
+        .any(|check| check(system).iter().any(|it| it.status != Grade::Ok));
+    vec![
+        match system.settings.io() == Io::Packet || system.settings.io() == Io::Auto && lacks_xdp {
+            true => problem(error.cause(), error.remedy().unwrap_or_default()),
+            false => ok("the server forwards IP, but will not see the node's packets"),
+        },
+    ]
 }
 
 pub(super) fn tunnels(system: &SystemInfo) -> Vec<Verdict> {

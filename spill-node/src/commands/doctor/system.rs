@@ -77,8 +77,9 @@ impl SystemInfo {
             (options.check_rings(&interface).err())
                 .or_else(|| options.check_kernel_memory(&interface).err().filter(|_| has_room)),
         ];
+        let obstacles = obstacles.into_iter().flatten().chain(settings.misfits(0, &interface));
         Ok(Self {
-            obstacles: obstacles.into_iter().flatten().collect(),
+            obstacles: obstacles.collect(),
             driver: Driver::of(&interface),
             below: nic::below(&interface),
             dscp,

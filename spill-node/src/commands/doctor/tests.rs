@@ -4,6 +4,7 @@ use super::*;
 use rustix::thread::CapabilitySet;
 use spillway::host::{Dcb, Driver, Interface, XdpFeatures};
 use spillway::units::Rate;
+use std::time::Duration;
 
 fn settings(more: &[&str]) -> crate::settings::Settings {
     let flags =
@@ -50,7 +51,7 @@ fn healthy() -> SystemInfo {
 #[test]
 fn each_fault_gets_one_finding_with_its_fix() {
     type Fault = fn(&mut SystemInfo);
-    let faults: [(Fault, &str, Grade, &str); 25] = [
+    let faults: [(Fault, &str, Grade, &str); 28] = [
         (|it| it.interface.tx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
         (|it| it.interface.rx_queues = 63, "queues", Grade::Warning, "ethtool -X eth2 equal 2 &&"),
         (
@@ -64,6 +65,22 @@ fn each_fault_gets_one_finding_with_its_fix() {
             "pfc",
             Grade::Warning,
             "dcb ets set dev eth2 prio-tc 3:0",
+        ),
+        (|it| it.driver.rx_moderation.1 = true, "moderation", Grade::Warning, "adaptive-rx off"),
+        (
+            |it| it.driver.rx_moderation.0 = Duration::from_micros(50),
+            "moderation",
+            Grade::Warning,
+            "-C eth2 rx-usecs 8",
+        ),
+        (
+            |it| {
+                (it.settings, it.interface.forwarding) =
+                    (settings(&["--io=packet"]), vec!["key".into()])
+            },
+            "forwarding",
+            Grade::Problem,
+            "sysctl -w key=0",
         ),
         (|it| it.dscp = 24, "pfc", Grade::Warning, "dscp-prio 24:3"),
         (
@@ -82,14 +99,14 @@ fn each_fault_gets_one_finding_with_its_fix() {
                     ("ice".into(), None, Some(true))
             },
             "roce_engine",
-            Grade::Warning,
+            Grade::Problem,
             "false cmode runtime",
         ),
         (
-            |it| it.settings = settings(&["--serve=198.18.2.0/24", "--allow-from=198.18.3.254"]),
+            |it| it.settings = settings(&["--serve=198.18.2.0/24", "--allow-to=198.18.2.0/25"]),
             "settings",
             Grade::Warning,
-            "senders' networks",
+            "to allow_to",
         ),
         (
             |it| {
@@ -148,7 +165,7 @@ fn each_fault_gets_one_finding_with_its_fix() {
         (
             |it| it.driver.enable_roce = Some(true),
             "roce_engine",
-            Grade::Warning,
+            Grade::Problem,
             "pci/0000:3b:00.0 name enable_roce value false",
         ),
     ];
@@ -165,6 +182,17 @@ fn each_fault_gets_one_finding_with_its_fix() {
         assert_eq!((*found, verdict.status), (check, grade));
         assert!(verdict.fix.as_ref().unwrap().contains(fix), "{verdict:?}");
     }
+}
+
+#[test]
+fn only_a_node_that_would_carry_routed_packets_is_refused_beside_a_roce_engine() {
+    let refusal = |flags: &[&str]| {
+        let mut system = SystemInfo { settings: settings(flags), ..healthy() };
+        (system.driver.enable_roce, system.driver.rdma_device) = (None, Some("bnxt_re0".into()));
+        system.nic().refuse_unfit(&[]).err().map(|it| it.to_string())
+    };
+    assert!(refusal(&[]).unwrap().contains("eth2: the NIC is also the RDMA device bnxt_re0"));
+    assert_eq!([refusal(&["--feedback=bounce"]), refusal(&["--observe"])], [None, None]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use crate::daemon::worker::USABLE;
 use crate::protocol::finding::{Finding, Grade, Verdict, ok, problem, warning};
 use crate::protocol::status::text::time;
 use spillway::Result;
+use spillway::host::NextHop;
 use spillway::units::{ByteCount, Rate};
 use spillway::wire::neighbour::Station;
 use spillway::wire::{Address, Ethernet, Roce};
@@ -62,13 +63,14 @@ pub(super) fn of_host(
 }
 
 fn find_route(prober: &mut Prober, host: Address) -> Result<(Option<Route>, Verdict)> {
-    let (name, next_hop) = (prober.interface.name.clone(), prober.interface.next_hop(host));
+    let name = prober.interface.name.clone();
     let Some(own) = prober.source_for(host) else {
         let family = if host.is_ipv4() { "IPv4" } else { "IPv6" };
         let finding = format!("{name} has no {family} address that a receiver could answer");
         return Ok((None, problem(finding, format!("ip address add ADDRESS/LENGTH dev {name}"))));
     };
-    Ok(match prober.resolve(own, next_hop)? {
+    let NextHop { neighbour: next_hop, asker } = prober.interface.next_hop(own, host);
+    Ok(match prober.resolve(asker, next_hop)? {
         Some(mac) => (
             Some(Route { ends: Ends { own, host }, next_hop: Station { address: next_hop, mac } }),
             ok(format!("from {own}, through {next_hop} at {mac}")),

@@ -41,29 +41,43 @@ pub(crate) struct Flags {
     json: bool,
 }
 
+/// What `spill-node verify --json` prints.
 #[derive(Serialize)]
 struct Verification {
+    /// The version of this format.
     version: u32,
+    /// The interface.
     iface: String,
+    /// The class that was tested.
     dscp: u8,
+    /// The `--window` that was given, in bytes.
     window_bytes: Option<u64>,
+    /// The results for each receiver.
     hosts: Vec<HostReport>,
 }
 
 /// A figure is `None` if an earlier check failed, so that it could not be measured.
 #[derive(Default, Serialize)]
 struct HostReport {
+    /// Its address.
     host: Address,
+    /// The largest RDMA MTU that passes.
     rdma_mtu: Option<usize>,
+    /// The median round trip, in microseconds.
     round_trip_us: Option<u64>,
+    /// The rate that `--window` allows at that round trip, in bit/s.
     window_rate_bps: Option<u64>,
+    /// The outcome of a burst of probes.
     burst: Option<Burst>,
+    /// The result of each check.
     findings: Vec<Finding>,
 }
 
 #[derive(Serialize)]
 struct Burst {
+    /// The frames in the burst.
     frames: usize,
+    /// How many of them were lost.
     lost: usize,
     /// The rate at which the burst was sent, in bits a second.
     rate_bps: u64,

@@ -6,14 +6,13 @@
 use super::probe::{Answer, Ends, Kind, Probe, QP};
 use crate::protocol::{Command, ControlAddress, Reply};
 use pnet_datalink::{Channel, Config, DataLinkReceiver, DataLinkSender};
-use reinjector::MarkerSources;
 use rustix::io::Errno;
 use rustix::net::sockopt;
-use spillway::host::Interface;
+use spillway::host::{Host, Interface};
 use spillway::port::PacketSocket;
 use spillway::units::ByteCount;
 use spillway::wire::neighbour::{self, Message, Station};
-use spillway::wire::{Address, Ethernet, Mac};
+use spillway::wire::{Address, Ethernet, Mac, Tenant};
 use spillway::{Context, Error, Result};
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
@@ -29,6 +28,7 @@ const BATCH_BITS: u16 = 0xc000;
 
 pub(super) struct Prober {
     pub interface: Interface,
+    server: Host,
     sender: Box<dyn DataLinkSender>,
     receiver: Box<dyn DataLinkReceiver>,
     batch: u16,
@@ -81,7 +81,8 @@ impl Prober {
             Channel::Ethernet(sender, receiver) => {
                 let batch = RandomState::new().hash_one(()) as u16;
                 let node = ControlAddress::discover(Some(name)).ok();
-                Ok(Self { interface, sender, receiver, batch, node })
+                let server = Host::of(std::slice::from_ref(&interface), &[])?;
+                Ok(Self { interface, server, sender, receiver, batch, node })
             }
             _ => Err("it is not Ethernet").context(&cannot_open),
         }
@@ -89,7 +90,7 @@ impl Prober {
 
     /// The address that a node would send its markers for `host` from.
     pub fn source_for(&self, host: Address) -> Option<Address> {
-        MarkerSources::among(self.interface.addresses.iter().copied()).of_family(host.is_ipv4())
+        self.server.marker_source(0, Tenant::default(), host)
     }
 
     /// The bytes of RoCEv2 probes between these ends that the running node has taken in, according
@@ -98,7 +99,7 @@ impl Prober {
         let Ok(Reply::Episodes(all)) = self.node.as_ref()?.request(Command::Episodes) else {
             return None;
         };
-        let flows = all.episodes.iter().flat_map(|episode| &episode.flows);
+        let flows = all.episodes.iter().chain(&all.calm).flat_map(|episode| &episode.flows);
         let probes = flows.filter(|it| (it.source, it.destination, it.qp) == (own, host, QP));
         Some(probes.map(|it| it.bytes).sum())
     }

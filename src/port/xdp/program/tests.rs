@@ -2,7 +2,8 @@
 //! buffer.
 
 use super::*;
-use crate::wire::{Address, Ethernet, Psn, RoceBuilder, Tunnel, TunnelKind};
+use crate::host::Verdict;
+use crate::wire::{Ethernet, Psn, RoceBuilder, Tunnel, TunnelKind};
 use aya::programs::{TestRun, TestRunOptions};
 
 const XDP_DROP: u32 = 1;
@@ -50,17 +51,24 @@ fn headers_are_found_beyond_a_first_buffer_that_is_short_or_empty() {
     if run(&mut program, &frames[0], 20).is_none() {
         return skip("needs a kernel whose test facility can shorten the first buffer");
     }
-    // With no source allowed, the program drops exactly the frames that are for the node.
-    let own = [false, true].map(|ipv6| (address(ipv6, 1), 0));
-    let host = Host { addresses: own.into_iter().collect(), ..Host::default() };
-    program.set_host(&host.clone().allowing(&["198.19.0.0/24".parse().unwrap()])).unwrap();
-    let mut for_node = 0;
+    // With no source allowed, the program drops the tunnels that are for the node. With no socket,
+    // it counts the other frames that are, and passes them.
+    let mut host = Host::default();
+    host.addresses.extend([false, true].map(|ipv6| (address(ipv6, 1), 0)));
+    program.set_host(&host).unwrap();
     for frame in &frames {
         for linear in [0, 1, 14, 20, 34, 40, 60, 128, 511, 512, 3000] {
-            let is_taken = run(&mut program, frame, linear).unwrap() == XDP_DROP;
-            assert_eq!(is_taken, host.leaves_to_node(frame), "{linear}: {:02x?}", &frame[..80]);
-            for_node += u64::from(is_taken);
+            let before = program.count(Counter::NoSocket);
+            let verdict = match run(&mut program, frame, linear).unwrap() {
+                XDP_DROP => Verdict::Refused,
+                _ if program.count(Counter::NoSocket) > before => Verdict::Node,
+                _ => Verdict::Host,
+            };
+            assert_eq!(verdict, host.verdict(frame), "{linear}: {:02x?}", &frame[..80]);
         }
     }
-    assert_eq!((for_node, program.count(Counter::Refused)), (36 * 11, 36 * 11));
+    assert_eq!(
+        [Counter::Refused, Counter::NoSocket].map(|it| program.count(it)),
+        [32 * 11, 4 * 11]
+    );
 }

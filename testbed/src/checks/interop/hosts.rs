@@ -16,11 +16,11 @@ pub(super) struct Hosts {
 }
 
 macro_rules! counters {
-    ($($name:ident),*) => {
+    ($($(#[$doc:meta])* $name:ident),*) => {
         /// Some of what `rdma statistic` shows, for both guests together.
         #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
         pub(super) struct Counters {
-            $(pub $name: u64,)*
+            $($(#[$doc])* pub $name: u64,)*
         }
 
         impl std::iter::Sum for Counters {
@@ -37,7 +37,14 @@ macro_rules! counters {
     };
 }
 
-counters!(out_of_seq_request, duplicate_request, completer_retry_err);
+counters! {
+    /// The requests that Soft-RoCE received after a gap, in both guests together.
+    out_of_seq_request,
+    /// The requests that it received again.
+    duplicate_request,
+    /// The times that it resent after a timeout or a NAK.
+    completer_retry_err
+}
 
 impl Hosts {
     /// Both guests must be ready.

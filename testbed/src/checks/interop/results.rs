@@ -11,14 +11,20 @@ use crate::report::Table;
 use serde::Serialize;
 use std::fmt;
 
+/// What `spill-lab interop --json` prints.
 #[derive(Serialize)]
 pub(super) struct Results {
+    /// The version of this format.
     pub version: u32,
+    /// How QEMU ran the guests.
     pub accelerator: Accelerator,
     /// The kernel release that the hosts and the router ran.
     pub kernel: Option<String>,
+    /// The sums over each variant's transfers.
     pub runs: Vec<Run>,
+    /// How Soft-RoCE and the lab's hosts recover from each fault.
     pub hosts: Vec<Comparison>,
+    /// The results for each kernel, NIC and MTU.
     pub kernels: Vec<Trial>,
     /// What could not be tried here, in sentences.
     pub skipped: Vec<String>,
@@ -29,14 +35,21 @@ pub(super) struct Results {
 /// The sums over one variant's transfers.
 #[derive(Serialize)]
 pub(super) struct Run {
+    /// The variant's name.
     variant: Variant,
+    /// The packets that came to the node, deflected or routed.
     deflected: u64,
     #[serde(flatten)]
     counters: Counters,
+    /// Whether every transfer completed.
     completed: bool,
+    /// The data packets that the sender sent again.
     resent: u64,
+    /// The packets that the switch or the node dropped for good.
     lost: u64,
+    /// The reinjected packets that the switch deflected again.
     bounced: u64,
+    /// Each transfer.
     transfers: Vec<Transfer>,
 }
 

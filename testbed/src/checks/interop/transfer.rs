@@ -16,8 +16,11 @@ pub(super) type TransferCase = (Tool, usize);
 
 #[derive(Serialize)]
 pub(super) struct Transfer {
+    /// The program that made it.
     pub tool: Tool,
+    /// The payload of a full packet, in bytes.
     pub rdma_mtu: usize,
+    /// Whether it completed.
     pub completed: bool,
     #[serde(flatten)]
     pub counters: Counters,
@@ -34,10 +37,13 @@ pub(super) struct Transfer {
 /// What the switch and the node did with a transfer.
 #[derive(Default, Serialize)]
 pub(super) struct PathCounts {
+    /// The tunnel from the switch to the node.
     pub tunnel: Option<&'static str>,
     /// The packets that the switch or the node dropped, and that no node sent on.
     pub lost: u64,
+    /// The packets that came to the node, deflected or routed.
     pub deflected: u64,
+    /// The reinjected packets that the switch deflected again.
     pub bounced: u64,
     #[serde(skip)]
     pub faults: Vec<String>,

@@ -48,9 +48,13 @@ pub(in crate::checks::interop) enum Case {
 
 #[derive(Serialize)]
 pub(in crate::checks::interop) struct Finding {
+    /// The test case.
     pub case: Case,
+    /// The node's I/O mode.
     pub io: String,
+    /// The node's workers.
     pub workers: usize,
+    /// The packets sent.
     pub sent: usize,
     /// The packets that came back unchanged and in order.
     pub returned: usize,
@@ -58,7 +62,9 @@ pub(in crate::checks::interop) struct Finding {
     pub counted: usize,
     /// The drops that the node reported from the interface's own counters.
     pub by_interface: usize,
+    /// Whether it passed.
     pub passed: bool,
+    /// Why it failed, if it did.
     pub failure: Option<String>,
 }
 
@@ -238,9 +244,8 @@ fn lose_carrier(rig: &mut Rig, flags: &str) -> Result<()> {
     };
     rig.guest.set_link(false)?;
     rig.guest.run("while grep -q 1 /sys/class/net/eth0/carrier; do sleep 0.1; done")?;
-    let banner = rig.spawn_node(flags)?;
+    rig.spawn_node(flags)?;
     let rate = set_carrier(rig, true)?.rate_bps;
-    rig.use_up_old_buffers(&banner)?;
     // virtio-net never knows its speed.
     let mbps: i64 = rig.guest.json("cat /sys/class/net/eth0/speed")?;
     expect(

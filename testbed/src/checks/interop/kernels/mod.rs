@@ -24,20 +24,28 @@ pub(super) const MTUS: [(usize, usize); 2] = [(1500, 1024), (4200, 4096)];
 /// The results for one kernel, with one NIC, at one MTU.
 #[derive(Serialize)]
 pub(super) struct Trial {
+    /// The kernel's release.
     pub kernel: String,
+    /// The emulated NIC.
     pub nic: Nic,
+    /// Its driver.
     pub driver: String,
+    /// Its MTU.
     pub mtu: usize,
+    /// The node's I/O mode.
     pub io: String,
     /// The reasons that the node gave at its start for not using a faster I/O mode.
     pub reasons: Vec<String>,
+    /// Whether the pool was in huge pages.
     pub huge_pages: bool,
     /// The counts from sending packets through the node in every kind of tunnel.
     #[serde(flatten)]
     pub tally: Tally,
     /// Whether each of the guest's own tunnel devices got the packet that was meant for it.
     pub own_tunnels_kept: bool,
+    /// The outcome of each test case.
     pub cases: Vec<Finding>,
+    /// Whether the guest ran to its end.
     pub completed: bool,
 }
 

@@ -7,7 +7,6 @@ use crate::live::raw_port::RawPort;
 use crate::live::{End, Namespace, Pair, output};
 use spill_node::Status;
 use spillway::port::PacketSocket;
-use spillway::wire::{Ethernet, Ip, Mac, ether_type};
 use spillway::{Context, Error, Result};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -90,38 +89,8 @@ impl Rig {
     /// when an XDP program is attached.
     pub fn start_node(&mut self, flags: &str) -> Result<String> {
         let banner = self.spawn_node(flags)?;
-        self.wait_for("a carrier", |rig| Ok(rig.metric("spillway_healthy") == Some(1)))?;
-        self.use_up_old_buffers(&banner).map(|()| banner)
-    }
-
-    /// virtio-net keeps the receive buffers that it posted before an XDP program was attached, and
-    /// drops a long frame that lands in one. So this fills them all with short frames for another
-    /// host, which the guest ignores. `banner` is what the node logged at its start.
-    pub fn use_up_old_buffers(&mut self, banner: &str) -> Result<()> {
-        /// The tap's own queue holds this many.
-        const AT_ONCE: usize = 450;
-        if self.mtu <= 1500 || !banner.contains("xdp-native") {
-            return Ok(());
-        }
-        let received = |rig: &mut Self| {
-            rig.guest.json::<usize>("cat /sys/class/net/eth0/statistics/rx_packets")
-        };
-        let (before, mut sent) = (received(self)?, 0);
-        // The tap spreads frames over its queues by their addresses, evenly to within a tenth.
-        while sent < self.nic.buffers_kept_under_xdp() * 5 / 4 {
-            let goal = sent + AT_ONCE;
-            while sent < goal || self.port.retry_in().is_some() {
-                self.port.send(|frame| {
-                    (sent < goal)
-                        .then(|| (*frame, sent) = (stray_frame(sent as u16), sent + 1))
-                        .is_some()
-                });
-            }
-            self.wait_for("the guest to take short frames", |rig| {
-                Ok(received(rig)? >= before + sent)
-            })?;
-        }
-        Ok(())
+        self.wait_for("a carrier", |rig| Ok(rig.metric("spillway_healthy") == Some(1)))
+            .map(|()| banner)
     }
 
     /// Stops the node. This fails if the node has already ended by itself.
@@ -241,14 +210,4 @@ impl Rig {
             PacketSocket::open(&near_end)?.send(&[0; 60]).context("the lab's cable failed")
         })
     }
-}
-
-/// A short frame that is neither for the guest nor for its node. Each `number` has its own source.
-fn stray_frame(number: u16) -> Vec<u8> {
-    const EXPERIMENTAL_PROTOCOL: u8 = 253;
-    let ([high, low], mut packet) = (number.to_be_bytes(), Vec::new());
-    Ip::new([198, 19, high, low].into(), [198, 18, 2, 1].into(), EXPERIMENTAL_PROTOCOL, 26)
-        .append(0, &mut packet);
-    packet.extend([0; 26]);
-    Ethernet::new(Mac([2, 0, 0, 0, 3, 9]), SWITCH_MAC, ether_type::IPV4).frame(&packet)
 }

@@ -27,8 +27,11 @@ const SIDES: [Side; 2] = [Side::Sender, Side::Receiver];
 
 #[derive(Serialize)]
 pub(super) struct Comparison {
+    /// The scripted fault.
     pub fault: Fault,
+    /// What Soft-RoCE did.
     pub soft_roce: String,
+    /// What the lab's hosts did.
     pub lab: String,
 }
 

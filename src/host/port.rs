@@ -1,0 +1,123 @@
+//! Finds what the server has built on one of the node's ports: MACs, subnets and containers.
+
+use super::marker_sources::SourceTable;
+use super::netlink::{self, Neighbour, OwnAddress, Route};
+use super::stacking::{self, Layer};
+use super::{Interface, interface};
+use crate::wire::{Address, Mac, Prefix, Tenant};
+use crate::{Context, Result};
+use foldhash::HashMap;
+use netlink_packet_route::link::LinkMessage;
+
+/// The kernel's tables, read at about one moment.
+#[derive(Default)]
+pub(super) struct Tables {
+    pub links: Vec<LinkMessage>,
+    pub addresses: Vec<OwnAddress>,
+    pub routes: Vec<Route>,
+    /// The entries of ARP and of neighbour discovery, and then those of the forwarding databases.
+    pub neighbours: Vec<Neighbour>,
+}
+
+impl Tables {
+    pub fn read() -> Result<Self> {
+        Ok(Self {
+            links: netlink::links().context("cannot list the interfaces")?,
+            addresses: netlink::addresses().context("cannot list the host's addresses")?,
+            routes: netlink::routes().context("cannot list the host's routes")?,
+            neighbours: netlink::neighbours().context("cannot list the host's neighbours")?,
+        })
+    }
+
+    pub fn link(&self, index: u32) -> Option<&LinkMessage> {
+        self.links.iter().find(|link| link.header.index == index)
+    }
+
+    /// The networks of containers for which the server is the router, unless they lie behind a
+    /// device in `layers`.
+    pub fn container_networks(&self, layers: &[Layer<'_>]) -> impl Iterator<Item = Prefix> {
+        let leads_inward = |link: &&LinkMessage| {
+            stacking::leads_to_containers(link, &self.links)
+                && layers.iter().all(|it| it.index() != link.header.index)
+        };
+        let inward = Vec::from_iter(self.links.iter().filter(leads_inward));
+        let is_theirs = move |route: &&Route| {
+            route.is_main
+                && route.gateway.is_none()
+                && route.network.network_bits() > 0
+                && inward.iter().any(|link| link.header.index == route.interface)
+        };
+        self.routes.iter().filter(is_theirs).map(|route| route.network)
+    }
+}
+
+/// One port, with all the devices that are stacked on it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Port {
+    /// The port's MAC, and any other that such a device has, such as a virtual router's.
+    pub macs: Vec<Mac>,
+    /// The MACs of the containers and virtual machines that share the port.
+    pub container_macs: Vec<Mac>,
+    pub subnets: Vec<Prefix>,
+    pub(super) marker_sources: SourceTable,
+    neighbours: HashMap<(Tenant, Address), Mac>,
+    /// The neighbours whose MACs have changed since the port was last read.
+    pub moves: Vec<MacMove>,
+}
+
+/// A neighbour on these VLANs has another MAC than before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct MacMove {
+    /// The VLANs that frames to the neighbour are tagged with.
+    pub vlans: Tenant,
+    /// Its former MAC.
+    pub from: Mac,
+    /// Its present MAC.
+    pub to: Mac,
+}
+
+impl Port {
+    /// No address in `shared` becomes a source of markers.
+    pub(super) fn new(
+        port: &Interface,
+        layers: &[Layer<'_>],
+        tables: &Tables,
+        shared: &[Address],
+    ) -> Self {
+        let by_index = HashMap::from_iter(layers.iter().map(|it| (it.index(), it)));
+        let mut macs = vec![port.mac];
+        for mac in layers.iter().filter_map(|it| interface::mac(it.link)) {
+            macs.extend((!macs.contains(&mac)).then_some(mac));
+        }
+        // A macvlan device in another namespace shows only as a MAC in its parent's filter.
+        let is_containers = |entry: &&Neighbour| match entry.bridge {
+            _ if entry.address.is_some() || entry.mac.0[0] & 1 != 0 => false,
+            None => by_index.contains_key(&entry.interface),
+            Some(bridge) => {
+                by_index.contains_key(&bridge)
+                    && !by_index.contains_key(&entry.interface)
+                    && tables.link(entry.interface).is_some_and(stacking::is_containers_end)
+            }
+        };
+        let containers = tables.neighbours.iter().filter(is_containers).map(|it| it.mac);
+        let addresses = tables.addresses.iter().filter(|it| by_index.contains_key(&it.interface));
+        let neighbour =
+            |it: &Neighbour| Some(((by_index.get(&it.interface)?.vlans, it.address?), it.mac));
+        Self {
+            container_macs: containers.filter(|mac| !macs.contains(mac)).collect(),
+            subnets: addresses.map(|it| it.subnet).collect(),
+            marker_sources: SourceTable::new(layers, tables, shared),
+            neighbours: tables.neighbours.iter().filter_map(neighbour).collect(),
+            moves: Vec::new(),
+            macs,
+        }
+    }
+
+    pub fn note_moves_since(&mut self, earlier: &Self) {
+        let moved = |(key, &from): (&(Tenant, Address), &Mac)| {
+            let to = *self.neighbours.get(key).filter(|it| **it != from)?;
+            Some(MacMove { vlans: key.0, from, to })
+        };
+        self.moves = earlier.neighbours.iter().filter_map(moved).collect();
+    }
+}
