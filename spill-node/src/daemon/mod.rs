@@ -58,7 +58,8 @@ pub(crate) fn run(sources: ConfigSources) -> ExitCode {
 fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
     settings.machine.try_cores()?;
     // This forks, so do it before the pool exists, while the process has little to copy.
-    let routes = Routes::new(&settings)?;
+    let routes = Routes::new(&settings)?
+        .or_else(|| sources.file.as_ref().and_then(|_| Routes::for_reload(&settings)));
     // Subscribe to signals and link changes early, so that none is missed during a long start-up.
     let signals =
         Signals::new([Signal::Term, Signal::Int, Signal::Hup]).context("cannot handle signals")?;

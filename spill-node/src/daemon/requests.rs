@@ -127,8 +127,8 @@ impl Supervisor {
     fn apply_config_file(&mut self) -> Result<String> {
         let reloaded = self.sources.reload(&self.settings)?;
         if self.routes.is_none() && !reloaded.settings.routes.serve.is_empty() {
-            return Err(Error::new("a node that started without `serve` cannot hold routes")
-                .fix("restart it"));
+            return Err(Error::new("this node could not prepare any routes when it started")
+                .fix("restart it, and it will say why"));
         }
         self.read_host(&reloaded.settings.allow_from)?;
         let mut summary = match reloaded.changed.join(", ") {

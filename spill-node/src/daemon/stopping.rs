@@ -22,8 +22,11 @@ impl Supervisor {
             self.state = State::Stopped;
             return Ok(());
         }
-        let for_routing =
-            if self.routes.is_some() { routes::WITHDRAWAL_GRACE } else { Duration::ZERO };
+        let for_routing = if self.routes.as_ref().is_some_and(routes::Routes::is_in_use) {
+            routes::WITHDRAWAL_GRACE
+        } else {
+            Duration::ZERO
+        };
         let timeout = self.settings.drain_timeout + for_routing;
         systemd::stopping(timeout + Duration::from_secs(10));
         // Let every worker hand over the packets that it has received, before any worker stops

@@ -200,7 +200,7 @@ impl Supervisor {
         match self.state {
             state if state.is_stopping() => Some(DRAIN_POLL),
             _ if self.anycast.is_some() => Some(anycast::CHECK_EVERY),
-            _ if self.routes.is_some() => Some(routes::SAMPLE_EVERY),
+            _ if self.routes.as_ref().is_some_and(Routes::is_in_use) => Some(routes::SAMPLE_EVERY),
             _ => self.awaits_carrier().then_some(CARRIER_POLL),
         }
     }
