@@ -62,14 +62,16 @@ impl Queues {
     pub fn busiest(&self, now: Time, most: usize, link: &Link, config: &Config) -> Vec<QueueView> {
         let is_active =
             |id: &QueueId| !self.table[*id].is_empty() || now - self.table[*id].idle_since < RECENT;
-        let rank =
-            |id| (self.table[id].bytes, self.roster.recorder.bytes_of(id, &self.table[id]), id);
+        let rank = |id| {
+            let queue = &self.table[id];
+            (queue.bytes, self.roster.recorder.bytes_of(id, queue), queue.offered, id)
+        };
         let mut best = Vec::with_capacity(most + 1);
         for entry in self.table.ids().filter(is_active).map(rank) {
             best.insert(best.partition_point(|other| *other > entry), entry);
             best.truncate(most);
         }
-        let view = |(bytes, episode_bytes, id): (u64, u64, QueueId)| QueueView {
+        let view = |(bytes, episode_bytes, _, id): (u64, u64, u64, QueueId)| QueueView {
             point: self.table[id].key.point(),
             tenant: self.table[id].key.tenant().unwrap_or_default(),
             bytes,

@@ -364,7 +364,8 @@ impl Supervisor {
             served: &self.served,
         };
         let mut status = Status::gather(&facts, reports);
-        self.traffic.update(&mut status, reports, self.settings.observe);
+        let links_bps = self.served.iter().map(|port| port.speed.bps()).sum();
+        self.traffic.update(&mut status, reports, links_bps, self.settings.observe);
         self.has_had_routed = status.active_echo().is_some();
         let explain = |(index, port)| self.explained(index, port, reports);
         let explained = Vec::from_iter(status.ports.iter().enumerate().map(explain));

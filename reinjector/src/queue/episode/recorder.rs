@@ -223,9 +223,10 @@ impl Recorder {
         }
     }
 
-    /// The bytes that the queue's latest episode has brought.
+    /// The bytes that the queue's latest episode has brought, or 0 if its packets pass without waiting.
     pub fn bytes_of(&self, id: QueueId, queue: &Queue) -> u64 {
-        self.slot_of(id, queue).map_or(0, |slot| self.sketches[slot].total())
+        let is_burst = |slot: &usize| !self.counters[*slot].is_calm || !queue.is_empty();
+        self.slot_of(id, queue).filter(is_burst).map_or(0, |slot| self.sketches[slot].total())
     }
 
     /// Adds to `out` the episodes and calm periods that have ended, and then those under way. `held`

@@ -32,21 +32,32 @@ impl Plot<'_> {
         self.0.timeline.step_s.max(1)
     }
 
-    fn span_s(&self) -> u64 {
-        self.step_s().saturating_mul(self.0.timeline.steps.len().max(1) as u64)
+    fn span_s(&self) -> f64 {
+        // No node runs for longer, and the last date must be one that can be written.
+        self.0.duration_s.clamp(1.0, u32::MAX.into())
     }
 
-    /// Draws `layers` from back to front at the origin. Each value is multiplied by `scale`.
+    /// Each step's end in seconds, and its value in `layer`. A rate is in bits a second.
+    fn values(&self, layer: &Layer, is_rate: bool) -> Vec<(f64, f64)> {
+        let step_s = self.step_s() as f64;
+        let value = |(index, step): (u32, &Step)| {
+            let start = f64::from(index) * step_s;
+            let end = self.span_s().min(start + step_s);
+            (end, layer.2(step) as f64 * if is_rate { 8.0 / (end - start).max(1e-3) } else { 1.0 })
+        };
+        (0..).zip(&self.0.timeline.steps).map(value).collect()
+    }
+
+    /// Draws `layers` from back to front at the origin.
     fn panel(
         &self,
         f: &mut Formatter<'_>,
         label: &str,
         layers: &[Layer],
-        (scale, units): (f64, &[&str]),
+        (is_rate, units): (bool, &[&str]),
     ) -> fmt::Result {
-        let ((width, height), steps) = (PANEL, &self.0.timeline.steps);
-        let values = |layer: &Layer| steps.iter().map(layer.2).map(move |it| it as f64 * scale);
-        let highest = layers.iter().flat_map(values).fold(3.0, f64::max);
+        let ((width, height), values) = (PANEL, |layer| self.values(layer, is_rate));
+        let highest = layers.iter().flat_map(values).map(|it| it.1).fold(3.0, f64::max);
         let (unit, size) = svg::unit_for(highest, units);
         svg::grid(f, PANEL, highest / size, true)?;
         write!(f, r#"<text y="-10"><tspan font-weight="bold">{label}{unit}</tspan>"#)?;
@@ -56,8 +67,8 @@ impl Plot<'_> {
         f.write_str("</text>")?;
         for layer in layers {
             write!(f, r#"<path fill="{}" d="M0 {height}"#, layer.1)?;
-            for (end, value) in (1..).zip(values(layer)) {
-                let x = width * f64::from(end) / steps.len() as f64;
+            for (end, value) in values(layer) {
+                let x = width * end / self.span_s();
                 write!(f, "V{:.1}H{x:.1}", height * (1.0 - value / highest))?;
             }
             writeln!(f, r#"V{height}Z"/>"#)?;
@@ -69,8 +80,7 @@ impl Plot<'_> {
     fn time_axis(&self, f: &mut Formatter<'_>, y: f64) -> fmt::Result {
         let Ok(start) = humantime::parse_rfc3339(&self.0.start) else { return Ok(()) };
         let first = start.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-        // No node runs for longer, and the last date must be one that can be written.
-        let span = self.span_s().min(u32::MAX.into());
+        let span = self.span_s() as u64;
         let tick =
             TICKS.into_iter().find(|it| span / it <= MOST_TICKS).unwrap_or(span / MOST_TICKS);
         let dates = ((first as u64 + 1).next_multiple_of(tick)..=first as u64 + span)
@@ -84,7 +94,7 @@ impl Plot<'_> {
                 60..86_400 => 11..16,
                 _ => 0..10,
             };
-            let x = LEFT + PANEL.0 * (unix as f64 - first) / span as f64;
+            let x = LEFT + PANEL.0 * (unix as f64 - first) / self.span_s();
             write!(f, r##"<path d="M{x:.1} {y}v4" stroke="#1a202c"/>"##)?;
             svg::centred(f, (x, y + 17.0), &date.to_string()[part])?;
         }
@@ -100,11 +110,8 @@ impl Plot<'_> {
 impl fmt::Display for Plot<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let rates = [", bit/s", ", kbit/s", ", Mbit/s", ", Gbit/s", ", Tbit/s"];
-        let counts = (1.0, &["", ", thousands", ", millions"][..]);
-        let mut panels = vec![
-            ("Traffic", TRAFFIC, (8.0 / self.step_s() as f64, &rates[..])),
-            ("Losses", LOSSES, counts),
-        ];
+        let counts = (false, &["", ", thousands", ", millions"][..]);
+        let mut panels = vec![("Traffic", TRAFFIC, (true, &rates[..])), ("Losses", LOSSES, counts)];
         panels.extend(self.0.mirror.is_none().then_some(("Bursts", BURSTS, counts)));
         let bottom = panels.len() as f64 * (GAP + PANEL.1);
         svg::begin(f, (2.0 * LEFT + PANEL.0, bottom + 44.0), "Traffic and losses over time")?;

@@ -75,7 +75,8 @@ fn shown(most: usize, all: u64, which: &str) -> Vec<String> {
 }
 
 fn to_the_second(date: &str) -> String {
-    format!("{} UTC", date.split('.').next().unwrap_or(date).replace('T', " "))
+    let utc = date.split_once('.').filter(|_| date.ends_with('Z'));
+    utc.map_or(date.into(), |(whole, _)| whole.replace('T', " ") + " UTC")
 }
 
 /// A table of the `most` largest of `episodes`, in the order of their starts.

@@ -29,6 +29,7 @@ impl Report {
                 "The node sees senders' losses only in routed traffic, and has had none.".into(),
             );
         }
+        notes.extend(status.warnings.iter().map(|it| format!("Warning: {it}.")));
         Self {
             version: Self::VERSION,
             ifaces: status.ports.iter().map(|port| port.iface.clone()).collect(),

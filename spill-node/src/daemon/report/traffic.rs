@@ -20,8 +20,9 @@ pub(crate) struct TrafficLog {
     networks: foldhash::HashMap<Option<Prefix>, Entry>,
     total: Entry,
     pub timeline: Timeline,
-    /// The sum of the timeline's steps.
+    /// The sum of the timeline's steps, and the milliseconds that they cover.
     so_far: Step,
+    covered_ms: u64,
 }
 
 impl TrafficLog {
@@ -31,6 +32,7 @@ impl TrafficLog {
             total: Entry::default(),
             timeline: Timeline { step_s: 1, steps: Vec::new() },
             so_far: Step::default(),
+            covered_ms: 0,
         }
     }
 
@@ -40,9 +42,13 @@ impl TrafficLog {
     }
 
     /// Takes in the workers' latest `reports`, and fills in what `status` says about traffic.
-    pub fn update(&mut self, status: &mut Status, reports: &[Report], is_observing: bool) {
-        // A worker that has stalled reads its backlog faster than any link brought it.
-        let (second, most_bps) = (status.uptime_s as u64, status.rate_bps);
+    pub fn update(
+        &mut self,
+        status: &mut Status,
+        reports: &[Report],
+        links_bps: u64,
+        is_observing: bool,
+    ) {
         let mut sums = foldhash::HashMap::<_, NetworkTraffic>::default();
         for traffic in reports.iter().flat_map(|report| &report.traffic) {
             let sum = sums.entry(self.key_of(traffic.network)).or_default();
@@ -50,6 +56,10 @@ impl TrafficLog {
         }
         let peak_bps = Some(reports.iter().map(|report| report.peak_bps).sum());
         let total = NetworkTraffic { peak_bps, ..NetworkTraffic::sum("all", sums.values()) };
+        // A worker that has stalled reads its backlog faster than the links brought it. But a truncated
+        // mirror stands for more traffic than its links carry.
+        let stands_for = (total.bytes as f64 / status.received_bytes.max(1) as f64).max(1.0);
+        let (second, most_bps) = (status.uptime_s as u64, (links_bps as f64 * stands_for) as u64);
         self.total.update(second, total, most_bps);
         for (key, sum) in sums {
             let network = key.map_or("other".into(), |it| it.to_string());
@@ -60,7 +70,7 @@ impl TrafficLog {
         status.losses = self.total.traffic.losses;
         status.bursts = bursts(reports);
         status.mirror = is_observing.then(|| mirror(reports, most_bps));
-        self.extend_timeline(second, status);
+        self.extend_timeline(status);
     }
 
     fn key_of(&mut self, network: Option<Prefix>) -> Option<Prefix> {
@@ -78,13 +88,14 @@ impl TrafficLog {
         all
     }
 
-    fn extend_timeline(&mut self, second: u64, status: &Status) {
+    fn extend_timeline(&mut self, status: &Status) {
         let Losses { before_node, after_node, resent_bytes, .. } = status.losses;
         let bytes = status.mirror.map_or(status.received_bytes, |_| self.total.traffic.bytes);
         let now =
             Step { bytes, before_node, after_node, resent_bytes, bursts: status.bursts.count };
         let more = now.zip(std::mem::replace(&mut self.so_far, now), u64::saturating_sub);
-        self.timeline.add(second, more);
+        let now_ms = (1e3 * status.uptime_s) as u64;
+        self.timeline.add(std::mem::replace(&mut self.covered_ms, now_ms), now_ms, more);
     }
 }
 
@@ -101,7 +112,7 @@ impl Entry {
 }
 
 impl Step {
-    fn zip(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
+    fn zip(self, other: Self, join: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             bytes: join(self.bytes, other.bytes),
             before_node: join(self.before_node, other.before_node),
@@ -113,15 +124,22 @@ impl Step {
 }
 
 impl Timeline {
-    fn add(&mut self, second: u64, more: Step) {
+    /// Spreads what happened between two readings over the steps that they span, since readings and
+    /// steps do not keep time with each other.
+    fn add(&mut self, from_ms: u64, to_ms: u64, more: Step) {
         let sum = |a: Step, b: Step| a.zip(b, u64::saturating_add);
-        while second / self.step_s >= MAX_STEPS as u64 {
+        while to_ms / 1000 / self.step_s >= MAX_STEPS as u64 {
             let pairs = self.steps.chunks(2).filter_map(|pair| pair.iter().copied().reduce(sum));
             (self.steps, self.step_s) = (pairs.collect(), 2 * self.step_s);
         }
-        let last = (second / self.step_s) as usize;
-        self.steps.resize(self.steps.len().max(last + 1), Step::default());
-        self.steps[last] = sum(self.steps[last], more);
+        let (step_ms, mut spread) = (1000 * self.step_s, Step::default());
+        self.steps.resize((to_ms / step_ms + 1) as usize, Step::default());
+        for (index, step) in (0..).zip(&mut self.steps).skip((from_ms / step_ms) as usize) {
+            let share = ((index + 1) * step_ms - from_ms) as f64 / (to_ms - from_ms) as f64;
+            let part =
+                more.zip(spread, |all, given| all.min((all as f64 * share).round() as u64) - given);
+            (*step, spread) = (sum(*step, part), sum(spread, part));
+        }
     }
 }
 
@@ -178,11 +196,43 @@ mod tests {
         let mut timeline = TrafficLog::new().timeline;
         for second in 0..604_800 {
             let after_node = u64::from(second == 300_000);
-            timeline.add(second, Step { bytes: 7, after_node, ..Step::default() });
+            timeline.add(
+                1000 * second,
+                1000 * second + 1000,
+                Step { bytes: 7, after_node, ..Step::default() },
+            );
         }
         assert_eq!((timeline.step_s, timeline.steps.len()), (2048, 296));
         assert_eq!(timeline.steps.iter().map(|it| it.bytes).sum::<u64>(), 7 * 604_800);
         assert_eq!(timeline.steps.iter().position(|it| it.after_node == 1), Some(300_000 / 2048));
+    }
+
+    #[test]
+    fn steady_traffic_is_level_whenever_it_is_read() {
+        let mut timeline = TrafficLog::new().timeline;
+        for pair in [0, 990, 990, 2010, 2020, 3500].windows(2) {
+            timeline.add(pair[0], pair[1], Step { bytes: pair[1] - pair[0], ..Step::default() });
+        }
+        assert_eq!(
+            Vec::from_iter(timeline.steps.iter().map(|it| it.bytes)),
+            [1000, 1000, 1000, 500]
+        );
+    }
+
+    #[test]
+    fn a_peak_is_bounded_by_the_links_unless_the_mirror_is_truncated() {
+        for (received_bytes, peak_bps) in [(4000, 100), (200, 900)] {
+            let traffic = vec![Traffic { bytes: 4000, ..Traffic::default() }];
+            let (mut log, mut status) =
+                (TrafficLog::new(), Status { received_bytes, ..Status::default() });
+            log.update(
+                &mut status,
+                &[Report { traffic, peak_bps: 900, ..Report::default() }],
+                100,
+                true,
+            );
+            assert_eq!(log.total().peak_bps, Some(peak_bps));
+        }
     }
 
     #[test]
@@ -194,10 +244,10 @@ mod tests {
             Report { traffic: (0..200).map(of).collect(), peak_bps, ..Report::default() }
         };
         let (mut log, mut status) =
-            (TrafficLog::new(), Status { rate_bps: 99, ..Status::default() });
-        log.update(&mut status, &[report(18, 1, 30), report(19, 1, 20)], true);
+            (TrafficLog::new(), Status { received_bytes: 800, ..Status::default() });
+        log.update(&mut status, &[report(18, 1, 30), report(19, 1, 20)], 99, true);
         status.uptime_s = 5.0;
-        log.update(&mut status, &[report(18, 2, 0), report(19, 2, 40)], true);
+        log.update(&mut status, &[report(18, 2, 0), report(19, 2, 40)], 99, true);
         let NetworkTraffic { bytes, peak_bps, active_s, .. } = log.total();
         assert_eq!((bytes, peak_bps, active_s), (800, Some(50), 2));
         let other = &status.networks[0];

@@ -50,7 +50,7 @@ impl fmt::Display for Losses {
 
 /// The warning about recent losses after a node in service.
 pub(crate) const LOST_AFTER: &str = "packets have been lost after the node in the last 5 minutes: \
-    `spill-node report` names the networks. Look at the drop counters of the switches on the way";
+    `spill-node status` names the networks. Look at the drop counters of the switches on the way";
 
 /// Numbers of packets, by the reason for their loss.
 pub(crate) type Counts = BTreeMap<String, u64>;
