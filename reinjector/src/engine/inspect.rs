@@ -73,8 +73,7 @@ impl Engine {
     pub fn echo_report(&self, now: Time) -> Option<EchoReport> {
         let rules = Some(self.classifier.rules()).filter(|it| it.config.feedback.routes())?;
         let lacks = |is_ipv4| {
-            self.markers.have_been_due[usize::from(is_ipv4)]
-                && rules.marker_source(is_ipv4).is_none()
+            self.markers.have_been_due[usize::from(is_ipv4)] && !rules.has_marker_source(is_ipv4)
         };
         let (window, lacks_source) = (rules.config.window, [false, true].map(lacks));
         let mut report = EchoReport { window, lacks_source, ..EchoReport::default() };

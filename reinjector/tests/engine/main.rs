@@ -13,6 +13,7 @@ mod imports;
 mod limits;
 mod markers;
 mod model;
+mod moves;
 mod observe;
 mod order;
 mod pacing;

@@ -9,6 +9,7 @@ mod interfaces;
 mod losses;
 pub(crate) mod metrics;
 pub(crate) mod nic;
+mod refusals;
 pub(crate) mod report;
 mod requests;
 pub(crate) mod routes;
@@ -69,6 +70,7 @@ fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
     let find_interfaces = || names.iter().map(|it| Interface::find(it)).collect::<Result<Vec<_>>>();
     let dpdk_devices = DpdkDevice::prepare(&names, &settings.dpdk_device)?;
     let interfaces = find_interfaces()?;
+    interfaces.iter().try_for_each(|it| nic::refuse_unfit(&settings, it))?;
     settings.size_pool(&interfaces, free_memory());
     let _claims = interfaces.iter().map(claim).collect::<Result<Vec<_>>>()?;
     let control = settings
@@ -88,6 +90,9 @@ fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
     let opened = port::open(&interfaces, &options, &mut progress(settings.pool()))?;
     // DPDK has now given each tap its device's MAC, speed and carrier.
     let interfaces = if opened.mode == Mode::Dpdk { find_interfaces()? } else { interfaces };
+    if opened.mode == Mode::Packet {
+        interfaces.iter().find_map(|it| settings.duplication(it)).map_or(Ok(()), Err)?;
+    }
     // Each worker needs a socket that can send on every interface.
     let senders = if opened.mode.is_xdp() { options.sending_queues } else { usize::MAX };
     let worker_count = opened.ports.iter().map(Vec::len).fold(senders, usize::min);

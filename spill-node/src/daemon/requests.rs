@@ -144,9 +144,6 @@ impl Supervisor {
         ] {
             summary.extend((!keys.is_empty()).then(|| format!("; {why}: {}", keys.join(", "))));
         }
-        if reloaded.settings.allow_from.is_empty() && !self.settings.allow_from.is_empty() {
-            summary += "; anyone on the link may now deflect and grant";
-        }
         summary.extend(reloaded.settings.notes.iter().map(|note| format!("; {}", note.cause())));
         (self.settings, self.reloads.needs_restart) = (reloaded.settings, reloaded.deferred);
         self.routes.iter_mut().for_each(|routes| routes.reset(&self.settings));

@@ -4,6 +4,7 @@
 use super::anycast::{self, Anycast};
 use super::interfaces::{self, ServedInterface};
 use super::losses::{ExplainedDrops, LossMonitor};
+use super::refusals::Refusals;
 use super::requests::Capture;
 use super::routes::{self, Routes};
 use super::state::State;
@@ -53,8 +54,6 @@ pub(super) struct Supervisor {
     mode: Mode,
     pub attachment: Attachment,
     host: Arc<Host>,
-    /// Whether the server's addresses or tunnels have changed since `host` was read.
-    is_host_stale: bool,
     /// Whether a routed packet has come since the start.
     pub has_had_routed: bool,
     pub workers: Workers,
@@ -65,6 +64,7 @@ pub(super) struct Supervisor {
     pub throttle: Throttle,
     pub warning_log: WarningLog,
     losses: LossMonitor,
+    refusals: Refusals,
     pub traffic: TrafficLog,
 }
 
@@ -96,7 +96,6 @@ impl Supervisor {
     ) -> Result<Self> {
         let mut this = Self {
             host: Arc::default(),
-            is_host_stale: false,
             has_had_routed: false,
             sources,
             settings,
@@ -113,6 +112,7 @@ impl Supervisor {
             throttle: Throttle::default(),
             warning_log: WarningLog::default(),
             losses: LossMonitor::default(),
+            refusals: Refusals::default(),
             traffic: TrafficLog::new(),
         };
         this.read_host(&this.settings.allow_from.clone()).map(|()| this)
@@ -249,20 +249,17 @@ impl Supervisor {
         // The messages are only a cue to read the interfaces again, so losing some does no harm.
         while matches!(rustix::io::read(changes, &mut [0; 64]), Ok(_) | Err(Errno::NOBUFS)) {}
         self.refresh_ports()?;
-        self.is_host_stale = true;
         self.refresh_host();
         // The tick logs a worker that does not answer.
         let _ = self.update_status().await;
         Ok(())
     }
 
-    /// Reads the server's addresses and tunnels if they have changed. After a failure, the next
-    /// tick tries again.
+    /// Every tick calls this too, since the kernel announces neither a new container on a port nor,
+    /// to this node, a new route.
     fn refresh_host(&mut self) {
-        if self.is_host_stale {
-            let outcome = self.read_host(&self.settings.allow_from.clone());
-            self.is_host_stale =
-                outcome.map_err(|it| self.throttle.write(Level::Warn, it)).is_err();
+        if let Err(error) = self.read_host(&self.settings.allow_from.clone()) {
+            self.throttle.write(Level::Warn, error);
         }
     }
 
@@ -278,13 +275,11 @@ impl Supervisor {
     }
 
     pub fn read_host(&mut self, allow_from: &[Prefix]) -> Result<()> {
-        // An anycast address counts as the node's own even while it is withdrawn, since packets may
-        // still be on their way to it.
-        let own = [&self.settings.anycast[..], &self.settings.echo.marker_source].concat();
-        let steered = self.served.iter().filter(|_| self.settings.feedback.routes());
-        let host = Host::read_with(&own)?
-            .allowing(allow_from)
-            .steered_to(steered.map(|it| it.current.mac));
+        let host = interfaces::read_host(&self.settings, allow_from, &self.served)?;
+        let host = host.following(&self.host);
+        if host == *self.host {
+            return Ok(());
+        }
         self.attachment.set_host(&host).map(|()| self.host = Arc::new(host))
     }
 
@@ -335,7 +330,6 @@ impl Supervisor {
     pub fn desired_state(&self) -> DesiredState {
         let port = |(i, port): (usize, &ServedInterface)| DesiredPortState {
             mac: port.current.mac,
-            addresses: port.marker_sources(&self.settings),
             // Without a carrier the kernel would drop every packet, so hold them instead.
             may_send: port.current.has_carrier && self.state.may_send(),
             failover_lane: interfaces::failover_lane(&self.served, i, &self.settings),
@@ -370,6 +364,7 @@ impl Supervisor {
         let explain = |(index, port)| self.explained(index, port, reports);
         let explained = Vec::from_iter(status.ports.iter().enumerate().map(explain));
         self.losses.assess(Instant::now(), &mut status, &explained);
+        self.refusals.name_sources(&mut status, &self.host, &self.attachment);
         status
     }
 

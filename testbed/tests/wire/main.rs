@@ -29,6 +29,7 @@ mod released;
 mod reload;
 mod resends;
 mod rig;
+mod routers;
 mod scenarios;
 mod serve;
 mod site;

@@ -159,8 +159,7 @@ fn traffic_warnings(total: &Counters) -> Vec<String> {
 fn host_warnings(facts: &Facts<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
     for port @ ServedInterface { current: Interface { name, .. }, .. } in facts.served {
-        warnings
-            .extend(port.restart_reason(facts.mode).map(|how| format!("{name} {how}: restart it")));
+        warnings.extend(port.restart_reason(facts.mode).map(|how| format!("{name} {how}")));
         warnings.extend(port.is_gone.then(|| {
             format!("{name} has been removed. When it is back, the node stops, to be started again")
         }));

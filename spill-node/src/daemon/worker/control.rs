@@ -3,7 +3,7 @@
 use super::{Lane, PrefixLoad, TimeUsage, Worker};
 use crate::settings::WorkerConfig;
 use crossbeam_queue::ArrayQueue;
-use reinjector::{Admission, Counters, EchoReport, MarkerSources, Tap};
+use reinjector::{Admission, Counters, EchoReport, Tap};
 use reinjector::{Bursts, Episode, Gaps, MAX_NETWORKS, QueueView, Traffic};
 use spillway::history::{History, Sample};
 use spillway::host::Host;
@@ -32,7 +32,6 @@ pub(crate) struct DesiredState {
 #[derive(Clone, Copy)]
 pub(crate) struct DesiredPortState {
     pub mac: Mac,
-    pub addresses: MarkerSources,
     pub may_send: bool,
     /// The lane to move this port's packets to, because this port has no carrier.
     pub failover_lane: Option<usize>,
@@ -124,7 +123,7 @@ impl Worker {
             for ((lane, port), tap) in self.lanes.iter_mut().zip(&desired.ports).zip(taps) {
                 (lane.may_send, lane.failover_lane) = (port.may_send, port.failover_lane);
                 lane.engine.admission = desired.admission;
-                lane.engine.set_interface(port.mac, port.addresses, &desired.host);
+                lane.engine.set_host(port.mac, &desired.host);
                 lane.engine.exchange_tap(tap);
                 lane.ports.iter_mut().for_each(|port| port.set_host(&desired.host));
             }

@@ -69,8 +69,7 @@ pub(crate) const KERNEL_DROPS: [(&str, &str); 9] = [
     ),
     (
         "not_allowed",
-        "the packet's source is not in allow_from (--allow-from). A tunnelled packet has the \
-         switch's address as its source, and any other packet has its sender's",
+        "a tunnel or a grant came from outside the interface's own subnets and allow_from",
     ),
     (
         "no_socket",
