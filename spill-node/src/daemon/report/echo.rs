@@ -76,7 +76,8 @@ fn warnings(report: &EchoReport) -> Vec<String> {
     let blocked = list(&report.blocked).map(|hosts| {
         format!(
             "markers to {hosts} get no reply, though pings in DSCP 48 do: the port is blocked, or \
-             something drops ICMP in the data's class. The packets are held for up to --max-hold"
+             something drops ICMP in the data's class. The packets are held until a sender resends, \
+             or for up to --max-hold"
         )
     });
     let limited = list(&report.window_limited).map(|hosts| {
