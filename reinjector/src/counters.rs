@@ -94,6 +94,7 @@ impl Count for Times {
 macro_rules! counters {
     ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$about])*
+        #[derive(Clone)]
         pub struct $name {
             $($(#[$doc])* pub $field: $type),*
         }

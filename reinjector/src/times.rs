@@ -8,6 +8,7 @@ const BUCKETS: usize = 32 * 128;
 const OFFSET: u64 = 1 << 10;
 
 /// Counts lengths of time.
+#[derive(Clone)]
 pub struct Times {
     buckets: Box<[u64; BUCKETS]>,
     /// The sum of all times, in nanoseconds.
