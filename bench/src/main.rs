@@ -38,6 +38,9 @@ enum Cli {
     /// Run a workload of `compare` whose instructions callgrind counts
     #[command(hide = true)]
     Count { workload: compare::Counted },
+    /// Play the network for the benchmarks of `compare` on DPDK
+    #[command(hide = true)]
+    Network(compare::Role),
     /// Write man pages and shell completions under a package's /usr/share
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Cli::Throughput(settings) => throughput::run(&settings),
         Cli::Compare(flags) => compare::run(&flags),
         Cli::Count { workload } => workload.run(),
+        Cli::Network(role) => role.run(),
         Cli::Manual { share } => spill_node::write_manual(Cli::command(), &share),
         Cli::Node { arguments } => return spill_lab::be_node(arguments),
     })

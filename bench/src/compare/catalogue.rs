@@ -4,9 +4,10 @@ use super::engine::{DpdkPeer, Headers, Telemetry, Workload};
 use super::peers::Peer;
 use super::results::{Comparison, Figure, Latency, Results, spread};
 use super::wire::{self, Buffers, Device, Tuning};
-use super::{Bench, Counted, cost, frames};
+use super::{Bench, Counted, cost, frames, memif};
 use crate::latency::{Latencies, Percentiles};
 use spillway::Result;
+use std::cell::RefCell;
 use std::process::Command;
 
 /// The peers busy-poll, so a node that is compared with them does too.
@@ -20,6 +21,9 @@ pub(super) enum Kind {
     Drain(usize, Buffers),
     Replay(usize),
     Forward(usize),
+    /// Routed frames of this length through a whole node on DPDK.
+    DpdkRoundtrip(usize),
+    DpdkBurst,
     Engine(Workload),
     Scheduler(Workload),
     /// Compares the first workload with the second. The string describes the second.
@@ -47,7 +51,10 @@ const MANY_ROUTED: Workload = Workload { destinations: 10_000, flows: 100_000, .
 const INCAST: Workload = Workload { destinations: 4, flows: 4096, ..DEEP };
 const ONE_HOST: Workload = Workload::ONE_HOST;
 
-pub(super) const ALL: [Benchmark; 39] = [
+pub(super) const ALL: [Benchmark; 42] = [
+    entry("dpdk-roundtrip-4170", Kind::DpdkRoundtrip(4170), Some(0.95)),
+    entry("dpdk-roundtrip-122", Kind::DpdkRoundtrip(122), Some(0.75)),
+    entry("dpdk-burst", Kind::DpdkBurst, None),
     entry("roundtrip-122", Kind::Roundtrip(122, BUSY_POLL), Some(1.0)),
     entry("roundtrip-1082", Kind::Roundtrip(1082, BUSY_POLL), Some(1.0)),
     entry("roundtrip-122-default", Kind::Roundtrip(122, &[]), Some(1.0)),
@@ -116,14 +123,22 @@ pub(super) const ALL: [Benchmark; 39] = [
 impl Benchmark {
     pub fn peer(&self) -> Option<Peer> {
         match self.kind {
-            Kind::Roundtrip(..) | Kind::Drain(..) => Some(Peer::Testpmd),
+            Kind::Roundtrip(..) | Kind::Drain(..) | Kind::DpdkRoundtrip(_) => Some(Peer::Testpmd),
             Kind::Replay(_) => Some(Peer::Tcpreplay),
             Kind::Forward(_) => Some(Peer::Kernel),
             Kind::Engine(_) => Some(Peer::Mempool),
             Kind::Scheduler(_) => Some(Peer::Scheduler),
             Kind::Instructions(_) => Some(Peer::Valgrind),
-            Kind::Growth(..) | Kind::WithTelemetry(..) | Kind::Figures(_) | Kind::Latency => None,
+            Kind::Growth(..)
+            | Kind::WithTelemetry(..)
+            | Kind::Figures(_)
+            | Kind::DpdkBurst
+            | Kind::Latency => None,
         }
+    }
+
+    pub fn needs_dpdk(&self) -> bool {
+        matches!(self.kind, Kind::DpdkRoundtrip(_) | Kind::DpdkBurst)
     }
 
     pub fn run(&self, bench: &Bench, results: &mut Results) -> Result<()> {
@@ -134,6 +149,8 @@ impl Benchmark {
                     wire::roundtrip(bench, Device::Testpmd(tuning), len)
                 })
             }
+            Kind::DpdkRoundtrip(len) => dpdk_roundtrip(bench, len, &mut results.figures),
+            Kind::DpdkBurst => return memif::burst(bench).map(|it| results.figures.extend(it)),
             Kind::Drain(len, buffers) => bench.pairs(
                 || wire::drain(bench, BUSY_POLL, len),
                 &Tuning::ALL,
@@ -199,7 +216,21 @@ impl Benchmark {
     }
 }
 
-/// Measures Spillway alone with 4,170-byte frames, which no peer can handle.
+/// The link's copying limits both sides, so this also gives the node's own time for a packet.
+fn dpdk_roundtrip(bench: &Bench, len: usize, figures: &mut Vec<Figure>) -> Result<Vec<[f64; 2]>> {
+    let times = RefCell::new(Vec::new());
+    let ours = || {
+        let (rate, nanos) = memif::node_roundtrip(bench, len)?;
+        times.borrow_mut().extend(nanos.map(|it| it as f64));
+        Ok(rate)
+    };
+    let pairs = bench.pairs(ours, &memif::BURSTS, |it| memif::testpmd_roundtrip(bench, len, it))?;
+    let time = Some(times.take()).filter(|it| !it.is_empty()).map(|it| spread(it.into_iter()).0);
+    figures.extend(time.map(|it| Figure::new(format!("dpdk-packet-time-{len}"), it, "ns")));
+    Ok(pairs)
+}
+
+/// Measures Spillway alone with 4,170-byte frames, which no peer can handle on AF_XDP.
 fn full_size(bench: &Bench) -> Result<Vec<Figure>> {
     let median = |name, run: &dyn Fn() -> Result<f64>| {
         let rates = (0..bench.pairs).map(|_| run()).collect::<Result<Vec<_>>>()?;

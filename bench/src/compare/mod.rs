@@ -5,11 +5,13 @@ mod catalogue;
 mod cost;
 mod engine;
 mod frames;
+mod memif;
 mod peers;
 mod results;
 mod wire;
 
 pub(crate) use engine::instructions::Counted;
+pub(crate) use memif::Role;
 
 use crate::parse;
 use catalogue::Benchmark;
@@ -111,6 +113,13 @@ fn runnable(flags: &Flags, missing: &mut Vec<String>) -> Result<Vec<&'static Ben
             .iter()
             .filter(|it| flags.only.is_empty() || flags.only.iter().any(|name| name == it.name)),
     );
+    if let Err(error) = spillway::port::dpdk::check_linked()
+        && wanted.iter().any(|it| it.needs_dpdk())
+    {
+        wanted.retain(|it| !it.needs_dpdk());
+        let (cause, fix) = (error.cause(), error.remedy().unwrap_or_default());
+        missing.push(format!("{cause}, so those benchmarks are left out: {fix}"));
+    }
     for peer in [Peer::Testpmd, Peer::Mempool, Peer::Scheduler, Peer::Tcpreplay, Peer::Valgrind] {
         if wanted.iter().any(|it| it.peer() == Some(peer))
             && let Some(command) = peer.missing()

@@ -1,0 +1,129 @@
+//! Measures a whole node on DPDK, over memif: a link between two processes in shared memory.
+//!
+//! The device under test is the zero-copy client, as it would be on a NIC. The server plays the
+//! network and does the copying that a NIC would do. DPDK starts only once in a process, so the
+//! network is a process of its own too.
+
+mod burst;
+mod network;
+
+pub(crate) use network::Role;
+
+use super::frames::{DESTINATIONS, NODE};
+use super::results::Figure;
+use super::{Bench, peers};
+use network::Outcome;
+use spill_lab::{End, Namespace, NodeProcess, Pair};
+use spill_node::{Command as NodeCommand, Status};
+use spillway::host::pin_thread;
+use spillway::{Context, Error, Result};
+use std::io::{BufRead, BufReader, Lines};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Arc;
+
+const CLIENT: &str = "net_memif0,role=client,zero-copy=yes";
+/// The sizes of `testpmd`'s bursts, of which a pilot run picks the best.
+pub(super) const BURSTS: [u32; 3] = [32, 64, 128];
+
+/// A child process that ends when this is dropped, or when its standard input closes.
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if it has been waited for already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+struct Link<'a> {
+    bench: &'a Bench,
+    namespace: Arc<Namespace>,
+    said: Lines<BufReader<ChildStdout>>,
+    _network: Process,
+}
+
+impl<'a> Link<'a> {
+    /// Starts the network, which waits for a client.
+    fn new(bench: &'a Bench, role: &[&str]) -> Result<Self> {
+        let (namespace, mut command) = (Arc::new(Namespace::new()?), Command::new(&bench.program));
+        command.args(["network", &format!("--millis={}", bench.length.as_millis())]).args(role);
+        let mut network = spawn(&namespace, bench.cores[0], command.stdout(Stdio::piped()))?;
+        let said = BufReader::new(network.0.stdout.take().expect("it was piped")).lines();
+        let mut this = Self { bench, namespace, said, _network: network };
+        this.next_line().map(|_| this)
+    }
+
+    fn next_line(&mut self) -> Result<String> {
+        let line = self.said.next().ok_or_else(|| Error::new("the network's process failed"))?;
+        line.context("cannot read from the network's process")
+    }
+
+    fn outcome(&mut self) -> Result<Outcome> {
+        serde_json::from_str(&self.next_line()?).context("cannot read the network's result")
+    }
+
+    /// Runs the network against a node whose only settings are its device and its core.
+    fn with_node(mut self) -> Result<(Outcome, Status)> {
+        let end = End { namespace: Arc::clone(&self.namespace), name: "node0".into(), mac: NODE };
+        let device = format!("--dpdk-device={CLIENT},mac={NODE}");
+        let cores = format!("--cores={}", self.bench.cores[1]);
+        let node = NodeProcess::start(&self.bench.program, &end, &[&device, &cores])?;
+        let (switch, own) = Pair::endpoints(false);
+        end.add_address(own, 24)?;
+        end.add_route(DESTINATIONS.parse()?, switch)?;
+        Ok((self.outcome()?, node.ask(NodeCommand::Status)?))
+    }
+
+    fn with_testpmd(mut self, burst: u32) -> Result<Outcome> {
+        let core = self.bench.cores[1];
+        let mut command = peers::dpdk("dpdk-testpmd", self.bench, &format!("0@{core},1@{core}"));
+        command.args(["-m512", "--single-file-segments", &format!("--vdev={CLIENT}"), "--"]);
+        command.args(["--total-num-mbufs=8191", "--mbuf-size=4608", "--mbcache=512"]);
+        command.args(["--port-topology=loop", "--forward-mode=macswap", "--no-flush-rx"]);
+        command.arg(format!("--burst={burst}")).stdout(Stdio::null()).stderr(Stdio::null());
+        let _testpmd = spawn(&self.namespace, core, &mut command)?;
+        self.outcome()
+    }
+}
+
+fn spawn(namespace: &Namespace, core: usize, command: &mut Command) -> Result<Process> {
+    namespace.enter(|| {
+        pin_thread(core)?;
+        let child = command.stdin(Stdio::piped()).spawn();
+        child.map(Process).context(format!("cannot run {}", command.get_program().display()))
+    })
+}
+
+/// Millions of round trips a second through a node, and the nanoseconds that it measured for each.
+pub(super) fn node_roundtrip(bench: &Bench, len: usize) -> Result<(f64, Option<u64>)> {
+    let (outcome, status) = Link::new(bench, &[&format!("--len={len}")])?.with_node()?;
+    match &status.echo {
+        Some(echo) if echo.replies > 0 => Ok((outcome.mpps, status.per_worker[0].packet_ns)),
+        _ => Err(Error::new(format!("the node had no marker answered:\n{status}"))),
+    }
+}
+
+pub(super) fn testpmd_roundtrip(bench: &Bench, len: usize, burst: u32) -> Result<f64> {
+    Ok(Link::new(bench, &[&format!("--len={len}")])?.with_testpmd(burst)?.mpps)
+}
+
+/// The lowest rate of several runs with a blocked receiver, and the sum of their faults.
+pub(super) fn burst(bench: &Bench) -> Result<Vec<Figure>> {
+    let role = [&*format!("--len={}", burst::LEN), "--blocked"];
+    let runs = (0..bench.pairs).map(|_| Link::new(bench, &role)?.with_node());
+    let runs = runs.collect::<Result<Vec<_>>>()?;
+    let gbps = runs.iter().map(|it| it.0.mpps * 8e-3 * burst::LEN as f64).fold(f64::MAX, f64::min);
+    let faults = |name, count: fn(&Outcome) -> u64| {
+        let sum = runs.iter().map(|it| count(&it.0)).sum::<u64>();
+        Figure::new(format!("dpdk-burst-{name}"), sum as f64, "packets").at_most(0.0)
+    };
+    let held = runs.iter().map(|it| it.0.most_under_way).max().unwrap_or(0);
+    Ok(vec![
+        Figure::new("dpdk-burst", gbps, "Gbit/s").at_least(25.0),
+        faults("lost", |it| it.lost),
+        faults("changed", |it| it.changed),
+        faults("reordered", |it| it.reordered),
+        Figure::new("dpdk-burst-backlog", (held * burst::LEN as u64) as f64 / 1e6, "MB"),
+    ])
+}
