@@ -74,3 +74,23 @@ fn every_packet_comes_back_in_order_or_is_counted_on_linux_6_1_and_6_12() {
         }
     }
 }
+
+#[cfg(feature = "dpdk")]
+#[test]
+fn a_node_on_dpdk_carries_a_backlog_and_fails_open_on_linux_6_1_and_6_12() {
+    if spill_lab::skip_without_root() || spill_lab::skip_without(&["qemu-system-x86_64", "bird"]) {
+        return;
+    }
+    let on = |kernel| {
+        let mut lab = Command::new(env!("CARGO_BIN_EXE_spill-lab"));
+        lab.args(["interop", "--variant=dpdk", kernel, "--cache", env!("CARGO_TARGET_TMPDIR")]);
+        let output = lab.output().unwrap();
+        let [printed, said] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        assert!(printed.contains("10000 of 10000 packets came back"), "{printed}{said}");
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| on("--kernel=6.1"));
+        on("--kernel=6.12");
+    });
+}

@@ -5,9 +5,12 @@ use serde::Serialize;
 use spill_lab::Table;
 use std::fmt;
 
+/// What `spill-bench compare --json` prints.
 #[derive(Default, Serialize)]
 pub(super) struct Results {
+    /// The version of this format.
     pub version: u32,
+    /// How many turns each side had.
     pub pairs: usize,
     /// Spillway beside a peer.
     pub results: Vec<Comparison>,
@@ -15,6 +18,7 @@ pub(super) struct Results {
     pub growth: Vec<Comparison>,
     /// Measurements that have no peer to compare with.
     pub figures: Vec<Figure>,
+    /// The time that each device adds to a round trip.
     pub latency: Vec<Latency>,
     /// A sentence for each peer that is not installed.
     pub missing: Vec<String>,
@@ -22,26 +26,39 @@ pub(super) struct Results {
 
 #[derive(Serialize)]
 pub(super) struct Comparison {
+    /// What was compared.
     name: &'static str,
+    /// Spillway's median.
     ours: f64,
+    /// The peer's median.
     peer: f64,
+    /// The unit of both.
     unit: &'static str,
     /// The ratio of the two medians.
     ratio: f64,
+    /// The least ratio that counts as good enough, if there is one.
     target: Option<f64>,
+    /// The peer.
     peer_name: String,
-    /// The minimum and the maximum of each side's rates, and of the ratios within pairs.
+    /// The least and the greatest of Spillway's results.
     ours_range: [f64; 2],
+    /// The same for the peer.
     peer_range: [f64; 2],
+    /// The same for the ratios within pairs of turns.
     ratio_range: [f64; 2],
 }
 
 #[derive(Serialize)]
 pub(super) struct Figure {
+    /// What was measured.
     pub name: String,
+    /// The result.
     pub value: f64,
+    /// Its unit.
     pub unit: &'static str,
+    /// Its target, if higher is better.
     pub at_least: Option<f64>,
+    /// Its target, if lower is better.
     pub at_most: Option<f64>,
 }
 
@@ -49,7 +66,9 @@ pub(super) struct Figure {
 /// cable.
 #[derive(Serialize)]
 pub(super) struct Latency {
+    /// The device.
     pub name: &'static str,
+    /// The time that it adds, in microseconds.
     pub added_us: Percentiles,
 }
 

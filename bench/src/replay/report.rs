@@ -8,10 +8,14 @@ use spillway::units::ByteCount;
 use std::fmt;
 use std::time::Duration;
 
+/// What `spill-bench replay --json` prints.
 #[derive(Serialize)]
 pub(super) struct Report {
+    /// The version of this format.
     version: u32,
+    /// The interface.
     iface: String,
+    /// The I/O mode.
     io: String,
     /// Packets that the interface took.
     pub packets: u64,
@@ -21,9 +25,11 @@ pub(super) struct Report {
     bytes: u64,
     /// The number of complete loops.
     loops: u64,
+    /// How long sending took.
     seconds: f64,
-    /// `None` at top speed.
+    /// The rate that was asked for. It is null at top speed.
     requested: Option<Speed>,
+    /// The rate that was reached.
     achieved: Option<Speed>,
     /// The records that were skipped, counted once however many loops there were.
     skipped: Skipped,
@@ -33,7 +39,9 @@ pub(super) struct Report {
 
 #[derive(Serialize)]
 struct Speed {
+    /// Packets a second.
     pps: f64,
+    /// Mbit/s.
     mbps: f64,
 }
 

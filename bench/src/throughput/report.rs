@@ -7,17 +7,25 @@ use crate::playlist::Skipped;
 use serde::Serialize;
 use std::fmt;
 
+/// What `spill-bench throughput --json` prints. Its rate is that of the fastest trial that passed.
 #[derive(Serialize)]
 pub(super) struct Report {
+    /// The version of this format.
     version: u32,
+    /// The sender's I/O mode.
     io: String,
     /// The offered rate of the fastest trial that passed.
     #[serde(flatten)]
     speed: Speed,
+    /// What kept the rate from being higher.
     limit: Limit,
+    /// The round trips, in microseconds.
     latency_us: Percentiles,
+    /// The round trips in buckets.
     histogram: Vec<Bucket>,
+    /// Each trial of the search.
     trials: Vec<Trial>,
+    /// Records of the captures that were not sent, by reason.
     skipped: Skipped,
 }
 

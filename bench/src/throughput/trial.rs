@@ -81,21 +81,27 @@ fn growth([_, early, _, late]: [u64; 4]) -> Option<u64> {
 
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub(super) struct Speed {
+    /// Packets a second.
     pub pps: f64,
+    /// Mbit/s.
     pub mbps: f64,
 }
 
 #[derive(Clone, Serialize)]
 pub(super) struct Trial {
-    /// `None` at top speed.
+    /// The rate that was asked for, in Mbit/s. It is null at top speed.
     pub requested_mbps: Option<f64>,
+    /// The rate that was sent.
     pub offered: Speed,
     /// The rate that came back during the second half of the trial. Returned frames have no tunnel.
     pub returned: Speed,
+    /// The packets sent.
     pub sent: u64,
+    /// The packets that did not come back.
     pub lost: u64,
     /// How many more packets were outstanding toward the end of the trial than early in it.
     pub backlog_growth: u64,
+    /// How the trial ended.
     pub verdict: Verdict,
     #[serde(skip)]
     pub latencies: Latencies,

@@ -68,13 +68,14 @@ fn arguments(nics: &[String], cores: &[usize], small_pages: Option<ByteCount>) -
         format!("--lcores=0@({cores})"),
         format!("--file-prefix=spillway-{}", std::process::id()),
         "--iova-mode=va".into(),
+        // memif and vhost share the pool with their peer, as one file.
+        "--single-file-segments".into(),
         "--no-telemetry".into(),
         "--log-level=*:error".into(),
     ];
     let memory = match small_pages {
         Some(size) => vec!["--no-huge".into(), "--no-shconf".into(), format!("-m{}", size.0 >> 20)],
-        // memif and vhost share the pool with their peer, as one file.
-        None => vec!["--in-memory".into(), "--single-file-segments".into()],
+        None => vec!["--in-memory".into()],
     };
     let allowed = nics.iter().map(|nic| format!("--allow={nic}"));
     let pci = allowed.chain(nics.is_empty().then(|| "--no-pci".into()));

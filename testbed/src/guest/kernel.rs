@@ -14,7 +14,7 @@ use std::{env, fmt, io};
 /// The modules that guests need. A module that a kernel has built in, or lacks, is skipped.
 const MODULES: &str = "virtio_pci virtio_net crc32_generic ib_uverbs rdma_ucm rdma_rxe sch_tbf \
     sch_prio sch_red sch_netem sch_ingress cls_flower cls_matchall act_gact act_mirred act_skbedit \
-    ip_gre ipip tun veth vxlan vmxnet3 igb bonding 8021q";
+    ip_gre ipip tun veth vxlan vmxnet3 igb bonding 8021q vfio_pci vfio_iommu_type1";
 
 const IMAGE: &str = "linux-image-";
 /// Debian's newer kernels have their files in these packages, and almost none in `linux-image`.

@@ -33,6 +33,8 @@ use std::time::{Duration, Instant};
 const TIMEOUT: Duration = Duration::from_secs(150);
 /// This MTU fits a full RDMA packet in any tunnel.
 const MTU: usize = 4400;
+const BOOT_PARAMETERS: &str =
+    "console=ttyS0 loglevel=1 panic=-1 mitigations=off tsc=reliable intel_iommu=on iommu=pt";
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -98,21 +100,49 @@ impl Guest {
         macs: &[Mac],
         nic: Nic,
     ) -> Result<Self> {
+        let nics = Vec::from_iter(macs.iter().map(|mac| (nic, *mac)));
+        Self::launch(name, image, accelerator, &nics, false)
+    }
+
+    /// Like [`Guest::start`], on a machine that DPDK can use: with an IOMMU, and with SSE 4.2.
+    pub fn start_with_iommu(
+        name: &'static str,
+        image: &Image,
+        accelerator: Accelerator,
+        nics: &[(Nic, Mac)],
+    ) -> Result<Self> {
+        Self::launch(name, image, accelerator, nics, true)
+    }
+
+    fn launch(
+        name: &'static str,
+        image: &Image,
+        accelerator: Accelerator,
+        nics: &[(Nic, Mac)],
+        has_iommu: bool,
+    ) -> Result<Self> {
         let mut qemu = programs::command("setpriv");
         qemu.args(["--pdeathsig", "KILL", programs::QEMU]).args(accelerator.arguments());
         qemu.args(["-m", "1024", "-nodefaults", "-no-user-config", "-no-reboot"]);
         qemu.args(["-display", "none", "-serial", "stdio", "-initrd", &image.initramfs.path()]);
-        qemu.args(["-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off tsc=reliable"]);
+        qemu.args(["-append", BOOT_PARAMETERS]);
+        if has_iommu {
+            qemu.args(["-machine", "q35", "-device", "intel-iommu,intremap=on,aw-bits=48"]);
+            qemu.args(
+                (accelerator == Accelerator::Tcg).then_some(["-cpu", "Nehalem"]).iter().flatten(),
+            );
+        }
         qemu.arg("-kernel").arg(&image.vmlinuz);
-        let taps = Vec::from_iter((0..macs.len()).map(|i| format!("{name}{i}")));
-        for (tap, mac) in taps.iter().zip(macs) {
+        let taps = Vec::from_iter((0..nics.len()).map(|i| format!("{name}{i}")));
+        for (tap, (nic, mac)) in taps.iter().zip(nics) {
             qemu.args(nic.arguments(tap, *mac));
         }
         // QEMU's monitor listens on an abstract socket, which only the lab's own network namespace
         // can reach.
         let monitor =
             format!("socket,id=monitor,path={name}-monitor,abstract=on,server=on,wait=off");
-        qemu.args(["-smp", nic.cores(), "-chardev", &monitor, "-mon", "chardev=monitor"]);
+        let cores = nics.first().map_or("1", |(nic, _)| nic.cores());
+        qemu.args(["-smp", cores, "-chardev", &monitor, "-mon", "chardev=monitor"]);
         let (reader, writer) = io::pipe().context("cannot make a pipe")?;
         qemu.stdin(Stdio::piped())
             .stdout(writer.try_clone().context("cannot share a pipe")?)

@@ -3,7 +3,7 @@
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use spillway::{Context, Result, sys};
 use std::fs::{self, File};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::{panic, thread};
 
 /// A network namespace. It lasts while this value, or a socket or a process in it, does.
@@ -38,6 +38,11 @@ impl Namespace {
             self.move_in()?;
             work()
         })
+    }
+
+    /// A path by which other processes can enter the namespace.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }
 
     /// Moves the calling thread into the namespace, and does not move it back.

@@ -8,6 +8,8 @@ mod capture;
 mod classifier;
 mod clock;
 mod doctor;
+#[cfg(feature = "dpdk")]
+mod dpdk;
 mod echo;
 mod episodes;
 mod faults;

@@ -75,7 +75,8 @@ impl Path<'_> {
             leaving.push(packet);
             self.sent += 1;
         }
-        self.outcome.most_under_way = self.outcome.most_under_way.max(self.sent - self.delivered);
+        self.outcome.most_under_way =
+            self.outcome.most_under_way.max(self.sent.saturating_sub(self.delivered));
     }
 
     fn enqueue(&mut self, packet: Packet) {

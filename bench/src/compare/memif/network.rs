@@ -16,6 +16,7 @@ use std::time::Duration;
 /// Frames under way in a closed loop: enough for both cores always to have a batch waiting.
 const WINDOW: usize = 512;
 pub(super) const HEADERS: usize = 64;
+const TRIAL_LEN: usize = 1002;
 const WARM_UP: Duration = Duration::from_millis(300);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -104,21 +105,22 @@ impl Network {
         self.leaving.extend(reply.and_then(|reply| self.cache.store(&reply)));
     }
 
-    /// Sends single frames of a flow of their own until one comes back, and a while longer, so that a
-    /// node has its address by then.
+    /// Sends single frames until one comes back, and a while longer, so that a node has its address by
+    /// then. They have a length and a receiver of their own, and so never count as data.
     fn wait_for_the_device(&mut self) -> Result<()> {
         let (deadline, mut arrived, mut returned) = (Time::now() + TIMEOUT, Vec::new(), 0);
+        let mut trial = Template::plain(TRIAL_LEN, NODE);
         for psn in 0.. {
             if Time::now() > deadline {
                 return Err(Error::new("no frame came back"));
             } else if returned > 20 {
                 break;
             }
-            self.leaving.extend(self.cache.store(self.template.set(255, 1, psn)));
+            self.leaving.extend(self.cache.store(trial.set(255, 1, psn)));
             self.flush();
             std::thread::sleep(Duration::from_millis(10));
             self.receive(&mut arrived);
-            returned += arrived.iter().filter(|it| self.is_data(it)).count();
+            returned += arrived.iter().filter(|it| it.wire_len() == TRIAL_LEN).count();
             arrived.drain(..).for_each(|packet| self.answer(packet));
         }
         Ok(())

@@ -24,6 +24,7 @@ use layout::Device;
 use recovery::{Comparison, Fault};
 use results::{Results, Run};
 use serde::Serialize;
+use spillway::port::dpdk;
 use spillway::{Error, Result};
 use std::fmt;
 use std::path::PathBuf;
@@ -77,6 +78,8 @@ enum Variant {
     Hosts,
     /// Run the node inside guests, on each kernel and NIC
     Kernels,
+    /// Run a node on DPDK in a guest, on each kernel, with two PCI NICs and BIRD
+    Dpdk,
 }
 
 impl Variant {
@@ -85,7 +88,11 @@ impl Variant {
     }
 
     fn has_transfers(self) -> bool {
-        !matches!(self, Self::Hosts | Self::Kernels)
+        !matches!(self, Self::Hosts | Self::Kernels | Self::Dpdk)
+    }
+
+    fn is_on_each_kernel(&self) -> bool {
+        matches!(self, Self::Kernels | Self::Dpdk)
     }
 }
 
@@ -98,6 +105,7 @@ impl fmt::Display for Variant {
 impl Flags {
     fn variants(&self) -> Vec<Variant> {
         let is_wanted = |variant: &Variant| match self.variant[..] {
+            [] if *variant == Variant::Dpdk && !dpdk::IS_LINKED => false,
             [] => !self.short || matches!(variant, Variant::Drop | Variant::Spill),
             _ => self.variant.contains(variant),
         };
@@ -161,7 +169,7 @@ impl Flags {
                 None if self.kernel.is_empty() => skipped.push(missing),
                 None => return Err(Error::new(missing).fix(FIX)),
             }
-            if !kernels.is_empty() && !self.variants().contains(&Variant::Kernels) {
+            if !kernels.is_empty() && !self.variants().iter().any(Variant::is_on_each_kernel) {
                 break;
             }
         }
@@ -175,6 +183,9 @@ impl Flags {
 
 pub(crate) fn run(flags: &Flags) -> Result<()> {
     guest::check_installed()?;
+    if flags.variant.contains(&Variant::Dpdk) {
+        dpdk::check_linked()?;
+    }
     let mut skipped = Vec::new();
     let kernels = flags.kernels(&mut skipped)?;
     privilege::leave_host_network()?;
@@ -193,6 +204,7 @@ pub(crate) fn run(flags: &Flags) -> Result<()> {
         runs,
         hosts,
         kernels: trials,
+        dpdk: Vec::new(),
         skipped,
         failures,
     };
@@ -216,9 +228,10 @@ fn measure(flags: &Flags, kernels: &[Kernel], results: &mut Results) -> Result<(
         Variant::Kernels => {
             kernels.len() * nics.len() * kernels::MTUS.len() * (1 + node_cases.len())
         }
+        Variant::Dpdk => kernels.len() * kernels::dpdk::STEPS,
         _ => cases.len(),
     };
-    let needs_hosts = variants != [Variant::Kernels];
+    let needs_hosts = !variants.iter().all(Variant::is_on_each_kernel);
     let progress =
         Progress::new(usize::from(needs_hosts) + variants.iter().map(steps).sum::<usize>());
     if needs_hosts {
@@ -258,6 +271,10 @@ fn measure(flags: &Flags, kernels: &[Kernel], results: &mut Results) -> Result<(
             let trials = kernels::run(guest, nic, &node_cases, &step, &mut results.skipped)?;
             results.kernels.extend(trials);
         }
+    }
+    for kernel in kernels.iter().filter(|_| variants.contains(&Variant::Dpdk)) {
+        let step = |doing: &str| progress.step(format!("dpdk: {}, {doing}", kernel.source));
+        results.dpdk.push(kernels::dpdk::run(kernel, results.accelerator, &step)?);
     }
     Ok(())
 }

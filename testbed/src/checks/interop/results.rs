@@ -3,7 +3,7 @@
 
 use super::Variant;
 use super::hosts::Counters;
-use super::kernels::Trial;
+use super::kernels::{Trial, dpdk::DpdkTrial};
 use super::recovery::Comparison;
 use super::transfer::Transfer;
 use crate::guest::Accelerator;
@@ -26,6 +26,8 @@ pub(super) struct Results {
     pub hosts: Vec<Comparison>,
     /// The results for each kernel, NIC and MTU.
     pub kernels: Vec<Trial>,
+    /// For each kernel, what a node on DPDK did. A step that fails there ends the run.
+    pub dpdk: Vec<DpdkTrial>,
     /// What could not be tried here, in sentences.
     pub skipped: Vec<String>,
     /// What went wrong, in sentences.
@@ -190,6 +192,13 @@ impl fmt::Display for Results {
             .iter()
             .filter(|table| !table.is_empty())
             .try_for_each(|table| writeln!(f, "{table}"))?;
+        for DpdkTrial { kernel, sent, returned, missed } in &self.dpdk {
+            writeln!(
+                f,
+                "DPDK on {kernel}: {returned} of {sent} packets came back; {missed} were counted \
+                 as missed while the node hung"
+            )?;
+        }
         self.skipped.iter().try_for_each(|text| writeln!(f, "skipped: {text}"))?;
         self.failures.iter().try_for_each(|text| writeln!(f, "FAILED: {text}"))?;
         if self.failures.is_empty() {

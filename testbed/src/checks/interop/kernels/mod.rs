@@ -1,6 +1,7 @@
 //! Runs the node inside a guest, to test it under load on other kernels and drivers.
 
 mod cases;
+pub(super) mod dpdk;
 mod rig;
 mod traffic;
 mod tunnels;

@@ -57,6 +57,11 @@ impl Rig {
         Ok(Self { guest, nic, switch, mtu: 0, rdma_mtu: 0, traffic, port, _bridge_port })
     }
 
+    /// Sends and receives on the cable to another of the guest's NICs from now on.
+    pub fn use_cable(&mut self, nic: usize) -> Result<()> {
+        RawPort::with_ring(&self.guest.cable_ends[nic].tap, RING).map(|port| self.port = port)
+    }
+
     pub fn set_mtu(&mut self, mtu: usize, rdma_mtu: usize) -> Result<()> {
         (self.mtu, self.rdma_mtu) = (mtu, rdma_mtu);
         self.guest.run(&format!("ip link set eth0 mtu {mtu} up")).map(drop)
@@ -129,6 +134,14 @@ impl Rig {
             rig.send_up_to((rig.traffic.returned + BURST).min(count));
             Ok(rig.traffic.sent == count)
         })
+    }
+
+    /// Sends `count` packets, whether or not they are taken in.
+    pub fn flood(&mut self, count: usize) {
+        for _ in 0..count / BURST {
+            self.send_up_to(self.traffic.sent + BURST);
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     fn send_up_to(&mut self, total: usize) {
