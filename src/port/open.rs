@@ -194,6 +194,16 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Every mode.
+    pub const ALL: [Self; 6] = [
+        Self::XdpZeroCopy,
+        Self::XdpNative,
+        Self::XdpGeneric,
+        Self::XdpSend,
+        Self::Packet,
+        Self::Dpdk,
+    ];
+
     /// Whether the NIC reads and writes the pool itself.
     pub fn is_zero_copy(self) -> bool {
         matches!(self, Self::XdpZeroCopy | Self::Dpdk)

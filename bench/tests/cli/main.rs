@@ -1,6 +1,8 @@
 //! Tests `spill-bench` through its command line.
 
 mod compare;
+#[cfg(feature = "dpdk")]
+mod dpdk;
 mod field;
 mod generate;
 mod inspect;

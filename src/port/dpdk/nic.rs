@@ -231,7 +231,7 @@ impl Nic {
     fn add_rule(&self, rule: &Rule) -> Result<usize> {
         let mut reason = std::ptr::null();
         // SAFETY: the port has started with that many queues, and the caller holds the lock.
-        let flow = unsafe { shim::spill_add_rule(self.port, self.queues, rule, &raw mut reason) };
+        let flow = unsafe { shim::spill_add_rule(self.port, rule, self.queues, &raw mut reason) };
         if flow.is_null() {
             // SAFETY: the call has pointed this at a C string that outlives it.
             let reason = unsafe { CStr::from_ptr(reason) }.to_string_lossy();

@@ -67,6 +67,7 @@ static int keep_nothing(struct rte_mempool *mempool __rte_unused) { return 0; }
 static unsigned count_nothing(const struct rte_mempool *mempool __rte_unused) { return 0; }
 
 // Unlike DPDK's own, this leaves no gap at page boundaries, and frees no object into the mempool.
+// NOLINTNEXTLINE(bugprone-easily-swappable-parameters): DPDK fixes them.
 static int lay_out(struct rte_mempool *mempool, unsigned count, void *start, rte_iova_t iova,
                    size_t len, rte_mempool_populate_obj_cb_t *add, void *argument) {
     for (size_t at = mempool->header_size; at < len; at += len / count) {
@@ -239,7 +240,7 @@ uint16_t spill_send(uint16_t port, uint16_t queue, const struct spill_packet *pa
 
 // Spreads the frames that match `rule` over the first `queues`. A pattern with no VLAN item matches
 // tagged frames too. On failure it returns NULL, and points `reason` at the driver's words.
-struct rte_flow *spill_add_rule(uint16_t port, uint16_t queues, const struct spill_rule *rule,
+struct rte_flow *spill_add_rule(uint16_t port, const struct spill_rule *rule, uint16_t queues,
                                 const char **reason) {
     const bool is_udp = rule->protocol == IPPROTO_UDP;
     struct rte_flow_item_ipv4 v4 = {.hdr.next_proto_id = rule->protocol};

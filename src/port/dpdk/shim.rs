@@ -90,7 +90,7 @@ functions! {
     ) -> u16;
     fn spill_send(port: u16, queue: u16, packets: *const Mbuf, count: u16) -> u16;
     fn spill_add_rule(
-        port: u16, queues: u16, rule: *const Rule, reason: *mut *const c_char
+        port: u16, rule: *const Rule, queues: u16, reason: *mut *const c_char
     ) -> *mut c_void;
     fn spill_remove_rule(port: u16, flow: *mut c_void);
 }
