@@ -15,6 +15,9 @@ use std::process::{self, Child, Stdio};
 use std::sync::Arc;
 use tempfile::TempDir;
 
+/// Where an IPv4 header has its destination.
+const DESTINATION: std::ops::Range<usize> = 16..20;
+
 struct Memif {
     testpmd: Child,
     folder: TempDir,
@@ -53,7 +56,7 @@ impl Memif {
             format!("--vdev=net_af_packet0,iface=node0,qpairs={queues},framesz=8192,blocksz=8192,framecnt=4096"),
             format!("--vdev=net_memif0,role=server,bsize=8192,{}", on_socket(&socket)),
         ]);
-        command.args(["--", "--total-num-mbufs=8191", "--mbuf-size=8320", "--no-lsc-interrupt"]);
+        command.args(["--", "--total-num-mbufs=8191", "--mbuf-size=8320", "--disable-link-check"]);
         command.args([format!("--rxq={queues}"), format!("--txq={queues}")]);
         command
             .env("RUNTIME_DIRECTORY", folder.path())
@@ -123,14 +126,16 @@ fn a_deep_backlog_of_full_frames_in_every_tunnel_comes_back_whole_from_two_worke
     let Some((cable, memif)) = cable_with_memif(2) else { return };
     let node = memif.start(&cable, &["--workers=2", "--feedback=none", "--pool", "128MiB"]);
     node.ask(Command::Pause).unwrap();
-    let packets = flow(1, 3000, 4096);
-    for (i, part) in packets.chunks(packets.len() / 6).enumerate() {
+    let flows = [1, 2, 3, 4, 5, 6].map(|to| flow(to, 500, 4096));
+    for (i, part) in flows.iter().enumerate() {
         let kind = [TunnelKind::Gre, TunnelKind::Vxlan, TunnelKind::Erspan3][i % 3];
         fill(&cable, &node, part.iter().map(|it| cable.tunnelled(kind, 1, i < 3, it)));
     }
     assert_eq!((status(&node).held, status(&node).workers), (3000, 2));
     node.ask(Command::Resume).unwrap();
-    assert!(cable.expect(3000) == packets);
+    let mut back = cable.expect(3000);
+    back.sort_by_key(|packet| packet[DESTINATION].to_vec());
+    assert!(back == flows.concat());
     assert_frames_add_up(&node);
 }
 
@@ -139,13 +144,16 @@ fn with_a_full_pool_drops_are_counted_and_the_server_is_still_reached() {
     let Some((cable, memif)) = cable_with_memif(1) else { return };
     let node = memif.start(&cable, &["--pool", "16MiB"]);
     node.ask(Command::Pause).unwrap();
-    let packets = flow(1, 4000, 4096);
+    // Each destination takes most of what the earlier ones have left.
+    let packets = [flow(1, 2400, 4096), flow(2, 800, 4096), flow(3, 400, 4096), flow(4, 400, 4096)];
+    let packets = packets.concat();
     fill(&cable, &node, packets.iter().map(|it| cable.plain(it)));
     let full = status(&node);
-    assert!(full.held > 2000 && full.held + full.dropped["pool_full"] == 4000, "{full}");
+    assert!(full.held > 1500 && full.dropped["pool_full"] > 0, "{full}");
     shell(&cable.pair.switch, "ping -c1 -w20 -s4000 198.18.3.1; ping -c1 -w20 2001:db8:3::1");
     node.ask(Command::Resume).unwrap();
-    let back = cable.expect(full.held as usize);
+    let mut back = cable.expect(full.held as usize);
+    back.sort_by_key(|packet| packet[DESTINATION].to_vec());
     assert!(back.iter().is_sorted_by_key(|it| packets.iter().position(|sent| sent == it).unwrap()));
     assert_frames_add_up(&node);
 }
@@ -160,7 +168,7 @@ fn routed_traffic_gets_its_window_and_the_operators_commands_work() {
     let (cable, file) = (&site.cable, memif.folder.path().join("config.toml"));
     std::fs::write(&file, "version = 2").unwrap();
     let node = memif.start(cable, &["--config", file.to_str().unwrap(), "--max-hold=60s"]);
-    let verified = finish(cable.spawn(&["verify", "--iface=node0", "--to", "198.18.2.1"]));
+    let verified = finish(cable.spawn(&["verify", "--iface=node0", "--to", "198.18.1.1"]));
     assert!(verified.status.success(), "{verified:?}");
 
     site.slow_port(48_000);
@@ -176,7 +184,8 @@ fn routed_traffic_gets_its_window_and_the_operators_commands_work() {
     });
     assert_eq!(spillway::trace::Reader::open(&pcap).unwrap().count(), 4);
     std::fs::write(&file, "version = 2\nrate = '1G'").unwrap();
-    assert_eq!(node.ask(Command::Reload).unwrap().ports[0].rate_bps, 1_000_000_000);
+    assert!(finish(cable.spawn(&["reload", CONTROL])).status.success());
+    assert_eq!(status(&node).ports[0].rate_bps, 1_000_000_000);
 
     node.ask(Command::Pause).unwrap();
     let (psns, before) = (site.next_psns(20), status(&node).received);

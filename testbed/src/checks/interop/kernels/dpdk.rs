@@ -66,20 +66,11 @@ pub(in crate::checks::interop) fn run(
     hand_nics_to_dpdk(&mut rig.guest)?;
     let config = MemoryFile::new(bird_config(true).as_bytes())?;
     let mut site = Site { router: start_router(&rig.switch, &config)?, rig };
-    site.start_node()?;
-    expect_refusal(&mut site.rig.guest, "--iface other --dpdk-device $A", "is in use")?;
-
-    progress("a backlog on each port");
-    site.rig.begin(Traffic::new(4, 4096, None));
-    [1, 0].into_iter().try_for_each(|port| site.carry_backlog(port))?;
-    let Traffic { sent, returned, .. } = site.rig.traffic;
-    progress("a lost carrier");
-    site.lose_carrier()?;
-    progress("a process that hangs");
-    let missed = site.hang()?;
-    progress("SIGKILL under a backlog");
-    site.kill()?;
-    Ok(DpdkTrial { kernel: release, sent, returned, missed })
+    site.try_all(release, progress).map_err(|error| {
+        let said =
+            site.rig.guest.run("timeout 20 spill-lab node status <>/tmp/lifeline; tail /tmp/log");
+        Error::new(format!("{error}\n{}", said.unwrap_or_default()))
+    })
 }
 
 fn boot(kernel: &Kernel, accelerator: Accelerator) -> Result<Guest> {
@@ -100,7 +91,7 @@ fn dpdk_drivers() -> Option<Vec<PathBuf>> {
     let folder = folders.find(|it| it.file_name().to_string_lossy().starts_with("pmds-"))?;
     let version = folder.file_name().to_string_lossy().replace("pmds-", "");
     let file = |name| folder.path().join(format!("librte_{name}.so.{version}"));
-    ["net_virtio", "net_vmxnet3"]
+    ["mempool_ring", "net_virtio", "net_vmxnet3"]
         .map(|it| Some(file(it)).filter(|it| it.exists()))
         .into_iter()
         .collect()
@@ -111,7 +102,8 @@ fn hand_nics_to_dpdk(guest: &mut Guest) -> Result<()> {
     guest.run(
         "A=$(grep -l 0x1af4 /sys/bus/pci/devices/*/vendor | cut -d/ -f6)
          B=$(grep -l 0x15ad /sys/bus/pci/devices/*/vendor | cut -d/ -f6)
-         echo 0 >/proc/sys/vm/nr_hugepages; ip link set eth0 up; modprobe tun",
+         echo 0 >/proc/sys/vm/nr_hugepages; ip link set eth0 up; modprobe tun
+         chmod 755 /; mkdir /var; ln -s /run /var/run",
     )?;
     expect_refusal(guest, "--iface eth0 --io dpdk", "--dpdk-device 0000:")?;
     expect_refusal(guest, FLAGS, "--bind vfio-pci")?;
@@ -158,6 +150,21 @@ fn start_router(switch: &End, config: &MemoryFile) -> Result<Child> {
 }
 
 impl Site {
+    fn try_all(&mut self, kernel: String, progress: &dyn Fn(&str)) -> Result<DpdkTrial> {
+        self.start_node()?;
+        expect_refusal(&mut self.rig.guest, "--iface other --dpdk-device $A", "is in use")?;
+        progress("a backlog on each port");
+        self.rig.begin(Traffic::new(4, 4096, None));
+        [0, 1].into_iter().try_for_each(|port| self.carry_backlog(port))?;
+        let Traffic { sent, returned, .. } = self.rig.traffic;
+        progress("a lost carrier");
+        self.lose_carrier()?;
+        progress("a process that hangs");
+        let missed = self.hang()?;
+        progress("SIGKILL under a backlog");
+        self.kill().map(|()| DpdkTrial { kernel, sent, returned, missed })
+    }
+
     /// Starts the node, gives the taps that it makes their addresses, and waits for both routes.
     fn start_node(&mut self) -> Result<()> {
         self.rig.spawn_node(FLAGS)?;
@@ -234,7 +241,7 @@ impl Site {
         self.wait_for_routes([false, false])?;
         let left = self.rig.guest.run(
             "until grep -q 'HugePages_Free: *64' /proc/meminfo; do sleep 0.1; done
-             ls /sys/class/net | grep spill; find /var/run/dpdk /run/dpdk /tmp/dpdk -mindepth 1 2>/dev/null; true",
+             ls /sys/class/net | grep spill; find /run/dpdk -mindepth 1 2>/dev/null; true",
         )?;
         if !left.is_empty() {
             return Err(Error::new(format!("a node that was killed left {left}")));
