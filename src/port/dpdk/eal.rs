@@ -13,7 +13,7 @@ use std::ffi::{CStr, CString};
 
 /// What DPDK needs besides the pool, mostly for the devices' rings.
 const OVERHEAD: u64 = 64 << 20;
-const HUGE_PAGE: u64 = 2 << 20;
+pub(super) const HUGE_PAGE: u64 = 2 << 20;
 
 pub(super) fn memory_for(pool: ByteCount) -> ByteCount {
     ByteCount((pool.0 + OVERHEAD).next_multiple_of(HUGE_PAGE))

@@ -9,6 +9,7 @@
 //! The mempool stores nothing. When a driver wants an empty mbuf or frees a sent one, it calls
 //! [`take`] or [`give`], which use the calling worker's own [`Cache`].
 
+use super::eal::HUGE_PAGE;
 use super::shim::{self, Mbuf};
 use crate::pool::{Cache, Packet, Pool, Span};
 use crate::port::{MAX_BATCH, Options};
@@ -36,7 +37,8 @@ thread_local! {
 pub(super) struct Mempool {
     pub pool: Arc<Pool>,
     raw: AtomicPtr<c_void>,
-    /// The frames that drivers have taken outside of any port's call: to fill their rings at first.
+    /// The frames that were withheld, and those that drivers have taken outside of any port's call,
+    /// to fill their rings at first.
     taken_at_start: AtomicIsize,
 }
 
@@ -84,11 +86,13 @@ impl Mempool {
         // SAFETY: the frames lie in the zone, and no packet has one yet.
         let raw = unsafe { shim::spill_mempool(start, frames, frame_len as c_uint, take, give) };
         if raw.is_null() {
-            return Err(Error::new("DPDK cannot lay its mbufs over the pool").fix(
-                "use a build of DPDK with cache lines of 64 bytes, and no mempool debugging",
+            return Err(Error::new("DPDK cannot make a mempool").fix(
+                "install its driver mempool_ring (on Debian, librte-meta-mempool), and use a build \
+                 with cache lines of 64 bytes and no mempool debugging",
             ));
         }
-        Ok(MEMPOOL.get_or_init(|| Self { pool, raw: raw.into(), taken_at_start: 0.into() }))
+        let taken_at_start = (if is_huge { withhold_split_frames(&pool) } else { 0 }).into();
+        Ok(MEMPOOL.get_or_init(|| Self { pool, raw: raw.into(), taken_at_start }))
     }
 
     pub fn raw(&self) -> *mut c_void {
@@ -118,6 +122,18 @@ impl Mempool {
         this.taken_at_start.fetch_add(loan.taken, Relaxed);
         outcome
     }
+}
+
+/// Takes the frames that lie in two huge pages out of use, and returns their number: one in 437 at MTU
+/// 4400. DPDK's own mempools have no such buffer, and some emulated NICs cannot send from one.
+fn withhold_split_frames(pool: &Arc<Pool>) -> isize {
+    let (mut cache, mut frames) = (Cache::new(pool), Vec::with_capacity(pool.frames()));
+    cache.top_up(&mut frames);
+    let page = |frame: u32, at: usize| (mbuf_address(pool, frame) - MBUF + at) as u64 / HUGE_PAGE;
+    frames.retain(|frame| page(*frame, 0) == page(*frame, pool.frame_len() - 1));
+    // SAFETY: they have just left the cache.
+    unsafe { cache.put(frames.iter().rev().copied()) };
+    (pool.frames() - frames.len()) as isize
 }
 
 impl Supply {

@@ -66,7 +66,7 @@ static int keep_nothing(struct rte_mempool *mempool __rte_unused) { return 0; }
 
 static unsigned count_nothing(const struct rte_mempool *mempool __rte_unused) { return 0; }
 
-// Unlike DPDK's own, this leaves no gap at page boundaries, and frees no object into the mempool.
+// Unlike DPDK's own, this puts an object in every frame, and frees none into the mempool.
 // NOLINTNEXTLINE(bugprone-easily-swappable-parameters): DPDK fixes them.
 static int lay_out(struct rte_mempool *mempool, unsigned count, void *start, rte_iova_t iova,
                    size_t len, rte_mempool_populate_obj_cb_t *add, void *argument) {
