@@ -60,6 +60,11 @@ pub struct XdpFeatures {
 }
 
 impl Driver {
+    /// Whether the interface is a PCI device, and not a virtual one such as a veth or a tap.
+    pub fn is_on_pci(&self) -> bool {
+        self.bus.contains(':')
+    }
+
     /// Asks the kernel about the driver of `interface`.
     pub fn of(interface: &Interface) -> Self {
         let (name, bus) = ethtool_driver(&interface.name).unwrap_or_default();

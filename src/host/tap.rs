@@ -12,9 +12,6 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// The MTU of a new tap. It has room for an RDMA MTU of 4,096 bytes inside any tunnel.
-const MTU: u32 = 4400;
-
 /// When the process ends, a tap that it made goes, and one that was there before loses its carrier.
 #[derive(Debug)]
 pub(crate) struct Tap {
@@ -25,6 +22,9 @@ pub(crate) struct Tap {
 }
 
 impl Tap {
+    /// The MTU of a new tap. It has room for an RDMA MTU of 4,096 bytes inside any tunnel.
+    pub const MTU: u32 = 4400;
+
     /// Attaches to the tap `name`, or makes it and brings it up. It has no carrier yet.
     pub fn open(name: &str, speed: Option<Rate>) -> Result<Self> {
         if name.len() >= libc::IFNAMSIZ || name.contains(['%', '/']) {
@@ -44,7 +44,8 @@ impl Tap {
         let tap = Self { file, name: name.into(), index: Interface::find(name)?.index, is_new };
         let mut outcome = tap.set_carrier(false).and_then(|()| tap.set_speed(speed));
         if is_new {
-            outcome = outcome.and_then(|()| tap.change(LinkFlags::Up, [LinkAttribute::Mtu(MTU)]));
+            outcome =
+                outcome.and_then(|()| tap.change(LinkFlags::Up, [LinkAttribute::Mtu(Self::MTU)]));
         }
         outcome.map(|()| tap).context(format!("cannot set up the tap {name}"))
     }

@@ -56,8 +56,8 @@ impl DpdkDevice {
 
     fn new(name: &str, device: &DeviceArguments) -> Result<Self> {
         Self::check(name, Some(device))?;
-        let speed = device.pci.map_or(Some(VIRTUAL_SPEED), PciAddress::bandwidth);
-        let tap = (!is_behind(name, device)).then(|| Tap::open(name, speed)).transpose()?;
+        let tap =
+            (!is_behind(name, device)).then(|| Tap::open(name, device.speed())).transpose()?;
         Ok(Self { arguments: device.clone(), tap: tap.map(Arc::new) })
     }
 
@@ -86,6 +86,21 @@ impl DpdkDevice {
     /// The NUMA node that the device is attached to, if it is known.
     pub(super) fn numa_node(&self) -> Option<u32> {
         self.arguments.pci?.numa_node()
+    }
+}
+
+impl DeviceArguments {
+    /// The tap that a node would make for this device.
+    pub fn new_tap(&self, name: &str) -> Interface {
+        let mut tap = Interface::default();
+        (tap.name, tap.mtu, tap.speed) = (name.into(), Tap::MTU as usize, self.speed());
+        (tap.rx_queues, tap.tx_queues) = (1, 1);
+        tap
+    }
+
+    /// The device's speed, as far as it is known before DPDK has started.
+    fn speed(&self) -> Option<Rate> {
+        self.pci.map_or(Some(VIRTUAL_SPEED), PciAddress::bandwidth)
     }
 }
 

@@ -20,7 +20,8 @@ pub(super) fn io_path(system: &SystemInfo) -> Vec<Verdict> {
     let time = measured.map_or(cost::packet_time(mode), Duration::from_nanos);
     let rate = cost::worker_rate(time, cost::full_packet_len(mtu));
     let link = system.settings.rate.or(system.interface.speed).filter(|link| *link > rate);
-    let workers = link.map(|link| format!(", and {link} takes {}", link.bps().div_ceil(rate.bps())));
+    let workers =
+        link.map(|link| format!(", and {link} takes {}", link.bps().div_ceil(rate.bps())));
     let finding = format!(
         "{mode} at MTU {mtu}; one worker, and so one queue pair, carries {} {}{}",
         if measured.is_some() { "a measured" } else { "an estimated" },
@@ -63,14 +64,14 @@ fn expected_mode(system: &SystemInfo) -> Option<Mode> {
 /// How to avoid the copy, if `mode` has one and the interface is a NIC.
 fn faster(system: &SystemInfo, mode: Mode) -> Option<String> {
     let (name, driver) = (&system.interface.name, &system.driver);
-    if mode.is_zero_copy() || system.interface.is_stacked() || !driver.bus.contains(':') {
+    if mode.is_zero_copy() || system.interface.is_stacked() || !driver.is_on_pci() {
         return None;
     }
-    let rate_at = |mtu| {
-        rounded(cost::worker_rate(cost::packet_time(Mode::Dpdk), cost::full_packet_len(mtu)))
-    };
+    let rate_at =
+        |mtu| rounded(cost::worker_rate(cost::packet_time(Mode::Dpdk), cost::full_packet_len(mtu)));
     let package = if IS_LINKED { "" } else { "install spillway-dpdk, and " };
-    let how = match (cost::best_mode(&driver.name, system.interface.max_frame_len()), &*driver.name) {
+    let how = match (cost::best_mode(&driver.name, system.interface.max_frame_len()), &*driver.name)
+    {
         (Mode::XdpZeroCopy, _) => "use AF_XDP with zero-copy, on Linux 6.6 or later".into(),
         (_, "mlx5_core") => format!(
             "{package}pass --io dpdk; or, for {} on AF_XDP, give the hosts an RDMA MTU of 2048, \

@@ -1,6 +1,7 @@
 //! `spill-node doctor`: checks whether a server and an interface are fit to run a node. It only
 //! reads: nothing is attached, sent or changed.
 
+mod io_path;
 mod network;
 mod server;
 mod system;
@@ -13,6 +14,8 @@ use crate::protocol::finding::{Finding, Grade, Verdict, ok, problem, warning};
 use crate::settings::ConfigSources;
 use clap::Args;
 use serde::Serialize;
+use spillway::port::Io;
+use spillway::port::dpdk::DeviceArguments;
 use spillway::units::ByteCount;
 use spillway::{Error, Result};
 use std::fmt;
@@ -21,9 +24,10 @@ use system::SystemInfo;
 
 type Check = fn(&SystemInfo) -> Vec<Verdict>;
 
-const CHECKS: [(&str, Check); 20] = [
+const CHECKS: [(&str, Check); 21] = [
     ("kernel", server::kernel),
     ("link", network::link),
+    ("io_path", io_path::io_path),
     ("driver", network::driver),
     ("driver_limits", |it| vec![it.nic().driver_limits()]),
     ("stacking", |it| vec![it.nic().stacking()]),
@@ -44,6 +48,13 @@ const CHECKS: [(&str, Check); 20] = [
     ("settings", server::settings),
 ];
 
+/// The checks that say nothing about a node on DPDK.
+const ONLY_FOR_XDP: [&str; 7] =
+    ["kernel", "driver", "driver_limits", "queues", "offloads", "xdp_program", "rx_skew"];
+/// Those that also say nothing if DPDK drives the NIC alone, and the interface is a tap.
+const ONLY_FOR_KERNEL_DRIVERS: [&str; 5] =
+    ["stacking", "pfc", "roce_engine", "moderation", "forwarding"];
+
 #[derive(Args)]
 pub(crate) struct Flags {
     /// The interface that faces the switch
@@ -56,6 +67,12 @@ pub(crate) struct Flags {
     /// running node's, or else the default of `run`]
     #[arg(long, value_name = "SIZE")]
     pool: Option<ByteCount>,
+    /// Check for a node with this --io [default: as in the config file, or else auto]
+    #[arg(long, value_name = "KIND")]
+    io: Option<Io>,
+    /// Check for a node that gives this device to DPDK
+    #[arg(long, value_name = "DEVARGS")]
+    dpdk_device: Option<DeviceArguments>,
     /// Check the NIC's PFC settings for traffic with this DSCP
     #[arg(long, value_name = "N", default_value_t = nic::USUAL_DSCP, value_parser = clap::value_parser!(u8).range(0..64))]
     dscp: u8,
@@ -84,7 +101,12 @@ impl Diagnosis {
         let findings = |(check, run): (&'static str, Check)| {
             run(system).into_iter().map(move |verdict| Finding { check, verdict })
         };
-        let findings = CHECKS.into_iter().flat_map(findings).collect();
+        let applies = |(check, _): &(&str, Check)| match system.settings.io() {
+            Io::Dpdk if ONLY_FOR_XDP.contains(check) => false,
+            _ if system.has_tap() && ONLY_FOR_KERNEL_DRIVERS.contains(check) => false,
+            _ => *check != "link" || system.exists,
+        };
+        let findings = CHECKS.into_iter().filter(applies).flat_map(findings).collect();
         Self { version: 1, iface: system.interface.name.clone(), findings }
     }
 
@@ -96,6 +118,7 @@ impl Diagnosis {
 pub(crate) fn run(flags: &Flags) -> Result<()> {
     let sources =
         ConfigSources::from_file(flags.config.clone()).with("iface", flags.iface.as_ref());
+    let sources = sources.with("io", flags.io).with("dpdk_device", flags.dpdk_device.as_ref());
     let settings = sources.with("pool", flags.pool.map(|pool| pool.0)).settings_of_some_ports()?;
     let diagnosis = Diagnosis::of(&SystemInfo::take(settings, flags.dscp)?);
     spillway::report(&diagnosis, flags.json)?;

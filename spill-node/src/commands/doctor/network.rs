@@ -1,7 +1,7 @@
 //! Checks the interface and its driver, and looks for anything else on the server that could take
 //! the node's packets.
 
-use super::{Grade, SystemInfo, Verdict, ok, or_else, problem, server, warning};
+use super::{SystemInfo, Verdict, ok, or_else, problem, server, warning};
 use spillway::host::{Interface, OwnTunnel};
 use spillway::port::{Io, XdpMode, ZeroCopy};
 
@@ -31,11 +31,12 @@ pub(super) fn driver(system: &SystemInfo) -> Vec<Verdict> {
         system.interface.max_frame_len().div_ceil(spillway::port::max_single_buffer()) as u32;
     let lacks = |is_forced: bool, finding: String, fix: &str| match is_forced {
         true => problem(finding + ", which the settings insist on", fix),
-        false => warning(finding, fix),
+        // The check `io_path` says what that costs, and what would be faster.
+        false => ok(finding),
     };
     let wants_zero_copy = system.settings.zero_copy == ZeroCopy::On;
     let wants_native = wants_zero_copy || system.settings.xdp_mode == XdpMode::Native;
-    let better = "for speed, use a NIC and a kernel that have it at this MTU, or lower the MTU";
+    let better = "use a NIC and a kernel that have it at this MTU, or lower the MTU";
     vec![match (system.driver.xdp, &system.node) {
         _ if system.interface.is_stacked() && wants_native => {
             lacks(true, format!("{name} has no native XDP for AF_XDP"), "serve the NICs below it")
@@ -183,15 +184,11 @@ pub(super) fn forwarding(system: &SystemInfo) -> Vec<Verdict> {
     let Some(error) = system.settings.duplication(&system.interface) else {
         return vec![ok("the server will not send a second copy of the node's packets")];
     };
-    let lacks_xdp = [server::kernel, server::capabilities, server::locked_memory]
-        .iter()
-        .any(|check| check(system).iter().any(|it| it.status != Grade::Ok));
-    vec![
-        match system.settings.io() == Io::Packet || system.settings.io() == Io::Auto && lacks_xdp {
-            true => problem(error.cause(), error.remedy().unwrap_or_default()),
-            false => ok("the server forwards IP, but will not see the node's packets"),
-        },
-    ]
+    let io = system.settings.io();
+    vec![match !io.may_be_xdp() || io == Io::Auto && server::lacks_xdp(system) {
+        true => problem(error.cause(), error.remedy().unwrap_or_default()),
+        false => ok("the server forwards IP, but will not see the node's packets"),
+    }]
 }
 
 pub(super) fn tunnels(system: &SystemInfo) -> Vec<Verdict> {

@@ -1,10 +1,10 @@
 //! Checks the server: its kernel, its memory, and this user's privileges.
 
-use super::{SystemInfo, Verdict, ok, or_else, problem, warning};
+use super::{Grade, SystemInfo, Verdict, ok, or_else, problem, warning};
 use crate::settings::Cores;
 use rustix::thread::CapabilitySet as Caps;
 use spillway::pool::HugePages;
-use spillway::port::{Io, max_single_buffer};
+use spillway::port::{Io, dpdk, max_single_buffer};
 
 const AS_SERVICE: &str = "run it as root or as the packaged service";
 
@@ -13,9 +13,17 @@ const AS_SERVICE: &str = "run it as root or as the packaged service";
 pub(super) fn no_xdp(system: &SystemInfo, why: String, fix: &str) -> Verdict {
     match system.settings.io() {
         Io::Xdp => problem(format!("{why}, and --io is xdp"), fix),
-        Io::Packet => ok(format!("{why}, but --io is packet")),
-        _ => warning(format!("{why}, so a node would use packet sockets, which are slower"), fix),
+        io @ (Io::Packet | Io::Dpdk) => ok(format!("{why}, but --io is {io}")),
+        Io::Auto => {
+            warning(format!("{why}, so a node would use packet sockets, which are slower"), fix)
+        }
     }
+}
+
+/// Whether something rules out AF_XDP.
+pub(super) fn lacks_xdp(system: &SystemInfo) -> bool {
+    let checks = [kernel, capabilities, locked_memory];
+    checks.iter().flat_map(|check| check(system)).any(|it| it.status != Grade::Ok)
 }
 
 pub(super) fn kernel(system: &SystemInfo) -> Vec<Verdict> {
@@ -54,7 +62,10 @@ pub(super) fn capabilities(system: &SystemInfo) -> Vec<Verdict> {
         () if !lacking.is_empty() && system.is_served => {
             ok(format!("{finding}, but a node is running"))
         }
-        () if !has(Caps::NET_RAW) => problem(finding, fix),
+        () if !has(Caps::NET_RAW) || system.has_tap() && !has(Caps::NET_ADMIN) => {
+            problem(finding, fix)
+        }
+        () if system.settings.io() == Io::Dpdk => ok("this user may use DPDK"),
         () if !lacking.is_empty() => no_xdp(system, finding, &fix),
         () if system.is_in_user_namespace => {
             no_xdp(system, "a user namespace may not use BPF".into(), AS_SERVICE)
@@ -92,7 +103,10 @@ pub(super) fn locked_memory(system: &SystemInfo) -> Vec<Verdict> {
 }
 
 pub(super) fn huge_pages(system: &SystemInfo) -> Vec<Verdict> {
-    let (pool, free) = (system.settings.pool(), system.free_huge_pages);
+    let (settings, free) = (&system.settings, system.free_huge_pages);
+    let is_dpdk = settings.io() == Io::Dpdk;
+    let pool = if is_dpdk { dpdk::huge_pages_needed(settings.pool()) } else { settings.pool() };
+    let has_nic = settings.dpdk_device.first().is_none_or(|it| it.is_pci());
     let fix = format!("sysctl vm.nr_hugepages={}", pool.0.div_ceil(2 << 20));
     vec![match system.settings.machine.huge_pages {
         HugePages::Off => ok("--huge-pages is off"),
@@ -101,6 +115,9 @@ pub(super) fn huge_pages(system: &SystemInfo) -> Vec<Verdict> {
         HugePages::On => {
             problem(format!("--huge-pages is on, but only {free} are free for {pool}"), fix)
         }
+        _ if is_dpdk && system.is_served => ok("the running node has taken those that it needs"),
+        _ if is_dpdk && has_nic => problem(format!("DPDK needs {pool}, and {free} are free"), fix),
+        _ if is_dpdk => ok("a virtual device needs none"),
         _ if system.has_transparent_huge_pages => {
             ok("too few reserved ones are free, and transparent ones stand in")
         }

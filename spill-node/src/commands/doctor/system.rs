@@ -9,6 +9,8 @@ use crate::settings::Settings;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 use spillway::host::{self, Driver, Interface, OwnTunnel};
+use spillway::port::Io;
+use spillway::port::dpdk::DpdkDevice;
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::fs::read_to_string;
@@ -17,6 +19,8 @@ use std::path::Path;
 pub(super) struct SystemInfo {
     pub settings: Settings,
     pub interface: Interface,
+    /// False for a tap that the node has yet to make. `interface` then says what the tap will be.
+    pub exists: bool,
     pub driver: Driver,
     /// The NICs under a bond or a VLAN device.
     pub below: Vec<(Interface, Driver)>,
@@ -50,7 +54,9 @@ impl SystemInfo {
                 Error::new("doctor looks at one interface at a time").fix("name one with --iface")
             );
         };
-        let interface = Interface::find(name)?;
+        let (found, device) = (Interface::find(name), settings.dpdk_device.first());
+        let exists = found.is_ok();
+        let interface = found.or_else(|error| device.map(|it| it.new_tap(name)).ok_or(error))?;
         let is_served = daemon::is_claimed(&interface);
         let control = settings
             .control
@@ -68,7 +74,10 @@ impl SystemInfo {
         // Check the kernel's memory only if no node is running and the pool fits. A running node
         // already has its memory, and `locked_memory` reports a pool that does not fit.
         let has_room = !is_served && host::free_memory() >= settings.pool;
+        let uses_dpdk = settings.io() == Io::Dpdk && !is_served;
+        let device = (&interface.name, settings.dpdk_device.first());
         let obstacles = [
+            uses_dpdk.then(|| DpdkDevice::check(device.0, device.1).err()).flatten(),
             settings.machine.try_cores().err(),
             metrics.and_then(Result::err),
             ((!settings.anycast.is_empty() || !settings.routes.serve.is_empty())
@@ -77,11 +86,13 @@ impl SystemInfo {
             (options.check_rings(&interface).err())
                 .or_else(|| options.check_kernel_memory(&interface).err().filter(|_| has_room)),
         ];
-        let obstacles = obstacles.into_iter().flatten().chain(settings.misfits(0, &interface));
+        let misfits = if exists { settings.misfits(0, &interface) } else { Vec::new() };
+        let obstacles = obstacles.into_iter().flatten().chain(misfits);
         Ok(Self {
             obstacles: obstacles.collect(),
             driver: Driver::of(&interface),
             below: nic::below(&interface),
+            exists,
             dscp,
             is_served,
             node,
@@ -112,6 +123,11 @@ impl SystemInfo {
     pub fn nic(&self) -> Nic<'_> {
         let Self { settings, interface, driver, dscp, .. } = self;
         Nic { settings, interface, driver, dscp: *dscp }
+    }
+
+    /// Whether DPDK drives the device alone, so that the interface is only a tap.
+    pub fn has_tap(&self) -> bool {
+        !self.settings.dpdk_device.is_empty() && !self.driver.is_on_pci()
     }
 
     /// The kernel's major and minor version.

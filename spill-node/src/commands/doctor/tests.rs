@@ -29,6 +29,7 @@ fn healthy() -> SystemInfo {
         settings: settings(&[]),
         dscp: 26,
         interface,
+        exists: true,
         driver,
         below: Vec::new(),
         is_served: false,
@@ -121,9 +122,9 @@ fn each_fault_gets_one_finding_with_its_fix() {
         (|it| it.interface.is_up = false, "link", Grade::Problem, "ip link set eth2 up"),
         (
             |it| it.driver.xdp.as_mut().unwrap().zero_copy_buffers = 1,
-            "driver",
+            "io_path",
             Grade::Warning,
-            "lower the MTU",
+            "pass --io dpdk; or, for 67 Gbit/s on AF_XDP, give the hosts an RDMA MTU of 2048",
         ),
         (|it| it.interface.mtu = 1500, "mtu", Grade::Warning, "mtu 4400"),
         (|it| it.interface.rx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
@@ -207,4 +208,34 @@ fn a_bond_is_judged_by_the_nics_below_it() {
         "{}",
         verdicts[0].finding
     );
+}
+
+#[test]
+fn each_nic_is_told_its_path_its_rate_and_what_would_be_faster() {
+    let said = |driver: &str, zero_copy_buffers, mtu, flags: &[&str]| {
+        let mut system = SystemInfo { settings: settings(flags), ..healthy() };
+        (system.driver.name, system.interface.mtu) = (driver.into(), mtu);
+        system.driver.xdp.as_mut().unwrap().zero_copy_buffers = zero_copy_buffers;
+        let Verdict { finding, fix, .. } = io_path::io_path(&system).remove(0);
+        format!("{finding}. {}", fix.unwrap_or_default())
+    };
+    let copying = said("bnxt_en", 0, 4400, &[]);
+    assert!(copying.starts_with("xdp-native-copy at MTU 4400;"), "{copying}");
+    assert!(copying.contains("17 Gbit/s, and 100 Gbit/s takes 7 workers. for about 133 Gbit/s"));
+    assert!(copying.ends_with("--dpdk-device 0000:3b:00.0"), "{copying}");
+    assert!(
+        said("mlx5_core", 1, 2400, &[]).ends_with("67 Gbit/s, and 100 Gbit/s takes 2 workers. ")
+    );
+    assert!(said("ice", 8, 4400, &[]).starts_with("xdp-native-zero-copy"));
+    assert!(said("mlx5_core", 1, 4400, &["--io=dpdk"]).ends_with("an estimated 133 Gbit/s. "));
+}
+
+#[test]
+fn under_dpdk_a_nic_needs_huge_pages_and_no_xdp() {
+    let mut system = SystemInfo { settings: settings(&["--io=dpdk"]), ..healthy() };
+    (system.kernel, system.lacks_af_xdp) = ("5.4.0".into(), true);
+    let findings = Diagnosis::of(&system).findings.into_iter();
+    let faults = Vec::from_iter(findings.filter(|it| it.verdict.status != Grade::Ok));
+    let [Finding { check: "huge_pages", verdict }] = &faults[..] else { panic!("not one fault") };
+    assert_eq!(verdict.fix.as_deref(), Some("sysctl vm.nr_hugepages=160"));
 }
