@@ -85,16 +85,6 @@ impl Host {
     /// The most networks that [`Host::allowing`] takes.
     pub const MAX_SOURCES: usize = 1024;
 
-    /// A host that has no ports, and takes tunnels and grants from anyone.
-    pub fn read() -> Result<Self> {
-        Self::read_with(&[])
-    }
-
-    /// Like [`Host::read`], as if the server also had the addresses in `more`.
-    pub fn read_with(more: &[Address]) -> Result<Self> {
-        Self::of(&[], more).map(|host| Self { sources: vec![Source::ANY], ..host })
-    }
-
     /// Asks the kernel about the calling thread's network namespace, for a node on `ports`. Tunnels
     /// and grants may come from the subnets of those ports, and of the devices above them. The
     /// addresses in `more` count as the server's too, but are never chosen as a marker's source.

@@ -110,7 +110,7 @@ pub struct Options {
     pub sending_queues: usize,
     /// Whether an idle AF_XDP port polls the driver itself, instead of waiting for an interrupt.
     pub busy_poll: bool,
-    /// The networks that deflected traffic and feedback may come from. An empty list allows all.
+    /// The networks that tunnels and grants may come from, besides the interfaces' own subnets.
     pub allow_from: Vec<Prefix>,
     /// Under DPDK, the device for each interface. Without any, DPDK finds them by the interfaces.
     pub dpdk_devices: Vec<DpdkDevice>,
@@ -321,7 +321,7 @@ pub fn open(
     progress: &mut dyn FnMut(ByteCount),
 ) -> Result<Opened> {
     check(interfaces, options)?;
-    let host = Arc::new(Host::read()?.allowing(&options.allow_from));
+    let host = Arc::new(Host::of(interfaces, &[])?.allowing(&options.allow_from));
     let mut opened = match options.io {
         Io::Packet => packet::open(interfaces, options, &host, progress)?,
         Io::Dpdk => dpdk::open(interfaces, options, &host, progress)?,

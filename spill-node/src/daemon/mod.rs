@@ -33,7 +33,7 @@ use crate::settings::{ConfigSources, Settings};
 use anycast::Anycast;
 use async_signal::{Signal, Signals};
 use routes::Routes;
-use spillway::host::{Interface, free_memory, netlink};
+use spillway::host::{Driver, Interface, free_memory, netlink};
 use spillway::port::dpdk::DpdkDevice;
 use spillway::port::{self, Mode, retry_while_busy};
 use spillway::units::ByteCount;
@@ -90,9 +90,13 @@ fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
     let opened = port::open(&interfaces, &options, &mut progress(settings.pool()))?;
     // DPDK has now given each tap its device's MAC, speed and carrier.
     let interfaces = if opened.mode == Mode::Dpdk { find_interfaces()? } else { interfaces };
-    if opened.mode == Mode::Packet {
-        interfaces.iter().find_map(|it| settings.duplication(it)).map_or(Ok(()), Err)?;
-    }
+    // A NIC that DPDK shares with the kernel has a packet socket too.
+    let has_packet_socket = |it: &&Interface| match opened.mode {
+        Mode::Dpdk => Driver::of(it).is_on_pci(),
+        mode => mode == Mode::Packet,
+    };
+    let mut sharing = interfaces.iter().filter(has_packet_socket);
+    sharing.find_map(|it| settings.duplication(it)).map_or(Ok(()), Err)?;
     // Each worker needs a socket that can send on every interface.
     let senders = if opened.mode.is_xdp() { options.sending_queues } else { usize::MAX };
     let worker_count = opened.ports.iter().map(Vec::len).fold(senders, usize::min);

@@ -51,6 +51,7 @@ pub(crate) fn notes(settings: &Settings, interface: &Interface) -> Vec<String> {
         .into_iter()
         .filter(|it| it.status != Grade::Ok || has_dcb);
     let others = [nic.stacking(), nic.driver_limits(), nic.spare_queues()].into_iter();
+    let others = others.filter(|_| settings.io() != spillway::port::Io::Dpdk);
     let others = others.chain(nic.of_hardware(&below, Nic::roce_engine));
     let note = |Verdict { finding, fix, .. }| {
         let fix = fix.map(|fix| format!("; fix: {fix}")).unwrap_or_default();

@@ -3,17 +3,19 @@
 //! The rules cover only what comes in bulk: RoCE, and tunnels to the server. They outlive a process
 //! that hangs, so they must never match ARP, ND, BGP or BFD, by which the node then fails open.
 
-use crate::host::Host;
+use crate::host::{Host, MacOwner};
 use crate::wire::{Address, Roce, protocol, vxlan};
 use std::collections::BTreeSet;
 
 /// The frames that one rule takes. The layout is that of `struct spill_rule`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
 pub(super) struct Rule {
+    mac: [u8; 6],
     destination: [u8; 16],
-    is_ipv4: bool,
+    has_mac: bool,
     has_destination: bool,
+    is_ipv4: bool,
     protocol: u8,
     /// It counts only for UDP.
     udp_port: u16,
@@ -22,32 +24,36 @@ pub(super) struct Rule {
 const TUNNELS: [(u8, u16); 4] =
     [(protocol::GRE, 0), (protocol::IPV4, 0), (protocol::IPV6, 0), (protocol::UDP, vxlan::PORT)];
 
-/// An address on which one of the server's own tunnel devices listens gets no rule. The kernel then
-/// sees all tunnels to it, and the packet socket picks out the node's.
 pub(super) fn rules(host: &Host) -> BTreeSet<Rule> {
-    let roce = [true, false].map(|is_ipv4| Rule {
-        destination: [0; 16],
-        is_ipv4,
-        has_destination: false,
-        protocol: protocol::UDP,
-        udp_port: Roce::PORT,
-    });
-    let tunnels_to = |to: Address| {
-        let (destination, is_ipv4, has_destination) = (to.0, to.is_ipv4(), true);
-        TUNNELS.map(|(protocol, udp_port)| Rule {
-            destination,
-            is_ipv4,
-            has_destination,
-            protocol,
-            udp_port,
-        })
+    roce(host).chain(host.addresses_without_tunnels().flat_map(tunnels_to)).collect()
+}
+
+/// RoCE for any MAC, or only for the server's if containers share the port and have RoCE of their own.
+fn roce(host: &Host) -> impl Iterator<Item = Rule> {
+    let any = Rule { protocol: protocol::UDP, udp_port: Roce::PORT, ..Rule::default() };
+    let (containers, own): (Vec<_>, _) =
+        host.macs.iter().partition(|it| *it.1 == MacOwner::Container);
+    let rules = match containers.is_empty() {
+        true => vec![any],
+        false => {
+            own.into_iter().map(|(mac, _)| Rule { mac: mac.0, has_mac: true, ..any }).collect()
+        }
     };
-    host.addresses_without_tunnels().flat_map(tunnels_to).chain(roce).collect()
+    rules.into_iter().flat_map(|rule| [true, false].map(|is_ipv4| Rule { is_ipv4, ..rule }))
+}
+
+/// An address on which one of the server's own tunnel devices listens gets no such rules. The kernel
+/// then sees all tunnels to it, and the packet socket picks out the node's.
+fn tunnels_to(to: Address) -> [Rule; 4] {
+    let (destination, is_ipv4) = (to.0, to.is_ipv4());
+    let rule = Rule { destination, has_destination: true, is_ipv4, ..Rule::default() };
+    TUNNELS.map(|(protocol, udp_port)| Rule { protocol, udp_port, ..rule })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::Mac;
 
     const OWN: [u8; 4] = [198, 18, 3, 2];
     const WITH_OWN_TUNNEL: [u8; 4] = [198, 18, 3, 3];
@@ -60,6 +66,13 @@ mod tests {
                 && (!rule.has_destination || Address(rule.destination) == to.into())
                 && (rule.protocol, rule.udp_port) == (protocol, port)
         })
+    }
+
+    #[test]
+    fn a_container_on_the_port_keeps_its_roce() {
+        let macs = [(Mac([2; 6]), MacOwner::Steered), (Mac([4; 6]), MacOwner::Container)];
+        let rules = rules(&Host { macs: macs.into_iter().collect(), ..Host::default() });
+        assert!(rules.len() == 2 && rules.iter().all(|it| it.has_mac && it.mac == [2; 6]));
     }
 
     #[test]

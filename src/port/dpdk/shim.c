@@ -45,8 +45,8 @@ struct spill_drops {
 };
 
 struct spill_rule {
-    uint8_t destination[16];
-    bool is_ipv4, has_destination;
+    uint8_t mac[6], destination[16];
+    bool has_mac, has_destination, is_ipv4;
     uint8_t protocol;
     uint16_t udp_port;
 };
@@ -243,6 +243,12 @@ uint16_t spill_send(uint16_t port, uint16_t queue, const struct spill_packet *pa
 struct rte_flow *spill_add_rule(uint16_t port, const struct spill_rule *rule, uint16_t queues,
                                 const char **reason) {
     const bool is_udp = rule->protocol == IPPROTO_UDP;
+    struct rte_flow_item_eth ethernet = {0};
+    struct rte_flow_item_eth ethernet_mask = {0};
+    if (rule->has_mac) {
+        memcpy(&ethernet.hdr.dst_addr, rule->mac, sizeof(rule->mac));
+        memset(&ethernet_mask.hdr.dst_addr, UINT8_MAX, sizeof(rule->mac));
+    }
     struct rte_flow_item_ipv4 v4 = {.hdr.next_proto_id = rule->protocol};
     struct rte_flow_item_ipv4 v4_mask = {.hdr.next_proto_id = UINT8_MAX};
     struct rte_flow_item_ipv6 v6 = {.hdr.proto = rule->protocol};
@@ -256,7 +262,7 @@ struct rte_flow *spill_add_rule(uint16_t port, const struct spill_rule *rule, ui
     const struct rte_flow_item_udp udp = {.hdr.dst_port = rte_cpu_to_be_16(rule->udp_port)};
     const struct rte_flow_item_udp udp_mask = {.hdr.dst_port = UINT16_MAX};
     const struct rte_flow_item pattern[] = {
-        {.type = RTE_FLOW_ITEM_TYPE_ETH},
+        {RTE_FLOW_ITEM_TYPE_ETH, &ethernet, NULL, &ethernet_mask},
         rule->is_ipv4 ? (struct rte_flow_item){RTE_FLOW_ITEM_TYPE_IPV4, &v4, NULL, &v4_mask}
                       : (struct rte_flow_item){RTE_FLOW_ITEM_TYPE_IPV6, &v6, NULL, &v6_mask},
         {is_udp ? RTE_FLOW_ITEM_TYPE_UDP : RTE_FLOW_ITEM_TYPE_END, &udp, NULL, &udp_mask},

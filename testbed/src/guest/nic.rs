@@ -45,15 +45,6 @@ impl Nic {
         matches!(self, Self::Virtio | Self::VirtioMq)
     }
 
-    /// How many receive buffers the driver keeps when an XDP program is attached, on all queues.
-    pub fn buffers_kept_under_xdp(self) -> usize {
-        match self {
-            Self::Virtio => 1024,
-            Self::VirtioMq => 4 * 1024,
-            Self::Vmxnet3 | Self::Igb => 0,
-        }
-    }
-
     /// Whether a node gets zero-copy with it, in the kernel of this `release`, such as `6.12.38-amd64`.
     pub fn has_zero_copy(self, release: &str) -> bool {
         let numbers = release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u32>);
