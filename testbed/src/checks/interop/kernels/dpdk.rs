@@ -20,7 +20,7 @@ const NICS: [Nic; 2] = [Nic::Virtio, Nic::Vmxnet3];
 const BACKLOG: usize = 5000;
 const FLAGS: &str = "--iface spill0 --iface spill1 --dpdk-device $A --dpdk-device $B \
     --pool 64MiB --feedback auto --serve 198.18.2.0/24 --worker-rate 10G";
-const BIRD: &str = "protocol device {}
+const BIRD: &str = "log \"/tmp/bird.log\" all; protocol device {}
     protocol bfd { interface \"*\" { interval 500 ms; multiplier 6; }; }
     template bgp session { bfd on; hold time 240; graceful restart off; connect delay time 1;
       connect retry time 1; error wait time 1, 2; ipv4 { import all; export where source ~ [RTS_INHERIT]; }; }";
