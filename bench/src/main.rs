@@ -11,6 +11,8 @@ mod pace;
 mod parse;
 mod playlist;
 mod ports;
+#[cfg(test)]
+mod reference;
 mod replay;
 mod target;
 mod throughput;

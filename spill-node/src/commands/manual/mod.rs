@@ -5,7 +5,7 @@ mod help;
 mod tables;
 
 pub use help::{Group, parse, with_short_help};
-pub use tables::{commands, reference, split_default, table};
+pub use tables::{commands, reference, split_default, table, values};
 
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;

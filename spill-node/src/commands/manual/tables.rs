@@ -5,6 +5,10 @@ use crate::protocol::status::KERNEL_DROPS;
 use crate::settings::{self, RELOADABLE};
 use clap::{Arg, Command};
 use reinjector::DropReason;
+use std::collections::BTreeMap;
+
+/// A description of up to this many characters is repeated wherever it applies.
+const SHORT: usize = 40;
 
 /// A table in Markdown, in whose cells any text stays text.
 pub fn table<const N: usize>(
@@ -66,39 +70,48 @@ fn settings() -> String {
     flags.chunk_by(|a, b| a.get_help_heading() == b.get_help_heading()).map(section).collect()
 }
 
-/// A section for each of a program's commands. Flags that an earlier command has in the same words
-/// are only named.
+/// A section for each of a program's commands. A flag that an earlier command has in the same words
+/// is only named, unless its description is shorter than a link.
 pub fn commands(program: &Command) -> String {
-    let mut text = String::new();
-    let mut earlier =
-        Vec::from_iter(settings::keys().iter().map(|it| (flag_row(it), "settings".to_owned())));
+    let (mut text, mut earlier) = (String::new(), Vec::<([String; 3], String)>::new());
+    let settings = Vec::from_iter(settings::keys().iter().map(flag_row));
     for command in program.get_subcommands().filter(|it| !it.is_hide_set()) {
         let name = format!("{} {}", program.get_name(), command.get_name());
-        let about = command.get_long_about().or(command.get_about());
-        text += &format!(
-            "### {name}\n\n{}\n\n",
-            sentences(&about.cloned().unwrap_or_default().to_string())
-        );
-        let (mut own, mut shared) = (Vec::new(), Vec::new());
+        let about = command.get_long_about().or(command.get_about()).cloned().unwrap_or_default();
+        text += &format!("### {name}\n\n{}\n\n", sentences(&about.to_string()));
+        let (mut own, mut shared) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for row in command.get_arguments().filter(|it| !it.is_hide_set()).map(flag_row) {
-            match earlier.iter().find(|(known, _)| *known == row) {
-                Some((_, anchor)) if anchor == "settings" && name == "spill-node run" => {}
-                Some((_, anchor)) => shared.push(format!("[{}](#{anchor})", row[0])),
+            match earlier.iter().find(|(known, _)| *known == row && row[2].len() > SHORT) {
+                _ if name == "spill-node run" && settings.contains(&row) => {}
+                Some((_, other)) => shared.entry(other.clone()).or_default().push(row[0].clone()),
                 None => own.push(row),
             }
         }
-        if name == "spill-node run" {
-            shared.push("the [settings](#settings)".into());
-        }
-        earlier.extend(own.iter().map(|row| (row.clone(), name.replace(' ', "-"))));
+        earlier.extend(own.iter().map(|row| (row.clone(), name.clone())));
         if !own.is_empty() {
             text += &table(["Flag", "Default", "Meaning"], own);
         }
-        if !shared.is_empty() {
-            text += &format!("It takes {}.\n\n", shared.join(", "));
+        for (other, flags) in shared {
+            let (anchor, flags) = (other.replace(' ', "-"), flags.join(", "));
+            text += &format!("As for [`{other}`](#{anchor}): {flags}.\n\n");
+        }
+        if name == "spill-node run" {
+            text += "Its other flags are the [settings](#settings).\n\n";
         }
     }
     text
+}
+
+/// A sentence that lists a flag's or a key's values, each with its description if it has one.
+pub fn values(values: &[(String, String)]) -> String {
+    let value = |(name, about): &(String, String)| match &about[..] {
+        "" => String::new(),
+        about => format!(" `{name}`: {}", sentences(about)),
+    };
+    let names = Vec::from_iter(values.iter().map(|(name, _)| format!("`{name}`"))).join(", ");
+    let is_any_bare = values.iter().any(|(_, about)| about.is_empty());
+    let list = if is_any_bare { format!(" One of {names}.") } else { String::new() };
+    list + &String::from_iter(values.iter().map(value))
 }
 
 /// A flag's usage, default and meaning.
@@ -114,13 +127,10 @@ fn flag_row(flag: &Arg) -> [String; 3] {
     let value = flag.get_value_names().filter(|_| takes_value).map(|names| names[0].to_string());
     let usage = flag.get_long().map(|it| format!("--{it}")).into_iter().chain(value);
     let choices = flag.get_possible_values().into_iter().filter(|it| !it.is_hide_set());
-    let choices = choices.filter(|_| takes_value).map(|choice| match choice.get_help() {
-        Some(help) => format!(" `{}`: {}", choice.get_name(), sentences(&help.to_string())),
-        None => format!(" `{}`", choice.get_name()),
-    });
-    let choices = Some(String::from_iter(choices)).filter(|it| !it.is_empty());
-    let meaning =
-        sentences(&meaning) + &choices.map(|it| format!(" Values:{it}")).unwrap_or_default();
+    let choices = Vec::from_iter(choices.filter(|_| takes_value).map(|choice| {
+        (choice.get_name().into(), choice.get_help().cloned().unwrap_or_default().to_string())
+    }));
+    let meaning = sentences(&meaning) + &values(&choices);
     [format!("`{}`", Vec::from_iter(usage).join(" ")), default, meaning]
 }
 
