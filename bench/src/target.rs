@@ -18,7 +18,7 @@ pub(crate) struct Target {
     /// The node's IP address. Its MAC is found by ARP or NDP, and tunnels are sent to it
     #[arg(long, value_name = "ADDR")]
     pub to: Option<Address>,
-    /// The source address of tunnels [default: the interface's]
+    /// The source address of tunnels [default: the interface's, or else the node's own]
     #[arg(long, value_name = "ADDR", requires = "to")]
     pub from: Option<Address>,
     /// The MAC to send to, instead of looking it up
@@ -44,7 +44,8 @@ impl Target {
         let mut mac = self.dst_mac;
         if let Some(to) = self.to {
             let from = source(self.from, interface, to)?;
-            addressing.endpoints = Some((from, to));
+            // A node takes tunnels from its own subnet, of which `to` is the one address known here.
+            addressing.endpoints = Some((if from.ip().is_unspecified() { to } else { from }, to));
             mac = Some(mac.map_or_else(|| resolve(interface, from, to, self.vlan), Ok)?);
         }
         // The source is the interface's own MAC, so that the node's returned frames arrive here.
@@ -76,8 +77,7 @@ pub(crate) fn parse_wrapping(text: &str) -> Result<Wrapping> {
 }
 
 /// Returns `given`, or else the interface's address that shares the longest prefix with `to`. If
-/// the interface has none, it returns the unspecified address, which a node on the same link
-/// accepts.
+/// the interface has none, it returns the unspecified address, from which ARP and NDP may ask.
 fn source(given: Option<Address>, interface: &Interface, to: Address) -> Result<Address> {
     let distance = |own: &Address| u128::from_be_bytes(own.0) ^ u128::from_be_bytes(to.0);
     let own = interface.addresses.iter().copied().filter(|own| own.is_ipv4() == to.is_ipv4());

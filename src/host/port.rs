@@ -9,6 +9,9 @@ use crate::{Context, Result};
 use foldhash::HashMap;
 use netlink_packet_route::link::LinkMessage;
 
+/// With this many neighbours, a port forgets those that the kernel has forgotten.
+const MOST_REMEMBERED: usize = 4096;
+
 /// The kernel's tables, read at about one moment.
 #[derive(Default)]
 pub(super) struct Tables {
@@ -119,5 +122,11 @@ impl Port {
             Some(MacMove { vlans: key.0, from, to })
         };
         self.moves = earlier.neighbours.iter().filter_map(moved).collect();
+        // The kernel forgets a neighbour when the carrier drops, which is when a router is replaced.
+        if earlier.neighbours.len() < MOST_REMEMBERED {
+            for (key, mac) in &earlier.neighbours {
+                self.neighbours.entry(*key).or_insert(*mac);
+            }
+        }
     }
 }

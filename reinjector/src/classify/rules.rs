@@ -1,6 +1,6 @@
 //! The settings, and the facts about the server, that decide what becomes of a frame.
 
-use crate::config::{Config, Feedback, MarkerSources};
+use crate::config::{Config, Feedback};
 use crate::queue::QueueKey;
 use spillway::host::Host;
 use spillway::wire::{Address, Encapsulation, Ethernet, Mac, Tenant};
@@ -12,7 +12,6 @@ pub(crate) struct Rules {
     /// The index of this port among the node's ports, and its MAC.
     pub port: usize,
     pub own: Mac,
-    pub addresses: MarkerSources,
     pub host: Arc<Host>,
     /// The switches that have sent grants, the latest to begin first.
     pub granting: VecDeque<Address>,
@@ -33,13 +32,7 @@ impl Rules {
     /// The address that markers for `receiver` come from, on these `vlans`.
     pub fn source_toward(&self, vlans: Tenant, receiver: Address) -> Option<Address> {
         let given = self.config.marker_sources.of_family(receiver.is_ipv4());
-        given
-            .or_else(|| self.host.marker_source(self.port, vlans, receiver))
-            .or(self.marker_source(receiver.is_ipv4()))
-    }
-
-    pub fn marker_source(&self, is_ipv4: bool) -> Option<Address> {
-        self.config.marker_sources.of_family(is_ipv4).or(self.addresses.of_family(is_ipv4))
+        given.or_else(|| self.host.marker_source(self.port, vlans, receiver))
     }
 
     /// Whether there is any address to send markers of this family from.

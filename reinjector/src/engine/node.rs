@@ -44,7 +44,6 @@ impl Node {
                 config: config.clone(),
                 port,
                 own: mac,
-                addresses: Default::default(),
                 host: Arc::default(),
                 granting: VecDeque::with_capacity(Rules::MAX_GRANTING),
             }),

@@ -83,12 +83,6 @@ impl Engine {
         (rules.own, rules.host) = (mac, Arc::clone(host));
     }
 
-    /// Like [`Self::set_host`], for a host that does not know the interface's `addresses`.
-    pub fn set_interface(&mut self, mac: Mac, addresses: crate::MarkerSources, host: &Arc<Host>) {
-        self.set_host(mac, host);
-        self.classifier.rules_mut().addresses = addresses;
-    }
-
     /// Swaps the engine's tap with `other`, if `other` holds a tap or the engine's tap has
     /// finished. The caller can thus allocate and free taps on another thread.
     pub fn exchange_tap(&mut self, other: &mut Option<Box<dyn Tap>>) {

@@ -3,7 +3,6 @@
 use crate::logging::Throttle;
 use crate::settings::{ASSUMED_SPEED, Settings};
 use log::Level;
-use reinjector::MarkerSources;
 use spillway::host::{Host, Interface, InterfaceDrops};
 use spillway::port::Mode;
 use spillway::units::Rate;
@@ -47,13 +46,6 @@ impl ServedInterface {
 
     pub fn rate(&self, settings: &Settings) -> Rate {
         settings.rate.unwrap_or(self.speed)
-    }
-
-    /// The interface's addresses that can be the source of markers. Anycast addresses are left out,
-    /// because the replies could go to other nodes.
-    pub fn marker_sources(&self, settings: &Settings) -> MarkerSources {
-        let addresses = self.current.addresses.iter().copied();
-        MarkerSources::among(addresses.filter(|it| !settings.anycast.contains(it)))
     }
 
     /// Describes any change to the interface that may make the node miss packets until it restarts.

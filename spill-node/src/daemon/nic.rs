@@ -4,6 +4,7 @@
 use crate::protocol::finding::{Grade, Verdict, ok, problem, warning};
 use crate::settings::Settings;
 use spillway::host::{Dcb, Driver, Interface};
+use spillway::port::Io;
 use spillway::{Error, Result};
 use std::time::Duration;
 
@@ -33,9 +34,14 @@ pub(crate) fn below(interface: &Interface) -> Vec<(Interface, Driver)> {
     interface.lower_devices.iter().flat_map(|name| Interface::find(name)).flat_map(nics).collect()
 }
 
-/// Fails if a NIC would take the node's packets for itself, which no counter of the node would show.
+/// Fails if a NIC would take the node's packets for itself, or if the server would forward them too.
+/// No counter of the node would show either.
 pub(crate) fn refuse_unfit(settings: &Settings, interface: &Interface) -> Result<()> {
     let (driver, below) = (Driver::of(interface), below(interface));
+    // Under DPDK, a NIC that keeps its kernel driver shows the kernel whatever is not RoCE.
+    if settings.io() == Io::Dpdk && driver.name != "tun" {
+        settings.duplication(interface).map_or(Ok(()), Err)?;
+    }
     Nic { settings, interface, driver: &driver, dscp: USUAL_DSCP }.refuse_unfit(&below)
 }
 

@@ -29,7 +29,7 @@ impl Settings {
         (!self.observe && !forwarding.is_empty()).then(|| {
             let off = Vec::from_iter(forwarding.iter().map(|key| format!("{key}=0"))).join(" ");
             Error::new(format!(
-                "the server forwards IP on {name}, so on packet sockets it sends a second copy of each routed packet"
+                "the server forwards IP on {name}, so without AF_XDP it would send a second copy of routed packets"
             ))
             .fix(format!("sysctl -w {off}"))
         })

@@ -21,8 +21,9 @@ fn held_packets_go_to_the_mac_that_the_router_has_announced_since() {
     shell(router, greet);
     node.ask(Command::Pause).unwrap();
     site.send(&node, 0..300, TTL);
+    shell(&site.cable.pair.node, "ip neighbour flush all");
     shell(router, "ip link set switch0 address 02:00:00:00:03:aa; ping -c1 -W20 198.18.3.1");
-    // The node has seen the kernel's news by the time it answers a second request.
+    // The node takes the kernel's news and a request in random order, if both are waiting.
     (0..20).for_each(|_| drop(status(&node)));
     node.ask(Command::Resume).unwrap();
     site.expect(&node, 0..300, TTL);

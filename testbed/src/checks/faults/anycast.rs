@@ -19,7 +19,8 @@ use std::thread::sleep;
 use std::time::Instant;
 
 const ANYCAST: [u8; 4] = [198, 18, 255, 1];
-const FLAG: &str = "--anycast=198.18.255.1";
+/// The switch is a router away, and so in none of the nodes' subnets.
+const FLAGS: [&str; 2] = ["--anycast=198.18.255.1", "--allow-from=198.18.1.254"];
 const NODE_CONFIG: &str = include_str!("../../../../packaging/routing/bird.conf");
 const ROUTER: &str = "
 router id 198.18.1.1;
@@ -52,7 +53,7 @@ impl Fixture {
             self.start(
                 index,
                 &veth.far,
-                &[&[FLAG][..], if index == 0 { flags } else { &[] }].concat(),
+                &[&FLAGS[..], if index == 0 { flags } else { &[] }].concat(),
             )?;
             let config = NODE_CONFIG.replace("198.18.3.", &format!("198.18.{number}."));
             self.start_routing(Routing::Bird, &server, &config)?;
@@ -87,7 +88,7 @@ pub(super) fn killed(fixture: &mut Fixture) -> Result<String> {
     let took = start.elapsed().as_millis();
     fixture.losing_nothing(|fixture| {
         fixture.wait_for_delivery()?;
-        fixture.start(0, &veths[0].far, &[FLAG])?;
+        fixture.start(0, &veths[0].far, &FLAGS)?;
         fixture.until_used(&veths[0], true)
     })?;
     Ok(format!("it held {held}; its route went within {took} ms, and the others then lost nothing"))
