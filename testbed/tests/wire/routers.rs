@@ -75,7 +75,7 @@ fn a_container_gets_its_own_roce_on_a_macvlan_a_bridge_or_a_route() {
         container.namespace = Namespace::new().unwrap().into();
         let netns =
             format!("/proc/{}/fd/{}", std::process::id(), container.namespace.as_fd().as_raw_fd());
-        let node = cable.start(&[]);
+        let _node = cable.start(&[]);
         let setup = setup.replace("MAC", &CONTAINER.to_string()).replace("NETNS", &netns);
         shell(
             &cable.pair.node,
