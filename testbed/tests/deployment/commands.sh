@@ -59,3 +59,15 @@ stop_unit() {
 }
 
 signal_unit() { kill "-$1" "$(< "/run/${2%@*}.pid")"; }
+
+# Starts FRR as root, with these daemons beside zebra.
+start_frr() {
+  echo 'root:x:0:0::/:' > /etc/passwd
+  printf '%s\n' root:x:0: frrvty:x:1:root > /etc/group
+  mount -t tmpfs none /var/tmp
+  mkdir /run/frr /etc/frr
+  touch /etc/frr/vtysh.conf
+  for daemon in zebra "$@"; do
+    "/usr/lib/frr/$daemon" -d -u root -g root -f /dev/null --vty_port 0 >> /run/log 2>&1
+  done
+}

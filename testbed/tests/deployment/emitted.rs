@@ -35,6 +35,7 @@ fn traffic_survives_the_loss_of_a_port_a_daemon_and_a_server_and_a_spare_takes_o
     }
     let [first, second, spare] = &servers;
 
+    fabric.switch.run("systemctl start bird");
     deploy(&fabric.switch, "near");
     fabric.expect(&ways([0; 4]));
     deploy(first, SERVERS[0]);

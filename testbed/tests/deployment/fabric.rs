@@ -20,7 +20,9 @@ const TTL: u8 = 64;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Way<'a> {
     Direct,
-    /// Through the node on this port of the switch.
+    /// Through a node, however the switch chose it.
+    ThroughAny,
+    /// Through the node on this port of the switch, by table 100.
     Through(&'a str),
 }
 
@@ -47,7 +49,6 @@ impl Fabric {
         let [wan, from] = attach(&switch, wan, &remote, &[sender]);
         let [_, to] = attach(&switch, "rack", &rack, receivers);
         switch.run("sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.all.rp_filter=1");
-        switch.run("systemctl start bird");
         let address = |network: u8| Address::from([198, 18, network, 1]);
         let header = Ethernet::new(wan.mac, from.mac, address(sender).ether_type());
         Some(Self {
@@ -67,10 +68,11 @@ impl Fabric {
         let deadline = Instant::now() + TIMEOUT;
         let is_met = |(&to, &way): (&Address, &Way<'_>)| match way {
             Way::Direct => self.burst(to, 1),
+            Way::ThroughAny => self.burst(to, 2),
             Way::Through(port) => self.steered_ports(to) == [port] && self.burst(to, 2),
         };
         while !self.receivers.iter().zip(wanted).all(is_met) {
-            let routes = || self.switch.run("birdc show route table all; birdc show protocols");
+            let routes = || self.switch.run("ip rule; ip route show table all; cat /run/log");
             assert!(Instant::now() < deadline, "traffic never went {wanted:?}:\n{}", routes());
             std::thread::sleep(Duration::from_millis(50));
         }

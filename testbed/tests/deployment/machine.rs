@@ -19,6 +19,7 @@ const BOOT: &str = r#"
     mount -t tmpfs none /run
     mkdir /etc/bird /etc/spillway /run/bird
     mkfifo /run/never
+    touch /run/log
     echo 'udp 17 UDP' > /etc/protocols
     echo 'router id 198.18.0.1; protocol device {}' > /etc/bird/bird.conf
     cp "$0/systemd/spill-node.toml" /etc/spillway

@@ -3,5 +3,6 @@
 mod emitted;
 mod fabric;
 mod machine;
+mod manual;
 #[path = "../wire/switch_socket.rs"]
 mod switch_socket;

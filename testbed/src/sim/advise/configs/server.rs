@@ -133,13 +133,16 @@ impl<'a> Server<'a> {
         );
         let preferred = match Vec::from_iter(port.networks.iter().map(|it| it.0.to_string())) {
             networks if networks.is_empty() => String::new(),
-            networks => format!(" if net ~ [ {} ] then bgp_med = 0;", networks.join(", ")),
+            networks => format!("    if net ~ [ {} ] then bgp_med = 0;\n", networks.join(", ")),
         };
         format!(
             "protocol bgp {name} from to_switch {{\n  \
                local {own} as {SERVER_AS};\n  \
                neighbor {switch} as {SWITCH_AS};\n  \
-               {family} {{ export filter {{ bgp_med = {med};{preferred} accept; }}; }};\n\
+               {family} {{ export filter {{\n    \
+                 bgp_med = {med};\n{preferred}    \
+                 if dest = RTD_UNICAST then accept; else reject;\n  \
+               }}; }};\n\
              }}"
         )
     }
