@@ -43,10 +43,12 @@ impl<'a> Server<'a> {
     pub fn all_at(plan: &'a Plan<'a>, switch: usize) -> Vec<Self> {
         let nodes = plan.all(Kind::Node).filter(|&it| plan.own_port(it).peer == switch);
         let nodes = Vec::from_iter(nodes);
-        nodes.chunks(plan.settings.node_ports.into()).map(|it| Self::new(plan, it)).collect()
+        let name = |number| format!("{}-node{number}", plan.topology.devices[switch].name);
+        let servers = nodes.chunks(plan.settings.node_ports.into()).zip(1..);
+        servers.map(|(nodes, number)| Self::new(plan, name(number), nodes)).collect()
     }
 
-    fn new(plan: &'a Plan<'a>, nodes: &[usize]) -> Self {
+    fn new(plan: &'a Plan<'a>, name: String, nodes: &[usize]) -> Self {
         let ports = Vec::from_iter(nodes.iter().map(|&node| ServerPort::new(plan, node)));
         let mut networks = Vec::<(Prefix, Option<Rate>)>::new();
         for &(network, rate) in ports.iter().flat_map(|port| &port.networks) {
@@ -55,8 +57,6 @@ impl<'a> Server<'a> {
                 None => networks.push((network, Some(rate))),
             }
         }
-        let first = &plan.topology.devices[nodes[0]].name;
-        let name = first.strip_suffix("-1").filter(|_| nodes.len() > 1).unwrap_or(first).into();
         Self { plan, name, ports, networks, is_spare: false }
     }
 
@@ -106,7 +106,9 @@ impl<'a> Server<'a> {
             format!("rate = \"{}\"", mbit(plan.line_rate(node))),
             format!("max_hold = \"{}ms\"", engine.max_hold.as_micros() as f64 / 1e3),
         ];
-        lines.extend(plan.worker_rate(node).map(|it| format!("worker_rate = \"{}\"", mbit(it))));
+        // A node knows its own I/O path, so only a cost that the scenario states overrides it.
+        let worker_rate = plan.settings.span_of("node_cost").and(plan.worker_rate(node));
+        lines.extend(worker_rate.map(|it| format!("worker_rate = \"{}\"", mbit(it))));
         lines.extend(engine.ecn.map(|thresholds| format!("ecn = \"{thresholds}\"")));
         lines.extend(engine.window.map(|it| format!("window = \"{}KB\"", it.0 as f64 / 1e3)));
         text(lines)

@@ -17,14 +17,16 @@ pub(super) struct Switch<'a> {
 impl<'a> Switch<'a> {
     /// Every switch that steers.
     pub fn all(plan: &'a Plan<'a>) -> Vec<Self> {
-        let spare_links = (plan.scenario.links.len()..).step_by(plan.settings.node_ports.into());
-        let switch = |(&device, first_link): (&usize, _)| {
+        let mut links = plan.scenario.links.len();
+        let switch = |&device: &usize| {
             let mut servers = Server::all_at(plan, device);
             let name = format!("{}-spare", plan.topology.devices[device].name);
-            servers.push(Server::spare(name, &servers, first_link));
+            let spare = Server::spare(name, &servers, links);
+            links += spare.ports.len();
+            servers.push(spare);
             Self { plan, device, servers }
         };
-        plan.policies.keys().zip(spare_links).map(switch).collect()
+        plan.policies.keys().map(switch).collect()
     }
 
     pub fn name(&self) -> &str {
