@@ -18,8 +18,10 @@ pub(in crate::checks::interop) const STEPS: usize = 5;
 const NICS: [Nic; 2] = [Nic::Virtio, Nic::Vmxnet3];
 /// The packets that the node holds at once on each port: 21 MB, and several times any ring.
 const BACKLOG: usize = 5000;
+/// The served network is not the receivers'. They answer no ping while the lab waits for the guest's
+/// console, for which the node would rightly withdraw it.
 const FLAGS: &str = "--iface spill0 --iface spill1 --dpdk-device $A --dpdk-device $B \
-    --pool 64MiB --feedback auto --serve 198.18.2.0/24 --worker-rate 10G";
+    --pool 64MiB --feedback auto --serve 198.18.9.0/24 --worker-rate 10G";
 const BIRD: &str = "log \"/tmp/bird.log\" all; protocol device {}
     protocol bfd { interface \"*\" { interval 500 ms; multiplier 6; }; }
     template bgp session { bfd on; hold time 240; graceful restart off; connect delay time 1;
