@@ -18,6 +18,7 @@ mod memory;
 pub mod netlink;
 mod port;
 mod routes;
+mod shortcut;
 mod sources;
 mod stacking;
 mod tap;
@@ -35,6 +36,7 @@ pub use marker_sources::is_routable;
 pub use memory::{MemoryBudget, free_huge_pages, free_memory};
 pub use port::MacMove;
 pub use routes::LeasedRoutes;
+pub(crate) use shortcut::Shortcut;
 pub(crate) use sources::Source;
 pub(crate) use tap::Tap;
 

@@ -24,6 +24,7 @@ impl Time {
     }
 
     /// The moment `nanos` after the clock's start.
+    #[inline]
     pub const fn from_nanos(nanos: u64) -> Self {
         Self(nanos)
     }

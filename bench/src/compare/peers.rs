@@ -48,8 +48,19 @@ impl Peer {
 
 /// A DPDK program that needs no huge pages, touches no device, and leaves no files.
 pub(super) fn dpdk(program: impl AsRef<OsStr>, bench: &Bench, cores: &str) -> Command {
+    dpdk_on(program, bench, cores, false)
+}
+
+/// Like [`dpdk`], on huge pages if `is_huge`.
+pub(super) fn dpdk_on(
+    program: impl AsRef<OsStr>,
+    bench: &Bench,
+    cores: &str,
+    is_huge: bool,
+) -> Command {
     let mut command = Command::new(program);
     command.env("RUNTIME_DIRECTORY", bench.scratch.path()).arg(format!("--lcores={cores}"));
-    command.args(["--no-huge", "--no-pci", "--no-shconf", "--no-telemetry"]);
+    command.args(if is_huge { &["--in-memory"][..] } else { &["--no-huge", "--no-shconf"] });
+    command.args(["--no-pci", "--no-telemetry"]);
     command
 }

@@ -32,6 +32,7 @@ pub(super) struct Found<'a> {
 /// A running device. It closes when its ports and the attachment are gone.
 pub(in crate::port) struct Nic {
     pub(super) port: u16,
+    pub(super) mac: Mac,
     queues: u16,
     device: DpdkDevice,
     takes_frames: bool,
@@ -116,10 +117,12 @@ impl<'a> Found<'a> {
             mtu: mtu.min(self.description.max_mtu.into()) as u16,
             is_isolated: self.device.tap.is_none(),
         };
+        let is_new = self.device.tap.as_ref().is_some_and(|tap| tap.is_new);
+        let mac = if is_new { Mac(self.description.mac) } else { self.interface.mac };
         let (takes_frames, state, of_other_protocols) =
             (options.intake != Intake::Nothing, Mutex::default(), AtomicU64::new(0));
         let nic =
-            Nic { port, queues, device: self.device, takes_frames, state, of_other_protocols };
+            Nic { port, mac, queues, device: self.device, takes_frames, state, of_other_protocols };
         let nic = Arc::new(nic);
         // SAFETY: the port exists, and the mempool lasts as long as the process.
         checked(unsafe { shim::spill_configure(port, &raw mut setup) }).map_err(|error| {
@@ -130,7 +133,6 @@ impl<'a> Found<'a> {
             failure(&name, "start", &error, "start a memif server before its client")
         })?;
         if let Some(tap) = nic.tap() {
-            let mac = if tap.is_new { Mac(self.description.mac) } else { self.interface.mac };
             // SAFETY: the port has started, and the call reads six bytes.
             checked(unsafe { shim::spill_admit(port, &mut mac.0.clone(), options.promiscuous) })
                 .map_err(|error| failure(&name, "set up", &error, "try --no-promiscuous"))?;

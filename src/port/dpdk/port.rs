@@ -3,7 +3,7 @@
 use super::Nic;
 use super::mempool::Supply;
 use super::shim::{self, Mbuf};
-use crate::host::{Host, Tap, Verdict};
+use crate::host::{Host, Shortcut, Tap, Verdict};
 use crate::pool::{Cache, Packet};
 use crate::port::{Counters, Intake, MAX_BATCH, Options, Port};
 use crate::wire::{Ethernet, ether_type};
@@ -33,6 +33,7 @@ pub(super) struct DpdkPort {
     supply: Supply,
     path: HostPath,
     host: Arc<Host>,
+    shortcut: Shortcut,
     intake: Intake,
     batch: usize,
     received: Vec<Mbuf>,
@@ -65,6 +66,7 @@ impl DpdkPort {
             supply,
             path,
             host: Arc::clone(host),
+            shortcut: Shortcut::new(host, nic.mac),
             intake: options.intake,
             batch: options.batch,
             received: Vec::with_capacity(MAX_BATCH),
@@ -111,7 +113,8 @@ impl DpdkPort {
 
     #[inline]
     fn verdict(&self, frame: &[u8]) -> Verdict {
-        if self.intake == Intake::Everything { Verdict::Node } else { self.host.verdict(frame) }
+        let is_taken = self.shortcut.is_routed(frame) || self.intake == Intake::Everything;
+        if is_taken { Verdict::Node } else { self.host.verdict(frame) }
     }
 
     #[cold]
@@ -225,7 +228,9 @@ impl Port for DpdkPort {
     }
 
     fn set_host(&mut self, host: &Arc<Host>) {
-        self.host = Arc::clone(host);
+        if !Arc::ptr_eq(&self.host, host) {
+            (self.host, self.shortcut) = (Arc::clone(host), Shortcut::new(host, self.nic.mac));
+        }
         if let HostPath::Kernel(socket) = &mut self.path {
             socket.set_host(host);
         }

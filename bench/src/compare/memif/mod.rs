@@ -15,13 +15,19 @@ use super::{Bench, peers};
 use network::Outcome;
 use spill_lab::{End, Namespace, NodeProcess, Pair};
 use spill_node::{Command as NodeCommand, Status};
-use spillway::host::pin_thread;
+use spillway::host::{free_huge_pages, pin_thread};
+use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 
 const CLIENT: &str = "net_memif0,role=client,zero-copy=yes";
+/// Rings of 256 frames, for a backlog. With the default of 1,024 the network's process works on more
+/// memory than its caches hold, and cannot copy a backlog out while it also sends.
+const SHORT_RINGS: &str = "rsize=8";
+/// The huge pages that both ends of the link take together, if they are reserved.
+const HUGE_PAGES: ByteCount = ByteCount(1 << 30);
 /// The sizes of `testpmd`'s bursts, of which a pilot run picks the best.
 pub(super) const BURSTS: [u32; 3] = [32, 64, 128];
 
@@ -39,6 +45,7 @@ impl Drop for Process {
 struct Link<'a> {
     bench: &'a Bench,
     namespace: Arc<Namespace>,
+    has_huge_pages: bool,
     said: Lines<BufReader<ChildStdout>>,
     _network: Process,
 }
@@ -46,11 +53,12 @@ struct Link<'a> {
 impl<'a> Link<'a> {
     /// Starts the network, which waits for a client.
     fn new(bench: &'a Bench, role: &[&str]) -> Result<Self> {
+        let has_huge_pages = has_huge_pages();
         let (namespace, mut command) = (Arc::new(Namespace::new()?), Command::new(&bench.program));
         command.args(["network", &format!("--millis={}", bench.length.as_millis())]).args(role);
         let mut network = spawn(&namespace, bench.cores[0], command.stdout(Stdio::piped()))?;
         let said = BufReader::new(network.0.stdout.take().expect("it was piped")).lines();
-        let mut this = Self { bench, namespace, said, _network: network };
+        let mut this = Self { bench, namespace, has_huge_pages, said, _network: network };
         this.next_line().map(|_| this)
     }
 
@@ -63,12 +71,14 @@ impl<'a> Link<'a> {
         serde_json::from_str(&self.next_line()?).context("cannot read the network's result")
     }
 
-    /// Runs the network against a node whose only settings are its device and its core.
-    fn with_node(mut self) -> Result<(Outcome, Status)> {
+    /// Runs the network against a node whose only settings are its device, its core, and the kind of
+    /// page that the peer gets too.
+    fn with_node(mut self, options: &str) -> Result<(Outcome, Status)> {
         let end = End { namespace: Arc::clone(&self.namespace), name: "node0".into(), mac: NODE };
-        let device = format!("--dpdk-device={CLIENT},mac={NODE}");
+        let pages = if self.has_huge_pages { "--huge-pages=on" } else { "--huge-pages=off" };
+        let device = format!("--dpdk-device={CLIENT},mac={NODE},{options}");
         let cores = format!("--cores={}", self.bench.cores[1]);
-        let node = NodeProcess::start(&self.bench.program, &end, &[&device, &cores])?;
+        let node = NodeProcess::start(&self.bench.program, &end, &[&device, &cores, pages])?;
         let (switch, own) = Pair::endpoints(false);
         end.add_address(own, 24)?;
         end.add_route(DESTINATIONS.parse()?, switch)?;
@@ -77,7 +87,8 @@ impl<'a> Link<'a> {
 
     fn with_testpmd(mut self, burst: u32) -> Result<Outcome> {
         let core = self.bench.cores[1];
-        let mut command = peers::dpdk("dpdk-testpmd", self.bench, &format!("0@{core},1@{core}"));
+        let cores = format!("0@{core},1@{core}");
+        let mut command = peers::dpdk_on("dpdk-testpmd", self.bench, &cores, self.has_huge_pages);
         command.args(["-m512", "--single-file-segments", &format!("--vdev={CLIENT}"), "--"]);
         command.args(["--total-num-mbufs=8191", "--mbuf-size=4608", "--mbcache=512"]);
         command.args(["--port-topology=loop", "--forward-mode=macswap", "--no-flush-rx"]);
@@ -85,6 +96,10 @@ impl<'a> Link<'a> {
         let _testpmd = spawn(&self.namespace, core, &mut command)?;
         self.outcome()
     }
+}
+
+fn has_huge_pages() -> bool {
+    free_huge_pages() >= Some(HUGE_PAGES)
 }
 
 fn spawn(namespace: &Namespace, core: usize, command: &mut Command) -> Result<Process> {
@@ -97,7 +112,7 @@ fn spawn(namespace: &Namespace, core: usize, command: &mut Command) -> Result<Pr
 
 /// Millions of round trips a second through a node, and the nanoseconds that it measured for each.
 pub(super) fn node_roundtrip(bench: &Bench, len: usize) -> Result<(f64, Option<u64>)> {
-    let (outcome, status) = Link::new(bench, &[&format!("--len={len}")])?.with_node()?;
+    let (outcome, status) = Link::new(bench, &[&format!("--len={len}")])?.with_node("")?;
     match &status.echo {
         Some(echo) if echo.replies > 0 => Ok((outcome.mpps, status.per_worker[0].packet_ns)),
         _ => Err(Error::new(format!("the node had no marker answered:\n{status}"))),
@@ -110,8 +125,11 @@ pub(super) fn testpmd_roundtrip(bench: &Bench, len: usize, burst: u32) -> Result
 
 /// The lowest rate of several runs with a blocked receiver, and the sum of their faults.
 pub(super) fn burst(bench: &Bench) -> Result<Vec<Figure>> {
+    if !has_huge_pages() {
+        eprintln!("note: a node on a NIC has huge pages; reserve them: sysctl vm.nr_hugepages=512");
+    }
     let role = [&*format!("--len={}", burst::LEN), "--blocked"];
-    let runs = (0..bench.pairs).map(|_| Link::new(bench, &role)?.with_node());
+    let runs = (0..bench.pairs).map(|_| Link::new(bench, &role)?.with_node(SHORT_RINGS));
     let runs = runs.collect::<Result<Vec<_>>>()?;
     let gbps = runs.iter().map(|it| it.0.mpps * 8e-3 * burst::LEN as f64).fold(f64::MAX, f64::min);
     let faults = |name, count: fn(&Outcome) -> u64| {
