@@ -144,7 +144,11 @@ impl Classifier {
         };
         // The processor ignores a prefetch while too many are under way. So each is asked for up to
         // three times: by the port, here, and shortly before the bytes are read.
-        frames.iter().take(LOOKAHEAD).for_each(|frame| cache.pool().view().prefetch_head(frame));
+        let is_short = kinds.first().is_some_and(|kind| kind.0.is_short());
+        frames
+            .iter()
+            .take(LOOKAHEAD)
+            .for_each(|it| prefetch_head(cache.pool().view(), it, is_short));
         let mut may_learn = true;
         loop {
             let known = sorter.take_known(kinds, frames, cache.pool().view());
@@ -191,6 +195,17 @@ impl Classifier {
             role,
             framing: rewrite.framing,
         })
+    }
+}
+
+/// Asks the CPU for a frame's headers. Short ones lie in one cache line, and fetching a second would
+/// double the traffic to memory.
+#[inline(always)]
+fn prefetch_head(pool: PoolView<'_>, frame: &Packet, is_short: bool) {
+    if is_short {
+        spillway::sys::prefetch(pool.head(frame).as_ptr())
+    } else {
+        pool.prefetch_head(frame)
     }
 }
 
@@ -255,8 +270,9 @@ impl Sorter<'_> {
             || {
                 let (rewrite, mut spare) = (*rewrite, [0; LEN]);
                 let needs_checks = self.needs_checks(&rewrite);
+                let is_plain = LEN == HeaderTemplate::SHORT_LEN;
                 for at in 0..frames.len() {
-                    frames.get(at + LOOKAHEAD).inspect(|it| pool.prefetch_head(it));
+                    frames.get(at + LOOKAHEAD).inspect(|it| prefetch_head(pool, it, is_plain));
                     let (packet, len) = (&frames[at], frames[at].wire_len() as u16);
                     let (headers, present) =
                         (padded(pool.head(packet), &mut spare), pool.head(packet).len());
@@ -278,7 +294,6 @@ impl Sorter<'_> {
                     }
                     let tunnel_id = if IS_ROUTED { 0 } else { template.tunnel_id(headers) };
                     let fields = Fields { flow, psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id };
-                    let is_plain = LEN == HeaderTemplate::SHORT_LEN;
                     self.accept(
                         &mut frames[at],
                         fields,
