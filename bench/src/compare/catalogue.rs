@@ -1,6 +1,7 @@
 //! Lists every benchmark with its target, and runs each kind of benchmark.
 
 use super::engine::{DpdkPeer, Headers, Telemetry, Workload};
+use super::memif::Loop;
 use super::peers::Peer;
 use super::results::{Comparison, Figure, Latency, Results, spread};
 use super::wire::{self, Buffers, Device, Tuning};
@@ -21,8 +22,8 @@ pub(super) enum Kind {
     Drain(usize, Buffers),
     Replay(usize),
     Forward(usize),
-    /// Routed frames of this length through a whole node on DPDK.
-    DpdkRoundtrip(usize),
+    /// Routed frames through a whole node on DPDK.
+    DpdkRoundtrip(Loop),
     DpdkBurst,
     Engine(Workload),
     Scheduler(Workload),
@@ -51,9 +52,15 @@ const MANY_ROUTED: Workload = Workload { destinations: 10_000, flows: 100_000, .
 const INCAST: Workload = Workload { destinations: 4, flows: 4096, ..DEEP };
 const ONE_HOST: Workload = Workload::ONE_HOST;
 
-pub(super) const ALL: [Benchmark; 42] = [
-    entry("dpdk-roundtrip-4170", Kind::DpdkRoundtrip(4170), Some(0.95)),
-    entry("dpdk-roundtrip-122", Kind::DpdkRoundtrip(122), Some(0.75)),
+pub(super) const ALL: [Benchmark; 44] = [
+    entry(
+        "dpdk-roundtrip-4170",
+        Kind::DpdkRoundtrip(Loop { len: 4170, receivers: 16 }),
+        Some(0.95),
+    ),
+    entry("dpdk-roundtrip-122", Kind::DpdkRoundtrip(Loop { len: 122, receivers: 16 }), Some(0.75)),
+    entry("dpdk-one-host-4170", Kind::DpdkRoundtrip(Loop { len: 4170, receivers: 1 }), None),
+    entry("dpdk-one-host-122", Kind::DpdkRoundtrip(Loop { len: 122, receivers: 1 }), None),
     entry("dpdk-burst", Kind::DpdkBurst, None),
     entry("roundtrip-122", Kind::Roundtrip(122, BUSY_POLL), Some(1.0)),
     entry("roundtrip-1082", Kind::Roundtrip(1082, BUSY_POLL), Some(1.0)),
@@ -149,7 +156,9 @@ impl Benchmark {
                     wire::roundtrip(bench, Device::Testpmd(tuning), len)
                 })
             }
-            Kind::DpdkRoundtrip(len) => dpdk_roundtrip(bench, len, &mut results.figures),
+            Kind::DpdkRoundtrip(frames) => {
+                dpdk_roundtrip(bench, self.name, frames, &mut results.figures)
+            }
             Kind::DpdkBurst => return memif::burst(bench).map(|it| results.figures.extend(it)),
             Kind::Drain(len, buffers) => bench.pairs(
                 || wire::drain(bench, BUSY_POLL, len),
@@ -217,16 +226,22 @@ impl Benchmark {
 }
 
 /// The link's copying limits both sides, so this also gives the node's own time for a packet.
-fn dpdk_roundtrip(bench: &Bench, len: usize, figures: &mut Vec<Figure>) -> Result<Vec<[f64; 2]>> {
+fn dpdk_roundtrip(
+    bench: &Bench,
+    name: &str,
+    frames: Loop,
+    figures: &mut Vec<Figure>,
+) -> Result<Vec<[f64; 2]>> {
     let times = RefCell::new(Vec::new());
     let ours = || {
-        let (rate, nanos) = memif::node_roundtrip(bench, len)?;
+        let (rate, nanos) = memif::node_roundtrip(bench, frames)?;
         times.borrow_mut().extend(nanos.map(|it| it as f64));
         Ok(rate)
     };
-    let pairs = bench.pairs(ours, &memif::BURSTS, |it| memif::testpmd_roundtrip(bench, len, it))?;
+    let pairs =
+        bench.pairs(ours, &memif::BURSTS, |it| memif::testpmd_roundtrip(bench, frames, it))?;
     let time = Some(times.take()).filter(|it| !it.is_empty()).map(|it| spread(it.into_iter()).0);
-    figures.extend(time.map(|it| Figure::new(format!("dpdk-packet-time-{len}"), it, "ns")));
+    figures.extend(time.map(|it| Figure::new(format!("{name}-packet-time"), it, "ns")));
     Ok(pairs)
 }
 

@@ -31,6 +31,22 @@ const HUGE_PAGES: ByteCount = ByteCount(1 << 30);
 /// The sizes of `testpmd`'s bursts, of which a pilot run picks the best.
 pub(super) const BURSTS: [u32; 3] = [32, 64, 128];
 
+/// The frames of a closed loop.
+#[derive(Clone, Copy)]
+pub(super) struct Loop {
+    pub len: usize,
+    pub receivers: u32,
+}
+
+impl Loop {
+    fn link(self, bench: &Bench) -> Result<Link<'_>> {
+        Link::new(
+            bench,
+            &[&format!("--len={}", self.len), &format!("--receivers={}", self.receivers)],
+        )
+    }
+}
+
 /// A child process that ends when this is dropped, or when its standard input closes.
 struct Process(Child);
 
@@ -111,16 +127,16 @@ fn spawn(namespace: &Namespace, core: usize, command: &mut Command) -> Result<Pr
 }
 
 /// Millions of round trips a second through a node, and the nanoseconds that it measured for each.
-pub(super) fn node_roundtrip(bench: &Bench, len: usize) -> Result<(f64, Option<u64>)> {
-    let (outcome, status) = Link::new(bench, &[&format!("--len={len}")])?.with_node("")?;
+pub(super) fn node_roundtrip(bench: &Bench, frames: Loop) -> Result<(f64, Option<u64>)> {
+    let (outcome, status) = frames.link(bench)?.with_node("")?;
     match &status.echo {
         Some(echo) if echo.replies > 0 => Ok((outcome.mpps, status.per_worker[0].packet_ns)),
         _ => Err(Error::new(format!("the node had no marker answered:\n{status}"))),
     }
 }
 
-pub(super) fn testpmd_roundtrip(bench: &Bench, len: usize, burst: u32) -> Result<f64> {
-    Ok(Link::new(bench, &[&format!("--len={len}")])?.with_testpmd(burst)?.mpps)
+pub(super) fn testpmd_roundtrip(bench: &Bench, frames: Loop, burst: u32) -> Result<f64> {
+    Ok(frames.link(bench)?.with_testpmd(burst)?.mpps)
 }
 
 /// The lowest rate of several runs with a blocked receiver, and the sum of their faults.

@@ -25,6 +25,9 @@ pub(crate) struct Role {
     /// The length of the frames
     #[arg(long)]
     len: usize,
+    /// How many receivers the frames of a closed loop go to, in turn
+    #[arg(long, default_value_t = 1)]
+    receivers: u32,
     /// How long to measure
     #[arg(long)]
     millis: u64,
@@ -60,7 +63,7 @@ impl Role {
         network.wait_for_the_device()?;
         let outcome = match self.blocked {
             true => super::burst::run(&mut network, length),
-            false => network.closed_loop(length),
+            false => network.closed_loop(self.receivers, length),
         };
         spillway::print(serde_json::to_string(&outcome).context("cannot write JSON")?)?;
         // DPDK may crash if its memif peer goes while it polls, so the client goes first.
@@ -126,12 +129,17 @@ impl Network {
         Ok(())
     }
 
-    /// Keeps [`WINDOW`] frames under way to sixteen receivers, each with fresh headers.
-    fn closed_loop(&mut self, length: Duration) -> Outcome {
+    /// Keeps [`WINDOW`] frames under way, each with fresh headers.
+    fn closed_loop(&mut self, receivers: u32, length: Duration) -> Outcome {
         let (start, mut arrived, mut count) = (Time::now() + WARM_UP, Vec::new(), 0);
-        let mut numbers = 0..;
-        for number in numbers.by_ref().take(WINDOW) {
-            self.leaving.extend(self.cache.store(self.template.nth(number)));
+        let (mut receiver, mut psn) = (0, 0);
+        let mut next = || {
+            (receiver, psn) =
+                if receiver + 1 < receivers { (receiver + 1, psn) } else { (0, psn + 1) };
+            (receiver, psn)
+        };
+        for (receiver, psn) in std::iter::repeat_with(&mut next).take(WINDOW) {
+            self.leaving.extend(self.cache.store(self.template.set(receiver, 0, psn)));
         }
         while let now = Time::now()
             && now < start + length
@@ -143,7 +151,8 @@ impl Network {
                     self.answer(packet);
                     continue;
                 }
-                let headers = &self.template.nth(numbers.next().unwrap_or(0))[..HEADERS];
+                let (receiver, psn) = next();
+                let headers = &self.template.set(receiver, 0, psn)[..HEADERS];
                 self.cache.pool().head_mut(&mut packet)[..HEADERS].copy_from_slice(headers);
                 self.leaving.push(packet);
                 count += u64::from(now >= start);
