@@ -20,10 +20,8 @@ fn link_dpdk() {
     };
     let mut shim = cc::Build::new();
     dpdk.include_paths.iter().for_each(|path| _ = shim.flag("-isystem").flag(path));
-    // DPDK's inline functions need SSE 4.2 on x86, as all of DPDK does. A processor that lacks
-    // PREFETCHW ignores it.
-    shim.flag_if_supported("-msse4.2").flag_if_supported("-mprfchw");
-    shim.opt_level(3).file("src/port/dpdk/shim.c").compile("shim");
+    // DPDK's inline functions need SSE 4.2 on x86, as all of DPDK does.
+    shim.flag_if_supported("-msse4.2").opt_level(3).file("src/port/dpdk/shim.c").compile("shim");
     // The libraries come after the shim, which needs them.
     find(true).expect("it was found a moment ago");
 }

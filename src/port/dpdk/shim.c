@@ -217,8 +217,7 @@ uint16_t spill_receive(uint16_t port, uint16_t queue, struct spill_packet *packe
             ++*too_long;
             continue;
         }
-        // The node will rewrite the MACs.
-        __builtin_prefetch(rte_pktmbuf_mtod(mbuf, void *), 1);
+        rte_prefetch0(rte_pktmbuf_mtod(mbuf, void *));
         packets[count++] = (struct spill_packet){mbuf, mbuf->data_off, mbuf->data_len};
     }
     return count;
