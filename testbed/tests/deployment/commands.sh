@@ -65,7 +65,8 @@ start_frr() {
   echo 'root:x:0:0::/:' > /etc/passwd
   printf '%s\n' root:x:0: frrvty:x:1:root > /etc/group
   mount -t tmpfs none /var/tmp
-  mkdir /run/frr /etc/frr
+  mkdir /run/frr /etc/frr /etc/pam.d
+  printf '%s required pam_permit.so\n' auth account > /etc/pam.d/frr
   touch /etc/frr/vtysh.conf
   for daemon in zebra "$@"; do
     "/usr/lib/frr/$daemon" -d -u root -g root -f /dev/null --vty_port 0 >> /run/log 2>&1

@@ -16,7 +16,9 @@ fn ways(ports: [usize; 4]) -> [Way<'static>; 4] {
 fn advise(directory: &Path) {
     let scenario = format!("{REPOSITORY}/testbed/tests/deployment/site.toml");
     let mut advise = Command::new(LAB);
-    let advice = spill_lab::output(advise.args(["advise", &scenario, "--out"]).arg(directory));
+    let advice = spill_lab::output(
+        advise.args(["advise", &scenario, "--remedy=nodes", "--nic=ice", "--out"]).arg(directory),
+    );
     let configs = directory.read_dir().unwrap().map(|it| it.unwrap().path());
     let configs = configs.filter(|it| it.extension().is_some_and(|it| it == "toml"));
     assert_eq!(configs.count(), SERVERS.len(), "{}", advice.unwrap());
@@ -44,9 +46,8 @@ fn traffic_survives_the_loss_of_a_port_a_daemon_and_a_server_and_a_spare_takes_o
     let metrics = first.run("spill-node status --from 127.0.0.1:9791");
     assert!(metrics.contains("running"), "{metrics}");
 
-    // The port that is left has room for one of its server's two networks.
     fabric.switch.run("ip link set dev spill1 down");
-    fabric.expect(&ways([2, 0, 3, 4]));
+    fabric.expect(&ways([2, 2, 3, 4]));
     fabric.switch.run("ip link set dev spill1 up");
     fabric.expect(&ways([1, 2, 3, 4]));
 

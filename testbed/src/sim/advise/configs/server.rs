@@ -9,6 +9,7 @@ use super::{SERVER_AS, SWITCH_AS, common_part, mtu, text};
 use crate::model::plan::Plan;
 use crate::model::scenario::{Kind, Port};
 use spillway::document::VERSION;
+use spillway::port::Io;
 use spillway::units::Rate;
 use spillway::wire::Prefix;
 
@@ -44,7 +45,7 @@ impl<'a> Server<'a> {
         let nodes = plan.all(Kind::Node).filter(|&it| plan.own_port(it).peer == switch);
         let nodes = Vec::from_iter(nodes);
         let name = |number| format!("{}-node{number}", plan.topology.devices[switch].name);
-        let servers = nodes.chunks(plan.settings.node_ports.into()).zip(1..);
+        let servers = nodes.chunks(plan.ports_per_server()).zip(1..);
         servers.map(|(nodes, number)| Self::new(plan, name(number), nodes)).collect()
     }
 
@@ -103,9 +104,14 @@ impl<'a> Server<'a> {
             "metrics = \"127.0.0.1:9791\"".into(),
             format!("pool = \"{}MiB\"", (plan.pool(node).0 * ports as u64).div_ceil(1 << 20)),
             format!("workers = {}", plan.settings.workers() * ports),
-            format!("rate = \"{}\"", mbit(plan.line_rate(node))),
             format!("max_hold = \"{}ms\"", engine.max_hold.as_micros() as f64 / 1e3),
         ];
+        if plan.settings.io == Io::Dpdk {
+            lines.extend([
+                "# This needs the package spillway-dpdk. A NIC other than mlx5 also needs `dpdk_device`.".into(),
+                "io = \"dpdk\"".into(),
+            ]);
+        }
         // A node knows its own I/O path, so only a cost that the scenario states overrides it.
         let worker_rate = plan.settings.span_of("node_cost").and(plan.worker_rate(node));
         lines.extend(worker_rate.map(|it| format!("worker_rate = \"{}\"", mbit(it))));
