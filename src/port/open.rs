@@ -153,6 +153,10 @@ impl Options {
                 Err(Error::new("DPDK has no XDP mode, and never copies")
                     .fix("leave out either --io dpdk, or --xdp-mode and --zero-copy"))
             }
+            Io::Dpdk if self.batch < 8 => {
+                Err(Error::new("DPDK's drivers receive packets eight at a time, or not at all")
+                    .fix("pass a --batch of 8 or more"))
+            }
             _ => Ok(()),
         }
     }

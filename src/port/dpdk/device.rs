@@ -82,11 +82,6 @@ impl DpdkDevice {
             }
         }
     }
-
-    /// The NUMA node that the device is attached to, if it is known.
-    pub(super) fn numa_node(&self) -> Option<u32> {
-        self.arguments.pci?.numa_node()
-    }
 }
 
 impl DeviceArguments {
@@ -96,6 +91,11 @@ impl DeviceArguments {
         (tap.name, tap.mtu, tap.speed) = (name.into(), Tap::MTU as usize, self.speed());
         (tap.rx_queues, tap.tx_queues) = (1, 1);
         tap
+    }
+
+    /// The NUMA node that the device is attached to, if it is known.
+    pub fn numa_node(&self) -> Option<u32> {
+        self.pci?.numa_node()
     }
 
     /// The device's speed, as far as it is known before DPDK has started.

@@ -3,28 +3,24 @@
 //! DPDK keeps all its state in memory here, so a process that is killed leaves no file behind.
 
 use super::DpdkDevice;
+use super::huge_pages::{FreeHugePages, memory_for};
 use super::shim::{self, checked};
-use crate::host::{allowed_cores, free_huge_pages};
+use crate::host::allowed_cores;
 use crate::pool::HugePages;
 use crate::port::Options;
 use crate::units::ByteCount;
 use crate::{Error, Result};
 use std::ffi::{CStr, CString};
 
-/// What DPDK needs besides the pool, mostly for the devices' rings.
-const OVERHEAD: u64 = 64 << 20;
-pub(super) const HUGE_PAGE: u64 = 2 << 20;
-
-pub(super) fn memory_for(pool: ByteCount) -> ByteCount {
-    ByteCount((pool.0 + OVERHEAD).next_multiple_of(HUGE_PAGE))
-}
-
 /// Starts the EAL, which a process can do once. Returns whether its memory is on huge pages.
 pub(super) fn start(devices: &[DpdkDevice], options: &Options) -> Result<bool> {
     let nics = devices.iter().map(|it| &it.arguments).filter(|it| it.is_pci());
     let nics = Vec::from_iter(nics.map(ToString::to_string));
-    let (needed, free) = (memory_for(options.pool), free_huge_pages().unwrap_or_default());
-    let is_huge = choose_pages(options.placement.huge_pages, !nics.is_empty(), needed, free)?;
+    let enough = FreeHugePages::read().check(options.pool, numa_node(options));
+    let (is_huge, needed) = (
+        choose_pages(options.placement.huge_pages, !nics.is_empty(), enough)?,
+        memory_for(options.pool),
+    );
     let arguments = arguments(&nics, &allowed_cores(), (!is_huge).then_some(needed));
     // DPDK may keep pointers into its arguments.
     let raw = arguments.into_iter().map(|it| CString::new(it).expect("it has no NUL").into_raw());
@@ -41,22 +37,17 @@ pub(super) fn start(devices: &[DpdkDevice], options: &Options) -> Result<bool> {
 
 /// A NIC needs huge pages: on small ones the IOMMU would run out of mappings. A virtual device does
 /// not.
-fn choose_pages(
-    choice: HugePages,
-    has_nic: bool,
-    needed: ByteCount,
-    free: ByteCount,
-) -> Result<bool> {
+fn choose_pages(choice: HugePages, has_nic: bool, enough: Result<()>) -> Result<bool> {
     match choice {
         HugePages::Off => Ok(false),
-        _ if free >= needed => Ok(true),
-        HugePages::Auto if !has_nic => Ok(false),
-        _ => Err(Error::new(format!("DPDK needs {needed} of huge pages, and {free} are free"))
-            .fix(format!(
-                "raise vm.nr_hugepages by {} pages of 2 MiB, with sysctl, or pass a smaller --pool",
-                (needed.0 - free.0).div_ceil(HUGE_PAGE)
-            ))),
+        HugePages::Auto if !has_nic => Ok(enough.is_ok()),
+        _ => enough.map(|()| true),
     }
+}
+
+/// The NUMA node that the pool should be on.
+pub(super) fn numa_node(options: &Options) -> Option<u32> {
+    options.placement.numa_node.or_else(|| options.dpdk_devices.first()?.arguments.numa_node())
 }
 
 /// `small_pages` is how much ordinary memory to take, in place of huge pages.
@@ -96,20 +87,11 @@ mod tests {
 
     #[test]
     fn only_a_nic_or_the_operator_insists_on_huge_pages() {
-        let choose = |choice, has_nic, free_mib: u64| {
-            choose_pages(
-                choice,
-                has_nic,
-                memory_for(ByteCount(256 << 20)),
-                ByteCount(free_mib << 20),
-            )
-        };
-        assert_eq!(choose(HugePages::Auto, false, 0), Ok(false));
-        assert_eq!(choose(HugePages::Auto, true, 320), Ok(true));
-        assert_eq!(choose(HugePages::Off, true, 320), Ok(false));
-        for (choice, has_nic) in [(HugePages::Auto, true), (HugePages::On, false)] {
-            let error = choose(choice, has_nic, 300).unwrap_err();
-            assert!(error.remedy().unwrap().contains("vm.nr_hugepages by 10 pages"), "{error}");
-        }
+        let too_few = || Err(Error::new("too few"));
+        assert_eq!(choose_pages(HugePages::Auto, false, too_few()), Ok(false));
+        assert_eq!(choose_pages(HugePages::Auto, true, Ok(())), Ok(true));
+        assert_eq!(choose_pages(HugePages::Off, true, Ok(())), Ok(false));
+        assert!(choose_pages(HugePages::Auto, true, too_few()).is_err());
+        assert!(choose_pages(HugePages::On, false, too_few()).is_err());
     }
 }

@@ -9,7 +9,7 @@
 //! The mempool stores nothing. When a driver wants an empty mbuf or frees a sent one, it calls
 //! [`take`] or [`give`], which use the calling worker's own [`Cache`].
 
-use super::eal::HUGE_PAGE;
+use super::huge_pages::HUGE_PAGE;
 use super::shim::{self, Mbuf};
 use crate::pool::{Cache, Packet, Pool, Span};
 use crate::port::{MAX_BATCH, Options};
@@ -69,8 +69,7 @@ impl Mempool {
         // NICs take a buffer's size in steps of 128 bytes, and may count an FCS and their own header.
         let frame_len = PACKET + (max_frame_len + 32).next_multiple_of(128).max(2048);
         let len = options.pool.0 as usize;
-        let of_nic = options.dpdk_devices.first().and_then(super::DpdkDevice::numa_node);
-        let nodes = options.placement.numa_node.or(of_nic).map(|it| it as c_int).into_iter();
+        let nodes = super::eal::numa_node(options).map(|it| it as c_int).into_iter();
         // SAFETY: the EAL has started. The NUMA node -1 means any.
         let mut zones = nodes.chain([-1]).map(|node| unsafe { shim::spill_reserve(len, node) });
         let start = zones.find(|it| !it.is_null()).ok_or_else(|| {
@@ -100,8 +99,10 @@ impl Mempool {
     }
 
     /// The supply for the port at `index`, of as many `ports`.
-    pub fn supply(&'static self, ports: usize, index: usize) -> Supply {
-        let mut reserve = Vec::with_capacity(RESERVE.min(self.pool.frames() / ports / 16));
+    pub fn supply(&'static self, ports: usize, index: usize, tx_ring: usize) -> Supply {
+        // A driver may keep a whole ring of the server's frames before it frees any.
+        let mut reserve =
+            Vec::with_capacity((RESERVE + tx_ring).min(self.pool.frames() / ports / 16));
         Cache::new(&self.pool).top_up(&mut reserve);
         Supply { mempool: self, reserve, place: (ports as isize, index as isize) }
     }
@@ -162,8 +163,9 @@ impl Supply {
     }
 
     /// Copies one of the server's own frames into the reserve, so that it leaves even when the pool
-    /// is empty.
-    pub fn store(&mut self, frame: &[u8]) -> Option<Packet> {
+    /// is empty. `read` is called only if there is room.
+    pub fn store<'a>(&mut self, read: impl FnOnce() -> Option<&'a [u8]>) -> Option<Packet> {
+        let frame = self.reserve.last().and_then(|_| read())?;
         // SAFETY: the reserve's frames came from a cache of this pool.
         unsafe { self.pool().store([frame].into_iter(), frame.len(), &mut self.reserve) }
     }

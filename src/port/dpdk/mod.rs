@@ -13,6 +13,7 @@
 mod arguments;
 mod device;
 mod eal;
+mod huge_pages;
 mod mempool;
 mod nic;
 mod pci;
@@ -22,6 +23,7 @@ mod shim;
 
 pub use arguments::DeviceArguments;
 pub use device::DpdkDevice;
+pub use huge_pages::FreeHugePages;
 pub(super) use nic::Nic;
 pub use shim::{IS_LINKED, NicDrops};
 
@@ -42,11 +44,6 @@ pub fn check_linked() -> Result<()> {
              `cargo build --release --features dpdk`",
         )
     })
-}
-
-/// The reserved huge pages that a node with this pool needs.
-pub fn huge_pages_needed(pool: ByteCount) -> ByteCount {
-    eal::memory_for(pool)
 }
 
 pub(super) fn open(
@@ -83,8 +80,11 @@ pub(super) fn open(
                 .collect(),
         };
         let port = |(queue, path)| -> Box<dyn Port> {
-            let supply =
-                mempool.supply(all_queues, index * usize::from(queues) + usize::from(queue));
+            let supply = mempool.supply(
+                all_queues,
+                index * usize::from(queues) + usize::from(queue),
+                options.tx_ring,
+            );
             Box::new(DpdkPort::new(nic, queue, supply, path, host, options))
         };
         Ok((0..).zip(paths).map(port).collect())

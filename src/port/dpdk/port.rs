@@ -144,7 +144,7 @@ impl DpdkPort {
 
     fn read_tap(&mut self) -> Option<Mbuf> {
         let HostPath::Tap(tap) = &self.path else { return None };
-        let packet = self.supply.store(tap.read(&mut self.tap_buffer)?)?;
+        let packet = self.supply.store(|| tap.read(&mut self.tap_buffer))?;
         Some(self.supply.mbuf(packet))
     }
 

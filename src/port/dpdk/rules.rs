@@ -21,8 +21,9 @@ pub(super) struct Rule {
     udp_port: u16,
 }
 
-const TUNNELS: [(u8, u16); 4] =
-    [(protocol::GRE, 0), (protocol::IPV4, 0), (protocol::IPV6, 0), (protocol::UDP, vxlan::PORT)];
+/// mlx5 refuses a rule for IP-in-IP that says nothing of the inner packet, so the packet socket takes
+/// that kind of tunnel.
+const TUNNELS: [(u8, u16); 2] = [(protocol::GRE, 0), (protocol::UDP, vxlan::PORT)];
 
 pub(super) fn rules(host: &Host) -> BTreeSet<Rule> {
     roce(host).chain(host.addresses_without_tunnels().flat_map(tunnels_to)).collect()
@@ -44,7 +45,7 @@ fn roce(host: &Host) -> impl Iterator<Item = Rule> {
 
 /// An address on which one of the server's own tunnel devices listens gets no such rules. The kernel
 /// then sees all tunnels to it, and the packet socket picks out the node's.
-fn tunnels_to(to: Address) -> [Rule; 4] {
+fn tunnels_to(to: Address) -> [Rule; 2] {
     let (destination, is_ipv4) = (to.0, to.is_ipv4());
     let rule = Rule { destination, has_destination: true, is_ipv4, ..Rule::default() };
     TUNNELS.map(|(protocol, udp_port)| Rule { protocol, udp_port, ..rule })

@@ -4,7 +4,7 @@ use super::{Grade, SystemInfo, Verdict, ok, or_else, problem, warning};
 use crate::settings::Cores;
 use rustix::thread::CapabilitySet as Caps;
 use spillway::pool::HugePages;
-use spillway::port::{Io, dpdk, max_single_buffer};
+use spillway::port::{Io, max_single_buffer};
 
 const AS_SERVICE: &str = "run it as root or as the packaged service";
 
@@ -103,10 +103,10 @@ pub(super) fn locked_memory(system: &SystemInfo) -> Vec<Verdict> {
 }
 
 pub(super) fn huge_pages(system: &SystemInfo) -> Vec<Verdict> {
-    let (settings, free) = (&system.settings, system.free_huge_pages);
-    let is_dpdk = settings.io() == Io::Dpdk;
-    let pool = if is_dpdk { dpdk::huge_pages_needed(settings.pool()) } else { settings.pool() };
-    let has_nic = settings.dpdk_device.first().is_none_or(|it| it.is_pci());
+    if system.settings.io() == Io::Dpdk && system.settings.machine.huge_pages != HugePages::Off {
+        return vec![huge_pages_for_dpdk(system)];
+    }
+    let (pool, free) = (system.settings.pool(), system.free_huge_pages);
     let fix = format!("sysctl vm.nr_hugepages={}", pool.0.div_ceil(2 << 20));
     vec![match system.settings.machine.huge_pages {
         HugePages::Off => ok("--huge-pages is off"),
@@ -115,9 +115,6 @@ pub(super) fn huge_pages(system: &SystemInfo) -> Vec<Verdict> {
         HugePages::On => {
             problem(format!("--huge-pages is on, but only {free} are free for {pool}"), fix)
         }
-        _ if is_dpdk && system.is_served => ok("the running node has taken those that it needs"),
-        _ if is_dpdk && has_nic => problem(format!("DPDK needs {pool}, and {free} are free"), fix),
-        _ if is_dpdk => ok("a virtual device needs none"),
         _ if system.has_transparent_huge_pages => {
             ok("too few reserved ones are free, and transparent ones stand in")
         }
@@ -126,6 +123,19 @@ pub(super) fn huge_pages(system: &SystemInfo) -> Vec<Verdict> {
             fix,
         ),
     }]
+}
+
+fn huge_pages_for_dpdk(system: &SystemInfo) -> Verdict {
+    let SystemInfo { settings, huge_pages_by_node, nic_node, .. } = system;
+    let is_virtual = settings.dpdk_device.first().is_some_and(|it| !it.is_pci());
+    match huge_pages_by_node.check(settings.pool(), settings.machine.pool_node(*nic_node)) {
+        Ok(()) => ok("enough are reserved and free"),
+        Err(_) if system.is_served => ok("the running node has taken those that it needs"),
+        Err(_) if is_virtual && settings.machine.huge_pages == HugePages::Auto => {
+            ok("a virtual device needs none")
+        }
+        Err(error) => problem(error.cause(), error.remedy().unwrap_or_default()),
+    }
 }
 
 pub(super) fn numa(system: &SystemInfo) -> Vec<Verdict> {

@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 use spillway::host::{self, Driver, Interface, OwnTunnel};
 use spillway::port::Io;
-use spillway::port::dpdk::DpdkDevice;
+use spillway::port::dpdk::{DpdkDevice, FreeHugePages};
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::fs::read_to_string;
@@ -37,6 +37,7 @@ pub(super) struct SystemInfo {
     pub memory_lock: Option<ByteCount>,
     pub free_memory: Option<ByteCount>,
     pub free_huge_pages: ByteCount,
+    pub huge_pages_by_node: FreeHugePages,
     pub has_transparent_huge_pages: bool,
     /// Each NUMA node's number, and its cores in the kernel's list format, like `0-7`.
     pub numa_nodes: Vec<(u32, String)>,
@@ -108,12 +109,13 @@ impl SystemInfo {
             memory_lock: getrlimit(Resource::Memlock).current.map(ByteCount),
             free_memory: host::free_memory(),
             free_huge_pages: host::free_huge_pages().unwrap_or_default(),
+            huge_pages_by_node: FreeHugePages::read(),
             has_transparent_huge_pages: !transparent.is_empty() && !transparent.contains("[never]"),
             numa_nodes: (0..64)
                 .map(|node| (node, cores(node).trim().into()))
                 .filter(|it: &(_, String)| !it.1.is_empty())
                 .collect(),
-            nic_node: interface.numa_node(),
+            nic_node: interface.numa_node().or_else(|| settings.dpdk_device.first()?.numa_node()),
             tunnels: OwnTunnel::all()?,
             settings,
             interface,

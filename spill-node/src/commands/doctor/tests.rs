@@ -41,6 +41,7 @@ fn healthy() -> SystemInfo {
         memory_lock: None,
         free_memory: Some(ByteCount(8 << 30)),
         free_huge_pages: ByteCount(0),
+        huge_pages_by_node: Default::default(),
         has_transparent_huge_pages: true,
         numa_nodes: vec![(0, "0-7".into()), (1, "8-15".into())],
         nic_node: Some(0),
@@ -237,5 +238,5 @@ fn under_dpdk_a_nic_needs_huge_pages_and_no_xdp() {
     let findings = Diagnosis::of(&system).findings.into_iter();
     let faults = Vec::from_iter(findings.filter(|it| it.verdict.status != Grade::Ok));
     let [Finding { check: "huge_pages", verdict }] = &faults[..] else { panic!("not one fault") };
-    assert_eq!(verdict.fix.as_deref(), Some("sysctl vm.nr_hugepages=160"));
+    assert!(verdict.fix.as_ref().unwrap().contains("vm.nr_hugepages by 160 pages"));
 }
