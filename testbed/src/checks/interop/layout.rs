@@ -1,5 +1,5 @@
 //! Defines the addresses and rates that all variants share. They must match `fabric.toml` and
-//! `docs/deflecting.md`.
+//! `packaging/routing/linux-deflect.conf`.
 
 use spillway::units::Rate;
 use spillway::wire::{Address, Mac};

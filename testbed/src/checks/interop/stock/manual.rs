@@ -1,21 +1,24 @@
-//! Reads the commands in `docs/interop.md`. The lab runs them from that page, so that the manual
-//! shows exactly what was tested.
+//! Reads the commands in `packaging/routing/linux-deflect.conf`. The lab runs them from that file,
+//! so that users get exactly what was tested.
 
 use crate::checks::interop::layout::Device;
 use std::sync::LazyLock;
 
-/// The page, with the lab's addresses in place of the manual's examples.
+/// The file, with the lab's addresses in place of its examples.
 static MANUAL: LazyLock<String> = LazyLock::new(|| {
-    include_str!("../../../../../docs/interop.md")
+    include_str!("../../../../../packaging/routing/linux-deflect.conf")
         .replace("198.18.3.1", &Device::Node.address().to_string())
         .replace("198.18.3.254", &Device::Node.gateway().to_string())
 });
 
-/// The rest of the code block whose first line is the comment `title`.
+/// The commands under the heading `title`, from the end of its comment to the next empty line.
 pub(super) fn block(title: &str) -> &'static str {
-    let start = MANUAL.split_once(&format!("```sh\n# {title}\n"));
-    let block = start.and_then(|(_, rest)| rest.split_once("```"));
-    block.unwrap_or_else(|| panic!("docs/interop.md has no block {title:?}")).0
+    let start = MANUAL.split_once(&format!("\n## {title}\n"));
+    let mut rest = start.unwrap_or_else(|| panic!("linux-deflect.conf has no block {title:?}")).1;
+    while rest.starts_with('#') {
+        rest = rest.split_once('\n').map_or("", |(_, after)| after);
+    }
+    rest.find("\n\n").map_or(rest, |end| &rest[..=end])
 }
 
 /// The flags of the node that the block `title` starts, without `--iface`.

@@ -11,7 +11,7 @@ const PORTS: [&str; 4] = ["wan", "rack", "spill", "servers"];
 /// The round-trip time of the long-haul link. The whole delay is on the way back, where the router
 /// can add it.
 const ROUND_TRIP: &str = "20ms";
-/// Where the manual's commands put the long-haul class's queue.
+/// Where the commands of `linux-deflect.conf` put the long-haul class's queue.
 const LONG_HAUL_BAND: &str = "2:2";
 
 pub(in crate::checks::interop) struct Router(Guest);
@@ -50,7 +50,7 @@ impl Router {
         &self.0.cable_ends[device as usize - 1]
     }
 
-    /// Removes the last configuration, and runs these blocks of the manual.
+    /// Removes the last configuration, and runs these blocks of `linux-deflect.conf`.
     pub(super) fn configure(&mut self, blocks: &[&str]) -> Result<()> {
         self.0.run(
             "tc qdisc del dev rack root; tc qdisc del dev wan clsact; tc qdisc del dev spill clsact; \
