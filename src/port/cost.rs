@@ -1,7 +1,7 @@
 //! What a packet costs a worker on each I/O path, and which path each kind of NIC can use.
 //!
 //! These figures stand in until a running node has measured its own cost. None of them has been
-//! measured on a physical NIC; `docs/performance.md` says where each comes from.
+//! measured on a physical NIC; `docs/results.md` has the nearest measurements.
 
 use super::{Mode, layout};
 use crate::units::Rate;

@@ -1,5 +1,5 @@
 //! Implements `spill-bench compare`, which measures Spillway beside other programs, called its
-//! peers. `docs/performance.md` gives the method.
+//! peers. `docs/results.md` gives the method.
 
 mod catalogue;
 mod cost;

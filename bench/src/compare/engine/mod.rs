@@ -1,4 +1,9 @@
 //! Measures the node's whole packet path on in-memory ports, without the kernel.
+//!
+//! For the node and its peer alike, a producer writes the headers of 256 packets at a time, and
+//! that is not timed. In the deep workloads it then flushes them from the CPU's caches, which is
+//! how a NIC's DMA leaves them. The mempool peer touches each header once on the way in and once on
+//! the way out, and does not prefetch. The node prefetches, and touches no packet on the way out.
 
 mod barrier;
 mod fabric;

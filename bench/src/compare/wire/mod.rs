@@ -1,5 +1,9 @@
 //! Measures devices through the kernel, on veth. The traffic producer has the first core, and the
 //! device has the second.
+//!
+//! The latency that a device adds is the round trip of one frame at a time, less twice the median
+//! time to cross the bare veth pair. That time is accurate only to about 2 µs, so a figure can come
+//! out below zero.
 
 mod cable;
 mod source;

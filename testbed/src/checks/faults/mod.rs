@@ -1,5 +1,10 @@
 //! `spill-lab faults` breaks links, nodes and switches under load, and then checks that every
 //! packet was either delivered or counted as lost.
+//!
+//! Afterwards traffic must flow again, no idle node may use more than 30% of a core, and each node
+//! that has stopped must account for every frame of its pool. Where a variant allows no loss, the
+//! load waits whenever 700 packets are under way, so that a stall of the machine cannot overflow a
+//! ring.
 
 mod anycast;
 mod congestion;

@@ -1,5 +1,9 @@
 //! Defines the test cases for a node in a guest. In each case, every packet must come back in order
 //! or be counted as lost. No case depends on how fast the guest is.
+//!
+//! Only `long-stall` and `refused` may lose packets. The node must warn if it has lost one, and not
+//! otherwise. Only virtio-net can be stalled from outside the guest, so on other NICs the stall
+//! cases make frames wait in a qdisc below a VLAN device.
 
 use super::SWITCH_MAC;
 use super::rig::Rig;

@@ -1,5 +1,11 @@
 //! Compares the loss recovery of the lab's hosts with that of Soft-RoCE. Both run the same transfer
 //! over the same faulty cable.
+//!
+//! Three differences are deliberate. Soft-RoCE asks for an ACK about every 64 packets, which on the
+//! lab's slow links can outlast the ACK timeout, so the lab's hosts ask every eighth. By its
+//! source, Soft-RoCE takes a retry count of 7 to mean for ever, but a scenario with a dead path
+//! must end. And it keeps at most 128 packets unacknowledged, whereas a long-haul sender must fill
+//! its link.
 
 mod cable;
 
