@@ -2,6 +2,9 @@
 //!
 //! The detours of a burst all start between two reports, so the switch cannot wait for a node to say
 //! that it is full. It measures each flow's rate, and adds up those that it sends to each node.
+//!
+//! A node's capacity is the lower of its link's rate and its workers' rate. One whose reports state
+//! no spare capacity has no limit. Detours that have already started go on in any case.
 
 use spillway::units::Time;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Defines the forwarder's config file, which `docs/forwarder.md` describes.
+//! Defines the forwarder's config file, which `docs/lab.md` describes.
 
 use serde::{Deserialize, Serialize};
 use spillway::Result;

@@ -1,5 +1,9 @@
 //! Trims a packet that finds no room, and returns its headers to its sender. The sender so learns
 //! of the loss without waiting for the receiver to see a gap.
+//!
+//! This stands in for the back-to-sender notification in NVIDIA's Cumulus Linux guide, but the
+//! format is the lab's own. The packet has DSCP 48, its addresses swapped, the same opcode, queue
+//! pair and PSN, the start of the dropped IP header as its body, and a valid ICRC.
 
 use crate::Forwarder;
 use crate::marking::CNP_DSCP;

@@ -1,8 +1,11 @@
 //! Implements `spill-lab import`, which makes a scenario from a workload in another format.
-//! `docs/importing.md` describes the formats.
+//! `docs/deciding.md` describes the formats.
 //!
 //! Each format's reader yields [`Traffic`]. `fabric.rs` then gives each of its endpoints a host,
 //! and `write.rs` makes the scenario's text.
+//!
+//! If any flow is endless, the time limit is the last start, plus 200 ms, plus four times what the
+//! busiest host needs for the other flows.
 
 mod capture;
 mod cdf;

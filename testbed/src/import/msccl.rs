@@ -4,6 +4,8 @@
 //! block's one peer, receive from another, and wait for a step of another block. The n-th send on a
 //! channel between two GPUs is the n-th receive. Each send becomes a flow. A send step ends when its
 //! flow has left the sender, and computing takes no time.
+//!
+//! A send has `cnt` chunks, and a chunk is `--size` ÷ `nchunksperloop`.
 
 use super::lines::Line;
 use super::traffic::{Endpoint, Traffic, Transfer, wait_for_all};

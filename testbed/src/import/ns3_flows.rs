@@ -2,6 +2,8 @@
 //!
 //! The simulators read no further than the count says, and their own samples have spare lines and
 //! notes after that point.
+//!
+//! A flow of ns3-rdma is cut to what the slowest host can send before its stop time.
 
 use super::TimeUnit;
 use super::lines::{self, BEYOND_COUNT, Line};

@@ -1,5 +1,9 @@
 //! Simulates one run of one variant in virtual time. The hosts, switches and nodes run the same
 //! state machines as in a live run, and only their ports and their clock are simulated.
+//!
+//! A host's frame reaches its switch as the frame starts, so a path takes one frame's time less
+//! than with store and forward. No test compares a simulation with a live run, because live times
+//! depend on the machine. After a change to either, run both and compare them.
 
 pub(crate) mod advise;
 mod capture;

@@ -3,6 +3,8 @@
 //! Ports whose backlogs differ by a packet or two count as equal, and take turns for each
 //! destination. Always picking the very soonest would lock each flow onto the port that its last
 //! packet has just left, and flows from several switches could then meet on one link further on.
+//!
+//! This is the approach of NVIDIA's Spectrum-X.
 
 use super::{Balancer, Choice};
 use crate::routes::Hop;

@@ -1,5 +1,9 @@
 //! Detects dead links, routes around them, and tells neighbouring switches which networks this
 //! switch can no longer reach.
+//!
+//! Only a dead hop's flows move. A switch with no way left to a network sends its heartbeats at
+//! once. A neighbour applies the list only to its routes through that switch that have exactly the
+//! same prefix, and passes the notice on if that leaves it no way either.
 
 mod notice;
 

@@ -1,5 +1,11 @@
 //! Builds and parses the heartbeat between two forwarders, which also lists the networks that its
-//! sender cannot reach. `docs/forwarder.md` gives its layout.
+//! sender cannot reach.
+//!
+//! It is broadcast, and its fields are big-endian. After the Ethernet header come `SPHB` (4 bytes),
+//! the version, which is 1 (1 byte), the number of networks in this part (1), the part's number
+//! from 0 (2), the number of parts (2), and when the latest failure was noticed, in nanoseconds on
+//! the monotonic clock of the switch that noticed it (8). Each network then has an IPv6 or
+//! IPv4-mapped address (16), and the prefix length in the address's own family (1).
 
 use spillway::units::Time;
 use spillway::wire::{Address, Ethernet, Mac, Prefix};

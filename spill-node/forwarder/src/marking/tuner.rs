@@ -1,4 +1,8 @@
 //! Tunes one queue's ECN thresholds to the lowest values that still keep its port busy.
+//!
+//! After each period, they fall by a quarter if the port was busy and the queue never fell below
+//! half of the lower threshold. They rise by a quarter if the port was not busy, and the queue had
+//! grown long enough to mark.
 
 use crate::egress::Egress;
 use spillway::ecn::Thresholds;

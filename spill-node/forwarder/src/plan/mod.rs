@@ -2,6 +2,9 @@
 //! all switches, and pins each to a path so that links are evenly loaded.
 //!
 //! It does no I/O. Whoever drives it passes its [`PlanRequest`]s to the switches.
+//!
+//! This is the approach of Huawei's NSLB. A flow is large if it takes 2% of a port. Every switch
+//! must answer when the controller starts. If the controller stops, its pins stay in force.
 
 mod graph;
 mod search;

@@ -49,7 +49,7 @@ fn a_mechanism_that_could_never_act_is_refused() {
 
 #[test]
 fn the_example_in_the_manual_is_valid() {
-    let example = include_str!("../../../../docs/forwarder.md").split("```toml").nth(1).unwrap();
+    let example = include_str!("../../../../docs/lab.md").split("```toml").nth(3).unwrap();
     let config =
         Config::read(&mut Document::new("example", example.split("```").next().unwrap())).unwrap();
     assert_eq!(config.ports.len(), 3);

@@ -1,5 +1,10 @@
 //! The receiving end of a connection. It checks every byte that arrives, and sends ACKs, NAKs and
 //! CNPs.
+//!
+//! A go-back-N receiver sends one NAK for a gap, and acknowledges every duplicate. A
+//! selective-repeat receiver puts the gap's length in the AETH's message number, which is the lab's
+//! own convention. It repeats the NAK after `gap_delay` or half the ACK timeout, whichever is
+//! longer.
 
 use super::connection::{ACK, CNP_DSCP};
 use super::dcqcn::cnp_interval;

@@ -4,6 +4,10 @@
 //! hosts of its own site, or all traffic if there is only one site. A stock switch cannot measure
 //! load, so its routes are calculated in advance from the scenario's traffic, as an operator would
 //! do. The daemon's own policy then decides which of its receivers each node serves.
+//!
+//! Where equal paths lead through several switches that have nodes, a receiver's whole load counts
+//! at each under `ecmp`, because a hash may send all of it one way. Under the other balancers an
+//! equal part counts at each.
 
 use super::Plan;
 use super::load::{self, Load, Loads};

@@ -1,4 +1,4 @@
-//! Reads scenario files, which `docs/scenarios.md` describes.
+//! Reads scenario files, which `docs/lab.md` describes.
 
 mod changes;
 mod check;

@@ -1,5 +1,8 @@
 //! Applies the settings `profile` and `long_haul_weight`, which change how a scenario's classes are
 //! queued. A class with `deflect` is a long-haul class, and any other that has traffic is local.
+//!
+//! Cumulus's guide sizes PFC for 100 m of cable, so its profiles leave PFC off on the long haul.
+//! Their period of DCQCN is from Zhu et al., SIGCOMM 2015.
 
 use super::check::{LocatedError, fail_at};
 use super::{Overrides, Scenario, Settings, flag};
@@ -9,7 +12,7 @@ use spillway::units::Span;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// A vendor's published defaults. `docs/scenarios.md` gives their source.
+/// A vendor's published defaults. `docs/lab.md` gives their source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Profile {

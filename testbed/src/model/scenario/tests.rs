@@ -67,7 +67,7 @@ fn flags_override_a_variant_and_a_variant_overrides_the_settings() {
 
 #[test]
 fn the_examples_in_the_manual_are_valid() {
-    let examples = include_str!("../../../../docs/scenarios.md").split("```toml").skip(1);
+    let examples = include_str!("../../../../docs/lab.md").split("```toml").skip(1).take(2);
     let read =
         |text: &str| Scenario::read(Document::new("example", text.split("```").next().unwrap()));
     assert!(examples.map(|text| read(text).unwrap().devices().count()).eq([4, 24]));

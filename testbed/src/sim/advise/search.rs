@@ -2,6 +2,9 @@
 //!
 //! The baseline runs under every seed. Each remedy then runs under the baseline's median seed, and
 //! only the leader runs under the others. If it fails there, the next one leads.
+//!
+//! A remedy that cannot win is not run. Nodes are not tried if no long-haul queue overflows after
+//! the long haul.
 
 use super::attempt::{self, Attempt, is_as_fast};
 use super::losses::Losses;
