@@ -1,5 +1,5 @@
 //! Builds markers and verifies their replies. A marker is a ping that a node sends behind its data.
-//! `docs/echo.md` describes their use. The ICMP message has these fields, by byte offset:
+//! `docs/how-it-works.md` describes their use. The ICMP message has these fields, by byte offset:
 //!
 //! ```text
 //!  0    type, code, checksum    an ICMP or ICMPv6 echo request

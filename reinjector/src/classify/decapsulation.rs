@@ -1,6 +1,10 @@
 //! Sets the ECN field and the VLAN priority of a packet as it leaves its tunnel. The packet
 //! inherits the tunnel's congestion mark, but not the tunnel's priority. Also finds the tenant that
 //! the packet belongs to.
+//!
+//! A tenant is the VLANs outside and inside the tunnel, and a VXLAN tunnel's VNI. A GRE key or an
+//! ERSPAN session never names one. If a mirrored frame has no tag, the VLAN in its ERSPAN header
+//! counts as its own.
 
 use super::rules::Rules;
 use spillway::wire::{Encapsulation, Ethernet, Ip, Tenant, TunnelKind, ether_type};

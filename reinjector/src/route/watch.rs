@@ -1,5 +1,8 @@
 //! Examines the routed packets that are not the next of their flow. They show that a sender resends, or
 //! that the switch steers the node's own packets back to it.
+//!
+//! A loop that does not lower the TTL, such as one through a bridge, is not recognised. Its packets
+//! circle as they would with no node.
 
 use crate::counters::Counters;
 use crate::queue::Arrival;

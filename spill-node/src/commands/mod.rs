@@ -31,7 +31,7 @@ const MORE: &str = "\
 To start: spill-node doctor --iface eth2, then systemctl enable --now spill-node@eth2
 
 The service reads /etc/spillway/spill-node.toml, and listens on /run/spillway/IF.sock. The manual \
-begins at /usr/share/doc/spillway/docs/operations.md.
+begins at /usr/share/doc/spillway/docs/deploying.md.
 
 It exits with 0 on success, 1 on a failure, 2 for wrong flags, 70 if a worker has failed, and 78 \
 if run is given a wrong config file.";

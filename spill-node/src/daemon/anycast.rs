@@ -1,4 +1,8 @@
 //! Keeps the anycast addresses on the server only while the node is healthy and has room.
+//!
+//! The addresses are on a tun device, so they go with the process. They have a lease that a working
+//! node keeps renewing, so they also go after a hang. Losses alone withdraw nothing: they may be
+//! those of one blocked destination, which another node could not reach either.
 
 use crate::logging::Throttle;
 use crate::protocol::{AnycastStatus, Status};
