@@ -12,7 +12,7 @@ const MAX_WIDTH: f64 = 1180.0;
 const SLOT: f64 = 150.0;
 const LABELLED: f64 = 64.0;
 const ROW: f64 = 70.0;
-const TOP: f64 = 64.0;
+const TOP: f64 = 88.0;
 const HEIGHT: f64 = 22.0;
 
 pub(super) struct Fabric<'a> {
@@ -73,15 +73,18 @@ impl<'a> Fabric<'a> {
         Ok(())
     }
 
-    /// Draws a switch, with its hosts and its nodes below it. All stay within its slot.
+    /// Draws a switch, with its hosts and its nodes. All stay within its slot.
     fn switch(&self, f: &mut Formatter<'_>, switch: usize, (x, y): (f64, f64)) -> fmt::Result {
         let count =
             |kind| self.plan.ports(switch).filter(|it| self.plan.kind(it.peer) == kind).count();
         let (hosts, ports) = (count(Kind::Host), count(Kind::Node));
         let nodes = ports / usize::from(self.plan.settings.node_ports);
         let apart = if hosts > 0 && nodes > 0 { self.slot / 4.0 } else { 0.0 };
-        let beside =
-            if hosts > 0 { (x + apart, y + 46.0) } else { (x + self.slot / 4.0, y + ROW / 2.0) };
+        let beside = match hosts {
+            0 if y == TOP => (x, y - ROW),
+            0 => (x + self.slot / 4.0, y + ROW / 2.0),
+            _ => (x + apart, y + 46.0),
+        };
         let attached =
             [(hosts, "host", (x - apart, y + 46.0), "#fdebd3"), (nodes, "node", beside, "#b7ebd5")];
         for (count, what, at, colour) in attached.into_iter().filter(|it| it.0 > 0) {

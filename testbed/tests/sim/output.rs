@@ -103,3 +103,28 @@ fn asking_for_steered_mode_is_refused_with_the_fix() {
         assert!(!output.status.success() && said.contains(fix), "{said}");
     }
 }
+
+#[test]
+fn no_two_boxes_of_a_fabric_overlap_wherever_its_nodes_are() {
+    let scenario = r#"version = 2
+        class = [{ dscp = 26, deflect = true }]
+        flow = [{ from = "h1", to = "h4", size = 1 }]
+        topology = { kind = "three-tier", leaves = 2, spines = 4, borders = 4, hosts_per_leaf = 1, rate = "1Gbit", long_haul_delay = "1ms" }"#;
+    let page = tempfile::Builder::new().suffix(".html").tempfile().unwrap();
+    for place in ["borders", "spines", "leaves"] {
+        let place = format!("--set=node_place={place}");
+        sim_text::<1>(scenario, &[&place, "--report", page.path().to_str().unwrap()]);
+        let page = std::fs::read_to_string(&page).unwrap();
+        let rects = page.split("<rect ").filter(|it| it.contains("</title></rect>"));
+        // The first four attributes are x, y, width and height.
+        let numbers =
+            |rect: &str| [1, 3, 5, 7].map(|at| rect.split('"').nth(at).unwrap().parse().unwrap());
+        let boxes: Vec<[f64; 4]> = rects.map(numbers).collect();
+        assert!(boxes.len() >= 28, "{boxes:?}");
+        for (i, [x, y, width, height]) in boxes.iter().enumerate() {
+            let is_clear =
+                |it: &[f64; 4]| (it[0] - x).abs() >= *width || (it[1] - y).abs() >= *height;
+            assert!(boxes[..i].iter().all(is_clear), "{place}: {x}, {y}");
+        }
+    }
+}

@@ -19,7 +19,7 @@ use clap::Args;
 use hardware::{Nic, Prices};
 use remedy::RemedyKind;
 use search::{Findings, Outcome};
-use spillway::port::cost;
+use spillway::port::{Io, Mode, cost};
 use spillway::units::Span;
 use spillway::{Context, Error, Result};
 use std::collections::BTreeSet;
@@ -96,8 +96,12 @@ fn base_settings(flags: &Flags, scenario: &Scenario) -> Result<Settings> {
         Some(name) => scenario.variants(&overrides, std::slice::from_ref(name))?.remove(0).settings,
         None => scenario.settings_under(&[&overrides]),
     };
+    let mode = flags.nic.mode(base.frame_len());
     if base.span_of("node_cost").is_none() {
-        base.node_cost = Span(cost::packet_time(flags.nic.mode(base.frame_len())));
+        base.node_cost = Span(cost::packet_time(mode));
+    }
+    if mode == Mode::Dpdk {
+        base.io = Io::Dpdk;
     }
     if base.span_of("seeds").is_none() {
         base.seeds = SEEDS;
