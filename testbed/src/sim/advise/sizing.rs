@@ -49,8 +49,11 @@ impl<'a> Sizing<'a> {
         } else if switches.len() < plan.servers() {
             settings.node_place = Some(Place::Switches(switches));
         }
-        let (most, own) = (plan.room_for_nodes().min(MOST_NODES), plan.busiest_node());
-        let own = plan.line_rate(own.expect("there are nodes"));
+        // The switches' ports, their reserved buffers and the size of a simulation all set a limit.
+        let is_too_many = |nodes| Ok(scenario.variant(with_count(&settings, nodes)).is_err());
+        let limit = plan.room_for_nodes().min(MOST_NODES) + 1;
+        let most = fewest(limit, limit, is_too_many).map_or(1, |too_many| too_many - 1);
+        let own = plan.line_rate(plan.busiest_node().expect("there are nodes"));
         let faster = PORT_GBPS.map(|it| Rate::from_mbps(1000 * it));
         let faster = faster.into_iter().filter(|it| *it > own && base.node_rate.is_none());
         let with_rate = |rate| with_ports(&settings, rate, plan.frame_len());
@@ -153,7 +156,7 @@ fn left_out(scenario: &Scenario, settings: &Settings, nodes: usize) -> Option<us
 
 /// The fewest nodes for each switch that refuse no more receivers than `most` nodes do.
 fn fewest_with_room(scenario: &Scenario, settings: &Settings, most: usize) -> usize {
-    let least = Some(left_out(scenario, settings, most).unwrap_or(0));
+    let least = left_out(scenario, settings, most);
     fewest(1, most, |nodes| Ok(left_out(scenario, settings, nodes) <= least)).unwrap_or(most)
 }
 
