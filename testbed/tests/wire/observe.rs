@@ -87,12 +87,10 @@ fn an_observer_names_the_network_that_nodes_would_help_and_a_node_in_service_sho
         "{text}"
     );
     assert_eq!(before.timeline.steps.iter().map(|it| it.resent_bytes).sum::<u64>(), 30 * LEN);
-    for command in
-        [&["status", CONTROL][..], &["top", CONTROL, "-d0.1"], &["report", "--from", ADDRESS]]
-    {
+    for command in [&["status", CONTROL][..], &["top", CONTROL, "-d0.1"], &["report", CONTROL]] {
         let page = cable.output_of(command);
         let words = Vec::from_iter(page.split_whitespace()).join(" ");
-        assert!(words.contains(" 0 1 19.6 KiB 20% ") && words.contains("observing"), "{page}");
+        assert!(words.contains(" 0 1 19.57 KiB 20% ") && words.contains("observing"), "{page}");
     }
     let metrics = get(cable, "/metrics").1;
     for line in [
@@ -103,13 +101,14 @@ fn an_observer_names_the_network_that_nodes_would_help_and_a_node_in_service_sho
         assert!(metrics.lines().any(|it| it == line), "{line} in\n{metrics}");
     }
     assert_eq!(get(cable, "/healthz"), (200, "ok\n".into()));
+    assert!(get(cable, "/report").1.contains("would_help"));
     std::fs::write(&json, text).unwrap();
     drop(node);
 
     let node = cable.start(&[]);
     node.ask(Command::Pause).unwrap();
     site.send(&node, 0..200, TTL);
-    wait_for(&node, |it| it.bursts.count == 1);
+    wait_for(&node, |it| it.held == 200 && it.bursts.count == 1);
     node.ask(Command::Resume).unwrap();
     site.expect(&node, 0..200, TTL);
     let (after, text) = report(cable, &["--compare", &json, "--html", &html]);
