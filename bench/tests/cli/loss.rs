@@ -111,6 +111,13 @@ fn copies_that_nothing_distinguishes_are_found_by_their_pattern() {
 }
 
 #[test]
+fn copies_that_always_lag_are_found_after_the_first_few() {
+    let both = |psn: u32| [psn].into_iter().chain(psn.checked_sub(20));
+    let summary = summary(&writes(&Vec::from_iter((0..520).flat_map(both))));
+    assert_eq!(counts(&summary, ["duplicates", "resends"]), [468, 32]);
+}
+
+#[test]
 fn a_queue_pair_number_that_is_used_again_starts_a_new_flow() {
     for opcode in [WRITE, NAK] {
         for (seconds, psn, flows) in

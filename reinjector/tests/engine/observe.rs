@@ -143,6 +143,88 @@ fn copies_that_lag_or_that_are_read_after_a_stall_are_no_loss() {
     assert_eq!((mirror.losses(), mirror.counts().duplicates), ([0, 0], 100));
 }
 
+/// Each of `sent`, and a copy of it `lag` packets later.
+fn doubled(sent: Range<u32>, lag: u32) -> Vec<u32> {
+    let first = sent.start;
+    let both = |psn: u32| [psn].into_iter().chain(psn.checked_sub(lag).filter(|it| *it >= first));
+    sent.flat_map(both).collect()
+}
+
+fn shown(psns: &[u32]) -> Mirror {
+    Mirror::of(psns, |it| vec![mirrored(it)])
+}
+
+#[test]
+fn copies_are_no_loss_however_far_they_lag_and_wherever_the_mirror_starts() {
+    for lag in [1, 2, 17, 40, 300] {
+        let all = doubled(0..1000, lag);
+        for start in [0, 1, 700, 701] {
+            assert_eq!(shown(&all[start..]).losses(), [0, 0], "lag {lag}, from {start}");
+        }
+    }
+}
+
+#[test]
+fn copies_are_no_loss_if_the_mirror_missed_the_first() {
+    let mut all = doubled(0..500, 1);
+    assert_eq!(all.remove(2), 0);
+    let mut mirror = shown(&all);
+    assert_eq!((mirror.losses(), mirror.counts().packets), ([0, 0], 500));
+}
+
+#[test]
+fn copies_are_no_loss_if_the_mirror_misses_each_independently() {
+    for lag in [0, 1, 5, 17, 100] {
+        for seed in 0..8u64 {
+            let (mut all, mut state) = (doubled(0..600, lag), seed);
+            all.retain(|_| {
+                state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+                state >> 32 > u64::from(u32::MAX / 10)
+            });
+            assert_eq!(shown(&all).losses(), [0, 0], "lag {lag}, seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn copies_that_begin_in_the_middle_of_a_flow_soon_stop_counting_as_loss() {
+    let all = [psns([0..500, 500..510]), doubled(510..2000, 20)].concat();
+    let [before, after] = shown(&all).losses();
+    assert!(before == 0 && after <= 32, "{before}, {after}");
+}
+
+#[test]
+fn selective_repeat_and_a_go_back_to_the_start_are_not_taken_for_copies() {
+    for every in [2, 10, 100] {
+        let lost = |psn: &u32| (100..900).contains(psn) && psn.is_multiple_of(every);
+        let sent = (0..1000u32).flat_map(|psn| [Some(psn), psn.checked_sub(50).filter(lost)]);
+        let losses = shown(&Vec::from_iter(sent.flatten())).losses();
+        assert_eq!(losses, [0, u64::from(800 / every)], "{every}");
+    }
+    assert_eq!(shown(&psns([0..200, 0..300])).losses(), [0, 1]);
+    assert_eq!(shown(&psns([0..200, 5..300])).losses(), [0, 1]);
+    assert_eq!(shown(&psns([0..5, 6..200, 5..300])).losses(), [1, 0]);
+}
+
+#[test]
+fn a_last_packet_that_is_resent_after_a_timeout_is_a_loss_on_a_mirror_that_copies() {
+    for copies in [2, 3] {
+        let mut mirror = Mirror::of(&Vec::from_iter(0..100), |it| vec![mirrored(it); copies]);
+        for timeouts in 1..=2 {
+            mirror.rig.now += millis(70);
+            (0..copies).for_each(|_| mirror.show(&mirrored(&stub(1, 99).packet())));
+            assert_eq!(mirror.losses(), [0, timeouts], "{copies}");
+        }
+        assert_eq!(mirror.networks()[0].after.time, millis(140));
+    }
+}
+
+#[test]
+fn a_packet_that_selective_repeat_resends_after_a_loss_before_this_point_is_late() {
+    let mut mirror = shown(&psns([0..100, 101..150, 100..101, 150..200]));
+    assert_eq!((mirror.losses(), mirror.counts().filled), ([0, 0], 1));
+}
+
 #[test]
 fn a_timeout_costs_its_whole_pause_and_a_new_connection_costs_nothing() {
     for (pause, psn, time) in [(millis(70), 99, millis(70)), (millis(31_000), 0, Duration::ZERO)] {

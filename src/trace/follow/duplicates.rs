@@ -1,5 +1,6 @@
 //! Tells a packet that was captured twice from one that was sent twice.
 
+use super::pattern::{Pattern, Sign};
 use super::sighting::Sighting;
 use crate::wire::{Opcode, Psn};
 use std::time::Duration;
@@ -10,8 +11,12 @@ const MAX_LAG: Duration = Duration::from_secs(1);
 const AT_ONCE: Duration = Duration::from_micros(100);
 /// The longest pause before a copy that only its PSN shows to be one.
 const MAX_PAUSE: Duration = Duration::from_millis(10);
-/// Where times are rough, a flow's first packet may come again this many packets late, and be a copy.
-const MAX_FIRST_LAG: i32 = 16;
+/// After a sign of copies, more are expected for this many packets.
+const FIRST_BALANCE: i32 = 16;
+/// If more old packets than this follow a flow's first copy with no new one, its sender has gone back.
+const MAX_FIRST_RUN: u8 = 32;
+/// The number of copies of one packet is expected of the packets within this many PSNs of it.
+const NEARBY: u32 = 64;
 
 /// The point that saw the highest PSN first. Older PSNs count only if they are seen there.
 #[derive(Clone, Copy)]
@@ -19,6 +24,29 @@ struct Lead {
     first: Psn,
     highest: Psn,
     point: u32,
+}
+
+/// How many copies of each packet the leading point shows.
+#[derive(Default, Clone)]
+struct Copies {
+    /// Those of the packet that was copied last.
+    latest: u8,
+    /// The most that a recent packet has had, and its PSN.
+    most: u8,
+    most_at: Psn,
+}
+
+impl Copies {
+    fn expected(&self, psn: Psn) -> u8 {
+        if psn.since(self.most_at).unsigned_abs() <= NEARBY { self.most } else { 0 }
+    }
+
+    fn record(&mut self, psn: Psn, count: u8) {
+        self.latest = count;
+        if count >= self.expected(psn) {
+            (self.most, self.most_at) = (count, psn);
+        }
+    }
 }
 
 /// Finds the duplicates of one flow. Times are in nanoseconds.
@@ -40,6 +68,10 @@ pub(super) struct DuplicateFilter {
     has_second_point: bool,
     /// Whether the leading point has.
     has_shown_copy: bool,
+    /// The copies since a [`Sign::Opening`], until a new packet comes.
+    first_run: u8,
+    copies: Copies,
+    pattern: Pattern,
 }
 
 impl DuplicateFilter {
@@ -62,6 +94,11 @@ impl DuplicateFilter {
             return true;
         }
         let first = self.leads[track].map_or(psn, |lead| lead.first);
+        if seen.is_sequenced() && passed.is_none() {
+            let ahead = self.leads[track].map_or(0, |lead| psn.since(lead.highest));
+            self.pattern.on_new(psn, first, ahead);
+            self.first_run = 0;
+        }
         let highest = passed.map_or(psn, |lead| lead.highest);
         self.leads[track] = Some(Lead { first, highest, point: seen.point });
         (self.counted_at, self.previous) = (seen.time, fingerprint(seen));
@@ -77,13 +114,11 @@ impl DuplicateFilter {
 
     fn is_copy_at_same_point(&mut self, seen: &Sighting, lead: Lead, pause: Duration) -> bool {
         let psn = seen.roce.psn;
-        // A reader that stalls sees pauses that never were, so it relies on the flow's record: a
-        // mirror that doubles packets does so from the first, and goes on doing so.
-        let is_first_copy = seen.is_time_rough
-            && pause < MAX_PAUSE
-            && psn.since(lead.first) <= 0
-            && lead.highest.since(psn) <= MAX_FIRST_LAG;
-        let pause = if seen.is_time_rough && self.has_shown_copy { Duration::ZERO } else { pause };
+        let shown = if psn == self.last_copy { self.copies.latest } else { 0 };
+        // A reader that stalls sees pauses that never were, so it disregards the pause before a copy
+        // that is still due.
+        let is_due = seen.is_time_rough && shown < self.copies.expected(psn);
+        let pause = if is_due { Duration::ZERO } else { pause };
         // All the CNPs of a flow are alike.
         let is_repeat = pause < AT_ONCE
             && fingerprint(seen) == self.previous
@@ -91,18 +126,36 @@ impl DuplicateFilter {
         if !seen.is_sequenced() {
             return is_repeat;
         }
-        let is_between = psn.since(self.last_copy) > 0 && psn.since(self.last_original) <= 0;
-        let is_first_copy = is_first_copy && !self.has_shown_copy;
-        let is_copy =
-            is_repeat || is_first_copy || (self.balance > 0 && pause < MAX_PAUSE && is_between);
-        if is_first_copy {
-            self.balance = MAX_FIRST_LAG;
+        if self.first_run >= MAX_FIRST_RUN {
+            (self.first_run, self.balance, self.copies) = (0, 0, Copies::default());
+            return false;
         }
+        self.first_run += u8::from(self.first_run > 0);
+        let is_between = psn.since(self.last_copy) > 0 && psn.since(self.last_original) <= 0;
+        let is_copy = (pause < MAX_PAUSE
+            && ((self.balance > 0 && is_between) || self.starts_copies(seen, lead, is_repeat)))
+            || is_repeat;
         if is_copy {
             self.has_shown_copy = true;
+            self.copies.record(psn, shown.saturating_add(1));
             (self.last_copy, self.balance) = (psn, self.balance.saturating_add(2));
         }
         is_copy
+    }
+
+    /// Whether an old packet is the first of copies that lag.
+    fn starts_copies(&mut self, seen: &Sighting, lead: Lead, is_repeat: bool) -> bool {
+        let follows_new = self.last_original == lead.highest;
+        match self.pattern.on_old(seen.roce.psn, lead.first, follows_new) {
+            Some(Sign::Alternation) => {}
+            // A capture is read for single resends, so there one packet is too weak a sign.
+            Some(Sign::Opening) if seen.is_time_rough && !self.has_shown_copy => {
+                self.first_run = u8::from(!is_repeat);
+            }
+            _ => return false,
+        }
+        self.balance = self.balance.max(FIRST_BALANCE);
+        true
     }
 }
 

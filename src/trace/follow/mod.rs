@@ -2,6 +2,7 @@
 //! `spill-bench inspect` and an observing node both use these rules.
 
 mod duplicates;
+mod pattern;
 mod sighting;
 
 pub use sighting::Sighting;
