@@ -81,6 +81,12 @@ fn mirror_notes(mirror: &Mirror, len: usize, dropped: u64) -> Vec<String> {
                 percent(mirror.missed_share())
             )
         }),
+        (mirror.late > 0).then(|| {
+            format!(
+                "{} came late, either reordered or resent after a loss before this point. With selective repeat, such losses show only here.",
+                counted(mirror.late, "packet")
+            )
+        }),
         (dropped > 0).then(|| {
             format!(
                 "This server dropped {} before the node saw them; `spill-node status` says why. A truncated mirror is less work.",
@@ -146,6 +152,15 @@ mod tests {
             assert_eq!((found, &*networks.concat()), (kind, named), "{resent:?}, {time}");
         }
         assert_eq!(Verdict::of(&observed(Vec::new())).kind, VerdictKind::NoTraffic);
+    }
+
+    #[test]
+    fn late_packets_are_reported_since_they_may_have_been_resent() {
+        let mirror = Mirror { late: 7, ..Mirror::default() };
+        let status = Status { mirror: Some(mirror), ..observed(vec![network("a", [0, 0], 0.0)]) };
+        for text in [Verdict::of(&status).summary, mirror_notes(&mirror, 1000, 0).concat()] {
+            assert!(text.contains("7 packets came late"), "{text}");
+        }
     }
 
     #[test]

@@ -182,6 +182,7 @@ fn mirror(reports: &[Report], most_bps: u64) -> Mirror {
         other: all.other,
         truncated: all.truncated,
         missed: all.skipped.saturating_sub(all.filled),
+        late: all.filled,
         forgotten_flows: all.forgotten_flows,
         fastest_flow_bps: fastest.unwrap_or(0).min(most_bps),
     }

@@ -60,6 +60,7 @@ fn names(networks: &[String]) -> String {
 
 fn of_observer(status: &Status, losing: Option<NetworkTraffic>) -> (VerdictKind, String) {
     let (before, after) = (status.losses.before_node, status.losses.after_node);
+    let late = status.mirror.map_or(0, |it| it.late);
     match losing {
         Some(it) => (
             VerdictKind::WouldHelp,
@@ -74,6 +75,13 @@ fn of_observer(status: &Status, losing: Option<NetworkTraffic>) -> (VerdictKind,
             format!(
                 "Nodes here would not help. Senders went back {} for packets lost before this point, on the long haul or at its far end.",
                 counted(before, "time")
+            ),
+        ),
+        None if before + after == 0 && late > 0 => (
+            VerdictKind::NoNeed,
+            format!(
+                "Nodes here would not help. No loss after this point has been seen, but {} came late.",
+                counted(late, "packet")
             ),
         ),
         None if before + after == 0 => {

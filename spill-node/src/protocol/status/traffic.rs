@@ -57,6 +57,9 @@ pub struct Mirror {
     pub truncated: u64,
     /// Packets that their flow skipped and that never came. The mirror or this server missed them.
     pub missed: u64,
+    /// Packets that came after later ones of their flow. They were reordered, or resent after a loss
+    /// before this point.
+    pub late: u64,
     /// Flows in use that were forgotten, because a worker had about 65,536 at once.
     pub forgotten_flows: u64,
     /// The rate of the fastest queue pair in its busiest 10 ms, in bits a second.
