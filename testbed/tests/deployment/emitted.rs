@@ -24,6 +24,22 @@ fn advise(directory: &Path) {
     assert_eq!(configs.count(), SERVERS.len(), "{}", advice.unwrap());
 }
 
+/// Namespaces have no NIC for DPDK, so these files cannot be run.
+#[test]
+fn the_files_for_a_nic_that_needs_dpdk_prepare_it_and_are_well_formed() {
+    let (scenario, files) =
+        (format!("{REPOSITORY}/testbed/tests/deployment/site.toml"), tempfile::tempdir().unwrap());
+    let advise = ["advise", &scenario, "--remedy=nodes", "--nic=bnxt", "--out"];
+    spill_lab::output(Command::new(LAB).args(advise).arg(files.path())).unwrap();
+    let [script, config] =
+        ["sh", "toml"].map(|it| files.path().join(format!("{}.{it}", SERVERS[0])));
+    spill_lab::output(Command::new("sh").arg("-n").arg(&script)).unwrap();
+    let [script, config] = [script, config].map(|it| std::fs::read_to_string(it).unwrap());
+    let steps = ["spillway-dpdk", "--bind vfio-pci", "nr_hugepages", "dpdk_device = ", "restart"];
+    assert!(steps.map(|it| script.find(it).expect(it)).is_sorted(), "{script}");
+    assert!(config.contains("io = \"dpdk\""), "{config}");
+}
+
 #[test]
 fn traffic_survives_the_loss_of_a_port_a_daemon_and_a_server_and_a_spare_takes_over() {
     let Some(fabric) = Fabric::new("to-far", 7, &[1, 2, 3, 4]) else { return };

@@ -417,7 +417,7 @@ fn a_column_has_one_way_of_writing_numbers() {
 }
 
 #[test]
-fn a_very_long_line_is_refused_without_being_read_or_repeated() {
+fn a_very_long_line_is_refused_for_its_length_and_is_not_repeated() {
     for (start, flags) in [("0,1,9,0\n0,1,", &[][..]), ("Nodes 2\n0->1 ", &["--format=htsim"])] {
         let said = refusal(&attempt(start.to_owned() + &"9,".repeat(1 << 20), flags).0);
         assert!(said.contains("line 2: this line is longer than") && said.len() < 200, "{said}");

@@ -88,6 +88,10 @@ impl<'a> Server<'a> {
         (2..).map(|number| format!("eth{number}")).zip(&self.ports)
     }
 
+    fn pool_mib(&self) -> u64 {
+        (self.plan.pool(self.ports[0].node).0 * self.ports.len() as u64).div_ceil(1 << 20)
+    }
+
     pub fn node_config(&self) -> String {
         let (plan, node, ports) = (self.plan, self.ports[0].node, self.ports.len());
         let engine = plan.engine_config(node);
@@ -102,16 +106,11 @@ impl<'a> Server<'a> {
             format!("serve = {:?}", Vec::from_iter(self.networks.iter().map(serve))),
             "# For Prometheus on another machine, put in the server's management address.".into(),
             "metrics = \"127.0.0.1:9791\"".into(),
-            format!("pool = \"{}MiB\"", (plan.pool(node).0 * ports as u64).div_ceil(1 << 20)),
+            format!("pool = \"{}MiB\"", self.pool_mib()),
             format!("workers = {}", plan.settings.workers() * ports),
             format!("max_hold = \"{}ms\"", engine.max_hold.as_micros() as f64 / 1e3),
         ];
-        if plan.settings.io == Io::Dpdk {
-            lines.extend([
-                "# This needs the package spillway-dpdk. A NIC other than mlx5 also needs `dpdk_device`.".into(),
-                "io = \"dpdk\"".into(),
-            ]);
-        }
+        lines.extend((plan.settings.io == Io::Dpdk).then(|| "io = \"dpdk\"".into()));
         // A node knows its own I/O path, so only a cost that the scenario states overrides it.
         let worker_rate = plan.settings.span_of("node_cost").and(plan.worker_rate(node));
         lines.extend(worker_rate.map(|it| format!("worker_rate = \"{}\"", mbit(it))));
@@ -157,10 +156,13 @@ impl<'a> Server<'a> {
 
     pub fn script(&self) -> String {
         let Self { plan, name, .. } = self;
+        let is_dpdk = plan.settings.io == Io::Dpdk;
+        let package = if is_dpdk { "spillway-dpdk" } else { "spillway" };
+        let ifaces = Vec::from_iter(self.interfaces().map(|it| it.0));
         let mut lines = vec![
             "#!/bin/sh".into(),
             format!(
-                "# Run this as root on {name}, in this directory, with spillway and bird2 installed."
+                "# Run this as root on {name}, in this directory, with {package} and bird2 installed."
             ),
             "# It replaces their configs. Put in your own interfaces and addresses first, and add"
                 .into(),
@@ -171,6 +173,12 @@ impl<'a> Server<'a> {
                 .then(|| "# This server is optional, and can be added at any time.".into()),
         );
         lines.push("set -e".into());
+        if is_dpdk {
+            // DPDK needs 64 MiB besides the pool.
+            let pages = self.pool_mib().div_ceil(2) + 32;
+            lines.push(format!("ifaces='{}' huge_pages={pages}", ifaces.join(" ")));
+            lines.extend(include_str!("dpdk.sh").lines().skip(1).map(String::from));
+        }
         let workers = plan.settings.workers() * self.ports.len();
         for (iface, port) in self.interfaces() {
             lines.extend([
@@ -179,9 +187,10 @@ impl<'a> Server<'a> {
                 format!("ethtool -L {iface} combined {workers} || echo '{iface} keeps its queues'"),
             ]);
         }
-        let instance = Vec::from_iter(self.interfaces().map(|it| it.0)).join(":");
+        let (instance, config) = (ifaces.join(":"), "/etc/spillway/spill-node.toml");
+        lines.push(format!("install -m 644 ./{name}.toml {config}"));
+        lines.extend(is_dpdk.then(|| format!("echo \"dpdk_device = [$devices]\" >>{config}")));
         lines.extend([
-            format!("install -m 644 ./{name}.toml /etc/spillway/spill-node.toml"),
             format!("install -m 644 ./{name}.bird.conf /etc/bird/bird.conf"),
             format!("systemctl enable spill-node@{instance} bird"),
             format!("systemctl restart spill-node@{instance} bird"),
