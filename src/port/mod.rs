@@ -88,6 +88,9 @@ pub struct Counters {
     pub invalid_descriptors: u64,
     /// Packets that a packet socket ignored because their source is not allowed.
     pub refused: u64,
+    /// Packets with two VLAN tags that a packet socket took. The kernel gets them too, and counts each
+    /// as dropped unless it has a device for those VLANs.
+    pub double_tagged: u64,
     /// Packets that the port was given to send, and that the kernel has not yet taken.
     pub unsent: usize,
     /// Sends that a packet socket tried again. An interface may count each as a drop.

@@ -149,8 +149,12 @@ impl Engine {
 
     /// Notices a router that has changed its MAC, or has taken another's place, without telling the
     /// kernel. The queue has then stalled on packets for one MAC, while another MAC brings both its new
-    /// packets and the replies to its probes.
+    /// packets and the replies to its probes. A port with a gateway sends where the operator says.
     fn look_for_move(&mut self, now: Time, reply: &Reply, frame: &Packet, pool: &Pool) {
+        let rules = self.classifier.rules();
+        if rules.config.gateways.get(rules.port).is_some_and(Option::is_some) {
+            return;
+        }
         let Queues { table, packets, .. } = &self.queues;
         let probed = reply.marker.is_probe().then(|| table.find(&queue_of(reply))).flatten();
         let Some(queue) = probed.map(|id| &table[id]).filter(|it| now >= it.idle_since + STALL)

@@ -374,9 +374,12 @@ impl Supervisor {
         let of_lane = |Report { counters, ports, .. }: &Report| {
             counters.dropped[DropReason::SendFailed as usize] + ports[0].retries
         };
+        let lanes = || reports.iter().filter(|report| report.interface == index);
+        let double_tagged = lanes().flat_map(|it| &it.ports).map(|it| it.double_tagged);
         ExplainedDrops {
-            rx: repeated.iter().sum::<u64>() + self.attachment.of_other_protocols(index),
-            tx: reports.iter().filter(|report| report.interface == index).map(of_lane).sum(),
+            rx: repeated.into_iter().chain(double_tagged).sum::<u64>()
+                + self.attachment.of_other_protocols(index),
+            tx: lanes().map(of_lane).sum(),
             sent: port.reinjected,
         }
     }

@@ -218,6 +218,7 @@ impl Port for DpdkPort {
         Counters {
             received: self.counters.received + socket.received,
             rx_ring_full: socket.rx_ring_full,
+            double_tagged: socket.double_tagged,
             refused: self.counters.refused + socket.refused,
             unsent: self.backlog.len(),
             frames_receiving: self.supply.frames_receiving(self.in_rx_queue)

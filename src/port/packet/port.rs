@@ -7,6 +7,7 @@ use super::ring::{ReceiveRing, Received};
 use crate::host::{Host, Verdict};
 use crate::pool::{Cache, Packet, Pool};
 use crate::port::{BATCH, Counters, Port};
+use crate::wire::Ethernet;
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use std::collections::VecDeque;
@@ -109,6 +110,10 @@ impl Port for PacketPort {
                     // SAFETY: the reserve's frames came from a cache of this pool.
                     arrived.extend(unsafe { self.pool.store(parts.into_iter(), len, reserve) });
                     self.counters.received += 1;
+                    let has_tag = || {
+                        Ethernet::parse(bytes).is_ok_and(|it| it.header_len() > Ethernet::MIN_LEN)
+                    };
+                    self.counters.double_tagged += u64::from(tag.is_some() && has_tag());
                 }
             };
             if !has_frames || !ring.consume(take) {

@@ -114,9 +114,10 @@ fn training_on_one_leaf_a_side() {
 
 #[test]
 fn paper_on_one_server_a_side() {
-    let small = ["--set=topology.hosts_per_leaf=1", "--set=shared_buffer=24MB", "--set=seeds=1"];
+    let small = ["--set=topology.hosts_per_leaf=1", "--set=shared_buffer=24MB"];
     let [drop, echo, ideal] =
         sim(&[&["paper", "--variant=drop,stock-echo,ideal"], &small[..]].concat());
+    // These are medians of the scenario's own seeds, which vary start times and rates.
     assert!(figure(&drop, "timeouts") > 0.0, "{drop}");
     for run in [echo, ideal] {
         assert!(figure(&run, "gain_percent") > 14.0, "{run}");

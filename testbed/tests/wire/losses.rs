@@ -96,3 +96,16 @@ fn a_node_that_cannot_look_at_its_interface_for_a_while_keeps_what_it_holds() {
     node.ask(Command::Resume).unwrap();
     assert!(cable.expect(50) == packets);
 }
+
+#[test]
+fn packets_with_two_tags_are_not_lost_although_the_kernel_counts_its_copies_as_dropped() {
+    needs_root!();
+    let cable = Cable::new(1500, 1);
+    let node = cable.start(&["--io=packet", "--feedback=none"]);
+    let tags = [0x88, 0xa8, 0, 10, 0x81, 0, 0, 20];
+    for frame in flow(1, 200, 64).iter().map(|packet| cable.plain(packet)) {
+        cable.send(&[&frame[..12], &tags, &frame[12..]].concat());
+    }
+    let status = wait_for(&node, |it| it.ports[0].kernel_drops["interface_rx_dropped"] >= 200);
+    assert_eq!((status.received, status.losing, status.warnings), (200, None, Vec::new()));
+}
