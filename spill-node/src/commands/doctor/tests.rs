@@ -78,7 +78,7 @@ fn each_fault_gets_one_finding_with_its_fix() {
         (
             |it| {
                 (it.settings, it.interface.forwarding) =
-                    (settings(&["--io=packet"]), vec!["key".into()])
+                    (settings(&["--io=packet", "--rate=10G"]), vec!["key".into()])
             },
             "forwarding",
             Grade::Problem,
