@@ -13,6 +13,8 @@ pub(crate) struct Rules {
     pub port: usize,
     pub own: Mac,
     pub host: Arc<Host>,
+    /// Whether earlier settings had a gateway, to which held packets may still be addressed.
+    pub had_gateway: bool,
     /// The switches that have sent grants, the latest to begin first.
     pub granting: VecDeque<Address>,
 }
@@ -21,11 +23,14 @@ impl Rules {
     /// The most switches that are remembered to send grants.
     pub const MAX_GRANTING: usize = 256;
 
+    pub fn gateway(&self) -> Option<Mac> {
+        self.config.gateways.get(self.port).copied().flatten()
+    }
+
     /// The Ethernet header for sending back a frame that arrived under `header`. It is addressed to
     /// the gateway if there is one, or else to the frame's sender.
     pub fn answer(&self, mut header: Ethernet) -> Ethernet {
-        let gateway = self.config.gateways.get(self.port).copied().flatten();
-        (header.destination, header.source) = (gateway.unwrap_or(header.source), self.own);
+        (header.destination, header.source) = (self.gateway().unwrap_or(header.source), self.own);
         header
     }
 

@@ -152,7 +152,7 @@ impl Engine {
     /// packets and the replies to its probes. A port with a gateway sends where the operator says.
     fn look_for_move(&mut self, now: Time, reply: &Reply, frame: &Packet, pool: &Pool) {
         let rules = self.classifier.rules();
-        if rules.config.gateways.get(rules.port).is_some_and(Option::is_some) {
+        if rules.had_gateway || rules.gateway().is_some() {
             return;
         }
         let Queues { table, packets, .. } = &self.queues;

@@ -45,6 +45,7 @@ impl Node {
                 port,
                 own: mac,
                 host: Arc::default(),
+                had_gateway: false,
                 granting: VecDeque::with_capacity(Rules::MAX_GRANTING),
             }),
             sorted: Sorted::new(),

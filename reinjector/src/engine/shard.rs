@@ -66,7 +66,9 @@ impl Engine {
     /// Held packets stay in their queues. So when a prefix rate comes or goes, later deflected packets
     /// for its hosts join other queues, and may overtake them.
     pub fn reconfigure(&mut self, now: Time, config: &Config) {
-        let own = &mut self.classifier.rules_mut().config;
+        let rules = self.classifier.rules_mut();
+        rules.had_gateway |= rules.gateway().is_some();
+        let own = &mut rules.config;
         let Config { feedback, max_queues, seed, .. } = *own;
         *own = Config { feedback, max_queues, seed, ..config.clone() };
         self.queues.reconfigure(now, own);

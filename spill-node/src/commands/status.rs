@@ -157,9 +157,9 @@ impl fmt::Display for Overview {
         for (prefix, holders) in &self.serve {
             match holders.join(", ") {
                 names if names.is_empty() => {
-                    writeln!(f, "{prefix} is held by no node that answers")?
+                    writeln!(f, "{prefix} is served by no node that answers")?
                 }
-                names => writeln!(f, "{prefix} is held by {names}")?,
+                names => writeln!(f, "{prefix} is served by {names}")?,
             }
         }
         for NodeEntry { node, status, error } in &self.nodes {
@@ -192,9 +192,9 @@ mod tests {
             member("a", [("198.18.2.0/24", true), ("198.18.4.0/24", false)]),
             member("b", [("198.18.2.0/24", true), ("198.18.5.0/24", true)]),
         ]);
-        let expected = "198.18.2.0/24 is held by a, b\n\
-            198.18.4.0/24 is held by no node that answers\n\
-            198.18.5.0/24 is held by b\n";
+        let expected = "198.18.2.0/24 is served by a, b\n\
+            198.18.4.0/24 is served by no node that answers\n\
+            198.18.5.0/24 is served by b\n";
         assert!(overview.to_string().ends_with(expected), "{overview}");
     }
 }

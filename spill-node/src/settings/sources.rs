@@ -129,7 +129,14 @@ impl ConfigSources {
         let mut values = running.values.clone();
         values.retain(|key, _| !changed.contains(key));
         values.extend(wanted.into_iter().filter(|(key, _)| changed.contains(key)));
-        let settings = Settings { notes, pool: running.pool, ..self.parse(values)? };
+        // The file is sound, so only a setting that must wait for a restart can be in the way.
+        let merged = self.parse(values).map_err(|error| {
+            error.fix(format!(
+                "restart the node, since a reload cannot change {}",
+                deferred.join(", ")
+            ))
+        })?;
+        let settings = Settings { notes, pool: running.pool, ..merged };
         Ok(Reloaded { settings, changed, deferred, overridden })
     }
 

@@ -47,8 +47,20 @@ impl Verdict {
             Some(_) => of_observer(status, losing),
             None => in_service(status, losing),
         };
-        Self { kind, networks, summary }
+        Self { kind, networks, summary: gaps_in_service(status) + &summary }
     }
+}
+
+/// Sentences that must come first, because the traffic that they describe was not protected.
+fn gaps_in_service(status: &Status) -> String {
+    let direct = status.serve.iter().filter(|it| !it.announced).map(|it| it.prefix.clone());
+    let direct = Some(names(&Vec::from_iter(direct))).filter(|it| !it.is_empty());
+    let direct =
+        direct.map(|it| format!("Traffic to {it} now goes direct, and is not counted here. "));
+    let beyond = status.echo.as_ref().map(|it| it.sent_beyond_window).filter(|it| *it > 0);
+    let beyond =
+        beyond.map(|it| format!("{} had to leave without a window. ", counted(it, "packet")));
+    direct.into_iter().chain(beyond).collect()
 }
 
 fn names(networks: &[String]) -> String {

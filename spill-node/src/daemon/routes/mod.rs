@@ -36,6 +36,7 @@ use std::time::Duration;
 pub(super) const WITHDRAWAL_GRACE: Duration = Duration::from_secs(10);
 /// How long the routes stay withdrawn after a first hang.
 const HOLD_DOWN_AFTER_HANG: Duration = Duration::from_secs(2);
+const HAS_HUNG: &str = "the node has hung: give it a free core, or raise --serve-timeout";
 /// A packet that has waited for this long is part of a backlog, and not just passing.
 const BACKLOG: Duration = Duration::from_millis(1);
 /// How many times the workers' progress is checked within each `--serve-timeout`.
@@ -171,7 +172,7 @@ impl Routes {
         let unavailable_reason = status.map_or_else(Some, Status::unavailable_reason);
         self.withdrawal_reason = (self.failure.as_ref().map(Error::cause))
             .or(unavailable_reason)
-            .or(self.after_hang.left(now).map(|_| "it has hung"))
+            .or(self.after_hang.left(now).map(|_| HAS_HUNG))
             .map(String::from);
         if status.is_ok_and(|it| self.should_empty_first(now, it, settings)) {
             return;

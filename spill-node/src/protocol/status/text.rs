@@ -121,7 +121,7 @@ impl fmt::Display for ServedPrefix {
             Some(why) => write!(f, "{prefix} is withdrawn{retry}: {why}"),
             None => write!(
                 f,
-                "{prefix} is held, and offered {:.1} Mbit/s",
+                "{prefix} has its kernel route, and gets {:.1} Mbit/s",
                 self.offered_bps as f64 / 1e6
             ),
         }
