@@ -64,7 +64,9 @@ fn expected_mode(system: &SystemInfo) -> Option<Mode> {
 /// How to avoid the copy, if `mode` has one and the interface is a NIC.
 fn faster(system: &SystemInfo, mode: Mode) -> Option<String> {
     let (name, driver) = (&system.interface.name, &system.driver);
-    if mode.is_zero_copy() || system.interface.is_stacked() || !driver.is_on_pci() {
+    // Whatever rules out AF_XDP has a finding of its own, with the fix.
+    let is_fallback = mode == Mode::Packet && system.settings.io() == Io::Auto;
+    if mode.is_zero_copy() || is_fallback || system.interface.is_stacked() || !driver.is_on_pci() {
         return None;
     }
     let rate_at =
