@@ -69,8 +69,10 @@ pub(in crate::checks::interop) fn run(
     let config = MemoryFile::new(bird_config(true).as_bytes())?;
     let mut site = Site { router: start_router(&rig.switch, &config)?, rig };
     site.try_all(release, progress).map_err(|error| {
-        let said =
-            site.rig.guest.run("timeout 20 spill-lab node status <>/tmp/lifeline; tail /tmp/log");
+        let said = site
+            .rig
+            .guest
+            .run("timeout 20 spill-lab node status <>/tmp/lifeline; tail /tmp/log /tmp/bird.log");
         Error::new(format!("{error}\n{}", said.unwrap_or_default()))
     })
 }
@@ -130,11 +132,13 @@ fn expect_refusal(guest: &mut Guest, flags: &str, words: &str) -> Result<()> {
 fn bird_config(is_router: bool) -> String {
     let (own, peer, own_as, peer_as, kernel) = match is_router {
         true => (254, 1, 65000, 65101, "kernel table 100; merge paths on; ipv4 { export all; };"),
-        false => (1, 254, 65101, 65000, "kernel table 179; learn; ipv4 { import all; };"),
+        false => {
+            (1, 254, 65101, 65000, "kernel table 179; learn; scan time 2; ipv4 { import all; };")
+        }
     };
     let session = |network| {
         format!(
-            "protocol bgp from session {{ local 198.18.{network}.{own} as {own_as}; \
+            "protocol bgp from session {{ debug {{ states, events }}; local 198.18.{network}.{own} as {own_as}; \
              neighbor 198.18.{network}.{peer} as {peer_as}; }}"
         )
     };
