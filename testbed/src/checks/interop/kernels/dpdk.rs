@@ -22,6 +22,7 @@ const BACKLOG: usize = 5000;
 /// console, for which the node would rightly withdraw it.
 const FLAGS: &str = "--iface spill0 --iface spill1 --dpdk-device $A --dpdk-device $B \
     --pool 64MiB --feedback auto --serve 198.18.9.0/24 --worker-rate 10G";
+const KILL: &str = "kill -KILL $!; wait $! || true";
 const BIRD: &str = "log \"/tmp/bird.log\" all; protocol device {}
     protocol bfd { interface \"*\" { interval 500 ms; multiplier 6; }; }
     template bgp session { bfd on; hold time 240; graceful restart off; connect delay time 1;
@@ -80,9 +81,14 @@ pub(in crate::checks::interop) fn run(
 fn boot(kernel: &Kernel, accelerator: Accelerator) -> Result<Guest> {
     let missing = |what| Error::new(format!("{what} is missing")).fix("install bird2 and dpdk-dev");
     let (lab, bird) = (crate::live::this_program()?, guest::find("bird").ok_or(missing("bird"))?);
+    let client = bird.with_file_name("birdcl");
     let drivers = dpdk_drivers().ok_or(missing("a driver of DPDK"))?;
     let by_path = drivers.iter().map(|it| (it.to_str().unwrap_or_default(), &**it));
-    let files = Vec::from_iter(by_path.chain([("spill-lab", &*lab), ("bird", &*bird)]));
+    let files = Vec::from_iter(by_path.chain([
+        ("spill-lab", &*lab),
+        ("bird", &*bird),
+        ("birdcl", &*client),
+    ]));
     let nics = NICS.map(|nic| (nic, NODE_MAC));
     let image = Image::build(kernel, &files)?;
     let mut guest = Guest::start_with_iommu("node", &image, accelerator, &nics)?;
@@ -132,9 +138,7 @@ fn expect_refusal(guest: &mut Guest, flags: &str, words: &str) -> Result<()> {
 fn bird_config(is_router: bool) -> String {
     let (own, peer, own_as, peer_as, kernel) = match is_router {
         true => (254, 1, 65000, 65101, "kernel table 100; merge paths on; ipv4 { export all; };"),
-        false => {
-            (1, 254, 65101, 65000, "kernel table 179; learn; scan time 2; ipv4 { import all; };")
-        }
+        false => (1, 254, 65101, 65000, "kernel table 179; learn; ipv4 { import all; };"),
     };
     let session = |network| {
         format!(
@@ -190,7 +194,14 @@ impl Site {
             let list = || output(guest::command("ip").args(["route", "show", "table", "all"]));
             let routes = rig.switch.namespace.enter(list)?;
             Ok(["via 198.18.3.1", "via 198.18.4.1"].map(|it| routes.contains(it)) == wanted)
-        })
+        })?;
+        if wanted == [true; 2] { self.wait_for_bfd() } else { Ok(()) }
+    }
+
+    /// BGP comes up before BFD does, and BFD reports the loss only of a session that was up.
+    fn wait_for_bfd(&mut self) -> Result<()> {
+        let up = "birdcl -s /tmp/bird.control show bfd sessions | grep -c ' Up '";
+        self.rig.guest.run(&format!("until [ $({up}) = 2 ]; do sleep 0.2; done; sleep 1")).map(drop)
     }
 
     fn hold_backlog(&mut self, port: usize) -> Result<()> {
@@ -237,14 +248,14 @@ impl Site {
         Ok(self.rig.status()?.ports[1].kernel_drops["rx_ring_full"])
     }
 
-    /// Kills a node that has routes and a backlog, and checks that another can take its place.
+    /// Kills a node that has a backlog, and then the one that takes its place, which has routes.
     fn kill(&mut self) -> Result<()> {
+        self.wait_for_bfd()?;
         self.rig.stop_node()?;
         self.start_node()?;
         self.rig.begin(Traffic::new(4, 4096, None));
         self.hold_backlog(0)?;
-        self.rig.guest.run("kill -KILL $!; wait $! || true")?;
-        self.wait_for_routes([false, false])?;
+        self.rig.guest.run(KILL)?;
         let left = self.rig.guest.run(
             "until grep -q 'HugePages_Free: *64' /proc/meminfo; do sleep 0.1; done
              ls /sys/class/net | grep spill; find /run/dpdk -mindepth 1 2>/dev/null; true",
@@ -253,6 +264,7 @@ impl Site {
             return Err(Error::new(format!("a node that was killed left {left}")));
         }
         self.start_node()?;
-        self.rig.stop_node()
+        self.rig.guest.run(KILL)?;
+        self.wait_for_routes([false, false])
     }
 }
