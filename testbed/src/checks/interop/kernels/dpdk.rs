@@ -22,7 +22,6 @@ const BACKLOG: usize = 5000;
 /// console, for which the node would rightly withdraw it.
 const FLAGS: &str = "--iface spill0 --iface spill1 --dpdk-device $A --dpdk-device $B \
     --pool 64MiB --feedback auto --serve 198.18.9.0/24 --worker-rate 10G";
-const KILL: &str = "kill -KILL $!; wait $! || true";
 const BIRD: &str = "log \"/tmp/bird.log\" all; protocol device {}
     protocol bfd { interface \"*\" { interval 500 ms; multiplier 6; }; }
     template bgp session { bfd on; hold time 240; graceful restart off; connect delay time 1;
@@ -248,23 +247,24 @@ impl Site {
         Ok(self.rig.status()?.ports[1].kernel_drops["rx_ring_full"])
     }
 
-    /// Kills a node that has a backlog, and then the one that takes its place, which has routes.
+    /// Kills a node that has a backlog, and checks that it leaves nothing in the way of the next.
     fn kill(&mut self) -> Result<()> {
-        self.wait_for_bfd()?;
-        self.rig.stop_node()?;
-        self.start_node()?;
-        self.rig.begin(Traffic::new(4, 4096, None));
-        self.hold_backlog(0)?;
-        self.rig.guest.run(KILL)?;
+        self.rig.use_cable(0)?;
+        self.rig.guest.run("node pause")?;
+        self.rig.flood(BACKLOG / 5);
+        self.rig.wait_for("a backlog", |rig| Ok(rig.status()?.held > 0))?;
         let left = self.rig.guest.run(
-            "until grep -q 'HugePages_Free: *64' /proc/meminfo; do sleep 0.1; done
-             ls /sys/class/net | grep spill; find /run/dpdk -mindepth 1 2>/dev/null; true",
+            "kill -KILL $!; wait $! || true
+             pages() { grep 'HugePages_Free' /proc/meminfo | grep -v ' 64$'; }
+             for i in $(seq 60); do pages >/dev/null && sleep 0.5; done; true
+             pages; ls /sys/class/net | grep 'spill[01]'; find /run/dpdk -mindepth 1; true",
         )?;
         if !left.is_empty() {
             return Err(Error::new(format!("a node that was killed left {left}")));
         }
-        self.start_node()?;
-        self.rig.guest.run(KILL)?;
-        self.wait_for_routes([false, false])
+        self.rig.spawn_node(FLAGS)?;
+        let ping = "ip address add 198.18.3.1/24 dev spill0; ping -c 1 -w 60 198.18.3.254 \
+            || ping -c 1 -w 60 198.18.3.254";
+        self.rig.guest.run(ping).map(drop)
     }
 }
