@@ -123,9 +123,7 @@ impl Guest {
     ) -> Result<Self> {
         let mut qemu = programs::command("setpriv");
         qemu.args(["--pdeathsig", "KILL", programs::QEMU]).args(accelerator.arguments());
-        // With 1 GiB, a guest that has unpacked its programs may find too few huge pages for DPDK.
-        qemu.args(["-m", if has_iommu { "2048" } else { "1024" }]);
-        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        qemu.args(["-m", "1024", "-nodefaults", "-no-user-config", "-no-reboot"]);
         qemu.args(["-display", "none", "-serial", "stdio", "-initrd", &image.initramfs.path()]);
         qemu.args(["-append", BOOT_PARAMETERS]);
         if has_iommu {

@@ -122,7 +122,8 @@ fn hand_nics_to_dpdk(guest: &mut Guest) -> Result<()> {
            echo $nic >driver/unbind; echo $nic >/sys/bus/pci/drivers_probe; done; cd /",
     )?;
     expect_refusal(guest, FLAGS, "vm.nr_hugepages by 64 pages")?;
-    guest.run("echo 64 >/proc/sys/vm/nr_hugepages")?;
+    // The kernel may reserve only some of the pages at a time.
+    guest.run("P=/proc/sys/vm/nr_hugepages; until grep -qx 64 $P; do echo 64 >$P; done")?;
     expect_refusal(guest, &format!("{FLAGS} --workers 3"), "pass --workers 1")
 }
 
