@@ -24,7 +24,7 @@ drop_reasons! {
     Truncated "truncated" "the packet was shorter than its headers say or was marked as cut short, as when a switch cuts or trims it",
     Malformed "malformed" "the packet's headers contradict each other",
     Fragmented "fragmented" "the packet was an IP fragment, so the path to the node needs a larger MTU",
-    NotRoce "not_roce" "a tunnel's payload was not RoCEv2",
+    NotRoce "not_roce" "the packet, or its tunnel's payload, was not RoCEv2, and no router had steered it to the node",
     NotEct "not_ect" "the tunnel header had a congestion mark, but the packet inside does not support ECN (RFC 6040)",
     Forbidden "forbidden" "the packet's destination is not in --allow-to",
     PoolFull "pool_full" "the pool was full, except for the frames reserved for bounces",

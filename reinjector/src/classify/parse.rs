@@ -28,10 +28,10 @@ pub(crate) enum Signal {
 
 /// Reads a frame of `len` bytes that starts with `head`.
 pub(super) fn parse(head: &[u8], len: usize, rules: &Rules) -> Result<Content, Reject> {
-    if let Some(content) =
-        rules.config.feedback.routes().then(|| reply_or_other(head, len, rules)).flatten()
+    if rules.config.feedback.routes()
+        && let Some(content) = reply_or_other(head, len, rules)
     {
-        return Ok(content);
+        return content;
     }
     let encap = Encapsulation::parse(head, len)?;
     let is_for_its_destination = rules.config.feedback.routes()
@@ -51,22 +51,28 @@ pub(super) fn parse(head: &[u8], len: usize, rules: &Rules) -> Result<Content, R
     }
 }
 
-fn reply_or_other(head: &[u8], len: usize, rules: &Rules) -> Option<Content> {
+/// Decides about replies, and about every packet for another host that is not RoCEv2. The ports
+/// check the source only of packets for the server, so no other may be read as a tunnel or a grant.
+fn reply_or_other(head: &[u8], len: usize, rules: &Rules) -> Option<Result<Content, Reject>> {
     let ethernet = Ethernet::parse(head).ok()?;
     let (packet, room) = (&head[ethernet.header_len()..], len - ethernet.header_len());
     let ip = Ip::parse(ethernet.ether_type, packet).ok()?;
     if rules.is_own(ip.destination) {
-        let reply = Signal::Reply(ip, ethernet.header_len() + ip.header_len);
-        return marker::is_reply(&ip, &packet[ip.header_len..]).then_some(Content::Feedback(reply));
+        let reply = Content::Feedback(Signal::Reply(ip, ethernet.header_len() + ip.header_len));
+        return marker::is_reply(&ip, &packet[ip.header_len..]).then_some(Ok(reply));
     }
-    let is_other = rules.is_own_mac(ethernet.destination)
-        && (ip.header_len..=room).contains(&ip.total_len)
-        && matches!(
-            Roce::parse(ethernet.ether_type, packet, room),
-            Err(Reject::NotRoce | Reject::Fragmented)
-        )
-        && is_routable(ip.destination);
-    is_other.then_some(Content::Other(ethernet, ip))
+    let reject = Roce::parse(ethernet.ether_type, packet, room).err()?;
+    Some(match reject {
+        _ if ip.total_len > room => Err(Reject::Truncated),
+        Reject::NotRoce | Reject::Fragmented
+            if rules.is_own_mac(ethernet.destination)
+                && ip.header_len <= ip.total_len
+                && is_routable(ip.destination) =>
+        {
+            Ok(Content::Other(ethernet, ip))
+        }
+        _ => Err(reject),
+    })
 }
 
 fn signal(ethernet: Ethernet, payload: &[u8]) -> Result<Signal, Reject> {

@@ -2,8 +2,9 @@
 
 use crate::path::Path;
 use crate::rig::*;
-use reinjector::{Config, Feedback};
+use reinjector::{Config, DropReason, Feedback};
 use spillway::units::ByteCount;
+use spillway::wire::credit::{Grant, Message};
 use spillway::wire::{Mac, Opcode, Tunnel, TunnelKind};
 use std::sync::Arc;
 
@@ -139,6 +140,23 @@ fn other_packets_are_not_passed_on_for_another_mac_a_group_or_a_forbidden_networ
     rig.receive(&plain(&udp([224, 0, 0, 5].into(), &[])));
     rig.receive(&plain(&udp(host(2), &[])));
     assert_eq!((rig.drain().len(), rig.count(|it| it.dropped.iter().sum())), (0, 4));
+}
+
+/// The ports check the source only of what is addressed to the server.
+#[test]
+fn a_tunnel_or_a_grant_that_is_not_for_the_server_is_never_opened() {
+    let inner = stub(1, 0).packet();
+    let credit = Grant { queue: 7, epoch: 1, limit: 1000, used: 0, wants_report: false };
+    let (link_local, elsewhere) = ([169, 254, 0, 1].into(), host(5));
+    for (mac, destination) in [(OWN, link_local), (mac_of_port(1), elsewhere)] {
+        let mut rig = Rig::new(Feedback::Auto, 10_000);
+        let tunnel = Tunnel { destination, ..tunnel(TunnelKind::Gre, false, 0) };
+        let (ethernet, mut grant) = (header(mac, SWITCH, &inner), Vec::new());
+        Message::Grant(credit).append(host(SWITCH_HOST), destination, &mut grant);
+        rig.receive_batch([tunnel.wrap(ethernet, &ethernet, &inner, 0), ethernet.frame(&grant)]);
+        assert_eq!((rig.held(), rig.count(|it| it.grants)), (0, 0), "{destination}");
+        assert_eq!(rig.dropped(DropReason::NotRoce), 2);
+    }
 }
 
 #[test]
