@@ -49,6 +49,7 @@ fn routes_are_held_only_while_the_node_can_work() {
     }
     logged(&node, "hung for longer than --serve-timeout");
     until_routes_are(&cable, &BOTH);
+    assert!(warns_of(&status(&node), "hung for longer than --serve-timeout"));
     drop(node);
     until_routes_are(&cable, &[]);
 }

@@ -44,7 +44,7 @@ const CHECKS_PER_LEASE: u32 = 8;
 /// How often the kernel's routes are read. Its notices would not do: it sends none for the IPv4
 /// routes of a device that goes down.
 const READ_EVERY: Duration = Duration::from_millis(500);
-/// For how long the status warns that another program has removed a route.
+/// For how long the status warns that a hang or another program has removed a route.
 const WARN_FOR: Duration = Duration::from_secs(300);
 
 pub(super) struct Routes {
@@ -54,7 +54,7 @@ pub(super) struct Routes {
     /// The prefixes that have a route in the kernel now.
     installed: HashSet<Prefix>,
     read_at: Time,
-    /// The warning about the routes that another program removed last, and when it did.
+    /// The warning about the routes that a hang or another program removed last, and when that was.
     removal: Option<(String, Time)>,
     missed: Missed,
     policy: Policy,
@@ -188,8 +188,13 @@ impl Routes {
         let gone = self.forget_removed(now, log);
         if self.kernel.have_lapsed()? {
             self.after_hang.begin(now, HOLD_DOWN_AFTER_HANG);
-            let why = "a worker or the whole process hung for longer than --serve-timeout";
-            log.write(Level::Warn, format!("{why}, so every route was withdrawn"));
+            let warning = format!(
+                "a worker or the whole process hung for longer than --serve-timeout, so every route \
+                 was withdrawn for {} s: give the node free cores, or raise --serve-timeout",
+                self.after_hang.left(now).unwrap_or_default().as_secs()
+            );
+            log.write(Level::Warn, &warning);
+            self.removal = Some((warning, now));
         } else if !gone.is_empty() {
             let warning = format!(
                 "another program removed the route to {}, so its traffic went direct for a moment: \
@@ -266,7 +271,8 @@ impl Routes {
                     .reason_not_served(entry)
                     .or_else(failure)
                     .filter(|_| !announced),
-                retry_in_s: entry.hold_down.left(now).map(|left| left.as_secs() + 1),
+                retry_in_s: (entry.hold_down.left(now).max(self.after_hang.left(now)))
+                    .map(|left| left.as_secs() + 1),
             }
         };
         status.serve = self.policy.entries.iter().map(describe).collect();
