@@ -11,7 +11,7 @@ use crate::wire::{Address, PrefixMap, Tenant};
 use foldhash::HashMap;
 use std::net::IpAddr;
 
-/// The sources of one port's markers.
+/// The routes of one port, and the sources of its markers.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct SourceTable {
     by_vlans: HashMap<Tenant, Choices>,
@@ -22,9 +22,15 @@ pub(super) struct SourceTable {
 /// The sources on one VLAN, or on none.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Choices {
-    /// Every route, with the source that it implies, if it implies one.
-    routes: PrefixMap<Option<Address>>,
+    routes: PrefixMap<Way>,
     addresses: Vec<Address>,
+}
+
+/// The source that a route implies and its gateway, if it has them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Way {
+    source: Option<Address>,
+    gateway: Option<Address>,
 }
 
 impl SourceTable {
@@ -52,8 +58,8 @@ impl SourceTable {
             // Of several routes to one network, the last one counts.
             routes.sort_by_key(|it| (it.is_main, std::cmp::Reverse(it.metric)));
             let implied = |route: &&Route| {
-                let named = route.source.filter(is_usable);
-                (route.network, named.or_else(|| beside_gateway(route, &own)))
+                let source = route.source.filter(is_usable).or_else(|| beside_gateway(route, &own));
+                (route.network, Way { source, gateway: route.gateway })
             };
             let (routes, addresses) =
                 (routes.iter().map(implied).collect(), own.iter().map(|it| it.address).collect());
@@ -75,9 +81,17 @@ impl SourceTable {
 
     pub fn choose(&self, vlans: Tenant, receiver: Address) -> Option<Address> {
         let of_vlans = self.by_vlans.get(&vlans).and_then(|Choices { routes, addresses }| {
-            routes.find(receiver).and_then(|it| *it.1).or_else(|| nearest(addresses, receiver))
+            routes
+                .find(receiver)
+                .and_then(|it| it.1.source)
+                .or_else(|| nearest(addresses, receiver))
         });
         of_vlans.or_else(|| self.any(receiver.is_ipv4()))
+    }
+
+    /// The gateway of the route to `receiver`.
+    pub fn gateway(&self, vlans: Tenant, receiver: Address) -> Option<Address> {
+        self.by_vlans.get(&vlans)?.routes.find(receiver)?.1.gateway
     }
 
     /// A source of this family, if any receiver has one.

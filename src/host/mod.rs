@@ -57,7 +57,7 @@ pub struct Host {
     pub(crate) claims: HashSet<Claim>,
     /// The networks that may send tunnels and grants.
     pub(crate) sources: Vec<Source>,
-    /// The networks of the containers that the server routes for.
+    /// The networks of the containers that the server routes for, or that share a port's MAC.
     pub(crate) container_networks: Vec<Source>,
     pub(crate) macs: HashMap<Mac, MacOwner>,
     pub(crate) is_observing: bool,
@@ -102,6 +102,10 @@ impl Host {
             let layers = stacking::layers(interface.index, &tables.links);
             let port = Port::new(interface, &layers, &tables, more);
             host.macs.extend(port.container_macs.iter().map(|mac| (*mac, MacOwner::Container)));
+            let containers = tables.sharing_macs(&layers, &port.macs).into_iter();
+            let alone =
+                |it: Address| Source::new(Prefix::new(it, if it.is_ipv4() { 32 } else { 128 }));
+            host.container_networks.extend(containers.map(alone));
             host = host.allowing(&port.subnets);
             host.ports.push(port);
             all_layers.extend(layers);
@@ -156,10 +160,7 @@ impl Host {
     /// Makes this the successor of `earlier`, which was read for the same ports.
     #[must_use]
     pub fn following(mut self, earlier: &Self) -> Self {
-        self.ports
-            .iter_mut()
-            .zip(&earlier.ports)
-            .for_each(|(now, then)| now.note_moves_since(then));
+        self.ports.iter_mut().zip(&earlier.ports).for_each(|(now, then)| now.follow(then));
         Self { last_refused: earlier.last_refused.clone(), ..self }
     }
 
@@ -181,6 +182,17 @@ impl Host {
     /// The port's neighbours whose MACs have changed since the host that this one [follows](Self::following).
     pub fn moves(&self, port: usize) -> &[MacMove] {
         self.ports.get(port).map_or(&[], |port| &port.moves)
+    }
+
+    /// The MAC of the router to which the server itself would send a packet for `receiver`, by this
+    /// port and on these `vlans`.
+    pub fn next_hop(&self, port: usize, vlans: Tenant, receiver: Address) -> Option<Mac> {
+        self.ports.get(port)?.next_hop(vlans, receiver)
+    }
+
+    /// The index of the VRF device that these `vlans` of the port belong to, or 0.
+    pub fn vrf(&self, port: usize, vlans: Tenant) -> u32 {
+        self.ports.get(port).and_then(|port| port.vrfs.get(&vlans)).copied().unwrap_or(0)
     }
 
     /// The address that the port's markers for `receiver` come from, on these `vlans`.

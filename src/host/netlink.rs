@@ -8,6 +8,7 @@ use netlink_packet_core::{
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkMessage};
 use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
+use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType, RouteVia,
 };
@@ -17,7 +18,7 @@ use rustix::net::{
 };
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 /// A dump is read no further than this, so that a full table of Internet routes cannot stall the
 /// caller.
@@ -84,6 +85,24 @@ pub fn watch() -> io::Result<OwnedFd> {
 }
 
 pub(super) fn links() -> io::Result<Vec<LinkMessage>> {
+    links_in(None)
+}
+
+/// The links of each namespace that has an id in this one, as a container's gets when a device
+/// moves into it or a veth leads there. Without `CAP_NET_ADMIN` there are none.
+pub(super) fn links_elsewhere() -> Vec<(i32, LinkMessage)> {
+    let id = |payload: &Vec<u8>| {
+        NsidMessage::parse(payload).ok()?.attributes.into_iter().find_map(|it| match it {
+            NsidAttribute::Id(id) => Some(id),
+            _ => None,
+        })
+    };
+    let namespaces = call(Request::GetNsId(NsidMessage::default()), NLM_F_DUMP).unwrap_or_default();
+    let links = |id| links_in(Some(id)).into_iter().flatten().map(move |link| (id, link));
+    namespaces.iter().filter_map(id).flat_map(links).collect()
+}
+
+fn links_in(namespace: Option<i32>) -> io::Result<Vec<LinkMessage>> {
     const HEADER_LEN: usize = 16;
     let parse = |payload: &Vec<u8>| {
         let mut link = LinkMessage::default();
@@ -95,11 +114,18 @@ pub(super) fn links() -> io::Result<Vec<LinkMessage>> {
             .collect();
         Some(link)
     };
-    let answers = call(Request::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
+    let mut request = LinkMessage::default();
+    request.attributes.extend(namespace.map(LinkAttribute::IfNetnsId));
+    let answers = call(Request::GetLink(request), NLM_F_DUMP)?;
     Ok(answers.iter().filter_map(parse).collect())
 }
 
 pub(super) fn addresses() -> io::Result<Vec<OwnAddress>> {
+    addresses_in(None)
+}
+
+/// The addresses of the namespace with this id, or of the caller's own.
+pub(super) fn addresses_in(namespace: Option<i32>) -> io::Result<Vec<OwnAddress>> {
     let parse = |payload: &Vec<u8>| {
         let message = AddressMessage::parse(payload).ok()?;
         let (mut local, mut address, mut broadcast) = (None, None, None);
@@ -122,7 +148,13 @@ pub(super) fn addresses() -> io::Result<Vec<OwnAddress>> {
             is_preferred: !header.flags.intersects(unfit),
         })
     };
-    let answers = call(Request::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
+    let (mut request, socket) = (AddressMessage::default(), socket(SocketFlags::empty())?);
+    if let Some(id) = namespace {
+        // Without this option the kernel ignores the attribute.
+        crate::sys::set_option(socket.as_fd(), libc::SOL_NETLINK, libc::NETLINK_GET_STRICT_CHK, 1)?;
+        request.attributes.push(AddressAttribute::TargetNetNsId(id));
+    }
+    let answers = exchange(&socket, encode(Request::GetAddress(request), NLM_F_DUMP))?;
     Ok(answers.iter().filter_map(parse).collect())
 }
 
@@ -244,12 +276,16 @@ pub(super) fn route_to(interface: u32, source: Option<Address>, target: Address)
 
 /// Sends one request. Returns the payload of each answer.
 fn call(request: Request, flags: u16) -> io::Result<Vec<Vec<u8>>> {
+    exchange(&socket(SocketFlags::empty())?, encode(request, flags))
+}
+
+fn encode(request: Request, flags: u16) -> Vec<u8> {
     let mut message = NetlinkMessage::from(request);
     message.header.flags = NLM_F_REQUEST | flags;
     message.finalize();
     let mut buffer = vec![0; message.buffer_len()];
     message.serialize(&mut buffer);
-    exchange(&socket(SocketFlags::empty())?, buffer)
+    buffer
 }
 
 /// A message of this kind, for the requests that `netlink-packet-route` does not have.

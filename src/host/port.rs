@@ -16,6 +16,8 @@ const MOST_REMEMBERED: usize = 4096;
 #[derive(Default)]
 pub(super) struct Tables {
     pub links: Vec<LinkMessage>,
+    /// The links of other network namespaces, each with its namespace's id.
+    pub links_elsewhere: Vec<(i32, LinkMessage)>,
     pub addresses: Vec<OwnAddress>,
     pub routes: Vec<Route>,
     /// The entries of ARP and of neighbour discovery, and then those of the forwarding databases.
@@ -26,6 +28,7 @@ impl Tables {
     pub fn read() -> Result<Self> {
         Ok(Self {
             links: netlink::links().context("cannot list the interfaces")?,
+            links_elsewhere: netlink::links_elsewhere(),
             addresses: netlink::addresses().context("cannot list the host's addresses")?,
             routes: netlink::routes().context("cannot list the host's routes")?,
             neighbours: netlink::neighbours().context("cannot list the host's neighbours")?,
@@ -34,6 +37,21 @@ impl Tables {
 
     pub fn link(&self, index: u32) -> Option<&LinkMessage> {
         self.links.iter().find(|link| link.header.index == index)
+    }
+
+    /// The addresses of containers on a subinterface that has one of the `macs` of a port with these
+    /// `layers`, as an ipvlan device has. Only the address tells their frames from the node's.
+    pub fn sharing_macs(&self, layers: &[Layer<'_>], macs: &[Mac]) -> Vec<Address> {
+        let shares = |link: &&LinkMessage| {
+            stacking::is_subinterface_of(link, layers)
+                && interface::mac(link).is_some_and(|mac| macs.contains(&mac))
+        };
+        let addresses = |(namespace, link): (i32, &LinkMessage)| {
+            let (all, index) = (netlink::addresses_in(Some(namespace)), link.header.index);
+            all.into_iter().flatten().filter(move |it| it.interface == index).map(|it| it.address)
+        };
+        let links = self.links_elsewhere.iter().map(|(namespace, link)| (*namespace, link));
+        links.filter(|it| shares(&it.1)).flat_map(addresses).collect()
     }
 
     /// The networks of containers for which the server is the router, unless they lie behind a
@@ -64,6 +82,8 @@ pub(crate) struct Port {
     pub subnets: Vec<Prefix>,
     pub(super) marker_sources: SourceTable,
     neighbours: HashMap<(Tenant, Address), Mac>,
+    /// For each VLAN that has a device, the index of that device's VRF, or 0.
+    pub(super) vrfs: HashMap<Tenant, u32>,
     /// The neighbours whose MACs have changed since the port was last read.
     pub moves: Vec<MacMove>,
 }
@@ -111,12 +131,21 @@ impl Port {
             subnets: addresses.map(|it| it.subnet).collect(),
             marker_sources: SourceTable::new(layers, tables, shared),
             neighbours: tables.neighbours.iter().filter_map(neighbour).collect(),
+            vrfs: stacking::vrfs(layers),
             moves: Vec::new(),
             macs,
         }
     }
 
-    pub fn note_moves_since(&mut self, earlier: &Self) {
+    pub fn next_hop(&self, vlans: Tenant, receiver: Address) -> Option<Mac> {
+        self.neighbours.get(&(vlans, self.marker_sources.gateway(vlans, receiver)?)).copied()
+    }
+
+    pub fn follow(&mut self, earlier: &Self) {
+        // The packets of a port that has been removed still belong to its VRFs.
+        if self.vrfs.is_empty() {
+            self.vrfs.clone_from(&earlier.vrfs);
+        }
         let moved = |(key, &from): (&(Tenant, Address), &Mac)| {
             let to = *self.neighbours.get(key).filter(|it| **it != from)?;
             Some(MacMove { vlans: key.0, from, to })

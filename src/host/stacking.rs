@@ -60,11 +60,26 @@ pub(super) fn leads_to_containers(link: &LinkMessage, all: &[LinkMessage]) -> bo
 /// network namespace. The kind is checked because a veth names its peer with the same attribute.
 fn parent(link: &LinkMessage) -> Option<u32> {
     let is_elsewhere = link.attributes.iter().any(|it| matches!(it, LinkAttribute::LinkNetNsId(_)));
+    parent_anywhere(link).filter(|_| !is_elsewhere)
+}
+
+fn parent_anywhere(link: &LinkMessage) -> Option<u32> {
     let named = link.attributes.iter().find_map(|attribute| match attribute {
         LinkAttribute::Link(index) => Some(*index),
         _ => None,
     });
-    named.filter(|_| is_any_of(link, &SUBINTERFACE_KINDS) && !is_elsewhere)
+    named.filter(|_| is_any_of(link, &SUBINTERFACE_KINDS))
+}
+
+/// Whether `link`, which is in another namespace, names the index of one of `layers` as its parent's.
+pub(super) fn is_subinterface_of(link: &LinkMessage, layers: &[Layer<'_>]) -> bool {
+    layers.iter().any(|it| Some(it.index()) == parent_anywhere(link))
+}
+
+/// For the VLANs of each of `layers`, the index of the VRF device above them, or 0.
+pub(super) fn vrfs(layers: &[Layer<'_>]) -> HashMap<Tenant, u32> {
+    let vrfs = layers.iter().filter(|it| is_any_of(it.link, &[InfoKind::Vrf]));
+    layers.iter().map(|it| (it.vlans, 0)).chain(vrfs.map(|it| (it.vlans, it.index()))).collect()
 }
 
 /// A port, or a device at any level above it.
@@ -134,4 +149,28 @@ pub(super) fn lower_devices<'a>(
 pub(super) fn all_below<'a>(link: &LinkMessage, all: &'a [LinkMessage]) -> Vec<&'a LinkMessage> {
     let with_those_below = |it: &'a LinkMessage| [vec![it], all_below(it, all)].concat();
     lower_devices(link, all).into_iter().flat_map(with_those_below).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_vlan_of_a_port_has_the_vrf_of_its_device() {
+        let link = |index, attributes: &[LinkAttribute]| {
+            let mut link = LinkMessage::default();
+            (link.header.index, link.attributes) = (index, attributes.to_vec());
+            link
+        };
+        let vlan = |id, vrf| {
+            let data = LinkInfo::Data(InfoData::Vlan(vec![InfoVlan::Id(id)]));
+            let info = LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Vlan), data]);
+            link(id.into(), &[LinkAttribute::Link(1), LinkAttribute::Controller(vrf), info])
+        };
+        let vrf =
+            |index| link(index, &[LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Vrf)])]);
+        let all = [link(1, &[]), vrf(2), vrf(3), vlan(10, 2), vlan(20, 2), vlan(30, 3)];
+        let vrfs = vrfs(&layers(1, &all));
+        assert_eq!([0, 10, 20, 30].map(|id| vrfs[&Tenant::default().with_vlan(id)]), [0, 2, 2, 3]);
+    }
 }

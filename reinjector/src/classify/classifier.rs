@@ -5,20 +5,19 @@
 //! way, [`Sorter::accept`] then applies the same rules.
 
 use super::flow_hash::FlowHasher;
-use super::moves::Moves;
+use super::moves::{Move, Moves};
 use super::parse::{Content, Signal, parse};
 use super::rewrite::Rewrite;
 use super::rules::Rules;
 use crate::accounts::Accounts;
 use crate::counters::DropReason;
 use crate::peers::Peers;
-use crate::queue::{Arrival, QueueKey, Role, roce_of};
-use spillway::host::MacMove;
+use crate::queue::{Arrival, QueueKey, Role, headers_of, roce_of};
 use spillway::pool::{Cache, Packet, PoolView};
 use spillway::port::MAX_BATCH;
 use spillway::sys::with_wide_vectors;
 use spillway::wire::{
-    Address, Encapsulation, Ethernet, Flow, HeaderTemplate, Ip, Opcode, Psn, Roce, Tenant,
+    Address, Encapsulation, Ethernet, Flow, HeaderTemplate, Ip, Mac, Opcode, Psn, Roce, Tenant,
 };
 
 /// How many kinds are remembered. A frame of none of them is compared with all.
@@ -113,9 +112,14 @@ impl Classifier {
 
     /// Sends held packets to a neighbour's new MAC. This forgets every kind, so that the next frame from
     /// the old MAC is parsed in full, and ends the move.
-    pub fn follow(&mut self, moved: MacMove) {
+    pub fn follow(&mut self, moved: Move) {
         self.kinds.clear();
         self.moves.add(moved);
+    }
+
+    /// Applies the moves in force to packets that are `leaving`.
+    pub fn readdress(&self, leaving: &mut [Packet], pool: PoolView<'_>) {
+        self.moves.readdress(leaving, &self.rules, pool);
     }
 
     /// Moves up to [`MAX_BATCH`] `frames` into `sorted`, except for those that are dropped or belong to another shard.
@@ -168,33 +172,29 @@ impl Classifier {
         }
     }
 
-    /// Readdresses a packet that a dead port held in a queue with `key`. Only RoCEv2 may go to this port's
-    /// gateway, so any other packet is given back.
+    /// Addresses a packet that the port `dead` held, in a queue with `key`, to `next_hop`. One that is not
+    /// RoCEv2 is given back unless a router sent it, since it must reach no place that its sender could not.
     pub fn adopt(
         &self,
-        mut packet: Packet,
-        key: QueueKey,
+        (mut packet, key): (Packet, QueueKey),
+        (dead, next_hop): (&Rules, Mac),
         pool: PoolView<'_>,
     ) -> Result<Arrival, Packet> {
-        let Some((encap, roce)) = roce_of(&packet, pool) else {
-            return Err(packet);
+        let (mut header, ip) = headers_of(pool.head(&packet));
+        let vlans = Tenant::default().with_vlans_of(&header);
+        let routers = || dead.gateway().into_iter().chain(dead.routers(vlans, ip.destination));
+        let Fields { flow, psn, ttl, role, .. } = match roce_of(&packet, pool) {
+            Some((encap, roce)) => Fields::of_roce(&roce, &encap),
+            None if routers().any(|it| it == header.destination) => Fields::of_other(&ip),
+            None => return Err(packet),
         };
-        let tenant = key.tenant().unwrap_or(Tenant::default().with_vlans_of(&encap.outer));
-        let (header, class) = (self.rules.answer(encap.outer), (&roce.ip, roce.ip.traffic_class));
+        (header.destination, header.source) = (next_hop, self.rules.own);
+        let (class, tenant) = ((&ip, ip.traffic_class), key.tenant().unwrap_or(vlans));
         let rewrite = Rewrite::new(header, class, tenant, key.is_routed(), &self.hasher);
         rewrite.apply(&mut packet, pool);
-        let key = self.rules.network_of(rewrite.queue.with_address(roce.ip.destination));
-        let (flow, role) =
-            (self.hasher.hash(roce.flow(), rewrite.tenant), ROLES[usize::from(roce.opcode.0)]);
-        Ok(Arrival {
-            packet,
-            key,
-            flow,
-            psn: roce.psn,
-            ttl: roce.ip.ttl,
-            role,
-            framing: rewrite.framing,
-        })
+        let key = self.rules.network_of(rewrite.queue.with_address(ip.destination));
+        let (flow, framing) = (self.hasher.hash(flow, rewrite.tenant), rewrite.framing);
+        Ok(Arrival { packet, key, flow, psn, ttl, role, framing })
     }
 }
 
@@ -217,6 +217,19 @@ struct Fields {
     ttl: u8,
     role: Role,
     tunnel_id: u32,
+}
+
+impl Fields {
+    fn of_roce(roce: &Roce, encap: &Encapsulation) -> Self {
+        let (role, tunnel_id) =
+            (ROLES[usize::from(roce.opcode.0)], encap.tunnel.map_or(0, |it| it.id));
+        Self { flow: roce.flow(), psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id }
+    }
+
+    fn of_other(&Ip { source, destination, ttl, .. }: &Ip) -> Self {
+        let flow = Flow { source, destination, qp: 0, source_qp: 0, is_response: false };
+        Self { flow, psn: Psn::default(), ttl, role: Role::Other, tunnel_id: 0 }
+    }
 }
 
 struct Sorter<'a> {
@@ -333,7 +346,10 @@ impl Sorter<'_> {
         wants_kind: bool,
         cache: &mut Cache,
     ) -> Option<Kind> {
-        let head = cache.pool().head(packet);
+        let (head, outer) = (cache.pool().head(packet), &encap.outer);
+        if self.rules.is_own_mac(outer.destination) {
+            self.rules.senders.note(Tenant::default().with_vlans_of(outer), outer.source);
+        }
         let Some(rewrite) = Rewrite::of(head, encap, &roce.ip, self.rules, self.hasher) else {
             self.accounts.refuse(packet.take(), DropReason::NotEct);
             return None;
@@ -343,9 +359,7 @@ impl Sorter<'_> {
             template.iter_mut().for_each(|template| template.compare_tunnel_id(head));
         }
         cache.truncate(packet, encap.start + roce.ip.total_len);
-        let (role, tunnel_id) =
-            (ROLES[usize::from(roce.opcode.0)], encap.tunnel.map_or(0, |it| it.id));
-        let fields = Fields { flow: roce.flow(), psn: roce.psn, ttl: roce.ip.ttl, role, tunnel_id };
+        let fields = Fields::of_roce(roce, encap);
         self.accept(
             packet,
             fields,
@@ -366,10 +380,13 @@ impl Sorter<'_> {
         let (class, tenant) =
             (self.rules.remark(ip.traffic_class), Tenant::default().with_vlans_of(&header));
         let rewrite = Rewrite::new(header, (&ip, class), tenant, true, self.hasher);
-        let Ip { source, destination, ttl, .. } = ip;
-        let flow = Flow { source, destination, qp: 0, source_qp: 0, is_response: false };
-        let fields = Fields { flow, psn: Psn::default(), ttl, role: Role::Other, tunnel_id: 0 };
-        self.accept(packet, fields, &rewrite, (true, true, true), cache.pool().view());
+        self.accept(
+            packet,
+            Fields::of_other(&ip),
+            &rewrite,
+            (true, true, true),
+            cache.pool().view(),
+        );
     }
 
     /// Rewrites a packet, and adds it to its list. `is_plain` promises that it has no tunnel.

@@ -8,8 +8,11 @@ mod moves;
 mod parse;
 mod rewrite;
 mod rules;
+mod senders;
 
 pub(crate) use classifier::{Classifier, Origin, Sorted};
 pub(crate) use flow_hash::FlowHasher;
+pub(crate) use moves::Move;
 pub(crate) use parse::Signal;
 pub(crate) use rules::Rules;
+pub(crate) use senders::Senders;

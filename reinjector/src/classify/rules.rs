@@ -1,7 +1,8 @@
 //! The settings, and the facts about the server, that decide what becomes of a frame.
 
+use super::senders::Senders;
 use crate::config::{Config, Feedback};
-use crate::queue::QueueKey;
+use crate::queue::{QueueKey, headers_of};
 use spillway::host::Host;
 use spillway::wire::{Address, Encapsulation, Ethernet, Mac, Tenant};
 use std::collections::VecDeque;
@@ -13,8 +14,7 @@ pub(crate) struct Rules {
     pub port: usize,
     pub own: Mac,
     pub host: Arc<Host>,
-    /// Whether earlier settings had a gateway, to which held packets may still be addressed.
-    pub had_gateway: bool,
+    pub senders: Arc<Senders>,
     /// The switches that have sent grants, the latest to begin first.
     pub granting: VecDeque<Address>,
 }
@@ -32,6 +32,23 @@ impl Rules {
     pub fn answer(&self, mut header: Ethernet) -> Ethernet {
         (header.destination, header.source) = (self.gateway().unwrap_or(header.source), self.own);
         header
+    }
+
+    /// The neighbours on this port that are known to route on these `vlans`: the server's own next hop
+    /// toward `receiver`, and then the last one that sent RoCEv2.
+    pub(super) fn routers(&self, vlans: Tenant, receiver: Address) -> impl Iterator<Item = Mac> {
+        self.host.next_hop(self.port, vlans, receiver).into_iter().chain(self.senders.last(vlans))
+    }
+
+    /// The MAC to which this port may send a `frame` that the port `dead` holds. Without a gateway, both
+    /// ports must lead into one network: the VLANs stay the same, and so must the server's VRF.
+    pub fn next_hop_in_place_of(&self, dead: &Self, frame: &[u8]) -> Option<Mac> {
+        self.gateway().or_else(|| {
+            let (header, ip) = headers_of(frame);
+            let vlans = Tenant::default().with_vlans_of(&header);
+            let is_same = self.host.vrf(self.port, vlans) == self.host.vrf(dead.port, vlans);
+            self.routers(vlans, ip.destination).next().filter(|_| is_same)
+        })
     }
 
     /// The address that markers for `receiver` come from, on these `vlans`.

@@ -2,7 +2,7 @@
 //! whichever shard they are.
 
 use super::shard::{Admission, Engine, is_nearly_full};
-use crate::classify::{Origin, Rules, Signal};
+use crate::classify::{Move, Origin, Rules, Signal};
 use crate::control::Context;
 use crate::queue::{QueueKey, Queues};
 use crate::view::Egress;
@@ -151,8 +151,7 @@ impl Engine {
     /// kernel. The queue has then stalled on packets for one MAC, while another MAC brings both its new
     /// packets and the replies to its probes. A port with a gateway sends where the operator says.
     fn look_for_move(&mut self, now: Time, reply: &Reply, frame: &Packet, pool: &Pool) {
-        let rules = self.classifier.rules();
-        if rules.had_gateway || rules.gateway().is_some() {
+        if self.classifier.rules().gateway().is_some() {
             return;
         }
         let Queues { table, packets, .. } = &self.queues;
@@ -168,7 +167,7 @@ impl Engine {
             && next.destination != replied.source
         {
             let (from, to) = (next.destination, replied.source);
-            self.classifier.follow(MacMove { vlans: reply.tenant, from, to });
+            self.classifier.follow(Move::Mac(MacMove { vlans: reply.tenant, from, to }));
         }
     }
 

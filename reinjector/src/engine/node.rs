@@ -2,7 +2,7 @@
 
 use super::shard::{Admission, Engine};
 use crate::accounts::Accounts;
-use crate::classify::{Classifier, Rules, Sorted};
+use crate::classify::{Classifier, Rules, Senders, Sorted};
 use crate::config::Config;
 use crate::control::MarkerBudget;
 use crate::deflect::{Deflected, Reports};
@@ -13,6 +13,7 @@ use crate::route::Routed;
 use crate::schedule::{Markers, Scheduler};
 use spillway::pool::Pool;
 use spillway::port::MAX_BATCH;
+use spillway::units::Time;
 use spillway::wire::Mac;
 use spillway::wire::marker::Signer;
 use std::collections::VecDeque;
@@ -38,6 +39,7 @@ impl Node {
         assert!(self.ports < Config::MAX_PORTS, "the settings allow no more ports");
         let (port, frames) = (self.ports, self.pool.frames());
         self.ports += 1;
+        let senders = Arc::new(Senders::new());
         let shard = |peers: Peers| Engine {
             admission: Admission::Open,
             classifier: Classifier::new(Rules {
@@ -45,7 +47,7 @@ impl Node {
                 port,
                 own: mac,
                 host: Arc::default(),
-                had_gateway: false,
+                senders: Arc::clone(&senders),
                 granting: VecDeque::with_capacity(Rules::MAX_GRANTING),
             }),
             sorted: Sorted::new(),
@@ -65,6 +67,7 @@ impl Node {
             peers,
             stray_replies: VecDeque::with_capacity(MAX_BATCH),
             evacuating: 0,
+            stranded_until: [Time::ZERO; Config::MAX_PORTS],
             scratch: Vec::with_capacity(u16::MAX.into()),
         };
         Peers::all(&self.pool, self.workers, config.seed).into_iter().map(shard).collect()

@@ -1,7 +1,7 @@
 //! The parts of one shard, and the changes that the control thread makes to it.
 
 use crate::accounts::{Accounts, Tap};
-use crate::classify::{Classifier, Sorted};
+use crate::classify::{Classifier, Move, Sorted};
 use crate::config::Config;
 use crate::control::MarkerBudget;
 use crate::counters::DropReason;
@@ -38,6 +38,8 @@ pub struct Engine {
     pub(super) stray_replies: VecDeque<(usize, Packet)>,
     /// The position of the queue from which a live port next takes packets over.
     pub(super) evacuating: usize,
+    /// When each port next looks for packets to take over, after it has found none that it can send.
+    pub(super) stranded_until: [Time; Config::MAX_PORTS],
     /// Space for the bytes of one frame.
     pub(super) scratch: Vec<u8>,
 }
@@ -63,23 +65,28 @@ impl Engine {
     /// Applies `config` and the link's present rate, and keeps every packet. `feedback`, `max_queues`
     /// and `seed` stay as they were.
     ///
-    /// Held packets stay in their queues. So when a prefix rate comes or goes, later deflected packets
-    /// for its hosts join other queues, and may overtake them.
+    /// Held packets stay in their queues. So when a prefix rate comes or goes, later packets in bounce
+    /// mode join other queues, and may overtake them, as those that the switch does not deflect do.
     pub fn reconfigure(&mut self, now: Time, config: &Config) {
         let rules = self.classifier.rules_mut();
-        rules.had_gateway |= rules.gateway().is_some();
+        let former = rules.gateway();
         let own = &mut rules.config;
         let Config { feedback, max_queues, seed, .. } = *own;
         *own = Config { feedback, max_queues, seed, ..config.clone() };
         self.queues.reconfigure(now, own);
         self.scheduler.reconfigure(now, &self.link);
+        if rules.gateway() != former {
+            self.classifier.follow(Move::Gateway(former));
+        }
     }
 
     /// Follows a change to the interface's MAC, or to the `host`.
     pub fn set_host(&mut self, mac: Mac, host: &Arc<Host>) {
         let known = self.classifier.rules();
         if !Arc::ptr_eq(&known.host, host) {
-            host.moves(known.port).iter().for_each(|moved| self.classifier.follow(*moved));
+            host.moves(known.port)
+                .iter()
+                .for_each(|moved| self.classifier.follow(Move::Mac(*moved)));
         }
         let rules = self.classifier.rules_mut();
         (rules.own, rules.host) = (mac, Arc::clone(host));

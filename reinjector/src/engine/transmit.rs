@@ -28,9 +28,9 @@ impl Engine {
         let mut out = Outlet { leaving, room, link, rules, accounts, sent, markers, cache };
         self.scheduler.poll(queues, &context, &mut out);
         if !self.classifier.moves.is_empty() {
-            // A packet that cannot be sent expires after twice `max_hold`.
-            let (horizon, pool) = (now + 2 * rules.config.max_hold, cache.pool().view());
-            self.classifier.moves.readdress(now, horizon, &mut leaving[first..], pool);
+            let (longest, pool) = (2 * rules.config.max_hold, cache.pool().view());
+            self.classifier.readdress(&mut leaving[first..], pool);
+            self.classifier.moves.expire(now, longest, || queues.holds_older(now - longest));
         }
         accounts.show(now, TapPoint::Leaving, &leaving[first..], cache.pool());
         accounts.settle(now, cache);

@@ -236,13 +236,18 @@ pub(crate) fn roce_of(packet: &Packet, pool: PoolView<'_>) -> Option<(Encapsulat
     Some((encap, encap.roce(head).ok()?))
 }
 
+/// The Ethernet and IP headers of a frame that is ready to leave.
+pub(crate) fn headers_of(frame: &[u8]) -> (Ethernet, Ip) {
+    let ethernet = Ethernet::parse(frame).expect("the node wrote it");
+    let ip = Ip::parse(ethernet.ether_type, &frame[ethernet.header_len()..]);
+    (ethernet, ip.expect("it has been read before"))
+}
+
 /// Changes the IP header of a frame that is ready to leave.
 #[inline(never)]
 pub(crate) fn edit_ip_header<R>(frame: &mut [u8], change: impl FnOnce(&mut Ip) -> R) -> R {
-    let ethernet = Ethernet::parse(frame).expect("the node wrote it");
-    let packet = &mut frame[ethernet.header_len()..];
-    let mut ip = Ip::parse(ethernet.ether_type, packet).expect("it has been read before");
+    let (ethernet, mut ip) = headers_of(frame);
     let result = change(&mut ip);
-    ip.update(packet);
+    ip.update(&mut frame[ethernet.header_len()..]);
     result
 }

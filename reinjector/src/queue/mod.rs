@@ -12,7 +12,7 @@ mod queues;
 mod state;
 mod table;
 
-pub(crate) use admit::{Arrival, Framing, Role, Room, edit_ip_header, roce_of};
+pub(crate) use admit::{Arrival, Framing, Role, Room, edit_ip_header, headers_of, roce_of};
 pub use episode::{Bursts, Episode, Gaps, Losses, Share};
 pub(crate) use fifo::{Fifo, Fifos, Index};
 pub(crate) use flows::{FlowEntry, FlowTable};

@@ -135,10 +135,13 @@ impl Packets {
         }))
     }
 
-    /// The routed packet that leaves the queue next.
+    /// The packet that leaves the queue next.
     pub fn next(&self, queue: &Queue) -> Option<&Packet> {
-        let lists = [&queue.earlier, &queue.fresh].into_iter();
-        lists.flat_map(|list| self.routed.front(list)).next().map(|(_, held)| &held.packet)
+        let list = if queue.earlier.is_empty() { &queue.fresh } else { &queue.earlier };
+        match queue.key.is_routed() {
+            true => self.routed.front(list).map(|(_, held)| &held.packet),
+            false => self.deflected.front(list).map(|(_, held)| &held.packet),
+        }
     }
 
     /// The routed packet that came to the queue last.

@@ -78,6 +78,11 @@ impl Queues {
         self.packets.backlog(&self.table[id])
     }
 
+    /// Whether any queue's next packet had arrived by `cutoff`.
+    pub fn holds_older(&self, cutoff: Time) -> bool {
+        self.table.ids().filter_map(|id| self.backlog(id)).any(|next| next.arrived <= cutoff)
+    }
+
     /// Counts packets as taken from a queue. The one that had waited longest came at `oldest`.
     #[inline(always)]
     pub fn on_left(

@@ -1,4 +1,4 @@
-//! Tests that held packets follow a router to its new MAC, and only then.
+//! Tests that held packets follow a router to its new MAC or a reload to its gateway, and only then.
 
 use crate::rig::*;
 use reinjector::{Config, Feedback};
@@ -64,4 +64,32 @@ fn two_routers_that_share_the_traffic_each_get_their_own_packets_back() {
     (0..600).for_each(|psn| route(&mut rig, router_of(psn), 1, psn..psn + 1));
     let delivered = deliver(&mut rig, &[OTHER, SWITCH], 1000);
     assert!(delivered.iter().map(|it| (it.0, it.1.psn)).eq((0..600).map(|it| (router_of(it), it))));
+}
+
+#[test]
+fn a_backlog_and_its_markers_follow_a_gateway_that_a_reload_adds_changes_or_removes() {
+    let through = |gateway| Config { gateways: vec![gateway], ..config(Feedback::Auto) };
+    for gateways in [
+        &[None, Some(GATEWAY)][..],
+        &[Some(OTHER), Some(GATEWAY)],
+        &[Some(GATEWAY), None],
+        &[Some(GATEWAY), Some(OTHER), None],
+    ] {
+        let mut rig = Rig::with(&through(gateways[0]), 1000);
+        route(&mut rig, SWITCH, 1, 0..600);
+        gateways[1..].iter().for_each(|gateway| rig.reconfigure(&through(*gateway)));
+        let router = gateways.last().unwrap().unwrap_or(SWITCH);
+        let delivered = deliver(&mut rig, &[router], 1000);
+        assert!(delivered.iter().map(|it| it.1.psn).eq(0..600), "{gateways:?}");
+        assert!(rig.count(|it| it.echo.replies) > 0 && rig.count(|it| it.echo.markers_lost) == 0);
+    }
+}
+
+#[test]
+fn a_new_gateway_gets_neither_other_packets_nor_mirrored_ones() {
+    let (mut rig, other, copy) = (rig(), udp(host(1), &[]), mirrored(&stub(2, 0).packet()));
+    rig.receive_batch([plain(&other), copy.clone()]);
+    rig.reconfigure(&Config { gateways: vec![Some(GATEWAY)], ..config(Feedback::Auto) });
+    let left = rig.drain();
+    assert!(left.contains(&header(SWITCH, OWN, &other).frame(&other)) && left.contains(&copy));
 }

@@ -100,3 +100,16 @@ fn held_packets_follow_their_prefixs_new_rate_and_still_leave_if_it_is_removed()
         assert!((100..=105).contains(&rig.count_to(0x201)), "{}", rig.count_to(0x201));
     }
 }
+
+#[test]
+fn routed_packets_keep_their_order_when_their_prefix_gains_or_loses_a_rate() {
+    let mut rig = Rig::new(Feedback::Auto, 100).answering();
+    for (round, limits) in (0..).zip([&[][..], &[(NETWORK, RATE)], &[]]) {
+        rig.reconfigure(&limited(Feedback::Auto, limits));
+        rig.hold((0..100).map(|psn| stub(256, 100 * round + psn)));
+        rig.run_for(millis(1));
+        assert!(rig.held() > 50);
+    }
+    rig.run_for(millis(100));
+    assert_eq!(rig.psns(), Vec::from_iter(0..300));
+}

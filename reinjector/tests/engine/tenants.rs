@@ -163,8 +163,8 @@ fn a_reply_opens_only_its_own_tenants_window_whichever_vlan_it_returns_on() {
 #[test]
 fn packets_that_move_to_another_port_keep_their_tenant() {
     for difference in DIFFERENCES {
-        let mut rig =
-            Rig::shaped(&config(Feedback::Bounce), Shape { ports: 2, ..Shape::default() });
+        let config = Config { gateways: vec![Some(GATEWAY)], ..config(Feedback::Bounce) };
+        let mut rig = Rig::shaped(&config, Shape { ports: 2, ..Shape::default() });
         rig.inlet = 1;
         for (id, len) in [(30, 56), (40, 156)] {
             rig.receive(&difference.frame(id, &packet(false, 1, 0, len)));

@@ -127,17 +127,10 @@ pub(super) fn refresh(served: &mut [ServedInterface], log: &mut Throttle) -> Res
     }
 }
 
-/// If the interface with index `port` has no carrier, returns the index of the one that takes over
-/// its packets: the next that has a carrier, a gateway, and an MTU that is at least as large.
-pub(super) fn failover_lane(
-    served: &[ServedInterface],
-    port: usize,
-    settings: &Settings,
-) -> Option<usize> {
-    let others = (1..served.len()).map(|step| (port + step) % served.len());
-    let mut others = others.filter(|_| !served[port].current.has_carrier);
-    let is_fit = |ServedInterface { current, .. }: &ServedInterface| {
-        current.has_carrier && current.mtu >= served[port].current.mtu
-    };
-    others.find(|&other| is_fit(&served[other]) && settings.gateway(other).is_some())
+/// If the interface with index `port` has no carrier, returns those that may take over its packets,
+/// as one bit for each index. They have a carrier, and an MTU that is at least as large.
+pub(super) fn failover_lanes(served: &[ServedInterface], port: usize) -> u16 {
+    let dead = &served[port].current;
+    let is_fit = |it: &Interface| !dead.has_carrier && it.has_carrier && it.mtu >= dead.mtu;
+    (0..served.len()).filter(|other| is_fit(&served[*other].current)).map(|other| 1 << other).sum()
 }

@@ -332,7 +332,7 @@ impl Supervisor {
             mac: port.current.mac,
             // Without a carrier the kernel would drop every packet, so hold them instead.
             may_send: port.current.has_carrier && self.state.may_send(),
-            failover_lane: interfaces::failover_lane(&self.served, i, &self.settings),
+            failover_lanes: interfaces::failover_lanes(&self.served, i),
         };
         DesiredState {
             ports: self.served.iter().enumerate().map(port).collect(),

@@ -120,8 +120,7 @@ pub(crate) struct Settings {
     pub dpdk_device: Vec<DeviceArguments>,
     /// Send packets to this MAC address, instead of back to the MAC address that they came from
     ///
-    /// With several ports, repeat the flag as IF=MAC. When a port loses its carrier, its held
-    /// packets leave by another port that has a gateway.
+    /// With several ports, repeat the flag as IF=MAC.
     #[arg(long, value_name = "MAC", value_parser = parse_gateway, value_delimiter = ',')]
     gateway: Vec<(Option<String>, Mac)>,
     /// An address that the node has only while it is healthy and its pool has room; may be repeated

@@ -167,13 +167,14 @@ impl History {
         let first = self.next_id;
         self.send();
         self.ledger.held.range_mut(first..).for_each(|(_, entry)| entry.is_early = true);
-        self.ledger.on_failover(dead, self.port);
         for worker in 0..workers {
             while self.rig.take_over(self.port * workers + worker, dead * workers + worker, 16) > 0
             {
             }
         }
-        for dropped in self.drops.try_iter() {
+        let dropped = Vec::from_iter(self.drops.try_iter());
+        self.ledger.on_failover(dead, self.port, &dropped);
+        for dropped in dropped {
             self.ledger.on_dropped(self.rig.now, dropped, true, &self.settings);
         }
     }

@@ -111,6 +111,8 @@ pub struct Ledger {
     pub held: BTreeMap<u32, Entry>,
     /// The hosts for which a packet has come that does not follow on from the one before it.
     pub went_back: BTreeSet<u16>,
+    /// The ports and routes on which the switch has shown itself to be a router, by sending RoCEv2.
+    routers: BTreeSet<(usize, usize)>,
     pub counts: Counters,
     pub failovers: usize,
     /// Whether the port that is being polled is paused, or has no room left.
@@ -140,6 +142,8 @@ impl Ledger {
                 u64::from(entry.kind == Kind::Other && entry.fate.is_ok());
             let Some((reason, frame)) = drop else {
                 self.counts.received_bytes += entry.frame().len() as u64;
+                self.routers
+                    .extend((entry.kind != Kind::Other).then_some((entry.port, entry.flow.0)));
                 assert!(self.held.insert(id, entry).is_none());
                 continue;
             };
@@ -160,7 +164,11 @@ impl Ledger {
     }
 
     pub fn on_left(&mut self, id: u32, left: &Left, settings: &Settings) -> Entry {
-        let entry = self.held.remove(&id).expect("only a held packet leaves");
+        let mut entry = self.held.remove(&id).expect("only a held packet leaves");
+        // The gateway that counts is the one in force now.
+        if let (Ok(frame), true) = (&mut entry.fate, entry.kind != Kind::Other) {
+            frame[..6].copy_from_slice(&if settings.has_gateway() { GATEWAY } else { SWITCH }.0);
+        }
         let (age, workers) = (left.at - entry.arrived, settings.shape.workers);
         assert!(policy::may_leave(age, settings), "{id} leaves after {age:?}");
         assert_eq!(left.shard / workers, entry.port);
@@ -207,7 +215,9 @@ impl Ledger {
                     && entry.egress.is_none()
                     && !settings.routes()
             }
-            (DropReason::NotRoce, true) => entry.kind == Kind::Other,
+            (DropReason::NotRoce, true) => {
+                entry.kind == Kind::Other && !self.routers.contains(&(entry.port, entry.flow.0))
+            }
             (DropReason::TooManyQueues, true) => settings.has_few_queues,
             _ => false,
         };
@@ -216,12 +226,14 @@ impl Ledger {
         self.counts.dropped[reason as usize] += 1;
     }
 
-    /// The RoCEv2 packets that the port `dead` holds now belong to the port `live`.
-    pub fn on_failover(&mut self, dead: usize, live: usize) {
-        for entry in self.held.values_mut().filter(|entry| entry.port == dead) {
+    /// The packets that the port `dead` holds now belong to the port `live`, unless they were refused.
+    pub fn on_failover(&mut self, dead: usize, live: usize, dropped: &[Dropped]) {
+        for (id, entry) in self.held.iter_mut().filter(|(_, entry)| entry.port == dead) {
+            let is_refused =
+                |it: &Dropped| it.0 == DropReason::NotRoce && id_of(&it.1) == Some(*id);
             (self.counts.moved_in, self.counts.moved_out) =
                 (self.counts.moved_in + 1, self.counts.moved_out + 1);
-            if let (Ok(frame), true) = (&mut entry.fate, entry.kind != Kind::Other) {
+            if let (Ok(frame), true) = (&mut entry.fate, !dropped.iter().any(is_refused)) {
                 frame[..12].copy_from_slice([GATEWAY.0, mac_of_port(live).0].as_flattened());
                 if entry.egress.take().is_some() {
                     entry.queues.push(Queue::Class(ip_of(split(frame).1).dscp()));

@@ -62,7 +62,7 @@ impl Settings {
         self.feedback == Feedback::Echo
     }
 
-    /// Failover needs gateways.
+    /// With gateways, a failover moves every packet at once.
     pub fn has_gateway(&self) -> bool {
         self.reloadable.wants_gateway || self.shape.ports > 1
     }

@@ -33,8 +33,8 @@ pub(crate) struct DesiredState {
 pub(crate) struct DesiredPortState {
     pub mac: Mac,
     pub may_send: bool,
-    /// The lane to move this port's packets to, because this port has no carrier.
-    pub failover_lane: Option<usize>,
+    /// One bit for each lane that may take over this port's packets, because this port has no carrier.
+    pub failover_lanes: u16,
 }
 
 /// What a report should have besides the counters. Each kind of detail costs the worker some time,
@@ -121,12 +121,16 @@ impl Worker {
             *now = self.time.record(true);
             let ControlMessage { desired, taps, reports, .. } = &mut *message;
             for ((lane, port), tap) in self.lanes.iter_mut().zip(&desired.ports).zip(taps) {
-                (lane.may_send, lane.failover_lane) = (port.may_send, port.failover_lane);
+                lane.may_send = port.may_send;
                 lane.engine.admission = desired.admission;
                 lane.engine.set_host(port.mac, &desired.host);
                 lane.engine.exchange_tap(tap);
                 lane.ports.iter_mut().for_each(|port| port.set_host(&desired.host));
             }
+            self.failover_lanes
+                .iter_mut()
+                .zip(&desired.ports)
+                .for_each(|(lanes, port)| *lanes = port.failover_lanes);
             self.reconfigure(*now, &desired.config);
             self.report(*now, desired.detail, reports);
             let keep_running = desired.keep_running;

@@ -20,7 +20,7 @@ use crate::settings::WorkerConfig;
 use crossbeam_utils::CachePadded;
 use lane::LaneResources;
 use packet_time::PacketTime;
-use reinjector::{Link, Node, Observer};
+use reinjector::{Config, Link, Node, Observer};
 use spillway::Result;
 use spillway::history::History;
 use spillway::pool::{Cache, Pool};
@@ -95,6 +95,8 @@ pub(crate) struct Worker {
     index: usize,
     /// One for each interface.
     pub lanes: Vec<Lane>,
+    /// For each lane that has no carrier, one bit for each lane that may take over its packets.
+    failover_lanes: [u16; Config::MAX_PORTS],
     resources: LaneResources,
     waiter: Waiter,
     time: TimeUsage,
@@ -141,6 +143,7 @@ impl Worker {
             index,
             waiter: Waiter::new(doorbells[index].clone(), sockets)?,
             lanes,
+            failover_lanes: Default::default(),
             resources: LaneResources {
                 cache,
                 packets: Vec::with_capacity(MAX_BATCH),
@@ -205,8 +208,10 @@ impl Worker {
         let mut total = Moved::default();
         for i in 0..self.lanes.len() {
             let moved = self.lanes[i].step(now, &mut self.resources);
-            total.arrived += moved.arrived
-                + self.lanes[i].failover_lane.map_or(0, |to| self.fail_over(now, i, to));
+            total.arrived += moved.arrived;
+            if self.failover_lanes[i] != 0 {
+                total.arrived += self.fail_over(now, i);
+            }
             total.left += moved.left;
             while let Some((port, reply)) = self.lanes[i].engine.poll_stray_reply() {
                 self.lanes[port].take_reply(now, reply, &mut self.resources);
@@ -218,11 +223,16 @@ impl Worker {
         total
     }
 
+    /// Moves a batch from the lane `from` to the next lane that has a router for any of its packets.
     #[cold]
-    fn fail_over(&mut self, now: Time, from: usize, to: usize) -> usize {
-        let [dead, live] =
-            self.lanes.get_disjoint_mut([from, to]).expect("no lane fails over to itself");
-        live.engine.take_over(now, &mut dead.engine, MAX_BATCH, &mut self.resources.cache)
+    fn fail_over(&mut self, now: Time, from: usize) -> usize {
+        let (count, fit) = (self.lanes.len(), self.failover_lanes[from]);
+        let others = (1..count).map(|step| (from + step) % count).filter(|to| fit >> to & 1 != 0);
+        let take_over = |to| {
+            let [dead, live] = self.lanes.get_disjoint_mut([from, to]).expect("they differ");
+            live.engine.take_over(now, &mut dead.engine, MAX_BATCH, &mut self.resources.cache)
+        };
+        others.map(take_over).find(|moved| *moved > 0).unwrap_or(0)
     }
 
     /// Handles every packet that has arrived so far. It gives up after [`CATCH_UP_PACKETS`] if more
