@@ -39,8 +39,6 @@ pub struct Interface {
     pub is_up: bool,
     /// Whether it is up and has a carrier.
     pub has_carrier: bool,
-    /// Whether the NIC takes VLAN tags off before XDP sees the frame.
-    pub strips_vlan_tags: bool,
     /// The id of the XDP program on it.
     pub xdp_program: Option<u32>,
     /// Its addresses.
@@ -136,8 +134,6 @@ impl Interface {
         }
         (this.rx_queues, this.tx_queues) = (this.rx_queues.max(1), this.tx_queues.max(1));
         this.speed = this.ask(Ethtool::GetSettings).ok().and_then(speed);
-        this.strips_vlan_tags =
-            this.ask(Ethtool::GetFlags).is_ok_and(|[flags, ..]| flags & STRIPS_VLAN_TAGS != 0);
         this
     }
 

@@ -9,6 +9,7 @@ const GET_STRINGS: u32 = 0x1b;
 const GET_STATISTICS: u32 = 0x1d;
 const GET_SET_SIZES: u32 = 0x37;
 const GET_FEATURES: u32 = 0x3a;
+const SET_FEATURES: u32 = 0x3b;
 const STATISTICS_SET: u32 = 1;
 const FEATURES_SET: u32 = 4;
 const STRING_WORDS: usize = 8;
@@ -85,6 +86,23 @@ pub(crate) fn ethtool_features(interface: &str) -> io::Result<Vec<String>> {
     Ok(names.into_iter().enumerate().filter(|it| is_active(it.0)).map(|it| it.1).collect())
 }
 
+/// Asks for the `features` with these names to be on or off. The driver may decline some.
+pub(crate) fn ethtool_set_features(
+    interface: &str,
+    features: &[String],
+    on: bool,
+) -> io::Result<()> {
+    let names = names(interface, FEATURES_SET)?;
+    let mut request = vec![SET_FEATURES, names.len().div_ceil(32) as u32];
+    for block in names.chunks(32) {
+        let chosen = block.iter().enumerate().filter(|(_, name)| features.contains(name));
+        let mask = chosen.map(|(bit, _)| 1 << bit).sum();
+        request.extend([mask, if on { mask } else { 0 }]);
+    }
+    // SAFETY: the kernel reads two words for each block, and writes nothing.
+    unsafe { call(interface, &request, request.len()) }.map(drop)
+}
+
 fn names(interface: &str, set: u32) -> io::Result<Vec<String>> {
     // SAFETY: the answer has a word for each set asked about, after these four.
     let count = unsafe { call(interface, &[GET_SET_SIZES, 0, 1 << set, 0], 5) }?[4] as usize;
@@ -116,7 +134,7 @@ unsafe fn call(interface: &str, request: &[u32], len: usize) -> io::Result<Vec<u
     request.ifr_ifru.ifru_data = words.as_mut_ptr().cast();
     // SAFETY: the name ends in a NUL, and the caller vouches for the length of `words`.
     match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
-        0 => Ok(words),
+        0.. => Ok(words),
         _ => Err(io::Error::last_os_error()),
     }
 }

@@ -15,8 +15,8 @@ pub use allocator::ExitingAllocator;
 pub use cache_line::prefetch;
 pub(crate) use cache_line::{evict, fetch};
 pub(crate) use ethtool::{
-    Ethtool, EthtoolWords, ethtool, ethtool_driver, ethtool_features, ethtool_set_speed,
-    ethtool_statistics,
+    Ethtool, EthtoolWords, ethtool, ethtool_driver, ethtool_features, ethtool_set_features,
+    ethtool_set_speed, ethtool_statistics,
 };
 pub use freeze::Frozen;
 pub(crate) use lease::DeviceLease;

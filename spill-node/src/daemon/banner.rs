@@ -5,7 +5,7 @@ use super::{ServedInterface, interfaces};
 use crate::settings::Settings;
 use spillway::host::{Host, Interface, is_routable};
 use spillway::pool::Pool;
-use spillway::port::{Mode, Opened};
+use spillway::port::Opened;
 use spillway::units::Rate;
 use spillway::wire::{Address, Prefix, Tenant};
 use std::net::SocketAddr;
@@ -95,10 +95,8 @@ pub(super) fn describe(
             .map(|it| ("any", format!("{it}, held while the node is healthy and has room"))),
     );
     rows.extend(metrics.map(|address| ("see", format!("http://{address}/metrics and /healthz"))));
-    let mut notes = Vec::from_iter(
-        (0..served.len())
-            .flat_map(|port| notes(settings, port, &served[port].current, *mode, workers)),
-    );
+    let mut notes =
+        Vec::from_iter(served.iter().flat_map(|port| notes(settings, &port.current, workers)));
     notes.extend(
         settings
             .unused_gateways()
@@ -178,13 +176,7 @@ fn capacity(pool: &Pool, mtu: usize) -> (usize, u64) {
     (len, (pool.free_frames() / pool.frames_for(len) * len) as u64)
 }
 
-fn notes(
-    settings: &Settings,
-    port: usize,
-    interface: &Interface,
-    mode: Mode,
-    workers: usize,
-) -> Vec<String> {
+fn notes(settings: &Settings, interface: &Interface, workers: usize) -> Vec<String> {
     let Interface { name, mtu, .. } = interface;
     let mut notes = crate::daemon::nic::notes(settings, interface);
     let queues = interface.rx_queues.min(interface.tx_queues) as usize;
@@ -209,18 +201,6 @@ fn notes(
         interface.addresses.iter().all(|own| own.0.starts_with(&[0xfe, 0x80])),
         format!(
             "{name} has no address; a tunnel is taken only if it is to an address of this host"
-        ),
-    );
-    note(
-        interface.strips_vlan_tags && mode.is_xdp(),
-        format!(
-            "{name} strips VLAN tags before XDP, so tagged packets may return untagged; if you use VLANs: ethtool -K {name} rxvlan off"
-        ),
-    );
-    note(
-        settings.interfaces().count() > 1 && settings.gateway(port).is_none(),
-        format!(
-            "{name} cannot take over a dead port's packets; for that, pass --gateway {name}=MAC"
         ),
     );
     note(

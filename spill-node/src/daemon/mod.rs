@@ -33,7 +33,7 @@ use crate::settings::{ConfigSources, Settings};
 use anycast::Anycast;
 use async_signal::{Signal, Signals};
 use routes::Routes;
-use spillway::host::{Driver, Interface, free_memory, netlink};
+use spillway::host::{Driver, Interface, OffloadsOff, free_memory, netlink};
 use spillway::port::dpdk::DpdkDevice;
 use spillway::port::{self, Mode, retry_while_busy};
 use spillway::units::ByteCount;
@@ -87,6 +87,11 @@ fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
     // An AF_XDP socket sends on the TX queue of its own number, and only if there is one.
     options.sending_queues =
         interfaces.iter().map(|it| it.tx_queues as usize).fold(options.sending_queues, usize::min);
+    // This may reset the NIC, so it comes before any socket is bound.
+    let mut offloads = OffloadsOff::default();
+    if options.io.may_be_xdp() {
+        interfaces.iter().for_each(|it| offloads.add(it, OffloadsOff::STRIPPING));
+    }
     let opened = port::open(&interfaces, &options, &mut progress(settings.pool()))?;
     // DPDK has now given each tap its device's MAC, speed and carrier.
     let interfaces = if opened.mode == Mode::Dpdk { find_interfaces()? } else { interfaces };
@@ -95,8 +100,12 @@ fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
         Mode::Dpdk => Driver::of(it).is_on_pci(),
         mode => mode == Mode::Packet,
     };
-    let mut sharing = interfaces.iter().filter(has_packet_socket);
-    sharing.find_map(|it| settings.duplication(it)).map_or(Ok(()), Err)?;
+    let sharing = || interfaces.iter().filter(has_packet_socket);
+    sharing().find_map(|it| settings.duplication(it)).map_or(Ok(()), Err)?;
+    if settings.feedback.routes() && !settings.observe {
+        sharing().for_each(|it| offloads.add(it, OffloadsOff::MERGING));
+    }
+    warn_of_offloads(&offloads, opened.mode);
     // Each worker needs a socket that can send on every interface.
     let senders = if opened.mode.is_xdp() { options.sending_queues } else { usize::MAX };
     let worker_count = opened.ports.iter().map(Vec::len).fold(senders, usize::min);
@@ -130,6 +139,18 @@ fn serve(sources: ConfigSources, mut settings: Settings) -> Result<()> {
         async_io::block_on(supervisor.run(Inputs { server, metrics, signals, changes }))?;
     logging::print_last(move || spillway::report(&status, is_json))?;
     outcome
+}
+
+fn warn_of_offloads(offloads: &OffloadsOff, mode: Mode) {
+    let (harmful, harm) = match mode.is_xdp() {
+        true => (OffloadsOff::STRIPPING, "tagged packets may return untagged"),
+        false => (OffloadsOff::MERGING, "steered TCP may be dropped as truncated"),
+    };
+    for (name, offload) in offloads.still_on(harmful) {
+        log::warn!(
+            "cannot turn off {offload} on {name}, so {harm}; try: ethtool -K {name} {offload} off"
+        );
+    }
 }
 
 /// Claims the interface for this process, since two nodes on packet sockets would each reinject

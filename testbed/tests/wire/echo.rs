@@ -62,11 +62,16 @@ fn the_hosts_own_pings_and_other_steered_traffic_get_through() {
 }
 
 #[test]
-fn steered_tcp_gets_through_in_both_io_modes() {
+fn steered_tcp_gets_through_in_both_io_modes_although_the_port_would_merge_it() {
+    if spill_lab::skip_without(&["ethtool"]) {
+        return;
+    }
     for io in ["--io=xdp", "--io=packet"] {
         let Some(site) = Site::new(1) else { return };
+        shell(&site.cable.pair.node, "ethtool -K node0 gro on");
         let node = site.cable.start(&[io]);
-        site.sender.with_interface(|it| it.finish_packets()).unwrap();
+        // The router then cuts the segments, so that they reach the node together.
+        site.cable.pair.switch.with_interface(|it| it.finish_packets()).unwrap();
         let listen = || Ok(TcpListener::bind("198.18.2.1:9000").unwrap());
         let listener = site.receiver.namespace.enter(listen).unwrap();
         let open = || Ok(net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap());

@@ -2,6 +2,7 @@
 
 use crate::rig::*;
 use crate::site::*;
+use rustix::process::Signal;
 use spill_lab::{Namespace, NodeProcess};
 use spill_node::Command;
 use spillway::wire::{Address, Ethernet, Ip, Mac, protocol};
@@ -30,6 +31,35 @@ fn held_packets_go_to_the_mac_that_the_router_has_announced_since() {
 }
 
 #[test]
+fn held_packets_leave_by_an_idle_port_for_the_router_that_the_kernel_has_there() {
+    let Some(site) = Site::new(1) else { return };
+    let (server, router) = (&site.cable.pair.node, &site.cable.pair.switch);
+    shell(server, "ip route del 198.18.0.0/15");
+    attach(server.namespace.clone(), router, "switch1", 4);
+    shell(router, "sysctl -qw net.ipv4.conf.switch1.rp_filter=0");
+    shell(server, "ping -c1 -W20 198.18.4.254");
+    let node = site.cable.start(&["--iface=eth0"]);
+    node.ask(Command::Pause).unwrap();
+    site.send(&node, 0..300, TTL);
+    wait_for(&node, |status| status.held == 300);
+    router.set_up(false).unwrap();
+    wait_for(&node, |status| status.ports[1].moved_in == 300);
+    node.ask(Command::Resume).unwrap();
+    site.expect(&node, 0..300, TTL);
+}
+
+#[test]
+fn a_port_keeps_its_vlan_tags_for_as_long_as_a_node_runs() {
+    let Some(cable) = cable().filter(|_| !spill_lab::skip_without(&["ethtool"])) else { return };
+    let strips = || shell(&cable.pair.node, "ethtool -k node0").contains("rx-vlan-offload: on");
+    shell(&cable.pair.node, "ethtool -K node0 rxvlan on");
+    let node = cable.start(&[]);
+    assert!(!strips());
+    node.signal(Signal::TERM).unwrap();
+    poll("the port to strip tags again", || strips().then_some(()));
+}
+
+#[test]
 fn packets_that_are_steered_to_a_virtual_mac_get_a_window_and_arrive() {
     for io in BOTH_IO_MODES {
         let Some(site) = Site::new(1) else { return };
@@ -49,11 +79,13 @@ fn packets_that_are_steered_to_a_virtual_mac_get_a_window_and_arrive() {
 }
 
 #[test]
-fn a_container_gets_its_own_roce_on_a_macvlan_a_bridge_or_a_route() {
+fn a_container_gets_its_own_roce_on_a_subinterface_a_bridge_or_a_route() {
     const CONTAINER: Mac = Mac([2, 0, 0, 0, 3, 8]);
     let veth = "ip link add pod up type veth peer eth0 address MAC netns NETNS";
     let setups = [
         ("ip link add link node0 name eth0 address MAC netns NETNS type macvlan".into(), false),
+        // This device has the port's MAC, as an ipvlan device has. Fewer kernels can make those.
+        ("ip link add link node0 name eth0 type macvlan mode passthru; ip link set eth0 netns NETNS".into(), true),
         (
             format!(
                 "{veth}; ip link add br0 up type bridge; ip link set node0 master br0
@@ -69,7 +101,7 @@ fn a_container_gets_its_own_roce_on_a_macvlan_a_bridge_or_a_route() {
             true,
         ),
     ];
-    for (setup, is_routed) in setups {
+    for (setup, is_for_ports_mac) in setups {
         let Some(cable) = cable() else { return };
         let mut container = cable.pair.node.clone();
         container.namespace = Namespace::new().unwrap().into();
@@ -89,7 +121,7 @@ fn a_container_gets_its_own_roce_on_a_macvlan_a_bridge_or_a_route() {
         socket.set_read_timeout(Some(QUIET_TIME)).unwrap();
         let packet = &flow(1, 1, 64)[0];
         let mut header = cable.header(packet);
-        header.destination = if is_routed { header.destination } else { CONTAINER };
+        header.destination = if is_for_ports_mac { header.destination } else { CONTAINER };
         // The node looks for new containers once a second.
         poll(&format!("a packet to reach the container of: {setup}"), || {
             cable.send(&header.frame(packet));

@@ -105,13 +105,9 @@ pub(super) fn queues(system: &SystemInfo) -> Vec<Verdict> {
 }
 
 pub(super) fn offloads(system: &SystemInfo) -> Vec<Verdict> {
-    const HARMFUL: [(&str, &str); 5] = [
+    const HARMFUL: [(&str, &str); 4] = [
         ("rx-lro", "merges frames, and keeps most drivers from native XDP"),
         ("rx-gro-hw", "merges frames, and keeps some drivers from native XDP"),
-        (
-            "rx-vlan-hw-parse",
-            "strips VLAN tags before XDP, so tagged packets would return untagged",
-        ),
         ("rx-fcs", "leaves the check sequence on each frame, which wastes room"),
         ("rx-all", "lets damaged frames in"),
     ];

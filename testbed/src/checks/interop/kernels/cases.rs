@@ -293,8 +293,6 @@ fn bond(rig: &mut Rig) -> Result<()> {
 
 /// The node is on the NIC, below the VLAN device, so that the driver runs its XDP program.
 fn echo(rig: &mut Rig) -> Result<()> {
-    // A node asks for this as it starts, if the NIC would strip the tags.
-    rig.guest.run("ethtool -K eth0 rxvlan off")?;
     drain_backlog(rig, "--iface eth0 --pool 64MiB --feedback auto", 4 * TX_RING)?;
     let status = wait_for_status(rig, "the backlog to leave", |it| it.held == 0)?;
     let echo = status.echo.unwrap_or_default();
