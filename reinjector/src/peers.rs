@@ -1,11 +1,12 @@
 //! One shard's links to the other shards of its port. They decide which shard owns a queue of
-//! deflected packets, and carry those packets and all feedback to the shard that needs them.
+//! deflected packets or a flow of a mirror, and carry those packets and all feedback to the shard that
+//! needs them.
 
 use crate::queue::QueueKey;
 use spillway::hash::{Keyed, keyed};
 use spillway::pool::{Inbox, Mailbox, Packet, Pool};
 use spillway::port::MAX_BATCH;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 pub(crate) struct Peers {
@@ -54,15 +55,21 @@ impl Peers {
         self.shards.len()
     }
 
-    /// The shard that owns the queue of `key`, unless that is this one. With the same seed, it is the
-    /// same shard on every port.
+    /// The shard that owns the queue of `key`, unless that is this one.
     #[inline(always)]
     pub fn other_owner(&self, key: &QueueKey) -> Option<usize> {
+        self.other_owner_of(key.destination())
+    }
+
+    /// The shard that `key` hashes to, unless that is this one. With the same seed, it is the same shard
+    /// on every port.
+    #[inline(always)]
+    pub fn other_owner_of(&self, key: impl Hash) -> Option<usize> {
         if self.shards.len() == 1 {
             return None;
         }
         // The key is hashed twice, since neighbouring addresses must spread over very few shards.
-        let hash = self.hasher.hash_one(self.hasher.hash_one(key.destination()));
+        let hash = self.hasher.hash_one(self.hasher.hash_one(key));
         Some((((hash >> 32) * self.shards.len() as u64) >> 32) as usize)
             .filter(|it| *it != self.own)
     }

@@ -30,6 +30,32 @@ pub struct Cost {
     pub time: Duration,
 }
 
+impl Cost {
+    /// What `resends` cost before this point and after it. The last of them were for a loss after this
+    /// point if `is_after`.
+    pub(crate) fn of(resends: Resends, is_after: bool) -> [Self; 2] {
+        let Resends { lost_before, lost_after, packets, bytes, time } = resends;
+        let mut costs = [Self::default(); 2];
+        costs[usize::from(is_after)] = Self { losses: 0, packets: packets.into(), bytes, time };
+        (costs[0].losses, costs[1].losses) = (lost_before.into(), lost_after.into());
+        costs
+    }
+
+    pub(crate) fn add(&mut self, other: Self) {
+        self.losses += other.losses;
+        self.packets += other.packets;
+        self.bytes += other.bytes;
+        self.time += other.time;
+    }
+
+    fn subtract(&mut self, other: Self) {
+        self.losses -= other.losses;
+        self.packets -= other.packets;
+        self.bytes -= other.bytes;
+        self.time -= other.time;
+    }
+}
+
 /// The traffic toward one network since the start.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Traffic {
@@ -112,15 +138,16 @@ impl Networks {
         self.peak.add(now, len);
     }
 
-    /// Counts `resends`, the last of which were for a loss after this point if `is_after`.
-    pub fn add_resends(&mut self, place: usize, resends: Resends, is_after: bool) {
-        let Traffic { before, after, .. } = &mut self.entries[place].0;
-        before.losses += u64::from(resends.lost_before);
-        after.losses += u64::from(resends.lost_after);
-        let cost = if is_after { after } else { before };
-        cost.packets += u64::from(resends.packets);
-        cost.bytes += resends.bytes;
-        cost.time += resends.time;
+    /// Counts the costs of losses before and after this point.
+    pub fn add_costs(&mut self, place: usize, [before, after]: [Cost; 2]) {
+        self.entries[place].0.before.add(before);
+        self.entries[place].0.after.add(after);
+    }
+
+    /// Takes back costs that were counted earlier.
+    pub fn take_back(&mut self, place: usize, [before, after]: [Cost; 2]) {
+        self.entries[place].0.before.subtract(before);
+        self.entries[place].0.after.subtract(after);
     }
 
     /// Adds the networks that have had traffic to `out`. Returns the peak of them all together.

@@ -17,7 +17,7 @@ mod writer;
 
 pub use blocks::Block;
 pub use decode::{Decoded, Extent, Undecoded};
-pub use follow::{Finding, Follower, Sighting};
+pub use follow::{Finding, Follower, OldPacket, Sighting};
 pub use readdress::{Addressing, Wrapping};
 pub use reader::Reader;
 pub use writer::Writer;

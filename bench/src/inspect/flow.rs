@@ -29,15 +29,16 @@ impl FlowState {
             self.losses().counts.bad_icrcs += 1;
         }
         match self.follower.follow(seen) {
-            Finding::Duplicate => {
-                self.duplicates += 1;
+            Finding::Duplicate { earlier } => {
+                self.duplicates += 1 + u64::from(earlier);
+                if earlier > 0 {
+                    self.losses().take_back(earlier);
+                }
                 return false;
             }
             Finding::InOrder => {}
             Finding::Gap(skipped) => self.losses().on_gap(skipped, roce.psn),
-            Finding::Old(sequence, pause) => {
-                self.losses().on_old_packet(sequence, roce.psn, roce.ip.total_len, pause)
-            }
+            Finding::Old(old) => self.losses().on_old_packet(old, roce.ip.total_len),
         }
         if matches!(roce.syndrome(packet), Some(0x20..0x40 | 0x60..0x80)) {
             self.losses().counts.naks += 1;

@@ -1,8 +1,9 @@
 //! Counts the signs of loss in a flow, and what its recovery cost.
 
 use serde::{Serialize, Serializer};
+use spillway::trace::OldPacket;
 use spillway::wire::Psn;
-use spillway::wire::sequence::{Recovery, Sequence};
+use spillway::wire::sequence::Recovery;
 use std::time::Duration;
 
 #[derive(Default, Clone, Copy, Serialize)]
@@ -57,6 +58,8 @@ impl Cost {
 pub(super) struct Losses {
     pub counts: Anomalies,
     recovery: Recovery,
+    /// The cost without the latest run of suspects.
+    certain: Cost,
 }
 
 impl Losses {
@@ -65,15 +68,26 @@ impl Losses {
         self.recovery.on_gap(skipped, end);
     }
 
-    /// Counts a packet of `len` bytes that is not past the flow's highest PSN. It came `pause`
-    /// after the packet before it.
-    pub fn on_old_packet(&mut self, sequence: Sequence, psn: Psn, len: usize, pause: Duration) {
-        let proven = self.recovery.on_old(sequence, psn, len as u64, pause);
-        self.counts.resends += 1;
-        self.counts.cost.add(Cost {
+    /// Counts a packet of `len` bytes that is not past the flow's highest PSN.
+    pub fn on_old_packet(&mut self, old: OldPacket, len: usize) {
+        let proven = self.recovery.on_old(old.sequence, old.psn, len as u64, old.pause);
+        let cost = Cost {
             go_backs: u64::from(proven.lost_before) + u64::from(proven.lost_after),
             resent_bytes: proven.bytes,
             time_lost: proven.time,
-        });
+        };
+        match old.suspect {
+            0 => self.certain.add(cost),
+            1 => self.certain = self.counts.cost,
+            _ => {}
+        }
+        self.counts.resends += 1;
+        self.counts.cost.add(cost);
+    }
+
+    /// Takes back the latest run of `suspects`, which were copies.
+    pub fn take_back(&mut self, suspects: u32) {
+        self.counts.resends -= u64::from(suspects);
+        self.counts.cost = self.certain;
     }
 }

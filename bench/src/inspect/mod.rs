@@ -106,7 +106,10 @@ impl Summary {
             eprintln!("warning: {}", error.cause());
         }
         summary.duration_s = last.saturating_sub(first).as_secs_f64();
-        summary.flows.states().for_each(|flow| summary.anomalies.add(&flow.anomalies()));
+        for flow in summary.flows.states() {
+            summary.anomalies.add(&flow.anomalies());
+            summary.duplicates += flow.duplicates;
+        }
         Ok(summary)
     }
 
@@ -129,7 +132,6 @@ impl Summary {
                 let is_new = self.flows.count(decoded.tenant, &seen);
                 self.roce_packets += 1;
                 self.fragmented += u64::from(decoded.extent == Extent::FirstFragment);
-                self.duplicates += u64::from(!is_new);
                 self.cnps += u64::from(is_new && roce.opcode == Opcode::CNP);
             }
             Err(reason) => {

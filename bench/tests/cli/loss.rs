@@ -111,10 +111,16 @@ fn copies_that_nothing_distinguishes_are_found_by_their_pattern() {
 }
 
 #[test]
-fn copies_that_always_lag_are_found_after_the_first_few() {
+fn copies_that_always_lag_are_no_resends_and_hide_no_earlier_ones() {
     let both = |psn: u32| [psn].into_iter().chain(psn.checked_sub(20));
-    let summary = summary(&writes(&Vec::from_iter((0..520).flat_map(both))));
-    assert_eq!(counts(&summary, ["duplicates", "resends"]), [468, 32]);
+    let from_the_start = summary(&writes(&Vec::from_iter((0..520).flat_map(both))));
+    assert_eq!(counts(&from_the_start, KEYS), [500, 0, 0, 0, 0]);
+    assert_eq!(cost(&from_the_start), [0, 0, 0]);
+
+    let psns = (0..100).chain(90..200).chain((200..700).flat_map(both));
+    let after_a_loss = summary(&writes(&Vec::from_iter(psns)));
+    assert_eq!(counts(&after_a_loss, KEYS), [500, 0, 10, 1, 0]);
+    assert_eq!(cost(&after_a_loss), [1, 1000, 100]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::observe::Observer;
 use crate::queue::Room;
 use spillway::pool::{Cache, Packet};
 use spillway::port::MAX_BATCH;
+use spillway::trace::Decoded;
 use spillway::units::Time;
 
 impl Engine {
@@ -17,7 +18,8 @@ impl Engine {
         self.take(now, Origin::Port, arrived, cache);
     }
 
-    /// Empties `arrived`, which are frames of a mirror. Each is shown to `observer`, and freed.
+    /// Empties `arrived`, which are frames of a mirror. Each is shown to `observer` and freed, or handed
+    /// to its shard.
     pub fn observe_frames(
         &mut self,
         now: Time,
@@ -26,12 +28,48 @@ impl Engine {
         cache: &mut Cache,
     ) {
         self.accounts.show(now, TapPoint::Arriving, arrived, cache.pool());
-        for packet in arrived.drain(..) {
+        self.observe(now, Origin::Port, observer, arrived, cache);
+    }
+
+    /// Like [`Self::handle_handovers`], for frames of a mirror.
+    pub fn observe_handovers(
+        &mut self,
+        now: Time,
+        observer: &mut Observer,
+        (limit, packets): (usize, &mut Vec<Packet>),
+        cache: &mut Cache,
+    ) -> usize {
+        self.peers.inbox.collect(limit, packets);
+        let count = packets.len();
+        self.observe(now, Origin::OtherShard, observer, packets, cache);
+        count
+    }
+
+    /// One worker must see all copies of a flow. A NIC does not see to that if they come in different
+    /// tunnels or by different ports, so each frame goes to the shard that owns its flow.
+    fn observe(
+        &mut self,
+        now: Time,
+        origin: Origin,
+        observer: &mut Observer,
+        frames: &mut Vec<Packet>,
+        cache: &mut Cache,
+    ) {
+        for packet in frames.drain(..) {
             let (head, len) = (cache.pool().head(&packet), packet.wire_len());
+            let decoded = Decoded::new(head, len.saturating_sub(head.len()));
+            if origin == Origin::Port
+                && let Ok(roce) = &decoded.roce
+                && let Some(owner) = self.peers.other_owner_of(roce.flow())
+            {
+                self.peers.hand_over_data(owner, packet);
+                continue;
+            }
             self.accounts.on_received(1, len as u64);
-            observer.look(now, head, len, &mut self.accounts.counters.mirror);
+            observer.look(now, head, decoded, &mut self.accounts.counters.mirror);
             cache.free(packet);
         }
+        self.peers.post();
     }
 
     /// Takes up to `limit` packets that other shards have handed over, and returns how many it took.

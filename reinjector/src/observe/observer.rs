@@ -2,12 +2,12 @@
 
 use super::gaps::GapTable;
 use crate::counters::MirrorCounters;
-use crate::traffic::{Networks, PeakMeter, Traffic};
+use crate::traffic::{Cost, Networks, PeakMeter, Traffic};
 use spillway::hash::{Keyed, keyed};
-use spillway::trace::{Decoded, Extent, Finding, Follower, Sighting, Undecoded};
+use spillway::trace::{Decoded, Extent, Finding, Follower, OldPacket, Sighting, Undecoded};
 use spillway::units::Time;
-use spillway::wire::sequence::{Recovery, Sequence};
-use spillway::wire::{Ethernet, Psn, Tenant};
+use spillway::wire::sequence::Recovery;
+use spillway::wire::{Ethernet, Tenant};
 use std::hash::BuildHasher;
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ struct Flow {
     seen_at: Time,
     follower: Follower,
     recovery: Recovery,
+    /// What its latest run of suspects has added to its network's costs.
+    suspected: [Cost; 2],
     peak: PeakMeter,
 }
 
@@ -64,9 +66,14 @@ impl Observer {
         self.fastest_flow_bps
     }
 
-    /// Looks at a frame of `len` bytes that starts with `head`.
-    pub(crate) fn look(&mut self, now: Time, head: &[u8], len: usize, counts: &mut MirrorCounters) {
-        let decoded = Decoded::new(head, len.saturating_sub(head.len()));
+    /// Looks at a frame that starts with `head`.
+    pub(crate) fn look(
+        &mut self,
+        now: Time,
+        head: &[u8],
+        decoded: Decoded,
+        counts: &mut MirrorCounters,
+    ) {
         let roce = match decoded.roce {
             Ok(roce) => roce,
             Err(Undecoded::Truncated) => return counts.unreadable += 1,
@@ -78,7 +85,10 @@ impl Observer {
         let place = self.place_of(now, &seen, decoded.tenant, counts);
         let (flow, len) = (&mut self.flows[place], (Ethernet::MIN_LEN + roce.ip.total_len) as u64);
         let finding = flow.follower.follow(&seen);
-        if matches!(finding, Finding::Duplicate) {
+        if let Finding::Duplicate { earlier } = finding {
+            if earlier > 0 {
+                self.networks.take_back(flow.network, std::mem::take(&mut flow.suspected));
+            }
             return counts.duplicates += 1;
         }
         counts.packets += 1;
@@ -88,33 +98,32 @@ impl Observer {
         flow.peak.add(now, len);
         self.fastest_flow_bps = self.fastest_flow_bps.max(flow.peak.take_bps());
         match finding {
-            Finding::Duplicate | Finding::InOrder => {}
+            Finding::Duplicate { .. } | Finding::InOrder => {}
             Finding::Gap(skipped) => {
                 counts.skipped += u64::from(skipped);
                 self.gaps.add(flow.connection, skipped, roce.psn);
             }
-            Finding::Old(sequence, pause) => {
-                counts.filled += u64::from(self.on_old(place, (sequence, roce.psn), len, pause));
-            }
+            Finding::Old(old) => counts.filled += u64::from(self.on_old(place, old, len)),
         }
     }
 
     /// Counts a packet that is late or resent. Returns whether it fills a gap.
-    fn on_old(
-        &mut self,
-        place: usize,
-        (sequence, psn): (Sequence, Psn),
-        len: u64,
-        pause: Duration,
-    ) -> bool {
-        let Flow { connection, network, recovery, .. } = &mut self.flows[place];
+    fn on_old(&mut self, place: usize, old: OldPacket, len: u64) -> bool {
+        let OldPacket { psn, sequence, pause, suspect } = old;
+        let Flow { connection, network, recovery, suspected, .. } = &mut self.flows[place];
         // A resent packet can be lost on its way here too.
         if let Some(ahead @ 2..) = recovery.last_old(sequence).map(|last| psn.since(last)) {
             self.gaps.add(*connection, ahead as u32 - 1, psn);
         }
         let fills_gap = self.gaps.fill(*connection, psn);
         let resends = recovery.on_known_old(sequence, (psn, fills_gap), len, pause);
-        self.networks.add_resends(*network, resends, recovery.was_lost_after());
+        let costs = Cost::of(resends, recovery.was_lost_after());
+        self.networks.add_costs(*network, costs);
+        match suspect {
+            0 => {}
+            1 => *suspected = costs,
+            _ => suspected.iter_mut().zip(costs).for_each(|(sum, cost)| sum.add(cost)),
+        }
         fills_gap
     }
 

@@ -6,7 +6,7 @@
 
 use crate::counters::Counters;
 use crate::queue::Arrival;
-use crate::traffic::Networks;
+use crate::traffic::{Cost, Networks};
 use spillway::units::Time;
 use spillway::wire::sequence::{Recovery, Sequence, Step};
 use std::time::Duration;
@@ -45,7 +45,7 @@ impl Watch {
     }
 
     /// Examines a packet that has taken this `step` from where its flow's `sequence` stood, after a
-    /// `pause` that is known only to within 17 ms. Returns whether it shows a loss after the node.
+    /// `pause`. Returns whether it shows a loss after the node.
     #[inline(never)]
     pub fn examine(
         &mut self,
@@ -59,7 +59,6 @@ impl Watch {
             slot.recovery.on_gap(skipped, arrival.psn);
             return false;
         }
-        let pause = slot.recovery.last_old(sequence).map_or(pause, |_| now - slot.old_at);
         let earlier = if now - slot.old_at < FORGET_AFTER { slot.ttls } else { 0 };
         (slot.ttls, slot.old_at) = (earlier | 1 << (arrival.ttl % 64), now);
         if slot.ttls.count_ones() >= LOOP_TTLS {
@@ -69,7 +68,7 @@ impl Watch {
         let len = arrival.packet.wire_len() as u64;
         let resends = slot.recovery.on_old(sequence, arrival.psn, len, pause);
         let network = networks.place_of(arrival.key.address());
-        networks.add_resends(network, resends, slot.recovery.was_lost_after());
+        networks.add_costs(network, Cost::of(resends, slot.recovery.was_lost_after()));
         counters.lost_before += u64::from(resends.lost_before);
         counters.lost_after += u64::from(resends.lost_after);
         counters.resent += u64::from(resends.packets);

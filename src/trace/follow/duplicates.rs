@@ -18,6 +18,23 @@ const MAX_FIRST_RUN: u8 = 32;
 /// The number of copies of one packet is expected of the packets within this many PSNs of it.
 const NEARBY: u32 = 64;
 
+/// Whether a packet has been seen before at some point.
+#[derive(Clone, Copy)]
+pub(super) enum Verdict {
+    /// It has not. If it is a suspect, this is its number, and otherwise 0.
+    Original { suspect: u32 },
+    /// It has, and so had this many of the latest suspects.
+    Copy { earlier: u32 },
+}
+
+impl Verdict {
+    const ORIGINAL: Self = Self::Original { suspect: 0 };
+
+    fn copy_if(is_copy: bool) -> Self {
+        if is_copy { Self::Copy { earlier: 0 } } else { Self::ORIGINAL }
+    }
+}
+
 /// The point that saw the highest PSN first. Older PSNs count only if they are seen there.
 #[derive(Clone, Copy)]
 struct Lead {
@@ -75,23 +92,23 @@ pub(super) struct DuplicateFilter {
 }
 
 impl DuplicateFilter {
-    pub fn is_duplicate(&mut self, seen: &Sighting) -> bool {
+    pub fn judge(&mut self, seen: &Sighting) -> Verdict {
         let (psn, track) = (seen.roce.psn, usize::from(!seen.is_sequenced()));
         let pause = Duration::from_nanos(seen.time.abs_diff(self.seen_at));
         let lag = Duration::from_nanos(seen.time.abs_diff(self.counted_at));
         self.seen_at = seen.time;
         let passed = self.leads[track].filter(|lead| psn.since(lead.highest) <= 0);
-        let is_copy = match passed.filter(|_| lag < MAX_LAG) {
-            Some(lead) if seen.point == lead.point => self.is_copy_at_same_point(seen, lead, pause),
+        let verdict = match passed.filter(|_| lag < MAX_LAG) {
+            Some(lead) if seen.point == lead.point => self.judge_at_same_point(seen, lead, pause),
             // A flow that pauses, and goes on from its middle at a new point, has been rerouted.
             Some(lead) => {
                 self.has_second_point |= pause < MAX_PAUSE || psn.since(lead.first) <= 0;
-                self.has_second_point
+                Verdict::copy_if(self.has_second_point)
             }
-            None => false,
+            None => Verdict::ORIGINAL,
         };
-        if is_copy {
-            return true;
+        if let Verdict::Copy { .. } = verdict {
+            return verdict;
         }
         let first = self.leads[track].map_or(psn, |lead| lead.first);
         if seen.is_sequenced() && passed.is_none() {
@@ -109,10 +126,10 @@ impl DuplicateFilter {
                 self.last_copy = psn + u32::MAX;
             }
         }
-        false
+        verdict
     }
 
-    fn is_copy_at_same_point(&mut self, seen: &Sighting, lead: Lead, pause: Duration) -> bool {
+    fn judge_at_same_point(&mut self, seen: &Sighting, lead: Lead, pause: Duration) -> Verdict {
         let psn = seen.roce.psn;
         let shown = if psn == self.last_copy { self.copies.latest } else { 0 };
         // A reader that stalls sees pauses that never were, so it disregards the pause before a copy
@@ -124,38 +141,45 @@ impl DuplicateFilter {
             && fingerprint(seen) == self.previous
             && seen.roce.opcode != Opcode::CNP;
         if !seen.is_sequenced() {
-            return is_repeat;
+            return Verdict::copy_if(is_repeat);
         }
         if self.first_run >= MAX_FIRST_RUN {
             (self.first_run, self.balance, self.copies) = (0, 0, Copies::default());
-            return false;
+            return Verdict::ORIGINAL;
         }
         self.first_run += u8::from(self.first_run > 0);
         let is_between = psn.since(self.last_copy) > 0 && psn.since(self.last_original) <= 0;
-        let is_copy = (pause < MAX_PAUSE
-            && ((self.balance > 0 && is_between) || self.starts_copies(seen, lead, is_repeat)))
-            || is_repeat;
-        if is_copy {
+        let verdict = match pause < MAX_PAUSE {
+            true if self.balance > 0 && is_between => Verdict::Copy { earlier: 0 },
+            true => self.judge_by_pattern(seen, lead, is_repeat),
+            false => Verdict::ORIGINAL,
+        };
+        if let Verdict::Copy { .. } = verdict {
             self.has_shown_copy = true;
             self.copies.record(psn, shown.saturating_add(1));
             (self.last_copy, self.balance) = (psn, self.balance.saturating_add(2));
         }
-        is_copy
+        verdict
     }
 
-    /// Whether an old packet is the first of copies that lag.
-    fn starts_copies(&mut self, seen: &Sighting, lead: Lead, is_repeat: bool) -> bool {
+    /// Judges an old packet that may be one of the first of copies that lag.
+    fn judge_by_pattern(&mut self, seen: &Sighting, lead: Lead, is_repeat: bool) -> Verdict {
         let follows_new = self.last_original == lead.highest;
-        match self.pattern.on_old(seen.roce.psn, lead.first, follows_new) {
-            Some(Sign::Alternation) => {}
+        let earlier = match self.pattern.on_old(seen.roce.psn, lead.first, follows_new) {
+            Some(Sign::Alternation) => std::mem::take(&mut self.pattern.suspects),
             // A capture is read for single resends, so there one packet is too weak a sign.
             Some(Sign::Opening) if seen.is_time_rough && !self.has_shown_copy => {
                 self.first_run = u8::from(!is_repeat);
+                0
             }
-            _ => return false,
-        }
+            _ if is_repeat => return Verdict::Copy { earlier: 0 },
+            _ => {
+                self.pattern.suspects = self.pattern.suspects.saturating_add(1);
+                return Verdict::Original { suspect: self.pattern.suspects };
+            }
+        };
         self.balance = self.balance.max(FIRST_BALANCE);
-        true
+        Verdict::Copy { earlier }
     }
 }
 

@@ -19,6 +19,8 @@ pub(super) struct Pattern {
     gap_end: Psn,
     /// The old PSNs that have risen between new ones, less twice the PSNs that they left out.
     score: i32,
+    /// How many of the latest run of rising old PSNs have been counted as resent.
+    pub suspects: u32,
 }
 
 /// Why an old packet seems to be a copy.
@@ -45,10 +47,11 @@ impl Pattern {
     /// Takes in an old PSN that is not known to be a copy.
     pub fn on_old(&mut self, psn: Psn, first: Psn, follows_new: bool) -> Option<Sign> {
         let step = psn.since(std::mem::replace(&mut self.last_old, psn));
-        self.score = match step > 0 && psn.since(self.gap_end) >= 0 {
-            true => (self.score + i32::from(follows_new) - 2 * (step - 1)).max(0),
-            false => 0,
-        };
+        if (1..=OPENING).contains(&step) && psn.since(self.gap_end) >= 0 {
+            self.score = (self.score + i32::from(follows_new) - 2 * (step - 1)).max(0);
+        } else {
+            (self.score, self.suspects) = (0, 0);
+        }
         if self.score >= CONVINCING {
             self.score = 0;
             return Some(Sign::Alternation);

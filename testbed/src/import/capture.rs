@@ -48,7 +48,7 @@ pub(super) fn read(mut reader: Reader) -> Result<Traffic> {
         };
         let (roce, (burst, follower)) =
             (seen.roce, bursts.entry((seen.roce.flow(), tenant)).or_default());
-        let is_seen_twice = matches!(follower.follow(&seen), Finding::Duplicate);
+        let is_seen_twice = matches!(follower.follow(&seen), Finding::Duplicate { .. });
         let Some(payload) = payload_len(&roce, seen.packet) else { continue };
         let at = record.time.saturating_sub(*start.get_or_insert(record.time));
         if burst.packets == 0 || at > burst.last_at + REUSE {

@@ -4,9 +4,9 @@ use crate::metrics::{ADDRESS, get};
 use crate::rig::*;
 use crate::site::{Site, TTL};
 use rustix::process::Signal;
-use spill_lab::NodeProcess;
+use spill_lab::{NodeProcess, Pair};
 use spill_node::{Command, Report, VerdictKind};
-use spillway::wire::TunnelKind;
+use spillway::wire::{Tunnel, TunnelKind};
 
 /// The length of each frame, without a tunnel.
 const LEN: u64 = 1002;
@@ -63,6 +63,27 @@ fn a_faulty_mirror_shows_no_loss_and_none_of_it_is_sent_on() {
         );
         assert!(report.sizing.is_none() && text.contains("missed 14% of the packets"), "{text}");
     }
+}
+
+#[test]
+fn copies_from_several_tunnel_sources_count_once_with_two_workers() {
+    needs_root!();
+    let cable = Cable::new(1500, 2);
+    let node = cable.start(&["--observe", "--workers=2"]);
+    // The tunnels' sources decide which RX queue gets each copy.
+    let from = |switch, packet: &[u8]| {
+        let (source, destination) = ([198, 18, 9, switch].into(), Pair::endpoints(false).1);
+        let tunnel = Tunnel { kind: TunnelKind::Erspan2, id: 1, source, destination };
+        tunnel.wrap(cable.header(packet), &cable.header(packet), packet, 0)
+    };
+    for network in 10..14 {
+        mirror((&cable, &node), network, 0..10, |it| (1..=12).map(|n| from(n, it)).collect());
+    }
+    wait_for(&node, |it| it.received == 480);
+    let (report, text) = report(&cable, &[]);
+    let it = report.mirror.unwrap();
+    assert_eq!([it.packets, it.duplicates, report.total.bytes], [40, 440, 40 * LEN], "{text}");
+    assert_eq!(report.total.losses, Default::default());
 }
 
 #[test]

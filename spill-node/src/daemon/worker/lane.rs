@@ -14,8 +14,6 @@ pub(crate) struct Lane {
     /// The lane receives on all of these sockets, and sends on the first.
     pub ports: Vec<Box<dyn Port>>,
     pub may_send: bool,
-    /// The lane that takes over this lane's packets while this lane's interface has no carrier.
-    pub failover_lane: Option<usize>,
     pub(super) send_monitor: SendMonitor,
 }
 
@@ -35,13 +33,7 @@ pub(super) struct LaneResources {
 
 impl Lane {
     pub fn new(engine: Engine, ports: Vec<Box<dyn Port>>) -> Self {
-        Self {
-            engine,
-            ports,
-            may_send: true,
-            failover_lane: None,
-            send_monitor: SendMonitor::new(),
-        }
+        Self { engine, ports, may_send: true, send_monitor: SendMonitor::new() }
     }
 
     /// Receives one batch from each socket, and then sends what is due.
@@ -93,7 +85,13 @@ impl Lane {
         // Take as many batches from the handover as all the other workers can have received in one
         // step. Otherwise packets could pile up there without limit.
         for _ in 0..(doorbells.len() - 1) * (self.ports.len() + 1) {
-            match self.engine.handle_handovers(now, *batch, packets, cache) {
+            let count = match observer {
+                Some(observer) => {
+                    self.engine.observe_handovers(now, observer, (*batch, packets), cache)
+                }
+                None => self.engine.handle_handovers(now, *batch, packets, cache),
+            };
+            match count {
                 0 => break,
                 count => arrived += count,
             }
