@@ -77,6 +77,11 @@ impl Sequence {
         self.highest
     }
 
+    /// The most PSNs that the packet with the highest PSN can use.
+    pub fn span(self) -> u32 {
+        self.span
+    }
+
     /// Takes in the flow's next packet.
     #[inline(always)]
     pub fn follow(&mut self, place: Place) -> Step {

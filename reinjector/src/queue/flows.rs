@@ -8,8 +8,6 @@ use std::time::Duration;
 
 const WAYS: usize = 4;
 const ENTRIES: std::ops::RangeInclusive<usize> = 1 << 12..=1 << 18;
-/// Times are kept in ticks of 2²⁴ ns, about 17 ms. Their count wraps after 18 minutes.
-const TICK_BITS: u32 = 24;
 
 /// `T` is what a branch keeps of each flow. It must fit in 8 bytes, so that a set is one cache line.
 pub(crate) struct FlowTable<T> {
@@ -34,20 +32,23 @@ pub(crate) struct FlowEntry<T> {
 }
 
 impl<T> FlowEntry<T> {
+    /// Times are kept in ticks of 2²⁴ ns, about 17 ms. Their count wraps after 18 minutes.
+    pub const TICK_BITS: u32 = 24;
+
     #[inline(always)]
     pub fn touch(&mut self, now: Time) {
-        self.seen = ticks(now);
+        self.seen = Self::ticks(now);
     }
 
     /// About how long ago the entry was touched.
     pub fn age(&self, now: Time) -> Duration {
-        Duration::from_nanos(u64::from(ticks(now).wrapping_sub(self.seen)) << TICK_BITS)
+        Duration::from_nanos(u64::from(Self::ticks(now).wrapping_sub(self.seen)) << Self::TICK_BITS)
     }
-}
 
-#[inline(always)]
-fn ticks(time: Time) -> u16 {
-    (time.as_nanos() >> TICK_BITS) as u16
+    #[inline(always)]
+    fn ticks(time: Time) -> u16 {
+        (time.as_nanos() >> Self::TICK_BITS) as u16
+    }
 }
 
 impl<T: Copy + Default> FlowTable<T> {
@@ -93,6 +94,7 @@ impl<T: Copy + Default> FlowTable<T> {
         let Set { flows, entries } = &mut self.sets[set];
         let merit = |&way: &usize| (flows[way] == flow, flows[way] == 0, entries[way].age(now));
         let way = (0..WAYS).max_by_key(merit).unwrap_or(0);
-        (flows[way], entries[way]) = (flow, FlowEntry { state, queue, seen: ticks(now) });
+        (flows[way], entries[way]) =
+            (flow, FlowEntry { state, queue, seen: FlowEntry::<T>::ticks(now) });
     }
 }

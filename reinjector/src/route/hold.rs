@@ -1,5 +1,6 @@
 //! Puts routed packets in their queues.
 
+use super::progress::Progress;
 use super::watch::Watch;
 use crate::accounts::Accounts;
 use crate::config::Config;
@@ -15,7 +16,7 @@ use spillway::wire::sequence::{Place, Sequence, Step};
 const RESPONSE_SLOTS: usize = 4096;
 
 pub(crate) struct Routed {
-    flows: FlowTable<Sequence>,
+    flows: FlowTable<Progress>,
     watch: Watch,
     pub networks: Networks,
     /// When each flow last added a response to its destination's queue, indexed by the flow's hash.
@@ -111,24 +112,28 @@ impl Routed {
         if let Some(entry) = self.flows.get(arrival.flow)
             && queues.table.is(entry.queue, &arrival.key)
         {
-            let before = entry.state;
-            let step = entry.state.follow(place);
-            if step != Step::Next {
+            let before = entry.state.sequence();
+            let mut after = before;
+            let step = after.follow(place);
+            if step == Step::Next {
+                entry.state = Progress::new(after, now);
+            } else {
                 std::hint::cold_path();
                 let (pause, counts) =
-                    (entry.age(now), (&mut accounts.counters, &mut self.networks));
+                    (entry.pause(now), (&mut accounts.counters, &mut self.networks));
                 if before.has_ended(pause, place.psn.since(before.highest()), 0) {
-                    entry.state = Sequence::new(place);
+                    after = Sequence::new(place);
                 } else if self.watch.examine(now, arrival, (before, step, pause), counts) {
                     queues.table[entry.queue].control.on_loss();
                 }
+                entry.state = Progress::new(after, now);
             }
             entry.touch(now);
             return Some(entry.queue);
         }
         std::hint::cold_path();
         let id = queues.find_or_add(now, &arrival.key, config)?;
-        self.flows.insert(now, arrival.flow, id, Sequence::new(place));
+        self.flows.insert(now, arrival.flow, id, Progress::new(Sequence::new(place), now));
         Some(id)
     }
 

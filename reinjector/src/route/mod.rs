@@ -2,6 +2,7 @@
 //! and its packets only have to join the end of their queue.
 
 mod hold;
+mod progress;
 mod watch;
 
 pub(crate) use hold::Routed;

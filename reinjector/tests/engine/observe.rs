@@ -97,9 +97,26 @@ fn a_node_in_service_counts_what_an_observer_does() {
     }
     let mut networks = Vec::new();
     rig.shards[0].read_traffic(&mut networks);
-    // It does not know the short pause before the first resent packet.
-    let expected = costs().map(|it| Cost { time: it.time - GAP, ..it });
-    assert_eq!((networks[0].bytes, [networks[0].before, networks[0].after]), (499_000, expected));
+    let found = [networks[0].before, networks[0].after].map(in_whole_micros);
+    assert_eq!((networks[0].bytes, found), (499_000, costs()));
+}
+
+/// A node in service keeps times to within 256 ns.
+fn in_whole_micros(cost: Cost) -> Cost {
+    Cost { time: micros((cost.time.as_secs_f64() * 1e6).round() as u64), ..cost }
+}
+
+#[test]
+fn a_node_in_service_measures_the_pause_before_a_resend_whenever_it_begins() {
+    for (start, pause) in (0..20).flat_map(|it| [(it, 300), (it, 5_000), (it, 70_000)]) {
+        let (mut rig, mut networks) = (Rig::new(Feedback::Auto, 1000).answering(), Vec::new());
+        rig.now += millis(start);
+        rig.hold([stub(1, 0), stub(1, 1)]);
+        rig.run_for(micros(pause));
+        rig.hold([stub(1, 1)]);
+        rig.shards[0].read_traffic(&mut networks);
+        assert_eq!(in_whole_micros(networks[0].after).time, micros(pause), "from {start} ms");
+    }
 }
 
 #[test]
@@ -187,10 +204,15 @@ fn copies_are_no_loss_if_the_mirror_misses_each_independently() {
 }
 
 #[test]
-fn copies_that_begin_in_the_middle_of_a_flow_soon_stop_counting_as_loss() {
-    let all = [psns([0..500, 500..510]), doubled(510..2000, 20)].concat();
-    let [before, after] = shown(&all).losses();
-    assert!(before == 0 && after <= 32, "{before}, {after}");
+fn copies_that_begin_in_the_middle_of_a_flow_are_no_loss_and_hide_no_earlier_one() {
+    let in_bursts = |first: u32| psns([first..first + 8, first..first + 8]);
+    let lagging = [1, 20, 300].map(|lag| doubled(510..2000, lag));
+    for copies in lagging.into_iter().chain([(510..2000).step_by(8).flat_map(in_bursts).collect()])
+    {
+        let all = [two_losses(), (400..510).collect(), copies].concat();
+        let Traffic { before, after, .. } = shown(&all).networks()[0];
+        assert_eq!([before, after], costs());
+    }
 }
 
 #[test]
