@@ -108,8 +108,13 @@ fn the_gain_has_a_range_over_the_seeds_and_prices_turn_it_into_a_payback_time() 
 fn the_fewest_ports_that_keep_the_gain_are_advised_with_a_spare() {
     // One core carries 166 Mbit/s, and so one of the two flows.
     let slow = ["--set=node_cost=200us", "--set=node_cores=1"];
-    let advice = advise(&[&["collision", "--remedy=nodes"], &slow[..]].concat());
-    assert!(advice["ports"] == 3 && advice["spare_ports"] == 1, "{advice}");
+    let directory = tempfile::tempdir().unwrap();
+    let flags = ["collision", "--remedy=nodes", "--out", directory.path().to_str().unwrap()];
+    let advice = advise(&[&flags[..], &slow[..]].concat());
+    for (key, file) in [("ports", "near-node1.toml"), ("spare_ports", "near-spare.toml")] {
+        let config = fs::read_to_string(directory.path().join(file)).unwrap();
+        assert!(advice[key] == 2 && config.contains(r#"["eth2", "eth3"]"#), "{advice}{config}");
+    }
     let fewer = run_again(&advice, &slow, &["nodes_per_switch=1"]);
     assert!(figure(&fewer, "fct_ms") > 1.02 * figure(&advice, "best_ms"), "{fewer}");
 }

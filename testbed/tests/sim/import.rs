@@ -262,7 +262,7 @@ fn flows_that_never_meet_do_not_add_to_the_servers_that_are_advised() {
     let first = import(table.replace(",10\n", ",26\n"), &[]);
     // On a named fabric, DSCP 10 has no class yet.
     let advice = json(&["advise", &import(table, &["--fabric", &first.path]).path]);
-    assert!(advice["servers"] == 1 && advice["ports"] == 2, "{}", advice["verdict"]);
+    assert!(advice["servers"] == 1 && advice["ports"] == 1, "{}", advice["verdict"]);
 }
 
 #[test]

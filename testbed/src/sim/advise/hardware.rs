@@ -36,9 +36,10 @@ pub(super) struct Prices {
 pub(super) struct Hardware {
     /// The servers. Each has up to four ports, or `node_ports`.
     pub servers: usize,
-    /// The ports, with the spares.
+    /// Their ports.
     ports: usize,
-    /// The spare ports: one at each switch that has nodes.
+    /// The ports of the optional spare servers, one at each switch that has nodes. No other figure
+    /// includes those servers.
     spare_ports: usize,
     /// The rate of each port, in Gbit/s.
     port_gbps: f64,
@@ -85,15 +86,14 @@ impl Hardware {
         };
         let mut by_switch = BTreeMap::<_, usize>::new();
         for port in plan.all(Kind::Node) {
-            // Each switch starts with its spare.
-            *by_switch.entry(plan.own_port(port).peer).or_insert(1) += 1;
+            *by_switch.entry(plan.own_port(port).peer).or_default() += 1;
         }
         let each = plan.ports_per_server();
         let ports = by_switch.values().sum();
         Self {
             servers: by_switch.values().map(|ports| ports.div_ceil(each)).sum(),
             ports,
-            spare_ports: by_switch.len(),
+            spare_ports: by_switch.values().map(|&ports| ports.min(each)).sum(),
             port_gbps: plan.line_rate(node).bps() as f64 / 1e9,
             cores: ports * settings.workers(),
             memory_bytes: ports as u64 * plan.pool(node).0,
@@ -111,8 +111,8 @@ impl fmt::Display for Hardware {
         let Self { servers, ports, spare_ports, port_gbps, cores, memory_bytes } = *self;
         write!(
             f,
-            "Servers: {servers}. Ports of {port_gbps} Gbit/s: {ports}, with {spare_ports} to spare. \
-             Cores for workers: {cores}. Memory for pools: {}.",
+            "Servers: {servers}. Ports of {port_gbps} Gbit/s: {ports}. Cores for workers: {cores}. \
+             Memory for pools: {}. An optional spare server at each switch adds ports: {spare_ports}.",
             ByteCount(memory_bytes)
         )
     }
