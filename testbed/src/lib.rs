@@ -26,5 +26,5 @@ pub use checks::skip::{skip_without, skip_without_root};
 pub use cli::{GROUPS, command, main};
 pub use live::privilege::leave_host_network_as_root;
 pub use live::process::be_node;
-pub use live::{End, Namespace, NodeProcess, Pair, output, this_program};
+pub use live::{End, KillOnDrop, Namespace, NodeProcess, Pair, output, this_program};
 pub use report::{Progress, Table};

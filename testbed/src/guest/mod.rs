@@ -16,6 +16,7 @@ pub(crate) use kernel::{Kernel, Source, newest_series};
 pub(crate) use nic::Nic;
 pub(crate) use programs::{check_installed, command, find};
 
+use crate::live::KillOnDrop;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spillway::wire::Mac;
@@ -24,7 +25,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -66,7 +67,7 @@ impl Accelerator {
 /// A running guest. It ends when this value is dropped, and when the lab ends for any reason.
 pub(crate) struct Guest {
     name: &'static str,
-    qemu: Child,
+    qemu: KillOnDrop,
     console: Receiver<String>,
     taps: Vec<String>,
     /// One cable end for each NIC. [`Guest::wait_until_ready`] fills this in.
@@ -147,7 +148,7 @@ impl Guest {
         qemu.stdin(Stdio::piped())
             .stdout(writer.try_clone().context("cannot share a pipe")?)
             .stderr(writer);
-        let qemu = qemu.spawn().context("cannot start QEMU")?;
+        let qemu = qemu.spawn().map(KillOnDrop).context("cannot start QEMU")?;
 
         let (sender, console) = mpsc::channel();
         let mut lines = BufReader::new(reader).split(b'\n').map_while(io::Result::ok);
@@ -188,7 +189,7 @@ impl Guest {
 
     /// Sends the guest one line of shell. [`Guest::finish`] waits for the result.
     pub fn begin(&mut self, command: &str) -> Result<()> {
-        let console = self.qemu.stdin.as_mut().expect("it was piped");
+        let console = self.qemu.0.stdin.as_mut().expect("it was piped");
         writeln!(console, "{command}").context(format!("the guest `{}` has stopped", self.name))
     }
 
@@ -241,13 +242,5 @@ impl Guest {
                 doing.trim()
             ))),
         }
-    }
-}
-
-impl Drop for Guest {
-    fn drop(&mut self) {
-        // Both calls fail only if QEMU has been waited for already.
-        let _ = self.qemu.kill();
-        let _ = self.qemu.wait();
     }
 }

@@ -22,6 +22,6 @@ pub(crate) use fabric::Fabric;
 pub use namespace::Namespace;
 pub use pair::Pair;
 pub use process::NodeProcess;
-pub use program::{output, this_program};
+pub use program::{KillOnDrop, output, this_program};
 pub(crate) use trial::run;
 pub use veth::End;

@@ -1,8 +1,19 @@
-//! Finds this program's own file, and runs other programs to collect their output.
+//! Finds this program's own file, and runs other programs.
 
 use spillway::{Context, Error, Result};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+
+/// A child process that is killed when this is dropped.
+pub struct KillOnDrop(pub Child);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        // Both fail only if it has been waited for already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
 
 /// This program's own file.
 pub fn this_program() -> Result<PathBuf> {

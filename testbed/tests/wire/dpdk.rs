@@ -7,11 +7,11 @@
 use crate::rig::*;
 use crate::site::{Site, echo, shell};
 use rustix::process::Signal;
-use spill_lab::{End, Namespace, NodeProcess, Pair};
+use spill_lab::{End, KillOnDrop, Namespace, NodeProcess, Pair};
 use spill_node::{Command, Losses};
 use spillway::wire::TunnelKind;
 use std::io::{BufRead, BufReader};
-use std::process::{self, Child, Stdio};
+use std::process::{self, Stdio};
 use std::sync::Arc;
 use tempfile::TempDir;
 
@@ -19,7 +19,7 @@ use tempfile::TempDir;
 const DESTINATION: std::ops::Range<usize> = 16..20;
 
 struct Memif {
-    testpmd: Child,
+    testpmd: KillOnDrop,
     folder: TempDir,
 }
 
@@ -63,8 +63,8 @@ impl Memif {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let testpmd = veth.namespace.enter(|| Ok(command.stderr(Stdio::null()).spawn().unwrap()));
-        let mut this = Self { testpmd: testpmd.unwrap(), folder };
-        let mut said = BufReader::new(this.testpmd.stdout.as_mut().unwrap()).lines();
+        let mut this = Self { testpmd: KillOnDrop(testpmd.unwrap()), folder };
+        let mut said = BufReader::new(this.testpmd.0.stdout.as_mut().unwrap()).lines();
         assert!(said.any(|line| line.unwrap().contains("Press enter")), "testpmd did not start");
         this
     }
@@ -85,13 +85,6 @@ impl Memif {
 
 fn on_socket(path: &std::path::Path) -> String {
     format!("socket={},socket-abstract=no", path.display())
-}
-
-impl Drop for Memif {
-    fn drop(&mut self) {
-        let _ = self.testpmd.kill();
-        let _ = self.testpmd.wait();
-    }
 }
 
 fn cable_with_memif(queues: u32) -> Option<(Cable, Memif)> {

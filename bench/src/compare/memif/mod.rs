@@ -13,13 +13,13 @@ use super::frames::{DESTINATIONS, NODE};
 use super::results::Figure;
 use super::{Bench, peers};
 use network::Outcome;
-use spill_lab::{End, Namespace, NodeProcess, Pair};
+use spill_lab::{End, KillOnDrop, Namespace, NodeProcess, Pair};
 use spill_node::{Command as NodeCommand, Status};
 use spillway::host::{free_huge_pages, pin_thread};
 use spillway::units::ByteCount;
 use spillway::{Context, Error, Result};
 use std::io::{BufRead, BufReader, Lines};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 use std::sync::Arc;
 
 const CLIENT: &str = "net_memif0,role=client,zero-copy=yes";
@@ -47,23 +47,12 @@ impl Loop {
     }
 }
 
-/// A child process that ends when this is dropped, or when its standard input closes.
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // Both fail only if it has been waited for already.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 struct Link<'a> {
     bench: &'a Bench,
     namespace: Arc<Namespace>,
     has_huge_pages: bool,
     said: Lines<BufReader<ChildStdout>>,
-    _network: Process,
+    _network: KillOnDrop,
 }
 
 impl<'a> Link<'a> {
@@ -118,11 +107,12 @@ fn has_huge_pages() -> bool {
     free_huge_pages() >= Some(HUGE_PAGES)
 }
 
-fn spawn(namespace: &Namespace, core: usize, command: &mut Command) -> Result<Process> {
+/// The process also ends when its standard input closes.
+fn spawn(namespace: &Namespace, core: usize, command: &mut Command) -> Result<KillOnDrop> {
     namespace.enter(|| {
         pin_thread(core)?;
         let child = command.stdin(Stdio::piped()).spawn();
-        child.map(Process).context(format!("cannot run {}", command.get_program().display()))
+        child.map(KillOnDrop).context(format!("cannot run {}", command.get_program().display()))
     })
 }
 

@@ -1,12 +1,12 @@
 //! Sets up a veth pair, and starts the device under test at its far end.
 
 use crate::compare::{Bench, frames, peers};
-use spill_lab::{NodeProcess, Pair};
+use spill_lab::{KillOnDrop, NodeProcess, Pair};
 use spillway::host::pin_thread;
 use spillway::units::Time;
 use spillway::{Context, Error, Result};
 use std::fs::{self, File};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
@@ -52,17 +52,7 @@ pub(in crate::compare) enum Device<'a> {
 #[derive(Default)]
 pub(super) struct Running {
     _node: Option<NodeProcess>,
-    child: Option<Child>,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Some(child) = &mut self.child {
-            // Both fail only if it has been waited for already.
-            let _ = child.kill();
-            let _ = child.wait();
-        }
-    }
+    child: Option<KillOnDrop>,
 }
 
 pub(in crate::compare) struct Cable<'a> {
@@ -133,7 +123,7 @@ impl<'a> Cable<'a> {
         let deadline = Time::now() + STARTUP;
         while self.pair.node.with_interface(|it| Ok(it.xdp_program.is_none()))? {
             if Time::now() > deadline
-                || running.child.as_mut().is_some_and(|it| !matches!(it.try_wait(), Ok(None)))
+                || running.child.as_mut().is_some_and(|it| !matches!(it.0.try_wait(), Ok(None)))
             {
                 return Err(Error::new(fs::read_to_string(log).unwrap_or_default())
                     .within("dpdk-testpmd did not start"));
@@ -150,7 +140,7 @@ impl<'a> Cable<'a> {
             let child = command
                 .spawn()
                 .context(format!("cannot run {}", command.get_program().display()))?;
-            Ok(Running { _node: None, child: Some(child) })
+            Ok(Running { _node: None, child: Some(KillOnDrop(child)) })
         })
     }
 

@@ -2,12 +2,12 @@
 
 use super::fixture::Fixture;
 use crate::guest;
-use crate::live::{Namespace, output};
+use crate::live::{KillOnDrop, Namespace, output};
 use clap::ValueEnum;
 use spillway::{Context, Error, Result};
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
-use std::process::{self, Child, Stdio};
+use std::process::{self, Stdio};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(super) enum Routing {
@@ -36,16 +36,6 @@ impl Routing {
     }
 }
 
-struct Daemon(Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        // Both fail only if it has been waited for already.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 impl Fixture {
     /// Starts a routing daemon, which the kernel ends together with the calling thread. It cannot
     /// be started from a short-lived thread in the namespace, so `nsenter` takes it there.
@@ -69,7 +59,7 @@ impl Fixture {
                 .stderr(Stdio::null()),
         };
         let child = command.arg(&path).stdin(Stdio::null()).stdout(Stdio::null()).spawn();
-        self.keep_alive.push(Box::new(Daemon(child.context("cannot run the routing daemon")?)));
+        self.keep_alive.push(Box::new(KillOnDrop(child.context("cannot run the routing daemon")?)));
         Ok(())
     }
 }
