@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// When the process ends, a tap that it made goes, and one that was there before loses its carrier.
+/// When the process ends, a persistent tap loses its carrier, and any other goes.
 #[derive(Debug)]
 pub(crate) struct Tap {
     file: File,
@@ -54,6 +54,14 @@ impl Tap {
         let attributes = [LinkAttribute::Address(mac.0.into()), LinkAttribute::Mtu(mtu as u32)];
         (self.change(LinkFlags::empty(), attributes))
             .context(format!("cannot set the MAC and the MTU of {}", self.name))
+    }
+
+    /// Lets the tap outlast the process, with its addresses and routes.
+    ///
+    /// Adding those again at each start would not do. Linux announces an address before it can be
+    /// bound, and if BIRD then fails to bind its BFD socket, it does not try again.
+    pub fn make_persistent(&self) -> Result<()> {
+        sys::make_tap_persistent(&self.file).context(format!("cannot keep the tap {}", self.name))
     }
 
     fn change<const N: usize>(&self, set: LinkFlags, to: [LinkAttribute; N]) -> io::Result<()> {

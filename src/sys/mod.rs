@@ -21,7 +21,7 @@ pub(crate) use ethtool::{
 pub use freeze::Frozen;
 pub(crate) use lease::DeviceLease;
 pub(crate) use read_ahead::ReadAhead;
-pub(crate) use tun::{make_tun, open_tap, set_tap_carrier};
+pub(crate) use tun::{make_tap_persistent, make_tun, open_tap, set_tap_carrier};
 pub use vectors::with_wide_vectors;
 pub use write_behind::WriteBehind;
 

@@ -24,6 +24,11 @@ pub(crate) fn open_tap(name: &str) -> io::Result<(File, bool)> {
     Ok((file, i32::from(flags) & libc::IFF_PERSIST == 0))
 }
 
+pub(crate) fn make_tap_persistent(tap: &File) -> io::Result<()> {
+    // SAFETY: this call takes a number, and reads no memory.
+    check(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETPERSIST, 1usize) })
+}
+
 pub(crate) fn set_tap_carrier(tap: &File, is_on: bool) -> io::Result<()> {
     let value = libc::c_int::from(is_on);
     // SAFETY: this call reads an `int`.

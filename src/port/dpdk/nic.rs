@@ -137,6 +137,10 @@ impl<'a> Found<'a> {
             checked(unsafe { shim::spill_admit(port, &mut mac.0.clone(), options.promiscuous) })
                 .map_err(|error| failure(&name, "set up", &error, "try --no-promiscuous"))?;
             tap.configure(mac, mtu)?;
+            // A NIC outlasts the process, so its interface must too.
+            if nic.device.arguments.is_pci() {
+                tap.make_persistent()?;
+            }
             Nic::watch_link(&nic)?;
         }
         nic.set_host(host).map(|()| nic)

@@ -8,11 +8,11 @@ use super::traffic::Traffic;
 use super::{NODE_MAC, SWITCH_MAC};
 use crate::guest::{self, Accelerator, Guest, Image, Kernel, Nic};
 use crate::live::memory_file::MemoryFile;
-use crate::live::{End, output};
+use crate::live::{End, KillOnDrop, output};
 use serde::Serialize;
 use spillway::{Context, Error, Result};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 pub(in crate::checks::interop) const STEPS: usize = 5;
 const NICS: [Nic; 2] = [Nic::Virtio, Nic::Vmxnet3];
@@ -42,15 +42,7 @@ pub(in crate::checks::interop) struct DpdkTrial {
 
 struct Site {
     rig: Rig,
-    router: Child,
-}
-
-impl Drop for Site {
-    fn drop(&mut self) {
-        // Both fail only if it has been waited for already.
-        let _ = self.router.kill();
-        let _ = self.router.wait();
-    }
+    _router: KillOnDrop,
 }
 
 pub(in crate::checks::interop) fn run(
@@ -67,7 +59,7 @@ pub(in crate::checks::interop) fn run(
     second.add_address([198, 18, 4, 254].into(), 24)?;
     hand_nics_to_dpdk(&mut rig.guest)?;
     let config = MemoryFile::new(bird_config(true).as_bytes())?;
-    let mut site = Site { router: start_router(&rig.switch, &config)?, rig };
+    let mut site = Site { _router: start_router(&rig.switch, &config)?, rig };
     site.try_all(release, progress).map_err(|error| {
         let said = site
             .rig
@@ -150,13 +142,13 @@ fn bird_config(is_router: bool) -> String {
     format!("{} protocol kernel {{ {kernel} }}", parts.join(" ").replace('\n', " "))
 }
 
-fn start_router(switch: &End, config: &MemoryFile) -> Result<Child> {
+fn start_router(switch: &End, config: &MemoryFile) -> Result<KillOnDrop> {
     // BIRD insists on a control socket, so it gets a folder that goes when it does.
     let script = "mount -t tmpfs none /tmp && exec bird -f -s /tmp/control -c \"$0\"";
     let mut command = guest::command("setpriv");
     command.args(["--pdeathsig", "KILL", "nsenter", &format!("--net={}", switch.namespace.path())]);
     command.args(["unshare", "--mount", "sh", "-c", script, &config.path()]).stdin(Stdio::null());
-    command.spawn().context("cannot start BIRD")
+    command.spawn().map(KillOnDrop).context("cannot start BIRD")
 }
 
 impl Site {
@@ -175,13 +167,17 @@ impl Site {
         self.kill().map(|()| DpdkTrial { kernel, sent, returned, missed })
     }
 
-    /// Starts the node, gives the taps that it makes their addresses, and waits for both routes.
+    /// Starts the node and BIRD, and waits for both routes. The node makes the first tap, and the second
+    /// is made as the manual says.
     fn start_node(&mut self) -> Result<()> {
+        self.rig.guest.run(&format!(
+            "ip tuntap add spill1 mode tap; ip link set spill1 address {NODE_MAC} mtu 4400 up"
+        ))?;
         self.rig.spawn_node(FLAGS)?;
         self.rig.guest.run(&format!(
             "ip address add 198.18.3.1/24 dev spill0; ip address add 198.18.4.1/24 dev spill1
              ip route add default nexthop via 198.18.3.254 nexthop via 198.18.4.254
-             echo '{}' >/tmp/bird.conf; pidof bird || bird -s /tmp/bird.control -c /tmp/bird.conf",
+             echo '{}' >/tmp/bird.conf; bird -s /tmp/bird.control -c /tmp/bird.conf",
             bird_config(false)
         ))?;
         self.wait_for_routes([true, true])
@@ -200,8 +196,11 @@ impl Site {
 
     /// BGP comes up before BFD does, and BFD reports the loss only of a session that was up.
     fn wait_for_bfd(&mut self) -> Result<()> {
-        let up = "birdcl -s /tmp/bird.control show bfd sessions | grep -c ' Up '";
-        self.rig.guest.run(&format!("until [ $({up}) = 2 ]; do sleep 0.2; done; sleep 1")).map(drop)
+        self.rig.wait_for("both BFD sessions", |rig| {
+            let sessions =
+                rig.guest.run("birdcl -s /tmp/bird.control show bfd sessions; sleep 1")?;
+            Ok(sessions.matches(" Up ").count() == 2)
+        })
     }
 
     fn hold_backlog(&mut self, port: usize) -> Result<()> {
@@ -248,8 +247,10 @@ impl Site {
         Ok(self.rig.status()?.ports[1].kernel_drops["rx_ring_full"])
     }
 
-    /// Kills a node that has a backlog, and checks that it leaves nothing in the way of the next.
+    /// Kills a node that has a backlog, and checks that its routes go. They must return with the next
+    /// node, and with no other command.
     fn kill(&mut self) -> Result<()> {
+        self.wait_for_routes([true, true])?;
         self.rig.use_cable(0)?;
         self.rig.guest.run("node pause")?;
         self.rig.flood(BACKLOG / 5);
@@ -258,14 +259,13 @@ impl Site {
             "kill -KILL $!; wait $! || true
              pages() { grep 'HugePages_Free' /proc/meminfo | grep -v ' 64$'; }
              for i in $(seq 60); do pages >/dev/null && sleep 0.5; done; true
-             pages; ls /sys/class/net | grep 'spill[01]'; find /run/dpdk -mindepth 1; true",
+             pages; grep 1 /sys/class/net/spill[01]/carrier; find /run/dpdk -mindepth 1; true",
         )?;
         if !left.is_empty() {
             return Err(Error::new(format!("a node that was killed left {left}")));
         }
+        self.wait_for_routes([false, false])?;
         self.rig.spawn_node(FLAGS)?;
-        let ping = "ip address add 198.18.3.1/24 dev spill0; ping -c 1 -w 60 198.18.3.254 \
-            || ping -c 1 -w 60 198.18.3.254";
-        self.rig.guest.run(ping).map(drop)
+        self.wait_for_routes([true, true])
     }
 }
