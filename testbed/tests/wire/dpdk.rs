@@ -130,6 +130,8 @@ fn a_deep_backlog_of_full_frames_in_every_tunnel_comes_back_whole_from_two_worke
     back.sort_by_key(|packet| packet[DESTINATION].to_vec());
     assert!(back == flows.concat());
     assert_frames_add_up(&node);
+    let drained = finish(cable.spawn(&["drain", CONTROL, "--settle=10ms", "--timeout=10s"]));
+    assert!(drained.status.success(), "{drained:?}");
 }
 
 #[test]

@@ -286,9 +286,10 @@ impl Status {
         self.received - self.bounced + missed.map(|it| it.1).sum::<u64>()
     }
 
-    /// Whether every packet that the node has taken in has left or has been dropped.
+    /// Whether every packet that the node has taken in has left or has been dropped. The frames do not
+    /// show that, since a driver of DPDK keeps those that it has sent until it sends more.
     pub(crate) fn is_empty(&self) -> bool {
-        self.held + self.frames["sending"] == 0 && self.ports.iter().all(|port| port.sending == 0)
+        self.held == 0 && self.ports.iter().all(|port| port.sending == 0)
     }
 
     /// Why the node is not healthy, or `None` if it is.
