@@ -63,19 +63,23 @@ pub(super) fn driver(system: &SystemInfo) -> Vec<Verdict> {
 
 pub(super) fn mtu(system: &SystemInfo) -> Vec<Verdict> {
     let Interface { name, mtu, .. } = &system.interface;
-    let needed = |rdma_mtu: usize| rdma_mtu + ROCE_OVERHEAD + TUNNEL_OVERHEAD;
+    // Only a switch that deflects uses a tunnel.
+    let is_steered = system.settings.feedback.routes() && system.settings.anycast.is_empty();
+    let (tunnel, how) =
+        if is_steered { (0, "without a tunnel") } else { (TUNNEL_OVERHEAD, "in any tunnel") };
+    let needed = |rdma_mtu: usize| rdma_mtu + ROCE_OVERHEAD + tunnel;
     let fix = |mtu: usize| format!("ip link set {name} mtu {mtu}, and the same on the switch");
     vec![match [4096, 2048, 1024, 512, 256].into_iter().find(|it| needed(*it) <= *mtu) {
         _ if *mtu > Interface::MAX_MTU => warning(
             format!("frames beyond MTU {} may be dropped as truncated", Interface::MAX_MTU),
             fix(Interface::MAX_MTU),
         ),
-        Some(4096) => ok(format!("{mtu} carries an RDMA MTU of 4096 in any tunnel")),
+        Some(4096) => ok(format!("{mtu} carries an RDMA MTU of 4096 {how}")),
         Some(fits) => warning(
-            format!("{mtu} carries an RDMA MTU of only {fits} in any tunnel"),
+            format!("{mtu} carries an RDMA MTU of only {fits} {how}"),
             format!("if the hosts use more: {}", fix(4400)),
         ),
-        None => problem(format!("{mtu} is too small for RoCE in a tunnel"), fix(4400)),
+        None => problem(format!("{mtu} is too small for RoCE {how}"), fix(4400)),
     }]
 }
 

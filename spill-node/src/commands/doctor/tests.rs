@@ -128,6 +128,12 @@ fn each_fault_gets_one_finding_with_its_fix() {
             "pass --io dpdk; or, for 67 Gbit/s on AF_XDP, give the hosts an RDMA MTU of 2048",
         ),
         (|it| it.interface.mtu = 1500, "mtu", Grade::Warning, "mtu 4400"),
+        (
+            |it| (it.interface.mtu, it.settings.feedback) = (4200, reinjector::Feedback::Bounce),
+            "mtu",
+            Grade::Warning,
+            "mtu 4400",
+        ),
         (|it| it.interface.rx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
         (|it| it.driver.rx_ring = (512, 8192), "queues", Grade::Warning, "ethtool -G eth2 rx 4096"),
         (
