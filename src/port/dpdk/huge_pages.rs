@@ -13,6 +13,11 @@ pub(super) fn memory_for(pool: ByteCount) -> ByteCount {
     ByteCount((pool.0 + OVERHEAD).next_multiple_of(HUGE_PAGE))
 }
 
+/// How many pages of 2 MiB a node with this `pool` takes.
+pub fn huge_pages_for(pool: ByteCount) -> u64 {
+    memory_for(pool).0 / HUGE_PAGE
+}
+
 /// For each NUMA node, the bytes in its free huge pages of any size.
 #[derive(Debug, Clone, Default)]
 pub struct FreeHugePages(Vec<u64>);

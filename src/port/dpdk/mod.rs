@@ -23,7 +23,7 @@ mod shim;
 
 pub use arguments::DeviceArguments;
 pub use device::DpdkDevice;
-pub use huge_pages::FreeHugePages;
+pub use huge_pages::{FreeHugePages, huge_pages_for};
 pub(super) use nic::Nic;
 pub use shim::{IS_LINKED, NicDrops};
 

@@ -16,6 +16,9 @@ systemctl() {
   if [ "$1" = --now ]; then
     verb=$verb-now
     shift
+  elif [ "$1" = --signal ]; then
+    verb=$verb-$2
+    shift 2
   fi
   for unit; do
     case $verb in
@@ -23,6 +26,8 @@ systemctl() {
       enable-now | start) start_unit "$unit" ;;
       disable-now | stop) stop_unit "$unit" ;;
       restart) stop_unit "$unit" && start_unit "$unit" ;;
+      # The unit has Restart=on-failure.
+      kill-KILL) signal_unit KILL "$unit" && stop_unit "$unit" && start_unit "$unit" ;;
       reload) spill-node reload --control "/run/spillway/${unit#*@}.sock" ;;
       *) return 1 ;;
     esac
@@ -33,7 +38,8 @@ systemctl() {
 start_unit() {
   local command socket
   if [ "$1" = bird ]; then
-    command=(bird -f) socket=/run/bird/bird.ctl
+    printf '%s\n' 'log stderr all;' 'include "/etc/bird/bird.conf";' > /run/bird/logged.conf
+    command=(bird -f -c /run/bird/logged.conf) socket=/run/bird/bird.ctl
   else
     local line
     line=$(sed -n 's|^ExecStart=/usr/bin/spill-node ||p' "$SERVICE")

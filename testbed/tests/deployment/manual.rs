@@ -54,11 +54,13 @@ fn the_steps_lead_to_a_protected_fabric_and_back() {
     let Some(operator) = Operator::new("wan") else { return };
     let Operator { fabric, server, home } = &operator;
     fabric.switch.run("systemctl start bird");
-    let switch_state = || fabric.switch.run("ip rule; ip route show table all proto bird");
+    let switch_state =
+        || fabric.switch.run("ip rule; ip route show table all proto bird; tc qdisc show dev wan");
     let at_first = switch_state();
 
     operator.follow(1);
-    operator.follow(2);
+    let findings = operator.follow(2);
+    assert!(findings.contains("4200 carries an RDMA MTU of 4096"), "{findings}");
     for block in blocks(3) {
         operator.run(block);
         fabric.expect(&[Way::Direct]);
@@ -71,9 +73,14 @@ fn the_steps_lead_to_a_protected_fabric_and_back() {
 
     operator.follow(6);
     fabric.expect(&[Way::Through("spill")]);
+    for machine in [&fabric.switch, server] {
+        let log = machine.run("cat /run/log");
+        assert!(log.contains("<INFO> Started") && !log.contains("<WARN>"), "{log}");
+    }
     let confirmation = operator.follow(7);
     assert!(confirmation.contains("198.18.2.0/24"), "{confirmation}");
     assert!(fs::read_to_string(home.path().join("gain.html")).unwrap().contains("<svg"));
+    fabric.expect(&[Way::Through("spill")]);
 
     for block in blocks(8) {
         operator.run(block);
@@ -81,6 +88,25 @@ fn the_steps_lead_to_a_protected_fabric_and_back() {
     }
     assert_eq!(switch_state(), at_first);
     assert!(!server.run("ip link").contains("xdp"));
+}
+
+#[test]
+fn a_server_that_stops_before_bfd_has_come_up_loses_its_routes_and_gets_them_back() {
+    let Some(operator) = Operator::new("wan") else { return };
+    let Operator { fabric, server, .. } = &operator;
+    fabric.switch.run("systemctl start bird");
+    operator.follow(2);
+    operator.follow(5);
+    server.run("sed -i '/bfd on/d' /etc/bird/bird.conf; systemctl restart bird");
+    operator.run(blocks(6)[0]);
+    fabric.expect(&[Way::Through("spill")]);
+    assert!(!fabric.switch.run("birdc show bfd sessions").contains(" Up "));
+
+    // Under DPDK, BIRD falls silent with the node, since its packets pass through it.
+    server.run("signal_unit STOP bird; signal_unit KILL spill-node");
+    fabric.expect(&[Way::Direct]);
+    server.run("signal_unit CONT bird; systemctl restart spill-node@eth2");
+    fabric.expect(&[Way::Through("spill")]);
 }
 
 #[test]

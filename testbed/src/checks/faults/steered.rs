@@ -65,7 +65,9 @@ impl Timeouts {
     fn apply_to(self, config: &str) -> String {
         match self {
             Self::Shipped => config.into(),
-            Self::Long => config.replace("multiplier 3", "multiplier 200"),
+            Self::Long => (config.replace("multiplier 3", "multiplier 200"))
+                .replace("hold time 3", "hold time 240")
+                .replace("timers 1 3", "timers 60 180"),
         }
     }
 }
@@ -75,7 +77,8 @@ impl Site {
     fn new(fixture: &mut Fixture, nodes: u8, timeouts: Timeouts, flags: &[&str]) -> Result<Self> {
         let (routing, router) = (fixture.routing, Arc::new(Namespace::new()?));
         let of_switch = timeouts.apply_to(routing.switch.switch_config());
-        let of_node = timeouts.apply_to(routing.servers.server_config());
+        let of_node =
+            timeouts.apply_to(routing.servers.server_config()).replace("# ipv6 {", "ipv6 {");
         make_router(&router)?;
         let wan = VethPair::new(&fixture.switch_namespace, &router, 1)?.with_addresses()?;
         let rack = VethPair::new(&fixture.switch_namespace, &router, 2)?.with_addresses()?;

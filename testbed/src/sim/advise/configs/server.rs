@@ -10,7 +10,8 @@ use crate::model::plan::Plan;
 use crate::model::scenario::{Kind, Port};
 use spillway::document::VERSION;
 use spillway::port::Io;
-use spillway::units::Rate;
+use spillway::port::dpdk::huge_pages_for;
+use spillway::units::{ByteCount, Rate};
 use spillway::wire::Prefix;
 
 const BIRD: &str = include_str!("../../../../../packaging/routing/bird-node.conf");
@@ -146,9 +147,9 @@ impl<'a> Server<'a> {
             "protocol bgp {name} from to_switch {{\n  \
                local {own} as {SERVER_AS};\n  \
                neighbor {switch} as {SWITCH_AS};\n  \
-               {family} {{ export filter {{\n    \
+               {family} {{ import none; export filter {{\n    \
                  bgp_med = {med};\n{preferred}    \
-                 if dest = RTD_UNICAST then accept; else reject;\n  \
+                 if is_live() then accept; else reject;\n  \
                }}; }};\n\
              }}"
         )
@@ -174,8 +175,7 @@ impl<'a> Server<'a> {
         );
         lines.push("set -e".into());
         if is_dpdk {
-            // DPDK needs 64 MiB besides the pool.
-            let pages = self.pool_mib().div_ceil(2) + 32;
+            let pages = huge_pages_for(ByteCount(self.pool_mib() << 20));
             lines.push(format!("ifaces='{}' huge_pages={pages}", ifaces.join(" ")));
             lines.extend(include_str!("dpdk.sh").lines().skip(1).map(String::from));
         }
