@@ -53,7 +53,7 @@ fn healthy() -> SystemInfo {
 #[test]
 fn each_fault_gets_one_finding_with_its_fix() {
     type Fault = fn(&mut SystemInfo);
-    let faults: [(Fault, &str, Grade, &str); 28] = [
+    let faults: [(Fault, &str, Grade, &str); 29] = [
         (|it| it.interface.tx_queues = 1, "queues", Grade::Warning, "ethtool -L eth2 combined 2"),
         (|it| it.interface.rx_queues = 63, "queues", Grade::Warning, "ethtool -X eth2 equal 2 &&"),
         (
