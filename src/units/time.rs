@@ -30,6 +30,7 @@ impl Time {
     }
 
     /// Nanoseconds since the clock's start.
+    #[inline(always)]
     pub const fn as_nanos(self) -> u64 {
         self.0
     }

@@ -73,11 +73,13 @@ impl Sequence {
     }
 
     /// The highest PSN so far.
+    #[inline(always)]
     pub fn highest(self) -> Psn {
         self.highest
     }
 
     /// The most PSNs that the packet with the highest PSN can use.
+    #[inline(always)]
     pub fn span(self) -> u32 {
         self.span
     }

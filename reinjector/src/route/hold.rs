@@ -121,12 +121,12 @@ impl Routed {
                 std::hint::cold_path();
                 let (pause, counts) =
                     (entry.pause(now), (&mut accounts.counters, &mut self.networks));
-                if before.has_ended(pause, place.psn.since(before.highest()), 0) {
-                    after = Sequence::new(place);
-                } else if self.watch.examine(now, arrival, (before, step, pause), counts) {
+                let has_ended = before.has_ended(pause, place.psn.since(before.highest()), 0);
+                entry.state =
+                    Progress::new(if has_ended { Sequence::new(place) } else { after }, now);
+                if !has_ended && self.watch.examine(now, arrival, (before, step, pause), counts) {
                     queues.table[entry.queue].control.on_loss();
                 }
-                entry.state = Progress::new(after, now);
             }
             entry.touch(now);
             return Some(entry.queue);
