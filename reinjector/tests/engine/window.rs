@@ -72,6 +72,35 @@ fn the_window_fades_when_the_rate_falls_and_when_the_traffic_pauses() {
 }
 
 #[test]
+fn the_delay_of_a_new_windows_growth_is_made_up_at_little_more_than_the_senders_rate() {
+    let mut path = path(300);
+    let sent_in_a_millisecond = |_| {
+        let before = path.rig.left.len();
+        path.stream(20, millis(1));
+        path.rig.left.len() - before
+    };
+    let counts = Vec::from_iter((0..30).map(sent_in_a_millisecond));
+    assert!(counts[0] < 40 && counts.iter().all(|it| *it <= 55), "{counts:?}");
+    assert_eq!(path.rig.held(), 0);
+}
+
+#[test]
+fn a_short_burst_that_meets_a_new_window_costs_it_only_a_few_round_trips() {
+    let longest_hold = |burst| {
+        let mut path = path(400);
+        path.is_blocked = true;
+        path.stream(10, micros(burst));
+        path.is_blocked = false;
+        path.stream(10, millis(20));
+        path.rig.count(|it| it.hold_times.histogram().max())
+    };
+    for burst in [350, 750, 1200] {
+        let (alone, with_burst) = (longest_hold(0), longest_hold(burst));
+        assert!(with_burst < alone + burst + 5 * 400, "{burst}: {alone} {with_burst}");
+    }
+}
+
+#[test]
 fn the_window_follows_a_host_that_becomes_slower_or_uneven() {
     for (answers_after, jitter) in [(300, 0), (3000, 0), (50, 300)] {
         let mut path = path(50);
@@ -223,6 +252,20 @@ fn after_an_ecn_mark_a_backlog_leaves_at_its_senders_rate_and_is_made_up_later()
     let marked = delays(true);
     assert!(marked[1] > millis(5) && marked[3].abs_diff(marked[1]) < micros(400), "{marked:?}");
     assert!(marked[4] < micros(50) && delays(false)[3] < micros(50), "{marked:?}");
+}
+
+#[test]
+fn a_backlog_that_keeps_its_delay_does_not_repeat_its_senders_pause() {
+    let mut path = path(50);
+    for (time, is_blocked, marks_replies) in [(1, false, false), (6, true, false), (1, false, true)]
+    {
+        (path.is_blocked, path.marks_replies) = (is_blocked, marks_replies);
+        path.stream(20, millis(time));
+    }
+    path.marks_replies = false;
+    path.run_for(millis(4));
+    path.stream(20, millis(7));
+    assert!((millis(1)..millis(3)).contains(&path.delay(20)), "{:?}", path.delay(20));
 }
 
 #[test]

@@ -77,7 +77,11 @@ targets! {
     collision_over_ipv6: "collision", "ipv6=true" => Ideal(1.02);
     training: "training", "" => Ideal(1.02);
     training_with_dcqcn: "training", DCQCN => Ideal(1.03);
+    training_with_uneven_answers: "training", "echo_delay=10us echo_jitter=300us" => Ideal(1.05);
+    training_with_16_mb: "training", "shared_buffer=16MB" => Ideal(1.02);
     fan_in: "fan-in", "" => Ideal(1.05);
+    fan_in_over_two_borders: "fan-in", "topology.spines=2" => Ideal(1.05);
+    four_senders: "deciding/senders", "" => Ideal(1.05);
     eight_senders: "deciding/senders", EIGHT => Ideal(1.05);
     sixteen_senders: "deciding/senders", SIXTEEN => Ideal(1.05);
     shared_uplink: "harm/shared-uplink", "" => Best(1.05);
@@ -96,12 +100,9 @@ targets! {
     node_that_has_carried_a_faster_flow: "awkward/used-node", "" => Ideal(1.05);
 }
 
-// Nodes miss the aims of these: 1.05, 1.05 and 1.02 times `ideal`, 40.8 ms, and the time of `ideal`. The bounds
-// are what they reach, and only keep them from getting worse.
+// Nodes miss the aims of these: 40.8 ms, and the time of `ideal`. The bounds are what they reach, and
+// only keep them from getting worse.
 targets! {
-    training_with_uneven_answers: "training", "echo_delay=10us echo_jitter=300us" => Ideal(1.06);
-    fan_in_over_two_borders: "fan-in", "topology.spines=2" => Ideal(1.06);
-    training_with_16_mb: "training", "shared_buffer=16MB" => Millis(41.5);
-    training_with_8_mb: "training", "shared_buffer=8MB" => Millis(46.5);
+    training_with_8_mb: "training", "shared_buffer=8MB" => Millis(41.5);
     early_resends_in_50_ms: "awkward/hosts", "early_resend=12ms flow.burst.size=625MB" => Ideal(1.005);
 }

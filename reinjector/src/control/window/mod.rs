@@ -10,11 +10,14 @@
 //! `sent`. Every queue on its way is first in, first out, so its reply confirms all the bytes that
 //! were sent before it. A blocked port returns no reply, so a timeout sends no data, but another ping.
 //!
-//! `size.rs` decides how large the window is, and `trust.rs` whether it applies at all.
+//! `size.rs` decides how large the window is, and `trust.rs` whether it applies at all. `held_back.rs`
+//! decides what a queue does when its next packet may not leave, and `replies.rs` what a reply changes.
 
 mod catch_up;
+mod held_back;
 mod nanos;
 mod pings;
+mod replies;
 mod round_trips;
 mod size;
 mod trust;
@@ -25,12 +28,12 @@ use crate::view::{Drain, Trouble, WindowView};
 use catch_up::CatchUp;
 use nanos::{after, since};
 use pings::Pings;
-use size::{Evidence, Size};
+use size::Size;
 use spillway::units::{Rate, Time};
 use spillway::wire::Address;
 use spillway::wire::marker::{Marker, Reply};
 use std::time::Duration;
-use trust::{REMEMBERED_FOR, Retry, Trust};
+use trust::{REMEMBERED_FOR, Trust};
 
 /// The bytes of the window that each marker uses.
 const MARKER_LEN: u64 = Marker::MAX_LEN as u64;
@@ -150,11 +153,6 @@ impl Window {
         Duration::from_nanos(self.size.round_trips.long() as u64)
     }
 
-    /// When a reply is overdue.
-    fn retry_at(&self, config: &Config) -> Time {
-        self.pings.waits_since + self.trust.timeout(self.round_trip(), config)
-    }
-
     #[inline(never)]
     fn marker(&mut self, is_split: bool, sample: Sample, context: &Context) -> Permit {
         let &Context { now, markers, .. } = context;
@@ -171,123 +169,8 @@ impl Window {
         Permit::Ping(ping, sample)
     }
 
-    #[inline(never)]
-    fn wait_for_reply(&mut self, backlog: &Backlog, context: &Context) -> Permit {
-        let &Context { now, config, .. } = context;
-        (self.was_full, self.blocked_since) = (true, self.blocked_since.min(now));
-        let needs_marker = self.pings.marked == self.confirmed || self.pings.is_first();
-        let due = self.pings.next_at.max(if needs_marker { now } else { self.retry_at(config) });
-        if now < due {
-            return Permit::Wait(due);
-        }
-        if needs_marker {
-            return self.marker(self.pings.splits_next(), Sample::default(), context);
-        }
-        let sample = Sample { blocked: self.take_blocked(now), ..Sample::default() };
-        let retry = self.trust.on_timeout(now, self.round_trip(), config);
-        if self.trust.fault.is_some() {
-            self.catch_up = CatchUp::blind(now, since(backlog.arrived, now));
-        }
-        self.pings.waits_since = now;
-        match retry {
-            Retry::Probe => Permit::Ping(self.pings.probe(0.0, context), sample),
-            _ => self.marker(retry == Retry::Split, sample, context),
-        }
-    }
-
-    /// The replies are not trusted. Each one draws the next marker, to see whether they have recovered.
-    #[inline(never)]
-    fn pass(&mut self, backlog: &Backlog, context: &Context) -> Permit {
-        let &Context { now, config, .. } = context;
-        let is_due = self.pings.marked == self.confirmed || now >= self.retry_at(config);
-        match self.catch_up.admits(now, backlog.arrived) {
-            Err(due) => Permit::Wait(due),
-            _ if is_due && now >= self.pings.next_at => {
-                if self.pings.marked != self.confirmed {
-                    self.trust.on_timeout_in_fault(self.round_trip(), config);
-                }
-                self.marker(false, Sample::default(), context)
-            }
-            Ok(arrived_by) => Permit::Send(Allowance { bytes: u64::MAX, arrived_by }),
-        }
-    }
-
     fn take_blocked(&mut self, now: Time) -> Duration {
         now - std::mem::replace(&mut self.blocked_since, Time::NEVER)
-    }
-
-    /// Decides whether the backlog keeps to the pace of its arrival, after a reply that has confirmed the
-    /// share `round` of the window.
-    fn judge(&mut self, now: Time, waited: f32, round: f32, follows_loss: bool) {
-        let (had_fault, trips) = (self.trust.fault.is_some(), &self.size.round_trips);
-        self.trust.on_reply(now, follows_loss);
-        match (had_fault, self.trust.fault.is_some()) {
-            (false, true) => self.catch_up = CatchUp::blind(now, waited),
-            (true, false) => self.catch_up = CatchUp::default(),
-            (false, false) if self.is_marked => {
-                let queue = (trips.queue() + trips.deviation).clamp(0.0, trips.base);
-                self.catch_up.on_mark(now, waited, 2.0 * queue * round.min(1.0), trips.base);
-            }
-            // On a path that marks, it is too late to slow down once the marks have come.
-            (false, false) if self.path_marks && waited > self.catch_up.delay(now) + trips.base => {
-                self.catch_up.on_mark(now, waited, 0.0, trips.base);
-            }
-            _ => {}
-        }
-    }
-
-    /// Takes in a reply that confirms more bytes.
-    fn confirm(
-        &mut self,
-        now: Time,
-        reply: &Reply,
-        markers_lost: u16,
-        backlog: Option<&Backlog>,
-    ) -> Sample {
-        let Marker { count, sent_at, .. } = reply.marker;
-        let (confirmed, bounds) = ((count - self.confirmed) as f32, self.bounds());
-        let backlog = backlog.map(|it| (it.bytes as f32, since(it.arrived, now)));
-        (self.is_marked, self.path_marks) = (reply.is_marked, self.path_marks || reply.is_marked);
-        self.judge(
-            now,
-            backlog.map_or(0.0, |it| it.1),
-            confirmed / self.window as f32,
-            markers_lost > 0,
-        );
-        let was_full = std::mem::take(&mut self.was_full);
-        if was_full {
-            self.held_back_at = now;
-        }
-        let is_waiting = self.size.on_reply(&Evidence {
-            now,
-            sent_at,
-            confirmed,
-            under_way: self.under_way().min(self.window.into()) as f32,
-            backlog: backlog.filter(|_| self.held_back_at >= sent_at),
-            packet: self.packet.into(),
-            spacing: self.spacing as f32,
-            interval: self.pings.interval,
-            bounds,
-        });
-        self.confirmed = count;
-        self.resize();
-        // A long wait for the window earns no burst.
-        if was_full && since(self.paced_until, now) > 2.0 * self.longest_lag {
-            self.paced_until = now;
-        }
-        let is_window_limited = is_waiting && self.size.bytes >= bounds.1;
-        let change = if is_window_limited { 1 } else { -1 };
-        self.limited_replies =
-            self.limited_replies.saturating_add_signed(change).min(LIMITED_REPLIES);
-        if self.limited_replies == LIMITED_REPLIES {
-            self.limited_until = now + REMEMBERED_FOR;
-        }
-        Sample {
-            blocked: self.take_blocked(now),
-            is_window_limited,
-            markers_lost,
-            round_trip: Some(now - sent_at),
-        }
     }
 }
 
@@ -323,11 +206,7 @@ impl Controller for Window {
             return self.wait_for_reply(backlog, context);
         }
         if now < self.paced_until {
-            if since(backlog.arrived, now) > self.size.round_trips.smoothed {
-                self.blocked_since = self.blocked_since.min(now);
-            }
-            self.held_back_at = now;
-            return Permit::Wait(self.paced_until);
+            return self.wait_for_pace(backlog, now);
         }
         if self.size.wants_probes && now >= self.pings.probe_at {
             let probe = self.pings.probe(self.size.round_trips.smoothed, context);
@@ -344,6 +223,9 @@ impl Controller for Window {
     #[inline]
     fn on_sent(&mut self, burst: &Burst, _: &Backlog, &Context { now, .. }: &Context) {
         self.sent += burst.bytes;
+        if self.catch_up.is_active() {
+            self.catch_up.on_sent(now, burst.ip_bytes as f32, self.size.round_trips.base);
+        }
         let lag = since(self.paced_until, now).min(self.longest_lag);
         self.paced_until = after(now, burst.bytes as u32 as f32 * self.byte_time - lag);
     }

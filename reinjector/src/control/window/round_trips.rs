@@ -13,6 +13,8 @@ pub(super) const USUAL_HOST: f32 = 600e3;
 const SMOOTHED_OVER: f32 = 6.0;
 const BASE_OVER: f32 = 16.0;
 const DEVIATION_OVER: f32 = 24.0;
+/// A step down counts as at most this many deviations, since a larger one is the end of a queue.
+const LARGEST_STEP: f32 = 6.0;
 /// Markers come close together and their replies keep their order, so each waits for the slowest before
 /// it. To match that, the probes' average rises much faster than it falls.
 const PROBES_RISE_OVER: f32 = 2.0;
@@ -26,9 +28,10 @@ pub(super) struct RoundTrips {
     pub base: f32,
     /// How much round trips typically differ.
     pub deviation: f32,
-    /// The latest round trip, and the shorter of the latest two.
+    /// The latest round trip, and the shorter and the longer of the latest two.
     latest: f32,
     recent: f32,
+    pub recent_longer: f32,
     /// The average of the probes' round trips, or 0 before the first.
     probed: f32,
     /// The longest delay that is known not to be the node's own queue.
@@ -62,10 +65,12 @@ impl RoundTrips {
         (self.fresh, self.total) = (self.fresh.saturating_add(1), self.total.saturating_add(1));
         self.smoothed += (sample - self.smoothed) / f32::from(self.fresh).min(SMOOTHED_OVER);
         let previous = std::mem::replace(&mut self.latest, sample);
-        (self.recent, self.was_stalled) = (0.0, false);
+        (self.recent, self.recent_longer, self.was_stalled) = (0.0, sample.max(previous), false);
         if self.fresh > 1 {
             // A growing queue only makes round trips longer, so the steps down measure the noise.
-            let (noise, count) = (2.0 * (previous - sample).max(0.0), f32::from(self.total) + 2.0);
+            let most = LARGEST_STEP * self.deviation.max(self.base / 8.0);
+            let noise = (2.0 * (previous - sample)).max(0.0).min(most);
+            let count = f32::from(self.total) + 2.0;
             self.deviation += (noise - self.deviation) / count.min(DEVIATION_OVER);
             self.recent = sample.min(previous);
         }
@@ -131,6 +136,11 @@ impl RoundTrips {
     /// Starts a new average, from the markers that leave at `time` or later.
     pub fn restart(&mut self, time: Time) {
         (self.fresh_from, self.fresh) = (time, 0);
+    }
+
+    /// Starts a new average from the latest two round trips, since the earlier ones met a queue that has gone.
+    pub fn forget_queue(&mut self) {
+        (self.smoothed, self.fresh) = (self.recent_longer, 2);
     }
 
     /// Whether the average has enough round trips to act on.

@@ -11,19 +11,25 @@ use super::round_trips::{RoundTrips, USUAL_HOST};
 use spillway::units::Time;
 
 /// The queue that is tolerated on the path, as a share of the base round trip, in deviations, and in
-/// packets. A window below its demand tolerates more, which evens out the shares.
+/// packets. A window below its demand tolerates more, which evens out the shares. One above its demand
+/// tolerates less while its packets have not waited long, because a queue that comes of catching up is the
+/// node's own doing.
 const TOLERATED_SHARE: f32 = 0.1;
 const TOLERATED_DEVIATIONS: f32 = 1.25;
 const TOLERATED_PACKETS: f32 = 2.0;
+const LEAST_TOLERANCE: f32 = 0.3;
 const MOST_TOLERANCE: f32 = 1.15;
 /// The share of the excess queue that the window gives up in each round trip.
 const CUT: f32 = 0.6;
-/// The growth in each round trip: just after a queue, on a crowded path, while the window catches up, and while it is still
-/// below the demand. A queue shows two round trips late, so these bound by how much the window overshoots.
+/// The growth in each round trip: just after a queue, on a crowded path or above the demand, and below the
+/// demand. A queue shows two round trips late, so these bound by how much the window overshoots.
 const SLOWEST: f32 = 1.0 / 32.0;
-const CROWDED: f32 = 0.06;
-const CATCHING_UP: f32 = 0.125;
+const CAUTIOUS: f32 = 0.06;
 const BEHIND: f32 = 0.45;
+/// A path counts as having met a queue once its growth has fallen to this.
+const CHECKED: f32 = 0.125;
+/// A queue was another sender's if, once it has gone, the path delivers this many times as fast as it did.
+const MORE_ROOM: f32 = 1.6;
 /// Growth slows as the queue nears what is tolerated, from a fifth of that on.
 const EAGERNESS: f32 = 1.25;
 /// The share of its shortfall that the window makes up in each round trip, besides that growth.
@@ -32,8 +38,8 @@ const SHORTFALL: f32 = 0.02;
 const DOUBLING: f32 = 2.5e6;
 /// A window that has met no queue yet goes to this share of the demand at once, and to all of it when
 /// packets have waited for `PATIENCE`. With no node, the path would have had all of it from the start.
-const FIRST_SHARE: f32 = 0.25;
-const PATIENCE: f32 = 750e3;
+const FIRST_SHARE: f32 = 0.3;
+const PATIENCE: f32 = 500e3;
 /// Until it has this share, it heeds only a queue of this many times what is tolerated.
 const EARLY: f32 = 0.17;
 const CLEAR: f32 = 3.0;
@@ -41,8 +47,10 @@ const CLEAR: f32 = 3.0;
 const LONG: f32 = 0.75;
 /// That step is at most this many times the bytes confirmed so far, or this much time of the demand,
 /// which any port's queue has room for. It may also be as much as has been under way before with no loss.
-const STEP: f32 = 2.5;
-const STEP_TIME: f32 = 25e3;
+const STEP: f32 = 3.0;
+const STEP_TIME: f32 = 30e3;
+/// Such a window is *starting* once it is below this share of the demand, until it has all of it.
+const STARTING: f32 = 0.5;
 /// A window is only as far above the demand as it takes to clear its backlog within this many round trips
 /// or nanoseconds.
 const CLEARED_IN: (f32, f32) = (16.0, 3e6);
@@ -60,12 +68,11 @@ const FORGETTING: f32 = 1.0 + 1.0 / 64.0;
 /// A window keeps this much more than it uses. Above its ceiling, it may be this much above the demand.
 const MARGIN: f32 = 1.125;
 
-/// How boldly a window catches up once it carries its demand. A queue that comes of that is the node's own
-/// doing. The first three are in multiples of the tolerance.
+/// How boldly a window catches up once it carries its demand. The first three are in multiples of the tolerance.
 struct Manner {
     /// How much of a longer round trip counts toward the demand.
     followed: f32,
-    /// The least queue that is tolerated, and the queue at which probes check the base.
+    /// The queue that a long backlog tolerates, and the queue at which probes check the base.
     tolerated: f32,
     doubted: f32,
     /// How far above the demand the window goes even for a small backlog.
@@ -74,7 +81,8 @@ struct Manner {
 
 const BOLD: Manner = Manner { followed: 0.5, tolerated: 1.0, doubted: 0.5, margin: MARGIN };
 /// For as long as a loss is remembered.
-const CAREFUL: Manner = Manner { followed: 0.1, tolerated: 0.3, doubted: 2.0, margin: 1.0 };
+const CAREFUL: Manner =
+    Manner { followed: 0.1, tolerated: LEAST_TOLERANCE, doubted: 2.0, margin: 1.0 };
 
 /// What a reply has shown, and what the queue was doing when it came.
 pub(super) struct Evidence {
@@ -108,12 +116,16 @@ pub(super) struct Size {
     pub round_trips: RoundTrips,
     /// Whether the path seems to have a queue, so that probes should check the host's own delay.
     pub wants_probes: bool,
+    /// Whether packets wait only because the window is still growing to a new demand.
+    pub is_starting: bool,
     /// The growth in each round trip that the path has earned by having no queue, up to 1.
     growth: f32,
     /// The bytes confirmed since the window began to follow a new demand, until it meets a queue.
     ramp: Option<f32>,
     /// Whether it has met a long queue, and has not yet earned its fastest growth back.
     is_crowded: bool,
+    /// The greatest window and the longest round trip during the present queue, if there is one.
+    in_queue: Option<(f32, f32)>,
     /// The highest rate at which the present backlog has arrived, in bytes a nanosecond.
     demand: f32,
     tolerance: f32,
@@ -130,9 +142,11 @@ impl Size {
             bytes: 0.0,
             round_trips: RoundTrips::default(),
             wants_probes: false,
+            is_starting: false,
             growth: 1.0,
             ramp: Some(0.0),
             is_crowded: false,
+            in_queue: None,
             demand: 0.0,
             tolerance: 0.0,
             test: Test::default(),
@@ -158,6 +172,7 @@ impl Size {
         }
         self.peak = self.peak.max(it.under_way);
         if !self.round_trips.add(it.now, it.sent_at) {
+            self.on_stall(it);
             return false;
         }
         // The same rate needs less of a window once the host is much faster.
@@ -165,6 +180,7 @@ impl Size {
             self.bytes *= self.round_trips.base / base;
         }
         self.bytes = self.bytes.max(it.bounds.0);
+        self.look_for_end_of_queue();
         let RoundTrips { smoothed, base, deviation, .. } = self.round_trips;
         let packets = TOLERATED_PACKETS * it.packet / self.bytes;
         self.tolerance = (TOLERATED_SHARE + packets) * base + TOLERATED_DEVIATIONS * deviation;
@@ -188,6 +204,41 @@ impl Size {
         backlog.is_some() && queue < self.tolerance
     }
 
+    /// The port was blocked. All its hosts' windows now open at once, and fill the links that they share, so
+    /// one that had sufficed for its traffic must earn its growth again.
+    fn on_stall(&mut self, it: &Evidence) {
+        self.is_starting = false;
+        if self.demand == 0.0 && self.bytes > 2.0 * it.bounds.0 {
+            self.growth = SLOWEST;
+        }
+    }
+
+    /// A window's own queue goes only as fast as the window shrinks. One that goes faster was another
+    /// sender's burst, which says nothing about the room on the path, so the window starts afresh.
+    fn look_for_end_of_queue(&mut self) {
+        let Some((window, round_trip)) = self.in_queue else { return };
+        let RoundTrips { base, recent_longer, .. } = self.round_trips;
+        if recent_longer - base >= self.tolerance / 2.0 {
+            return;
+        }
+        if self.bytes / recent_longer.max(base) > MORE_ROOM * window / round_trip {
+            self.round_trips.forget_queue();
+            self.start_ramp(self.bytes);
+            self.in_queue = None;
+        } else if self.round_trips.queue() < self.tolerance / 4.0 {
+            self.in_queue = None;
+        }
+    }
+
+    /// The path has this `queue`, which is more than is `allowed`.
+    fn give_way(&mut self, queue: f32, allowed: f32, round: f32) {
+        let (base, (window, round_trip)) =
+            (self.round_trips.base, self.in_queue.unwrap_or_default());
+        self.in_queue = Some((window.max(self.bytes), round_trip.max(base + queue)));
+        self.growth = (self.growth * (1.0 - 2.5 * round)).max(SLOWEST);
+        self.bytes *= 1.0 - round * CUT * (queue - allowed) / (base + queue);
+    }
+
     /// Packets wait. The reply has confirmed the share `round` of the window.
     fn follow_demand(&mut self, (backlog, waited): (f32, f32), round: f32, it: &Evidence) {
         let RoundTrips { smoothed, base, deviation, .. } = self.round_trips;
@@ -200,7 +251,8 @@ impl Size {
         let needed = needed.min(it.under_way + backlog + it.spacing);
         let lack = needed / self.bytes;
         let share = if lack > 1.0 { lack.sqrt() } else { lack.powi(3) };
-        let allowed = self.tolerance * share.clamp(manner.tolerated, MOST_TOLERANCE);
+        let least = (waited / CLEARED_IN.1).clamp(LEAST_TOLERANCE, manner.tolerated);
+        let allowed = self.tolerance * share.clamp(least, MOST_TOLERANCE);
         let doubt = if self.bytes < needed { 0.5 } else { manner.doubted };
         self.wants_probes = self.round_trips.queue() > doubt * self.tolerance;
         // Early on, the noise is known too little to blame a small queue on a window far below its demand.
@@ -211,11 +263,12 @@ impl Size {
         self.is_crowded |= queue > (CLEAR * allowed).max(LONG * base);
         self.ramp = self
             .ramp
-            .filter(|_| self.growth > CATCHING_UP && !self.is_crowded)
+            .filter(|_| self.growth > CHECKED && !self.is_crowded)
             .map(|sum| sum + it.confirmed);
+        self.is_starting = self.ramp.is_some()
+            && self.bytes < if self.is_starting { 1.0 } else { STARTING } * needed;
         if queue > allowed {
-            self.growth = (self.growth * (1.0 - 2.5 * round)).max(SLOWEST);
-            return self.bytes *= 1.0 - round * CUT * (queue - allowed) / (base + queue);
+            return self.give_way(queue, allowed, round);
         }
         // A loss takes away the speed for catching up. It never slows the traffic below its own rate,
         // since the loss may have had another cause, and the backlog would then only grow.
@@ -227,15 +280,15 @@ impl Size {
         let clearing =
             (waited - 2.0 * smoothed).max(0.0) / (CLEARED_IN.0 * smoothed).min(CLEARED_IN.1);
         let wanted = (needed * (manner.margin + clearing)).max(self.bytes);
-        let least = if self.bytes < needed && !is_wary { BEHIND } else { CATCHING_UP };
+        let least = if self.bytes < needed && !is_wary { BEHIND } else { CAUTIOUS };
         let fastest = (smoothed / DOUBLING).clamp(least, 0.99);
         if self.growth < 1.0 {
             let calm = (1.0 - 2.0 * queue / allowed).clamp(-0.5, 1.0);
             self.growth = (self.growth * (1.0 + round * calm)).clamp(SLOWEST, fastest);
         }
         self.is_crowded &= self.growth < fastest;
-        let fastest = if self.is_crowded { CROWDED } else { fastest };
-        let room = if self.growth > 2.0 * CATCHING_UP { self.tolerance } else { allowed };
+        let fastest = if self.is_crowded { CAUTIOUS } else { fastest };
+        let room = if self.growth > 2.0 * CHECKED { self.tolerance } else { allowed };
         let headroom = (EAGERNESS * (1.0 - queue / room)).clamp(0.0, 1.0);
         let shortfall = (needed - self.bytes).clamp(0.0, self.bytes);
         let step = self.growth.min(fastest) * self.bytes + SHORTFALL * shortfall + it.packet;
@@ -295,7 +348,7 @@ impl Size {
     fn fade(&mut self, elapsed: f32, used: f32) {
         let share = elapsed / (FADES_IN * self.round_trips.long());
         self.bytes -= (self.bytes - used).max(0.0) * share.min(1.0);
-        self.demand = 0.0;
+        (self.demand, self.is_starting) = (0.0, false);
     }
 
     /// The queue has been empty for this long.

@@ -173,7 +173,7 @@ impl History {
             }
         }
         let dropped = Vec::from_iter(self.drops.try_iter());
-        self.ledger.on_failover(dead, self.port, &dropped);
+        self.ledger.on_failover(self.rig.now, dead, self.port, &dropped);
         for dropped in dropped {
             self.ledger.on_dropped(self.rig.now, dropped, true, &self.settings);
         }
@@ -235,7 +235,7 @@ impl History {
             }
             (_, Kind::Acknowledge | Kind::Cnp) => {}
             _ if self.settings.routes() => {
-                self.limits.on_sent_in_window(&left, entry.arrived, &self.settings)
+                self.limits.on_sent_in_window(&left, entry.joined, &self.settings)
             }
             _ => {}
         }

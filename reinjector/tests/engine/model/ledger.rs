@@ -53,6 +53,8 @@ pub struct Entry {
     pub fate: Result<Vec<u8>, DropReason>,
     pub may_be_marked: bool,
     pub arrived: Time,
+    /// When it came to the port that holds it, which is later if it has moved there.
+    pub joined: Time,
     /// The port that holds it. If it is routed, the worker too.
     pub port: usize,
     pub worker: Option<usize>,
@@ -227,7 +229,7 @@ impl Ledger {
     }
 
     /// The packets that the port `dead` holds now belong to the port `live`, unless they were refused.
-    pub fn on_failover(&mut self, dead: usize, live: usize, dropped: &[Dropped]) {
+    pub fn on_failover(&mut self, now: Time, dead: usize, live: usize, dropped: &[Dropped]) {
         for (id, entry) in self.held.iter_mut().filter(|(_, entry)| entry.port == dead) {
             let is_refused =
                 |it: &Dropped| it.0 == DropReason::NotRoce && id_of(&it.1) == Some(*id);
@@ -238,7 +240,7 @@ impl Ledger {
                 if entry.egress.take().is_some() {
                     entry.queues.push(Queue::Class(ip_of(split(frame).1).dscp()));
                 }
-                entry.port = live;
+                (entry.port, entry.joined) = (live, now);
             }
         }
     }

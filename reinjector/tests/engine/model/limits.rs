@@ -82,14 +82,14 @@ impl Limits {
         assert!(credit.sent <= credit.limit || is_exempt, "{key:?} has sent beyond its credit");
     }
 
-    pub fn on_sent_in_window(&mut self, left: &Left, arrived: Time, settings: &Settings) {
+    pub fn on_sent_in_window(&mut self, left: &Left, joined: Time, settings: &Settings) {
         let (ethernet, packet) = split(&left.frame);
         let (ip, tenant) = (ip_of(packet), Tenant::default().with_vlans_of(&ethernet));
         let priority = if ethernet.priority() == 0 { ip.dscp() >> 3 } else { ethernet.priority() };
         let key = (left.shard, ip.destination, tenant, ip.dscp(), priority);
         let (window, len) = (self.windows.entry(key).or_default(), left.frame.len() as u64);
         // After an idle time, the bytes behind the last marker count as gone.
-        if arrived > window.sent_at && window.confirmed >= window.marked_then {
+        if joined > window.sent_at && window.confirmed >= window.marked_then {
             window.confirmed = window.sent;
         }
         (window.sent_at, window.marked_then) = (left.at, window.marked);

@@ -156,6 +156,7 @@ impl History {
             fate,
             may_be_marked,
             arrived,
+            joined: arrived,
             port,
             worker,
             egress,
