@@ -55,6 +55,7 @@ impl Engine {
         frames: &mut Vec<Packet>,
         cache: &mut Cache,
     ) {
+        let is_pool_empty = cache.available() == 0;
         for packet in frames.drain(..) {
             let (head, len) = (cache.pool().head(&packet), packet.wire_len());
             let decoded = Decoded::new(head, len.saturating_sub(head.len()));
@@ -62,7 +63,11 @@ impl Engine {
                 && let Ok(roce) = &decoded.roce
                 && let Some(owner) = self.peers.other_owner_of(roce.flow())
             {
-                self.peers.hand_over_data(owner, packet);
+                // A stalled shard must not collect the frames that this shard needs for receiving.
+                match is_pool_empty {
+                    true => self.accounts.refuse(packet, DropReason::PoolFull),
+                    false => self.peers.hand_over_data(owner, packet),
+                }
                 continue;
             }
             self.accounts.on_received(1, len as u64);
@@ -70,6 +75,7 @@ impl Engine {
             cache.free(packet);
         }
         self.peers.post();
+        self.accounts.settle(now, cache);
     }
 
     /// Takes up to `limit` packets that other shards have handed over, and returns how many it took.

@@ -1,7 +1,7 @@
 //! Tests what an observer makes of a mirror, and that a node in service counts the same.
 
 use crate::rig::*;
-use reinjector::{Cost, Feedback, MAX_NETWORKS, MirrorCounters, Observer, Traffic};
+use reinjector::{Cost, DropReason, Feedback, MAX_NETWORKS, MirrorCounters, Observer, Traffic};
 use spillway::wire::TunnelKind;
 use std::ops::Range;
 use std::time::Duration;
@@ -104,6 +104,14 @@ fn a_node_in_service_counts_what_an_observer_does() {
 /// A node in service keeps times to within 256 ns.
 fn in_whole_micros(cost: Cost) -> Cost {
     Cost { time: micros((cost.time.as_secs_f64() * 1e6).round() as u64), ..cost }
+}
+
+#[test]
+fn a_stalled_worker_does_not_collect_the_last_free_frame_of_an_observer() {
+    let shape = Shape { workers: 2, frames: 1000, ..Shape::default() };
+    let mut mirror = Mirror { rig: Rig::shaped(&config(Feedback::Auto), shape), ..Mirror::new() };
+    (0..3000).for_each(|qp| mirror.show(&plain(&Stub { qp, ..stub(1, 0) }.packet())));
+    assert!(mirror.rig.dropped(DropReason::PoolFull) > 300 && mirror.counts().packets > 300);
 }
 
 #[test]
