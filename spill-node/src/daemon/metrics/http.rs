@@ -13,7 +13,7 @@ use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use smol_hyper::rt::FuturesIo;
 use spillway::{Context, Error, Result};
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
@@ -28,16 +28,14 @@ pub(crate) struct Endpoint(Async<TcpListener>);
 /// Answers the requests of all clients.
 struct Handler {
     requests: Sender<Request>,
-    /// The highest `reinjected` reported so far. That count falls when the kernel refuses a packet,
-    /// and Prometheus would mistake a falling counter for a restart.
-    most_reinjected: Cell<u64>,
+    highest: RefCell<super::Highest>,
 }
 
 impl Endpoint {
     pub fn bind(address: SocketAddr) -> Result<Self> {
         // The exporter takes up to 200 ms to calibrate a clock on first use. Do that now, so that
         // no scrape waits for it.
-        super::render(&Default::default());
+        super::render(&Default::default(), &mut Default::default());
         TcpListener::bind(address).and_then(Async::new).map(Self).map_err(|error| {
             Error::new(format!("cannot serve metrics on {address}: {error}"))
                 .fix("pass --metrics with an address of this host, and a free port above 1023")
@@ -50,7 +48,7 @@ impl Endpoint {
 
     /// Serves all clients. It runs until the future is dropped.
     pub async fn run(self, executor: &LocalExecutor<'static>, requests: Sender<Request>) {
-        let handler = Rc::new(Handler { requests, most_reinjected: Cell::new(0) });
+        let handler = Rc::new(Handler { requests, highest: RefCell::default() });
         let accept = async || Ok(self.0.accept().await?.0);
         serve_all(executor, accept, |client| serve(client, Rc::clone(&handler))).await;
     }
@@ -97,10 +95,8 @@ impl Handler {
             }
         };
         Ok(match Call::Command(command).make(&self.requests).await? {
-            Reply::Status(mut status) if path == "/metrics" => {
-                status.reinjected = status.reinjected.max(self.most_reinjected.get());
-                self.most_reinjected.set(status.reinjected);
-                (StatusCode::OK, super::render(&status))
+            Reply::Status(status) if path == "/metrics" => {
+                (StatusCode::OK, super::render(&status, &mut self.highest.borrow_mut()))
             }
             Reply::Status(status) if path == "/healthz" => match status.health_problem() {
                 None if status.warnings.iter().any(|it| it == LOST_AFTER) => {

@@ -14,15 +14,30 @@ use metrics_exporter_prometheus::formatting::{
     write_help_line, write_metric_line, write_type_line,
 };
 use metrics_exporter_prometheus::{LabelSet, PrometheusBuilder};
+use std::collections::HashMap;
+
+/// These counts fall when the kernel refuses a packet, or when resent packets turn out to be a mirror's
+/// copies. Prometheus would mistake that for a restart, so each series gives its highest value so far.
+const MAY_FALL: [&str; 6] = [
+    "spillway_reinjected_packets_total",
+    "spillway_losses_total",
+    "spillway_resent_packets_total",
+    "spillway_network_losses_total",
+    "spillway_network_resent_bytes_total",
+    "spillway_network_lost_seconds_total",
+];
+
+/// That value, by a metric's name and the values of its labels.
+type Highest = HashMap<(&'static str, Vec<String>), f64>;
 
 /// Renders every metric in Prometheus's text format.
 ///
 /// Each scrape fills a new recorder. So the workers share no state with the recorder, and a series
 /// that a reload has removed is gone from the next scrape.
-fn render(status: &Status) -> String {
+fn render(status: &Status, highest: &mut Highest) -> String {
     let (recorder, mut text) = (PrometheusBuilder::new().build_recorder(), String::new());
     metrics::with_local_recorder(&recorder, || {
-        ALL.iter().for_each(|metric| publish(metric, status, &mut text));
+        ALL.iter().for_each(|metric| publish(metric, status, highest, &mut text));
     });
     text + &recorder.handle().render()
 }
@@ -30,15 +45,20 @@ fn render(status: &Status) -> String {
 /// Publishes the metric through the current recorder where possible. A recorder's counters are
 /// integers, and its histograms take only single samples. So counters of seconds, and histograms
 /// that the workers have already filled, are written to `text` with the exporter's formatter.
-fn publish(metric: &Metric, status: &Status, text: &mut String) {
+fn publish(metric: &Metric, status: &Status, highest: &mut Highest, text: &mut String) {
     let Metric { name, help, .. } = *metric;
-    let series = match metric.values {
+    let mut series = match metric.values {
         Values::One(value) => vec![(Vec::new(), value(status))],
         Values::By(_, values) => values(status),
         Values::Times(times) => {
             return write(text, metric, times(status).map_or(vec![], histogram));
         }
     };
+    for (values, value) in series.iter_mut().filter(|_| MAY_FALL.contains(&name)) {
+        let most = highest.entry((name, values.clone())).or_default();
+        *most = most.max(*value);
+        *value = *most;
+    }
     let series = series.into_iter().map(|(values, value)| (labels(metric, &values), value));
     if name.ends_with("_seconds_total") {
         return write(text, metric, series.map(|(labels, value)| (None, labels, value)).collect());
@@ -92,6 +112,23 @@ fn write(text: &mut String, metric: &Metric, samples: Vec<Sample>) {
 mod tests {
     use super::*;
     use crate::protocol::PortStatus;
+
+    fn render(status: &Status) -> String {
+        super::render(status, &mut Highest::new())
+    }
+
+    #[test]
+    fn a_count_that_falls_keeps_its_highest_value() {
+        assert!(MAY_FALL.iter().all(|name| ALL.iter().any(|it| it.name == *name)));
+        let (mut status, mut highest) = (Status::default(), Highest::new());
+        for (count, shown) in [(32, 32), (2, 32), (40, 40)] {
+            (status.losses.after_node, status.reinjected) = (count, count);
+            let text = super::render(&status, &mut highest);
+            for series in ["after_node\"}", "spillway_reinjected_packets_total"] {
+                assert!(text.contains(&format!("{series} {shown}\n")), "{text}");
+            }
+        }
+    }
 
     #[test]
     fn an_interface_name_is_escaped_in_its_label() {
