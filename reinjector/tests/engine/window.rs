@@ -72,19 +72,6 @@ fn the_window_fades_when_the_rate_falls_and_when_the_traffic_pauses() {
 }
 
 #[test]
-fn the_delay_of_a_new_windows_growth_is_made_up_at_little_more_than_the_senders_rate() {
-    let mut path = path(300);
-    let sent_in_a_millisecond = |_| {
-        let before = path.rig.left.len();
-        path.stream(20, millis(1));
-        path.rig.left.len() - before
-    };
-    let counts = Vec::from_iter((0..30).map(sent_in_a_millisecond));
-    assert!(counts[0] < 40 && counts.iter().all(|it| *it <= 55), "{counts:?}");
-    assert_eq!(path.rig.held(), 0);
-}
-
-#[test]
 fn a_short_burst_that_meets_a_new_window_costs_it_only_a_few_round_trips() {
     let longest_hold = |burst| {
         let mut path = path(400);

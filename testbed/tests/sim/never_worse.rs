@@ -120,14 +120,14 @@ fn without_faults_credit_is_seldom_and_never_much_slower_than_dropping() {
     assert!(gaps[1].figure() <= 1.05 && gaps[2].figure() <= 5.0, "{found}");
 }
 
-/// Only the median meets its aim. The aims for the rest are no harmed seed, and a 90th percentile of 1.25
-/// times `ideal`. The bounds here are what nodes reach, and only keep them from getting worse.
+/// The 90th percentile misses its aim of 1.25 times `ideal`. Its bounds here are what nodes reach, and only
+/// keep them from getting worse.
 #[test]
 fn without_faults_echo_harms_few_lossless_seeds_and_is_mostly_near_an_unlimited_buffer() {
     let found = hunt("echo");
-    assert!(figure(&found, "lossless") > 20.0 && figure(&found, "harmed") <= 3.0, "{found}");
+    assert!(figure(&found, "lossless") > 20.0 && figure(&found, "harmed") <= 1.0, "{found}");
     let (ideal, drop) = (&found["against_ideal"], &found["against_drop"]);
-    assert!(ideal[0].figure() <= 1.02 && ideal[1].figure() <= 2.1, "{found}");
+    assert!(ideal[0].figure() <= 1.02 && ideal[1].figure() <= 1.8, "{found}");
     assert!(drop[1].figure() <= 1.2, "{found}");
 }
 

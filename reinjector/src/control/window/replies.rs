@@ -11,6 +11,8 @@ use spillway::wire::marker::{Marker, Reply};
 
 /// A delay of more round trips than this had another cause than a start, such as a pause.
 const LONGEST_START: f32 = 8.0;
+/// Most switches have room for this many bytes, so keeping so small a backlog would only delay its flows.
+const SMALL_BACKLOG: f32 = 1.2e6;
 
 impl Window {
     /// Decides whether the backlog keeps to the pace of its arrival, after a reply that has confirmed the
@@ -36,10 +38,11 @@ impl Window {
     /// Keeps the delay that a new window's growth has caused, until something else holds up the `backlog`.
     fn pace_backlog(&mut self, now: Time, (backlog, waited): (f32, f32)) {
         let round_trip = self.size.round_trips.base;
+        let is_start = self.size.is_starting && waited < LONGEST_START * round_trip;
         match self.trust.fault {
             Some(_) => return,
             None if self.path_marks => {}
-            None if self.size.is_starting && waited < LONGEST_START * round_trip => {
+            None if is_start && backlog > SMALL_BACKLOG => {
                 self.catch_up = CatchUp::starting(now, waited);
             }
             None if waited > self.catch_up.delay(now) + round_trip => {
