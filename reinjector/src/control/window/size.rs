@@ -47,7 +47,7 @@ const CLEAR: f32 = 3.0;
 const LONG: f32 = 0.75;
 /// That step is at most this many times the bytes confirmed so far, or this much time of the demand,
 /// which any port's queue has room for. It may also be as much as has been under way before with no loss.
-const STEP: f32 = 3.0;
+const STEP: f32 = 2.5;
 const STEP_TIME: f32 = 30e3;
 /// Such a window is *starting* once it is below this share of the demand, until it has all of it.
 const STARTING: f32 = 0.5;
@@ -221,7 +221,9 @@ impl Size {
         if recent_longer - base >= self.tolerance / 2.0 {
             return;
         }
-        if self.bytes / recent_longer.max(base) > MORE_ROOM * window / round_trip {
+        // A shaper saves up tokens while a window is cut deeply, and then seems faster than it is.
+        let was_cut = self.bytes < window / 2.0;
+        if !was_cut && self.bytes / recent_longer.max(base) > MORE_ROOM * window / round_trip {
             self.round_trips.forget_queue();
             self.start_ramp(self.bytes);
             self.in_queue = None;
